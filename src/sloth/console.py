@@ -1,0 +1,10 @@
+"""Results go to stdout, progress to stderr. Markup is off: users' text stays text."""
+
+from rich.console import Console
+
+stdout = Console(markup=False, highlight=False, emoji=False)
+stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def notice(message: str) -> None:
+    stderr.print(message, soft_wrap=True)

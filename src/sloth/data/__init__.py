@@ -1,0 +1,1 @@
+"""From files to tables to examples to packed batches."""

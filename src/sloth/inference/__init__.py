@@ -1,0 +1,1 @@
+"""Saved models and their use. Loads neither Lightning, Hydra nor W&B."""

@@ -1,0 +1,1 @@
+"""minBERT, the heads and the two pair encoders."""

@@ -1,0 +1,1 @@
+"""Lightning modules and everything else around the training step."""
