@@ -1,0 +1,117 @@
+"""The bootstrap over examples.
+
+A resample is a row of weights that says how often each example was drawn. A score is then a few
+weighted sums, so a whole block of resamples costs one matrix product.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+RESAMPLES = 1000
+WEIGHTS_AT_ONCE = 250_000  # keeps memory flat, and each block in the processor's cache
+
+Scorer = Callable[[np.ndarray], np.ndarray]  # weights (resamples, examples) -> scores (resamples,)
+
+
+def score_interval(
+    metric: str, labels: ArrayLike, predictions: ArrayLike, classes: int | None = None
+) -> tuple[float, float] | None:
+    """A seeded 95% percentile interval, or None for a score that is undefined or has no interval here.
+
+    Classes are given as indices. Precision, recall and F1 are those of class 1 when there are two
+    classes, else macro means. Pass the number of `classes` if the last ones may be absent.
+    """
+    labels, predictions = np.asarray(labels), np.asarray(predictions)
+    score = scorer(metric, labels, predictions, classes) if len(labels) > 1 else None
+    if score is None:
+        return None
+    scores = resampled([score], len(labels))[:, 0]
+    if np.isnan(scores).all():
+        return None
+    low, high = np.nanpercentile(scores, [2.5, 97.5])
+    return float(low), float(high)
+
+
+def resampled(scorers: Sequence[Scorer], examples: int, seed: int = 0) -> np.ndarray:
+    """Scores of shape (RESAMPLES, scorers). Every scorer sees the same resamples, which pairs them."""
+    random = np.random.default_rng(seed)
+    block = max(1, WEIGHTS_AT_ONCE // examples)
+    scores = []
+    for start in range(0, RESAMPLES, block):
+        size = min(block, RESAMPLES - start)
+        drawn = random.integers(examples, size=(size, examples)) + examples * np.arange(size)[:, None]
+        weights = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float)
+        scores.append(np.column_stack([score(weights) for score in scorers]))
+    return np.concatenate(scores)
+
+
+def scorer(
+    metric: str, labels: np.ndarray, predictions: np.ndarray, classes: int | None = None
+) -> Scorer | None:
+    if metric == "accuracy":
+        correct = (labels == predictions) / len(labels)
+        return lambda weights: (weights @ correct).clip(0, 1)
+    if metric == "pearson":
+        return _pearson(labels.astype(float), predictions.astype(float))
+    if metric == "spearman":
+        return _spearman(labels, predictions)
+    if metric in ("precision", "recall", "f1") and not (np.any(labels % 1) or np.any(predictions % 1)):
+        return _by_class(metric, labels.astype(int), predictions.astype(int), classes)
+    return None
+
+
+def _pearson(x: np.ndarray, y: np.ndarray) -> Scorer:
+    x, y = x - np.median(x), y - np.median(y)  # centred, or the sums of squares would lose their digits
+    moments = np.column_stack([x, y, x * x, y * y, x * y]) / len(x)
+    return lambda weights: _correlation(*(weights @ moments).T)
+
+
+def _spearman(x: np.ndarray, y: np.ndarray) -> Scorer:
+    def ranker(values: np.ndarray) -> Scorer:
+        distinct, position = np.unique(values, return_inverse=True)
+        members = _one_hot(position, len(distinct))
+
+        def ranks(weights: np.ndarray) -> np.ndarray:
+            ties = weights @ members
+            return (ties.cumsum(axis=1) - ties / 2)[:, position] - len(values) / 2
+
+        return ranks
+
+    rank_x, rank_y = ranker(x), ranker(y)
+
+    def score(weights: np.ndarray) -> np.ndarray:
+        a, b = rank_x(weights), rank_y(weights)  # their weighted means are zero
+        squares = (np.einsum("re,re,re->r", weights, u, v) for u, v in [(a, a), (b, b), (a, b)])
+        return _correlation(*np.zeros((2, len(weights))), *squares)
+
+    return score
+
+
+def _correlation(x: np.ndarray, y: np.ndarray, xx: np.ndarray, yy: np.ndarray, xy: np.ndarray) -> np.ndarray:
+    """From the means of x, y and their products. NaN where a side is constant, up to rounding."""
+    variance_x, variance_y = xx - x * x, yy - y * y
+    defined = (variance_x > 1e-12 * xx) & (variance_y > 1e-12 * yy)
+    return ((xy - x * y) / np.sqrt(np.where(defined, variance_x * variance_y, np.nan))).clip(-1, 1)
+
+
+def _by_class(metric: str, labels: np.ndarray, predictions: np.ndarray, classes: int | None) -> Scorer:
+    classes = classes or max(2, labels.max() + 1, predictions.max() + 1)
+    is_label, is_prediction = _one_hot(labels, classes), _one_hot(predictions, classes)
+    is_hit = is_label * is_prediction
+
+    def score(weights: np.ndarray) -> np.ndarray:
+        hits, actual, predicted = weights @ is_hit, weights @ is_label, weights @ is_prediction
+        total = {"precision": predicted, "recall": actual, "f1": (actual + predicted) / 2}[metric]
+        scores = np.divide(hits, total, out=np.zeros_like(hits), where=total > 0)
+        # As in torchmetrics, a class that is neither a label nor a prediction is left out of the mean.
+        return scores[:, 1] if classes == 2 else scores.sum(axis=1) / (actual + predicted > 0).sum(axis=1)
+
+    return score
+
+
+def _one_hot(indices: np.ndarray, size: int) -> sparse.csr_array:
+    rows = np.arange(len(indices))
+    return sparse.csr_array((np.ones(len(indices)), (rows, indices)), shape=(len(indices), size))

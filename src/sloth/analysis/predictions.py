@@ -1,0 +1,85 @@
+"""A task's dev predictions, as arrays."""
+
+import csv
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sloth.data.examples import Label, Texts
+from sloth.data.tables import unescape_cell
+from sloth.errors import SlothError
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Rows in the order of their ids, so that two runs on one dev set line up."""
+
+    ids: list[str]
+    texts: list[Texts]
+    classes: list[str]  # empty for scores
+    labels: np.ndarray  # indices into `classes`, or scores on the user's scale
+    predicted: np.ndarray
+    swapped: np.ndarray | None
+    confidence: np.ndarray | None
+    seen: np.ndarray | None
+    truncated: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def metric(self) -> str:
+        return "accuracy" if self.classes else "pearson"
+
+
+def read_predictions(path: Path, task: Mapping[str, Any], expected_rows: int) -> Predictions:
+    """`task` is the task's entry in metrics.json."""
+    try:
+        columns = _read_columns(path)
+        if len(columns["id"]) != expected_rows:
+            raise ValueError(f"it has {len(columns['id'])} rows, and metrics.json says {expected_rows}")
+        return _parse(columns, [_as_cell(label) for label in task.get("classes") or ()])
+    except (OSError, ValueError, LookupError, csv.Error) as error:
+        raise SlothError(
+            f"{path} is damaged ({error}). Restore it from a copy, or write it again with sloth evaluate -o."
+        ) from error
+
+
+def _read_columns(path: Path) -> dict[str, Sequence[str]]:
+    csv.field_size_limit(2**31 - 1)  # a text may be a whole book
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        header, *rows = csv.reader(file)
+    id_column = header.index("id")
+    rows.sort(key=lambda row: row[id_column])
+    return {name: [row[index] for row in rows] for index, name in enumerate(header)}
+
+
+def _parse(columns: dict[str, Sequence[str]], classes: list[str]) -> Predictions:
+    class_index = {name: index for index, name in enumerate(classes)}
+
+    def answers(name: str) -> np.ndarray:
+        cells = map(unescape_cell, columns[name])
+        return np.array([class_index[cell] if classes else float(cell) for cell in cells])
+
+    def has(name: str) -> bool:
+        return any(columns.get(name, ()))
+
+    text_columns = [map(unescape_cell, columns[name]) for name in ("text1", "text2") if name in columns]
+    return Predictions(
+        ids=list(map(unescape_cell, columns["id"])),
+        texts=list(zip(*text_columns, strict=True)),
+        classes=classes,
+        labels=answers("label"),
+        predicted=answers("prediction"),
+        swapped=answers("swapped_prediction") if has("swapped_prediction") else None,
+        confidence=np.array(columns["confidence"], dtype=float) if has("confidence") else None,
+        seen=np.array(columns["seen"]) == "true" if has("seen") else None,
+        truncated=np.array(columns["truncated"]) == "true" if has("truncated") else None,
+    )
+
+
+def _as_cell(label: Label) -> str:
+    return str(label).lower() if isinstance(label, bool) else str(label)

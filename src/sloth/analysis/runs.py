@@ -1,0 +1,144 @@
+"""Finding run folders and reading them. docs/run-folder.md describes what they hold."""
+
+import csv
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from sloth.errors import SlothError
+from sloth.files import read_versioned_json
+
+if TYPE_CHECKING:
+    from sloth.analysis.predictions import Predictions
+
+RUN_FORMAT = 1
+
+Curve = list[tuple[float, float]]  # (epoch, value)
+
+
+@dataclass(eq=False)
+class Run:
+    folder: Path  # as the user typed it, so that what we print holds no other absolute path
+    config: dict[str, Any]
+    metrics: dict[str, Any]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Run":
+        config, metrics = _read_config(folder / "config.yaml"), folder / "metrics.json"
+        if not metrics.exists():
+            return cls(folder, config, {"status": "missing", "error": "It has no metrics.json."})
+        return cls(folder, config, read_versioned_json(metrics, RUN_FORMAT))
+
+    @property
+    def status(self) -> str:
+        return self.metrics.get("status", "missing")
+
+    @property
+    def error(self) -> str:
+        return self.metrics.get("error") or ""
+
+    @property
+    def seed(self) -> int | None:
+        return self.config.get("seed")
+
+    @property
+    def tasks(self) -> list[str]:
+        """The tasks that have dev scores."""
+        return list(self.metrics.get("dev") or {})
+
+    def main_metric(self, task: str) -> str:
+        return "pearson" if "pearson" in self.metrics["dev"][task] else "accuracy"
+
+    def main_score(self, task: str) -> float | None:
+        return self.metrics["dev"][task].get(self.main_metric(task))
+
+    @cached_property
+    def history(self) -> dict[str, Curve]:
+        """Each column of history.csv that has values, against the epoch."""
+        path = self.folder / "history.csv"
+        curves: dict[str, Curve] = {}
+        if not path.exists():
+            return curves
+        try:
+            with path.open(newline="", encoding="utf-8") as file:
+                for row in csv.DictReader(file):
+                    for name, cell in row.items():
+                        if cell:
+                            curves.setdefault(name, []).append((float(row["epoch"]), float(cell)))
+        except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
+            raise SlothError(f"{path} is damaged ({error}). Restore it from a copy, or delete it.") from error
+        return curves
+
+    def predictions(self, task: str) -> "Predictions | None":
+        """A task's dev predictions. Read at each call, because a sweep's would not all fit in memory."""
+        from sloth.analysis.predictions import read_predictions
+
+        path = self.folder / "predictions" / f"{task}-dev.csv"
+        if not path.exists():
+            return None
+        return read_predictions(path, self.metrics["tasks"][task], self.metrics["dev"][task]["rows"])
+
+
+def find_runs(folders: Iterable[Path | str]) -> list[Run]:
+    """The runs in or under each folder, each once, in the order given and then by name."""
+    found: dict[Path, Path] = {}
+    for folder in map(Path, folders):
+        if not folder.is_dir():
+            raise SlothError(f"{folder} is not a folder. Give a run's output_dir, or any folder above runs.")
+        run_folders = list(_run_folders(folder))
+        if not run_folders:
+            raise SlothError(
+                f"There is no run in {folder}. Give a folder that holds config.yaml and metrics.json, "
+                "or any folder above such folders."
+            )
+        for run_folder in run_folders:
+            found.setdefault(run_folder.resolve(), run_folder)
+    return [Run.read(folder) for folder in found.values()]
+
+
+def flatten(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The leaves of a nested config under dotted keys. A list is a leaf."""
+    flat = {}
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            flat.update({f"{key}.{inner}": leaf for inner, leaf in flatten(value).items()})
+        else:
+            flat[str(key)] = value
+    return flat
+
+
+def _run_folders(top: Path) -> Iterator[Path]:
+    visited = set()
+    for parent, children, files in os.walk(top, followlinks=True):
+        folder = Path(parent)
+        if folder.resolve() in visited:  # a link that leads back up
+            children.clear()
+            continue
+        visited.add(folder.resolve())
+        # Hydra and W&B keep a config.yaml of their own.
+        children[:] = sorted((c for c in children if c != "wandb" and c[0] != "."), key=_counting_order)
+        if "config.yaml" in files and ("metrics.json" in files or _is_resolved_config(folder)):
+            yield folder
+
+
+def _is_resolved_config(folder: Path) -> bool:
+    """Tells a run that was killed before its first metrics.json from some other program's folder."""
+    return bool(re.search(rb"^presets:", (folder / "config.yaml").read_bytes(), re.MULTILINE))
+
+
+def _counting_order(name: str) -> list[Any]:
+    """Puts job 2 before job 10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        return dict(yaml.safe_load(path.read_text(encoding="utf-8")))
+    except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
+        raise SlothError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error

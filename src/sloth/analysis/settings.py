@@ -1,0 +1,102 @@
+"""A setting is a config without its seed. This file finds, and names, what tells settings apart."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from sloth.analysis.runs import Run, flatten
+
+Setting = dict[str, Any]
+
+NO_EFFECT_ON_RESULTS = {"output_dir", "resume", "overwrite", "wandb", "checkpoint", "provenance"}
+
+
+def setting_of(run: Run) -> Setting:
+    """Keys as the user types them: presets (`reg`) first, then dotted keys (`reg.siar.weight`)."""
+    left_out = NO_EFFECT_ON_RESULTS | {"seed", "presets"}
+    setting = dict(run.config.get("presets") or {})
+    setting |= flatten({key: value for key, value in run.config.items() if key not in left_out})
+    # The path of a first stage differs by seed; this hash of its setting does not.
+    if first_stage := (run.config.get("provenance") or {}).get("init_from_setting"):
+        setting["init_from"] = f"stage-{first_stage}"
+    return setting
+
+
+def identity(value: Any) -> str:
+    """A hashable stand-in for a setting or a value, in which 1 and 1.0 are the same."""
+    return json.dumps(json.loads(json.dumps(value, default=str), parse_int=float), sort_keys=True)
+
+
+def varying_keys(settings: Sequence[Setting]) -> list[str]:
+    """The keys that differ, without those that merely follow from a preset that differs."""
+    # `sloth evaluate` records no training keys, which does not make every one of them vary.
+    trained = [setting for setting in settings if "models" not in setting]
+    evaluated = [setting for setting in settings if "models" in setting]
+    keys = _varying(trained) + _varying(evaluated)
+    return [*keys, "models"] if trained and evaluated and "models" not in keys else keys
+
+
+def differences(settings: Sequence[Setting]) -> list[Setting]:
+    """Each setting cut down to the varying keys that it has, with absolute paths shortened."""
+    keys = varying_keys(settings)
+    return shorten_paths([{key: setting[key] for key in keys if key in setting} for setting in settings])
+
+
+def keys_of(settings: Iterable[Setting]) -> list[str]:
+    return list(dict.fromkeys(key for setting in settings for key in setting))
+
+
+def describe(setting: Setting) -> str:
+    return " ".join(f"{key}={show(value)}" for key, value in setting.items())
+
+
+def show(value: Any) -> str:
+    """A value as it is typed on the command line."""
+    if isinstance(value, list):
+        return f"[{','.join(map(show, value))}]"
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
+
+
+def shorten_paths(settings: Sequence[Setting]) -> list[Setting]:
+    """Cut absolute paths to the shortest ends that tell them apart: results get shared."""
+    values = [value for setting in settings for value in setting.values()]
+    leaves = [leaf for value in values for leaf in (value if isinstance(value, list) else [value])]
+    paths = {PurePath(leaf) for leaf in leaves if _is_absolute(leaf)}
+    depth = 2
+    while len({path.parts[-depth:] for path in paths}) < len(paths):
+        depth += 1
+
+    def shorten(value: Any) -> Any:
+        if isinstance(value, list):
+            return [shorten(item) for item in value]
+        return "/".join(["…", *PurePath(value).parts[1:][-depth:]]) if _is_absolute(value) else value
+
+    return [{key: shorten(value) for key, value in setting.items()} for setting in settings]
+
+
+def without_folders(message: str) -> str:
+    """The message with each absolute path cut to its last part."""
+    return re.sub(r"(?<![\w/:.~…])(?:/[^\s/'\"]+)+(?=/[^\s/])", "…", message)
+
+
+def _is_absolute(value: Any) -> bool:
+    return isinstance(value, str) and PurePath(value).is_absolute()
+
+
+def _varying(settings: Sequence[Setting]) -> list[str]:
+    def combinations(*keys: str) -> int:
+        return len({identity([setting.get(key) for key in keys]) for setting in settings})
+
+    def follows(key: str, preset: str) -> bool:
+        return key != preset and combinations(preset, key) == combinations(preset)
+
+    # A preset answers only for its own section, so a learning rate changed beside `reg` still shows.
+    return [
+        key
+        for key in keys_of(settings)
+        if combinations(key) > 1 and not follows(key, key.split(".")[0]) and not follows(key, "experiment")
+    ]

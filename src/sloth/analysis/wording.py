@@ -1,0 +1,33 @@
+"""How numbers and users' text are written for people."""
+
+import re
+
+NOTHING = "–"
+METRIC_NAMES = {"pearson": "Pearson", "spearman": "Spearman", "f1": "F1", "mse": "MSE"}
+
+
+def points(score: float | None, sign: str = "") -> str:
+    """A score from 0 to 1 as the papers give it, from 0 to 100."""
+    return NOTHING if score is None else f"{100 * score:{sign}z.2f}"
+
+
+def seconds(duration: float | None) -> str:
+    return NOTHING if duration is None else f"{duration:,.{0 if duration >= 100 else 1}f}"
+
+
+def metric_name(metric: str) -> str:
+    return METRIC_NAMES.get(metric, metric)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def one_line(text: str) -> str:
+    """Without line breaks, or the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text).strip()
+
+
+def clip(text: str, length: int) -> str:
+    text = one_line(text)
+    return text if len(text) <= length else text[: length - 1] + "…"
