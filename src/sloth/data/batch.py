@@ -1,0 +1,94 @@
+"""Packed batches: the sequences end to end, with no padding. Built on the host, once."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sloth.data.tokenizer import Joined, Row
+
+
+class AttentionPlan(NamedTuple):
+    """How attention, the one step that needs rectangles, pads sequences in groups of similar length."""
+
+    pad: Tensor  # [padded tokens] the packed token that fills each slot
+    unpad: Tensor  # [tokens] the slot of each packed token
+    masks: tuple[Tensor, ...]  # for each group, [sequences, 1, 1, length]: 0 at real keys, else -inf
+
+
+class Tokens(NamedTuple):
+    ids: Tensor  # [tokens]
+    segments: Tensor  # [tokens]
+    positions: Tensor  # [tokens] from 0 in each sequence
+    offsets: Tensor  # [sequences + 1] where each sequence starts, then the total
+    plan: AttentionPlan
+
+
+class Batch(NamedTuple):
+    task: str
+    rows: Sequence[Row]
+    tokens: Tokens
+    targets: Tensor | None = None
+    masked: Tensor | None = None  # the tokens that masked-language modelling predicts
+    dataset: str = ""
+    examples: Sequence[int] = ()  # each row's place in its split
+    weight: float = 1.0  # of the batch's loss
+    seed: int = 0  # of everything random in the batch's step
+
+    def to(self, device: torch.device) -> "Batch":
+        return self._replace(
+            tokens=_move(self.tokens, device),
+            targets=_move(self.targets, device),
+            masked=_move(self.masked, device),
+        )
+
+    @property
+    def row_offsets(self) -> Tensor:
+        """[rows + 1] where each row's tokens start, be the row one sequence or two."""
+        offsets = self.tokens.offsets
+        return offsets[:: (len(offsets) - 1) // len(self.rows)].contiguous()
+
+
+def _move(value: Any, device: torch.device) -> Any:
+    if isinstance(value, tuple):
+        moved = (_move(part, device) for part in value)
+        return getattr(value, "_make", tuple)(moved)
+    return value.to(device, non_blocking=True) if isinstance(value, Tensor) else value
+
+
+def pack(sequences: Sequence[Joined], slack: int) -> Tokens:
+    """Lay sequences end to end. Each attention group may hold up to `slack` tokens of padding."""
+    lengths = np.array([len(sequence.ids) for sequence in sequences])
+    offsets = np.concatenate([[0], lengths.cumsum()])
+    positions = np.arange(offsets[-1]) - offsets[:-1].repeat(lengths)
+    segments = positions >= np.repeat([sequence.second_segment for sequence in sequences], lengths)
+    ids = np.concatenate([sequence.ids for sequence in sequences])
+    arrays = (torch.from_numpy(array.astype(np.int64)) for array in (ids, segments, positions, offsets))
+    return Tokens._make([*arrays, _plan_attention(lengths, offsets, slack)])
+
+
+def _plan_attention(lengths: np.ndarray, offsets: np.ndarray, slack: int) -> AttentionPlan:
+    slots, is_real, masks = [], [], []
+    for group in _similar_lengths(lengths, slack):
+        columns = np.arange(lengths[group[0]])
+        real = columns < lengths[group, None]
+        # Padding repeats the sequence's first token: masked as a key, and dropped as a query.
+        slots.append((offsets[group, None] + columns * real).ravel())
+        is_real.append(real.ravel())
+        masks.append(torch.from_numpy(np.where(real, np.float32(0), np.float32("-inf")))[:, None, None, :])
+    pad = np.concatenate(slots)
+    real_slots = np.flatnonzero(np.concatenate(is_real))
+    unpad = np.empty_like(real_slots)
+    unpad[pad[real_slots]] = real_slots
+    return AttentionPlan(torch.from_numpy(pad), torch.from_numpy(unpad), tuple(masks))
+
+
+def _similar_lengths(lengths: np.ndarray, slack: int) -> Iterator[np.ndarray]:
+    remaining = np.argsort(-lengths, kind="stable")
+    while len(remaining):
+        padding = (lengths[remaining[0]] - lengths[remaining]).cumsum()
+        size = padding.searchsorted(slack, side="right")
+        yield remaining[:size]
+        remaining = remaining[size:]

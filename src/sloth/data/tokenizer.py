@@ -1,0 +1,110 @@
+"""Texts to token ids. Each text is tokenised once, alone, so pairs can be rejoined in any order."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+import tokenizers
+
+from sloth.data.examples import Texts
+from sloth.errors import SlothError
+
+Row = tuple[np.ndarray, ...]  # the ids of each text of a row, without special tokens
+CHUNK = 4096  # texts tokenised at a time; the library's encodings are far larger than their ids
+
+
+class Joined(NamedTuple):
+    """One sequence as the backbone reads it."""
+
+    ids: np.ndarray
+    second_segment: int  # where it starts; the length if there is none
+
+
+class Tokenizer:
+    def __init__(self, backend: tokenizers.Tokenizer, max_length: int) -> None:
+        backend.no_padding()
+        backend.no_truncation()
+        self.backend = backend
+        self.max_length = max_length
+
+        # Learn the checkpoint's own layout, [CLS] a [SEP] b [SEP] or <s> a </s></s> b </s>, from a probe.
+        probe = backend.encode("a", "b")
+        first, second = ([at for at, side in enumerate(probe.sequence_ids) if side == s] for s in (0, 1))
+        ids = np.array(probe.ids, dtype=np.int32)
+        self._start, self._middle, self._end = (
+            ids[: first[0]],
+            ids[first[-1] + 1 : second[0]],
+            ids[second[-1] + 1 :],
+        )
+        self._has_segments = any(probe.type_ids)
+        if not len(self._start):
+            raise SlothError("This tokenizer puts no [CLS] or <s> before a text, so it is not a BERT's.")
+
+    @classmethod
+    def load(cls, folder: Path, max_length: int) -> Self:
+        try:
+            backend = _read_backend(folder)
+        except Exception as error:  # the library raises nothing more specific
+            raise SlothError(f"The tokenizer in {folder} is missing or damaged ({error}).") from error
+        if backend.get_vocab_size() <= 5:
+            raise SlothError(f"The tokenizer in {folder} has only special tokens: its vocabulary is missing.")
+        return cls(backend, max_length)
+
+    def tokenize(self, rows: Sequence[Texts]) -> list[Row]:
+        texts = list(dict.fromkeys(text for row in rows for text in row))
+        ids: dict[str, np.ndarray] = {}
+        for start in range(0, len(texts), CHUNK):
+            chunk = texts[start : start + CHUNK]
+            encodings = self.backend.encode_batch_fast(chunk, add_special_tokens=False)
+            ids.update(zip(chunk, (np.array(each.ids, dtype=np.int32) for each in encodings), strict=True))
+        return [tuple(ids[text] for text in row) for row in rows]
+
+    def length(self, row: Row) -> int:
+        """Of the joined row, before truncation."""
+        return sum(map(len, row)) + self._special_count(row)
+
+    def join(self, row: Row) -> Joined:
+        """Add the special tokens, and cut to `max_length`: the longer text first."""
+        room = self.max_length - self._special_count(row)
+        if len(row) == 1:
+            ids = np.concatenate([self._start, row[0][:room], self._end])
+            return Joined(ids, len(ids))
+        a, b = row
+        keep_shorter = min(len(a), len(b), room // 2)
+        keep_a = keep_shorter if len(a) <= len(b) else room - keep_shorter
+        a, b = a[:keep_a], b[: room - keep_a]
+        ids = np.concatenate([self._start, a, self._middle, b, self._end])
+        return Joined(ids, len(ids) - len(b) - len(self._end) if self._has_segments else len(ids))
+
+    @property
+    def mask_id(self) -> int:
+        for token in ("[MASK]", "<mask>"):
+            if (found := self.backend.token_to_id(token)) is not None:
+                return found
+        raise SlothError("objective=mlm needs a mask token, and this backbone's tokenizer has none.")
+
+    def _special_count(self, row: Row) -> int:
+        return len(self._start) + len(self._middle) * (len(row) - 1) + len(self._end)
+
+
+def _read_backend(folder: Path) -> tokenizers.Tokenizer:
+    if (folder / "tokenizer.json").is_file():
+        return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    options_file = folder / "tokenizer_config.json"
+    options = json.loads(options_file.read_text(encoding="utf-8")) if options_file.is_file() else {}
+    if (folder / "vocab.txt").is_file() and options.get("tokenizer_class", "BertTokenizer").startswith(
+        "BertTok"
+    ):
+        # The common case, built directly: importing transformers takes seconds.
+        wordpiece = tokenizers.BertWordPieceTokenizer(
+            str(folder / "vocab.txt"),
+            lowercase=options.get("do_lower_case", True),
+            strip_accents=options.get("strip_accents"),
+            handle_chinese_chars=options.get("tokenize_chinese_chars", True),
+        )
+        return tokenizers.Tokenizer.from_str(wordpiece.to_str())
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False).backend_tokenizer

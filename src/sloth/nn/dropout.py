@@ -1,0 +1,35 @@
+"""Dropout that is cheap on a CPU, where drawing Bernoulli samples can cost more than a layer's arithmetic."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+LEVELS = 2**16
+
+
+def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
+    if not training or rate == 0:
+        return x
+    if x.device.type != "cpu":
+        return F.dropout(x, rate)
+    # Sixteen raw bits decide each element. Torch draws the seed, so its random state replays the mask.
+    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-x.numel() // 4)).view(np.uint16)
+    dropped_levels = min(round(rate * LEVELS), LEVELS - 1)
+    keep = torch.from_numpy((bits[: x.numel()] >= dropped_levels).view(np.uint8)).view(x.shape)
+    return _Masked.apply(x, keep, LEVELS / (LEVELS - dropped_levels))
+
+
+class _Masked(torch.autograd.Function):
+    """x * keep * scale, holding one byte for each element until the backward pass instead of four."""
+
+    @staticmethod
+    def forward(ctx: torch.autograd.function.FunctionCtx, x: Tensor, keep: Tensor, scale: float) -> Tensor:
+        ctx.save_for_backward(keep)
+        ctx.scale = scale  # type: ignore[attr-defined]
+        return keep.to(x.dtype).mul_(x).mul_(scale)
+
+    @staticmethod
+    def backward(ctx, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[no-untyped-def]
+        (keep,) = ctx.saved_tensors
+        return keep.to(gradient.dtype).mul_(gradient).mul_(ctx.scale), None, None

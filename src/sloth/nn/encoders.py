@@ -1,0 +1,157 @@
+"""The two ways to read a pair. Nothing outside this file knows how one is laid out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self, cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+
+from sloth.data.batch import Batch, pack
+from sloth.data.examples import TaskSpec
+from sloth.data.masking import mask_tokens
+from sloth.data.tokenizer import Row, Tokenizer
+from sloth.errors import SlothError
+from sloth.nn.bert import MinBert
+from sloth.nn.heads import CosineHead, DenseHead, Head, MaskedLanguageHead
+from sloth.settings import HeadSettings
+from sloth.tasks import Task, make_task
+
+# Padding that is cheaper than one more attention call. A GPU pays for each call, a CPU for each token.
+CPU_SLACK, GPU_SLACK = 64, 16384
+
+
+class Encoder(nn.Module, ABC):
+    """A backbone, its tokenizer, and a head for each task."""
+
+    name: ClassVar[str]
+
+    def __init__(
+        self, backbone: MinBert, tokenizer: Tokenizer, specs: Sequence[TaskSpec], settings: HeadSettings
+    ) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.tokenizer = tokenizer
+        self.head_settings = settings
+        self.tasks = {spec.name: make_task(spec) for spec in specs}
+        self.heads = nn.ModuleDict({name: self._make_head(task) for name, task in self.tasks.items()})
+        self.frozen = False
+        backbone.pooler.requires_grad_(any(head.pooling == "pooler" for head in self.heads.values()))
+
+    @abstractmethod
+    def sequences(self, row: Row) -> list[Row]:
+        """The parts of a row that the backbone reads separately."""
+
+    @abstractmethod
+    def score_pairs(self, batch: Batch, vectors: Tensor, first: list[int], second: list[int]) -> Tensor:
+        """How well the first text of each row in `first` matches the second text of that in `second`."""
+
+    def pack(self, task: str, rows: Sequence[Row], **fields: Any) -> Batch:
+        joined = [self.tokenizer.join(sequence) for row in rows for sequence in self.sequences(row)]
+        slack = CPU_SLACK if self.device.type == "cpu" else GPU_SLACK
+        batch = Batch(task, rows, pack(joined, slack), **fields)
+        return mask_tokens(batch, self.tokenizer) if self.tasks[task].spec.kind == "mlm" else batch
+
+    def embed(self, batch: Batch) -> Tensor:
+        return self.backbone.embeddings(batch.tokens)
+
+    def pool(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
+        """One fp32 vector for each sequence."""
+        head = self.head(batch.task)
+        hidden = self.backbone(batch.tokens, embeddings, head.reads(batch)).float()
+        with self._fp32():
+            if head.pooling in ("mean", "max"):
+                return torch.segment_reduce(hidden, head.pooling, offsets=batch.tokens.offsets, unsafe=True)
+            return self.backbone.pooler(hidden).tanh() if head.pooling == "pooler" else hidden
+
+    def answer(self, task: str, vectors: Tensor) -> Tensor:
+        with self._fp32():
+            return self.head(task)(vectors)
+
+    def forward(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
+        return self.answer(batch.task, self.pool(batch, embeddings))
+
+    def head(self, task: str) -> Head:
+        return cast(Head, self.heads[task])
+
+    def longest_sequence(self, row: Row) -> int:
+        """Before truncation."""
+        return max(map(self.tokenizer.length, self.sequences(row)))
+
+    @property
+    def device(self) -> torch.device:
+        return self.backbone.embeddings.words.weight.device
+
+    def freeze_backbone(self) -> None:
+        self.frozen = True
+        self.backbone.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.backbone.train(mode and not self.frozen)
+        return self
+
+    def _make_head(self, task: Task) -> Head:
+        if task.spec.kind == "mlm":
+            return MaskedLanguageHead(self.backbone)
+        return DenseHead(self.backbone.architecture.hidden_size, task, self.head_settings)
+
+    def _fp32(self) -> torch.autocast:
+        return torch.autocast(self.device.type, enabled=False)
+
+
+class CrossEncoder(Encoder):
+    """Reads a pair as one sequence, so that every token attends to both texts."""
+
+    name = "cross"
+
+    def sequences(self, row: Row) -> list[Row]:
+        return [row]
+
+    def score_pairs(self, batch: Batch, vectors: Tensor, first: list[int], second: list[int]) -> Tensor:
+        rows = [(batch.rows[a][0], batch.rows[b][1]) for a, b in zip(first, second, strict=True)]
+        size = len(batch.rows)
+        scores = []
+        for start in range(0, len(rows), size):
+            chunk = self.pack(batch.task, rows[start : start + size]).to(self.device)
+            # All but one chunk are recomputed in the backward pass, so memory does not grow with the grid.
+            scores.append(
+                checkpoint(self, chunk, use_reentrant=False) if start + size < len(rows) else self(chunk)
+            )
+        return torch.cat(scores)[:, 0]
+
+
+class SiameseEncoder(Encoder):
+    """SBERT: reads each text alone. K pairs are 2K sequences in one pass."""
+
+    name = "sbert"
+
+    def sequences(self, row: Row) -> list[Row]:
+        return [(text,) for text in row]
+
+    def score_pairs(self, batch: Batch, vectors: Tensor, first: list[int], second: list[int]) -> Tensor:
+        with self._fp32():
+            sides = F.normalize(self.head(batch.task).project(vectors), dim=-1)
+            return (sides[0::2] @ sides[1::2].T)[first, second]
+
+    def _make_head(self, task: Task) -> Head:
+        spec, settings = task.spec, self.head_settings
+        if not spec.is_pair:
+            return super()._make_head(task)
+        hidden = self.backbone.architecture.hidden_size
+        join: str = settings.pair
+        if join == "auto":
+            join = "cosine" if spec.kind == "regression" else "difference"
+        if join != "cosine":
+            return DenseHead(hidden, task, settings, join)
+        if spec.kind == "multiclass":
+            raise SlothError(
+                f"One cosine cannot choose among the {len(spec.classes)} classes of {spec.name}. "
+                "Use head.pair=difference."
+            )
+        return CosineHead(hidden, task, settings)
+
+
+ENCODERS: dict[str, type[CrossEncoder | SiameseEncoder]] = {"cross": CrossEncoder, "sbert": SiameseEncoder}

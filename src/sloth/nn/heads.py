@@ -1,0 +1,98 @@
+"""Heads: from pooled vectors [sequences, hidden] to a task's outputs."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sloth.data.batch import Batch
+from sloth.nn.bert import ACTIVATIONS, MinBert
+from sloth.settings import HeadSettings
+from sloth.tasks import TOP_SCORE, Task
+
+
+class Head(nn.Module):
+    pooling: str
+
+    def reads(self, batch: Batch) -> Tensor | None:
+        """The tokens whose hidden states it needs, or None for all of them."""
+        return batch.tokens.offsets[:-1] if self.pooling in ("cls", "pooler") else None
+
+    def project(self, vectors: Tensor) -> Tensor:
+        """Into the space where the cosine of two texts means something."""
+        return vectors
+
+
+def hidden_layers(inputs: int, width: int, settings: HeadSettings) -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    for depth in range(settings.layers):
+        norm = nn.LayerNorm(width) if settings.layernorm else nn.Identity()
+        layers += [
+            nn.Dropout(settings.dropout),
+            nn.Linear(width if depth else inputs, width),
+            norm,
+            nn.ReLU(),
+        ]
+    return layers
+
+
+class DenseHead(Head):
+    """Hidden layers, then a linear output. `join` is how a siamese pair's two vectors become one."""
+
+    def __init__(self, hidden: int, task: Task, settings: HeadSettings, join: str | None = None) -> None:
+        super().__init__()
+        self.pooling = settings.pooling
+        self.join = join
+        inputs = hidden * {None: 1, "concat": 2, "difference": 3}[join]
+        width = settings.width or hidden
+        self.hidden = nn.Sequential(*hidden_layers(inputs, width, settings), nn.Dropout(settings.dropout))
+        self.output = nn.Linear(width if settings.layers else inputs, task.size)
+        nn.init.normal_(self.output.weight, std=0.02)
+        nn.init.constant_(self.output.bias, TOP_SCORE / 2 if task.spec.kind == "regression" else 0.0)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        if self.join:
+            u, v = vectors[0::2], vectors[1::2]
+            vectors = torch.cat([u, v, (u - v).abs()] if self.join == "difference" else [u, v], dim=-1)
+        return self.output(self.hidden(vectors))
+
+
+class CosineHead(Head):
+    """The scaled cosine of a siamese pair. Hidden layers project each side first."""
+
+    def __init__(self, hidden: int, task: Task, settings: HeadSettings) -> None:
+        super().__init__()
+        self.pooling = settings.pooling
+        # No last ReLU: it would leave no room for a negative cosine.
+        self.hidden = nn.Sequential(*hidden_layers(hidden, settings.width or hidden, settings)[:-1])
+        # A score is the cosine stretched over the scale; a logit must also learn where yes begins.
+        is_logit = task.spec.kind == "binary"
+        self.scale = 10.0 if is_logit else TOP_SCORE
+        self.boundary = nn.Parameter(torch.tensor(0.7)) if is_logit else 0.0
+
+    def project(self, vectors: Tensor) -> Tensor:
+        return self.hidden(vectors)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        sides = self.project(vectors)
+        return self.scale * (F.cosine_similarity(sides[0::2], sides[1::2]) - self.boundary)[:, None]
+
+
+class MaskedLanguageHead(Head):
+    """BERT's: a transform, then logits over the vocabulary through the word embeddings themselves."""
+
+    pooling = "none"
+
+    def __init__(self, backbone: MinBert) -> None:
+        super().__init__()
+        architecture = backbone.architecture
+        self.transform = nn.Linear(architecture.hidden_size, architecture.hidden_size)
+        self.activation = ACTIVATIONS[architecture.hidden_act]
+        self.norm = nn.LayerNorm(architecture.hidden_size, architecture.layer_norm_eps)
+        self.words = backbone.embeddings.words
+        self.bias = nn.Parameter(torch.zeros(architecture.vocab_size))
+
+    def reads(self, batch: Batch) -> Tensor | None:
+        return batch.masked
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return F.linear(self.norm(self.activation(self.transform(vectors))), self.words.weight, self.bias)
