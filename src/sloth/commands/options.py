@@ -1,0 +1,50 @@
+"""Options that every command that reads a table shares."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from sloth.data.tables import ReadOptions
+
+TextOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--text", metavar="COLUMN", help="The column of text; twice for a pair. [default: inferred]"
+    ),
+]
+LabelOption = Annotated[
+    str | None, typer.Option("--label", metavar="COLUMN", help="The column of labels. [default: inferred]")
+]
+
+READ_FLAGS = {
+    "separator": Annotated[
+        str | None,
+        typer.Option(help="One character, or tab, comma, semicolon, pipe, or none for one column."),
+    ],
+    "encoding": Annotated[str | None, typer.Option(help="The text encoding, such as utf-8 or cp1251.")],
+    "header": Annotated[bool | None, typer.Option(help="Whether the first row names the columns.")],
+    "quoting": Annotated[bool | None, typer.Option(help="Whether double quotes enclose cells, or are text.")],
+    "decimal": Annotated[str | None, typer.Option(help="The decimal mark of scores: point or comma.")],
+    "sheet": Annotated[str | None, typer.Option(help="The sheet of a workbook, by name or from 1.")],
+}
+
+
+def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer one flag for each field of the command's `options: ReadOptions` parameter."""
+
+    @functools.wraps(command)
+    def with_flags(*args: Any, **kwargs: Any) -> None:
+        options = ReadOptions(**{name: kwargs.pop(name, None) for name in READ_FLAGS})
+        command(*args, **{"options": options, **kwargs})
+
+    own = inspect.signature(command, eval_str=True).parameters
+    parameters = [parameter for name, parameter in own.items() if name != "options"] + [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in READ_FLAGS.items()
+    ]
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_flags

@@ -1,0 +1,174 @@
+"""Which columns hold the texts, the label and the id."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice, permutations
+from statistics import fmean
+
+from sloth.data import names
+from sloth.data.examples import TaskSpec
+from sloth.data.tables import Row, Table, cell_text, setting
+from sloth.data.tables.cells import looks_numeric
+from sloth.errors import SlothError, suggest
+
+SAMPLE_ROWS = 2000
+# A word, or one character of a script that is written without spaces (Thai to Burmese, and CJK).
+WORD = re.compile(r"[\u0e00-\u109f\u3040-\u9fff]|(?<!\S)[^\s\w]*[^\W\d_][^\s\u0e00-\u109f\u3040-\u9fff]*")
+
+
+@dataclass(frozen=True)
+class Column:
+    """What a sample of a column's values looks like."""
+
+    position: int
+    name: str
+    filled: int
+    distinct: int
+    words: float  # in the average value
+    is_numeric: bool
+    is_id: bool
+
+    @property
+    def repeats(self) -> bool:
+        return 2 * self.distinct <= self.filled
+
+
+def describe_columns(table: Table, rows: Sequence[Row] | None = None) -> list[Column]:
+    """From an even spread of `rows`, which a file sorted by label needs; or else from the table's top."""
+    sample = (
+        list(islice(table.rows(), SAMPLE_ROWS)) if rows is None else rows[:: len(rows) // SAMPLE_ROWS + 1]
+    )
+    columns = []
+    for position, name in enumerate(table.columns):
+        values = [text for row in sample if (text := cell_text(row[position]))]
+        words = fmean([len(WORD.findall(value[:1000])) for value in values] or [0])
+        is_numeric = sum(map(looks_numeric, values)) > 0.8 * len(values)
+        is_id = names.names_id(name) or (_looks_like_ids(values) and not names.names_text(name))
+        is_id = is_id and not names.names_label(name)
+        columns.append(Column(position, name, len(values), len(set(values)), words, is_numeric, is_id))
+    return columns
+
+
+def _looks_like_ids(values: list[str]) -> bool:
+    """Whole numbers or codes, all different."""
+    is_code = re.compile(r"[A-Za-z_#-]*[0-9][A-Za-z0-9_-]*(\.0)?").fullmatch
+    return len(set(values)) == len(values) > 2 and all(map(is_code, values))
+
+
+def find_column(table: Table, name: str) -> int | None:
+    """By its exact name, or else ignoring case and spacing."""
+    if name in table.columns:
+        return table.columns.index(name)
+    keys = [names.name_key(column) for column in table.columns]
+    return keys.index(names.name_key(name)) if names.name_key(name) in keys else None
+
+
+def require_column(table: Table, name: str | int) -> int:
+    """By its name, or by its position counted from 1."""
+    name = str(name)
+    if (position := find_column(table, name)) is not None:
+        return position
+    if name.isdecimal() and 1 <= int(name) <= len(table.columns):
+        return int(name) - 1
+    raise SlothError(f"{table.name} has no column {name!r}. {suggest(name, table.columns)}")
+
+
+def require_text_columns(table: Table, text: Sequence[str]) -> list[int]:
+    wanted = [text] if isinstance(text, str | int) else list(text)
+    if len(wanted) == 1 and find_column(table, str(wanted[0])) is None:
+        wanted = str(wanted[0]).split(",")
+    positions = [require_column(table, name) for name in wanted]
+    if len(positions) > 2 or len(set(positions)) < len(positions):
+        raise SlothError(f"Name one text column, or two different ones, not {', '.join(map(str, wanted))}.")
+    return positions
+
+
+def find_text_columns(table: Table, task: TaskSpec, text: Sequence[str] | None = None) -> list[int]:
+    """The columns that a task reads: those named by `text`, else by the task, else the likeliest."""
+    count = len(task.text_columns)
+    if text:
+        positions = require_text_columns(table, text)
+        if len(positions) != count:
+            raise SlothError(f"This task reads {_texts(count)}. Name {_text_setting(count)}.")
+        return positions
+    own = [position for name in task.text_columns if (position := find_column(table, name)) is not None]
+    if table.has_header and len(set(own)) == count:
+        return own
+    if len(table.columns) == count and (count == 1 or not table.has_header and not table.read_as):
+        return list(range(count))
+    label = find_column(table, task.label_column) if table.has_header else None
+    return infer_text_columns(table, [c for c in describe_columns(table) if c.position != label], count)
+
+
+def infer_text_columns(table: Table, columns: list[Column], count: int | None = None) -> list[int]:
+    """`count` columns of text, or with no count, one or two."""
+    possible = [c for c in columns if c.words and not (c.is_numeric or c.is_id or names.names_label(c.name))]
+    longest = max((c.words for c in possible), default=0)
+    named = [c for c in possible if names.names_text(c.name)]
+    # Beside a real text, a few words are a name, a place or a category.
+    wordy = [c for c in possible if c.words > max(longest / 3, 3 if c.repeats or longest > 6 else 1.2)]
+    likely = [c for c in possible if c in named or c in wordy]
+    pairs = [[a, b] for a, b in permutations(possible, 2) if names.precedes(a.name, b.name)]
+    pairs = [pair for pair in pairs if not likely or pair[0] in likely or pair[1] in likely]
+    varied = [c for c in possible if not c.repeats]
+    choices = [pairs[0] if len(pairs) == 1 else [], likely, named]
+    if len(likely) < (count or 1):
+        choices += [varied, possible]
+    for choice in choices:
+        if len(choice) in ([count] if count else [1, 2]):
+            return [column.position for column in choice]
+    raise SlothError(
+        f"Cannot tell where {table.name} has {_texts(count)}. Its columns are: {', '.join(table.columns)}. "
+        f"Name {_text_setting(count)}.{_separator_hint(table)}"
+    )
+
+
+def _texts(count: int | None) -> str:
+    return {1: "one text", 2: "a pair of texts", None: "its text or pair of texts"}[count]
+
+
+def _text_setting(count: int | None) -> str:
+    return f"it with {setting('text', ['A'])}" if count == 1 else f"them with {setting('text', ['A', 'B'])}"
+
+
+def _separator_hint(table: Table) -> str:
+    if table.read_as.get("separator") != "none":
+        return ""
+    return f" If it has more than one column, pass {setting('separator', 'SEPARATOR')}."
+
+
+def infer_label_column(table: Table, columns: list[Column]) -> int:
+    """The one column among `columns` that is named like a label, or else the one that could be a label."""
+    possible = [c for c in columns if c.filled and not c.is_id]
+    varying = [c for c in possible if c.distinct > 1]
+    choices = (
+        [c for c in possible if names.name_key(c.name) in ("label", "labels")],
+        [c for c in possible if names.names_label(c.name)],
+        [c for c in varying if c.is_numeric or c.repeats],
+        [c for c in varying if c.words <= 3],
+        possible if len(possible) == 1 and possible[0].words <= 3 else [],
+    )
+    candidates = next(filter(None, choices), [])
+    if len(candidates) == 1:
+        return candidates[0].position
+    if candidates:
+        raise SlothError(
+            f"{table.name} has several columns that could be the label: "
+            f"{', '.join(c.name for c in candidates)}. Choose one with {setting('label', 'NAME')}."
+        )
+    raise SlothError(
+        f"{table.name} seems to have no label column. Its columns are: {', '.join(table.columns)}. "
+        f"Add one, or name it with {setting('label', 'NAME')}.{_separator_hint(table)}"
+    )
+
+
+def read_ids(table: Table, rows: Sequence[Row], used: Sequence[int | None]) -> list[str]:
+    """From a column that is named like an id and has a different value in each row; or row numbers."""
+    named = [i for i, name in enumerate(table.columns) if names.names_id(name) and i not in used]
+    # `id` before `pair_ID` before `index`, which a tool may have added.
+    for position in sorted(named, key=lambda i: ("id" not in (w := names.words(table.columns[i])), len(w))):
+        ids = [cell_text(row[position]) for row in rows]
+        if all(ids) and len(set(ids)) == len(ids):
+            return ids
+    return [str(number) for number in range(1, len(rows) + 1)]

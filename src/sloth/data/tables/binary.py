@@ -1,0 +1,69 @@
+"""Parquet files and spreadsheets. Their libraries are imported late, so that CSV starts fast."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sloth.data.tables.grid import find_layout, is_empty
+from sloth.data.tables.stream import Stream
+from sloth.data.tables.table import Cell, ReadOptions, Row, Table, column_names, setting
+from sloth.errors import SlothError, suggest
+
+
+def read_parquet(stream: Stream) -> Table:
+    import pyarrow
+    from pyarrow.parquet import ParquetFile
+
+    @contextmanager
+    def opened() -> Iterator[Any]:
+        with stream.open() as file:
+            try:
+                yield ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+            except pyarrow.ArrowException as error:
+                raise SlothError(f"{stream.name} is damaged Parquet ({error}). Copy it again.") from error
+
+    def rows() -> Iterator[Row]:
+        with opened() as parquet:
+            for batch in parquet.iter_batches(batch_size=4096, use_threads=False):
+                yield from map(list, zip(*(column.to_pylist() for column in batch.columns), strict=True))
+
+    with opened() as parquet:
+        return Table(
+            stream.name, column_names(parquet.schema_arrow.names), rows, read_as={"format": "parquet"}
+        )
+
+
+def read_spreadsheet(stream: Stream, options: ReadOptions) -> Table:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with stream.open() as file:
+            book = CalamineWorkbook.from_filelike(file)
+        names = book.sheet_names if options.sheet is None else [_sheet_name(book.sheet_names, options.sheet)]
+        sheets = {name: book.get_sheet_by_name(name).to_python() for name in names}
+    except CalamineError as error:
+        raise SlothError(
+            f"{stream.name} is no readable spreadsheet ({error}). If it is a zip archive, unpack it; "
+            "if it has a password, save it without."
+        ) from error
+    filled = [name for name, rows in sheets.items() if not all(map(is_empty, rows))] or names[:1]
+    if len(filled) > 1:
+        raise SlothError(
+            f"{stream.name} has several sheets: {', '.join(filled)}. Choose one with {setting('sheet', 'NAME')}."
+        )
+    rows = [[_whole(cell) for cell in row] for row in sheets[filled[0]]]
+    layout = find_layout(stream.name, lambda: enumerate(map(list, rows), 1), options.header)
+    return layout.table(layout.check(), {"format": "spreadsheet", "sheet": filled[0]})
+
+
+def _sheet_name(names: list[str], wanted: str | int) -> str:
+    by_position = {str(position): name for position, name in enumerate(names, 1)}
+    by_name = {name.casefold(): name for name in names}
+    if name := (by_position | by_name).get(str(wanted).casefold()):
+        return name
+    raise SlothError(f"There is no sheet {wanted!r}. {suggest(str(wanted), names)}")
+
+
+def _whole(cell: Cell) -> Cell:
+    """A spreadsheet stores 3 as 3.0."""
+    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53 else cell

@@ -1,0 +1,138 @@
+"""CSV and its relatives. The separator comes from the first rows, the quoting from all of them."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+
+from sloth.data.names import is_familiar
+from sloth.data.tables.cells import looks_numeric
+from sloth.data.tables.grid import SAMPLE_ROWS, Layout, MalformedRow, Tally, find_layout, is_empty
+from sloth.data.tables.header import CERTAIN, count_title_rows, header_evidence
+from sloth.data.tables.stream import Stream
+from sloth.data.tables.table import MAX_CELL_CHARS, ReadOptions, Row, Table, setting
+from sloth.errors import SlothError
+
+# Rarest in prose first, which breaks ties. One column is read with a separator that no text holds.
+SEPARATORS = {"tab": "\t", "pipe": "|", "semicolon": ";", "comma": ",", "none": "\x1f"}
+
+
+def read_delimited(stream: Stream, encoding: str, options: ReadOptions) -> Table:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
+    separator = _given_separator(options.separator) or _guess_separator(stream, encoding)
+
+    def read(quoting: bool) -> tuple[Layout, Tally]:
+        grid = partial(_parse, stream, encoding, separator, quoting)
+        layout = find_layout(stream.name, grid, options.header)
+        return layout, layout.check()
+
+    quoting = options.quoting
+    if quoting is None:
+        readings: dict[bool, tuple[Layout, Tally] | SlothError] = {}
+        for quoting in (True, False):
+            try:
+                readings[quoting] = read(quoting)
+            except SlothError as error:
+                readings[quoting] = error
+        quoting, (layout, tally) = _choose_quoting(readings[True], readings[False], separator)
+    else:
+        layout, tally = read(quoting)
+    shown = next((name for name, mark in SEPARATORS.items() if mark == separator), separator)
+    read_as = {"format": "csv", "encoding": encoding, "separator": shown, "quoting": quoting}
+    return layout.table(tally, read_as)
+
+
+def _parse(stream: Stream, encoding: str, separator: str, quoting: bool) -> Iterator[tuple[int, Row]]:
+    reader = _reader(stream.lines(encoding), separator, quoting, strict=True)
+    line = 1
+    try:
+        for row in reader:
+            yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if "field limit" in str(error):
+            problem = (
+                f"has a cell over the limit of {MAX_CELL_CHARS:,} characters. "
+                "Shorten it, or close the quote that it starts with."
+            )
+        else:
+            problem = (
+                'has a quoted cell that is not closed properly. Write a quote inside one as "", '
+                f"or if quotes are ordinary text in this file, pass {setting('quoting', False)}."
+            )
+        raise MalformedRow(stream.name, line, problem) from error
+
+
+def _reader(lines: Iterator[str], separator: str, quoting: bool, strict: bool):  # type: ignore[no-untyped-def]
+    mode = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
+    return csv.reader(lines, delimiter=separator, quoting=mode, strict=strict)
+
+
+def _choose_quoting(
+    quoted: tuple[Layout, Tally] | SlothError, literal: tuple[Layout, Tally] | SlothError, separator: str
+) -> tuple[bool, tuple[Layout, Tally]]:
+    """Quotes enclose cells, as in CSV, unless the rows fit better with quotes as text, as in GLUE."""
+    if isinstance(quoted, SlothError):
+        if isinstance(literal, SlothError) or literal[1].short:
+            raise quoted
+        return False, literal
+    if isinstance(literal, SlothError) or literal[0].width != quoted[0].width:
+        return True, quoted
+    (layout, tally), (_, literal_tally) = quoted, literal
+    if literal_tally.short < tally.short:
+        return False, literal
+    if literal_tally.short == tally.short and literal_tally.rows != tally.rows:
+        problem = (
+            f"has {tally.rows:,} rows if quotes enclose cells and {literal_tally.rows:,} if they are text"
+        )
+        if separator == "\t":  # the one separator that is as common without quoting as with it
+            raise SlothError(
+                f"{layout.name} {problem}. "
+                f"Say which with {setting('quoting', True)} or {setting('quoting', False)}."
+            )
+        layout.notes.append(f"{problem}; for the latter, pass {setting('quoting', False)}")
+    return True, quoted
+
+
+def _given_separator(given: str | None) -> str | None:
+    separator = {**SEPARATORS, "\\t": "\t", "space": " "}.get(given or "", given)
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise SlothError(f"A separator is one character or one of {', '.join(SEPARATORS)}, not {given!r}.")
+    return separator
+
+
+def _guess_separator(stream: Stream, encoding: str) -> str:
+    lines = list(islice((line for line in stream.lines(encoding) if line.strip("\r\n")), SAMPLE_ROWS))
+    fits = {SEPARATORS["none"]: 0.6}  # the least that a separator must reach
+    for separator in "\t|;,":
+        for quoting in (True, False):
+            with suppress(csv.Error):
+                rows = [row for row in _reader(iter(lines), separator, quoting, False) if not is_empty(row)]
+                fits[separator] = max(fits.get(separator, 0), _fit(rows))
+    return max(fits, key=fits.__getitem__)
+
+
+def _fit(rows: list[Row]) -> float:
+    """The share of rows that split into the same number of cells, and a bonus if a header does too."""
+    if not rows:
+        return 0
+    texts = [[cell.strip() for cell in row] for row in rows]
+    start = count_title_rows(texts)
+    first, body = texts[start], texts[start + 1 :]
+    widths = Counter(len(row) for row in texts[start:])
+    if len(first) > 1 and header_evidence(first, body) >= CERTAIN and any(map(is_familiar, first)):
+        return 1 + widths[len(first)] / widths.total()
+    width, count = widths.most_common(1)[0]
+    if width == 1 or (len(first) == 1 and is_familiar(first[0])) or _is_prose(rows[start:]):
+        return 0
+    return count / widths.total()
+
+
+def _is_prose(rows: list[Row]) -> bool:
+    """Punctuation is followed by a space and more words, and by different ones each time."""
+    later_cells = [cell for row in rows for cell in row[1:]]
+    spaced = [cell for cell in later_cells if cell.startswith(" ") and not looks_numeric(cell.strip())]
+    is_varied = all(2 * len({row[end] for row in rows}) > len(rows) for end in (0, -1))
+    return is_varied and len(spaced) > 0.8 * len(later_cells)

@@ -1,0 +1,124 @@
+"""Tables that come as objects: JSON, JSON Lines, Python lists and DataFrames."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from sloth.data.tables.grid import find_layout
+from sloth.data.tables.stream import Stream
+from sloth.data.tables.table import ReadOptions, Row, Table, column_names
+from sloth.errors import SlothError
+
+
+def read_records(name: str, records: Callable[[], Iterable[Any]], has_header: bool | None = False) -> Table:
+    """Dictionaries, whose keys are the columns; or sequences or single texts, which have no names."""
+    keys: dict[Any, None] = {}
+    shapes: set[int | None] = set()
+    for number, record in enumerate(records(), 1):
+        if isinstance(record, Mapping):
+            keys.update(dict.fromkeys(record))
+        shapes.add(None if isinstance(record, Mapping) else len(_cells(record)))
+        if len(shapes) > 1:
+            raise SlothError(
+                f"{name}, row {number:,}, is not shaped like the rows before it. "
+                "Make all rows texts, or lists of one length, or objects."
+            )
+    if not shapes:
+        raise SlothError(f"{name} is empty. It needs at least one row of text.")
+    if (width := shapes.pop()) is None:
+        return Table(
+            name, column_names(list(keys)), lambda: ([r.get(key) for key in keys] for r in records())
+        )
+    if has_header is False:
+        return Table(name, column_names([""] * width), lambda: map(_cells, records()), has_header=False)
+    layout = find_layout(name, lambda: enumerate(map(_cells, records()), 1), has_header)
+    return layout.table(layout.check(), {})
+
+
+def _cells(record: Any) -> Row:
+    return list(record) if isinstance(record, Iterable) and not isinstance(record, str | bytes) else [record]
+
+
+def read_dataframe(frame: Any) -> Table:
+    def rows() -> Iterator[Row]:
+        if hasattr(frame, "iter_rows"):  # Polars
+            return map(list, frame.iter_rows())
+        # pandas has four spellings of a missing value, and Table has one.
+        cells = frame.astype(object).where(frame.notna(), None)
+        return map(list, cells.itertuples(index=False, name=None))
+
+    return Table("the DataFrame", column_names(list(frame.columns)), rows, read_as={"format": "dataframe"})
+
+
+def read_json_lines(stream: Stream, encoding: str, options: ReadOptions) -> Table:
+    def records() -> Iterator[Any]:
+        for number, line in enumerate(stream.lines(encoding), 1):
+            if line.strip():
+                yield _parse(stream.name, line.rstrip(), number)
+
+    table = read_records(stream.name, records, options.header or False)
+    return replace(table, read_as={"format": "jsonl", "encoding": encoding})
+
+
+def read_json(stream: Stream, encoding: str, options: ReadOptions) -> Table:
+    with stream.open() as file:
+        document = _parse(stream.name, file.read().decode(encoding).removeprefix("\ufeff"), 1)
+    records = find_records(stream.name, document)
+    has_lists = bool(records) and isinstance(records[0], list)
+    table = read_records(stream.name, lambda: records, options.header if has_lists else False)
+    return replace(table, read_as={"format": "json", "encoding": encoding})
+
+
+def is_json_lines(stream: Stream, encoding: str) -> bool:
+    """Whether a whole value is on the first line, with more after it. Extensions often get this wrong."""
+    with stream.open() as file:
+        head = file.read(2**22).decode(encoding, errors="ignore").removeprefix("\ufeff")
+    lines = list(islice(filter(str.strip, head.replace("\r", "\n").split("\n")), 2))
+    try:
+        json.loads(lines[0])
+    except (ValueError, IndexError, RecursionError):
+        return False
+    return len(lines) > 1
+
+
+def _parse(name: str, text: str, first_line: int) -> Any:
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError) as error:
+        line = first_line + getattr(error, "lineno", 1) - 1
+        problem = getattr(error, "msg", error)
+        raise SlothError(
+            f"{name}, line {line:,}, is not valid JSON ({problem}). Mend or remove it."
+        ) from error
+
+
+def find_records(name: str, document: Any) -> list[Any]:
+    """The rows of a JSON document, in the layouts that pandas and web services write."""
+    if not isinstance(document, Mapping):
+        return document if isinstance(document, list) else [document]
+    values = list(document.values())
+    if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
+        return [document["columns"], *document["data"]]
+    tables = [key for key, value in document.items() if _is_list_of_rows(value)]
+    if len(tables) > 1:
+        raise SlothError(
+            f"{name} holds several tables ({', '.join(tables)}). Save each in a file of its own."
+        )
+    if tables:
+        return document[tables[0]]
+    if values and all(isinstance(value, list | tuple) for value in values):
+        if len(set(map(len, values))) > 1:
+            raise SlothError(f"The columns of {name} differ in length. Give each one a cell for every row.")
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    if values and all(isinstance(value, Mapping) for value in values):
+        inner_keys = dict.fromkeys(key for value in values for key in value)
+        if all(str(key).isdigit() for key in inner_keys):  # columns, each keyed by row number
+            return [{column: cells.get(key) for column, cells in document.items()} for key in inner_keys]
+        return [{"id": key, **value} for key, value in document.items()]
+    return [document]
+
+
+def _is_list_of_rows(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], Mapping | list)

@@ -1,0 +1,71 @@
+"""What every format is read into, and the options that settle an ambiguous file."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sloth.errors import SlothError
+
+Cell = Any  # a string from CSV; from the other formats also a number, a boolean, a date, None...
+Row = list[Cell]
+Source = Any  # a path, "-", a list or a DataFrame, which has no type here as pandas is optional
+
+MAX_CELL_CHARS = 1_000_000
+MAX_LINE_CHARS = 10_000_000
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read a file. None means: work it out."""
+
+    separator: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    quoting: bool | None = None
+    decimal: str | None = None
+    sheet: str | int | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ",", "point", "comma"):
+            raise SlothError(f"The decimal mark is point or comma, not {self.decimal!r}.")
+
+    @property
+    def decimal_mark(self) -> str | None:
+        return {"point": ".", "comma": ","}.get(self.decimal or "", self.decimal)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Each call of `rows` starts again from the top. Every row has one cell for each column."""
+
+    name: str
+    columns: list[str]  # unique, and never empty strings
+    rows: Callable[[], Iterator[Row]]
+    has_header: bool = True  # if not, the names are made up: column1, column2...
+    read_as: dict[str, Any] = field(default_factory=dict)  # format, encoding, separator...
+    notes: list[str] = field(default_factory=list)  # what was skipped, filled in or assumed
+
+
+def column_names(header: Sequence[Cell]) -> list[str]:
+    """The header's names, with a blank one named after its position and a repeated one numbered."""
+    names: dict[str, None] = {}
+    for position, cell in enumerate(header, 1):
+        name = ("" if cell is None else str(cell)).strip() or f"column{position}"
+        while name in names:
+            name = f"{name}_{position}"
+        names[name] = None
+    return list(names)
+
+
+def setting(key: str, value: str | bool | Sequence[str]) -> str:
+    """An option in both of its spellings: on a command, and in training."""
+    if isinstance(value, bool):
+        return f"--{'' if value else 'no-'}{key} (in training, dataset.{key}={str(value).lower()})"
+    if isinstance(value, str):
+        return f"--{key} {value} (in training, dataset.{key}={value})"
+    flags = " ".join(f"--{key} {each}" for each in value)
+    return f"{flags} (in training, dataset.{key}=[{','.join(value)}])"
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
