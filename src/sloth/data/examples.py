@@ -29,6 +29,10 @@ class TaskSpec:
     def is_pair(self) -> bool:
         return len(self.text_columns) == 2
 
+    def answers_like(self, other: "TaskSpec") -> bool:
+        """Whether the estimates of the two can stand in for each other."""
+        return (self.kind, self.is_pair, self.classes) == (other.kind, other.is_pair, other.classes)
+
 
 @dataclass(frozen=True)
 class Examples:

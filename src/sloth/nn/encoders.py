@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Literal, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +26,7 @@ CPU_SLACK, GPU_SLACK = 64, 16384
 class Encoder(nn.Module, ABC):
     """A backbone, its tokenizer, and a head for each task."""
 
-    name: ClassVar[str]
+    name: ClassVar[Literal["cross", "sbert"]]
 
     def __init__(
         self, backbone: MinBert, tokenizer: Tokenizer, specs: Sequence[TaskSpec], settings: HeadSettings

@@ -1,0 +1,70 @@
+"""From the `dataset` settings of a run to its data sets."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sloth.data.catalog import load_named
+from sloth.data.examples import Dataset, Examples, TaskSpec
+from sloth.data.reading import load_hub_dataset, load_user_dataset
+from sloth.data.tables import ReadOptions
+from sloth.errors import SlothError
+from sloth.settings import DatasetSettings
+
+MLM_TASK = TaskSpec("mlm", "mlm", ("text",), "")
+
+
+def load_datasets(settings: DatasetSettings, in_memory: dict[str, Any] | None = None) -> list[Dataset]:
+    """`in_memory` holds lists or DataFrames that stand in for the train, dev and test files."""
+    if settings.name in ("file", "hub"):
+        datasets = [_load_users(settings, in_memory or {})]
+    else:
+        datasets = [replace(load_named(name), weight=weight) for name, weight in settings.weights.items()]
+    scored = {dataset.task.name for dataset in datasets if dataset.dev is not None}
+    if unscored := [dataset for dataset in datasets if dataset.task.name not in scored]:
+        name, task = unscored[0].name, unscored[0].task.name
+        raise SlothError(f"{name} has no dev split. Train it beside {task}: +dataset.weights.{task}=1.")
+    return [_limited(dataset, settings.limit) for dataset in datasets]
+
+
+def as_unlabelled_text(datasets: list[Dataset]) -> Dataset:
+    """The distinct texts of all data sets, for masked-language modelling. Dev's are never trained on."""
+
+    def distinct(splits: list[Examples]) -> Examples:
+        texts = list(dict.fromkeys(text for split in splits for row in split.texts for text in row if text))
+        return Examples([str(place) for place in range(len(texts))], [(text,) for text in texts])
+
+    train = distinct([dataset.train for dataset in datasets])
+    dev = distinct([dataset.dev for dataset in datasets if dataset.dev is not None])
+    trained_on = set(train.texts)
+    unseen = dev.take([place for place, text in enumerate(dev.texts) if text not in trained_on])
+    files = {name: digest for dataset in datasets for name, digest in dataset.files.items()}
+    return Dataset("mlm", MLM_TASK, train, unseen if len(unseen) else dev, files=files)
+
+
+def sample_rows(examples: Examples, count: int | None) -> Examples:
+    """A fixed random subset, the same whatever the run's seed. Files are often sorted by label or topic."""
+    if count is None or count >= len(examples):
+        return examples
+    return examples.take(sorted(np.random.default_rng(0).permutation(len(examples))[:count].tolist()))
+
+
+def _limited(dataset: Dataset, limit: int | None) -> Dataset:
+    dev, test = (
+        None if split is None else sample_rows(split, limit) for split in (dataset.dev, dataset.test)
+    )
+    return replace(dataset, train=sample_rows(dataset.train, limit), dev=dev, test=test)
+
+
+def _load_users(settings: DatasetSettings, in_memory: dict[str, Any]) -> Dataset:
+    keys = settings.model_dump(include={"train", "dev", "test"}) | in_memory
+    keys |= settings.model_dump(include={"text", "label", "kind", "symmetric", "dev_fraction", "split_seed"})
+    if settings.name == "hub":
+        if not settings.path:
+            raise SlothError("dataset=hub needs a data set, such as dataset.path=SetFit/sst5.")
+        return load_hub_dataset(settings.path, subset=settings.subset, **keys)
+    if keys["train"] is None:
+        raise SlothError("dataset=file needs a file: dataset.train=FILE.")
+    options = settings.model_dump(include={"separator", "encoding", "header", "quoting", "decimal", "sheet"})
+    return load_user_dataset(**keys, options=ReadOptions(**options))

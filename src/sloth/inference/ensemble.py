@@ -1,0 +1,108 @@
+"""Answering one task with any number of saved models. A single model is an ensemble of one."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sloth.data.examples import Label, Texts
+from sloth.errors import SlothError, suggest
+from sloth.inference.predictor import Predictor
+from sloth.inference.quantize import quantize
+from sloth.inference.saved import SavedModel
+
+CHUNK = 4096  # rows held as tokens and vectors at a time
+
+
+class Answers(NamedTuple):
+    estimates: Tensor  # [rows, classes] probabilities, or [rows, 1] scores on the user's scale
+    truncated: list[bool]
+
+
+def open_predictors(
+    paths: Sequence[str | Path], device: str | None = None, int8: bool = False
+) -> list[Predictor]:
+    target = _choose_device(device, int8)
+    predictors = []
+    for path in paths:
+        saved = SavedModel.read(path)
+        if any(spec.kind == "mlm" for spec in saved.manifest.tasks):
+            raise SlothError(
+                f"{path} is only pre-trained, so it has no answers. Train on with init_from={path}."
+            )
+        if int8:
+            quantize(saved.encoder.backbone)
+        saved.encoder.to(target)
+        predictors.append(Predictor(saved))
+    return predictors
+
+
+def task_names(predictors: Sequence[Predictor]) -> list[str]:
+    return list(dict.fromkeys(name for predictor in predictors for name in predictor.encoder.tasks))
+
+
+class Ensemble:
+    """The models that know a task. Their calibrated estimates are averaged."""
+
+    def __init__(self, predictors: Sequence[Predictor], task: str | None) -> None:
+        names = task_names(predictors)
+        if task is None and len(names) > 1:
+            raise SlothError(
+                f"There are several tasks: {', '.join(names)}. Name one with --task (task= in Python)."
+            )
+        name = task or names[0]
+        if name not in names:
+            raise SlothError(f"There is no task named {name}. {suggest(name, names)}")
+        self.members = [predictor for predictor in predictors if name in predictor.encoder.tasks]
+        self.task = self.members[0].encoder.tasks[name]
+        for member in self.members[1:]:
+            if not member.encoder.tasks[name].spec.answers_like(self.task.spec):
+                raise SlothError(
+                    f"{member.saved.folder} and {self.members[0].saved.folder} cannot answer {name} together: "
+                    "they differ in their labels, or in the number of texts that they read."
+                )
+        # A threshold fitted for one model says nothing about a mean of several.
+        self.threshold = self.members[0].saved.calibration(name).threshold if len(self.members) == 1 else 0.5
+
+    def estimate(self, texts: Sequence[Texts]) -> Answers:
+        name = self.task.spec.name
+        estimates = torch.zeros(len(texts), len(self.task.spec.classes) or 1, dtype=torch.float64)
+        truncated = [False] * len(texts)
+        for member in self.members:
+            encoder, temperature = member.encoder, member.saved.calibration(name).temperature
+            for start in range(0, len(texts), CHUNK):
+                rows = encoder.tokenizer.tokenize(texts[start : start + CHUNK])
+                outputs = member.outputs(name, rows)
+                estimates[start : start + CHUNK] += encoder.tasks[name].estimate(outputs, temperature)
+                for place, row in enumerate(rows, start):
+                    truncated[place] |= encoder.longest_sequence(row) > encoder.tokenizer.max_length
+        return Answers(estimates / len(self.members), truncated)
+
+    def decode(self, estimates: Tensor) -> list[Label]:
+        return self.task.decode(estimates, self.threshold)
+
+    def columns(self, answers: Answers, threshold: float | None = None) -> dict[str, list]:
+        """The columns that a prediction file adds."""
+        threshold = self.threshold if threshold is None else threshold
+        columns: dict[str, list] = {"prediction": self.task.decode(answers.estimates, threshold)}
+        if classes := self.task.spec.classes:
+            chosen = list(map(classes.index, columns["prediction"]))
+            columns["confidence"] = answers.estimates[range(len(chosen)), chosen].round(decimals=6).tolist()
+        return columns | {"truncated": answers.truncated}
+
+
+def _choose_device(name: str | None, int8: bool) -> torch.device:
+    if name is None:
+        if int8 or not torch.cuda.is_available():
+            return torch.device("cpu")
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    try:
+        device = torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise SlothError(f"The device {name} cannot be used here ({error}). Try cpu.") from error
+    if int8 and device.type != "cpu":
+        raise SlothError("int8 prediction runs on the CPU only. Leave the device out.")
+    return device

@@ -1,0 +1,102 @@
+"""Distillation from saved models, with extra pairs as in Augmented SBERT (Thakur et al., 2021)."""
+
+import numpy as np
+import torch
+from pydantic import NonNegativeInt, PositiveFloat, validate_call
+from torch import Tensor
+from torch.nn import functional as F
+
+from sloth.console import notice
+from sloth.data.examples import Dataset, Examples, Texts, row_key
+from sloth.errors import SlothError
+from sloth.inference.ensemble import Ensemble, open_predictors, task_names
+from sloth.inference.neighbours import nearest
+from sloth.inference.predictor import by_length
+from sloth.losses.term import Step, Term
+from sloth.nn.encoders import Encoder
+from sloth.tasks import Task
+
+
+class Distill(Term):
+    """The loss against a teacher's estimates, which are computed once, before training."""
+
+    @validate_call
+    def __init__(
+        self,
+        *,
+        teacher: str | list[str] | None,
+        temperature: PositiveFloat = 1.0,
+        mined_pairs: NonNegativeInt = 0,
+    ) -> None:
+        super().__init__()
+        if not teacher:
+            raise SlothError(
+                "aux=distill needs a teacher: aux.distill.teacher=RUN, or [RUN1,RUN2] for an ensemble."
+            )
+        self.paths = [teacher] if isinstance(teacher, str) else teacher
+        self.temperature, self.mined_pairs = temperature, mined_pairs
+        self.taught: list[str] = []
+        self.estimates: dict[str, Tensor] = {}
+
+    def applies_to(self, task: Task) -> bool:
+        return task.spec.name in self.taught
+
+    def setup(self, encoder: Encoder, datasets: list[Dataset]) -> list[Dataset]:
+        teachers = open_predictors(self.paths)
+        self.taught = [name for name in task_names(teachers) if name in encoder.tasks]
+        if not self.taught:
+            raise SlothError(
+                f"The teacher knows {', '.join(task_names(teachers))}, and this run trains "
+                f"{', '.join(encoder.tasks)}. They must share a task."
+            )
+        extra = []
+        for dataset in (each for each in datasets if each.task.name in self.taught):
+            teacher = Ensemble(teachers, dataset.task.name)
+            if not teacher.task.spec.answers_like(dataset.task):
+                raise SlothError(
+                    f"The teacher's {dataset.task.name} has other labels or texts than this run's."
+                )
+            notice(f"The teacher is labelling {dataset.name}.")
+            self.estimates[dataset.name] = teacher.estimate(dataset.train.texts).estimates.float()
+            if self.mined_pairs and dataset.dev is not None:
+                texts = mine_pairs(encoder, dataset, self.mined_pairs)
+                name, estimates = f"{dataset.name}_mined", teacher.estimate(texts).estimates
+                self.estimates[name] = estimates.float()
+                mined = Examples([str(row) for row in range(len(texts))], texts, teacher.decode(estimates))
+                extra.append(Dataset(name, dataset.task, mined, weight=dataset.weight))
+        return datasets + extra
+
+    def forward(self, step: Step) -> Tensor:
+        estimates = self.estimates[step.batch.dataset][list(step.batch.examples)]
+        return step.task.imitation_loss(step.outputs, estimates.to(step.outputs.device), self.temperature)
+
+
+def mine_pairs(encoder: Encoder, dataset: Dataset, count: int) -> list[Texts]:
+    """New pairs of train texts that the untrained student finds close. None is in train, dev or test."""
+    texts = list(dict.fromkeys(text for row in dataset.train.texts for text in row))
+    if not dataset.task.is_pair or len(texts) < 3:
+        raise SlothError(f"aux.distill.mined_pairs needs pairs to recombine, and {dataset.name} has none.")
+    # Twice as many as needed, and more: each pair is found from both ends, and some are known already.
+    _, neighbours = nearest(_vectors(encoder, dataset.task.name, texts), 2 * count // len(texts) + 3)
+    splits = (split for split in (dataset.train, dataset.dev, dataset.test) if split is not None)
+    known = {row_key(row) for split in splits for row in split.texts}
+    order = np.random.default_rng(0).permutation(len(texts))
+    pairs: list[Texts] = []
+    for column in neighbours.T.tolist():  # every text's nearest, then every text's second nearest
+        for place in order:
+            pair = texts[place], texts[column[place]]
+            if (key := row_key(pair)) not in known and key[0] != key[1]:
+                known.add(key)
+                pairs.append(pair)
+    return pairs[:count]
+
+
+@torch.no_grad()
+def _vectors(encoder: Encoder, task: str, texts: list[str]) -> Tensor:
+    rows = encoder.tokenizer.tokenize([(text,) for text in texts])
+    vectors = torch.empty(len(rows), encoder.backbone.architecture.hidden_size)
+    encoder.eval()
+    for places in by_length(encoder, rows):
+        vectors[places] = encoder.pool(encoder.pack(task, [rows[place] for place in places]))
+    encoder.train()
+    return F.normalize(vectors)

@@ -1,0 +1,109 @@
+"""Multiple negatives ranking loss (Henderson et al., 2017)."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat, PositiveInt, validate_call
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+from torch.nn import functional as F
+
+from sloth.data.examples import Dataset, Examples, plain
+from sloth.errors import SlothError
+from sloth.losses.term import Step, Term
+from sloth.nn.encoders import Encoder
+from sloth.nn.heads import CosineHead
+from sloth.tasks import Task
+
+NOT_POSITIVE = -1
+# A cross-encoder pays a whole pass for each negative, and its scores are logits already.
+DEFAULT_NEGATIVES: dict[str, int | Literal["all"]] = {"cross": 3, "sbert": "all"}
+DEFAULT_SCALE = {"cross": 1.0, "sbert": 20.0}
+
+
+class MultipleNegativesRanking(Term):
+    """Each positive pair's first text must prefer its own partner to those of the batch's other positives."""
+
+    @validate_call
+    def __init__(
+        self,
+        *,
+        negatives: PositiveInt | Literal["all"] | None = None,
+        scale: PositiveFloat | None = None,
+        positives_only: bool = False,
+    ) -> None:
+        super().__init__()
+        self.negatives, self.scale, self.positives_only = negatives, scale, positives_only
+        self.groups: dict[str, np.ndarray] = {}
+
+    def applies_to(self, task: Task) -> bool:
+        return task.spec.kind == "binary" and task.spec.is_pair
+
+    def setup(self, encoder: Encoder, datasets: list[Dataset]) -> list[Dataset]:
+        prepared = []
+        for dataset in datasets:
+            spec = dataset.task
+            if self.applies_to(encoder.tasks[spec.name]):
+                if self.positives_only:
+                    _check_head_will_learn(encoder, spec.name)
+                    dataset = replace(dataset, train=dataset.train.take(_positives(dataset)))
+                self.groups[dataset.name] = duplicate_groups(dataset.train, _positives(dataset))
+            prepared.append(dataset)
+        if not self.groups:
+            raise SlothError(
+                "MNRL ranks matching pairs above others, so it needs a task with pairs and two classes, "
+                f"such as dataset=quora. This run has only {', '.join(encoder.tasks)}."
+            )
+        return prepared
+
+    def forward(self, step: Step) -> Tensor:
+        groups = self.groups[step.batch.dataset][list(step.batch.examples)]
+        rows = np.flatnonzero(groups != NOT_POSITIVE)
+        is_negative = groups[rows, None] != groups[None, rows]
+        if not is_negative.any():
+            return 0 * step.outputs.sum()  # no loss, but still a graph to run backward through
+        negatives = self.negatives or DEFAULT_NEGATIVES[step.encoder.name]
+        if negatives != "all":
+            priority = np.where(is_negative, torch.rand(is_negative.shape).numpy(), np.inf)
+            is_negative &= priority.argsort(axis=1).argsort(axis=1) < negatives
+
+        anchors, candidates = np.nonzero(is_negative | np.eye(len(rows), dtype=bool))
+        scores = step.encoder.score_pairs(
+            step.batch, step.vectors, rows[anchors].tolist(), rows[candidates].tolist()
+        )
+        grid = scores.new_full(is_negative.shape, -torch.inf)
+        grid[anchors, candidates] = scores * (self.scale or DEFAULT_SCALE[step.encoder.name])
+        return F.cross_entropy(grid, torch.arange(len(rows), device=grid.device))
+
+
+def duplicate_groups(examples: Examples, positives: list[int]) -> np.ndarray:
+    """A number for each positive pair, the same for pairs that a chain of known duplicates connects."""
+    nodes: dict[str, int] = {}
+    first, second = np.array(
+        [[nodes.setdefault(plain(text), len(nodes)) for text in examples.texts[row]] for row in positives]
+    ).T
+    links = coo_array((np.ones(len(first)), (first, second)), shape=(len(nodes), len(nodes)))
+    groups = np.full(len(examples), NOT_POSITIVE)
+    groups[positives] = connected_components(links, directed=False)[1][first]
+    return groups
+
+
+def _positives(dataset: Dataset) -> list[int]:
+    match = dataset.task.classes[1]
+    rows = [row for row, label in enumerate(dataset.train.labels or []) if label == match]
+    if not rows:
+        raise SlothError(
+            f"MNRL needs matching pairs, and no train row of {dataset.name} has the label {match}."
+        )
+    return rows
+
+
+def _check_head_will_learn(encoder: Encoder, task: str) -> None:
+    if encoder.name == "sbert" and not isinstance(encoder.head(task), CosineHead):
+        raise SlothError(
+            "On positive pairs alone, MNRL trains a siamese model's cosine but never its classifier. "
+            "Add head.pair=cosine."
+        )

@@ -1,0 +1,107 @@
+"""A training step is the task's loss plus weighted terms. This is what a term is, and what it sees."""
+
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from pydantic import ValidationError
+from torch import Tensor, nn
+
+from sloth.data.batch import Batch
+from sloth.data.examples import Dataset
+from sloth.errors import SlothError
+from sloth.nn.encoders import Encoder
+from sloth.settings import TermSettings, describe
+from sloth.tasks import Task
+
+
+@dataclass
+class Step:
+    """One batch, after its clean forward pass."""
+
+    encoder: Encoder
+    batch: Batch
+    embeddings: Tensor  # [tokens, hidden]
+    vectors: Tensor  # [sequences, hidden]
+    outputs: Tensor  # [rows, task.size]
+    perturbed_outputs: Tensor | None = None  # left by the adversarial term for the terms after it
+
+    @classmethod
+    def run(cls, encoder: Encoder, batch: Batch) -> "Step":
+        # Seeding each batch makes a resumed run exact, and lets `rerun` replay the dropout masks.
+        _seed(encoder.device, batch.seed)
+        embeddings = encoder.embed(batch)
+        vectors = encoder.pool(batch, embeddings)
+        return cls(encoder, batch, embeddings, vectors, encoder.answer(batch.task, vectors))
+
+    @property
+    def task(self) -> Task:
+        return self.encoder.tasks[self.batch.task]
+
+    def task_loss(self, outputs: Tensor) -> Tensor:
+        assert self.batch.targets is not None
+        return self.task.loss(outputs, self.batch.targets)
+
+    def rerun(self, embeddings: Tensor, *, same_dropout: bool = False) -> Tensor:
+        """The outputs for other embeddings, under new dropout masks or those of the clean pass."""
+        device = self.encoder.device
+        with torch.random.fork_rng([device] if device.type == "cuda" else [], enabled=same_dropout):
+            if same_dropout:
+                _seed(device, self.batch.seed)
+            return self.encoder(self.batch, embeddings)
+
+
+class Term(nn.Module):
+    """A regulariser or an auxiliary loss. Its parameters and buffers are trained and checkpointed."""
+
+    weight: float = 1.0  # set from the config
+
+    def setup(self, encoder: Encoder, datasets: list[Dataset]) -> list[Dataset]:
+        """Called once before training. May change the data, or raise SlothError to refuse the run."""
+        return datasets
+
+    def applies_to(self, task: Task) -> bool:
+        return True
+
+    def forward(self, step: Step) -> Tensor:
+        """A scalar, before its weight."""
+        raise NotImplementedError
+
+    def after_update(self, encoder: Encoder, progress: float) -> None:
+        """Called after each optimiser update, with the share of all updates that has been made."""
+
+
+def make_terms(groups: Mapping[str, Mapping[str, TermSettings]]) -> dict[str, Term]:
+    """Build the terms of the `reg` and `aux` groups, in the config's order."""
+    terms: dict[str, Term] = {}
+    for group, members in groups.items():
+        for name, settings in members.items():
+            if name in terms:
+                raise SlothError(f"Two loss terms are named {name}. Rename {group}.{name}.")
+            terms[name] = _make_term(f"{group}.{name}", settings.target, settings.model_extra or {})
+            terms[name].weight = settings.weight
+    return terms
+
+
+def _make_term(key: str, target: str, arguments: dict[str, Any]) -> Term:
+    try:
+        term_class = pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SlothError(f"{key}._target_: cannot import {target} ({error}). Is it on PYTHONPATH?") from error
+    if not (isinstance(term_class, type) and issubclass(term_class, Term)):
+        raise SlothError(f"{key}._target_: {target} is not a subclass of sloth.losses.Term.")
+    try:
+        return term_class(**arguments)
+    except ValidationError as error:
+        raise SlothError(describe(error, prefix=f"{key}.")) from None
+    except TypeError as error:
+        raise SlothError(f"The keys of {key} do not fit {target}: {error}.") from error
+
+
+def _seed(device: torch.device, seed: int) -> None:
+    # torch.manual_seed would queue a call, for ever, for each kind of device that is absent.
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
