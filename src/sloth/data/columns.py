@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice, permutations
+from itertools import islice, pairwise, permutations
 from statistics import fmean
 
+from sloth.console import notice
 from sloth.data import names
 from sloth.data.examples import TaskSpec
 from sloth.data.tables import Row, Table, cell_text, setting
@@ -15,6 +16,7 @@ from sloth.errors import SlothError, suggest
 SAMPLE_ROWS = 2000
 # A word, or one character of a script that is written without spaces (Thai to Burmese, and CJK).
 WORD = re.compile(r"[\u0e00-\u109f\u3040-\u9fff]|(?<!\S)[^\s\w]*[^\W\d_][^\s\u0e00-\u109f\u3040-\u9fff]*")
+CODE = re.compile(r"[A-Za-z_#-]*[0-9][A-Za-z0-9_-]*(\.0)?")
 
 
 @dataclass(frozen=True)
@@ -44,16 +46,22 @@ def describe_columns(table: Table, rows: Sequence[Row] | None = None) -> list[Co
         values = [text for row in sample if (text := cell_text(row[position]))]
         words = fmean([len(WORD.findall(value[:1000])) for value in values] or [0])
         is_numeric = sum(map(looks_numeric, values)) > 0.8 * len(values)
-        is_id = names.names_id(name) or (_looks_like_ids(values) and not names.names_text(name))
-        is_id = is_id and not names.names_label(name)
+        is_id = _holds_ids(name, position, values)
         columns.append(Column(position, name, len(values), len(set(values)), words, is_numeric, is_id))
     return columns
 
 
-def _looks_like_ids(values: list[str]) -> bool:
-    """Whole numbers or codes, all different."""
-    is_code = re.compile(r"[A-Za-z_#-]*[0-9][A-Za-z0-9_-]*(\.0)?").fullmatch
-    return len(set(values)) == len(values) > 2 and all(map(is_code, values))
+def _holds_ids(name: str, position: int, values: list[str]) -> bool:
+    if names.names_label(name) or names.names_text(name):
+        return False
+    if names.names_id(name):
+        return True
+    if len(values) < 3 or len(set(values)) < len(values) or not all(map(CODE.fullmatch, values)):
+        return False
+    # Whole numbers that all differ could be scores, unless they come first, count up, or are many.
+    if position == 0 or len(values) > 100 or not all(value.isdecimal() for value in values):
+        return True
+    return all(int(a) + 1 == int(b) for a, b in pairwise(values))
 
 
 def find_column(table: Table, name: str) -> int | None:
@@ -95,10 +103,12 @@ def find_text_columns(table: Table, task: TaskSpec, text: Sequence[str] | None =
     own = [position for name in task.text_columns if (position := find_column(table, name)) is not None]
     if table.has_header and len(set(own)) == count:
         return own
-    if len(table.columns) == count and (count == 1 or not table.has_header and not table.read_as):
+    if len(table.columns) == count and (count == 1 or not table.has_header):
         return list(range(count))
     label = find_column(table, task.label_column) if table.has_header else None
-    return infer_text_columns(table, [c for c in describe_columns(table) if c.position != label], count)
+    positions = infer_text_columns(table, [c for c in describe_columns(table) if c.position != label], count)
+    notice(f"{table.name}: reading the text from {' and '.join(table.columns[i] for i in positions)}.")
+    return positions
 
 
 def infer_text_columns(table: Table, columns: list[Column], count: int | None = None) -> list[int]:
@@ -138,7 +148,7 @@ def _separator_hint(table: Table) -> str:
     return f" If it has more than one column, pass {setting('separator', 'SEPARATOR')}."
 
 
-def infer_label_column(table: Table, columns: list[Column]) -> int:
+def infer_label_column(table: Table, columns: list[Column]) -> int | None:
     """The one column among `columns` that is named like a label, or else the one that could be a label."""
     possible = [c for c in columns if c.filled and not c.is_id]
     varying = [c for c in possible if c.distinct > 1]
@@ -157,10 +167,29 @@ def infer_label_column(table: Table, columns: list[Column]) -> int:
             f"{table.name} has several columns that could be the label: "
             f"{', '.join(c.name for c in candidates)}. Choose one with {setting('label', 'NAME')}."
         )
-    raise SlothError(
+    return None
+
+
+def no_label_error(table: Table) -> SlothError:
+    return SlothError(
         f"{table.name} seems to have no label column. Its columns are: {', '.join(table.columns)}. "
         f"Add one, or name it with {setting('label', 'NAME')}.{_separator_hint(table)}"
     )
+
+
+def choose_columns(
+    table: Table, rows: Sequence[Row], text: Sequence[str] | None, label: str | None
+) -> tuple[list[int], int | None]:
+    """The text columns and the label column of a table whose task is not known yet."""
+    columns = describe_columns(table, rows)
+    label_position = None if label is None else require_column(table, label)
+    others = [column for column in columns if column.position != label_position]
+    text_positions = require_text_columns(table, text) if text else infer_text_columns(table, others)
+    if label_position in text_positions:
+        raise SlothError(f"The column {label} cannot be both a text and the label. Name another.")
+    if label_position is not None:
+        return text_positions, label_position
+    return text_positions, infer_label_column(table, [c for c in others if c.position not in text_positions])
 
 
 def read_ids(table: Table, rows: Sequence[Row], used: Sequence[int | None]) -> list[str]:

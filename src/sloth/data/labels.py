@@ -192,3 +192,11 @@ def _negative_first(first: Label, second: Label) -> tuple[Label, Label]:
     if isinstance(first, str) and negativity(second, first) > negativity(first, second):
         return second, first
     return first, second
+
+
+def describe_kind(task: TaskSpec) -> str:
+    if task.kind == "regression":
+        return f"regression ({task.low:g} to {task.high:g})"
+    if task.kind == "binary":
+        return f"binary ({cell_text(task.classes[0])} or {cell_text(task.classes[1])}, the positive class)"
+    return f"multiclass ({len(task.classes):,} classes)"

@@ -1,24 +1,22 @@
 """From tables to examples, for a task that is known or one that the table itself defines."""
 
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from sloth.console import notice
-from sloth.data.columns import (
-    describe_columns,
-    find_column,
-    find_text_columns,
-    infer_label_column,
-    read_ids,
-    require_column,
-)
-from sloth.data.examples import Examples, TaskSpec
-from sloth.data.labels import convert_labels, read_label_column
-from sloth.data.tables import ReadOptions, Row, Source, Table, cell_text, open_table
-from sloth.data.tables.table import count_of
+from sloth.data.columns import find_text_columns
+from sloth.data.examples import Dataset, Examples, TaskSpec
+from sloth.data.hub import open_hub_tables
+from sloth.data.labels import describe_kind
+from sloth.data.loaded import LoadedTable
+from sloth.data.splitting import split_examples
+from sloth.data.tables import DETECT, ReadOptions, Source, cell_text
 from sloth.errors import SlothError
+from sloth.files import checksum
 
-__all__ = ["cell_text", "find_text_columns", "read_examples"]
+__all__ = ["cell_text", "find_text_columns", "load_hub_dataset", "load_user_dataset", "read_examples"]
 
 
 def read_examples(
@@ -28,38 +26,94 @@ def read_examples(
     labelled: bool,
     text: Sequence[str] | None = None,
     label: str | None = None,
-    options: ReadOptions = ReadOptions(),
+    options: ReadOptions = DETECT,
 ) -> Examples:
-    """One split of a known task. `text` and `label` name columns that are not named as the task's are."""
-    table = open_table(source, options)
-    rows = list(table.rows())
-    if not rows:
-        raise SlothError(f"{table.name} has a header and no rows. Add some.")
-    text_positions = find_text_columns(table, task, text)
-    label_position = _find_label(table, rows, task, label, text_positions) if labelled else None
-    ids = read_ids(table, rows, [*text_positions, label_position])
-    texts = [tuple(cell_text(row[position]) for position in text_positions) for row in rows]
-    if label_position is None:
-        return Examples(ids, texts)
-    cells = [row[label_position] for row in rows]
-    column = read_label_column(table.name, table.columns[label_position], cells, options.decimal_mark)
-    labels = convert_labels(column, task)
-    kept = [row for row, value in enumerate(labels) if value is not None]
-    if not kept:
-        raise SlothError(f"The column {column.name} of {table.name} is empty. Fill in the labels.")
-    if len(kept) < len(rows):
-        skipped = count_of(len(rows) - len(kept), "row")
-        notice(
-            f"{table.name}: skipped {skipped} with no label, the first being row {labels.index(None) + 1:,}."
-        )
-    return Examples(
-        [ids[row] for row in kept], [texts[row] for row in kept], [v for v in labels if v is not None]
+    """One split of a known task. `text` and `label` name columns to read in place of the task's own."""
+    loaded = LoadedTable.for_task(source, task, text, options)
+    if not labelled:
+        return loaded.unlabelled()
+    loaded.find_label(task, label)
+    return loaded.labelled(task)
+
+
+def load_user_dataset(
+    train: Source,
+    dev: Source | None = None,
+    test: Source | None = None,
+    *,
+    text: Sequence[str] | None = None,
+    label: str | None = None,
+    kind: str | None = None,
+    symmetric: bool = False,
+    dev_fraction: float = 0.1,
+    split_seed: int = 0,
+    options: ReadOptions = DETECT,
+    name: str = "file",
+) -> Dataset:
+    """The task that `train` poses, and its splits. With no `dev`, one is held out of `train`."""
+    loaded = LoadedTable.infer(train, text, label, options)
+    task = replace(loaded.infer_task(kind), name=name, symmetric=symmetric)
+    if symmetric and not task.is_pair:
+        raise SlothError(f"dataset.symmetric is for pairs, and {loaded.table.name} is read as single texts.")
+    notice(
+        f"{loaded.table.name}: text: {' and '.join(task.text_columns)}; label: {task.label_column}; "
+        f"kind: {describe_kind(task)}. To change these, set dataset.text, dataset.label or dataset.kind."
+    )
+    train_examples = loaded.labelled(task)
+    if dev is None:
+        train_examples, dev_examples = split_examples(train_examples, task, dev_fraction, split_seed)
+        notice(f"With no dev set given, {len(dev_examples):,} rows are held out as one.")
+    else:
+        loaded_dev = loaded.companion(dev, task)
+        loaded_dev.find_label(task)
+        dev_examples = loaded_dev.labelled(task)
+    test_examples = None if test is None else _read_test(loaded.companion(test, task), task)
+    return Dataset(
+        name, task, train_examples, dev_examples, test_examples, files=_checksums(train, dev, test)
     )
 
 
-def _find_label(table: Table, rows: list[Row], task: TaskSpec, label: str | None, taken: list[int]) -> int:
-    if label is not None:
-        return require_column(table, label)
-    if table.has_header and (position := find_column(table, task.label_column)) is not None:
-        return position
-    return infer_label_column(table, [c for c in describe_columns(table, rows) if c.position not in taken])
+def load_hub_dataset(
+    path: str,
+    *,
+    subset: str | None = None,
+    train: str = "train",
+    dev: str | None = None,
+    test: str | None = None,
+    text: Sequence[str] | None = None,
+    label: str | None = None,
+    kind: str | None = None,
+    symmetric: bool = False,
+    dev_fraction: float = 0.1,
+    split_seed: int = 0,
+    options: ReadOptions = DETECT,
+) -> Dataset:
+    """As `load_user_dataset`, from the splits of a Hugging Face data set."""
+    return load_user_dataset(
+        *open_hub_tables(path, subset, train, dev, test),
+        text=text,
+        label=label,
+        kind=kind,
+        symmetric=symmetric,
+        dev_fraction=dev_fraction,
+        split_seed=split_seed,
+        options=options,
+        name="hub",
+    )
+
+
+def _read_test(loaded: LoadedTable, task: TaskSpec) -> Examples:
+    """Every test row gets a prediction, so the labels are used only if every row has one."""
+    labels = [] if loaded.label is None else loaded.label_column.texts
+    if labels and all(labels):
+        return loaded.labelled(task)
+    if any(labels):
+        notice(f"{loaded.table.name}: some rows have no label, so all are predicted and none is scored.")
+    return loaded.unlabelled()
+
+
+def _checksums(*sources: Source) -> dict[str, str]:
+    paths = [Path(source).expanduser() for source in sources if isinstance(source, str | os.PathLike)]
+    files = [path for path in dict.fromkeys(paths) if path.is_file()]
+    are_names_unique = len({path.name for path in files}) == len(files)
+    return {path.name if are_names_unique else str(path): checksum(path) for path in files}

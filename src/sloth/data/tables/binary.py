@@ -49,7 +49,8 @@ def read_spreadsheet(stream: Stream, options: ReadOptions) -> Table:
     filled = [name for name, rows in sheets.items() if not all(map(is_empty, rows))] or names[:1]
     if len(filled) > 1:
         raise SlothError(
-            f"{stream.name} has several sheets: {', '.join(filled)}. Choose one with {setting('sheet', 'NAME')}."
+            f"{stream.name} has several sheets: {', '.join(filled)}. "
+            f"Choose one with {setting('sheet', 'NAME')}."
         )
     rows = [[_whole(cell) for cell in row] for row in sheets[filled[0]]]
     layout = find_layout(stream.name, lambda: enumerate(map(list, rows), 1), options.header)

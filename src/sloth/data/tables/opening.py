@@ -17,14 +17,14 @@ from sloth.data.tables.records import (
     read_records,
 )
 from sloth.data.tables.stream import Stream
-from sloth.data.tables.table import ReadOptions, Source, Table, setting
+from sloth.data.tables.table import DETECT, ReadOptions, Source, Table, setting
 from sloth.errors import SlothError
 
 SPREADSHEET_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 JSON_START = re.compile(r'[\ufeff\s]*(\{\s*"|\[\s*[{\["])')
 
 
-def open_table(source: Source, options: ReadOptions = ReadOptions()) -> Table:
+def open_table(source: Source, options: ReadOptions = DETECT) -> Table:
     """Open a path, "-" for standard input, a list or a DataFrame, and print what had to be assumed."""
     if isinstance(source, Table):
         return source

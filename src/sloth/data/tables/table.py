@@ -34,6 +34,9 @@ class ReadOptions:
         return {"point": ".", "comma": ","}.get(self.decimal or "", self.decimal)
 
 
+DETECT = ReadOptions()
+
+
 @dataclass(frozen=True)
 class Table:
     """Each call of `rows` starts again from the top. Every row has one cell for each column."""

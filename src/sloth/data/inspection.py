@@ -1,0 +1,171 @@
+"""How a file is read and what is wrong with it: in full for `sloth inspect`, and briefly before training."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sloth.console import notice
+from sloth.data.examples import Dataset, Examples, TaskSpec, Texts
+from sloth.data.health import (
+    Health,
+    Lengths,
+    check_health,
+    describe_labels,
+    describe_lengths,
+    list_problems,
+    measure_lengths,
+)
+from sloth.data.labels import describe_kind
+from sloth.data.loaded import LoadedTable
+from sloth.data.tables import DETECT, ReadOptions, Source, cell_text, count_of
+from sloth.errors import SlothError
+
+BACKBONE_PRESETS = {
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "bert-base": "google-bert/bert-base-uncased",
+    "bert-tiny": "google/bert_uncased_L-2_H-128_A-2",
+    "roberta-base": "FacebookAI/roberta-base",
+}
+SHOWN_EXAMPLES = 5
+SHOWN_CHARS = 70
+TOKENIZED_AT_ONCE = 4096
+
+
+def brief(dataset: Dataset, lengths: Sequence[int], max_length: int) -> list[str]:
+    """`lengths` holds the tokens of each train row before truncation."""
+    measured = measure_lengths(lengths, "tokens", max_length)
+    health = check_health(dataset.train, dataset.dev, dataset.task, measured)
+    splits = {"train": dataset.train, "dev": dataset.dev, "test": dataset.test}
+    sizes = ", ".join(f"{len(split):,} {name}" for name, split in splits.items() if split is not None)
+    labels = describe_labels(health)
+    details = [f"Labels: {labels}."] if labels else []
+    details += [f"Lengths: {describe_lengths(measured)}.", *list_problems(health)]
+    return [f"{dataset.name}: {sizes} rows", *(f"  {line}" for line in details)]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    loaded: LoadedTable
+    task: TaskSpec | None  # None if there are no labels to learn from
+    examples: Examples
+    health: Health
+    problems: list[str]
+
+    @property
+    def label(self) -> str | None:
+        return None if self.loaded.label is None else self.loaded.table.columns[self.loaded.label]
+
+    def first_examples(self) -> list[dict[str, Any]]:
+        shown = self.examples.take(range(min(SHOWN_EXAMPLES, len(self.examples))))
+        labels = shown.labels or [None] * len(shown)
+        rows = zip(shown.ids, shown.texts, labels, strict=True)
+        return [{"id": name, "text": list(texts), "label": label} for name, texts, label in rows]
+
+    def as_json(self) -> dict[str, Any]:
+        table, health = self.loaded.table, self.health
+        dev = {"rows": health.dev_rows, "overlap": len(health.overlap), "shared_texts": health.shared_texts}
+        return {
+            "file": table.name,
+            "read_as": {**table.read_as, "header": table.has_header},
+            "notes": table.notes,
+            "columns": table.columns,
+            "rows": len(self.loaded.rows),
+            "labelled_rows": len(self.examples) if self.task else 0,
+            "text": self.loaded.text_names,
+            "label": self.label,
+            "kind": self.task.kind if self.task else None,
+            "classes": health.classes,
+            "scores": health.scores,
+            "lengths": asdict(health.lengths),
+            "empty_texts": len(health.empty_texts),
+            "duplicates": len(health.duplicates),
+            "conflicts": len(health.conflicts),
+            "dev": None if health.dev_rows is None else dev,
+            "problems": self.problems,
+            "examples": self.first_examples(),
+        }
+
+    def as_lines(self) -> list[str]:
+        table, health = self.loaded.table, self.health
+        read_as = {**table.read_as, "header": table.has_header}
+        unlabelled = len(self.loaded.rows) - len(self.examples)
+        facts = {
+            "File": table.name,
+            "Read as": ", ".join(f"{key} {cell_text(value)}" for key, value in read_as.items()),
+            "Rows": f"{len(self.loaded.rows):,}" + (f", {unlabelled:,} with no label" if unlabelled else ""),
+            "Columns": ", ".join(table.columns),
+            "Text": " and ".join(self.loaded.text_names),
+            "Label": self.label or "none",
+            "Kind": self.task and describe_kind(self.task),
+            "Balance": describe_labels(health),
+            "Lengths": describe_lengths(health.lengths),
+            "Dev": health.dev_rows
+            and f"{count_of(health.dev_rows, 'row')}, {health.shared_texts:,} with a text that is in train too",
+        }
+        lines = [f"{name:<9}{value}" for name, value in facts.items() if value]
+        lines += ["", "First rows"]
+        for example in self.first_examples():
+            texts = " | ".join(map(_excerpt, example["text"]))
+            lines.append(f"  {texts}" + (f" -> {cell_text(example['label'])}" if self.task else ""))
+        lines += ["", "Problems" if self.problems else "No problems found."]
+        return lines + [f"  {problem}" for problem in self.problems]
+
+
+def _excerpt(text: str) -> str:
+    """Quoted, so that line breaks and control characters show."""
+    return repr(text if len(text) <= SHOWN_CHARS else f"{text[:SHOWN_CHARS]}...")
+
+
+def inspect_file(
+    source: Source,
+    dev: Source | None = None,
+    *,
+    text: Sequence[str] | None = None,
+    label: str | None = None,
+    kind: str | None = None,
+    options: ReadOptions = DETECT,
+    backbone: str | None = None,
+    max_length: int = 128,
+) -> Inspection:
+    """Read the files as training would. A file without labels is no mistake here."""
+    loaded = LoadedTable.infer(source, text, label, options)
+    task, problems = None, []
+    if loaded.label is not None:
+        if kind or len(set(filter(None, loaded.label_column.texts))) > 1:
+            task = loaded.infer_task(kind)
+        else:
+            problems.append(f"Nothing to learn: {loaded.label_column.name} has fewer than two values.")
+    examples = loaded.labelled(task) if task else loaded.unlabelled()
+
+    dev_examples = None
+    if dev is not None:
+        loaded_dev = loaded.companion(dev, task or TaskSpec("file", "mlm", tuple(loaded.text_names), ""))
+        is_labelled = task and loaded_dev.label is not None and any(loaded_dev.label_column.texts)
+        dev_examples = loaded_dev.labelled(task) if task and is_labelled else loaded_dev.unlabelled()
+    health = check_health(examples, dev_examples, task, _measure(examples.texts, backbone, max_length))
+    return Inspection(loaded, task, examples, health, problems + list_problems(health))
+
+
+def _measure(rows: Sequence[Texts], backbone: str | None, max_length: int) -> Lengths:
+    from sloth.backbones import locate
+    from sloth.data.tokenizer import Tokenizer
+
+    try:
+        name = BACKBONE_PRESETS.get(backbone, backbone) if backbone else _downloaded_default()
+        tokenizer = Tokenizer.load(locate(name), max_length)
+    except SlothError as error:
+        notice(f"Lengths are in words, not tokens. {error}")
+        return measure_lengths([sum(len(text.split()) for text in row) for row in rows], "words", None)
+    chunks = (rows[start : start + TOKENIZED_AT_ONCE] for start in range(0, len(rows), TOKENIZED_AT_ONCE))
+    lengths = [tokenizer.length(row) for chunk in chunks for row in tokenizer.tokenize(chunk)]
+    return measure_lengths(lengths, "tokens", max_length)
+
+
+def _downloaded_default() -> str:
+    """A look at a file should not wait for the network, unless the user names a backbone."""
+    from huggingface_hub import try_to_load_from_cache
+
+    name = BACKBONE_PRESETS["minilm"]
+    if not isinstance(try_to_load_from_cache(name, "config.json"), str):
+        raise SlothError("The default backbone is not downloaded yet: pass --backbone minilm to fetch it.")
+    return name

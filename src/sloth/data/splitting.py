@@ -1,0 +1,108 @@
+"""Holding out a dev set that is balanced like the whole, and that the model has not already seen."""
+
+import random
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+from sloth.console import notice
+from sloth.data.examples import Examples, TaskSpec, plain
+from sloth.data.tables import count_of
+from sloth.errors import SlothError
+
+Groups = list[list[int]]  # rows that stay together
+
+MAX_SCORE_BANDS = 10
+
+
+def split_examples(
+    examples: Examples, task: TaskSpec, dev_fraction: float, seed: int
+) -> tuple[Examples, Examples]:
+    """Train and dev, each in the file's order."""
+    if not 0 < dev_fraction < 1:
+        raise SlothError(f"dataset.dev_fraction is a share between 0 and 1, such as 0.1, not {dev_fraction}.")
+    strata = _strata(examples, task, dev_fraction)
+    sizes = Counter(strata)
+    quota = {stratum: min(size - 1, max(1, round(size * dev_fraction))) for stratum, size in sizes.items()}
+    texts = [tuple(sorted(map(plain, row))) for row in examples.texts]
+
+    # Loosen what holds rows together only as far as it takes to fill the dev set.
+    for groups in _groupings(texts):
+        random.Random(seed).shuffle(groups)
+        dev = _draw(groups, strata, quota)
+        if 2 * len(dev) >= sum(quota.values()) and len({strata[row] for row in dev}) > 1:
+            break
+    if len(dev) < 2:
+        raise SlothError(
+            f"{count_of(len(examples), 'labelled row')} with so few of each label cannot be split into "
+            "train and dev. Add rows, or give a dev file with dataset.dev=FILE."
+        )
+    train = [row for row in range(len(examples)) if row not in dev]
+    seen = {text for row in train for text in texts[row] if text}
+    if shared := sum(not seen.isdisjoint(texts[row]) for row in dev):
+        notice(
+            f"The texts are too interlinked to keep apart: {shared:,} of {len(dev):,} dev rows share one with "
+            "train, so dev scores may flatter the model. For a clean test, give dataset.dev=FILE."
+        )
+    return examples.take(train), examples.take(sorted(dev))
+
+
+def _strata(examples: Examples, task: TaskSpec, dev_fraction: float) -> Sequence[Hashable]:
+    """Each row's class, or for scores which of some equally full bands it is in."""
+    assert examples.labels is not None
+    if task.kind != "regression":
+        return examples.labels
+    scores = [float(label) for label in examples.labels]
+    ranked = sorted(scores)
+    bands = max(2, min(MAX_SCORE_BANDS, int(len(scores) * dev_fraction)))
+    edges = [min(ranked[len(ranked) * band // bands - 1], _below_top(ranked)) for band in range(1, bands)]
+    return [bisect_left(edges, score) for score in scores]
+
+
+def _below_top(ranked: list[float]) -> float:
+    """No edge may be higher, or scores that are mostly the highest one would all fall in one band."""
+    return ranked[max(0, bisect_left(ranked, ranked[-1]) - 1)]
+
+
+def _groupings(texts: Sequence[tuple[str, ...]]) -> Iterator[Groups]:
+    """Rows linked by any chain of shared texts; then only rows that are the same; then each row alone."""
+    yield _group_by(_components(texts))
+    yield _group_by(texts)
+    yield _group_by(range(len(texts)))
+
+
+def _group_by(keys: Iterable[Hashable]) -> Groups:
+    groups = defaultdict(list)
+    for row, key in enumerate(keys):
+        groups[key].append(row)
+    return list(groups.values())
+
+
+def _components(texts: Sequence[tuple[str, ...]]) -> list[int]:
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    first_row: dict[str, int] = {}
+    # An empty text links its row only to itself.
+    links = [
+        (row, first_row.setdefault(text, row) if text else row)
+        for row, own in enumerate(texts)
+        for text in own
+    ]
+    graph = coo_array(([True] * len(links), tuple(zip(*links, strict=True))), shape=(len(texts), len(texts)))
+    return connected_components(graph, directed=False)[1].tolist()
+
+
+def _draw(groups: Groups, strata: Sequence[Hashable], quota: dict[Hashable, int]) -> set[int]:
+    """Take each group that brings dev no further from its quotas and leaves train some of every stratum."""
+    wanted, left = dict(quota), Counter(strata)
+    dev: set[int] = set()
+    for group in groups:
+        counts = Counter(strata[row] for row in group).items()
+        gain = sum(wanted[stratum] ** 2 - (wanted[stratum] - count) ** 2 for stratum, count in counts)
+        if gain >= 0 and all(count < left[stratum] for stratum, count in counts):
+            dev.update(group)
+            for stratum, count in counts:
+                wanted[stratum] -= count
+                left[stratum] -= count
+    return dev
