@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+CLASS_METRICS = ("accuracy", "precision", "recall", "f1")
+SCORE_METRICS = ("pearson", "spearman")
 RESAMPLES = 1000
 WEIGHTS_AT_ONCE = 250_000  # keeps memory flat, and each block in the processor's cache
 
@@ -25,10 +27,10 @@ def score_interval(
     classes, else macro means. Pass the number of `classes` if the last ones may be absent.
     """
     labels, predictions = np.asarray(labels), np.asarray(predictions)
-    score = scorer(metric, labels, predictions, classes) if len(labels) > 1 else None
-    if score is None:
+    are_classes = not (np.any(labels % 1) or np.any(predictions % 1))
+    if len(labels) < 2 or not (metric in SCORE_METRICS or (metric in CLASS_METRICS and are_classes)):
         return None
-    scores = resampled([score], len(labels))[:, 0]
+    scores = resampled([scorer(metric, labels, predictions, classes)], len(labels))[:, 0]
     if np.isnan(scores).all():
         return None
     low, high = np.nanpercentile(scores, [2.5, 97.5])
@@ -48,9 +50,7 @@ def resampled(scorers: Sequence[Scorer], examples: int, seed: int = 0) -> np.nda
     return np.concatenate(scores)
 
 
-def scorer(
-    metric: str, labels: np.ndarray, predictions: np.ndarray, classes: int | None = None
-) -> Scorer | None:
+def scorer(metric: str, labels: np.ndarray, predictions: np.ndarray, classes: int | None = None) -> Scorer:
     if metric == "accuracy":
         correct = (labels == predictions) / len(labels)
         return lambda weights: (weights @ correct).clip(0, 1)
@@ -58,9 +58,7 @@ def scorer(
         return _pearson(labels.astype(float), predictions.astype(float))
     if metric == "spearman":
         return _spearman(labels, predictions)
-    if metric in ("precision", "recall", "f1") and not (np.any(labels % 1) or np.any(predictions % 1)):
-        return _by_class(metric, labels.astype(int), predictions.astype(int), classes)
-    return None
+    return _by_class(metric, labels.astype(int), predictions.astype(int), classes)
 
 
 def _pearson(x: np.ndarray, y: np.ndarray) -> Scorer:

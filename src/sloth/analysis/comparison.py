@@ -1,0 +1,169 @@
+"""Groups of runs side by side: one table for each dev set, and one for each overall score."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean, stdev
+from typing import TypeVar
+
+import numpy as np
+
+from sloth.analysis import baselines
+from sloth.analysis.groups import DevSet, Group, LeftOut, group_runs
+from sloth.analysis.intervals import resampled, scorer
+from sloth.analysis.runs import Run
+from sloth.analysis.settings import Setting, describe, differences, keys_of
+from sloth.analysis.significance import Difference, Scores, difference, holm, verdict
+from sloth.errors import SlothError
+
+Score = TypeVar("Score", float, np.ndarray)
+Draws = dict[tuple[Run, str], np.ndarray]  # the resampled main scores of a run on a task
+
+
+@dataclass(eq=False)
+class Row:
+    group: Group
+    values: Setting  # only the keys that vary in its table
+    scores: list[float]  # one for each seed
+    baseline: "Row | None" = None
+    difference: Difference | None = None
+    corrected_p: float | None = None
+    verdict: str = "baseline"
+
+    @property
+    def name(self) -> str:
+        return describe(self.values) or "all runs"
+
+    @property
+    def mean(self) -> float:
+        return fmean(self.scores)
+
+    @property
+    def sd(self) -> float | None:
+        return stdev(self.scores) if len(self.scores) > 1 else None
+
+    @property
+    def gain(self) -> float | None:
+        return self.mean - self.baseline.mean if self.baseline else None
+
+    @property
+    def train_seconds(self) -> float | None:
+        durations = [run.metrics.get("train_seconds") for run in self.group.runs]
+        return None if None in durations else fmean(durations)  # type: ignore[arg-type]
+
+
+@dataclass
+class Table:
+    dev_sets: tuple[DevSet, ...]  # several for an overall score
+    rows: list[Row]  # best first
+
+    @property
+    def tasks(self) -> list[str]:
+        return [task for task, _ in self.dev_sets]
+
+    @property
+    def task(self) -> str:
+        return self.tasks[0] if len(self.tasks) == 1 else "overall"
+
+    @property
+    def metric(self) -> str:
+        return self.rows[0].group.runs[0].main_metric(self.task) if len(self.tasks) == 1 else "overall"
+
+    @property
+    def examples(self) -> int:
+        return sum(self.rows[0].group.runs[0].metrics["dev"][task]["rows"] for task in self.tasks)
+
+    @property
+    def keys(self) -> list[str]:
+        return keys_of(row.values for row in self.rows)
+
+    @property
+    def baselines(self) -> list[Row]:
+        return [row for row in self.rows if row.baseline is None]
+
+
+@dataclass
+class Comparison:
+    tables: list[Table]
+    left_out: list[LeftOut]
+    tested: list[Row] = field(default_factory=list)  # the family that the correction is over
+
+
+def compare_runs(runs: Sequence[Run], baseline: Sequence[str] = ()) -> Comparison:
+    """`baseline` holds key=value pairs or folders. Without any, each table's plainest setting is used."""
+    groups, left_out = group_runs(runs)
+    candidates = baselines.matching(groups, baseline) if baseline else []
+    targets = [group.dev_sets for group in groups if len(group.dev_sets) > 1]
+    targets += [(dev_set,) for group in groups for dev_set in group.dev_sets]
+    tables = [_table(target, groups, candidates) for target in dict.fromkeys(targets)]
+
+    draws: Draws = {}
+    for table in tables:
+        if len(table.dev_sets) == 1 and len(table.rows) > 1:
+            draws |= _resample(table)
+    tested: dict[Row, Difference] = {}
+    for table in tables:
+        scores = {row: _scores(row, table.tasks, draws) for row in table.rows}
+        for row in table.rows:
+            if row.baseline is None:
+                continue
+            ours, theirs = scores[row], scores[row.baseline]
+            if ours and theirs:
+                tested[row] = difference(ours, theirs)
+            else:
+                row.verdict = "not tested"
+    for (row, found), p in zip(tested.items(), holm([found.p for found in tested.values()]), strict=True):
+        row.difference, row.corrected_p, row.verdict = found, p, verdict(found, p)
+    return Comparison(tables, left_out, list(tested))
+
+
+def _table(dev_sets: tuple[DevSet, ...], groups: Sequence[Group], candidates: Sequence[Group]) -> Table:
+    tasks = [task for task, _ in dev_sets]
+    members = [group for group in groups if set(dev_sets) <= set(group.dev_sets)]
+    rows = [
+        # A correlation is undefined when a model predicts a constant, which is no correlation at all.
+        Row(
+            group, values, [_combine(run, {t: run.main_score(t) or 0.0 for t in tasks}) for run in group.runs]
+        )
+        for group, values in zip(members, differences([group.setting for group in members]), strict=True)
+    ]
+    chosen = [row.values for row in rows if row.group in candidates]
+    chosen = chosen or [baselines.plainest([row.values for row in rows])]
+    for row in rows:
+        if row.values not in chosen:
+            values = baselines.nearest(row.values, chosen)
+            row.baseline = next(other for other in rows if other.values == values)
+    return Table(dev_sets, sorted(rows, key=lambda row: -row.mean))
+
+
+def _combine(run: Run, scores: dict[str, Score]) -> Score:
+    """One task's score as it is, or the overall score of several."""
+    if len(scores) == 1:
+        return next(iter(scores.values()))
+    parts = [(s + 1) / 2 if run.main_metric(task) == "pearson" else s for task, s in scores.items()]
+    return sum(parts[1:], parts[0]) / len(parts)
+
+
+def _resample(table: Table) -> Draws:
+    scorers, first = {}, None
+    for run in (run for row in table.rows for run in row.group.runs):
+        if predictions := run.predictions(table.task):
+            first = first or (run, predictions.ids)
+            if predictions.ids != first[1]:
+                raise SlothError(
+                    f"The {table.task} predictions in {run.folder} and {first[0].folder} are for different "
+                    "examples, though their dev checksums agree. Restore the one that was edited."
+                )
+            scorers[run, table.task] = scorer(table.metric, predictions.labels, predictions.predicted)
+    if not scorers:
+        return {}
+    # Seeded by task, so that the parts of an overall score are resampled independently.
+    scores = resampled(list(scorers.values()), table.examples, seed=zlib.crc32(table.task.encode()))
+    return dict(zip(scorers, np.nan_to_num(scores).T, strict=True))
+
+
+def _scores(row: Row, tasks: Sequence[str], draws: Draws) -> Scores | None:
+    if any((run, task) not in draws for run in row.group.runs for task in tasks):
+        return None
+    columns = [_combine(run, {task: draws[run, task] for task in tasks}) for run in row.group.runs]
+    return Scores(np.array(row.scores), np.column_stack(columns))

@@ -1,0 +1,174 @@
+"""A comparison for a terminal, a program or a paper."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from typing import Any
+
+import rich.table
+from rich import box
+from rich.console import Console
+from rich.text import Text
+
+from sloth.analysis.comparison import Comparison, Row, Table
+from sloth.analysis.findings import absence, findings, notes, result_cells, setting_cells, title
+from sloth.analysis.settings import show
+from sloth.analysis.wording import one_line
+from sloth.data.tables import escape_cell
+
+JSON_FORMAT = 1
+VERDICT_STYLES = {"better": "green", "worse": "red", "baseline": "bold"}
+LATEX_ESCAPES = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+    | {"×": r"$\times$", "–": "--", "…": r"\ldots{}"}
+)
+
+
+def print_comparison(comparison: Comparison, console: Console) -> None:
+    for table in comparison.tables:
+        results = result_cells(table)
+        grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        grid.add_column("setting", overflow="fold")  # wraps, where a column for each key would not fit
+        for heading in results:
+            grid.add_column(heading, justify="left" if heading == "verdict" else "right", no_wrap=True)
+        for row, *cells in zip(table.rows, *results.values(), strict=True):
+            against = f" (against {row.baseline.name})" if row.baseline and len(table.baselines) > 1 else ""
+            grid.add_row(Text(one_line(row.name + against)), *cells, style=VERDICT_STYLES.get(row.verdict))
+        console.print(Text(one_line(title(table)), style="bold"), grid, sep="\n")
+        console.print(Text("\n".join(["", *map(one_line, findings(table)), ""])))
+    for line in _closing(comparison):
+        console.print(Text(one_line(line)))
+
+
+def as_terminal(comparison: Comparison) -> str:
+    text = io.StringIO()
+    print_comparison(comparison, Console(file=text, width=120, color_system=None))
+    return text.getvalue()
+
+
+def as_json(comparison: Comparison) -> str:
+    tables = [
+        {
+            "task": table.task,
+            "metric": table.metric,
+            "rows": table.examples,
+            "dev_checksums": dict(table.dev_sets),
+            "settings": [_record(row) for row in table.rows],
+            "findings": list(findings(table)),
+        }
+        for table in comparison.tables
+    ]
+    content = {
+        "format": JSON_FORMAT,
+        "comparisons": len(comparison.tested),
+        "tables": tables,
+        "notes": list(notes(comparison)),
+        "left_out": [asdict(run) for run in comparison.left_out],
+    }
+    text = json.dumps(content, indent=2, ensure_ascii=False, default=str)
+    # A list of numbers on one line keeps result files short. No string holds a raw line break.
+    return re.sub(r"\[\n[-+\d\s.,e]+\]", lambda numbers: json.dumps(json.loads(numbers[0])), text) + "\n"
+
+
+def as_csv(comparison: Comparison) -> str:
+    """One line for each setting in each table, then one for each run left out."""
+    keys = list(dict.fromkeys(key for table in comparison.tables for key in table.keys))
+    lines = [
+        {"task": table.task, "metric": table.metric, "rows": table.examples}
+        | {key: show(value) if _is_text(value) else value for key, value in row.values.items()}
+        | _record(row)
+        | {"seeds": len(row.scores)}
+        for table in comparison.tables
+        for row in table.rows
+    ]
+    lines += [{"name": run.setting, "verdict": run.status} for run in comparison.left_out]
+    results = ["seeds", "mean", "sd", "train_seconds", "baseline", "difference", "low", "high"]
+    columns = ["task", "metric", "rows", "name", *keys, *results, "p", "corrected_p", "verdict"]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for line in [{column: column for column in columns}, *lines]:
+        cells = map(line.get, columns)
+        writer.writerow(escape_cell(one_line(cell)) if isinstance(cell, str) else cell for cell in cells)
+    return text.getvalue()
+
+
+def as_markdown(comparison: Comparison) -> str:
+    def escape(text: str) -> str:
+        return re.sub(r"[\\`*\[\]<>|&$~#@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))
+
+    blocks = []
+    for table in comparison.tables:
+        lines = ["| " + " | ".join(map(escape, cells)) + " |" for cells in _grid(table)]
+        lines.insert(1, "|" + "".join(" --- |" if side == "l" else " ---: |" for side in _alignment(table)))
+        blocks += [f"**{escape(title(table))}**", "\n".join(lines), escape(" ".join(findings(table)))]
+    blocks.append("\n".join(f"- {escape(line)}" for line in _closing(comparison)))
+    return "\n\n".join(blocks).rstrip() + "\n"
+
+
+def as_latex(comparison: Comparison) -> str:
+    def escape(text: str) -> str:
+        return re.sub(r"(?<![\w-])-(?=\d)", "$-$", one_line(text).translate(LATEX_ESCAPES))
+
+    lines = [r"% Needs \usepackage{booktabs}."]
+    for table in comparison.tables:
+        header, *rows = (" & ".join(map(escape, cells)) + r" \\" for cells in _grid(table))
+        lines += [r"\begin{table}", r"\centering", rf"\begin{{tabular}}{{{_alignment(table)}}}"]
+        lines += [r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
+        lines += [rf"\caption{{{escape(' '.join([title(table) + '.', *findings(table)]))}}}", r"\end{table}"]
+    lines += [f"% {one_line(line)}" for line in _closing(comparison)]
+    return "\n".join(lines) + "\n"
+
+
+FORMATS: dict[str, Callable[[Comparison], str]] = {
+    "terminal": as_terminal,
+    "json": as_json,
+    "csv": as_csv,
+    "markdown": as_markdown,
+    "latex": as_latex,
+}
+
+
+def _record(row: Row) -> dict[str, Any]:
+    def rounded(number: float | None, form: str = "z.5f") -> float | None:
+        return None if number is None else float(format(number, form))
+
+    found = row.difference
+    return {
+        "name": row.name,
+        "values": row.values,
+        "seeds": [run.seed for run in row.group.runs],
+        "scores": [rounded(score) for score in row.scores],
+        "mean": rounded(row.mean),
+        "sd": rounded(row.sd),
+        "train_seconds": rounded(row.train_seconds, ".1f"),
+        "baseline": row.baseline.name if row.baseline else None,
+        "difference": rounded(row.gain),
+        "low": rounded(found.low) if found else None,
+        "high": rounded(found.high) if found else None,
+        "p": rounded(found.p, ".3g") if found else None,
+        "corrected_p": rounded(row.corrected_p, ".3g"),
+        "verdict": row.verdict,
+    }
+
+
+def _is_text(value: Any) -> bool:
+    return type(value) not in (int, float)
+
+
+def _grid(table: Table) -> list[tuple[str, ...]]:
+    columns = setting_cells(table) | result_cells(table)
+    return [tuple(columns), *zip(*columns.values(), strict=True)]
+
+
+def _alignment(table: Table) -> str:
+    return "l" * len(setting_cells(table)) + "".join("rl"[name == "verdict"] for name in result_cells(table))
+
+
+def _closing(comparison: Comparison) -> Iterator[str]:
+    yield from notes(comparison)
+    yield from (f"Left out, {absence(run)}" for run in comparison.left_out)

@@ -1,0 +1,104 @@
+"""Gathers what the page shows and hands it to the template."""
+
+import base64
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jinja2
+from markupsafe import escape
+
+from sloth.analysis import findings, wording
+from sloth.analysis.baselines import baseline_folders
+from sloth.analysis.comparison import Comparison, compare_runs
+from sloth.analysis.intervals import score_interval
+from sloth.analysis.mistakes import flip_rate, worst_first
+from sloth.analysis.predictions import Predictions
+from sloth.analysis.report.curves import run_curves, sweep_curves
+from sloth.analysis.report.svg import Plot, styled
+from sloth.analysis.report.sweep_plots import forest, heat_map
+from sloth.analysis.report.task_plots import task_plots
+from sloth.analysis.runs import Run, find_runs
+from sloth.analysis.settings import setting_of, shorten_paths, show, without_folders
+from sloth.files import write_text
+
+HERE = Path(__file__).parent
+MOST_MISTAKES = 500  # for each task
+MISTAKE_BYTES = 2_000_000  # of text on the whole page
+
+
+@dataclass
+class TaskView:
+    """One run on one task."""
+
+    name: str
+    run: Run
+    predictions: Predictions | None = None
+    interval: tuple[float, float] | None = None
+    flip_rate: float | None = None
+    plots: list[Plot] = field(default_factory=list)
+    wrong: int = 0
+    listed: list[tuple[int, list[str]]] = field(default_factory=list)  # a row, and its clipped texts
+
+
+def write_report(folders: Sequence[Path], output: Path, baseline: Sequence[str] = ()) -> None:
+    runs = find_runs([*folders, *baseline_folders(baseline)])
+    comparison = compare_runs(runs, baseline) if len(runs) > 1 else None
+    examined = list(_best_runs(comparison)) if comparison else [(task, runs[0]) for task in runs[0].tasks]
+    detailed = list(dict.fromkeys(run for _, run in examined)) if comparison else runs
+    script = (HERE / "search.js").read_text(encoding="utf-8")
+    with styled():
+        page = _template().render(
+            name=", ".join(Path(folder).resolve().name for folder in folders),
+            runs=runs,
+            comparison=comparison,
+            sweep_plots=lambda table: [*forest(table), *heat_map(table), *sweep_curves(table)],
+            tasks=[_examine(run, task, MISTAKE_BYTES // len(examined)) for task, run in examined],
+            curves={run: list(run_curves(run)) for run in detailed},
+            settings={run: shorten_paths([setting_of(run) | {"seed": run.seed}])[0] for run in detailed},
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+    write_text(output, page)
+
+
+def _best_runs(comparison: Comparison) -> Iterator[tuple[str, Run]]:
+    """For each dev set, the best setting's first seed: its best seed would flatter it."""
+    for table in comparison.tables:
+        if len(table.tasks) == 1:
+            yield table.task, table.rows[0].group.runs[0]
+
+
+def _examine(run: Run, task: str, room: int) -> TaskView:
+    predictions = run.predictions(task)
+    if not predictions:
+        return TaskView(task, run)
+    spec = run.metrics["tasks"][task]
+    wrong, listed = worst_first(predictions), []
+    for row in wrong[:MOST_MISTAKES]:
+        texts = [wording.clip(text, 1000) for text in predictions.texts[row]]
+        room -= len(escape("".join(texts)).encode())
+        if room < 0:
+            break
+        listed.append((row, texts))
+    return TaskView(
+        task,
+        run,
+        predictions,
+        interval=score_interval(predictions.metric, predictions.labels, predictions.predicted),
+        flip_rate=flip_rate(predictions, scale=(spec.get("high") or 0) - (spec.get("low") or 0)),
+        plots=list(task_plots(predictions)),
+        wrong=len(wrong),
+        listed=listed,
+    )
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(HERE), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.globals["words"] = findings
+    filters = [wording.points, wording.seconds, wording.metric_name, wording.clip, wording.count]
+    environment.filters |= {function.__name__: function for function in [*filters, show, without_folders]}
+    return environment.get_template("page.html")

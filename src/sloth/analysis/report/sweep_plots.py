@@ -1,0 +1,71 @@
+"""A comparison as pictures: the differences, and the grid."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from sloth.analysis.comparison import Row, Table
+from sloth.analysis.report.svg import AMBER, GREEN, GREY, RED, Plot, finish, new_axes, shaded_grid
+from sloth.analysis.settings import show
+from sloth.analysis.wording import NOTHING, clip, points
+
+VERDICT_COLOURS = {"better": GREEN, "worse": RED, "unclear": AMBER, "needs seeds": AMBER}
+MOST_LINES = 30
+
+
+def forest(table: Table) -> Iterator[Plot]:
+    tested = [(row, row.difference) for row in table.rows if row.difference]
+    if not tested:
+        return
+    shown = tested[:MOST_LINES]
+    axes = new_axes(0.7 + 0.4 * len(shown), left=0.2)
+    for line, (row, found) in enumerate(shown):
+        colour = VERDICT_COLOURS.get(row.verdict, GREY)
+        axes.plot([100 * found.low, 100 * found.high], [line, line], color=colour)
+        axes.plot(100 * found.estimate, line, "o", color=colour, markersize=6)
+        # Above its line, because a name may be as wide as the plot.
+        backing = {"facecolor": "white", "linewidth": 0, "pad": 1}
+        place = axes.get_yaxis_transform()
+        axes.text(0, line - 0.25, clip(row.name, 60), transform=place, size=9, bbox=backing)
+    axes.axvline(0, color=GREY, linewidth=0.8, linestyle=":")
+    axes.set(ylim=(len(shown) - 0.6, -0.8), yticks=[], xlabel="points gained over the baseline")
+    axes.spines["left"].set_visible(False)
+    caption = "Green and red hold after the correction; amber is undecided; grey is within noise."
+    if len(shown) < len(tested):
+        caption += f" The best {len(shown)} are shown."
+    yield finish(axes, "Differences, with 95% intervals", caption)
+
+
+def heat_map(table: Table) -> Iterator[Plot]:
+    """The key with the most values runs across, and the combinations of the others run down."""
+    if len(table.keys) < 2:
+        return
+    across = max(table.keys, key=lambda key: len({_cell(row, key) for row in table.rows}))
+    down = [key for key in table.keys if key != across]
+    means = {(tuple(_cell(row, key) for key in down), _cell(row, across)): row.mean for row in table.rows}
+    lines = sorted({line for line, _ in means}, key=lambda line: [_by_value(cell) for cell in line])
+    columns = sorted({column for _, column in means}, key=_by_value)
+    if len(means) < len(lines) * len(columns) / 2 or max(len(lines), len(columns)) > MOST_LINES:
+        return  # a random search, or keys that move together: no grid to show
+
+    grid = np.array([[means.get((line, column), np.nan) for column in columns] for line in lines])
+    shades = (grid - np.nanmin(grid)) / (np.nanmax(grid) - np.nanmin(grid) or 1)
+    texts = [["" if np.isnan(mean) else points(mean) for mean in line] for line in grid]
+    axes = shaded_grid(shades, texts, [", ".join(line) for line in lines], columns)
+    axes.set_xlabel(clip(across, 40))
+    caption = (
+        f"Rows: {', '.join(down)}. Shades run from the worst mean to the best, even if that gap is noise."
+    )
+    yield finish(axes, "The grid", caption)
+
+
+def _cell(row: Row, key: str) -> str:
+    return show(row.values[key]) if key in row.values else NOTHING
+
+
+def _by_value(cell: str) -> tuple[float, str]:
+    try:
+        return float(cell), ""
+    except ValueError:
+        return -math.inf, cell

@@ -1,0 +1,105 @@
+"""One model's dev predictions as pictures."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+import numpy as np
+from matplotlib.colors import LogNorm
+
+from sloth.analysis.mistakes import slices
+from sloth.analysis.predictions import Predictions
+from sloth.analysis.report.svg import BLUE, GREY, INK, SHADES, Plot, finish, new_axes, shaded_grid
+from sloth.analysis.wording import metric_name
+
+MOST_CLASSES = 15
+MOST_DOTS = 2000
+CALIBRATION_BINS = 10
+
+
+def task_plots(predictions: Predictions) -> Iterator[Plot]:
+    if not predictions.classes:
+        yield _predicted_against_true(predictions)
+    else:
+        yield _confusion(predictions)
+        if predictions.confidence is not None:
+            yield _calibration(predictions.confidence, predictions.predicted == predictions.labels)
+    yield from _by_slice(predictions)
+
+
+def _confusion(predictions: Predictions) -> Plot:
+    names, labels, predicted = predictions.classes, predictions.labels, predictions.predicted
+    caption = "Counts, shaded by their share of the true class."
+    if len(names) > MOST_CLASSES:
+        wrong = labels != predicted
+        mistakes = np.bincount([*labels[wrong], *predicted[wrong], *range(len(names))])
+        kept = np.sort(np.argsort(-mistakes, kind="stable")[: MOST_CLASSES - 1])
+        position = np.full(len(names), len(kept))
+        position[kept] = range(len(kept))
+        caption += f" The {len(kept)} most confused of {len(names)} classes are shown apart."
+        names, labels, predicted = (
+            [*(names[i] for i in kept), "(others)"],
+            position[labels],
+            position[predicted],
+        )
+    counts = np.zeros((len(names), len(names)), dtype=int)
+    np.add.at(counts, (labels, predicted), 1)
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
+    axes = shaded_grid(shares, [[str(n or "") for n in line] for line in counts], names, names)
+    axes.set(xlabel="predicted", ylabel="true")
+    return finish(axes, "Confusion matrix", caption)
+
+
+def _calibration(confidence: np.ndarray, correct: np.ndarray) -> Plot:
+    bins = np.array_split(np.argsort(confidence), np.clip(len(correct) // 20, 1, CALIBRATION_BINS))
+    claimed, achieved = (
+        100 * np.array([values[rows].mean() for rows in bins]) for values in (confidence, correct)
+    )
+    error = np.average(np.abs(claimed - achieved), weights=[len(rows) for rows in bins])
+    lowest = max(0, min(claimed.min(), achieved.min()) - 10)
+    axes = new_axes()
+    axes.plot([lowest, 100], [lowest, 100], color=GREY, linewidth=0.8, linestyle=":")
+    axes.plot(claimed, achieved, "o-", color=BLUE)
+    axes.set(xlabel="confidence, %", ylabel="accuracy, %")
+    caption = f"Bins of equal size; below the line is overconfident. The mean gap is {error:.1f} points."
+    return finish(axes, "Calibration", caption)
+
+
+def _predicted_against_true(predictions: Predictions) -> Plot:
+    true, predicted = predictions.labels, predictions.predicted
+    axes = new_axes()
+    if len(true) <= MOST_DOTS:
+        opacity = 0.7 if len(true) < 200 else 0.3
+        axes.plot(true, predicted, "o", color=BLUE, alpha=opacity, markeredgewidth=0)
+        caption = "A dot for each row."
+    else:
+        axes.hist2d(true, predicted, bins=30, cmin=1, cmap=SHADES, norm=LogNorm(vmin=0.5))
+        caption = "Darker cells hold more rows."
+    ends = [true.min(), true.max()]
+    axes.plot(ends, ends, color=GREY, linewidth=0.8, linestyle=":")
+    axes.set(xlabel="true", ylabel="predicted")
+    caption += f" The mean absolute error is {np.abs(true - predicted).mean():.3g}."
+    return finish(axes, "Predicted against true", caption)
+
+
+def _by_slice(predictions: Predictions) -> Iterator[Plot]:
+    ways = {by: list(parts) for by, parts in groupby(slices(predictions), lambda part: part.by)}
+    if not ways:
+        return
+    lines = sum(1 + len(parts) for parts in ways.values())
+    axes = new_axes(max(2.7, 0.6 + 0.2 * lines), left=1.7)
+    margin, line = axes.get_yaxis_transform(), 0
+    for by, parts in ways.items():
+        axes.text(-0.67, line, by, transform=margin, va="center", size=9, weight="bold", color=INK)
+        for part in parts:
+            line += 1
+            axes.text(-0.62, line, part.name, transform=margin, va="center", size=9)
+            axes.text(
+                -0.05, line, f"{part.rows:,}", transform=margin, va="center", ha="right", size=9, c=GREY
+            )
+            axes.plot(100 * np.array(part.interval), [line, line], color=BLUE)
+            axes.plot(100 * part.score, line, "o", color=BLUE, markersize=5)
+        line += 1
+    axes.set(ylim=(lines - 0.4, -0.6), yticks=[], xlabel=f"{metric_name(predictions.metric)} × 100")
+    axes.spines["left"].set_visible(False)
+    axes.grid(axis="x")
+    yield finish(axes, "Scores by slice", "Each slice with its number of rows and its 95% interval.")

@@ -1,0 +1,66 @@
+"""`sloth compare`: did it help?"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sloth.errors import SlothError, suggest
+
+FORMAT_OF_SUFFIX = {".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex"}
+
+
+def compare(
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="FOLDER...", help="Run folders, or any folders above them.")
+    ],
+    baseline: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUE|FOLDER",
+            help="What to measure against; repeat it to narrow the choice. Default: the plainest setting.",
+        ),
+    ] = None,
+    form: Annotated[
+        str | None,
+        typer.Option(
+            "--format",
+            metavar="terminal|json|csv|markdown|latex",
+            help="Default: what the extension of -o says, else terminal.",
+        ),
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Short for --format json.")] = False,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")] = None,
+) -> None:
+    """Compare runs over their seeds, and say which differences are more than noise."""
+    from sloth.analysis.baselines import baseline_folders
+    from sloth.analysis.comparison import compare_runs
+    from sloth.analysis.findings import absence
+    from sloth.analysis.formats import FORMATS, print_comparison
+    from sloth.analysis.runs import find_runs
+    from sloth.analysis.wording import one_line
+    from sloth.console import notice, stdout
+    from sloth.files import write_text
+
+    if json and form not in (None, "json"):
+        raise SlothError(f"--json and --format {form} disagree. Give only one of them.")
+    form = (
+        "json" if json else form or FORMAT_OF_SUFFIX.get(output.suffix.lower() if output else "", "terminal")
+    )
+    if form not in FORMATS:
+        raise SlothError(f"There is no format called {form}. {suggest(form, FORMATS)}")
+
+    choices = baseline or []
+    comparison = compare_runs(find_runs([*folders, *baseline_folders(choices)]), choices)
+    if not comparison.tables:
+        reasons = "".join(f"\n  {one_line(absence(run))}" for run in comparison.left_out)
+        raise SlothError(f"No run has finished with dev scores. Finish or repeat one of these:{reasons}")
+
+    if output:
+        write_text(output, FORMATS[form](comparison))
+        notice(f"Wrote {output}")
+    elif form == "terminal":
+        print_comparison(comparison, stdout)
+    else:
+        sys.stdout.write(FORMATS[form](comparison))
