@@ -138,7 +138,15 @@ def _write_history(folder: Path, dev: dict, terms: list[str]) -> None:
         losses = {f"loss/{task}": 2 / step**0.5 for task in dev} | {
             f"loss/{term}": 1e-4 * step for term in terms
         }
-        rows.append({"step": step, "epoch": step / 10, "loss/total": sum(losses.values()), **losses})
+        rows.append(
+            {
+                "step": step,
+                "epoch": step / 10,
+                "lr": 1e-3 / step,
+                "loss/total": sum(losses.values()),
+                **losses,
+            }
+        )
         if step % 10 == 0:
             scores = {
                 f"{split}/{task}/{metric}": value and value * (1 - 0.002 * (30 - step)) * factor

@@ -6,8 +6,12 @@ import shutil
 import pytest
 import typer
 from fake_runs import Task, similarity, write_run, write_sweep
+from rich.console import Console
 from typer.testing import CliRunner
 
+from sloth.analysis.comparison import compare_runs
+from sloth.analysis.formats import print_comparison
+from sloth.analysis.runs import find_runs
 from sloth.commands.compare import compare
 from sloth.errors import SlothError
 
@@ -176,6 +180,18 @@ def test_mistakes_come_with_a_cure(sweep, arguments, message):
 def test_nothing_finished_is_an_error_that_says_why(tmp_path):
     with pytest.raises(SlothError, match="Out of memory"):
         run_compare(write_run(tmp_path, error="Out of memory"))
+
+
+@pytest.mark.parametrize("width", [80, 120])
+def test_a_grid_fits_the_terminal_with_no_word_broken(tmp_path, width):
+    grid = [{"head.layers": n, "head.dropout": n / 10, "head.layernorm": bool(n)} for n in range(2)]
+    runs = find_runs([write_sweep(tmp_path, *((cell,) for cell in grid))])
+    console = Console(file=io.StringIO(), width=width)
+    print_comparison(compare_runs(runs), console)
+    text = console.file.getvalue()
+    assert max(map(len, text.splitlines())) <= width
+    assert ("\nhead.layers=0 head.dropout=0 head.layernorm=false\n" in text) == (width == 80)
+    assert ("\nhead.layers  head.dropout  head.layernorm  seeds" in text) == (width == 120)
 
 
 def test_users_text_stays_text_in_every_format(tmp_path):

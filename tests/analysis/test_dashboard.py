@@ -12,6 +12,8 @@ from sloth.analysis.runs import find_runs, flatten
 from sloth.commands.dashboard import dashboard
 from sloth.errors import SlothError
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:wandb_workspaces")
+
 
 class Service:
     app_url = "https://wandb.invalid/"

@@ -31,8 +31,8 @@ def test_a_run_has_every_plot_and_no_path_of_this_machine(tmp_path):
     page = page_of(write_run(tmp_path, config, Task(), similarity()))
     drawn = plots(page)
     assert {"total", "sst", "sts", "siar", "bregman"} <= set(drawn["Training loss"])
-    assert {"sst: accuracy × 100", "sts: Pearson × 100", "Confusion matrix", "Calibration"} <= set(drawn)
-    assert "Predicted against true" in drawn
+    assert {"sst accuracy", "sts Pearson"} <= set(drawn["Scores × 100"])
+    assert {"Learning rate", "Confusion matrix", "Calibration", "Predicted against true"} <= set(drawn)
     assert {"length in characters", "word overlap, %", "seen", "unseen"} <= set(drawn["Scores by slice"])
     assert "<b>10.0%</b> of pairs" in page
     assert str(tmp_path) not in page

@@ -79,9 +79,7 @@ def test_equal_settings_are_called_different_at_most_about_5_times_in_100(settin
     sweeps = [verdicts(*sweep(random, [0.3] * settings, [3] * settings, seed_noise)) for _ in range(1000)]
     alarms = np.mean([bool({"better", "worse"} & set(each)) for each in sweeps])
     uncorrected = np.mean([set(each) != {"within noise"} for each in sweeps])
-    print(
-        f"\n{settings} equal, seed noise {seed_noise}: {alarms:.1%} alarms, {uncorrected:.1%} uncorrected"
-    )
+    print(f"\n{settings} equal, seed noise {seed_noise}: {alarms:.1%} alarms, {uncorrected:.1%} uncorrected")
     assert alarms <= 0.06
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sloth.analysis.comparison import Comparison, Row, Table
 from sloth.analysis.groups import LeftOut
-from sloth.analysis.settings import show
+from sloth.analysis.settings import describe, show
 from sloth.analysis.wording import NOTHING, count, metric_name, points, seconds
 
 MOST_NAMED = 3  # settings in one sentence; the table has the rest
@@ -48,7 +48,18 @@ def findings(table: Table) -> Iterator[str]:
     if len(table.rows) == 1:
         yield "Only one setting has this dev set, so there is nothing to compare it with."
         return
-    rival = table.baselines[0].name if len(table.baselines) == 1 else "the matching baseline"
+    baseline, *others = table.baselines
+    rival = (
+        "the matching baseline" if others else baseline.name if len(baseline.values) < 3 else "the baseline"
+    )
+
+    def change(row: Row) -> str:
+        """Against a single baseline, what was changed says it all."""
+        changed = {
+            key: value for key, value in row.values.items() if (key, value) not in baseline.values.items()
+        }
+        return row.name if others or not changed else describe(changed)
+
     openings = {
         "better": f"Better than {rival}, beyond noise",
         "worse": f"Worse than {rival}, beyond noise",
@@ -59,7 +70,7 @@ def findings(table: Table) -> Iterator[str]:
     }
     for verdict, opening in openings.items():
         rows = [row for row in table.rows if row.verdict == verdict]
-        named = [f"{row.name} ({points(row.gain, '+')})" for row in rows[:MOST_NAMED]]
+        named = [f"{change(row)} ({points(row.gain, '+')})" for row in rows[:MOST_NAMED]]
         more = f"; and {len(rows) - MOST_NAMED} more" if len(rows) > MOST_NAMED else ""
         if rows:
             yield f"{opening}: {'; '.join(named)}{more}."

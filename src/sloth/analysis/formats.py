@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Any
 
-import rich.table
-from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -31,18 +30,12 @@ LATEX_ESCAPES = str.maketrans(
 
 def print_comparison(comparison: Comparison, console: Console) -> None:
     for table in comparison.tables:
-        results = result_cells(table)
-        grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        grid.add_column("setting", overflow="fold")  # wraps, where a column for each key would not fit
-        for heading in results:
-            grid.add_column(heading, justify="left" if heading == "verdict" else "right", no_wrap=True)
-        for row, *cells in zip(table.rows, *results.values(), strict=True):
-            against = f" (against {row.baseline.name})" if row.baseline and len(table.baselines) > 1 else ""
-            grid.add_row(Text(one_line(row.name + against)), *cells, style=VERDICT_STYLES.get(row.verdict))
-        console.print(Text(one_line(title(table)), style="bold"), grid, sep="\n")
+        console.print(Text(one_line(title(table)), style="bold"))
+        for line in _terminal_lines(table, console.width):
+            console.print(line, soft_wrap=True)
         console.print(Text("\n".join(["", *map(one_line, findings(table)), ""])))
-    for line in _closing(comparison):
-        console.print(Text(one_line(line)))
+    for remark in _closing(comparison):
+        console.print(Text(one_line(remark)))
 
 
 def as_terminal(comparison: Comparison) -> str:
@@ -91,7 +84,8 @@ def as_csv(comparison: Comparison) -> str:
     columns = ["task", "metric", "rows", "name", *keys, *results, "p", "corrected_p", "verdict"]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    for line in [{column: column for column in columns}, *lines]:
+    writer.writerow(escape_cell(one_line(column)) for column in columns)
+    for line in lines:
         cells = map(line.get, columns)
         writer.writerow(escape_cell(one_line(cell)) if isinstance(cell, str) else cell for cell in cells)
     return text.getvalue()
@@ -131,6 +125,22 @@ FORMATS: dict[str, Callable[[Comparison], str]] = {
     "markdown": as_markdown,
     "latex": as_latex,
 }
+
+
+def _terminal_lines(table: Table, width: int) -> Iterator[Text]:
+    """A column for each key where that fits, else each setting's name on a line above its numbers."""
+    grid = [[one_line(cell) for cell in cells] for cells in _grid(table)]
+    widths = [max(map(cell_len, column)) for column in zip(*grid, strict=True)]
+    hidden = len(setting_cells(table)) if sum(widths) + 2 * (len(widths) - 1) > width else 0
+    for row, cells in zip([None, *table.rows], grid, strict=True):
+        style = VERDICT_STYLES.get(row.verdict, "") if row else "dim"
+        if row and hidden:
+            against = f" (against {row.baseline.name})" if row.baseline and len(table.baselines) > 1 else ""
+            yield Text(one_line(row.name + against), style)
+        texts = [Text(cell) for cell in cells]
+        for text, side, size in zip(texts, _alignment(table), widths, strict=True):
+            text.align("left" if side == "l" else "right", size)
+        yield Text("  ".join(text.plain for text in texts[hidden:]).rstrip(), style)
 
 
 def _record(row: Row) -> dict[str, Any]:

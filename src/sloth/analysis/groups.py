@@ -52,7 +52,9 @@ def group_runs(runs: Sequence[Run]) -> tuple[list[Group], list[LeftOut]]:
             status, reason = "unscored", "It has no dev scores."
         elif status == "finished":
             dev_sets = dev_sets_of(run)
-            group = groups.setdefault((identity(setting), dev_sets), Group(setting, dev_sets))
+            # A key that a later release added, and left at null, does not make a new setting.
+            key = identity({key: value for key, value in setting.items() if value is not None})
+            group = groups.setdefault((key, dev_sets), Group(setting, dev_sets))
             # Counting a seed twice would make the spread look smaller than it is.
             twin = next((other for other in group.runs if other.seed == run.seed), None)
             if twin is None:

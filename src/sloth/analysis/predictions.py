@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sloth.data.examples import Texts
-from sloth.data.tables import cell_text, unescape_cell
+from sloth.data.tables.cells import spell, unescape_cell
 from sloth.errors import SlothError
 
 
@@ -41,7 +41,7 @@ def read_predictions(path: Path, task: Mapping[str, Any], expected_rows: int) ->
         columns = _read_columns(path)
         if len(columns["id"]) != expected_rows:
             raise ValueError(f"it has {len(columns['id'])} rows, and metrics.json says {expected_rows}")
-        return _parse(columns, [cell_text(label) for label in task.get("classes") or ()])
+        return _parse(columns, [spell(label) for label in task.get("classes") or ()])
     except (OSError, ValueError, LookupError, csv.Error) as error:
         raise SlothError(
             f"{path} is damaged ({error}). Restore it from a copy, or write it again with sloth evaluate -o."

@@ -1,10 +1,14 @@
 """Scores and losses over the course of training."""
 
+import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from sloth.analysis.comparison import Table
 from sloth.analysis.report.svg import GREY, PALETTE, Plot, finish, new_axes
@@ -16,32 +20,13 @@ MOST_SETTINGS = 6
 
 
 def run_curves(run: Run) -> Iterator[Plot]:
-    history = run.history
-    losses = {name.removeprefix("loss/"): [curve] for name, curve in history.items() if name[:5] == "loss/"}
-    if losses:
-        if len(losses) == 2:
-            losses.pop("total", None)  # it would lie on top of the only term
-        axes = _lines(losses)
-        values = np.array([value for (curve,) in losses.values() for _, value in curve])
-        values = values[np.isfinite(values) & (values > 0)]
-        # A regulariser is often a thousandth of the task's loss.
-        if values.size and values.max() > 100 * np.quantile(values, 0.2):
-            axes.set_yscale("log", nonpositive="mask")
-            axes.yaxis.set_major_formatter("{x:g}")
-            axes.minorticks_off()
-        yield finish(axes, "Training loss", "Each task and term before its weight.")
-
-    # From the history, because a run that failed has curves but no scores.
-    for task in dict.fromkeys(name.split("/")[1] for name in history if name.count("/") == 2):
-        metric = "accuracy" if f"dev/{task}/accuracy" in history else "pearson"
-        names = {split: f"{split}/{task}/{metric}" for split in ("dev", "train")}
-        if curves := {split: [history[name]] for split, name in names.items() if name in history}:
-            axes = _lines(curves, scale=100)
-            caption = "Train is a fixed slice of it."
-            if (kept := _best_epoch(run)) is not None:
-                axes.axvline(kept, color=GREY, linewidth=0.8, linestyle=":")
-                caption += " The dotted line marks the model that was kept."
-            yield finish(axes, f"{task}: {metric_name(metric)} × 100", caption)
+    yield from _losses(run)
+    yield from _scores(run)
+    if "lr" in run.history:
+        axes = _lines({"backbone": [run.history["lr"]]})
+        axes.yaxis.set_major_formatter(lambda rate, _: f"{rate:.1e}".replace("e-0", "e-") if rate else "0")
+        axes.set_ylim(bottom=0)
+        yield finish(axes, "Learning rate")
 
 
 def sweep_curves(table: Table) -> Iterator[Plot]:
@@ -52,28 +37,62 @@ def sweep_curves(table: Table) -> Iterator[Plot]:
         caption = "A line for each seed."
         if len(rows) < len(table.rows):
             caption += " Only the baseline and the best settings are shown."
-        yield finish(_lines(curves, scale=100, legend_columns=1), "Dev score during training", caption)
+        yield finish(_lines(curves, scale=100), "Dev score during training", caption)
 
 
-def _lines(groups: Mapping[str, Sequence[Curve]], scale: float = 1, legend_columns: int = 3) -> Axes:
-    legend_height = 0.2 * -(-len(groups) // legend_columns)
+def _losses(run: Run) -> Iterator[Plot]:
+    names = [name for name in run.history if name.startswith("loss/")]
+    if len(names) == 2:
+        names = [name for name in names if name != "loss/total"]  # it would lie on top of the only term
+    if not names:
+        return
+    axes = _lines({name.removeprefix("loss/"): [run.history[name]] for name in names})
+    values = np.array([value for name in names for _, value in run.history[name] if 0 < value < np.inf])
+    # A regulariser is often a thousandth of the task's loss.
+    if values.size and values.max() > 100 * np.quantile(values, 0.2):
+        axes.set_yscale("log", nonpositive="mask")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
+    yield finish(axes, "Training loss", "Each task and term before its weight.")
+
+
+def _scores(run: Run) -> Iterator[Plot]:
+    # From the history, because a run that failed has curves but no scores.
+    names = [name[4:] for name in run.history if re.fullmatch(r"dev/.+/(accuracy|pearson)", name)]
+    if not names:
+        return
+    labels = [" ".join(map(metric_name, name.rsplit("/", 1))) for name in names]
+    axes = _lines(
+        {label: [run.history[f"dev/{name}"]] for label, name in zip(labels, names, strict=True)}, 100
+    )
+    for name, colour in zip(names, cycle(PALETTE)):
+        if curve := run.history.get(f"train/{name}"):
+            _draw(axes, curve, 100, color=colour, linestyle="--", linewidth=1, markerfacecolor="white")
+    for epoch, step in run.history.get("step", []):
+        if step == run.metrics.get("best_step"):
+            axes.axvline(epoch, color=GREY, linewidth=1, linestyle=":")
+            break
+    caption = "Solid is dev, dashed a slice of train. The dotted line marks the model that was kept."
+    yield finish(axes, "Scores × 100", caption)
+
+
+def _lines(groups: Mapping[str, Sequence[Curve]], scale: float = 1) -> Axes:
+    labels = [clip(name, 54) for name in groups]
+    columns = 54 // (max(map(len, labels)) + 7) or 1
+    legend_height = 0.2 * math.ceil(len(labels) / columns)
     axes = new_axes(2.55 + legend_height, bottom=0.55 + legend_height)
-    handles = []
-    for curves, colour in zip(groups.values(), cycle(PALETTE)):
-        for curve in curves:
-            blocks = np.array_split(np.array(curve), min(len(curve), MOST_POINTS))
-            epochs, values = np.array([block.mean(axis=0) for block in blocks]).T
-            (line,) = axes.plot(epochs, scale * values, color=colour, marker="o" if len(curve) < 15 else "")
-        handles.append(line)
+    lines = [
+        [_draw(axes, curve, scale, color=colour) for curve in curves]
+        for curves, colour in zip(groups.values(), cycle(PALETTE))
+    ]
     axes.set_xlabel("epoch")
     axes.grid(axis="y")
-    labels = [clip(name, 54 // legend_columns) for name in groups]
-    axes.figure.legend(
-        handles, labels, loc="lower center", ncols=legend_columns, borderaxespad=0, labelspacing=0.4
-    )
+    handles = [first for first, *_ in lines]
+    axes.figure.legend(handles, labels, loc="lower center", ncols=columns, borderaxespad=0, columnspacing=1)
     return axes
 
 
-def _best_epoch(run: Run) -> float | None:
-    steps = run.history.get("step", [])
-    return next((epoch for epoch, step in steps if step == run.metrics.get("best_step")), None)
+def _draw(axes: Axes, curve: Curve, scale: float, **style: Any) -> Line2D:
+    blocks = np.array_split(np.array(curve), min(len(curve), MOST_POINTS))
+    epochs, values = np.array([block.mean(axis=0) for block in blocks]).T
+    return axes.plot(epochs, scale * values, marker="o" if len(curve) < 15 else "", **style)[0]
