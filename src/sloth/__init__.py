@@ -1,3 +1,22 @@
 """Fine-tune BERT on sentences and sentence pairs."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from sloth.errors import SlothError
+
+if TYPE_CHECKING:
+    from sloth.api import fit
+    from sloth.inference.model import Model, load
+
+__all__ = ["Model", "SlothError", "fit", "load"]
 __version__ = "0.1.0"
+
+# Imported on first use: torch takes seconds, and prediction needs neither Lightning nor Hydra.
+_HOMES = {"fit": "sloth.api", "load": "sloth.inference.model", "Model": "sloth.inference.model"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sloth' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,10 +1,15 @@
 """The `sloth` command."""
 
-import sys
-
 import typer
 
-from sloth.errors import SlothError
+from sloth.commands.compare import compare
+from sloth.commands.dashboard import dashboard
+from sloth.commands.evaluate import evaluate
+from sloth.commands.inspect import inspect
+from sloth.commands.leaderboard import leaderboard
+from sloth.commands.predict import predict
+from sloth.commands.report import report
+from sloth.errors import user_errors
 
 app = typer.Typer(
     help="Fine-tune BERT on sentences and sentence pairs.",
@@ -15,8 +20,20 @@ app = typer.Typer(
 )
 
 
+@app.command(
+    add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}
+)
+def train(context: typer.Context) -> None:
+    """Train a model, or with -m a sweep. Takes Hydra overrides."""
+    from sloth.train import main
+
+    main(context.args)
+
+
+for command in (predict, evaluate, inspect, compare, report, leaderboard, dashboard):
+    app.command()(command)
+
+
 def main() -> None:
-    try:
+    with user_errors():
         app()
-    except SlothError as error:
-        sys.exit(f"error: {error}")

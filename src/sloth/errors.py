@@ -2,12 +2,40 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+import signal
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 
 class SlothError(Exception):
     """A mistake in the input or the set-up. The message gives the cause and the cure."""
+
+    status = 1
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run. Like Ctrl-C, it passes through `except Exception`, and so ends a sweep."""
+
+    def __init__(self, number: int, advice: str | None = None) -> None:
+        super().__init__(advice or "Continue with resume=true.")
+        self.signal = signal.Signals(number)
+        self.status = 128 + number
+
+
+@contextmanager
+def user_errors() -> Iterator[None]:
+    """End a command with a short message and a non-zero status, in place of a traceback."""
+    try:
+        yield
+    except SlothError as error:
+        sys.exit(f"error: {error}")
+    except Interrupted as error:
+        print(f"Interrupted by {error.signal.name}. {error}", file=sys.stderr)
+        sys.exit(error.status)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -28,7 +28,7 @@ Batches = Count | Annotated[float, Field(gt=0, le=1)]
 # These say where and how a run is recorded, never what it learns.
 BOOKKEEPING = {
     **dict.fromkeys(["output_dir", "resume", "overwrite", "wandb", "checkpoint", "presets"], True),
-    "trainer": {"enable_progress_bar", "enable_checkpointing", "log_every_n_steps", "profiler", "max_time"},
+    "trainer": {"enable_progress_bar", "enable_checkpointing", "log_every_n_steps", "profiler"},
 }
 
 
@@ -146,6 +146,11 @@ class TrainerSettings(Section):
             "fp16": "16-mixed",
         }
         return short.get(str(precision), precision)
+
+    @property
+    def is_distributed(self) -> bool:
+        is_one_device = self.devices == 1 or (isinstance(self.devices, list) and len(self.devices) == 1)
+        return not is_one_device or self.num_nodes > 1 or self.strategy != "auto"
 
     @model_validator(mode="after")
     def _has_an_end(self) -> Self:

@@ -24,7 +24,7 @@ def load_datasets(settings: DatasetSettings, in_memory: dict[str, Any] | None = 
     scored = {dataset.task.name for dataset in datasets if dataset.dev is not None}
     if unscored := [dataset for dataset in datasets if dataset.task.name not in scored]:
         name, task = unscored[0].name, unscored[0].task.name
-        raise SlothError(f"{name} has no dev split. Train it beside {task}: +dataset.weights.{task}=1.")
+        raise SlothError(f"{name} has no dev split. Train it beside {task}: dataset.weights.{task}=1.")
     return [_limited(dataset, settings.limit) for dataset in datasets]
 
 

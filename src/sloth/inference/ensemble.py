@@ -64,8 +64,12 @@ class Ensemble:
                     f"{member.saved.folder} and {self.members[0].saved.folder} cannot answer {name} together: "
                     "they differ in their labels, or in the number of texts that they read."
                 )
-        # A threshold fitted for one model says nothing about a mean of several.
-        self.threshold = self.members[0].saved.calibration(name).threshold if len(self.members) == 1 else 0.5
+
+    @property
+    def threshold(self) -> float:
+        # One fitted for a single model says nothing about a mean of several.
+        first, *others = self.members
+        return 0.5 if others else first.saved.calibration(self.task.spec.name).threshold
 
     def estimate(self, texts: Sequence[Texts]) -> Answers:
         name = self.task.spec.name

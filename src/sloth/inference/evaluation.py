@@ -5,12 +5,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rich import box
-from rich.table import Table
 from torch import Tensor
 
 from sloth.data.examples import Examples, TaskSpec, plain
-from sloth.data.scores import Scores, main_metric
+from sloth.data.scores import Scores
 from sloth.data.tables import write_table
 from sloth.inference.ensemble import Answers, Ensemble
 from sloth.tasks import Classification
@@ -65,28 +63,6 @@ def describe_dev_sets(dev_sets: Mapping[TaskSpec, Examples]) -> dict[str, Any]:
         "tasks": {spec.name: asdict(spec) for spec in dev_sets},
         "dev_checksums": {spec.name: dev.checksum() for spec, dev in dev_sets.items()},
     }
-
-
-def score_table(dev: Mapping[str, Scores], train: Mapping[str, Scores] | None = None) -> Table:
-    """Each task's main score with its interval, then its other scores."""
-    table = Table("task", "rows", "metric", "score", "95% interval", box=box.SIMPLE_HEAD, show_edge=False)
-    if train:
-        table.add_column("on train")
-    for task, scores in dev.items():
-        names = [name for name in scores if name not in ("rows", "intervals")]
-        for name in sorted(names, key=lambda name: name != main_metric(scores)):
-            is_main = name == main_metric(scores)
-            interval = " to ".join(map(_figure, scores.get("intervals", {}).get(name, ())))
-            cells = [task, f"{scores['rows']:,}"] if is_main else ["", ""]
-            cells += [name, _figure(scores[name]), interval]
-            if train:
-                cells.append(_figure(train[task][name]) if name in train[task] else "")
-            table.add_row(*cells, style="bold" if is_main else "dim")
-    return table
-
-
-def _figure(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:.3f}"
 
 
 def _write_columns(path: Path, columns: Mapping[str, list]) -> None:

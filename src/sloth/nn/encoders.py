@@ -86,6 +86,7 @@ class Encoder(nn.Module, ABC):
 
     def freeze_backbone(self) -> None:
         self.frozen = True
+        self.heads.requires_grad_(True)  # a cosine that cannot move must at least learn its scale
         self.backbone.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> Self:

@@ -66,8 +66,8 @@ class CosineHead(Head):
         self.hidden = nn.Sequential(*hidden_layers(hidden, settings.width or hidden, settings)[:-1])
         # A score is the cosine stretched over the scale; a logit must also learn where yes begins.
         is_logit = task.spec.kind == "binary"
-        self.scale = 10.0 if is_logit else TOP_SCORE
-        self.boundary = nn.Parameter(torch.tensor(0.7)) if is_logit else 0.0
+        self.scale = nn.Parameter(torch.tensor(10.0 if is_logit else TOP_SCORE), requires_grad=is_logit)
+        self.boundary = nn.Parameter(torch.tensor(0.7 if is_logit else 0.0), requires_grad=is_logit)
 
     def project(self, vectors: Tensor) -> Tensor:
         return self.hidden(vectors)

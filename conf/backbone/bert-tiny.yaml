@@ -1,0 +1,1 @@
+name: google/bert_uncased_L-2_H-128_A-2

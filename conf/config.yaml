@@ -1,0 +1,124 @@
+defaults:
+  - _self_
+  - model: cross
+  - backbone: minilm
+  - dataset: sample
+  - head: linear
+  - reg: none
+  - aux: none
+  - experiment: null
+  - override hydra/job_logging: disabled
+  - override hydra/hydra_logging: none
+
+backbone:
+  freeze: false
+  dropout: null                     # null: the checkpoint's own
+  activation_checkpointing: false   # less memory for long texts, for a second forward pass
+
+dataset:
+  limit: null                       # at most this many rows of each split
+  sampling: proportional            # among data sets: proportional, round_robin or annealed
+  class_weights: false              # make rare classes count as much as common ones
+
+head:
+  width: null                       # of hidden layers; null: the backbone's
+  pooling: mean                     # mean, cls, max or pooler
+  pair: auto                        # how sbert joins a pair: cosine, difference or concat
+
+objective: labels                   # or mlm: masked-language modelling on the data set's text
+task_weight: 1.0                    # of the task's own loss, beside the reg and aux terms
+
+pairs:                              # for symmetric tasks
+  swap: false                       # train on each pair in a random order
+  both_orders: false                # predict the mean of both orders
+
+optim:
+  lr: null                          # null: from `recipes`
+  head_lr: null                     # null: from `recipes`
+  task_lr: {}                       # such as optim.task_lr.sts=3e-5
+  layer_decay: 1.0                  # each layer's rate, as a share of the one above it
+  weight_decay: 0.01
+  warmup: 0.1                       # share of the steps
+  schedule: linear                  # after warm-up: linear (to zero) or constant
+  halve_after: null                 # evaluations without a gain before the rate is halved
+  stop_after: null                  # evaluations without a gain before training stops
+
+trainer:                            # Lightning's names and meanings
+  max_epochs: null                  # null: from `recipes`, unless max_steps is set
+  max_steps: -1
+  max_time: null
+  accelerator: auto
+  devices: 1
+  num_nodes: 1
+  strategy: auto
+  precision: auto                   # 32-true, bf16-mixed or 16-mixed
+  accumulate_grad_batches: 1
+  gradient_clip_val: 1.0
+  gradient_clip_algorithm: norm
+  val_check_interval: 1.0
+  check_val_every_n_epoch: 1
+  limit_train_batches: 1.0
+  limit_val_batches: 1.0
+  num_sanity_val_steps: 0
+  fast_dev_run: false
+  log_every_n_steps: 10
+  enable_progress_bar: true
+  enable_checkpointing: true
+  enable_model_summary: false
+  deterministic: null
+  detect_anomaly: false
+  profiler: null
+
+batch_size: 32                      # for each process
+max_length: null                    # tokens in a sequence; null: as many as the backbone takes
+seed: 0
+init_from: null                     # a run or model folder to continue from, in place of the backbone
+
+output_dir: null                    # null: a new folder under runs/
+resume: false
+overwrite: false
+checkpoint:
+  every_n_steps: 500                # and after each evaluation
+
+wandb:
+  mode: offline                     # online or disabled
+  project: sloth
+  entity: null
+  group: null                       # null: the sweep's folder name, in a sweep
+  name: null                        # null: the run's folder name
+  tags: []
+  log_tables: true                  # confusion matrix and mistakes; the mistakes hold dev texts
+  log_model: false
+
+# Learning rates and epochs go by the backbone's width, so that any backbone.name gets sensible ones.
+recipes:
+  by_width:
+    - {up_to: 256, cross: {lr: 3e-4, epochs: 4}, sbert: {lr: 3e-4, epochs: 4}}
+    - {up_to: 512, cross: {lr: 1e-4, epochs: 4}, sbert: {lr: 3e-5, epochs: 3}}
+    - {up_to: 768, cross: {lr: 3e-5, epochs: 3}, sbert: {lr: 3e-5, epochs: 3}}
+    - {up_to: 1024, cross: {lr: 1e-5, epochs: 3}, sbert: {lr: 1e-5, epochs: 3}}
+  head_lr_factor: 10                # a new head has further to go than a pre-trained backbone
+  frozen_lr: 1e-3
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: runs/${now:%Y%m%d-%H%M%S}-sweep
+    subdir: .
+  job:
+    name: sloth
+    chdir: false
+  callbacks:
+    summary:
+      _target_: sloth.sweep.Summary
+  help:
+    template: |
+      Usage: sloth train [-m] KEY=VALUE...
+
+      Presets, chosen with GROUP=NAME:
+      $APP_CONFIG_GROUPS
+      Keys, with their values now:
+      $CONFIG
+      With -m, KEY=A,B runs a sweep. --hydra-help lists Hydra's own flags.

@@ -1,0 +1,2 @@
+name: cfimdb
+weights: {cfimdb: 1.0}

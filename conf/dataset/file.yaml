@@ -1,0 +1,16 @@
+name: file
+train: null
+dev: null           # null: held out of train
+test: null
+text: null          # one column, or [a,b]; null: inferred, as are the other keys
+label: null
+kind: null          # binary, multiclass or regression
+symmetric: false    # whether swapping a pair keeps its label
+dev_fraction: 0.1
+split_seed: 0
+separator: null
+encoding: null
+header: null
+quoting: null
+decimal: null
+sheet: null

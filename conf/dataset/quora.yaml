@@ -1,0 +1,2 @@
+name: quora
+weights: {quora: 1.0}

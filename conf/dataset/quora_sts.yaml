@@ -1,0 +1,2 @@
+name: quora_sts
+weights: {quora: 1.0, sts: 1.0}

@@ -1,0 +1,3 @@
+# A small, model-labelled demonstration that ships with sloth. Not a benchmark.
+name: sample
+weights: {sentiment: 1.0, paraphrase: 1.0, similarity: 1.0}

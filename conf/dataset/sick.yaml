@@ -1,0 +1,2 @@
+name: sick
+weights: {sick: 1.0}

@@ -1,0 +1,2 @@
+name: sick_entailment
+weights: {sick_entailment: 1.0}

@@ -1,0 +1,2 @@
+name: sst
+weights: {sst: 1.0}

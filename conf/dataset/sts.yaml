@@ -1,0 +1,2 @@
+name: sts
+weights: {sts: 1.0}

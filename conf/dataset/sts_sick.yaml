@@ -1,0 +1,3 @@
+# SICK, rescaled to 0-5, as down-weighted extra data for the STS head.
+name: sts_sick
+weights: {sts: 1.0, sick_as_sts: 0.3}

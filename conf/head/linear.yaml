@@ -1,0 +1,3 @@
+layers: 0
+dropout: 0.1
+layernorm: false

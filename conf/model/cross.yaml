@@ -1,0 +1,2 @@
+# Reads a pair as one pre-concatenated sequence.
+name: cross

@@ -1,0 +1,2 @@
+# Siamese: reads each text alone.
+name: sbert

@@ -1,0 +1,4 @@
+noise:
+  _target_: sloth.losses.noise.Noise
+  weight: 0.01
+  radius: 0.01

@@ -1,0 +1,3 @@
+rdrop:
+  _target_: sloth.losses.rdrop.RDrop
+  weight: 1.0

@@ -1,0 +1,5 @@
+"""`python -m sloth`"""
+
+from sloth.cli import main
+
+main()

@@ -1,0 +1,39 @@
+"""The course's prediction files, and the overall score of runs that each cover some tasks."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+
+from sloth.analysis.runs import Run
+from sloth.console import notice
+from sloth.data.scores import Scores
+from sloth.errors import SlothError
+from sloth.files import write_text
+
+
+def write_leaderboard(runs: Sequence[Run], output: Path) -> dict[str, Scores]:
+    """Write TASK-dev.csv and TASK-test.csv, and return each task's dev scores."""
+    owners: dict[str, Run] = {}
+    for run in runs:
+        if run.status != "finished":
+            raise SlothError(
+                f"{run.folder} is {run.status}, so it has no predictions. Finish it, or leave it out."
+            )
+        if (run.folder / "predictions").resolve() == output.resolve():
+            raise SlothError(f"{output} holds the run's own predictions. Choose another folder.")
+        for task in run.tasks:
+            if task in owners:
+                raise SlothError(
+                    f"Both {owners[task].folder} and {run.folder} cover {task}. Give one run for each task; "
+                    "to join several, make an ensemble with `sloth evaluate -o`."
+                )
+            owners[task] = run
+    for task, run in owners.items():
+        for name in (f"{task}-dev.csv", f"{task}-test.csv"):
+            if not (source := run.folder / "predictions" / name).is_file():
+                notice(f"{run.folder} has no {name}.")
+                continue
+            with source.open(newline="", encoding="utf-8") as file:
+                lines = [f"{row['id']} , {row['prediction']}\n" for row in csv.DictReader(file)]
+            write_text(output / name, "id , prediction\n" + "".join(lines))
+    return {task: run.metrics["dev"][task] for task, run in owners.items()}

@@ -1,0 +1,45 @@
+"""The tables that a finished run sends to W&B."""
+
+from collections import Counter
+from typing import Any
+
+from sloth.analysis.mistakes import worst_first
+from sloth.analysis.predictions import Predictions
+from sloth.analysis.runs import Run
+
+MISTAKES = 100
+Table = tuple[list[str], list[list[Any]]]  # columns and rows
+
+
+def tracking_tables(run: Run) -> dict[str, Table]:
+    tables = {}
+    for task in run.tasks:
+        if (predictions := run.predictions(task)) is not None:
+            tables[f"mistakes/{task}"] = _mistakes(predictions)
+            if predictions.classes:
+                tables[f"confusion/{task}"] = _confusion(predictions)
+    return tables
+
+
+def _mistakes(predictions: Predictions) -> Table:
+    def shown(value: Any) -> str | float:
+        return predictions.classes[value] if predictions.classes else float(value)
+
+    rows = [
+        [
+            predictions.ids[row],
+            *predictions.texts[row],
+            shown(predictions.labels[row]),
+            shown(predictions.predicted[row]),
+            None if predictions.confidence is None else float(predictions.confidence[row]),
+        ]
+        for row in worst_first(predictions)[:MISTAKES]
+    ]
+    return ["id", *("text1", "text2")[: len(predictions.texts[0])], "label", "prediction", "confidence"], rows
+
+
+def _confusion(predictions: Predictions) -> Table:
+    counts = Counter(zip(predictions.labels.tolist(), predictions.predicted.tolist(), strict=True))
+    names = predictions.classes
+    rows = [[names[label], names[guess], count] for (label, guess), count in sorted(counts.items())]
+    return ["label", "prediction", "rows"], rows

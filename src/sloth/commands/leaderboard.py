@@ -1,0 +1,22 @@
+"""`sloth leaderboard`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def leaderboard(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs that each cover some tasks.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where the files go.")],
+) -> None:
+    """Write the course's prediction files, and give the overall dev score."""
+    from sloth.analysis.leaderboard import write_leaderboard
+    from sloth.analysis.runs import find_runs
+    from sloth.analysis.summary import score_table
+    from sloth.console import stdout
+    from sloth.data.scores import overall
+
+    scores = write_leaderboard(find_runs(runs), output)
+    stdout.print(score_table(scores))
+    stdout.print(f"Overall {overall(scores):.4f} on dev, over {', '.join(scores)}.", soft_wrap=True)

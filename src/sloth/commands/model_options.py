@@ -1,0 +1,33 @@
+"""Arguments that the commands which run a model share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sloth.errors import SlothError
+
+ModelsAndFile = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="MODEL... FILE",
+        help="Run folders or their model/ (several make an ensemble), then the file, or - for standard input.",
+    ),
+]
+TaskOption = Annotated[str | None, typer.Option(help="Which task, where the model has several.")]
+Int8Option = Annotated[bool, typer.Option("--int8", help="Faster on a CPU, at a small cost in score.")]
+DeviceOption = Annotated[
+    str | None, typer.Option(help="Such as cpu or cuda:1. [default: a GPU, if there is one]")
+]
+
+
+def split_paths(paths: list[str]) -> tuple[list[Path], str]:
+    """The model folders and the file, checked before torch is imported."""
+    from sloth.manifest import find_model
+
+    *models, file = paths
+    if not models:
+        raise SlothError("Give a model and then a file, such as: runs/my-run data.csv")
+    for model in models:
+        find_model(model)
+    return list(map(Path, models)), file

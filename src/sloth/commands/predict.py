@@ -1,0 +1,38 @@
+"""`sloth predict`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sloth.commands.model_options import DeviceOption, Int8Option, ModelsAndFile, TaskOption, split_paths
+from sloth.commands.options import TextOption, with_read_options
+from sloth.data.tables import ReadOptions
+
+
+@with_read_options
+def predict(
+    paths: ModelsAndFile,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="Its extension sets the format. [default: CSV on standard output]"
+        ),
+    ] = None,
+    task: TaskOption = None,
+    text: TextOption = None,
+    int8: Int8Option = False,
+    device: DeviceOption = None,
+    *,
+    options: ReadOptions,
+) -> None:
+    """Add a prediction to each row of a file."""
+    from sloth.data.tables import open_table
+
+    models, file = split_paths(paths)
+    table = open_table(file, options)
+
+    from sloth.inference.ensemble import Ensemble, open_predictors
+    from sloth.inference.streaming import predict_table
+
+    predict_table(Ensemble(open_predictors(models, device, int8), task), table, output, text or None)

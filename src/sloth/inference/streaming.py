@@ -1,0 +1,59 @@
+"""Predicting a whole table in flat memory."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from sloth.console import notice, stderr
+from sloth.data.reading import find_text_columns
+from sloth.data.tables import Row, Table, cell_text, write_table
+from sloth.inference.ensemble import CHUNK, Ensemble
+
+
+def predict_table(ensemble: Ensemble, table: Table, output: Path | None, text: Sequence[str] | None) -> None:
+    """Write the table's rows, in order and whole, with the model's columns added."""
+    places = find_text_columns(table, ensemble.task.spec, text)
+    added = list(ensemble.columns(ensemble.estimate([])))
+    counts: Counter[str] = Counter()
+    columns = SpinnerColumn(), TextColumn("{task.completed:,} rows"), TimeElapsedColumn()
+    progress = Progress(
+        *columns, console=stderr, transient=True, disable=output is None or not stderr.is_terminal
+    )
+
+    def answered() -> Iterator[Row]:
+        rows, bar = iter(table.rows()), progress.add_task("", total=None)
+        while chunk := list(islice(rows, CHUNK)):
+            texts = [tuple(cell_text(row[place]) for place in places) for row in chunk]
+            answers = ensemble.estimate(texts)
+            counts.update(
+                rows=len(chunk), truncated=sum(answers.truncated), empty=sum(not all(row) for row in texts)
+            )
+            progress.advance(bar, len(chunk))
+            for row, *answer in zip(chunk, *ensemble.columns(answers).values(), strict=True):
+                yield [*row, *answer]
+
+    with progress:
+        write_table(output, [*_out_of_the_way(table.columns, added), *added], answered())
+    notice(
+        f"Predicted {counts['rows']:,} rows from {' and '.join(table.columns[place] for place in places)}."
+    )
+    if counts["truncated"]:
+        notice(f"{counts['truncated']:,} of them were cut to the model's length; see the column truncated.")
+    if counts["empty"]:
+        notice(f"{counts['empty']:,} of them have an empty text, so their predictions mean little.")
+
+
+def _out_of_the_way(columns: Sequence[str], added: Sequence[str]) -> list[str]:
+    """The user's column names, with any that ours would hide renamed."""
+    renamed = []
+    for name in columns:
+        if name in added:
+            original = name
+            while name in columns:
+                name = f"input_{name}"
+            notice(f"The file has a column {original} already; it is kept as {name}.")
+        renamed.append(name)
+    return renamed

@@ -1,0 +1,46 @@
+"""`python -m sloth.train OVERRIDES`"""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from sloth.analysis.summary import print_summary
+from sloth.config import conf_dir, hydra_errors, make_settings, protect, to_plain
+from sloth.errors import user_errors
+from sloth.sweep import Summary, finish_sweep, run_job
+from sloth.training.folder import RunFolder, is_first_process
+from sloth.training.job import Job
+from sloth.training.worker import launch
+
+
+def train(config: DictConfig) -> float | None:
+    """One run, or one job of a sweep."""
+    runtime = HydraConfig.get()
+    plain = to_plain(config, runtime)
+    if runtime.mode == RunMode.MULTIRUN:
+        return run_job(plain, Path(runtime.sweep.dir))
+    settings = make_settings(plain)
+    launch(Job(settings))
+    if is_first_process():
+        print_summary(RunFolder(settings.output_dir).path)
+    return None
+
+
+def main(arguments: Sequence[str]) -> None:
+    is_sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
+    sys.argv[1:] = [protect(argument, is_sweep=is_sweep) for argument in arguments]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints errors itself, in its own words
+    with user_errors(), hydra_errors():
+        hydra.main(str(conf_dir()), "config", version_base="1.3")(train)()
+        if Summary.sweep_dir and is_first_process():
+            finish_sweep(Summary.sweep_dir)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

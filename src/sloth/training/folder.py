@@ -1,0 +1,127 @@
+"""The run folder: who may write to it, and its config and status."""
+
+import os
+import shutil
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from sloth.analysis.runs import RUN_FORMAT, Run, flatten
+from sloth.errors import Interrupted, SlothError
+from sloth.files import read_versioned_json, write_json, write_text
+from sloth.settings import Settings, parse_settings
+
+FILES = ("config.yaml", "metrics.json", "history.csv", "report.html", "error.txt")
+FOLDERS = ("model", "checkpoints", "predictions", "wandb")
+
+
+def is_first_process() -> bool:
+    """From what torchrun, SLURM and Lightning's launcher set, so that it is known before torch is imported."""
+    return all(
+        os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
+    )
+
+
+class RunFolder:
+    """Every process of a run reads it. Only the first one writes."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.is_writer = is_first_process()
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        path = self.path / "metrics.json"
+        return read_versioned_json(path, RUN_FORMAT) if path.is_file() else {}
+
+    @property
+    def status(self) -> str | None:
+        return self.metrics.get("status")
+
+    @contextmanager
+    def locked(self, *, wait: bool = False) -> Iterator[None]:
+        if not self.is_writer:
+            yield
+            return
+        lock = FileLock(self.path / ".lock")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=wait)
+        except Timeout:
+            raise SlothError(
+                f"Another run is using {self.path}. Wait for it, or choose another folder."
+            ) from None
+        except OSError as error:
+            raise SlothError(f"Cannot use {self.path} as the run's folder: {error.strerror}.") from error
+        try:
+            yield
+        finally:
+            if all(entry.name == ".lock" for entry in self.path.iterdir()):
+                shutil.rmtree(self.path, ignore_errors=True)  # a refused run leaves nothing behind
+            lock.release()
+
+    def contents(self) -> list[str]:
+        """What a run would write over."""
+        return [name for name in (*FILES, *FOLDERS) if (self.path / name).exists()]
+
+    def check_is_free(self, *, overwrite: bool) -> None:
+        taken = self.contents()
+        if not (taken and self.is_writer):
+            return
+        if not ((self.path / "metrics.json").is_file() and (self.path / "config.yaml").is_file()):
+            raise SlothError(f"{self.path} has a {taken[0]} that is no run's. Choose another output_dir.")
+        if not overwrite:
+            raise SlothError(
+                f"{self.path} already exists and holds a run. Choose another output_dir, "
+                "or add resume=true to continue it or overwrite=true to replace it."
+            )
+
+    def check_can_resume(self, settings: Settings, data: dict[str, str]) -> None:
+        if not (self.path / "metrics.json").is_file():
+            # A config.yaml alone is ours if the run was killed as it began.
+            if not (self.path / "config.yaml").is_file() or "provenance" not in Run.read(self.path).config:
+                self.check_is_free(overwrite=False)
+            return
+        config = Run.read(self.path).config
+        provenance = config.pop("provenance", None)
+        if provenance is None and self.status == "failed":  # it never started, so there is nothing to match
+            return
+        before = flatten(parse_settings(config).recipe()) | (provenance or {}).get("data", {})
+        now = flatten(settings.recipe()) | data
+        if changed := [key for key in before | now if before.get(key) != now.get(key)]:
+            lines = "".join(f"\n  {key}: was {before.get(key)}, is now {now.get(key)}" for key in changed)
+            raise SlothError(
+                f"Cannot resume {self.path}: the config or the data has changed.{lines}\n"
+                "Change it back, or choose another output_dir."
+            )
+
+    def clear(self) -> None:
+        """Delete a run's own files, and nothing else."""
+        for name in FOLDERS if self.is_writer else ():
+            shutil.rmtree(self.path / name, ignore_errors=True)
+        for name in FILES if self.is_writer else ():
+            (self.path / name).unlink(missing_ok=True)
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        if self.is_writer:
+            write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+
+    def update(self, **metrics: Any) -> None:
+        if self.is_writer:
+            earlier = {key: value for key, value in self.metrics.items() if key != "error"}
+            write_json(self.path / "metrics.json", {"format": RUN_FORMAT} | earlier | metrics)
+
+    def record_end(self, error: BaseException) -> None:
+        """Say why the run ended early, if the disk still lets us."""
+        with suppress(SlothError):
+            if isinstance(error, Interrupted | KeyboardInterrupt):
+                self.update(status="interrupted")
+            elif self.is_writer:
+                cause = str(error) if isinstance(error, SlothError) else f"{type(error).__name__}: {error}"
+                self.update(status="failed", error=cause)
+                write_text(self.path / "error.txt", "".join(traceback.format_exception(error)))
