@@ -120,7 +120,11 @@ def _with_recipe(config: dict[str, Any], lr: float, head_lr: float, epochs: int)
     if config["output_dir"] is None and config["resume"]:
         raise SlothError("resume=true needs the run's folder: output_dir=FOLDER.")
     output_dir = config["output_dir"] or _new_folder(f"{config['dataset']['name']}-{config['model']['name']}")
-    return config | {"optim": optim, "trainer": trainer, "output_dir": os.path.expanduser(str(output_dir))}
+    return config | {
+        "optim": optim,
+        "trainer": trainer,
+        "output_dir": str(Path(str(output_dir)).expanduser()),
+    }
 
 
 def _new_folder(name: str) -> str:

@@ -8,7 +8,7 @@ from sloth.analysis.predictions import Predictions
 from sloth.analysis.runs import Run
 
 MISTAKES = 100
-Table = tuple[list[str], list[list[Any]]]  # columns and rows
+Table = tuple[list[Any], list[list[Any]]]  # columns and rows
 
 
 def tracking_tables(run: Run) -> dict[str, Table]:

@@ -11,7 +11,7 @@ ModelsAndFile = Annotated[
     list[str],
     typer.Argument(
         metavar="MODEL... FILE",
-        help="Run folders or their model/ (several make an ensemble), then the file, or - for standard input.",
+        help="Run or model folders (several make an ensemble), then the file, or - for standard input.",
     ),
 ]
 TaskOption = Annotated[str | None, typer.Option(help="Which task, where the model has several.")]

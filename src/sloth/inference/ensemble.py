@@ -61,8 +61,8 @@ class Ensemble:
         for member in self.members[1:]:
             if not member.encoder.tasks[name].spec.answers_like(self.task.spec):
                 raise SlothError(
-                    f"{member.saved.folder} and {self.members[0].saved.folder} cannot answer {name} together: "
-                    "they differ in their labels, or in the number of texts that they read."
+                    f"{member.saved.folder} and {self.members[0].saved.folder} cannot answer {name} "
+                    "together: they differ in their labels, or in the number of texts that they read."
                 )
 
     @property

@@ -81,7 +81,7 @@ class Model:
         return np.concatenate(chunks) if chunks else np.empty((0, 0), dtype=np.float32)
 
     def __repr__(self) -> str:
-        return f"Model({', '.join(repr(str(each.saved.folder)) for each in self._predictors)}, tasks={self.tasks})"
+        return f"Model({[str(each.saved.folder) for each in self._predictors]}, tasks={self.tasks})"
 
 
 def load(path: str | Path, *others: str | Path, device: str | None = None, int8: bool = False) -> Model:

@@ -77,7 +77,7 @@ def import_backbone(backbone: MinBert, checkpoint: Weights) -> None:
 
 def export_backbone(backbone: MinBert) -> Weights:
     """The state dict of transformers' BertModel or RobertaModel."""
-    theirs = {}
+    theirs: Weights = {}
     for name, parameter in backbone.named_parameters():
         parts = _their_names(name)
         theirs.update(

@@ -21,7 +21,7 @@ FOLDERS = ("model", "checkpoints", "predictions", "wandb")
 
 
 def is_first_process() -> bool:
-    """From what torchrun, SLURM and Lightning's launcher set, so that it is known before torch is imported."""
+    """From what torchrun, SLURM and Lightning's launcher set, so it is known before torch is imported."""
     return all(
         os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
     )

@@ -34,7 +34,7 @@ def provenance(settings: Settings, datasets: list[Dataset]) -> dict[str, Any]:
 
 def data_checksums(datasets: list[Dataset]) -> dict[str, str]:
     """Of each file; and of the rows themselves for data that came from none."""
-    checksums = {}
+    checksums: dict[str, str] = {}
     for dataset in datasets:
         splits = {"train": dataset.train, "dev": dataset.dev}
         checksums |= dataset.files or {
@@ -44,7 +44,7 @@ def data_checksums(datasets: list[Dataset]) -> dict[str, str]:
 
 
 def _setting(path: Path) -> str:
-    """The same for first stages that differ only in seed, so that `sloth compare` groups what follows them."""
+    """Equal for first stages that differ only in seed, so that `sloth compare` groups what follows."""
     with suppress(SlothError):
         config = Run.read(path if (path / "config.yaml").is_file() else path.parent).config
         earlier = config.pop("provenance", {}).get("init_from_setting")

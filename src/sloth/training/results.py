@@ -5,6 +5,7 @@ from sloth.console import notice
 from sloth.data.examples import Dataset, Examples, plain
 from sloth.data.scores import Scores, overall
 from sloth.inference.calibration import calibrate
+from sloth.inference.card import write_card
 from sloth.inference.ensemble import Ensemble, open_predictors
 from sloth.inference.evaluation import (
     describe_dev_sets,
@@ -30,6 +31,7 @@ def write_results(folder: RunFolder, datasets: list[Dataset], device: str) -> No
         }
         predictor.saved.write_manifest()
         folder.update(dev=dev_scores, overall=overall(dev_scores))
+    write_card(folder.path)
     folder.update(status="finished")
     (folder.path / "error.txt").unlink(missing_ok=True)
     try:

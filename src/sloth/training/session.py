@@ -113,8 +113,9 @@ class Session:
             notice("\n".join(brief(dataset, lengths, encoder.tokenizer.max_length)))
         hardware = describe_hardware(self.trainer)
         notice(
-            f"Training {settings.model.name} on {settings.backbone.name}: {self.data.timetable.steps:,} steps at "
-            f"lr {settings.optim.lr:g} on {hardware['processes']} x {hardware['device']}, {hardware['precision']}."
+            f"Training {settings.model.name} on {settings.backbone.name}: "
+            f"{self.data.timetable.steps:,} steps at lr {settings.optim.lr:g} "
+            f"on {hardware['processes']} x {hardware['device']}, {hardware['precision']}."
         )
 
 
