@@ -1,0 +1,183 @@
+"""The model card: what a model was trained on, how it scored, and where those scores stop holding."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+
+from sloth.analysis.runs import Run
+from sloth.analysis.wording import count, metric_name, one_line
+from sloth.data.examples import TaskSpec
+from sloth.data.scores import Scores, main_metric
+from sloth.files import write_text
+from sloth.manifest import Manifest, read_manifest
+
+CARD = "README.md"
+LISTED_CLASSES = 20
+METRICS = ("accuracy", "pearson", "spearman", "precision", "recall", "f1", "mse", "loss")
+PRETRAINED_ON_QUORA = "all-MiniLM-L"  # the start of the names of sentence-transformers' all-MiniLM family
+SAMPLE_TASKS = {"sentiment", "paraphrase", "similarity"}
+
+
+def write_card(run_folder: Path) -> None:
+    run, manifest = Run.read(run_folder), read_manifest(run_folder / "model")
+    blocks = [
+        *_introduction(manifest),
+        "## Data and training",
+        _bullets(_training(run)),
+        *(block for spec in manifest.tasks for block in _task(run, manifest, spec)),
+        "## Limits",
+        _bullets(_limits(run, manifest)),
+    ]
+    write_text(run_folder / "model" / CARD, "\n\n".join(blocks) + "\n")
+
+
+def code(value: object) -> str:
+    """A code span, the one place where Markdown reads nothing in a user's text as a link, a tag or a style."""
+    text = one_line(str(value))
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " if "`" in text or not text else ""
+    return f"{fence}{padding}{text}{padding}{fence}"
+
+
+def _introduction(manifest: Manifest) -> Iterator[str]:
+    shape, head, backbone = manifest.architecture, manifest.head, _public_name(manifest.backbone)
+    size = f"{count(shape.num_hidden_layers, 'layer')} of width {shape.hidden_size}"
+    if _is_pretraining(manifest):
+        yield "# A masked-language model"
+        yield f"{code(backbone)} ({size}), pre-trained further with sloth. To fine-tune it:"
+        yield "```sh\nsloth train init_from=MODEL dataset=file dataset.train=FILE\n```"
+        return
+    yield "# A siamese encoder" if manifest.model == "sbert" else "# A cross-encoder"
+    yield (
+        f"{code(backbone)} ({size}), fine-tuned with sloth. The head has {code(head.pooling)} pooling and "
+        f"{count(head.layers, 'hidden layer')}."
+    )
+    task = f" --task {manifest.tasks[0].name}" if len(manifest.tasks) > 1 else ""
+    yield f"```sh\nsloth predict MODEL FILE{task} -o predictions.csv\n```"
+
+
+def _training(run: Run) -> Iterator[str]:
+    config, metrics = run.config, run.metrics
+    dataset, provenance = config["dataset"], config.get("provenance", {})
+    if dataset.get("path"):
+        yield f"Hugging Face data set: {code(_public_name(dataset['path']))}."
+    elif dataset.get("weights"):
+        yield f"Data sets: {', '.join(map(code, dataset['weights']))}."
+    for name, digest in provenance.get("data", {}).items():
+        yield f"{code(_last_part(name))}, checksum {code(str(digest)[:12])}."
+    if dataset["name"] == "file" and not dataset.get("dev"):
+        yield "No dev file was named, so dev is held out of the training rows or was passed from Python."
+    if dataset.get("limit"):
+        yield f"At most {count(dataset['limit'], 'row')} of each split were used."
+    if config.get("init_from"):
+        yield f"Training continued from an earlier run, {code(_last_part(config['init_from']))}."
+    if config["backbone"]["freeze"]:
+        yield "The backbone was frozen."
+    if terms := [*config["reg"], *config["aux"]]:
+        yield f"Extra loss terms: {', '.join(map(code, terms))}."
+    yield (
+        f"The weights are from step {metrics['best_step']:,} of {metrics['steps']:,}, with batch size "
+        f"{config['batch_size']}, learning rate {config['optim']['lr']:g} and seed {config['seed']}."
+    )
+    if version := provenance.get("versions", {}).get("sloth"):
+        yield f"Trained with sloth {version}. The run's `config.yaml` has every setting."
+
+
+def _task(run: Run, manifest: Manifest, spec: TaskSpec) -> Iterator[str]:
+    yield f"## Task {code(spec.name)}"
+    yield _describe(spec, manifest)
+    if not (scores := run.metrics.get("dev", {}).get(spec.name)):
+        yield "It was not scored."
+        return
+    yield f"Scores on {count(scores['rows'], 'dev row')}:"
+    yield _score_table(scores)
+    if "accuracy_at_threshold" in scores:
+        yield (
+            "These scores are at the plain threshold, 0.5. At the fitted one, accuracy is "
+            f"{scores['accuracy_at_threshold']:.3f} on the rows that it was fitted on, which flatters it."
+        )
+    if spec.name == "quora" and PRETRAINED_ON_QUORA in manifest.backbone:
+        yield (
+            "The backbone was pre-trained on Quora duplicates, so it may have seen these dev pairs. "
+            "The scores are not comparable with BERT's."
+        )
+
+
+def _describe(spec: TaskSpec, manifest: Manifest) -> str:
+    if spec.kind == "mlm":
+        return "Guesses the masked tokens of a text. Accuracy and loss are over those tokens."
+    columns = " and ".join(map(code, spec.text_columns))
+    reads = f"Reads {'a pair of texts' if spec.is_pair else 'one text'} ({columns})"
+    if spec.kind == "regression":
+        answer = f"a score from {spec.low:g} to {spec.high:g}"
+    else:
+        answer = f"one of {', '.join(map(code, spec.classes[:LISTED_CLASSES]))}"
+        if len(spec.classes) > LISTED_CLASSES:
+            answer += f" and {len(spec.classes) - LISTED_CLASSES:,} more"
+    sentences = [f"{reads} and predicts {code(spec.label_column)}: {answer}."]
+    if manifest.both_orders and spec.symmetric:
+        sentences.append("Both orders of a pair are read, and their outputs averaged.")
+    if calibration := manifest.calibration.get(spec.name):
+        sentences.append(f"Probabilities have the temperature {calibration.temperature:.3f}.")
+        if spec.kind == "binary":
+            sentences.append(f"It answers {code(spec.classes[1])} above {calibration.threshold:.3f}.")
+    return " ".join(sentences)
+
+
+def _score_table(scores: Scores) -> str:
+    lines = ["| metric | score | 95% interval |", "| --- | --- | --- |"]
+    # For a task with scores, precision and recall follow a rule that takes a page to explain.
+    left_out = ("precision", "recall", "f1") if main_metric(scores) == "pearson" else ()
+    for name in METRICS:
+        if name in scores and name not in left_out:
+            value = "undefined" if scores[name] is None else f"{scores[name]:.3f}"
+            interval = " to ".join(f"{end:.3f}" for end in scores.get("intervals", {}).get(name, ()))
+            lines.append(f"| {metric_name(name)} | {value} | {interval} |")
+    return "\n".join(lines)
+
+
+def _limits(run: Run, manifest: Manifest) -> Iterator[str]:
+    if SAMPLE_TASKS & set(run.config["dataset"].get("weights") or ()):
+        yield (
+            "The sample data is a small, model-labelled demonstration, not a benchmark. "
+            "Scores on it say little about real text."
+        )
+    reads_pairs_whole = manifest.model == "cross" and any(spec.is_pair for spec in manifest.tasks)
+    yield (
+        f"The model reads at most {manifest.max_length} tokens (`max_length`) of a text"
+        f"{' or of a pair together, cutting the longer text first' if reads_pairs_whole else ''}. "
+        "What comes after is truncated"
+        f"{'' if _is_pretraining(manifest) else '; `sloth predict` flags such rows'}."
+    )
+    fitted = ", and to calibrate the probabilities and any threshold" if manifest.calibration else ""
+    yield f"Dev was used to select the best step{fitted}, so its scores are optimistic. Test on fresh rows."
+    if _is_pretraining(manifest):
+        yield "The model has no head for labels, so it cannot predict until it is fine-tuned."
+    else:
+        yield "The intervals cover the choice of dev rows, not the variation between training seeds."
+    if PRETRAINED_ON_QUORA in manifest.backbone and run.config["dataset"]["name"] in ("file", "hub"):
+        yield (
+            "The backbone was pre-trained on public sentence pairs, Quora duplicates among them. "
+            "If the dev rows come from such data, it may have seen them."
+        )
+    yield (
+        "Nothing was measured on other languages or subjects than dev's, nor for bias. "
+        "The model inherits the biases of its backbone and its data, and their licences apply."
+    )
+
+
+def _is_pretraining(manifest: Manifest) -> bool:
+    return any(spec.kind == "mlm" for spec in manifest.tasks)
+
+
+def _public_name(name: str) -> str:
+    """A hub id whole. Of a folder, only the name: a card travels, and a path tells of its owner."""
+    return name if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) else _last_part(name)
+
+
+def _last_part(path: str) -> str:
+    return PureWindowsPath(path).name  # which splits at both kinds of slash
+
+
+def _bullets(lines: Iterator[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
