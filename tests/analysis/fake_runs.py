@@ -73,7 +73,7 @@ def write_run(folder: Path, overrides: dict | None = None, *tasks: Task, error: 
             "format": 1,
             "status": "finished",
             "tasks": {task.name: _spec(task) for task in tasks},
-            "dev": dev,
+            "dev": {task: scores | {"intervals": {}} for task, scores in dev.items()},
             "dev_checksums": {task.name: task.checksum for task in tasks},
             "overall": float(np.mean(shares)),
         }

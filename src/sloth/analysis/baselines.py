@@ -9,7 +9,7 @@ from sloth.analysis.runs import find_runs
 from sloth.analysis.settings import Setting, identity, keys_of, setting_of, shorten_paths, show
 from sloth.errors import SlothError, suggest
 
-PLAIN_VALUES: tuple[object, ...] = (None, 0, [], "none", "cross", "linear")  # 0 stands for false too
+PLAIN_VALUES: tuple[object, ...] = (None, 0, [], "none", "cross", "linear", "labels")  # 0 stands for false too
 
 
 def baseline_folders(choices: Sequence[str]) -> list[str]:

@@ -84,7 +84,7 @@ def save(workspace: Any) -> str:
 
 def _metrics(run: Run, task: str) -> list[str]:
     main = run.main_metric(task)
-    return [main, *(metric for metric in run.metrics["dev"][task] if metric not in (main, "rows"))]
+    return [main, *(metric for metric in run.scores(task) if metric != main)]
 
 
 def _varying_config_keys(runs: Sequence[Run]) -> list[str]:

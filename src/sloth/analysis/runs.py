@@ -52,6 +52,11 @@ class Run:
         """The tasks that have dev scores."""
         return list(self.metrics.get("dev") or {})
 
+    def scores(self, task: str, split: str = "dev") -> dict[str, float | None]:
+        """The metrics alone, without the number of rows and the intervals."""
+        recorded = (self.metrics.get(split) or {}).get(task) or {}
+        return {name: value for name, value in recorded.items() if name not in ("rows", "intervals")}
+
     def main_metric(self, task: str) -> str:
         return "pearson" if "pearson" in self.metrics["dev"][task] else "accuracy"
 
