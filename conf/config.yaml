@@ -7,6 +7,7 @@ defaults:
   - reg: none
   - aux: none
   - experiment: null
+  - search: null
   - override hydra/job_logging: disabled
   - override hydra/hydra_logging: none
 

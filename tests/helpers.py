@@ -1,0 +1,89 @@
+"""What several test files share."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+
+import safetensors.torch
+import torch
+
+from sloth.config import compose_settings
+from sloth.data.loading import as_unlabelled_text, load_datasets
+from sloth.training.assembly import build_encoder
+from sloth.training.module import MODULES
+
+ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "COLUMNS": "200"}
+TRAIN = [sys.executable, "-m", "sloth.train"]
+
+
+def run(*command, ok=True, env=None, **options):
+    result = subprocess.run(
+        list(map(str, command)),
+        capture_output=True,
+        text=True,
+        env=ENVIRONMENT | (env or {}),
+        timeout=600,
+        **options,
+    )
+    assert (result.returncode == 0) == ok, result.stdout + result.stderr
+    return result
+
+
+def start(*command, env=None):
+    return subprocess.Popen(
+        list(map(str, command)),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env=ENVIRONMENT | (env or {}),
+        start_new_session=True,
+    )
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process.poll() is None, process.stdout.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def metrics(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+def rows(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def best_weights(folder):
+    return safetensors.torch.load_file(folder / "model" / "model.safetensors")
+
+
+def checkpoint(folder):
+    return torch.load(folder / "checkpoints" / "last.ckpt", weights_only=True)
+
+
+def identical(ours, theirs):
+    return ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours)
+
+
+def assemble(*overrides):
+    """The settings, data sets and encoder of a run, without training."""
+    settings = compose_settings(overrides)
+    datasets = load_datasets(settings.dataset)
+    if settings.objective == "mlm":
+        datasets = [as_unlabelled_text(datasets)]
+    return settings, datasets, build_encoder(MODULES[settings.model.name].encoder_class, settings, datasets)
+
+
+def batch_of(encoder, datasets, task, examples=range(8)):
+    dataset = next(each for each in datasets if each.name == task)
+    split = dataset.train.take(examples)
+    targets = None if split.labels is None else encoder.tasks[task].targets(split.labels)
+    tokens = encoder.tokenizer.tokenize(split.texts)
+    return encoder.pack(task, tokens, targets=targets, dataset=task, examples=list(examples), seed=5)

@@ -1,0 +1,110 @@
+"""Data-parallel training with real processes on the CPU: gloo, over loopback."""
+
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import TRAIN, checkpoint, identical, metrics, rows, run, start
+
+from sloth.data.catalog import SAMPLE_DIR
+
+pytestmark = pytest.mark.slow
+PATH = {"PYTHONPATH": str(Path(__file__).parent)}
+PROBE = ["+reg.probe._target_=probes.Probe", "+reg.probe.weight=0"]
+NO_DROPOUT = ["backbone.dropout=0", "head.dropout=0"]
+
+
+def train_and_dump(folder, *overrides):
+    run(*TRAIN, *overrides, *PROBE, f"output_dir={folder}", env=PATH | {"PROBE_DUMP": f"{folder}-dump"})
+    return Path(f"{folder}-dump")
+
+
+def assert_ranks_agree(dump):
+    first, second = (torch.load(dump / f"{rank}-1.00.pt") for rank in (0, 1))
+    assert all(torch.equal(first[name][0], second[name][0]) for name in first)
+
+
+def test_two_processes_equal_one_at_twice_the_batch(quick, tmp_path):
+    lines = (SAMPLE_DIR / "paraphrase-train.csv").read_text(encoding="utf-8").splitlines(keepends=True)
+    # 33 rows leave the last step one row, so that a process has none.
+    (tmp_path / "train.csv").write_text("".join(lines[:34]), encoding="utf-8")
+    (tmp_path / "dev.csv").write_text("".join([lines[0], *lines[100:201]]), encoding="utf-8")
+    data = ["dataset=file", f"dataset.train={tmp_path}/train.csv", f"dataset.dev={tmp_path}/dev.csv"]
+    common = [*quick, *data, "dataset.limit=null", "trainer.max_steps=4", *NO_DROPOUT]
+    one = train_and_dump(tmp_path / "one", *common, "batch_size=16", "trainer.gradient_clip_val=0")
+    two = train_and_dump(
+        tmp_path / "two", *common, "batch_size=8", "trainer.gradient_clip_val=0", "trainer.devices=2"
+    )
+
+    for file in sorted(one.iterdir()):
+        ours, theirs = torch.load(file), torch.load(two / file.name)
+        gradients = [(ours[name][1], theirs[name][1]) for name in ours if ours[name][1] is not None]
+        assert max(a.abs().max() for a, _ in gradients) > 1e-3
+        assert max((a - b).abs().max() for a, b in gradients) < 1e-5
+    assert len(list(one.iterdir())) == 4
+
+    predictions = [rows(tmp_path / name / "predictions" / "file-dev.csv") for name in ("one", "two")]
+    assert len(predictions[0]) == len({row["id"] for row in predictions[1]}) == 101
+    assert metrics(tmp_path / "one")["dev"] == metrics(tmp_path / "two")["dev"]
+    in_training = [
+        [row["dev/file/f1"] for row in rows(tmp_path / name / "history.csv")] for name in ("one", "two")
+    ]
+    assert in_training[0] == in_training[1]
+    assert checkpoint(tmp_path / "two")["run"]["best_scores"]["dev"]["file"]["rows"] == 101
+    assert metrics(tmp_path / "two")["hardware"]["processes"] == 2
+
+
+@pytest.mark.parametrize("model", ["cross", "sbert"])
+def test_ranks_stay_equal_with_smart_mnrl_three_tasks_and_accumulation(quick, tmp_path, model):
+    terms = [
+        "reg=smart",
+        "aux=mnrl",
+        "trainer.accumulate_grad_batches=2",
+        "batch_size=6",
+        "trainer.max_steps=6",
+    ]
+    assert_ranks_agree(
+        train_and_dump(tmp_path / "run", *quick, *terms, f"model={model}", "trainer.devices=2")
+    )
+    assert max(float(row["loss/mnrl"] or 0) for row in rows(tmp_path / "run" / "history.csv")) > 0
+
+
+def test_a_signal_to_one_rank_stops_both_and_the_run_resumes_exactly(quick, tmp_path):
+    command = [*TRAIN, *quick, *PROBE, "reg=smart", "trainer.devices=2", "trainer.max_steps=10"]
+    run(*command, f"output_dir={tmp_path}/whole", env=PATH)
+    signal = {"PROBE_SIGNAL": "SIGTERM@0.4", "PROBE_RANK": "1"}
+    assert run(*command, f"output_dir={tmp_path}/cut", ok=False, env=PATH | signal).returncode == 143
+    assert checkpoint(tmp_path / "cut")["run"]["step"] == 4
+    run(*command, f"output_dir={tmp_path}/cut", "resume=true", env=PATH)
+    assert identical(*(checkpoint(tmp_path / name)["state_dict"] for name in ("whole", "cut")))
+
+
+def test_two_torchrun_nodes_train_together(quick, tmp_path):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
+    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    job = ["-m", "sloth.train", *quick, *PROBE, "trainer.num_nodes=2", f"output_dir={tmp_path}/run"]
+    env = PATH | {"PROBE_DUMP": str(tmp_path / "dump"), "GLOO_SOCKET_IFNAME": "lo"}
+    nodes = [start(*launcher, f"--node-rank={rank}", *job, env=env) for rank in (0, 1)]
+    for node in nodes:
+        output, _ = node.communicate(timeout=300)
+        assert node.returncode == 0, output
+    assert_ranks_agree(tmp_path / "dump")
+    assert metrics(tmp_path / "run")["status"] == "finished"
+    assert metrics(tmp_path / "run")["hardware"]["processes"] == 2
+
+
+def test_a_two_process_sweep_goes_on_after_one_rank_fails(quick, tmp_path):
+    common = [*TRAIN, *quick, *PROBE, "trainer.devices=2"]
+    sweep = ["-m", "+reg.probe.fails=true,false", "optim.lr=1e-3", f"hydra.sweep.dir={tmp_path}/sweep"]
+    result = run(*common, *sweep, ok=False, env=PATH)
+    assert "1 of 2 jobs did not finish" in result.stderr
+    jobs = {metrics(path.parent)["status"]: path.parent for path in tmp_path.glob("sweep/*/metrics.json")}
+    assert "planted failure" in (jobs["failed"] / "error.txt").read_text()
+
+    run(*common, "optim.lr=1e-3", f"output_dir={tmp_path}/alone", env=PATH)
+    assert identical(checkpoint(jobs["finished"])["state_dict"], checkpoint(tmp_path / "alone")["state_dict"])
