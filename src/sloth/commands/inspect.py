@@ -12,9 +12,7 @@ from sloth.data.tables import DETECT, ReadOptions
 @with_read_options
 def inspect(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A table, or - for standard input.")],
-    dev: Annotated[
-        str | None, typer.Argument(metavar="[DEV]", help="A dev file to check for overlap.")
-    ] = None,
+    dev: Annotated[str | None, typer.Argument(metavar="DEV", help="A dev file to check for overlap.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     text: TextOption = None,
     label: LabelOption = None,
@@ -43,7 +41,7 @@ def inspect(
         backbone=backbone,
         max_length=max_length,
     )
-    print(
+    typer.echo(
         json.dumps(report.as_json(), indent=2, ensure_ascii=False)
         if as_json
         else "\n".join(report.as_lines())

@@ -35,6 +35,11 @@ class Column:
     def repeats(self) -> bool:
         return 2 * self.distinct <= self.filled
 
+    @property
+    def is_named_label(self) -> bool:
+        """A column of whole sentences is a text even if it is called `paraphrase` or `target`."""
+        return names.names_label(self.name) and (self.repeats or self.words <= 3)
+
 
 def describe_columns(table: Table, rows: Sequence[Row] | None = None) -> list[Column]:
     """From an even spread of `rows`, which a file sorted by label needs; or else from the table's top."""
@@ -101,9 +106,12 @@ def find_text_columns(table: Table, task: TaskSpec, text: Sequence[str] | None =
             raise SlothError(f"This task reads {_texts(count)}. Name {_text_setting(count)}.")
         return positions
     own = [position for name in task.text_columns if (position := find_column(table, name)) is not None]
-    if table.has_header and len(set(own)) == count:
+    # A name made up for a file with no header says nothing about another file.
+    is_made_up = all(re.fullmatch(r"column\d+", name) for name in task.text_columns)
+    if table.has_header and len(set(own)) == count and not is_made_up:
         return own
-    if len(table.columns) == count and (count == 1 or not table.has_header):
+    is_bare_list = not table.has_header and not table.read_as
+    if len(table.columns) == count and (count == 1 or is_bare_list):
         return list(range(count))
     label = find_column(table, task.label_column) if table.has_header else None
     positions = infer_text_columns(table, [c for c in describe_columns(table) if c.position != label], count)
@@ -113,18 +121,18 @@ def find_text_columns(table: Table, task: TaskSpec, text: Sequence[str] | None =
 
 def infer_text_columns(table: Table, columns: list[Column], count: int | None = None) -> list[int]:
     """`count` columns of text, or with no count, one or two."""
-    possible = [c for c in columns if c.words and not (c.is_numeric or c.is_id or names.names_label(c.name))]
+    possible = [c for c in columns if c.words and not (c.is_numeric or c.is_id or c.is_named_label)]
     longest = max((c.words for c in possible), default=0)
     named = [c for c in possible if names.names_text(c.name)]
     # Beside a real text, a few words are a name, a place or a category.
     wordy = [c for c in possible if c.words > max(longest / 3, 3 if c.repeats or longest > 6 else 1.2)]
     likely = [c for c in possible if c in named or c in wordy]
-    pairs = [[a, b] for a, b in permutations(possible, 2) if names.precedes(a.name, b.name)]
+    pairable = [c for c in possible if c in likely or (table.has_header and not c.repeats)]
+    pairs = [[a, b] for a, b in permutations(pairable, 2) if names.precedes(a.name, b.name)]
     pairs = [pair for pair in pairs if not likely or pair[0] in likely or pair[1] in likely]
-    varied = [c for c in possible if not c.repeats]
     choices = [pairs[0] if len(pairs) == 1 else [], likely, named]
-    if len(likely) < (count or 1):
-        choices += [varied, possible]
+    if not likely:  # the texts are very short
+        choices += [[c for c in possible if not c.repeats], [c for c in possible if c.words > longest / 2]]
     for choice in choices:
         if len(choice) in ([count] if count else [1, 2]):
             return [column.position for column in choice]

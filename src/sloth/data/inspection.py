@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from sloth.console import notice
-from sloth.data.examples import Dataset, Examples, TaskSpec, Texts
+from sloth.data.examples import Dataset, Examples, Label, TaskSpec, Texts
 from sloth.data.health import (
     Health,
     Lengths,
@@ -57,7 +57,7 @@ class Inspection:
 
     def first_examples(self) -> list[dict[str, Any]]:
         shown = self.examples.take(range(min(SHOWN_EXAMPLES, len(self.examples))))
-        labels = shown.labels or [None] * len(shown)
+        labels: Sequence[Label | None] = shown.labels or [None] * len(shown)
         rows = zip(shown.ids, shown.texts, labels, strict=True)
         return [{"id": name, "text": list(texts), "label": label} for name, texts, label in rows]
 
@@ -100,7 +100,7 @@ class Inspection:
             "Balance": describe_labels(health),
             "Lengths": describe_lengths(health.lengths),
             "Dev": health.dev_rows
-            and f"{count_of(health.dev_rows, 'row')}, {health.shared_texts:,} with a text that is in train too",
+            and f"{count_of(health.dev_rows, 'row')}, {health.shared_texts:,} sharing a text with train",
         }
         lines = [f"{name:<9}{value}" for name, value in facts.items() if value]
         lines += ["", "First rows"]

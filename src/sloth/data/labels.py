@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from sloth.errors import SlothError, suggest
 MAX_INTEGER_CLASSES = 10  # with more, whole numbers are scores, unless the column's name says otherwise
 SCORE_WORDS = {"score", "similarity", "relatedness"}
 CLASS_WORDS = {"label", "labels", "class", "category", "intent", "id"}
-NO_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}  # among numbers; among words, classes
+NO_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}  # among words, these are classes
 TRUTH = {"true": True, "false": False, "yes": True, "no": False}
 NEGATIVE_WORDS = {
     *("no", "n", "not", "non", "false", "f", "0", "negative", "neg", "bad", "different", "distinct"),
@@ -55,15 +56,16 @@ def read_label_column(file: str, name: str, cells: Sequence[Cell], decimal: str 
 
 def _decimal_mark(column: LabelColumn, numeric: list[str]) -> str:
     with_comma = [text for text in numeric if "," in text]
-    if not with_comma:
+    if not with_comma or any(text.rfind(".") > text.rfind(",") for text in with_comma):
         return "."
-    if any(text.rfind(".") > text.rfind(",") for text in with_comma):
-        return "."
+    doubtful = [text for text in numeric if "." in text and "," not in text]
     if all(re.fullmatch(r"[-+−]?[1-9]\d{0,2}(,\d{3})+", text) for text in with_comma):
+        doubtful = with_comma
+    if doubtful:
         raise column.refuse(
-            with_comma[0],
-            "has a comma that could mark decimals or thousands. "
-            f"Name the decimal mark with {setting('decimal', 'comma')} or {setting('decimal', 'point')}.",
+            doubtful[0],
+            "has a mark that could separate decimals or thousands. Write all numbers in one way, or name "
+            f"the decimal mark with {setting('decimal', 'comma')} or {setting('decimal', 'point')}.",
         )
     return ","
 
@@ -108,7 +110,7 @@ def _meaning(text: str, number: float | None) -> str | float:
         return number
     if re.fullmatch(r"-?\d+(\.\d+)?", text):
         return float(text)
-    folded = " ".join(text.casefold().split())
+    folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
     return TRUTH.get(folded, folded)
 
 
@@ -160,13 +162,14 @@ def _guess_kind(column: LabelColumn, counts: Counter[str], class_count: int) -> 
     name = set(words(column.name))
     is_fractional = not all(number.is_integer() for number in column.numbers.values())
     stray = [text for text in counts if text not in column.numbers]
-    if stray and sum(counts[text] for text in stray) < 0.1 * counts.total():
+    are_scores = is_fractional or bool(name & SCORE_WORDS)
+    if stray and sum(counts[text] for text in stray) < (0.5 if are_scores else 0.1) * counts.total():
         raise column.refuse(
             stray[0],
             "is not a number, as most of the column is. Correct it or leave it empty; "
             f"or if it is a class, pass {setting('kind', 'multiclass')}.",
         )
-    if not stray and (is_fractional or name & SCORE_WORDS):
+    if not stray and are_scores:
         return "regression"
     if not stray and class_count > MAX_INTEGER_CLASSES:
         are_classes = name & CLASS_WORDS and 2 * class_count <= counts.total()

@@ -9,8 +9,11 @@ from sloth.console import notice
 from sloth.data import columns
 from sloth.data.examples import Examples, TaskSpec, Texts
 from sloth.data.labels import LabelColumn, convert_labels, infer_task, read_label_column
-from sloth.data.tables import ReadOptions, Row, Source, Table, cell_text, count_of, open_table
+from sloth.data.tables import Cell, ReadOptions, Row, Source, Table, cell_text, count_of, open_table
+from sloth.data.tables.cells import looks_numeric
 from sloth.errors import SlothError
+
+TOTAL_TEXTS = ("", "total", "totals", "sum", "average")
 
 
 @dataclass
@@ -38,7 +41,7 @@ class LoadedTable:
         return cls(table, rows, options, columns.find_text_columns(table, task, text), None)
 
     def companion(self, source: Source, task: TaskSpec) -> Self:
-        """The dev or test table of this one. Without a header, it has this one's columns if it has as many."""
+        """This table's dev or test table. With no header and as many columns, it has the same ones."""
         table, rows = _load(source, self.options)
         if not table.has_header and len(table.columns) == len(self.table.columns):
             return type(self)(table, rows, self.options, self.text, self.label)
@@ -72,6 +75,11 @@ class LoadedTable:
         if self.label is None:
             raise columns.no_label_error(self.table)
         cells = [row[self.label] for row in self.rows]
+        if "".join(self.texts[-1]).casefold() in TOTAL_TEXTS and _ends_with_new_number(cells):
+            notice(
+                f"{self.table.name}: the last row looks like a total, so its number is not taken as a label."
+            )
+            cells[-1] = None
         return read_label_column(
             self.table.name, self.table.columns[self.label], cells, self.options.decimal_mark
         )
@@ -97,6 +105,10 @@ class LoadedTable:
             )
         examples = self.unlabelled().take(kept)
         return Examples(examples.ids, examples.texts, [label for label in labels if label is not None])
+
+
+def _ends_with_new_number(cells: list[Cell]) -> bool:
+    return looks_numeric(cell_text(cells[-1])) and cells.count(cells[-1]) == 1
 
 
 def _load(source: Source, options: ReadOptions) -> tuple[Table, list[Row]]:

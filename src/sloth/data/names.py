@@ -13,7 +13,7 @@ LABEL_WORDS = {
 }
 ID_WORDS = {"id", "idx", "index", "qid", "uid", "uuid", "guid", "unnamed"}
 # Words that make a column about a text rather than the text itself, as in review_date.
-DETAIL_WORDS = {"date", "time", "year", "url", "author", "type", "length", "count", "lang", "language"}
+DETAIL_WORDS = {"date", "time", "year", "url", "author", "title", "type", "length", "count", "language"}
 # Names that say which text of a pair comes first, wherever the columns stand.
 ORDERED_PAIRS = [
     *(("premise", "hypothesis"), ("question", "answer"), ("question", "sentence"), ("prompt", "response")),

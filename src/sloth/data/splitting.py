@@ -41,7 +41,7 @@ def split_examples(
     seen = {text for row in train for text in texts[row] if text}
     if shared := sum(not seen.isdisjoint(texts[row]) for row in dev):
         notice(
-            f"The texts are too interlinked to keep apart: {shared:,} of {len(dev):,} dev rows share one with "
+            f"Texts repeat too much to keep apart: {shared:,} of {len(dev):,} dev rows share one with "
             "train, so dev scores may flatter the model. For a clean test, give dataset.dev=FILE."
         )
     return examples.take(train), examples.take(sorted(dev))

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from sloth.data.tables.grid import find_layout, is_empty
+from sloth.data.tables.header import MAX_TITLE_ROWS
 from sloth.data.tables.stream import Stream
 from sloth.data.tables.table import Cell, ReadOptions, Row, Table, column_names, setting
 from sloth.errors import SlothError, suggest
@@ -47,14 +48,22 @@ def read_spreadsheet(stream: Stream, options: ReadOptions) -> Table:
             "if it has a password, save it without."
         ) from error
     filled = [name for name, rows in sheets.items() if not all(map(is_empty, rows))] or names[:1]
-    if len(filled) > 1:
+    tables = [name for name in filled if not _is_cover(sheets[name])] or filled
+    if len(tables) > 1:
         raise SlothError(
-            f"{stream.name} has several sheets: {', '.join(filled)}. "
+            f"{stream.name} has several sheets: {', '.join(tables)}. "
             f"Choose one with {setting('sheet', 'NAME')}."
         )
-    rows = [[_whole(cell) for cell in row] for row in sheets[filled[0]]]
+    rows = [[_whole(cell) for cell in row] for row in sheets[tables[0]]]
     layout = find_layout(stream.name, lambda: enumerate(map(list, rows), 1), options.header)
-    return layout.table(layout.check(), {"format": "spreadsheet", "sheet": filled[0]})
+    if len(filled) > 1:
+        layout.notes.append(f"read the sheet {tables[0]}; for another, pass {setting('sheet', 'NAME')}")
+    return layout.table(layout.check(), {"format": "spreadsheet", "sheet": tables[0]})
+
+
+def _is_cover(rows: list[Row]) -> bool:
+    """A few lines in one column are a note about the data."""
+    return len(rows) <= MAX_TITLE_ROWS and all(len(row) == 1 for row in rows)
 
 
 def _sheet_name(names: list[str], wanted: str | int) -> str:

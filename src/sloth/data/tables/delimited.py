@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from sloth.data.names import is_familiar
 from sloth.data.tables.cells import looks_numeric
-from sloth.data.tables.grid import SAMPLE_ROWS, Layout, MalformedRow, Tally, find_layout, is_empty
+from sloth.data.tables.grid import SAMPLE_ROWS, Layout, Tally, find_layout, is_empty
 from sloth.data.tables.header import CERTAIN, count_title_rows, header_evidence
 from sloth.data.tables.stream import Stream
 from sloth.data.tables.table import MAX_CELL_CHARS, ReadOptions, Row, Table, setting
@@ -18,27 +19,30 @@ from sloth.errors import SlothError
 # Rarest in prose first, which breaks ties. One column is read with a separator that no text holds.
 SEPARATORS = {"tab": "\t", "pipe": "|", "semicolon": ";", "comma": ",", "none": "\x1f"}
 
+Reading = tuple[Layout, Tally]
+
 
 def read_delimited(stream: Stream, encoding: str, options: ReadOptions) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
     separator = _given_separator(options.separator) or _guess_separator(stream, encoding)
 
-    def read(quoting: bool) -> tuple[Layout, Tally]:
+    def read(quoting: bool) -> Reading:
         grid = partial(_parse, stream, encoding, separator, quoting)
         layout = find_layout(stream.name, grid, options.header)
         return layout, layout.check()
 
-    quoting = options.quoting
-    if quoting is None:
-        readings: dict[bool, tuple[Layout, Tally] | SlothError] = {}
-        for quoting in (True, False):
-            try:
-                readings[quoting] = read(quoting)
-            except SlothError as error:
-                readings[quoting] = error
-        quoting, (layout, tally) = _choose_quoting(readings[True], readings[False], separator)
+    def attempt(quoting: bool) -> Reading | SlothError:
+        try:
+            return read(quoting)
+        except SlothError as error:
+            return error
+
+    if options.quoting is None:
+        quoting, (layout, tally) = _choose_quoting(attempt(True), attempt(False), separator)
+        if not quoting:
+            layout.notes.append("read quotes as ordinary text, because they do not enclose cells")
     else:
-        layout, tally = read(quoting)
+        quoting, (layout, tally) = options.quoting, read(options.quoting)
     shown = next((name for name, mark in SEPARATORS.items() if mark == separator), separator)
     read_as = {"format": "csv", "encoding": encoding, "separator": shown, "quoting": quoting}
     return layout.table(tally, read_as)
@@ -62,17 +66,16 @@ def _parse(stream: Stream, encoding: str, separator: str, quoting: bool) -> Iter
                 'has a quoted cell that is not closed properly. Write a quote inside one as "", '
                 f"or if quotes are ordinary text in this file, pass {setting('quoting', False)}."
             )
-        raise MalformedRow(stream.name, line, problem) from error
+        raise SlothError(f"{stream.name}, line {line:,}, {problem}") from error
 
 
-def _reader(lines: Iterator[str], separator: str, quoting: bool, strict: bool):  # type: ignore[no-untyped-def]
-    mode = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=separator, quoting=mode, strict=strict)
+def _reader(lines: Iterator[str], separator: str, quoting: bool, strict: bool) -> Any:
+    return csv.reader(lines, delimiter=separator, quotechar='"' if quoting else None, strict=strict)
 
 
 def _choose_quoting(
-    quoted: tuple[Layout, Tally] | SlothError, literal: tuple[Layout, Tally] | SlothError, separator: str
-) -> tuple[bool, tuple[Layout, Tally]]:
+    quoted: Reading | SlothError, literal: Reading | SlothError, separator: str
+) -> tuple[bool, Reading]:
     """Quotes enclose cells, as in CSV, unless the rows fit better with quotes as text, as in GLUE."""
     if isinstance(quoted, SlothError):
         if isinstance(literal, SlothError) or literal[1].short:

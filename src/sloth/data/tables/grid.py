@@ -14,14 +14,6 @@ Grid = Callable[[], Iterator[tuple[int, Row]]]  # each row with the line on whic
 SAMPLE_ROWS = 200
 
 
-class MalformedRow(SlothError):
-    """A row that does not fit this way of reading the file. It may fit another."""
-
-    def __init__(self, name: str, line: int, problem: str) -> None:
-        super().__init__(f"{name}, line {line:,}, {problem}")
-        self.line = line
-
-
 @dataclass
 class Tally:
     """What one pass over the body met."""
@@ -71,11 +63,10 @@ class Layout:
             return row + [""] * (self.width - len(row))
         if is_empty(row[self.width :]):
             return row[: self.width]
-        raise MalformedRow(
-            self.name,
-            line,
-            f"has {len(row)} cells where the table has {count_of(self.width, 'column')}. Put double quotes "
-            f"around a text that holds the separator, or pass {setting('separator', 'SEPARATOR')}.",
+        raise SlothError(
+            f"{self.name}, line {line:,}, has {len(row)} cells where the table has "
+            f"{count_of(self.width, 'column')}. Put double quotes around a text that holds the separator, "
+            f"or pass {setting('separator', 'SEPARATOR')}."
         )
 
     def check(self) -> Tally:

@@ -47,7 +47,8 @@ def count_title_rows(rows: Lines) -> int:
     """A title is whatever lies above a header and fills fewer cells than the header does."""
     start = widest = 0
     for position, row in enumerate(rows[: MAX_TITLE_ROWS + 1]):
-        filled = sum(map(bool, row))
+        # An index column often has no name, which must not make the header look like a title.
+        filled = len(row) if all(row[1:]) else sum(map(bool, row))
         if position and filled > widest and header_evidence(row, rows[position + 1 :]) >= CERTAIN:
             start = position
         widest = max(widest, filled)

@@ -21,7 +21,7 @@ from sloth.data.tables.table import DETECT, ReadOptions, Source, Table, setting
 from sloth.errors import SlothError
 
 SPREADSHEET_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-JSON_START = re.compile(r'[\ufeff\s]*(\{\s*"|\[\s*[{\["])')
+JSON_START = re.compile(r'\{\s*"|\[\s*[{\["]')
 
 
 def open_table(source: Source, options: ReadOptions = DETECT) -> Table:
@@ -52,9 +52,10 @@ def _read_file(source: str | os.PathLike[str], options: ReadOptions) -> Table:
         return read_spreadsheet(stream, options)
     encoding = stream.encoding(options.encoding)
     suffix = Path(stream.name.lower().removesuffix(".gz")).suffix
-    starts_as_json = JSON_START.match(head.decode(encoding, errors="ignore")) and not options.separator
-    if suffix in (".json", ".jsonl", ".ndjson") or starts_as_json:
-        read = read_json_lines if is_json_lines(stream, encoding) else read_json
+    start = head.decode(encoding, errors="ignore").lstrip("\ufeff \t\r\n")
+    could_be_json = suffix not in (".csv", ".tsv") and not options.separator
+    if start and (suffix in (".json", ".jsonl", ".ndjson") or (could_be_json and JSON_START.match(start))):
+        read = read_json_lines if is_json_lines(stream, encoding, suffix) else read_json
     else:
         read = read_delimited
     table = read(stream, encoding, options)

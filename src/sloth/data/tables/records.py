@@ -1,14 +1,14 @@
 """Tables that come as objects: JSON, JSON Lines, Python lists and DataFrames."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 from sloth.data.tables.grid import find_layout
 from sloth.data.tables.stream import Stream
-from sloth.data.tables.table import ReadOptions, Row, Table, column_names
+from sloth.data.tables.table import MAX_LINE_CHARS, ReadOptions, Row, Table, column_names
 from sloth.errors import SlothError
 
 
@@ -71,16 +71,16 @@ def read_json(stream: Stream, encoding: str, options: ReadOptions) -> Table:
     return replace(table, read_as={"format": "json", "encoding": encoding})
 
 
-def is_json_lines(stream: Stream, encoding: str) -> bool:
+def is_json_lines(stream: Stream, encoding: str, suffix: str) -> bool:
     """Whether a whole value is on the first line, with more after it. Extensions often get this wrong."""
     with stream.open() as file:
-        head = file.read(2**22).decode(encoding, errors="ignore").removeprefix("\ufeff")
-    lines = list(islice(filter(str.strip, head.replace("\r", "\n").split("\n")), 2))
+        head = file.read(MAX_LINE_CHARS).decode(encoding, errors="ignore").removeprefix("\ufeff")
+    lines = re.split(r"[\r\n]+", head.strip(), maxsplit=1)
     try:
-        json.loads(lines[0])
-    except (ValueError, IndexError, RecursionError):
-        return False
-    return len(lines) > 1
+        first = json.loads(lines[0], strict=False)
+    except (ValueError, RecursionError):
+        return suffix == ".jsonl" and len(lines[0].strip()) > 1 and not head.lstrip().startswith("[")
+    return len(lines) > 1 or (suffix == ".jsonl" and isinstance(first, dict))
 
 
 def _parse(name: str, text: str, first_line: int) -> Any:

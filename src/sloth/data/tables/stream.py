@@ -84,7 +84,7 @@ class Stream:
         head = self.head()
         marked = next((name for mark, name in BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)
         stated = given or marked
-        if not stated and b"\0" in head:
+        if not stated and head.count(0) > len(head) / 10:
             raise SlothError(
                 f"{self.name} is not a table in a known format, or is UTF-16 without a byte-order mark. "
                 f"For the latter, pass {setting('encoding', 'utf-16-le')}."

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import io
 import json
 import math
 import sys
@@ -26,6 +27,8 @@ EXCEL_MAX_CELL_CHARS = 32_767
 def write_table(path: Path | None, columns: Sequence[str], rows: Rows) -> None:
     """Replace `path` once every row is written. With no path, write CSV to standard output."""
     if path is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # the same bytes as a file, whatever the locale
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
         _write_delimited(",", sys.stdout, columns, rows)
         return
     is_gzip = path.suffix.lower() == ".gz"
