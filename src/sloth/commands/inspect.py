@@ -25,7 +25,10 @@ def inspect(
             help="Whose tokens to count: a preset, hub id or folder. [default: minilm, if downloaded]"
         ),
     ] = None,
-    max_length: Annotated[int, typer.Option(min=1, help="Rows with more tokens count as truncated.")] = 128,
+    max_length: Annotated[
+        int | None,
+        typer.Option(min=1, help="Longer rows count as truncated. [default: the backbone's limit]"),
+    ] = None,
     options: ReadOptions = DETECT,
 ) -> None:
     """Show how a file is read, and what is wrong with it."""

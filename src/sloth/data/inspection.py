@@ -125,7 +125,7 @@ def inspect_file(
     kind: str | None = None,
     options: ReadOptions = DETECT,
     backbone: str | None = None,
-    max_length: int = 128,
+    max_length: int | None = None,
 ) -> Inspection:
     """Read the files as training would. A file without labels is no mistake here."""
     loaded = LoadedTable.infer(source, text, label, options)
@@ -146,13 +146,15 @@ def inspect_file(
     return Inspection(loaded, task, examples, health, problems + list_problems(health))
 
 
-def _measure(rows: Sequence[Texts], backbone: str | None, max_length: int) -> Lengths:
-    from sloth.backbones import locate
+def _measure(rows: Sequence[Texts], backbone: str | None, max_length: int | None) -> Lengths:
+    from sloth.backbones import locate, read_architecture
     from sloth.data.tokenizer import Tokenizer
 
     try:
         name = BACKBONE_PRESETS.get(backbone, backbone) if backbone else _downloaded_default()
-        tokenizer = Tokenizer.load(locate(name), max_length)
+        folder = locate(name)
+        max_length = max_length or read_architecture(folder).max_length
+        tokenizer = Tokenizer.load(folder, max_length)
     except SlothError as error:
         notice(f"Lengths are in words, not tokens. {error}")
         return measure_lengths([sum(len(text.split()) for text in row) for row in rows], "words", None)
