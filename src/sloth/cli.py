@@ -4,7 +4,9 @@ import typer
 
 from sloth.commands.compare import compare
 from sloth.commands.dashboard import dashboard
+from sloth.commands.duplicates import duplicates
 from sloth.commands.evaluate import evaluate
+from sloth.commands.export import export
 from sloth.commands.inspect import inspect
 from sloth.commands.leaderboard import leaderboard
 from sloth.commands.predict import predict
@@ -30,7 +32,7 @@ def train(context: typer.Context) -> None:
     main(context.args)
 
 
-for command in (predict, evaluate, inspect, compare, report, leaderboard, dashboard):
+for command in (predict, evaluate, duplicates, export, inspect, compare, report, leaderboard, dashboard):
     app.command()(command)
 
 

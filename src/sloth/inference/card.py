@@ -32,7 +32,7 @@ def write_card(run_folder: Path) -> None:
 
 
 def code(value: object) -> str:
-    """A code span, the one place where Markdown reads nothing in a user's text as a link, a tag or a style."""
+    """A code span: in one, Markdown reads nothing of a user's text as a link, a tag or a style."""
     text = one_line(str(value))
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     padding = " " if "`" in text or not text else ""

@@ -1,0 +1,64 @@
+"""`sloth duplicates`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sloth.commands.model_options import DeviceOption, Int8Option
+from sloth.commands.options import with_read_options
+from sloth.data.tables import ReadOptions
+
+
+@with_read_options
+def duplicates(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A siamese run folder or its model/.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A table, or - for standard input.")],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="Its extension sets the format. [default: CSV on standard output]"
+        ),
+    ] = None,
+    text: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column of text. [default: inferred]")
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many pairs to list.")] = 1000,
+    copies: Annotated[bool, typer.Option(help="Whether a repeated text is listed as a pair.")] = True,
+    task: Annotated[str | None, typer.Option(help="Compare after this task's projection, if any.")] = None,
+    rescore: Annotated[
+        Path | None, typer.Option(metavar="CROSS_MODEL", help="Rank the closest pairs again with this model.")
+    ] = None,
+    rescore_task: Annotated[str | None, typer.Option(help="Which of its tasks, if it has several.")] = None,
+    int8: Int8Option = False,
+    device: DeviceOption = None,
+    *,
+    options: ReadOptions,
+) -> None:
+    """Find the closest pairs of texts in one column."""
+    from sloth.analysis.wording import count
+    from sloth.console import notice
+    from sloth.data.examples import TaskSpec
+    from sloth.data.reading import read_examples
+    from sloth.errors import SlothError
+    from sloth.manifest import find_model, read_manifest
+
+    if read_manifest(find_model(model)).model != "sbert":
+        raise SlothError(
+            f"{model} is a cross-encoder, which would have to read every pair. Search with a model trained "
+            "with model=sbert, and give this one as --rescore."
+        )
+    if rescore_task and not rescore:
+        raise SlothError("--rescore-task names a task of the model given as --rescore. Add that model.")
+    one_column = TaskSpec("duplicates", "regression", ("text",), "label")
+    examples = read_examples(file, one_column, labelled=False, text=[text] if text else None, options=options)
+
+    from sloth.inference.duplicates import choose_judge, find_duplicates, write_pairs
+    from sloth.inference.ensemble import open_predictors
+    from sloth.inference.model import load
+
+    encoder = load(model, device=device, int8=int8)
+    judge = choose_judge(open_predictors([rescore], device, int8), rescore_task) if rescore else None
+    pairs = find_duplicates(encoder, examples, top, task=task, judge=judge, copies=copies)
+    write_pairs(output, examples, pairs, scored=judge is not None)
+    notice(f"Listed {count(len(pairs), 'pair')}, the closest first.")

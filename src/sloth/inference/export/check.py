@@ -1,0 +1,69 @@
+"""Running an export by its recipe, beside the original."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sloth.data.examples import Examples, Texts
+from sloth.data.scores import main_metric
+from sloth.errors import SlothError
+from sloth.inference.export.plan import Source, Written
+from sloth.inference.export.samples import probes
+from sloth.tasks import TOP_SCORE
+
+TOLERANCE = 1e-4
+BATCH = 8
+
+
+def check(source: Source, written: Written, folder: Path, examples: Examples | None) -> dict[str, Any]:
+    """Refuse an export that differs from the original. Return what was measured."""
+    own_rows, probe_rows = examples.texts if examples else [], probes(source)
+    rows = [*own_rows, *probe_rows]
+    if written.lacks:
+        rows = [(text,) for row in rows for text in row] if source.layout == "each_text" else rows
+        expected = source.predictor.vectors(source.spec.name, source.encoder.tokenizer.tokenize(rows))
+    else:
+        expected = source.ensemble.estimate(rows).estimates
+    found = _run(written.recipe.Model(str(folder)), rows)
+    difference, allowed = (found - expected).abs().max().item(), _tolerance(source, written)
+    if not difference <= allowed:  # also if it is NaN
+        raise SlothError(
+            f"The export differs from the original by {difference:.1e}, and {allowed:.0e} is allowed, so it "
+            f"was not kept. Upgrade with pip install -U {written.requires}, or choose another --format."
+        )
+    report = {"rows": len(own_rows), "probes": len(probe_rows), "largest_difference": difference}
+    if written.int8 is None:
+        return report
+    rows = own_rows or probe_rows
+    rounded = _run(written.recipe.Model(str(folder), written.int8), rows)
+    return report | {"int8": _cost(source, found[: len(rows)], rounded, examples)}
+
+
+def _tolerance(source: Source, written: Written) -> float:
+    """fp32 has seven digits, so a scale that runs to 1,000 cannot be held to the same four decimals."""
+    if source.spec.kind != "regression" or written.lacks:
+        return TOLERANCE
+    return TOLERANCE * max(1, abs(source.spec.low) / TOP_SCORE, abs(source.spec.high) / TOP_SCORE)
+
+
+def _run(model: Callable[[list], np.ndarray], rows: Sequence[Texts]) -> Tensor:
+    order = np.argsort([sum(map(len, row)) for row in rows], kind="stable")  # for less padding
+    inputs = [rows[place] if len(rows[place]) == 2 else rows[place][0] for place in order]
+    outputs = np.concatenate([model(inputs[start : start + BATCH]) for start in range(0, len(rows), BATCH)])
+    return torch.from_numpy(outputs[order.argsort()]).double()
+
+
+def _cost(source: Source, exact: Tensor, rounded: Tensor, examples: Examples | None) -> dict[str, Any]:
+    cost: dict[str, Any] = {"mean_difference": (rounded - exact).abs().mean().item()}
+    if source.spec.classes:
+        answers = zip(source.ensemble.decode(exact), source.ensemble.decode(rounded), strict=True)
+        cost["changed"] = sum(before != after for before, after in answers)
+    if examples and examples.labels:
+        before, after = (source.task.metrics(each, examples.labels) for each in (exact, rounded))
+        metric = main_metric(before)
+        cost |= {"metric": metric, "fp32": before[metric], "int8": after[metric]}
+    return cost

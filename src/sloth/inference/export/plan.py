@@ -1,0 +1,74 @@
+"""What an export starts from, and what each format says of the folder that it wrote."""
+
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from sloth.inference.ensemble import Ensemble
+from sloth.nn.heads import DenseHead
+from sloth.tasks import Regression
+
+EXPORT_FORMAT = 1
+
+
+class Source:
+    """One task of one saved model."""
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        self.ensemble = ensemble
+        (self.predictor,) = ensemble.members
+        self.saved, self.encoder = self.predictor.saved, self.predictor.encoder
+        self.task, self.spec = ensemble.task, ensemble.task.spec
+        self.head = self.encoder.head(self.spec.name)
+        self.temperature = self.saved.calibration(self.spec.name).temperature
+        self.both_orders = self.saved.manifest.both_orders and self.spec.symmetric
+
+    @property
+    def layout(self) -> str:
+        """How a row becomes the backbone's sequences: one for each text, one for each order, or just one."""
+        if self.spec.is_pair and self.encoder.name == "sbert":
+            return "each_text"
+        return "both_orders" if self.both_orders else "whole"
+
+    def describe(self) -> dict[str, Any]:
+        """sloth.json: what a program needs beside the weights."""
+        spec = self.spec
+        about = {
+            "format": EXPORT_FORMAT,
+            "task": spec.name,
+            "kind": spec.kind,
+            "text_columns": spec.text_columns,
+            "layout": self.layout,
+            "max_length": self.encoder.tokenizer.max_length,
+            "pooling": self.head.pooling,
+        }
+        if spec.kind == "regression":
+            return about | {"low": spec.low, "high": spec.high}
+        threshold = {"threshold": self.ensemble.threshold} if spec.kind == "binary" else {}
+        return about | {"classes": spec.classes} | threshold
+
+    def fold(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """A last linear layer that gives scores on the user's scale, or a calibrated logit for each class."""
+        weight, bias = weight.detach(), bias.detach()
+        if isinstance(self.task, Regression):
+            return self.task.unit * weight, self.task.unit * bias + self.spec.low
+        if self.spec.kind == "binary":  # the first class's logit is always 0
+            weight, bias = F.pad(weight, (0, 0, 1, 0)), F.pad(bias, (1, 0))
+        return weight / self.temperature, bias / self.temperature
+
+    def output_layer(self) -> tuple[Tensor, Tensor]:
+        assert isinstance(self.head, DenseHead)
+        return self.fold(self.head.output.weight, self.head.output.bias)
+
+
+@dataclass(frozen=True)
+class Written:
+    recipe: ModuleType  # whose Model runs the folder; the README shows its source
+    requires: str  # what to pip install for that
+    holds: str  # what is in the folder, in a sentence or two
+    lacks: str = ""  # why the head is not, and what to use instead; the recipe then gives vectors
+    about: dict[str, Any] = field(default_factory=dict)  # more for sloth.json
+    int8: str | None = None  # the file of a quantised copy

@@ -1,0 +1,77 @@
+"""An export in words: for its README, and for the terminal."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from sloth.analysis.wording import count, metric_name
+from sloth.inference.card import code
+from sloth.inference.export.plan import Source, Written
+
+CARD_COPY = "MODEL_CARD.md"
+DECODING = {
+    "binary": 'print([model.about["classes"][int(p > model.about["threshold"])] for p in outputs[:, 1]])',
+    "multiclass": 'print([model.about["classes"][place] for place in outputs.argmax(1)])',
+    "regression": "print(outputs[:, 0])",
+}
+
+
+def readme(source: Source, written: Written, report: dict[str, Any], has_card: bool) -> str:
+    blocks = [
+        f"# The task {code(source.spec.name)}, exported by sloth",
+        *summary(source, written, report),
+        *([f"[{CARD_COPY}]({CARD_COPY}) has the model's data, scores and limits."] if has_card else []),
+        "## Use",
+        f"After `pip install {written.requires}`, run this in this folder. The check ran the same class.",
+        f"```python\n{inspect.getsource(written.recipe)}\n\n{_example(source, written)}\n```",
+        "sloth strips white space from both ends of a text; do the same. "
+        f"A sequence is cut to {source.encoder.tokenizer.max_length} tokens.",
+    ]
+    if written.int8:
+        blocks.append(
+            f'For int8, use `Model(".", "{written.int8}")`. It rounds activations a batch at a time, '
+            "so its answer for a row depends a little on the other rows of the batch."
+        )
+    return "\n\n".join(blocks) + "\n"
+
+
+def summary(source: Source, written: Written, report: dict[str, Any]) -> Iterator[str]:
+    yield written.holds
+    if written.lacks:
+        yield written.lacks
+    elif source.layout == "both_orders":
+        yield (
+            "The model averages over both orders of a pair, so it must be given both, "
+            "as the code in the README does."
+        )
+    rows = f"{count(report['rows'], 'row')} and " if report["rows"] else ""
+    yield (
+        f"Checked on {rows}{count(report['probes'], 'built-in probe')}: its "
+        f"{'vectors' if written.lacks else 'outputs'} differ from the original's by at most "
+        f"{report['largest_difference']:.1e}."
+    )
+    if cost := report.get("int8"):
+        yield _int8_cost(cost, report["rows"] or report["probes"])
+
+
+def _int8_cost(cost: dict[str, Any], rows: int) -> str:
+    moved = f"int8 moves an output by {cost['mean_difference']:.2g} on average"
+    if "changed" in cost:
+        moved += f", and changes {cost['changed']:,} of {count(rows, 'prediction')}"
+    if cost.get("fp32") is None or cost["int8"] is None:
+        return f"{moved}. To measure its cost in score, export with `--data` and a labelled file."
+    return (
+        f"{moved}. Its {metric_name(cost['metric'])} is {cost['int8']:.4f}, against {cost['fp32']:.4f} "
+        f"in fp32 ({cost['int8'] - cost['fp32']:+z.4f})."
+    )
+
+
+def _example(source: Source, written: Written) -> str:
+    reads_pairs = source.spec.is_pair and not (written.lacks and source.layout == "each_text")
+    texts = '"Where is my parcel?", "My order has not arrived."'
+    lines = [
+        'model = Model(".")',
+        f"outputs = model([({texts})])" if reads_pairs else f"outputs = model([{texts}])",
+        "print(outputs.shape)" if written.lacks else DECODING[source.spec.kind],
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,28 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+from transformers import AutoModel, AutoTokenizer
+
+
+class Model:
+    def __init__(self, folder: str) -> None:
+        self.about = json.loads(Path(folder, "sloth.json").read_bytes())
+        self.tokenizer = AutoTokenizer.from_pretrained(folder)
+        self.model = AutoModel.from_pretrained(folder)
+
+    @torch.inference_mode()
+    def __call__(self, sequences: list) -> np.ndarray:
+        """The vectors that the head would read, [sequences, hidden]."""
+        inputs = self.tokenizer(sequences, padding=True, truncation=True, return_tensors="pt")
+        outputs = self.model(**inputs)
+        hidden, is_real = outputs.last_hidden_state, inputs["attention_mask"][:, :, None].bool()
+        match self.about["pooling"]:
+            case "mean":
+                return ((hidden * is_real).sum(1) / is_real.sum(1)).numpy()
+            case "max":
+                return hidden.where(is_real, -torch.inf).amax(1).numpy()
+            case "pooler":
+                return outputs.pooler_output.numpy()
+        return hidden[:, 0].numpy()

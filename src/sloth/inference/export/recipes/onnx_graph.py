@@ -1,0 +1,27 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from tokenizers import Tokenizer
+
+
+class Model:
+    def __init__(self, folder: str, graph: str = "model.onnx") -> None:
+        self.about = json.loads(Path(folder, "sloth.json").read_bytes())
+        self.tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")  # it truncates and pads
+        self.session = onnxruntime.InferenceSession(f"{folder}/{graph}", providers=["CPUExecutionProvider"])
+
+    def __call__(self, rows: list) -> np.ndarray:
+        """Probabilities [rows, classes], or scores [rows, 1]."""
+        if self.about["layout"] == "each_text":
+            rows = [text for pair in rows for text in pair]
+        elif self.about["layout"] == "both_orders":
+            rows = [order for a, b in rows for order in ((a, b), (b, a))]
+        encoded = self.tokenizer.encode_batch(rows)
+        inputs = {
+            "input_ids": np.array([each.ids for each in encoded], dtype=np.int64),
+            "attention_mask": np.array([each.attention_mask for each in encoded], dtype=np.int64),
+            "token_type_ids": np.array([each.type_ids for each in encoded], dtype=np.int64),
+        }
+        return self.session.run(None, inputs)[0]

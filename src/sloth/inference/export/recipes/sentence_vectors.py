@@ -1,0 +1,11 @@
+import numpy as np
+from sentence_transformers import SentenceTransformer
+
+
+class Model:
+    def __init__(self, folder: str) -> None:
+        self.model = SentenceTransformer(folder, device="cpu")
+
+    def __call__(self, texts: list[str]) -> np.ndarray:
+        """The vectors that the head would read, [texts, hidden]."""
+        return self.model.encode(texts)

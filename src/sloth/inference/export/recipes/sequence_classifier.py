@@ -1,0 +1,26 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+
+class Model:
+    def __init__(self, folder: str) -> None:
+        self.about = json.loads(Path(folder, "sloth.json").read_bytes())
+        self.tokenizer = AutoTokenizer.from_pretrained(folder)
+        self.model = AutoModelForSequenceClassification.from_pretrained(folder)
+
+    @torch.inference_mode()
+    def __call__(self, rows: list) -> np.ndarray:
+        """Probabilities [rows, classes], or scores [rows, 1]."""
+        logits = self.logits(rows)
+        if self.about["layout"] == "both_orders":
+            logits = (logits + self.logits([(b, a) for a, b in rows])) / 2
+        if self.about["kind"] == "regression":
+            return logits.clamp(self.about["low"], self.about["high"]).numpy()
+        return logits.softmax(-1).numpy()
+
+    def logits(self, rows: list) -> torch.Tensor:
+        return self.model(**self.tokenizer(rows, padding=True, truncation=True, return_tensors="pt")).logits
