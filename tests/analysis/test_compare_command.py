@@ -151,6 +151,12 @@ def test_the_baseline_is_a_value_or_a_folder(sweep):
         assert column(compared(sweep, "--baseline", choice)["tables"][0], "verdict") == expected
 
 
+def test_the_default_baseline_depends_on_neither_scores_nor_folder_names(tmp_path):
+    rates = [({"optim.lr": lr}, Task(skill=skill)) for lr, skill in [(0.1, 1), (3e-5, 0), (0.001, -1)]]
+    (table,) = compared(write_sweep(tmp_path, *rates, seeds=[0]))["tables"]
+    assert column(table, "verdict")["optim.lr=3e-05"] == "baseline"
+
+
 def test_each_setting_meets_the_baseline_that_is_most_like_it(tmp_path):
     write_sweep(tmp_path, *((reg | {"model": m},) for m in ("cross", "sbert") for reg in (NONE, SMART)))
     matched = column(compared(tmp_path, "--baseline", "reg=none")["tables"][0], "baseline")

@@ -66,7 +66,11 @@ def test_the_ranking_puts_the_best_first_and_failures_last(tmp_path):
     console = Console(file=io.StringIO(), width=80)
     console.print(ranked_table(find_runs([tmp_path])))
     text = console.file.getvalue()
-    assert text.index("reg=smart seed=0") < text.index("reg=none seed=0") < text.index("reg=smart seed=1")
+    assert [line.split()[:3] for line in text.splitlines()[3:6]] == [
+        ["smart", "0", "finished"],
+        ["none", "0", "finished"],
+        ["smart", "1", "failed"],
+    ]
     assert "broken failed: [red]Out of memory" in text
     assert "\x1b" not in text
     assert "siar" not in text

@@ -6,10 +6,18 @@ from pathlib import Path
 
 from sloth.analysis.groups import Group
 from sloth.analysis.runs import find_runs
-from sloth.analysis.settings import Setting, identity, keys_of, setting_of, shorten_paths, show
+from sloth.analysis.settings import Setting, by_value, identity, keys_of, setting_of, shorten_paths, show
 from sloth.errors import SlothError, suggest
 
-PLAIN_VALUES: tuple[object, ...] = (None, 0, [], "none", "cross", "linear", "labels")  # 0 stands for false too
+PLAIN_VALUES: tuple[object, ...] = (
+    None,
+    0,
+    [],
+    "none",
+    "cross",
+    "linear",
+    "labels",
+)  # 0 stands for false too
 
 
 def baseline_folders(choices: Sequence[str]) -> list[str]:
@@ -36,8 +44,13 @@ def matching(groups: Sequence[Group], choices: Sequence[str]) -> list[Group]:
 
 
 def plainest(settings: Sequence[Setting]) -> Setting:
-    """The first of the settings that have the most turned off."""
-    return max(settings, key=lambda setting: sum(value in PLAIN_VALUES for value in setting.values()))
+    """The setting with the most turned off, and among equals the one with the lowest values."""
+
+    def fanciness(setting: Setting) -> tuple[bool, int, list[tuple[float, str]]]:
+        turned_off = sum(value in PLAIN_VALUES for value in setting.values())
+        return "models" in setting, -turned_off, [by_value(show(value)) for value in setting.values()]
+
+    return min(settings, key=fanciness)
 
 
 def nearest(setting: Setting, candidates: Sequence[Setting]) -> Setting:

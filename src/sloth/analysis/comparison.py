@@ -3,6 +3,8 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from os.path import commonpath
+from pathlib import Path
 from statistics import fmean, stdev
 from typing import TypeVar
 
@@ -32,7 +34,9 @@ class Row:
 
     @property
     def name(self) -> str:
-        return describe(self.values) or "all runs"
+        """What sets it apart or, when no key does, the folder that holds its runs."""
+        folders = [run.folder.resolve() for run in self.group.runs]
+        return describe(self.values) or Path(commonpath(folders)).name
 
     @property
     def mean(self) -> float:

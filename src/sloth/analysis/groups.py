@@ -63,6 +63,8 @@ def group_runs(runs: Sequence[Run]) -> tuple[list[Group], list[LeftOut]]:
             status, reason = "repeat", f"It has the same setting and seed as {twin.folder}."
         left_out.append(LeftOut(status, _name(values, run.seed), str(run.folder), reason))
 
+    for group in groups.values():
+        group.runs.sort(key=lambda run: run.seed or 0)
     seeded = [(values, run.seed) for values, run in zip(shown, runs, strict=True) if run.seed is not None]
     return list(groups.values()), [*left_out, *_missing_seeds(seeded), *_holes([v for v, _ in seeded])]
 

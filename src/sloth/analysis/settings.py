@@ -1,6 +1,7 @@
 """A setting is a config without its seed. This file finds, and names, what tells settings apart."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
@@ -59,6 +60,14 @@ def show(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.10g}"
     return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
+
+
+def by_value(shown: str) -> tuple[float, str]:
+    """Sorts shown values: words alphabetically, then numbers by size."""
+    try:
+        return float(shown), ""
+    except ValueError:
+        return -math.inf, shown
 
 
 def shorten_paths(settings: Sequence[Setting]) -> list[Setting]:

@@ -41,7 +41,9 @@ def sweep_curves(table: Table) -> Iterator[Plot]:
 
 
 def _losses(run: Run) -> Iterator[Plot]:
-    names = [name for name in run.history if name.startswith("loss/")]
+    # Tasks first, so that each has the colour that its scores have.
+    order = [*(f"loss/{name.split('/')[1]}" for name in run.history if name.count("/") == 2), *run.history]
+    names = [name for name in dict.fromkeys(order) if name.startswith("loss/") and name in run.history]
     if len(names) == 2:
         names = [name for name in names if name != "loss/total"]  # it would lie on top of the only term
     if not names:

@@ -1,13 +1,12 @@
 """A comparison as pictures: the differences, and the grid."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from sloth.analysis.comparison import Row, Table
 from sloth.analysis.report.svg import AMBER, GREEN, GREY, RED, Plot, finish, new_axes, shaded_grid
-from sloth.analysis.settings import show
+from sloth.analysis.settings import by_value, show
 from sloth.analysis.wording import NOTHING, clip, points
 
 VERDICT_COLOURS = {"better": GREEN, "worse": RED, "unclear": AMBER, "needs seeds": AMBER}
@@ -44,8 +43,8 @@ def heat_map(table: Table) -> Iterator[Plot]:
     across = max(table.keys, key=lambda key: len({_cell(row, key) for row in table.rows}))
     down = [key for key in table.keys if key != across]
     means = {(tuple(_cell(row, key) for key in down), _cell(row, across)): row.mean for row in table.rows}
-    lines = sorted({line for line, _ in means}, key=lambda line: [_by_value(cell) for cell in line])
-    columns = sorted({column for _, column in means}, key=_by_value)
+    lines = sorted({line for line, _ in means}, key=lambda line: [by_value(cell) for cell in line])
+    columns = sorted({column for _, column in means}, key=by_value)
     if len(means) < len(lines) * len(columns) / 2 or max(len(lines), len(columns)) > MOST_LINES:
         return  # a random search, or keys that move together: no grid to show
 
@@ -62,10 +61,3 @@ def heat_map(table: Table) -> Iterator[Plot]:
 
 def _cell(row: Row, key: str) -> str:
     return show(row.values[key]) if key in row.values else NOTHING
-
-
-def _by_value(cell: str) -> tuple[float, str]:
-    try:
-        return float(cell), ""
-    except ValueError:
-        return -math.inf, cell
