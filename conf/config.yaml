@@ -95,7 +95,7 @@ wandb:
 recipes:
   by_width:
     - {up_to: 256, cross: {lr: 3e-4, epochs: 4}, sbert: {lr: 3e-4, epochs: 4}}
-    - {up_to: 512, cross: {lr: 1e-4, epochs: 4}, sbert: {lr: 3e-5, epochs: 3}}
+    - {up_to: 512, cross: {lr: 1e-4, epochs: 4}, sbert: {lr: 6e-5, epochs: 3}}
     - {up_to: 768, cross: {lr: 3e-5, epochs: 3}, sbert: {lr: 3e-5, epochs: 3}}
     - {up_to: 1024, cross: {lr: 1e-5, epochs: 3}, sbert: {lr: 1e-5, epochs: 3}}
   head_lr_factor: 10                # a new head has further to go than a pre-trained backbone
@@ -112,8 +112,8 @@ hydra:
     name: sloth
     chdir: false
   callbacks:
-    summary:
-      _target_: sloth.sweep.Summary
+    ledger:
+      _target_: sloth.sweep.OpenLedger
   help:
     template: |
       Usage: sloth train [-m] KEY=VALUE...

@@ -1,54 +1,49 @@
 """`make gpu-check`: checks the GPU paths on a random BERT and the sample data. Needs no network."""
 
-import csv
-import json
+import gc
 import os
-import signal
 import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 import torch
 from random_backbone import write_random_backbone
 from rich.table import Table
 
 import sloth
-from sloth.console import stdout
+from sloth.analysis.runs import Run
+from sloth.console import stderr, stdout
 from sloth.data.catalog import load_named
 from sloth.inference.saved import SavedModel
 from sloth.losses import Step
 from sloth.losses.adversarial import Adversarial
 
 Result = tuple[str, bool]  # what was measured, and whether it passes
-STEPS = 200
 
 
-def command(root: Path, name: str, *overrides: str) -> list[str]:
-    fixed = [f"backbone.name={root / 'backbone'}", f"output_dir={root / name}", f"trainer.max_steps={STEPS}"]
-    fixed += ["trainer.accelerator=gpu", "trainer.val_check_interval=50", "reg=smart", "wandb.mode=disabled"]
-    return [sys.executable, "-m", "sloth.train", *fixed, *overrides]
+def keys(run: Path) -> dict[str, Any]:
+    return {
+        "backbone.name": run.parent / "backbone",
+        "output_dir": run,
+        "reg": "smart",
+        "trainer.accelerator": "gpu",
+        "trainer.max_steps": 150,
+        "trainer.check_val_every_n_epoch": 3,
+        "wandb.mode": "disabled",
+    }
 
 
-def train(root: Path, name: str, *overrides: str) -> Path:
-    subprocess.run(command(root, name, *overrides), check=True, capture_output=True, text=True)
-    return root / name
-
-
-def check_training(root: Path, model: str, precision: str, *overrides: str) -> Result:
-    run = train(
-        root,
-        "-".join([model, precision, *overrides]).replace("=", ""),
-        f"model={model}",
-        f"trainer.precision={precision}",
-        *overrides,
-    )
-    with (run / "history.csv").open() as file:
-        losses = [float(row["loss/total"]) for row in csv.DictReader(file) if row["loss/total"]]
-    first, last = sum(losses[:3]) / 3, sum(losses[-3:]) / 3
+def check_training(run: Path, more: dict[str, Any]) -> Result:
+    sloth.fit(**keys(run) | more)
+    losses = [loss for _, loss in Run.read(run).history["loss/total"]]
+    first, last = fmean(losses[:3]), fmean(losses[-3:])
     return f"loss {first:.2f} to {last:.2f} (must fall by a third)", last < first * 2 / 3
 
 
@@ -93,61 +88,61 @@ def check_ascent(run: Path, precision: torch.dtype) -> Result:
     return f"cosine {cosine:.3f} (above 0.8)", cosine > 0.8
 
 
-def check_resume(root: Path) -> Result:
-    exact = ["trainer.deterministic=true", "checkpoint.every_n_steps=7"]
-    whole = train(root, "whole", *exact)
-    process = subprocess.Popen(
-        command(root, "resumed", *exact), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    while process.poll() is None and not (root / "resumed/checkpoints/previous.ckpt").exists():
+def check_resume(whole: Path, resumed: Path) -> Result:
+    exact = {"trainer.deterministic": True, "checkpoint.every_n_steps": 25}
+    overrides = [f"{key}={value}" for key, value in (keys(resumed) | exact).items()]
+    process = subprocess.Popen([sys.executable, "-m", "sloth.train", *overrides], stderr=subprocess.DEVNULL)
+    while process.poll() is None and not (resumed / "checkpoints" / "previous.ckpt").exists():
         time.sleep(0.02)
-    process.send_signal(signal.SIGKILL)
+    process.kill()
     process.wait()
-    was_cut = json.loads((root / "resumed/metrics.json").read_text())["status"] == "running"
-    resumed = train(root, "resumed", *exact, "resume=true")
-    ours, theirs = (torch.load(run / "checkpoints/last.ckpt")["state_dict"] for run in (whole, resumed))
+    was_cut = Run.read(resumed).status == "running"
+    sloth.fit(**keys(whole) | exact)
+    sloth.fit(**keys(resumed) | exact, resume=True)
+    torch.use_deterministic_algorithms(False)
+    ours, theirs = (torch.load(run / "checkpoints" / "last.ckpt")["state_dict"] for run in (whole, resumed))
     gap = max((ours[name] - theirs[name]).abs().max().item() for name in ours)
     return f"largest weight gap {gap:.1e} (must be 0)", was_cut and gap == 0
 
 
-def check_out_of_memory(root: Path) -> Result:
-    limit = "import torch; torch.cuda.set_per_process_memory_fraction(5e7 / torch.cuda.mem_get_info()[1])"
-    script = f"{limit}; import sys; from sloth.train import main; main(sys.argv[1:])"
-    arguments = command(root, "memory", "batch_size=216")[3:]
-    result = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
-    is_advice = "batch_size" in result.stderr and "Traceback" not in result.stderr
-    return "advice, no traceback" if is_advice else result.stderr[-300:], is_advice and result.returncode == 1
+def check_out_of_memory(run: Path) -> Result:
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(
+        (torch.cuda.memory_reserved() + 1e8) / torch.cuda.mem_get_info()[1]
+    )
+    try:
+        sloth.fit(**keys(run), batch_size=216)
+    except sloth.SlothError as error:
+        return str(error)[:50], "batch_size" in str(error)
+    return "memory did not run out", False
 
 
 def checks(root: Path) -> Iterator[tuple[str, Callable[[], Result]]]:
     for model, precision in [("cross", "bf16-mixed"), ("sbert", "16-mixed")]:
-        run = root / f"{model}-{precision}"
-        yield f"{model}, SMART, {precision}", partial(check_training, root, model, precision)
+        run, more = root / model, {"model": model, "trainer.precision": precision}
+        yield f"{model}, SMART, {precision}", partial(check_training, run, more)
         yield f"{model}, GPU against CPU: outputs", partial(check_outputs, run)
         yield f"{model}, GPU against CPU: gradients", partial(check_gradients, run, torch.float32, 1e-4)
-    run = root / "cross-bf16-mixed"
+    run = root / "cross"
     yield "bf16 against CPU fp32: gradients", partial(check_gradients, run, torch.bfloat16, 0.05)
     yield "ascent direction, bf16 against fp32", partial(check_ascent, run, torch.bfloat16)
     yield "ascent direction, fp16 against fp32", partial(check_ascent, run, torch.float16)
-    yield "SIGKILL and resume, bf16", partial(check_resume, root)
+    yield "SIGKILL and resume, with SMART", partial(check_resume, root / "whole", root / "resumed")
     devices = min(torch.cuda.device_count(), 2)
-    ddp = [
-        f"trainer.devices={devices}",
-        "trainer.strategy=ddp",
-        "aux=mnrl",
-        "backbone.activation_checkpointing=true",
-    ]
+    ddp = {"trainer.devices": devices, "trainer.strategy": "ddp", "backbone.activation_checkpointing": True}
     yield (
-        f"DDP on {devices} GPU, MNRL, checkpointing",
-        partial(check_training, root, "cross", "bf16-mixed", *ddp),
+        f"DDP on {devices} GPU, SMART and MNRL",
+        partial(check_training, root / "ddp", ddp | {"aux": "mnrl"}),
     )
-    yield "out of memory", partial(check_out_of_memory, root)
+    yield "out of memory gives advice", partial(check_out_of_memory, root / "memory")
 
 
 def main() -> None:
     if not torch.cuda.is_available():
         sys.exit("error: torch sees no CUDA GPU, so there is nothing to check. `make test` covers the CPU.")
-    os.environ["HF_HUB_OFFLINE"] = "1"
+    os.environ |= {"HF_HUB_OFFLINE": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}  # the second, for exact sums
+    stderr.quiet = True
     started = time.perf_counter()
     table = Table(
         "check", "measured", "result", title=f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
@@ -158,8 +153,10 @@ def main() -> None:
         for name, check in checks(Path(scratch)):
             try:
                 measured, is_good = check()
-            except (subprocess.CalledProcessError, sloth.SlothError) as error:
-                measured, is_good = getattr(error, "stderr", str(error))[-1500:], False
+            except Exception as error:  # a failed check must not hide the others
+                traceback.print_exc()
+                measured, is_good = f"{type(error).__name__}: {error}"[:200], False
+            print(f"{time.perf_counter() - started:4.0f} s  {name}: {measured}", file=sys.stderr)
             table.add_row(name, measured, "ok" if is_good else "FAILED")
             passed.append(is_good)
     stdout.print(table)

@@ -1,67 +1,73 @@
 """A sweep's jobs: a folder for each distinct model, and a ranked table at the end."""
 
-import math
+import os
+import shutil
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from sloth.analysis.ranking import ranked_table
-from sloth.analysis.runs import find_runs
+from sloth.analysis.runs import Run
 from sloth.config import make_settings
 from sloth.console import notice, shell_word, stdout
 from sloth.errors import SlothError
+from sloth.files import write_text
 from sloth.settings import fingerprint
-from sloth.training.folder import RunFolder
+from sloth.training.folder import RunFolder, is_first_process
 from sloth.training.job import Job, record_failed_start
 from sloth.training.worker import launch
 
-
-def run_job(config: dict[str, Any], sweep_dir: Path) -> float:
-    """The overall dev score, for a sweeper to maximise; NaN if the job failed, so that the others go on."""
-    config = config | {"output_dir": str(sweep_dir), "resume": not config["overwrite"]}
-    config["wandb"] = config["wandb"] | {"group": config["wandb"]["group"] or sweep_dir.resolve().name}
-    name = f"{config['dataset']['name']}-{config['model']['name']}-seed{config['seed']}"
-    try:
-        settings = make_settings(config)
-    except SlothError as error:
-        del config["recipes"]
-        # Under the name that a second try finds again, however its sweep folder is spelt.
-        folder = RunFolder(sweep_dir / f"{name}-{fingerprint(config | {'output_dir': None})}")
-        record_failed_start(folder, config, error)
-        return _failed(folder, error)
-
-    # Named by what decides the result: equal jobs meet in one folder, and a grown grid reuses the old ones.
-    folder = RunFolder(sweep_dir / f"{name}-{fingerprint(settings.recipe())}")
-    try:
-        launch(Job(settings.model_copy(update={"output_dir": str(folder.path)}), in_sweep=True))
-    except SlothError as error:
-        return _failed(folder, error)
-    return folder.metrics.get("overall", math.nan)
+# Names the folder where this command's jobs, wherever they run, leave a file that says how they ended.
+# The sweep's folder alone would not do: other commands may have used it, or be using it now.
+LEDGER = "SLOTH_SWEEP_LEDGER"
+FINISHED = "finished"
 
 
-def _failed(folder: RunFolder, error: SlothError) -> float:
-    notice(f"error: {folder.path} failed: {error}")
-    Summary.failures += 1
-    return math.nan
-
-
-class Summary(Callback):
-    """Hydra calls this in the process that launched the sweep, wherever its jobs ran."""
-
-    sweep_dir: Path | None = None
-    failures = 0  # seen in this process; those of remote jobs show in their folders
+class OpenLedger(Callback):
+    """Hydra calls this in the process that launches the sweep. Every launcher passes the environment on."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        Summary.sweep_dir, Summary.failures = Path(config.hydra.sweep.dir), 0
+        os.environ[LEDGER] = str(Path(config.hydra.sweep.dir) / f".jobs-{token_hex(4)}")
 
 
-def finish_sweep(sweep_dir: Path) -> None:
-    runs = find_runs([sweep_dir])
-    stdout.print(ranked_table(runs))
-    notice(f"Which differences hold? sloth compare {shell_word(sweep_dir)}")
-    if unfinished := max(sum(run.status != "finished" for run in runs), min(Summary.failures, len(runs))):
+def run_job(config: dict[str, Any], sweep_dir: Path) -> float:
+    """The overall dev score, for a sweeper to maximise; if the job failed 0, so that the others go on."""
+    config = config | {"output_dir": str(sweep_dir), "resume": not config["overwrite"]}
+    config["wandb"] = config["wandb"] | {"group": config["wandb"]["group"] or sweep_dir.resolve().name}
+    stem = f"{config['dataset']['name']}-{config['model']['name']}-seed{config['seed']}"
+    folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(config | {'output_dir': None})}")
+    try:
+        settings = make_settings(config)
+        # Named by what decides the result: equal jobs meet in one folder, and a grown grid reuses old ones.
+        folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(settings.recipe())}")
+        _note(folder, "started")
+        launch(Job(settings.model_copy(update={"output_dir": str(folder.path)}), in_sweep=True))
+    except SlothError as error:
+        notice(f"error: {folder.path} failed: {error}")
+        record_failed_start(folder, {key: config[key] for key in config if key != "recipes"}, error)
+        _note(folder, "failed")
+        return 0.0
+    _note(folder, FINISHED)
+    return folder.metrics.get("overall", 0.0)
+
+
+def finish_sweep() -> None:
+    """Rank this command's jobs, if it was a sweep, and fail if any did."""
+    if LEDGER not in os.environ or not (ledger := Path(os.environ.pop(LEDGER))).is_dir():
+        return
+    outcomes = {note.name: note.read_text(encoding="utf-8") for note in ledger.iterdir()}
+    shutil.rmtree(ledger)
+    stdout.print(ranked_table([Run.read(ledger.parent / name) for name in sorted(outcomes)]))
+    notice(f"Which differences hold? sloth compare {shell_word(ledger.parent)}")
+    if unfinished := sum(outcome != FINISHED for outcome in outcomes.values()):
         raise SlothError(
-            f"{unfinished} of {len(runs)} jobs did not finish. The same command tries only those again."
+            f"{unfinished} of {len(outcomes)} jobs did not finish. The same command tries only those again."
         )
+
+
+def _note(folder: RunFolder, outcome: str) -> None:
+    if LEDGER in os.environ and is_first_process():
+        write_text(Path(os.environ[LEDGER]) / folder.path.name, outcome)

@@ -13,7 +13,7 @@ from omegaconf import DictConfig
 from sloth.analysis.summary import print_summary
 from sloth.config import conf_dir, hydra_errors, make_settings, protect, to_plain
 from sloth.errors import user_errors
-from sloth.sweep import Summary, finish_sweep, run_job
+from sloth.sweep import finish_sweep, run_job
 from sloth.training.folder import RunFolder, is_first_process
 from sloth.training.job import Job
 from sloth.training.worker import launch
@@ -38,8 +38,7 @@ def main(arguments: Sequence[str]) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints errors itself, in its own words
     with user_errors(), hydra_errors():
         hydra.main(str(conf_dir()), "config", version_base="1.3")(train)()
-        if Summary.sweep_dir and is_first_process():
-            finish_sweep(Summary.sweep_dir)
+        finish_sweep()
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sloth.data.examples import Dataset
 from sloth.errors import SlothError
+from sloth.losses.adversarial import Adversarial
 from sloth.losses.term import Step, Term
 from sloth.nn.encoders import Encoder
 from sloth.settings import Share
@@ -24,6 +25,12 @@ class Bregman(Term):
         self.early_beta, self.beta = early_beta, beta
         self.perturbed = perturbed
 
+    def check_order(self, earlier: list[Term]) -> None:
+        if self.perturbed and not any(isinstance(term, Adversarial) for term in earlier):
+            raise SlothError(
+                "reg.bregman.perturbed=true needs the adversarial term before it. Use reg=smart."
+            )
+
     def setup(self, encoder: Encoder, datasets: list[Dataset]) -> list[Dataset]:
         # What never changes is shared, not copied.
         constant = [encoder.tokenizer, *(each for each in encoder.parameters() if not each.requires_grad)]
@@ -32,10 +39,7 @@ class Bregman(Term):
 
     def forward(self, step: Step) -> Tensor:
         outputs = step.perturbed_outputs if self.perturbed else step.outputs
-        if outputs is None:
-            raise SlothError(
-                "reg.bregman.perturbed=true needs the adversarial term before it. Use reg=smart."
-            )
+        assert outputs is not None
         with torch.no_grad():
             target = self.teacher.eval()(step.batch)
         return step.task.divergence(outputs, target)

@@ -58,6 +58,9 @@ class Term(nn.Module):
 
     weight: float = 1.0  # set from the config
 
+    def check_order(self, earlier: list["Term"]) -> None:
+        """Raise SlothError if it depends on a term that does not run before it."""
+
     def setup(self, encoder: Encoder, datasets: list[Dataset]) -> list[Dataset]:
         """Called once before training. May change the data, or raise SlothError to refuse the run."""
         return datasets
@@ -80,8 +83,10 @@ def make_terms(groups: Mapping[str, Mapping[str, TermSettings]]) -> dict[str, Te
         for name, settings in members.items():
             if name in terms:
                 raise SlothError(f"Two loss terms are named {name}. Rename {group}.{name}.")
-            terms[name] = _make_term(f"{group}.{name}", settings.target, settings.model_extra or {})
-            terms[name].weight = settings.weight
+            term = _make_term(f"{group}.{name}", settings.target, settings.model_extra or {})
+            term.weight = settings.weight
+            term.check_order(list(terms.values()))
+            terms[name] = term
     return terms
 
 

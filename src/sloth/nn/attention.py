@@ -3,9 +3,13 @@
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sloth.data.batch import AttentionPlan
 from sloth.nn.dropout import dropout
+
+# Not cuDNN's, which is planned anew for each shape, and nearly every random batch has a new one.
+KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def attend(qkv: Tensor, plan: AttentionPlan, heads: int, rate: float) -> Tensor:
@@ -24,7 +28,8 @@ def attend(qkv: Tensor, plan: AttentionPlan, heads: int, rate: float) -> Tensor:
 
 def _softmax_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, rate: float) -> Tensor:
     if rate == 0 or q.device.type != "cpu":
-        return F.scaled_dot_product_attention(q, k, v, mask, dropout_p=rate)
+        with sdpa_kernel(KERNELS):
+            return F.scaled_dot_product_attention(q, k, v, mask, dropout_p=rate)
     # The CPU has no fused kernel with dropout; spelling it out lets us use the cheap masks.
     scores = torch.add(mask, q @ k.transpose(-1, -2), alpha=q.shape[-1] ** -0.5)
     return dropout(scores.softmax(-1), rate, training=True) @ v

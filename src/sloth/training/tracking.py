@@ -35,9 +35,7 @@ class Tracker:
 
             run = Run.read(self.folder)
             best = {
-                f"best/{task}/{name}": value
-                for task in run.tasks
-                for name, value in run.metrics["dev"][task].items()
+                f"best/{task}/{name}": value for task in run.tasks for name, value in run.scores(task).items()
             }
             totals = {name: run.metrics[name] for name in ("train_seconds", "train_tokens", "best_step")}
             self.run.summary.update(best | totals | {"best/overall": run.metrics["overall"]})

@@ -1,9 +1,10 @@
 """A job in fresh processes: `python -m sloth.training.worker JOB_FILE`.
 
 Lightning starts a run's other processes by repeating this command, so all read one resolved job and none
-replays a sweep. A sweep's jobs run here too: nothing that one leaks or breaks reaches the next.
+replays a sweep. A sweep's jobs get a process each too: nothing that one leaks or breaks reaches the next.
 """
 
+import multiprocessing
 import os
 import pickle
 import signal
@@ -12,13 +13,18 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from sloth.console import stderr
 from sloth.errors import Interrupted, SlothError
 from sloth.signals import handling_stop_signals, raise_interrupted
 from sloth.training.folder import RunFolder, is_first_process
-from sloth.training.job import MEMORY_ADVICE, Job, record_failed_start
+from sloth.training.job import MEMORY_ADVICE, Job
+
+# What takes seconds to import. Torch's optimisers import its compiler on first use.
+PRELOADED = ["sloth.training.session", "sloth.training.worker", "torch._dynamo"]
 
 
 def launch(job: Job) -> None:
@@ -34,58 +40,79 @@ def _run_in_worker(job: Job) -> None:
 
     def pass_on(number: int) -> None:
         received.append(number)
-        worker.send_signal(number)
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
 
     with tempfile.TemporaryDirectory(prefix="sloth-") as scratch:
         job_file = Path(scratch) / "job.pickle"
-        job_file.write_bytes(pickle.dumps(job))
-        worker = subprocess.Popen([sys.executable, "-m", __name__, str(job_file)])
+        job_file.write_bytes(pickle.dumps((job, dict(os.environ), os.getpid())))
+        pid, wait = _start(job, job_file)
         with handling_stop_signals(pass_on):
-            status = worker.wait()
+            status = wait()
         error_file = job_file.with_suffix(".error")
         message = error_file.read_text(encoding="utf-8") if error_file.exists() else None
 
-    folder = RunFolder(job.settings.output_dir)
     if received or status > 128:
-        raise Interrupted(
-            received[0] if received else status - 128,
-            "Run the same command to continue." if job.in_sweep else message,
-        )
-    if message:
-        raise SlothError(message)
+        advice = "Run the same command to continue." if job.in_sweep else message
+        raise Interrupted(received[0] if received else status - 128, advice)
     if status:
-        cause = (
-            f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
+        raise SlothError(message) if message else _record_crash(job, status)
+
+
+def _start(job: Job, job_file: Path) -> tuple[int, Callable[[], int]]:
+    """The worker's process id, and a function that waits for its exit status."""
+    if job.settings.trainer.is_distributed or sys.platform != "linux":
+        command = subprocess.Popen([sys.executable, "-m", __name__, str(job_file)])
+        return command.pid, command.wait
+    # Forked from a server that has only imported, a sweep's job starts at once.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(PRELOADED)
+    fork = context.Process(target=_work, args=(job_file,))
+    fork.start()
+
+    def wait() -> int:
+        fork.join()
+        return fork.exitcode or 0
+
+    return fork.pid or 0, wait
+
+
+def _record_crash(job: Job, status: int) -> SlothError:
+    if status < 0:
+        error = SlothError(
+            f"The run was killed by {signal.Signals(-status).name}. If memory ran out: {MEMORY_ADVICE}"
         )
-        advice = f" If memory ran out: {MEMORY_ADVICE}" if status < 0 else " Its traceback is above."
-        error = SlothError(f"A process of the run {cause}.{advice}")
-        if folder.status == "running":
-            folder.record_end(error)
-        elif job.in_sweep:
-            record_failed_start(folder, job.settings.as_dict(), error)
-        raise error
+    else:
+        error = SlothError(f"The run ended with status {status}. Its traceback is above.")
+    folder = RunFolder(job.settings.output_dir)
+    if folder.status == "running":
+        folder.record_end(error)
+    return error
 
 
-def _stop_when_orphaned() -> None:
-    parent = os.getppid()
-    while os.getppid() == parent:
-        time.sleep(1)
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
-def _main(job_file: Path) -> None:
-    job: Job = pickle.loads(job_file.read_bytes())
+def _work(job_file: Path) -> None:
+    job, environment, launcher = pickle.loads(job_file.read_bytes())
+    os.environ.update(environment)  # a fork has the server's, which is that of the sweep's first job
     stderr.quiet = not is_first_process()
-    threading.Thread(target=_stop_when_orphaned, daemon=True).start()
+    if os.name == "posix":
+        threading.Thread(target=_stop_when_orphaned, args=(launcher,), daemon=True).start()
     try:
         with handling_stop_signals(raise_interrupted):
             job.run()
     except (SlothError, Interrupted) as error:
-        # The launching process reports it, once for all ranks.
-        if job_file.exists():
+        with suppress(OSError):  # for the launching process, which reports it once for all ranks
             job_file.with_suffix(".error").write_text(str(error), encoding="utf-8")
         sys.exit(error.status)
 
 
+def _stop_when_orphaned(launcher: int) -> None:
+    """If the launching process is killed outright, save and stop rather than hold the folder unseen."""
+    with suppress(ProcessLookupError):
+        while True:
+            os.kill(launcher, 0)
+            time.sleep(1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
 if __name__ == "__main__":
-    _main(Path(sys.argv[1]))
+    _work(Path(sys.argv[1]))

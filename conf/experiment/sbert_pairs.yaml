@@ -1,0 +1,12 @@
+# @package _global_
+# Chin, Socana and Chiruvolu: paraphrase and similarity on one backbone, with SICK as extra data.
+defaults:
+  - sbert_sentiment
+  - override /dataset: quora_sts
+  - _self_
+
+dataset:
+  weights:
+    sick_as_sts: 0.3
+head:
+  pooling: mean

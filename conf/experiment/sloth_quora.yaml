@@ -1,0 +1,14 @@
+# @package _global_
+# Miao and Hou, table 3: their best for Quora.
+defaults:
+  - sloth_base
+  - override /dataset: quora
+  - override /head: mlp
+  - override /reg: smart_paper
+  - override /aux: mnrl
+  - _self_
+
+aux:
+  mnrl:
+    negatives: all
+batch_size: 16

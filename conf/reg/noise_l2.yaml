@@ -1,0 +1,3 @@
+defaults:
+  - noise
+  - l2

@@ -1,0 +1,227 @@
+"""Every preset composes, and every meaningful combination trains."""
+
+import itertools
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from helpers import assemble, batch_of, best_weights, checkpoint, identical, metrics, rows
+
+from sloth.config import compose_settings, conf_dir
+from sloth.errors import SlothError
+from sloth.losses.term import make_terms
+from sloth.training.module import MODULES
+from sloth.training.state import RunState
+
+ROOT = Path(__file__).parents[2]
+PRESETS = [f"{file.parent.name}={file.stem}" for file in sorted(conf_dir().glob("*/*.yaml"))]
+REGS = [file.stem for file in sorted(conf_dir().glob("reg/*.yaml"))]
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_yaml_file_composes(tiny_bert, preset):
+    group, name = preset.split("=")
+    settings = compose_settings([preset, f"backbone.name={tiny_bert}"])
+    assert settings.presets.get(group, name) == name
+    assert set(make_terms({"reg": settings.reg})) == set(settings.reg)
+
+
+def test_the_papers_presets_have_the_papers_settings(tiny_bert):
+    def preset(name):
+        return compose_settings([f"experiment={name}", f"backbone.name={tiny_bert}"])
+
+    sst, quora, pairs = preset("sloth_sst"), preset("sloth_quora"), preset("sbert_pairs")
+    assert (sst.presets["backbone"], sst.dataset.name, sst.batch_size, sst.head.dropout) == (
+        "bert-base",
+        "sst",
+        64,
+        0.4,
+    )
+    assert (sst.optim.lr, sst.optim.head_lr, sst.trainer.max_epochs) == (1e-5, 1e-5, 20)
+    assert sst.reg["siar"].model_extra == {
+        "epsilon": 1e-5,
+        "sigma": 1e-5,
+        "eta": 1e-3,
+        "steps": 1,
+        "same_dropout": False,
+    }
+    assert (quora.batch_size, quora.head.layers, quora.head.layernorm, list(quora.aux)) == (
+        16,
+        2,
+        True,
+        ["mnrl"],
+    )
+    assert pairs.dataset.weights == {"quora": 1.0, "sts": 1.0, "sick_as_sts": 0.3}
+    assert (pairs.model.name, pairs.head.width, pairs.head.dropout, pairs.optim.halve_after) == (
+        "sbert",
+        256,
+        0.3,
+        5,
+    )
+    assert {name: term.weight for name, term in pairs.reg.items()} == {"noise": 0.01, "l2": 0.01}
+
+
+@pytest.fixture(scope="module")
+def three_pairs(tmp_path_factory):
+    """Pairs with three classes: the one kind of task that the sample lacks."""
+    lines = ["a,b,label"]
+    for row in rows(ROOT / "src/sloth/data/sample/similarity-dev.csv"):
+        lines.append(
+            f'"{row["text1"]}","{row["text2"]}",{["low", "mid", "high"][int(float(row["label"]) // 1.7)]}'
+        )
+    path = tmp_path_factory.mktemp("pairs") / "pairs.csv"
+    path.write_text("\n".join(lines), encoding="utf-8")
+    return ["dataset=file", f"dataset.train={path}"]
+
+
+@pytest.fixture(scope="module")
+def teachers(train, three_pairs):
+    return f"aux.distill.teacher=[{train()},{train(*three_pairs)}]"
+
+
+DATA = ["sample", "three classes of pair", "mlm"]
+COMBINATIONS = [
+    (model, data, reg, aux)
+    for model, data, reg, aux in itertools.product(
+        ["cross", "sbert"], DATA, REGS, ["none", "mnrl", "distill"]
+    )
+    if aux == "none" or data == "sample" or (aux == "distill" and data != "mlm")
+]
+
+
+@pytest.mark.parametrize(("model", "data", "reg", "aux"), COMBINATIONS)
+def test_each_term_changes_the_gradients_of_each_task(quick, teachers, three_pairs, model, data, reg, aux):
+    chosen = {"sample": [], "three classes of pair": three_pairs, "mlm": ["objective=mlm"]}[data]
+    chosen = [*chosen, *([teachers] if aux == "distill" else [])]
+    settings, datasets, encoder = assemble(
+        *quick, f"model={model}", "head.layers=1", f"reg={reg}", f"aux={aux}", *chosen
+    )
+    terms = make_terms({"reg": settings.reg, "aux": settings.aux})
+    for term in terms.values():
+        datasets = term.setup(encoder, datasets)
+    module = MODULES[model](encoder, terms, settings, RunState())
+    optimizer = module.configure_optimizers()
+
+    def gradient(batch):
+        optimizer.zero_grad()
+        module.training_step(batch)["loss"].backward()
+        return torch.cat([each.grad.flatten() for each in encoder.parameters() if each.grad is not None])
+
+    for group in optimizer.param_groups:
+        group["lr"] = 1e-3
+    for name, task in encoder.tasks.items():
+        batch = batch_of(encoder, datasets, name)
+        for _ in range(2):  # so that the model has left the Bregman teacher behind
+            whole = gradient(batch)
+            optimizer.step()
+            for term in terms.values():
+                term.after_update(encoder, 0.5)
+        whole = gradient(batch)
+        assert whole.isfinite().all() and whole.any()
+        assert torch.equal(whole, gradient(batch))
+        for term in terms.values():
+            weight, term.weight = term.weight, 0.0
+            assert torch.equal(whole, gradient(batch)) != term.applies_to(task)
+            term.weight = weight
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "reg=smart aux=mnrl backbone.activation_checkpointing=true head.pooling=cls",
+        "model=sbert reg=smart_paper reg.bregman.perturbed=true aux=mnrl head=mlp",
+        "model=sbert reg=[noise,l2,rdrop] head.pair=concat head.pooling=pooler",
+        "reg=smart trainer.precision=bf16 head.pooling=max dataset.class_weights=true",
+    ],
+)
+def test_whole_runs_log_each_term_by_name(train, quick, overrides):
+    run = train(*overrides.split(), "trainer.max_steps=9")
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    losses = {
+        name.removeprefix("loss/"): float(value)
+        for row in rows(run / "history.csv")
+        for name, value in row.items()
+        if name.startswith("loss/") and value
+    }
+    assert set(losses) == {"total", "sentiment", "paraphrase", "similarity", *config["reg"], *config["aux"]}
+    assert min(losses.values()) > 0 and metrics(run)["status"] == "finished"
+
+
+@pytest.mark.parametrize("model", ["cross", "sbert"])
+def test_a_frozen_backbone_stays_as_it_was(train, quick, model):
+    before = dict(assemble(*quick, f"model={model}")[2].named_parameters())
+    after = best_weights(train(f"model={model}", "backbone.freeze=true", "reg=smart", "trainer.max_steps=9"))
+    assert {name for name in after if not torch.equal(after[name], before[name])} == {
+        name for name in after if name.startswith("heads.")
+    }
+
+
+def test_distilling_with_mined_pairs_and_no_labels(train, teachers):
+    run = train(
+        "model=sbert",
+        "aux=distill",
+        teachers,
+        "aux.distill.mined_pairs=8",
+        "task_weight=0",
+        "dataset.weights.sentiment=1",
+        "trainer.max_steps=-1",
+        "trainer.max_epochs=1",
+    )
+    assert metrics(run)["steps"] == 11
+    assert all(
+        float(row["loss/total"]) == pytest.approx(float(row["loss/distill"]))
+        for row in rows(run / "history.csv")
+        if row["loss/total"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("overrides", "reason"),
+    [
+        ("aux=mnrl ~dataset.weights.paraphrase", "needs a task with pairs and two classes"),
+        ("aux=mnrl objective=mlm", "needs a task with pairs and two classes"),
+        ("head.pair=cosine", "a cross-encoder makes only one vector"),
+        ("aux=mnrl aux.mnrl.positives_only=true model=sbert", "head.pair=cosine"),
+        ("aux=mnrl task_weight=0", "nothing would teach the task sentiment"),
+        ("aux=distill", "needs a teacher"),
+        ("reg=rdrop backbone.dropout=0 head.dropout=0", "no active dropout"),
+        ("reg=bregman reg.bregman.perturbed=true", "needs the adversarial term"),
+        ("reg=smart reg.siar.epsilon=-1", "reg.siar.epsilon=-1: should be greater than 0"),
+        ("pairs.swap=true objective=mlm", "order does not matter"),
+        ("optim.task_lr.similarty=1e-3", "Did you mean similarity"),
+    ],
+)
+def test_a_meaningless_combination_is_refused_at_start_up(train, tmp_path, overrides, reason):
+    with pytest.raises(SlothError, match=reason):
+        train(*overrides.split(), f"output_dir={tmp_path}/run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_pre_training_then_fine_tuning(train, tiny_roberta, capsys):
+    first = train("objective=mlm", f"backbone.name={tiny_roberta}", "trainer.max_steps=30", "optim.lr=3e-3")
+    losses = [float(row["dev/mlm/loss"]) for row in rows(first / "history.csv") if row["dev/mlm/loss"]]
+    assert losses[-1] < losses[0]
+    second = train(f"init_from={first}", "backbone.freeze=true")
+    assert "sentiment: a new head" in capsys.readouterr().err
+    backbones = [
+        {name: each for name, each in best_weights(run).items() if name.startswith("backbone")}
+        for run in (first, second)
+    ]
+    assert identical(*backbones)
+
+    third = train(f"init_from={second}", "aux=mnrl", "optim.lr=1e-9")
+    assert "paraphrase: continuing with the head" in capsys.readouterr().err
+    torch.testing.assert_close(best_weights(third), best_weights(second))
+
+
+def test_a_checkpoint_without_a_masked_language_head_gets_a_tied_one(train, tiny_bert, tmp_path, capsys):
+    from transformers import BertModel
+
+    BertModel.from_pretrained(tiny_bert).save_pretrained(tmp_path)
+    (tmp_path / "vocab.txt").write_text((tiny_bert / "vocab.txt").read_text())
+    state = checkpoint(train("objective=mlm", f"backbone.name={tmp_path}"))["state_dict"]
+    assert "training a new one, tied to the embeddings" in capsys.readouterr().err
+    assert torch.equal(
+        state["encoder.heads.mlm.words.weight"], state["encoder.backbone.embeddings.words.weight"]
+    )
