@@ -142,6 +142,7 @@ def test_onnx_matches_at_any_batch_and_length(
     run, expected = by_readme(tmp_path / "out", monkeypatch), predicted(folder, task)
     assert_close(run(rows_of(task)), expected)
     assert_close(run(rows_of(task)[:1]), expected[:1])
+    assert run(rows_of(task)).max() <= SPECS[task].high
 
 
 @pytest.fixture(scope="module")

@@ -43,7 +43,11 @@ class PaddedModel(nn.Module):
             assert isinstance(layer, Layer)
             x = _run_layer(layer, x, key_mask)
         outputs = self._answer(self._pool(x, is_real[:, :, None]))
-        return self.source.task.estimate(outputs, self.source.temperature)
+        spec, estimates = self.source.spec, self.source.task.estimate(outputs, self.source.temperature)
+        if spec.classes:
+            return estimates
+        # The exporter rounds Python's floats to fp32, which could carry a score just past its scale's end.
+        return estimates.clamp(estimates.new_tensor(spec.low), estimates.new_tensor(spec.high))
 
     def _pool(self, x: Tensor, is_real: Tensor) -> Tensor:
         match self.head.pooling:

@@ -55,7 +55,7 @@ def _export(source: Source, path: Path, output: str) -> list[str]:
     program.save(path)
     # The head's layers read one vector for each sequence, which makes them Gemm nodes. They stay in fp32.
     return [
-        node.name
+        str(node.name)
         for node in graph
         if node.op_type == "MatMul"
         or "backbone.embeddings.words.weight" in (x and x.name for x in node.inputs)
