@@ -29,7 +29,7 @@ TEXT_KEYS = {
 }
 CHARACTER_KEYS = {"dataset.separator", "dataset.decimal"}  # in which even a comma is text
 # They take new keys without Hydra's `+`, and known ones with it.
-OPEN_SECTIONS = ("trainer.", "optim.task_lr.", "dataset.weights.")
+OPEN_SECTIONS = ("optim.task_lr.", "dataset.weights.")
 
 
 def conf_dir() -> Path:
@@ -46,7 +46,7 @@ def protect(override: str, *, is_sweep: bool = False) -> str:
     name = key.lstrip("+")
     if name == "hydra.run.dir" or (name == "output_dir" and is_sweep):
         key = name = "hydra.sweep.dir" if is_sweep else "output_dir"
-    if name.startswith(OPEN_SECTIONS):
+    if name.startswith(OPEN_SECTIONS) or key.startswith("+trainer."):  # a habit from other Lightning apps
         key = f"++{name}"
     if name in TEXT_KEYS | CHARACTER_KEYS and value != "null" and not _is_hydra_syntax(value):
         if name in TEXT_KEYS and value.startswith("[") and value.endswith("]"):

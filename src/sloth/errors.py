@@ -12,16 +12,17 @@ from types import ModuleType
 class SlothError(Exception):
     """A mistake in the input or the set-up. The message gives the cause and the cure."""
 
-    status = 1
 
-
-class Interrupted(KeyboardInterrupt):
+class Interrupted(BaseException):
     """A signal stopped the run. Like Ctrl-C, it passes through `except Exception`, and so ends a sweep."""
 
-    def __init__(self, number: int, advice: str | None = None) -> None:
-        super().__init__(advice or "Continue with resume=true.")
-        self.signal = signal.Signals(number)
+    def __init__(self, number: int, advice: str = "Continue with resume=true.") -> None:
+        super().__init__(number, advice)
+        self.number, self.advice = number, advice
         self.status = 128 + number
+
+    def __str__(self) -> str:
+        return f"Interrupted by {signal.Signals(self.number).name}. {self.advice}"
 
 
 @contextmanager
@@ -32,7 +33,7 @@ def user_errors() -> Iterator[None]:
     except SlothError as error:
         sys.exit(f"error: {error}")
     except Interrupted as error:
-        print(f"Interrupted by {error.signal.name}. {error}", file=sys.stderr)
+        print(error, file=sys.stderr)
         sys.exit(error.status)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

@@ -107,7 +107,7 @@ class OptimSettings(Section):
 class TrainerSettings(Section):
     max_epochs: PositiveInt | None
     max_steps: PositiveInt | None
-    max_time: str | None
+    max_time: Annotated[str, Field(pattern=r"^\d+:\d+:\d+:\d+$")] | None  # DD:HH:MM:SS
     accelerator: Literal["auto", "cpu", "gpu", "cuda"]
     devices: Count | list[NonNegativeInt] | Literal["auto", -1]
     num_nodes: PositiveInt
@@ -156,6 +156,8 @@ class TrainerSettings(Section):
     def _has_an_end(self) -> Self:
         if not (self.max_epochs or self.max_steps):
             raise ValueError("the learning-rate schedule needs an end: set max_epochs or max_steps")
+        if self.max_time and not self.max_time.strip("0:"):
+            raise ValueError("max_time leaves no time to train")
         return self
 
 

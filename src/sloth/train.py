@@ -19,6 +19,7 @@ from sloth.training.job import Job
 from sloth.training.worker import launch
 
 
+@user_errors()
 def train(config: DictConfig) -> float | None:
     """One run, or one job of a sweep."""
     runtime = HydraConfig.get()
@@ -34,7 +35,11 @@ def train(config: DictConfig) -> float | None:
 
 def main(arguments: Sequence[str]) -> None:
     is_sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
-    sys.argv[1:] = [protect(argument, is_sweep=is_sweep) for argument in arguments]
+    # Hydra's parser wants the overrides in one stretch, with no flag among them.
+    in_order = sorted(
+        arguments, key=lambda word: word.startswith("-") or not ("=" in word or word.startswith("~"))
+    )
+    sys.argv[1:] = [protect(word, is_sweep=is_sweep) for word in in_order]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints errors itself, in its own words
     with user_errors(), hydra_errors():
         hydra.main(str(conf_dir()), "config", version_base="1.3")(train)()

@@ -164,7 +164,6 @@ def test_distilling_with_mined_pairs_and_no_labels(train, teachers):
         teachers,
         "aux.distill.mined_pairs=8",
         "task_weight=0",
-        "dataset.weights.sentiment=1",
         "trainer.max_steps=-1",
         "trainer.max_epochs=1",
     )

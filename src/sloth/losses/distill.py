@@ -58,12 +58,14 @@ class Distill(Term):
                 )
             notice(f"The teacher is labelling {dataset.name}.")
             self.estimates[dataset.name] = teacher.estimate(dataset.train.texts).estimates.float()
-            if self.mined_pairs and dataset.dev is not None:
+            if self.mined_pairs and dataset.task.is_pair and dataset.dev is not None:
                 texts = mine_pairs(encoder, dataset, self.mined_pairs)
                 name, estimates = f"{dataset.name}_mined", teacher.estimate(texts).estimates
                 self.estimates[name] = estimates.float()
                 mined = Examples([str(row) for row in range(len(texts))], texts, teacher.decode(estimates))
                 extra.append(Dataset(name, dataset.task, mined, weight=dataset.weight))
+        if self.mined_pairs and not extra:
+            raise SlothError("aux.distill.mined_pairs needs a task with pairs, and the teacher knows none.")
         return datasets + extra
 
     def forward(self, step: Step) -> Tensor:
@@ -74,8 +76,6 @@ class Distill(Term):
 def mine_pairs(encoder: Encoder, dataset: Dataset, count: int) -> list[Texts]:
     """New pairs of train texts that the untrained student finds close. None is in train, dev or test."""
     texts = list(dict.fromkeys(text for row in dataset.train.texts for text in row))
-    if not dataset.task.is_pair or len(texts) < 3:
-        raise SlothError(f"aux.distill.mined_pairs needs pairs to recombine, and {dataset.name} has none.")
     # Twice as many as needed, and more: each pair is found from both ends, and some are known already.
     _, neighbours = nearest(_vectors(encoder, dataset.task.name, texts), 2 * count // len(texts) + 3)
     splits = (split for split in (dataset.train, dataset.dev, dataset.test) if split is not None)
@@ -88,6 +88,8 @@ def mine_pairs(encoder: Encoder, dataset: Dataset, count: int) -> list[Texts]:
             if (key := row_key(pair)) not in known and key[0] != key[1]:
                 known.add(key)
                 pairs.append(pair)
+    if not pairs:
+        raise SlothError(f"{dataset.name} has too few texts to make new pairs of. Set mined_pairs=0.")
     return pairs[:count]
 
 

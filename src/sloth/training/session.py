@@ -1,5 +1,6 @@
 """Putting the parts of a run together, and training."""
 
+import signal
 import time
 from pathlib import Path
 
@@ -81,9 +82,7 @@ class Session:
         try:
             self.trainer.fit(module, self.data, ckpt_path=self.checkpoint, weights_only=True)
         except SIGTERMException:  # it came before the first step
-            raise Interrupted(15) from None
-        except SystemExit:  # which is what Lightning makes of Ctrl-C before the first step
-            raise Interrupted(2) from None
+            raise Interrupted(signal.SIGTERM) from None
         except SlothError:
             history.write()
             raise

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -49,14 +50,19 @@ def _run_in_worker(job: Job) -> None:
         pid, wait = _start(job, job_file)
         with handling_stop_signals(pass_on):
             status = wait()
-        error_file = job_file.with_suffix(".error")
-        message = error_file.read_text(encoding="utf-8") if error_file.exists() else None
+        ending_file = job_file.with_suffix(".ending")
+        ending = pickle.loads(ending_file.read_bytes()) if ending_file.exists() else None
 
-    if received or status > 128:
-        advice = "Run the same command to continue." if job.in_sweep else message
-        raise Interrupted(received[0] if received else status - 128, advice)
-    if status:
-        raise SlothError(message) if message else _record_crash(job, status)
+    if isinstance(ending, Interrupted) or received:
+        stop = ending if isinstance(ending, Interrupted) else Interrupted(received[0])
+        raise Interrupted(stop.number, "Run the same command to continue.") if job.in_sweep else stop
+    if ending or status:
+        error = ending or _crash(status)
+        folder = RunFolder(job.settings.output_dir)
+        # The worker could not record a kill; and of another rank's failure it saw only a broken connection.
+        if folder.status == "running" or (folder.status == "failed" and hasattr(error, "__notes__")):
+            folder.record_end(error)
+        raise error
 
 
 def _start(job: Job, job_file: Path) -> tuple[int, Callable[[], int]]:
@@ -77,17 +83,11 @@ def _start(job: Job, job_file: Path) -> tuple[int, Callable[[], int]]:
     return fork.pid or 0, wait
 
 
-def _record_crash(job: Job, status: int) -> SlothError:
-    if status < 0:
-        error = SlothError(
-            f"The run was killed by {signal.Signals(-status).name}. If memory ran out: {MEMORY_ADVICE}"
-        )
-    else:
-        error = SlothError(f"The run ended with status {status}. Its traceback is above.")
-    folder = RunFolder(job.settings.output_dir)
-    if folder.status == "running":
-        folder.record_end(error)
-    return error
+def _crash(status: int) -> SlothError:
+    if status > 0:
+        return SlothError(f"The run ended with status {status}.")
+    name = signal.Signals(-status).name
+    return SlothError(f"The run was killed by {name}. If memory ran out: {MEMORY_ADVICE}")
 
 
 def _work(job_file: Path) -> None:
@@ -99,10 +99,23 @@ def _work(job_file: Path) -> None:
     try:
         with handling_stop_signals(raise_interrupted):
             job.run()
-    except (SlothError, Interrupted) as error:
-        with suppress(OSError):  # for the launching process, which reports it once for all ranks
-            job_file.with_suffix(".error").write_text(str(error), encoding="utf-8")
-        sys.exit(error.status)
+    except Interrupted as stop:
+        # With status 0: at any other, Lightning kills the ranks that are still saving.
+        _report(job_file, stop)
+    except SlothError as error:
+        _report(job_file, error)
+        sys.exit(1)
+    except Exception as error:
+        failure = SlothError(f"{type(error).__name__}: {error}")
+        failure.add_note(traceback.format_exc())
+        _report(job_file, failure)
+        raise
+
+
+def _report(job_file: Path, ending: BaseException) -> None:
+    """Tell the launching process. Only the first rank to end is heard: it is the cause."""
+    with suppress(OSError), job_file.with_suffix(".ending").open("xb") as file:
+        file.write(pickle.dumps(ending))
 
 
 def _stop_when_orphaned(launcher: int) -> None:

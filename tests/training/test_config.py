@@ -1,0 +1,72 @@
+import sys
+
+import pytest
+from helpers import TRAIN, run
+
+from sloth.config import compose_settings
+from sloth.errors import SlothError
+
+
+@pytest.mark.parametrize(
+    ("override", "said"),
+    [
+        ("optim.lrr=1", "There is no key optim.lrr. Did you mean optim.lr?"),
+        ("trainer.max_epoch=1", "trainer.max_epoch.*Did you mean trainer.max_epochs?"),
+        ("+head.depth=1", "head.depth=1: there is no such key"),
+        ("model=sbrt", "There is no model named sbrt. Did you mean sbert?"),
+        ("reg.siar.epsilon=1", "Add reg=siar"),
+        ("dataset.train=a.csv", "Add dataset=file"),
+        ("head.dropout=1.5", "head.dropout=1.5: should be less than 1"),
+        ("head.pooling=sum", "should be 'mean', 'cls', 'max' or 'pooler'"),
+        ("optim.lr=fast", "optim.lr=fast: should be a valid number"),
+        ("optim.lr=0", "optim.lr=0: should be greater than 0"),
+        ("batch_size=0", "batch_size=0: should be greater than 0"),
+        ("trainer.devices=two", "trainer.devices=two: .*'auto'"),
+        ("trainer.max_epochs=-1", "set max_epochs or max_steps"),
+        ("seed=1,2", "multirun"),
+        ("batch_size", "Bad override"),
+        ("resume=true", "needs the run's folder"),
+        ("init_from=nowhere", "nowhere is not a folder"),
+        ("backbone.name=/no/such/folder", "/no/such/folder is not a folder"),
+    ],
+)
+def test_a_mistake_is_named(tiny_bert, override, said):
+    with pytest.raises(SlothError, match=said):
+        compose_settings([f"backbone.name={tiny_bert}", override])
+
+
+@pytest.mark.parametrize(
+    "name", ["données #1", "a=b", "it's [x], (y)", 'say "hi"', "123", "back\\slash\\", "a\\'b", "x~"]
+)
+def test_paths_and_column_names_stay_text(tiny_bert, name):
+    overrides = ["dataset=file", f"dataset.train={name}", f"dataset.label={name}", "dataset.separator=,"]
+    dataset = compose_settings([f"backbone.name={tiny_bert}", *overrides, "dataset.text=[Frage é,2]"]).dataset
+    assert (dataset.train, dataset.label, dataset.text, dataset.separator) == (
+        name,
+        name,
+        ["Frage é", "2"],
+        ",",
+    )
+
+
+def test_the_recipe_goes_by_width_and_yields_to_the_user(tiny_bert):
+    def recipe(*overrides):
+        settings = compose_settings([f"backbone.name={tiny_bert}", *overrides])
+        return settings.optim.lr, settings.optim.head_lr, settings.trainer.max_epochs
+
+    assert recipe() == (3e-4, 3e-3, 4)
+    assert recipe("backbone.freeze=true") == (1e-3, 1e-3, 4)
+    assert recipe("optim.lr=1e-5", "trainer.max_steps=7") == (1e-5, 1e-4, None)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    ["optim.lrr=1", "head.layers=-1", "dataset=file dataset.train=absent.csv", "backbone.name=./absent"],
+)
+def test_the_command_refuses_before_importing_torch(tiny_bert, tmp_path, mistake):
+    command = [sys.executable, "-X", "importtime", *TRAIN[1:], f"backbone.name={tiny_bert}", *mistake.split()]
+    lines = run(*command, ok=False, cwd=tmp_path).stderr.splitlines()
+    (message,) = (line for line in lines if not line.startswith("import time:"))
+    assert message.startswith("error: ")
+    assert not any(line.endswith("| torch") or " torch." in line for line in lines)
+    assert not list(tmp_path.iterdir())
