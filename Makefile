@@ -1,37 +1,40 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
 .PHONY: install train lint test test-slow gpu-check bench
 
-install: .venv/installed
+install: $(VENV)/installed
 
-train: .venv/installed  ## make train ARGS="model=sbert reg=smart"
+train: $(VENV)/installed  ## make train ARGS="model=sbert reg=smart"
 	$(BIN)/python -m sloth.train $(ARGS)
 
-lint: .venv/installed-dev
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-test: .venv/installed-dev
+test: $(VENV)/installed-dev
 	$(BIN)/pytest -m "not slow"
 
-test-slow: .venv/installed-dev  ## real processes, real data, a browser and packaging
+test-slow: $(VENV)/installed-dev  ## real processes, real data, a browser and packaging
 	$(BIN)/pytest -m slow
 
-gpu-check: .venv/installed
+gpu-check: $(VENV)/installed
 	$(BIN)/python experiments/gpu_check.py
 
-bench: .venv/installed-bench
-	$(BIN)/python experiments/bench $(ARGS)
+# In an environment of its own: smart-pytorch brings NumPy stubs that mislead mypy.
+bench:
+	$(MAKE) VENV=.venv-bench .venv-bench/installed-bench
+	.venv-bench/bin/python experiments/bench $(ARGS)
 
-.venv/installed: pyproject.toml constraints.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+$(VENV)/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(PIP) --editable .
 	touch $@
 
-.venv/installed-%: .venv/installed
+$(VENV)/installed-%: $(VENV)/installed
 	$(PIP) --editable ".[$*]"
 	touch $@

@@ -12,6 +12,7 @@ from sloth.data.inspection import brief
 from sloth.errors import Interrupted, SlothError, suggest
 from sloth.inference.saved import SavedModel
 from sloth.losses.term import Term, make_terms
+from sloth.memory import reuse_freed_memory
 from sloth.nn.encoders import Encoder
 from sloth.settings import Settings
 from sloth.training.assembly import build_encoder
@@ -54,6 +55,7 @@ class Session:
         self.state.train_seconds += time.perf_counter() - started  # tokenising is part of batching
 
     def run(self) -> None:
+        reuse_freed_memory()
         self._introduce()
         tracker = Tracker(self.settings, self.folder.path, self.state.tracking_id, self.folder.is_writer)
         try:

@@ -1,0 +1,130 @@
+"""`make bench`: sloth against its peers, on the GPU if there is one. Run nothing else meanwhile."""
+
+import argparse
+import json
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from importlib import metadata
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+HERE = Path(__file__).parent
+sys.path.append(str(HERE.parent))
+
+import torch  # noqa: E402
+from trial import examples_of  # noqa: E402
+from workloads import RANDOM_BASE, WORKLOADS, Workload  # noqa: E402
+
+from sloth.backbones import locate, read_architecture  # noqa: E402
+from sloth.data.tokenizer import Tokenizer  # noqa: E402
+from sloth.files import write_json  # noqa: E402
+
+LIBRARIES = ("torch", "transformers", "sentence-transformers", "smart-pytorch")
+
+
+def matrix_rate(device: str) -> float:
+    """The best FLOP/s of a feed-forward product: of a batch's size on a CPU, and a large one on a GPU."""
+    rows, inner, dtype = (900, 384, torch.float32) if device == "cpu" else (16384, 2048, torch.bfloat16)
+    left, right = (torch.randn(size, inner, device=device, dtype=dtype) for size in (rows, 4 * inner))
+    times = []
+    for _ in range(200):
+        started = time.perf_counter()
+        torch.nn.functional.linear(left, right)[0, 0].item()
+        times.append(time.perf_counter() - started)
+    return 2 * rows * inner * 4 * inner / min(times)
+
+
+def needed_flops(workload: Workload, backbone: str) -> float:
+    """Of the linear layers, on real tokens. Where only the first token is read, the last layer needs just QKV."""
+    folder = locate(backbone)
+    shape, tokenizer = read_architecture(folder), Tokenizer.load(folder, 512)
+    rows = tokenizer.tokenize(examples_of(workload).texts)
+    sequences = rows if workload.model == "cross" else [(text,) for row in rows for text in row]
+    tokens = sum(min(tokenizer.length(each), 512) for each in sequences)
+    layers = shape.num_hidden_layers - (0.75 if workload.model == "cross" else 0)
+    return 2 * 12 * shape.hidden_size**2 * layers * tokens * workload.passes * workload.epochs
+
+
+def run_trial(device: str, name: str, contender: str, backbone: str) -> dict[str, float]:
+    command = [sys.executable, str(HERE / "trial.py"), device, name, contender, backbone]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(f"{contender} failed on {name}:\n{result.stderr[-3000:]}")
+    print(name, contender, result.stdout.splitlines()[-1], file=sys.stderr)
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def describe_machine(device: str) -> dict[str, Any]:
+    cpuinfo = Path("/proc/cpuinfo")
+    cpu = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return {
+        "cpu": f"{cpu[1] if cpu else platform.processor()}, {torch.get_num_threads()} threads",
+        "gpu": torch.cuda.get_device_name() if device == "cuda" else None,
+        "matrix_gflops": round(matrix_rate(device) / 1e9),
+        **{name: metadata.version(name) for name in LIBRARIES},
+    }
+
+
+def table(results: dict[str, Any]) -> str:
+    lines = [
+        "| work | contender | seconds (range) | against sloth | matrix rate | peak MiB |",
+        "|" + " --- |" * 6,
+    ]
+    for name, workload in results["workloads"].items():
+        ours = None
+        for contender, trials in workload["trials"].items():
+            times = [trial["seconds"] for trial in trials]
+            seconds = median(times)
+            ours = ours or seconds
+            share = workload["gflop"] / seconds / results["machine"]["matrix_gflops"]
+            memory = median(trial["peak_mib"] for trial in trials)
+            label = contender.rsplit("_", 1)[0].replace("_", " ")
+            spread = f"{min(times):.1f} to {max(times):.1f}" if len(times) > 1 else "one run"
+            lines.append(
+                f"| {name} | {label} | {seconds:.1f} ({spread}) | {seconds / ours:.2f}x | {share:.0%} | {memory:,.0f} |"
+            )
+    return "\n".join(lines)
+
+
+def main() -> None:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "names", nargs="*", default=list(WORKLOADS[device]), help=", ".join(WORKLOADS[device])
+    )
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("-o", "--output", type=Path, default=HERE.parent / "results" / f"bench-{device}.json")
+    arguments = parser.parse_args()
+    workloads = {name: WORKLOADS[device][name] for name in arguments.names}
+
+    with tempfile.TemporaryDirectory() as scratch:
+        backbones = {name: workload.backbone for name, workload in workloads.items()}
+        if RANDOM_BASE in backbones.values():
+            from random_backbone import write_random_backbone
+
+            texts = (text for each in workloads.values() for row in examples_of(each).texts for text in row)
+            write_random_backbone(Path(scratch), hidden=768, layers=12, texts=texts)
+            backbones = {name: scratch if each == RANDOM_BASE else each for name, each in backbones.items()}
+        results: dict[str, Any] = {"machine": describe_machine(device), "workloads": {}}
+        for name, workload in workloads.items():
+            results["workloads"][name] = {
+                "gflop": round(needed_flops(workload, backbones[name]) / 1e9),
+                "trials": {},
+            }
+        # Interleaved, so that a slow spell of the machine falls on everyone alike.
+        for _ in range(arguments.repeats):
+            for name, workload in workloads.items():
+                for contender in workload.contenders:
+                    trials = results["workloads"][name]["trials"].setdefault(contender, [])
+                    trials.append(run_trial(device, name, contender, backbones[name]))
+                    write_json(arguments.output, results)
+    print(json.dumps(results["machine"]), table(results), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()

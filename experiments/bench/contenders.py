@@ -1,0 +1,192 @@
+"""Each contender does one workload and returns its seconds: tokenising included, loading and saving not.
+
+All read the first token through BERT's pooler (SBERT: the mean), use fused AdamW, clip at 1 and keep dropout
+on. Arithmetic is fp32 on a CPU and bf16 autocast on a GPU. Anything else is the library's default.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from workloads import Workload
+
+import sloth
+from sloth.data.examples import Examples
+
+LR = 3e-5
+
+
+@dataclass
+class Trial:
+    workload: Workload
+    examples: Examples
+    backbone: str
+    device: str
+    scratch: Path
+
+    @property
+    def columns(self) -> dict[str, list]:
+        texts = {
+            f"text{side}": list(each) for side, each in enumerate(zip(*self.examples.texts, strict=True))
+        }
+        return texts | {"label": self.examples.labels or []}
+
+    @property
+    def is_regression(self) -> bool:
+        return self.workload.dataset == "sts"
+
+    def timed(self, work: Callable[[], Any]) -> float:
+        started = time.perf_counter()
+        work()
+        if self.device == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter() - started
+
+    def arguments(self) -> dict[str, Any]:
+        return {
+            "output_dir": str(self.scratch),
+            "per_device_train_batch_size": self.workload.batch_size,
+            "num_train_epochs": self.workload.epochs,
+            "learning_rate": LR,
+            "bf16": self.device == "cuda",
+            "use_cpu": self.device == "cpu",
+            "save_strategy": "no",
+            "report_to": "none",
+            "disable_tqdm": True,
+        }
+
+
+def _fit(trial: Trial, rows: int | None = None, **keys: Any) -> Path:
+    table = [dict(zip(trial.columns, row, strict=True)) for row in zip(*trial.columns.values(), strict=True)]
+    keys |= {
+        "backbone.name": trial.backbone,
+        "model": trial.workload.model,
+        "head.pooling": "pooler" if trial.workload.model == "cross" else "mean",
+        "batch_size": trial.workload.batch_size,
+        "optim.lr": LR,
+        "trainer.max_epochs": trial.workload.epochs,
+        "trainer.accelerator": trial.device,
+        "trainer.precision": "bf16-mixed" if trial.device == "cuda" else "32-true",
+        "trainer.enable_checkpointing": False,
+        "wandb.mode": "disabled",
+    }
+    sloth.fit(table[:rows], table[:32], output_dir=trial.scratch / "run", **keys)
+    return trial.scratch / "run"
+
+
+def sloth_train(trial: Trial, reg: str = "none") -> float:
+    from sloth.analysis.runs import Run
+
+    return Run.read(_fit(trial, reg=reg)).metrics["train_seconds"]
+
+
+def sloth_siar_train(trial: Trial) -> float:
+    return sloth_train(trial, reg="siar")
+
+
+def sloth_predict(trial: Trial, int8: bool = False) -> float:
+    from sloth.backbones import locate, read_architecture
+    from sloth.data.catalog import SOURCES
+    from sloth.data.tokenizer import Tokenizer
+    from sloth.inference.saved import SavedModel
+    from sloth.nn.bert import MinBert
+    from sloth.nn.encoders import CrossEncoder
+    from sloth.nn.weights import import_backbone, read_checkpoint
+    from sloth.settings import HeadSettings
+
+    # Like the peer's, the backbone under a new head: training it here would spoil the memory figure.
+    folder = locate(trial.backbone)
+    backbone = MinBert(read_architecture(folder))
+    import_backbone(backbone, read_checkpoint(folder))
+    head = HeadSettings(layers=0, width=None, dropout=0.1, layernorm=False, pooling="pooler", pair="auto")
+    encoder = CrossEncoder(backbone, Tokenizer.load(folder, 512), [SOURCES["sts"].task], head)
+    SavedModel.of(encoder, trial.scratch, trial.backbone).write()
+    del encoder, backbone
+
+    model = sloth.load(trial.scratch, device=trial.device, int8=int8)
+    with torch.autocast(trial.device, torch.bfloat16, enabled=trial.device == "cuda"):
+        model.predict([("warm", "up")])
+        return trial.timed(lambda: model.predict(trial.examples.texts))
+
+
+def sloth_int8_predict(trial: Trial) -> float:
+    return sloth_predict(trial, int8=True)
+
+
+def transformers_train(trial: Trial, sampling: str = "random", loss: Callable | None = None) -> float:
+    import transformers
+
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        trial.backbone, num_labels=1 if trial.is_regression else 2
+    )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(trial.backbone, model_max_length=512)
+    arguments = transformers.TrainingArguments(**trial.arguments(), train_sampling_strategy=sampling)
+    trainer_class = type("Trainer", (transformers.Trainer,), {"compute_loss": loss} if loss else {})
+
+    def work() -> None:
+        *texts, labels = trial.columns.values()
+        encoded = {**tokenizer(*texts, truncation=True), "labels": labels}
+        rows = [dict(zip(encoded, row, strict=True)) for row in zip(*encoded.values(), strict=True)]
+        trainer_class(model, arguments, train_dataset=rows, processing_class=tokenizer).train()
+
+    return trial.timed(work)
+
+
+def transformers_grouped_train(trial: Trial) -> float:
+    return transformers_train(trial, sampling="group_by_length")
+
+
+def smart_pytorch_train(trial: Trial) -> float:
+    from smart_pytorch import SMARTLoss
+
+    def loss(_: Any, model: Any, inputs: dict[str, torch.Tensor], **__: Any) -> torch.Tensor:
+        labels, embeddings = inputs.pop("labels"), model.get_input_embeddings()(inputs.pop("input_ids"))
+
+        def logits(embeddings: torch.Tensor) -> torch.Tensor:
+            return model(inputs_embeds=embeddings, **inputs).logits[:, 0]
+
+        clean, squared_error = logits(embeddings), torch.nn.functional.mse_loss
+        return squared_error(clean, labels) + SMARTLoss(logits, squared_error)(embeddings, clean)
+
+    return transformers_train(trial, loss=loss)
+
+
+def sentence_transformers_train(trial: Trial) -> float:
+    import sentence_transformers as library
+    from datasets import Dataset
+    from sentence_transformers.sentence_transformer.losses import CosineSimilarityLoss
+
+    data = Dataset.from_dict(trial.columns | {"label": [label / 5 for label in trial.columns["label"]]})
+    if trial.workload.model == "cross":
+        model = _their_cross_encoder(trial)
+        arguments = library.CrossEncoderTrainingArguments(**trial.arguments())
+        trainer = library.CrossEncoderTrainer(model, arguments, data)
+    else:
+        model = library.SentenceTransformer(trial.backbone, device=trial.device)
+        arguments = library.SentenceTransformerTrainingArguments(**trial.arguments())
+        trainer = library.SentenceTransformerTrainer(model, arguments, data, loss=CosineSimilarityLoss(model))
+    return trial.timed(trainer.train)
+
+
+def sentence_transformers_predict(trial: Trial) -> float:
+    model = _their_cross_encoder(trial)
+    with torch.autocast(trial.device, torch.bfloat16, enabled=trial.device == "cuda"):
+        model.predict([("warm", "up")])
+        return trial.timed(lambda: model.predict(trial.examples.texts, batch_size=trial.workload.batch_size))
+
+
+def _their_cross_encoder(trial: Trial) -> Any:
+    from sentence_transformers import CrossEncoder
+
+    from sloth.backbones import locate
+
+    # From the bare checkpoint, so that it gets a classifier on the pooler and no modules of its own.
+    folder = trial.scratch / "checkpoint"
+    folder.mkdir()
+    for file in locate(trial.backbone).iterdir():
+        if file.is_file() and file.name.startswith(("config.json", "model.", "token", "vocab", "special")):
+            (folder / file.name).symlink_to(file.resolve())
+    return CrossEncoder(str(folder), num_labels=1, max_length=512, device=trial.device)

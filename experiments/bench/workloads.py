@@ -1,0 +1,41 @@
+"""What is measured, and who against. The first contender of each workload is ours."""
+
+from dataclasses import dataclass
+
+MINILM, BERT_BASE = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"
+RANDOM_BASE = "random-bert-base"  # built on the spot, for machines with no network
+BATCH_SIZE = 32
+
+
+@dataclass(frozen=True)
+class Workload:
+    contenders: tuple[str, ...]  # functions of contenders.py
+    dataset: str = "sts"
+    rows: int | None = None  # the first rows of train
+    backbone: str = MINILM
+    model: str = "cross"
+    batch_size: int = BATCH_SIZE
+    epochs: int = 1
+    passes: float = 3  # of matrix products, in forward passes: a backward pass is two
+
+
+TRAINERS = ("sloth_train", "transformers_grouped_train", "sentence_transformers_train")
+PREDICTORS = ("sloth_predict", "sloth_int8_predict", "sentence_transformers_predict")
+WORKLOADS = {
+    "cpu": {
+        "train": Workload(TRAINERS),
+        "adversarial": Workload(("sloth_siar_train", "smart_pytorch_train"), rows=960, passes=8),
+        "predict": Workload(PREDICTORS, passes=1),
+        "train-sbert": Workload(TRAINERS[::2], rows=640, model="sbert"),
+        "train-bert-base": Workload(TRAINERS, rows=128, backbone=BERT_BASE),
+        "train-cfimdb": Workload(TRAINERS[:2], dataset="cfimdb", rows=96, batch_size=8),
+    },
+    "cuda": {
+        "train": Workload((*TRAINERS[:2], "transformers_train"), backbone=RANDOM_BASE, epochs=2),
+        "adversarial": Workload(("sloth_siar_train", "smart_pytorch_train"), backbone=RANDOM_BASE, passes=8),
+        "train-cfimdb": Workload(
+            (*TRAINERS[:2], "transformers_train"), "cfimdb", backbone=RANDOM_BASE, epochs=4
+        ),
+        "predict": Workload(PREDICTORS[::2], backbone=RANDOM_BASE, passes=1),
+    },
+}
