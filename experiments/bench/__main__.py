@@ -40,13 +40,13 @@ def matrix_rate(device: str) -> float:
 
 
 def needed_flops(workload: Workload, backbone: str) -> float:
-    """Of the linear layers, on real tokens. Where only the first token is read, the last layer needs just QKV."""
+    """Of the linear layers, on real tokens. Where only the first token is read, the last layer is free."""
     folder = locate(backbone)
     shape, tokenizer = read_architecture(folder), Tokenizer.load(folder, 512)
     rows = tokenizer.tokenize(examples_of(workload).texts)
     sequences = rows if workload.model == "cross" else [(text,) for row in rows for text in row]
     tokens = sum(min(tokenizer.length(each), 512) for each in sequences)
-    layers = shape.num_hidden_layers - (0.75 if workload.model == "cross" else 0)
+    layers = shape.num_hidden_layers - (workload.model == "cross")
     return 2 * 12 * shape.hidden_size**2 * layers * tokens * workload.passes * workload.epochs
 
 
@@ -85,9 +85,8 @@ def table(results: dict[str, Any]) -> str:
             memory = median(trial["peak_mib"] for trial in trials)
             label = contender.rsplit("_", 1)[0].replace("_", " ")
             spread = f"{min(times):.1f} to {max(times):.1f}" if len(times) > 1 else "one run"
-            lines.append(
-                f"| {name} | {label} | {seconds:.1f} ({spread}) | {seconds / ours:.2f}x | {share:.0%} | {memory:,.0f} |"
-            )
+            cells = [name, label, f"{seconds:.1f} ({spread})", f"{seconds / ours:.2f}x", f"{share:.0%}"]
+            lines.append(f"| {' | '.join(cells)} | {memory:,.0f} |")
     return "\n".join(lines)
 
 

@@ -46,7 +46,7 @@ def test_no_linear_layer_sees_padding_and_the_last_layer_skips_unread_tokens(qui
     batch = batch_of(encoder, datasets, "paraphrase")
     encoder(batch)
     tokens = sum(map(encoder.tokenizer.length, batch.rows))
-    assert list(seen.values()) == [tokens] * 5 + [8] * 3
+    assert list(seen.values()) == [tokens] * 4 + [8] * 3
 
 
 def test_siamese_heads_read_what_the_papers_give_them(quick):
@@ -105,6 +105,25 @@ def test_attention_with_dropout_averages_to_attention_without(quick):
     torch.manual_seed(0)
     samples = torch.stack([attention.attend(qkv, tokens.plan, heads=2, rate=0.1) for _ in range(400)])
     assert (samples.mean(0) - exact).abs().mean() < 0.01 < (samples[0] - exact).abs().mean()
+
+
+def test_first_token_attention_equals_full_attention_in_gradients_and_under_dropout(quick, monkeypatch):
+    _, datasets, encoder = assemble(*quick)
+    tokens = batch_of(encoder, datasets, "paraphrase", range(24)).tokens
+    assert len(tokens.plan.masks) > 1
+    torch.manual_seed(0)
+    x, qkv = torch.randn(len(tokens.ids), 8, requires_grad=True), nn.Linear(8, 24)
+    # A mask that depends on the key alone is the same for both, however their scores are laid out.
+    monkeypatch.setattr(
+        attention, "dropout", lambda weights, *_, **__: weights * (torch.arange(weights.shape[-1]) % 3)
+    )
+    results = []
+    for context in (
+        attention.attend(qkv(x), tokens.plan, heads=2, rate=0.1)[tokens.offsets[:-1]],
+        attention.attend_from_first(x, qkv, tokens.plan, heads=2, rate=0.1),
+    ):
+        results.append([context, *torch.autograd.grad(context.square().sum(), [x, qkv.weight, qkv.bias])])
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-5)
 
 
 def test_activation_checkpointing_replays_dropout(quick):

@@ -15,6 +15,7 @@ class AttentionPlan(NamedTuple):
 
     pad: Tensor  # [padded tokens] the packed token that fills each slot
     unpad: Tensor  # [tokens] the slot of each packed token
+    ungroup: Tensor  # [sequences] the place of each among those of all groups
     masks: tuple[Tensor, ...]  # for each group, [sequences, 1, 1, length]: 0 at real keys, else -inf
 
 
@@ -71,7 +72,8 @@ def pack(sequences: Sequence[Joined], slack: int) -> Tokens:
 
 def _plan_attention(lengths: np.ndarray, offsets: np.ndarray, slack: int) -> AttentionPlan:
     slots, is_real, masks = [], [], []
-    for group in _similar_lengths(lengths, slack):
+    longest_first = np.argsort(-lengths, kind="stable")
+    for group in _similar_lengths(longest_first, lengths, slack):
         columns = np.arange(lengths[group[0]])
         real = columns < lengths[group, None]
         # Padding repeats the sequence's first token: masked as a key, and dropped as a query.
@@ -82,11 +84,10 @@ def _plan_attention(lengths: np.ndarray, offsets: np.ndarray, slack: int) -> Att
     real_slots = np.flatnonzero(np.concatenate(is_real))
     unpad = np.empty_like(real_slots)
     unpad[pad[real_slots]] = real_slots
-    return AttentionPlan(torch.from_numpy(pad), torch.from_numpy(unpad), tuple(masks))
+    return AttentionPlan._make([*map(torch.from_numpy, (pad, unpad, longest_first.argsort())), tuple(masks)])
 
 
-def _similar_lengths(lengths: np.ndarray, slack: int) -> Iterator[np.ndarray]:
-    remaining = np.argsort(-lengths, kind="stable")
+def _similar_lengths(remaining: np.ndarray, lengths: np.ndarray, slack: int) -> Iterator[np.ndarray]:
     while len(remaining):
         padding = (lengths[remaining[0]] - lengths[remaining]).cumsum()
         size = padding.searchsorted(slack, side="right")

@@ -13,4 +13,8 @@ def quantize(backbone: MinBert) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # deprecated in favour of torchao, which is fast only once compiled
         config = torch.ao.quantization.per_channel_dynamic_qconfig
-        torch.ao.quantization.quantize_dynamic(backbone.layers, {nn.Linear: config}, inplace=True)
+        # The last layer may read its QKV weight directly, which takes floats.
+        last_qkv = f"{len(backbone.layers) - 1}.qkv"
+        torch.ao.quantization.quantize_dynamic(
+            backbone.layers, {nn.Linear: config, last_qkv: None}, inplace=True
+        )

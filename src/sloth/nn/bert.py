@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +10,12 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from sloth.backbones import Architecture
-from sloth.data.batch import AttentionPlan, Tokens
-from sloth.nn.attention import attend
+from sloth.data.batch import Tokens
+from sloth.nn.attention import attend, attend_from_first
 from sloth.nn.dropout import dropout
+
+# The tokens whose final states are wanted: all, the first of each sequence, or those at these places.
+Read = Literal["all", "first"] | Tensor
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
@@ -52,11 +56,15 @@ class Layer(nn.Module):
         self.down = nn.Linear(architecture.intermediate_size, hidden)
         self.norm = nn.LayerNorm(hidden, architecture.layer_norm_eps)
 
-    def forward(self, x: Tensor, plan: AttentionPlan, read: Tensor | None) -> Tensor:
-        context = attend(self.qkv(x), plan, self.heads, self.attention_dropout if self.training else 0.0)
-        if read is not None:
-            # Tokens no longer meet after attention, so those that nobody reads can stop here.
-            x, context = x.index_select(0, read), context.index_select(0, read)
+    def forward(self, x: Tensor, tokens: Tokens, read: Read) -> Tensor:
+        rate = self.attention_dropout if self.training else 0.0
+        # Tokens no longer meet after attention, so those that nobody reads can stop there.
+        if isinstance(read, Tensor):
+            x, context = x[read], attend(self.qkv(x), tokens.plan, self.heads, rate)[read]
+        elif read == "first":
+            x, context = x[tokens.offsets[:-1]], attend_from_first(x, self.qkv, tokens.plan, self.heads, rate)
+        else:
+            context = attend(self.qkv(x), tokens.plan, self.heads, rate)
         x = self.attention_norm(x + dropout(self.attention_out(context), self.dropout, self.training))
         update = self.down(self.activation(self.up(x)))
         return self.norm(x + dropout(update, self.dropout, self.training))
@@ -71,7 +79,7 @@ class MinBert(nn.Module):
         self.pooler = nn.Linear(architecture.hidden_size, architecture.hidden_size)
         self.activation_checkpointing = False
 
-    def forward(self, tokens: Tokens, embeddings: Tensor | None = None, read: Tensor | None = None) -> Tensor:
+    def forward(self, tokens: Tokens, embeddings: Tensor | None = None, read: Read = "all") -> Tensor:
         """Hidden states [tokens, hidden], or only those of the tokens in `read`.
 
         `embeddings` stands in for `self.embeddings(tokens)`, which lets a regulariser perturb them.
@@ -80,6 +88,6 @@ class MinBert(nn.Module):
         x = dropout(x, self.architecture.hidden_dropout_prob, self.training)
         recompute = self.activation_checkpointing and torch.is_grad_enabled()
         for depth, layer in enumerate(self.layers, start=1):
-            inputs = (x, tokens.plan, read if depth == len(self.layers) else None)
+            inputs = (x, tokens, read if depth == len(self.layers) else "all")
             x = checkpoint(layer, *inputs, use_reentrant=False) if recompute else layer(*inputs)
         return x

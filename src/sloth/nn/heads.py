@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sloth.data.batch import Batch
-from sloth.nn.bert import ACTIVATIONS, MinBert
+from sloth.nn.bert import ACTIVATIONS, MinBert, Read
 from sloth.settings import HeadSettings
 from sloth.tasks import TOP_SCORE, Task
 
@@ -13,9 +13,8 @@ from sloth.tasks import TOP_SCORE, Task
 class Head(nn.Module):
     pooling: str
 
-    def reads(self, batch: Batch) -> Tensor | None:
-        """The tokens whose hidden states it needs, or None for all of them."""
-        return batch.tokens.offsets[:-1] if self.pooling in ("cls", "pooler") else None
+    def reads(self, batch: Batch) -> Read:
+        return "first" if self.pooling in ("cls", "pooler") else "all"
 
     def project(self, vectors: Tensor) -> Tensor:
         """Into the space where the cosine of two texts means something."""
@@ -91,7 +90,8 @@ class MaskedLanguageHead(Head):
         self.words = backbone.embeddings.words
         self.bias = nn.Parameter(torch.zeros(architecture.vocab_size))
 
-    def reads(self, batch: Batch) -> Tensor | None:
+    def reads(self, batch: Batch) -> Read:
+        assert batch.masked is not None
         return batch.masked
 
     def forward(self, vectors: Tensor) -> Tensor:
