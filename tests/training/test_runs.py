@@ -281,3 +281,13 @@ def test_fit_takes_lists_and_returns_a_model_that_has_learnt(tiny_bert, tmp_path
     assert model.predict(["good room", "bad room"]) == ["up", "down"]
     assert model.folder == tmp_path / "it's [a] #1, é" / "model"
     assert (model.folder.parent / "report.html").is_file()
+
+
+def test_a_labelled_test_file_is_predicted_and_scored(train):
+    files = [
+        f"dataset.{split}={SAMPLE_DIR}/sentiment-{name}.csv"
+        for split, name in (("train", "train"), ("test", "dev"))
+    ]
+    run = train("dataset=file", *files, "dataset.limit=null")
+    assert len(rows(run / "predictions" / "file-test.csv")) == 84
+    assert metrics(run)["test"]["file"] == sloth.load(run).evaluate(SAMPLE_DIR / "sentiment-dev.csv")

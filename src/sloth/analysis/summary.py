@@ -15,6 +15,8 @@ def print_summary(folder: Path) -> None:
     run = Run.read(folder)
     metrics, where = run.metrics, shell_word(folder)
     stdout.print(score_table(metrics["dev"], metrics["train"]))
+    if "test" in metrics:
+        stdout.print("On the test file:", score_table(metrics["test"]))
     lines = [
         f"Overall {metrics['overall']:.3f} on dev, at step {metrics['best_step']:,} of {metrics['steps']:,}; "
         f"{metrics['train_seconds']:.0f} s of training. Saved in {folder}, with report.html."

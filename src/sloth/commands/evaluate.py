@@ -54,7 +54,7 @@ def evaluate(
     if output:
         evaluation.write_dev_predictions(output, ensemble, dev, answers)
         if test_rows:
-            evaluation.write_test_predictions(output, ensemble, test_rows)
+            evaluation.write_test_predictions(output, ensemble, test_rows, ensemble.estimate(test_rows.texts))
         folder = RunFolder(output)
         folder.write_config(
             {"models": list(map(str, models)), "data": file, **({"int8": True} if int8 else {})}

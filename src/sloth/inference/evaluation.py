@@ -52,8 +52,8 @@ def write_dev_predictions(
     _write_columns(run / "predictions" / f"{task.spec.name}-dev.csv", columns)
 
 
-def write_test_predictions(run: Path, ensemble: Ensemble, test: Examples) -> None:
-    columns = {"id": test.ids, **ensemble.columns(ensemble.estimate(test.texts))}
+def write_test_predictions(run: Path, ensemble: Ensemble, test: Examples, answers: Answers) -> None:
+    columns = {"id": test.ids, **ensemble.columns(answers)}
     _write_columns(run / "predictions" / f"{ensemble.task.spec.name}-test.csv", columns)
 
 

@@ -1,5 +1,7 @@
 """The end of a run: calibration, scores and predictions from the saved model itself, then its pages."""
 
+from collections.abc import Iterator
+
 from sloth.analysis.report import write_report
 from sloth.console import notice
 from sloth.data.examples import Dataset, Examples, plain
@@ -26,11 +28,12 @@ def write_results(folder: RunFolder, datasets: list[Dataset], device: str) -> No
         (predictor,) = open_predictors([folder.path], device)
         predictor.saved.manifest.calibration.clear()  # a resumed run may have been here before
         seen = {plain(text) for dataset in datasets for row in dataset.train.texts for text in row}
-        dev_scores = {
-            each.task.name: _finish_task(folder, predictor, each, dev, seen) for each, dev in scored
-        }
+        scores: dict[str, dict[str, Scores]] = {}
+        for dataset, dev in scored:
+            for split, result in _finish_task(folder, predictor, dataset, dev, seen):
+                scores.setdefault(split, {})[dataset.task.name] = result
         predictor.saved.write_manifest()
-        folder.update(dev=dev_scores, overall=overall(dev_scores))
+        folder.update(**scores, overall=overall(scores["dev"]))
     write_card(folder.path)
     folder.update(status="finished")
     (folder.path / "error.txt").unlink(missing_ok=True)
@@ -42,7 +45,8 @@ def write_results(folder: RunFolder, datasets: list[Dataset], device: str) -> No
 
 def _finish_task(
     folder: RunFolder, predictor: Predictor, dataset: Dataset, dev: Examples, seen: set[str]
-) -> Scores:
+) -> Iterator[tuple[str, Scores]]:
+    """Calibrate, write the predictions, and score each split that has labels."""
     ensemble = Ensemble([predictor], dataset.task.name)
     answers = ensemble.estimate(dev.texts)
     if isinstance(task := ensemble.task, Classification):
@@ -50,6 +54,9 @@ def _finish_task(
         predictor.saved.manifest.calibration[dataset.task.name] = calibration
         answers = answers._replace(estimates=estimates)
     write_dev_predictions(folder.path, ensemble, dev, answers, seen)
-    if dataset.test is not None:
-        write_test_predictions(folder.path, ensemble, dataset.test)
-    return score_with_intervals(ensemble, dev, answers.estimates)
+    yield "dev", score_with_intervals(ensemble, dev, answers.estimates)
+    if (test := dataset.test) is not None:
+        answers = ensemble.estimate(test.texts)
+        write_test_predictions(folder.path, ensemble, test, answers)
+        if test.labels is not None:
+            yield "test", score_with_intervals(ensemble, test, answers.estimates)

@@ -1,0 +1,110 @@
+"""What a user types: installs, documented examples, the papers' scripts, and real data."""
+
+import csv
+import os
+import re
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+from helpers import TRAIN, metrics, rows, run
+
+import sloth
+from sloth.analysis.runs import find_runs
+from sloth.data.catalog import load_named
+
+pytestmark = pytest.mark.slow
+ROOT = Path(__file__).parents[1]
+ON_PATH = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_trains_from_any_folder(quick, tmp_path, source):
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT)  # by way of the sdist
+        (package,) = tmp_path.glob("dist/*.whl")
+    else:
+        package = f"git+{ROOT.as_uri()}"
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    python = tmp_path / "venv" / "bin" / "python"
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", package)
+    # Borrow the dependencies. A folder added this way has its own .pth files, the editable one too, ignored.
+    (site,) = tmp_path.glob("venv/lib/*/site-packages")
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+
+    assert str(site) in run(python, "-c", "import sloth; print(sloth.__file__)", cwd=elsewhere).stdout
+    printed = run(python, "-m", "sloth.train", "model=sbert", "reg=smart", *quick, cwd=elsewhere).stdout
+    (finished,) = find_runs([elsewhere / "runs"])
+    assert finished.status == "finished" and (finished.folder / "report.html").is_file()
+    assert "pearson" in printed and "not a benchmark" in printed and "sloth predict runs/" in printed
+    assert "reg: " in run(python.with_name("sloth"), "train", "--help", cwd=elsewhere).stdout
+
+
+def test_the_documented_regulariser_works(quick, tmp_path):
+    section = (ROOT / "docs" / "methods.md").read_text(encoding="utf-8").split("## Adding a regulariser")[1]
+    code, config, command = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
+    (tmp_path / "my_conf" / "reg").mkdir(parents=True)
+    (tmp_path / "my_conf" / "reg" / "penalty.yaml").write_text(config)
+    (tmp_path / "penalty.py").write_text(code)
+    run(*command.split(), *quick, "trainer.log_every_n_steps=1", "output_dir=run", cwd=tmp_path, env=ON_PATH)
+    losses = {
+        name: float(value)
+        for name, value in rows(tmp_path / "run" / "history.csv")[0].items()
+        if name.startswith("loss/") and value
+    }
+    total, penalty = losses.pop("loss/total"), losses.pop("loss/penalty")
+    assert penalty > 0 and total == pytest.approx(sum(losses.values()) + 0.5 * penalty)
+
+
+@pytest.mark.parametrize(
+    ("script", "runs"),
+    [
+        ("sloth.sh table2", 14),
+        ("sloth.sh table3", 3),
+        ("sloth.sh table4", 12),
+        ("sloth.sh table5", 6),
+        ("sloth.sh table6", 12),
+        ("sloth.sh preconcatenation", 2),
+        ("sloth.sh mnrl", 4),
+        ("sbert.sh", 5),
+    ],
+)
+def test_every_row_of_the_papers_tables_runs(tiny_bert, real_data, tmp_path, script, runs):
+    name, *part = script.split()
+    small = [f"backbone.name={tiny_bert}", "dataset.limit=16", "trainer.max_steps=1", "wandb.mode=disabled"]
+    env = ON_PATH | {"SLOTH_DATA_DIR": str(real_data.resolve())}
+    run(ROOT / "experiments" / "papers" / name, *part, *small, cwd=tmp_path, env=env)
+    assert [each.status for each in find_runs([tmp_path])] == ["finished"] * runs
+
+
+def test_bert_tiny_learns_real_sts(real_data, hub, tmp_path):
+    hub("google/bert_uncased_L-2_H-128_A-2")
+    run(*TRAIN, "backbone=bert-tiny", "dataset=sts", f"output_dir={tmp_path}", env={"OMP_NUM_THREADS": "2"})
+    assert metrics(tmp_path)["dev"]["sts"]["rows"] == 863
+    assert metrics(tmp_path)["dev"]["sts"]["pearson"] >= 0.79
+    assert len(rows(tmp_path / "predictions" / "sts-test.csv")) == 1725
+
+
+def test_a_users_file_of_quora_pairs_trains_with_nothing_named(real_data, hub, tmp_path):
+    hub("google/bert_uncased_L-2_H-128_A-2")
+    quora = load_named("quora")
+    for name, split, count in (("tickets", quora.train, 20_000), ("unseen", quora.dev, 5_000)):
+        with (tmp_path / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
+            table = [
+                ("yes" if label else "no", *texts)
+                for label, texts in zip(split.labels, split.texts, strict=True)
+            ]
+            csv.writer(file).writerows([("Same issue?", "New ticket", "Old ticket"), *table[:count]])
+    keys = [
+        "backbone=bert-tiny",
+        "dataset=file",
+        "dataset.train=tickets.csv",
+        "trainer.max_epochs=1",
+        "output_dir=run",
+    ]
+    run(*TRAIN, *keys, cwd=tmp_path, env={"OMP_NUM_THREADS": "2"})
+    accuracy = sloth.load(tmp_path / "run").evaluate(tmp_path / "unseen.csv")["accuracy"]
+    print(f"accuracy on unseen pairs: {accuracy:.4f}")
+    assert accuracy >= 0.75
