@@ -16,6 +16,9 @@ from sloth.errors import SlothError
 from sloth.training.job import Job
 from sloth.training.worker import launch
 
+pytest.register_assert_rewrite("helpers")
+from helpers import absent  # noqa: E402
+
 TINY = {
     "hidden_size": 32,
     "num_hidden_layers": 2,
@@ -24,11 +27,6 @@ TINY = {
     "initializer_range": 0.1,  # large enough for outputs to depend visibly on the text
 }
 torch.set_num_threads(1)  # tiny models only wait for a second thread
-
-
-def absent(reason):
-    """CI must run everything, so there a missing resource is a failure."""
-    (pytest.fail if os.environ.get("SLOTH_REQUIRE_RESOURCES") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")

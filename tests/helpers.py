@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 
+import pytest
 import safetensors.torch
 import torch
 
@@ -17,6 +18,11 @@ from sloth.training.module import MODULES
 
 ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "COLUMNS": "200"}
 TRAIN = [sys.executable, "-m", "sloth.train"]
+
+
+def absent(reason):
+    """CI must run everything, so there a missing resource is a failure."""
+    (pytest.fail if os.environ.get("SLOTH_REQUIRE_RESOURCES") else pytest.skip)(reason)
 
 
 def run(*command, ok=True, env=None, **options):

@@ -5,9 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+import yaml
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from sloth.errors import SlothError
+from sloth.files import conf_dir
 from sloth.settings import describe
 
 FAMILIES = ("bert", "roberta", "xlm-roberta")
@@ -65,6 +67,12 @@ def read_architecture(folder: Path, name: str | None = None) -> Architecture:
         return Architecture.model_validate(config)
     except ValidationError as error:
         raise SlothError(f"The backbone {name} is not a plain {family} encoder:\n{describe(error)}") from None
+
+
+def expand_preset(name: str) -> str:
+    """The checkpoint of a preset in conf/backbone; any other name as it is."""
+    presets = {file.stem: file for file in (conf_dir() / "backbone").glob("*.yaml")}
+    return yaml.safe_load(presets[name].read_text(encoding="utf-8"))["name"] if name in presets else name
 
 
 def locate(name: str) -> Path:

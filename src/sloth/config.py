@@ -17,6 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from sloth.analysis.runs import flatten
 from sloth.backbones import locate, read_architecture
 from sloth.errors import SlothError, suggest
+from sloth.files import conf_dir
 from sloth.manifest import find_model, read_manifest
 from sloth.settings import Settings, parse_settings
 
@@ -30,12 +31,6 @@ TEXT_KEYS = {
 CHARACTER_KEYS = {"dataset.separator", "dataset.decimal"}  # in which even a comma is text
 # They take new keys without Hydra's `+`, and known ones with it.
 OPEN_SECTIONS = ("optim.task_lr.", "dataset.weights.")
-
-
-def conf_dir() -> Path:
-    """conf/ is inside the package in a wheel, and at the top of a checkout."""
-    package = Path(__file__).parent
-    return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
 
 
 def protect(override: str, *, is_sweep: bool = False) -> str:

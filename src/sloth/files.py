@@ -1,4 +1,4 @@
-"""Writing files so that a reader never sees half of one."""
+"""Finding and checking files, and writing them so that a reader never sees half of one."""
 
 import hashlib
 import json
@@ -9,6 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from sloth.errors import SlothError
+
+
+def conf_dir() -> Path:
+    """conf/ is inside the package in a wheel, and at the top of a checkout."""
+    package = Path(__file__).parent
+    return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
 
 
 @contextmanager

@@ -222,8 +222,8 @@ class Settings(Section):
         return self.model_dump(mode="json", exclude_unset=True)
 
     def recipe(self) -> dict[str, Any]:
-        """Everything that decides the result."""
-        return self.model_dump(mode="json", exclude=BOOKKEEPING)  # type: ignore[arg-type]
+        """Everything that decides the result. A key added later, with its default, leaves it as it was."""
+        return self.model_dump(mode="json", exclude=BOOKKEEPING, exclude_defaults=True)  # type: ignore[arg-type]
 
 
 def fingerprint(value: Any) -> str:

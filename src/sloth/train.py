@@ -11,8 +11,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from sloth.analysis.summary import print_summary
-from sloth.config import conf_dir, hydra_errors, make_settings, protect, to_plain
+from sloth.config import hydra_errors, make_settings, protect, to_plain
 from sloth.errors import user_errors
+from sloth.files import conf_dir
 from sloth.sweep import finish_sweep, run_job
 from sloth.training.folder import RunFolder, is_first_process
 from sloth.training.job import Job

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from fake_runs import Task, similarity, write_run, write_sweep
+from helpers import absent
 
 from sloth.analysis.mistakes import flip_rate, slices, worst_first
 from sloth.analysis.report import write_report
@@ -115,7 +116,7 @@ def test_in_a_browser_search_works_text_stays_text_and_nothing_is_fetched(tmp_pa
 
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not chromium:
-        pytest.skip("needs Chromium on PATH")
+        absent("needs Chromium on PATH")
     task = Task(classes=("<script>", "</svg>"), text=SCRIPT)
     page_of(write_sweep(tmp_path, ({"note": SCRIPT}, task), ({"note": "plain"}, task)))
     address, requests, complaints = (tmp_path / "report.html").as_uri(), [], []

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+from helpers import absent
 
 from sloth.data.health import Lengths, check_health
 from sloth.data.loaded import LoadedTable
@@ -16,9 +17,9 @@ ONE, PAIR, QUESTIONS = ["sentence"], ["sentence1", "sentence2"], ["question1", "
 
 def real(name):
     if "SLOTH_DATA_DIR" not in os.environ:
-        pytest.skip("SLOTH_DATA_DIR is not set")
+        absent("SLOTH_DATA_DIR is not set")
     if not (path := Path(os.environ["SLOTH_DATA_DIR"], name)).is_file():
-        pytest.skip(f"{name} is not in SLOTH_DATA_DIR")
+        absent(f"{name} is not in SLOTH_DATA_DIR")
     return path
 
 

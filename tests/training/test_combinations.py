@@ -8,8 +8,9 @@ import torch
 import yaml
 from helpers import assemble, batch_of, best_weights, checkpoint, identical, metrics, rows
 
-from sloth.config import compose_settings, conf_dir
+from sloth.config import compose_settings
 from sloth.errors import SlothError
+from sloth.files import conf_dir
 from sloth.losses.term import make_terms
 from sloth.training.module import MODULES
 from sloth.training.state import RunState

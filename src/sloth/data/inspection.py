@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from sloth.backbones import expand_preset
 from sloth.console import notice
 from sloth.data.examples import Dataset, Examples, Label, TaskSpec, Texts
 from sloth.data.health import (
@@ -20,12 +21,6 @@ from sloth.data.loaded import LoadedTable
 from sloth.data.tables import DETECT, ReadOptions, Source, cell_text, count_of
 from sloth.errors import SlothError
 
-BACKBONE_PRESETS = {
-    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
-    "bert-base": "google-bert/bert-base-uncased",
-    "bert-tiny": "google/bert_uncased_L-2_H-128_A-2",
-    "roberta-base": "FacebookAI/roberta-base",
-}
 SHOWN_EXAMPLES = 5
 SHOWN_CHARS = 70
 TOKENIZED_AT_ONCE = 4096
@@ -151,7 +146,7 @@ def _measure(rows: Sequence[Texts], backbone: str | None, max_length: int | None
     from sloth.data.tokenizer import Tokenizer
 
     try:
-        name = BACKBONE_PRESETS.get(backbone, backbone) if backbone else _downloaded_default()
+        name = expand_preset(backbone) if backbone else _downloaded_default()
         folder = locate(name)
         max_length = max_length or read_architecture(folder).max_length
         tokenizer = Tokenizer.load(folder, max_length)
@@ -167,7 +162,7 @@ def _downloaded_default() -> str:
     """A look at a file should not wait for the network, unless the user names a backbone."""
     from huggingface_hub import try_to_load_from_cache
 
-    name = BACKBONE_PRESETS["minilm"]
+    name = expand_preset("minilm")
     if not isinstance(try_to_load_from_cache(name, "config.json"), str):
         raise SlothError("The default backbone is not downloaded yet: pass --backbone minilm to fetch it.")
     return name

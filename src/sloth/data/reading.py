@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from sloth.console import notice
 from sloth.data.columns import find_text_columns
@@ -80,26 +81,10 @@ def load_hub_dataset(
     train: str = "train",
     dev: str | None = None,
     test: str | None = None,
-    text: Sequence[str] | None = None,
-    label: str | None = None,
-    kind: str | None = None,
-    symmetric: bool = False,
-    dev_fraction: float = 0.1,
-    split_seed: int = 0,
-    options: ReadOptions = DETECT,
+    **keys: Any,
 ) -> Dataset:
     """As `load_user_dataset`, from the splits of a Hugging Face data set."""
-    return load_user_dataset(
-        *open_hub_tables(path, subset, train, dev, test),
-        text=text,
-        label=label,
-        kind=kind,
-        symmetric=symmetric,
-        dev_fraction=dev_fraction,
-        split_seed=split_seed,
-        options=options,
-        name="hub",
-    )
+    return load_user_dataset(*open_hub_tables(path, subset, train, dev, test), **keys, name="hub")
 
 
 def _read_test(loaded: LoadedTable, task: TaskSpec) -> Examples:

@@ -49,6 +49,7 @@ class RunFolder:
             yield
             return
         lock = FileLock(self.path / ".lock")
+        created = [folder for folder in (self.path, *self.path.parents) if not os.path.lexists(folder)]
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(blocking=wait)
@@ -61,9 +62,12 @@ class RunFolder:
         try:
             yield
         finally:
-            if all(entry.name == ".lock" for entry in self.path.iterdir()):
-                shutil.rmtree(self.path, ignore_errors=True)  # a refused run leaves nothing behind
             lock.release()
+            if not self.contents():  # a refused run leaves nothing behind
+                with suppress(OSError):
+                    (self.path / ".lock").unlink(missing_ok=True)
+                    for folder in created:
+                        folder.rmdir()
 
     def contents(self) -> list[str]:
         """What a run would write over."""
