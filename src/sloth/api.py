@@ -3,7 +3,8 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from sloth.config import compose_settings, quote
+from sloth.config import compose_settings
+from sloth.overrides import quote
 from sloth.training.job import Job
 from sloth.training.worker import launch
 

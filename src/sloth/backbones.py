@@ -69,10 +69,10 @@ def read_architecture(folder: Path, name: str | None = None) -> Architecture:
         raise SlothError(f"The backbone {name} is not a plain {family} encoder:\n{describe(error)}") from None
 
 
-def expand_preset(name: str) -> str:
-    """The checkpoint of a preset in conf/backbone; any other name as it is."""
-    presets = {file.stem: file for file in (conf_dir() / "backbone").glob("*.yaml")}
-    return yaml.safe_load(presets[name].read_text(encoding="utf-8"))["name"] if name in presets else name
+def presets() -> dict[str, str]:
+    """The checkpoint of each preset in conf/backbone."""
+    files = sorted((conf_dir() / "backbone").glob("*.yaml"))
+    return {file.stem: yaml.safe_load(file.read_text(encoding="utf-8"))["name"] for file in files}
 
 
 def locate(name: str) -> Path:

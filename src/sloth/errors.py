@@ -16,13 +16,13 @@ class SlothError(Exception):
 class Interrupted(BaseException):
     """A signal stopped the run. Like Ctrl-C, it passes through `except Exception`, and so ends a sweep."""
 
-    def __init__(self, number: int, advice: str = "Continue with resume=true.") -> None:
+    def __init__(self, number: int, advice: str = "") -> None:
         super().__init__(number, advice)
         self.number, self.advice = number, advice
         self.status = 128 + number
 
     def __str__(self) -> str:
-        return f"Interrupted by {signal.Signals(self.number).name}. {self.advice}"
+        return f"Interrupted by {signal.Signals(self.number).name}. {self.advice}".strip()
 
 
 @contextmanager

@@ -64,7 +64,8 @@ def finish_sweep() -> None:
     notice(f"Which differences hold? sloth compare {shell_word(ledger.parent)}")
     if unfinished := sum(outcome != FINISHED for outcome in outcomes.values()):
         raise SlothError(
-            f"{unfinished} of {len(outcomes)} jobs did not finish. The same command tries only those again."
+            f"{unfinished} of {len(outcomes)} jobs did not finish. To try only those again, "
+            f"repeat the command with hydra.sweep.dir={shell_word(ledger.parent)}"
         )
 
 

@@ -65,7 +65,7 @@ def test_for_people(run):
 
 def test_tokens_and_truncation(run, tmp_path, monkeypatch):
     (tmp_path / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "b"]))
-    monkeypatch.setattr("sloth.backbones.locate", {"google/bert_uncased_L-2_H-128_A-2": tmp_path}.get)
+    monkeypatch.setattr("sloth.data.inspection.locate", {"google/bert_uncased_L-2_H-128_A-2": tmp_path}.get)
     lengths = json.loads(run("train.csv", "--json", "--backbone=bert-tiny", "--max-length=11").stdout)[
         "lengths"
     ]

@@ -24,7 +24,9 @@ REGS = [file.stem for file in sorted(conf_dir().glob("reg/*.yaml"))]
 def test_every_yaml_file_composes(tiny_bert, preset):
     group, name = preset.split("=")
     settings = compose_settings([preset, f"backbone.name={tiny_bert}"])
-    assert settings.presets.get(group, name) == name
+    assert settings.presets.get(group, name) == (
+        None if group == "backbone" else name
+    )  # its name is replaced
     assert set(make_terms({"reg": settings.reg})) == set(settings.reg)
 
 
@@ -33,8 +35,7 @@ def test_the_papers_presets_have_the_papers_settings(tiny_bert):
         return compose_settings([f"experiment={name}", f"backbone.name={tiny_bert}"])
 
     sst, quora, pairs = preset("sloth_sst"), preset("sloth_quora"), preset("sbert_pairs")
-    assert (sst.presets["backbone"], sst.dataset.name, sst.batch_size, sst.head.dropout) == (
-        "bert-base",
+    assert (sst.dataset.name, sst.batch_size, sst.head.dropout) == (
         "sst",
         64,
         0.4,

@@ -12,6 +12,8 @@ from sloth.errors import SlothError
     [
         ("optim.lrr=1", "There is no key optim.lrr. Did you mean optim.lr?"),
         ("trainer.max_epoch=1", "trainer.max_epoch.*Did you mean trainer.max_epochs?"),
+        ("optim.learning_rate=1", "Did you mean optim.lr?"),
+        ("epochs=1", "Did you mean trainer.max_epochs?"),
         ("+head.depth=1", "head.depth=1: there is no such key"),
         ("model=sbrt", "There is no model named sbrt. Did you mean sbert?"),
         ("reg.siar.epsilon=1", "Add reg=siar"),
@@ -70,3 +72,22 @@ def test_the_command_refuses_before_importing_torch(tiny_bert, tmp_path, mistake
     assert message.startswith("error: ")
     assert not any(line.endswith("| torch") or " torch." in line for line in lines)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_experiment_that_overrules_a_typed_preset_says_so(tiny_bert, capsys):
+    compose_settings(
+        [f"backbone.name={tiny_bert}", "experiment=sbert_sentiment", "head=linear", "head.dropout=0.2"]
+    )
+    assert "The experiment sets head.layers=1 over head=linear." in capsys.readouterr().err
+
+
+def test_init_from_records_the_backbone_that_is_really_trained(train, tiny_bert, capsys):
+    settings = compose_settings(["backbone=bert-base", f"init_from={train()}"])
+    assert (settings.backbone.name, settings.presets["backbone"]) == (str(tiny_bert), None)
+    assert "bert-base-uncased is not used" in capsys.readouterr().err
+
+
+def test_the_papers_presets_use_bert_base(hub):
+    hub("google-bert/bert-base-uncased")
+    for name in ("sloth_sts", "sbert_pairs"):
+        assert compose_settings([f"experiment={name}"]).presets["backbone"] == "bert-base"

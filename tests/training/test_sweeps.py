@@ -77,7 +77,7 @@ def test_sigterm_saves_the_job_and_ends_the_sweep(quick, tmp_path):
     wait_for(lambda: list(tmp_path.glob("*/history.csv")), sweep)
     sweep.terminate()
     output, _ = sweep.communicate(timeout=120)
-    assert sweep.returncode == 143, output
+    assert sweep.returncode == 143 and f"hydra.sweep.dir={tmp_path}" in output, output
     assert [each.status for each in find_runs([tmp_path])] == ["interrupted"]
 
 

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from sloth.analysis.runs import Run
 from sloth.analysis.settings import (
@@ -65,8 +66,14 @@ def group_runs(runs: Sequence[Run]) -> tuple[list[Group], list[LeftOut]]:
 
     for group in groups.values():
         group.runs.sort(key=lambda run: run.seed or 0)
-    seeded = [(values, run.seed) for values, run in zip(shown, runs, strict=True) if run.seed is not None]
-    return list(groups.values()), [*left_out, *_missing_seeds(seeded), *_holes([v for v, _ in seeded])]
+    # Gaps are looked for within each folder: one sweep's seeds say nothing about an unrelated run's.
+    sweeps: dict[Path, list[tuple[Setting, int]]] = {}
+    for values, run in zip(shown, runs, strict=True):
+        if run.seed is not None:
+            sweeps.setdefault(run.folder.parent, []).append((values, run.seed))
+    for seeded in sweeps.values():
+        left_out += [*_missing_seeds(seeded), *_holes([values for values, _ in seeded])]
+    return list(groups.values()), left_out
 
 
 def _name(values: Setting, seed: int | None) -> str:

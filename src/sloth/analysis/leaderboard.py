@@ -21,6 +21,10 @@ def write_leaderboard(runs: Sequence[Run], output: Path) -> dict[str, Scores]:
             )
         if (run.folder / "predictions").resolve() == output.resolve():
             raise SlothError(f"{output} holds the run's own predictions. Choose another folder.")
+        if not (run.folder / "predictions").is_dir():
+            raise SlothError(f"{run.folder} has no predictions, as pre-training makes none. Leave it out.")
+        if limit := run.config.get("dataset", {}).get("limit"):
+            notice(f"{run.folder} ran with dataset.limit={limit}, so its files hold at most that many rows.")
         for task in run.tasks:
             if task in owners:
                 raise SlothError(

@@ -22,7 +22,7 @@ def print_summary(folder: Path) -> None:
         f"{metrics['train_seconds']:.0f} s of training. Saved in {folder}, with report.html."
     ]
     if run.config["objective"] == "mlm":
-        lines.append(f"Next, the same command without objective=mlm, and with: init_from={where}")
+        lines.append(f"Next, fine-tune it in a new folder: sloth train init_from={where} dataset=...")
     elif run.config["dataset"]["name"] == "sample":
         lines.append("The sample is a small, model-labelled demonstration, not a benchmark. Next:")
         lines.append(f"  sloth predict {where} YOUR_FILE.csv --task {run.tasks[0]} -o predictions.csv")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from sloth.backbones import expand_preset
+from sloth.backbones import locate, presets, read_architecture
 from sloth.console import notice
 from sloth.data.examples import Dataset, Examples, Label, TaskSpec, Texts
 from sloth.data.health import (
@@ -142,11 +142,10 @@ def inspect_file(
 
 
 def _measure(rows: Sequence[Texts], backbone: str | None, max_length: int | None) -> Lengths:
-    from sloth.backbones import locate, read_architecture
     from sloth.data.tokenizer import Tokenizer
 
     try:
-        name = expand_preset(backbone) if backbone else _downloaded_default()
+        name = presets().get(backbone, backbone) if backbone else _downloaded_default()
         folder = locate(name)
         max_length = max_length or read_architecture(folder).max_length
         tokenizer = Tokenizer.load(folder, max_length)
@@ -162,7 +161,7 @@ def _downloaded_default() -> str:
     """A look at a file should not wait for the network, unless the user names a backbone."""
     from huggingface_hub import try_to_load_from_cache
 
-    name = expand_preset("minilm")
+    name = presets()["minilm"]
     if not isinstance(try_to_load_from_cache(name, "config.json"), str):
         raise SlothError("The default backbone is not downloaded yet: pass --backbone minilm to fetch it.")
     return name

@@ -202,4 +202,6 @@ def describe_kind(task: TaskSpec) -> str:
         return f"regression ({task.low:g} to {task.high:g})"
     if task.kind == "binary":
         return f"binary ({cell_text(task.classes[0])} or {cell_text(task.classes[1])}, the positive class)"
-    return f"multiclass ({len(task.classes):,} classes)"
+    may_be_ratings = len(task.classes) >= 5 and all(type(label) is int for label in task.classes)
+    hint = "; for ordered ratings, consider kind regression" if may_be_ratings else ""
+    return f"multiclass ({len(task.classes):,} classes{hint})"

@@ -1,5 +1,6 @@
 """What `sloth.load` returns: one saved model, or several that answer together."""
 
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -84,9 +85,17 @@ class Model:
         return f"Model({[str(each.saved.folder) for each in self._predictors]}, tasks={self.tasks})"
 
 
-def load(path: str | Path, *others: str | Path, device: str | None = None, int8: bool = False) -> Model:
+def load(
+    path: str | Path | Sequence[str | Path],
+    *others: str | Path,
+    device: str | None = None,
+    int8: bool = False,
+) -> Model:
     """Open a run folder or its model/. Several make an ensemble. `int8` is faster, and for the CPU only."""
-    return Model(open_predictors([path, *others], device, int8))
+    paths = [*([path] if isinstance(path, str | os.PathLike) else path), *others]
+    if not paths:
+        raise SlothError("sloth.load needs at least one run or model folder.")
+    return Model(open_predictors(paths, device, int8))
 
 
 def _as_rows(texts: Any, spec: TaskSpec) -> list[Texts]:
@@ -96,11 +105,11 @@ def _as_rows(texts: Any, spec: TaskSpec) -> list[Texts]:
         return [tuple(cell_text(row[column]) for column in columns) for row in table.rows()]
     expected = "pairs, such as [('a', 'b')]" if spec.is_pair else "texts, such as ['a', 'b']"
     if isinstance(texts, str) or not isinstance(texts, Iterable):
-        raise SlothError(f"{spec.name} takes a list of {expected}.")
+        raise SlothError(f"This model takes a list of {expected}.")
     rows = []
     for place, item in enumerate(texts):
         cells = list(item) if isinstance(item, list | tuple | np.ndarray) else [item]
         if len(cells) != len(spec.text_columns) or isinstance(item, dict):
-            raise SlothError(f"{spec.name} takes a list of {expected}, and item {place} is not one of them.")
+            raise SlothError(f"This model takes a list of {expected}, and item {place} is not one of them.")
         rows.append(tuple(map(cell_text, cells)))
     return rows

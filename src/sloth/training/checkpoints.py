@@ -57,7 +57,8 @@ def find_resume_point(folder: Path, *, tidy: bool) -> tuple[Path | None, RunStat
             f"Every checkpoint in {folder} is damaged. The best model so far is still in model/. "
             "Continue from it in a new folder with init_from, or start again with overwrite=true."
         )
-    notice("There is no checkpoint yet: starting from the first step.")
+    if (folder.parent / "config.yaml").exists():
+        notice("There is no checkpoint yet: starting from the first step.")
     return None, RunState()
 
 
@@ -118,7 +119,7 @@ class Checkpoints(pl.Callback):
             self.history.write()
             self.history.restart_clock()
         if received:
-            raise Interrupted(received, f"Saved step {self.module.state.step}. Continue with resume=true.")
+            raise Interrupted(received, f"Saved step {self.module.state.step}.")
 
     def _note_signal(self, number: int) -> None:
         self.received = number

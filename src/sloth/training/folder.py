@@ -98,10 +98,11 @@ class RunFolder:
         before = flatten(parse_settings(config).recipe()) | (provenance or {}).get("data", {})
         now = flatten(settings.recipe()) | data
         if changed := [key for key in before | now if before.get(key) != now.get(key)]:
-            lines = "".join(f"\n  {key}: was {before.get(key)}, is now {now.get(key)}" for key in changed)
+            lines = "".join(f"\n  {key}: was {before.get(key)}, is now {now.get(key)}" for key in changed[:8])
+            lines += f"\n  and {len(changed) - 8} more" if len(changed) > 8 else ""
             raise SlothError(
                 f"Cannot resume {self.path}: the config or the data has changed.{lines}\n"
-                "Change it back, or choose another output_dir."
+                "Repeat the run's own command with resume=true, or choose another output_dir."
             )
 
     def clear(self) -> None:

@@ -120,6 +120,6 @@ MODULES: dict[str, type[FineTuner]] = {"cross": CrossEncoderModule, "sbert": Sbe
 def diverged(what: str, state: RunState) -> SlothError:
     kept = f"model/ holds the best model, from step {state.best_step}." if state.best_step else ""
     return SlothError(
-        f"Training diverged: non-finite {what} by step {state.step}. Lower optim.lr, or try "
-        f"trainer.precision=32-true. {kept or 'No model had been evaluated yet, so none is saved.'}"
+        f"Training diverged: non-finite {what} by step {state.step}. Lower optim.lr. "
+        f"{kept or 'No model had been evaluated yet, so none is saved.'}"
     )

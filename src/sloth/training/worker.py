@@ -18,7 +18,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from sloth.console import stderr
+from sloth.console import shell_word, stderr
 from sloth.errors import Interrupted, SlothError
 from sloth.signals import handling_stop_signals, raise_interrupted
 from sloth.training.folder import RunFolder, is_first_process
@@ -29,11 +29,23 @@ PRELOADED = ["sloth.training.session", "sloth.training.worker", "torch._dynamo"]
 
 
 def launch(job: Job) -> None:
-    if job.in_sweep or job.settings.trainer.is_distributed:
-        _run_in_worker(job)
-    else:
-        with handling_stop_signals(raise_interrupted):
-            job.run()
+    try:
+        if job.in_sweep or job.settings.trainer.is_distributed:
+            _run_in_worker(job)
+        else:
+            with handling_stop_signals(raise_interrupted):
+                job.run()
+    except Interrupted as stop:
+        folder = Path(job.settings.output_dir)
+        if job.in_sweep:
+            keys = f"hydra.sweep.dir={shell_word(folder.parent)}"
+        elif RunFolder(folder).status == "interrupted":
+            keys = f"output_dir={shell_word(folder)} resume=true"
+        else:
+            raise
+        raise Interrupted(
+            stop.number, f"{stop.advice} To continue, repeat the command with {keys}".strip()
+        ) from None
 
 
 def _run_in_worker(job: Job) -> None:
@@ -54,8 +66,7 @@ def _run_in_worker(job: Job) -> None:
         ending = pickle.loads(ending_file.read_bytes()) if ending_file.exists() else None
 
     if isinstance(ending, Interrupted) or received:
-        stop = ending if isinstance(ending, Interrupted) else Interrupted(received[0])
-        raise Interrupted(stop.number, "Run the same command to continue.") if job.in_sweep else stop
+        raise ending if isinstance(ending, Interrupted) else Interrupted(received[0])
     if ending or status:
         error = ending or _crash(status)
         folder = RunFolder(job.settings.output_dir)
