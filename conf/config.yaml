@@ -95,9 +95,10 @@ wandb:
 recipes:
   by_width:
     - {up_to: 256, cross: {lr: 3e-4, epochs: 4}, sbert: {lr: 3e-4, epochs: 4}}
-    - {up_to: 512, cross: {lr: 1e-4, epochs: 4}, sbert: {lr: 6e-5, epochs: 3}}
+    - {up_to: 512, cross: {lr: 2e-4, epochs: 4}, sbert: {lr: 6e-5, epochs: 3}}
     - {up_to: 768, cross: {lr: 3e-5, epochs: 3}, sbert: {lr: 3e-5, epochs: 3}}
     - {up_to: 1024, cross: {lr: 1e-5, epochs: 3}, sbert: {lr: 1e-5, epochs: 3}}
+  most_epochs: {sst: 2, quora: 2, quora_sts: 2, multitask: 2}   # SST overfits early; the others are large
   head_lr_factor: 10                # a new head has further to go than a pre-trained backbone
   frozen_lr: 1e-3
 

@@ -1,4 +1,4 @@
-"""Runs the sweeps of claims.yaml, and writes their comparisons to results/claims/ and docs/evidence.md."""
+"""Runs the sweeps of claims.yaml, and writes their comparisons to results/claims/."""
 
 import argparse
 import subprocess

@@ -1,4 +1,4 @@
-# The sweeps behind docs/evidence.md. `python experiments/claims.py NAME` runs one and rewrites its table.
+# Sweeps that test the papers' claims with bert-tiny. `python experiments/claims.py NAME` runs and compares one.
 # Each line of `runs` is the overrides of a `sloth train` command; {dir} is the claim's folder.
 # A list within `runs` is run in order. `baseline` is given to `sloth compare`.
 
@@ -53,7 +53,7 @@ mlm:
       - -m dataset=sst init_from=null,{dir}-stages/sst-seed{seed}
 
 multitask:
-  common: dataset.limit=8544
+  common: dataset.limit=8544 trainer.max_epochs=3
   baseline: [dataset=multitask]
   runs:
     - -m dataset=multitask,sst,quora,sts

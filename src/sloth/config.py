@@ -66,7 +66,8 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
     head_lr = lr if checked.backbone.freeze else float(f"{float(lr) * recipes['head_lr_factor']:.6g}")
     if checked.head.layers == 0:  # so that runs which come to the same model have the same config
         config["head"] |= {"layernorm": False, "width": None}
-    return parse_settings(_with_recipe(config, lr=lr, head_lr=head_lr, epochs=recipe["epochs"]))
+    epochs = min(recipe["epochs"], recipes["most_epochs"].get(checked.dataset.name, recipe["epochs"]))
+    return parse_settings(_with_recipe(config, lr=lr, head_lr=head_lr, epochs=epochs))
 
 
 def _with_recipe(config: dict[str, Any], lr: float, head_lr: float, epochs: int) -> dict[str, Any]:
