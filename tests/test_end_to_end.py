@@ -81,7 +81,7 @@ def test_every_row_of_the_papers_tables_runs(tiny_bert, real_data, tmp_path, scr
 
 def test_bert_tiny_learns_real_sts(real_data, hub, tmp_path):
     hub("google/bert_uncased_L-2_H-128_A-2")
-    run(*TRAIN, "backbone=bert-tiny", "dataset=sts", f"output_dir={tmp_path}", env={"OMP_NUM_THREADS": "2"})
+    run(*TRAIN, "backbone=bert-tiny", "dataset=sts", f"output_dir={tmp_path}")
     assert metrics(tmp_path)["dev"]["sts"]["rows"] == 863
     assert metrics(tmp_path)["dev"]["sts"]["pearson"] >= 0.79
     assert len(rows(tmp_path / "predictions" / "sts-test.csv")) == 1725
@@ -104,7 +104,7 @@ def test_a_users_file_of_quora_pairs_trains_with_nothing_named(real_data, hub, t
         "trainer.max_epochs=1",
         "output_dir=run",
     ]
-    run(*TRAIN, *keys, cwd=tmp_path, env={"OMP_NUM_THREADS": "2"})
+    run(*TRAIN, *keys, cwd=tmp_path)
     accuracy = sloth.load(tmp_path / "run").evaluate(tmp_path / "unseen.csv")["accuracy"]
     print(f"accuracy on unseen pairs: {accuracy:.4f}")
     assert accuracy >= 0.75

@@ -53,6 +53,9 @@ def _parse(stream: Stream, encoding: str, separator: str, quoting: bool) -> Iter
     line = 1
     try:
         for row in reader:
+            # The csv module's own limit is the whole process's, and any library may have raised it.
+            if max(map(len, row), default=0) > MAX_CELL_CHARS:
+                raise csv.Error("field limit")
             yield line, row
             line = reader.line_num + 1
     except csv.Error as error:
