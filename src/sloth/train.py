@@ -21,15 +21,15 @@ from sloth.training.job import Job
 from sloth.training.worker import launch
 
 
-@user_errors()
 def train(config: DictConfig) -> float | None:
     """One run, or one job of a sweep."""
     runtime = HydraConfig.get()
     plain = to_plain(config, runtime)
     if runtime.mode == RunMode.MULTIRUN:
         return run_job(plain, Path(runtime.sweep.dir))
-    settings = make_settings(plain)
-    launch(Job(settings))
+    with user_errors():  # here too, or Hydra would add a line of its own
+        settings = make_settings(plain)
+        launch(Job(settings))
     if is_first_process():
         print_summary(RunFolder(settings.output_dir).path)
     return None
