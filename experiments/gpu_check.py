@@ -34,7 +34,7 @@ def keys(run: Path) -> dict[str, Any]:
         "output_dir": run,
         "reg": "smart",
         "trainer.accelerator": "gpu",
-        "trainer.max_steps": 150,
+        "trainer.max_steps": 300,
         "trainer.check_val_every_n_epoch": 3,
         "wandb.mode": "disabled",
     }
