@@ -118,6 +118,8 @@ def main() -> None:
         # Interleaved, so that a slow spell of the machine falls on everyone alike.
         for _ in range(arguments.repeats):
             for name, workload in workloads.items():
+                machine = results["machine"]  # a ceiling, so the best of many moments
+                machine["matrix_gflops"] = max(machine["matrix_gflops"], round(matrix_rate(device) / 1e9))
                 for contender in workload.contenders:
                     trials = results["workloads"][name]["trials"].setdefault(contender, [])
                     trials.append(run_trial(device, name, contender, backbones[name]))
