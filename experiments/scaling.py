@@ -1,7 +1,7 @@
 """Do reading, inspecting and predicting grow linearly with a file's rows, and is prediction's memory flat?
 
     python experiments/scaling.py                                about three minutes, on Linux or macOS
-    python experiments/scaling.py --rows 4000 -o /tmp/try.json   a quick try
+    python experiments/scaling.py --rows 4000 -o try.json   a quick try
 
 Every figure is from a process of its own. Its time on a tiny file counts as start-up, and is left out of
 the time for a row.
