@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from sloth.data.scores import main_metric
 from sloth.errors import SlothError
 from sloth.files import read_versioned_json
 
@@ -58,7 +59,7 @@ class Run:
         return {name: value for name, value in recorded.items() if name not in ("rows", "intervals")}
 
     def main_metric(self, task: str) -> str:
-        return "pearson" if "pearson" in self.metrics["dev"][task] else "accuracy"
+        return main_metric(self.metrics["dev"][task])
 
     def main_score(self, task: str) -> float | None:
         return self.metrics["dev"][task].get(self.main_metric(task))

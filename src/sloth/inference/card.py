@@ -6,6 +6,7 @@ from pathlib import Path, PureWindowsPath
 
 from sloth.analysis.runs import Run
 from sloth.analysis.wording import count, metric_name, one_line
+from sloth.data.catalog import SAMPLE_TASKS
 from sloth.data.examples import TaskSpec
 from sloth.data.scores import Scores, main_metric
 from sloth.files import write_text
@@ -15,7 +16,6 @@ CARD = "README.md"
 LISTED_CLASSES = 20
 METRICS = ("accuracy", "pearson", "spearman", "precision", "recall", "f1", "mse", "loss")
 PRETRAINED_ON_QUORA = "all-MiniLM-L"  # the start of the names of sentence-transformers' all-MiniLM family
-SAMPLE_TASKS = {"sentiment", "paraphrase", "similarity"}
 
 
 def write_card(run_folder: Path) -> None:
@@ -137,7 +137,7 @@ def _score_table(scores: Scores) -> str:
 
 
 def _limits(run: Run, manifest: Manifest) -> Iterator[str]:
-    if SAMPLE_TASKS & set(run.config["dataset"].get("weights") or ()):
+    if SAMPLE_TASKS.keys() & set(run.config["dataset"].get("weights") or ()):
         yield (
             "The sample data is a small, model-labelled demonstration, not a benchmark. "
             "Scores on it say little about real text."
