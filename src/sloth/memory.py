@@ -9,8 +9,8 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 def reuse_freed_memory() -> None:
     """Stop glibc from handing large blocks back to the kernel, for the rest of this process.
 
-    Every step frees and asks again for blocks as large as the embedding table. Faulting their pages in
-    anew takes an eighth of MiniLM's training time on a CPU.
+    Every step frees its gradients and activations and asks for them again, and would fault their pages
+    in anew.
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

@@ -36,7 +36,10 @@ class Embeddings(nn.Module):
         self.norm = nn.LayerNorm(hidden, architecture.layer_norm_eps)
 
     def forward(self, tokens: Tokens) -> Tensor:
-        x = self.words(tokens.ids) + self.segments(tokens.segments)
+        table = self.words.weight
+        # Where a gradient is there already, a batch adds its own rows to it and builds no second table.
+        adds_rows = table.is_cpu and table.grad is not None
+        x = F.embedding(tokens.ids, table, sparse=adds_rows) + self.segments(tokens.segments)
         return self.norm(x + self.positions(tokens.positions + self.first_position))  # [tokens, hidden]
 
 

@@ -64,6 +64,14 @@ class FineTuner(pl.LightningModule):
         for term in self._terms.values():
             term.after_update(self.encoder, state.step / steps)
 
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
+        """Keep the embedding table's gradient on a CPU, where a new one costs a tenth of MiniLM's step."""
+        table = self.encoder.backbone.embeddings.words.weight
+        gradient = table.grad
+        optimizer.zero_grad()
+        if gradient is not None and table.is_cpu:
+            table.grad = gradient.zero_()
+
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         """Clip. Lightning's own clipping refuses a fused optimiser under mixed precision."""
         limit = self.settings.trainer.gradient_clip_val
