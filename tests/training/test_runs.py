@@ -13,6 +13,7 @@ import sloth
 from sloth.data.catalog import SAMPLE_DIR, load_named
 from sloth.data.loading import sample_rows
 from sloth.errors import SlothError
+from sloth.inference.saved import SavedModel
 from sloth.losses import Term
 
 
@@ -291,3 +292,21 @@ def test_a_labelled_test_file_is_predicted_and_scored(train):
     run = train("dataset=file", *files, "dataset.limit=null")
     assert len(rows(run / "predictions" / "file-test.csv")) == 84
     assert metrics(run)["test"]["file"] == sloth.load(run).evaluate(SAMPLE_DIR / "sentiment-dev.csv")
+
+
+def test_weights_are_as_readable_as_the_models_other_files(finished):
+    assert len({path.stat().st_mode for path in (finished / "model").iterdir()}) == 1
+
+
+def test_weights_that_do_not_fit_the_disk_are_named_and_the_earlier_ones_stay(finished, tmp_path):
+    resource = pytest.importorskip("resource")
+    saved = SavedModel.read(shutil.copytree(finished / "model", tmp_path / "model"))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(SlothError, match=r"model\.safetensors.*too large.*earlier version is untouched"):
+            saved.write()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert identical(best_weights(tmp_path), best_weights(finished))
+    assert not list(saved.folder.glob(".*"))

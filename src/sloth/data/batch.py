@@ -33,6 +33,7 @@ class Batch(NamedTuple):
     tokens: Tokens
     targets: Tensor | None = None
     masked: Tensor | None = None  # the tokens that masked-language modelling predicts
+    vectors: Tensor | None = None  # [sequences, hidden] where a frozen backbone has given them already
     dataset: str = ""
     examples: Sequence[int] = ()  # each row's place in its split
     weight: float = 1.0  # of the batch's loss
@@ -43,6 +44,7 @@ class Batch(NamedTuple):
             tokens=_move(self.tokens, device),
             targets=_move(self.targets, device),
             masked=_move(self.masked, device),
+            vectors=_move(self.vectors, device),
         )
 
     @property

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import safetensors.torch
 from safetensors import SafetensorError
+from torch import Tensor
 
 from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError
@@ -57,7 +58,7 @@ class SavedModel:
         """Each file is replaced whole and the manifest comes last, so a kill leaves a model that loads."""
         weights = {name: parameter.detach().cpu() for name, parameter in self.encoder.named_parameters()}
         with replacing(self.folder / "model.safetensors") as partial:
-            partial.write_bytes(safetensors.torch.save(weights))
+            _stream_weights(weights, partial)
         write_text(self.folder / "tokenizer.json", self.encoder.tokenizer.backend.to_str())
         self.write_manifest()
 
@@ -66,3 +67,14 @@ class SavedModel:
 
     def calibration(self, task: str) -> Calibration:
         return self.manifest.calibration.get(task, Calibration())
+
+
+def _stream_weights(weights: dict[str, Tensor], path: Path) -> None:
+    """Straight to the file: as bytes they would take twice their size, and set a run's peak memory."""
+    path.touch()
+    usual_mode = path.stat().st_mode  # safetensors makes its files private
+    try:
+        safetensors.torch.save_file(weights, path)
+    except SafetensorError as error:
+        raise OSError(str(error)) from error
+    path.chmod(usual_mode)

@@ -33,7 +33,7 @@ class Step:
         # Seeding each batch makes a resumed run exact, and lets `rerun` replay the dropout masks.
         _seed(encoder.device, batch.seed)
         embeddings = encoder.embed(batch)
-        vectors = encoder.pool(batch, embeddings)
+        vectors = encoder.pool(batch, embeddings) if batch.vectors is None else batch.vectors
         return cls(encoder, batch, embeddings, vectors, encoder.answer(batch.task, vectors))
 
     @property

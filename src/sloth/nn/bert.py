@@ -34,12 +34,11 @@ class Embeddings(nn.Module):
         self.segments = nn.Embedding(architecture.type_vocab_size, hidden)
         self.positions = nn.Embedding(architecture.max_position_embeddings, hidden)
         self.norm = nn.LayerNorm(hidden, architecture.layer_norm_eps)
+        # For a trainer that keeps the table's gradient: a batch adds its rows, and builds no second table.
+        self.adds_rows = False
 
     def forward(self, tokens: Tokens) -> Tensor:
-        table = self.words.weight
-        # Where a gradient is there already, a batch adds its own rows to it and builds no second table.
-        adds_rows = table.is_cpu and table.grad is not None
-        x = F.embedding(tokens.ids, table, sparse=adds_rows) + self.segments(tokens.segments)
+        x = F.embedding(tokens.ids, self.words.weight, sparse=self.adds_rows) + self.segments(tokens.segments)
         return self.norm(x + self.positions(tokens.positions + self.first_position))  # [tokens, hidden]
 
 

@@ -1,6 +1,5 @@
 """Checkpoints that survive a kill, a full disk and damage, and saving before a signal ends the run."""
 
-import io
 import pickle
 import zipfile
 from contextlib import ExitStack, suppress
@@ -27,11 +26,12 @@ LAST, PREVIOUS = "last.ckpt", "previous.ckpt"
 class SafeCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         path = Path(path)
-        # Through memory, because torch reports a full disk as a corrupt archive.
-        buffer = io.BytesIO()
-        torch.save(checkpoint | {"format": CHECKPOINT_FORMAT}, buffer)
         with replacing(path) as partial:
-            partial.write_bytes(buffer.getbuffer())
+            try:
+                with partial.open("wb") as file:
+                    torch.save(checkpoint | {"format": CHECKPOINT_FORMAT}, file)
+            except RuntimeError as error:  # torch reports a full disk as a corrupt archive
+                raise error.__context__ if isinstance(error.__context__, OSError) else error from None
             with suppress(FileNotFoundError):
                 path.replace(path.with_name(PREVIOUS))
 
@@ -39,7 +39,8 @@ class SafeCheckpointIO(TorchCheckpointIO):
 def find_resume_point(folder: Path, *, tidy: bool) -> tuple[Path | None, RunState]:
     """The newest intact checkpoint and its state; with none at all, a new state."""
     if tidy:
-        for partial in folder.parent.glob("**/.*.partial"):
+        # The second kind is safetensors' own.
+        for partial in [*folder.parent.glob("**/.*.partial"), *folder.parent.glob("model/.tmp??????")]:
             notice(f"Dropping {partial}: the run was killed while it wrote this file.")
             partial.unlink()
     damaged: list[Path] = []

@@ -17,6 +17,7 @@ from sloth.data.tokenizer import Row
 from sloth.inference.predictor import by_length
 from sloth.nn.encoders import Encoder
 from sloth.settings import Settings
+from sloth.training.features import FrozenFeatures
 from sloth.training.state import RunState, Timetable
 
 TRAIN_SLICE = 256  # rows of train that are scored at each evaluation
@@ -76,6 +77,10 @@ class TaskDataModule(pl.LightningDataModule):
             self.timetable.epoch_steps,
             self.timetable.steps,
         )
+        self.features = FrozenFeatures(encoder, datasets, self.rows)
+        self.uses_features = self.features.pay_off(
+            settings, self.timetable.steps * settings.batch_size * self.accumulate
+        )
         self.scored = [split for dataset in datasets for split in self._scored_splits(dataset)]
 
     def train_dataloader(self) -> Batches:
@@ -110,6 +115,7 @@ class TaskDataModule(pl.LightningDataModule):
             dataset.task.name,
             rows,
             targets=None if targets is None else targets[examples],
+            vectors=self.features.of(source, examples) if self.uses_features else None,
             dataset=dataset.name,
             examples=examples,
             weight=dataset.weight * share,

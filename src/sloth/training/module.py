@@ -64,13 +64,16 @@ class FineTuner(pl.LightningModule):
         for term in self._terms.values():
             term.after_update(self.encoder, state.step / steps)
 
+    def on_train_start(self) -> None:
+        # On a CPU, a new gradient for the embedding table costs up to a tenth of MiniLM's step.
+        self.encoder.backbone.embeddings.adds_rows = self.device.type == "cpu" and not self.encoder.frozen
+
     def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
-        """Keep the embedding table's gradient on a CPU, where a new one costs a tenth of MiniLM's step."""
-        table = self.encoder.backbone.embeddings.words.weight
-        gradient = table.grad
+        embeddings = self.encoder.backbone.embeddings
+        table, kept = embeddings.words.weight, embeddings.words.weight.grad
         optimizer.zero_grad()
-        if gradient is not None and table.is_cpu:
-            table.grad = gradient.zero_()
+        if embeddings.adds_rows:
+            table.grad = torch.zeros_like(table) if kept is None else kept.zero_()
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         """Clip. Lightning's own clipping refuses a fused optimiser under mixed precision."""

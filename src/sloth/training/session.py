@@ -88,6 +88,10 @@ class Session:
         except SlothError:
             history.write()
             raise
+        # Scoring loads the best model, which can have the room of the gradients and moments.
+        for optimizer in self.trainer.optimizers:
+            optimizer.zero_grad()
+            optimizer.state.clear()
 
     def _save_best(self) -> None:
         settings = self.settings
