@@ -145,6 +145,19 @@ def test_runs_with_no_predictions_or_no_correlation_are_still_shown(tmp_path):
     assert column(compared(tmp_path)["tables"][0], "verdict")["reg=smart"] == "not tested"
 
 
+def test_a_key_that_only_copies_its_neighbour_is_shown_once(tmp_path):
+    def names(folder, *pairs):
+        settings = [
+            (SMART | {"reg.siar.epsilon": epsilon, "reg.siar.sigma": sigma},) for epsilon, sigma in pairs
+        ]
+        return set(
+            column(compared(write_sweep(tmp_path / folder, *settings, seeds=[0]))["tables"][0], "mean")
+        )
+
+    assert names("tied", (0.1, 0.1), (1, 1)) == {"reg.siar.epsilon=0.1", "reg.siar.epsilon=1"}
+    assert "reg.siar.epsilon=1 reg.siar.sigma=0.1" in names("apart", (0.1, 0.1), (1, 1), (1, 0.1))
+
+
 def test_the_baseline_is_a_value_or_a_folder(sweep):
     expected = {"reg=smart": "baseline", "reg=none": "worse"}
     for choice in ["reg=smart", "reg.siar.epsilon=1e-2", sweep / "1"]:

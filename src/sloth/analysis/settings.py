@@ -104,8 +104,25 @@ def _varying(settings: Sequence[Setting]) -> list[str]:
         return key != preset and combinations(preset, key) == combinations(preset)
 
     # A preset answers only for its own section, so a learning rate changed beside `reg` still shows.
-    return [
+    keys = [
         key
         for key in keys_of(settings)
         if combinations(key) > 1 and not follows(key, key.split(".")[0]) and not follows(key, "experiment")
     ]
+    return [
+        key for at, key in enumerate(keys) if not any(_copies(key, other, settings) for other in keys[:at])
+    ]
+
+
+def _copies(key: str, other: str, settings: Sequence[Setting]) -> bool:
+    """Whether a loss term's key has its neighbour's value wherever it varies, as SMART's σ has ε's."""
+    if not key.startswith(("reg.", "aux.")) or key.rpartition(".")[0] != other.rpartition(".")[0]:
+        return False
+    by_preset: dict[str, list[tuple[str, str]]] = {}
+    for setting in settings:
+        values = identity(setting.get(key)), identity(setting.get(other))
+        by_preset.setdefault(identity(setting.get(key.split(".")[0])), []).append(values)
+    return all(
+        len({own for own, _ in pairs}) == 1 or all(own == theirs for own, theirs in pairs)
+        for pairs in by_preset.values()
+    )
