@@ -50,6 +50,16 @@ def test_seeds_are_grouped_and_a_gain_is_put_in_words(sweep):
     assert run_compare(sweep, "--json") == run_compare(sweep, "--format", "json")
 
 
+def test_seeds_are_paired_on_request_where_both_sides_have_the_same(sweep):
+    write_run(sweep / "lone", SMART | {"optim.lr": 0.1})
+    apart, paired = compared(sweep), compared(sweep, "--pair-seeds")
+    before, after = (column(each["tables"][0], "p") for each in (apart, paired))
+    assert [name for name in before if before[name] != after[name]] == ["reg=smart optim.lr=0.001"]
+    assert set(paired["notes"]) - set(apart["notes"]) == {
+        "Runs are paired by seed, but for 1 comparison whose sides have different seeds."
+    }
+
+
 def test_a_preset_hides_only_the_keys_that_follow_from_it(tmp_path):
     tuned = SMART | {"optim.lr": 0.1}
     write_sweep(tmp_path, (NONE,), (tuned,), (tuned | {"reg.siar.epsilon": 1.0},), seeds=[0])

@@ -30,12 +30,13 @@ def true_score(metric, skill, seed_noise):
     return np.average(1 / np.hypot(1, difficulty * np.exp(-skill - seed_noise * shifts)), weights=weights)
 
 
-def sweep(random, skills, seeds, seed_noise, metric="accuracy") -> list[Scores]:
+def sweep(random, skills, seeds, seed_noise, metric="accuracy", luck=0.0) -> list[Scores]:
+    """`luck` is what each seed adds to the skill of every setting alike."""
     shared, labels = SHARED * random.normal(size=ROWS), random.normal(size=ROWS)
     scorers = []
     for skill, count in zip(skills, seeds, strict=True):
         of_setting = shared + OWN_SETTING * random.normal(size=ROWS)
-        for own_skill in skill + seed_noise * random.normal(size=count):
+        for own_skill in skill + luck + seed_noise * random.normal(size=count):
             difficulty = of_setting + OWN_SEED * random.normal(size=ROWS)
             if metric == "accuracy":
                 scorers.append(scorer(metric, np.ones(ROWS), difficulty < own_skill))
@@ -71,6 +72,25 @@ def test_the_interval_covers_the_true_gain_about_95_times_in_100(metric, seeds, 
     coverage = np.mean([each.low <= truth <= each.high for each in found])
     print(f"\n{metric}, seeds {seeds}, seed noise {seed_noise}: covers {coverage:.1%}")
     assert 0.93 <= coverage <= 0.98
+
+
+@pytest.mark.parametrize("shared_noise", [0.0, 0.3])
+def test_pairing_seeds_covers_as_often_and_is_sharper_where_they_share_their_luck(shared_noise):
+    random, seed_noise = np.random.default_rng(4), 0.05
+    noise = np.hypot(seed_noise, shared_noise)
+    truth = true_score("accuracy", 0.4, noise) - true_score("accuracy", 0.3, noise)
+    sweeps = [
+        sweep(random, (0.4, 0.3), (3, 3), seed_noise, luck=shared_noise * random.normal(size=3))
+        for _ in range(1000)
+    ]
+    paired, apart = ([difference(*each, pairing) for each in sweeps] for pairing in (True, False))
+    coverage = np.mean([each.low <= truth <= each.high for each in paired])
+    width = np.median(
+        [(ours.high - ours.low) / (other.high - other.low) for ours, other in zip(paired, apart, strict=True)]
+    )
+    print(f"\npaired, shared seed noise {shared_noise}: covers {coverage:.1%}, {width:.2f} as wide")
+    assert 0.93 <= coverage <= 0.98
+    assert (width < 0.5) == bool(shared_noise)
 
 
 @pytest.mark.parametrize(("settings", "seed_noise"), [(2, 0.05), (2, 0.3), (8, 0.05)])
@@ -110,3 +130,10 @@ def test_with_no_example_noise_it_is_welchs_test():
     found = difference(*(Scores(scores, np.tile(scores, (5, 1))) for scores in (ours, theirs)))
     welch = stats.ttest_ind(ours, theirs, equal_var=False)
     assert (found.low, found.high, found.p) == pytest.approx((*welch.confidence_interval(), welch.pvalue))
+
+
+def test_paired_and_with_no_example_noise_it_is_the_paired_t_test():
+    ours, theirs = np.array([0.80, 0.83, 0.81]), np.array([0.70, 0.78, 0.75])
+    found = difference(*(Scores(scores, np.tile(scores, (5, 1))) for scores in (ours, theirs)), paired=True)
+    student = stats.ttest_rel(ours, theirs)
+    assert (found.low, found.high, found.p) == pytest.approx((*student.confidence_interval(), student.pvalue))

@@ -31,12 +31,17 @@ class Row:
     difference: Difference | None = None
     corrected_p: float | None = None
     verdict: str = "baseline"
+    is_paired: bool = False  # with its baseline, seed by seed
 
     @property
     def name(self) -> str:
         """What sets it apart or, when no key does, the folder that holds its runs."""
         folders = [run.folder.resolve() for run in self.group.runs]
         return describe(self.values) or Path(commonpath(folders)).name
+
+    @property
+    def seeds(self) -> list[int | None]:
+        return [run.seed for run in self.group.runs]
 
     @property
     def mean(self) -> float:
@@ -93,7 +98,7 @@ class Comparison:
     tested: list[Row] = field(default_factory=list)  # the family that the correction is over
 
 
-def compare_runs(runs: Sequence[Run], baseline: Sequence[str] = ()) -> Comparison:
+def compare_runs(runs: Sequence[Run], baseline: Sequence[str] = (), pair_seeds: bool = False) -> Comparison:
     """`baseline` holds key=value pairs or folders. Without any, each table's plainest setting is used."""
     groups, left_out = group_runs(runs)
     candidates = baselines.matching(groups, baseline) if baseline else []
@@ -113,7 +118,8 @@ def compare_runs(runs: Sequence[Run], baseline: Sequence[str] = ()) -> Compariso
                 continue
             ours, theirs = scores[row], scores[row.baseline]
             if ours and theirs:
-                tested[row] = difference(ours, theirs)
+                row.is_paired = pair_seeds and row.seeds == row.baseline.seeds
+                tested[row] = difference(ours, theirs, row.is_paired)
             else:
                 row.verdict = "not tested"
     for (row, found), p in zip(tested.items(), holm([found.p for found in tested.values()]), strict=True):

@@ -83,6 +83,10 @@ def notes(comparison: Comparison) -> Iterator[str]:
             f"Verdicts are corrected for all {len(comparison.tested)} comparisons (Holm). "
             "Each interval is a 95% interval taken alone."
         )
+    if paired := sum(row.is_paired for row in comparison.tested):
+        others = len(comparison.tested) - paired
+        but = f", but for {count(others, 'comparison')} whose sides have different seeds" if others else ""
+        yield f"Runs are paired by seed{but}."
     seeds = {
         tuple(sorted((len(row.scores) > 1, len(row.baseline.scores) > 1)))
         for row in comparison.tested

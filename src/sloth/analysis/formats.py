@@ -151,7 +151,7 @@ def _record(row: Row) -> dict[str, Any]:
     return {
         "name": row.name,
         "values": row.values,
-        "seeds": [run.seed for run in row.group.runs],
+        "seeds": row.seeds,
         "scores": [rounded(score) for score in row.scores],
         "mean": rounded(row.mean),
         "sd": rounded(row.sd),

@@ -17,6 +17,9 @@ class Scores:
     observed: np.ndarray  # (seeds,)
     resampled: np.ndarray  # (resamples, seeds); every setting's come from the same resamples
 
+    def __sub__(self, other: "Scores") -> "Scores":
+        return Scores(self.observed - other.observed, self.resampled - other.resampled)
+
     @property
     def seeds(self) -> int:
         return len(self.observed)
@@ -42,16 +45,20 @@ class Difference:
     covers_seeds: bool
 
 
-def difference(setting: Scores, baseline: Scores) -> Difference:
-    """The setting's mean minus the baseline's, with a 95% t interval over examples and seeds."""
+def difference(setting: Scores, baseline: Scores, paired: bool = False) -> Difference:
+    """The setting's mean minus the baseline's, with a 95% t interval over examples and seeds.
+
+    If `paired`, the two have the same seeds, and only the spread of the gains seed by seed counts.
+    """
     estimate = float(setting.observed.mean() - baseline.observed.mean())
     variance = float((setting.resampled.mean(axis=1) - baseline.resampled.mean(axis=1)).var(ddof=1))
 
-    repeated = [side for side in (setting, baseline) if side.seeds > 1]
+    sides = [setting - baseline] if paired else [setting, baseline]
+    repeated = [side for side in sides if side.seeds > 1]
     doubt = 0.0  # about the variance itself, from having few seeds (Satterthwaite)
     for side in repeated:
         # A lone run shows no spread, so it is taken to vary as much as the other side's runs.
-        share = 1 / side.seeds + (len(repeated) == 1)
+        share = 1 / side.seeds + (len(repeated) < len(sides))
         variance += share * side.spread_beyond_bootstrap
         doubt += (share * side.spread) ** 2 / (side.seeds - 1)
     freedom = max(1.0, variance**2 / doubt) if doubt > 0 else math.inf

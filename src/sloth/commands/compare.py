@@ -22,6 +22,13 @@ def compare(
             help="What to measure against; repeat it to narrow the choice. Default: the plainest setting.",
         ),
     ] = None,
+    pair_seeds: Annotated[
+        bool,
+        typer.Option(
+            "--pair-seeds",
+            help="Take gains seed by seed: sharper where settings share their batches and starting weights.",
+        ),
+    ] = False,
     form: Annotated[
         str | None,
         typer.Option(
@@ -56,7 +63,7 @@ def compare(
         raise SlothError(f"There is no format called {form}. {suggest(form, FORMATS)}")
 
     choices = baseline or []
-    comparison = compare_runs(find_runs([*folders, *baseline_folders(choices)]), choices)
+    comparison = compare_runs(find_runs([*folders, *baseline_folders(choices)]), choices, pair_seeds)
     if not comparison.tables:
         reasons = "".join(f"\n  {one_line(absence(run))}" for run in comparison.left_out)
         raise SlothError(f"No run has finished with dev scores. Finish or repeat one of these:{reasons}")
