@@ -155,6 +155,12 @@ def test_runs_with_no_predictions_or_no_correlation_are_still_shown(tmp_path):
     assert column(compared(tmp_path)["tables"][0], "verdict")["reg=smart"] == "not tested"
 
 
+def test_a_key_that_no_preset_sets_shows_though_it_varies_with_one(tmp_path):
+    apart = {"head": "mlp", "head.layers": 2, "head.pair": "concat"}
+    (table,) = compared(write_sweep(tmp_path, ({"head.pair": "auto"},), (apart,), seeds=[0]))["tables"]
+    assert set(column(table, "mean")) == {"head=linear head.pair=auto", "head=mlp head.pair=concat"}
+
+
 def test_a_key_that_only_copies_its_neighbour_is_shown_once(tmp_path):
     def names(folder, *pairs):
         settings = [

@@ -12,6 +12,11 @@ from sloth.analysis.runs import Run, flatten
 Setting = dict[str, Any]
 
 NO_EFFECT_ON_RESULTS = {"output_dir", "resume", "overwrite", "wandb", "checkpoint", "provenance"}
+# No preset of their section sets these, so they count even where they happen to vary with one.
+BESIDE_PRESETS = {
+    *("head.width", "head.pooling", "head.pair", "backbone.freeze", "backbone.dropout"),
+    *("dataset.limit", "dataset.sampling", "dataset.class_weights"),
+}
 
 
 def setting_of(run: Run) -> Setting:
@@ -107,7 +112,9 @@ def _varying(settings: Sequence[Setting]) -> list[str]:
     keys = [
         key
         for key in keys_of(settings)
-        if combinations(key) > 1 and not follows(key, key.split(".")[0]) and not follows(key, "experiment")
+        if combinations(key) > 1
+        and (key in BESIDE_PRESETS or not follows(key, key.split(".")[0]))
+        and not follows(key, "experiment")
     ]
     return [
         key for at, key in enumerate(keys) if not any(_copies(key, other, settings) for other in keys[:at])
