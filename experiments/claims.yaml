@@ -1,38 +1,54 @@
-# Sweeps that test the papers' claims with bert-tiny. `python experiments/claims.py NAME` runs and compares one.
-# Each line of `runs` is the overrides of a `sloth train` command; {dir} is the claim's folder.
-# A list within `runs` is run in order. `baseline` is given to `sloth compare`.
+# The sweeps behind docs/evidence.md. `python experiments/claims.py NAME` runs and compares one.
+#
+# runs      the overrides of `sloth train` commands, each run for every seed. A list is run in order.
+#           {dir} is the sweep's folder.
+# common    overrides for all of them. `backbone` is bert-tiny unless given; `most_seeds` caps --seeds.
+# with      other sweeps whose runs join the comparison
+# compare   the options of `sloth compare`; a sweep without them is only there for others
+
+plain:
+  runs:
+    - -m dataset=sts,sst
 
 pairs:
-  baseline: [model=cross]
+  with: [plain]
+  compare: --baseline model=cross
   runs:
-    - -m dataset=sts model=cross,sbert backbone.freeze=false,true
+    - -m dataset=sts model=cross,sbert backbone.freeze=true
+    - -m dataset=sts model=sbert
     - -m dataset=sts model=sbert head=mlp head.pair=concat backbone.freeze=false,true
 
+frozen:
+  with: [plain, pairs]
+  compare: --baseline backbone.freeze=false
+
 regularisers:
-  baseline: [reg=none]
+  with: [plain]
+  compare: --baseline reg=none --pair-seeds
   runs:
-    - -m dataset=sst reg=smart reg.siar.epsilon=1e-3,1e-2,0.03,0.1,0.3,1.0 reg.siar.weight=1 reg.siar.same_dropout=true reg.bregman.weight=1
-    - -m dataset=sts reg=smart reg.siar.epsilon=1e-3,1e-2,0.03,0.1,0.3,1.0 reg.siar.weight=1 reg.siar.same_dropout=true reg.bregman.weight=1
-    - -m dataset=sts,sst reg=none,smart_paper,rdrop,noise,bregman
-    - -m dataset=sts,sst reg=siar reg.siar.epsilon=0.03,0.1 reg.siar.weight=1,3 reg.siar.same_dropout=true
+    - -m dataset=sts,sst reg=smart_paper,rdrop,noise
+    - -m dataset=sts,sst reg=smart reg.siar.epsilon=1e-3,0.1,1.0 reg.siar.weight=1 reg.bregman.weight=1
+    - -m dataset=sts,sst reg=smart reg.siar.epsilon=0.1 reg.siar.weight=1 reg.bregman.weight=0.1
+
+minilm:
+  backbone: minilm
+  most_seeds: 1
+  common: dataset=sts trainer.max_epochs=2
+  compare: --baseline reg=none
+  runs:
+    - -m reg=smart
+    - -m reg=none
 
 heads:
-  baseline: [head.layers=0, head.dropout=0.1]
+  with: [plain]
+  compare: --baseline plain
   runs:
-    - -m dataset=sts,sst head.layers=0,2 head.dropout=0.1,0.4 head.layernorm=false,true
+    - -m dataset=sts,sst head.layers=2 head.dropout=0.1,0.4 head.layernorm=false,true
+    - -m dataset=sts,sst head.dropout=0.4
 
-mnrl-cross:
-  common: dataset=quora dataset.limit=8544 trainer.max_epochs=2
-  baseline: [aux=none, init_from=null]
-  runs:
-    - - output_dir={dir}/plain-seed{seed}
-      - -m aux=none,mnrl init_from={dir}/plain-seed{seed} optim.lr=1e-4
-    - -m aux=mnrl
-    - -m experiment=mnrl_alone
-
-mnrl-sbert:
-  common: dataset=quora dataset.limit=8544 trainer.max_epochs=2 model=sbert head.pair=cosine
-  baseline: [aux=none, init_from=null]
+mnrl:
+  common: dataset=quora dataset.limit=4000
+  compare: --baseline aux=none --pair-seeds
   runs:
     - - output_dir={dir}/plain-seed{seed}
       - -m aux=none,mnrl init_from={dir}/plain-seed{seed} optim.lr=1e-4
@@ -40,20 +56,26 @@ mnrl-sbert:
     - -m experiment=mnrl_alone
 
 sick:
-  baseline: [dataset=sts]
+  with: [plain]
+  compare: --baseline plain
   runs:
-    - -m dataset=sts,sts_sick model=cross,sbert
+    - -m dataset=sts_sick
 
 mlm:
-  baseline: [init_from=null]
+  with: [plain]
+  compare: --baseline plain --pair-seeds
   runs:
-    - - dataset=sts objective=mlm output_dir={dir}-stages/sts-seed{seed}
-      - -m dataset=sts init_from=null,{dir}-stages/sts-seed{seed}
-    - - dataset=sst objective=mlm output_dir={dir}-stages/sst-seed{seed}
-      - -m dataset=sst init_from=null,{dir}-stages/sst-seed{seed}
+    - - dataset=sts objective=mlm trainer.max_epochs=2 output_dir={dir}-stages/sts-seed{seed}
+      - -m dataset=sts init_from={dir}-stages/sts-seed{seed}
+    - - dataset=sst objective=mlm trainer.max_epochs=2 output_dir={dir}-stages/sst-seed{seed}
+      - -m dataset=sst init_from={dir}-stages/sst-seed{seed}
+
+single-task:
+  runs:
+    - -m dataset=sst,quora,sts dataset.limit=6040 trainer.max_epochs=2
 
 multitask:
-  common: dataset.limit=8544 trainer.max_epochs=3
-  baseline: [dataset=multitask]
+  with: [single-task]
+  compare: --baseline single-task
   runs:
-    - -m dataset=multitask,sst,quora,sts
+    - -m dataset=multitask dataset.limit=6040 trainer.max_epochs=2

@@ -10,13 +10,13 @@ import tempfile
 import time
 from importlib import metadata
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent))
 
 import torch  # noqa: E402
+from tables import bench_table  # noqa: E402
 from trial import examples_of  # noqa: E402
 from workloads import RANDOM_BASE, WORKLOADS, Workload  # noqa: E402
 
@@ -70,26 +70,6 @@ def describe_machine(device: str) -> dict[str, Any]:
     }
 
 
-def table(results: dict[str, Any]) -> str:
-    lines = [
-        "| work | contender | seconds (range) | against sloth | matrix rate | peak MiB |",
-        "|" + " --- |" * 6,
-    ]
-    for name, workload in results["workloads"].items():
-        ours = None
-        for contender, trials in workload["trials"].items():
-            times = [trial["seconds"] for trial in trials]
-            seconds = median(times)
-            ours = ours or seconds
-            share = workload["gflop"] / seconds / results["machine"]["matrix_gflops"]
-            memory = median(trial["peak_mib"] for trial in trials)
-            label = contender.rsplit("_", 1)[0].replace("_", " ")
-            spread = f"{min(times):.1f} to {max(times):.1f}" if len(times) > 1 else "one run"
-            cells = [name, label, f"{seconds:.1f} ({spread})", f"{seconds / ours:.2f}x", f"{share:.0%}"]
-            lines.append(f"| {' | '.join(cells)} | {memory:,.0f} |")
-    return "\n".join(lines)
-
-
 def main() -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     parser = argparse.ArgumentParser(description=__doc__)
@@ -97,6 +77,7 @@ def main() -> None:
         "names", nargs="*", default=list(WORKLOADS[device]), help=", ".join(WORKLOADS[device])
     )
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--add", action="store_true", help="keep the output file's trials, and add to them")
     parser.add_argument("-o", "--output", type=Path, default=HERE.parent / "results" / f"bench-{device}.json")
     arguments = parser.parse_args()
     workloads = {name: WORKLOADS[device][name] for name in arguments.names}
@@ -110,11 +91,11 @@ def main() -> None:
             write_random_backbone(Path(scratch), hidden=768, layers=12, texts=texts)
             backbones = {name: scratch if each == RANDOM_BASE else each for name, each in backbones.items()}
         results: dict[str, Any] = {"machine": describe_machine(device), "workloads": {}}
+        if arguments.add:
+            results = json.loads(arguments.output.read_text(encoding="utf-8"))
         for name, workload in workloads.items():
-            results["workloads"][name] = {
-                "gflop": round(needed_flops(workload, backbones[name]) / 1e9),
-                "trials": {},
-            }
+            gflop = round(needed_flops(workload, backbones[name]) / 1e9)
+            results["workloads"].setdefault(name, {"gflop": gflop, "trials": {}})
         # Interleaved, so that a slow spell of the machine falls on everyone alike.
         for _ in range(arguments.repeats):
             for name, workload in workloads.items():
@@ -124,7 +105,7 @@ def main() -> None:
                     trials = results["workloads"][name]["trials"].setdefault(contender, [])
                     trials.append(run_trial(device, name, contender, backbones[name]))
                     write_json(arguments.output, results)
-    print(json.dumps(results["machine"]), table(results), sep="\n\n")
+    print(json.dumps(results["machine"]), bench_table(results), sep="\n\n")
 
 
 if __name__ == "__main__":

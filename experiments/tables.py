@@ -1,0 +1,110 @@
+"""Rewrites the docs' tables from the files in results/. A page marks each with `<!-- table: NAME -->`."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import yaml
+
+HERE = Path(__file__).parent
+RESULTS = HERE / "results"
+PAGES = sorted((HERE.parent / "docs").glob("*.md"))
+MARKED_TABLE = re.compile(r"(<!-- table: (\S+) -->\n)(?:\|.*\n)*")
+TASK_NAMES = {"sts": "STS", "sst": "SST", "quora": "Quora"}
+
+
+def markdown(header: list[str], rows: Iterable[list[str]]) -> str:
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in [header, ["---"] * len(header), *rows])
+
+
+def bench_table(results: dict[str, Any]) -> str:
+    header = [
+        "work",
+        "contender",
+        "seconds (range)",
+        "matrix rate",
+        "peak MiB",
+        "sloth's speed",
+        "sloth's memory",
+    ]
+    rate = results["machine"]["matrix_gflops"]
+    return markdown(
+        header, (row for item in results["workloads"].items() for row in _bench_rows(*item, rate))
+    )
+
+
+def _bench_rows(name: str, workload: dict[str, Any], rate: float) -> Iterator[list[str]]:
+    ours: list[tuple[float, float]] = []  # sloth comes first, then its int8 where there is one
+    for contender, trials in workload["trials"].items():
+        times = [trial["seconds"] for trial in trials]
+        seconds, memory = median(times), median(trial["peak_mib"] for trial in trials)
+        spread = f"{min(times):.1f} to {max(times):.1f}" if len(times) > 1 else "one run"
+        if contender.startswith("sloth"):
+            ours.append((seconds, memory))
+            ratios = ["", ""]
+        else:
+            ratios = [
+                "; int8 ".join(f"{seconds / own:.2f}x" for own, _ in ours),
+                f"{ours[0][1] / memory:.2f}x",
+            ]
+        label = contender.rsplit("_", 1)[0].replace("_", " ")
+        share = workload["gflop"] / seconds / rate
+        yield [name, label, f"{seconds:.1f} ({spread})", f"{share:.0%}", f"{memory:,.0f}", *ratios]
+
+
+def claim_table(comparison: dict[str, Any], labels: list[dict[str, Any]]) -> str:
+    """Every setting of the comparison, in the order of `labels`: none can be left out."""
+    rows = []
+    for table in comparison["tables"]:
+        if len(table["settings"]) == 1:  # a shared sweep's task that this claim is not about
+            continue
+        placed = {_place(setting, labels): setting for setting in table["settings"]}
+        if len(placed) < len(table["settings"]):
+            raise ValueError(f"Two {table['task']} settings fit one row of claims-rows.yaml.")
+        for place, setting in sorted(placed.items()):
+            label, task = labels[place], table["task"]
+            paper = str(label.get("paper", {}).get(task, ""))
+            rows.append([TASK_NAMES[task], label["label"], paper, *_outcome(setting)])
+    return markdown(["task", "setting", "paper", "ours", "difference", "95% interval", "verdict"], rows)
+
+
+def _place(setting: dict[str, Any], labels: list[dict[str, Any]]) -> int:
+    """Of the label that names the most of the setting's keys, and none that it lacks."""
+    keys = {re.sub(r"stage-\w+", "stage", word) for word in setting["name"].split()}
+    wanted = [set(label["keys"].split()) for label in labels]
+    fitting = [place for place, own in enumerate(wanted) if own <= keys]
+    if not fitting:
+        raise ValueError(f"claims-rows.yaml has no row for {setting['name']}.")
+    return max(fitting, key=lambda place: len(wanted[place]))
+
+
+def _outcome(setting: dict[str, Any]) -> list[str]:
+    def signed(key: str) -> str:
+        return f"{100 * setting[key]:+z.2f}".replace("-", "−")
+
+    score = f"{100 * setting['mean']:.2f}" + (
+        "" if setting["sd"] is None else f" ± {100 * setting['sd']:.2f}"
+    )
+    if setting["baseline"] is None:
+        return [score, "", "", "baseline"]
+    return [score, signed("difference"), f"{signed('low')} to {signed('high')}", setting["verdict"]]
+
+
+def table(name: str) -> str:
+    results = json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8"))
+    if name.startswith("bench-"):
+        return bench_table(results)
+    labels = yaml.safe_load((HERE / "claims-rows.yaml").read_text(encoding="utf-8"))
+    return claim_table(results, labels[name.removeprefix("claims/")])
+
+
+def with_current_tables(page: str) -> str:
+    return MARKED_TABLE.sub(lambda marked: marked[1] + table(marked[2]), page)
+
+
+if __name__ == "__main__":
+    for path in PAGES:
+        path.write_text(with_current_tables(path.read_text(encoding="utf-8")), encoding="utf-8")
