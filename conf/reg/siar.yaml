@@ -2,7 +2,7 @@
 siar:
   _target_: sloth.losses.adversarial.Adversarial
   weight: 1.0
-  epsilon: 0.03
+  epsilon: 0.1
   sigma: ${.epsilon}
   eta: ${.epsilon}
   steps: 1
