@@ -310,3 +310,15 @@ def test_weights_that_do_not_fit_the_disk_are_named_and_the_earlier_ones_stay(fi
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert identical(best_weights(tmp_path), best_weights(finished))
     assert not list(saved.folder.glob(".*"))
+
+
+def test_a_run_resumes_with_the_defaults_that_it_began_with(train, capsys):
+    run = train("reg=smart", "reg.siar.epsilon=0.03", "reg.bregman.weight=1")
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    (run / "metrics.json").write_text(json.dumps(metrics(run) | {"status": "interrupted"}))
+    resume = ["reg=smart", f"output_dir={run}", "resume=true"]
+    assert metrics(train(*resume))["status"] == "finished"
+    assert yaml.safe_load((run / "config.yaml").read_text())["reg"] == config["reg"]
+    assert "Keeping reg.bregman.weight=1.0" in capsys.readouterr().err
+    with pytest.raises(SlothError, match=r"reg\.bregman\.weight: was 1\.0, is now 0\.5"):
+        train(*resume, "reg.bregman.weight=0.5")

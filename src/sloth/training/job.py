@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from sloth.analysis.runs import Run
 from sloth.console import notice
 from sloth.data.loading import as_unlabelled_text, load_datasets
 from sloth.errors import SlothError
 from sloth.settings import Settings
+from sloth.training.earlier_defaults import keep_earlier_defaults
 from sloth.training.folder import RunFolder
 from sloth.training.provenance import provenance
 
@@ -37,6 +39,8 @@ class Job:
 
     def _train(self, folder: RunFolder) -> None:
         settings = self.settings
+        if settings.resume and (folder.path / "metrics.json").is_file():
+            settings = keep_earlier_defaults(settings, Run.read(folder.path).config)
         datasets = load_datasets(settings.dataset, self.in_memory)
         if settings.objective == "mlm":
             datasets = [as_unlabelled_text(datasets)]
