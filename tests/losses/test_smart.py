@@ -94,7 +94,7 @@ def test_the_published_radius_is_dropout_consistency_and_ours_acts(quick):
     assert value("reg=smart", "reg.siar.same_dropout=true") > 1e4 * without_dropout_noise > 0
 
 
-@pytest.mark.parametrize("radius", [1e-5, 0.03])
+@pytest.mark.parametrize("radius", [1e-5, 0.03, 0.1])
 @pytest.mark.parametrize("model", ["cross", "sbert"])
 def test_bf16_finds_the_ascent_direction_of_fp32(quick, model, radius):
     directions = []
@@ -104,6 +104,22 @@ def test_bf16_finds_the_ascent_direction_of_fp32(quick, model, radius):
             # A ball that cuts nothing off, and a step that dwarfs the noise, leave only the direction.
             directions.append(Adversarial(epsilon=100, sigma=radius, eta=50).perturbation(step).flatten())
     assert torch.cosine_similarity(*directions, dim=0) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("mixed", "radius", "used"),
+    [
+        (torch.bfloat16, 0.1, torch.bfloat16),
+        (torch.bfloat16, 0.01, torch.float32),
+        (torch.float16, 0.1, torch.float32),
+    ],
+)
+def test_the_ascent_leaves_mixed_precision_only_where_it_must(quick, mixed, radius, used):
+    step, seen = start(quick, "cross", "similarity"), set()
+    step.encoder.backbone.layers[0].up.register_forward_hook(lambda *call: seen.add(call[-1].dtype))
+    with torch.autocast("cpu", mixed):
+        Adversarial(epsilon=radius, sigma=radius, eta=radius).perturbation(step)
+    assert seen == {used}
 
 
 def test_the_teacher_follows_its_formula(quick):

@@ -1,11 +1,15 @@
 """SMART's smoothness-inducing adversarial regulariser (Jiang et al., 2020)."""
 
+from contextlib import nullcontext
+
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, validate_call
 from torch import Tensor
 
 from sloth.data.batch import Batch
 from sloth.losses.term import Step, Term
+
+LEAST_SIGMA_IN_BF16 = 0.1  # on BERT-base, the step then has a cosine of 0.9997 with fp32's; at 0.01, of 0.4
 
 
 class Adversarial(Term):
@@ -36,10 +40,9 @@ class Adversarial(Term):
         x = step.embeddings.detach().float()
         clean = step.outputs.detach()
         delta = torch.randn_like(x) * self.sigma
-        is_mixed = torch.is_autocast_enabled(x.device.type)
-        # Always in fp32: bf16 rounds a small δ away, and its gradient underflows in fp16.
-        with torch.autocast(x.device.type, enabled=False):
-            if is_mixed:
+        leaves_autocast = self._needs_fp32(x.device.type)
+        with torch.autocast(x.device.type, enabled=False) if leaves_autocast else nullcontext():
+            if leaves_autocast:
                 with torch.no_grad():
                     clean = step.rerun(x, same_dropout=True)
             for _ in range(self.steps):
@@ -50,6 +53,11 @@ class Adversarial(Term):
                 ascended = delta.detach() + self.eta * _unit_rows(gradient, step.batch)
                 delta = ascended.clamp(-self.epsilon, self.epsilon)
         return delta
+
+    def _needs_fp32(self, device: str) -> bool:
+        """bf16 rounds a small δ away, and in fp16 the gradient of any δ underflows."""
+        is_bf16 = torch.get_autocast_dtype(device) == torch.bfloat16
+        return torch.is_autocast_enabled(device) and not (is_bf16 and self.sigma >= LEAST_SIGMA_IN_BF16)
 
 
 def _unit_rows(gradient: Tensor, batch: Batch) -> Tensor:
