@@ -195,6 +195,21 @@ def test_mnrl_alone_keeps_only_the_positive_pairs(quick):
     assert step.batch.targets.tolist() == [1, 1]
 
 
+def test_a_teacher_labels_in_the_precision_of_the_run(train, monkeypatch):
+    teacher, setup, labels = train(), Distill.setup, []
+
+    def recording(term, *arguments):
+        datasets = setup(term, *arguments)
+        labels.append(term.estimates["similarity"])
+        return datasets
+
+    monkeypatch.setattr(Distill, "setup", recording)
+    for precision in ("32-true", "bf16-mixed"):
+        keys = f"aux.distill.teacher={teacher}", "aux.distill.mined_pairs=8", f"trainer.precision={precision}"
+        train("aux=distill", *keys)
+    assert 0 < (labels[0] - labels[1]).abs().max() < 0.05
+
+
 def test_distillation_from_an_ensemble(quick, train, tiny_roberta):
     teachers = [str(train()), str(train("model=sbert", f"backbone.name={tiny_roberta}"))]
     _, datasets, encoder = assemble(*quick)

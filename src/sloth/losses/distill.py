@@ -76,8 +76,10 @@ class Distill(Term):
 def mine_pairs(encoder: Encoder, dataset: Dataset, count: int) -> list[Texts]:
     """New pairs of train texts that the untrained student finds close. None is in train, dev or test."""
     texts = list(dict.fromkeys(text for row in dataset.train.texts for text in row))
-    # Twice as many as needed, and more: each pair is found from both ends, and some are known already.
-    _, neighbours = nearest(_vectors(encoder, dataset.task.name, texts), 2 * count // len(texts) + 3)
+    vectors = _vectors(encoder, dataset.task.name, texts)
+    with torch.autocast("cpu", enabled=False):  # bf16 cannot rank cosines near 1
+        # Twice as many as needed, and more: each pair is found from both ends, and some are known already.
+        _, neighbours = nearest(vectors, 2 * count // len(texts) + 3)
     splits = (split for split in (dataset.train, dataset.dev, dataset.test) if split is not None)
     known = {row_key(row) for split in splits for row in split.texts}
     order = np.random.default_rng(0).permutation(len(texts))

@@ -62,7 +62,7 @@ class Term(nn.Module):
         """Raise SlothError if it depends on a term that does not run before it."""
 
     def setup(self, encoder: Encoder, datasets: list[Dataset]) -> list[Dataset]:
-        """Called once before training. May change the data, or raise SlothError to refuse the run."""
+        """Called once before training, in its precision. May change the data, or raise SlothError."""
         return datasets
 
     def applies_to(self, task: Task) -> bool:

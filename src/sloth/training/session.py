@@ -38,8 +38,10 @@ class Session:
         module_class = MODULES[settings.model.name]
         encoder = build_encoder(module_class.encoder_class, settings, datasets)
         self.datasets = datasets
-        for term in terms.values():
-            datasets = term.setup(encoder, datasets)
+        self.trainer = make_trainer(settings, skips_parameters=len(encoder.tasks) > 1)
+        with self.trainer.precision_plugin.forward_context():  # a teacher can cost more than the training
+            for term in terms.values():
+                datasets = term.setup(encoder, datasets)
         _check_tasks(settings, encoder, terms)
 
         self.checkpoint: Path | None = None
@@ -49,7 +51,6 @@ class Session:
                 folder.path / "checkpoints", tidy=folder.is_writer
             )
         self.module = module_class(encoder, terms, settings, self.state)
-        self.trainer = make_trainer(settings, skips_parameters=len(encoder.tasks) > 1)
         started = time.perf_counter()
         self.data = TaskDataModule(datasets, encoder, settings, self.state, self.trainer.world_size)
         self.state.train_seconds += time.perf_counter() - started  # tokenising is part of batching
