@@ -14,6 +14,7 @@ from sloth.cli import app
 from sloth.data.catalog import SAMPLE_DIR, load_named
 from sloth.errors import SlothError
 from sloth.inference import predictor
+from sloth.inference.predictor import Predictor
 
 PAIRS = load_named("paraphrase").dev.texts[:10]
 LEARN = ["dataset.limit=null", "trainer.max_steps=20", "optim.lr=3e-3"]
@@ -152,6 +153,15 @@ def test_an_ensemble_averages_across_architectures_and_tokenizers_and_compares_l
     assert [len(table["settings"]) for table in tables if table["task"] == "similarity"] == [2]
     with pytest.raises(SlothError, match="holds a run already"):
         command("evaluate", cross, dev, "--task", "similarity", "-o", tmp_path / "both")
+
+
+def test_a_model_named_twice_counts_twice_and_runs_once(cross, siamese, monkeypatch):
+    first, second = (np.array(sloth.load(each).predict(PAIRS, "similarity")) for each in (cross, siamese))
+    outputs, ran = Predictor.outputs, []
+    monkeypatch.setattr(Predictor, "outputs", lambda *call: ran.append(call[0]) or outputs(*call))
+    together = sloth.load(cross, siamese, cross).predict(PAIRS, "similarity")
+    np.testing.assert_allclose(together, (2 * first + second) / 3, rtol=1e-6)
+    assert len(ran) == 2
 
 
 def test_models_with_other_labels_make_no_ensemble(cross, tmp_path):

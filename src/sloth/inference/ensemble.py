@@ -1,6 +1,7 @@
 """Answering one task with any number of saved models. A single model is an ensemble of one."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -26,8 +27,8 @@ def open_predictors(
     paths: Sequence[str | Path], device: str | None = None, int8: bool = False
 ) -> list[Predictor]:
     target = _choose_device(device, int8)
-    predictors = []
-    for path in paths:
+    predictors = {}
+    for path in dict.fromkeys(paths):
         saved = SavedModel.read(path)
         if any(spec.kind == "mlm" for spec in saved.manifest.tasks):
             raise SlothError(
@@ -36,8 +37,8 @@ def open_predictors(
         if int8:
             quantize(saved.encoder.backbone)
         saved.encoder.to(target)
-        predictors.append(Predictor(saved))
-    return predictors
+        predictors[path] = Predictor(saved)
+    return [predictors[path] for path in paths]
 
 
 def task_names(predictors: Sequence[Predictor]) -> list[str]:
@@ -45,7 +46,7 @@ def task_names(predictors: Sequence[Predictor]) -> list[str]:
 
 
 class Ensemble:
-    """The models that know a task. Their calibrated estimates are averaged."""
+    """The models that know a task. Their calibrated estimates are averaged; one named twice counts twice."""
 
     def __init__(self, predictors: Sequence[Predictor], task: str | None) -> None:
         names = task_names(predictors)
@@ -75,12 +76,12 @@ class Ensemble:
         name = self.task.spec.name
         estimates = torch.zeros(len(texts), len(self.task.spec.classes) or 1, dtype=torch.float64)
         truncated = [False] * len(texts)
-        for member in self.members:
+        for member, weight in Counter(self.members).items():
             encoder, temperature = member.encoder, member.saved.calibration(name).temperature
             for start in range(0, len(texts), CHUNK):
                 rows = encoder.tokenizer.tokenize(texts[start : start + CHUNK])
-                outputs = member.outputs(name, rows)
-                estimates[start : start + CHUNK] += encoder.tasks[name].estimate(outputs, temperature)
+                own = encoder.tasks[name].estimate(member.outputs(name, rows), temperature)
+                estimates[start : start + CHUNK] += weight * own
                 for place, row in enumerate(rows, start):
                     truncated[place] |= encoder.longest_sequence(row) > encoder.tokenizer.max_length
         return Answers(estimates / len(self.members), truncated)
