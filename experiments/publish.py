@@ -1,0 +1,49 @@
+"""Copies finished runs to results/NAME/: their config, scores and predictions, but no weights and no text."""
+
+import argparse
+import shutil
+from pathlib import Path
+
+from sloth.analysis.leaderboard import write_leaderboard
+from sloth.analysis.runs import Run, flatten
+from sloth.errors import SlothError
+
+RESULTS = Path(__file__).parent / "results"
+WITH_PREDICTIONS = {"sst", "sts"}  # the leaderboard's tasks that are run in its splits
+
+
+def publish(folder: Path, results: Path = RESULTS) -> None:
+    run, target = Run.read(folder), results / folder.name
+    if run.status != "finished":
+        raise SlothError(f"{folder} is {run.status}, so it has no result to publish.")
+    for key, value in flatten(run.config).items():
+        if any(Path(str(each)).is_absolute() for each in (value if isinstance(value, list) else [value])):
+            raise SlothError(f"{folder} has an absolute path in {key}. Run it with relative ones.")
+    target.mkdir(exist_ok=True)
+    for name in ("config.yaml", "metrics.json"):
+        shutil.copyfile(folder / name, target / name)
+    if WITH_PREDICTIONS.issuperset(run.tasks):
+        write_leaderboard([run], target)
+        for task in run.tasks:
+            _copy_the_best(task, results)
+
+
+def published(results: Path = RESULTS) -> list[Run]:
+    folders = sorted(file.parent for file in results.glob("*/metrics.json"))
+    return [Run.read(folder) for folder in folders if not folder.name.startswith("best-")]
+
+
+def _copy_the_best(task: str, results: Path) -> None:
+    """Dev alone decides whose test predictions stand for sloth."""
+    best = max((run for run in published(results) if task in run.tasks), key=lambda run: run.main_score(task))
+    shutil.copytree(best.folder, results / f"best-{task}", dirs_exist_ok=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="+", metavar="RUN", type=Path)
+    try:
+        for path in parser.parse_args().runs:
+            publish(path.resolve())
+    except SlothError as error:
+        parser.error(str(error))
