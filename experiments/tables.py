@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import headline
 import yaml
 
 HERE = Path(__file__).parent
@@ -94,6 +95,8 @@ def _outcome(setting: dict[str, Any]) -> list[str]:
 
 
 def table(name: str) -> str:
+    if name.startswith("headline/"):
+        return markdown(headline.HEADER, headline.rows(name.removeprefix("headline/")))
     results = json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8"))
     if name.startswith("bench-"):
         return bench_table(results)

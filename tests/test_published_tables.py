@@ -1,23 +1,20 @@
 """The docs' tables say what the result files say."""
 
 import json
-import runpy
-from pathlib import Path
 
 import pytest
+from tables import PAGES, RESULTS, with_current_tables
 
-TABLES = runpy.run_path(str(Path(__file__).parents[1] / "experiments" / "tables.py"))
 
-
-@pytest.mark.parametrize("page", TABLES["PAGES"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_tables_are_current(page):
     text = page.read_text(encoding="utf-8")
-    assert text == TABLES["with_current_tables"](text), "Run python experiments/tables.py"
+    assert text == with_current_tables(text), "Run python experiments/tables.py"
 
 
 def test_every_claim_is_published_and_no_run_of_it_is_left_out():
-    page = next(page for page in TABLES["PAGES"] if page.name == "evidence.md").read_text(encoding="utf-8")
-    files = sorted((TABLES["RESULTS"] / "claims").glob("*.json"))
+    page = next(page for page in PAGES if page.name == "evidence.md").read_text(encoding="utf-8")
+    files = sorted((RESULTS / "claims").glob("*.json"))
     assert files
     for file in files:
         assert f"<!-- table: claims/{file.stem} -->" in page

@@ -1,0 +1,48 @@
+"""The rows of docs/results.md: each run in results/, with what headline.yaml says about it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from sloth.analysis.runs import Run
+
+HERE = Path(__file__).parent
+RESULTS = HERE / "results"
+LISTED = yaml.safe_load((HERE / "headline.yaml").read_text(encoding="utf-8"))
+HEADER = ["run", "dev", "95% interval", "papers", "target", "seeds", "training", "hardware", "command"]
+
+
+def rows(task: str) -> Iterator[list[str]]:
+    for name, about in LISTED[task].items():
+        run = Run.read(RESULTS / name)
+        dev, metric = run.metrics["dev"][task], run.main_metric(task)
+        score, low, high = (100 * each for each in (dev[metric], *dev["intervals"][metric]))
+        yield [
+            f"[{about['label']}](../experiments/results/{name})",
+            f"**{score:.2f}**",
+            f"{low:.1f} to {high:.1f}",
+            str(about.get("papers", "")),
+            _against(score, about.get("target")),
+            "1",  # a folder is one run
+            f"{run.metrics['train_seconds'] / 60:.0f} min",
+            f"{about['processor']}, {_threads(run)}",
+            f"`sloth train {' '.join(overrides(run))}`",
+        ]
+
+
+def overrides(run: Run) -> list[str]:
+    """What repeats the run. A test checks that they still give its settings."""
+    precision = run.config["trainer"]["precision"]
+    chosen = [] if precision == "auto" else [f"trainer.precision={precision}"]
+    return [f"experiment={run.config['presets']['experiment']}", *chosen]
+
+
+def _against(score: float, target: float | None) -> str:
+    if target is None:
+        return ""
+    return f"{target:.1f}, {'met' if score >= target else '**missed**'}"
+
+
+def _threads(run: Run) -> str:
+    return run.metrics["hardware"]["device"].removeprefix("CPU, ").replace("1 threads", "1 thread")
