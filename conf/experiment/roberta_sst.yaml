@@ -10,3 +10,4 @@ optim:
   lr: 3e-5
 trainer:
   max_epochs: 3
+  val_check_interval: 0.5
