@@ -1,15 +1,15 @@
 presets:
   model: cross
-  backbone: bert-base
+  backbone: roberta-base
   dataset: sst
   head: linear
   reg: none
   aux: none
-  experiment: bert_sst
+  experiment: roberta_sst
 model:
   name: cross
 backbone:
-  name: google-bert/bert-base-uncased
+  name: FacebookAI/roberta-base
   freeze: false
   dropout: null
   activation_checkpointing: false
@@ -35,8 +35,8 @@ pairs:
   swap: false
   both_orders: false
 optim:
-  lr: 4.0e-05
-  head_lr: 0.0004
+  lr: 3.0e-05
+  head_lr: 0.0003
   task_lr: {}
   layer_decay: 1.0
   weight_decay: 0.01
@@ -45,7 +45,7 @@ optim:
   halve_after: null
   stop_after: null
 trainer:
-  max_epochs: 2
+  max_epochs: 3
   max_steps: null
   max_time: null
   accelerator: auto
@@ -73,7 +73,7 @@ batch_size: 32
 max_length: null
 seed: 0
 init_from: null
-output_dir: runs/bert-sst
+output_dir: runs/roberta-sst
 resume: false
 overwrite: false
 checkpoint:
@@ -96,9 +96,9 @@ provenance:
     torchmetrics: 1.9.0
     tokenizers: 0.23.3
     numpy: 2.4.6
-  commit: 23dcb6f1ae94
+  commit: 81b94c69f8e5
   data:
     ids-sst-train.csv: 9cb7333cb1dae49c2bd2a4b56a24882a6e8704b5
     ids-sst-dev.csv: 3171aa629a340809d2db4a50df8f6e5ec9420ab0
     ids-sst-test-student.csv: bbd2313758825f86e24416d6aad64cd93370cf7a
-  backbone_revision: 86b5e0934494bd15c9632b12f734a8a67f723594
+  backbone_revision: e2da8e2f811d1448a5b465c236feacd80ffbac7b
