@@ -7,3 +7,5 @@ sts:
 sst:
   bert-sst: {label: BERT-base, papers: 51.0, target: 51.5, processor: Zen 4}
   roberta-sst: {label: RoBERTa-base, papers: "53.95, their best", target: 54.5, processor: Zen 5}
+quora:
+  minilm-quora: {label: cross-encoder MiniLM, papers: "91.47, on other data", target: 86.5, processor: Zen 5}
