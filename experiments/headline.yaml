@@ -9,3 +9,4 @@ sst:
   roberta-sst: {label: RoBERTa-base, papers: "53.95, their best", target: 54.5, processor: Zen 5}
 quora:
   minilm-quora: {label: cross-encoder MiniLM, papers: "91.47, on other data", target: 86.5, processor: Zen 5}
+  siamese-quora: {label: siamese MiniLM, papers: "74.5, on test", target: 83.0, processor: Zen 5}
