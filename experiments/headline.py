@@ -18,6 +18,7 @@ def rows(task: str) -> Iterator[list[str]]:
         run = Run.read(RESULTS / name)
         dev, metric = run.metrics["dev"][task], run.main_metric(task)
         score, low, high = (100 * each for each in (dev[metric], *dev["intervals"][metric]))
+        trained = _members(run) if is_ensemble(run) else [run]
         yield [
             f"[{about['label']}](../experiments/results/{name})",
             f"**{score:.2f}**",
@@ -25,10 +26,14 @@ def rows(task: str) -> Iterator[list[str]]:
             str(about.get("papers", "")),
             _against(score, about.get("target")),
             "1",  # a folder is one run
-            f"{run.metrics['train_seconds'] / 60:.0f} min",
-            f"{about['processor']}, {_threads(run)}",
-            f"`sloth train {' '.join(overrides(run))}`",
+            f"{sum(each.metrics['train_seconds'] for each in trained) / 60:.0f} min",
+            f"{about['processor']}, {_threads(trained[0])}",
+            f"`{_command(run)}`",
         ]
+
+
+def is_ensemble(run: Run) -> bool:
+    return "models" in run.config
 
 
 def overrides(run: Run) -> list[str]:
@@ -36,6 +41,17 @@ def overrides(run: Run) -> list[str]:
     precision = run.config["trainer"]["precision"]
     chosen = [] if precision == "auto" else [f"trainer.precision={precision}"]
     return [f"experiment={run.config['presets']['experiment']}", *chosen]
+
+
+def _members(ensemble: Run) -> list[Run]:
+    """Each is published too, under its folder's name."""
+    return [Run.read(RESULTS / Path(model).name) for model in dict.fromkeys(ensemble.config["models"])]
+
+
+def _command(run: Run) -> str:
+    if is_ensemble(run):
+        return " ".join(["sloth evaluate", *run.config["models"], run.config["data"]])
+    return " ".join(["sloth train", *overrides(run)])
 
 
 def _against(score: float, target: float | None) -> str:

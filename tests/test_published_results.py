@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from headline import LISTED, RESULTS, overrides
+from headline import LISTED, RESULTS, is_ensemble, overrides
 from publish import WITH_PREDICTIONS, publish, published
 
 from sloth.config import compose_settings
@@ -16,7 +16,7 @@ from sloth.settings import parse_settings
 RUNS = published()
 
 
-def each_run(where=None):
+def each_run(where):
     return pytest.mark.parametrize("run", list(filter(where, RUNS)), ids=lambda run: run.folder.name)
 
 
@@ -44,7 +44,7 @@ def test_the_best_is_the_run_with_the_highest_dev_score(task):
 
 
 @pytest.mark.slow
-@each_run()
+@each_run(lambda run: not is_ensemble(run))
 def test_the_command_still_gives_the_published_settings(run, hub):
     hub(run.config["backbone"]["name"])
     stored = {key: value for key, value in run.config.items() if key != "provenance"}
