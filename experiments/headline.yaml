@@ -10,3 +10,5 @@ sst:
 quora:
   minilm-quora: {label: cross-encoder MiniLM, papers: "91.47, on other data", target: 86.5, processor: Zen 5}
   siamese-quora: {label: siamese MiniLM, papers: "74.5, on test", target: 83.0, processor: Zen 5}
+cfimdb:
+  bert-cfimdb: {label: BERT-base, papers: "96.6, the course's reference", target: 95.0, processor: Zen 5}
