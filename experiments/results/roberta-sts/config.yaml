@@ -96,7 +96,7 @@ provenance:
     torchmetrics: 1.9.0
     tokenizers: 0.23.3
     numpy: 2.4.6
-  commit: 2e94fe54f06d
+  commit: 41506b5ed415
   data:
     sts-train.csv: 12b17760e7795fee35aeeabc290d5651de02622a
     sts-dev.csv: 9392860e584717976b8d817cc40c9e6ceeec27e0

@@ -1,0 +1,5 @@
+models:
+- runs/roberta-sts
+- runs/roberta-sts
+- runs/siamese-sts
+data: data/sts/sts-dev.csv
