@@ -5,6 +5,7 @@ sts:
   roberta-sts: {label: RoBERTa-base, papers: "89.59, their best", target: 91.0, processor: Zen 5}
   siamese-sts: {label: siamese MiniLM, papers: "34.8, on test", target: 88.0, processor: Zen 5}
   ensemble-sts: {label: ensemble of the two above, papers: "89.59, their best", target: 91.0, processor: Zen 5}
+  student-sts: {label: MiniLM distilled from the ensemble, papers: "89.59, their best", processor: Zen 5}
 sst:
   bert-sst: {label: BERT-base, papers: 51.0, target: 51.5, processor: Zen 4}
   roberta-sst: {label: RoBERTa-base, papers: "53.95, their best", target: 54.5, processor: Zen 5}

@@ -10,6 +10,8 @@ from typing import Any
 import headline
 import yaml
 
+from sloth.analysis.runs import Run
+
 HERE = Path(__file__).parent
 RESULTS = HERE / "results"
 PAGES = sorted((HERE.parent / "docs").glob("*.md"))
@@ -42,7 +44,6 @@ def _bench_rows(name: str, workload: dict[str, Any], rate: float) -> Iterator[li
     for contender, trials in workload["trials"].items():
         times = [trial["seconds"] for trial in trials]
         seconds, memory = median(times), median(trial["peak_mib"] for trial in trials)
-        spread = f"{min(times):.1f} to {max(times):.1f}" if len(times) > 1 else "one run"
         if contender.startswith("sloth"):
             ours.append((seconds, memory))
             ratios = ["", ""]
@@ -53,7 +54,7 @@ def _bench_rows(name: str, workload: dict[str, Any], rate: float) -> Iterator[li
             ]
         label = contender.rsplit("_", 1)[0].replace("_", " ")
         share = workload["gflop"] / seconds / rate
-        yield [name, label, f"{seconds:.1f} ({spread})", f"{share:.0%}", f"{memory:,.0f}", *ratios]
+        yield [name, label, _seconds(times), f"{share:.0%}", f"{memory:,.0f}", *ratios]
 
 
 def claim_table(comparison: dict[str, Any], labels: list[dict[str, Any]]) -> str:
@@ -94,12 +95,28 @@ def _outcome(setting: dict[str, Any]) -> list[str]:
     return [score, signed("difference"), f"{signed('low')} to {signed('high')}", setting["verdict"]]
 
 
+def student_table(speed: dict[str, Any]) -> str:
+    rows = []
+    for role, name in (("teacher", "ensemble-sts"), ("student", "student-sts")):
+        score, times = 100 * Run.read(RESULTS / name).main_score("sts"), speed["seconds"][role]
+        ratio = median(speed["seconds"]["teacher"]) / median(times)
+        rows.append([role, f"{score:.2f}", _seconds(times), f"{ratio:.1f}x"])
+    return markdown(["model", "dev", f"seconds for {speed['pairs']} pairs (range)", "speed"], rows)
+
+
+def _seconds(times: list[float]) -> str:
+    spread = f"{min(times):.1f} to {max(times):.1f}" if len(times) > 1 else "one run"
+    return f"{median(times):.1f} ({spread})"
+
+
 def table(name: str) -> str:
     if name.startswith("headline/"):
         return markdown(headline.HEADER, headline.rows(name.removeprefix("headline/")))
     results = json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8"))
     if name.startswith("bench-"):
         return bench_table(results)
+    if name == "student-speed":
+        return student_table(results)
     labels = yaml.safe_load((HERE / "claims-rows.yaml").read_text(encoding="utf-8"))
     return claim_table(results, labels[name.removeprefix("claims/")])
 

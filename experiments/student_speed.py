@@ -1,0 +1,45 @@
+"""Times a distilled student against its teacher on STS dev pairs. Run nothing else meanwhile."""
+
+import argparse
+import time
+from pathlib import Path
+
+import torch
+
+import sloth
+from sloth.analysis.runs import Run
+from sloth.data.catalog import load_named
+from sloth.data.examples import Texts
+from sloth.files import write_json
+
+OUTPUT = Path(__file__).parent / "results" / "student-speed.json"
+
+
+def seconds(folders: list[str], pairs: list[Texts]) -> float:
+    model = sloth.load(*folders, device="cpu")  # anew for each trial, since a model remembers its vectors
+    started = time.perf_counter()
+    model.predict(pairs)
+    return round(time.perf_counter() - started, 3)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("student", type=Path, help="a run with aux=distill and a list of teachers")
+    parser.add_argument("--pairs", type=int, default=256)
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    pairs = load_named("sts").dev.texts[: arguments.pairs]
+    folders = {
+        "teacher": Run.read(arguments.student).config["aux"]["distill"]["teacher"],
+        "student": [str(arguments.student)],
+    }
+    trials: dict[str, list[float]] = {role: [] for role in folders}
+    for _ in range(arguments.repeats):
+        for role in folders:
+            trials[role].append(seconds(folders[role], pairs))
+    write_json(OUTPUT, {"pairs": len(pairs), "threads": torch.get_num_threads(), "seconds": trials})
+    print(trials)
+
+
+if __name__ == "__main__":
+    main()
