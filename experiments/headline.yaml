@@ -1,9 +1,9 @@
 # The rows of docs/results.md, by task and by folder in results/. Scores are in points.
-# A run does not record its processor, so that stands here.
+# A run does not record its processor, so that stands here. `papers` and `target` may be left out.
 sts:
   bert-sts: {label: BERT-base, papers: 88.32, target: 88.8, processor: Zen 4}
   roberta-sts: {label: RoBERTa-base, papers: "89.59, their best", target: 91.0, processor: Zen 5}
-  siamese-sts: {label: siamese MiniLM, papers: "34.8, on test", target: 88.0, processor: Zen 5}
+  siamese-sts: {label: siamese MiniLM, papers: "34.8, Chin et al. on test", target: 88.0, processor: Zen 5}
   ensemble-sts: {label: ensemble of the two above, papers: "89.59, their best", target: 91.0, processor: Zen 5}
   student-sts: {label: MiniLM distilled from the ensemble, papers: "89.59, their best", processor: Zen 5}
 sst:
@@ -11,6 +11,6 @@ sst:
   roberta-sst: {label: RoBERTa-base, papers: "53.95, their best", target: 54.5, processor: Zen 5}
 quora:
   minilm-quora: {label: cross-encoder MiniLM, papers: "91.47, on other data", target: 86.5, processor: Zen 5}
-  siamese-quora: {label: siamese MiniLM, papers: "74.5, on test", target: 83.0, processor: Zen 5}
+  siamese-quora: {label: siamese MiniLM, papers: "74.5, Chin et al. on test", target: 83.0, processor: Zen 5}
 cfimdb:
   bert-cfimdb: {label: BERT-base, papers: "96.6, the course's reference", target: 95.0, processor: Zen 5}

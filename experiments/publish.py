@@ -12,13 +12,13 @@ RESULTS = Path(__file__).parent / "results"
 WITH_PREDICTIONS = {"sst", "sts"}  # the leaderboard's tasks that are run in its splits
 
 
-def publish(folder: Path, results: Path = RESULTS) -> None:
+def publish(folder: Path, results: Path = RESULTS, replace: bool = False) -> None:
+    if not folder.is_dir():
+        raise SlothError(f"There is no folder {folder}.")
     run, target = Run.read(folder), results / folder.name
-    if run.status != "finished":
-        raise SlothError(f"{folder} is {run.status}, so it has no result to publish.")
-    for key, value in flatten(run.config).items():
-        if any(Path(str(each)).is_absolute() for each in (value if isinstance(value, list) else [value])):
-            raise SlothError(f"{folder} has an absolute path in {key}. Run it with relative ones.")
+    _check(run, beside=published(results))
+    if target.exists() and not replace:
+        raise SlothError(f"{folder.name} is published already. Rename the run's folder, or pass --replace.")
     target.mkdir(exist_ok=True)
     for name in ("config.yaml", "metrics.json"):
         shutil.copyfile(folder / name, target / name)
@@ -33,6 +33,18 @@ def published(results: Path = RESULTS) -> list[Run]:
     return [Run.read(folder) for folder in folders if not folder.name.startswith("best-")]
 
 
+def _check(run: Run, beside: list[Run]) -> None:
+    if run.status != "finished":
+        raise SlothError(f"{run.folder} is {run.status}, so it has no result to publish.")
+    for key, value in flatten(run.config).items():
+        if any(Path(str(each)).is_absolute() for each in (value if isinstance(value, list) else [value])):
+            raise SlothError(f"{run.folder} has an absolute path in {key}. Run it with relative ones.")
+    for other in beside:
+        for task, checksum in run.metrics["dev_checksums"].items():
+            if other.metrics["dev_checksums"].get(task, checksum) != checksum:
+                raise SlothError(f"{run.folder} was scored on other {task} rows than {other.folder.name}.")
+
+
 def _copy_the_best(task: str, results: Path) -> None:
     """Dev alone decides whose test predictions stand for sloth."""
     best = max((run for run in published(results) if task in run.tasks), key=lambda run: run.main_score(task))
@@ -42,8 +54,10 @@ def _copy_the_best(task: str, results: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+", metavar="RUN", type=Path)
+    parser.add_argument("--replace", action="store_true", help="overwrite a published run of the same name")
+    arguments = parser.parse_args()
     try:
-        for path in parser.parse_args().runs:
-            publish(path.resolve())
+        for path in arguments.runs:
+            publish(path.resolve(), replace=arguments.replace)
     except SlothError as error:
         parser.error(str(error))

@@ -1,6 +1,7 @@
 """Times a distilled student against its teacher on STS dev pairs. Run nothing else meanwhile."""
 
 import argparse
+import json
 import time
 from pathlib import Path
 
@@ -10,9 +11,6 @@ import sloth
 from sloth.analysis.runs import Run
 from sloth.data.catalog import load_named
 from sloth.data.examples import Texts
-from sloth.files import write_json
-
-OUTPUT = Path(__file__).parent / "results" / "student-speed.json"
 
 
 def seconds(folders: list[str], pairs: list[Texts]) -> float:
@@ -28,17 +26,16 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=256)
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
+    teachers = Run.read(arguments.student).config.get("aux", {}).get("distill", {}).get("teacher")
+    if not isinstance(teachers, list):
+        parser.error(f"{arguments.student} was not distilled from a list of teachers.")
     pairs = load_named("sts").dev.texts[: arguments.pairs]
-    folders = {
-        "teacher": Run.read(arguments.student).config["aux"]["distill"]["teacher"],
-        "student": [str(arguments.student)],
-    }
+    folders = {"teacher": teachers, "student": [str(arguments.student)]}
     trials: dict[str, list[float]] = {role: [] for role in folders}
     for _ in range(arguments.repeats):
         for role in folders:
             trials[role].append(seconds(folders[role], pairs))
-    write_json(OUTPUT, {"pairs": len(pairs), "threads": torch.get_num_threads(), "seconds": trials})
-    print(trials)
+    print(json.dumps({"pairs": len(pairs), "threads": torch.get_num_threads(), "seconds": trials}, indent=2))
 
 
 if __name__ == "__main__":

@@ -74,3 +74,18 @@ def test_publishing_takes_no_weights_no_text_and_no_absolute_path(train, tiny_be
     (results := tmp_path / "results").mkdir()
     publish(train("backbone.name=tiny", "output_dir=small"), results)
     assert sorted(file.name for file in (results / "small").iterdir()) == ["config.yaml", "metrics.json"]
+
+
+def test_publishing_replaces_nothing_unasked_and_mixes_no_dev_sets(train, tiny_bert, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(tiny_bert, "tiny")
+    (results := tmp_path / "results").mkdir()
+    first = train("backbone.name=tiny", "output_dir=small")
+    publish(first, results)
+    with pytest.raises(SlothError, match="small is published already"):
+        publish(first, results)
+    other_seed = train("backbone.name=tiny", "output_dir=again/small", "seed=1")
+    publish(other_seed, results, replace=True)
+    with pytest.raises(SlothError, match="rows than small"):
+        publish(train("backbone.name=tiny", "output_dir=fewer", "dataset.limit=7"), results)
+    assert [run.seed for run in published(results)] == [1]
