@@ -1,5 +1,5 @@
 # @package _global_
-# bert_sts with SMART, and nothing else changed.
+# bert_sts_short with SMART, and nothing else changed.
 defaults:
-  - bert_sts
+  - bert_sts_short
   - override /reg: smart
