@@ -2,6 +2,7 @@
 # A run does not record its processor, so that stands here. `papers` and `target` may be left out.
 sts:
   bert-sts: {label: BERT-base, papers: 88.32, target: 88.8, processor: Zen 4}
+  bert-sts-short: {label: "BERT-base, two epochs", papers: 88.32, processor: Zen 3}
   bert-sts-smart: {label: "BERT-base, two epochs, SMART", papers: 89.43, processor: Zen 3}
   roberta-sts: {label: RoBERTa-base, papers: "89.59, their best", target: 91.0, processor: Zen 5}
   siamese-sts: {label: siamese MiniLM, papers: "34.8, Chin et al. on test", target: 88.0, processor: Zen 5}
