@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Literal
 
@@ -101,7 +102,11 @@ def _from_hub(name: str) -> Path:
     def fetch(file: str) -> bool:
         try:
             return bool(hf_hub_download(name, file))
-        except LocalEntryNotFoundError:  # the network, not the file, is missing
+        except LocalEntryNotFoundError as error:
+            # Usually the network is missing, but a mirror's bare 404 for a missing file ends here too.
+            cause = error.__cause__
+            if isinstance(cause, HfHubHTTPError) and cause.response.status_code == HTTPStatus.NOT_FOUND:
+                return False
             raise
         except EntryNotFoundError:
             return False

@@ -1,0 +1,47 @@
+"""Downloading a backbone from a mirror of the hub, which gives a status and none of the hub's error codes."""
+
+import hashlib
+import sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+
+import pytest
+from helpers import run
+
+LOCATE = "from sloth.backbones import locate; print(*(file.name for file in locate('some/bert').iterdir()))"
+
+
+@pytest.fixture
+def locate_on_mirror(tiny_bert, tmp_path):
+    class Mirror(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            file = tiny_bert / self.path.rpartition("/")[2]
+            content = file.read_bytes() if file.is_file() else b""
+            self.send_response(200 if content else server.status_of_absent)
+            self.send_header("Content-Length", len(content))
+            if content:
+                self.send_header("ETag", hashlib.sha256(content).hexdigest())
+                self.send_header("X-Repo-Commit", "0" * 40)
+            self.end_headers()
+            return content
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    def locate(status_of_absent, **options):
+        server.status_of_absent = status_of_absent
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_CACHE": str(tmp_path)}
+        return run(sys.executable, "-c", LOCATE, env=env | {"HF_HUB_OFFLINE": "0"}, **options)
+
+    with HTTPServer(("127.0.0.1", 0), Mirror) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield locate
+        server.shutdown()
+
+
+def test_a_bare_404_means_that_an_optional_file_is_absent(locate_on_mirror):
+    assert {"config.json", "model.safetensors"} <= set(locate_on_mirror(404).stdout.split())
+
+
+def test_another_refusal_is_not_taken_for_an_absent_file(locate_on_mirror):
+    assert "could not be fetched" in locate_on_mirror(403, ok=False).stderr
