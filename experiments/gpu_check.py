@@ -18,12 +18,12 @@ from random_backbone import write_random_backbone
 from rich.table import Table
 
 import sloth
-from sloth.analysis.runs import Run
 from sloth.console import stderr, stdout
 from sloth.data.catalog import load_named
 from sloth.inference.saved import SavedModel
 from sloth.losses import Step
 from sloth.losses.adversarial import Adversarial
+from sloth.runs.reading import Run
 
 Result = tuple[str, bool]  # what was measured, and whether it passes
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from sloth.analysis.runs import Run
+from sloth.runs.reading import Run
 
 HERE = Path(__file__).parent
 RESULTS = HERE / "results"

@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 from sloth.analysis.leaderboard import write_leaderboard
-from sloth.analysis.runs import Run, flatten
 from sloth.errors import SlothError
+from sloth.runs.reading import Run, flatten
 
 RESULTS = Path(__file__).parent / "results"
 WITH_PREDICTIONS = {"sst", "sts"}  # the leaderboard's tasks that are run in its splits

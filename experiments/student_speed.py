@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 
 import sloth
-from sloth.analysis.runs import Run
 from sloth.data.catalog import load_named
 from sloth.data.examples import Texts
+from sloth.runs.reading import Run
 
 
 def seconds(folders: list[str], pairs: list[Texts]) -> float:

@@ -10,7 +10,7 @@ from typing import Any
 import headline
 import yaml
 
-from sloth.analysis.runs import Run
+from sloth.runs.reading import Run
 
 HERE = Path(__file__).parent
 RESULTS = HERE / "results"

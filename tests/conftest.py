@@ -9,9 +9,9 @@ import pytest
 import tokenizers
 import torch
 
-from sloth.backbones import locate
 from sloth.config import compose_settings
 from sloth.data.catalog import SAMPLE_DIR
+from sloth.data.pretrained import locate
 from sloth.errors import SlothError
 from sloth.training.job import Job
 from sloth.training.worker import launch

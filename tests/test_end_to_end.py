@@ -11,8 +11,8 @@ import pytest
 from helpers import TRAIN, metrics, rows, run
 
 import sloth
-from sloth.analysis.runs import find_runs
 from sloth.data.catalog import load_named
+from sloth.runs.reading import find_runs
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]

@@ -11,8 +11,8 @@ import torch
 
 import sloth
 from sloth.analysis.report import write_report
-from sloth.analysis.runs import Run
 from sloth.config import compose_settings
+from sloth.runs.reading import Run
 from sloth.settings import fingerprint, parse_settings
 from sloth.training.job import Job
 

@@ -20,7 +20,7 @@ from tables import bench_table  # noqa: E402
 from trial import examples_of  # noqa: E402
 from workloads import RANDOM_BASE, WORKLOADS, Workload  # noqa: E402
 
-from sloth.backbones import locate, read_architecture  # noqa: E402
+from sloth.data.pretrained import locate, read_architecture  # noqa: E402
 from sloth.data.tokenizer import Tokenizer  # noqa: E402
 from sloth.files import write_json  # noqa: E402
 

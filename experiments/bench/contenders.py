@@ -78,7 +78,7 @@ def _fit(trial: Trial, rows: int | None = None, **keys: Any) -> Path:
 
 
 def sloth_train(trial: Trial, reg: str = "none") -> float:
-    from sloth.analysis.runs import Run
+    from sloth.runs.reading import Run
 
     return Run.read(_fit(trial, reg=reg)).metrics["train_seconds"]
 
@@ -88,8 +88,8 @@ def sloth_siar_train(trial: Trial) -> float:
 
 
 def sloth_predict(trial: Trial, int8: bool = False) -> float:
-    from sloth.backbones import locate, read_architecture
     from sloth.data.catalog import SOURCES
+    from sloth.data.pretrained import locate, read_architecture
     from sloth.data.tokenizer import Tokenizer
     from sloth.inference.saved import SavedModel
     from sloth.nn.bert import MinBert
@@ -181,7 +181,7 @@ def sentence_transformers_predict(trial: Trial) -> float:
 def _their_cross_encoder(trial: Trial) -> Any:
     from sentence_transformers import CrossEncoder
 
-    from sloth.backbones import locate
+    from sloth.data.pretrained import locate
 
     # From the bare checkpoint, so that it gets a classifier on the pooler and no modules of its own.
     folder = trial.scratch / "checkpoint"

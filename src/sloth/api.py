@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from sloth.config import compose_settings
-from sloth.overrides import quote
+from sloth.config.overrides import quote
 from sloth.training.job import Job
 from sloth.training.worker import launch
 

@@ -10,13 +10,13 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from sloth.analysis.ranking import ranked_table
-from sloth.analysis.runs import Run
 from sloth.config import make_settings
 from sloth.console import notice, shell_word, stdout
 from sloth.errors import SlothError
 from sloth.files import write_text
+from sloth.runs.folder import RunFolder, is_first_process
+from sloth.runs.reading import Run
 from sloth.settings import fingerprint
-from sloth.training.folder import RunFolder, is_first_process
 from sloth.training.job import Job, record_failed_start
 from sloth.training.worker import launch
 

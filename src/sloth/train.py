@@ -12,11 +12,11 @@ from omegaconf import DictConfig
 
 from sloth.analysis.summary import print_summary
 from sloth.config import make_settings, to_plain
+from sloth.config.overrides import hydra_errors, protect
 from sloth.errors import user_errors
 from sloth.files import conf_dir
-from sloth.overrides import hydra_errors, protect
+from sloth.runs.folder import RunFolder, is_first_process
 from sloth.sweep import finish_sweep, run_job
-from sloth.training.folder import RunFolder, is_first_process
 from sloth.training.job import Job
 from sloth.training.worker import launch
 

@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 
 from sloth.analysis.comparison import compare_runs
 from sloth.analysis.formats import print_comparison
-from sloth.analysis.runs import find_runs
 from sloth.commands.compare import compare
 from sloth.errors import SlothError
+from sloth.runs.reading import find_runs
 
 NONE, SMART = {"reg": "none"}, {"reg": "smart"}
 

@@ -8,9 +8,9 @@ import pytest
 import wandb
 from fake_runs import Task, similarity, write_sweep
 
-from sloth.analysis.runs import find_runs, flatten
 from sloth.commands.dashboard import dashboard
 from sloth.errors import SlothError
+from sloth.runs.reading import find_runs, flatten
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:wandb_workspaces")
 

@@ -7,8 +7,8 @@ from fake_runs import Task, write_run, write_sweep
 from rich.console import Console
 
 from sloth.analysis.ranking import ranked_table
-from sloth.analysis.runs import find_runs, flatten
 from sloth.errors import SlothError
+from sloth.runs.reading import find_runs, flatten
 
 
 def test_runs_are_found_once_each_in_counting_order(tmp_path):

@@ -9,9 +9,9 @@ from helpers import absent
 
 from sloth.analysis.mistakes import flip_rate, slices, worst_first
 from sloth.analysis.report import write_report
-from sloth.analysis.runs import find_runs
 from sloth.commands.report import report
 from sloth.errors import SlothError
+from sloth.runs.reading import find_runs
 
 SCRIPT = "<script>document.title='ran'</script><img src=x.png onerror=\"document.title='ran'\"> "
 

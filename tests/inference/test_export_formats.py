@@ -11,9 +11,9 @@ import torch
 from typer.testing import CliRunner
 
 import sloth
-from sloth.backbones import read_architecture
 from sloth.cli import app
 from sloth.data.examples import TaskSpec
+from sloth.data.pretrained import read_architecture
 from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError
 from sloth.inference.ensemble import Ensemble, open_predictors
@@ -21,8 +21,8 @@ from sloth.inference.export import to_transformers
 from sloth.inference.export.padded import PaddedModel, padding_tokenizer
 from sloth.inference.export.plan import Source
 from sloth.inference.export.samples import Data, find_examples
+from sloth.inference.manifest import Calibration
 from sloth.inference.saved import SavedModel
-from sloth.manifest import Calibration
 from sloth.nn.bert import MinBert
 from sloth.nn.encoders import ENCODERS
 from sloth.nn.weights import import_backbone, read_checkpoint

@@ -8,7 +8,9 @@ from threading import Thread
 import pytest
 from helpers import run
 
-LOCATE = "from sloth.backbones import locate; print(*(file.name for file in locate('some/bert').iterdir()))"
+LOCATE = (
+    "from sloth.data.pretrained import locate; print(*(file.name for file in locate('some/bert').iterdir()))"
+)
 
 
 @pytest.fixture

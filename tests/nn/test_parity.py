@@ -9,8 +9,8 @@ import safetensors.torch
 import torch
 from transformers import AutoModel, AutoTokenizer, BertModel
 
-from sloth.backbones import locate, read_architecture
 from sloth.data.batch import pack
+from sloth.data.pretrained import locate, read_architecture
 from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError
 from sloth.nn.bert import MinBert

@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from sloth.analysis.groups import Group
-from sloth.analysis.runs import find_runs
 from sloth.analysis.settings import Setting, by_value, identity, keys_of, setting_of, shorten_paths, show
 from sloth.errors import SlothError, suggest
+from sloth.runs.reading import find_runs
 
 PLAIN_VALUES: tuple[object, ...] = (
     None,

@@ -13,10 +13,10 @@ import numpy as np
 from sloth.analysis import baselines
 from sloth.analysis.groups import DevSet, Group, LeftOut, group_runs
 from sloth.analysis.intervals import resampled, scorer
-from sloth.analysis.runs import Run
 from sloth.analysis.settings import Setting, describe, differences, keys_of
 from sloth.analysis.significance import Difference, Scores, difference, holm, verdict
 from sloth.errors import SlothError
+from sloth.runs.reading import Run
 
 Score = TypeVar("Score", float, np.ndarray)
 Draws = dict[tuple[Run, str], np.ndarray]  # the resampled main scores of a run on a task

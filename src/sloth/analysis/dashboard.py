@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sloth.analysis.runs import Run
 from sloth.analysis.settings import setting_of, varying_keys
 from sloth.errors import SlothError, import_extra
+from sloth.runs.reading import Run
 
 PAPER_TASKS = {"sst": ["accuracy", "f1"], "quora": ["accuracy", "f1"], "sts": ["pearson", "spearman"]}
 HEAD_GRID = ["head.layers", "head.dropout", "head.layernorm", "head.pooling"]

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sloth.analysis.runs import Run
 from sloth.analysis.settings import (
     Setting,
     describe,
@@ -17,6 +16,7 @@ from sloth.analysis.settings import (
     without_folders,
 )
 from sloth.analysis.wording import clip
+from sloth.runs.reading import Run
 
 DevSet = tuple[str, str]  # a task, and the checksum of its dev rows
 

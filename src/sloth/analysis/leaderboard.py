@@ -4,11 +4,11 @@ import csv
 from collections.abc import Sequence
 from pathlib import Path
 
-from sloth.analysis.runs import Run
 from sloth.console import notice
 from sloth.data.scores import Scores
 from sloth.errors import SlothError
 from sloth.files import write_text
+from sloth.runs.reading import Run
 
 
 def write_leaderboard(runs: Sequence[Run], output: Path) -> dict[str, Scores]:

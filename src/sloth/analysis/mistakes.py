@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sloth.analysis.intervals import score_interval, scorer
-from sloth.analysis.predictions import Predictions
 from sloth.data.examples import plain
+from sloth.runs.predictions import Predictions
 
 FEWEST_ROWS = 5  # a slice's score means nothing below this
 LARGE_SHIFT = 0.1  # of the scale: when a score counts as a different answer

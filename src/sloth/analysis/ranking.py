@@ -7,9 +7,9 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from sloth.analysis.runs import Run
 from sloth.analysis.settings import Setting, describe, differences, keys_of, setting_of, show
 from sloth.analysis.wording import NOTHING, clip, metric_name, one_line, points, seconds
+from sloth.runs.reading import Run
 
 MOST_KEY_COLUMNS = 4  # more would not fit a terminal, and share one column that wraps
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from sloth.analysis.runs import Run, flatten
+from sloth.runs.reading import Run, flatten
 
 Setting = dict[str, Any]
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from rich import box
 from rich.table import Table
 
-from sloth.analysis.runs import Run
 from sloth.console import shell_word, stdout
 from sloth.data.scores import Scores, main_metric
+from sloth.runs.reading import Run
 
 
 def print_summary(folder: Path) -> None:

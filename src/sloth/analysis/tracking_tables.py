@@ -4,8 +4,8 @@ from collections import Counter
 from typing import Any
 
 from sloth.analysis.mistakes import worst_first
-from sloth.analysis.predictions import Predictions
-from sloth.analysis.runs import Run
+from sloth.runs.predictions import Predictions
+from sloth.runs.reading import Run
 
 MISTAKES = 100
 Table = tuple[list[Any], list[list[Any]]]  # columns and rows

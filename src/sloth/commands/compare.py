@@ -45,10 +45,10 @@ def compare(
     from sloth.analysis.comparison import compare_runs
     from sloth.analysis.findings import absence
     from sloth.analysis.formats import FORMATS, print_comparison
-    from sloth.analysis.runs import find_runs
     from sloth.analysis.wording import one_line
     from sloth.console import notice, stdout
     from sloth.files import write_text
+    from sloth.runs.reading import find_runs
 
     if json and form not in (None, "json"):
         raise SlothError(f"--json and --format {form} disagree. Give only one of them.")

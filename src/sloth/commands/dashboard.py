@@ -24,8 +24,8 @@ def dashboard(
 ) -> None:
     """Save a W&B workspace with curves for each task, loss terms and the head grid."""
     from sloth.analysis.dashboard import build_workspace, outline, save
-    from sloth.analysis.runs import find_runs
     from sloth.console import stdout
+    from sloth.runs.reading import find_runs
 
     workspace = build_workspace(find_runs(folders or []), entity or "", project, name)
     stdout.print(outline(workspace) if dry_run else save(workspace), soft_wrap=True)

@@ -41,7 +41,7 @@ def duplicates(
     from sloth.data.examples import TaskSpec
     from sloth.data.reading import read_examples
     from sloth.errors import SlothError
-    from sloth.manifest import find_model, read_manifest
+    from sloth.inference.manifest import find_model, read_manifest
 
     if read_manifest(find_model(model)).model != "sbert":
         raise SlothError(

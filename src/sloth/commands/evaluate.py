@@ -34,7 +34,7 @@ def evaluate(
     from sloth.data.reading import read_examples
     from sloth.data.scores import overall
     from sloth.errors import SlothError
-    from sloth.training.folder import RunFolder
+    from sloth.runs.folder import RunFolder
 
     models, file = split_paths(paths)
     if test and not output:

@@ -39,7 +39,7 @@ def export(
     from sloth.console import stdout
     from sloth.errors import SlothError
     from sloth.inference.export.folder import require_free
-    from sloth.manifest import find_model
+    from sloth.inference.manifest import find_model
 
     find_model(model)
     require_free(output := output.expanduser())

@@ -12,10 +12,10 @@ def leaderboard(
 ) -> None:
     """Write the course's prediction files, and give the overall dev score."""
     from sloth.analysis.leaderboard import write_leaderboard
-    from sloth.analysis.runs import find_runs
     from sloth.analysis.summary import score_table
     from sloth.console import stdout
     from sloth.data.scores import overall
+    from sloth.runs.reading import find_runs
 
     scores = write_leaderboard(find_runs(runs), output)
     stdout.print(score_table(scores))

@@ -23,7 +23,7 @@ DeviceOption = Annotated[
 
 def split_paths(paths: list[str]) -> tuple[list[Path], str]:
     """The model folders and the file, checked before torch is imported."""
-    from sloth.manifest import find_model
+    from sloth.inference.manifest import find_model
 
     *models, file = paths
     if not models:

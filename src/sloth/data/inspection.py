@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from sloth.backbones import locate, presets, read_architecture
 from sloth.console import notice
 from sloth.data.examples import Dataset, Examples, Label, TaskSpec, Texts
 from sloth.data.health import (
@@ -18,6 +17,7 @@ from sloth.data.health import (
 )
 from sloth.data.labels import describe_kind
 from sloth.data.loaded import LoadedTable
+from sloth.data.pretrained import locate, presets, read_architecture
 from sloth.data.tables import DETECT, ReadOptions, Source, cell_text, count_of
 from sloth.errors import SlothError
 

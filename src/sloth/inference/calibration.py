@@ -7,7 +7,7 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional as F
 
-from sloth.manifest import Calibration
+from sloth.inference.manifest import Calibration
 from sloth.tasks import Classification
 
 # A small dev set with no mistakes would otherwise drive the temperature to zero.

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
-from sloth.analysis.runs import Run
 from sloth.analysis.wording import count, metric_name, one_line
 from sloth.data.catalog import SAMPLE_TASKS
 from sloth.data.examples import TaskSpec
 from sloth.data.scores import Scores, main_metric
 from sloth.files import write_text
-from sloth.manifest import Manifest, read_manifest
+from sloth.inference.manifest import Manifest, read_manifest
+from sloth.runs.reading import Run
 
 CARD = "README.md"
 LISTED_CLASSES = 20

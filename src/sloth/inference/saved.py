@@ -10,7 +10,7 @@ from torch import Tensor
 from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError
 from sloth.files import replacing, write_json, write_text
-from sloth.manifest import Calibration, Manifest, find_model, read_manifest
+from sloth.inference.manifest import Calibration, Manifest, find_model, read_manifest
 from sloth.nn.bert import MinBert
 from sloth.nn.encoders import ENCODERS, Encoder
 from sloth.nn.weights import load_parameters

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from sloth.backbones import Architecture
 from sloth.data.batch import Tokens
+from sloth.data.pretrained import Architecture
 from sloth.nn.attention import attend, attend_from_first
 from sloth.nn.dropout import dropout
 

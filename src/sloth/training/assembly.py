@@ -4,9 +4,9 @@ from pathlib import Path
 
 import torch
 
-from sloth.backbones import Architecture, locate, read_architecture
 from sloth.console import notice
 from sloth.data.examples import Dataset, TaskSpec
+from sloth.data.pretrained import Architecture, locate, read_architecture
 from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError
 from sloth.inference.saved import SavedModel

@@ -13,10 +13,10 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 from sloth.console import notice
 from sloth.errors import Interrupted, SlothError
 from sloth.files import replacing
-from sloth.signals import handling_stop_signals
 from sloth.training.distributed import gather
 from sloth.training.history import History, ends_update
 from sloth.training.module import FineTuner
+from sloth.training.signals import handling_stop_signals
 from sloth.training.state import RunState
 
 CHECKPOINT_FORMAT = 1

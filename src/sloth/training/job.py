@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from sloth.analysis.runs import Run
 from sloth.console import notice
 from sloth.data.loading import as_unlabelled_text, load_datasets
 from sloth.errors import SlothError
+from sloth.runs.earlier_defaults import keep_earlier_defaults
+from sloth.runs.folder import RunFolder
+from sloth.runs.provenance import provenance
+from sloth.runs.reading import Run
 from sloth.settings import Settings
-from sloth.training.earlier_defaults import keep_earlier_defaults
-from sloth.training.folder import RunFolder
-from sloth.training.provenance import provenance
 
 MEMORY_ADVICE = (
     "Halve batch_size and double trainer.accumulate_grad_batches, which gives the same updates; "

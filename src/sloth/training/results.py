@@ -16,8 +16,8 @@ from sloth.inference.evaluation import (
     write_test_predictions,
 )
 from sloth.inference.predictor import Predictor
+from sloth.runs.folder import RunFolder
 from sloth.tasks import Classification
-from sloth.training.folder import RunFolder
 
 
 def write_results(folder: RunFolder, datasets: list[Dataset], device: str) -> None:

@@ -12,14 +12,14 @@ from sloth.data.inspection import brief
 from sloth.errors import Interrupted, SlothError, suggest
 from sloth.inference.saved import SavedModel
 from sloth.losses.term import Term, make_terms
-from sloth.memory import reuse_freed_memory
 from sloth.nn.encoders import Encoder
+from sloth.runs.folder import RunFolder
 from sloth.settings import Settings
 from sloth.training.assembly import build_encoder
 from sloth.training.checkpoints import PREVIOUS, Checkpoints, find_resume_point
 from sloth.training.datamodule import TaskDataModule
-from sloth.training.folder import RunFolder
 from sloth.training.history import History
+from sloth.training.memory import reuse_freed_memory
 from sloth.training.module import MODULES
 from sloth.training.progress import ProgressBar
 from sloth.training.results import write_results

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sloth.analysis.runs import Run, flatten
 from sloth.console import notice
+from sloth.runs.reading import Run, flatten
 from sloth.settings import Settings
 
 

@@ -20,9 +20,9 @@ from pathlib import Path
 
 from sloth.console import shell_word, stderr
 from sloth.errors import Interrupted, SlothError
-from sloth.signals import handling_stop_signals, raise_interrupted
-from sloth.training.folder import RunFolder, is_first_process
+from sloth.runs.folder import RunFolder, is_first_process
 from sloth.training.job import MEMORY_ADVICE, Job
+from sloth.training.signals import handling_stop_signals, raise_interrupted
 
 # What takes seconds to import. Torch's optimisers import its compiler on first use.
 PRELOADED = ["sloth.training.session", "sloth.training.worker", "torch._dynamo"]

@@ -12,8 +12,8 @@ from matplotlib.lines import Line2D
 
 from sloth.analysis.comparison import Table
 from sloth.analysis.report.svg import GREY, PALETTE, Plot, finish, new_axes
-from sloth.analysis.runs import Curve, Run
 from sloth.analysis.wording import clip, metric_name
+from sloth.runs.reading import Curve, Run
 
 MOST_POINTS = 300
 MOST_SETTINGS = 6

@@ -14,14 +14,14 @@ from sloth.analysis.baselines import baseline_folders
 from sloth.analysis.comparison import Comparison, compare_runs
 from sloth.analysis.intervals import score_interval
 from sloth.analysis.mistakes import flip_rate, worst_first
-from sloth.analysis.predictions import Predictions
 from sloth.analysis.report.curves import run_curves, sweep_curves
 from sloth.analysis.report.svg import Plot, styled
 from sloth.analysis.report.sweep_plots import forest, heat_map
 from sloth.analysis.report.task_plots import task_plots
-from sloth.analysis.runs import Run, find_runs
 from sloth.analysis.settings import setting_of, shorten_paths, show, without_folders
 from sloth.files import write_text
+from sloth.runs.predictions import Predictions
+from sloth.runs.reading import Run, find_runs
 
 HERE = Path(__file__).parent
 MOST_MISTAKES = 500  # for each task

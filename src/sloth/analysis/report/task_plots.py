@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.colors import LogNorm
 
 from sloth.analysis.mistakes import slices
-from sloth.analysis.predictions import Predictions
 from sloth.analysis.report.svg import BLUE, GREY, INK, SHADES, Plot, finish, new_axes, shaded_grid
 from sloth.analysis.wording import metric_name
+from sloth.runs.predictions import Predictions
 
 MOST_CLASSES = 15
 MOST_DOTS = 2000

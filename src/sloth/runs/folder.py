@@ -11,9 +11,9 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from sloth.analysis.runs import RUN_FORMAT, Run, flatten
 from sloth.errors import Interrupted, SlothError
 from sloth.files import read_versioned_json, write_json, write_text
+from sloth.runs.reading import RUN_FORMAT, Run, flatten
 from sloth.settings import Settings, parse_settings
 
 FILES = ("config.yaml", "metrics.json", "history.csv", "report.html", "error.txt")

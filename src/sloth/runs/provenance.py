@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import sloth
-from sloth.analysis.runs import Run
-from sloth.backbones import locate
 from sloth.data.examples import Dataset
+from sloth.data.pretrained import locate
 from sloth.errors import SlothError
+from sloth.runs.reading import Run
 from sloth.settings import Settings, fingerprint, parse_settings
 
 LIBRARIES = ("torch", "pytorch-lightning", "torchmetrics", "tokenizers", "numpy")

@@ -16,7 +16,7 @@ from sloth.errors import SlothError
 from sloth.files import read_versioned_json
 
 if TYPE_CHECKING:
-    from sloth.analysis.predictions import Predictions
+    from sloth.runs.predictions import Predictions
 
 RUN_FORMAT = 1
 
@@ -83,7 +83,7 @@ class Run:
 
     def predictions(self, task: str) -> "Predictions | None":
         """A task's dev predictions. Read at each call, because a sweep's would not all fit in memory."""
-        from sloth.analysis.predictions import read_predictions
+        from sloth.runs.predictions import read_predictions
 
         path = self.folder / "predictions" / f"{task}-dev.csv"
         if not path.exists():

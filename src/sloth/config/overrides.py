@@ -9,10 +9,10 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from sloth.analysis.runs import flatten
 from sloth.console import notice
 from sloth.errors import SlothError, suggest
 from sloth.files import conf_dir
+from sloth.runs.reading import flatten
 
 GROUPS = ("model", "backbone", "dataset", "head", "reg", "aux", "experiment")
 # Their values are users' own text, in which Hydra's grammar must not see anything.

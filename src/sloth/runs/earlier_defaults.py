@@ -4,8 +4,8 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
-from sloth.analysis.runs import flatten
 from sloth.console import notice
+from sloth.runs.reading import flatten
 from sloth.settings import Settings, parse_settings
 
 # A key's earlier default, and its default now.

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
 
-from sloth.backbones import Architecture
 from sloth.data.examples import TaskSpec
+from sloth.data.pretrained import Architecture
 from sloth.errors import SlothError
 from sloth.files import read_versioned_json
 from sloth.settings import HeadSettings, describe

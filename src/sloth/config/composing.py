@@ -11,12 +11,12 @@ from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, OmegaConf
 
-from sloth import backbones
+from sloth.config.overrides import GROUPS, hydra_errors, mention_overruled_presets, protect
 from sloth.console import notice
+from sloth.data import pretrained
 from sloth.errors import SlothError
 from sloth.files import conf_dir
-from sloth.manifest import find_model, read_manifest
-from sloth.overrides import GROUPS, hydra_errors, mention_overruled_presets, protect
+from sloth.inference.manifest import find_model, read_manifest
 from sloth.settings import Settings, parse_settings
 
 
@@ -49,13 +49,13 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
 
     if checked.init_from:
         manifest = read_manifest(find_model(checked.init_from))
-        if checked.backbone.name not in (manifest.backbone, backbones.presets()["minilm"]):
+        if checked.backbone.name not in (manifest.backbone, pretrained.presets()["minilm"]):
             notice(f"init_from brings {manifest.backbone}, so {checked.backbone.name} is not used.")
         config["backbone"]["name"], architecture = manifest.backbone, manifest.architecture
     else:
-        architecture = backbones.read_architecture(backbones.locate(checked.backbone.name))
+        architecture = pretrained.read_architecture(pretrained.locate(checked.backbone.name))
     # Comparisons and reports show the preset, so it must be the one that is really trained.
-    preset_of = {name: preset for preset, name in backbones.presets().items()}
+    preset_of = {name: preset for preset, name in pretrained.presets().items()}
     config["presets"]["backbone"] = preset_of.get(config["backbone"]["name"])
     row = next(
         (row for row in recipes["by_width"] if architecture.hidden_size <= row["up_to"]),

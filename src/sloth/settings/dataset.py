@@ -1,0 +1,45 @@
+"""The `dataset` keys."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
+
+from sloth.settings.section import Section
+
+
+class DatasetSettings(Section):
+    name: str
+    limit: PositiveInt | None
+    sampling: Literal["proportional", "round_robin", "annealed"]
+    class_weights: bool
+    weights: dict[str, PositiveFloat] = Field(default_factory=dict)
+    weigh_by: Literal["draws", "loss"] = "loss"  # what runs did before there was a choice
+    # The rest is for `file` and `hub`.
+    path: str | None = None
+    subset: str | None = None
+    train: str | None = None
+    dev: str | None = None
+    test: str | None = None
+    text: list[str] | None = None
+    label: str | None = None
+    kind: Literal["binary", "multiclass", "regression"] | None = None
+    symmetric: bool = False
+    dev_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    split_seed: NonNegativeInt = 0
+    separator: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    quoting: bool | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+
+    @field_validator("text", mode="before")
+    @classmethod
+    def _allow_one_column(cls, text: Any) -> Any:
+        return [text] if isinstance(text, str | int) else text
