@@ -19,6 +19,7 @@ backbone:
 dataset:
   limit: null                       # at most this many rows of each split
   sampling: proportional            # among data sets: proportional, round_robin or annealed
+  weigh_by: draws                   # what dataset.weights scales: how often each is drawn, or its loss
   class_weights: false              # make rare classes count as much as common ones
 
 head:
@@ -70,6 +71,9 @@ trainer:                            # Lightning's names and meanings
   detect_anomaly: false
   profiler: null
 
+callbacks: {}                       # Lightning's or your own: +callbacks.NAME._target_=CLASS, and its arguments
+loggers: {}                         # the same way
+
 batch_size: 32                      # for each process
 max_length: null                    # tokens in a sequence; null: as many as the backbone takes
 seed: 0
@@ -82,8 +86,8 @@ checkpoint:
   every_n_steps: 500                # and after each evaluation
 
 wandb:
-  mode: offline                     # online or disabled
-  project: sloth
+  mode: ${oc.env:WANDB_MODE,offline}      # online or disabled
+  project: ${oc.env:WANDB_PROJECT,sloth}
   entity: null
   group: null                       # null: the sweep's folder name, in a sweep
   name: null                        # null: the run's folder name

@@ -13,10 +13,10 @@ from sloth.config import compose_settings
 from sloth.data.catalog import SAMPLE_DIR
 from sloth.data.pretrained import locate
 from sloth.errors import SlothError
-from sloth.training.job import Job
+from sloth.training.run import Job
 from sloth.training.worker import launch
 
-pytest.register_assert_rewrite("helpers")
+pytest.register_assert_rewrite("helpers", "common_checks")
 from helpers import absent  # noqa: E402
 
 TINY = {
@@ -27,6 +27,13 @@ TINY = {
     "initializer_range": 0.1,  # large enough for outputs to depend visibly on the text
 }
 torch.set_num_threads(1)  # tiny models only wait for a second thread
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SLOTH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -99,6 +106,12 @@ def quick(tiny_bert):
         "trainer.precision=32-true",
         "wandb.mode=disabled",
     ]
+
+
+@pytest.fixture(scope="session")
+def small(tiny_bert):
+    """Arguments of `build` and `fit`, for two steps on each of the sample's tasks in an epoch."""
+    return {"backbone": tiny_bert, "dataset.limit": 16, "batch_size": 8, "optim.lr": 2e-3}
 
 
 @pytest.fixture(scope="session")

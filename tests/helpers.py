@@ -8,15 +8,15 @@ import sys
 import time
 
 import pytest
+import pytorch_lightning as pl
 import safetensors.torch
 import torch
 
 from sloth.config import compose_settings
-from sloth.data.loading import as_unlabelled_text, load_datasets
-from sloth.training.assembly import build_encoder
-from sloth.training.module import MODULES
+from sloth.data.loading import load_datasets
+from sloth.lightning.building import from_settings
 
-ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "COLUMNS": "200"}
+ENVIRONMENT = {"OMP_NUM_THREADS": "1", "COLUMNS": "200"}
 TRAIN = [sys.executable, "-m", "sloth.train"]
 
 
@@ -30,7 +30,7 @@ def run(*command, ok=True, env=None, **options):
         list(map(str, command)),
         capture_output=True,
         text=True,
-        env=ENVIRONMENT | (env or {}),
+        env=os.environ | ENVIRONMENT | (env or {}),
         timeout=600,
         **options,
     )
@@ -44,7 +44,7 @@ def start(*command, env=None):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        env=ENVIRONMENT | (env or {}),
+        env=os.environ | ENVIRONMENT | (env or {}),
         start_new_session=True,
     )
 
@@ -81,10 +81,15 @@ def identical(ours, theirs):
 def assemble(*overrides):
     """The settings, data sets and encoder of a run, without training."""
     settings = compose_settings(overrides)
-    datasets = load_datasets(settings.dataset)
-    if settings.objective == "mlm":
-        datasets = [as_unlabelled_text(datasets)]
-    return settings, datasets, build_encoder(MODULES[settings.model.name].encoder_class, settings, datasets)
+    module, data = from_settings(settings, load_datasets(settings.dataset))
+    return settings, data.datasets, module.encoder
+
+
+def stock_trainer(**arguments):
+    """Lightning's defaults, but silent and writing nothing unasked."""
+    saves = any(isinstance(each, pl.callbacks.Checkpoint) for each in arguments.get("callbacks", []))
+    silent = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    return pl.Trainer(**silent | {"accelerator": "cpu", "enable_checkpointing": saves} | arguments)
 
 
 def batch_of(encoder, datasets, task, examples=range(8)):

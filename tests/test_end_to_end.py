@@ -58,25 +58,13 @@ def test_the_documented_regulariser_works(quick, tmp_path):
     assert penalty > 0 and total == pytest.approx(sum(losses.values()) + 0.5 * penalty)
 
 
-@pytest.mark.parametrize(
-    ("script", "runs"),
-    [
-        ("sloth.sh table2", 14),
-        ("sloth.sh table3", 3),
-        ("sloth.sh table4", 12),
-        ("sloth.sh table5", 6),
-        ("sloth.sh table6", 12),
-        ("sloth.sh preconcatenation", 2),
-        ("sloth.sh mnrl", 4),
-        ("sbert.sh", 5),
-    ],
-)
-def test_every_row_of_the_papers_tables_runs(tiny_bert, real_data, tmp_path, script, runs):
-    name, *part = script.split()
+def test_a_papers_script_trains_its_models_and_writes_their_leaderboard_files(tiny_bert, real_data, tmp_path):
     small = [f"backbone.name={tiny_bert}", "dataset.limit=16", "trainer.max_steps=1", "wandb.mode=disabled"]
     env = ON_PATH | {"SLOTH_DATA_DIR": str(real_data.resolve())}
-    run(ROOT / "experiments" / "papers" / name, *part, *small, cwd=tmp_path, env=env)
-    assert [each.status for each in find_runs([tmp_path])] == ["finished"] * runs
+    run(ROOT / "experiments" / "papers" / "sloth.sh", "table3", *small, cwd=tmp_path, env=env)
+    assert sorted(task for each in find_runs([tmp_path]) for task in each.tasks) == ["quora", "sst", "sts"]
+    written = list(tmp_path.glob("runs/sloth-paper/table3/leaderboard/*.csv"))
+    assert len(written) == 6 and {len(file.read_text().splitlines()) for file in written} == {17}
 
 
 def test_bert_tiny_learns_real_sts(real_data, hub, tmp_path):

@@ -14,7 +14,8 @@ from sloth.analysis.report import write_report
 from sloth.config import compose_settings
 from sloth.runs.reading import Run
 from sloth.settings import fingerprint, parse_settings
-from sloth.training.job import Job
+from sloth.training.run import Job
+from sloth.training.worker import launch
 
 STORED = sorted((Path(__file__).parent / "formats").glob("*/*"))
 EACH = pytest.mark.parametrize("stored", STORED, ids=lambda path: f"{path.parent.name}-{path.name}")
@@ -85,7 +86,7 @@ def test_the_checkpoint_resumes(stored, tmp_path, monkeypatch):
     shutil.copytree(folder / "model", "start")  # which these runs name as init_from
     (folder / "metrics.json").write_text(json.dumps(Run.read(folder).metrics | {"status": "interrupted"}))
     overrides = json.loads((stored / "expected.json").read_text())["overrides"]
-    Job(compose_settings([*overrides, "output_dir=run", "resume=true"])).run()
+    launch(Job(compose_settings([*overrides, "output_dir=run", "resume=true"])))
     run = Run.read(folder)
     assert (run.status, run.metrics["steps"]) == ("finished", 4)
     assert run.history["loss/total"][0] == Run.read(stored).history["loss/total"][0]

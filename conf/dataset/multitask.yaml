@@ -1,3 +1,3 @@
-# `weights` names the data sets and weighs their losses.
+# `weights` names the data sets and says how much each counts.
 name: multitask
 weights: {sst: 1.0, quora: 1.0, sts: 1.0}

@@ -1,19 +1,18 @@
 """`sloth.fit`"""
 
-import os
+import threading
+import warnings
 from typing import TYPE_CHECKING, Any
-
-from sloth.config import compose_settings
-from sloth.config.overrides import quote
-from sloth.training.job import Job
-from sloth.training.worker import launch
 
 if TYPE_CHECKING:
     from sloth.inference.model import Model
 
+# Torch's random numbers and Python's warning filters belong to the whole process.
+_ONE_AT_A_TIME = threading.RLock()
+
 
 def fit(train: Any = None, dev: Any = None, test: Any = None, **config: Any) -> "Model":
-    """Train, and return the best model.
+    """Train, and return the best model. Calls from several threads take turns.
 
     `train`, `dev` and `test` are files, lists or DataFrames; leave them out for a named data set. `config`
     takes the command line's keys, with a dict or a dotted name for nested ones:
@@ -21,32 +20,15 @@ def fit(train: Any = None, dev: Any = None, test: Any = None, **config: Any) -> 
         sloth.fit("tickets.csv", model="sbert", optim={"lr": 3e-5})
         sloth.fit(dataset="sts", **{"dataset.limit": 500})
     """
-    splits = {
-        name: data for name, data in (("train", train), ("dev", dev), ("test", test)) if data is not None
-    }
-    files = {name: data for name, data in splits.items() if isinstance(data, str | os.PathLike)}
-    overrides = ["dataset=file", *_overrides({"dataset": files})] if splits else []
-    settings = compose_settings(overrides + _overrides(config))
-    launch(Job(settings, in_memory={name: data for name, data in splits.items() if name not in files}))
+    with _ONE_AT_A_TIME, warnings.catch_warnings():  # libraries add filters even as they are imported
+        from sloth.config import as_overrides, compose_settings, split_sources
+        from sloth.training.run import Job
+        from sloth.training.worker import launch
 
-    from sloth.inference.model import load
+        files, in_memory = split_sources(train, dev, test)
+        settings = compose_settings(files + as_overrides(config))
+        launch(Job(settings, in_memory))
 
-    return load(settings.output_dir)
+        from sloth.inference.model import load
 
-
-def _overrides(config: dict[str, Any], prefix: str = "") -> list[str]:
-    overrides = []
-    for key, value in config.items():
-        if isinstance(value, dict):
-            overrides += _overrides(value, f"{prefix}{key}.")
-        else:
-            overrides.append(f"{prefix}{key}={_literal(value)}")
-    return overrides
-
-
-def _literal(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(_literal, value))}]"
-    if isinstance(value, str | os.PathLike):
-        return quote(str(value))
-    return "null" if value is None else str(value)
+        return load(settings.output_dir)

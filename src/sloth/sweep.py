@@ -14,16 +14,15 @@ from sloth.config import make_settings
 from sloth.console import notice, shell_word, stdout
 from sloth.errors import SlothError
 from sloth.files import write_text
-from sloth.runs.folder import RunFolder, is_first_process
+from sloth.runs.folder import RunFolder
 from sloth.runs.reading import Run
 from sloth.settings import fingerprint
-from sloth.training.job import Job, record_failed_start
+from sloth.training.run import Job
 from sloth.training.worker import launch
 
-# Names the folder where this command's jobs, wherever they run, leave a file that says how they ended.
+# Names the folder where this command's jobs, wherever they run, leave files that say how they went.
 # The sweep's folder alone would not do: other commands may have used it, or be using it now.
 LEDGER = "SLOTH_SWEEP_LEDGER"
-FINISHED = "finished"
 
 
 class OpenLedger(Callback):
@@ -39,18 +38,24 @@ def run_job(config: dict[str, Any], sweep_dir: Path) -> float:
     config["wandb"] = config["wandb"] | {"group": config["wandb"]["group"] or sweep_dir.resolve().name}
     stem = f"{config['dataset']['name']}-{config['model']['name']}-seed{config['seed']}"
     folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(config | {'output_dir': None})}")
+    recorded = {key: value for key, value in config.items() if key != "recipes"}
     try:
         settings = make_settings(config)
         # Named by what decides the result: equal jobs meet in one folder, and a grown grid reuses old ones.
         folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(settings.recipe())}")
         _note(folder, "started")
-        launch(Job(settings.model_copy(update={"output_dir": str(folder.path)}), in_sweep=True))
+        settings = settings.model_copy(update={"output_dir": str(folder.path)})
+        recorded = settings.as_dict()
+        is_first = launch(Job(settings, in_sweep=True))
     except SlothError as error:
         notice(f"error: {folder.path} failed: {error}")
-        record_failed_start(folder, {key: config[key] for key in config if key != "recipes"}, error)
+        # The table must show a job that never trained, but not at the cost of an earlier attempt's record.
+        if not (folder.path / "config.yaml").exists():
+            folder.write_config(recorded)
+            folder.record_end(error)
         _note(folder, "failed")
         return 0.0
-    _note(folder, FINISHED)
+    _note(folder, "finished" if is_first else "followed")
     return folder.metrics.get("overall", 0.0)
 
 
@@ -58,11 +63,13 @@ def finish_sweep() -> None:
     """Rank this command's jobs, if it was a sweep, and fail if any did."""
     if LEDGER not in os.environ or not (ledger := Path(os.environ.pop(LEDGER))).is_dir():
         return
-    outcomes = {note.name: note.read_text(encoding="utf-8") for note in ledger.iterdir()}
+    outcomes = {job.name: {note.name for note in job.iterdir()} for job in ledger.iterdir()}
     shutil.rmtree(ledger)
+    if all(notes == {"started", "followed"} for notes in outcomes.values()):
+        return  # torchrun or SLURM gave the same command to a first process, which prints the table
     stdout.print(ranked_table([Run.read(ledger.parent / name) for name in sorted(outcomes)]))
     notice(f"Which differences hold? sloth compare {shell_word(ledger.parent)}")
-    if unfinished := sum(outcome != FINISHED for outcome in outcomes.values()):
+    if unfinished := sum("finished" not in notes for notes in outcomes.values()):
         raise SlothError(
             f"{unfinished} of {len(outcomes)} jobs did not finish. To try only those again, "
             f"repeat the command with hydra.sweep.dir={shell_word(ledger.parent)}"
@@ -70,5 +77,5 @@ def finish_sweep() -> None:
 
 
 def _note(folder: RunFolder, outcome: str) -> None:
-    if LEDGER in os.environ and is_first_process():
-        write_text(Path(os.environ[LEDGER]) / folder.path.name, outcome)
+    if LEDGER in os.environ:
+        write_text(Path(os.environ[LEDGER]) / folder.path.name / outcome, "")

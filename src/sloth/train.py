@@ -15,9 +15,10 @@ from sloth.config import make_settings, to_plain
 from sloth.config.overrides import hydra_errors, protect
 from sloth.errors import user_errors
 from sloth.files import conf_dir
-from sloth.runs.folder import RunFolder, is_first_process
+from sloth.runs.folder import RunFolder
 from sloth.sweep import finish_sweep, run_job
-from sloth.training.job import Job
+from sloth.training.memory import reuse_freed_memory
+from sloth.training.run import Job
 from sloth.training.worker import launch
 
 
@@ -29,8 +30,9 @@ def train(config: DictConfig) -> float | None:
         return run_job(plain, Path(runtime.sweep.dir))
     with user_errors():  # here too, or Hydra would add a line of its own
         settings = make_settings(plain)
-        launch(Job(settings))
-    if is_first_process():
+        reuse_freed_memory()
+        is_first = launch(Job(settings))
+    if is_first:
         print_summary(RunFolder(settings.output_dir).path)
     return None
 
@@ -41,7 +43,7 @@ def main(arguments: Sequence[str]) -> None:
     in_order = sorted(
         arguments, key=lambda word: word.startswith("-") or not ("=" in word or word.startswith("~"))
     )
-    sys.argv[1:] = [protect(word, is_sweep=is_sweep) for word in in_order]
+    sys.argv[1:] = protect(in_order, is_sweep=is_sweep)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints errors itself, in its own words
     with user_errors(), hydra_errors():
         hydra.main(str(conf_dir()), "config", version_base="1.3")(train)()

@@ -54,6 +54,7 @@ def verdicts(baseline, *settings) -> list[str]:
     return list(map(verdict, found, holm([each.p for each in found])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("metric", "seeds", "seed_noise"),
     [
@@ -74,6 +75,7 @@ def test_the_interval_covers_the_true_gain_about_95_times_in_100(metric, seeds, 
     assert 0.93 <= coverage <= 0.98
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared_noise", [0.0, 0.3])
 def test_pairing_seeds_covers_as_often_and_is_sharper_where_they_share_their_luck(shared_noise):
     random, seed_noise = np.random.default_rng(4), 0.05
@@ -93,6 +95,7 @@ def test_pairing_seeds_covers_as_often_and_is_sharper_where_they_share_their_luc
     assert (width < 0.5) == bool(shared_noise)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("settings", "seed_noise"), [(2, 0.05), (2, 0.3), (8, 0.05)])
 def test_equal_settings_are_called_different_at_most_about_5_times_in_100(settings, seed_noise):
     random = np.random.default_rng(1)
@@ -103,6 +106,7 @@ def test_equal_settings_are_called_different_at_most_about_5_times_in_100(settin
     assert alarms <= 0.06
 
 
+@pytest.mark.slow
 def test_a_planted_gain_is_found_among_equal_settings():
     random = np.random.default_rng(2)
     sweeps = [verdicts(*sweep(random, [0.3, 0.6, 0.3, 0.3], [3] * 4, 0.05)) for _ in range(300)]
@@ -112,6 +116,7 @@ def test_a_planted_gain_is_found_among_equal_settings():
     assert power >= 0.8
 
 
+@pytest.mark.slow
 def test_one_seed_on_each_side_never_gives_a_winner():
     random = np.random.default_rng(3)
     found = [verdicts(*sweep(random, [0.3, 0.3], [1, 1], 0.3))[0] for _ in range(300)]

@@ -129,7 +129,7 @@ def test_sick_as_extra_data_is_rescaled_and_holds_no_pair_of_sts_dev_or_test(rea
 def test_sampling_shares():
     def small_share(sampling, epoch):
         plan = StepPlan([90_000, 10_000], 10, sampling, seed=0, epoch_steps=10_000, steps=30_000)
-        return plan.sources[epoch * 10_000 :][:10_000].mean()
+        return np.mean([plan[epoch * 10_000 + step][0] for step in range(10_000)])
 
     assert (small_share("proportional", 2), small_share("round_robin", 0)) == (0.1, 0.5)
     expected = [1 / (1 + 9**exponent) for exponent in (1, 0.6, 0.2)]

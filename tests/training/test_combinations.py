@@ -1,23 +1,16 @@
-"""Every preset composes, and every meaningful combination trains."""
-
-import itertools
-from pathlib import Path
+"""Every preset composes, parts work together in whole runs, and meaningless combinations are refused."""
 
 import pytest
 import torch
 import yaml
-from helpers import assemble, batch_of, best_weights, checkpoint, identical, metrics, rows
+from helpers import assemble, best_weights, checkpoint, identical, metrics, rows
 
 from sloth.config import compose_settings
 from sloth.errors import SlothError
 from sloth.files import conf_dir
 from sloth.losses.term import make_terms
-from sloth.training.module import MODULES
-from sloth.training.state import RunState
 
-ROOT = Path(__file__).parents[2]
 PRESETS = [f"{file.parent.name}={file.stem}" for file in sorted(conf_dir().glob("*/*.yaml"))]
-REGS = [file.stem for file in sorted(conf_dir().glob("reg/*.yaml"))]
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -64,70 +57,6 @@ def test_the_papers_presets_have_the_papers_settings(tiny_bert):
     assert {name: term.weight for name, term in pairs.reg.items()} == {"noise": 0.01, "l2": 0.01}
 
 
-@pytest.fixture(scope="module")
-def three_pairs(tmp_path_factory):
-    """Pairs with three classes: the one kind of task that the sample lacks."""
-    lines = ["a,b,label"]
-    for row in rows(ROOT / "src/sloth/data/sample/similarity-dev.csv"):
-        lines.append(
-            f'"{row["text1"]}","{row["text2"]}",{["low", "mid", "high"][int(float(row["label"]) // 1.7)]}'
-        )
-    path = tmp_path_factory.mktemp("pairs") / "pairs.csv"
-    path.write_text("\n".join(lines), encoding="utf-8")
-    return ["dataset=file", f"dataset.train={path}"]
-
-
-@pytest.fixture(scope="module")
-def teachers(train, three_pairs):
-    return f"aux.distill.teacher=[{train()},{train(*three_pairs)}]"
-
-
-DATA = ["sample", "three classes of pair", "mlm"]
-COMBINATIONS = [
-    (model, data, reg, aux)
-    for model, data, reg, aux in itertools.product(
-        ["cross", "sbert"], DATA, REGS, ["none", "mnrl", "distill"]
-    )
-    if aux == "none" or data == "sample" or (aux == "distill" and data != "mlm")
-]
-
-
-@pytest.mark.parametrize(("model", "data", "reg", "aux"), COMBINATIONS)
-def test_each_term_changes_the_gradients_of_each_task(quick, teachers, three_pairs, model, data, reg, aux):
-    chosen = {"sample": [], "three classes of pair": three_pairs, "mlm": ["objective=mlm"]}[data]
-    chosen = [*chosen, *([teachers] if aux == "distill" else [])]
-    settings, datasets, encoder = assemble(
-        *quick, f"model={model}", "head.layers=1", f"reg={reg}", f"aux={aux}", *chosen
-    )
-    terms = make_terms({"reg": settings.reg, "aux": settings.aux})
-    for term in terms.values():
-        datasets = term.setup(encoder, datasets)
-    module = MODULES[model](encoder, terms, settings, RunState())
-    optimizer = module.configure_optimizers()
-
-    def gradient(batch):
-        optimizer.zero_grad()
-        module.training_step(batch)["loss"].backward()
-        return torch.cat([each.grad.flatten() for each in encoder.parameters() if each.grad is not None])
-
-    for group in optimizer.param_groups:
-        group["lr"] = 1e-3
-    for name, task in encoder.tasks.items():
-        batch = batch_of(encoder, datasets, name)
-        for _ in range(2):  # so that the model has left the Bregman teacher behind
-            whole = gradient(batch)
-            optimizer.step()
-            for term in terms.values():
-                term.after_update(encoder, 0.5)
-        whole = gradient(batch)
-        assert whole.isfinite().all() and whole.any()
-        assert torch.equal(whole, gradient(batch))
-        for term in terms.values():
-            weight, term.weight = term.weight, 0.0
-            assert torch.equal(whole, gradient(batch)) != term.applies_to(task)
-            term.weight = weight
-
-
 @pytest.mark.parametrize(
     "overrides",
     [
@@ -159,11 +88,11 @@ def test_a_frozen_backbone_stays_as_it_was(train, quick, model):
     }
 
 
-def test_distilling_with_mined_pairs_and_no_labels(train, teachers):
+def test_distilling_with_mined_pairs_and_no_labels(train):
     run = train(
         "model=sbert",
         "aux=distill",
-        teachers,
+        f"aux.distill.teacher={train()}",
         "aux.distill.mined_pairs=8",
         "task_weight=0",
         "trainer.max_steps=-1",

@@ -4,9 +4,9 @@ import pytest
 import torch
 from helpers import checkpoint
 
+from sloth.lightning.features import FrozenFeatures
+from sloth.lightning.module import SlothModule
 from sloth.nn.bert import MinBert
-from sloth.training.features import FrozenFeatures
-from sloth.training.module import FineTuner
 
 FROZEN = ["backbone.freeze=true", "trainer.max_steps=-1", "trainer.max_epochs=3"]
 
@@ -22,7 +22,7 @@ def moments(run):
 def test_a_kept_embedding_gradient_equals_a_new_one(train, monkeypatch, keys):
     overrides = [*keys.split(), "optim.lr=1e-7", "trainer.val_check_interval=2"]
     kept = train(*overrides)
-    monkeypatch.setattr(FineTuner, "on_train_start", lambda _: None)
+    monkeypatch.setattr(SlothModule, "on_train_start", lambda _: None)
     torch.testing.assert_close(moments(kept), moments(train(*overrides)))
 
 

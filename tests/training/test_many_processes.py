@@ -1,5 +1,6 @@
 """Data-parallel training with real processes on the CPU: gloo, over loopback."""
 
+import json
 import socket
 import sys
 from pathlib import Path
@@ -8,17 +9,34 @@ import pytest
 import torch
 from helpers import TRAIN, checkpoint, identical, metrics, rows, run, start
 
-from sloth.data.catalog import SAMPLE_DIR
+import sloth
+from sloth.data.catalog import SAMPLE_DIR, load_named
+from sloth.data.loading import sample_rows
 
 pytestmark = pytest.mark.slow
 PATH = {"PYTHONPATH": str(Path(__file__).parent)}
 PROBE = ["+reg.probe._target_=probes.Probe", "+reg.probe.weight=0"]
+# What sbatch leaves in the environment of a job whose one task starts torchrun.
+IN_SLURM = {"SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "job", "SLURM_NTASKS": "1", "SLURM_PROCID": "0"}
+IN_SLURM |= {"SLURM_LOCALID": "0", "SLURM_NODEID": "0", "SLURM_NODELIST": "127.0.0.1"}
 NO_DROPOUT = ["backbone.dropout=0", "head.dropout=0"]
 
 
 def train_and_dump(folder, *overrides):
     run(*TRAIN, *overrides, *PROBE, f"output_dir={folder}", env=PATH | {"PROBE_DUMP": f"{folder}-dump"})
     return Path(f"{folder}-dump")
+
+
+def free_port():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        return free.getsockname()[1]
+
+
+def outputs_of(processes):
+    outputs = [each.communicate(timeout=300)[0] for each in processes]
+    assert [each.returncode for each in processes] == [0, 0], "\n".join(outputs)
+    return outputs
 
 
 def assert_ranks_agree(dump):
@@ -52,7 +70,7 @@ def test_two_processes_equal_one_at_twice_the_batch(quick, tmp_path):
         [row["dev/file/f1"] for row in rows(tmp_path / name / "history.csv")] for name in ("one", "two")
     ]
     assert in_training[0] == in_training[1]
-    assert checkpoint(tmp_path / "two")["run"]["best_scores"]["dev"]["file"]["rows"] == 101
+    assert checkpoint(tmp_path / "two")["callbacks"]["BestModel"]["scores"]["dev"]["file"]["rows"] == 101
     assert metrics(tmp_path / "two")["hardware"]["processes"] == 2
 
 
@@ -81,21 +99,48 @@ def test_a_signal_to_one_rank_stops_both_and_the_run_resumes_exactly(quick, tmp_
     assert identical(*(checkpoint(tmp_path / name)["state_dict"] for name in ("whole", "cut")))
 
 
-def test_two_torchrun_nodes_train_together(quick, tmp_path):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+@pytest.mark.parametrize("cluster", [{}, IN_SLURM], ids=["alone", "in-a-slurm-job"])
+def test_two_torchrun_nodes_train_together(quick, tmp_path, cluster):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
-    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    launcher += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     job = ["-m", "sloth.train", *quick, *PROBE, "trainer.num_nodes=2", f"output_dir={tmp_path}/run"]
-    env = PATH | {"PROBE_DUMP": str(tmp_path / "dump"), "GLOO_SOCKET_IFNAME": "lo"}
+    env = PATH | cluster | {"PROBE_DUMP": str(tmp_path / "dump"), "GLOO_SOCKET_IFNAME": "lo"}
     nodes = [start(*launcher, f"--node-rank={rank}", *job, env=env) for rank in (0, 1)]
-    for node in nodes:
-        output, _ = node.communicate(timeout=300)
-        assert node.returncode == 0, output
+    assert ["sloth predict" in output for output in outputs_of(nodes)] == [True, False]
     assert_ranks_agree(tmp_path / "dump")
     assert metrics(tmp_path / "run")["status"] == "finished"
     assert metrics(tmp_path / "run")["hardware"]["processes"] == 2
+
+
+def test_two_srun_tasks_train_together_and_the_teacher_labels_once(quick, train, tmp_path):
+    keys = [
+        "aux=distill",
+        f"aux.distill.teacher={train()}",
+        "trainer.devices=2",
+        f"output_dir={tmp_path}/run",
+    ]
+    env = PATH | IN_SLURM | {"SLURM_NTASKS": "2", "MASTER_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": "lo"}
+    env |= {"PROBE_DUMP": str(tmp_path / "dump"), "SLOTH_CACHE_DIR": str(tmp_path / "cache")}
+    places = [{"SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01"]
+    outputs = outputs_of([start(*TRAIN, *quick, *PROBE, *keys, env=env | place) for place in places])
+    assert ["sloth predict" in output for output in outputs] == [True, False]
+    assert_ranks_agree(tmp_path / "dump")
+    assert metrics(tmp_path / "run")["hardware"]["processes"] == 2
+    assert len(list(tmp_path.glob("cache/distill/*.safetensors"))) == 3
+
+
+@pytest.mark.parametrize(("model", "strategy"), [("cross", "ddp"), ("sbert", "ddp_spawn")])
+def test_a_stock_trainer_on_two_processes_equals_one(tiny_bert, tmp_path, model, strategy):
+    script = Path(__file__).with_name("stock_script.py")
+    for devices, how in ((1, "auto"), (2, strategy)):
+        run(sys.executable, script, tiny_bert, model, devices, how, tmp_path / str(devices))
+    one, two = (json.loads((tmp_path / name / "results.json").read_text()) for name in "12")
+    assert two["validate"] == pytest.approx(one["validate"], abs=1e-3)
+    assert two["test"] == two["validate"] and two["best"] == pytest.approx(two["validate"]["dev/overall"])
+    assert len([row for row in rows(tmp_path / "2" / "metrics.csv") if row.get("loss/siar")]) == 2
+    dev = sample_rows(load_named("similarity").dev, 24)
+    saved = sloth.load(tmp_path / "2" / "model").predict(dev.texts, "similarity")
+    assert two["predict"] == pytest.approx(saved[:12], abs=1e-4)  # the first process's half
 
 
 def test_a_two_process_sweep_goes_on_after_one_rank_fails(quick, tmp_path):

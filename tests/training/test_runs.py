@@ -3,11 +3,13 @@
 import json
 import shutil
 import zipfile
+from collections import Counter
 
 import pytest
 import torch
 import yaml
 from helpers import best_weights, checkpoint, identical, metrics, rows
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import sloth
 from sloth.data.catalog import SAMPLE_DIR, load_named
@@ -118,9 +120,10 @@ def test_accumulation_equals_a_larger_batch(train):
 
 def test_gradients_are_clipped_and_loss_weights_scale_them(train):
     def gradient_norm(*overrides):
-        state = checkpoint(train("trainer.max_steps=1", "dataset.sampling=round_robin", *overrides))[
-            "optimizer_states"
-        ][0]["state"]
+        run = train(
+            "trainer.max_steps=1", "dataset.sampling=round_robin", "dataset.weigh_by=loss", *overrides
+        )
+        state = checkpoint(run)["optimizer_states"][0]["state"]
         return 10 * torch.cat([each["exp_avg"].flatten() for each in state.values()]).norm().item()
 
     unclipped = gradient_norm("trainer.gradient_clip_val=0")
@@ -128,6 +131,15 @@ def test_gradients_are_clipped_and_loss_weights_scale_them(train):
         100 * unclipped, rel=1e-3
     )
     assert gradient_norm("dataset.weights.sentiment=100") == pytest.approx(1, rel=1e-3)
+
+
+@pytest.mark.parametrize("sampling", ["proportional", "round_robin"])
+def test_a_weight_is_how_often_a_data_set_is_drawn(train, sampling):
+    weights = ["dataset.weights.sentiment=4", "dataset.weights.similarity=1", "dataset.weights.paraphrase=1"]
+    train(*EPOCHS, *SPY, *weights, "trainer.max_epochs=2", f"dataset.sampling={sampling}")
+    drawn = Counter(batch.dataset for batch in Spy.batches)
+    assert drawn["sentiment"] == 12 and drawn.total() == 18
+    assert {batch.weight for batch in Spy.batches} == {1}
 
 
 def learning_rates(run):
@@ -139,7 +151,13 @@ def test_the_rate_warms_up_for_a_tenth_and_then_falls_linearly(train):
     assert learning_rates(run) == pytest.approx([0.0009, 0.0018, *(step / 1e4 for step in range(18, 0, -1))])
 
 
-def test_rates_for_each_task_and_each_layer(train):
+def test_rates_for_each_task_and_each_layer(train, request):
+    used = []
+
+    def note_rates(optimizer, *_):
+        used.append([group["lr"] for group in optimizer.param_groups if group["weight_decay"]])
+
+    request.addfinalizer(register_optimizer_step_post_hook(note_rates).remove)
     rates = ["optim.lr=1e-3", "optim.head_lr=5e-3", "optim.task_lr.paraphrase=2e-3", "optim.layer_decay=0.5"]
     run = train(
         *rates,
@@ -149,10 +167,8 @@ def test_rates_for_each_task_and_each_layer(train):
         "trainer.max_steps=5",
     )
     assert learning_rates(run) == pytest.approx([1e-3, 2e-3, 1e-3, 1e-3, 2e-3])
-    groups = checkpoint(run)["optimizer_states"][0]["param_groups"]
-    assert [group["lr"] for group in groups if group["weight_decay"]] == pytest.approx(
-        [5e-4, 1e-3, 2e-3, 1e-2]
-    )
+    assert used[-2] == pytest.approx([2.5e-4, 5e-4, 1e-3, 5e-3])
+    assert used[-1] == pytest.approx([5e-4, 1e-3, 2e-3, 1e-2])
 
 
 def test_a_plateau_halves_the_rate_and_then_stops_the_run(train):
@@ -251,7 +267,7 @@ def test_checkpoints_that_cannot_be_used_say_why(train, finished, tmp_path):
     )
     intact = last.read_bytes()
 
-    torch.save(checkpoint(folder) | {"format": 2}, last)
+    torch.save(checkpoint(folder) | {"format": 3}, last)
     with pytest.raises(SlothError, match="from a newer sloth"):
         train(*resume)
     largest = max(

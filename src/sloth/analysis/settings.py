@@ -11,7 +11,7 @@ from sloth.runs.reading import Run, flatten
 
 Setting = dict[str, Any]
 
-NO_EFFECT_ON_RESULTS = {"output_dir", "resume", "overwrite", "wandb", "checkpoint", "provenance"}
+NO_EFFECT_ON_RESULTS = {"output_dir", "resume", "overwrite", "wandb", "loggers", "checkpoint", "provenance"}
 # No preset of their section sets these, so they count even where they happen to vary with one.
 BESIDE_PRESETS = {
     *("head.width", "head.pooling", "head.pair", "backbone.freeze", "backbone.dropout"),

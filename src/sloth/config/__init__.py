@@ -1,5 +1,6 @@
 """From presets and keys to checked settings. Only this package and the entry points know Hydra."""
 
-from sloth.config.composing import compose_settings, make_settings, to_plain
+from sloth.config.composing import compose_plain, compose_settings, make_settings, to_plain
+from sloth.config.keys import as_overrides, split_sources
 
-__all__ = ["compose_settings", "make_settings", "to_plain"]
+__all__ = ["as_overrides", "compose_plain", "compose_settings", "make_settings", "split_sources", "to_plain"]

@@ -1,6 +1,7 @@
 """From Hydra's overrides to checked settings. Nothing here imports torch, so mistakes show at once."""
 
 import os
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -19,12 +20,17 @@ from sloth.files import conf_dir
 from sloth.inference.manifest import find_model, read_manifest
 from sloth.settings import Settings, parse_settings
 
+_HYDRA_IS_GLOBAL = threading.Lock()
+
 
 def compose_settings(overrides: Sequence[str]) -> Settings:
-    overrides = [protect(override) for override in overrides]
+    return make_settings(compose_plain(overrides))
+
+
+def compose_plain(overrides: Sequence[str]) -> dict[str, Any]:
     with hydra_errors(), _own_hydra():
-        config = compose("config", overrides, return_hydra_config=True)
-        return make_settings(to_plain(config, config.hydra))
+        config = compose("config", protect(overrides), return_hydra_config=True)
+        return to_plain(config, config.hydra)
 
 
 def to_plain(config: DictConfig, hydra: Any) -> dict[str, Any]:
@@ -64,8 +70,11 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
     recipe = row[checked.model.name]
     lr = config["optim"]["lr"] or (recipes["frozen_lr"] if checked.backbone.freeze else recipe["lr"])
     head_lr = lr if checked.backbone.freeze else float(f"{float(lr) * recipes['head_lr_factor']:.6g}")
-    if checked.head.layers == 0:  # so that runs which come to the same model have the same config
+    # So that runs which come to the same model have the same config.
+    if checked.head.layers == 0 and not checked.head.own_class:
         config["head"] |= {"layernorm": False, "width": None}
+    if set(checked.dataset.weights.values()) <= {1}:
+        del config["dataset"]["weigh_by"]
     epochs = min(recipe["epochs"], recipes["most_epochs"].get(checked.dataset.name, recipe["epochs"]))
     return parse_settings(_with_recipe(config, lr=lr, head_lr=head_lr, epochs=epochs))
 
@@ -93,10 +102,11 @@ def _new_folder(name: str) -> str:
 @contextmanager
 def _own_hydra() -> Iterator[None]:
     """Works inside a user's own Hydra app too."""
-    instance = GlobalHydra.instance()
-    theirs, instance.hydra = instance.hydra, None
-    try:
-        with initialize_config_dir(str(conf_dir()), version_base="1.3"):
-            yield
-    finally:
-        GlobalHydra.instance().hydra = theirs
+    with _HYDRA_IS_GLOBAL:
+        instance = GlobalHydra.instance()
+        theirs, instance.hydra = instance.hydra, None
+        try:
+            with initialize_config_dir(str(conf_dir()), version_base="1.3"):
+                yield
+        finally:
+            GlobalHydra.instance().hydra = theirs

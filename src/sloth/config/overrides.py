@@ -23,18 +23,25 @@ TEXT_KEYS = {
 }
 CHARACTER_KEYS = {"dataset.separator", "dataset.decimal"}  # in which even a comma is text
 # They take new keys without Hydra's `+`, and known ones with it.
-OPEN_SECTIONS = ("optim.task_lr.", "dataset.weights.")
+OPEN_SECTIONS = ("optim.task_lr.", "dataset.weights.", "callbacks.", "loggers.")
 
 
-def protect(override: str, *, is_sweep: bool = False) -> str:
-    """Rewrite an override as the user meant it."""
+def protect(overrides: Sequence[str], *, is_sweep: bool = False) -> list[str]:
+    """Rewrite overrides as the user meant them."""
+    # A section that is given a class takes that class's arguments.
+    classes = (re.match(r"\+*([\w.]+\.)_target_=", override) for override in overrides)
+    open_sections = (*OPEN_SECTIONS, *(found[1] for found in classes if found))
+    return [_protect(override, open_sections, is_sweep) for override in overrides]
+
+
+def _protect(override: str, open_sections: tuple[str, ...], is_sweep: bool) -> str:
     key, equals, value = override.partition("=")
     if not equals or key.startswith(("-", "~")):
         return override
     name = key.lstrip("+")
     if name == "hydra.run.dir" or (name == "output_dir" and is_sweep):
         key = name = "hydra.sweep.dir" if is_sweep else "output_dir"
-    if name.startswith(OPEN_SECTIONS) or key.startswith("+trainer."):  # a habit from other Lightning apps
+    if name.startswith(open_sections) or key.startswith("+trainer."):  # a habit from other Lightning apps
         key = f"++{name}"
     if name in TEXT_KEYS | CHARACTER_KEYS and value != "null" and not _is_hydra_syntax(value):
         if name in TEXT_KEYS and value.startswith("[") and value.endswith("]"):
@@ -51,6 +58,11 @@ def quote(text: str) -> str:
     # Backslashes are special only before a quote, and at the end.
     escaped = re.sub(r"(\\*)('|$)", lambda found: found[1] * 2 + ("\\'" if found[2] else ""), text)
     return f"'{escaped}'"
+
+
+def literal(text: str) -> str:
+    """Text in which OmegaConf finds nothing to interpolate."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
 def _is_hydra_syntax(value: str) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sloth.data.examples import Label
 from sloth.data.tokenizer import Joined, Row
 
 
@@ -34,7 +35,9 @@ class Batch(NamedTuple):
     targets: Tensor | None = None
     masked: Tensor | None = None  # the tokens that masked-language modelling predicts
     vectors: Tensor | None = None  # [sequences, hidden] where a frozen backbone has given them already
-    dataset: str = ""
+    labels: Sequence[Label] = ()  # in the user's own terms
+    dataset: str = ""  # empty from a user's own loader, as `split` and `examples` are
+    split: str = ""
     examples: Sequence[int] = ()  # each row's place in its split
     weight: float = 1.0  # of the batch's loss
     seed: int = 0  # of everything random in the batch's step
@@ -55,7 +58,7 @@ class Batch(NamedTuple):
 
 
 def _move(value: Any, device: torch.device) -> Any:
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         moved = (_move(part, device) for part in value)
         return getattr(value, "_make", tuple)(moved)
     return value.to(device, non_blocking=True) if isinstance(value, Tensor) else value

@@ -3,15 +3,16 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import platformdirs
-from rich.progress import DownloadColumn, Progress
 
 from sloth.console import notice, stderr
 from sloth.errors import SlothError
-from sloth.files import checksum, replacing
+from sloth.files import checksum
 
 TIMEOUT_SECONDS = 20
+RETRIES = 2
 
 
 def data_dir() -> Path:
@@ -35,7 +36,7 @@ def fetch(url: str, pinned: Mapping[str, str], folder: Path, optional: str | Non
     missing.sort(key=lambda name: name != optional)
     while missing:
         try:
-            _download(f"{url}/{missing[0]}", folder / missing[0], pinned[missing[0]])
+            _download(url, folder / missing[0], pinned[missing[0]])
         except SlothError as error:
             addresses = "".join(f"\n  {url}/{name}" for name in missing)
             raise SlothError(
@@ -48,28 +49,21 @@ def fetch(url: str, pinned: Mapping[str, str], folder: Path, optional: str | Non
 
 
 def _download(url: str, path: Path, expected: str) -> None:
+    import pooch
     import requests
 
-    columns = (*Progress.get_default_columns(), DownloadColumn())
-    with replacing(path) as partial, partial.open("wb") as file:
-        try:
-            with requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response:
-                response.raise_for_status()
-                # A compressed response's length is not that of the file.
-                size = (
-                    None if "Content-Encoding" in response.headers else response.headers.get("Content-Length")
-                )
-                with Progress(*columns, console=stderr) as progress:
-                    bar = progress.add_task(path.name, total=int(size) if size else None)
-                    for block in response.iter_content(1 << 16):
-                        progress.advance(bar, file.write(block))
-        except requests.RequestException as error:
-            cause = (
-                f"HTTP {error.response.status_code}" if error.response is not None else type(error).__name__
-            )
-            raise SlothError(f"Could not download {path.name} ({cause}).") from error
-        file.flush()
-        if (actual := checksum(partial)) != expected:
-            raise SlothError(
-                f"The download of {path.name} has checksum {actual}, not {expected}; it was dropped."
-            )
+    def verified(url: str, partial: str, _: Any) -> None:
+        """Pooch's own hashes are not git's. It tries again after a ValueError, and keeps no bad file."""
+        pooch.HTTPDownloader(progressbar=stderr.is_terminal, timeout=TIMEOUT_SECONDS)(url, partial, None)
+        if (actual := checksum(Path(partial))) != expected:
+            raise ValueError(f"it has checksum {actual}, not {expected}")
+
+    try:
+        store = pooch.create(path.parent, f"{url}/", registry={path.name: None}, retry_if_failed=RETRIES)
+        store.fetch(path.name, downloader=verified)
+        path.chmod(path.parent.stat().st_mode & 0o666)  # it was a private temporary file
+    except requests.RequestException as error:
+        cause = f"HTTP {error.response.status_code}" if error.response is not None else type(error).__name__
+        raise SlothError(f"Could not download {path.name} ({cause}).") from error
+    except (ValueError, OSError) as error:
+        raise SlothError(f"Could not download {path.name}: {error}.") from error

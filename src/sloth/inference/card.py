@@ -48,9 +48,12 @@ def _introduction(manifest: Manifest) -> Iterator[str]:
         yield "```sh\nsloth train init_from=MODEL dataset=file dataset.train=FILE\n```"
         return
     yield "# A siamese encoder" if manifest.model == "sbert" else "# A cross-encoder"
+    layers = count(head.layers, "hidden layer")
+    if head.own_class:
+        layers = f"the class {code(head.own_class.target)}, which loading imports"
     yield (
         f"{code(backbone)} ({size}), fine-tuned with sloth. The head has {code(head.pooling)} pooling and "
-        f"{count(head.layers, 'hidden layer')}."
+        f"{layers}."
     )
     task = f" --task {manifest.tasks[0].name}" if len(manifest.tasks) > 1 else ""
     yield f"```sh\nsloth predict MODEL FILE{task} -o predictions.csv\n```"

@@ -11,7 +11,7 @@ from sloth.errors import SlothError
 from sloth.files import read_versioned_json
 from sloth.settings import HeadSettings, describe
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2  # adds head._target_. A model without one is written as format 1, which any release opens
 
 
 class Calibration(BaseModel):

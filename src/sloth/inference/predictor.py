@@ -26,6 +26,16 @@ def by_length(encoder: Encoder, rows: Sequence[Row]) -> Iterator[list[int]]:
     return (batch.tolist() for batch in np.split(order, starts) if len(batch))
 
 
+@torch.no_grad()
+def pooled_vectors(encoder: Encoder, task: str, sequences: Sequence[Row]) -> Tensor:
+    """[sequences, hidden], on the host."""
+    vectors = torch.empty(len(sequences), encoder.backbone.architecture.hidden_size)
+    for places in by_length(encoder, sequences):
+        batch = encoder.pack(task, [sequences[place] for place in places])
+        vectors[places] = encoder.pool(batch.to(encoder.device)).cpu()
+    return vectors
+
+
 class Predictor:
     def __init__(self, saved: SavedModel) -> None:
         self.saved = saved
@@ -33,15 +43,15 @@ class Predictor:
         self._cache: OrderedDict[tuple[bytes, ...], np.ndarray] = OrderedDict()
         self._cache_lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[type["Predictor"], tuple[SavedModel]]:
+        return Predictor, (self.saved,)  # a copy gets a cache and a lock of its own
+
     @torch.inference_mode()
     def outputs(self, task: str, rows: Sequence[Row]) -> Tensor:
-        """The head's outputs, averaged over both orders of a pair where the model was saved that way."""
-        orders = [rows]
-        if self.saved.manifest.both_orders and self.encoder.tasks[task].spec.symmetric:
-            orders.append([row[::-1] for row in rows])
-        sequences = [part for order in orders for row in order for part in self.encoder.sequences(row)]
-        outputs = self.encoder.answer(task, self.vectors(task, sequences).to(self.encoder.device))
-        return outputs.view(len(orders), len(rows), -1).mean(0).cpu()
+        encoder = self.encoder
+        sequences = [part for row in encoder.orders(task, rows) for part in encoder.sequences(row)]
+        outputs = encoder.answer(task, self.vectors(task, sequences).to(encoder.device))
+        return encoder.mean_over_orders(task, outputs).cpu()
 
     @torch.inference_mode()
     def vectors(self, task: str, sequences: Sequence[Row]) -> Tensor:
@@ -49,11 +59,9 @@ class Predictor:
         keys = [tuple(text.tobytes() for text in sequence) for sequence in sequences]
         with self._cache_lock:
             known = {key: self._cache.pop(key) for key in keys if key in self._cache}
-        new = [item for item in dict(zip(keys, sequences, strict=True)).items() if item[0] not in known]
-        for places in by_length(self.encoder, [sequence for _, sequence in new]):
-            batch = self.encoder.pack(task, [new[place][1] for place in places]).to(self.encoder.device)
-            for place, vector in zip(places, self.encoder.pool(batch).cpu().numpy(), strict=True):
-                known[new[place][0]] = vector.copy()  # a view would keep its whole batch alive
+        new = {key: sequence for key, sequence in zip(keys, sequences, strict=True) if key not in known}
+        vectors = pooled_vectors(self.encoder, task, list(new.values())).numpy()
+        known.update(zip(new, map(np.copy, vectors), strict=True))  # a view would keep all of them alive
         with self._cache_lock:
             self._cache.update(known)
             while len(self._cache) > CACHED_VECTORS:

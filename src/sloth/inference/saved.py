@@ -1,4 +1,4 @@
-"""The model folder: plain JSON, safetensors and a tokenizer. Nothing in it is ever run as code."""
+"""The model folder: plain JSON, safetensors and a tokenizer. It holds no code, but may name a head's."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from torch import Tensor
 from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError
 from sloth.files import replacing, write_json, write_text
-from sloth.inference.manifest import Calibration, Manifest, find_model, read_manifest
+from sloth.inference.manifest import MODEL_FORMAT, Calibration, Manifest, find_model, read_manifest
 from sloth.nn.bert import MinBert
 from sloth.nn.encoders import ENCODERS, Encoder
 from sloth.nn.weights import load_parameters
@@ -23,16 +23,17 @@ class SavedModel:
     encoder: Encoder
 
     @classmethod
-    def of(cls, encoder: Encoder, folder: Path, backbone: str, both_orders: bool = False) -> "SavedModel":
+    def of(cls, encoder: Encoder, folder: Path, backbone: str) -> "SavedModel":
         """An encoder in memory, ready to `write` to `folder`."""
         manifest = Manifest(
+            format=MODEL_FORMAT if encoder.head_settings.own_class else 1,
             model=encoder.name,
             backbone=backbone,
             architecture=encoder.backbone.architecture,
             head=encoder.head_settings,
             tasks=[task.spec for task in encoder.tasks.values()],
             max_length=encoder.tokenizer.max_length,
-            both_orders=both_orders,
+            both_orders=encoder.both_orders,
         )
         return cls(folder, manifest, encoder)
 
@@ -44,6 +45,7 @@ class SavedModel:
         encoder = ENCODERS[manifest.model](
             MinBert(manifest.architecture), tokenizer, manifest.tasks, manifest.head
         )
+        encoder.both_orders = manifest.both_orders
         weights_file = folder / "model.safetensors"
         try:
             weights = safetensors.torch.load_file(weights_file)

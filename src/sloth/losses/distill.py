@@ -1,5 +1,7 @@
 """Distillation from saved models, with extra pairs as in Augmented SBERT (Thakur et al., 2021)."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from pydantic import NonNegativeInt, PositiveFloat, validate_call
@@ -11,7 +13,8 @@ from sloth.data.examples import Dataset, Examples, Texts, row_key
 from sloth.errors import SlothError
 from sloth.inference.ensemble import Ensemble, open_predictors, task_names
 from sloth.inference.neighbours import nearest
-from sloth.inference.predictor import by_length
+from sloth.inference.predictor import pooled_vectors
+from sloth.losses.cache import computed_once, identity
 from sloth.losses.term import Step, Term
 from sloth.nn.encoders import Encoder
 from sloth.tasks import Task
@@ -42,7 +45,9 @@ class Distill(Term):
         return task.spec.name in self.taught
 
     def setup(self, encoder: Encoder, datasets: list[Dataset]) -> list[Dataset]:
-        teachers = open_predictors(self.paths)
+        if not datasets:
+            raise SlothError("aux=distill labels the rows before training, so it needs a SlothDataModule.")
+        teachers = open_predictors(self.paths, str(encoder.device))
         self.taught = [name for name in task_names(teachers) if name in encoder.tasks]
         if not self.taught:
             raise SlothError(
@@ -56,11 +61,10 @@ class Distill(Term):
                 raise SlothError(
                     f"The teacher's {dataset.task.name} has other labels or texts than this run's."
                 )
-            notice(f"The teacher is labelling {dataset.name}.")
-            self.estimates[dataset.name] = teacher.estimate(dataset.train.texts).estimates.float()
+            self.estimates[dataset.name] = _label(teacher, dataset.name, dataset.train.texts).float()
             if self.mined_pairs and dataset.task.is_pair and dataset.dev is not None:
-                texts = mine_pairs(encoder, dataset, self.mined_pairs)
-                name, estimates = f"{dataset.name}_mined", teacher.estimate(texts).estimates
+                name, texts = f"{dataset.name}_mined", mine_pairs(encoder, dataset, self.mined_pairs)
+                estimates = _label(teacher, name, texts)
                 self.estimates[name] = estimates.float()
                 mined = Examples([str(row) for row in range(len(texts))], texts, teacher.decode(estimates))
                 extra.append(Dataset(name, dataset.task, mined, weight=dataset.weight))
@@ -73,13 +77,22 @@ class Distill(Term):
         return step.task.imitation_loss(step.outputs, estimates.to(step.outputs.device), self.temperature)
 
 
+def _label(teacher: Ensemble, name: str, texts: list[Texts]) -> Tensor:
+    def estimate() -> Tensor:
+        notice(f"The teacher is labelling {name}.")
+        return teacher.estimate(texts).estimates
+
+    members = [[each.saved.manifest.model_dump(), identity(each.encoder)] for each in teacher.members]
+    return computed_once(estimate, members, teacher.task.spec.name, texts)
+
+
 def mine_pairs(encoder: Encoder, dataset: Dataset, count: int) -> list[Texts]:
     """New pairs of train texts that the untrained student finds close. None is in train, dev or test."""
     texts = list(dict.fromkeys(text for row in dataset.train.texts for text in row))
-    vectors = _vectors(encoder, dataset.task.name, texts)
-    with torch.autocast("cpu", enabled=False):  # bf16 cannot rank cosines near 1
-        # Twice as many as needed, and more: each pair is found from both ends, and some are known already.
-        _, neighbours = nearest(vectors, 2 * count // len(texts) + 3)
+    # Twice as many as needed, and more: each pair is found from both ends, and some are known already.
+    each = 2 * count // len(texts) + 3
+    search = partial(_neighbours, encoder, dataset.task.name, texts, each)
+    neighbours = computed_once(search, identity(encoder), texts, each)
     splits = (split for split in (dataset.train, dataset.dev, dataset.test) if split is not None)
     known = {row_key(row) for split in splits for row in split.texts}
     order = np.random.default_rng(0).permutation(len(texts))
@@ -95,12 +108,8 @@ def mine_pairs(encoder: Encoder, dataset: Dataset, count: int) -> list[Texts]:
     return pairs[:count]
 
 
-@torch.no_grad()
-def _vectors(encoder: Encoder, task: str, texts: list[str]) -> Tensor:
-    rows = encoder.tokenizer.tokenize([(text,) for text in texts])
-    vectors = torch.empty(len(rows), encoder.backbone.architecture.hidden_size)
-    encoder.eval()
-    for places in by_length(encoder, rows):
-        vectors[places] = encoder.pool(encoder.pack(task, [rows[place] for place in places]))
+def _neighbours(encoder: Encoder, task: str, texts: list[str], count: int) -> Tensor:
+    vectors = pooled_vectors(encoder.eval(), task, encoder.tokenizer.tokenize([(text,) for text in texts]))
     encoder.train()
-    return F.normalize(vectors)
+    with torch.autocast(encoder.device.type, enabled=False):  # bf16 cannot rank cosines near 1
+        return nearest(F.normalize(vectors.to(encoder.device)), count)[1].cpu()

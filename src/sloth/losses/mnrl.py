@@ -1,5 +1,6 @@
 """Multiple negatives ranking loss (Henderson et al., 2017)."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -11,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.nn import functional as F
 
-from sloth.data.examples import Dataset, Examples, plain
+from sloth.data.examples import Dataset, plain
 from sloth.errors import SlothError
 from sloth.losses.term import Step, Term
 from sloth.nn.encoders import Encoder
@@ -50,9 +51,10 @@ class MultipleNegativesRanking(Term):
                 if self.positives_only:
                     _check_head_will_learn(encoder, spec.name)
                     dataset = replace(dataset, train=dataset.train.take(_positives(dataset)))
-                self.groups[dataset.name] = duplicate_groups(dataset.train, _positives(dataset))
+                texts = [tuple(map(plain, row)) for row in dataset.train.texts]
+                self.groups[dataset.name] = duplicate_groups(texts, _positives(dataset))
             prepared.append(dataset)
-        if not self.groups:
+        if not any(map(self.applies_to, encoder.tasks.values())):
             raise SlothError(
                 "MNRL ranks matching pairs above others, so it needs a task with pairs and two classes, "
                 f"such as dataset=quora. This run has only {', '.join(encoder.tasks)}."
@@ -60,7 +62,7 @@ class MultipleNegativesRanking(Term):
         return prepared
 
     def forward(self, step: Step) -> Tensor:
-        groups = self.groups[step.batch.dataset][list(step.batch.examples)]
+        groups = self._groups_of(step)
         rows = np.flatnonzero(groups != NOT_POSITIVE)
         is_negative = groups[rows, None] != groups[None, rows]
         if not is_negative.any():
@@ -78,15 +80,22 @@ class MultipleNegativesRanking(Term):
         grid[anchors, candidates] = scores * (self.scale or DEFAULT_SCALE[step.encoder.name])
         return F.cross_entropy(grid, torch.arange(len(rows), device=grid.device))
 
+    def _groups_of(self, step: Step) -> np.ndarray:
+        batch = step.batch
+        if batch.dataset:
+            return self.groups[batch.dataset][list(batch.examples)]
+        # A user's own loader: only the batch can show which texts are duplicates.
+        positives = [row for row, label in enumerate(batch.labels) if label == step.task.spec.classes[1]]
+        return duplicate_groups([[text.tobytes() for text in row] for row in batch.rows], positives)
 
-def duplicate_groups(examples: Examples, positives: list[int]) -> np.ndarray:
+
+def duplicate_groups(pairs: Sequence[Sequence[Hashable]], positives: list[int]) -> np.ndarray:
     """A number for each positive pair, the same for pairs that a chain of known duplicates connects."""
-    nodes: dict[str, int] = {}
-    first, second = np.array(
-        [[nodes.setdefault(plain(text), len(nodes)) for text in examples.texts[row]] for row in positives]
-    ).T
+    nodes: dict[Hashable, int] = {}
+    ends = [nodes.setdefault(text, len(nodes)) for row in positives for text in pairs[row]]
+    first, second = np.array(ends, dtype=np.int64).reshape(-1, 2).T
     links = coo_array((np.ones(len(first)), (first, second)), shape=(len(nodes), len(nodes)))
-    groups = np.full(len(examples), NOT_POSITIVE)
+    groups = np.full(len(pairs), NOT_POSITIVE)
     groups[positives] = connected_components(links, directed=False)[1][first]
     return groups
 

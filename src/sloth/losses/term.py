@@ -1,19 +1,17 @@
 """A training step is the task's loss plus weighted terms. This is what a term is, and what it sees."""
 
-import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from pydantic import ValidationError
 from torch import Tensor, nn
 
 from sloth.data.batch import Batch
 from sloth.data.examples import Dataset
 from sloth.errors import SlothError
 from sloth.nn.encoders import Encoder
-from sloth.settings import TermSettings, describe
+from sloth.settings import TermSettings
 from sloth.tasks import Task
 
 
@@ -46,10 +44,9 @@ class Step:
 
     def rerun(self, embeddings: Tensor, *, same_dropout: bool = False) -> Tensor:
         """The outputs for other embeddings, under new dropout masks or those of the clean pass."""
-        device = self.encoder.device
-        with torch.random.fork_rng([device] if device.type == "cuda" else [], enabled=same_dropout):
-            if same_dropout:
-                _seed(device, self.batch.seed)
+        if not same_dropout:
+            return self.encoder(self.batch, embeddings)
+        with seeded(self.batch.seed, self.encoder.device):
             return self.encoder(self.batch, embeddings)
 
 
@@ -62,7 +59,10 @@ class Term(nn.Module):
         """Raise SlothError if it depends on a term that does not run before it."""
 
     def setup(self, encoder: Encoder, datasets: list[Dataset]) -> list[Dataset]:
-        """Called once before training, in its precision. May change the data, or raise SlothError."""
+        """Called once before training, on its device and in its precision. May change the data, or refuse.
+
+        `datasets` is empty where the rows come from a user's own DataLoader.
+        """
         return datasets
 
     def applies_to(self, task: Task) -> bool:
@@ -83,26 +83,19 @@ def make_terms(groups: Mapping[str, Mapping[str, TermSettings]]) -> dict[str, Te
         for name, settings in members.items():
             if name in terms:
                 raise SlothError(f"Two loss terms are named {name}. Rename {group}.{name}.")
-            term = _make_term(f"{group}.{name}", settings.target, settings.model_extra or {})
+            term = settings.make(f"{group}.{name}", Term)
             term.weight = settings.weight
             term.check_order(list(terms.values()))
             terms[name] = term
     return terms
 
 
-def _make_term(key: str, target: str, arguments: dict[str, Any]) -> Term:
-    try:
-        term_class = pkgutil.resolve_name(target)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise SlothError(f"{key}._target_: cannot import {target} ({error}). Is it on PYTHONPATH?") from error
-    if not (isinstance(term_class, type) and issubclass(term_class, Term)):
-        raise SlothError(f"{key}._target_: {target} is not a subclass of sloth.losses.Term.")
-    try:
-        return term_class(**arguments)
-    except ValidationError as error:
-        raise SlothError(describe(error, prefix=f"{key}.")) from None
-    except TypeError as error:
-        raise SlothError(f"The keys of {key} do not fit {target}: {error}.") from error
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """The block's draws follow from the seed. After it, the generators go on as if it had not run."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        _seed(device, seed)
+        yield
 
 
 def _seed(device: torch.device, seed: int) -> None:

@@ -15,7 +15,7 @@ from sloth.data.masking import mask_tokens
 from sloth.data.tokenizer import Row, Tokenizer
 from sloth.errors import SlothError
 from sloth.nn.bert import MinBert
-from sloth.nn.heads import CosineHead, DenseHead, Head, MaskedLanguageHead
+from sloth.nn.heads import CosineHead, DenseHead, Head, MaskedLanguageHead, OwnHead
 from sloth.settings import HeadSettings
 from sloth.tasks import Task, make_task
 
@@ -38,6 +38,7 @@ class Encoder(nn.Module, ABC):
         self.tasks = {spec.name: make_task(spec) for spec in specs}
         self.heads = nn.ModuleDict({name: self._make_head(task) for name, task in self.tasks.items()})
         self.frozen = False
+        self.both_orders = False  # whether a symmetric task's answer is the mean over both orders of a pair
         backbone.pooler.requires_grad_(any(head.pooling == "pooler" for head in self.heads.values()))
 
     @abstractmethod
@@ -73,6 +74,16 @@ class Encoder(nn.Module, ABC):
     def forward(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
         return self.answer(batch.task, self.pool(batch, embeddings))
 
+    def orders(self, task: str, rows: Sequence[Row]) -> Sequence[Row]:
+        """What must be read to answer these rows. `mean_over_orders` makes one output of each again."""
+        return [order for row in rows for order in (row, row[::-1])] if self.reads_twice(task) else rows
+
+    def mean_over_orders(self, task: str, outputs: Tensor) -> Tensor:
+        return (outputs[0::2] + outputs[1::2]) / 2 if self.reads_twice(task) else outputs
+
+    def reads_twice(self, task: str) -> bool:
+        return self.both_orders and self.tasks[task].spec.symmetric
+
     def head(self, task: str) -> Head:
         return cast(Head, self.heads[task])
 
@@ -97,7 +108,11 @@ class Encoder(nn.Module, ABC):
     def _make_head(self, task: Task) -> Head:
         if task.spec.kind == "mlm":
             return MaskedLanguageHead(self.backbone)
-        return DenseHead(self.backbone.architecture.hidden_size, task, self.head_settings)
+        return self._dense_head(task)
+
+    def _dense_head(self, task: Task, join: str | None = None) -> Head:
+        head_class = OwnHead if self.head_settings.own_class else DenseHead
+        return head_class(self.backbone.architecture.hidden_size, task, self.head_settings, join)
 
     def _fp32(self) -> torch.autocast:
         return torch.autocast(self.device.type, enabled=False)
@@ -141,18 +156,17 @@ class SiameseEncoder(Encoder):
         spec, settings = task.spec, self.head_settings
         if not spec.is_pair:
             return super()._make_head(task)
-        hidden = self.backbone.architecture.hidden_size
         join: str = settings.pair
         if join == "auto":
-            join = "cosine" if spec.kind == "regression" else "difference"
+            join = "cosine" if spec.kind == "regression" and not settings.own_class else "difference"
         if join != "cosine":
-            return DenseHead(hidden, task, settings, join)
+            return self._dense_head(task, join)
         if spec.kind == "multiclass":
             raise SlothError(
                 f"One cosine cannot choose among the {len(spec.classes)} classes of {spec.name}. "
                 "Use head.pair=difference."
             )
-        return CosineHead(hidden, task, settings)
+        return CosineHead(self.backbone.architecture.hidden_size, task, settings)
 
 
 ENCODERS: dict[str, type[CrossEncoder | SiameseEncoder]] = {"cross": CrossEncoder, "sbert": SiameseEncoder}

@@ -5,9 +5,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sloth.data.batch import Batch
+from sloth.errors import SlothError
 from sloth.nn.bert import ACTIVATIONS, MinBert, Read
 from sloth.settings import HeadSettings
 from sloth.tasks import TOP_SCORE, Task
+
+JOINED_VECTORS = {None: 1, "concat": 2, "difference": 3}
 
 
 class Head(nn.Module):
@@ -34,14 +37,22 @@ def hidden_layers(inputs: int, width: int, settings: HeadSettings) -> list[nn.Mo
     return layers
 
 
+def joined(vectors: Tensor, join: str | None) -> Tensor:
+    """One vector for each row. `join` is how a siamese pair's two become one."""
+    if not join:
+        return vectors
+    u, v = vectors[0::2], vectors[1::2]
+    return torch.cat([u, v, (u - v).abs()] if join == "difference" else [u, v], dim=-1)
+
+
 class DenseHead(Head):
-    """Hidden layers, then a linear output. `join` is how a siamese pair's two vectors become one."""
+    """Hidden layers, then a linear output."""
 
     def __init__(self, hidden: int, task: Task, settings: HeadSettings, join: str | None = None) -> None:
         super().__init__()
         self.pooling = settings.pooling
         self.join = join
-        inputs = hidden * {None: 1, "concat": 2, "difference": 3}[join]
+        inputs = hidden * JOINED_VECTORS[join]
         width = settings.width or hidden
         self.hidden = nn.Sequential(*hidden_layers(inputs, width, settings), nn.Dropout(settings.dropout))
         self.output = nn.Linear(width if settings.layers else inputs, task.size)
@@ -49,10 +60,26 @@ class DenseHead(Head):
         nn.init.constant_(self.output.bias, TOP_SCORE / 2 if task.spec.kind == "regression" else 0.0)
 
     def forward(self, vectors: Tensor) -> Tensor:
-        if self.join:
-            u, v = vectors[0::2], vectors[1::2]
-            vectors = torch.cat([u, v, (u - v).abs()] if self.join == "difference" else [u, v], dim=-1)
-        return self.output(self.hidden(vectors))
+        return self.output(self.hidden(joined(vectors, self.join)))
+
+
+class OwnHead(Head):
+    """A user's module from `head._target_`, in place of the dense head's layers."""
+
+    def __init__(self, hidden: int, task: Task, settings: HeadSettings, join: str | None = None) -> None:
+        super().__init__()
+        self.pooling, self.join, self.size = settings.pooling, join, task.size
+        assert settings.own_class
+        shape = settings.model_dump(include={"layers", "width", "dropout", "layernorm"}, exclude_none=True)
+        self.own = settings.own_class.make(
+            "head", nn.Module, hidden * JOINED_VECTORS[join], task.size, **shape
+        )
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        outputs = self.own(joined(vectors, self.join))
+        if outputs.shape[1:] != (self.size,):
+            raise SlothError(f"head._target_ must give [rows, {self.size}], and gave {list(outputs.shape)}.")
+        return outputs
 
 
 class CosineHead(Head):

@@ -14,12 +14,13 @@ MOVED = {
     "reg.siar.sigma": (0.03, 0.1),
     "reg.siar.eta": (0.03, 0.1),
     "reg.bregman.weight": (1.0, 0.1),
+    "dataset.weigh_by": ("loss", "draws"),
 }
 
 
 def keep_earlier_defaults(settings: Settings, stored_config: dict[str, Any]) -> Settings:
     config = settings.as_dict()
-    before, now = flatten(stored_config), flatten(config)
+    before, now = {"dataset.weigh_by": "loss"} | flatten(stored_config), flatten(config)
     kept = [key for key, move in MOVED.items() if (before.get(key), now.get(key)) == move]
     for key in kept:
         *sections, name = key.split(".")

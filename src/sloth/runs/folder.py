@@ -20,19 +20,15 @@ FILES = ("config.yaml", "metrics.json", "history.csv", "report.html", "error.txt
 FOLDERS = ("model", "checkpoints", "predictions", "wandb")
 
 
-def is_first_process() -> bool:
-    """From what torchrun, SLURM and Lightning's launcher set, so it is known before torch is imported."""
-    return all(
-        os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
-    )
-
-
 class RunFolder:
     """Every process of a run reads it. Only the first one writes."""
 
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
-        self.is_writer = is_first_process()
+    def __init__(self, path: str | Path, is_writer: bool = True) -> None:
+        self.path, self.is_writer = Path(path).expanduser(), is_writer
+
+    @property
+    def holds_run(self) -> bool:
+        return (self.path / "metrics.json").is_file() and (self.path / "config.yaml").is_file()
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -77,7 +73,9 @@ class RunFolder:
         taken = self.contents()
         if not (taken and self.is_writer):
             return
-        if not ((self.path / "metrics.json").is_file() and (self.path / "config.yaml").is_file()):
+        if set(taken) <= {"metrics.json", "error.txt"} and self._failed_as_it_began():
+            return
+        if not self.holds_run:
             raise SlothError(f"{self.path} has a {taken[0]} that is no run's. Choose another output_dir.")
         if not overwrite:
             raise SlothError(
@@ -85,8 +83,22 @@ class RunFolder:
                 "or add resume=true to continue it or overwrite=true to replace it."
             )
 
+    def _failed_as_it_began(self) -> bool:
+        """On a full disk, say, with room for the error but not for the config."""
+        with suppress(SlothError):
+            return self.status == "failed"
+        return False
+
+    def check_has_its_model(self) -> None:
+        files = (self.path / "model" / name for name in ("model.json", "model.safetensors", "tokenizer.json"))
+        if self.metrics.get("best_step") and (gone := [file for file in files if not file.is_file()]):
+            raise SlothError(
+                f"{gone[0]} is gone, and with it the run's best model. "
+                "Restore model/ from a copy, or train again with overwrite=true in place of resume=true."
+            )
+
     def check_can_resume(self, settings: Settings, data: dict[str, str]) -> None:
-        if not (self.path / "metrics.json").is_file():
+        if not self.holds_run:
             # A config.yaml alone is ours if the run was killed as it began.
             if not (self.path / "config.yaml").is_file() or "provenance" not in Run.read(self.path).config:
                 self.check_is_free(overwrite=False)

@@ -1,7 +1,7 @@
 """The typed form of a training config. Defaults and explanations are in conf/."""
 
 from sloth.settings.dataset import DatasetSettings
-from sloth.settings.module import HeadSettings, OptimSettings, TermSettings
+from sloth.settings.module import HeadSettings, ModuleSettings, OptimSettings, TermSettings
 from sloth.settings.run import Settings, fingerprint, parse_settings
 from sloth.settings.section import Share, describe
 from sloth.settings.trainer import TrainerSettings
@@ -9,6 +9,7 @@ from sloth.settings.trainer import TrainerSettings
 __all__ = [
     "DatasetSettings",
     "HeadSettings",
+    "ModuleSettings",
     "OptimSettings",
     "Settings",
     "Share",

@@ -1,17 +1,15 @@
 """The keys of a LightningModule: its model, its losses and its optimiser."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    ConfigDict,
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-)
+from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from sloth.settings.components import Component
 from sloth.settings.section import Section, Share
+
+
+class ModelSettings(Section):
+    name: Literal["cross", "sbert"]
 
 
 class BackboneSettings(Section):
@@ -22,12 +20,28 @@ class BackboneSettings(Section):
 
 
 class HeadSettings(Section):
-    layers: NonNegativeInt
-    width: PositiveInt | None
+    """With `_target_`, any other key is an argument of that class."""
+
+    model_config = ConfigDict(extra="allow")
+    layers: Annotated[int, Field(ge=0, le=64)]
+    width: Annotated[int, Field(gt=0, le=2**14)] | None
     dropout: Share
     layernorm: bool
     pooling: Literal["mean", "cls", "max", "pooler"]
     pair: Literal["auto", "cosine", "concat", "difference"]
+
+    @property
+    def own_class(self) -> Component | None:
+        return Component.model_validate(self.model_extra) if self.model_extra else None
+
+    @model_validator(mode="after")
+    def _other_keys_have_a_class(self) -> Self:
+        if self.model_extra and not isinstance(self.model_extra.get("_target_"), str):
+            name, value = next(iter(self.model_extra.items()))
+            raise ValueError(f"head.{name}={value}: there is no such key without a class in head._target_")
+        if self.model_extra and self.pair == "cosine":
+            raise ValueError("head.pair=cosine is a head itself, so it leaves no place for head._target_")
+        return self
 
 
 class PairSettings(Section):
@@ -47,9 +61,28 @@ class OptimSettings(Section):
     stop_after: PositiveInt | None
 
 
-class TermSettings(Section):
-    """A loss term: its class, its weight, and whatever else the class takes."""
-
-    model_config = ConfigDict(extra="allow", serialize_by_alias=True)
-    target: str = Field(alias="_target_")
+class TermSettings(Component):
     weight: NonNegativeFloat
+
+
+class ModuleSettings(Section):
+    model: ModelSettings
+    backbone: BackboneSettings
+    head: HeadSettings
+    reg: dict[str, TermSettings]
+    aux: dict[str, TermSettings]
+    task_weight: NonNegativeFloat
+    pairs: PairSettings
+    optim: OptimSettings
+    max_length: Annotated[int, Field(ge=8)] | None
+    seed: Annotated[int, Field(ge=0, lt=2**64)]
+    init_from: str | None
+
+    @model_validator(mode="after")
+    def _head_fits_the_model(self) -> Self:
+        if self.model.name == "cross" and self.head.pair != "auto":
+            raise ValueError(
+                f"head.pair={self.head.pair} joins two sentence vectors, and a cross-encoder makes only "
+                "one vector for a pair. Use model=sbert, or leave head.pair out"
+            )
+        return self

@@ -3,32 +3,22 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveInt,
-    ValidationError,
-    model_validator,
-)
+from pydantic import Field, PositiveInt, ValidationError, field_validator, model_validator
 
 from sloth.errors import SlothError
+from sloth.settings.components import Component
 from sloth.settings.dataset import DatasetSettings
-from sloth.settings.module import BackboneSettings, HeadSettings, OptimSettings, PairSettings, TermSettings
+from sloth.settings.module import ModuleSettings
 from sloth.settings.section import Section, describe
 from sloth.settings.trainer import TrainerSettings
 
 # These say where and how a run is recorded, never what it learns.
 BOOKKEEPING = {
-    **dict.fromkeys(["output_dir", "resume", "overwrite", "wandb", "checkpoint", "presets"], True),
+    **dict.fromkeys(["output_dir", "resume", "overwrite", "wandb", "loggers", "checkpoint", "presets"], True),
     "trainer": {"enable_progress_bar", "enable_checkpointing", "log_every_n_steps", "profiler"},
 }
-
-
-class ModelSettings(Section):
-    name: Literal["cross", "sbert"]
 
 
 class CheckpointSettings(Section):
@@ -45,24 +35,20 @@ class WandbSettings(Section):
     log_tables: bool
     log_model: bool
 
+    @field_validator("mode", mode="before")
+    @classmethod
+    def _other_values_of_wandb_mode(cls, mode: Any) -> Any:
+        return {"": "offline", "dryrun": "offline", "run": "online", "shared": "online"}.get(str(mode), mode)
 
-class Settings(Section):
+
+class Settings(ModuleSettings):
     presets: dict[str, str | None]
-    model: ModelSettings
-    backbone: BackboneSettings
     dataset: DatasetSettings
-    head: HeadSettings
-    reg: dict[str, TermSettings]
-    aux: dict[str, TermSettings]
     objective: Literal["labels", "mlm"]
-    task_weight: NonNegativeFloat
-    pairs: PairSettings
-    optim: OptimSettings
-    trainer: TrainerSettings
     batch_size: PositiveInt
-    max_length: Annotated[int, Field(ge=8)] | None
-    seed: NonNegativeInt
-    init_from: str | None
+    trainer: TrainerSettings
+    callbacks: dict[str, Component] = Field(default_factory=dict)
+    loggers: dict[str, Component] = Field(default_factory=dict)
     output_dir: str
     resume: bool
     overwrite: bool
@@ -70,18 +56,14 @@ class Settings(Section):
     wandb: WandbSettings
 
     @model_validator(mode="after")
-    def _makes_sense(self) -> Self:
-        if self.model.name == "cross" and self.head.pair != "auto":
-            raise ValueError(
-                f"head.pair={self.head.pair} joins two sentence vectors, and a cross-encoder makes only "
-                "one vector for a pair. Use model=sbert, or leave head.pair out"
-            )
+    def _keeps_or_deletes(self) -> Self:
         if self.resume and self.overwrite:
             raise ValueError("resume=true keeps a run and overwrite=true deletes it. Choose one")
         return self
 
     def as_dict(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_unset=True)
+        dumped = self.model_dump(mode="json", exclude_unset=True)
+        return {key: dumped[key] for key in ("presets", "model", "backbone", "dataset")} | dumped
 
     def recipe(self) -> dict[str, Any]:
         """Everything that decides the result. A key added later, with its default, leaves it as it was."""

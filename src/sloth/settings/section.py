@@ -26,7 +26,9 @@ def describe(error: ValidationError, prefix: str = "") -> str:
         # Pydantic adds the name of each member of a union to the location.
         names = [str(part) for part in problem["loc"] if str(part).isidentifier()]
         key = prefix + ".".join(name for name in names if name not in ("bool", "int", "float", "str"))
-        if not isinstance(problem["input"], dict):
+        if str(problem["msg"]).startswith(f"Value error, {key}."):  # it names its own key
+            key = ""
+        elif not isinstance(problem["input"], dict):
             key += f"={problem['input']}"
         is_unknown = problem["type"] in ("extra_forbidden", "unexpected_keyword_argument")
         message = "there is no such key" if is_unknown else problem["msg"]

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from sloth.data.batch import Batch
 from sloth.data.examples import Label
 from sloth.data.scores import Scores
+from sloth.errors import SlothError
 from sloth.tasks.classification import Classification
 
 
@@ -25,6 +26,9 @@ class MaskedLanguage(Classification):
 
     def estimate(self, outputs: Tensor, temperature: float = 1.0) -> Tensor:
         return outputs.double()
+
+    def decode(self, estimates: Tensor, threshold: float = 0.5) -> list[Label]:
+        raise SlothError("A masked-language model has no labels to predict. Fine-tune it, with init_from.")
 
     def metrics(self, estimates: Tensor, labels: Sequence[Label]) -> Scores:
         count, right, loss = estimates.sum(0).tolist()

@@ -4,22 +4,26 @@ import pickle
 import zipfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from sloth.console import notice
 from sloth.errors import Interrupted, SlothError
 from sloth.files import replacing
-from sloth.training.distributed import gather
-from sloth.training.history import History, ends_update
-from sloth.training.module import FineTuner
+from sloth.lightning.internals import loops_after
+from sloth.lightning.meter import Diverged
+from sloth.lightning.module import CHECKPOINT_FORMAT
+from sloth.runs.folder import RunFolder
+from sloth.settings import Settings
+from sloth.training.earlier_checkpoints import upgrade
 from sloth.training.signals import handling_stop_signals
-from sloth.training.state import RunState
+from sloth.training.timetable import Timetable
 
-CHECKPOINT_FORMAT = 1
 LAST, PREVIOUS = "last.ckpt", "previous.ckpt"
 
 
@@ -29,41 +33,108 @@ class SafeCheckpointIO(TorchCheckpointIO):
         with replacing(path) as partial:
             try:
                 with partial.open("wb") as file:
-                    torch.save(checkpoint | {"format": CHECKPOINT_FORMAT}, file)
+                    torch.save(checkpoint, file)
             except RuntimeError as error:  # torch reports a full disk as a corrupt archive
                 raise error.__context__ if isinstance(error.__context__, OSError) else error from None
-            with suppress(FileNotFoundError):
-                path.replace(path.with_name(PREVIOUS))
+            if storage_options:
+                with suppress(FileNotFoundError):
+                    path.replace(path.with_name(storage_options["keep_as"]))
 
 
-def find_resume_point(folder: Path, *, tidy: bool) -> tuple[Path | None, RunState]:
-    """The newest intact checkpoint and its state; with none at all, a new state."""
-    if tidy:
+class Checkpoints(Checkpoint):
+    """Saves just before an update, when all other callbacks are done with the last. So nothing is redone."""
+
+    def __init__(self, settings: Settings, folder: RunFolder, timetable: Timetable) -> None:
+        self.folder, self.path, self.timetable = folder, folder.path / "checkpoints", timetable
+        self.is_enabled, self.every = settings.trainer.enable_checkpointing, settings.checkpoint.every_n_steps
+        self.tracking_id = token_hex(6)
+        self._received = self._step_seen = 0
+        self._has_evaluated = self._is_done = False
+        self._handlers = ExitStack()
+
+    def find_resume_point(self) -> Path | None:
+        """The newest intact checkpoint."""
+        root, tidies = self.folder.path, self.folder.is_writer
         # The second kind is safetensors' own.
-        for partial in [*folder.parent.glob("**/.*.partial"), *folder.parent.glob("model/.tmp??????")]:
+        for partial in [*root.glob("**/.*.partial"), *root.glob("model/.tmp??????")] if tidies else []:
             notice(f"Dropping {partial}: the run was killed while it wrote this file.")
             partial.unlink()
-    damaged: list[Path] = []
-    for path in (folder / name for name in (LAST, PREVIOUS) if (folder / name).is_file()):
-        if (state := _read_state(path)) is None:
-            notice(f"{path} is damaged.")
-            damaged.append(path)
-            continue
-        notice(f"Resuming from {path}, at step {state.step}.")
-        for bad in damaged if tidy else []:
-            bad.replace(bad.with_suffix(".damaged"))  # or the next save would keep it in place of this one
-        return path, state
-    if damaged:
-        raise SlothError(
-            f"Every checkpoint in {folder} is damaged. The best model so far is still in model/. "
-            "Continue from it in a new folder with init_from, or start again with overwrite=true."
-        )
-    if (folder.parent / "config.yaml").exists():
-        notice("There is no checkpoint yet: starting from the first step.")
-    return None, RunState()
+        damaged: list[Path] = []
+        for path in (self.path / name for name in (LAST, PREVIOUS) if (self.path / name).is_file()):
+            if (run := _read_run(path)) is None:
+                notice(f"{path} is damaged.")
+                damaged.append(path)
+                continue
+            notice(f"Resuming from {path}, at step {run['step']}.")
+            for bad in damaged if tidies else []:
+                bad.replace(
+                    bad.with_suffix(".damaged")
+                )  # or the next save would keep it in place of this one
+            self.tracking_id = run["tracking_id"]
+            return path
+        if damaged:
+            raise SlothError(
+                f"Every checkpoint in {self.path} is damaged. The best model so far is still in model/. "
+                "Continue from it in a new folder with init_from, or start again with overwrite=true."
+            )
+        if (root / "config.yaml").exists():
+            notice("There is no checkpoint yet: starting from the first step.")
+        return None
+
+    def drop_previous(self) -> None:
+        if self.folder.is_writer:
+            (self.path / PREVIOUS).unlink(missing_ok=True)
+
+    def on_load_checkpoint(self, trainer: pl.Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        upgrade(checkpoint, trainer, module, self.timetable.epoch_steps)
+        trainer.should_stop, self._step_seen = checkpoint["run"]["is_done"], checkpoint["run"]["step"]
+
+    def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        step = trainer.global_step
+        checkpoint["run"] = {"step": step, "is_done": self._is_done, "tracking_id": self.tracking_id}
+        checkpoint["loops"] = loops_after(trainer, step, self.timetable.epoch_steps)
+
+    def on_train_start(self, *_: Any) -> None:
+        # In place of Lightning's handlers, which exit with status 0 and save nothing.
+        self._handlers.enter_context(handling_stop_signals(self._note_signal))
+
+    def on_validation_end(self, trainer: pl.Trainer, *_: Any) -> None:
+        self._has_evaluated = not trainer.sanity_checking
+
+    def on_train_batch_start(self, trainer: pl.Trainer, *_: Any) -> None:
+        if (step := trainer.global_step) > self._step_seen:
+            self._save(trainer, is_due=self._has_evaluated or bool(self.every and step % self.every == 0))
+            self._step_seen, self._has_evaluated = step, False
+
+    def on_train_end(self, trainer: pl.Trainer, *_: Any) -> None:
+        self._is_done = True
+        self._save(trainer, is_due=True)
+        self._handlers.close()
+
+    def on_exception(self, *_: Any) -> None:
+        self._handlers.close()
+
+    def _save(self, trainer: pl.Trainer, is_due: bool) -> None:
+        received, strategy = self._received, trainer.strategy
+        if trainer.world_size > 1:  # every process must stop at the same step
+            received = int(
+                strategy.reduce(torch.tensor(received, device=strategy.root_device), reduce_op="max")
+            )
+        if received or (is_due and self.is_enabled):
+            if not all(weights.isfinite().all() for weights in trainer.lightning_module.parameters()):
+                raise Diverged.at(trainer.global_step, "weights")
+            trainer.save_checkpoint(
+                self.path / LAST, weights_only=False, storage_options={"keep_as": PREVIOUS}
+            )
+        if received:
+            raise Interrupted(received, f"Saved step {trainer.global_step}.")
+
+    def _note_signal(self, number: int) -> None:
+        self._received = number
 
 
-def _read_state(path: Path) -> RunState | None:
+def _read_run(path: Path) -> dict[str, Any] | None:
+    """None if the file is damaged."""
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip() is not None:  # torch.load does not check the checksums that it wrote
@@ -71,56 +142,11 @@ def _read_state(path: Path) -> RunState | None:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
         if checkpoint["format"] > CHECKPOINT_FORMAT:
             raise SlothError(f"{path} has format {checkpoint['format']}, from a newer sloth. Upgrade sloth.")
-        return RunState(**checkpoint["run"])
-    except (
-        zipfile.BadZipFile,
-        pickle.UnpicklingError,
-        OSError,
-        RuntimeError,
-        KeyError,
-        EOFError,
-        ValueError,
-    ):
+        return checkpoint["run"]
+    except pickle.UnpicklingError as error:
+        raise SlothError(
+            f"{path} holds more than tensors and plain values, so loading it could run code. "
+            "A callback's state_dict must hold nothing else."
+        ) from error
+    except (zipfile.BadZipFile, OSError, RuntimeError, KeyError, EOFError, ValueError):
         return None
-
-
-class Checkpoints(pl.Callback):
-    """Saves between updates only, and after any evaluation that is due, so a resume has nothing to redo."""
-
-    def __init__(self, module: FineTuner, history: History, folder: Path) -> None:
-        self.module, self.history, self.folder = module, history, folder
-        self.received = 0
-        self._handlers = ExitStack()
-
-    def on_train_start(self, *_: Any) -> None:
-        # In place of Lightning's handlers, which exit with status 0 and save nothing.
-        self._handlers.enter_context(handling_stop_signals(self._note_signal))
-
-    def on_train_batch_end(
-        self, trainer: pl.Trainer, _: Any, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
-        if ends_update(self.module, batch_idx) and batch_idx + 1 < trainer.num_training_batches:
-            every = self.module.settings.checkpoint.every_n_steps
-            self._save(trainer, is_due=every is not None and self.module.state.step % every == 0)
-
-    def on_train_epoch_end(self, trainer: pl.Trainer, *_: Any) -> None:
-        self._save(trainer, is_due=True)
-
-    def on_train_end(self, trainer: pl.Trainer, *_: Any) -> None:
-        self._handlers.close()
-
-    def on_exception(self, *_: Any) -> None:
-        self._handlers.close()
-
-    def _save(self, trainer: pl.Trainer, is_due: bool) -> None:
-        received = max(gather(self.received))  # every process must stop at the same step
-        if received or (is_due and self.module.settings.trainer.enable_checkpointing):
-            self.history.flush()
-            trainer.save_checkpoint(self.folder / LAST, weights_only=False)
-            self.history.write()
-            self.history.restart_clock()
-        if received:
-            raise Interrupted(received, f"Saved step {self.module.state.step}.")
-
-    def _note_signal(self, number: int) -> None:
-        self.received = number

@@ -1,62 +1,73 @@
-"""One progress bar for the whole run, and a line for each evaluation."""
+"""What a run says on stderr: its data and plan, a line for each evaluation, and a bar in a terminal."""
 
+import math
+from contextlib import ExitStack
 from typing import Any
 
 import pytorch_lightning as pl
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+import rich
+from pytorch_lightning.callbacks import RichProgressBar
 
 from sloth.console import notice, stderr
+from sloth.data.inspection import brief
 from sloth.data.scores import main_metric
-from sloth.training.history import HistoryRow
-from sloth.training.module import FineTuner
+from sloth.lightning.data import SlothDataModule
+from sloth.lightning.module import SlothModule
+from sloth.training.hardware import describe_hardware
 
 
-class ProgressBar(pl.Callback):
-    def __init__(self, module: FineTuner) -> None:
-        self.module = module
-        self.progress = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            MofNCompleteColumn(),
-            TimeRemainingColumn(),
-            TextColumn("left {task.fields[loss]}"),
-            console=stderr,
-            transient=True,
-            refresh_per_second=2,
-            speed_estimate_period=600,  # long enough to take in the evaluations
-            disable=not (module.settings.trainer.enable_progress_bar and stderr.is_terminal),
-        )
-        self.bar = self.progress.add_task("training", loss="")
+def introduce(trainer: pl.Trainer, module: SlothModule, data: SlothDataModule) -> None:
+    settings, encoder = module.settings, module.encoder
+    for dataset, rows in zip(data.feed.datasets, data.feed.rows, strict=True):
+        lengths = [encoder.longest_sequence(row) for row in rows]
+        notice("\n".join(brief(dataset, lengths, encoder.tokenizer.max_length)))
+    hardware = describe_hardware(trainer)
+    notice(
+        f"Training {settings.model.name} on {settings.backbone.name}: "
+        f"{trainer.max_steps:,} steps at lr {settings.optim.lr:g} "
+        f"on {hardware['processes']} x {hardware['device']}, {hardware['precision']}."
+    )
 
-    def show(self, row: HistoryRow) -> None:
-        if "loss/total" in row:
-            self.progress.update(self.bar, loss=f" loss {row['loss/total']:.3f}")
+
+class Commentary(pl.Callback):
+    def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
+        if trainer.sanity_checking:
             return
         parts = []
-        for task, scores in self.module.scores["dev"].items():
+        for task, scores in module.scores["dev"].items():
             metric = main_metric(scores)
-            dev, train = (row.get(f"{split}/{task}/{metric}", float("nan")) for split in ("dev", "train"))
+            found = (module.scores[split][task][metric] for split in ("dev", "train"))
+            dev, train = (math.nan if score is None else score for score in found)
             parts.append(f"{task} {metric} {dev:.3f} (train {train:.3f})")
-        notice(f"epoch {row['epoch']:.3g}: {', '.join(parts)}")
+        epoch = (trainer.fit_loop.total_batch_idx + 1) / trainer.num_training_batches
+        notice(f"epoch {epoch:.3g}: {', '.join(parts)}")
 
-    def on_train_start(self, *_: Any) -> None:
-        self.progress.reset(
-            self.bar, total=self.module.data.timetable.steps, completed=self.module.state.step
-        )
-        self.progress.start()
 
-    def on_train_batch_end(self, *_: Any) -> None:
-        self.progress.update(self.bar, completed=self.module.state.step, description="training")
+class TerminalBar(RichProgressBar):
+    """Lightning's bar, on stderr and below sloth's own lines."""
 
-    def on_validation_start(self, *_: Any) -> None:
-        self.progress.update(self.bar, description="evaluating")
+    def __init__(self) -> None:
+        super().__init__(refresh_rate=2, console_kwargs={"stderr": True})
+        self._undo = ExitStack()
 
-    def on_train_end(self, *_: Any) -> None:
-        self._stop()
+    def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
+        console = rich.get_console()  # the caller's too, and Lightning sets it up anew
+        self._undo.callback(setattr, console, "__dict__", vars(console))
 
-    def on_exception(self, *_: Any) -> None:
-        self._stop()
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        super().on_train_start(trainer, pl_module)
+        if self.progress:
+            self.progress.live.transient = True
+            stderr.push_render_hook(self.progress.live)
+            self._undo.callback(stderr.pop_render_hook)
 
-    def _stop(self) -> None:
-        if not self.progress.disable:
-            self.progress.stop()
+    def get_metrics(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> dict[str, Any]:
+        return dict(trainer.progress_bar_metrics)  # without the first logger's version
+
+    def teardown(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
+        super().teardown(trainer, pl_module, stage)
+        self._undo.close()
+
+    def on_exception(self, trainer: pl.Trainer, pl_module: pl.LightningModule, _: BaseException) -> None:
+        self.teardown(trainer, pl_module, "fit")

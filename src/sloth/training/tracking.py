@@ -1,100 +1,131 @@
 """Weights & Biases. Nothing that goes wrong here ends a run."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from pytorch_lightning.loggers import WandbLogger
 
 from sloth.console import notice
+from sloth.runs.folder import RunFolder
 from sloth.runs.reading import Run, flatten
 from sloth.settings import Settings
+from sloth.training.timetable import Timetable
 
 
-class Tracker:
-    def __init__(self, settings: Settings, folder: Path, run_id: str, enabled: bool) -> None:
-        self.settings, self.folder = settings.wandb, folder
-        self.run: Any = None
-        if enabled and settings.wandb.mode != "disabled":
-            with self._guard():
-                self.run = self._start(flatten(settings.as_dict()), run_id)
+class Tracker(WandbLogger):
+    def __init__(self, run: Any, timetable: Timetable) -> None:
+        super().__init__(experiment=run)
+        self.timetable, self.has_failed = timetable, False
 
-    def log(self, row: dict[str, float]) -> None:
-        if self.run:
-            with self._guard():
-                self.run.log(dict(row))
-
-    def log_results(self) -> None:
-        """The best scores, and for each task its confusion matrix and most confident mistakes."""
-        if not self.run:
+    @classmethod
+    @contextmanager
+    def opened(
+        cls, settings: Settings, folder: RunFolder, run_id: str, timetable: Timetable
+    ) -> Iterator[list[Self]]:
+        """One tracker or none. It is always closed, or the process's next run would log into it."""
+        if settings.wandb.mode == "disabled" or not folder.is_writer:
+            yield []
             return
+        with _environment(folder.path.resolve() / "wandb"):
+            trackers, exit_code = [], 1
+            try:
+                trackers.append(cls(_start(settings, folder.path, run_id), timetable))
+            except Exception as error:
+                _give_up(error)
+            try:
+                yield trackers
+                for tracker in trackers:
+                    tracker.log_results(settings, folder.path)
+                exit_code = 0
+            finally:
+                for tracker in trackers:
+                    with tracker._guard():
+                        tracker.experiment.finish(exit_code=int(exit_code or tracker.has_failed))
+
+    def log_hyperparams(self, params: Any) -> None:
+        """The run has the whole config already."""
+
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        if not self.has_failed:
+            with self._guard():
+                # With our own step, since W&B's may never go back and a resumed run does.
+                super().log_metrics({**metrics, **self.timetable.now()})
+
+    def log_results(self, settings: Settings, folder: Path) -> None:
+        """The best scores, and for each task its confusion matrix and most confident mistakes."""
         with self._guard():
             import wandb
 
             from sloth.analysis.tracking_tables import tracking_tables
 
-            run = Run.read(self.folder)
+            run = Run.read(folder)
             best = {
                 f"best/{task}/{name}": value for task in run.tasks for name, value in run.scores(task).items()
             }
             totals = {name: run.metrics[name] for name in ("train_seconds", "train_tokens", "best_step")}
-            self.run.summary.update(best | totals | {"best/overall": run.metrics["overall"]})
-            if self.settings.log_tables:
-                tables = tracking_tables(run)
-                self.run.log(
-                    {
-                        name: wandb.Table(columns=columns, data=rows)
-                        for name, (columns, rows) in tables.items()
-                    }
-                )
-            if self.settings.log_model:
-                artifact = wandb.Artifact(f"model-{self.run.id}", type="model")
-                artifact.add_dir(str(self.folder / "model"))
-                self.run.log_artifact(artifact)
-
-    def finish(self, *, succeeded: bool) -> None:
-        """Must be called, or the next run in this process would log into this one."""
-        if self.run:
-            with self._guard():
-                self.run.finish(exit_code=0 if succeeded else 1)
-            self.run = None
-
-    def _start(self, config: dict[str, Any], run_id: str) -> Any:
-        os.environ.setdefault("WANDB_SILENT", "true")
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # offline must mean offline
-        import wandb
-
-        mode = self.settings.mode
-        if mode == "online" and not wandb.login(prompt=False, verify=False):
-            notice("W&B has no API key, so this run is logged offline. Run `wandb login`, then `wandb sync`.")
-            mode = "offline"
-        run = wandb.init(
-            **self.settings.model_dump(include={"project", "entity", "group"}),
-            name=self.settings.name or self.folder.resolve().name,
-            tags=[*self.settings.tags, config["model.name"], config["dataset.name"]],
-            config=config,
-            dir=self.folder,
-            id=run_id,
-            mode=mode,
-            resume="allow" if mode == "online" else None,
-            reinit="create_new",
-            settings=wandb.Settings(console="off", save_code=False),
-        )
-        # Our own step, since W&B's may never go back and a resumed run does.
-        run.define_metric("*", step_metric="step")
-        if mode == "online":
-            notice(f"W&B: {run.url}")
-        return run
+            self.experiment.summary.update(best | totals | {"best/overall": run.metrics["overall"]})
+            if settings.wandb.log_tables:
+                tables = tracking_tables(run).items()
+                self.experiment.log({name: wandb.Table(columns, rows) for name, (columns, rows) in tables})
+            if settings.wandb.log_model:
+                artifact = wandb.Artifact(f"model-{self.experiment.id}", type="model")
+                artifact.add_dir(str(folder / "model"))
+                self.experiment.log_artifact(artifact)
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            notice(
-                f"W&B failed ({type(error).__name__}: {error}). The run goes on; history.csv has its curves."
-            )
-            run, self.run = self.run, None
-            if run:
-                with self._guard():
-                    run.finish(exit_code=1)
+            if not self.has_failed:
+                _give_up(error)
+            self.has_failed = True
+
+
+def _start(settings: Settings, folder: Path, run_id: str) -> Any:
+    import wandb
+
+    mode = settings.wandb.mode
+    if mode == "online" and not wandb.login(prompt=False, verify=False):
+        notice("W&B has no API key, so this run is logged offline. Run `wandb login`, then `wandb sync`.")
+        mode = "offline"
+    run = wandb.init(
+        **settings.wandb.model_dump(include={"project", "entity", "group"}),
+        name=settings.wandb.name or folder.resolve().name,
+        tags=[*settings.wandb.tags, settings.model.name, settings.dataset.name],
+        config=flatten(settings.as_dict()),
+        dir=folder,
+        id=run_id,
+        mode=mode,
+        resume="allow" if mode == "online" else None,
+        reinit="create_new",
+        settings=wandb.Settings(console="off", save_code=False),
+    )
+    run.define_metric("*", step_metric="step")
+    if mode == "online":
+        notice(f"W&B: {run.url}")
+    return run
+
+
+@contextmanager
+def _environment(folder: Path) -> Iterator[None]:
+    """W&B takes these only from the environment. The user's own values hold."""
+    wanted = {
+        "WANDB_SILENT": "true",
+        "WANDB_ERROR_REPORTING": "false",  # offline must mean offline
+        # Or it would stage dev texts and weights in the home folder.
+        "WANDB_DATA_DIR": str(folder / "data"),
+        "WANDB_CACHE_DIR": str(folder / "cache"),
+    }
+    with ExitStack() as undo:
+        for name in wanted.keys() - os.environ.keys():
+            os.environ[name] = wanted[name]
+            undo.callback(os.environ.pop, name, None)
+        yield
+
+
+def _give_up(error: Exception) -> None:
+    notice(f"W&B failed ({type(error).__name__}: {error}). The run goes on; history.csv has its curves.")

@@ -1,26 +1,40 @@
-"""Lightning's Trainer, set up for this machine."""
+"""Lightning's Trainer, with the callbacks and loggers that turn a fit into a run folder."""
 
 import logging
+import signal
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import pytorch_lightning as pl
 import torch
-from lightning_fabric.utilities.exceptions import MisconfigurationException
+from pytorch_lightning.callbacks import ProgressBar
+from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import SLURMEnvironment
-from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
-from sloth.errors import SlothError
-from sloth.settings import Settings, TrainerSettings
-from sloth.training.checkpoints import SafeCheckpointIO
+from sloth.console import stderr
+from sloth.errors import Interrupted
+from sloth.lightning.data import SlothDataModule
+from sloth.lightning.meter import Diverged
+from sloth.lightning.module import SlothModule
+from sloth.runs.folder import RunFolder
+from sloth.settings import Settings
+from sloth.training.best_model import BestModel
+from sloth.training.checkpoints import Checkpoints, SafeCheckpointIO
+from sloth.training.hardware import hardware_arguments, refusals_explained
+from sloth.training.history import History
+from sloth.training.progress import Commentary, TerminalBar, introduce
+from sloth.training.timetable import Timetable
+from sloth.training.tracking import Tracker
 
 # The other trainer keys are carried out by the timetable, the module or a callback.
 PASSED_ON = {
-    "devices",
-    "num_nodes",
     "max_time",
     "accumulate_grad_batches",
     "num_sanity_val_steps",
+    "log_every_n_steps",
     "enable_model_summary",
     "deterministic",
     "detect_anomaly",
@@ -28,56 +42,89 @@ PASSED_ON = {
 }
 
 
-def make_trainer(settings: Settings, *, skips_parameters: bool) -> pl.Trainer:
-    """`skips_parameters`: whether a step can leave some out, as a task does the other tasks' heads."""
-    for name in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(f"{name}.utilities.rank_zero").setLevel(logging.WARNING)
-        logging.getLogger(name).setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", category=PossibleUserWarning)
-    warnings.filterwarnings("ignore", ".*LeafSpec.*")
+class RunTrainer(pl.Trainer):
+    """Making and preparing one writes nothing, and refuses any combination that makes no sense."""
 
-    own = settings.trainer
-    on_gpu = own.accelerator != "cpu" and torch.cuda.is_available()
-    if own.accelerator in ("gpu", "cuda") and not on_gpu:
-        raise SlothError(f"trainer.accelerator={own.accelerator}, but this build of torch sees no CUDA GPU.")
-    find_unused = skips_parameters or own.strategy == "ddp_find_unused_parameters_true"
-    try:
-        return pl.Trainer(
-            **own.model_dump(include=PASSED_ON),
-            accelerator="cuda" if on_gpu else "cpu",
-            strategy=DDPStrategy(find_unused_parameters=find_unused) if own.is_distributed else "auto",
-            precision=choose_precision(own, on_gpu),  # type: ignore[arg-type]
-            plugins=[
-                SafeCheckpointIO(),
-                *([SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else []),
-            ],
-            default_root_dir=settings.output_dir,
-            max_epochs=-1,
-            reload_dataloaders_every_n_epochs=1,
-            use_distributed_sampler=False,
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-        )
-    except (MisconfigurationException, TypeError, ValueError) as error:
-        raise SlothError(f"Lightning refuses the trainer keys: {error}") from error
+    def __init__(self, settings: Settings, folder: RunFolder) -> None:
+        self.settings, self.folder = settings, folder
+        self.timetable = Timetable(settings.trainer)
+        self.best_model = BestModel(folder)
+        self.checkpoints = Checkpoints(settings, folder, self.timetable)
+        history = History(folder, self.timetable)
+        callbacks = [
+            each.make(f"callbacks.{name}", pl.Callback, dirpath=self.checkpoints.path / name)
+            for name, each in settings.callbacks.items()
+        ]
+        loggers = [
+            each.make(f"loggers.{name}", Logger, save_dir=str(folder.path / "logs"))  # type: ignore[type-abstract]
+            for name, each in settings.loggers.items()
+        ]
+        has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
+        if not has_bar and (has_bar := settings.trainer.enable_progress_bar and stderr.is_terminal):
+            callbacks.append(TerminalBar())
+        with refusals_explained():
+            super().__init__(
+                **settings.trainer.model_dump(include=PASSED_ON),
+                **hardware_arguments(settings.trainer),
+                callbacks=[
+                    self.timetable,
+                    history,
+                    Commentary(),
+                    self.best_model,
+                    *callbacks,
+                    self.checkpoints,
+                ],
+                logger=[*loggers, history],
+                plugins=[SafeCheckpointIO()],
+                enable_progress_bar=has_bar,
+                default_root_dir=folder.path,
+            )
+        if isinstance(cluster := getattr(self.strategy, "cluster_environment", None), SLURMEnvironment):
+            cluster.auto_requeue = False  # it would resume from a checkpoint of its own
+
+    def prepare(self, module: SlothModule, data: SlothDataModule) -> None:
+        module.prepare_fit(self, data)
+        self.timetable.apply(self, data)
+        self.ckpt_to_resume = self.checkpoints.find_resume_point() if self.settings.resume else None
+
+    @contextmanager
+    def tracked(self) -> Iterator[None]:
+        """W&B gets the curves of a fit in this block, and the results that the block writes."""
+        with Tracker.opened(
+            self.settings, self.folder, self.checkpoints.tracking_id, self.timetable
+        ) as found:
+            self.loggers = [*self.loggers, *found]
+            yield
+        self.checkpoints.drop_previous()
+
+    def fit_or_resume(self, module: SlothModule, data: SlothDataModule) -> None:
+        introduce(self, module, data)
+        try:
+            self.fit(module, datamodule=data, ckpt_path=self.ckpt_to_resume, weights_only=True)
+        except SIGTERMException:  # it came before the first step
+            raise Interrupted(signal.SIGTERM) from None
+        except Diverged as error:
+            raise Diverged(f"{error} {self.best_model.whereabouts()}") from None
+        self.best_model.record(self, module)
+        # Scoring loads the best model, which can have the room of the gradients and moments.
+        for optimizer in self.optimizers:
+            optimizer.zero_grad()
+            optimizer.state.clear()
 
 
-def choose_precision(settings: TrainerSettings, on_gpu: bool) -> str:
-    if settings.precision == "16-mixed" and not on_gpu:
-        raise SlothError("trainer.precision=16-mixed needs a GPU. On a CPU use bf16-mixed or 32-true.")
-    if settings.precision != "auto":
-        return settings.precision
-    if on_gpu:
-        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-    return "32-true"
-
-
-def describe_hardware(trainer: pl.Trainer) -> dict[str, str | int]:
-    device = trainer.strategy.root_device
-    name = (
-        torch.cuda.get_device_name(device)
-        if device.type == "cuda"
-        else f"CPU, {torch.get_num_threads()} threads"
-    )
-    return {"device": name, "processes": trainer.world_size, "precision": str(trainer.precision)}
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without Lightning's tips, which are about a Trainer that the user did not write. Puts all back."""
+    with warnings.catch_warnings(), ExitStack() as undo:
+        warnings.filterwarnings("ignore", category=PossibleUserWarning)
+        warnings.filterwarnings("ignore", ".*LeafSpec.*")
+        for package in ("pytorch_lightning", "lightning_fabric"):
+            for logger in map(logging.getLogger, (package, f"{package}.utilities.rank_zero")):
+                undo.callback(logger.setLevel, logger.level)
+                logger.setLevel(logging.WARNING)
+        if torch.are_deterministic_algorithms_enabled():
+            warns = torch.is_deterministic_algorithms_warn_only_enabled()
+            undo.callback(torch.use_deterministic_algorithms, True, warn_only=warns)
+        else:
+            undo.callback(torch.use_deterministic_algorithms, False)
+        yield

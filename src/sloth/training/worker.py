@@ -20,21 +20,23 @@ from pathlib import Path
 
 from sloth.console import shell_word, stderr
 from sloth.errors import Interrupted, SlothError
-from sloth.runs.folder import RunFolder, is_first_process
-from sloth.training.job import MEMORY_ADVICE, Job
+from sloth.runs.folder import RunFolder
+from sloth.training.memory import reuse_freed_memory
+from sloth.training.run import MEMORY_ADVICE, Job, run
 from sloth.training.signals import handling_stop_signals, raise_interrupted
 
 # What takes seconds to import. Torch's optimisers import its compiler on first use.
-PRELOADED = ["sloth.training.session", "sloth.training.worker", "torch._dynamo"]
+PRELOADED = [*(f"sloth.training.{name}" for name in ("trainer", "results", "worker")), "torch._dynamo"]
 
 
-def launch(job: Job) -> None:
+def launch(job: Job) -> bool:
+    """Run it. False if torchrun or SLURM started this process to follow another, which has the results."""
     try:
         if job.in_sweep or job.settings.trainer.is_distributed:
-            _run_in_worker(job)
-        else:
-            with handling_stop_signals(raise_interrupted):
-                job.run()
+            return _run_in_worker(job)
+        with handling_stop_signals(raise_interrupted):
+            run(job)
+        return True
     except Interrupted as stop:
         folder = Path(job.settings.output_dir)
         if job.in_sweep:
@@ -48,7 +50,7 @@ def launch(job: Job) -> None:
         ) from None
 
 
-def _run_in_worker(job: Job) -> None:
+def _run_in_worker(job: Job) -> bool:
     received = []
 
     def pass_on(number: int) -> None:
@@ -64,16 +66,18 @@ def _run_in_worker(job: Job) -> None:
             status = wait()
         ending_file = job_file.with_suffix(".ending")
         ending = pickle.loads(ending_file.read_bytes()) if ending_file.exists() else None
+        is_first = not job_file.with_suffix(f".{pid}-follows").exists()
 
     if isinstance(ending, Interrupted) or received:
         raise ending if isinstance(ending, Interrupted) else Interrupted(received[0])
     if ending or status:
         error = ending or _crash(status)
-        folder = RunFolder(job.settings.output_dir)
+        folder = RunFolder(job.settings.output_dir, is_first)
         # The worker could not record a kill; and of another rank's failure it saw only a broken connection.
         if folder.status == "running" or (folder.status == "failed" and hasattr(error, "__notes__")):
             folder.record_end(error)
         raise error
+    return is_first
 
 
 def _start(job: Job, job_file: Path) -> tuple[int, Callable[[], int]]:
@@ -104,12 +108,12 @@ def _crash(status: int) -> SlothError:
 def _work(job_file: Path) -> None:
     job, environment, launcher = pickle.loads(job_file.read_bytes())
     os.environ.update(environment)  # a fork has the server's, which is that of the sweep's first job
-    stderr.quiet = not is_first_process()
+    reuse_freed_memory()
     if os.name == "posix":
         threading.Thread(target=_stop_when_orphaned, args=(launcher,), daemon=True).start()
     try:
         with handling_stop_signals(raise_interrupted):
-            job.run()
+            run(job, is_writer=not job.settings.trainer.is_distributed or _leads(job, job_file))
     except Interrupted as stop:
         # With status 0: at any other, Lightning kills the ranks that are still saving.
         _report(job_file, stop)
@@ -121,6 +125,17 @@ def _work(job_file: Path) -> None:
         failure.add_note(traceback.format_exc())
         _report(job_file, failure)
         raise
+
+
+def _leads(job: Job, job_file: Path) -> bool:
+    from sloth.training.hardware import is_first_process
+    from sloth.training.trainer import quietly
+
+    with quietly():
+        stderr.quiet = not is_first_process(job.settings.trainer)
+    if stderr.quiet:
+        job_file.with_suffix(f".{os.getpid()}-follows").touch()
+    return not stderr.quiet
 
 
 def _report(job_file: Path, ending: BaseException) -> None:

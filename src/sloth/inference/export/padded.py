@@ -60,13 +60,10 @@ class PaddedModel(nn.Module):
         return x[:, 0]
 
     def _answer(self, vectors: Tensor) -> Tensor:
-        outputs = self.head(vectors)
-        if self.source.layout == "both_orders":
-            return (outputs[0::2] + outputs[1::2]) / 2
-        if self.source.both_orders:  # a siamese pair, whose vectors serve for the other order too
-            swapped = torch.stack([vectors[1::2], vectors[0::2]], dim=1).flatten(0, 1)
-            return (outputs + self.head(swapped)) / 2
-        return outputs
+        if self.source.both_orders and self.source.layout == "each_text":  # they serve the other order too
+            u, v = vectors[0::2], vectors[1::2]
+            vectors = torch.stack([u, v, v, u], dim=1).flatten(0, 1)
+        return self.source.encoder.mean_over_orders(self.source.spec.name, self.head(vectors))
 
 
 def _run_layer(layer: Layer, x: Tensor, key_mask: Tensor) -> Tensor:

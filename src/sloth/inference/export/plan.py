@@ -24,7 +24,7 @@ class Source:
         self.task, self.spec = ensemble.task, ensemble.task.spec
         self.head = self.encoder.head(self.spec.name)
         self.temperature = self.saved.calibration(self.spec.name).temperature
-        self.both_orders = self.saved.manifest.both_orders and self.spec.symmetric
+        self.both_orders = self.encoder.reads_twice(self.spec.name)
 
     @property
     def layout(self) -> str:

@@ -23,6 +23,8 @@ def write(source: Source, folder: Path) -> Written:
             f"{source.spec.name} reads single texts. A CrossEncoder reads pairs, and a SentenceTransformer "
             "gives vectors, not predictions. Use --format onnx, or for vectors, train with model=sbert."
         )
+    if source.encoder.name == "cross" and not isinstance(source.head, DenseHead):
+        raise SlothError("A CrossEncoder cannot hold a head of your own class. Use --format onnx.")
     library = import_extra("sentence_transformers", "sentence-transformers")
     from sloth.inference.export.recipes import cosine_pairs, cross_encoder, sentence_vectors
 

@@ -55,6 +55,8 @@ def _obstacle(source: Source) -> str | None:
         return "reads a pair as one sequence, and a siamese model reads each text alone"
     if source.head.pooling != "pooler":
         return f"reads the first token through BERT's pooler, and this head has {source.head.pooling} pooling"
+    if source.saved.manifest.head.own_class:
+        return "has one linear layer after the pooler, and this head is a class of your own"
     if source.saved.manifest.head.layers:
         return "has one linear layer after the pooler, and this head has hidden layers too"
     return None

@@ -1,13 +1,12 @@
 """A frozen backbone gives a row the same vectors in every epoch, so they are computed once."""
 
-import torch
 from torch import Tensor
 
 from sloth.data.examples import Dataset
 from sloth.data.tokenizer import Row
-from sloth.inference.predictor import by_length
+from sloth.inference.predictor import pooled_vectors
 from sloth.nn.encoders import Encoder
-from sloth.settings import Settings
+from sloth.settings import ModuleSettings
 
 MOST_BYTES = 2**31  # of the host's memory, for each process
 
@@ -17,31 +16,26 @@ class FrozenFeatures:
         self.encoder, self.datasets, self.rows = encoder, datasets, rows
         self._vectors: dict[int, Tensor] = {}  # for each data set, [rows, sequences in a row, hidden]
 
-    def pay_off(self, settings: Settings, rows_read: int) -> bool:
+    def pay_off(self, settings: ModuleSettings, rows_read: float) -> bool:
         """Whether they can stand in for the backbone and save work, if a process reads so many rows."""
-        inputs_vary = settings.objective == "mlm" or settings.pairs.swap
+        backbone = self.encoder.backbone
+        inputs_vary = settings.pairs.swap or any(dataset.task.kind == "mlm" for dataset in self.datasets)
         sequences = sum(len(rows) * len(self.encoder.sequences(rows[0])) for rows in self.rows)
         return (
             self.encoder.frozen
+            and not any(parameter.requires_grad for parameter in backbone.parameters())
             and not inputs_vary
             and not settings.reg  # a term's pass must round as the clean one does
             and rows_read >= 2 * sum(map(len, self.rows))
-            and 4 * sequences * self.encoder.backbone.architecture.hidden_size <= MOST_BYTES
+            and 4 * sequences * backbone.architecture.hidden_size <= MOST_BYTES
         )
 
     def of(self, source: int, examples: list[int]) -> Tensor:
         """[sequences, hidden] for these rows of a data set."""
         if source not in self._vectors:
-            self._vectors[source] = self._encode(self.datasets[source].task.name, self.rows[source])
+            # All at once, in batches that no step decides, so that a resumed run gets the very same numbers.
+            rows = self.rows[source]
+            sequences = [sequence for row in rows for sequence in self.encoder.sequences(row)]
+            vectors = pooled_vectors(self.encoder, self.datasets[source].task.name, sequences)
+            self._vectors[source] = vectors.unflatten(0, (len(rows), -1))
         return self._vectors[source][examples].flatten(0, 1)
-
-    @torch.no_grad()
-    def _encode(self, task: str, rows: list[Row]) -> Tensor:
-        """All at once, in batches that no step decides, so that a resumed run gets the very same numbers."""
-        encoder = self.encoder
-        shape = len(encoder.sequences(rows[0])), encoder.backbone.architecture.hidden_size
-        vectors = torch.empty(len(rows), *shape)
-        for places in by_length(encoder, rows):
-            batch = encoder.pack(task, [rows[place] for place in places]).to(encoder.device)
-            vectors[places] = encoder.pool(batch).view(-1, *shape).cpu()
-        return vectors

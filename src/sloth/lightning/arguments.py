@@ -1,0 +1,97 @@
+"""The constructors' plain values, checked. What is left out comes from conf/, as on the command line.
+
+Complete sections, such as a checkpoint's, are taken as they are and need no Hydra.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, fields
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from torch import nn
+
+from sloth.data.examples import TaskSpec
+from sloth.errors import SlothError, suggest
+from sloth.settings import DatasetSettings, ModuleSettings, describe
+
+Plain = Mapping[str, Any]
+
+
+def module_settings(model: str, keys: Plain) -> ModuleSettings:
+    known = [name for name in ModuleSettings.model_fields if name != "model"]
+    for name in {key.lstrip("+").split(".")[0] for key in keys}.difference(known):
+        raise SlothError(f"A module has no argument {name}. {suggest(name, known)}")
+    with suppress(ValidationError):
+        return ModuleSettings.model_validate(
+            {"model": {"name": model}, "max_length": None, "init_from": None, **keys}
+        )
+
+    from sloth.config import as_overrides, compose_settings
+
+    composed = compose_settings([f"model={model}", *as_overrides(keys)])
+    return ModuleSettings.model_validate(composed.model_dump(include=set(ModuleSettings.model_fields)))
+
+
+def dataset_settings(
+    dataset: str | Plain | None, splits: Sequence[Any], keys: Plain
+) -> tuple[DatasetSettings, dict[str, Any]]:
+    """The settings, and those of train, dev and test that are in memory."""
+    if not keys and all(split is None for split in splits):
+        with suppress(ValidationError):
+            return DatasetSettings.model_validate(dataset), {}
+
+    from sloth.config import as_overrides, compose_plain, split_sources
+
+    files, in_memory = split_sources(*splits)
+    preset = as_overrides({"dataset": dataset} if dataset else {})
+    composed = compose_plain([*files, *preset, *as_overrides(keys, "dataset.")])["dataset"]
+    try:
+        return DatasetSettings.model_validate(composed), in_memory
+    except ValidationError as error:
+        raise SlothError(describe(error)) from None
+
+
+def task_specs(tasks: Plain | Sequence[Plain | TaskSpec]) -> list[TaskSpec]:
+    listed = [tasks] if isinstance(tasks, Mapping) else tasks
+    if not (
+        listed and isinstance(listed, list | tuple) and all(isinstance(t, Mapping | TaskSpec) for t in listed)
+    ):
+        raise SlothError(
+            "tasks is data.tasks, or a dict for each task, such as {'classes': ['bad', 'good']}."
+        )
+    specs = [_task_spec(asdict(task) if isinstance(task, TaskSpec) else task) for task in listed]
+    if len({spec.name for spec in specs}) < len(specs):
+        raise SlothError("Each task needs a name of its own.")
+    return specs
+
+
+def _task_spec(task: Plain) -> TaskSpec:
+    known = [field.name for field in fields(TaskSpec)]
+    for key in task.keys() - set(known):
+        raise SlothError(f"A task has no key {key}. {suggest(key, known)}")
+    classes = [scalar(label) for label in task.get("classes", ())]
+    kind = {0: "regression", 2: "binary"}.get(len(classes), "multiclass")
+    defaults = {"name": "task", "kind": kind, "text_columns": ["text"], "label_column": "label"}
+    try:
+        spec = TypeAdapter(TaskSpec).validate_python({**defaults, **task, "classes": classes})
+    except ValidationError as error:
+        raise SlothError(describe(error, prefix="tasks.")) from None
+    needs = {
+        "a name with no dot that is no attribute of a torch module": spec.name
+        and "." not in spec.name
+        and not hasattr(nn.ModuleDict(), spec.name),
+        "one or two text_columns": len(spec.text_columns) in (1, 2),
+        "two or more different classes": len(set(classes)) == len(classes) != 1,
+        f"the classes of a {spec.kind} task": bool(classes) == (spec.kind in ("binary", "multiclass"))
+        and (spec.kind != "binary" or len(classes) == 2),
+        "low to be less than high": spec.low < spec.high,
+    }
+    for need in (need for need, is_met in needs.items() if not is_met):
+        raise SlothError(f"The task {spec.name!r} needs {need}.")
+    return spec
+
+
+def scalar(value: Any) -> Any:
+    """NumPy's and torch's scalars as Python's."""
+    return value.item() if hasattr(value, "item") else value

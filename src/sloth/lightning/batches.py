@@ -1,0 +1,165 @@
+"""The DataModule's loaders. Packing a batch takes far less than a step, so they need no workers."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from math import ceil
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sloth.data.batch import Batch
+from sloth.data.examples import Dataset, Examples
+from sloth.data.sampling import StepPlan
+from sloth.data.tokenizer import Row
+from sloth.inference.predictor import by_length
+from sloth.lightning.features import FrozenFeatures
+from sloth.lightning.internals import running_trainer
+from sloth.lightning.optim import total_steps
+
+if TYPE_CHECKING:
+    from sloth.lightning.data import SlothDataModule
+
+
+class Feed:
+    """The train rows of one fit. An update's rows are drawn once and dealt out to its processes and
+    accumulation steps, so any way of splitting a batch gives the same gradient.
+    """
+
+    def __init__(
+        self, data: "SlothDataModule", datasets: list[Dataset], processes: int = 1, accumulate: int = 1
+    ) -> None:
+        self.data, self.datasets, self.processes, self.accumulate = data, datasets, processes, accumulate
+        self.encoder, self.settings = data.module.encoder, data.module.settings
+        self.rows = [self.encoder.tokenizer.tokenize(each.train.texts) for each in datasets]
+        self.targets = [
+            None
+            if each.train.labels is None
+            else self.encoder.tasks[each.task.name].targets(each.train.labels)
+            for each in datasets
+        ]
+        self.features = FrozenFeatures(self.encoder, datasets, self.rows)
+        self.weighs_draws = data.settings.weigh_by == "draws"
+
+    @property
+    def rows_per_step(self) -> int:
+        return self.data.batch_size * self.processes * self.accumulate
+
+    @property
+    def steps_over_data(self) -> int:
+        return sum(ceil(len(rows) / self.rows_per_step) for rows in self.rows)
+
+    def batches(self, epoch: int, numbers: range, steps: float, rank: int) -> Iterator[Batch]:
+        """`numbers` are places in an epoch, up to its end. `steps` is the length of the fit."""
+        epoch_steps = ceil(numbers.stop / self.accumulate)
+        plan = StepPlan(
+            [len(rows) for rows in self.rows],
+            self.rows_per_step,
+            self.data.settings.sampling,
+            self.settings.seed,
+            epoch_steps,
+            steps,
+            [dataset.weight for dataset in self.datasets] if self.weighs_draws else None,
+        )
+        uses_features = self.features.pay_off(self.settings, steps * self.data.batch_size * self.accumulate)
+        for number in numbers:
+            step, part = divmod(epoch * epoch_steps * self.accumulate + number, self.accumulate)
+            yield self._batch(step, *plan[step], part * self.processes + rank, uses_features)
+
+    def _batch(self, step: int, source: int, drawn: np.ndarray, shard: int, uses_features: bool) -> Batch:
+        dataset, targets, shards = (
+            self.datasets[source],
+            self.targets[source],
+            self.accumulate * self.processes,
+        )
+        examples = drawn[shard::shards].tolist()
+        share = len(examples) * shards / len(drawn)
+        # A shard left with no rows must still take the step: it gets one, with no weight.
+        examples = examples or drawn[:1].tolist()
+
+        random = np.random.default_rng([self.settings.seed, step, shard, 1])
+        rows = [self.rows[source][example] for example in examples]
+        if self.settings.pairs.swap and dataset.task.symmetric:
+            rows = [row[::-1] if random.random() < 0.5 else row for row in rows]
+        return self.encoder.pack(
+            dataset.task.name,
+            rows,
+            targets=None if targets is None else targets[examples],
+            vectors=self.features.of(source, examples) if uses_features else None,
+            labels=dataset.train.take(examples).labels or (),
+            dataset=dataset.name,
+            split="train",
+            examples=examples,
+            weight=share if self.weighs_draws else share * dataset.weight,
+            seed=int(random.integers(2**62)),
+        )
+
+
+class TrainBatches:
+    """The rest of the epoch that the Trainer is in. With no Trainer, each pass is the next epoch."""
+
+    def __init__(self, data: "SlothDataModule") -> None:
+        self.data, self.passes = data, 0
+
+    def __len__(self) -> int:
+        return self.data.feed.steps_over_data * self.data.feed.accumulate
+
+    def __iter__(self) -> Iterator[Batch]:
+        # A generator, since Lightning opens a loader before it restores its counters.
+        feed, trainer = self.data.feed, running_trainer(self.data.module)
+        if trainer and trainer.training:
+            numbers = range(trainer.fit_loop.batch_idx + 1, int(trainer.num_training_batches))
+            yield from feed.batches(trainer.current_epoch, numbers, total_steps(trainer), trainer.global_rank)
+        else:
+            self.passes += 1
+            yield from feed.batches(self.passes - 1, range(len(self)), feed.steps_over_data, rank=0)
+
+    # These tell Lightning that it resumes exactly. The Trainer's counters are all the state that it needs.
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
+
+
+class SplitBatches:
+    """This process's share of a split: in batches of similar rows, or `in_order`."""
+
+    def __init__(
+        self,
+        data: "SlothDataModule",
+        dataset: Dataset,
+        split: str,
+        examples: Examples,
+        in_order: bool = False,
+    ) -> None:
+        self.data, self.dataset, self.split, self.examples = data, dataset, split, examples
+        self.in_order = in_order
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return self.data.module.encoder.tokenizer.tokenize(self.examples.texts)
+
+    def __len__(self) -> int:
+        return len(self._share())
+
+    def __iter__(self) -> Iterator[Batch]:
+        for number, places in self._share():
+            yield self.data.module.encoder.pack(
+                self.dataset.task.name,
+                [self.rows[place] for place in places],
+                labels=self.examples.take(places).labels or (),
+                dataset=self.dataset.name,
+                split=self.split,
+                examples=places,
+                seed=number,
+            )
+
+    def _share(self) -> list[tuple[int, list[int]]]:
+        trainer = running_trainer(self.data.module)
+        rank, processes = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+        if self.in_order:
+            own, size = np.array_split(np.arange(len(self.rows)), processes)[rank], self.data.batch_size
+            return [(0, own[start : start + size].tolist()) for start in range(0, len(own), size)]
+        batches = list(enumerate(by_length(self.data.module.encoder, self.rows)))
+        # Scores count each example once, so a process with no batch of its own can repeat the first.
+        return batches[rank::processes] or batches[:1]

@@ -1,0 +1,51 @@
+"""A module and its data, from the keys of a run."""
+
+from typing import Any
+
+from sloth.console import notice
+from sloth.data.examples import Dataset
+from sloth.data.loading import load_datasets
+from sloth.lightning.data import SlothDataModule
+from sloth.lightning.module import MODULES, SlothModule
+from sloth.settings import ModuleSettings, Settings
+
+KEYS_OF_A_RUN = (
+    "trainer",
+    "callbacks",
+    "loggers",
+    "wandb",
+    "checkpoint",
+    "output_dir",
+    "resume",
+    "overwrite",
+)
+
+
+def build(
+    train: Any = None, dev: Any = None, test: Any = None, **config: Any
+) -> tuple[SlothModule, SlothDataModule]:
+    """The module and the data that `sloth.fit` would train, given the same arguments."""
+    from sloth.config import as_overrides, compose_settings, split_sources
+
+    files, in_memory = split_sources(train, dev, test)
+    overrides = as_overrides(config)
+    settings = compose_settings(files + overrides)
+    keys = (override.lstrip("+").partition("=")[0] for override in overrides)
+    if unused := [key for key in keys if key.startswith(KEYS_OF_A_RUN) and "gradient_clip" not in key]:
+        notice(f"build makes no Trainer and no run folder, so it does not use {', '.join(unused)}.")
+    return from_settings(settings, load_datasets(settings.dataset, in_memory))
+
+
+def from_settings(settings: Settings, datasets: list[Dataset]) -> tuple[SlothModule, SlothDataModule]:
+    data = SlothDataModule(
+        settings.dataset.model_dump(), batch_size=settings.batch_size, objective=settings.objective
+    )
+    data.loaded = datasets
+    module = MODULES[settings.model.name](
+        data.tasks,
+        **settings.model_dump(include=ModuleSettings.model_fields.keys() - {"model"}),
+        gradient_clip_val=settings.trainer.gradient_clip_val or 0.0,
+        gradient_clip_algorithm=settings.trainer.gradient_clip_algorithm,
+    )
+    data.attach(module)
+    return module, data

@@ -1,0 +1,139 @@
+"""The DataModule for every data set, and for any mix of them."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import cached_property
+from math import ceil
+from typing import TYPE_CHECKING, Any, Literal
+
+import pytorch_lightning as pl
+
+from sloth.console import notice
+from sloth.data.examples import Dataset, TaskSpec
+from sloth.data.loading import as_unlabelled_text, load_datasets, sample_rows
+from sloth.errors import SlothError
+from sloth.lightning.arguments import dataset_settings
+from sloth.lightning.batches import Feed, SplitBatches, TrainBatches
+from sloth.lightning.internals import running_trainer
+
+if TYPE_CHECKING:
+    from sloth.lightning.module import SlothModule
+
+TRAIN_SLICE = 256  # rows of train that are scored at each evaluation of a fit
+
+
+class SlothDataModule(pl.LightningDataModule):
+    """A named data set, or `train`, `dev` and `test` as files, lists or DataFrames.
+
+    Other arguments are `dataset` keys, such as `label` or `limit`. The module's seed shuffles the rows.
+    """
+
+    def __init__(
+        self,
+        dataset: str | Mapping[str, Any] | None = None,
+        *,
+        train: Any = None,
+        dev: Any = None,
+        test: Any = None,
+        batch_size: int = 32,
+        objective: Literal["labels", "mlm"] = "labels",
+        **keys: Any,
+    ) -> None:
+        super().__init__()
+        if not (isinstance(batch_size, int) and batch_size > 0) or objective not in ("labels", "mlm"):
+            raise SlothError("batch_size is a whole number above 0, and objective is 'labels' or 'mlm'.")
+        self.settings, self._in_memory = dataset_settings(dataset, (train, dev, test), keys)
+        self.batch_size, self.objective = batch_size, objective
+        self.dev_limit: int | float = 1.0  # the rows of each dev set that are scored, or their share
+        self.allow_zero_length_dataloader_with_multiple_devices = True  # fewer rows to predict than processes
+        self._module: SlothModule | None = None
+        self._remember(dataset=self.settings.model_dump(), batch_size=batch_size, objective=objective)
+
+    def _remember(self, **arguments: Any) -> None:
+        self.save_hyperparameters(arguments)  # outside __init__, where Lightning would add the rows
+
+    @cached_property
+    def loaded(self) -> list[Dataset]:
+        return load_datasets(self.settings, self._in_memory)
+
+    @cached_property
+    def datasets(self) -> list[Dataset]:
+        return [as_unlabelled_text(self.loaded)] if self.objective == "mlm" else self.loaded
+
+    @property
+    def tasks(self) -> list[dict[str, Any]]:
+        """The first argument of a module."""
+        return [asdict(spec) for spec in dict.fromkeys(dataset.task for dataset in self.datasets)]
+
+    def attach(self, module: "SlothModule") -> None:
+        """Make batches for this module, with its tokenizer. A Trainer does this by itself."""
+        for dataset in self.datasets:
+            _check_can_read(module, dataset.task)
+        if module is not self._module:
+            vars(self).pop("feed", None)
+        self._module = module
+
+    @property
+    def module(self) -> "SlothModule":
+        if self._module is None:
+            raise SlothError(
+                "Batches need a module's tokenizer. "
+                "Give the Trainer datamodule=data, or call data.attach(module)."
+            )
+        return self._module
+
+    @cached_property
+    def feed(self) -> Feed:
+        """A fit replaces it with one that has its processes, and the rows that its loss terms have left."""
+        return Feed(self, self.datasets)
+
+    def train_dataloader(self) -> TrainBatches:
+        return TrainBatches(self)
+
+    def val_dataloader(self) -> list[SplitBatches]:
+        trainer = running_trainer(self._module) if self._module else None
+        loaders = []
+        for dataset in self.datasets:
+            if dataset.dev is not None:
+                limit = self.dev_limit
+                count = limit if isinstance(limit, int) else ceil(limit * len(dataset.dev))
+                loaders.append(SplitBatches(self, dataset, "dev", sample_rows(dataset.dev, count)))
+                if trainer and trainer.state.fn == "fit":
+                    loaders.append(
+                        SplitBatches(self, dataset, "train", sample_rows(dataset.train, TRAIN_SLICE))
+                    )
+        return loaders
+
+    def test_dataloader(self) -> list[SplitBatches]:
+        loaders = []
+        for dataset in self.datasets:
+            if dataset.test is not None and dataset.test.labels is not None:
+                loaders.append(SplitBatches(self, dataset, "test", dataset.test))
+            elif dataset.dev is not None:
+                notice(f"{dataset.name} has no test labels, so its dev set is scored, under dev/.")
+                loaders.append(SplitBatches(self, dataset, "dev", dataset.dev))
+        return loaders
+
+    def predict_dataloader(self) -> list[SplitBatches]:
+        """The test split of each task, or else its dev split."""
+        return [
+            SplitBatches(self, dataset, "test" if dataset.test else "dev", examples, in_order=True)
+            for dataset in self.datasets
+            if (examples := dataset.test or dataset.dev)
+        ]
+
+
+def _check_can_read(module: "SlothModule", spec: TaskSpec) -> None:
+    tasks = module.encoder.tasks
+    own = tasks[spec.name].spec if spec.name in tasks else None
+    if own is None:
+        problem = f"The data feeds the task {spec.name}, and the module has only {', '.join(tasks)}"
+    elif (own.is_pair, bool(own.classes)) != (spec.is_pair, bool(spec.classes)) or {*spec.classes} - {
+        *own.classes
+    }:
+        problem = f"The data's {spec.name} has other labels or texts than the module's"
+    else:
+        return
+    raise SlothError(
+        f"{problem}. Build the module from data.tasks, with init_from to start from a saved model."
+    )

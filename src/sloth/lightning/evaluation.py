@@ -1,0 +1,94 @@
+"""The half of a module that reads, scores and predicts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from torch import Tensor
+
+from sloth.data.batch import Batch
+from sloth.data.examples import Label
+from sloth.errors import SlothError
+from sloth.lightning import scoring
+from sloth.lightning.collating import check_is_collated, collate
+from sloth.lightning.meter import Diverged
+from sloth.nn.encoders import Encoder
+
+
+class EvaluatingModule(pl.LightningModule):
+    encoder: Encoder
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.scores: scoring.SplitScores = {}  # of the last evaluation
+        self._answers: list[scoring.Answers] = []
+        self._logged: list[str] = []
+
+    def collate(self, rows: Sequence[Any], task: str | None = None) -> Batch:
+        """The `collate_fn` for a DataLoader of (text, label), (first, second, label), dicts or bare texts."""
+        return collate(self.encoder, rows, task)
+
+    def forward(self, batch: Batch) -> Tensor:
+        """[rows, outputs]: logits, or a score on the scale 0 to 5."""
+        encoder = self.encoder
+        if self.training or not encoder.reads_twice(batch.task):
+            return encoder(batch)
+        both = encoder.pack(batch.task, encoder.orders(batch.task, batch.rows))
+        return encoder.mean_over_orders(batch.task, encoder(both.to(encoder.device)))
+
+    def on_validation_start(self) -> None:
+        self._answers = []
+
+    def on_test_start(self) -> None:
+        self._answers = []
+
+    def on_validation_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        check_is_collated(batch)
+
+    on_test_batch_start = on_predict_batch_start = on_validation_batch_start
+
+    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._answer(batch, batch.split or "dev")
+
+    def test_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._answer(batch, batch.split or "test")
+
+    def on_validation_epoch_end(self) -> None:
+        if not self.trainer.sanity_checking:
+            self._log(self._score())
+
+    def on_test_epoch_end(self) -> None:
+        self._log(self._score())
+
+    def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> list[Label]:
+        """A label or a score for each row, in the user's own terms."""
+        task = self.encoder.tasks[batch.task]
+        return task.decode(task.estimate(self._outputs(batch).cpu()))
+
+    def _outputs(self, batch: Batch) -> Tensor:
+        outputs = self(batch)
+        if outputs.isfinite().all():
+            return outputs
+        with torch.autocast(self.device.type, enabled=False):  # fp16 overflows where the model is sound
+            return self(batch)
+
+    def _answer(self, batch: Batch, split: str) -> None:
+        if not batch.labels and batch.targets is None:
+            raise SlothError("Rows to score need labels. For rows without, use trainer.predict.")
+        outputs = self.encoder.tasks[batch.task].by_row(self._outputs(batch), batch).cpu()
+        self._answers.append(scoring.Answers(split, batch.task, batch.examples, batch.labels, outputs))
+
+    def _score(self) -> dict[str, float]:
+        answers, self._answers = scoring.from_all_processes(self._answers, self.trainer.world_size), []
+        if not all(each.outputs.isfinite().all() for each in answers):
+            raise Diverged.at(self.global_step, "outputs")
+        self.scores = scoring.score(answers, self.encoder.tasks)
+        return scoring.by_name(self.scores)
+
+    def _log(self, values: dict[str, float]) -> None:
+        for name, value in values.items():
+            self.log(
+                name, value, prog_bar=name in ("loss/total", "dev/overall"), batch_size=1, sync_dist=True
+            )
+        self._logged = list({*self._logged, *values})

@@ -1,0 +1,285 @@
+"""The LightningModules. One step serves every model, task and loss term."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.callbacks import EarlyStopping
+from torch import Tensor, nn
+
+from sloth.data.batch import Batch
+from sloth.errors import SlothError
+from sloth.inference.saved import SavedModel
+from sloth.lightning import assembly, internals
+from sloth.lightning.arguments import Plain, module_settings, task_specs
+from sloth.lightning.batches import Feed
+from sloth.lightning.collating import check_is_collated
+from sloth.lightning.data import SlothDataModule
+from sloth.lightning.evaluation import EvaluatingModule
+from sloth.lightning.meter import Meter
+from sloth.lightning.optim import Plateau, Schedule, make_optimizer, total_steps
+from sloth.losses.term import Step, Term, make_terms, seeded
+from sloth.nn.encoders import CrossEncoder, SiameseEncoder
+
+CHECKPOINT_FORMAT = 2
+CPU = torch.device("cpu")
+
+
+class SlothModule(EvaluatingModule):
+    """`tasks` is `data.tasks`, or a dict for each task. The rest are `sloth.fit`'s keys of the same names.
+
+    Gradients are clipped as given here, unless the Trainer has a `gradient_clip_val` of its own.
+    """
+
+    encoder_class: ClassVar[assembly.EncoderClass]
+
+    def __init__(
+        self,
+        tasks: Plain | Sequence[Plain],
+        *,
+        backbone: str | os.PathLike[str] | Plain | None = None,
+        head: str | Plain | None = None,
+        reg: str | Sequence[str] | Plain | None = None,
+        aux: str | Sequence[str] | Plain | None = None,
+        optim: Plain | None = None,
+        gradient_clip_val: float = 1.0,
+        gradient_clip_algorithm: Literal["norm", "value"] = "norm",
+        blueprint: Plain | None = None,  # from a checkpoint, in place of the backbone's files
+        **keys: Any,
+    ) -> None:
+        super().__init__()
+        keys = {"backbone": backbone, "head": head, "reg": reg, "aux": aux, "optim": optim} | keys
+        specs, given = task_specs(tasks), {key: value for key, value in keys.items() if value is not None}
+        self.settings = settings = module_settings(self.encoder_class.name, given)
+        with seeded(settings.seed, CPU):
+            self._terms: dict[str, Term] = make_terms({"reg": settings.reg, "aux": settings.aux})
+        with seeded(settings.seed, CPU):
+            self.encoder = assembly.build_encoder(self.encoder_class, settings, specs, blueprint)
+        self.terms = nn.ModuleDict(self._terms)
+        assembly.check_tasks(settings, self.encoder, self._terms)
+        self._remember(
+            tasks=[asdict(spec) for spec in specs],
+            **settings.model_dump(exclude={"model"}),
+            gradient_clip_val=gradient_clip_val,
+            gradient_clip_algorithm=gradient_clip_algorithm,
+        )
+        self.meter = Meter()
+        self._is_prepared = False
+        self._waiting_state: dict[str, Any] | None = {}  # of the terms, until they are set up
+
+    def _remember(self, **arguments: Any) -> None:
+        self.save_hyperparameters(arguments)  # outside __init__, where Lightning would take them as given
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder for `sloth.load`."""
+        path = Path(folder).expanduser()
+        if (path / "config.json").exists():
+            raise SlothError(
+                f"{path} holds a Hugging Face model, which saving would destroy. Choose another."
+            )
+        SavedModel.of(self.encoder, path, self.settings.backbone.name).write()
+
+    # Setting up
+
+    def setup(self, stage: str) -> None:
+        trainer = self.trainer
+        if trainer.precision not in ("32-true", "bf16-mixed", "16-mixed"):
+            raise SlothError(
+                f"sloth keeps its weights in fp32: use a mixed precision, not {trainer.precision}."
+            )
+        given = getattr(internals.given_train_loader(trainer), "data", None) if stage == "fit" else None
+        sources = (trainer.datamodule, given)  # type: ignore[attr-defined]
+        data = next((source for source in sources if isinstance(source, SlothDataModule)), None)
+        if data:
+            data.attach(self)
+        if stage == "fit" and not self._is_prepared:
+            self.prepare_fit(trainer, data)
+        self._is_prepared = False
+
+    def prepare_fit(self, trainer: pl.Trainer, data: SlothDataModule | None) -> None:
+        """Set the loss terms up, on the fit's device and in its precision. They may change the data."""
+        device = trainer.strategy.root_device
+        trainer.strategy.accelerator.setup_device(device)  # type: ignore[union-attr]
+        self.to(device).train()
+        datasets = data.datasets if data else []
+        if data and data.settings.class_weights:
+            assembly.balance_classes(self.encoder, datasets)
+        with seeded(self.settings.seed, device), trainer.precision_plugin.forward_context():
+            for term in self._terms.values():
+                datasets = term.setup(self.encoder, datasets)
+        assembly.check_all_are_taught(self.settings, self.encoder, self._terms)
+        if self._waiting_state:
+            super().load_state_dict(self._waiting_state, strict=False)
+        self._waiting_state, self._is_prepared, self.meter = None, True, Meter()
+        if len(self.encoder.tasks) > 1:  # a step leaves the other tasks' heads out
+            internals.allow_unused_parameters(trainer)
+        if data:
+            self.meter.start()  # tokenising is part of batching
+            data.feed = Feed(data, datasets, trainer.world_size, trainer.accumulate_grad_batches)
+            self.meter.stop()
+
+    def configure_optimizers(self) -> Any:
+        optimizer = make_optimizer(self.parameters(), self.encoder.backbone, self.settings.optim)
+        schedule = Schedule(optimizer, self.settings.optim, self.trainer)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def configure_callbacks(self) -> list[pl.Callback]:
+        optim = self.settings.optim
+        if not (optim.halve_after or optim.stop_after):
+            return []
+        # Lightning drops the Trainer's callbacks of a kind that the module returns.
+        kept = [each for each in self.trainer.early_stopping_callbacks if type(each) is EarlyStopping]
+        return [*kept, Plateau(optim)]
+
+    # Training
+
+    def on_train_start(self) -> None:
+        # On a CPU, a new gradient for the embedding table costs up to a tenth of MiniLM's step.
+        self.encoder.backbone.embeddings.adds_rows = self.device.type == "cpu"
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        check_is_collated(batch)
+        self.meter.start()
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        if batch.targets is None:
+            raise SlothError("Rows to train on need labels.")
+        if not batch.dataset:  # from a user's own loader, which may yield the same batch in every epoch
+            place = [self.settings.seed, self.trainer.fit_loop.total_batch_idx, self.global_rank]
+            batch = batch._replace(seed=int(np.random.default_rng(place).integers(2**62)))
+        losses = self.losses(batch)
+        self._last_batch = batch.task, batch.seed
+        self.meter.add(losses, len(batch.tokens.ids), self._rate(batch.task))
+        internals.forget_step_logs(self.trainer, self._logged)
+        if internals.logs_this_step(self.trainer):
+            self.meter.settle(self.trainer, self.global_step + 1)
+            self._log(self.meter.read())
+            self.meter.start()
+        return batch.weight * losses["total"]
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """The weighted `total`, and by name the task's loss and each term's."""
+        with seeded(batch.seed, self.device):
+            step = Step.run(self.encoder, batch)
+            losses = {batch.task: step.task_loss(step.outputs)}
+            total = self.settings.task_weight * losses[batch.task]
+            for name, term in self._terms.items():
+                if term.applies_to(step.task):
+                    losses[name] = term(step)
+                    total = total + term.weight * losses[name]
+        return {"total": total, **losses}
+
+    def _rate(self, task: str) -> float:
+        """Of the backbone's top layer, in the update under way."""
+        optim, group = self.settings.optim, self.trainer.optimizers[0].param_groups[0]
+        return group["lr"] / group.get("peak_lr", optim.lr) * optim.task_lr.get(task, optim.lr)
+
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
+        embeddings = self.encoder.backbone.embeddings
+        table, kept = embeddings.words.weight, embeddings.words.weight.grad
+        optimizer.zero_grad()
+        if embeddings.adds_rows and table.requires_grad:
+            table.grad = torch.zeros_like(table) if kept is None else kept.zero_()
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: Any,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        """Lightning's own clipping refuses a fused optimiser under mixed precision."""
+        limit = self.hparams["gradient_clip_val"] if gradient_clip_val is None else gradient_clip_val
+        if not limit:
+            return
+        scaler = getattr(self.trainer.precision_plugin, "scaler", None)
+        if scaler and optimizer.defaults.get("fused"):
+            scaler.unscale_(optimizer)
+        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        by_norm = (gradient_clip_algorithm or self.hparams["gradient_clip_algorithm"]) == "norm"
+        (nn.utils.clip_grad_norm_ if by_norm else nn.utils.clip_grad_value_)(parameters, limit)
+
+    def optimizer_step(
+        self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None
+    ) -> None:
+        optim, scheduled = self.settings.optim, [(group, group["lr"]) for group in optimizer.param_groups]
+
+        def step_at_the_tasks_rate() -> Any:
+            loss = optimizer_closure()  # runs training_step, before which the task is not known
+            for group, rate in scheduled:
+                group["lr"] = rate * (optim.task_lr.get(self._last_batch[0], optim.lr) / optim.lr)
+            return loss
+
+        optimizer.step(closure=step_at_the_tasks_rate)
+        for group, rate in scheduled:
+            group["lr"] = rate
+        # Here, because the later hooks run after a checkpoint may have been written.
+        with seeded(self._last_batch[1] + 1, self.device):
+            for term in self._terms.values():
+                term.after_update(self.encoder, (self.global_step + 1) / total_steps(self.trainer))
+
+    def on_train_epoch_end(self) -> None:
+        if not any(self.trainer.num_val_batches):  # or else an evaluation logs what is left
+            self.meter.settle(self.trainer, self.global_step)
+            self._log(self.meter.read())
+
+    def on_train_end(self) -> None:
+        self.encoder.backbone.embeddings.adds_rows = False
+
+    def on_validation_start(self) -> None:
+        super().on_validation_start()
+        self.meter.settle(self.trainer, self.global_step)
+
+    def on_validation_epoch_end(self) -> None:
+        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            self._log(self.meter.read())
+        super().on_validation_epoch_end()
+
+    # Checkpoints
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.meter.settle(self.trainer, self.global_step)
+        checkpoint["hyper_parameters"]["blueprint"] = assembly.blueprint_of(self.encoder)
+        checkpoint |= {"format": CHECKPOINT_FORMAT, "meter": self.meter.state_dict()}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if checkpoint.get("format", 1) > CHECKPOINT_FORMAT:
+            raise SlothError(
+                f"The checkpoint has format {checkpoint['format']}, from a newer sloth. Upgrade sloth."
+            )
+        self.meter.load_state_dict(checkpoint.get("meter", {}))
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> Any:
+        """Some of a term's state, such as SMART's teacher, has no place until a fit sets the term up."""
+        if self._waiting_state is not None:
+            own = self.state_dict()
+            self._waiting_state = {
+                name: value
+                for name, value in state_dict.items()
+                if name.startswith("terms.") and name not in own
+            }
+            state_dict = {
+                name: value for name, value in state_dict.items() if name not in self._waiting_state
+            }
+        return super().load_state_dict(state_dict, strict, assign)
+
+
+class CrossEncoderModule(SlothModule):
+    """Reads a pair as one sequence."""
+
+    encoder_class = CrossEncoder
+
+
+class SbertModule(SlothModule):
+    """Siamese: reads each text alone."""
+
+    encoder_class = SiameseEncoder
+
+
+MODULES: dict[str, type[SlothModule]] = {"cross": CrossEncoderModule, "sbert": SbertModule}

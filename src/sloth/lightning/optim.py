@@ -1,0 +1,114 @@
+"""AdamW's parameter groups, the learning-rate schedule, and what happens on a plateau."""
+
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.callbacks import EarlyStopping
+from torch import nn
+from torch.optim.lr_scheduler import LRScheduler
+
+from sloth.console import notice
+from sloth.errors import SlothError
+from sloth.nn.bert import MinBert
+from sloth.settings import OptimSettings
+
+LIGHTNINGS_DEFAULT_EPOCHS = 1000
+
+
+def make_optimizer(
+    parameters: Iterable[nn.Parameter], backbone: MinBert, settings: OptimSettings
+) -> torch.optim.AdamW:
+    """Each group keeps its `peak_lr`, which the schedule scales."""
+    from_the_top = [*reversed(backbone.layers), backbone.embeddings]
+    backbone_lr = {
+        parameter: settings.lr * settings.layer_decay**depth
+        for depth, part in enumerate(from_the_top)
+        for parameter in part.parameters()
+    }
+    backbone_lr |= dict.fromkeys(backbone.pooler.parameters(), settings.lr)
+    groups = defaultdict(list)
+    for parameter in parameters:
+        if parameter.requires_grad:
+            decay = settings.weight_decay if parameter.ndim > 1 else 0.0  # as BERT: not biases or norms
+            groups[backbone_lr.get(parameter, settings.head_lr), decay].append(parameter)
+    return torch.optim.AdamW(
+        [
+            {"params": group, "lr": lr, "peak_lr": lr, "weight_decay": decay}
+            for (lr, decay), group in groups.items()
+        ],
+        fused=True,
+    )
+
+
+def total_steps(trainer: pl.Trainer) -> float:
+    """Infinite where the Trainer cannot tell."""
+    steps = trainer.estimated_stepping_batches
+    return math.inf if steps < 0 else steps
+
+
+class Schedule(LRScheduler):
+    """Warm-up, then a constant rate or a line to zero, over as many updates as the Trainer will make."""
+
+    def __init__(
+        self, optimizer: torch.optim.Optimizer, settings: OptimSettings, trainer: pl.Trainer
+    ) -> None:
+        self.steps, self.decays = total_steps(trainer), settings.schedule == "linear"
+        if (self.decays or settings.warmup) and math.isinf(self.steps):
+            raise SlothError(
+                "The learning-rate schedule needs an end. Give the Trainer max_steps, "
+                "or the module optim={'schedule': 'constant', 'warmup': 0}."
+            )
+        self.warmup = int(settings.warmup * self.steps) if settings.warmup else 0
+        if self.warmup and (trainer.max_epochs, trainer.max_steps) == (LIGHTNINGS_DEFAULT_EPOCHS, -1):
+            notice(f"The rate warms up for {self.warmup:,} steps of a run of 1,000 epochs. Set max_epochs.")
+        self.factor = 1.0
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[Any]:
+        step = self.last_epoch  # torch's name for the updates so far
+        if step < self.warmup:
+            share = (step + 1) / self.warmup
+        else:
+            share = max(self.steps - step, 0) / max(self.steps - self.warmup, 1) if self.decays else 1.0
+        groups = self.optimizer.param_groups
+        # A group that a callback has added, to unfreeze a part, peaks at the rate that it came with.
+        return [group.setdefault("peak_lr", group["lr"]) * share * self.factor for group in groups]
+
+    def halve(self) -> None:
+        self.load_state_dict(self.state_dict() | {"factor": self.factor / 2})
+
+    def state_dict(self) -> dict[str, Any]:
+        """Without its length, so that a fit resumed with more epochs is fitted anew."""
+        return {"last_epoch": self.last_epoch, "factor": self.factor}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._last_lr = self.get_lr()
+        for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=True):
+            group["lr"] = rate
+
+
+class Plateau(EarlyStopping):
+    """`optim.stop_after`, and on the way there `optim.halve_after`."""
+
+    def __init__(self, settings: OptimSettings) -> None:
+        patience = settings.stop_after or sys.maxsize
+        super().__init__("dev/overall", mode="max", patience=patience, check_on_train_epoch_end=False)
+        self.halve_after = settings.halve_after
+
+    def on_validation_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        super().on_validation_end(trainer, module)
+        if trainer.state.fn != "fit" or trainer.sanity_checking or not self.wait_count:
+            return
+        if self.wait_count >= self.patience:
+            notice(f"No gain on dev in {self.patience} evaluations: stopping early.")
+        elif self.halve_after and self.wait_count % self.halve_after == 0:
+            notice(f"No gain on dev in {self.halve_after} evaluations: halving the learning rate.")
+            for config in trainer.lr_scheduler_configs:
+                if isinstance(config.scheduler, Schedule):
+                    config.scheduler.halve()

@@ -1,0 +1,60 @@
+"""Scores over whole splits. A mean over batches or processes would be wrong for a correlation or an F1."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+
+from sloth.data.examples import Label
+from sloth.data.scores import Scores, overall
+from sloth.tasks import Task
+
+SplitScores = dict[str, dict[str, Scores]]  # by split, then task
+
+
+class Answers(NamedTuple):
+    """What evaluation keeps of a batch."""
+
+    split: str
+    task: str
+    examples: Sequence[int]
+    labels: Sequence[Label]
+    outputs: Tensor
+
+
+def from_all_processes(own: list[Answers], processes: int) -> list[Answers]:
+    if processes == 1:
+        return own
+    gathered: list[Any] = [None] * processes
+    distributed.all_gather_object(gathered, own)
+    return [answers for process in gathered for answers in process]
+
+
+def score(answers: list[Answers], tasks: Mapping[str, Task]) -> SplitScores:
+    groups = defaultdict(list)
+    for batch in answers:
+        groups[batch.split, batch.task].append(batch)
+    scores: SplitScores = {}
+    for (split, name), batches in groups.items():
+        outputs = torch.cat([batch.outputs for batch in batches])
+        labels = [label for batch in batches for label in batch.labels]
+        if examples := [example for batch in batches for example in batch.examples]:
+            once = np.unique(examples, return_index=True)[1].tolist()  # an idle process repeats a batch
+            outputs, labels = outputs[once], labels and [labels[place] for place in once]
+        metrics = tasks[name].metrics(tasks[name].estimate(outputs), labels)
+        scores.setdefault(split, {})[name] = metrics | {"rows": len(outputs)}
+    return scores
+
+
+def by_name(scores: SplitScores) -> dict[str, float]:
+    """`SPLIT/overall` and `SPLIT/TASK/METRIC`. A metric that is undefined is left out."""
+    named = {}
+    for split, by_task in scores.items():
+        named[f"{split}/overall"] = overall(by_task)
+        for task, metrics in by_task.items():
+            known = {name: value for name, value in metrics.items() if name != "rows" and value is not None}
+            named |= {f"{split}/{task}/{name}": value for name, value in known.items()}
+    return named

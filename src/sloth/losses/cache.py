@@ -1,0 +1,54 @@
+"""Slow work before training, done once: for all processes of a run, its resumes, and the jobs of a sweep."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import safetensors.torch
+import torch
+from filelock import FileLock
+from safetensors import SafetensorError
+from torch import Tensor
+
+import sloth
+from sloth.errors import SlothError
+from sloth.files import replacing
+from sloth.nn.encoders import Encoder
+
+
+def cache_dir() -> Path:
+    root = os.environ.get("SLOTH_CACHE_DIR") or platformdirs.user_cache_dir("sloth")
+    return Path(root).expanduser() / "distill"
+
+
+def computed_once(compute: Callable[[], Tensor], *inputs: Any) -> Tensor:
+    """`inputs` is all that decides the result. Whoever comes second waits for it, and reads it."""
+    key = hashlib.sha256(json.dumps([sloth.__version__, inputs]).encode()).hexdigest()
+    path = cache_dir() / f"{key}.safetensors"
+    # A cache that cannot be read or written costs time, never the run.
+    with ExitStack() as held:
+        with suppress(OSError, SafetensorError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            held.enter_context(FileLock(path.with_suffix(".lock")))
+            return safetensors.torch.load(path.read_bytes())["result"]
+        result = compute().contiguous()
+        with suppress(SlothError), replacing(path) as partial:
+            partial.write_bytes(safetensors.torch.save({"result": result}))
+        return result
+
+
+def identity(encoder: Encoder) -> str:
+    """Equal for encoders that give the same numbers, in the precision that is in force."""
+    device = encoder.device.type
+    precision = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+    tokenizer = encoder.tokenizer
+    about = device, precision, encoder.head_settings, tokenizer.max_length, tokenizer.backend.to_str()
+    digest = hashlib.sha256(repr(about).encode())
+    for tensor in encoder.state_dict().values():
+        digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -1,0 +1,49 @@
+"""Keeping the model with the best dev score in the run's folder."""
+
+from typing import Any
+
+import pytorch_lightning as pl
+
+from sloth.data.scores import overall
+from sloth.lightning.module import SlothModule
+from sloth.lightning.scoring import SplitScores
+from sloth.runs.folder import RunFolder
+from sloth.training.hardware import describe_hardware
+
+
+class BestModel(pl.Callback):
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self.step = 0
+        self.scores: SplitScores = {}
+
+    def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
+        if trainer.sanity_checking:
+            return
+        if not self.scores or overall(module.scores["dev"]) > overall(self.scores["dev"]):
+            self.step, self.scores = trainer.global_step, module.scores
+            if trainer.is_global_zero:
+                module.save(self.folder.path / "model")
+            self.record(trainer, module)
+
+    def record(self, trainer: pl.Trainer, module: SlothModule) -> None:
+        self.folder.update(
+            **self.scores,
+            overall=overall(self.scores["dev"]),
+            best_step=self.step,
+            steps=trainer.global_step,
+            train_seconds=round(module.meter.seconds, 3),
+            train_tokens=module.meter.tokens,
+            hardware=describe_hardware(trainer),
+        )
+
+    def whereabouts(self) -> str:
+        if self.scores:
+            return f"model/ holds the best model, from step {self.step}."
+        return "No model had been evaluated yet, so none is saved."
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"step": self.step, "scores": self.scores}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.step, self.scores = state["step"], state["scores"]

@@ -1,0 +1,86 @@
+"""One run, from its settings to its folder. Cheap checks come before torch and Lightning are imported."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from sloth.console import notice
+from sloth.data.loading import as_unlabelled_text, load_datasets
+from sloth.errors import SlothError
+from sloth.runs.earlier_defaults import keep_earlier_defaults
+from sloth.runs.folder import RunFolder
+from sloth.runs.provenance import provenance
+from sloth.runs.reading import Run
+from sloth.settings import Settings
+
+MEMORY_ADVICE = (
+    "Halve batch_size and double trainer.accumulate_grad_batches, which gives the same updates; "
+    "or set backbone.activation_checkpointing=true; or lower max_length."
+)
+
+
+@dataclass
+class Job:
+    settings: Settings
+    in_memory: dict[str, Any] = field(default_factory=dict)  # splits given from Python in place of files
+    in_sweep: bool = False
+
+
+def run(job: Job, is_writer: bool = True) -> None:
+    settings, folder = job.settings, RunFolder(job.settings.output_dir, is_writer)
+    # Two jobs of a sweep that come to the same model share a folder: the second waits, and finds it done.
+    with folder.locked(wait=job.in_sweep):
+        if not settings.resume:
+            folder.check_is_free(overwrite=settings.overwrite)
+        elif folder.holds_run:
+            settings = keep_earlier_defaults(settings, Run.read(folder.path).config)
+        loaded = load_datasets(settings.dataset, job.in_memory)
+        origin = provenance(settings, [as_unlabelled_text(loaded)] if settings.objective == "mlm" else loaded)
+        if settings.resume:
+            folder.check_can_resume(settings, origin["data"])
+            if not (job.in_sweep and folder.status == "finished"):  # a sweep needs only the scores
+                folder.check_has_its_model()
+            if folder.status == "finished":
+                notice(f"{folder.path} is finished already.")
+                return
+
+        from sloth.lightning.building import from_settings
+        from sloth.training.results import write_results
+        from sloth.training.trainer import RunTrainer, quietly
+
+        with quietly():
+            module, data = from_settings(settings, loaded)
+            trainer = RunTrainer(settings, folder)
+            trainer.prepare(module, data)
+            # Only now that nothing can refuse the run is an earlier one touched.
+            if settings.overwrite:
+                folder.clear()
+            folder.write_config(settings.as_dict() | {"provenance": origin})
+            with _recorded(folder), trainer.tracked():
+                trainer.fit_or_resume(module, data)
+                if is_writer:
+                    write_results(folder, data.datasets, str(trainer.strategy.root_device))
+
+
+@contextmanager
+def _recorded(folder: RunFolder) -> Iterator[None]:
+    try:
+        folder.update(status="running")
+        yield
+    except BaseException as error:
+        if not is_out_of_memory(error):
+            folder.record_end(error)
+            raise
+        advice = SlothError(f"Out of memory. {MEMORY_ADVICE}")
+        advice.__cause__ = error
+        folder.record_end(advice)
+        raise advice from error
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    said = isinstance(error, RuntimeError) and any(
+        words in str(error)
+        for words in ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+    )
+    return said or isinstance(error, MemoryError)
