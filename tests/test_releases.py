@@ -57,7 +57,7 @@ def command(*words):
 def test_a_model_answers_as_it_did_and_can_be_continued(run):
     assert_answers_as_expected(run, 1e-4)
     keys = {"optim.lr": 1e-12, "trainer.max_steps": 1, "wandb.mode": "disabled", "output_dir": "next"}
-    sloth.fit(model=run, init_from=run, **keys)
+    sloth.fit(model=run, head={"cross": "mlp", "sbert": "linear"}[run], init_from=run, **keys)
     torch.testing.assert_close(best_weights(Path("next")), best_weights(Path(run)))
 
 

@@ -110,7 +110,8 @@ def check_a_resumed_fit_ends_bit_for_bit_the_same(case):
     )
     trainer.fit(module, datamodule=data)
     assert identical(module.state_dict(), case.module.state_dict())
-    assert torch.load(half := case.folder / "fit" / "half.ckpt")["global_step"] < trainer.global_step
+    half = case.folder / "fit" / "half.ckpt"
+    assert torch.load(half)["global_step"] < trainer.global_step
     module, data = case.build()
     stock_trainer(max_epochs=4).fit(module, datamodule=data, ckpt_path=half)
     assert identical(module.state_dict(), case.module.state_dict())

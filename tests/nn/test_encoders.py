@@ -130,6 +130,7 @@ def test_activation_checkpointing_replays_dropout(quick):
     gradients = []
     for recompute in ("false", "true"):
         _, datasets, encoder = assemble(*quick, f"backbone.activation_checkpointing={recompute}")
+        torch.manual_seed(0)
         encoder(batch_of(encoder, datasets, "sentiment")).square().sum().backward()
         gradients.append(encoder.backbone.layers[0].qkv.weight.grad)
     assert torch.equal(*gradients)

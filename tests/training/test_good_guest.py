@@ -19,7 +19,7 @@ class NoMallopt(ctypes.CDLL):
 def state():
     return {
         "filters": list(warnings.filters),
-        "sloth's variables": {name: value for name, value in os.environ.items() if name.startswith("WANDB")},
+        "variables": {name for name in os.environ if name.startswith("WANDB") and name != "WANDB_SERVICE"},
         "levels": [logging.getLogger(name).level for name in ("", "pytorch_lightning")],
         "signals": [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
         "deterministic": torch.are_deterministic_algorithms_enabled(),

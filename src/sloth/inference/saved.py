@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors.torch
+import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -42,9 +43,9 @@ class SavedModel:
         folder = find_model(path)
         manifest = read_manifest(folder)
         tokenizer = Tokenizer.load(folder, manifest.max_length)
-        encoder = ENCODERS[manifest.model](
-            MinBert(manifest.architecture), tokenizer, manifest.tasks, manifest.head
-        )
+        with torch.random.fork_rng([]):  # new layers draw weights, which must not use up the caller's stream
+            backbone = MinBert(manifest.architecture)
+            encoder = ENCODERS[manifest.model](backbone, tokenizer, manifest.tasks, manifest.head)
         encoder.both_orders = manifest.both_orders
         weights_file = folder / "model.safetensors"
         try:
