@@ -14,3 +14,4 @@ header: null
 quoting: null
 decimal: null
 sheet: null
+missing: null       # the labels that mean "no label", such as [NA,-1]; [] for none

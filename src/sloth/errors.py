@@ -1,12 +1,24 @@
 """The error that a user can put right, and how it is worded."""
 
 import difflib
+import errno
 import importlib
+import json
+import os
+import shlex
 import signal
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from types import ModuleType
+
+Value = str | bool | Sequence[str]
+Spelling = Callable[[str, Value], str]  # how a Python function takes an option and its value
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+_spelling: ContextVar[Spelling | None] = ContextVar("spelling", default=None)
 
 
 class SlothError(Exception):
@@ -29,14 +41,84 @@ class Interrupted(BaseException):
 def user_errors() -> Iterator[None]:
     """End a command with a short message and a non-zero status, in place of a traceback."""
     try:
-        yield
+        try:
+            yield
+        finally:
+            _flush_results()
     except SlothError as error:
         sys.exit(f"error: {error}")
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        sys.exit(1)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        sys.exit(f"error: Could not write {error.filename or 'the output'}: {error.strerror}.")
     except Interrupted as error:
         print(error, file=sys.stderr)
         sys.exit(error.status)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+
+
+def _flush_results() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # Python would try again as it exits, and complain in its own words.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
+
+
+def setting(key: str, value: Value) -> str:
+    """An option that both the commands and training have, as the reader of a message would type it."""
+    if spelling := _spelling.get():
+        return spelling(key, value)
+    return f"{flag(key, value)} (in training, {dataset_key(key, value)})"
+
+
+def flag(key: str, value: Value) -> str:
+    """An option of the commands alone."""
+    if spelling := _spelling.get():
+        return spelling(key, value)
+    if isinstance(value, bool):
+        return f"--{'' if value else 'no-'}{key}"
+    words = [value] if isinstance(value, str) else value or [""]
+    return " ".join(f"--{key} {shlex.quote(word)}" for word in words)
+
+
+def dataset_key(key: str, value: Value) -> str:
+    """An option of training alone."""
+    if spelling := _spelling.get():
+        return spelling(key, value)
+    if isinstance(value, bool):
+        return f"dataset.{key}={str(value).lower()}"
+    if isinstance(value, str):
+        return f"dataset.{key}={shlex.quote(value)}"
+    if all(word.isupper() and len(word) == 1 for word in value):  # stand-ins, which nobody pastes
+        return f"dataset.{key}=[{','.join(value)}]"
+    return f"dataset.{key}={shlex.quote(json.dumps(list(value), ensure_ascii=False, separators=(',', ':')))}"
+
+
+@contextmanager
+def options_spelled(spelling: Spelling) -> Iterator[None]:
+    """Make messages name a Python function's arguments. The outermost holds, as the user called that one."""
+    token = _spelling.set(_spelling.get() or spelling)
+    try:
+        yield
+    finally:
+        _spelling.reset(token)
+
+
+def as_argument(key: str, value: Value) -> str:
+    return f"{key}={_python_literal(value)}"
+
+
+def as_fit_argument(key: str, value: Value) -> str:
+    return f'dataset={{"{key}": {_python_literal(value)}}}'
+
+
+def _python_literal(value: Value) -> str:
+    return str(value) if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

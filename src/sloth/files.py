@@ -3,7 +3,9 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+import stat
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,51 @@ def conf_dir() -> Path:
     """conf/ is inside the package in a wheel, and at the top of a checkout."""
     package = Path(__file__).parent
     return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
+
+
+def check_spares(inputs: Iterable[str | Path], outputs: Iterable[str | Path]) -> None:
+    """Refuse to replace or delete an output that is an input, holds one, or is part of one.
+
+    Either may be a file or a folder, under any of its names; "-" is standard input or output.
+    An output that does not exist yet destroys nothing, wherever it lies.
+    """
+    existing = [(output, key) for output in outputs if (key := _identity(output, sys.stdout))]
+    for source in inputs:
+        if not (source_key := _identity(source, sys.stdin)):
+            continue
+        for output, output_key in existing:
+            if output_key == source_key:
+                relation = "is"
+            elif output_key in _folders_above(source):
+                relation = "holds"
+            elif source_key in _folders_above(output):
+                relation = "is part of"
+            else:
+                continue
+            written = "Standard output" if output == "-" else f"The output {output}"
+            read = "the file on standard input" if source == "-" else f"the input {source}"
+            raise SlothError(
+                f"{written} {relation} {read}, so writing it would destroy data. Choose another place for it."
+            )
+
+
+def _identity(path: str | Path, standard: Any = None) -> tuple[int, int] | None:
+    """Equal for all names of a file or folder. None for what stores nothing: a pipe, a terminal, no file."""
+    try:
+        status = os.fstat(standard.fileno()) if path == "-" else Path(path).expanduser().resolve().stat()
+    except (OSError, ValueError, RuntimeError):
+        return None
+    is_stored = stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)
+    return (status.st_dev, status.st_ino) if is_stored else None
+
+
+def _folders_above(path: str | Path) -> set[tuple[int, int] | None]:
+    """Those that hold it, and if it is a link, also those that hold its target."""
+    if path == "-":
+        return set()
+    path = Path(path).expanduser()
+    places = [path.resolve(), path.parent.resolve() / path.name] if path.is_symlink() else [path.resolve()]
+    return {_identity(folder) for place in places for folder in place.parents}
 
 
 @contextmanager

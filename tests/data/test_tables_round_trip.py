@@ -28,7 +28,7 @@ def test_delimited_files_come_back(tmp_path, suffix, rows):
     write_table(path := tmp_path / f"table{suffix}", COLUMNS, rows)
     table = open_table(path)
     assert table.columns == COLUMNS
-    assert [(unescape_cell(a), unescape_cell(b), int(label)) for a, b, label in table.rows()] == rows
+    assert [(a, b, int(label)) for a, b, label in table.rows()] == rows
 
 
 @pytest.mark.parametrize("suffix", [".json", ".jsonl", ".jsonl.gz", ".parquet", ".xlsx"])
@@ -53,7 +53,8 @@ def test_any_dialect_is_worked_out(tmp_path, rows, separator, encoding, quoting,
     with (path := tmp_path / "table.csv").open("w", encoding=encoding, newline="") as file:
         above = [["Exported today"], []] if title else []
         csv.writer(file, delimiter=separator, quoting=quoting).writerows([*above, COLUMNS, *rows])
-    assert [(a, b, int(label)) for a, b, label in open_table(path).rows()] == rows
+    table = open_table(path, ReadOptions(unescape=False))  # this writer escapes no formulas
+    assert [(a, b, int(label)) for a, b, label in table.rows()] == rows
 
 
 @settings(seeded, max_examples=200)

@@ -7,7 +7,7 @@ from pathlib import Path
 from sloth.console import notice
 from sloth.data.scores import Scores
 from sloth.errors import SlothError
-from sloth.files import write_text
+from sloth.files import check_spares, write_text
 from sloth.runs.reading import Run
 
 
@@ -19,8 +19,6 @@ def write_leaderboard(runs: Sequence[Run], output: Path) -> dict[str, Scores]:
             raise SlothError(
                 f"{run.folder} is {run.status}, so it has no predictions. Finish it, or leave it out."
             )
-        if (run.folder / "predictions").resolve() == output.resolve():
-            raise SlothError(f"{output} holds the run's own predictions. Choose another folder.")
         if not (run.folder / "predictions").is_dir():
             raise SlothError(f"{run.folder} has no predictions, as pre-training makes none. Leave it out.")
         if limit := run.config.get("dataset", {}).get("limit"):
@@ -32,12 +30,17 @@ def write_leaderboard(runs: Sequence[Run], output: Path) -> dict[str, Scores]:
                     "to join several, make an ensemble with `sloth evaluate -o`."
                 )
             owners[task] = run
-    for task, run in owners.items():
-        for name in (f"{task}-dev.csv", f"{task}-test.csv"):
-            if not (source := run.folder / "predictions" / name).is_file():
-                notice(f"{run.folder} has no {name}.")
-                continue
-            with source.open(newline="", encoding="utf-8") as file:
-                lines = [f"{row['id']} , {row['prediction']}\n" for row in csv.DictReader(file)]
-            write_text(output / name, "id , prediction\n" + "".join(lines))
+    sources = [
+        run.folder / "predictions" / f"{task}-{split}.csv"
+        for task, run in owners.items()
+        for split in ("dev", "test")
+    ]
+    check_spares(sources, [output / source.name for source in sources])
+    for source in sources:
+        if not source.is_file():
+            notice(f"{source.parents[1]} has no {source.name}.")
+            continue
+        with source.open(newline="", encoding="utf-8") as file:
+            lines = [f"{row['id']} , {row['prediction']}\n" for row in csv.DictReader(file)]
+        write_text(output / source.name, "id , prediction\n" + "".join(lines))
     return {task: run.metrics["dev"][task] for task, run in owners.items()}

@@ -47,8 +47,9 @@ def compare(
     from sloth.analysis.formats import FORMATS, print_comparison
     from sloth.analysis.wording import one_line
     from sloth.console import notice, stdout
-    from sloth.files import write_text
+    from sloth.files import check_spares, write_text
     from sloth.runs.reading import find_runs
+    from sloth.runs.records import records_of
 
     if json and form not in (None, "json"):
         raise SlothError(f"--json and --format {form} disagree. Give only one of them.")
@@ -63,7 +64,9 @@ def compare(
         raise SlothError(f"There is no format called {form}. {suggest(form, FORMATS)}")
 
     choices = baseline or []
-    comparison = compare_runs(find_runs([*folders, *baseline_folders(choices)]), choices, pair_seeds)
+    runs = find_runs([*folders, *baseline_folders(choices)])
+    check_spares(records_of(run.folder for run in runs), [output or "-"])
+    comparison = compare_runs(runs, choices, pair_seeds)
     if not comparison.tables:
         reasons = "".join(f"\n  {one_line(absence(run))}" for run in comparison.left_out)
         raise SlothError(f"No run has finished with dev scores. Finish or repeat one of these:{reasons}")

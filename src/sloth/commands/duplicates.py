@@ -41,8 +41,11 @@ def duplicates(
     from sloth.data.examples import TaskSpec
     from sloth.data.reading import read_examples
     from sloth.errors import SlothError
+    from sloth.files import check_spares
     from sloth.inference.manifest import find_model, read_manifest
+    from sloth.runs.records import records_of
 
+    check_spares([file, *records_of(filter(None, [model, rescore]))], [output or "-"])
     if read_manifest(find_model(model)).model != "sbert":
         raise SlothError(
             f"{model} is a cross-encoder, which would have to read every pair. Search with a model trained "

@@ -29,6 +29,10 @@ READ_FLAGS = {
     "quoting": Annotated[bool | None, typer.Option(help="Whether double quotes enclose cells, or are text.")],
     "decimal": Annotated[str | None, typer.Option(help="The decimal mark of scores: point or comma.")],
     "sheet": Annotated[str | None, typer.Option(help="The sheet of a workbook, by name or from 1.")],
+    "missing": Annotated[
+        list[str] | None,
+        typer.Option(metavar="LABEL", help="A label that means no label; repeat it, or give '' for none."),
+    ],
 }
 
 

@@ -28,9 +28,14 @@ def predict(
 ) -> None:
     """Add a prediction to each row of a file."""
     from sloth.data.tables import open_table
+    from sloth.files import check_spares
+    from sloth.runs.records import records_of
 
     models, file = split_paths(paths)
     table = open_table(file, options)
+    # Rows that are written back whole may take the place of their file, once all of them have been read.
+    is_kept = table.is_whole and output is not None
+    check_spares([*records_of(models), *([] if is_kept else [file])], [output or "-"])
 
     from sloth.inference.ensemble import Ensemble, open_predictors
     from sloth.inference.streaming import predict_table

@@ -1,12 +1,14 @@
 """The data sets that have a name: where their files are, and what their labels mean."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from sloth.console import notice
 from sloth.data.download import data_dir, fetch
 from sloth.data.examples import Dataset, Examples, TaskSpec, row_key
 from sloth.data.reading import read_examples
+from sloth.data.tables import ReadOptions
 from sloth.errors import SlothError, suggest
 from sloth.files import checksum
 
@@ -19,6 +21,7 @@ SICK_URL = (
     "e1d3375f5b3bc24f21aa4e46f96eb379e9fc1081/data/sts/sick2014"
 )
 SAMPLE_DIR = Path(__file__).parent / "sample"
+AS_PUBLISHED = ReadOptions(unescape=False)  # sloth did not write these files, so each apostrophe is text
 
 
 @dataclass(frozen=True)
@@ -119,8 +122,9 @@ def load_named(name: str) -> Dataset:
     folder = data_dir() / source.folder
     train_file, dev_file, test_file = source.files
     found = fetch(source.url, source.files, folder, optional=test_file)
-    train, dev = (read_examples(folder / file, source.task, labelled=True) for file in (train_file, dev_file))
-    test = read_examples(folder / test_file, source.task, labelled=False) if test_file in found else None
+    read = partial(read_examples, task=source.task, options=AS_PUBLISHED)
+    train, dev = (read(folder / file, labelled=True) for file in (train_file, dev_file))
+    test = read(folder / test_file, labelled=False) if test_file in found else None
     return Dataset(name, source.task, train, dev, test, files=found)
 
 

@@ -1,4 +1,4 @@
-"""Which columns hold the texts, the label and the id."""
+"""What each column looks like, and which ones hold the texts and the id."""
 
 import re
 from collections.abc import Sequence
@@ -9,9 +9,10 @@ from statistics import fmean
 from sloth.console import notice
 from sloth.data import names
 from sloth.data.examples import TaskSpec
-from sloth.data.tables import Row, Table, cell_text, setting
-from sloth.data.tables.cells import looks_numeric
-from sloth.errors import SlothError, suggest
+from sloth.data.labels import label_texts
+from sloth.data.tables import Cell, Row, Table, cell_text
+from sloth.data.tables.cells import is_sequence, looks_numeric
+from sloth.errors import SlothError, setting, suggest
 
 SAMPLE_ROWS = 2000
 # A word, or one character of a script that is written without spaces (Thai to Burmese, and CJK).
@@ -30,6 +31,7 @@ class Column:
     words: float  # in the average value
     is_numeric: bool
     is_id: bool
+    is_list: bool  # of labels, tokens or comments, which is a text only if there is no other
 
     @property
     def repeats(self) -> bool:
@@ -48,12 +50,21 @@ def describe_columns(table: Table, rows: Sequence[Row] | None = None) -> list[Co
     )
     columns = []
     for position, name in enumerate(table.columns):
-        values = [text for row in sample if (text := cell_text(row[position]))]
+        cells = [row[position] for row in sample]
+        is_list = any(isinstance(cell, dict) or is_sequence(cell) for cell in cells)
+        values = list(filter(None, map(_listed_text if is_list else cell_text, cells)))
         words = fmean([len(WORD.findall(value[:1000])) for value in values] or [0])
         is_numeric = sum(map(looks_numeric, values)) > 0.8 * len(values)
         is_id = _holds_ids(name, position, values)
-        columns.append(Column(position, name, len(values), len(set(values)), words, is_numeric, is_id))
+        columns.append(
+            Column(position, name, len(values), len(set(values)), words, is_numeric, is_id, is_list)
+        )
     return columns
+
+
+def _listed_text(cell: Cell) -> str:
+    """Objects count as empty: their fields are columns of their own."""
+    return ", ".join(label_texts(cell) or ())
 
 
 def _holds_ids(name: str, position: int, values: list[str]) -> bool:
@@ -70,11 +81,14 @@ def _holds_ids(name: str, position: int, values: list[str]) -> bool:
 
 
 def find_column(table: Table, name: str) -> int | None:
-    """By its exact name, or else ignoring case and spacing."""
+    """By its exact name; else ignoring case and spacing; else by a field's own: `text` for `data.text`."""
     if name in table.columns:
         return table.columns.index(name)
     keys = [names.name_key(column) for column in table.columns]
-    return keys.index(names.name_key(name)) if names.name_key(name) in keys else None
+    if (key := names.name_key(name)) in keys:
+        return keys.index(key)
+    fields = [at for at, column in enumerate(table.columns) if column.endswith(f".{name}")]
+    return fields[0] if len(fields) == 1 else None
 
 
 def require_column(table: Table, name: str | int) -> int:
@@ -122,6 +136,9 @@ def find_text_columns(table: Table, task: TaskSpec, text: Sequence[str] | None =
 def infer_text_columns(table: Table, columns: list[Column], count: int | None = None) -> list[int]:
     """`count` columns of text, or with no count, one or two."""
     possible = [c for c in columns if c.words and not (c.is_numeric or c.is_id or c.is_named_label)]
+    possible = [c for c in possible if c.name not in table.labels]
+    possible = [c for c in possible if not c.is_list] or possible
+    _refuse_empty_texts(table, columns, possible)
     longest = max((c.words for c in possible), default=0)
     named = [c for c in possible if names.names_text(c.name)]
     # Beside a real text, a few words are a name, a place or a category.
@@ -138,7 +155,24 @@ def infer_text_columns(table: Table, columns: list[Column], count: int | None = 
             return [column.position for column in choice]
     raise SlothError(
         f"Cannot tell where {table.name} has {_texts(count)}. Its columns are: {', '.join(table.columns)}. "
-        f"Name {_text_setting(count)}.{_separator_hint(table)}"
+        f"Name {_text_setting(count)}.{separator_hint(table)}"
+    )
+
+
+def _refuse_empty_texts(table: Table, columns: list[Column], possible: list[Column]) -> None:
+    """Where the column that is named as the text is empty, no other one is likely to be meant."""
+    named = [c for c in possible if names.names_text(c.name)]
+    for empty in (c for c in columns if names.names_text(c.name) and not c.filled and not c.is_list):
+        is_half = any(names.precedes(empty.name, c.name) or names.precedes(c.name, empty.name) for c in named)
+        is_missed = is_half or not (named or any(c.words > 3 for c in possible))
+        if is_missed and not any(cell_text(row[empty.position]) for row in table.rows()):
+            raise empty_text_error(table, empty.position)
+
+
+def empty_text_error(table: Table, position: int) -> SlothError:
+    return SlothError(
+        f"The text column {table.columns[position]} of {table.name} is empty in every row. "
+        f"Fill it in, or name another with {setting('text', ['A'])}."
     )
 
 
@@ -150,54 +184,10 @@ def _text_setting(count: int | None) -> str:
     return f"it with {setting('text', ['A'])}" if count == 1 else f"them with {setting('text', ['A', 'B'])}"
 
 
-def _separator_hint(table: Table) -> str:
+def separator_hint(table: Table) -> str:
     if table.read_as.get("separator") != "none":
         return ""
     return f" If it has more than one column, pass {setting('separator', 'SEPARATOR')}."
-
-
-def infer_label_column(table: Table, columns: list[Column]) -> int | None:
-    """The one column among `columns` that is named like a label, or else the one that could be a label."""
-    possible = [c for c in columns if c.filled and not c.is_id]
-    varying = [c for c in possible if c.distinct > 1]
-    choices = (
-        [c for c in possible if names.name_key(c.name) in ("label", "labels")],
-        [c for c in possible if names.names_label(c.name)],
-        [c for c in varying if c.is_numeric or c.repeats],
-        [c for c in varying if c.words <= 3],
-        possible if len(possible) == 1 and possible[0].words <= 3 else [],
-    )
-    candidates = next(filter(None, choices), [])
-    if len(candidates) == 1:
-        return candidates[0].position
-    if candidates:
-        raise SlothError(
-            f"{table.name} has several columns that could be the label: "
-            f"{', '.join(c.name for c in candidates)}. Choose one with {setting('label', 'NAME')}."
-        )
-    return None
-
-
-def no_label_error(table: Table) -> SlothError:
-    return SlothError(
-        f"{table.name} seems to have no label column. Its columns are: {', '.join(table.columns)}. "
-        f"Add one, or name it with {setting('label', 'NAME')}.{_separator_hint(table)}"
-    )
-
-
-def choose_columns(
-    table: Table, rows: Sequence[Row], text: Sequence[str] | None, label: str | None
-) -> tuple[list[int], int | None]:
-    """The text columns and the label column of a table whose task is not known yet."""
-    columns = describe_columns(table, rows)
-    label_position = None if label is None else require_column(table, label)
-    others = [column for column in columns if column.position != label_position]
-    text_positions = require_text_columns(table, text) if text else infer_text_columns(table, others)
-    if label_position in text_positions:
-        raise SlothError(f"The column {label} cannot be both a text and the label. Name another.")
-    if label_position is not None:
-        return text_positions, label_position
-    return text_positions, infer_label_column(table, [c for c in others if c.position not in text_positions])
 
 
 def read_ids(table: Table, rows: Sequence[Row], used: Sequence[int | None]) -> list[str]:

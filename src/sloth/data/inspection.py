@@ -48,7 +48,7 @@ class Inspection:
 
     @property
     def label(self) -> str | None:
-        return None if self.loaded.label is None else self.loaded.table.columns[self.loaded.label]
+        return self.loaded.label_name or None
 
     def first_examples(self) -> list[dict[str, Any]]:
         shown = self.examples.take(range(min(SHOWN_EXAMPLES, len(self.examples))))
@@ -126,19 +126,21 @@ def inspect_file(
     loaded = LoadedTable.infer(source, text, label, options)
     task, problems = None, []
     if loaded.label is not None:
-        if kind or len(set(filter(None, loaded.label_column.texts))) > 1:
+        if kind or len(loaded.label_column.counts) > 1:
             task = loaded.infer_task(kind)
         else:
             problems.append(f"Nothing to learn: {loaded.label_column.name} has fewer than two values.")
     examples = loaded.labelled(task) if task else loaded.unlabelled()
 
-    dev_examples = None
+    dev_examples, tables = None, [loaded.table]
     if dev is not None:
         loaded_dev = loaded.companion(dev, task or TaskSpec("file", "mlm", tuple(loaded.text_names), ""))
+        tables.append(loaded_dev.table)
         is_labelled = task and loaded_dev.label is not None and any(loaded_dev.label_column.texts)
         dev_examples = loaded_dev.labelled(task) if task and is_labelled else loaded_dev.unlabelled()
     health = check_health(examples, dev_examples, task, _measure(examples.texts, backbone, max_length))
-    return Inspection(loaded, task, examples, health, problems + list_problems(health))
+    doubts = [f"Check: {table.name}: {doubt}." for table in tables for doubt in table.doubts]
+    return Inspection(loaded, task, examples, health, doubts + problems + list_problems(health))
 
 
 def _measure(rows: Sequence[Texts], backbone: str | None, max_length: int | None) -> Lengths:

@@ -6,14 +6,12 @@ from functools import cached_property
 from typing import Self
 
 from sloth.console import notice
-from sloth.data import columns
+from sloth.data import columns, label_choice
 from sloth.data.examples import Examples, TaskSpec, Texts
-from sloth.data.labels import LabelColumn, convert_labels, infer_task, read_label_column
-from sloth.data.tables import Cell, ReadOptions, Row, Source, Table, cell_text, count_of, open_table
-from sloth.data.tables.cells import looks_numeric
+from sloth.data.labels import LabelColumn, convert_labels, infer_task, without_markers, without_summaries
+from sloth.data.labels.one_hot import flagged_labels
+from sloth.data.tables import ReadOptions, Row, Source, Table, cell_text, count_of, open_table
 from sloth.errors import SlothError
-
-TOTAL_TEXTS = ("", "total", "totals", "sum", "average")
 
 
 @dataclass
@@ -22,7 +20,8 @@ class LoadedTable:
     rows: list[Row]
     options: ReadOptions
     text: list[int]
-    label: int | None
+    label: list[int] | None  # one column, or one for each class
+    task: TaskSpec | None = None  # None if the table defines its own
 
     @classmethod
     def infer(
@@ -30,7 +29,17 @@ class LoadedTable:
     ) -> Self:
         """For a table that defines its own task."""
         table, rows = _load(source, options)
-        return cls(table, rows, options, *columns.choose_columns(table, rows, text, label))
+        named = [] if label is None else label_choice.require_label_columns(table, rows, label)
+        others = [c for c in columns.describe_columns(table, rows) if c.position not in named]
+        texts = (
+            columns.require_text_columns(table, text) if text else columns.infer_text_columns(table, others)
+        )
+        if set(named) & set(texts):
+            raise SlothError(f"The column {label} cannot be both a text and the label. Name another.")
+        others = [column for column in others if column.position not in texts]
+        return cls(
+            table, rows, options, texts, named or label_choice.infer_label_columns(table, rows, others)
+        )
 
     @classmethod
     def for_task(
@@ -38,29 +47,35 @@ class LoadedTable:
     ) -> Self:
         """With no label column yet: `find_label` looks for one."""
         table, rows = _load(source, options)
-        return cls(table, rows, options, columns.find_text_columns(table, task, text), None)
+        return cls(table, rows, options, columns.find_text_columns(table, task, text), None, task)
 
     def companion(self, source: Source, task: TaskSpec) -> Self:
         """This table's dev or test table. With no header and as many columns, it has the same ones."""
         table, rows = _load(source, self.options)
         if not table.has_header and len(table.columns) == len(self.table.columns):
-            return type(self)(table, rows, self.options, self.text, self.label)
-        label = columns.find_column(table, task.label_column) if table.has_header else None
-        return type(self)(table, rows, self.options, columns.find_text_columns(table, task), label)
+            return type(self)(table, rows, self.options, self.text, self.label, task)
+        label = label_choice.find_label_columns(table, task.label_column) if table.has_header else None
+        return type(self)(table, rows, self.options, columns.find_text_columns(table, task), label, task)
 
     def find_label(self, task: TaskSpec, label: str | None = None) -> None:
         """The column named by `label`, else by the task, else the likeliest."""
         if label is not None:
-            self.label = columns.require_column(self.table, label)
-        elif self.label is None and self.table.has_header:
-            self.label = columns.find_column(self.table, task.label_column)
+            self.label = label_choice.require_label_columns(self.table, self.rows, label)
+        elif self.label is None and self.table.has_header and not self.table.labels:
+            self.label = label_choice.find_label_columns(self.table, task.label_column)
+        elif self.label is None and task.label_column in self.table.labels:
+            self.label = [self.table.columns.index(task.label_column)]
         if self.label is None:
-            described = columns.describe_columns(self.table, self.rows)
-            self.label = columns.infer_label_column(
-                self.table, [c for c in described if c.position not in self.text]
-            )
+            others = [
+                c for c in columns.describe_columns(self.table, self.rows) if c.position not in self.text
+            ]
+            self.label = label_choice.infer_label_columns(self.table, self.rows, others)
             if self.label is not None:
-                notice(f"{self.table.name}: reading the label from {self.table.columns[self.label]}.")
+                notice(f"{self.table.name}: reading the label from {self.label_name}.")
+
+    @property
+    def label_name(self) -> str:
+        return ",".join(self.table.columns[position] for position in self.label or ())
 
     @property
     def text_names(self) -> list[str]:
@@ -68,30 +83,35 @@ class LoadedTable:
 
     @cached_property
     def texts(self) -> list[Texts]:
-        return [tuple(cell_text(row[position]) for position in self.text) for row in self.rows]
+        sides = ([cell_text(row[position]) for row in self.rows] for position in self.text)
+        return list(zip(*sides, strict=True))
 
     @cached_property
     def label_column(self) -> LabelColumn:
+        """With an empty label for each row that is no example."""
         if self.label is None:
-            raise columns.no_label_error(self.table)
-        cells = [row[self.label] for row in self.rows]
-        if "".join(self.texts[-1]).casefold() in TOTAL_TEXTS and _ends_with_new_number(cells):
-            notice(
-                f"{self.table.name}: the last row looks like a total, so its number is not taken as a label."
-            )
-            cells[-1] = None
-        return read_label_column(
-            self.table.name, self.table.columns[self.label], cells, self.options.decimal_mark
-        )
+            raise label_choice.no_label_error(self.table)
+        if len(self.label) > 1:
+            cells = flagged_labels(self.table, self.rows, self.label)
+        else:
+            cells = [row[self.label[0]] for row in self.rows]
+        column = LabelColumn.read(self.table, self.label_name, cells, self.options.decimal_mark)
+        column = without_summaries(column, self.texts, self.text_names)
+        return without_markers(column, self.options.missing, self.task)
 
     def infer_task(self, kind: str | None = None) -> TaskSpec:
         return infer_task(self.label_column, self.text_names, kind)
 
     def unlabelled(self) -> Examples:
-        return Examples(columns.read_ids(self.table, self.rows, [*self.text, self.label]), self.texts)
+        return Examples(
+            columns.read_ids(self.table, self.rows, [*self.text, *(self.label or ())]), self.texts
+        )
 
     def labelled(self, task: TaskSpec) -> Examples:
         """The rows that have a label."""
+        for side, position in enumerate(self.text):
+            if not any(texts[side] for texts in self.texts):
+                raise columns.empty_text_error(self.table, position)
         labels = convert_labels(self.label_column, task)
         kept = [row for row, label in enumerate(labels) if label is not None]
         if not kept:
@@ -105,10 +125,6 @@ class LoadedTable:
             )
         examples = self.unlabelled().take(kept)
         return Examples(examples.ids, examples.texts, [label for label in labels if label is not None])
-
-
-def _ends_with_new_number(cells: list[Cell]) -> bool:
-    return looks_numeric(cell_text(cells[-1])) and cells.count(cells[-1]) == 1
 
 
 def _load(source: Source, options: ReadOptions) -> tuple[Table, list[Row]]:

@@ -1,6 +1,6 @@
 """From the `dataset` settings of a run to its data sets."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -60,11 +60,11 @@ def _limited(dataset: Dataset, limit: int | None) -> Dataset:
 def _load_users(settings: DatasetSettings, in_memory: dict[str, Any]) -> Dataset:
     keys = settings.model_dump(include={"train", "dev", "test"}) | in_memory
     keys |= settings.model_dump(include={"text", "label", "kind", "symmetric", "dev_fraction", "split_seed"})
+    keys["options"] = ReadOptions(**settings.model_dump(include={key.name for key in fields(ReadOptions)}))
     if settings.name == "hub":
         if not settings.path:
             raise SlothError("dataset=hub needs a data set, such as dataset.path=SetFit/sst5.")
         return load_hub_dataset(settings.path, subset=settings.subset, **keys)
     if keys["train"] is None:
         raise SlothError("dataset=file needs a file: dataset.train=FILE.")
-    options = settings.model_dump(include={"separator", "encoding", "header", "quoting", "decimal", "sheet"})
-    return load_user_dataset(**keys, options=ReadOptions(**options))
+    return load_user_dataset(**keys)

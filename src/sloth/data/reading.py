@@ -1,23 +1,31 @@
 """From tables to examples, for a task that is known or one that the table itself defines."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sloth.console import notice
 from sloth.data.columns import find_text_columns
-from sloth.data.examples import Dataset, Examples, TaskSpec
+from sloth.data.examples import Dataset, Examples, TaskSpec, Texts
 from sloth.data.hub import open_hub_tables
 from sloth.data.labels import describe_kind
 from sloth.data.loaded import LoadedTable
 from sloth.data.splitting import split_examples
-from sloth.data.tables import DETECT, ReadOptions, Source, cell_text
-from sloth.errors import SlothError
+from sloth.data.tables import DETECT, ReadOptions, Source, cell_text, open_table
+from sloth.data.tables.cells import is_sequence
+from sloth.errors import SlothError, dataset_key
 from sloth.files import checksum
 
-__all__ = ["cell_text", "find_text_columns", "load_hub_dataset", "load_user_dataset", "read_examples"]
+__all__ = [
+    "as_rows",
+    "cell_text",
+    "find_text_columns",
+    "load_hub_dataset",
+    "load_user_dataset",
+    "read_examples",
+]
 
 
 def read_examples(
@@ -35,6 +43,35 @@ def read_examples(
         return loaded.unlabelled()
     loaded.find_label(task, label)
     return loaded.labelled(task)
+
+
+def as_rows(texts: Any, spec: TaskSpec, text: Sequence[str] | None = None) -> list[Texts]:
+    """What a model reads, from a list of texts or pairs, or from the `text` columns of a table in memory."""
+    expected = "pairs, such as [('a', 'b')]" if spec.is_pair else "texts, such as ['a', 'b']"
+    if isinstance(texts, Mapping):
+        is_table = bool(texts) and all(map(is_sequence, texts.values()))
+    else:
+        is_table = hasattr(texts, "columns")
+    if not is_table and not is_sequence(texts):
+        raise SlothError(f"This model takes a list of {expected}, or a table, not {texts!r:.60}.")
+    items = texts if is_table else list(texts)
+    if isinstance(items, Mapping):
+        items = {name: list(column) for name, column in items.items()}
+        if not any(items.values()):
+            return []
+    if is_table or (items and all(isinstance(item, Mapping) for item in items)):
+        table = open_table(items)
+        columns = find_text_columns(table, spec, text)
+        return [tuple(cell_text(row[column]) for column in columns) for row in table.rows()]
+    if text:
+        raise SlothError("text= names columns, and a list has none. Leave it out, or pass a DataFrame.")
+    rows = []
+    for place, item in enumerate(items):
+        cells = list(item) if is_sequence(item) else [item]
+        if len(cells) != len(spec.text_columns) or isinstance(item, Mapping):
+            raise SlothError(f"This model takes a list of {expected}, and item {place} is not one of them.")
+        rows.append(tuple(map(cell_text, cells)))
+    return rows
 
 
 def load_user_dataset(
@@ -55,7 +92,9 @@ def load_user_dataset(
     loaded = LoadedTable.infer(train, text, label, options)
     task = replace(loaded.infer_task(kind), name=name, symmetric=symmetric)
     if symmetric and not task.is_pair:
-        raise SlothError(f"dataset.symmetric is for pairs, and {loaded.table.name} is read as single texts.")
+        raise SlothError(
+            f"{dataset_key('symmetric', True)} is for pairs, and {loaded.table.name} is read as single texts."
+        )
     notice(
         f"{loaded.table.name}: text: {' and '.join(task.text_columns)}; label: {task.label_column}; "
         f"kind: {describe_kind(task)}. To change these, set dataset.text, dataset.label or dataset.kind."
@@ -69,9 +108,8 @@ def load_user_dataset(
         loaded_dev.find_label(task)
         dev_examples = loaded_dev.labelled(task)
     test_examples = None if test is None else _read_test(loaded.companion(test, task), task)
-    return Dataset(
-        name, task, train_examples, dev_examples, test_examples, files=_checksums(train, dev, test)
-    )
+    files = _checksums((train, train_examples), (dev, dev_examples), (test, test_examples))
+    return Dataset(name, task, train_examples, dev_examples, test_examples, files=files)
 
 
 def load_hub_dataset(
@@ -97,8 +135,14 @@ def _read_test(loaded: LoadedTable, task: TaskSpec) -> Examples:
     return loaded.unlabelled()
 
 
-def _checksums(*sources: Source) -> dict[str, str]:
-    paths = [Path(source).expanduser() for source in sources if isinstance(source, str | os.PathLike)]
-    files = [path for path in dict.fromkeys(paths) if path.is_file()]
-    are_names_unique = len({path.name for path in files}) == len(files)
-    return {path.name if are_names_unique else str(path): checksum(path) for path in files}
+def _checksums(*splits: tuple[Source, Examples | None]) -> dict[str, str]:
+    """Of each file's bytes, and of the rows that a folder gave."""
+    found = {}
+    for source, examples in splits:
+        if isinstance(source, str | os.PathLike) and examples is not None:
+            if (path := Path(source).expanduser()).is_file():
+                found[path] = checksum(path)
+            elif path.is_dir():
+                found[path] = examples.checksum()
+    are_names_unique = len({path.name for path in found}) == len(found)
+    return {path.name if are_names_unique else str(path): digest for path, digest in found.items()}

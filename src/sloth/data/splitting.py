@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from sloth.console import notice
 from sloth.data.examples import Examples, TaskSpec, plain
 from sloth.data.tables import count_of
-from sloth.errors import SlothError
+from sloth.errors import SlothError, dataset_key
 
 Groups = list[list[int]]  # rows that stay together
 
@@ -35,14 +35,15 @@ def split_examples(
     if len(dev) < 2:
         raise SlothError(
             f"{count_of(len(examples), 'labelled row')} with so few of each label cannot be split into "
-            "train and dev. Add rows, or give a dev file with dataset.dev=FILE."
+            f"train and dev. Add rows, or give a dev file with {dataset_key('dev', 'FILE')}."
         )
     train = [row for row in range(len(examples)) if row not in dev]
     seen = {text for row in train for text in texts[row] if text}
     if shared := sum(not seen.isdisjoint(texts[row]) for row in dev):
         notice(
             f"Texts repeat too much to keep apart: {shared:,} of {len(dev):,} dev rows share one with "
-            "train, so dev scores may flatter the model. For a clean test, give dataset.dev=FILE."
+            f"train, so dev scores may flatter the model. "
+            f"For a clean test, give {dataset_key('dev', 'FILE')}."
         )
     return examples.take(train), examples.take(sorted(dev))
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sloth.data.examples import Label, Texts
-from sloth.errors import SlothError, suggest
+from sloth.errors import SlothError, flag, suggest
 from sloth.inference.predictor import Predictor
 from sloth.inference.quantize import quantize
 from sloth.inference.saved import SavedModel
@@ -52,7 +52,7 @@ class Ensemble:
         names = task_names(predictors)
         if task is None and len(names) > 1:
             raise SlothError(
-                f"There are several tasks: {', '.join(names)}. Name one with --task (task= in Python)."
+                f"There are several tasks: {', '.join(names)}. Name one with {flag('task', 'NAME')}."
             )
         name = task or names[0]
         if name not in names:

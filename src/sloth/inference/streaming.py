@@ -16,6 +16,7 @@ from sloth.inference.ensemble import CHUNK, Ensemble
 def predict_table(ensemble: Ensemble, table: Table, output: Path | None, text: Sequence[str] | None) -> None:
     """Write the table's rows, in order and whole, with the model's columns added."""
     places = find_text_columns(table, ensemble.task.spec, text)
+    own = table.own_columns
     added = list(ensemble.columns(ensemble.estimate([])))
     counts: Counter[str] = Counter()
     columns = SpinnerColumn(), TextColumn("{task.completed:,} rows"), TimeElapsedColumn()
@@ -33,10 +34,10 @@ def predict_table(ensemble: Ensemble, table: Table, output: Path | None, text: S
             )
             progress.advance(bar, len(chunk))
             for row, *answer in zip(chunk, *ensemble.columns(answers).values(), strict=True):
-                yield [*row, *answer]
+                yield [*row[: len(own)], *answer]
 
     with progress:
-        write_table(output, [*_out_of_the_way(table.columns, added), *added], answered())
+        write_table(output, [*_out_of_the_way(own, added), *added], answered())
     notice(
         f"Predicted {counts['rows']:,} rows from {' and '.join(table.columns[place] for place in places)}."
     )

@@ -38,8 +38,9 @@ class DatasetSettings(Section):
     quoting: bool | None = None
     decimal: str | None = None
     sheet: str | None = None
+    missing: list[str] | None = None
 
-    @field_validator("text", mode="before")
+    @field_validator("text", "missing", mode="before")
     @classmethod
-    def _allow_one_column(cls, text: Any) -> Any:
-        return [text] if isinstance(text, str | int) else text
+    def _allow_one(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str | int | float) else value

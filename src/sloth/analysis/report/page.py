@@ -19,9 +19,10 @@ from sloth.analysis.report.svg import Plot, styled
 from sloth.analysis.report.sweep_plots import forest, heat_map
 from sloth.analysis.report.task_plots import task_plots
 from sloth.analysis.settings import setting_of, shorten_paths, show, without_folders
-from sloth.files import write_text
+from sloth.files import check_spares, write_text
 from sloth.runs.predictions import Predictions
 from sloth.runs.reading import Run, find_runs
+from sloth.runs.records import records_of
 
 HERE = Path(__file__).parent
 MOST_MISTAKES = 500  # for each task
@@ -44,6 +45,7 @@ class TaskView:
 
 def write_report(folders: Sequence[Path], output: Path, baseline: Sequence[str] = ()) -> None:
     runs = find_runs([*folders, *baseline_folders(baseline)])
+    check_spares(records_of(run.folder for run in runs), [output])
     comparison = compare_runs(runs, baseline) if len(runs) > 1 else None
     examined = list(_best_runs(comparison)) if comparison else [(task, runs[0]) for task in runs[0].tasks]
     detailed = list(dict.fromkeys(run for _, run in examined)) if comparison else runs

@@ -1,14 +1,15 @@
 """Parquet files and spreadsheets. Their libraries are imported late, so that CSV starts fast."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from sloth.data.tables.grid import find_layout, is_empty
 from sloth.data.tables.header import MAX_TITLE_ROWS
 from sloth.data.tables.stream import Stream
-from sloth.data.tables.table import Cell, ReadOptions, Row, Table, column_names, setting
-from sloth.errors import SlothError, suggest
+from sloth.data.tables.table import Cell, ReadOptions, Row, Table, column_names
+from sloth.errors import SlothError, setting, suggest
 
 
 def read_parquet(stream: Stream) -> Table:
@@ -29,9 +30,16 @@ def read_parquet(stream: Stream) -> Table:
                 yield from map(list, zip(*(column.to_pylist() for column in batch.columns), strict=True))
 
     with opened() as parquet:
-        return Table(
-            stream.name, column_names(parquet.schema_arrow.names), rows, read_as={"format": "parquet"}
-        )
+        columns = column_names(parquet.schema_arrow.names)
+    return Table(stream.name, columns, rows, read_as={"format": "parquet"}, is_whole=True)
+
+
+def sheet_names(stream: Stream) -> list[str]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    with suppress(CalamineError), stream.open() as file:
+        return CalamineWorkbook.from_filelike(file).sheet_names
+    return []
 
 
 def read_spreadsheet(stream: Stream, options: ReadOptions) -> Table:
@@ -58,7 +66,8 @@ def read_spreadsheet(stream: Stream, options: ReadOptions) -> Table:
     layout = find_layout(stream.name, lambda: enumerate(map(list, rows), 1), options.header)
     if len(filled) > 1:
         layout.notes.append(f"read the sheet {tables[0]}; for another, pass {setting('sheet', 'NAME')}")
-    return layout.table(layout.check(), {"format": "spreadsheet", "sheet": tables[0]})
+    table = layout.table(layout.check(), {"format": "spreadsheet", "sheet": tables[0]})
+    return replace(table, is_whole=False)  # a workbook also has formulas, formatting and other sheets
 
 
 def _is_cover(rows: list[Row]) -> bool:

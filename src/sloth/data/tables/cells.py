@@ -1,16 +1,18 @@
 """Single cells: as text, as numbers, and made safe for spreadsheets."""
 
 import json
-import math
 import re
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeGuard
 
-from sloth.data.tables.table import MAX_CELL_CHARS, Cell
+from sloth.data.tables.table import MAX_CELL_CHARS, Cell, whole_characters
 from sloth.errors import SlothError
 
 # Digits with any decimal and thousands marks. Which mark is which is decided for a whole column.
 NUMBER_LIKE = re.compile(r"[-+−]?(?:\d+(?:[.,'’ \xa0\u202f]\d+)*[.,]?|[.,]\d+)(?:[eE][-+]?\d+)?\s?%?")
 PLAIN_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
 FORMULA_START = re.compile(r"[\t\r]|\s*[-=+@]")
+NOT_SEQUENCES = (str, bytes, bytearray, memoryview, Mapping)
 
 
 def cell_text(cell: Cell) -> str:
@@ -21,21 +23,37 @@ def cell_text(cell: Cell) -> str:
             f"The text that starts {text[:40]!r} is over the limit of {MAX_CELL_CHARS:,} characters. "
             "Shorten or remove it."
         )
-    # JSON can hold half of a surrogate pair, which no tokenizer accepts.
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    return whole_characters(text)
 
 
 def spell(cell: Cell) -> str:
     """The cell as it is written in a CSV file."""
     if isinstance(cell, str):
         return cell
-    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
-        return ""
+    if type(cell) is int:
+        return str(cell)
     if isinstance(cell, bool | list | dict):
         return json.dumps(cell, ensure_ascii=False, default=str)
     if isinstance(cell, bytes):
         return cell.decode(errors="replace")
-    return str(cell)
+    if hasattr(cell, "as_py"):  # Arrow
+        return spell(cell.as_py())
+    if getattr(cell, "ndim", 0):  # what pandas makes of a list in Parquet
+        return spell(cell.tolist())
+    return "" if _is_missing(cell) else str(cell)
+
+
+def _is_missing(cell: Cell) -> bool:
+    """NaN and NaT of any library differ from themselves, and pandas' NA declines to say."""
+    try:
+        return cell is None or bool(cell != cell)
+    except TypeError:
+        return True
+
+
+def is_sequence(value: object) -> TypeGuard[Iterable[Any]]:
+    """Whether it is several cells in a row: a list, tuple, array, Series..."""
+    return isinstance(value, Iterable) and not isinstance(value, NOT_SEQUENCES)
 
 
 def looks_numeric(text: str) -> bool:

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import Any
 
 from sloth.data.names import is_familiar
-from sloth.data.tables.cells import looks_numeric
+from sloth.data.tables.cells import looks_numeric, unescape_cell
+from sloth.data.tables.dialect import Dialect, has_quoted_column
 from sloth.data.tables.grid import SAMPLE_ROWS, Layout, Tally, find_layout, is_empty
 from sloth.data.tables.header import CERTAIN, count_title_rows, header_evidence
 from sloth.data.tables.stream import Stream
-from sloth.data.tables.table import MAX_CELL_CHARS, ReadOptions, Row, Table, setting
-from sloth.errors import SlothError
+from sloth.data.tables.table import MAX_CELL_CHARS, MAX_LINE_CHARS, ReadOptions, Row, Table
+from sloth.errors import SlothError, setting
 
 # Rarest in prose first, which breaks ties. One column is read with a separator that no text holds.
 SEPARATORS = {"tab": "\t", "pipe": "|", "semicolon": ";", "comma": ",", "none": "\x1f"}
@@ -22,12 +22,18 @@ SEPARATORS = {"tab": "\t", "pipe": "|", "semicolon": ";", "comma": ",", "none": 
 Reading = tuple[Layout, Tally]
 
 
+class CellTooLong(SlothError):
+    """One line alone holds a cell that is over the limit, so no quote is to blame."""
+
+
 def read_delimited(stream: Stream, encoding: str, options: ReadOptions) -> Table:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
-    separator = _given_separator(options.separator) or _guess_separator(stream, encoding)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
+    sample = list(islice((line for line in stream.lines(encoding) if line.strip("\r\n")), SAMPLE_ROWS))
+    separator = _given_separator(options.separator) or _guess_separator(sample)
 
     def read(quoting: bool) -> Reading:
-        grid = partial(_parse, stream, encoding, separator, quoting)
+        dialect = Dialect.of(sample, separator, quoting)
+        grid = partial(_parse, stream, encoding, dialect, options.unescape)
         layout = find_layout(stream.name, grid, options.header)
         return layout, layout.check()
 
@@ -37,33 +43,36 @@ def read_delimited(stream: Stream, encoding: str, options: ReadOptions) -> Table
         except SlothError as error:
             return error
 
-    if options.quoting is None:
+    if options.quoting is not None:
+        quoting, (layout, tally) = options.quoting, read(options.quoting)
+    elif has_quoted_column(sample, separator) or not any('"' in line for line in stream.lines(encoding)):
+        quoting, (layout, tally) = True, read(True)
+    else:
         quoting, (layout, tally) = _choose_quoting(attempt(True), attempt(False), separator)
         if not quoting:
             layout.notes.append("read quotes as ordinary text, because they do not enclose cells")
-    else:
-        quoting, (layout, tally) = options.quoting, read(options.quoting)
     shown = next((name for name, mark in SEPARATORS.items() if mark == separator), separator)
     read_as = {"format": "csv", "encoding": encoding, "separator": shown, "quoting": quoting}
     return layout.table(tally, read_as)
 
 
-def _parse(stream: Stream, encoding: str, separator: str, quoting: bool) -> Iterator[tuple[int, Row]]:
-    reader = _reader(stream.lines(encoding), separator, quoting, strict=True)
+def _parse(stream: Stream, encoding: str, dialect: Dialect, unescape: bool) -> Iterator[tuple[int, Row]]:
+    reader = dialect.reader(stream.lines(encoding), strict=True)
+    too_long = f"has a cell over the limit of {MAX_CELL_CHARS:,} characters. Shorten or remove it"
     line = 1
     try:
         for row in reader:
+            cells = "\n".join(["", *row])  # one look at the whole row is quicker than one at each cell
             # The csv module's own limit is the whole process's, and any library may have raised it.
-            if max(map(len, row), default=0) > MAX_CELL_CHARS:
+            if len(cells) > MAX_CELL_CHARS and max(map(len, row)) > MAX_CELL_CHARS:
+                if reader.line_num == line:
+                    raise CellTooLong(f"{stream.name}, line {line:,}, {too_long}.")
                 raise csv.Error("field limit")
-            yield line, row
+            yield line, list(map(unescape_cell, row)) if unescape and "\n'" in cells else row
             line = reader.line_num + 1
     except csv.Error as error:
         if "field limit" in str(error):
-            problem = (
-                f"has a cell over the limit of {MAX_CELL_CHARS:,} characters. "
-                "Shorten it, or close the quote that it starts with."
-            )
+            problem = f"{too_long}, or close the quote that it starts with."
         else:
             problem = (
                 'has a quoted cell that is not closed properly. Write a quote inside one as "", '
@@ -72,15 +81,13 @@ def _parse(stream: Stream, encoding: str, separator: str, quoting: bool) -> Iter
         raise SlothError(f"{stream.name}, line {line:,}, {problem}") from error
 
 
-def _reader(lines: Iterator[str], separator: str, quoting: bool, strict: bool) -> Any:
-    return csv.reader(lines, delimiter=separator, quotechar='"' if quoting else None, strict=strict)
-
-
 def _choose_quoting(
     quoted: Reading | SlothError, literal: Reading | SlothError, separator: str
 ) -> tuple[bool, Reading]:
     """Quotes enclose cells, as in CSV, unless the rows fit better with quotes as text, as in GLUE."""
     if isinstance(quoted, SlothError):
+        if isinstance(literal, CellTooLong):
+            raise literal
         if isinstance(literal, SlothError) or literal[1].short:
             raise quoted
         return False, literal
@@ -109,13 +116,14 @@ def _given_separator(given: str | None) -> str | None:
     return separator
 
 
-def _guess_separator(stream: Stream, encoding: str) -> str:
-    lines = list(islice((line for line in stream.lines(encoding) if line.strip("\r\n")), SAMPLE_ROWS))
+def _guess_separator(sample: list[str]) -> str:
     fits = {SEPARATORS["none"]: 0.6}  # the least that a separator must reach
     for separator in "\t|;,":
         for quoting in (True, False):
             with suppress(csv.Error):
-                rows = [row for row in _reader(iter(lines), separator, quoting, False) if not is_empty(row)]
+                # In prose too, a comma and a space may come before a quote; but not on most lines.
+                dialect = Dialect.of(sample, separator, quoting, least_padded=len(sample) // 2 + 1)
+                rows = [row for row in dialect.reader(sample, strict=False) if not is_empty(row)]
                 fits[separator] = max(fits.get(separator, 0), _fit(rows))
     return max(fits, key=fits.__getitem__)
 

@@ -6,8 +6,8 @@ from itertools import islice
 
 from sloth.data.tables.cells import spell
 from sloth.data.tables.header import CERTAIN, count_title_rows, header_evidence
-from sloth.data.tables.table import Row, Table, column_names, count_of, setting
-from sloth.errors import SlothError
+from sloth.data.tables.table import Cell, Row, Table, column_names, count_of
+from sloth.errors import SlothError, setting
 
 Grid = Callable[[], Iterator[tuple[int, Row]]]  # each row with the line on which it starts
 
@@ -34,10 +34,12 @@ class Layout:
     header: Row | None
     first_line: int
     width: int
+    has_title: bool = False
     notes: list[str] = field(default_factory=list)
 
     def body(self, tally: Tally) -> Iterator[Row]:
         width, gap = self.width, 0
+        header = _folded(self.header) if self.header and width > 1 else [None]
         for line, row in self.grid():
             if line < self.first_line:
                 continue
@@ -50,7 +52,7 @@ class Layout:
             else:
                 tally.empty += gap
             gap = 0
-            if width > 1 and row == self.header:
+            if _fold(row[0]) == header[0] and _folded(row) == header:
                 tally.headers += 1
                 continue
             tally.rows += 1
@@ -88,11 +90,27 @@ class Layout:
                 f"the first on line {tally.first_short_line:,}"
             )
         columns = column_names(self.header or [""] * self.width)
-        return Table(self.name, columns, lambda: self.body(Tally()), self.header is not None, read_as, notes)
+        return Table(
+            self.name,
+            columns,
+            lambda: self.body(Tally()),
+            has_header=self.header is not None,
+            read_as=read_as,
+            notes=notes,
+            is_whole=not self.has_title,
+        )
+
+
+def _fold(cell: Cell) -> str:
+    return spell(cell).strip().casefold()
+
+
+def _folded(row: Row) -> list[str | None]:
+    return list(map(_fold, row))
 
 
 def is_empty(row: Row) -> bool:
-    return not any(spell(cell).strip() for cell in row)
+    return not any(map(str.strip, map(spell, row)))
 
 
 def find_layout(name: str, grid: Grid, has_header: bool | None) -> Layout:
@@ -110,8 +128,8 @@ def find_layout(name: str, grid: Grid, has_header: bool | None) -> Layout:
     line, first = sample[start]
     if not has_header:
         widths = [len(row) for row in texts]
-        return Layout(name, grid, None, line, max(widths, key=widths.count), notes)
-    return Layout(name, grid, first, line + 1, len(first), notes)
+        return Layout(name, grid, None, line, max(widths, key=widths.count), start > 0, notes)
+    return Layout(name, grid, first, line + 1, len(first), start > 0, notes)
 
 
 def _guess_header(name: str, first: list[str], body: list[list[str]], notes: list[str]) -> bool:

@@ -14,7 +14,8 @@ CERTAIN = 2  # how much evidence needs no comment
 
 def header_evidence(first: Sequence[str], body: Lines) -> int:
     """Above zero if `first` names the columns of `body`, and below zero if it is one more row of it."""
-    body = [row for row in body if row != first]
+    names = [cell.casefold() for cell in first]
+    body = [row for row in body if [cell.casefold() for cell in row] != names]
     columns = [[row[i] for row in body if i < len(row) and row[i]] for i in range(len(first))]
     if len(first) > 1 and list(first) in (_counting(len(first)), ["", *_counting(len(first) - 1)]):
         return CERTAIN  # what pandas writes for columns that have no names

@@ -2,12 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from sloth.console import notice
-from sloth.data.tables.binary import read_parquet, read_spreadsheet
+from sloth.data.tables.binary import read_parquet, read_spreadsheet, sheet_names
+from sloth.data.tables.cells import is_sequence
 from sloth.data.tables.delimited import read_delimited
+from sloth.data.tables.fasttext import is_fasttext, read_fasttext
+from sloth.data.tables.folders import read_folder
+from sloth.data.tables.nested import with_nested_fields
 from sloth.data.tables.records import (
     find_records,
     is_json_lines,
@@ -17,8 +23,8 @@ from sloth.data.tables.records import (
     read_records,
 )
 from sloth.data.tables.stream import Stream
-from sloth.data.tables.table import DETECT, ReadOptions, Source, Table, setting
-from sloth.errors import SlothError
+from sloth.data.tables.table import DETECT, ReadOptions, Source, Table
+from sloth.errors import SlothError, setting
 
 SPREADSHEET_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 JSON_START = re.compile(r'\{\s*"|\[\s*[{\["]')
@@ -31,20 +37,43 @@ def open_table(source: Source, options: ReadOptions = DETECT) -> Table:
     table = _read_file(source, options) if isinstance(source, str | os.PathLike) else _read_object(source)
     for note in table.notes:
         notice(f"{table.name}: {note}.")
-    return table
+    return with_nested_fields(table)
+
+
+def names_in(path: str | Path, options: ReadOptions = DETECT) -> set[str]:
+    """The exact names of a file's columns and sheets. Prints nothing, and leaves errors for later."""
+    names: set[str] = set()
+    if not (path := Path(path).expanduser()).is_file():  # a pipe can be read only once
+        return names
+    with suppress(SlothError):
+        if (stream := Stream(path)).head().startswith(SPREADSHEET_STARTS):
+            names.update(sheet_names(stream))
+    for sheet in list(names) or [""]:
+        with suppress(SlothError):
+            names.update(
+                with_nested_fields(_read_file(path.absolute(), replace(options, sheet=sheet))).columns
+            )
+    return names
 
 
 def _read_object(source: Source) -> Table:
+    if hasattr(source, "to_pylist"):  # Arrow
+        source = source.to_pylist()
     if hasattr(source, "itertuples") or hasattr(source, "iter_rows"):
         return read_dataframe(source)
-    if not isinstance(source, Iterable):
-        raise SlothError(f"Cannot read a table from {source!r}. Pass a path, a list or a DataFrame.")
-    records = find_records("the dictionary", source) if isinstance(source, Mapping) else list(source)
-    return read_records("the list", lambda: records)
+    if isinstance(source, Mapping):
+        name, records = "the dictionary", find_records("the dictionary", source)
+    elif is_sequence(source):
+        name, records = "the list", list(source)
+    else:
+        raise SlothError(f"Cannot read a table from {source!r:.60}. Pass a path, a list or a DataFrame.")
+    return read_records(name, lambda: records)
 
 
 def _read_file(source: str | os.PathLike[str], options: ReadOptions) -> Table:
     stream = Stream("-" if str(source) == "-" else Path(source))
+    if stream.path.is_dir():
+        return read_folder(stream.name, stream.path, options)
     head = stream.head()
     if head.startswith(b"PAR1\x15"):
         return read_parquet(stream)
@@ -56,6 +85,8 @@ def _read_file(source: str | os.PathLike[str], options: ReadOptions) -> Table:
     could_be_json = suffix not in (".csv", ".tsv") and not options.separator
     if start and (suffix in (".json", ".jsonl", ".ndjson") or (could_be_json and JSON_START.match(start))):
         read = read_json_lines if is_json_lines(stream, encoding, suffix) else read_json
+    elif is_fasttext(start) and not options.separator:
+        read = read_fasttext
     else:
         read = read_delimited
     table = read(stream, encoding, options)

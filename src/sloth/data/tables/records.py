@@ -6,20 +6,28 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from sloth.data.tables.cells import is_sequence
 from sloth.data.tables.grid import find_layout
+from sloth.data.tables.label_studio import is_label_studio_task, read_label_studio
 from sloth.data.tables.stream import Stream
 from sloth.data.tables.table import MAX_LINE_CHARS, ReadOptions, Row, Table, column_names
 from sloth.errors import SlothError
 
+DECODER = json.JSONDecoder(strict=False)  # hand-made files have raw tabs inside their strings
+
 
 def read_records(name: str, records: Callable[[], Iterable[Any]], has_header: bool | None = False) -> Table:
     """Dictionaries, whose keys are the columns; or sequences or single texts, which have no names."""
+    if is_label_studio_task(next(iter(records()), None)):
+        return read_label_studio(name, records)
     keys: dict[Any, None] = {}
     shapes: set[int | None] = set()
     for number, record in enumerate(records(), 1):
         if isinstance(record, Mapping):
             keys.update(dict.fromkeys(record))
-        shapes.add(None if isinstance(record, Mapping) else len(_cells(record)))
+            shapes.add(None)
+        else:
+            shapes.add(len(_cells(record)))
         if len(shapes) > 1:
             raise SlothError(
                 f"{name}, row {number:,}, is not shaped like the rows before it. "
@@ -28,17 +36,17 @@ def read_records(name: str, records: Callable[[], Iterable[Any]], has_header: bo
     if not shapes:
         raise SlothError(f"{name} is empty. It needs at least one row of text.")
     if (width := shapes.pop()) is None:
-        return Table(
-            name, column_names(list(keys)), lambda: ([r.get(key) for key in keys] for r in records())
-        )
+        columns = column_names(list(keys))
+        return Table(name, columns, lambda: (list(map(each.get, keys)) for each in records()), is_whole=True)
     if has_header is False:
-        return Table(name, column_names([""] * width), lambda: map(_cells, records()), has_header=False)
+        columns = column_names([""] * width)
+        return Table(name, columns, lambda: map(_cells, records()), has_header=False, is_whole=True)
     layout = find_layout(name, lambda: enumerate(map(_cells, records()), 1), has_header)
     return layout.table(layout.check(), {})
 
 
 def _cells(record: Any) -> Row:
-    return list(record) if isinstance(record, Iterable) and not isinstance(record, str | bytes) else [record]
+    return list(record) if is_sequence(record) else [record]
 
 
 def read_dataframe(frame: Any) -> Table:
@@ -56,19 +64,20 @@ def read_json_lines(stream: Stream, encoding: str, options: ReadOptions) -> Tabl
     def records() -> Iterator[Any]:
         for number, line in enumerate(stream.lines(encoding), 1):
             if line.strip():
-                yield _parse(stream.name, line.rstrip(), number)
+                yield _parse(stream.name, line.strip(), number)
 
     table = read_records(stream.name, records, options.header or False)
-    return replace(table, read_as={"format": "jsonl", "encoding": encoding})
+    return replace(table, read_as={"format": "jsonl", "encoding": encoding} | table.read_as)
 
 
 def read_json(stream: Stream, encoding: str, options: ReadOptions) -> Table:
-    with stream.open() as file:
-        document = _parse(stream.name, file.read().decode(encoding).removeprefix("\ufeff"), 1)
+    with stream.text(encoding) as text:
+        document = _parse(stream.name, text.read().removeprefix("\ufeff"), 1)
     records = find_records(stream.name, document)
     has_lists = bool(records) and isinstance(records[0], list)
     table = read_records(stream.name, lambda: records, options.header if has_lists else False)
-    return replace(table, read_as={"format": "json", "encoding": encoding})
+    read_as = {"format": "json", "encoding": encoding} | table.read_as
+    return replace(table, read_as=read_as, is_whole=table.is_whole and records is document)
 
 
 def is_json_lines(stream: Stream, encoding: str, suffix: str) -> bool:
@@ -77,7 +86,7 @@ def is_json_lines(stream: Stream, encoding: str, suffix: str) -> bool:
         head = file.read(MAX_LINE_CHARS).decode(encoding, errors="ignore").removeprefix("\ufeff")
     lines = re.split(r"[\r\n]+", head.strip(), maxsplit=1)
     try:
-        first = json.loads(lines[0], strict=False)
+        first = DECODER.decode(lines[0])
     except (ValueError, RecursionError):
         return suffix == ".jsonl" and len(lines[0].strip()) > 1 and not head.lstrip().startswith("[")
     return len(lines) > 1 or (suffix == ".jsonl" and isinstance(first, dict))
@@ -85,8 +94,10 @@ def is_json_lines(stream: Stream, encoding: str, suffix: str) -> bool:
 
 def _parse(name: str, text: str, first_line: int) -> Any:
     try:
-        return json.loads(text, strict=False)
-    except (ValueError, RecursionError) as error:
+        return DECODER.decode(text)
+    except RecursionError as error:
+        raise SlothError(f"{name}, line {first_line:,}, is nested too deeply. Flatten it.") from error
+    except ValueError as error:
         line = first_line + getattr(error, "lineno", 1) - 1
         problem = getattr(error, "msg", error)
         raise SlothError(
@@ -101,14 +112,19 @@ def find_records(name: str, document: Any) -> list[Any]:
     values = list(document.values())
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         return [document["columns"], *document["data"]]
+    if is_label_studio_task(document):
+        return [document]
     tables = [key for key, value in document.items() if _is_list_of_rows(value)]
+    if _has_column_of_lists(values):
+        tables = []
     if len(tables) > 1:
         raise SlothError(
             f"{name} holds several tables ({', '.join(tables)}). Save each in a file of its own."
         )
     if tables:
         return document[tables[0]]
-    if values and all(isinstance(value, list | tuple) for value in values):
+    if values and all(map(is_sequence, values)):
+        values = list(map(list, values))
         if len(set(map(len, values))) > 1:
             raise SlothError(f"The columns of {name} differ in length. Give each one a cell for every row.")
         return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
@@ -118,6 +134,16 @@ def find_records(name: str, document: Any) -> list[Any]:
             return [{column: cells.get(key) for column, cells in document.items()} for key in inner_keys]
         return [{"id": key, **value} for key, value in document.items()]
     return [document]
+
+
+def _has_column_of_lists(values: list[Any]) -> bool:
+    """Lists are not rows but cells, such as labels, where a column of texts is just as long."""
+    if not all(isinstance(value, list) and value for value in values) or len(set(map(len, values))) != 1:
+        return False
+    firsts = [value[0] for value in values]
+    return any(isinstance(cell, str) for cell in firsts) and not any(
+        isinstance(cell, Mapping) for cell in firsts
+    )
 
 
 def _is_list_of_rows(value: Any) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from sloth.console import notice
 from sloth.errors import SlothError
 
 Cell = Any  # a string from CSV; from the other formats also a number, a boolean, a date, None...
@@ -24,8 +25,12 @@ class ReadOptions:
     quoting: bool | None = None
     decimal: str | None = None
     sheet: str | int | None = None
+    missing: Sequence[str] | None = None  # the labels that mean "no label"
+    unescape: bool = True  # whether `'=1` in CSV is `=1`, as sloth writes it
 
     def __post_init__(self) -> None:
+        if isinstance(self.missing, str | int):
+            object.__setattr__(self, "missing", [self.missing])
         if self.decimal not in (None, ".", ",", "point", "comma"):
             raise SlothError(f"The decimal mark is point or comma, not {self.decimal!r}.")
 
@@ -47,27 +52,41 @@ class Table:
     has_header: bool = True  # if not, the names are made up: column1, column2...
     read_as: dict[str, Any] = field(default_factory=dict)  # format, encoding, separator...
     notes: list[str] = field(default_factory=list)  # what was skipped, filled in or assumed
+    doubts: list[str] = field(default_factory=list)  # those notes that the user should check
+    labels: Sequence[str] = ()  # the columns that hold labels, where the format says so
+    nested: int = 0  # how many of the last columns only repeat a field from inside another
+    is_whole: bool = False  # whether the rows hold all that the file does, and so could replace it
+
+    @property
+    def own_columns(self) -> list[str]:
+        return self.columns[: len(self.columns) - self.nested]
+
+    def note(self, message: str) -> None:
+        """Say and record what had to be assumed, once the table is open."""
+        self.notes.append(message)
+        notice(f"{self.name}: {message}.")
+
+    def doubt(self, message: str) -> None:
+        """Note a reading that may not be what the user meant."""
+        if message not in self.doubts:
+            self.doubts.append(message)
+            self.note(message)
 
 
 def column_names(header: Sequence[Cell]) -> list[str]:
     """The header's names, with a blank one named after its position and a repeated one numbered."""
     names: dict[str, None] = {}
     for position, cell in enumerate(header, 1):
-        name = ("" if cell is None else str(cell)).strip() or f"column{position}"
+        name = whole_characters("" if cell is None else str(cell)).strip() or f"column{position}"
         while name in names:
             name = f"{name}_{position}"
         names[name] = None
     return list(names)
 
 
-def setting(key: str, value: str | bool | Sequence[str]) -> str:
-    """An option in both of its spellings: on a command, and in training."""
-    if isinstance(value, bool):
-        return f"--{'' if value else 'no-'}{key} (in training, dataset.{key}={str(value).lower()})"
-    if isinstance(value, str):
-        return f"--{key} {value} (in training, dataset.{key}={value})"
-    flags = " ".join(f"--{key} {each}" for each in value)
-    return f"{flags} (in training, dataset.{key}=[{','.join(value)}])"
+def whole_characters(text: str) -> str:
+    """JSON can hold half of a surrogate pair, which no tokenizer or file format accepts."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def count_of(count: int, noun: str) -> str:

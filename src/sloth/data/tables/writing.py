@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from sloth.data.tables.cells import escape_cell, spell
-from sloth.data.tables.table import Cell, column_names
+from sloth.data.tables.table import Cell, column_names, whole_characters
 from sloth.errors import SlothError
 from sloth.files import replacing
 
@@ -133,7 +133,9 @@ def _write_excel(path: Path, columns: Sequence[str], rows: Rows) -> None:
                 if isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < 10**15):
                     failed = sheet.write(number, position, cell)
                 else:  # stored as a string, it is never run as a formula
-                    failed = (text := spell(cell)) and sheet.write_string(number, position, text)
+                    failed = (text := whole_characters(spell(cell))) and sheet.write_string(
+                        number, position, text
+                    )
                 if failed:
                     raise SlothError(
                         f"Row {number:,} does not fit in Excel, which holds {EXCEL_MAX_ROWS:,} rows and "

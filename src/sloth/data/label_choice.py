@@ -1,0 +1,75 @@
+"""Which column holds the label; or which several do, one for each class."""
+
+from collections.abc import Sequence
+
+from sloth.data import names
+from sloth.data.columns import Column, find_column, require_column, separator_hint
+from sloth.data.labels.one_hot import SET, UNSET, is_flag_column, is_one_hot
+from sloth.data.tables import Row, Table
+from sloth.errors import SlothError, setting
+
+
+def find_label_columns(table: Table, name: str) -> list[int] | None:
+    """The column of that name; or with commas in it, the columns that it lists."""
+    if (position := find_column(table, name)) is not None:
+        return [position]
+    listed = [position for part in name.split(",") if (position := find_column(table, part)) is not None]
+    return listed if len(listed) > name.count(",") else None
+
+
+def require_label_columns(table: Table, rows: Sequence[Row], name: str) -> list[int]:
+    name = str(name)
+    positions = find_label_columns(table, name) or [require_column(table, part) for part in name.split(",")]
+    for position in positions if len(positions) > 1 else ():
+        if not is_flag_column(rows, position):
+            raise SlothError(
+                f"The column {table.columns[position]} of {table.name} does not hold 0 and 1, as each of "
+                f"several label columns must. Name one column with {setting('label', 'NAME')}."
+            )
+    return positions
+
+
+def infer_label_columns(table: Table, rows: Sequence[Row], columns: list[Column]) -> list[int] | None:
+    """The one among `columns` that is named like a label, or else the one that could be a label."""
+    possible = [c for c in columns if c.filled and not c.is_id]
+    stated = [c for c in columns if c.name in table.labels]
+    stated = stated or [c for c in possible if names.name_key(c.name) in ("label", "labels")]
+    named = [c for c in possible if names.names_label(c.name)]
+    varying = [c for c in possible if c.distinct > 1]
+    repeating = [c for c in varying if c.is_numeric or c.repeats]
+
+    few = [] if stated else [c for c in possible if c.distinct <= len(SET | UNSET)]
+    flags = [c for c in few if is_flag_column(rows, c.position)] if len(few) > 1 else []
+    positions = [c.position for c in flags]
+    are_classes = len(flags) > 1 and is_one_hot(rows, positions)
+    if are_classes and all(c in flags for c in named or repeating):
+        table.note(f"read {', '.join(c.name for c in flags)} as one column for each class")
+        return positions
+
+    short = [c for c in varying if c.words <= 3]
+    lone = possible if len(possible) == 1 and possible[0].words <= 3 else []
+    # One flag of several says little by its name: `entailment` beside `neutral`, or `sentiment_good`.
+    is_one_of_classes = are_classes and any(c in flags for c in named)
+    candidates = stated or ([] if is_one_of_classes else named) or repeating or short or lone
+    if len(candidates) > 1:
+        raise SlothError(
+            f"{table.name} has several columns that could be the label: "
+            f"{', '.join(c.name for c in candidates)}. Choose one with {setting('label', 'NAME')}."
+            + _about_flags([c.name for c in flags if c in candidates], are_classes)
+        )
+    return [candidates[0].position] if candidates else None
+
+
+def _about_flags(flags: list[str], are_classes: bool) -> str:
+    if are_classes and len(flags) > 1:
+        return f" For one column for each class, pass {setting('label', ','.join(flags))}."
+    if len(flags) > 1:
+        return " Together, its 0/1 columns make a multi-label file, which sloth does not train on yet."
+    return ""
+
+
+def no_label_error(table: Table) -> SlothError:
+    return SlothError(
+        f"{table.name} seems to have no label column. Its columns are: {', '.join(table.columns)}. "
+        f"Add one, or name it with {setting('label', 'NAME')}.{separator_hint(table)}"
+    )

@@ -1,0 +1,38 @@
+"""A column for each class, with a 1 in the rows that have it."""
+
+import re
+from collections.abc import Sequence
+
+from sloth.data.tables import Cell, Row, Table, cell_text
+
+SET = {"1", "1.0", "1,0", "true", "yes", "x"}
+UNSET = {"0", "0.0", "0,0", "false", "no", ""}
+LEAST_MARKED = 0.8  # with fewer rows marked, "none of them" is a class, and these are separate flags
+
+
+def is_flag_column(rows: Sequence[Row], position: int) -> bool:
+    found = {cell_text(row[position]).casefold() for row in rows}
+    return found <= SET | UNSET and not found.isdisjoint(UNSET) and found != {""}
+
+
+def is_one_hot(rows: Sequence[Row], positions: Sequence[int]) -> bool:
+    """Whether no row has several of these flags, and nearly all have one."""
+    marked = [_marked(row, positions) for row in rows]
+    return (
+        all(len(own) < 2 for own in marked)
+        and sum(map(len, marked)) >= LEAST_MARKED * len(rows)
+        and len({own[0] for own in marked if own}) > 1
+    )
+
+
+def flagged_labels(table: Table, rows: Sequence[Row], positions: Sequence[int]) -> list[Cell]:
+    """For each row, the names of its marked columns, without a shared start such as `label_`."""
+    names = [table.columns[position] for position in positions]
+    starts = [names[0][: mark.end()] for mark in re.finditer(r"[_.:= ]", names[0])]
+    shared = [each for each in starts if all(name.startswith(each) and name != each for name in names)]
+    start = max(map(len, shared), default=0)
+    return [[table.columns[position][start:] for position in _marked(row, positions)] for row in rows]
+
+
+def _marked(row: Row, positions: Sequence[int]) -> list[int]:
+    return [position for position in positions if cell_text(row[position]).casefold() in SET]
