@@ -50,6 +50,8 @@ def user_errors() -> Iterator[None]:
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         sys.exit(1)
     except OSError as error:
+        if "No usable temporary directory" in str(error):  # how a full disk looks to a library being imported
+            sys.exit("error: No folder has room for temporary files. Free some space, or set TMPDIR.")
         if error.errno not in NO_ROOM:
             raise
         sys.exit(f"error: Could not write {error.filename or 'the output'}: {error.strerror}.")

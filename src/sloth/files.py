@@ -3,10 +3,11 @@
 import hashlib
 import json
 import os
+import shutil
 import stat
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ def conf_dir() -> Path:
     return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
 
 
-def check_spares(inputs: Iterable[str | Path], outputs: Iterable[str | Path]) -> None:
+def check_spares(inputs: Iterable[str | Path], outputs: Iterable[str | Path], *, loss: str = "data") -> None:
     """Refuse to replace or delete an output that is an input, holds one, or is part of one.
 
     Either may be a file or a folder, under any of its names; "-" is standard input or output.
@@ -41,7 +42,8 @@ def check_spares(inputs: Iterable[str | Path], outputs: Iterable[str | Path]) ->
             written = "Standard output" if output == "-" else f"The output {output}"
             read = "the file on standard input" if source == "-" else f"the input {source}"
             raise SlothError(
-                f"{written} {relation} {read}, so writing it would destroy data. Choose another place for it."
+                f"{written} {relation} {read}, so writing it would destroy {loss}. "
+                "Choose another place for it."
             )
 
 
@@ -75,6 +77,8 @@ def replacing(path: Path) -> Iterator[Path]:
             yield partial
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
+            with suppress(OSError):  # a private table stays private when predictions are added to it
+                shutil.copymode(path, partial)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

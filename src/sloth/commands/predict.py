@@ -33,9 +33,11 @@ def predict(
 
     models, file = split_paths(paths)
     table = open_table(file, options)
-    # Rows that are written back whole may take the place of their file, once all of them have been read.
-    is_kept = table.is_whole and output is not None
-    check_spares([*records_of(models), *([] if is_kept else [file])], [output or "-"])
+    check_spares(records_of(models), [output or "-"])
+    if output is None:
+        check_spares([file], ["-"])
+    elif not table.is_whole:  # else the rows may take the place of their file, once all have been read
+        check_spares([file], [output], loss="all but the rows, such as a title, other sheets or annotations")
 
     from sloth.inference.ensemble import Ensemble, open_predictors
     from sloth.inference.streaming import predict_table

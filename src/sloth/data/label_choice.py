@@ -68,8 +68,9 @@ def _about_flags(flags: list[str], are_classes: bool) -> str:
     return ""
 
 
-def no_label_error(table: Table) -> SlothError:
+def no_label_error(table: Table, is_pair: bool) -> SlothError:
+    about_pairs = " sloth does not train on matching pairs without labels yet." if is_pair else ""
     return SlothError(
         f"{table.name} seems to have no label column. Its columns are: {', '.join(table.columns)}. "
-        f"Add one, or name it with {setting('label', 'NAME')}.{separator_hint(table)}"
+        f"Add one, or name it with {setting('label', 'NAME')}.{separator_hint(table)}{about_pairs}"
     )

@@ -90,7 +90,7 @@ class LoadedTable:
     def label_column(self) -> LabelColumn:
         """With an empty label for each row that is no example."""
         if self.label is None:
-            raise label_choice.no_label_error(self.table)
+            raise label_choice.no_label_error(self.table, len(self.text) == 2 and self.task is None)
         if len(self.label) > 1:
             cells = flagged_labels(self.table, self.rows, self.label)
         else:

@@ -56,7 +56,7 @@ class Ensemble:
             )
         name = task or names[0]
         if name not in names:
-            raise SlothError(f"There is no task named {name}. {suggest(name, names)}")
+            raise SlothError(f"There is no task named {name}. {suggest(str(name), names)}")
         self.members = [predictor for predictor in predictors if name in predictor.encoder.tasks]
         self.task = self.members[0].encoder.tasks[name]
         for member in self.members[1:]:
@@ -106,7 +106,7 @@ def _choose_device(name: str | None, int8: bool) -> torch.device:
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
     try:
         device = torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError) as error:
+    except (RuntimeError, AssertionError, TypeError) as error:
         raise SlothError(f"The device {name} cannot be used here ({error}). Try cpu.") from error
     if int8 and device.type != "cpu":
         raise SlothError("int8 prediction runs on the CPU only. Leave the device out.")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,13 @@ from sloth.data.reading import as_rows, read_examples
 from sloth.data.scores import Scores
 from sloth.data.tables import ReadOptions
 from sloth.data.tables.cells import is_sequence
-from sloth.errors import SlothError, as_argument, options_spelled
+from sloth.errors import SlothError, as_argument, options_spelled, suggest
 from sloth.inference.ensemble import CHUNK, Ensemble, open_predictors, task_names
 from sloth.inference.evaluation import score_with_intervals
 from sloth.inference.predictor import Predictor
+from sloth.inference.saved import SavedModel
+
+READ_OPTIONS = [field.name for field in fields(ReadOptions)]
 
 
 class Model:
@@ -29,6 +33,10 @@ class Model:
     @property
     def tasks(self) -> list[str]:
         return task_names(self._predictors)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The weights travel, since a worker may not see the folder. Each copy starts its own cache."""
+        return _restore, ([predictor.saved for predictor in self._predictors],)
 
     @property
     def folder(self) -> Path:
@@ -72,6 +80,8 @@ class Model:
 
         `options` say how to read it: separator, encoding, header, quoting, decimal, sheet and missing.
         """
+        if unknown := [name for name in options if name not in READ_OPTIONS]:
+            raise SlothError(f"evaluate has no argument {unknown[0]}. {suggest(unknown[0], READ_OPTIONS)}")
         ensemble = Ensemble(self._predictors, task)
         examples = read_examples(
             data, ensemble.task.spec, labelled=True, text=text, label=label, options=ReadOptions(**options)
@@ -106,6 +116,11 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({[str(each.saved.folder) for each in self._predictors]}, tasks={self.tasks})"
+
+
+def _restore(members: Sequence[SavedModel]) -> Model:
+    predictors = {id(saved): Predictor(saved) for saved in members}  # one that is named twice runs once
+    return Model([predictors[id(saved)] for saved in members])
 
 
 def load(

@@ -24,8 +24,9 @@ POSITIVE_WORDS = {"yes", "y", "true", "positive", "pos", "good", "duplicate", "s
 
 
 def meaning(text: str, number: Decimal | None = None) -> Hashable:
-    """Equal for `Spam` and `spam`, and for `1`, `1.0` and `yes`; not for `01` and `1`, or `1.1` and `1.10`."""
-    folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).strip('"').removesuffix(".")
+    """Equal for Spam and spam, and for 1, 1.0 and yes; but not for 01 and 1, or 1.1 and 1.10."""
+    folded = text if text.isascii() else unicodedata.normalize("NFKC", text)
+    folded = " ".join(folded.casefold().split()).strip('"').removesuffix(".")
     if number is None and re.fullmatch(r"-?\d+(\.\d\d?)?", folded):
         number = Decimal(folded)
     if number is None or CODE.fullmatch(folded):
@@ -42,6 +43,11 @@ def class_numbers(column: LabelColumn) -> Numbers:
     with suppress(SlothError):
         return read_numbers(column)
     return {}
+
+
+def count_classes(column: LabelColumn) -> int:
+    numbers = class_numbers(column)
+    return len({meaning(text, numbers.get(text)) for text in column.counts})
 
 
 def find_classes(column: LabelColumn) -> list[Label]:

@@ -12,16 +12,17 @@ from typing import Self
 
 from sloth.data.names import words
 from sloth.data.tables import Cell, Table, cell_text
-from sloth.data.tables.cells import is_sequence
+from sloth.data.tables.cells import is_sequence, looks_numeric
 from sloth.errors import SlothError, setting
 
 JOINER = "|"  # between the labels of a row that has several
 SCORE_WORDS = {"score", "similarity", "relatedness"}
+WRAPPERS = ("[", "{", '"', "'")  # how a list, an object or a quoted label starts
 QUOTED = re.compile(r""""([^"]+)"|'([^']+)'""")
 LIST_START = re.compile(r"""\[\s*(?:["'\]\[{]|-?\d)""")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LabelColumn:
     table: Table
     name: str
@@ -34,6 +35,11 @@ class LabelColumn:
     def read(cls, table: Table, name: str, cells: Sequence[Cell], decimal: str | None) -> Self:
         spelled = list(map(cell_text, cells))
         distinct = dict(zip(spelled, cells, strict=True))
+        typed = {text for text, cell in distinct.items() if not isinstance(cell, str)}
+        if not any(text.startswith(WRAPPERS) for text in distinct) and not any(
+            is_sequence(distinct[text]) for text in typed
+        ):
+            return cls(table, name, spelled, decimal, typed)
         lists = {text: label_texts(cell) for text, cell in distinct.items()}
         if nested := next((text for text, labels in lists.items() if labels is None), None):
             raise cls(table, name, spelled).refuse(
@@ -48,7 +54,7 @@ class LabelColumn:
             name,
             list(map(joined.__getitem__, spelled)),
             decimal,
-            typed={joined[text] for text, cell in distinct.items() if not isinstance(cell, str)},
+            typed={joined[text] for text in typed},
             listed={joined[text] for text, labels in sets.items() if len(labels) > 1},
         )
 
@@ -56,6 +62,11 @@ class LabelColumn:
     def counts(self) -> Counter[str]:
         """The rows of each label, in the order of the file."""
         return Counter(filter(None, self.texts))
+
+    @cached_property
+    def numeric(self) -> dict[str, None]:
+        """The labels that are made of digits and marks, as a set in the order of the file."""
+        return dict.fromkeys(filter(looks_numeric, self.counts))
 
     @property
     def is_named_score(self) -> bool:

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 from decimal import Decimal, DecimalException
+from itertools import filterfalse
+from weakref import WeakKeyDictionary
 
 from sloth.data.labels.column import LabelColumn
-from sloth.data.tables.cells import looks_numeric
 from sloth.errors import SlothError, setting
 
 Numbers = dict[str, Decimal]  # exact, since floats merge long ids
@@ -15,21 +16,28 @@ GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([.,'’ \xa0\u202f])\d{3}(\1\d{3})*"
 OUTLINE = re.compile(r"\d+(\.\d+){2,}")  # as in section 1.2.3
 
 
-def is_number(text: str) -> bool:
-    return looks_numeric(text) and not (OUTLINE.fullmatch(text) and not GROUPED.fullmatch(text))
+_numbers: WeakKeyDictionary[LabelColumn, Numbers] = WeakKeyDictionary()  # scores may differ in every row
+
+
+def _is_outline(text: str) -> bool:
+    return text.count(".") > 1 and OUTLINE.fullmatch(text) is not None and not GROUPED.fullmatch(text)
 
 
 def read_numbers(column: LabelColumn) -> Numbers:
     """Each label that is a number, as it is written: 13% gives 13."""
-    numeric = list(filter(is_number, column.counts))
-    # A cell that is a number already has a decimal point, whatever the texts around it have.
-    mark = column.decimal or _decimal_mark(column, [text for text in numeric if text not in column.typed])
-    return {text: _parse(column, text, "." if text in column.typed else mark) for text in numeric}
+    if column not in _numbers:
+        numeric = list(filterfalse(_is_outline, column.numeric))
+        # A cell that is a number already has a decimal point, whatever the texts around it have.
+        typed = column.typed
+        mark = column.decimal or _decimal_mark(column, [text for text in numeric if text not in typed])
+        _numbers[column] = {text: _parse(column, text, "." if text in typed else mark) for text in numeric}
+    return _numbers[column]
 
 
 def read_scores(column: LabelColumn, scale: Sequence[float] = ()) -> dict[str, float]:
     """Every label as a score. `scale` holds the ends of a model's scale, if there is one yet."""
     numbers = read_numbers(column)
+    scores = {text: float(number) for text, number in numbers.items()}
     for text in column.counts:
         if text not in numbers:
             raise column.refuse(
@@ -37,7 +45,7 @@ def read_scores(column: LabelColumn, scale: Sequence[float] = ()) -> dict[str, f
                 "is not a number, and this task's labels are scores. "
                 f"Correct it, or if it means no label, pass {setting('missing', [text])}.",
             )
-        if abs(float(numbers[text])) > MAX_SCORE:
+        if abs(scores[text]) > MAX_SCORE:
             raise column.refuse(
                 text,
                 f"is too large for a score, which may reach {MAX_SCORE:g}. Correct it, or rescale them all.",
@@ -46,14 +54,14 @@ def read_scores(column: LabelColumn, scale: Sequence[float] = ()) -> dict[str, f
     if percents and _are_shares(
         column, percents, [n for t, n in numbers.items() if t not in percents], scale
     ):
-        numbers |= {text: number / 100 for text, number in percents.items()}
+        scores |= {text: float(number / 100) for text, number in percents.items()}
     dotted = [] if column.decimal else _could_be_thousands(column)
     if dotted and all(text.count(".") == 1 for text in dotted):
         column.table.doubt(
-            f"read {dotted[0]} as {float(numbers[dotted[0]]):g}; "
+            f"read {dotted[0]} as {scores[dotted[0]]:g}; "
             f"if its point marks thousands, pass {setting('decimal', 'comma')}"
         )
-    return {text: float(number) for text, number in numbers.items()}
+    return scores
 
 
 def _are_shares(column: LabelColumn, percents: Numbers, bare: list[Decimal], scale: Sequence[float]) -> bool:
@@ -103,7 +111,7 @@ def has_semicolons(column: LabelColumn) -> bool:
 
 def _could_be_thousands(column: LabelColumn) -> list[str]:
     """The labels with a point, unless one of them, such as 0.500 or 2.5, shows that it is a decimal mark."""
-    dotted = [text for text in column.counts if "." in text and text not in column.typed and is_number(text)]
+    dotted = [text for text in column.numeric if "." in text and text not in column.typed]
     return dotted if all(map(GROUPED.fullmatch, dotted)) else []
 
 

@@ -3,13 +3,13 @@
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from sloth.data.examples import Texts
 from sloth.data.labels.column import LabelColumn
 from sloth.data.names import name_key, words
 from sloth.data.tables import count_of
-from sloth.data.tables.cells import looks_numeric
 
 SUM_WORDS = {"total", "totals", "subtotal", "sum"}
 SUMMARY_WORDS = SUM_WORDS | {
@@ -40,7 +40,8 @@ def without_summaries(column: LabelColumn, texts: Sequence[Texts], text_names: S
 
 def _headers(column: LabelColumn, texts: Sequence[Texts], text_names: Sequence[str]) -> list[int]:
     """Those that the file's reader could not tell: in JSON or a DataFrame, or spelled another way."""
-    if not (names := {text for text in column.counts if name_key(text) == name_key(column.name)}):
+    own = name_key(column.name)
+    if not (names := {text for text in column.counts.keys() - column.numeric if name_key(text) == own}):
         return []
     keys = list(map(name_key, text_names))
     return [
@@ -55,7 +56,7 @@ class _Rows:
 
     def __init__(self, column: LabelColumn, texts: Sequence[Texts]) -> None:
         self.column, self.texts, self.labels = column, texts, column.texts
-        self.numbers = {text: _roughly(text) for text in column.counts if looks_numeric(text)}
+        self.numbers = {text: _roughly(text) for text in column.numeric}
 
     def title(self, row: int) -> str:
         return " ".join(self.texts[row]).strip()
@@ -121,6 +122,8 @@ def _places(label: str) -> int:
 
 def _roughly(text: str) -> float:
     """With its last mark as the decimal one. The column's own is settled later, without these rows."""
+    with suppress(ValueError):
+        return float(text)
     try:
         return float(re.sub(r"[.,'’\s](?=.*[.,])|[%\s]", "", text).replace(",", ".").replace("−", "-"))
     except ValueError:

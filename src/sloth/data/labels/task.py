@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sloth.data.examples import Kind, TaskSpec
-from sloth.data.labels.classes import find_classes, is_whole, meaning, negative_first
+from sloth.data.labels.classes import count_classes, find_classes, is_whole, meaning, negative_first
 from sloth.data.labels.column import LabelColumn
 from sloth.data.labels.numbers import GROUPED, Numbers, read_numbers, read_scores
 from sloth.data.labels.several import refuse_several
@@ -24,16 +24,16 @@ def infer_task(column: LabelColumn, text_columns: Sequence[str], kind: str | Non
         raise SlothError(f"{kind!r} is no kind of task. Choose from: binary, multiclass, regression.")
     if kind is None:
         refuse_several(column)
-    classes = find_classes(column)
-    if len(classes) < 2:
-        raise _nothing_to_learn(column, classes)
+    if (class_count := count_classes(column)) < 2:
+        raise _nothing_to_learn(column, find_classes(column))
     task = TaskSpec("file", "regression", tuple(text_columns), column.name)
-    kind = kind or _guess_kind(column, len(classes))
+    kind = kind or _guess_kind(column, class_count)
     if kind == "regression":
         scores = sorted(set(read_scores(column).values()))
         if len(scores) < 2:
             raise _nothing_to_learn(column, scores)
         return replace(task, low=scores[0], high=scores[-1])
+    classes = find_classes(column)
     if kind == "multiclass":
         return replace(task, kind="multiclass", classes=tuple(classes))
     if len(classes) > 2:

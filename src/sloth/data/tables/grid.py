@@ -43,7 +43,8 @@ class Layout:
         for line, row in self.grid():
             if line < self.first_line:
                 continue
-            if is_empty(row) and not (width == 1 and row):
+            first = _fold(row[0]) if row else ""
+            if not first and is_empty(row) and not (width == 1 and row):
                 gap += 1
                 continue
             if width == 1:  # with one column, a blank line between rows is an empty text
@@ -52,7 +53,7 @@ class Layout:
             else:
                 tally.empty += gap
             gap = 0
-            if _fold(row[0]) == header[0] and _folded(row) == header:
+            if first == header[0] and _folded(row) == header:
                 tally.headers += 1
                 continue
             tally.rows += 1
@@ -126,10 +127,11 @@ def find_layout(name: str, grid: Grid, has_header: bool | None) -> Layout:
     if has_header is None:
         has_header = _guess_header(name, texts[start], texts[start + 1 :], notes)
     line, first = sample[start]
+    has_title = any(not row[0].startswith("sep=") for row in texts[:start])  # Excel's hint is no content
     if not has_header:
         widths = [len(row) for row in texts]
-        return Layout(name, grid, None, line, max(widths, key=widths.count), start > 0, notes)
-    return Layout(name, grid, first, line + 1, len(first), start > 0, notes)
+        return Layout(name, grid, None, line, max(widths, key=widths.count), has_title, notes)
+    return Layout(name, grid, first, line + 1, len(first), has_title, notes)
 
 
 def _guess_header(name: str, first: list[str], body: list[list[str]], notes: list[str]) -> bool:

@@ -6,6 +6,8 @@ import io
 import json
 import math
 import sys
+import tempfile
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
@@ -85,7 +87,6 @@ def _write_json(file: IO[str], columns: Sequence[str], rows: Rows) -> None:
 def _write_parquet(path: Path, columns: Sequence[str], rows: Rows) -> None:
     """A Parquet column has one type, known only after its last row: so park the rows, then convert."""
     import pickle
-    import tempfile
 
     import pyarrow as arrow
     from pyarrow.parquet import ParquetWriter
@@ -124,23 +125,37 @@ def _write_parquet(path: Path, columns: Sequence[str], rows: Rows) -> None:
 
 def _write_excel(path: Path, columns: Sequence[str], rows: Rows) -> None:
     from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
 
-    with path.open("wb") as file, Workbook(file, {"constant_memory": True}) as book:
-        sheet = book.add_worksheet()
-        for number, row in enumerate(chain([columns], rows)):
-            for position, cell in enumerate(map(_finite, row)):
-                # Excel keeps 15 digits of a number, which would change a long id.
-                if isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < 10**15):
-                    failed = sheet.write(number, position, cell)
-                else:  # stored as a string, it is never run as a formula
-                    failed = (text := whole_characters(spell(cell))) and sheet.write_string(
-                        number, position, text
-                    )
-                if failed:
-                    raise SlothError(
-                        f"Row {number:,} does not fit in Excel, which holds {EXCEL_MAX_ROWS:,} rows and "
-                        f"{EXCEL_MAX_CELL_CHARS:,} characters in a cell. Write .csv or .parquet instead."
-                    )
+    # On a full disk, the library leaves its temporary files behind and its archive open.
+    archive = io.BytesIO()
+    try:
+        with (
+            tempfile.TemporaryDirectory(prefix=path.name, dir=path.parent) as parts,
+            Workbook(archive, {"constant_memory": True, "tmpdir": parts}) as book,
+        ):
+            _fill_sheet(book.add_worksheet(), chain([columns], rows))
+    except FileCreateError as error:
+        cause = error.args[0]
+        traceback.clear_frames(cause.__traceback__)  # closes the archive now, and not noisily at exit
+        raise cause from None
+    path.write_bytes(archive.getbuffer())
+
+
+def _fill_sheet(sheet: Any, rows: Rows) -> None:
+    for number, row in enumerate(rows):
+        for position, cell in enumerate(map(_finite, row)):
+            # Excel keeps 15 digits of a number, which would change a long id.
+            if isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < 10**15):
+                failed = sheet.write(number, position, cell)
+            else:  # stored as a string, it is never run as a formula
+                text = whole_characters(spell(cell))
+                failed = text and sheet.write_string(number, position, text)
+            if failed:
+                raise SlothError(
+                    f"Row {number:,} does not fit in Excel, which holds {EXCEL_MAX_ROWS:,} rows and "
+                    f"{EXCEL_MAX_CELL_CHARS:,} characters in a cell. Write .csv or .parquet instead."
+                )
 
 
 TEXT_WRITERS: dict[str, Callable[[IO[str], Sequence[str], Rows], None]] = {
