@@ -9,6 +9,7 @@ import pytest
 import xlsxwriter
 
 from sloth.data.tables import ReadOptions, open_table, write_table
+from sloth.data.tables.stream import BLOCK_BYTES
 from sloth.errors import SlothError
 
 ROWS = [["The café was lovely", "1"], ["null", "0"], ["It broke after one day", "0"], ["NA", "1"]]
@@ -97,6 +98,13 @@ def test_short_rows_are_filled_with_a_notice(read, capsys):
     assert "line 6" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_accent_may_come_late_or_across_two_blocks(read, encoding):
+    text = "a" * (BLOCK_BYTES - len("text\n") - 1) + "é"
+    assert list(read(f"text\n{text}\n".encode(encoding)).rows()) == [[text]]
+    assert list(read(f"text\n{'a' * BLOCK_BYTES}\ncafé\n".encode(encoding)).rows())[-1] == ["café"]
+
+
 def test_other_encodings_are_asked_for(read):
     content = "text,label\nОтличный фильм,1\n".encode("cp1251")
     with pytest.raises(SlothError, match=r"dataset\.encoding="):
@@ -112,6 +120,11 @@ def test_other_encodings_are_asked_for(read):
         ("a.csv", lambda: CLEAN + "one, two,1\n", "line 6, has 3 cells"),
         ("a.csv", lambda: CLEAN + '"one, two",1\n"cut off, here', "line 7, has a quoted cell"),
         ("a.csv", lambda: CLEAN + "a" * 1_000_001 + ",1\n", "limit of 1,000,000"),
+        (
+            "a.csv",
+            lambda: CLEAN + '"a, b",1\n' + "a" * 1_000_001 + ",1\n",
+            "line 7, has a cell over the limit",
+        ),
         ("a.csv", lambda: "a" * 10_000_001, "limit of 10,000,000"),
         ("a.csv", lambda: CLEAN.encode() + b"caf\xe9,1\n", "not UTF-8 or Windows-1252 throughout"),
         ("a.csv", lambda: CLEAN.encode("utf-16-le"), "utf-16-le"),

@@ -217,7 +217,7 @@ def test_int8_is_close_to_fp32_but_not_the_same(cross):
 @pytest.mark.parametrize(
     ("texts", "task", "said"),
     [
-        (["a"], None, "Name one with --task"),
+        (["a"], None, 'Name one with task="NAME"'),
         (["a"], "sentimant", "Did you mean sentiment"),
         ("a", "sentiment", "takes a list of texts"),
         (["a", "b"], "paraphrase", "takes a list of pairs"),

@@ -32,6 +32,7 @@ class Column:
     is_numeric: bool
     is_id: bool
     is_list: bool  # of labels, tokens or comments, which is a text only if there is no other
+    is_nested: bool  # a field inside another column, which is often only metadata
 
     @property
     def repeats(self) -> bool:
@@ -56,8 +57,11 @@ def describe_columns(table: Table, rows: Sequence[Row] | None = None) -> list[Co
         words = fmean([len(WORD.findall(value[:1000])) for value in values] or [0])
         is_numeric = sum(map(looks_numeric, values)) > 0.8 * len(values)
         is_id = _holds_ids(name, position, values)
+        is_nested = position >= len(table.own_columns)
         columns.append(
-            Column(position, name, len(values), len(set(values)), words, is_numeric, is_id, is_list)
+            Column(
+                position, name, len(values), len(set(values)), words, is_numeric, is_id, is_list, is_nested
+            )
         )
     return columns
 
@@ -138,6 +142,8 @@ def infer_text_columns(table: Table, columns: list[Column], count: int | None = 
     possible = [c for c in columns if c.words and not (c.is_numeric or c.is_id or c.is_named_label)]
     possible = [c for c in possible if c.name not in table.labels]
     possible = [c for c in possible if not c.is_list] or possible
+    if sum(names.names_text(c.name) and not c.is_nested for c in possible) >= (count or 1):
+        possible = [c for c in possible if not c.is_nested]
     _refuse_empty_texts(table, columns, possible)
     longest = max((c.words for c in possible), default=0)
     named = [c for c in possible if names.names_text(c.name)]

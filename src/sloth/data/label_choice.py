@@ -8,6 +8,8 @@ from sloth.data.labels.one_hot import SET, UNSET, is_flag_column, is_one_hot
 from sloth.data.tables import Row, Table
 from sloth.errors import SlothError, setting
 
+LABEL_NAMES = ("label", "labels")
+
 
 def find_label_columns(table: Table, name: str) -> list[int] | None:
     """The column of that name; or with commas in it, the columns that it lists."""
@@ -33,7 +35,7 @@ def infer_label_columns(table: Table, rows: Sequence[Row], columns: list[Column]
     """The one among `columns` that is named like a label, or else the one that could be a label."""
     possible = [c for c in columns if c.filled and not c.is_id]
     stated = [c for c in columns if c.name in table.labels]
-    stated = stated or [c for c in possible if names.name_key(c.name) in ("label", "labels")]
+    stated = stated or [c for c in possible if names.name_key(c.name) in LABEL_NAMES]
     named = [c for c in possible if names.names_label(c.name)]
     varying = [c for c in possible if c.distinct > 1]
     repeating = [c for c in varying if c.is_numeric or c.repeats]
@@ -50,7 +52,10 @@ def infer_label_columns(table: Table, rows: Sequence[Row], columns: list[Column]
     lone = possible if len(possible) == 1 and possible[0].words <= 3 else []
     # One flag of several says little by its name: `entailment` beside `neutral`, or `sentiment_good`.
     is_one_of_classes = are_classes and any(c in flags for c in named)
-    candidates = stated or ([] if is_one_of_classes else named) or repeating or short or lone
+    # Spans count as empty. Choosing their column lets its reading say what is wrong.
+    spans = [c for c in columns if c.is_list and not c.filled and names.name_key(c.name) in LABEL_NAMES]
+    candidates = stated or ([] if is_one_of_classes else named) or repeating or short or lone or spans
+    candidates = [c for c in candidates if not c.is_nested] or candidates
     if len(candidates) > 1:
         raise SlothError(
             f"{table.name} has several columns that could be the label: "

@@ -107,6 +107,8 @@ class _Rows:
             return self.column.counts[label] == 1 or is_mean or None
         if len(title) > 3:
             return False
+        if title & SUMMARY_WORDS and body and self.numbers[label] > 2 * max(map(abs, body)):
+            return True  # such as "Total reviews", far off the scale
         # In any other language, the number alone has to tell.
         is_sum = sum(map(bool, body)) >= LEAST_SUMMED and self._equals(label, sum(body))
         return (is_sum and self.numbers[label] not in body) or (None if is_mean else False)

@@ -53,7 +53,9 @@ def _is_missing(cell: Cell) -> bool:
 
 def is_sequence(value: object) -> TypeGuard[Iterable[Any]]:
     """Whether it is several cells in a row: a list, tuple, array, Series..."""
-    return not isinstance(value, NOT_SEQUENCES) and isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+    return (
+        not isinstance(value, NOT_SEQUENCES) and isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+    )
 
 
 def looks_numeric(text: str) -> bool:
