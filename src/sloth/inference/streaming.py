@@ -9,7 +9,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from sloth.console import notice, stderr
 from sloth.data.reading import find_text_columns
-from sloth.data.tables import Row, Table, cell_text, write_table
+from sloth.data.tables import Row, Table, cell_text, count_of, write_table
 from sloth.inference.ensemble import CHUNK, Ensemble
 
 
@@ -38,9 +38,8 @@ def predict_table(ensemble: Ensemble, table: Table, output: Path | None, text: S
 
     with progress:
         write_table(output, [*_out_of_the_way(own, added), *added], answered())
-    notice(
-        f"Predicted {counts['rows']:,} rows from {' and '.join(table.columns[place] for place in places)}."
-    )
+    read_from = " and ".join(table.columns[place] for place in places)
+    notice(f"Predicted {count_of(counts['rows'], 'row')} from {read_from}.")
     if counts["truncated"]:
         notice(f"{counts['truncated']:,} of them were cut to the model's length; see the column truncated.")
     if counts["empty"]:

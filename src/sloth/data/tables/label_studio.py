@@ -72,4 +72,5 @@ def _answers(task: Mapping[str, Any]) -> list[dict[str, Cell]]:
 
 
 def _answer(kind: str, value: Any) -> Cell:
-    return [" > ".join(path) for path in value] if kind == "taxonomy" else value
+    answer = [" > ".join(path) for path in value] if kind == "taxonomy" else value
+    return answer[0] if isinstance(answer, list) and len(answer) == 1 else answer
