@@ -28,9 +28,16 @@ def predict(
 ) -> None:
     """Add a prediction to each row of a file."""
     from sloth.data.tables import open_table
+    from sloth.files import check_spares
+    from sloth.runs.records import records_of
 
     models, file = split_paths(paths)
     table = open_table(file, options)
+    check_spares(records_of(models), [output or "-"])
+    if output is None:
+        check_spares([file], ["-"])
+    elif not table.is_whole:  # else the rows may take the place of their file, once all have been read
+        check_spares([file], [output], loss="all but the rows, such as a title, other sheets or annotations")
 
     from sloth.inference.ensemble import Ensemble, open_predictors
     from sloth.inference.streaming import predict_table
