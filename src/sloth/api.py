@@ -4,6 +4,8 @@ import threading
 import warnings
 from typing import TYPE_CHECKING, Any
 
+from sloth.errors import as_fit_argument, options_spelled
+
 if TYPE_CHECKING:
     from sloth.inference.model import Model
 
@@ -11,6 +13,7 @@ if TYPE_CHECKING:
 _ONE_AT_A_TIME = threading.RLock()
 
 
+@options_spelled(as_fit_argument)
 def fit(train: Any = None, dev: Any = None, test: Any = None, **config: Any) -> "Model":
     """Train, and return the best model. Calls from several threads take turns.
 

@@ -12,7 +12,8 @@ from omegaconf import DictConfig
 
 from sloth.analysis.summary import print_summary
 from sloth.config import make_settings, to_plain
-from sloth.config.overrides import hydra_errors, protect
+from sloth.config.mistakes import check_flags, hydra_errors
+from sloth.config.overrides import protect
 from sloth.errors import user_errors
 from sloth.files import conf_dir
 from sloth.runs.folder import RunFolder
@@ -43,9 +44,10 @@ def main(arguments: Sequence[str]) -> None:
     in_order = sorted(
         arguments, key=lambda word: word.startswith("-") or not ("=" in word or word.startswith("~"))
     )
-    sys.argv[1:] = protect(in_order, is_sweep=is_sweep)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints errors itself, in its own words
     with user_errors(), hydra_errors():
+        check_flags(arguments)
+        sys.argv[1:] = protect(in_order, is_sweep=is_sweep)
         hydra.main(str(conf_dir()), "config", version_base="1.3")(train)()
         finish_sweep()
 

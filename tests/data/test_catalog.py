@@ -69,6 +69,18 @@ def test_a_bad_download_leaves_no_file(server, tmp_path, name, said):
     assert not list((tmp_path / "data").iterdir())
 
 
+def test_a_dropped_download_is_tried_again(server, tmp_path, monkeypatch):
+    drops = iter([True, False])
+
+    def copy(_, source, output):
+        output.write(source.read(10 if next(drops) else -1))
+
+    monkeypatch.setattr(Handler, "copyfile", copy)
+    pins = {"train.csv": server.pins["train.csv"]}
+    assert fetch(server.url, pins, tmp_path / "data") == pins
+    assert checksum(tmp_path / "data" / "train.csv") == pins["train.csv"]
+
+
 def test_with_no_network_the_message_names_the_files_and_their_place(server, tmp_path):
     server.shutdown()
     server.server_close()

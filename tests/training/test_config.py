@@ -3,8 +3,10 @@ import sys
 import pytest
 from helpers import TRAIN, run
 
+import sloth
 from sloth.config import compose_settings
 from sloth.errors import SlothError
+from sloth.train import main
 
 
 @pytest.mark.parametrize(
@@ -22,6 +24,8 @@ from sloth.errors import SlothError
         ("head.pooling=sum", "should be 'mean', 'cls', 'max' or 'pooler'"),
         ("optim.lr=fast", "optim.lr=fast: should be a valid number"),
         ("optim.lr=0", "optim.lr=0: should be greater than 0"),
+        (f"seed={2**64}", "seed=18446744073709551616: should be less than"),
+        ("head.width=99999999999", "head.width=99999999999: should be less than or equal to 16384"),
         ("batch_size=0", "batch_size=0: should be greater than 0"),
         ("trainer.devices=two", "trainer.devices=two: .*'auto'"),
         ("trainer.max_epochs=-1", "set max_epochs or max_steps"),
@@ -49,6 +53,43 @@ def test_paths_and_column_names_stay_text(tiny_bert, name):
         ["Frage é", "2"],
         ",",
     )
+
+
+def test_a_file_or_column_of_the_exact_name_wins_over_interpolation(tiny_bert, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in${seed}.csv").write_text("${seed} text,${nothing}\na b c,yes\nd e f,no\n")
+    keys = ["dataset.train=in${seed}.csv", "dataset.text=[${seed} text]", "dataset.label=${nothing}"]
+    keys += ["dataset.dev=dev${seed}.csv", "output_dir=o${seed}"]
+    settings = compose_settings([f"backbone.name={tiny_bert}", "dataset=file", *keys])
+    dataset = settings.dataset
+    assert (dataset.train, dataset.text, dataset.label) == ("in${seed}.csv", ["${seed} text"], "${nothing}")
+    assert (dataset.dev, settings.output_dir) == ("dev0.csv", "o0")
+
+
+@pytest.mark.parametrize("name", ["o${seed}", "${oc.env:HOME}", "a\\${b}", "${", "???", "yes, it's [so]"])
+def test_values_given_to_fit_are_literal(small, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    table = [{name: f"text {row}", "label": ["a", "b"][row % 2]} for row in range(20)]
+    keys = {"dataset.text": [name], "trainer.max_steps": 1, "wandb.mode": "disabled", "output_dir": name}
+    for _ in range(2):  # the second reads the stored config
+        model = sloth.fit(table, **small, **keys, resume=True)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+    assert model.predict([{name: "text"}]) in (["a"], ["b"])
+
+
+@pytest.mark.parametrize(
+    ("words", "meant"),
+    [
+        ("--epochs 3", "trainer.max_epochs=3"),
+        ("model=sbert --learning-rate=1e-4", "optim.lr=1e-4"),
+        ("-m --batch-size 8 seed=0,1", "batch_size=8"),
+        ("--model sbert", "model=sbert"),
+        ("--resume", "resume=true"),
+    ],
+)
+def test_a_flag_of_other_programs_is_answered_with_its_key(words, meant):
+    with pytest.raises(SystemExit, match=rf"has no flag --.*Did you mean {meant}\?"):
+        main(words.split())
 
 
 def test_the_recipe_goes_by_width_and_yields_to_the_user(tiny_bert):

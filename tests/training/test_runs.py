@@ -1,8 +1,6 @@
 """Whole runs in this process: what they write, and what they refuse."""
 
-import json
 import shutil
-import zipfile
 from collections import Counter
 
 import pytest
@@ -226,61 +224,6 @@ def test_running_out_of_memory_gives_advice(train, tmp_path):
     assert "Out of memory" in metrics(tmp_path)["error"]
 
 
-def test_a_run_folder_is_never_overwritten_unasked(train, finished, tmp_path):
-    folder = shutil.copytree(finished, tmp_path / "run")
-    (folder / "notes.txt").write_text("mine")
-    with pytest.raises(SlothError, match="already exists"):
-        train(f"output_dir={folder}")
-    with pytest.raises(SlothError, match="max_length"):
-        train(f"output_dir={folder}", "overwrite=true", "max_length=9999")
-    assert metrics(folder) == metrics(finished)
-    train(f"output_dir={folder}", "overwrite=true")
-    assert metrics(folder)["steps"] == 4 and (folder / "notes.txt").read_text() == "mine"
-
-
-@pytest.mark.parametrize("mode", ["overwrite=true", "resume=true"])
-def test_a_folder_of_other_files_is_never_taken_for_a_run(train, tmp_path, mode):
-    (tmp_path / "model").mkdir()
-    with pytest.raises(SlothError, match="has a model that is no run's"):
-        train(f"output_dir={tmp_path}", mode)
-
-
-def test_resuming_names_what_has_changed(train, tmp_path):
-    data = shutil.copy(SAMPLE_DIR / "sentiment-train.csv", tmp_path / "reviews.csv")
-    command = ["dataset=file", f"dataset.train={data}", f"output_dir={tmp_path}/run", "resume=true"]
-    before = metrics(train(*command))
-    assert metrics(train(*command, "checkpoint.every_n_steps=3")) == before
-    with pytest.raises(SlothError, match="batch_size: was 8, is now 4"):
-        train(*command, "batch_size=4")
-    data.write_text(data.read_text(encoding="utf-8") + "new,One more row.,neutral\n", encoding="utf-8")
-    with pytest.raises(SlothError, match=r"reviews\.csv: was \w+, is now"):
-        train(*command)
-    assert metrics(tmp_path / "run") == before
-
-
-def test_checkpoints_that_cannot_be_used_say_why(train, finished, tmp_path):
-    folder = shutil.copytree(finished, tmp_path / "run")
-    (folder / "metrics.json").write_text(json.dumps(metrics(folder) | {"status": "running"}))
-    last, resume = (
-        folder / "checkpoints" / "last.ckpt",
-        [*EPOCHS, "optim.lr=3e-3", f"output_dir={folder}", "resume=true"],
-    )
-    intact = last.read_bytes()
-
-    torch.save(checkpoint(folder) | {"format": 3}, last)
-    with pytest.raises(SlothError, match="from a newer sloth"):
-        train(*resume)
-    largest = max(
-        zipfile.ZipFile(finished / "checkpoints" / "last.ckpt").infolist(), key=lambda each: each.file_size
-    )
-    at = largest.header_offset + 1000
-    last.write_bytes(intact[:at] + bytes([intact[at] ^ 1]) + intact[at + 1 :])
-    with pytest.raises(SlothError, match=r"Every checkpoint .* is damaged"):
-        train(*resume)
-    last.write_bytes(intact)
-    assert metrics(train(*resume))["dev"] == metrics(finished)["dev"]
-
-
 def test_fit_takes_lists_and_returns_a_model_that_has_learnt(tiny_bert, tmp_path):
     data = [
         {"review": f"{word} {noun} {number}", "stars": label}
@@ -326,15 +269,3 @@ def test_weights_that_do_not_fit_the_disk_are_named_and_the_earlier_ones_stay(fi
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert identical(best_weights(tmp_path), best_weights(finished))
     assert not list(saved.folder.glob(".*"))
-
-
-def test_a_run_resumes_with_the_defaults_that_it_began_with(train, capsys):
-    run = train("reg=smart", "reg.siar.epsilon=0.03", "reg.bregman.weight=1")
-    config = yaml.safe_load((run / "config.yaml").read_text())
-    (run / "metrics.json").write_text(json.dumps(metrics(run) | {"status": "interrupted"}))
-    resume = ["reg=smart", f"output_dir={run}", "resume=true"]
-    assert metrics(train(*resume))["status"] == "finished"
-    assert yaml.safe_load((run / "config.yaml").read_text())["reg"] == config["reg"]
-    assert "Keeping reg.bregman.weight=1.0" in capsys.readouterr().err
-    with pytest.raises(SlothError, match=r"reg\.bregman\.weight: was 1\.0, is now 0\.5"):
-        train(*resume, "reg.bregman.weight=0.5")

@@ -12,7 +12,8 @@ from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, OmegaConf
 
-from sloth.config.overrides import GROUPS, hydra_errors, mention_overruled_presets, protect
+from sloth.config.mistakes import hydra_errors
+from sloth.config.overrides import GROUPS, mention_overruled_presets, protect
 from sloth.console import notice
 from sloth.data import pretrained
 from sloth.errors import SlothError

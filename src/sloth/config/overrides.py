@@ -1,29 +1,37 @@
-"""Overrides as users type them: keeping their text from Hydra's grammar, and explaining mistakes."""
+"""Overrides as users type them: keeping their text from Hydra's grammar."""
 
+import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from hydra.errors import HydraException, MissingConfigException
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from sloth.console import notice
-from sloth.errors import SlothError, suggest
+from sloth.data.tables import ReadOptions, names_in
 from sloth.files import conf_dir
 from sloth.runs.reading import flatten
 
 GROUPS = ("model", "backbone", "dataset", "head", "reg", "aux", "experiment")
 # Their values are users' own text, in which Hydra's grammar must not see anything.
-TEXT_KEYS = {
+PATH_KEYS = {
     *("output_dir", "init_from", "backbone.name", "aux.distill.teacher", "hydra.sweep.dir", "hydra.run.dir"),
-    *(f"dataset.{key}" for key in ("train", "dev", "test", "path", "text", "label", "sheet")),
+    *(f"dataset.{key}" for key in ("train", "dev", "test", "path")),
+}
+COLUMN_KEYS = {"dataset.text", "dataset.label", "dataset.sheet"}
+TEXT_KEYS = {
+    *PATH_KEYS,
+    *COLUMN_KEYS,
+    "dataset.missing",
     *(f"wandb.{key}" for key in ("project", "entity", "group", "name", "tags")),
 }
 CHARACTER_KEYS = {"dataset.separator", "dataset.decimal"}  # in which even a comma is text
 # They take new keys without Hydra's `+`, and known ones with it.
 OPEN_SECTIONS = ("optim.task_lr.", "dataset.weights.", "callbacks.", "loggers.")
+LIST_ITEM = re.compile(
+    r"""\s*('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^,]+)\s*(?:,|$)"""
+)  # quoted, or to a comma
 
 
 def protect(overrides: Sequence[str], *, is_sweep: bool = False) -> list[str]:
@@ -31,10 +39,11 @@ def protect(overrides: Sequence[str], *, is_sweep: bool = False) -> list[str]:
     # A section that is given a class takes that class's arguments.
     classes = (re.match(r"\+*([\w.]+\.)_target_=", override) for override in overrides)
     open_sections = (*OPEN_SECTIONS, *(found[1] for found in classes if found))
-    return [_protect(override, open_sections, is_sweep) for override in overrides]
+    typed = dict(override.lstrip("+").partition("=")[::2] for override in overrides)
+    return [_protect(override, open_sections, typed, is_sweep) for override in overrides]
 
 
-def _protect(override: str, open_sections: tuple[str, ...], is_sweep: bool) -> str:
+def _protect(override: str, open_sections: tuple[str, ...], typed: dict[str, str], is_sweep: bool) -> str:
     key, equals, value = override.partition("=")
     if not equals or key.startswith(("-", "~")):
         return override
@@ -43,15 +52,29 @@ def _protect(override: str, open_sections: tuple[str, ...], is_sweep: bool) -> s
         key = name = "hydra.sweep.dir" if is_sweep else "output_dir"
     if name.startswith(open_sections) or key.startswith("+trainer."):  # a habit from other Lightning apps
         key = f"++{name}"
+
+    def as_text(word: str) -> str:
+        return quote(literal(word) if "${" in word and _exists(name, word, typed) else word)
+
     if name in TEXT_KEYS | CHARACTER_KEYS and value != "null" and not _is_hydra_syntax(value):
         if name in TEXT_KEYS and value.startswith("[") and value.endswith("]"):
-            items = [item.strip() for item in value[1:-1].split(",") if item.strip()]
-            value = f"[{','.join(item if _is_hydra_syntax(item) else quote(item) for item in items)}]"
+            items = [item.strip() for item in LIST_ITEM.findall(value[1:-1]) if item.strip()]
+            value = f"[{','.join(item if _is_hydra_syntax(item) else as_text(item) for item in items)}]"
         elif name in TEXT_KEYS and is_sweep and not name.startswith("hydra."):
-            value = ",".join(item if item == "null" else quote(item) for item in value.split(","))
+            value = ",".join(item if item == "null" else as_text(item) for item in value.split(","))
         else:
-            value = quote(value)
+            value = as_text(value)
     return f"{key}={value}"
+
+
+def _exists(key: str, word: str, typed: dict[str, str]) -> bool:
+    """Whether there is a file, column or sheet of this very name. It then wins over interpolation."""
+    if key not in COLUMN_KEYS:
+        return key in PATH_KEYS and os.path.lexists(Path(word).expanduser())
+    plain = {name: value[1:-1] if _is_hydra_syntax(value) else value for name, value in typed.items()}
+    options = ReadOptions(plain.get("dataset.separator"), plain.get("dataset.encoding"), header=True)
+    train = plain.get("dataset.train", "")
+    return any(word in names_in(file, options) for file in {train, *train.split(",")})  # several, in a sweep
 
 
 def quote(text: str) -> str:
@@ -62,6 +85,8 @@ def quote(text: str) -> str:
 
 def literal(text: str) -> str:
     """Text in which OmegaConf finds nothing to interpolate."""
+    if text == "???":  # its mark of a missing value, which has no escape
+        return "??${oc.select:no_such_key,'?'}"
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
@@ -86,39 +111,3 @@ def mention_overruled_presets(plain: dict[str, Any], overrides: Sequence[str]) -
                 notice(
                     f"The experiment sets {keys} over {group}={typed[group]}. Name those keys to change them."
                 )
-
-
-@contextmanager
-def hydra_errors() -> Iterator[None]:
-    """Put Hydra's and OmegaConf's complaints in our words."""
-    try:
-        yield
-    except MissingConfigException as error:
-        group, _, option = (error.missing_cfg_file or "").rpartition("/")
-        hint = suggest(option, error.options) if error.options else ""
-        raise SlothError(f"There is no {group or 'config'} named {option}. {hint}") from None
-    except (HydraException, OmegaConfBaseException) as error:
-        if unknown := re.match(r"Could not override '([\w.]+)'", str(error)):
-            raise SlothError(_unknown_key(unknown[1])) from None
-        if "missing EQUAL" in str(error):
-            raise SlothError(
-                "Bad override: each is KEY=VALUE. For a file, use dataset=file dataset.train=FILE."
-            ) from None
-        cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ else ""
-        raise SlothError(f"Bad override: {str(error).strip().split('See https')[0].strip()}{cause}") from None
-
-
-def _unknown_key(key: str) -> str:
-    owners: dict[str, str | None] = dict.fromkeys(GROUPS)
-    for file in [conf_dir() / "config.yaml", *sorted(conf_dir().glob("*/*.yaml"))]:
-        group = file.parent.name if file.parent.name in GROUPS[:-1] else None
-        content: Any = OmegaConf.to_container(OmegaConf.load(file))
-        for name in flatten({group: content} if group else content):
-            owners.setdefault(name, group and f"{group}={file.stem}")
-    if owners.get(key):
-        return f"The key {key} belongs to a preset that this run does not use. Add {owners[key]}."
-    word = key.rpartition(".")[2].replace("learning_rate", "lr")
-    if alike := [name for name in owners if re.search(rf"\.(max_)?{re.escape(word)}$", name)]:
-        return f"There is no key {key}. Did you mean {alike[0]}?"
-    close = suggest(key, owners)
-    return f"There is no key {key}. {close if close.startswith('Did') else 'See them all with --help.'}"

@@ -5,6 +5,7 @@ from typing import Any
 from sloth.console import notice
 from sloth.data.examples import Dataset
 from sloth.data.loading import load_datasets
+from sloth.errors import as_fit_argument, options_spelled
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.module import MODULES, SlothModule
 from sloth.settings import ModuleSettings, Settings
@@ -21,6 +22,7 @@ KEYS_OF_A_RUN = (
 )
 
 
+@options_spelled(as_fit_argument)
 def build(
     train: Any = None, dev: Any = None, test: Any = None, **config: Any
 ) -> tuple[SlothModule, SlothDataModule]:

@@ -11,7 +11,7 @@ import pytorch_lightning as pl
 from sloth.console import notice
 from sloth.data.examples import Dataset, TaskSpec
 from sloth.data.loading import as_unlabelled_text, load_datasets, sample_rows
-from sloth.errors import SlothError
+from sloth.errors import SlothError, as_argument, options_spelled
 from sloth.lightning.arguments import dataset_settings
 from sloth.lightning.batches import Feed, SplitBatches, TrainBatches
 from sloth.lightning.internals import running_trainer
@@ -53,6 +53,7 @@ class SlothDataModule(pl.LightningDataModule):
         self.save_hyperparameters(arguments)  # outside __init__, where Lightning would add the rows
 
     @cached_property
+    @options_spelled(as_argument)
     def loaded(self) -> list[Dataset]:
         return load_datasets(self.settings, self._in_memory)
 

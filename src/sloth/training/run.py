@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from sloth.console import notice
 from sloth.data.loading import as_unlabelled_text, load_datasets
 from sloth.errors import SlothError
+from sloth.files import check_spares
 from sloth.runs.earlier_defaults import keep_earlier_defaults
 from sloth.runs.folder import RunFolder
 from sloth.runs.provenance import provenance
@@ -33,6 +35,7 @@ def run(job: Job, is_writer: bool = True) -> None:
     with folder.locked(wait=job.in_sweep):
         if not settings.resume:
             folder.check_is_free(overwrite=settings.overwrite)
+            check_spares(_inputs(settings), [folder.path / name for name in folder.contents()])
         elif folder.holds_run:
             settings = keep_earlier_defaults(settings, Run.read(folder.path).config)
         loaded = load_datasets(settings.dataset, job.in_memory)
@@ -61,6 +64,14 @@ def run(job: Job, is_writer: bool = True) -> None:
                 trainer.fit_or_resume(module, data)
                 if is_writer:
                     write_results(folder, data.datasets, str(trainer.strategy.root_device))
+
+
+def _inputs(settings: Settings) -> list[str | Path]:
+    models = [settings.init_from]
+    for teacher in (getattr(term, "teacher", None) for term in settings.aux.values()):
+        models += teacher if isinstance(teacher, list) else [teacher]
+    files = (settings.dataset.train, settings.dataset.dev, settings.dataset.test)
+    return [*filter(None, files), *filter(None, models), Path(settings.backbone.name, "config.json")]
 
 
 @contextmanager
