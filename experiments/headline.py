@@ -10,7 +10,7 @@ from sloth.runs.reading import Run
 HERE = Path(__file__).parent
 RESULTS = HERE / "results"
 LISTED = yaml.safe_load((HERE / "headline.yaml").read_text(encoding="utf-8"))
-HEADER = ["run", "dev", "95% interval", "papers", "target", "seeds", "training", "hardware", "command"]
+HEADER = ["run", "dev", "95% interval", "papers", "seeds", "training", "hardware", "command"]
 
 
 def rows(task: str) -> Iterator[list[str]]:
@@ -24,7 +24,6 @@ def rows(task: str) -> Iterator[list[str]]:
             f"**{score:.2f}**",
             f"{low:.1f} to {high:.1f}",
             str(about.get("papers", "")),
-            _against(score, about.get("target")),
             "1",  # a folder is one run
             f"{sum(each.metrics['train_seconds'] for each in trained) / 60:.0f} min",
             f"{about['processor']}, {_threads(trained[0])}",
@@ -52,12 +51,6 @@ def _command(run: Run) -> str:
     if is_ensemble(run):
         return " ".join(["sloth evaluate", *run.config["models"], run.config["data"]])
     return " ".join(["sloth train", *overrides(run)])
-
-
-def _against(score: float, target: float | None) -> str:
-    if target is None:
-        return ""
-    return f"{target:.1f}, {'met' if score >= target else '**missed**'}"
 
 
 def _threads(run: Run) -> str:

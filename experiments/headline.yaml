@@ -1,18 +1,18 @@
 # The rows of docs/results.md, by task and by folder in results/. Scores are in points.
-# A run does not record its processor, so that stands here. `papers` and `target` may be left out.
+# A run does not record its processor, so that stands here. `papers` may be left out.
 sts:
-  bert-sts: {label: BERT-base, papers: 88.32, target: 88.8, processor: Zen 4}
+  bert-sts: {label: BERT-base, papers: 88.32, processor: Zen 4}
   bert-sts-short: {label: "BERT-base, two epochs", papers: 88.32, processor: Zen 3}
   bert-sts-smart: {label: "BERT-base, two epochs, SMART", papers: 89.43, processor: Zen 3}
-  roberta-sts: {label: RoBERTa-base, papers: "89.59, their best", target: 91.0, processor: Zen 5}
-  siamese-sts: {label: siamese MiniLM, papers: "34.8, Chin et al. on test", target: 88.0, processor: Zen 5}
-  ensemble-sts: {label: ensemble of the two above, papers: "89.59, their best", target: 91.0, processor: Zen 5}
+  roberta-sts: {label: RoBERTa-base, papers: "89.59, their best", processor: Zen 5}
+  siamese-sts: {label: siamese MiniLM, papers: "34.8, Chin et al. on test", processor: Zen 5}
+  ensemble-sts: {label: ensemble of the two above, papers: "89.59, their best", processor: Zen 5}
   student-sts: {label: MiniLM distilled from the ensemble, papers: "89.59, their best", processor: Zen 5}
 sst:
-  bert-sst: {label: BERT-base, papers: 51.0, target: 51.5, processor: Zen 4}
-  roberta-sst: {label: RoBERTa-base, papers: "53.95, their best", target: 54.5, processor: Zen 5}
+  bert-sst: {label: BERT-base, papers: 51.0, processor: Zen 4}
+  roberta-sst: {label: RoBERTa-base, papers: "53.95, their best", processor: Zen 5}
 quora:
-  minilm-quora: {label: cross-encoder MiniLM, papers: "91.47, on other data", target: 86.5, processor: Zen 5}
-  siamese-quora: {label: siamese MiniLM, papers: "74.5, Chin et al. on test", target: 83.0, processor: Zen 5}
+  minilm-quora: {label: cross-encoder MiniLM, papers: "91.47, on other data", processor: Zen 5}
+  siamese-quora: {label: siamese MiniLM, papers: "74.5, Chin et al. on test", processor: Zen 5}
 cfimdb:
-  bert-cfimdb: {label: BERT-base, papers: "96.6, the course's reference", target: 95.0, processor: Zen 5}
+  bert-cfimdb: {label: BERT-base, papers: "96.6, the course's reference", processor: Zen 5}

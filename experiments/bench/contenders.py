@@ -15,6 +15,7 @@ from workloads import Workload
 
 import sloth
 from sloth.data.examples import Examples
+from sloth.training.memory import reuse_freed_memory
 
 LR = 3e-5
 
@@ -73,6 +74,7 @@ def _fit(trial: Trial, rows: int | None = None, **keys: Any) -> Path:
         "trainer.enable_checkpointing": False,
         "wandb.mode": "disabled",
     }
+    reuse_freed_memory()  # as `sloth train` does
     sloth.fit(table[:rows], table[:32], output_dir=trial.scratch / "run", **keys)
     return trial.scratch / "run"
 
