@@ -23,7 +23,6 @@ if __name__ == "__main__":
     module = type(module).load_from_checkpoint(best.best_model_path)
     scorer = pl.Trainer(logger=False, **hardware)
     results = {
-        "best": best.best_model_score.item(),
         "validate": scorer.validate(module, datamodule=data)[0],
         "test": scorer.test(module, datamodule=data)[0],
     }

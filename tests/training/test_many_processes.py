@@ -119,7 +119,16 @@ def test_two_srun_tasks_train_together_and_the_teacher_labels_once(quick, train,
         "trainer.devices=2",
         f"output_dir={tmp_path}/run",
     ]
-    env = PATH | IN_SLURM | {"SLURM_NTASKS": "2", "MASTER_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": "lo"}
+    env = (
+        PATH
+        | IN_SLURM
+        | {
+            "SLURM_NTASKS": "2",
+            "SLURM_NTASKS_PER_NODE": "2",
+            "MASTER_PORT": str(free_port()),
+            "GLOO_SOCKET_IFNAME": "lo",
+        }
+    )
     env |= {"PROBE_DUMP": str(tmp_path / "dump"), "SLOTH_CACHE_DIR": str(tmp_path / "cache")}
     places = [{"SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01"]
     outputs = outputs_of([start(*TRAIN, *quick, *PROBE, *keys, env=env | place) for place in places])
@@ -136,8 +145,9 @@ def test_a_stock_trainer_on_two_processes_equals_one(tiny_bert, tmp_path, model,
         run(sys.executable, script, tiny_bert, model, devices, how, tmp_path / str(devices))
     one, two = (json.loads((tmp_path / name / "results.json").read_text()) for name in "12")
     assert two["validate"] == pytest.approx(one["validate"], abs=1e-3)
-    assert two["test"] == two["validate"] and two["best"] == pytest.approx(two["validate"]["dev/overall"])
-    assert len([row for row in rows(tmp_path / "2" / "metrics.csv") if row.get("loss/siar")]) == 2
+    logged = [row for row in rows(tmp_path / "2" / "metrics.csv") if row["loss/siar"]]
+    assert len(logged) == 2 and two["test"] == two["validate"]
+    assert two["validate"]["dev/overall"] == pytest.approx(max(float(row["dev/overall"]) for row in logged))
     dev = sample_rows(load_named("similarity").dev, 24)
     saved = sloth.load(tmp_path / "2" / "model").predict(dev.texts, "similarity")
     assert two["predict"] == pytest.approx(saved[:12], abs=1e-4)  # the first process's half

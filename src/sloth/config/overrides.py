@@ -86,7 +86,7 @@ def quote(text: str) -> str:
 def literal(text: str) -> str:
     """Text in which OmegaConf finds nothing to interpolate."""
     if text == "???":  # its mark of a missing value, which has no escape
-        return "??${oc.select:no_such_key,'?'}"
+        return "??${oc.select:no_such_key,?}"
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
