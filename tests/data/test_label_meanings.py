@@ -165,6 +165,11 @@ def test_an_empty_text_column_is_named():
         load_user_dataset([{"review": "", "label": label} for label in GOOD_BAD])
 
 
+def test_an_empty_label_column_is_named(save):
+    with pytest.raises(SlothError, match=r"The label column gold_label of .* is empty in every row"):
+        read(save(["", ""], "gold_label"))
+
+
 def test_pairs_without_labels_are_explained():
     pairs = [
         {"query": f"How do I clean item {row}?", "answer": f"Wash item {row} in water."} for row in range(9)

@@ -183,6 +183,14 @@ def test_a_folder_of_splits_is_not_taken_for_classes(tmp_path):
         open_table(tmp_path)
 
 
+@pytest.mark.parametrize("marks", [(False, True), ("", "X"), ("0,00", "1,00"), ("0.0e+00", "1.0e+00")])
+def test_flags_in_any_spelling(marks):
+    rows = [
+        {"text": text, "bad": marks[label == "bad"], "good": marks[label == "good"]} for text, label in ROWS
+    ]
+    assert read(rows)[1].labels == LABELS
+
+
 def test_flags_that_overlap_are_not_taken_for_classes():
     rows = [{"text": text, "rude": row % 2, "spam": int(row < 5)} for row, (text, _) in enumerate(ROWS)]
     with pytest.raises(SlothError, match="multi-label"):

@@ -73,6 +73,11 @@ def test_unquoted_quotes_merge_no_rows(read):
     assert list(read("\n".join(lines)).rows()) == [line.split("\t") for line in lines[1:]]
 
 
+def test_a_separator_at_the_end_of_each_line_does_not_turn_quotes_into_text(read):
+    table = read('id,text,label,\n1,"Good, I think",1,\n2,"Bad, I think",0,\n3,"No label, yet",\n')
+    assert [row[1] for row in table.rows()] == ["Good, I think", "Bad, I think", "No label, yet"]
+
+
 def test_a_late_quote_decides_for_the_whole_file(read):
     content = "text\tlabel\n" + "fine\t1\n" * 1000 + '"open\t0\n' + "fine\t1\n"
     assert len(list(read(content).rows())) == 1002

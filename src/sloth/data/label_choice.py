@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from sloth.data import names
 from sloth.data.columns import Column, find_column, require_column, separator_hint
-from sloth.data.labels.one_hot import SET, UNSET, is_flag_column, is_one_hot
-from sloth.data.tables import Row, Table
+from sloth.data.labels.one_hot import MAX_SPELLINGS, is_flag_column, is_one_hot
+from sloth.data.tables import Row, Table, cell_text
 from sloth.errors import SlothError, setting
 
 LABEL_NAMES = ("label", "labels")
@@ -40,7 +40,7 @@ def infer_label_columns(table: Table, rows: Sequence[Row], columns: list[Column]
     varying = [c for c in possible if c.distinct > 1]
     repeating = [c for c in varying if c.is_numeric or c.repeats]
 
-    few = [] if stated else [c for c in possible if c.distinct <= len(SET | UNSET)]
+    few = [] if stated else [c for c in possible if c.distinct <= MAX_SPELLINGS]
     flags = [c for c in few if is_flag_column(rows, c.position)] if len(few) > 1 else []
     positions = [c.position for c in flags]
     are_classes = len(flags) > 1 and is_one_hot(rows, positions)
@@ -74,6 +74,12 @@ def _about_flags(flags: list[str], are_classes: bool) -> str:
 
 
 def no_label_error(table: Table, is_pair: bool) -> SlothError:
+    for position, name in enumerate(table.columns):
+        if names.names_label(name) and not any(cell_text(row[position]) for row in table.rows()):
+            return SlothError(
+                f"The label column {name} of {table.name} is empty in every row. "
+                f"Fill it in, or name another with {setting('label', 'NAME')}."
+            )
     about_pairs = " sloth does not train on matching pairs without labels yet." if is_pair else ""
     return SlothError(
         f"{table.name} seems to have no label column. Its columns are: {', '.join(table.columns)}. "

@@ -56,7 +56,7 @@ def _is_marker(text: str, column: LabelColumn, others: dict[str, int], task: Tas
         return True
     if folded in SIGNS:
         if not all(any(map(str.isalnum, other)) for other in others):  # such as + and -
-            return False
+            return None if is_rare else False
         return len(others) > 1 or None
     # NA among EU and APAC, or none among low and high, is written as the classes are.
     if folded in ("na", "none") and any(_letter_case(other) == _letter_case(text) for other in others):

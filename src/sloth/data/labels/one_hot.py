@@ -5,14 +5,16 @@ from collections.abc import Sequence
 
 from sloth.data.tables import Cell, Row, Table, cell_text
 
-SET = {"1", "1.0", "1,0", "true", "yes", "x"}
-UNSET = {"0", "0.0", "0,0", "false", "no", ""}
+SET = re.compile(r"1([.,]0+)?(e[-+]?0+)?|true|yes|x", re.IGNORECASE)
+UNSET = re.compile(r"0([.,]0+)?(e[-+]?0+)?|false|no|", re.IGNORECASE)
+MAX_SPELLINGS = 12  # of the two, in one column
 LEAST_MARKED = 0.8  # with fewer rows marked, "none of them" is a class, and these are separate flags
 
 
 def is_flag_column(rows: Sequence[Row], position: int) -> bool:
-    found = {cell_text(row[position]).casefold() for row in rows}
-    return found <= SET | UNSET and not found.isdisjoint(UNSET) and found != {""}
+    found = {cell_text(row[position]) for row in rows}
+    unset = set(filter(UNSET.fullmatch, found))
+    return bool(unset) and all(map(SET.fullmatch, found - unset)) and found != {""}
 
 
 def is_one_hot(rows: Sequence[Row], positions: Sequence[int]) -> bool:
@@ -35,4 +37,4 @@ def flagged_labels(table: Table, rows: Sequence[Row], positions: Sequence[int]) 
 
 
 def _marked(row: Row, positions: Sequence[int]) -> list[int]:
-    return [position for position in positions if cell_text(row[position]).casefold() in SET]
+    return [position for position in positions if SET.fullmatch(cell_text(row[position]))]

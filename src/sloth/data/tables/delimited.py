@@ -94,9 +94,9 @@ def _choose_quoting(
     if isinstance(literal, SlothError) or literal[0].width != quoted[0].width:
         return True, quoted
     (layout, tally), (_, literal_tally) = quoted, literal
-    if literal_tally.short < tally.short:
+    if literal_tally.misfits < tally.misfits:
         return False, literal
-    if literal_tally.short == tally.short and literal_tally.rows != tally.rows:
+    if literal_tally.misfits == tally.misfits and literal_tally.rows != tally.rows:
         problem = (
             f"has {tally.rows:,} rows if quotes enclose cells and {literal_tally.rows:,} if they are text"
         )

@@ -23,6 +23,11 @@ class Tally:
     headers: int = 0
     short: int = 0
     first_short_line: int = 0
+    spilled: int = 0  # rows that fill the nameless column that a separator at the header's end makes
+
+    @property
+    def misfits(self) -> int:
+        return self.short + self.spilled
 
 
 @dataclass
@@ -40,6 +45,7 @@ class Layout:
     def body(self, tally: Tally) -> Iterator[Row]:
         width, gap = self.width, 0
         header = _folded(self.header) if self.header and width > 1 else [None]
+        ends_nameless = header[-1] == ""
         for line, row in self.grid():
             if line < self.first_line:
                 continue
@@ -57,6 +63,8 @@ class Layout:
                 tally.headers += 1
                 continue
             tally.rows += 1
+            if ends_nameless and not is_empty(row[width - 1 :]):
+                tally.spilled += 1
             yield row if len(row) == width else self._fit(line, row, tally)
 
     def _fit(self, line: int, row: Row, tally: Tally) -> Row:
