@@ -45,9 +45,15 @@ def class_numbers(column: LabelColumn) -> Numbers:
     return {}
 
 
-def count_classes(column: LabelColumn) -> int:
+def count_classes(column: LabelColumn, most: int | None = None) -> int:
+    """Up to `most`: a column of scores may have as many as it has rows."""
     numbers = class_numbers(column)
-    return len({meaning(text, numbers.get(text)) for text in column.counts})
+    meanings: set[Hashable] = set()
+    for text in column.counts:
+        meanings.add(meaning(text, numbers.get(text)))
+        if len(meanings) == most:
+            break
+    return len(meanings)
 
 
 def find_classes(column: LabelColumn) -> list[Label]:

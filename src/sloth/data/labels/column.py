@@ -17,7 +17,7 @@ from sloth.errors import SlothError, setting
 
 JOINER = "|"  # between the labels of a row that has several
 SCORE_WORDS = {"score", "similarity", "relatedness"}
-WRAPPERS = ("[", "{", '"', "'")  # how a list, an object or a quoted label starts
+WRAPPERS = {"[", "{", '"', "'"}  # how a list, an object or a quoted label starts
 QUOTED = re.compile(r""""([^"]+)"|'([^']+)'""")
 LIST_START = re.compile(r"""\[\s*(?:["'\]\[{]|-?\d)""")
 
@@ -36,9 +36,8 @@ class LabelColumn:
         spelled = list(map(cell_text, cells))
         distinct = dict(zip(spelled, cells, strict=True))
         typed = {text for text, cell in distinct.items() if not isinstance(cell, str)}
-        if not any(text.startswith(WRAPPERS) for text in distinct) and not any(
-            is_sequence(distinct[text]) for text in typed
-        ):
+        has_lists = any(is_sequence(distinct[text]) for text in typed)
+        if not has_lists and WRAPPERS.isdisjoint(text[:1] for text in distinct):
             return cls(table, name, spelled, decimal, typed)
         lists = {text: label_texts(cell) for text, cell in distinct.items()}
         if nested := next((text for text, labels in lists.items() if labels is None), None):

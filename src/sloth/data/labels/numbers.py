@@ -124,6 +124,8 @@ def _doubtful_mark(column: LabelColumn, text: str) -> SlothError:
 
 
 def _parse(column: LabelColumn, text: str, mark: str) -> Decimal:
+    if mark == "." and text.replace(".", "", 1).isdecimal():
+        return Decimal(text)
     whole, _, fraction = text.replace("−", "-").rstrip("%").strip().partition(mark)
     if GROUPED.fullmatch(whole):
         whole = re.sub(r"(?<=\d)\D", "", whole)

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from sloth.data.examples import Texts
@@ -124,7 +123,7 @@ def _places(label: str) -> int:
 
 def _roughly(text: str) -> float:
     """With its last mark as the decimal one. The column's own is settled later, without these rows."""
-    with suppress(ValueError):
+    if text.replace(".", "", 1).isdecimal():
         return float(text)
     try:
         return float(re.sub(r"[.,'’\s](?=.*[.,])|[%\s]", "", text).replace(",", ".").replace("−", "-"))

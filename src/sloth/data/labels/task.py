@@ -24,10 +24,10 @@ def infer_task(column: LabelColumn, text_columns: Sequence[str], kind: str | Non
         raise SlothError(f"{kind!r} is no kind of task. Choose from: binary, multiclass, regression.")
     if kind is None:
         refuse_several(column)
-    if (class_count := count_classes(column)) < 2:
+    if count_classes(column, most=2) < 2:
         raise _nothing_to_learn(column, find_classes(column))
     task = TaskSpec("file", "regression", tuple(text_columns), column.name)
-    kind = kind or _guess_kind(column, class_count)
+    kind = kind or _guess_kind(column)
     if kind == "regression":
         scores = sorted(set(read_scores(column).values()))
         if len(scores) < 2:
@@ -52,11 +52,10 @@ def _nothing_to_learn(column: LabelColumn, values: Sequence[object]) -> SlothErr
     )
 
 
-def _guess_kind(column: LabelColumn, class_count: int) -> Kind:
-    if class_count == 2:
+def _guess_kind(column: LabelColumn) -> Kind:
+    if count_classes(column, most=3) == 2:
         return "binary"
     counts, numbers = column.counts, read_numbers(column)
-    repeat = 2 * class_count <= counts.total()
     stray = [text for text in counts if text not in numbers]
     are_scores = column.is_named_score or any(
         not is_whole(number) or GROUPED.fullmatch(text) for text, number in numbers.items()
@@ -68,9 +67,11 @@ def _guess_kind(column: LabelColumn, class_count: int) -> Kind:
             f"or if it is a class, pass {setting('kind', 'multiclass')}.",
         )
     if not stray and are_scores:
-        if repeat and not column.is_named_score:
+        if 2 * len(counts) <= counts.total() and not column.is_named_score:
             _doubt_twins(column, numbers)
         return "regression"
+    class_count = count_classes(column)
+    repeat = 2 * class_count <= counts.total()
     if not stray and class_count > MAX_INTEGER_CLASSES and not any(map(ID.fullmatch, counts)):
         return "multiclass" if repeat and CLASS_WORDS & set(words(column.name)) else "regression"
     if class_count > max(20, counts.total() / 2):
