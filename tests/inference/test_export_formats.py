@@ -53,7 +53,8 @@ def save(tiny_bert, tiny_roberta, tmp_path):
         encoder = ENCODERS[model](backbone, Tokenizer.load(checkpoint, 32), [SPECS[task]], settings)
         for parameter in encoder.heads.parameters():
             parameter.data += 0.1 * torch.randn_like(parameter)
-        saved = SavedModel.of(encoder, tmp_path / "model", "tiny", both_orders)
+        encoder.both_orders = both_orders
+        saved = SavedModel.of(encoder, tmp_path / "model", "tiny")
         if SPECS[task].classes:
             saved.manifest.calibration[task] = Calibration(temperature=1.7, threshold=0.4)
         saved.write()

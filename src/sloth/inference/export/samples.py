@@ -1,6 +1,6 @@
 """The rows that an export is checked on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 from sloth.console import notice
@@ -8,7 +8,7 @@ from sloth.data.examples import Examples, Texts
 from sloth.data.loaded import LoadedTable
 from sloth.data.loading import sample_rows
 from sloth.data.reading import read_examples
-from sloth.data.tables import DETECT, ReadOptions, unescape_cell
+from sloth.data.tables import DETECT, ReadOptions
 from sloth.errors import SlothError
 from sloth.inference.export.plan import Source
 
@@ -34,8 +34,7 @@ def find_examples(source: Source, data: Data) -> Examples | None:
     if folder.name != "model" or not dev.is_file():
         return None
     text = ["text1", "text2"][: len(spec.text_columns)]
-    examples = sample_rows(read_examples(dev, spec, labelled=True, text=text, label="label"), data.rows)
-    return replace(examples, texts=[tuple(map(unescape_cell, row)) for row in examples.texts])
+    return sample_rows(read_examples(dev, spec, labelled=True, text=text, label="label"), data.rows)
 
 
 def probes(source: Source) -> list[Texts]:
