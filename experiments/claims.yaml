@@ -59,7 +59,7 @@ sick:
   with: [plain]
   compare: --baseline plain
   runs:
-    - -m dataset=sts_sick
+    - -m dataset=sts_sick dataset.weights.sick_as_sts=0.3,1,5
 
 mlm:
   with: [plain]

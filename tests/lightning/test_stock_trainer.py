@@ -11,21 +11,14 @@ from own_parts import Recorder
 from pytorch_lightning.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
 from pytorch_lightning.loggers import CSVLogger
 from pytorch_lightning.plugins import MixedPrecision
+from pytorch_lightning.tuner import Tuner
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
-from torch.utils.data import DataLoader
 
 import sloth
 from sloth.data.catalog import SAMPLE_DIR
 from sloth.errors import SlothError
 from sloth.lightning import CrossEncoderModule, SbertModule, SlothDataModule, build
 from sloth.losses import Term
-
-REVIEWS = [
-    (f"{word} {noun} {number}", label)
-    for number in range(8)
-    for noun in ("film", "food")
-    for word, label in (("good", "up"), ("bad", "down"))
-]
 
 
 def fit(keys, **arguments):
@@ -54,7 +47,7 @@ def test_a_stock_trainer_and_sloth_train_end_with_the_same_weights(small, tmp_pa
 @pytest.mark.parametrize("limit", [{"max_steps": 20}, {"max_epochs": 10, "accumulate_grad_batches": 2}])
 def test_the_schedule_fits_the_trainers_length(small, tmp_path, limit):
     logger = CSVLogger(tmp_path, "", "")
-    one_task = {"train": REVIEWS, "dev": REVIEWS[:4], "dataset.limit": None}
+    one_task = {"train": SAMPLE_DIR / "sentiment-train.csv", "dataset.limit": 32}
     fit(small | one_task | {"optim.lr": 0.0018}, logger=logger, log_every_n_steps=1, **limit)
     rates = [float(row["lr"]) for row in rows(tmp_path / "metrics.csv") if row["lr"]]
     assert rates == pytest.approx([0.0009, 0.0018, *(step / 1e4 for step in range(18, 0, -1))])
@@ -100,35 +93,43 @@ def test_test_scores_a_labelled_test_file_as_the_saved_model_does(tiny_bert, tmp
     assert scores["test/file/f1"] == pytest.approx(expected["f1"])
 
 
-def test_a_users_own_loaders_train_score_and_predict(tiny_bert, tmp_path):
-    module = CrossEncoderModule(
-        {"classes": ["down", "up"]}, backbone=tiny_bert, reg="smart", optim={"lr": 3e-3}
+class OwnSteps(SbertModule):
+    def training_step(self, batch, batch_idx):
+        return self.losses(batch)["total"]
+
+    def validation_step(self, batch, batch_idx, dataloader_idx=0):
+        self.log("val_loss", self.losses(batch)["total"], batch_size=len(batch.rows))
+
+
+def test_a_subclass_with_steps_of_its_own_learns_the_same(small):
+    plain, data, _ = fit(small | {"model": "sbert", "reg": "smart"}, max_epochs=1)
+    module, trainer = OwnSteps(**plain.hparams), stock_trainer(max_epochs=1)
+    trainer.fit(module, datamodule=data)
+    assert identical(module.state_dict(), plain.state_dict())
+    assert trainer.callback_metrics["val_loss/dataloader_idx_0"] > 0
+
+
+def test_overfit_batches_repeats_the_same_rows(small):
+    fit(small, max_epochs=3, overfit_batches=1, callbacks=[seen := Recorder()])
+    assert len(seen.batches) == 3 and len({(each.dataset, *each.examples) for each in seen.batches}) == 1
+
+
+def test_the_tuner_sets_the_rate_of_the_next_fit(small, tmp_path):
+    module, data = build(**small, optim={"schedule": "constant"})
+    trainer = stock_trainer(max_epochs=5, default_root_dir=tmp_path)
+    found = Tuner(trainer).lr_find(
+        module, datamodule=data, num_training=25, early_stop_threshold=None, max_lr=0.1
     )
-
-    def loader(rows, **options):
-        return DataLoader(rows, batch_size=8, collate_fn=module.collate, **options)
-
-    trainer = stock_trainer(max_epochs=10)
-    trainer.fit(module, loader(REVIEWS, shuffle=True), loader([{"text": "bad day", "label": "down"}]))
-    assert trainer.callback_metrics["dev/task/accuracy"] == 1
-    assert trainer.predict(module, loader(["good room", "bad room"])) == [["up", "down"]]
-    module.save(tmp_path)
-    assert sloth.load(tmp_path).predict(["good room", "bad room"]) == ["up", "down"]
-    with pytest.raises(SlothError, match=r"collate_fn=module\.collate"):
-        trainer.predict(module, DataLoader(["good room"]))
+    trainer.fit(module, datamodule=data)
+    assert trainer.callback_metrics["lr"] == pytest.approx(found.suggestion()) != small["optim.lr"]
+    assert module.hparams["optim"]["head_lr"] == pytest.approx(10 * found.suggestion())
 
 
-@pytest.mark.parametrize(
-    ("row", "said"),
-    [
-        (("text", "sideways"), "none of the classes"),
-        ((None, "up"), "each text is a str"),
-        (("a", "b", "up"), "is not one"),
-    ],
-)
-def test_a_bad_row_is_named(tiny_bert, row, said):
-    with pytest.raises(SlothError, match=said):
-        SbertModule({"classes": ["down", "up"]}, backbone=tiny_bert).collate([row])
+def test_a_trainer_that_is_given_more_epochs_ends_its_schedule(small):
+    module, data, trainer = fit(small | {"optim.warmup": 0}, max_epochs=1)
+    trainer.fit_loop.max_epochs = 2
+    trainer.fit(module, datamodule=data)
+    assert trainer.callback_metrics["lr"] == pytest.approx(small["optim.lr"] / 12)
 
 
 def first_gradient_norm(keys, **arguments):
@@ -206,6 +207,10 @@ def test_a_module_and_its_data_can_be_copied_for_spawned_processes(small):
         (lambda bert: SbertModule({"classes": ["a", "b"]}, backbone=bert, optm={}), "Did you mean optim"),
         (lambda bert: SbertModule({"clases": ["a", "b"]}, backbone=bert), "Did you mean classes"),
         (lambda bert: SbertModule("sts", backbone=bert), r"tasks is data\.tasks"),
+        (lambda bert: SbertModule({"classes": 2}, backbone=bert), "a list of its labels"),
+        (lambda bert: SbertModule({}, backbone=bert, head=torch.nn.Linear(2, 2)), "takes plain values"),
+        (lambda bert: SbertModule({"low": 1}, backbone=bert)(["text"]), r"module\.collate\(rows\)"),
+        (lambda bert: SlothDataModule(num_workers=2), "has no argument num_workers"),
         (lambda bert: SlothDataModule("stss"), "Did you mean sts"),
         (lambda bert: next(iter(SlothDataModule().train_dataloader())), r"data\.attach"),
         (lambda bert: fit({"backbone": bert}, max_epochs=-1), "needs an end"),

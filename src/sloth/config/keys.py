@@ -2,8 +2,11 @@
 
 import os
 from collections.abc import Mapping
+from numbers import Number
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from sloth.config.overrides import literal, quote
 from sloth.data.pretrained import presets
@@ -46,7 +49,7 @@ def _spell(key: str, value: Any) -> str:
         return quote(f"{value.__module__}.{value.__qualname__}")
     if isinstance(value, str | os.PathLike):
         return quote(literal(str(value)))
-    if str(value).startswith("<"):
+    if not (value is None or isinstance(value, Number) or np.isscalar(value)):
         raise SlothError(
             f"{key} takes plain values, and got a {type(value).__name__}. Name a class with _target_, "
             "or give the object to a Trainer of your own: see sloth.lightning."

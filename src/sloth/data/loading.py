@@ -9,7 +9,7 @@ from sloth.data.catalog import load_named
 from sloth.data.examples import Dataset, Examples, TaskSpec
 from sloth.data.reading import load_hub_dataset, load_user_dataset
 from sloth.data.tables import ReadOptions
-from sloth.errors import SlothError
+from sloth.errors import SlothError, dataset_key
 from sloth.settings import DatasetSettings
 
 MLM_TASK = TaskSpec("mlm", "mlm", ("text",), "")
@@ -66,5 +66,5 @@ def _load_users(settings: DatasetSettings, in_memory: dict[str, Any]) -> Dataset
             raise SlothError("dataset=hub needs a data set, such as dataset.path=SetFit/sst5.")
         return load_hub_dataset(settings.path, subset=settings.subset, **keys)
     if keys["train"] is None:
-        raise SlothError("dataset=file needs a file: dataset.train=FILE.")
+        raise SlothError(f"There are no rows to train on. Give them with {dataset_key('train', 'FILE')}.")
     return load_user_dataset(**keys)

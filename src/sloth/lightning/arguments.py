@@ -34,9 +34,15 @@ def module_settings(model: str, keys: Plain) -> ModuleSettings:
 
 
 def dataset_settings(
-    dataset: str | Plain | None, splits: Sequence[Any], keys: Plain
+    dataset: Any, splits: Sequence[Any], keys: Plain
 ) -> tuple[DatasetSettings, dict[str, Any]]:
     """The settings, and those of train, dev and test that are in memory."""
+    known = ["train", "dev", "test", "batch_size", "objective", *DatasetSettings.model_fields]
+    for name in {key.split(".")[0] for key in keys}.difference(known):
+        raise SlothError(f"SlothDataModule has no argument {name}. {suggest(name, dict.fromkeys(known))}")
+    is_preset = isinstance(dataset, str) and dataset.isidentifier()
+    if not (dataset is None or is_preset or isinstance(dataset, Mapping)) and splits[0] is None:
+        dataset, splits = None, [dataset, *splits[1:]]  # the rows themselves, as `build` takes them
     if not keys and all(split is None for split in splits):
         with suppress(ValidationError):
             return DatasetSettings.model_validate(dataset), {}
@@ -70,6 +76,8 @@ def _task_spec(task: Plain) -> TaskSpec:
     known = [field.name for field in fields(TaskSpec)]
     for key in task.keys() - set(known):
         raise SlothError(f"A task has no key {key}. {suggest(key, known)}")
+    if isinstance(task.get("classes"), int | str):
+        raise SlothError("A task's classes are a list of its labels, such as [0, 1] or ['bad', 'good'].")
     classes = [scalar(label) for label in task.get("classes", ())]
     kind = {0: "regression", 2: "binary"}.get(len(classes), "multiclass")
     defaults = {"name": "task", "kind": kind, "text_columns": ["text"], "label_column": "label"}

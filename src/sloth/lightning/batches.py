@@ -108,7 +108,8 @@ class TrainBatches:
         feed, trainer = self.data.feed, running_trainer(self.data.module)
         if trainer and trainer.training:
             numbers = range(trainer.fit_loop.batch_idx + 1, int(trainer.num_training_batches))
-            yield from feed.batches(trainer.current_epoch, numbers, total_steps(trainer), trainer.global_rank)
+            epoch = 0 if trainer.overfit_batches else trainer.current_epoch  # type: ignore[attr-defined]
+            yield from feed.batches(epoch, numbers, total_steps(trainer), trainer.global_rank)
         else:
             self.passes += 1
             yield from feed.batches(self.passes - 1, range(len(self)), feed.steps_over_data, rank=0)

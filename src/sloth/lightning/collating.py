@@ -12,6 +12,10 @@ from sloth.errors import SlothError, suggest
 from sloth.lightning.arguments import scalar
 from sloth.nn.encoders import Encoder
 
+NOT_COLLATED = (
+    "A sloth module reads what module.collate(rows) gives. A DataLoader needs collate_fn=module.collate."
+)
+
 
 def collate(encoder: Encoder, rows: Sequence[Any], task: str | None) -> Batch:
     if task is None and len(encoder.tasks) == 1:
@@ -36,9 +40,35 @@ def collate(encoder: Encoder, rows: Sequence[Any], task: str | None) -> Batch:
     )
 
 
-def check_is_collated(batch: Any) -> None:
+def batches_in(given: Any) -> list[Batch]:
+    """Lightning hands over a list or a dict of batches, if it was given one of loaders."""
+    parts = (
+        given.values() if isinstance(given, Mapping) else given if type(given) in (list, tuple) else [given]
+    )
+    batches = [part for part in parts if part is not None]
+    if not (batches and all(isinstance(batch, Batch) for batch in batches)):
+        raise SlothError(NOT_COLLATED)
+    return batches
+
+
+def check_batch(encoder: Encoder, batch: Any) -> None:
     if not isinstance(batch, Batch):
-        raise SlothError("A DataLoader for a sloth module needs collate_fn=module.collate.")
+        raise SlothError(NOT_COLLATED)
+    if batch.task not in encoder.tasks:
+        raise SlothError(f"This batch is of another module's task, {batch.task}. Use this one's collate.")
+
+
+def with_targets(encoder: Encoder, batch: Batch) -> Batch:
+    check_batch(encoder, batch)
+    task = encoder.tasks[batch.task]
+    if batch.targets is not None:
+        return batch
+    if not batch.labels:
+        raise SlothError(
+            "Rows to train on or to score need a label: last in a tuple, or as "
+            f"{task.spec.label_column!r} in a dict. For rows without, use trainer.predict."
+        )
+    return batch._replace(targets=task.targets(batch.labels).to(encoder.device))
 
 
 def _read_row(row: Any, spec: TaskSpec) -> tuple[Texts, Any]:

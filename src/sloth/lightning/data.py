@@ -1,6 +1,5 @@
 """The DataModule for every data set, and for any mix of them."""
 
-from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cached_property
 from math import ceil
@@ -30,7 +29,7 @@ class SlothDataModule(pl.LightningDataModule):
 
     def __init__(
         self,
-        dataset: str | Mapping[str, Any] | None = None,
+        dataset: Any = None,
         *,
         train: Any = None,
         dev: Any = None,
@@ -47,10 +46,8 @@ class SlothDataModule(pl.LightningDataModule):
         self.dev_limit: int | float = 1.0  # the rows of each dev set that are scored, or their share
         self.allow_zero_length_dataloader_with_multiple_devices = True  # fewer rows to predict than processes
         self._module: SlothModule | None = None
-        self._remember(dataset=self.settings.model_dump(), batch_size=batch_size, objective=objective)
-
-    def _remember(self, **arguments: Any) -> None:
-        self.save_hyperparameters(arguments)  # outside __init__, where Lightning would add the rows
+        dataset = self.settings.model_dump()  # Lightning saves what the name holds now, and so no rows
+        self.save_hyperparameters("dataset", "batch_size", "objective")
 
     @cached_property
     @options_spelled(as_argument)

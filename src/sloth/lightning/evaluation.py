@@ -9,9 +9,8 @@ from torch import Tensor
 
 from sloth.data.batch import Batch
 from sloth.data.examples import Label
-from sloth.errors import SlothError
 from sloth.lightning import scoring
-from sloth.lightning.collating import check_is_collated, collate
+from sloth.lightning.collating import check_batch, collate, with_targets
 from sloth.lightning.meter import Diverged
 from sloth.nn.encoders import Encoder
 
@@ -30,29 +29,24 @@ class EvaluatingModule(pl.LightningModule):
         return collate(self.encoder, rows, task)
 
     def forward(self, batch: Batch) -> Tensor:
-        """[rows, outputs]: logits, or a score on the scale 0 to 5."""
-        encoder = self.encoder
+        """[rows, outputs]: logits, or a score on the scale 0 to 5. Two classes share one logit."""
+        check_batch(encoder := self.encoder, batch)
         if self.training or not encoder.reads_twice(batch.task):
             return encoder(batch)
         both = encoder.pack(batch.task, encoder.orders(batch.task, batch.rows))
         return encoder.mean_over_orders(batch.task, encoder(both.to(encoder.device)))
 
     def on_validation_start(self) -> None:
-        self._answers = []
+        self._answers, self._own_loaders = [], scoring.OwnLoaders()
 
     def on_test_start(self) -> None:
-        self._answers = []
-
-    def on_validation_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        check_is_collated(batch)
-
-    on_test_batch_start = on_predict_batch_start = on_validation_batch_start
+        self._answers, self._own_loaders = [], scoring.OwnLoaders()
 
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self._answer(batch, batch.split or "dev")
+        self._answer(batch, "dev", dataloader_idx, self.trainer.val_dataloaders)
 
     def test_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self._answer(batch, batch.split or "test")
+        self._answer(batch, "test", dataloader_idx, self.trainer.test_dataloaders)
 
     def on_validation_epoch_end(self) -> None:
         if not self.trainer.sanity_checking:
@@ -63,8 +57,8 @@ class EvaluatingModule(pl.LightningModule):
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> list[Label]:
         """A label or a score for each row, in the user's own terms."""
-        task = self.encoder.tasks[batch.task]
-        return task.decode(task.estimate(self._outputs(batch).cpu()))
+        outputs, task = self._outputs(batch), self.encoder.tasks[batch.task]
+        return task.decode(task.estimate(outputs.cpu()))
 
     def _outputs(self, batch: Batch) -> Tensor:
         outputs = self(batch)
@@ -73,11 +67,12 @@ class EvaluatingModule(pl.LightningModule):
         with torch.autocast(self.device.type, enabled=False):  # fp16 overflows where the model is sound
             return self(batch)
 
-    def _answer(self, batch: Batch, split: str) -> None:
-        if not batch.labels and batch.targets is None:
-            raise SlothError("Rows to score need labels. For rows without, use trainer.predict.")
+    def _answer(self, batch: Batch, split: str, number: int, loaders: Any) -> None:
+        batch = with_targets(self.encoder, batch)
+        if not batch.split:
+            batch = self._own_loaders.placed(batch, split, number, loaders)
         outputs = self.encoder.tasks[batch.task].by_row(self._outputs(batch), batch).cpu()
-        self._answers.append(scoring.Answers(split, batch.task, batch.examples, batch.labels, outputs))
+        self._answers.append(scoring.Answers(batch.split, batch.task, batch.examples, batch.labels, outputs))
 
     def _score(self) -> dict[str, float]:
         answers, self._answers = scoring.from_all_processes(self._answers, self.trainer.world_size), []

@@ -18,11 +18,11 @@ from sloth.inference.saved import SavedModel
 from sloth.lightning import assembly, internals
 from sloth.lightning.arguments import Plain, module_settings, task_specs
 from sloth.lightning.batches import Feed
-from sloth.lightning.collating import check_is_collated
+from sloth.lightning.collating import batches_in, with_targets
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.evaluation import EvaluatingModule
 from sloth.lightning.meter import Meter
-from sloth.lightning.optim import Plateau, Schedule, make_optimizer, total_steps
+from sloth.lightning.optim import Plateau, Schedule, make_optimizer, scaled_to, total_steps
 from sloth.losses.term import Step, Term, make_terms, seeded
 from sloth.nn.encoders import CrossEncoder, SiameseEncoder
 
@@ -62,18 +62,31 @@ class SlothModule(EvaluatingModule):
             self.encoder = assembly.build_encoder(self.encoder_class, settings, specs, blueprint)
         self.terms = nn.ModuleDict(self._terms)
         assembly.check_tasks(settings, self.encoder, self._terms)
-        self._remember(
-            tasks=[asdict(spec) for spec in specs],
-            **settings.model_dump(exclude={"model"}),
-            gradient_clip_val=gradient_clip_val,
-            gradient_clip_algorithm=gradient_clip_algorithm,
+        # Complete, so that a checkpoint means the same after a default has moved.
+        clipping = {
+            "gradient_clip_val": gradient_clip_val,
+            "gradient_clip_algorithm": gradient_clip_algorithm,
+        }
+        self.save_hyperparameters(
+            {
+                "tasks": [asdict(task.spec) for task in self.encoder.tasks.values()],
+                **settings.model_dump(exclude={"model"}),
+                **clipping,
+            }
         )
         self.meter = Meter()
         self._is_prepared = False
         self._waiting_state: dict[str, Any] | None = {}  # of the terms, until they are set up
 
-    def _remember(self, **arguments: Any) -> None:
-        self.save_hyperparameters(arguments)  # outside __init__, where Lightning would take them as given
+    @property
+    def lr(self) -> float:
+        """The backbone's peak rate in the next fit. Setting it, as Lightning's Tuner does, moves all."""
+        return self.settings.optim.lr
+
+    @lr.setter
+    def lr(self, rate: float) -> None:
+        self.hparams["optim"] = (optim := scaled_to(self.settings.optim, rate)).model_dump()
+        self.settings = self.settings.model_copy(update={"optim": optim})
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder for `sloth.load`."""
@@ -142,37 +155,48 @@ class SlothModule(EvaluatingModule):
         # On a CPU, a new gradient for the embedding table costs up to a tenth of MiniLM's step.
         self.encoder.backbone.embeddings.adds_rows = self.device.type == "cpu"
 
-    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
-        check_is_collated(batch)
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        first = batches_in(batch)[0]
+        self._last_batch = first.task, self._seed_of(first)
         self.meter.start()
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        if batch.targets is None:
-            raise SlothError("Rows to train on need labels.")
-        if not batch.dataset:  # from a user's own loader, which may yield the same batch in every epoch
-            place = [self.settings.seed, self.trainer.fit_loop.total_batch_idx, self.global_rank]
-            batch = batch._replace(seed=int(np.random.default_rng(place).integers(2**62)))
-        losses = self.losses(batch)
-        self._last_batch = batch.task, batch.seed
-        self.meter.add(losses, len(batch.tokens.ids), self._rate(batch.task))
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        totals = []
+        for each in batches_in(batch):
+            losses = self.losses(each)
+            self.meter.add(losses, len(each.tokens.ids), self._rate(self._last_batch[0]))
+            totals.append(each.weight * losses["total"])
         internals.forget_step_logs(self.trainer, self._logged)
         if internals.logs_this_step(self.trainer):
             self.meter.settle(self.trainer, self.global_step + 1)
             self._log(self.meter.read())
             self.meter.start()
-        return batch.weight * losses["total"]
+        return sum(totals[1:], totals[0])
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        """The weighted `total`, and by name the task's loss and each term's."""
+        """The weighted `total`, and by name the task's loss and, in training mode, each term's."""
+        batch = with_targets(self.encoder, batch)._replace(seed=self._seed_of(batch))
+        terms = self._terms if self.training else {}
+        if terms and self._waiting_state is not None:
+            raise SlothError(
+                "A fit sets the loss terms up. Before one, module.eval() gives the task's loss alone."
+            )
         with seeded(batch.seed, self.device):
             step = Step.run(self.encoder, batch)
             losses = {batch.task: step.task_loss(step.outputs)}
             total = self.settings.task_weight * losses[batch.task]
-            for name, term in self._terms.items():
+            for name, term in terms.items():
                 if term.applies_to(step.task):
                     losses[name] = term(step)
                     total = total + term.weight * losses[name]
         return {"total": total, **losses}
+
+    def _seed_of(self, batch: Batch) -> int:
+        """A user's own loader may yield the same batch in every epoch, so its place decides."""
+        if batch.dataset or not (trainer := internals.running_trainer(self)):
+            return batch.seed
+        place = [self.settings.seed, trainer.fit_loop.total_batch_idx + 1, self.global_rank]
+        return int(np.random.default_rng(place).integers(2**62))
 
     def _rate(self, task: str) -> float:
         """Of the backbone's top layer, in the update under way."""

@@ -45,6 +45,12 @@ def make_optimizer(
     )
 
 
+def scaled_to(settings: OptimSettings, lr: float) -> OptimSettings:
+    by_task = {task: rate * lr / settings.lr for task, rate in settings.task_lr.items()}
+    rates = {"lr": lr, "head_lr": settings.head_lr * lr / settings.lr, "task_lr": by_task}
+    return OptimSettings.model_validate(settings.model_dump() | rates)
+
+
 def total_steps(trainer: pl.Trainer) -> float:
     """Infinite where the Trainer cannot tell."""
     steps = trainer.estimated_stepping_batches
@@ -68,6 +74,8 @@ class Schedule(LRScheduler):
             notice(f"The rate warms up for {self.warmup:,} steps of a run of 1,000 epochs. Set max_epochs.")
         self.factor = 1.0
         super().__init__(optimizer)
+        if trainer.global_step:  # a Trainer that has fitted before goes on counting
+            self.load_state_dict({"last_epoch": trainer.global_step})
 
     def get_lr(self) -> list[Any]:
         step = self.last_epoch  # torch's name for the updates so far

@@ -1,13 +1,16 @@
 """Scores over whole splits. A mean over batches or processes would be wrong for a correlation or an F1."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from pytorch_lightning.utilities import CombinedLoader
 from torch import Tensor, distributed
+from torch.utils.data import DistributedSampler
 
+from sloth.data.batch import Batch
 from sloth.data.examples import Label
 from sloth.data.scores import Scores, overall
 from sloth.tasks import Task
@@ -23,6 +26,30 @@ class Answers(NamedTuple):
     examples: Sequence[int]
     labels: Sequence[Label]
     outputs: Tensor
+
+
+class OwnLoaders:
+    """Gives the batches of a user's own loaders the split and the row numbers that ours come with."""
+
+    def __init__(self) -> None:
+        self._numbers: defaultdict[str, list[int]] = defaultdict(list)  # of each task's loaders
+        self._rows_read: Counter[int] = Counter()
+
+    def placed(self, batch: Batch, split: str, number: int, loaders: Any) -> Batch:
+        if number not in (numbers := self._numbers[batch.task]):
+            numbers.append(number)
+        if place := numbers.index(number):
+            split = f"{split}{place + 1}"
+        start = self._rows_read[number]
+        self._rows_read[number] = stop = start + len(batch.rows)
+        combined = loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)
+        sampler = getattr(combined.flattened[number], "sampler", None)
+        if not isinstance(sampler, DistributedSampler):
+            return batch._replace(split=split)
+        # It deals the rows out in turn, and starts again from the first to give all processes as many.
+        size = len(sampler.dataset)  # type: ignore[arg-type]
+        dealt = [(sampler.rank + row * sampler.num_replicas) % size for row in range(start, stop)]
+        return batch._replace(split=split, examples=dealt)
 
 
 def from_all_processes(own: list[Answers], processes: int) -> list[Answers]:
