@@ -42,9 +42,7 @@ mnrl:
 
 sick:
   - {keys: dataset=sts, label: STS alone}
-  - {keys: dataset.weights.sick_as_sts=0.3, label: with SICK at weight 0.3, paper: {sts: no gain}}
-  - {keys: dataset.weights.sick_as_sts=1.0, label: at weight 1}
-  - {keys: dataset.weights.sick_as_sts=5.0, label: at weight 5}
+  - {keys: dataset=sts_sick, label: with SICK, paper: {sts: no gain}}
 
 mlm:
   - {keys: init_from=null, label: straight from the checkpoint}

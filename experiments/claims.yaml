@@ -59,7 +59,7 @@ sick:
   with: [plain]
   compare: --baseline plain
   runs:
-    - -m dataset=sts_sick dataset.weights.sick_as_sts=0.3,1,5
+    - -m dataset=sts_sick
 
 mlm:
   with: [plain]
