@@ -15,6 +15,10 @@ backbone:
   freeze: false
   dropout: null                     # null: the checkpoint's own
   activation_checkpointing: false   # less memory for long texts, for a second forward pass
+  whole: true                       # keep the checkpoint's classifier, or its sentence-transformers modules
+  lora:
+    rank: 0                         # above 0: freeze the backbone, and learn updates of this rank
+    alpha: null                     # null: twice the rank
 
 dataset:
   limit: null                       # at most this many rows of each split
@@ -24,7 +28,7 @@ dataset:
 
 head:
   width: null                       # of hidden layers; null: the backbone's
-  pooling: mean                     # mean, cls, max or pooler
+  pooling: null                     # mean, cls, max or pooler; null: the checkpoint's own, or mean
   pair: auto                        # how sbert joins a pair: cosine, difference or concat
 
 objective: labels                   # or mlm: masked-language modelling on the data set's text
@@ -105,6 +109,8 @@ recipes:
   most_epochs: {sst: 2, quora: 2, quora_sts: 2, multitask: 2}   # SST overfits early; the others are large
   head_lr_factor: 10                # a new head has further to go than a pre-trained backbone
   frozen_lr: 1e-3
+  lora_lr: 5e-4
+  lr_by_type: {modernbert: 5e-5}    # in place of the width's
 
 hydra:
   output_subdir: null

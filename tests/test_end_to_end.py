@@ -64,7 +64,8 @@ def test_a_papers_script_trains_its_models_and_writes_their_leaderboard_files(ti
     run(ROOT / "experiments" / "papers" / "sloth.sh", "table3", *small, cwd=tmp_path, env=env)
     assert sorted(task for each in find_runs([tmp_path]) for task in each.tasks) == ["quora", "sst", "sts"]
     written = list(tmp_path.glob("runs/sloth-paper/table3/leaderboard/*.csv"))
-    assert len(written) == 6 and {len(file.read_text().splitlines()) for file in written} == {17}
+    assert {"quora-dev", "sst-dev", "sst-test", "sts-dev", "sts-test"} <= {file.stem for file in written}
+    assert {len(file.read_text().splitlines()) for file in written} == {17}
 
 
 def test_bert_tiny_learns_real_sts(real_data, hub, tmp_path):

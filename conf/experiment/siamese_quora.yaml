@@ -5,6 +5,8 @@ defaults:
   - override /backbone: minilm
   - override /dataset: quora
 
+backbone:
+  whole: false
 head:
   pair: cosine
 optim:

@@ -5,6 +5,8 @@ defaults:
   - override /backbone: minilm
   - override /dataset: sts
 
+backbone:
+  whole: false
 optim:
   lr: 6e-5
 trainer:

@@ -20,7 +20,8 @@ from tables import bench_table  # noqa: E402
 from trial import examples_of  # noqa: E402
 from workloads import RANDOM_BASE, WORKLOADS, Workload  # noqa: E402
 
-from sloth.data.pretrained import locate, read_architecture  # noqa: E402
+from sloth.data.architecture import read_architecture  # noqa: E402
+from sloth.data.pretrained import locate  # noqa: E402
 from sloth.data.tokenizer import Tokenizer  # noqa: E402
 from sloth.files import write_json  # noqa: E402
 
@@ -46,8 +47,17 @@ def needed_flops(workload: Workload, backbone: str) -> float:
     rows = tokenizer.tokenize(examples_of(workload).texts)
     sequences = rows if workload.model == "cross" else [(text,) for row in rows for text in row]
     tokens = sum(min(tokenizer.length(each), 512) for each in sequences)
-    layers = shape.num_hidden_layers - (workload.model == "cross")
-    return 2 * 12 * shape.hidden_size**2 * layers * tokens * workload.passes * workload.epochs
+    layers = shape.num_hidden_layers - (workload.model == "cross" and shape.model_type == "bert")
+    feed_forward = (3 if shape.model_type == "modernbert" else 2) * shape.get("intermediate_size")
+    return (
+        2
+        * shape.hidden_size
+        * (4 * shape.hidden_size + feed_forward)
+        * layers
+        * tokens
+        * workload.passes
+        * workload.epochs
+    )
 
 
 def run_trial(device: str, name: str, contender: str, backbone: str) -> dict[str, float]:

@@ -1,7 +1,8 @@
 """Each contender does one workload and returns its seconds: tokenising included, loading and saving not.
 
-All read the first token through BERT's pooler (SBERT: the mean), use fused AdamW, clip at 1 and keep dropout
-on. Arithmetic is fp32 on a CPU and bf16 autocast on a GPU. Anything else is the library's default.
+All read the first token through BERT's pooler (SBERT and ModernBERT: the mean), use fused AdamW, clip
+at 1 and keep dropout on. Arithmetic is fp32 on a CPU and bf16 autocast on a GPU. Anything else is the
+library's default.
 """
 
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from workloads import Workload
+from workloads import MODERNBERT, Workload
 
 import sloth
 from sloth.data.examples import Examples
@@ -65,7 +66,10 @@ def _fit(trial: Trial, rows: int | None = None, **keys: Any) -> Path:
     keys |= {
         "backbone.name": trial.backbone,
         "model": trial.workload.model,
-        "head.pooling": "pooler" if trial.workload.model == "cross" else "mean",
+        "head.pooling": "pooler"
+        if trial.workload.model == "cross" and trial.backbone != MODERNBERT
+        else "mean",
+        "max_length": 512,
         "batch_size": trial.workload.batch_size,
         "optim.lr": LR,
         "trainer.max_epochs": trial.workload.epochs,
@@ -91,22 +95,20 @@ def sloth_siar_train(trial: Trial) -> float:
 
 def sloth_predict(trial: Trial, int8: bool = False) -> float:
     from sloth.data.catalog import SOURCES
-    from sloth.data.pretrained import locate, read_architecture
-    from sloth.data.tokenizer import Tokenizer
+    from sloth.data.pretrained import locate
+    from sloth.data.whole import Whole
+    from sloth.inference.checkpoint import Checkpoint
     from sloth.inference.saved import SavedModel
-    from sloth.nn.bert import MinBert
     from sloth.nn.encoders import CrossEncoder
-    from sloth.nn.weights import import_backbone, read_checkpoint
     from sloth.settings import HeadSettings
 
     # Like the peer's, the backbone under a new head: training it here would spoil the memory figure.
-    folder = locate(trial.backbone)
-    backbone = MinBert(read_architecture(folder))
-    import_backbone(backbone, read_checkpoint(folder))
     head = HeadSettings(layers=0, width=None, dropout=0.1, layernorm=False, pooling="pooler", pair="auto")
-    encoder = CrossEncoder(backbone, Tokenizer.load(folder, 512), [SOURCES["sts"].task], head)
+    encoder = Checkpoint(locate(trial.backbone), Whole()).encoder(
+        CrossEncoder, [SOURCES["sts"].task], head, 512
+    )
     SavedModel.of(encoder, trial.scratch, trial.backbone).write()
-    del encoder, backbone
+    del encoder
 
     model = sloth.load(trial.scratch, device=trial.device, int8=int8)
     with torch.autocast(trial.device, torch.bfloat16, enabled=trial.device == "cuda"):

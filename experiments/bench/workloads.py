@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 MINILM, BERT_BASE = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"
+MPNET, MODERNBERT = "sentence-transformers/all-mpnet-base-v2", "answerdotai/ModernBERT-base"
 RANDOM_BASE = "random-bert-base"  # built on the spot, for machines with no network
 BATCH_SIZE = 32
 
@@ -29,6 +30,8 @@ WORKLOADS = {
         "train-sbert": Workload(TRAINERS[::2], rows=640, model="sbert"),
         "train-bert-base": Workload(TRAINERS, rows=128, backbone=BERT_BASE),
         "train-cfimdb": Workload(TRAINERS[:2], dataset="cfimdb", rows=96, batch_size=8),
+        "train-mpnet": Workload(TRAINERS[:2], rows=384, backbone=MPNET),
+        "train-modernbert": Workload(TRAINERS[:2], "cfimdb", 48, MODERNBERT, batch_size=4),
     },
     "cuda": {
         "train": Workload((*TRAINERS[:2], "transformers_train"), backbone=RANDOM_BASE, epochs=2),

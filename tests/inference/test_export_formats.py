@@ -13,11 +13,10 @@ from typer.testing import CliRunner
 import sloth
 from sloth.cli import app
 from sloth.data.examples import TaskSpec
-from sloth.data.pretrained import read_architecture
-from sloth.data.tokenizer import Tokenizer
+from sloth.data.whole import Whole
 from sloth.errors import SlothError
+from sloth.inference.checkpoint import Checkpoint
 from sloth.inference.ensemble import Ensemble, open_predictors
-from sloth.inference.export import to_transformers
 from sloth.inference.export.padded import PaddedModel, padding_tokenizer
 from sloth.inference.export.plan import Source
 from sloth.inference.export.samples import Data, find_examples
@@ -25,7 +24,6 @@ from sloth.inference.manifest import Calibration
 from sloth.inference.saved import SavedModel
 from sloth.nn.bert import MinBert
 from sloth.nn.encoders import ENCODERS
-from sloth.nn.weights import import_backbone, read_checkpoint
 from sloth.settings import HeadSettings
 
 SPECS = {
@@ -46,11 +44,9 @@ def save(tiny_bert, tiny_roberta, tmp_path):
     def build(model, task, family="bert", both_orders=False, **head):
         checkpoint = tiny_bert if family == "bert" else tiny_roberta
         torch.manual_seed(0)
-        backbone = MinBert(read_architecture(checkpoint))
-        import_backbone(backbone, read_checkpoint(checkpoint))
         plain = {"layers": 0, "width": None, "dropout": 0.1, "layernorm": False, "pair": "auto"}
         settings = HeadSettings(**plain | {"pooling": "mean"} | head)
-        encoder = ENCODERS[model](backbone, Tokenizer.load(checkpoint, 32), [SPECS[task]], settings)
+        encoder = Checkpoint(checkpoint, Whole()).encoder(ENCODERS[model], [SPECS[task]], settings, 32)
         for parameter in encoder.heads.parameters():
             parameter.data += 0.1 * torch.randn_like(parameter)
         encoder.both_orders = both_orders
@@ -120,7 +116,9 @@ def test_the_padded_model_is_the_packed_one(save, model, task, options, pooling,
     encoded = padding_tokenizer(source).encode_batch(rows)
     fields = ("ids", "attention_mask", "type_ids")
     with torch.no_grad():
-        found = PaddedModel(source)(*(torch.tensor([getattr(e, name) for e in encoded]) for name in fields))
+        found = PaddedModel(source).eval()(
+            *(torch.tensor([getattr(e, name) for e in encoded]) for name in fields)
+        )
     assert_close(found, predicted(folder, task))
 
 
@@ -171,7 +169,7 @@ def test_int8_rounds_the_backbone_and_not_the_head(shipped):
     import onnx
 
     kinds = [node.op_type for node in onnx.load(shipped[0] / "model.int8.onnx").graph.node]
-    assert kinds.count("MatMulInteger") == 2 * 4  # two layers, of four matrices
+    assert kinds.count("MatMulInteger") == 2 * 6  # two layers, of six matrices
     assert (shipped[0] / "model.int8.onnx").stat().st_size < (shipped[0] / "model.onnx").stat().st_size / 2
 
 
@@ -256,12 +254,12 @@ def test_a_cross_encoder_of_single_texts_is_refused(save, tmp_path):
 
 @pytest.mark.parametrize("error", [0.01, float("nan")])
 def test_an_export_that_differs_is_not_kept(save, tmp_path, monkeypatch, error):
-    folder, exact = save("cross", "same"), to_transformers.export_backbone
+    folder, exact = save("cross", "same"), MinBert.export
 
     def damaged(backbone):
         return {name: tensor + error for name, tensor in exact(backbone).items()}
 
-    monkeypatch.setattr(to_transformers, "export_backbone", damaged)
+    monkeypatch.setattr(MinBert, "export", damaged)
     with pytest.raises(SlothError, match="differs from the original"):
         export(folder, "transformers", tmp_path / "out")
     assert [entry.name for entry in tmp_path.iterdir()] == ["model"]

@@ -243,7 +243,7 @@ def test_a_damaged_model_is_named(cross, tmp_path, file):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"format": 2}, "Upgrade sloth"),
+        ({"format": 3}, "Upgrade sloth"),
         ({"model": "os.system"}, "damaged"),
         ({"model": "sbert"}, "do not fit"),
     ],

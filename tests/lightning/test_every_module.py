@@ -1,7 +1,8 @@
-"""The common checks, on modules that between them have every model, kind of task, head and loss term."""
+"""The common checks, on modules that between them have every backbone, model, task, head and loss term."""
 
 import pytest
 from common_checks import CHECKS, Case
+from families import write_checkpoint, write_sentence_model
 from helpers import rows
 
 from sloth.data.catalog import SAMPLE_DIR
@@ -18,14 +19,39 @@ MODULES = {
     "sbert-three-classes": {"train": "pairs", "model": "sbert", "reg": "bregman", "head.pair": "concat"},
     "cross-mlm": {"objective": "mlm", "reg": "smart"},
     "sbert-mlm": {"objective": "mlm", "model": "sbert", "reg": "noise_l2"},
+    "modernbert": {"family": "modernbert", "reg": "smart", "aux": "mnrl", "head.pooling": "cls"},
+    "adapter": {"family": "deberta-v2", "model": "sbert", "reg": ["siar", "bregman", "noise", "rdrop"]},
+    "adapter-mlm": {"family": "albert", "objective": "mlm", "optim.layer_decay": 0.9},
+    "recomputed": {"family": "electra", "reg": "smart", "backbone.activation_checkpointing": True},
+    "lora": {"backbone.lora.rank": 4, "reg": "smart", "head.pooling": "cls", "optim.lr": 5e-3},
+    "adapter-lora": {"family": "mpnet", "backbone.lora.rank": 4, "reg": ["l2", "rdrop"], "optim.lr": 5e-3},
+    "sentence-model": {"family": "sentence", "model": "sbert", "reg": "smart"},
     "frozen": {"backbone.freeze": True, "optim.lr": 1e-2},
     "own-head": {"head": {"_target_": "own_parts.GatedHead", "hidden": 12}},
 }
 
 
-@pytest.fixture(scope="module", params=MODULES)
+QUICK = {
+    "cross",
+    "sbert",
+    "cross-smart",
+    "sbert-distill",
+    "sbert-three-classes",
+    "modernbert",
+    "adapter-lora",
+}
+CASES = [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in MODULES]
+
+
+@pytest.fixture(scope="module", params=CASES)
 def case(request, small, train, tmp_path_factory):
     keys = small | MODULES[request.param]
+    if family := keys.pop("family", None):
+        place = tmp_path_factory.mktemp("backbone"), keys["backbone"]
+        is_whole = family == "sentence"
+        keys["backbone"] = (
+            write_sentence_model(*place, "mean") if is_whole else write_checkpoint(*place, family)
+        )
     if keys.get("aux") == "distill":
         keys["aux.distill.teacher"] = train()
     if "train" in keys:  # pairs with three classes: the one kind of task that the sample lacks

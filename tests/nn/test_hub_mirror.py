@@ -1,6 +1,7 @@
 """Downloading a backbone from a mirror of the hub, which gives a status and none of the hub's error codes."""
 
 import hashlib
+import shutil
 import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
@@ -19,7 +20,12 @@ def locate_on_mirror(tiny_bert, tmp_path):
         def do_HEAD(self):
             file = tiny_bert / self.path.rpartition("/")[2]
             content = file.read_bytes() if file.is_file() else b""
+            server.requests.append(self.path)
+            if server.error_code:
+                content = b""
             self.send_response(200 if content else server.status_of_absent)
+            if server.error_code:
+                self.send_header("X-Error-Code", server.error_code)
             self.send_header("Content-Length", len(content))
             if content:
                 self.send_header("ETag", hashlib.sha256(content).hexdigest())
@@ -28,10 +34,12 @@ def locate_on_mirror(tiny_bert, tmp_path):
             return content
 
         def do_GET(self):
-            self.wfile.write(self.do_HEAD())
+            content = self.do_HEAD()
+            self.wfile.write(content[:100] if server.drops and self.path.endswith("safetensors") else content)
 
-    def locate(status_of_absent, **options):
-        server.status_of_absent = status_of_absent
+    def locate(status_of_absent, error_code=None, drops=False, **options):
+        server.status_of_absent, server.error_code, server.drops = status_of_absent, error_code, drops
+        server.requests = locate.requests = []
         env = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_CACHE": str(tmp_path)}
         return run(sys.executable, "-c", LOCATE, env=env | {"HF_HUB_OFFLINE": "0"}, **options)
 
@@ -47,3 +55,22 @@ def test_a_bare_404_means_that_an_optional_file_is_absent(locate_on_mirror):
 
 def test_another_refusal_is_not_taken_for_an_absent_file(locate_on_mirror):
     assert "could not be fetched" in locate_on_mirror(403, ok=False).stderr
+
+
+def test_a_half_filled_cache_is_completed_and_a_full_one_needs_no_network(locate_on_mirror, tmp_path):
+    locate_on_mirror(404)
+    shutil.rmtree(next(tmp_path.glob("*/.no_exist")))
+    locate_on_mirror(404)
+    assert any(path.endswith("tokenizer_config.json") for path in locate_on_mirror.requests)
+    locate_on_mirror(404)
+    assert not locate_on_mirror.requests
+
+
+def test_a_gated_repository_is_called_gated(locate_on_mirror):
+    assert "SlothError: some/bert is gated" in locate_on_mirror(403, "GatedRepo", ok=False).stderr
+
+
+@pytest.mark.slow  # the hub's client tries again for a while
+def test_a_dropped_download_is_an_error_of_ours(locate_on_mirror):
+    last_line = locate_on_mirror(404, drops=True, ok=False).stderr.splitlines()[-1]
+    assert "SlothError" in last_line and "Check the network" in last_line

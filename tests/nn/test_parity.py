@@ -9,12 +9,13 @@ import safetensors.torch
 import torch
 from transformers import AutoModel, AutoTokenizer, BertModel
 
+from sloth.data.architecture import read_architecture
 from sloth.data.batch import pack
-from sloth.data.pretrained import locate, read_architecture
+from sloth.data.pretrained import locate
 from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError
-from sloth.nn.bert import MinBert
-from sloth.nn.weights import export_backbone, import_backbone, read_checkpoint
+from sloth.nn.backbones import make_backbone
+from sloth.nn.weights import read_checkpoint
 
 PAIRS = [
     ("The café's soup was cold.", "Nobody warmed the soup, and we left before the dessert came."),
@@ -25,9 +26,10 @@ PAIRS = [
 
 
 def load(folder):
-    backbone = MinBert(read_architecture(folder))
-    import_backbone(backbone, read_checkpoint(folder))
-    return backbone.eval(), Tokenizer.load(folder, 64)
+    torch.manual_seed(0)  # of the pooler
+    backbone = make_backbone(architecture := read_architecture(folder))
+    backbone.load(folder, read_checkpoint(folder))
+    return backbone.eval(), Tokenizer.of_checkpoint(folder, 64, architecture.has_segments)
 
 
 def reference(folder):
@@ -94,12 +96,13 @@ def test_real_checkpoints_match_in_tokens_and_hidden_states(hub, name):
 @pytest.mark.parametrize("recompute", [False, True])
 def test_gradients_match(tiny_bert, recompute):
     (backbone, tokenizer), theirs = load(tiny_bert), reference(tiny_bert)
-    backbone.activation_checkpointing = recompute
+    if recompute:
+        backbone.recompute_activations()
     for hidden in both_hidden_states(backbone, tokenizer, theirs):
         (hidden * torch.linspace(-1, 1, hidden.numel()).view_as(hidden).sin()).sum().backward()
     for parameter in backbone.parameters():
         parameter.data = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-    ours = export_backbone(backbone)
+    ours = backbone.export()
     for name, parameter in theirs.named_parameters():
         if not name.startswith("pooler"):
             torch.testing.assert_close(ours[name], parameter.grad, atol=1e-4, rtol=1e-4)
@@ -135,7 +138,8 @@ def test_pytorch_files_and_old_layer_norm_names_load(tiny_bert, tmp_path):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"model_type": "distilbert"}, "is a distilbert model"),
+        ({"architectures": ["GPT2LMHeadModel"]}, "generates text"),
+        ({"model_type": "homemade"}, "runs no remote code"),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type=relative_key"),
         ({"num_hidden_layers": 3}, "layer.2.attention.self.query.weight is missing"),
         ({"num_hidden_layers": 1}, "layer.1.* is left over"),

@@ -12,7 +12,7 @@ from sloth.data.tables import ReadOptions
 
 @with_read_options
 def duplicates(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A siamese run folder or its model/.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A siamese model: a folder or a hub id.")],
     file: Annotated[str, typer.Argument(metavar="FILE", help="A table, or - for standard input.")],
     output: Annotated[
         Path | None,
@@ -40,13 +40,15 @@ def duplicates(
     from sloth.console import notice
     from sloth.data.examples import TaskSpec
     from sloth.data.reading import read_examples
+    from sloth.data.whole import read_whole
     from sloth.errors import SlothError
     from sloth.files import check_spares
-    from sloth.inference.manifest import find_model, read_manifest
+    from sloth.inference.manifest import find_any_model, read_manifest
     from sloth.runs.records import records_of
 
     check_spares([file, *records_of(filter(None, [model, rescore]))], [output or "-"])
-    if read_manifest(find_model(model)).model != "sbert":
+    folder = find_any_model(model)
+    if (read_manifest(folder) if (folder / "model.json").is_file() else read_whole(folder)).model == "cross":
         raise SlothError(
             f"{model} is a cross-encoder, which would have to read every pair. Search with a model trained "
             "with model=sbert, and give this one as --rescore."

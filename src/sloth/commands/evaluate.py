@@ -45,7 +45,7 @@ def evaluate(
     from sloth.inference import evaluation
     from sloth.inference.ensemble import Ensemble, open_predictors
 
-    ensemble = Ensemble(open_predictors(models, device, int8), task)
+    ensemble = Ensemble(open_predictors(models, device, int8), task, len(text or ()))
     spec, text = ensemble.task.spec, text or None
     dev = read_examples(file, spec, labelled=True, text=text, label=label, options=options)
     test_rows = read_examples(test, spec, labelled=False, text=text, options=options) if test else None

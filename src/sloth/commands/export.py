@@ -19,7 +19,7 @@ class Format(StrEnum):
 
 @with_read_options
 def export(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A run folder or its model/.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A run or model folder, or a hub id.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")],
     format: Annotated[Format, typer.Option(help="The runtime to export for.")] = Format.ONNX,
     task: TaskOption = None,
@@ -39,9 +39,9 @@ def export(
     from sloth.console import stdout
     from sloth.errors import SlothError
     from sloth.inference.export.folder import require_free
-    from sloth.inference.manifest import find_model
+    from sloth.inference.manifest import find_any_model
 
-    find_model(model)
+    find_any_model(model)
     require_free(output := output.expanduser())
     if data is None and (text or label):
         raise SlothError("--text and --label name columns of a file, so they need --data FILE.")

@@ -11,7 +11,7 @@ ModelsAndFile = Annotated[
     list[str],
     typer.Argument(
         metavar="MODEL... FILE",
-        help="Run or model folders (several make an ensemble), then the file, or - for standard input.",
+        help="Model folders or hub ids (several make an ensemble), then the file, or - for standard input.",
     ),
 ]
 TaskOption = Annotated[str | None, typer.Option(help="Which task, where the model has several.")]
@@ -23,11 +23,11 @@ DeviceOption = Annotated[
 
 def split_paths(paths: list[str]) -> tuple[list[Path], str]:
     """The model folders and the file, checked before torch is imported."""
-    from sloth.inference.manifest import find_model
+    from sloth.inference.manifest import find_any_model
 
     *models, file = paths
     if not models:
         raise SlothError("Give a model and then a file, such as: runs/my-run data.csv")
     for model in models:
-        find_model(model)
+        find_any_model(model)
     return list(map(Path, models)), file

@@ -42,4 +42,6 @@ def predict(
     from sloth.inference.ensemble import Ensemble, open_predictors
     from sloth.inference.streaming import predict_table
 
-    predict_table(Ensemble(open_predictors(models, device, int8), task), table, output, text or None)
+    predict_table(
+        Ensemble(open_predictors(models, device, int8), task, len(text or ())), table, output, text or None
+    )

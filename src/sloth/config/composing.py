@@ -16,6 +16,8 @@ from sloth.config.mistakes import hydra_errors
 from sloth.config.overrides import GROUPS, mention_overruled_presets, protect
 from sloth.console import notice
 from sloth.data import pretrained
+from sloth.data.architecture import read_architecture
+from sloth.data.whole import Whole, read_whole
 from sloth.errors import SlothError
 from sloth.files import conf_dir
 from sloth.inference.manifest import find_model, read_manifest
@@ -52,6 +54,7 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
     config = {key: dict(value) if isinstance(value, dict) else value for key, value in plain.items()}
     recipes = config.pop("recipes")
     # Stand-ins first, so that a bad value is reported before anything is downloaded.
+    pooling, config["head"]["pooling"] = config["head"]["pooling"], config["head"]["pooling"] or "mean"
     checked = parse_settings(_with_recipe(config, lr=1.0, head_lr=1.0, epochs=1))
 
     if checked.init_from:
@@ -59,8 +62,14 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
         if checked.backbone.name not in (manifest.backbone, pretrained.presets()["minilm"]):
             notice(f"init_from brings {manifest.backbone}, so {checked.backbone.name} is not used.")
         config["backbone"]["name"], architecture = manifest.backbone, manifest.architecture
+        whole = Whole(manifest.model, manifest.head.pooling) if manifest.pipeline else Whole()
     else:
-        architecture = pretrained.read_architecture(pretrained.locate(checked.backbone.name))
+        folder = pretrained.locate(checked.backbone.name)
+        architecture, whole = read_architecture(folder), read_whole(folder)
+    if checked.backbone.whole and whole.model == checked.model.name and not whole.lost:
+        config["head"]["pooling"] = pooling or whole.pooling
+    else:  # there is nothing to keep
+        config["backbone"]["whole"] = False
     # Comparisons and reports show the preset, so it must be the one that is really trained.
     preset_of = {name: preset for preset, name in pretrained.presets().items()}
     config["presets"]["backbone"] = preset_of.get(config["backbone"]["name"])
@@ -69,8 +78,15 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
         recipes["by_width"][-1],
     )
     recipe = row[checked.model.name]
-    lr = config["optim"]["lr"] or (recipes["frozen_lr"] if checked.backbone.freeze else recipe["lr"])
-    head_lr = lr if checked.backbone.freeze else float(f"{float(lr) * recipes['head_lr_factor']:.6g}")
+    partial_lr = (
+        recipes["frozen_lr"] if checked.backbone.freeze else checked.backbone.lora.rank and recipes["lora_lr"]
+    )
+    lr = (
+        config["optim"]["lr"]
+        or partial_lr
+        or recipes["lr_by_type"].get(architecture.model_type, recipe["lr"])
+    )
+    head_lr = lr if partial_lr else float(f"{float(lr) * recipes['head_lr_factor']:.6g}")
     # So that runs which come to the same model have the same config.
     if checked.head.layers == 0 and not checked.head.own_class:
         config["head"] |= {"layernorm": False, "width": None}

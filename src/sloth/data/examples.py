@@ -24,6 +24,8 @@ class TaskSpec:
     low: float = 0.0  # the ends of a regression task's scale
     high: float = 5.0
     symmetric: bool = False  # whether swapping a pair keeps its label
+    # A score is cut off at the ends of its scale, unless a checkpoint's head squashes it or leaves it open.
+    activation: Literal["identity", "sigmoid"] | None = None
 
     @property
     def is_pair(self) -> bool:

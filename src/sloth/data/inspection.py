@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from sloth.console import notice
+from sloth.data.architecture import read_architecture
 from sloth.data.examples import Dataset, Examples, Label, TaskSpec, Texts
 from sloth.data.health import (
     Health,
@@ -17,7 +18,7 @@ from sloth.data.health import (
 )
 from sloth.data.labels import describe_kind
 from sloth.data.loaded import LoadedTable
-from sloth.data.pretrained import locate, presets, read_architecture
+from sloth.data.pretrained import locate, presets
 from sloth.data.tables import DETECT, ReadOptions, Source, cell_text, count_of
 from sloth.errors import SlothError
 

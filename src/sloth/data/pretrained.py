@@ -1,73 +1,29 @@
-"""Finding a pre-trained checkpoint and telling what it is, without importing torch."""
+"""Finding a pre-trained checkpoint, and downloading all of it, without importing torch."""
 
-import json
+from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
-from pathlib import Path
-from typing import Literal
+from pathlib import Path, PurePosixPath
 
 import yaml
-from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
+from sloth.console import notice
+from sloth.data.architecture import read_architecture, read_json
 from sloth.errors import SlothError
 from sloth.files import conf_dir
-from sloth.settings import describe
 
-FAMILIES = ("bert", "roberta", "xlm-roberta")
-WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
-VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")
-TOKENIZER_FILES = (*VOCABULARY_FILES, "merges.txt", "tokenizer_config.json", "special_tokens_map.json")
-
-
-class Architecture(BaseModel):
-    """The shape of a backbone, under the names that its config.json uses."""
-
-    model_config = ConfigDict(frozen=True)
-
-    model_type: Literal["bert", "roberta", "xlm-roberta"] = "bert"  # the oldest checkpoints name none
-    vocab_size: PositiveInt
-    hidden_size: PositiveInt
-    num_hidden_layers: PositiveInt
-    num_attention_heads: PositiveInt
-    intermediate_size: PositiveInt
-    max_position_embeddings: PositiveInt
-    type_vocab_size: PositiveInt = 2
-    hidden_act: Literal["gelu", "gelu_new", "gelu_pytorch_tanh", "relu"] = "gelu"
-    hidden_dropout_prob: float = 0.1
-    attention_probs_dropout_prob: float = 0.1
-    layer_norm_eps: float = 1e-12
-    pad_token_id: int | None = None
-    position_embedding_type: Literal["absolute"] = "absolute"
-    is_decoder: Literal[False] = False
-
-    @property
-    def first_position(self) -> int:
-        """RoBERTa counts positions from just after its padding id."""
-        if self.model_type == "bert":
-            return 0
-        return 1 + (1 if self.pad_token_id is None else self.pad_token_id)
-
-    @property
-    def max_length(self) -> int:
-        return self.max_position_embeddings - self.first_position
-
-
-def read_architecture(folder: Path, name: str | None = None) -> Architecture:
-    name = name or str(folder)
-    try:
-        config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-        family = config.get("model_type", "bert")
-    except (OSError, ValueError, AttributeError) as error:
-        raise SlothError(
-            f"The backbone {name} has no readable config.json. Give a Hugging Face checkpoint; "
-            "to continue from a sloth run, use init_from."
-        ) from error
-    if family not in FAMILIES:
-        raise SlothError(f"The backbone {name} is a {family} model. sloth loads {', '.join(FAMILIES)}.")
-    try:
-        return Architecture.model_validate(config)
-    except ValidationError as error:
-        raise SlothError(f"The backbone {name} is not a plain {family} encoder:\n{describe(error)}") from None
+WEIGHT_FILES = (
+    *("model.safetensors", "model.safetensors.index.json"),
+    *("pytorch_model.bin", "pytorch_model.bin.index.json"),
+)
+VOCABULARY_FILES = (
+    *("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model"),
+    *("spiece.model", "spm.model"),
+)
+# A checkpoint loads without these, but may then mean something else.
+OPTION_FILES = ("tokenizer_config.json", "modules.json")
+OTHER_FILES = ("merges.txt", "special_tokens_map.json", "added_tokens.json")
+SENTENCE_TRANSFORMERS_FILES = ("sentence_bert_config.json", "config_sentence_transformers.json")
 
 
 def presets() -> dict[str, str]:
@@ -87,44 +43,121 @@ def locate(name: str) -> Path:
     return folder
 
 
+def weight_files(folder: Path) -> list[str]:
+    """One file, or the shards that an index names. Empty if there are none."""
+    for name in (name for name in WEIGHT_FILES if (folder / name).is_file()):
+        if not name.endswith(".json"):
+            return [name]
+        return sorted(map(inside, set(read_json(folder / name).get("weight_map", {}).values())))
+    return []
+
+
+def inside(path: str) -> str:
+    """A path that one of a checkpoint's files names."""
+    if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
+        raise SlothError(f"The checkpoint names {path}, which is outside its folder.")
+    return path
+
+
 def _missing(folder: Path) -> str | None:
-    needs = {"config": ("config.json",), "weights": WEIGHT_FILES, "vocabulary": VOCABULARY_FILES}
-    for what, files in needs.items():
-        if not any((folder / file).is_file() for file in files):
-            return f"{what}: it needs {' or '.join(files)}"
-    return None
+    if not (weights := weight_files(folder)):
+        return "weights: it needs model.safetensors or pytorch_model.bin, whole or in shards"
+    if not any((folder / file).is_file() for file in VOCABULARY_FILES):
+        return f"vocabulary: it needs {' or '.join(VOCABULARY_FILES)}"
+    return next((file for file in weights if not (folder / file).is_file()), None)
+
+
+def _gather(folder: Path, fetch: Callable[[str], bool]) -> None:
+    """Ask for each file that a checkpoint may have, as those before it show the need."""
+    for file in (*VOCABULARY_FILES, *OPTION_FILES, *OTHER_FILES):
+        fetch(file)
+    if modules := read_json(folder / "modules.json", absent=[]):
+        for file in SENTENCE_TRANSFORMERS_FILES:
+            fetch(file)
+    for module in (module for module in modules if module.get("path") and "Normalize" not in module["type"]):
+        fetch(f"{inside(module['path'])}/config.json")
+        if "Pooling" not in module["type"]:
+            any(fetch(f"{module['path']}/{file}") for file in WEIGHT_FILES[::2])
+    any(map(fetch, WEIGHT_FILES))
+    for file in weight_files(folder):
+        fetch(file)
 
 
 def _from_hub(name: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, LocalEntryNotFoundError
+    from huggingface_hub import try_to_load_from_cache
+
+    unknown: list[str] = []
+
+    def is_cached(file: str) -> bool:
+        if (found := try_to_load_from_cache(name, file)) is None:  # neither there, nor known to be absent
+            unknown.append(file)
+        return isinstance(found, str)
+
+    # A complete copy in the cache is used as it is, so that a run starts at once, and offline.
+    cached = None
+    with suppress(ValueError):
+        if isinstance(config := try_to_load_from_cache(name, "config.json"), str):
+            _gather(cached := Path(config).parent, is_cached)
+            if not unknown:
+                return cached
+    try:
+        return _download(name)
+    except SlothError:
+        raise
+    except Exception as error:  # the hub, its HTTP client and the disk each have errors of their own
+        if cached is None or _missing(cached) or any("/" in file for file in unknown):
+            raise SlothError(_explain(name, error)) from error
+        if doubtful := [file for file in unknown if file in (*OPTION_FILES, *SENTENCE_TRANSFORMERS_FILES)]:
+            notice(
+                f"The hub is out of reach, so {name} comes from the cache, which has no {doubtful[0]}. "
+                "If the hub has one, results will differ."
+            )
+        return cached
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     def fetch(file: str) -> bool:
         try:
-            return bool(hf_hub_download(name, file))
+            return (folder / file).is_file() or bool(hf_hub_download(name, file))
         except LocalEntryNotFoundError as error:
             # Usually the network is missing, but a mirror's bare 404 for a missing file ends here too.
-            cause = error.__cause__
-            if isinstance(cause, HfHubHTTPError) and cause.response.status_code == HTTPStatus.NOT_FOUND:
-                return False
-            raise
+            if _status(error) != HTTPStatus.NOT_FOUND:
+                raise
         except EntryNotFoundError:
-            return False
+            pass
+        with suppress(OSError):  # the cache's own record of an absent file, which a mirror does not cause
+            (mark := folder.parents[1] / ".no_exist" / folder.name / file).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            mark.touch()
+        return False
 
-    # A complete copy in the cache is used as it is, so that a run starts at once, and offline.
-    with suppress(ValueError):
-        cached = try_to_load_from_cache(name, "config.json")
-        if isinstance(cached, str) and not _missing(Path(cached).parent):
-            return Path(cached).parent
-    try:
-        folder = Path(hf_hub_download(name, "config.json")).parent
-        read_architecture(folder, name)  # refuse before downloading weights
-        for file in TOKENIZER_FILES:
-            fetch(file)
-        any(map(fetch, WEIGHT_FILES))
-    except (ValueError, OSError, EntryNotFoundError, HfHubHTTPError) as error:
-        raise SlothError(
-            f"The backbone {name} is not a folder, and could not be fetched from the Hugging Face hub "
-            f"({type(error).__name__}). Check the name and the network, or give a folder as backbone.name."
-        ) from error
+    folder = Path(hf_hub_download(name, "config.json")).parent
+    read_architecture(folder, name)  # refuse before downloading weights
+    _gather(folder, fetch)
     return folder
+
+
+def _status(error: BaseException) -> int | None:
+    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    return next((response.status_code for response in responses if response is not None), None)
+
+
+def _explain(name: str, error: Exception) -> str:
+    from huggingface_hub.errors import GatedRepoError, HFValidationError
+
+    if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
+        return f"{name} is gated. Accept its terms on its page of the hub, then run `hf auth login`."
+    if isinstance(error, HFValidationError):
+        return f"{name} is not a folder, and is no hub id."
+    start = f"{name} is not a folder, and could not be fetched from the Hugging Face hub"
+    if status := _status(error):
+        advice = (
+            "Try again later." if status >= 429 else "Check the name; if it is private, run `hf auth login`."
+        )
+        return f"{start} (HTTP {status}). {advice}"
+    cause = getattr(error, "strerror", None) or type(error).__name__
+    return f"{start} ({cause}). Check the network and try again, or give a folder."

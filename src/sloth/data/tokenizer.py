@@ -1,13 +1,17 @@
 """Texts to token ids. Each text is tokenised once, alone, so pairs can be rejoined in any order."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tokenizers
+from tokenizers.processors import TemplateProcessing
 
+from sloth.console import notice
+from sloth.data.architecture import read_architecture
 from sloth.data.examples import Texts
 from sloth.errors import SlothError
 
@@ -28,6 +32,7 @@ class Tokenizer:
         backend.no_truncation()
         self.backend = backend
         self.max_length = max_length
+        self.prompt = ""  # put before each text
 
         # Learn the checkpoint's own layout, [CLS] a [SEP] b [SEP] or <s> a </s></s> b </s>, from a probe.
         probe = backend.encode("a", "b")
@@ -44,20 +49,37 @@ class Tokenizer:
 
     @classmethod
     def load(cls, folder: Path, max_length: int) -> Self:
+        """A saved model's. Of a checkpoint it is quick, and near enough to count tokens with."""
+        return cls._checked(_read_backend, folder, max_length)
+
+    @classmethod
+    def of_checkpoint(
+        cls, folder: Path, max_length: int, has_segments: bool, lowercase: bool = False
+    ) -> Self:
+        """As `AutoTokenizer` has it: tokenizer.json alone may lack added tokens and options."""
+        return cls._checked(
+            partial(_auto_backend, has_segments=has_segments, lowercase=lowercase), folder, max_length
+        )
+
+    @classmethod
+    def _checked(cls, read: Callable[[Path], tokenizers.Tokenizer], folder: Path, max_length: int) -> Self:
         try:
-            backend = _read_backend(folder)
+            backend = read(folder)
         except Exception as error:  # the library raises nothing more specific
             raise SlothError(f"The tokenizer in {folder} is missing or damaged ({error}).") from error
         if backend.get_vocab_size() <= 5:
             raise SlothError(f"The tokenizer in {folder} has only special tokens: its vocabulary is missing.")
         return cls(backend, max_length)
 
-    def tokenize(self, rows: Sequence[Texts]) -> list[Row]:
+    def tokenize(self, rows: Sequence[Texts], prompt: str | None = None) -> list[Row]:
+        prompt = self.prompt if prompt is None else prompt
         texts = list(dict.fromkeys(text for row in rows for text in row))
         ids: dict[str, np.ndarray] = {}
         for start in range(0, len(texts), CHUNK):
             chunk = texts[start : start + CHUNK]
-            encodings = self.backend.encode_batch_fast(chunk, add_special_tokens=False)
+            encodings = self.backend.encode_batch_fast(
+                [prompt + text for text in chunk], add_special_tokens=False
+            )
             ids.update(zip(chunk, (np.array(each.ids, dtype=np.int32) for each in encodings), strict=True))
         return [tuple(ids[text] for text in row) for row in rows]
 
@@ -105,6 +127,38 @@ def _read_backend(folder: Path) -> tokenizers.Tokenizer:
             handle_chinese_chars=options.get("tokenize_chinese_chars", True),
         )
         return tokenizers.Tokenizer.from_str(wordpiece.to_str())
-    from transformers import AutoTokenizer
+    return _auto_backend(folder, has_segments=True, lowercase=False)
 
-    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False).backend_tokenizer
+
+def _auto_backend(folder: Path, has_segments: bool, lowercase: bool) -> tokenizers.Tokenizer:
+    from transformers import AutoConfig, AutoTokenizer
+
+    model_type = read_architecture(folder).model_type  # which the oldest checkpoints do not name
+    theirs = AutoTokenizer.from_pretrained(
+        folder, config=AutoConfig.for_model(model_type), trust_remote_code=False
+    )
+    if theirs.truncation_side != "right":
+        notice(f"The tokenizer in {folder} cuts the start of a long text. sloth cuts its end.")
+    content = json.loads(theirs.backend_tokenizer.to_str())
+    if lowercase:
+        content["normalizer"] = {
+            "type": "Sequence",
+            "normalizers": [{"type": "Lowercase"}, *filter(None, [content["normalizer"]])],
+        }
+    if not (has_segments and "token_type_ids" in theirs.model_input_names):
+        content["post_processor"] = _in_one_segment(content["post_processor"])
+    return tokenizers.Tokenizer.from_str(json.dumps(content))
+
+
+def _in_one_segment(processor: Any) -> Any:
+    if isinstance(processor, list):
+        return list(map(_in_one_segment, processor))
+    if not isinstance(processor, dict):
+        return processor
+    if processor.get("type") == "BertProcessing":  # whose segments are fixed
+        (cls, cls_id), (sep, sep_id) = processor["cls"], processor["sep"]
+        template = TemplateProcessing(
+            f"{cls} $A {sep}", f"{cls} $A {sep} $B:0 {sep}", [(cls, cls_id), (sep, sep_id)]
+        )
+        return json.loads(template.__getstate__())
+    return {key: 0 if key == "type_id" else _in_one_segment(value) for key, value in processor.items()}

@@ -15,7 +15,7 @@ from sloth.runs.reading import Run
 CARD = "README.md"
 LISTED_CLASSES = 20
 METRICS = ("accuracy", "pearson", "spearman", "precision", "recall", "f1", "mse", "loss")
-PRETRAINED_ON_QUORA = "all-MiniLM-L"  # the start of the names of sentence-transformers' all-MiniLM family
+PRETRAINED_ON_QUORA = re.compile("all-(MiniLM-L|mpnet-base)")  # sentence-transformers' general models
 
 
 def write_card(run_folder: Path) -> None:
@@ -99,7 +99,7 @@ def _task(run: Run, manifest: Manifest, spec: TaskSpec) -> Iterator[str]:
             "These scores are at the plain threshold, 0.5. At the fitted one, accuracy is "
             f"{scores['accuracy_at_threshold']:.3f} on the rows that it was fitted on, which flatters it."
         )
-    if spec.name == "quora" and PRETRAINED_ON_QUORA in manifest.backbone:
+    if spec.name == "quora" and PRETRAINED_ON_QUORA.search(manifest.backbone):
         yield (
             "The backbone was pre-trained on Quora duplicates, so it may have seen these dev pairs. "
             "The scores are not comparable with BERT's."
@@ -158,7 +158,7 @@ def _limits(run: Run, manifest: Manifest) -> Iterator[str]:
         yield "The model has no head for labels, so it cannot predict until it is fine-tuned."
     else:
         yield "The intervals cover the choice of dev rows, not the variation between training seeds."
-    if PRETRAINED_ON_QUORA in manifest.backbone and run.config["dataset"]["name"] in ("file", "hub"):
+    if PRETRAINED_ON_QUORA.search(manifest.backbone) and run.config["dataset"]["name"] in ("file", "hub"):
         yield (
             "The backbone was pre-trained on public sentence pairs, Quora duplicates among them. "
             "If the dev rows come from such data, it may have seen them."

@@ -13,7 +13,7 @@ from sloth.console import notice, stderr
 from sloth.data.examples import Examples
 from sloth.data.tables import write_table
 from sloth.errors import SlothError
-from sloth.inference.ensemble import CHUNK, Ensemble, task_names
+from sloth.inference.ensemble import CHUNK, Ensemble
 from sloth.inference.model import Model
 from sloth.inference.neighbours import closest_pairs
 from sloth.inference.predictor import Predictor
@@ -58,7 +58,8 @@ def find_duplicates(
 
 def choose_judge(predictors: Sequence[Predictor], task: str | None) -> Ensemble:
     """The task that re-scores: one that says of a pair how alike it is."""
-    tasks = [Ensemble(predictors, name) for name in ([task] if task else task_names(predictors))]
+    names = [task] if task else predictors[0].encoder.tasks
+    tasks = [Ensemble(predictors, name) for name in names]
     able = [each for each in tasks if each.task.spec.is_pair and each.task.spec.kind != "multiclass"]
     if not able:
         raise SlothError(
@@ -66,8 +67,10 @@ def choose_judge(predictors: Sequence[Predictor], task: str | None) -> Ensemble:
             f"{' or '.join(each.task.spec.name for each in tasks)} does not. Give a model trained on pairs."
         )
     if len(able) > 1:
-        names = ", ".join(each.task.spec.name for each in able)
-        raise SlothError(f"The model for --rescore has several tasks: {names}. Name one with --rescore-task.")
+        listed = ", ".join(each.task.spec.name for each in able)
+        raise SlothError(
+            f"The model for --rescore has several tasks: {listed}. Name one with --rescore-task."
+        )
     return able[0]
 
 
@@ -109,6 +112,7 @@ def _rescore(judge: Ensemble, examples: Examples, pairs: list[Pair]) -> list[Pai
     meaning = (
         f"the probability of {spec.classes[1]}" if spec.classes else f"from {spec.low:g} to {spec.high:g}"
     )
+    meaning = "the model's own" if spec.activation == "identity" else meaning
     notice(f"Re-scoring {count(len(pairs), 'pair')} for {spec.label_column}; the score is {meaning}.")
     texts = [tuple(examples.texts[row][0] for row in pair.rows) for pair in pairs]
     scores = judge.estimate(texts).estimates[:, -1].tolist()

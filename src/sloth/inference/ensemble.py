@@ -9,11 +9,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sloth.data.examples import Label, Texts
+from sloth.data.examples import Label, TaskSpec, Texts
 from sloth.errors import SlothError, flag, suggest
 from sloth.inference.predictor import Predictor
 from sloth.inference.quantize import quantize
-from sloth.inference.saved import SavedModel
+from sloth.inference.untrained import open_model
 
 CHUNK = 4096  # rows held as tokens and vectors at a time
 
@@ -24,12 +24,13 @@ class Answers(NamedTuple):
 
 
 def open_predictors(
-    paths: Sequence[str | Path], device: str | None = None, int8: bool = False
+    paths: Sequence[str | Path], device: str | None = None, int8: bool = False, specs: Sequence[TaskSpec] = ()
 ) -> list[Predictor]:
+    """A checkpoint has no tasks of its own names, so it takes those of `specs` that it can answer."""
     target = _choose_device(device, int8)
     predictors = {}
     for path in dict.fromkeys(paths):
-        saved = SavedModel.read(path)
+        saved = open_model(path, specs)
         if any(spec.kind == "mlm" for spec in saved.manifest.tasks):
             raise SlothError(
                 f"{path} is only pre-trained, so it has no answers. Train on with init_from={path}."
@@ -41,21 +42,28 @@ def open_predictors(
     return [predictors[path] for path in paths]
 
 
-def task_names(predictors: Sequence[Predictor]) -> list[str]:
-    return list(dict.fromkeys(name for predictor in predictors for name in predictor.encoder.tasks))
+def task_names(predictors: Sequence[Predictor], texts: int | None = None) -> list[str]:
+    """`texts` in a row, where that is known, picks the task of a model that reads a text or a pair."""
+    names: list[str] = []
+    for predictor in predictors:
+        specs = [task.spec for task in predictor.encoder.tasks.values()]
+        if predictor.saved.reads_either:
+            specs = [spec for spec in specs if len(spec.text_columns) == texts] or specs[:1]
+        names += [spec.name for spec in specs]
+    return list(dict.fromkeys(names))
 
 
 class Ensemble:
     """The models that know a task. Their calibrated estimates are averaged; one named twice counts twice."""
 
-    def __init__(self, predictors: Sequence[Predictor], task: str | None) -> None:
-        names = task_names(predictors)
+    def __init__(self, predictors: Sequence[Predictor], task: str | None, texts: int | None = None) -> None:
+        names = task_names(predictors, texts)
         if task is None and len(names) > 1:
             raise SlothError(
                 f"There are several tasks: {', '.join(names)}. Name one with {flag('task', 'NAME')}."
             )
         name = task or names[0]
-        if name not in names:
+        if not any(name in predictor.encoder.tasks for predictor in predictors):
             raise SlothError(f"There is no task named {name}. {suggest(str(name), names)}")
         self.members = [predictor for predictor in predictors if name in predictor.encoder.tasks]
         self.task = self.members[0].encoder.tasks[name]

@@ -1,17 +1,20 @@
 """model.json: what a saved model is. Read without importing torch."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
 
+from sloth.data.architecture import Architecture
 from sloth.data.examples import TaskSpec
-from sloth.data.pretrained import Architecture
+from sloth.data.pipeline import Pipeline
+from sloth.data.pretrained import locate, presets
 from sloth.errors import SlothError
 from sloth.files import read_versioned_json
 from sloth.settings import HeadSettings, describe
 
-MODEL_FORMAT = 2  # adds head._target_. A model without one is written as format 1, which any release opens
+MODEL_FORMAT = 2
 
 
 class Calibration(BaseModel):
@@ -29,6 +32,20 @@ class Manifest(BaseModel):
     max_length: PositiveInt
     both_orders: bool
     calibration: dict[str, Calibration] = {}
+    pipeline: Pipeline | None = None
+
+    @property
+    def oldest_format(self) -> int:
+        """A model is written in the oldest format that can hold it, so that more releases open it."""
+        is_bert = self.architecture.model_type in ("bert", "roberta", "xlm-roberta")
+        is_bert &= self.architecture.get("hidden_act", "gelu") in (
+            "gelu",
+            "gelu_new",
+            "gelu_pytorch_tanh",
+            "relu",
+        )
+        is_plain = not (self.head.own_class or self.pipeline or any(task.activation for task in self.tasks))
+        return 1 if is_bert and is_plain else 2
 
 
 def find_model(path: str | Path) -> Path:
@@ -39,6 +56,16 @@ def find_model(path: str | Path) -> Path:
             return folder
     cause = "has no model.json and no model/model.json" if path.is_dir() else "is not a folder"
     raise SlothError(f"{path} {cause}. Give the output_dir of a run that has saved a model, or its model/.")
+
+
+def find_any_model(name: str | Path) -> Path:
+    """As `find_model`, or else a checkpoint: a folder, a backbone's preset or a hub id."""
+    path = Path(name).expanduser()
+    if (path / "config.json").is_file() and not (path / "model.json").is_file():
+        return locate(str(path))
+    # A typing mistake in runs/NAME is not worth asking the hub about.
+    is_path = os.path.lexists(path) or len(path.parts) not in (1, 2) or Path(path.parts[0]).is_dir()
+    return find_model(path) if is_path else locate(presets().get(str(name), path.as_posix()))
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from sloth.data.examples import Label, TaskSpec
+from sloth.data.examples import Label, TaskSpec, Texts
+from sloth.data.pipeline import Pipeline
 from sloth.data.reading import as_rows, read_examples
 from sloth.data.scores import Scores
 from sloth.data.tables import ReadOptions
@@ -53,18 +54,27 @@ class Model:
         self, texts: Any, task: str | None = None, *, text: Sequence[str] | None = None
     ) -> list[Label]:
         """A label or score for each text or pair of a list, or for each row of a table in memory."""
-        ensemble = Ensemble(self._predictors, task)
-        return ensemble.decode(ensemble.estimate(as_rows(texts, ensemble.task.spec, text)).estimates)
+        ensemble, rows = self._read(texts, task, text)
+        return ensemble.decode(ensemble.estimate(rows).estimates)
 
     @options_spelled(as_argument)
     def predict_proba(
         self, texts: Any, task: str | None = None, *, text: Sequence[str] | None = None
     ) -> np.ndarray:
         """Calibrated probabilities, [rows, classes]."""
-        ensemble = Ensemble(self._predictors, task)
+        ensemble, rows = self._read(texts, task, text)
         if not ensemble.task.spec.classes:
             raise SlothError(f"{ensemble.task.spec.name} gives scores, not classes. Use predict.")
-        return ensemble.estimate(as_rows(texts, ensemble.task.spec, text)).estimates.numpy()
+        return ensemble.estimate(rows).estimates.numpy()
+
+    def _read(self, texts: Any, task: str | None, text: Sequence[str] | None) -> tuple[Ensemble, list[Texts]]:
+        count = _count(text)
+        if is_sequence(texts) and not hasattr(texts, "columns") and (texts := list(texts)):
+            count = count or (
+                1 if isinstance(texts[0], str) else len(list(texts[0])) if is_sequence(texts[0]) else None
+            )
+        ensemble = Ensemble(self._predictors, task, count)
+        return ensemble, as_rows(texts, ensemble.task.spec, text)
 
     @options_spelled(as_argument)
     def evaluate(
@@ -82,7 +92,7 @@ class Model:
         """
         if unknown := [name for name in options if name not in READ_OPTIONS]:
             raise SlothError(f"evaluate has no argument {unknown[0]}. {suggest(unknown[0], READ_OPTIONS)}")
-        ensemble = Ensemble(self._predictors, task)
+        ensemble = Ensemble(self._predictors, task, _count(text))
         examples = read_examples(
             data, ensemble.task.spec, labelled=True, text=text, label=label, options=ReadOptions(**options)
         )
@@ -94,21 +104,33 @@ class Model:
         texts: Iterable[str],
         task: str | None = None,
         *,
-        normalize: bool = False,
+        normalize: bool | None = None,
+        prompt_name: str | None = None,
         text: Sequence[str] | None = None,
     ) -> np.ndarray:
-        """A siamese model's vectors, [texts, size]. With a `task`, after that head's projection, if any."""
+        """A siamese model's vectors, [texts, size]. With a `task`, after that head's projection, if any.
+
+        `normalize` and the prompt are the checkpoint's own, unless given.
+        """
         predictor = self._predictors[0]
         encoder = predictor.encoder
         if len(self._predictors) > 1 or encoder.name != "sbert":
             raise SlothError("Only a single siamese model has sentence vectors. Train one with model=sbert.")
+        pipeline = encoder.pipeline or Pipeline()
+        if prompt_name is not None and prompt_name not in pipeline.prompts:
+            hint = suggest(prompt_name, pipeline.prompts) if pipeline.prompts else "It has none."
+            raise SlothError(f"The model has no prompt named {prompt_name}. {hint}")
+        prompt = pipeline.prompts.get(prompt_name or "")
+        normalize = pipeline.normalize if normalize is None else normalize
         # Every head pools alike, so any task will do for the plain vectors.
         name = Ensemble(self._predictors, task or self.tasks[0]).task.spec.name
         rows = as_rows(texts, TaskSpec(name, "regression", ("text",), "label"), text)
         chunks = []
         with torch.inference_mode():
             for start in range(0, len(rows), CHUNK):
-                vectors = predictor.vectors(name, encoder.tokenizer.tokenize(rows[start : start + CHUNK]))
+                vectors = predictor.vectors(
+                    name, encoder.tokenizer.tokenize(rows[start : start + CHUNK], prompt)
+                )
                 if task or len(self.tasks) == 1:
                     vectors = encoder.head(name).project(vectors.to(encoder.device)).cpu()
                 chunks.append((F.normalize(vectors) if normalize else vectors).numpy())
@@ -116,6 +138,10 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({[str(each.saved.folder) for each in self._predictors]}, tasks={self.tasks})"
+
+
+def _count(columns: Sequence[str] | None) -> int | None:
+    return 1 if isinstance(columns, str) else len(columns) if columns else None
 
 
 def _restore(members: Sequence[SavedModel]) -> Model:
@@ -129,7 +155,10 @@ def load(
     device: str | None = None,
     int8: bool = False,
 ) -> Model:
-    """Open a run folder or its model/. Several make an ensemble. `int8` is faster, and for the CPU only."""
+    """Open a run folder or its model/, a Transformers or sentence-transformers folder, or a hub id.
+
+    Several make an ensemble. `int8` is faster, and for the CPU only.
+    """
     paths: list[Any] = [*(path if is_sequence(path) else [path]), *others]
     for each in paths:
         if not isinstance(each, str | os.PathLike):

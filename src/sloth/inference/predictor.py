@@ -29,7 +29,7 @@ def by_length(encoder: Encoder, rows: Sequence[Row]) -> Iterator[list[int]]:
 @torch.no_grad()
 def pooled_vectors(encoder: Encoder, task: str, sequences: Sequence[Row]) -> Tensor:
     """[sequences, hidden], on the host."""
-    vectors = torch.empty(len(sequences), encoder.backbone.architecture.hidden_size)
+    vectors = torch.empty(len(sequences), encoder.width)
     for places in by_length(encoder, sequences):
         batch = encoder.pack(task, [sequences[place] for place in places])
         vectors[places] = encoder.pool(batch.to(encoder.device)).cpu()

@@ -11,9 +11,10 @@ from torch import Tensor
 from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError
 from sloth.files import replacing, write_json, write_text
-from sloth.inference.manifest import MODEL_FORMAT, Calibration, Manifest, find_model, read_manifest
-from sloth.nn.bert import MinBert
+from sloth.inference.manifest import Calibration, Manifest, find_model, read_manifest
+from sloth.nn.backbones import make_backbone
 from sloth.nn.encoders import ENCODERS, Encoder
+from sloth.nn.lora import merged_parameters
 from sloth.nn.weights import load_parameters
 
 
@@ -22,12 +23,12 @@ class SavedModel:
     folder: Path
     manifest: Manifest
     encoder: Encoder
+    reads_either: bool = False  # its tasks are one head's, for a text and for a pair; the likelier is first
 
     @classmethod
     def of(cls, encoder: Encoder, folder: Path, backbone: str) -> "SavedModel":
         """An encoder in memory, ready to `write` to `folder`."""
         manifest = Manifest(
-            format=MODEL_FORMAT if encoder.head_settings.own_class else 1,
             model=encoder.name,
             backbone=backbone,
             architecture=encoder.backbone.architecture,
@@ -35,7 +36,9 @@ class SavedModel:
             tasks=[task.spec for task in encoder.tasks.values()],
             max_length=encoder.tokenizer.max_length,
             both_orders=encoder.both_orders,
+            pipeline=encoder.pipeline,
         )
+        manifest.format = manifest.oldest_format
         return cls(folder, manifest, encoder)
 
     @classmethod
@@ -44,8 +47,10 @@ class SavedModel:
         manifest = read_manifest(folder)
         tokenizer = Tokenizer.load(folder, manifest.max_length)
         with torch.random.fork_rng([]):  # new layers draw weights, which must not use up the caller's stream
-            backbone = MinBert(manifest.architecture)
-            encoder = ENCODERS[manifest.model](backbone, tokenizer, manifest.tasks, manifest.head)
+            backbone = make_backbone(manifest.architecture)
+            encoder = ENCODERS[manifest.model](
+                backbone, tokenizer, manifest.tasks, manifest.head, manifest.pipeline
+            )
         encoder.both_orders = manifest.both_orders
         weights_file = folder / "model.safetensors"
         try:
@@ -59,7 +64,7 @@ class SavedModel:
 
     def write(self) -> None:
         """Each file is replaced whole and the manifest comes last, so a kill leaves a model that loads."""
-        weights = {name: parameter.detach().cpu() for name, parameter in self.encoder.named_parameters()}
+        weights = {name: each.cpu().contiguous() for name, each in merged_parameters(self.encoder).items()}
         with replacing(self.folder / "model.safetensors") as partial:
             _stream_weights(weights, partial)
         write_text(self.folder / "tokenizer.json", self.encoder.tokenizer.backend.to_str())

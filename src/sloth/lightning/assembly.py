@@ -1,21 +1,28 @@
 """Building the encoder that a fit starts from, and refusing parts that do not go together."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 
 from sloth.console import notice
+from sloth.data.architecture import Architecture
 from sloth.data.examples import Dataset, TaskSpec
-from sloth.data.pretrained import Architecture, locate, read_architecture
+from sloth.data.pipeline import Pipeline
+from sloth.data.pretrained import locate
 from sloth.data.tokenizer import Tokenizer
+from sloth.data.whole import Whole, read_whole
 from sloth.errors import SlothError, suggest
+from sloth.inference.checkpoint import Checkpoint
 from sloth.inference.saved import SavedModel
 from sloth.losses import Term
-from sloth.nn.bert import MinBert
+from sloth.nn.backbone import dropout_keys
+from sloth.nn.backbones import make_backbone
 from sloth.nn.encoders import CrossEncoder, Encoder, SiameseEncoder
-from sloth.nn.weights import find_mlm_head, has_pooler, import_backbone, load_parameters, read_checkpoint
+from sloth.nn.lora import add_lora
+from sloth.nn.weights import Weights, find_mlm_head, load_parameters
 from sloth.settings import ModuleSettings
 from sloth.tasks import Classification
 
@@ -35,9 +42,12 @@ def build_encoder(
     else:
         encoder = _from_checkpoint(encoder_class, settings, specs, locate(settings.backbone.name))
     encoder.both_orders = settings.pairs.both_orders
-    encoder.backbone.activation_checkpointing = settings.backbone.activation_checkpointing
+    if settings.backbone.activation_checkpointing:
+        encoder.backbone.recompute_activations()
     if settings.backbone.freeze:
         encoder.freeze_backbone()
+    if (lora := settings.backbone.lora).rank:
+        add_lora(encoder.backbone, lora.rank, lora.alpha or 2 * lora.rank)
     return encoder.train()
 
 
@@ -47,6 +57,8 @@ def blueprint_of(encoder: Encoder) -> dict[str, Any]:
         "model": encoder.name,
         "architecture": encoder.backbone.architecture.model_dump(),
         "tokenizer": encoder.tokenizer.backend.to_str(),
+        "max_length": encoder.tokenizer.max_length,
+        "pipeline": encoder.pipeline and encoder.pipeline.model_dump(),
     }
 
 
@@ -57,71 +69,93 @@ def _from_blueprint(
         raise SlothError(
             f"The checkpoint holds model={blueprint['model']}. Load it with that module's class."
         )
-    shape, max_length = _shape(settings, Architecture(**blueprint["architecture"]))
+    shape, max_length = _shape(settings, Architecture(**blueprint["architecture"]), blueprint["max_length"])
     tokenizer = Tokenizer(tokenizers.Tokenizer.from_str(blueprint["tokenizer"]), max_length)
-    return encoder_class(MinBert(shape), tokenizer, specs, settings.head)
+    pipeline = blueprint["pipeline"] and Pipeline(**blueprint["pipeline"])
+    return encoder_class(make_backbone(shape), tokenizer, specs, settings.head, pipeline)
 
 
 def _from_checkpoint(
     encoder_class: EncoderClass, settings: ModuleSettings, specs: list[TaskSpec], folder: Path
 ) -> Encoder:
-    encoder = _untrained(encoder_class, settings, specs, read_architecture(folder), folder)
-    checkpoint = read_checkpoint(folder)
-    import_backbone(encoder.backbone, checkpoint)
-    if settings.head.pooling == "pooler" and not has_pooler(checkpoint):
-        notice(f"{settings.backbone.name} has no pooler, so head.pooling=pooler trains a new one.")
-    for spec in (spec for spec in specs if spec.kind == "mlm"):
-        if head := find_mlm_head(checkpoint):
-            head["words.weight"] = encoder.backbone.embeddings.words.weight.data
-            load_parameters(encoder.head(spec.name), head, "The checkpoint's masked-language head")
-            notice("Using the checkpoint's masked-language head.")
-        else:
-            notice("The checkpoint has no masked-language head: training a new one, tied to the embeddings.")
+    name, whole = settings.backbone.name, read_whole(folder)
+    wanted = (
+        whole.for_training(encoder_class.name, settings.head.pooling) if settings.backbone.whole else Whole()
+    )
+    if left := whole.left_out_of(wanted):
+        notice(f"Training starts from {name} without {' or '.join(left)}.")
+    checkpoint = Checkpoint(folder, wanted)
+    shape, max_length = _shape(settings, checkpoint.architecture, wanted.max_length)
+    encoder = checkpoint.encoder(encoder_class, specs, settings.head, max_length, shape)
+    if settings.head.pooling == "pooler" and not checkpoint.pooler:
+        notice(f"{name} has no pooler, so head.pooling=pooler trains a new one.")
+    for spec in specs:
+        if spec.kind == "mlm":
+            _load_mlm_head(encoder, spec, checkpoint.weights)
+        elif wanted.output and spec.name in encoder.kept:
+            notice(f"{spec.name}: continuing with the head of {name}.")
+        elif wanted.output:
+            labels = f"the labels {', '.join(wanted.labels):.200}" if len(wanted.labels) > 1 else "one score"
+            notice(f"{spec.name}: a new head, since that of {name} is one linear layer for {labels}.")
     return encoder
+
+
+def _load_mlm_head(encoder: Encoder, spec: TaskSpec, weights: Weights) -> None:
+    if head := find_mlm_head(weights):
+        head["words.weight"] = encoder.backbone.words.weight.data
+        load_parameters(encoder.head(spec.name), head, "The checkpoint's masked-language head")
+        notice("Using the checkpoint's masked-language head.")
+    else:
+        notice("The checkpoint has no masked-language head: training a new one, tied to the embeddings.")
 
 
 def _from_saved(
     encoder_class: EncoderClass, settings: ModuleSettings, specs: list[TaskSpec], saved: SavedModel
 ) -> Encoder:
     """The saved backbone, and each saved head that would mean the same here."""
-    encoder = _untrained(encoder_class, settings, specs, saved.manifest.architecture, saved.folder)
-    encoder.backbone.load_state_dict(saved.encoder.backbone.state_dict())
-    old_specs = {spec.name: spec for spec in saved.manifest.tasks}
-    is_same_shape = saved.manifest.model == settings.model.name and (
-        saved.manifest.head.model_dump(exclude={"dropout"}) == settings.head.model_dump(exclude={"dropout"})
+    manifest, old_specs = saved.manifest, {spec.name: spec for spec in saved.manifest.tasks}
+    is_same_shape = manifest.model == settings.model.name and (
+        manifest.head.model_dump(exclude={"dropout"}) == settings.head.model_dump(exclude={"dropout"})
     )
-    for spec in specs:
-        if spec.name not in old_specs or not old_specs[spec.name].answers_like(spec):
-            notice(f"{spec.name}: a new head, since {settings.init_from} has none for these labels.")
-        elif not is_same_shape:
-            notice(
-                f"{spec.name}: a new head, since that of {settings.init_from} has other model or head keys."
-            )
+    alike = [
+        spec.name for spec in specs if spec.name in old_specs and old_specs[spec.name].answers_like(spec)
+    ]
+    kept = alike if is_same_shape else []
+    specs = [
+        replace(each, activation=old_specs[each.name].activation) if each.name in kept else each
+        for each in specs
+    ]
+    pipeline = manifest.pipeline if manifest.model == settings.model.name else None
+    if manifest.pipeline and not pipeline and (manifest.pipeline.neck or manifest.pipeline.default_prompt):
+        notice(
+            f"Training starts from {settings.init_from} without the layers after its pooling, or its prompt."
+        )
+
+    shape, max_length = _shape(settings, manifest.architecture, manifest.max_length if pipeline else None)
+    tokenizer = Tokenizer.load(saved.folder, max_length)
+    encoder = encoder_class(make_backbone(shape), tokenizer, specs, settings.head, pipeline)
+    encoder.backbone.load_state_dict(saved.encoder.backbone.state_dict())
+    if pipeline:
+        encoder.neck.load_state_dict(saved.encoder.neck.state_dict())
+    for name in (spec.name for spec in specs):
+        if name in kept:
+            encoder.head(name).load_state_dict(saved.encoder.head(name).state_dict())
+            notice(f"{name}: continuing with the head of {settings.init_from}.")
+        elif name in alike:
+            notice(f"{name}: a new head, since that of {settings.init_from} has other model or head keys.")
         else:
-            encoder.head(spec.name).load_state_dict(saved.encoder.head(spec.name).state_dict())
-            notice(f"{spec.name}: continuing with the head of {settings.init_from}.")
+            notice(f"{name}: a new head, since {settings.init_from} has none for these labels.")
+    encoder.kept = kept
     return encoder
 
 
-def _untrained(
-    encoder_class: EncoderClass,
-    settings: ModuleSettings,
-    specs: list[TaskSpec],
-    shape: Architecture,
-    folder: Path,
-) -> Encoder:
-    shape, max_length = _shape(settings, shape)
-    tokenizer = Tokenizer.load(folder, max_length)
-    if tokenizer.backend.get_vocab_size() > shape.vocab_size:
-        raise SlothError(f"The tokenizer in {folder} has more tokens than its model has embeddings.")
-    return encoder_class(MinBert(shape), tokenizer, specs, settings.head)
-
-
-def _shape(settings: ModuleSettings, shape: Architecture) -> tuple[Architecture, int]:
+def _shape(
+    settings: ModuleSettings, shape: Architecture, own_length: int | None = None
+) -> tuple[Architecture, int]:
     """With the dropout that was asked for, and the most tokens in a sequence."""
     if (rate := settings.backbone.dropout) is not None:
-        shape = shape.model_copy(update={"hidden_dropout_prob": rate, "attention_probs_dropout_prob": rate})
-    max_length = settings.max_length or shape.max_length
+        shape = shape.model_copy(update=dict.fromkeys(dropout_keys(shape), rate))
+    max_length = settings.max_length or own_length or shape.max_length
     if max_length > shape.max_length:
         raise SlothError(
             f"max_length={max_length} is more than this backbone's {shape.max_length} positions."

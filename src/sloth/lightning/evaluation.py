@@ -1,5 +1,6 @@
 """The half of a module that reads, scores and predicts."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -51,6 +52,8 @@ class EvaluatingModule(pl.LightningModule):
     def on_validation_epoch_end(self) -> None:
         if not self.trainer.sanity_checking:
             self._log(self._score())
+        elif self.trainer.num_sanity_val_steps == math.inf:  # a whole pass, which Lightning does not log
+            self._score()
 
     def on_test_epoch_end(self) -> None:
         self._log(self._score())

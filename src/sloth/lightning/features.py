@@ -27,7 +27,7 @@ class FrozenFeatures:
             and not inputs_vary
             and not settings.reg  # a term's pass must round as the clean one does
             and rows_read >= 2 * sum(map(len, self.rows))
-            and 4 * sequences * backbone.architecture.hidden_size <= MOST_BYTES
+            and 4 * sequences * self.encoder.width <= MOST_BYTES
         )
 
     def of(self, source: int, examples: list[int]) -> Tensor:

@@ -137,7 +137,7 @@ class SlothModule(EvaluatingModule):
             self.meter.stop()
 
     def configure_optimizers(self) -> Any:
-        optimizer = make_optimizer(self.parameters(), self.encoder.backbone, self.settings.optim)
+        optimizer = make_optimizer(self.parameters(), self.encoder, self.settings.optim)
         schedule = Schedule(optimizer, self.settings.optim, self.trainer)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
@@ -153,7 +153,8 @@ class SlothModule(EvaluatingModule):
 
     def on_train_start(self) -> None:
         # On a CPU, a new gradient for the embedding table costs up to a tenth of MiniLM's step.
-        self.encoder.backbone.embeddings.adds_rows = self.device.type == "cpu"
+        # So the table keeps its gradient, and a batch adds its rows to that.
+        self.encoder.backbone.words.sparse = self.device.type == "cpu"
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         first = batches_in(batch)[0]
@@ -204,10 +205,10 @@ class SlothModule(EvaluatingModule):
         return group["lr"] / group.get("peak_lr", optim.lr) * optim.task_lr.get(task, optim.lr)
 
     def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
-        embeddings = self.encoder.backbone.embeddings
-        table, kept = embeddings.words.weight, embeddings.words.weight.grad
+        words = self.encoder.backbone.words
+        table, kept = words.weight, words.weight.grad
         optimizer.zero_grad()
-        if embeddings.adds_rows and table.requires_grad:
+        if words.sparse and table.requires_grad:
             table.grad = torch.zeros_like(table) if kept is None else kept.zero_()
 
     def configure_gradient_clipping(
@@ -252,7 +253,7 @@ class SlothModule(EvaluatingModule):
             self._log(self.meter.read())
 
     def on_train_end(self) -> None:
-        self.encoder.backbone.embeddings.adds_rows = False
+        self.encoder.backbone.words.sparse = False
 
     def on_validation_start(self) -> None:
         super().on_validation_start()

@@ -14,23 +14,20 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from sloth.console import notice
 from sloth.errors import SlothError
-from sloth.nn.bert import MinBert
+from sloth.nn.encoders import Encoder
 from sloth.settings import OptimSettings
 
 LIGHTNINGS_DEFAULT_EPOCHS = 1000
 
 
 def make_optimizer(
-    parameters: Iterable[nn.Parameter], backbone: MinBert, settings: OptimSettings
+    parameters: Iterable[nn.Parameter], encoder: Encoder, settings: OptimSettings
 ) -> torch.optim.AdamW:
     """Each group keeps its `peak_lr`, which the schedule scales."""
-    from_the_top = [*reversed(backbone.layers), backbone.embeddings]
     backbone_lr = {
-        parameter: settings.lr * settings.layer_decay**depth
-        for depth, part in enumerate(from_the_top)
-        for parameter in part.parameters()
+        each: settings.lr * settings.layer_decay**depth for each, depth in encoder.backbone.depths().items()
     }
-    backbone_lr |= dict.fromkeys(backbone.pooler.parameters(), settings.lr)
+    backbone_lr |= dict.fromkeys(encoder.neck.parameters(), settings.lr)  # pre-trained too
     groups = defaultdict(list)
     for parameter in parameters:
         if parameter.requires_grad:

@@ -47,11 +47,13 @@ class Distill(Term):
     def setup(self, encoder: Encoder, datasets: list[Dataset]) -> list[Dataset]:
         if not datasets:
             raise SlothError("aux=distill labels the rows before training, so it needs a SlothDataModule.")
-        teachers = open_predictors(self.paths, str(encoder.device))
+        teachers = open_predictors(
+            self.paths, str(encoder.device), specs=[task.spec for task in encoder.tasks.values()]
+        )
         self.taught = [name for name in task_names(teachers) if name in encoder.tasks]
         if not self.taught:
             raise SlothError(
-                f"The teacher knows {', '.join(task_names(teachers))}, and this run trains "
+                f"The teacher knows {', '.join(task_names(teachers)) or 'other labels'}, and this run trains "
                 f"{', '.join(encoder.tasks)}. They must share a task."
             )
         extra = []

@@ -12,8 +12,7 @@ class RDrop(Term):
     """The divergence between two passes that differ only in their dropout masks."""
 
     def setup(self, encoder: Encoder, datasets: list[Dataset]) -> list[Dataset]:
-        shape = encoder.backbone.architecture
-        in_backbone = not encoder.frozen and (shape.hidden_dropout_prob or shape.attention_probs_dropout_prob)
+        in_backbone = not encoder.frozen and encoder.backbone.has_dropout
         in_heads = any(isinstance(each, nn.Dropout) and each.p for each in encoder.heads.modules())
         if not (in_backbone or in_heads):
             raise SlothError("reg=rdrop compares two dropout masks, and this model has no active dropout.")

@@ -10,15 +10,19 @@ from sloth.nn.dropout import dropout
 
 # Not cuDNN's, which is planned anew for each shape, and nearly every random batch has a new one.
 KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+FAR = -3e4  # as good as minus infinity before a softmax, and finite even in fp16
 
 
-def attend(qkv: Tensor, plan: AttentionPlan, heads: int, rate: float) -> Tensor:
-    """[tokens, 3 * hidden] to [tokens, hidden]. Each token sees its own sequence only."""
+def attend(qkv: Tensor, plan: AttentionPlan, heads: int, rate: float, reach: int | None = None) -> Tensor:
+    """[tokens, 3 * hidden] to [tokens, hidden]. A token sees its own sequence, as far as `reach` each way."""
     contexts = []
     for group, mask in _padded_groups(qkv, plan):
         # Each of q, k and v is [sequences, heads, length, head size].
         q, k, v = (part.transpose(1, 2) for part in group.unflatten(-1, (3, heads, -1)).unbind(2))
-        context = _softmax_attention(q, k, v, mask.to(q.dtype), rate)
+        if reach is None or q.shape[2] <= reach + 1:
+            context = _softmax_attention(q, k, v, mask.to(q.dtype), rate)
+        else:
+            context = _local_attention(q, k, v, mask.to(q.dtype), rate, reach)
         contexts.append(context.transpose(1, 2).reshape(mask.numel(), -1))
     return _joined(contexts).index_select(0, plan.unpad)
 
@@ -53,6 +57,33 @@ def _padded_groups(x: Tensor, plan: AttentionPlan) -> list[tuple[Tensor, Tensor]
 
 def _joined(parts: list[Tensor]) -> Tensor:
     return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+
+def _local_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, rate: float, reach: int) -> Tensor:
+    """A stretch of queries at a time, against only the keys near it, so that the cost is linear in length."""
+    places, contexts = torch.arange(q.shape[2], device=q.device), []
+    mask = mask.clamp(min=FAR)  # a padded query may have no real key in reach
+    size = 2 * reach if q.shape[2] > 4 * reach else q.shape[2]
+    queries, keys, values = (each.split(size, dim=2) for each in (q, k, v))
+    for block, own in enumerate(queries):
+        start = block * size
+        near = slice(max(start - reach, 0), start + size + reach)
+        is_far = (places[start : start + size, None] - places[near]).abs() > reach
+        own_keys, own_values = (_with_edges(each, block, reach) for each in (keys, values))
+        own_mask = mask[..., near].masked_fill(is_far, FAR)
+        contexts.append(_softmax_attention(own, own_keys, own_values, own_mask, rate))
+    return torch.cat(contexts, dim=2) if len(contexts) > 1 else contexts[0]
+
+
+def _with_edges(blocks: tuple[Tensor, ...], block: int, reach: int) -> Tensor:
+    """Not a slice of the whole, whose gradient would be as large as the whole for every block."""
+    before, after = blocks[max(block - 1, 0) : block], blocks[block + 1 : block + 2]
+    parts = [
+        *(each[:, :, -reach:] for each in before),
+        blocks[block],
+        *(each[:, :, :reach] for each in after),
+    ]
+    return torch.cat(parts, dim=2) if len(parts) > 1 else parts[0]
 
 
 def _softmax_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, rate: float) -> Tensor:

@@ -1,21 +1,19 @@
-"""minBERT: the BERT and RoBERTa encoder, on packed tokens."""
+"""minBERT: the BERT, RoBERTa and DistilBERT encoder, on packed tokens."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from pathlib import Path
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.utils.checkpoint import checkpoint
 
+from sloth.data.architecture import Architecture
 from sloth.data.batch import Tokens
-from sloth.data.pretrained import Architecture
 from sloth.nn.attention import attend, attend_from_first
+from sloth.nn.backbone import Backbone, Read, select
+from sloth.nn.bert_checkpoints import FAMILIES, BertShape, their_names
 from sloth.nn.dropout import dropout
-
-# The tokens whose final states are wanted: all, the first of each sequence, or those at these places.
-Read = Literal["all", "first"] | Tensor
+from sloth.nn.weights import Weights, export_weights, import_weights
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
@@ -26,70 +24,82 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class Embeddings(nn.Module):
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, shape: BertShape) -> None:
         super().__init__()
         hidden = architecture.hidden_size
         self.first_position = architecture.first_position
         self.words = nn.Embedding(architecture.vocab_size, hidden)
-        self.segments = nn.Embedding(architecture.type_vocab_size, hidden)
+        self.segments = nn.Embedding(shape.segments, hidden) if shape.segments else None
         self.positions = nn.Embedding(architecture.max_position_embeddings, hidden)
-        self.norm = nn.LayerNorm(hidden, architecture.layer_norm_eps)
-        # For a trainer that keeps the table's gradient: a batch adds its rows, and builds no second table.
-        self.adds_rows = False
+        self.norm = nn.LayerNorm(hidden, shape.norm_eps)
 
     def forward(self, tokens: Tokens) -> Tensor:
-        x = F.embedding(tokens.ids, self.words.weight, sparse=self.adds_rows) + self.segments(tokens.segments)
+        x = self.words(tokens.ids) + (self.segments(tokens.segments) if self.segments else 0)
         return self.norm(x + self.positions(tokens.positions + self.first_position))  # [tokens, hidden]
 
 
 class Layer(nn.Module):
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, hidden: int, shape: BertShape) -> None:
         super().__init__()
-        hidden = architecture.hidden_size
-        self.heads = architecture.num_attention_heads
-        self.attention_dropout = architecture.attention_probs_dropout_prob
-        self.dropout = architecture.hidden_dropout_prob
-        self.activation = ACTIVATIONS[architecture.hidden_act]
+        self.shape = shape
+        self.activation = ACTIVATIONS[shape.activation]
 
         self.qkv = nn.Linear(hidden, 3 * hidden)
         self.attention_out = nn.Linear(hidden, hidden)
-        self.attention_norm = nn.LayerNorm(hidden, architecture.layer_norm_eps)
-        self.up = nn.Linear(hidden, architecture.intermediate_size)
-        self.down = nn.Linear(architecture.intermediate_size, hidden)
-        self.norm = nn.LayerNorm(hidden, architecture.layer_norm_eps)
+        self.attention_norm = nn.LayerNorm(hidden, shape.norm_eps)
+        self.up = nn.Linear(hidden, shape.inner_size)
+        self.down = nn.Linear(shape.inner_size, hidden)
+        self.norm = nn.LayerNorm(hidden, shape.norm_eps)
 
     def forward(self, x: Tensor, tokens: Tokens, read: Read) -> Tensor:
-        rate = self.attention_dropout if self.training else 0.0
-        # Tokens no longer meet after attention, so those that nobody reads can stop there.
-        if isinstance(read, Tensor):
-            x, context = x[read], attend(self.qkv(x), tokens.plan, self.heads, rate)[read]
-        elif read == "first":
-            x, context = x[tokens.offsets[:-1]], attend_from_first(x, self.qkv, tokens.plan, self.heads, rate)
+        shape = self.shape
+        rate = shape.attention_dropout if self.training else 0.0
+        # The shortcut reads the matrix itself, so it would bypass an adapter around it.
+        if isinstance(read, str) and read == "first" and type(self.qkv) is nn.Linear:
+            context = attend_from_first(x, self.qkv, tokens.plan, shape.heads, rate)
         else:
-            context = attend(self.qkv(x), tokens.plan, self.heads, rate)
-        x = self.attention_norm(x + dropout(self.attention_out(context), self.dropout, self.training))
+            context = select(attend(self.qkv(x), tokens.plan, shape.heads, rate), tokens, read)
+        # Tokens no longer meet after attention, so those that nobody reads stop there.
+        x = select(x, tokens, read)
+        x = self.attention_norm(x + dropout(self.attention_out(context), shape.dropout, self.training))
         update = self.down(self.activation(self.up(x)))
-        return self.norm(x + dropout(update, self.dropout, self.training))
+        return self.norm(x + dropout(update, shape.dropout, self.training))
 
 
-class MinBert(nn.Module):
+class MinBert(Backbone):
     def __init__(self, architecture: Architecture) -> None:
-        super().__init__()
-        self.architecture = architecture
-        self.embeddings = Embeddings(architecture)
-        self.layers = nn.ModuleList(Layer(architecture) for _ in range(architecture.num_hidden_layers))
-        self.pooler = nn.Linear(architecture.hidden_size, architecture.hidden_size)
-        self.activation_checkpointing = False
+        super().__init__(architecture)
+        self.shape = shape = BertShape.of(architecture)
+        self.embeddings = Embeddings(architecture, shape)
+        self.layers = nn.ModuleList(Layer(self.width, shape) for _ in range(architecture.num_hidden_layers))
+        self.pooler = nn.Linear(self.width, self.width)
+
+    @classmethod
+    def reads(cls, architecture: Architecture) -> bool:
+        return architecture.model_type in FAMILIES and BertShape.of(architecture).activation in ACTIVATIONS
+
+    @property
+    def words(self) -> nn.Embedding:
+        return self.embeddings.words
+
+    def embed(self, tokens: Tokens) -> Tensor:
+        return self.embeddings(tokens)
 
     def forward(self, tokens: Tokens, embeddings: Tensor | None = None, read: Read = "all") -> Tensor:
-        """Hidden states [tokens, hidden], or only those of the tokens in `read`.
+        x = self.embed(tokens) if embeddings is None else embeddings
+        return self.run_layers(self.layers, dropout(x, self.shape.dropout, self.training), tokens, read)
 
-        `embeddings` stands in for `self.embeddings(tokens)`, which lets a regulariser perturb them.
-        """
-        x = self.embeddings(tokens) if embeddings is None else embeddings
-        x = dropout(x, self.architecture.hidden_dropout_prob, self.training)
-        recompute = self.activation_checkpointing and torch.is_grad_enabled()
-        for depth, layer in enumerate(self.layers, start=1):
-            inputs = (x, tokens, read if depth == len(self.layers) else "all")
-            x = checkpoint(layer, *inputs, use_reentrant=False) if recompute else layer(*inputs)
-        return x
+    def layers_from_the_top(self) -> list[nn.Module]:
+        return list(reversed(self.layers))
+
+    def int8_layers(self) -> list[str]:
+        """The last layer may read its QKV matrix directly, which takes floats."""
+        return [name for name in self.linear_layers() if name != f"layers.{len(self.layers) - 1}.qkv"]
+
+    def load(self, folder: Path, checkpoint: Weights) -> None:
+        import_weights(
+            self, checkpoint, their_names(self.architecture), ("embeddings.", "encoder.", "transformer.")
+        )
+
+    def export(self) -> Weights:
+        return export_weights(self, their_names(self.architecture))

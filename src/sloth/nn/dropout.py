@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 LEVELS = 2**16
@@ -18,6 +18,17 @@ def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
     dropped_levels = min(round(rate * LEVELS), LEVELS - 1)
     keep = torch.from_numpy((bits[: x.numel()] >= dropped_levels).view(np.uint8)).view(x.shape)
     return _Masked.apply(x, keep, LEVELS / (LEVELS - dropped_levels))
+
+
+class CheapDropout(nn.Dropout):
+    def forward(self, x: Tensor) -> Tensor:
+        return dropout(x, self.p, self.training)
+
+
+def use_cheap_dropout(model: nn.Module) -> None:
+    for name, part in list(model.named_modules()):
+        if type(part) is nn.Dropout:
+            model.set_submodule(name, CheapDropout(part.p))
 
 
 class _Masked(torch.autograd.Function):

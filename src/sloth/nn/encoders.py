@@ -12,15 +12,18 @@ from torch.utils.checkpoint import checkpoint
 from sloth.data.batch import Batch, pack
 from sloth.data.examples import TaskSpec
 from sloth.data.masking import mask_tokens
+from sloth.data.pipeline import Pipeline
 from sloth.data.tokenizer import Row, Tokenizer
 from sloth.errors import SlothError
-from sloth.nn.bert import MinBert
+from sloth.nn.backbone import Backbone
 from sloth.nn.heads import CosineHead, DenseHead, Head, MaskedLanguageHead, OwnHead
+from sloth.nn.neck import make_neck
 from sloth.settings import HeadSettings
 from sloth.tasks import Task, make_task
 
 # Padding that is cheaper than one more attention call. A GPU pays for each call, a CPU for each token.
 CPU_SLACK, GPU_SLACK = 64, 16384
+SEGMENT_DEVICES = ("cpu", "cuda")  # Apple's GPUs have no kernel for segment_reduce
 
 
 class Encoder(nn.Module, ABC):
@@ -29,17 +32,26 @@ class Encoder(nn.Module, ABC):
     name: ClassVar[Literal["cross", "sbert"]]
 
     def __init__(
-        self, backbone: MinBert, tokenizer: Tokenizer, specs: Sequence[TaskSpec], settings: HeadSettings
+        self,
+        backbone: Backbone,
+        tokenizer: Tokenizer,
+        specs: Sequence[TaskSpec],
+        settings: HeadSettings,
+        pipeline: Pipeline | None = None,
     ) -> None:
         super().__init__()
         self.backbone = backbone
         self.tokenizer = tokenizer
-        self.head_settings = settings
+        self.head_settings, self.pipeline = settings, pipeline
+        self.neck, self.width = make_neck(backbone.width, pipeline.neck if pipeline else [])
+        tokenizer.prompt = (pipeline and pipeline.default_prompt) or ""
         self.tasks = {spec.name: make_task(spec) for spec in specs}
         self.heads = nn.ModuleDict({name: self._make_head(task) for name, task in self.tasks.items()})
+        self.kept: list[str] = []  # the tasks whose heads came with the weights, and so answer already
         self.frozen = False
         self.both_orders = False  # whether a symmetric task's answer is the mean over both orders of a pair
         backbone.pooler.requires_grad_(any(head.pooling == "pooler" for head in self.heads.values()))
+        self.neck.requires_grad_(any(head.pooling != "none" for head in self.heads.values()))
 
     @abstractmethod
     def sequences(self, row: Row) -> list[Row]:
@@ -56,16 +68,25 @@ class Encoder(nn.Module, ABC):
         return mask_tokens(batch, self.tokenizer) if self.tasks[task].spec.kind == "mlm" else batch
 
     def embed(self, batch: Batch) -> Tensor:
-        return self.backbone.embeddings(batch.tokens)
+        return self.backbone.embed(batch.tokens)
 
     def pool(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
         """One fp32 vector for each sequence."""
+        reduced = self.reduce(batch, embeddings)
+        with self._fp32():
+            return reduced if self.head(batch.task).pooling == "none" else self.finish(reduced)
+
+    def reduce(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
         head = self.head(batch.task)
         hidden = self.backbone(batch.tokens, embeddings, head.reads(batch)).float()
-        with self._fp32():
-            if head.pooling in ("mean", "max"):
-                return torch.segment_reduce(hidden, head.pooling, offsets=batch.tokens.offsets, unsafe=True)
-            return self.backbone.pooler(hidden).tanh() if head.pooling == "pooler" else hidden
+        is_over_tokens = head.pooling in ("mean", "max")
+        return reduce_sequences(hidden, head.pooling, batch.tokens.offsets) if is_over_tokens else hidden
+
+    def finish(self, pooled: Tensor) -> Tensor:
+        """From a mean, a maximum or a first token to the vector that the heads read."""
+        return self.neck(
+            self.backbone.pooler(pooled).tanh() if self.head_settings.pooling == "pooler" else pooled
+        )
 
     def answer(self, task: str, vectors: Tensor) -> Tensor:
         with self._fp32():
@@ -93,12 +114,13 @@ class Encoder(nn.Module, ABC):
 
     @property
     def device(self) -> torch.device:
-        return self.backbone.embeddings.words.weight.device
+        return self.backbone.pooler.weight.device
 
     def freeze_backbone(self) -> None:
         self.frozen = True
         self.heads.requires_grad_(True)  # a cosine that cannot move must at least learn its scale
         self.backbone.requires_grad_(False).eval()
+        self.neck.requires_grad_(False)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -112,7 +134,7 @@ class Encoder(nn.Module, ABC):
 
     def _dense_head(self, task: Task, join: str | None = None) -> Head:
         head_class = OwnHead if self.head_settings.own_class else DenseHead
-        return head_class(self.backbone.architecture.hidden_size, task, self.head_settings, join)
+        return head_class(self.width, task, self.head_settings, join)
 
     def _fp32(self) -> torch.autocast:
         return torch.autocast(self.device.type, enabled=False)
@@ -166,7 +188,14 @@ class SiameseEncoder(Encoder):
                 f"One cosine cannot choose among the {len(spec.classes)} classes of {spec.name}. "
                 "Use head.pair=difference."
             )
-        return CosineHead(self.backbone.architecture.hidden_size, task, settings)
+        return CosineHead(self.width, task, settings)
+
+
+def reduce_sequences(hidden: Tensor, how: str, offsets: Tensor) -> Tensor:
+    if hidden.device.type in SEGMENT_DEVICES:
+        return torch.segment_reduce(hidden, how, offsets=offsets, unsafe=True)
+    parts = hidden.split(offsets.diff().tolist())
+    return torch.stack([part.mean(0) if how == "mean" else part.amax(0) for part in parts])
 
 
 ENCODERS: dict[str, type[CrossEncoder | SiameseEncoder]] = {"cross": CrossEncoder, "sbert": SiameseEncoder}

@@ -6,7 +6,8 @@ from torch.nn import functional as F
 
 from sloth.data.batch import Batch
 from sloth.errors import SlothError
-from sloth.nn.bert import ACTIVATIONS, MinBert, Read
+from sloth.nn.backbone import Backbone, Read
+from sloth.nn.bert import ACTIVATIONS
 from sloth.settings import HeadSettings
 from sloth.tasks import TOP_SCORE, Task
 
@@ -108,13 +109,15 @@ class MaskedLanguageHead(Head):
 
     pooling = "none"
 
-    def __init__(self, backbone: MinBert) -> None:
+    def __init__(self, backbone: Backbone) -> None:
         super().__init__()
-        architecture = backbone.architecture
-        self.transform = nn.Linear(architecture.hidden_size, architecture.hidden_size)
-        self.activation = ACTIVATIONS[architecture.hidden_act]
-        self.norm = nn.LayerNorm(architecture.hidden_size, architecture.layer_norm_eps)
-        self.words = backbone.embeddings.words
+        architecture, size = backbone.architecture, backbone.words.embedding_dim
+        self.transform = nn.Linear(backbone.width, size)
+        self.activation = ACTIVATIONS.get(architecture.get("hidden_act"), F.gelu)
+        self.norm = nn.LayerNorm(
+            size, architecture.get("layer_norm_eps", architecture.get("norm_eps", 1e-12))
+        )
+        self.words = backbone.words
         self.bias = nn.Parameter(torch.zeros(architecture.vocab_size))
 
     def reads(self, batch: Batch) -> Read:

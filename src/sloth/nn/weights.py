@@ -1,100 +1,98 @@
-"""Weights between Hugging Face's names and minBERT's, in both directions."""
+"""Reading a checkpoint's tensors, and moving them between Transformers' names and ours."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from sloth.data.pretrained import weight_files
 from sloth.errors import SlothError
-from sloth.nn.bert import MinBert
 
 Weights = dict[str, Tensor]
+TheirNames = Callable[[str], list[str]]  # of one of our modules: those of theirs that are stacked to make it
 
-# Each of our modules, and the modules of theirs that are stacked to make it.
-MODULES = {
-    "embeddings.words": ["embeddings.word_embeddings"],
-    "embeddings.segments": ["embeddings.token_type_embeddings"],
-    "embeddings.positions": ["embeddings.position_embeddings"],
-    "embeddings.norm": ["embeddings.LayerNorm"],
-    "pooler": ["pooler.dense"],
-}
-LAYER_MODULES = {
-    "qkv": ["attention.self.query", "attention.self.key", "attention.self.value"],
-    "attention_out": ["attention.output.dense"],
-    "attention_norm": ["attention.output.LayerNorm"],
-    "up": ["intermediate.dense"],
-    "down": ["output.dense"],
-    "norm": ["output.LayerNorm"],
-}
 BUFFERS = {"embeddings.position_ids", "embeddings.token_type_ids"}
-# Our masked-language head's parameters, under BERT's name and RoBERTa's.
-MLM_HEAD = {
-    "transform.weight": ("cls.predictions.transform.dense.weight", "lm_head.dense.weight"),
-    "transform.bias": ("cls.predictions.transform.dense.bias", "lm_head.dense.bias"),
-    "norm.weight": ("cls.predictions.transform.LayerNorm.weight", "lm_head.layer_norm.weight"),
-    "norm.bias": ("cls.predictions.transform.LayerNorm.bias", "lm_head.layer_norm.bias"),
-    "bias": ("cls.predictions.bias", "lm_head.bias"),
-}
+# Where checkpoints keep a masked-language head's dense layer, its norm, and the bias of its logits.
+MLM_HEADS = [
+    ("cls.predictions.transform.dense", "cls.predictions.transform.LayerNorm", "cls.predictions.bias"),
+    ("lm_head.dense", "lm_head.layer_norm", "lm_head.bias"),
+    ("vocab_transform", "vocab_layer_norm", "vocab_projector.bias"),
+    ("predictions.dense", "predictions.LayerNorm", "predictions.bias"),
+    ("head.dense", "head.norm", "decoder.bias"),
+]
 
 
 def read_checkpoint(folder: Path) -> Weights:
-    """A checkpoint's tensors, without the model prefix and the old names of LayerNorm's parameters."""
-    try:
-        if (folder / "model.safetensors").is_file():
-            weights = safetensors.torch.load_file(folder / "model.safetensors")
-        else:
-            weights = torch.load(folder / "pytorch_model.bin", map_location="cpu", weights_only=True)
-    except Exception as error:  # each format has errors of its own
-        raise SlothError(f"The weights in {folder} are damaged ({error}). Download them again.") from error
+    """A folder's tensors, without the model's prefix and the old names of LayerNorm's parameters."""
+    weights: Weights = {}
+    for file in (folder / name for name in weight_files(folder)):
+        try:
+            if file.suffix == ".safetensors":
+                weights |= safetensors.torch.load_file(file)
+            else:
+                weights |= torch.load(file, map_location="cpu", weights_only=True)
+        except Exception as error:  # each format has errors of its own
+            raise SlothError(
+                f"The weights in {folder} are damaged ({error}). Download them again."
+            ) from error
+    prefix = next((found[1] for name in weights if (found := re.match(r"(\w+\.)embeddings\.", name))), "")
     return {
-        re.sub(r"^(bert|roberta)\.", "", name).replace(".gamma", ".weight").replace(".beta", ".bias"): tensor
+        name.removeprefix(prefix).replace(".gamma", ".weight").replace(".beta", ".bias"): tensor
         for name, tensor in weights.items()
     }
 
 
-def import_backbone(backbone: MinBert, checkpoint: Weights) -> None:
-    """Load strictly: only the pooler may be absent, and only heads may be left over."""
-    unused = {
-        name for name in checkpoint if name.startswith(("embeddings.", "encoder.", "pooler."))
-    } - BUFFERS
-    ours = {}
-    for name, parameter in backbone.named_parameters():
-        parts = _their_names(name)
-        if name.startswith("pooler.") and not has_pooler(checkpoint):
-            ours[name] = parameter.data
-        elif missing := [part for part in parts if part not in checkpoint]:
+def import_weights(
+    backbone: nn.Module, checkpoint: Weights, their_names: TheirNames, parts: tuple[str, ...]
+) -> None:
+    """`parts` are how the names of the encoder's own weights begin."""
+    unused = {name for name in checkpoint if name.startswith(parts)} - BUFFERS
+    ours = {f"pooler.{name}": each.data for name, each in backbone.get_submodule("pooler").named_parameters()}
+    for name, names in _names(backbone, their_names).items():
+        if missing := [each for each in names if each not in checkpoint]:
             raise SlothError(f"The backbone's weights do not fit its config.json: {missing[0]} is missing.")
-        else:
-            ours[name] = torch.cat([checkpoint[part] for part in parts])
-            unused -= set(parts)
+        ours[name] = torch.cat([checkpoint[each] for each in names])
+        unused -= set(names)
     if unused:
         raise SlothError(f"The backbone's weights do not fit its config.json: {min(unused)} is left over.")
     load_parameters(backbone, ours, "The backbone")
 
 
-def export_backbone(backbone: MinBert) -> Weights:
-    """The state dict of transformers' BertModel or RobertaModel."""
+def export_weights(backbone: nn.Module, their_names: TheirNames) -> Weights:
     theirs: Weights = {}
-    for name, parameter in backbone.named_parameters():
-        parts = _their_names(name)
-        theirs.update(
-            zip(parts, (part.clone() for part in parameter.detach().chunk(len(parts))), strict=True)
-        )
+    for name, names in _names(backbone, their_names).items():
+        chunks = backbone.get_parameter(name).detach().chunk(len(names))
+        theirs.update(zip(names, (chunk.clone() for chunk in chunks), strict=True))
     return theirs
 
 
-def has_pooler(checkpoint: Weights) -> bool:
-    return "pooler.dense.weight" in checkpoint
+def _names(backbone: nn.Module, their_names: TheirNames) -> dict[str, list[str]]:
+    places = (
+        name.rsplit(".", 1) for name, _ in backbone.named_parameters() if not name.startswith("pooler.")
+    )
+    return {f"{module}.{kind}": [f"{each}.{kind}" for each in their_names(module)] for module, kind in places}
+
+
+def weights_of(checkpoint: Weights, module: str) -> Weights:
+    return {
+        kind: checkpoint[f"{module}.{kind}"]
+        for kind in ("weight", "bias")
+        if f"{module}.{kind}" in checkpoint
+    }
 
 
 def find_mlm_head(checkpoint: Weights) -> Weights | None:
-    found = {
-        ours: checkpoint[name] for ours, names in MLM_HEAD.items() for name in names if name in checkpoint
-    }
-    return found if len(found) == len(MLM_HEAD) else None
+    for dense, norm, bias in MLM_HEADS:
+        if {f"{dense}.weight", f"{norm}.weight", bias} <= checkpoint.keys():
+            found = {"bias": checkpoint[bias]}
+            for ours, theirs in (("transform", dense), ("norm", norm)):
+                found[f"{ours}.weight"] = weight = checkpoint[f"{theirs}.weight"]
+                found[f"{ours}.bias"] = checkpoint.get(f"{theirs}.bias", torch.zeros(len(weight)))
+            return found
+    return None
 
 
 def load_parameters(module: nn.Module, weights: Mapping[str, Tensor], owner: str) -> None:
@@ -107,10 +105,3 @@ def load_parameters(module: nn.Module, weights: Mapping[str, Tensor], owner: str
             shapes = f"{list(weights[name].shape)}, not {list(parameter.shape)}"
             raise SlothError(f"{owner} has weights that do not fit its settings: {name} is {shapes}.")
         parameter.data.copy_(weights[name])
-
-
-def _their_names(name: str) -> list[str]:
-    module, kind = name.rsplit(".", 1)
-    if layer := re.fullmatch(r"layers\.(\d+)\.(\w+)", module):
-        return [f"encoder.layer.{layer[1]}.{part}.{kind}" for part in LAYER_MODULES[layer[2]]]
-    return [f"{part}.{kind}" for part in MODULES[module]]

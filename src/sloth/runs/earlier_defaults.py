@@ -15,13 +15,17 @@ MOVED = {
     "reg.siar.eta": (0.03, 0.1),
     "reg.bregman.weight": (1.0, 0.1),
     "dataset.weigh_by": ("loss", "draws"),
+    "backbone.whole": (False, True),
 }
+BEFORE_THE_KEY = {"dataset.weigh_by": "loss", "backbone.whole": False}
 
 
 def keep_earlier_defaults(settings: Settings, stored_config: dict[str, Any]) -> Settings:
     config = settings.as_dict()
-    before, now = {"dataset.weigh_by": "loss"} | flatten(stored_config), flatten(config)
+    before, now = BEFORE_THE_KEY | flatten(stored_config), flatten(config)
     kept = [key for key, move in MOVED.items() if (before.get(key), now.get(key)) == move]
+    if "backbone.whole" in kept and before["head.pooling"] != now["head.pooling"]:  # now the checkpoint's own
+        kept.append("head.pooling")
     for key in kept:
         *sections, name = key.split(".")
         reduce(getitem, sections, config)[name] = before[key]

@@ -91,7 +91,7 @@ class RunFolder:
 
     def check_has_its_model(self) -> None:
         files = (self.path / "model" / name for name in ("model.json", "model.safetensors", "tokenizer.json"))
-        if self.metrics.get("best_step") and (gone := [file for file in files if not file.is_file()]):
+        if "best_step" in self.metrics and (gone := [file for file in files if not file.is_file()]):
             raise SlothError(
                 f"{gone[0]} is gone, and with it the run's best model. "
                 "Restore model/ from a copy, or train again with overwrite=true in place of resume=true."

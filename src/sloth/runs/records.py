@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-MODEL_FILES = ("model.json", "model.safetensors", "tokenizer.json")
+MODEL_FILES = ("model.json", "model.safetensors", "tokenizer.json", "config.json", "modules.json", "vocab.*")
 RUN_FILES = ("config.yaml", "metrics.json", "history.csv", "predictions/*-dev.csv")
 
 

@@ -12,11 +12,24 @@ class ModelSettings(Section):
     name: Literal["cross", "sbert"]
 
 
+class LoraSettings(Section):
+    rank: Annotated[int, Field(ge=0, le=1024)] = 0
+    alpha: PositiveFloat | None = None
+
+
 class BackboneSettings(Section):
     name: str
     freeze: bool
     dropout: Share | None
     activation_checkpointing: bool
+    whole: bool = False  # what runs did before there was a choice
+    lora: LoraSettings = LoraSettings()
+
+    @model_validator(mode="after")
+    def _is_frozen_or_adapted(self) -> Self:
+        if self.freeze and self.lora.rank:
+            raise ValueError("backbone.lora.rank adapts the backbone, and backbone.freeze=true forbids that")
+        return self
 
 
 class HeadSettings(Section):

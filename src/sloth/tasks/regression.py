@@ -25,16 +25,17 @@ class Regression(Task):
         return self._to_our_scale(torch.tensor(labels, dtype=torch.float64)).float()
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return F.mse_loss(outputs[:, 0], targets)
+        return F.mse_loss(self._scores(outputs)[:, 0], targets)
 
     def divergence(self, outputs: Tensor, others: Tensor) -> Tensor:
-        return F.mse_loss(outputs, others)
+        return F.mse_loss(self._scores(outputs), self._scores(others))
 
     def imitation_loss(self, outputs: Tensor, estimates: Tensor, temperature: float) -> Tensor:
-        return F.mse_loss(outputs, self._to_our_scale(estimates))
+        return F.mse_loss(self._scores(outputs), self._to_our_scale(estimates))
 
     def estimate(self, outputs: Tensor, temperature: float = 1.0) -> Tensor:
-        return self.spec.low + self.unit * outputs.double().clamp(0, TOP_SCORE)
+        scores = self._scores(outputs.double())
+        return self.spec.low + self.unit * (scores if self.spec.activation else scores.clamp(0, TOP_SCORE))
 
     def decode(self, estimates: Tensor, threshold: float = 0.5) -> list[Label]:
         return estimates[:, 0].tolist()
@@ -48,14 +49,21 @@ class Regression(Task):
         called_similar, similar = guess >= TOP_SCORE / 2, gold >= TOP_SCORE / 2
         hits = int((called_similar & similar & ((guess - gold).abs() <= CLOSE_ENOUGH + 1e-9)).sum())
         calls, positives = int(called_similar.sum()), int(similar.sum())
-        return {
+        correlations = {
             "pearson": metrics.pearson_corrcoef(guess, gold).item() if both_vary else None,
             "spearman": metrics.spearman_corrcoef(guess, gold).item() if both_vary else None,
+        }
+        if self.spec.activation == "identity":  # the labels may be on any other scale
+            return correlations
+        return correlations | {
             "mse": metrics.mean_squared_error(estimates[:, 0].contiguous(), truth).item(),
             "precision": hits / max(calls, 1),
             "recall": hits / max(positives, 1),
             "f1": 2 * hits / max(calls + positives, 1),
         }
+
+    def _scores(self, outputs: Tensor) -> Tensor:
+        return TOP_SCORE * outputs.sigmoid() if self.spec.activation == "sigmoid" else outputs
 
     def _to_our_scale(self, scores: Tensor) -> Tensor:
         return (scores - self.spec.low) / self.unit

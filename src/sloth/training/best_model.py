@@ -4,6 +4,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 
+from sloth.console import notice
 from sloth.data.scores import overall
 from sloth.lightning.module import SlothModule
 from sloth.lightning.scoring import SplitScores
@@ -18,7 +19,7 @@ class BestModel(pl.Callback):
         self.scores: SplitScores = {}
 
     def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
-        if trainer.sanity_checking:
+        if not module.scores:  # after a sanity check of a few batches
             return
         if not self.scores or overall(module.scores["dev"]) > overall(self.scores["dev"]):
             self.step, self.scores = trainer.global_step, module.scores
@@ -36,6 +37,12 @@ class BestModel(pl.Callback):
             train_tokens=module.meter.tokens,
             hardware=describe_hardware(trainer),
         )
+
+    def on_train_end(self, *_: Any) -> None:
+        if self.step == 0:
+            notice(
+                "No evaluation beat the starting point on dev, so model/ holds that. Try a lower optim.lr."
+            )
 
     def whereabouts(self) -> str:
         if self.scores:

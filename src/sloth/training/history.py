@@ -8,6 +8,7 @@ from pytorch_lightning.loggers import Logger
 
 from sloth.data.tables import write_table
 from sloth.errors import SlothError
+from sloth.lightning.scoring import by_name
 from sloth.runs.folder import RunFolder
 from sloth.training.timetable import Timetable
 
@@ -37,6 +38,10 @@ class History(Logger, pl.Callback):
         self.rows += [self.timetable.now() | row for row in (others, scores) if row]
         if scores:
             self.write()
+
+    def on_sanity_check_end(self, trainer: pl.Trainer, module: Any) -> None:
+        for logger in trainer.loggers if module.scores else []:  # of the starting point
+            logger.log_metrics(by_name(module.scores), step=0)
 
     def on_save_checkpoint(self, *_: Any) -> None:
         self.write()

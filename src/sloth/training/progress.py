@@ -31,7 +31,7 @@ def introduce(trainer: pl.Trainer, module: SlothModule, data: SlothDataModule) -
 
 class Commentary(pl.Callback):
     def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
-        if trainer.sanity_checking:
+        if not module.scores:
             return
         parts = []
         for task, scores in module.scores["dev"].items():
@@ -40,7 +40,7 @@ class Commentary(pl.Callback):
             dev, train = (math.nan if score is None else score for score in found)
             parts.append(f"{task} {metric} {dev:.3f} (train {train:.3f})")
         epoch = (trainer.fit_loop.total_batch_idx + 1) / trainer.num_training_batches
-        notice(f"epoch {epoch:.3g}: {', '.join(parts)}")
+        notice(f"{f'epoch {epoch:.3g}' if epoch else 'at the start'}: {', '.join(parts)}")
 
 
 class TerminalBar(RichProgressBar):

@@ -1,6 +1,7 @@
 """Lightning's Trainer, with the callbacks and loggers that turn a fit into a run folder."""
 
 import logging
+import math
 import signal
 import warnings
 from collections.abc import Iterator
@@ -86,6 +87,8 @@ class RunTrainer(pl.Trainer):
         module.prepare_fit(self, data)
         self.timetable.apply(self, data)
         self.ckpt_to_resume = self.checkpoints.find_resume_point() if self.settings.resume else None
+        if module.encoder.kept and not self.ckpt_to_resume:  # then the starting point is a model to beat
+            self.num_sanity_val_steps = math.inf
 
     @contextmanager
     def tracked(self) -> Iterator[None]:

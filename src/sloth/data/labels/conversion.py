@@ -20,7 +20,7 @@ def convert_labels(column: LabelColumn, task: TaskSpec) -> list[Label | None]:
 def _scores(column: LabelColumn, task: TaskSpec) -> Mapping[str, Label]:
     scores = read_scores(column, (task.low, task.high))
     outside = sum(rows for text, rows in column.counts.items() if not task.low <= scores[text] <= task.high)
-    if 2 * outside > column.counts.total():
+    if task.activation != "identity" and 2 * outside > column.counts.total():
         column.table.doubt(
             f"found {count_of(outside, 'score')} outside the model's scale of {task.low:g} to {task.high:g}"
         )

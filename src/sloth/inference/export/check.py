@@ -23,9 +23,9 @@ def check(source: Source, written: Written, folder: Path, examples: Examples | N
     """Refuse an export that differs from the original. Return what was measured."""
     own_rows, probe_rows = examples.texts if examples else [], probes(source)
     rows = [*own_rows, *probe_rows]
-    if written.lacks:
+    if written.vectors:
         rows = [(text,) for row in rows for text in row] if source.layout == "each_text" else rows
-        expected = source.predictor.vectors(source.spec.name, source.encoder.tokenizer.tokenize(rows))
+        expected = written.vectors(rows)
     else:
         expected = source.ensemble.estimate(rows).estimates
     found = _run(written.recipe.Model(str(folder)), rows)

@@ -21,7 +21,7 @@ from sloth.inference.export.samples import Data, find_examples
 
 def export_model(model: Path, format: str, output: Path, task: str | None, data: Data) -> list[str]:
     """Write the export, and return the sentences that say what it holds and how well it matches."""
-    source = Source(Ensemble(open_predictors([model], "cpu"), task))
+    source = Source(Ensemble(open_predictors([model], "cpu"), task, len(data.text or ())))
     examples = find_examples(source, data)
     with new_folder(output) as folder, _quiet_libraries():
         notice(f"Exporting {source.spec.name} to {format}.")
@@ -33,7 +33,7 @@ def export_model(model: Path, format: str, output: Path, task: str | None, data:
         notice("Checking it against the original.")
         report = check(source, written, folder, examples)
         write_json(folder / "sloth.json", about | {"check": report})
-        if has_card := (source.saved.folder / CARD).is_file():
+        if has_card := all((source.saved.folder / name).is_file() for name in (CARD, "model.json")):
             shutil.copyfile(source.saved.folder / CARD, folder / CARD_COPY)
         write_text(folder / "README.md", readme(source, written, report, has_card))
     return list(summary(source, written, report))

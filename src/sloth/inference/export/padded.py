@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from sloth.errors import SlothError
 from sloth.inference.export.plan import Source
-from sloth.nn.bert import Layer
+from sloth.nn.adapter import transformers_model
 
 MASKED = -1e9  # finite, so that no runtime meets inf - inf
 
@@ -25,26 +25,22 @@ def padding_tokenizer(source: Source) -> Tokenizer:
 
 
 class PaddedModel(nn.Module):
-    """From [sequences, length] tokens to what `sloth predict` estimates. It shares the model's modules."""
+    """From [sequences, length] tokens to what `sloth predict` estimates, through Transformers' own model."""
 
     def __init__(self, source: Source) -> None:
         super().__init__()
-        self.source = source
-        self.backbone, self.head = source.encoder.backbone, source.head
+        self.source, backbone = source, source.encoder.backbone
+        self.model = transformers_model(backbone.architecture.without_code(), attn_implementation="eager")
+        self.model.load_state_dict(backbone.export())
+        self.pooler, self.neck, self.head = backbone.pooler, source.encoder.neck, source.head
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor) -> Tensor:
-        embeddings = self.backbone.embeddings
-        positions = torch.arange(input_ids.shape[1]) + embeddings.first_position
-        x = embeddings.words(input_ids) + embeddings.segments(token_type_ids)
-        x = embeddings.norm(x + embeddings.positions(positions))  # [sequences, length, hidden]
-        is_real = attention_mask.float()
-        key_mask = (1 - is_real[:, None, None, :]) * MASKED
-        for layer in self.backbone.layers:
-            assert isinstance(layer, Layer)
-            x = _run_layer(layer, x, key_mask)
-        outputs = self._answer(self._pool(x, is_real[:, :, None]))
+        has_segments = self.source.saved.manifest.architecture.has_segments
+        segments = {"token_type_ids": token_type_ids} if has_segments else {}
+        x = self.model(input_ids=input_ids, attention_mask=attention_mask, **segments)[0]
+        outputs = self._answer(self.source.encoder.finish(self._pool(x, attention_mask[:, :, None].float())))
         spec, estimates = self.source.spec, self.source.task.estimate(outputs, self.source.temperature)
-        if spec.classes:
+        if spec.classes or spec.activation:
             return estimates
         # The exporter rounds Python's floats to fp32, which could carry a score just past its scale's end.
         return estimates.clamp(estimates.new_tensor(spec.low), estimates.new_tensor(spec.high))
@@ -55,8 +51,6 @@ class PaddedModel(nn.Module):
                 return (x * is_real).sum(1) / is_real.sum(1)
             case "max":
                 return (x + (1 - is_real) * MASKED).amax(1)
-            case "pooler":
-                return self.backbone.pooler(x[:, 0]).tanh()
         return x[:, 0]
 
     def _answer(self, vectors: Tensor) -> Tensor:
@@ -64,11 +58,3 @@ class PaddedModel(nn.Module):
             u, v = vectors[0::2], vectors[1::2]
             vectors = torch.stack([u, v, v, u], dim=1).flatten(0, 1)
         return self.source.encoder.mean_over_orders(self.source.spec.name, self.head(vectors))
-
-
-def _run_layer(layer: Layer, x: Tensor, key_mask: Tensor) -> Tensor:
-    # Each of q, k and v is [sequences, heads, length, head size].
-    q, k, v = (part.unflatten(2, (layer.heads, -1)).transpose(1, 2) for part in layer.qkv(x).chunk(3, dim=2))
-    weights = (q @ k.transpose(2, 3) * q.shape[3] ** -0.5 + key_mask).softmax(3)
-    x = layer.attention_norm(x + layer.attention_out((weights @ v).transpose(1, 2).flatten(2)))
-    return layer.norm(x + layer.down(layer.activation(layer.up(x))))

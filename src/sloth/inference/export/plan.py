@@ -1,5 +1,6 @@
 """What an export starts from, and what each format says of the folder that it wrote."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional as F
 
+from sloth.data.examples import Texts
 from sloth.inference.ensemble import Ensemble
 from sloth.nn.heads import DenseHead
 from sloth.tasks import Regression
@@ -45,14 +47,18 @@ class Source:
             "max_length": self.encoder.tokenizer.max_length,
             "pooling": self.head.pooling,
         }
+        if prompt := self.encoder.tokenizer.prompt:
+            about["prompt"] = prompt
         if spec.kind == "regression":
-            return about | {"low": spec.low, "high": spec.high}
+            return about | {"low": spec.low, "high": spec.high, "activation": spec.activation}
         threshold = {"threshold": self.ensemble.threshold} if spec.kind == "binary" else {}
         return about | {"classes": spec.classes} | threshold
 
     def fold(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         """A last linear layer that gives scores on the user's scale, or a calibrated logit for each class."""
         weight, bias = weight.detach(), bias.detach()
+        if self.spec.activation == "sigmoid":  # the scale comes after it
+            return weight, bias
         if isinstance(self.task, Regression):
             return self.task.unit * weight, self.task.unit * bias + self.spec.low
         if self.spec.kind == "binary":  # the first class's logit is always 0
@@ -71,4 +77,5 @@ class Written:
     holds: str  # what is in the folder, in a sentence or two
     lacks: str = ""  # why the head is not, and what to use instead; the recipe then gives vectors
     about: dict[str, Any] = field(default_factory=dict)  # more for sloth.json
+    vectors: Callable[[Sequence[Texts]], Tensor] | None = None  # what that recipe must give
     int8: str | None = None  # the file of a quantised copy

@@ -39,8 +39,12 @@ def _export(source: Source, path: Path, output: str) -> list[str]:
     rows = torch.export.Dim("rows")
     axes = {0: rows if source.layout == "whole" else 2 * rows, 1: torch.export.Dim("length")}
     example = tuple(torch.full((6, 5), value) for value in (0, 1, 0))
+    model = PaddedModel(source).eval()
+    table = next(
+        name for name, each in model.named_parameters() if each is model.model.get_input_embeddings().weight
+    )
     program = torch.onnx.export(
-        PaddedModel(source).eval(),
+        model,
         example,
         input_names=INPUTS,
         output_names=[output],
@@ -57,8 +61,7 @@ def _export(source: Source, path: Path, output: str) -> list[str]:
     return [
         str(node.name)
         for node in graph
-        if node.op_type == "MatMul"
-        or "backbone.embeddings.words.weight" in (x and x.name for x in node.inputs)
+        if node.op_type == "MatMul" or table in (x and x.name for x in node.inputs)
     ]
 
 

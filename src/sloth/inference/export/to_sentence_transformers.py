@@ -1,7 +1,7 @@
 """A folder for sentence-transformers, made of that library's own modules."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,10 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sloth.data.examples import Texts
+from sloth.data.pipeline import Pipeline
 from sloth.errors import SlothError, import_extra
 from sloth.inference.export.plan import Source, Written
 from sloth.inference.export.to_transformers import write_backbone
 from sloth.nn.heads import CosineHead, DenseHead
+from sloth.nn.neck import PLAIN_LAYERS, Normalize
 
 REQUIRES = "'sentence-transformers>=6'"
 
@@ -28,17 +31,25 @@ def write(source: Source, folder: Path) -> Written:
     library = import_extra("sentence_transformers", "sentence-transformers")
     from sloth.inference.export.recipes import cosine_pairs, cross_encoder, sentence_vectors
 
-    head = source.head
+    head, pipeline = source.head, source.encoder.pipeline or Pipeline()
     with TemporaryDirectory(dir=folder) as backbone:  # their Transformer module loads only from a folder
         write_backbone(source, Path(backbone))
         modules = list(_pooled_backbone(source, backbone))
         if source.encoder.name == "cross":
             assert isinstance(head, DenseHead)
             modules += [*_layers(head.hidden), _dense(*source.output_layer(), module_output_name="scores")]
-            model = library.CrossEncoder(modules=modules, device="cpu", activation_fn=nn.Identity())
+            activation = nn.Sigmoid() if source.spec.activation == "sigmoid" else nn.Identity()
+            model = library.CrossEncoder(modules=modules, device="cpu", activation_fn=activation)
         else:
             modules += _layers(head.hidden) if isinstance(head, CosineHead) else []
-            model = library.SentenceTransformer(modules=modules, device="cpu", similarity_fn_name="cosine")
+            modules += _layers(nn.Sequential(*[Normalize()] * pipeline.normalize))
+            default = next(
+                (name for name, text in pipeline.prompts.items() if text == pipeline.default_prompt), None
+            )
+            prompts = {"prompts": pipeline.prompts, "default_prompt_name": default}
+            model = library.SentenceTransformer(
+                modules=modules, device="cpu", similarity_fn_name="cosine", **prompts
+            )
         model.save(str(folder), create_model_card=False)
     for weights in folder.rglob("*.safetensors"):  # saved for their owner's eyes only, which a server is not
         shutil.copymode(folder / "modules.json", weights)
@@ -58,7 +69,12 @@ def write(source: Source, folder: Path) -> Written:
         "The head is not in this export: a `SentenceTransformer` gives vectors and their cosines, and this "
         "head is layers on top of the vectors. For predictions, use `--format onnx`, which holds any head."
     )
-    return Written(sentence_vectors, REQUIRES, holds, lacks)
+
+    def vectors(rows: Sequence[Texts]) -> Tensor:
+        found = source.predictor.vectors(source.spec.name, source.encoder.tokenizer.tokenize(rows))
+        return Normalize()(found) if pipeline.normalize else found
+
+    return Written(sentence_vectors, REQUIRES, holds, lacks, vectors=vectors)
 
 
 def _pooled_backbone(source: Source, backbone: str) -> Iterator[nn.Module]:
@@ -70,23 +86,30 @@ def _pooled_backbone(source: Source, backbone: str) -> Iterator[nn.Module]:
     if source.head.pooling == "pooler":
         pooler = source.encoder.backbone.pooler
         yield _dense(pooler.weight, pooler.bias, nn.Tanh())
+    yield from _layers(source.encoder.neck)
 
 
 def _layers(hidden: nn.Sequential) -> Iterator[nn.Module]:
-    from sentence_transformers.sentence_transformer.modules import LayerNorm
+    from sentence_transformers.sentence_transformer import modules as theirs
 
     layers = [layer for layer in hidden if not isinstance(layer, nn.Dropout | nn.Identity)]
     for layer, following in zip(layers, [*layers, None][1:], strict=True):
-        relu = following if isinstance(following, nn.ReLU) else None
+        activation = following if isinstance(following, tuple(PLAIN_LAYERS.values())) else None
         if isinstance(layer, nn.Linear):
-            yield _dense(layer.weight, layer.bias, relu)
+            yield _dense(layer.weight, _bias(layer), activation)
+        elif isinstance(layer, Normalize):
+            yield theirs.Normalize()
         elif isinstance(layer, nn.LayerNorm):
             (width,) = layer.normalized_shape
-            norm = LayerNorm(width)
-            norm.norm.load_state_dict(layer.state_dict())
+            norm = theirs.LayerNorm(width)
+            norm.norm.load_state_dict({"weight": layer.weight, "bias": _bias(layer)})
             yield norm
-            if relu:  # they have no module for an activation alone
-                yield _dense(torch.eye(width), torch.zeros(width), relu)
+            if activation:  # they have no module for an activation alone
+                yield _dense(torch.eye(width), torch.zeros(width), activation)
+
+
+def _bias(layer: nn.Linear | nn.LayerNorm) -> Tensor:
+    return torch.zeros(len(layer.weight)) if layer.bias is None else layer.bias
 
 
 def _dense(weight: Tensor, bias: Tensor, activation: nn.Module | None = None, **options: Any) -> nn.Module:

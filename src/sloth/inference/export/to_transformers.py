@@ -1,17 +1,29 @@
 """A folder for transformers: a sequence classifier where the head is theirs, and else the backbone."""
 
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-from transformers import AutoConfig, PreTrainedTokenizerFast
+import torch
+from torch import Tensor
+from transformers import (
+    CONFIG_MAPPING,
+    MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING,
+    MODEL_MAPPING,
+    PreTrainedTokenizerFast,
+)
 
+from sloth.data.architecture import read_json
+from sloth.data.examples import Texts
+from sloth.data.whole import CLASSIFIERS
+from sloth.files import write_json
 from sloth.inference.export.padded import padding_tokenizer
 from sloth.inference.export.plan import Source, Written
 from sloth.inference.export.recipes import backbone_vectors, sequence_classifier
-from sloth.nn.weights import Weights, export_backbone
+from sloth.nn.weights import Weights
 
-CLASS_PREFIXES = {"bert": "Bert", "roberta": "Roberta", "xlm-roberta": "XLMRoberta"}
 SPECIAL_TOKENS = {
     "cls_token": ("[CLS]", "<s>"),
     "sep_token": ("[SEP]", "</s>"),
@@ -19,20 +31,25 @@ SPECIAL_TOKENS = {
     "mask_token": ("[MASK]", "<mask>"),
 }
 REQUIRES = "torch transformers"
+SIGMOID = "torch.nn.modules.activation.Sigmoid"
 
 
 def write(source: Source, folder: Path) -> Written:
     if obstacle := _obstacle(source):
         write_backbone(source, folder)
+        pooling, advice = source.head.pooling, ", or train with `model=cross head=linear head.pooling=pooler`"
+        if not _pooler_name(source):
+            pooling, advice = pooling.replace("pooler", "cls"), ""
         return Written(
             backbone_vectors,
             REQUIRES,
             holds="The fine-tuned backbone and its tokenizer, for `AutoModel` and `AutoTokenizer`.",
             lacks=(
                 f"The head is not in this export: `AutoModelForSequenceClassification` {obstacle}. "
-                "For predictions, use `--format onnx`, which holds any head, or train with "
-                "`model=cross head=linear head.pooling=pooler`."
+                f"For predictions, use `--format onnx`, which holds any head{advice}."
             ),
+            about={"pooling": pooling},
+            vectors=partial(_pooled, source, pooling),
         )
     _write_classifier(source, folder)
     return Written(
@@ -46,51 +63,79 @@ def write(source: Source, folder: Path) -> Written:
 
 
 def write_backbone(source: Source, folder: Path) -> None:
-    _write_checkpoint(source, folder, "Model", export_backbone(source.encoder.backbone))
+    weights = source.encoder.backbone.export()
+    if name := _pooler_name(source):
+        weights |= source.encoder.backbone.pooler.state_dict(prefix=f"{name}.")
+    _write_checkpoint(source, folder, MODEL_MAPPING, weights)
+
+
+def _pooler_name(source: Source) -> str | None:
+    """Where `AutoModel` has BERT's pooler, if it has one."""
+    layout = CLASSIFIERS.get(family := source.saved.manifest.architecture.model_type)
+    return ("pooler" if family == "albert" else "pooler.dense") if layout and layout.pooler else None
+
+
+@torch.no_grad()
+def _pooled(source: Source, pooling: str, rows: Sequence[Texts]) -> Tensor:
+    """The vectors before any layers that `AutoModel` has no place for."""
+    encoder = source.encoder
+    batches = (encoder.pack(source.spec.name, [row]) for row in encoder.tokenizer.tokenize(rows))
+    vectors = torch.cat([encoder.reduce(batch) for batch in batches])
+    return encoder.backbone.pooler(vectors).tanh() if pooling == "pooler" else vectors
 
 
 def _obstacle(source: Source) -> str | None:
-    """Their classifier is always a linear layer on the pooler's output for one sequence."""
+    """Each family's classifier has fixed layers, on one sequence."""
+    manifest, pooling = source.saved.manifest, source.head.pooling
+    layout = CLASSIFIERS.get(manifest.architecture.model_type)
+    neck = [layer.kind for layer in manifest.pipeline.neck] if manifest.pipeline else []
     if source.layout == "each_text":
         return "reads a pair as one sequence, and a siamese model reads each text alone"
-    if source.head.pooling != "pooler":
-        return f"reads the first token through BERT's pooler, and this head has {source.head.pooling} pooling"
-    if source.saved.manifest.head.own_class:
+    if layout is None or neck != [layer.kind for layer in layout.neck] or source.encoder.tokenizer.prompt:
+        return f"has other layers for a {manifest.architecture.model_type} model than this head has"
+    if layout.pooler and pooling != "pooler":
+        return f"reads the first token through BERT's pooler, and this head has {pooling} pooling"
+    if not layout.pooler and pooling != manifest.architecture.get("classifier_pooling", "cls"):
+        return f"has no {pooling} pooling"
+    if manifest.head.own_class:
         return "has one linear layer after the pooler, and this head is a class of your own"
-    if source.saved.manifest.head.layers:
+    if manifest.head.layers:
         return "has one linear layer after the pooler, and this head has hidden layers too"
     return None
 
 
 def _write_classifier(source: Source, folder: Path) -> None:
-    backbone = export_backbone(source.encoder.backbone)
-    weight, bias = source.output_layer()
-    if source.saved.manifest.architecture.model_type == "bert":
-        weights = {f"bert.{name}": tensor for name, tensor in backbone.items()}
-        weights |= {"classifier.weight": weight, "classifier.bias": bias}
-    else:  # RoBERTa's classifier has the same two layers, but owns the first
-        weights = {
-            f"roberta.{name}".replace("roberta.pooler", "classifier"): tensor
-            for name, tensor in backbone.items()
-        }
-        weights |= {"classifier.out_proj.weight": weight, "classifier.out_proj.bias": bias}
+    encoder, family = source.encoder, source.saved.manifest.architecture.model_type
+    theirs: Any = MODEL_MAPPING[CONFIG_MAPPING[family]]
+    layout, prefix = CLASSIFIERS[family], theirs.base_model_prefix
+    weights = {f"{prefix}.{name}": tensor for name, tensor in encoder.backbone.export().items()}
+    if layout.pooler:  # BERT's belongs to the encoder, and RoBERTa's to the classifier
+        name = f"{prefix}.{layout.pooler}" if layout.pooler == _pooler_name(source) else layout.pooler
+        weights |= encoder.backbone.pooler.state_dict(prefix=f"{name}.")
+    for layer, module in zip(layout.neck, encoder.neck, strict=True):
+        weights |= module.state_dict(prefix=f"{layer.name}.")
+    weights[f"{layout.output}.weight"], weights[f"{layout.output}.bias"] = source.output_layer()
     labels = [str(label) for label in source.spec.classes or [source.spec.label_column]]
+    squashing = (
+        {"sentence_transformers": {"activation_fn": SIGMOID}} if source.spec.activation == "sigmoid" else {}
+    )
     _write_checkpoint(
         source,
         folder,
-        "ForSequenceClassification",
+        MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING,
         weights,
         id2label=dict(enumerate(labels)),
         label2id={label: place for place, label in enumerate(labels)},
         problem_type="single_label_classification" if source.spec.classes else "regression",
+        **squashing,
     )
 
 
-def _write_checkpoint(source: Source, folder: Path, kind: str, weights: Weights, **config: Any) -> None:
-    architecture = source.saved.manifest.architecture
-    config |= architecture.model_dump(exclude_none=True)
-    config["architectures"] = [CLASS_PREFIXES[architecture.model_type] + kind]
-    AutoConfig.for_model(**config).save_pretrained(folder)
+def _write_checkpoint(source: Source, folder: Path, classes: Any, weights: Weights, **config: Any) -> None:
+    architecture = source.saved.manifest.architecture.without_code()
+    config["architectures"] = [classes[CONFIG_MAPPING[architecture.model_type]].__name__]
+    # The keys as they came, since Transformers 5 would rewrite some in a way that Transformers 4 misreads.
+    write_json(folder / "config.json", architecture.model_dump(exclude_none=True) | config)
     (folder / "model.safetensors").write_bytes(safetensors.torch.save(weights, {"format": "pt"}))
 
     # The generic class takes tokenizer.json as it is, where BertTokenizer would rebuild it from defaults.
@@ -101,10 +146,12 @@ def _write_checkpoint(source: Source, folder: Path, kind: str, weights: Weights,
         for token in tokens
         if token in (added.content for added in tokenizer.get_added_tokens_decoder().values())
     }
-    segments = ["token_type_ids"] if architecture.type_vocab_size > 1 else []
+    segments = ["token_type_ids"] if architecture.has_segments else []
     PreTrainedTokenizerFast(
         tokenizer_object=tokenizer,
         model_max_length=source.encoder.tokenizer.max_length,
         model_input_names=["input_ids", *segments, "attention_mask"],
         **special,
     ).save_pretrained(folder)
+    options = folder / "tokenizer_config.json"  # Transformers 5 writes a class that Transformers 4 lacks
+    write_json(options, read_json(options) | {"tokenizer_class": "PreTrainedTokenizerFast"})

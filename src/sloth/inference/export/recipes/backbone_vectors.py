@@ -14,7 +14,9 @@ class Model:
 
     @torch.inference_mode()
     def __call__(self, sequences: list) -> np.ndarray:
-        """The vectors that the head would read, [sequences, hidden]."""
+        """The pooled vectors, [sequences, hidden]."""
+        if prompt := self.about.get("prompt"):
+            sequences = [prompt + text for text in sequences]
         inputs = self.tokenizer(sequences, padding=True, truncation=True, return_tensors="pt")
         outputs = self.model(**inputs)
         hidden, is_real = outputs.last_hidden_state, inputs["attention_mask"][:, :, None].bool()

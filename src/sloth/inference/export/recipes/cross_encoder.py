@@ -2,13 +2,14 @@ import json
 from pathlib import Path
 
 import numpy as np
+import torch
 from sentence_transformers import CrossEncoder
 
 
 class Model:
     def __init__(self, folder: str) -> None:
         self.about = json.loads(Path(folder, "sloth.json").read_bytes())
-        self.model = CrossEncoder(folder, device="cpu")
+        self.model = CrossEncoder(folder, device="cpu", activation_fn=torch.nn.Identity())
 
     def __call__(self, pairs: list) -> np.ndarray:
         """Probabilities [pairs, classes], or scores [pairs, 1]."""
@@ -16,5 +17,7 @@ class Model:
         if self.about["layout"] == "both_orders":
             logits = (logits + self.model.predict([(b, a) for a, b in pairs], convert_to_tensor=True)) / 2
         if self.about["kind"] == "regression":
-            return logits[:, None].clamp(self.about["low"], self.about["high"]).numpy()
+            low, high, activation = (self.about[key] for key in ("low", "high", "activation"))
+            scores = low + (high - low) * logits.sigmoid() if activation == "sigmoid" else logits
+            return (scores if activation else scores.clamp(low, high))[:, None].numpy()
         return logits.softmax(-1).numpy()

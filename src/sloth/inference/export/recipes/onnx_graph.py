@@ -18,6 +18,8 @@ class Model:
             rows = [text for pair in rows for text in pair]
         elif self.about["layout"] == "both_orders":
             rows = [order for a, b in rows for order in ((a, b), (b, a))]
+        if prompt := self.about.get("prompt"):
+            rows = [prompt + text for text in rows]
         encoded = self.tokenizer.encode_batch(rows)
         inputs = {
             "input_ids": np.array([each.ids for each in encoded], dtype=np.int64),

@@ -19,7 +19,9 @@ class Model:
         if self.about["layout"] == "both_orders":
             logits = (logits + self.logits([(b, a) for a, b in rows])) / 2
         if self.about["kind"] == "regression":
-            return logits.clamp(self.about["low"], self.about["high"]).numpy()
+            low, high, activation = (self.about[key] for key in ("low", "high", "activation"))
+            scores = low + (high - low) * logits.sigmoid() if activation == "sigmoid" else logits
+            return (scores if activation else scores.clamp(low, high)).numpy()
         return logits.softmax(-1).numpy()
 
     def logits(self, rows: list) -> torch.Tensor:
