@@ -22,6 +22,7 @@ backbone:
 
 dataset:
   limit: null                       # at most this many rows of each split
+  shots: null                       # the rows of each class that are kept in train, drawn by the seed
   sampling: proportional            # among data sets: proportional, round_robin or annealed
   weigh_by: draws                   # what dataset.weights scales: how often each is drawn, or its loss
   class_weights: false              # make rare classes count as much as common ones
@@ -30,8 +31,12 @@ head:
   width: null                       # of hidden layers; null: the backbone's
   pooling: null                     # mean, cls, max or pooler; null: the checkpoint's own, or mean
   pair: auto                        # how sbert joins a pair: cosine, difference or concat
+  prototypes: null                  # classify by the cosine to a vector for each class; null: by the data
 
 objective: labels                   # or mlm: masked-language modelling on the data set's text
+metric: auto                        # picks the best model and the thresholds: accuracy, f1, macro_f1, micro_f1,
+                                    # average_precision, pearson or spearman
+few_shot: null                      # null: when the rows are few and the backbone makes sentence vectors
 task_weight: 1.0                    # of the task's own loss, beside the reg and aux terms
 
 pairs:                              # for symmetric tasks
@@ -102,11 +107,12 @@ wandb:
 # Learning rates and epochs go by the backbone's width, so that any backbone.name gets sensible ones.
 recipes:
   by_width:
-    - {up_to: 256, cross: {lr: 3e-4, epochs: 4}, sbert: {lr: 3e-4, epochs: 4}}
-    - {up_to: 512, cross: {lr: 2e-4, epochs: 4}, sbert: {lr: 6e-5, epochs: 3}}
-    - {up_to: 768, cross: {lr: 3e-5, epochs: 3}, sbert: {lr: 3e-5, epochs: 3}}
-    - {up_to: 1024, cross: {lr: 1e-5, epochs: 3}, sbert: {lr: 1e-5, epochs: 3}}
+    - {up_to: 256, cross: {lr: 3e-4, epochs: 4}, sbert: {lr: 3e-4, epochs: 4}, few_shot_lr: 2e-4}
+    - {up_to: 512, cross: {lr: 2e-4, epochs: 4}, sbert: {lr: 6e-5, epochs: 3}, few_shot_lr: 1e-4}
+    - {up_to: 768, cross: {lr: 3e-5, epochs: 3}, sbert: {lr: 3e-5, epochs: 3}, few_shot_lr: 4e-5}
+    - {up_to: 1024, cross: {lr: 1e-5, epochs: 3}, sbert: {lr: 1e-5, epochs: 3}, few_shot_lr: 2e-5}
   most_epochs: {sst: 2, quora: 2, quora_sts: 2, multitask: 2}   # SST overfits early; the others are large
+  few_shot: {epochs: 5, least_steps: 20}
   head_lr_factor: 10                # a new head has further to go than a pre-trained backbone
   frozen_lr: 1e-3
   lora_lr: 5e-4

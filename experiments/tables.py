@@ -104,6 +104,16 @@ def student_table(speed: dict[str, Any]) -> str:
     return markdown(["model", "dev", f"seconds for {speed['pairs']} pairs (range)", "speed"], rows)
 
 
+def few_shot_table(results: dict[str, Any]) -> str:
+    ours = median(trial["seconds"] for trial in results["trials"]["sloth"])
+    rows = []
+    for name, trials in results["trials"].items():
+        scores, times = ([trial[key] for trial in trials] for key in ("accuracy", "seconds"))
+        listed = ", ".join(f"{100 * score:.2f}" for score in scores)
+        rows.append([name, listed, _seconds(times), f"{median(times) / ours:.2f}x"])
+    return markdown(["contender", "accuracy, by seed", "seconds (range)", "time, against sloth's"], rows)
+
+
 def _seconds(times: list[float]) -> str:
     spread = f"{min(times):.1f} to {max(times):.1f}" if len(times) > 1 else "one run"
     return f"{median(times):.1f} ({spread})"
@@ -115,6 +125,8 @@ def table(name: str) -> str:
     results = json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8"))
     if name.startswith("bench-"):
         return bench_table(results)
+    if name == "few-shot":
+        return few_shot_table(results)
     if name == "student-speed":
         return student_table(results)
     labels = yaml.safe_load((HERE / "claims-rows.yaml").read_text(encoding="utf-8"))

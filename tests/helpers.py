@@ -11,7 +11,9 @@ import pytest
 import pytorch_lightning as pl
 import safetensors.torch
 import torch
+from typer.testing import CliRunner
 
+from sloth.cli import app
 from sloth.config import compose_settings
 from sloth.data.loading import load_datasets
 from sloth.lightning.building import from_settings
@@ -36,6 +38,13 @@ def run(*command, ok=True, env=None, **options):
     )
     assert (result.returncode == 0) == ok, result.stdout + result.stderr
     return result
+
+
+def command(*words):
+    """Its standard output, from this process."""
+    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
 
 
 def start(*command, env=None):

@@ -7,11 +7,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import absent, best_weights, metrics, rows
-from typer.testing import CliRunner
+from helpers import absent, best_weights, command, metrics, rows
 
 import sloth
-from sloth.cli import app
 
 RELEASES = ["b8e5937"]
 RESUME = {
@@ -47,12 +45,6 @@ def assert_answers_as_expected(run, tolerance):
         assert list(found) == pytest.approx(expected["values"], abs=tolerance), task
 
 
-def command(*words):
-    result = CliRunner().invoke(app, words, catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.output
-
-
 @pytest.mark.parametrize("run", ["cross", "sbert"])
 def test_a_model_answers_as_it_did_and_can_be_continued(run):
     assert_answers_as_expected(run, 1e-4)
@@ -77,7 +69,7 @@ def test_runs_are_compared_and_reported():
 @pytest.mark.parametrize("lost", [None, "last.ckpt"])
 def test_an_interrupted_run_ends_with_the_model_that_it_would_have_had(lost):
     folder = Path("interrupted")
-    first_row = rows(folder / "history.csv")[0]
+    first_row = {name: cell for name, cell in rows(folder / "history.csv")[0].items() if cell}
     if lost:
         (folder / "checkpoints" / lost).unlink()
     sloth.fit(**RESUME)

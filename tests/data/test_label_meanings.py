@@ -84,12 +84,6 @@ def test_a_point_that_may_mark_thousands_is_asked_about(save):
     assert read(path, decimal="point")[1] == [1.25, 900, 12] * 2
 
 
-@pytest.mark.parametrize("labels", [["1,2", "1", "2,3", "3"], ["a|b", "a", "b"], [["b", "a"], ["a"], ["b"]]])
-def test_several_labels_are_neither_a_score_nor_a_class(save, labels):
-    with pytest.raises(SlothError, match="is several labels"):
-        read(save(labels, "labels"))
-
-
 def test_names_may_hold_what_joins_labels(save):
     assert read(save(["Toys, Games", "C#", "C"]))[0].classes == ("C", "C#", "Toys, Games")
 

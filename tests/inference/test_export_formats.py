@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 import sloth
 from sloth.cli import app
 from sloth.data.examples import TaskSpec
+from sloth.data.scores import Calibration, Familiarity
 from sloth.data.whole import Whole
 from sloth.errors import SlothError
 from sloth.inference.checkpoint import Checkpoint
@@ -20,7 +21,6 @@ from sloth.inference.ensemble import Ensemble, open_predictors
 from sloth.inference.export.padded import PaddedModel, padding_tokenizer
 from sloth.inference.export.plan import Source
 from sloth.inference.export.samples import Data, find_examples
-from sloth.inference.manifest import Calibration
 from sloth.inference.saved import SavedModel
 from sloth.nn.bert import MinBert
 from sloth.nn.encoders import ENCODERS
@@ -29,6 +29,7 @@ from sloth.settings import HeadSettings
 SPECS = {
     "topic": TaskSpec("topic", "multiclass", ("text",), "label", ("bug", "bill", "praise")),
     "same": TaskSpec("same", "binary", ("a", "b"), "label", ("no", "yes"), symmetric=True),
+    "tags": TaskSpec("tags", "multilabel", ("a", "b"), "label", ("bug", "bill", "praise")),
     "stars": TaskSpec("stars", "regression", ("a", "b"), "label", low=1.0, high=7.0, symmetric=True),
 }
 TEXTS = ["the cat", "", "where is my order? " * 9, "a tortoise lives long, " * 7, "Ünï 東京", "no"]
@@ -52,7 +53,11 @@ def save(tiny_bert, tiny_roberta, tmp_path):
         encoder.both_orders = both_orders
         saved = SavedModel.of(encoder, tmp_path / "model", "tiny")
         if SPECS[task].classes:
-            saved.manifest.calibration[task] = Calibration(temperature=1.7, threshold=0.4)
+            saved.manifest.calibration[task] = Calibration(
+                temperature=1.7,
+                threshold=[0.4, 0.5, 0.6] if task == "tags" else 0.4,
+                familiarity=Familiarity(half_at=1, width=2) if settings.prototypes else None,
+            )
         saved.write()
         return saved.folder
 
@@ -101,6 +106,8 @@ HEADS = [
     ("sbert", "same", {"pair": "cosine"}),
     ("sbert", "stars", MLP),
     ("sbert", "stars", MLP | {"pair": "concat"}),
+    ("cross", "tags", {}),
+    ("cross", "topic", {"prototypes": True}),
 ]
 
 
@@ -190,6 +197,7 @@ def test_an_export_holds_no_path_of_this_machine(shipped, tmp_path_factory):
         ("cross", "same", "bert", True),
         ("cross", "stars", "roberta", False),
         ("sbert", "topic", "roberta", False),
+        ("cross", "tags", "bert", False),
     ],
 )
 def test_a_pooler_head_is_a_sequence_classifier(
@@ -226,6 +234,7 @@ def test_transformers_says_why_a_head_is_left_out(save, tmp_path, options, reaso
         ("cross", "stars", {}),
         ("cross", "same", MLP | {"pooling": "pooler", "both_orders": True, "family": "roberta"}),
         ("cross", "same", {"layers": 1, "pooling": "cls"}),
+        ("cross", "tags", {}),
         ("sbert", "stars", MLP | {"pooling": "max"}),
         ("sbert", "same", {"pair": "cosine", "family": "roberta"}),
     ],

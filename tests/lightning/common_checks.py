@@ -90,7 +90,8 @@ def check_the_saved_model_predicts_what_the_module_does(case):
     for dataset, loader in zip(datasets, case.data.predict_dataloader(), strict=True):
         ours = [label for batch in case.trainer.predict(case.module, loader) for label in batch]
         texts = [row if len(row) > 1 else row[0] for row in dataset.dev.texts]
-        assert model.predict(texts, dataset.task.name) == pytest.approx(ours, abs=1e-4)
+        expected = ours if dataset.task.classes else pytest.approx(ours, abs=1e-4)
+        assert model.predict(texts, dataset.task.name) == expected
 
 
 def check_a_checkpoint_gives_the_same_scores(case):

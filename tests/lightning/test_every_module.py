@@ -7,6 +7,7 @@ from helpers import rows
 
 from sloth.data.catalog import SAMPLE_DIR
 from sloth.files import conf_dir
+from sloth.lightning import build
 
 MODULES = {
     "cross": {},
@@ -17,6 +18,10 @@ MODULES = {
     "sbert-distill": {"model": "sbert", "reg": ["l2", "rdrop"], "aux": "distill", "head": "mlp"},
     "cross-three-classes": {"train": "pairs", "reg": "siar", "head.pooling": "pooler"},
     "sbert-three-classes": {"train": "pairs", "model": "sbert", "reg": "bregman", "head.pair": "concat"},
+    "several-labels": {"train": "tags", "reg": "smart"},
+    "sbert-several-labels": {"train": "tags", "model": "sbert", "reg": "rdrop", "aux": "distill"},
+    "prototypes": {"head.prototypes": True, "reg": "smart"},
+    "few-labels": {"train": "tags", "few_shot": True},
     "cross-mlm": {"objective": "mlm", "reg": "smart"},
     "sbert-mlm": {"objective": "mlm", "model": "sbert", "reg": "noise_l2"},
     "modernbert": {"family": "modernbert", "reg": "smart", "aux": "mnrl", "head.pooling": "cls"},
@@ -30,13 +35,22 @@ MODULES = {
     "own-head": {"head": {"_target_": "own_parts.GatedHead", "hidden": 12}},
 }
 
-
+OWN_ROWS = {
+    "pairs": lambda table: [
+        (row["text1"], row["text2"], ["low", "mid", "high"][int(float(row["label"]) // 1.7)]) for row in table
+    ],
+    "tags": lambda table: [
+        {"text": row["text1"], "labels": [word for word in ("the", "ing", "is") if word in row["text1"]]}
+        for row in table
+    ],
+}
 QUICK = {
     "cross",
     "sbert",
     "cross-smart",
     "sbert-distill",
     "sbert-three-classes",
+    "several-labels",
     "modernbert",
     "adapter-lora",
 }
@@ -52,13 +66,12 @@ def case(request, small, train, tmp_path_factory):
         keys["backbone"] = (
             write_sentence_model(*place, "mean") if is_whole else write_checkpoint(*place, family)
         )
+    if kind := keys.get("train"):  # tasks that the sample lacks
+        keys["train"] = keys["dev"] = OWN_ROWS[kind](rows(SAMPLE_DIR / "similarity-dev.csv"))
     if keys.get("aux") == "distill":
-        keys["aux.distill.teacher"] = train()
-    if "train" in keys:  # pairs with three classes: the one kind of task that the sample lacks
-        keys["train"] = keys["dev"] = [
-            (row["text1"], row["text2"], ["low", "mid", "high"][int(float(row["label"]) // 1.7)])
-            for row in rows(SAMPLE_DIR / "similarity-dev.csv")
-        ]
+        keys["aux.distill.teacher"] = teacher = tmp_path_factory.mktemp("teacher") if kind else train()
+        if kind:
+            build(keys["train"], keys["dev"], **small, seed=1)[0].save(teacher)
     return Case(keys, tmp_path_factory.mktemp("case"))
 
 

@@ -82,5 +82,5 @@ def test_a_row_that_a_distributed_sampler_repeats_is_scored_once(tiny_bert):
             answers.append(
                 Answers("dev", "task", batch.examples, batch.labels, torch.ones(len(batch.rows), 1))
             )
-    scores = score(answers, module.encoder.tasks)["dev"]["task"]
+    scores = score(answers, module.encoder.tasks, {})[0]["dev"]["task"]
     assert (scores["rows"], scores["accuracy"]) == (5, pytest.approx(0.6))

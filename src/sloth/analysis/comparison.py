@@ -1,6 +1,7 @@
 """Groups of runs side by side: one table for each dev set, and one for each overall score."""
 
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from os.path import commonpath
@@ -15,6 +16,7 @@ from sloth.analysis.groups import DevSet, Group, LeftOut, group_runs
 from sloth.analysis.intervals import resampled, scorer
 from sloth.analysis.settings import Setting, describe, differences, keys_of
 from sloth.analysis.significance import Difference, Scores, difference, holm, verdict
+from sloth.data.scores import RANKING_METRICS, from_0_to_1
 from sloth.errors import SlothError
 from sloth.runs.reading import Run
 
@@ -64,6 +66,7 @@ class Row:
 @dataclass
 class Table:
     dev_sets: tuple[DevSet, ...]  # several for an overall score
+    metrics: dict[str, str]  # for each task
     rows: list[Row]  # best first
 
     @property
@@ -76,7 +79,7 @@ class Table:
 
     @property
     def metric(self) -> str:
-        return self.rows[0].group.runs[0].main_metric(self.task) if len(self.tasks) == 1 else "overall"
+        return self.metrics[self.task] if len(self.tasks) == 1 else "overall"
 
     @property
     def examples(self) -> int:
@@ -112,7 +115,7 @@ def compare_runs(runs: Sequence[Run], baseline: Sequence[str] = (), pair_seeds: 
             draws |= _resample(table)
     tested: dict[Row, Difference] = {}
     for table in tables:
-        scores = {row: _scores(row, table.tasks, draws) for row in table.rows}
+        scores = {row: _scores(row, table.metrics, draws) for row in table.rows}
         for row in table.rows:
             if row.baseline is None:
                 continue
@@ -130,10 +133,16 @@ def compare_runs(runs: Sequence[Run], baseline: Sequence[str] = (), pair_seeds: 
 def _table(dev_sets: tuple[DevSet, ...], groups: Sequence[Group], candidates: Sequence[Group]) -> Table:
     tasks = [task for task, _ in dev_sets]
     members = [group for group in groups if set(dev_sets) <= set(group.dev_sets)]
+    metrics = {task: _shared_metric([run for group in members for run in group.runs], task) for task in tasks}
     rows = [
         # A correlation is undefined when a model predicts a constant, which is no correlation at all.
         Row(
-            group, values, [_combine(run, {t: run.main_score(t) or 0.0 for t in tasks}) for run in group.runs]
+            group,
+            values,
+            [
+                _combine(metrics, {t: run.scores(t).get(metrics[t]) or 0.0 for t in tasks})
+                for run in group.runs
+            ],
         )
         for group, values in zip(members, differences([group.setting for group in members]), strict=True)
     ]
@@ -143,14 +152,21 @@ def _table(dev_sets: tuple[DevSet, ...], groups: Sequence[Group], candidates: Se
         if row.values not in chosen:
             values = baselines.nearest(row.values, chosen)
             row.baseline = next(other for other in rows if other.values == values)
-    return Table(dev_sets, sorted(rows, key=lambda row: -row.mean))
+    return Table(dev_sets, metrics, sorted(rows, key=lambda row: -row.mean))
 
 
-def _combine(run: Run, scores: dict[str, Score]) -> Score:
+def _shared_metric(runs: Sequence[Run], task: str) -> str:
+    """Runs may have been selected by different metrics, but are compared by one: the commonest."""
+    mains = [name for name, _ in Counter(run.main_metric(task) for run in runs).most_common()]
+    shared = [name for name in mains if all(name in run.scores(task) for run in runs)] or mains
+    return min(shared, key=lambda name: name in RANKING_METRICS)  # only runs selected by it can be tested
+
+
+def _combine(metrics: dict[str, str], scores: dict[str, Score]) -> Score:
     """One task's score as it is, or the overall score of several."""
     if len(scores) == 1:
         return next(iter(scores.values()))
-    parts = [(s + 1) / 2 if run.main_metric(task) == "pearson" else s for task, s in scores.items()]
+    parts = [from_0_to_1(metrics[task], score) for task, score in scores.items()]
     return sum(parts[1:], parts[0]) / len(parts)
 
 
@@ -164,7 +180,10 @@ def _resample(table: Table) -> Draws:
                     f"The {table.task} predictions in {run.folder} and {first[0].folder} are for different "
                     "examples, though their dev checksums agree. Restore the one that was edited."
                 )
-            scorers[run, table.task] = scorer(table.metric, predictions.labels, predictions.predicted)
+            if (answers := predictions.answers_for(table.metric)) is not None:
+                scorers[run, table.task] = scorer(
+                    table.metric, predictions.labels, answers, len(predictions.classes)
+                )
     if not scorers:
         return {}
     # Seeded by task, so that the parts of an overall score are resampled independently.
@@ -172,8 +191,8 @@ def _resample(table: Table) -> Draws:
     return dict(zip(scorers, np.nan_to_num(scores).T, strict=True))
 
 
-def _scores(row: Row, tasks: Sequence[str], draws: Draws) -> Scores | None:
-    if any((run, task) not in draws for run in row.group.runs for task in tasks):
+def _scores(row: Row, metrics: dict[str, str], draws: Draws) -> Scores | None:
+    if any((run, task) not in draws for run in row.group.runs for task in metrics):
         return None
-    columns = [_combine(run, {task: draws[run, task] for task in tasks}) for run in row.group.runs]
+    columns = [_combine(metrics, {task: draws[run, task] for task in metrics}) for run in row.group.runs]
     return Scores(np.array(row.scores), np.column_stack(columns))

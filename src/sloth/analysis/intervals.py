@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-CLASS_METRICS = ("accuracy", "precision", "recall", "f1")
-SCORE_METRICS = ("pearson", "spearman")
+from sloth.data.scores import CORRELATIONS, RANKING_METRICS
+
+CLASS_METRICS = ("accuracy", "precision", "recall", "f1", "macro_f1", "micro_f1")
 RESAMPLES = 1000
 WEIGHTS_AT_ONCE = 250_000  # keeps memory flat, and each block in the processor's cache
 
@@ -23,18 +24,34 @@ def score_interval(
 ) -> tuple[float, float] | None:
     """A seeded 95% percentile interval, or None for a score that is undefined or has no interval here.
 
-    Classes are given as indices. Precision, recall and F1 are those of class 1 when there are two
-    classes, else macro means. Pass the number of `classes` if the last ones may be absent.
+    Classes are given as indices, or as [rows, classes] marks. Precision, recall and F1 are those of class 1
+    when the indices are of two classes, else macro means. Pass the number of `classes` if the last ones may
+    be absent. A ranking metric takes probabilities for predictions.
     """
     labels, predictions = np.asarray(labels), np.asarray(predictions)
     are_classes = not (np.any(labels % 1) or np.any(predictions % 1))
-    if len(labels) < 2 or not (metric in SCORE_METRICS or (metric in CLASS_METRICS and are_classes)):
+    if len(labels) < 2 or not (
+        metric in (*CORRELATIONS, *RANKING_METRICS) or (metric in CLASS_METRICS and are_classes)
+    ):
         return None
     scores = resampled([scorer(metric, labels, predictions, classes)], len(labels))[:, 0]
     if np.isnan(scores).all():
         return None
     low, high = np.nanpercentile(scores, [2.5, 97.5])
     return float(low), float(high)
+
+
+def score_intervals(
+    metrics: Sequence[str], main: str, labels: np.ndarray, choices: np.ndarray, estimates: np.ndarray
+) -> dict[str, list[float]]:
+    """Ranking many classes is slow to resample, so it gets an interval only as the `main` metric."""
+    classes = estimates.shape[1]
+    found = {
+        name: score_interval(name, labels, estimates if name in RANKING_METRICS else choices, classes)
+        for name in metrics
+        if name not in RANKING_METRICS or name == main or classes == 2
+    }
+    return {name: list(ends) for name, ends in found.items() if ends}
 
 
 def resampled(scorers: Sequence[Scorer], examples: int, seed: int = 0) -> np.ndarray:
@@ -52,12 +69,14 @@ def resampled(scorers: Sequence[Scorer], examples: int, seed: int = 0) -> np.nda
 
 def scorer(metric: str, labels: np.ndarray, predictions: np.ndarray, classes: int | None = None) -> Scorer:
     if metric == "accuracy":
-        correct = (labels == predictions) / len(labels)
+        correct = (labels == predictions).reshape(len(labels), -1).all(1) / len(labels)
         return lambda weights: (weights @ correct).clip(0, 1)
     if metric == "pearson":
         return _pearson(labels.astype(float), predictions.astype(float))
     if metric == "spearman":
         return _spearman(labels, predictions)
+    if metric == "average_precision":
+        return _average_precision(labels.astype(int), predictions)
     return _by_class(metric, labels.astype(int), predictions.astype(int), classes)
 
 
@@ -97,17 +116,47 @@ def _correlation(x: np.ndarray, y: np.ndarray, xx: np.ndarray, yy: np.ndarray, x
 
 def _by_class(metric: str, labels: np.ndarray, predictions: np.ndarray, classes: int | None) -> Scorer:
     classes = classes or max(2, labels.max() + 1, predictions.max() + 1)
-    is_label, is_prediction = _one_hot(labels, classes), _one_hot(predictions, classes)
+    is_label, is_prediction = _marks(labels, classes), _marks(predictions, classes)
     is_hit = is_label * is_prediction
 
     def score(weights: np.ndarray) -> np.ndarray:
         hits, actual, predicted = weights @ is_hit, weights @ is_label, weights @ is_prediction
-        total = {"precision": predicted, "recall": actual, "f1": (actual + predicted) / 2}[metric]
+        if metric == "micro_f1":
+            return 2 * hits.sum(axis=1) / (actual + predicted).sum(axis=1).clip(1)
+        total = {"precision": predicted, "recall": actual}.get(metric, (actual + predicted) / 2)
         scores = np.divide(hits, total, out=np.zeros_like(hits), where=total > 0)
-        # As in torchmetrics, a class that is neither a label nor a prediction is left out of the mean.
-        return scores[:, 1] if classes == 2 else scores.sum(axis=1) / (actual + predicted > 0).sum(axis=1)
+        if labels.ndim == 1 and classes == 2 and metric != "macro_f1":
+            return scores[:, 1]
+        # A class that is neither a label nor a prediction is left out of the mean.
+        return scores.sum(axis=1) / (actual + predicted > 0).sum(axis=1).clip(1)
 
     return score
+
+
+def _average_precision(labels: np.ndarray, probabilities: np.ndarray) -> Scorer:
+    marks = _marks(labels, classes := probabilities.shape[1]).toarray() > 0
+    rankings = []
+    for place in [1] if labels.ndim == 1 and classes == 2 else range(classes):
+        own, truth = -probabilities[:, place], marks[:, place]
+        steps = np.unique(own[truth])  # precision counts only where a positive is reached
+        members = _one_hot(steps.searchsorted(own), len(steps) + 1)
+        rankings.append((members, members * truth[:, None]))
+
+    def score(weights: np.ndarray) -> np.ndarray:
+        total, counted = np.zeros((2, len(weights)))
+        for members, positives in rankings:
+            reached, found = (weights @ members).cumsum(axis=1), weights @ positives
+            count = found.sum(axis=1)
+            is_defined = (count > 0) & (count < reached[:, -1])
+            total += is_defined * (found * found.cumsum(axis=1) / reached.clip(1)).sum(axis=1) / count.clip(1)
+            counted += is_defined
+        return total / np.where(counted, counted, np.nan)
+
+    return score
+
+
+def _marks(answers: np.ndarray, classes: int) -> sparse.csr_array:
+    return _one_hot(answers, classes) if answers.ndim == 1 else sparse.csr_array(answers.astype(float))
 
 
 def _one_hot(indices: np.ndarray, size: int) -> sparse.csr_array:

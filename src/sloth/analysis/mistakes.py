@@ -28,7 +28,7 @@ def worst_first(predictions: Predictions) -> np.ndarray:
         badness = np.abs(predictions.predicted - predictions.labels)
     else:
         confidence = 1.0 if predictions.confidence is None else predictions.confidence
-        badness = (predictions.predicted != predictions.labels) * confidence
+        badness = ~predictions.is_right * np.maximum(confidence, 1e-9)
     return np.argsort(-badness, kind="stable")[: np.count_nonzero(badness)]
 
 
@@ -36,22 +36,23 @@ def flip_rate(predictions: Predictions, scale: float) -> float | None:
     """How often swapping a pair changes the class, or shifts the score by a tenth of its scale."""
     if predictions.swapped is None:
         return None
-    tolerance = 0 if predictions.classes else LARGE_SHIFT * scale
-    return float(np.mean(np.abs(predictions.swapped - predictions.predicted) > tolerance))
+    shifts = np.abs(predictions.swapped.astype(float) - predictions.predicted).reshape(len(predictions), -1)
+    return float(np.mean(shifts.max(1) > (0 if predictions.classes else LARGE_SHIFT * scale)))
 
 
 def slices(predictions: Predictions) -> Iterator[Slice]:
+    metric, classes = predictions.metric, len(predictions.classes)
+    if (answers := predictions.answers_for(metric)) is None:
+        return
     for by, masks in _ways_to_slice(predictions).items():
         if sum(mask.any() for mask in masks.values()) < 2:
             continue  # one slice would be the whole dev set again
         for name, mask in masks.items():
-            metric, labels, predicted = (
-                predictions.metric,
-                predictions.labels[mask],
-                predictions.predicted[mask],
-            )
-            if len(labels) >= FEWEST_ROWS and (interval := score_interval(metric, labels, predicted)):
-                (score,) = scorer(metric, labels, predicted)(np.ones((1, len(labels))))
+            labels, predicted = predictions.labels[mask], answers[mask]
+            if len(labels) >= FEWEST_ROWS and (
+                interval := score_interval(metric, labels, predicted, classes)
+            ):
+                (score,) = scorer(metric, labels, predicted, classes)(np.ones((1, len(labels))))
                 yield Slice(by, name, len(labels), float(score), interval)
 
 

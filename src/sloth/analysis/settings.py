@@ -15,8 +15,9 @@ NO_EFFECT_ON_RESULTS = {"output_dir", "resume", "overwrite", "wandb", "loggers",
 # No preset of their section sets these, so they count even where they happen to vary with one.
 BESIDE_PRESETS = {
     *("head.width", "head.pooling", "head.pair", "backbone.freeze", "backbone.dropout"),
-    *("dataset.limit", "dataset.sampling", "dataset.class_weights"),
+    *("dataset.limit", "dataset.sampling", "dataset.class_weights", "dataset.shots"),
 }
+SET_BY_FEW_ROWS = {"few_shot", "head.prototypes", "optim.lr", "optim.head_lr", "trainer.max_epochs"}
 
 
 def setting_of(run: Run) -> Setting:
@@ -115,6 +116,7 @@ def _varying(settings: Sequence[Setting]) -> list[str]:
         if combinations(key) > 1
         and (key in BESIDE_PRESETS or not follows(key, key.split(".")[0]))
         and not follows(key, "experiment")
+        and not (key in SET_BY_FEW_ROWS and (follows(key, "dataset.shots") or follows(key, "few_shot")))
     ]
     return [
         key for at, key in enumerate(keys) if not any(_copies(key, other, settings) for other in keys[:at])

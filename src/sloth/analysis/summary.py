@@ -1,26 +1,28 @@
 """The table of scores that ends a run, and what to try next."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rich import box
 from rich.table import Table
+from rich.text import Text
 
+from sloth.analysis.wording import clip
 from sloth.console import shell_word, stdout
-from sloth.data.scores import Scores, main_metric
+from sloth.data.scores import Scores, distinct_figures, main_metric
 from sloth.runs.reading import Run
+
+SHOWN_CLASSES = 10
 
 
 def print_summary(folder: Path) -> None:
     run = Run.read(folder)
     metrics, where = run.metrics, shell_word(folder)
-    stdout.print(score_table(metrics["dev"], metrics["train"]))
+    if run.tasks:
+        stdout.print(score_table(metrics["dev"], metrics.get("train")))
     if "test" in metrics:
         stdout.print("On the test file:", score_table(metrics["test"]))
-    lines = [
-        f"Overall {metrics['overall']:.3f} on dev, at step {metrics['best_step']:,} of {metrics['steps']:,}; "
-        f"{metrics['train_seconds']:.0f} s of training. Saved in {folder}, with report.html."
-    ]
+    lines = [f"{_outcome(run)} Saved in {folder}, with report.html."]
     if run.config["objective"] == "mlm":
         lines.append(f"Next, fine-tune it in a new folder: sloth train init_from={where} dataset=...")
     elif run.config["dataset"]["name"] == "sample":
@@ -34,14 +36,26 @@ def print_summary(folder: Path) -> None:
     stdout.print("\n".join(lines), soft_wrap=True)
 
 
+def _outcome(run: Run) -> str:
+    metrics, took = run.metrics, f"{run.metrics['train_seconds']:.0f} s of training"
+    if not run.tasks:
+        return f"Trained on every row, with none held out for a score; {took}."
+    if "cross_validation_seconds" in metrics:
+        return (
+            f"Trained on every row; {took}. The scores are cross-validated, by models that saw fewer rows; "
+            f"{metrics['cross_validation_seconds']:.0f} s more."
+        )
+    step = f"step {metrics['best_step']:,} of {metrics['steps']:,}"
+    return f"Overall {metrics['overall']:.3f} on dev, at {step}; {took}."
+
+
 def score_table(dev: Mapping[str, Scores], train: Mapping[str, Scores] | None = None) -> Table:
     """Each task's main score with its interval, then its other scores."""
     table = Table("task", "rows", "metric", "score", "95% interval", box=box.SIMPLE_HEAD, show_edge=False)
     if train:
         table.add_column("on train")
     for task, scores in dev.items():
-        names = [name for name in scores if name not in ("rows", "intervals")]
-        for name in sorted(names, key=lambda name: name != main_metric(scores)):
+        for name in distinct_figures(scores):
             is_main = name == main_metric(scores)
             interval = " to ".join(map(_figure, scores.get("intervals", {}).get(name, ())))
             cells = [task, f"{scores['rows']:,}"] if is_main else ["", ""]
@@ -50,6 +64,39 @@ def score_table(dev: Mapping[str, Scores], train: Mapping[str, Scores] | None = 
                 cells.append(_figure(train[task][name]) if name in train[task] else "")
             table.add_row(*cells, style="bold" if is_main else "dim")
     return table
+
+
+def detail_tables(scores: Scores) -> Iterator[Table]:
+    """The weakest classes, and what declining gains."""
+    if by_class := scores.get("per_class"):
+        weakest = sorted(
+            (name for name in by_class if by_class[name]["rows"]), key=lambda name: by_class[name]["f1"]
+        )
+        heading = "class" if len(weakest) <= SHOWN_CLASSES else f"weakest of {len(weakest):,} classes"
+        table = _detail_table(heading, "rows", "precision", "recall", "f1")
+        for name in weakest[:SHOWN_CLASSES]:
+            values = (_figure(by_class[name][metric]) for metric in ("precision", "recall", "f1"))
+            table.add_row(Text(clip(name, 40)), f"{by_class[name]['rows']:,}", *values)
+        yield table
+    if coverage := scores.get("coverage"):
+        table = _detail_table("declining", "--min-confidence", "coverage", "accuracy")
+        points = [("", point) for point in coverage["curve"]]
+        points += [
+            (f"for {float(target):.0%} accuracy", point) for target, point in coverage["for_accuracy"].items()
+        ]
+        points += [("as asked", coverage["asked"])] if "asked" in coverage else []
+        for name, point in points:
+            cells = point and (
+                f"{point['min_confidence']:g}",
+                _figure(point["coverage"]),
+                _figure(point["accuracy"]),
+            )
+            table.add_row(name, *(cells or ["not reached"]))
+        yield table
+
+
+def _detail_table(*headings: str) -> Table:
+    return Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, title=" ")
 
 
 def _figure(value: float | None) -> str:

@@ -16,21 +16,18 @@ def tracking_tables(run: Run) -> dict[str, Table]:
     for task in run.tasks:
         if (predictions := run.predictions(task)) is not None:
             tables[f"mistakes/{task}"] = _mistakes(predictions)
-            if predictions.classes:
+            if predictions.classes and not predictions.has_sets:
                 tables[f"confusion/{task}"] = _confusion(predictions)
     return tables
 
 
 def _mistakes(predictions: Predictions) -> Table:
-    def shown(value: Any) -> str | float:
-        return predictions.classes[value] if predictions.classes else float(value)
-
     rows = [
         [
             predictions.ids[row],
             *predictions.texts[row],
-            shown(predictions.labels[row]),
-            shown(predictions.predicted[row]),
+            predictions.shown(predictions.labels[row]),
+            predictions.shown(predictions.predicted[row]),
             None if predictions.confidence is None else float(predictions.confidence[row]),
         ]
         for row in worst_first(predictions)[:MISTAKES]

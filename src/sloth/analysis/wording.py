@@ -2,8 +2,19 @@
 
 import re
 
+from sloth.data.scores import Scores, main_metric
+
 NOTHING = "–"
-METRIC_NAMES = {"pearson": "Pearson", "spearman": "Spearman", "f1": "F1", "mse": "MSE"}
+METRIC_NAMES = {
+    "pearson": "Pearson",
+    "spearman": "Spearman",
+    "f1": "F1",
+    "mse": "MSE",
+    "macro_f1": "macro F1",
+    "micro_f1": "micro F1",
+    "average_precision": "average precision",
+    "auroc": "AUROC",
+}
 
 
 def points(score: float | None, sign: str = "") -> str:
@@ -17,6 +28,19 @@ def seconds(duration: float | None) -> str:
 
 def metric_name(metric: str) -> str:
     return METRIC_NAMES.get(metric, metric)
+
+
+def no_better_than_a_constant(scores: Scores) -> str | None:
+    metric, constant = main_metric(scores), scores.get("constant_score")
+    score = scores.get(metric) or 0.0
+    low, _ = scores.get("intervals", {}).get(metric, (score, score))
+    if constant is None or min(low, score) > constant + 1e-9:
+        return None
+    how = "no better than" if score <= constant + 1e-9 else "within noise of"
+    return (
+        f"Its {metric_name(metric)} of {score:.3f} is {how} always giving the same answer, such as the "
+        f"commonest, which scores {constant:.3f}. Check the labels, or add rows."
+    )
 
 
 def count(number: int, noun: str) -> str:

@@ -6,7 +6,16 @@ from typing import Annotated
 
 import typer
 
-from sloth.commands.model_options import DeviceOption, Int8Option, ModelsAndFile, TaskOption, split_paths
+from sloth.commands.model_options import (
+    DeviceOption,
+    Int8Option,
+    LabelsOption,
+    MinConfidenceOption,
+    ModelsAndFile,
+    TaskOption,
+    split_labels,
+    split_paths,
+)
 from sloth.commands.options import LabelOption, TextOption, with_read_options
 from sloth.data.tables import ReadOptions
 
@@ -23,13 +32,15 @@ def evaluate(
     task: TaskOption = None,
     text: TextOption = None,
     label: LabelOption = None,
+    min_confidence: MinConfidenceOption = None,
+    labels: LabelsOption = None,
     int8: Int8Option = False,
     device: DeviceOption = None,
     *,
     options: ReadOptions,
 ) -> None:
     """Score a model or an ensemble on a labelled file, with 95% intervals."""
-    from sloth.analysis.summary import score_table
+    from sloth.analysis.summary import detail_tables, score_table
     from sloth.console import stdout
     from sloth.data.reading import read_examples
     from sloth.data.scores import overall
@@ -45,14 +56,18 @@ def evaluate(
     from sloth.inference import evaluation
     from sloth.inference.ensemble import Ensemble, open_predictors
 
-    ensemble = Ensemble(open_predictors(models, device, int8), task, len(text or ()))
+    ensemble = Ensemble(open_predictors(models, device, int8), task, len(text or ()), split_labels(labels))
+    ensemble.check_min_confidence(min_confidence)
     spec, text = ensemble.task.spec, text or None
     dev = read_examples(file, spec, labelled=True, text=text, label=label, options=options)
     test_rows = read_examples(test, spec, labelled=False, text=text, options=options) if test else None
     answers = ensemble.estimate(dev.texts)
-    scores = {spec.name: evaluation.score_with_intervals(ensemble, dev, answers.estimates)}
+    scores = {
+        spec.name: evaluation.score_with_intervals(ensemble, dev, answers.estimates, None, min_confidence)
+    }
     if output:
-        evaluation.write_dev_predictions(output, ensemble, dev, answers)
+        choices = evaluation.scored_choices(ensemble, answers.estimates)
+        evaluation.write_dev_predictions(output, ensemble, dev, answers, choices)
         if test_rows:
             evaluation.write_test_predictions(output, ensemble, test_rows, ensemble.estimate(test_rows.texts))
         folder = RunFolder(output)
@@ -64,4 +79,4 @@ def evaluate(
     if as_json:
         print(json.dumps({"task": spec.name, **scores[spec.name]}, indent=2))
     else:
-        stdout.print(score_table(scores))
+        stdout.print(score_table(scores), *detail_tables(scores[spec.name]))

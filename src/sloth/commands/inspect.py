@@ -1,12 +1,14 @@
 """`sloth inspect`: how is this file read, and what is wrong with it?"""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from sloth.commands.options import LabelOption, TextOption, with_read_options
 from sloth.data.tables import DETECT, ReadOptions
+from sloth.errors import SlothError
 
 
 @with_read_options
@@ -17,7 +19,7 @@ def inspect(
     text: TextOption = None,
     label: LabelOption = None,
     kind: Annotated[
-        str | None, typer.Option(help="binary, multiclass or regression. [default: inferred]")
+        str | None, typer.Option(help="binary, multiclass, multilabel or regression. [default: inferred]")
     ] = None,
     backbone: Annotated[
         str | None,
@@ -29,11 +31,24 @@ def inspect(
         int | None,
         typer.Option(min=1, help="Longer rows count as truncated. [default: the backbone's limit]"),
     ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(help="An embedding model, such as minilm: list the labels that are likely wrong."),
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, help="How many of those to show. --json and -o give all.")] = 20,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write those rows to this file.")
+    ] = None,
     options: ReadOptions = DETECT,
 ) -> None:
     """Show how a file is read, and what is wrong with it."""
     from sloth.data.inspection import inspect_file
+    from sloth.files import check_spares
+    from sloth.runs.records import records_of
 
+    if output and not model:
+        raise SlothError("-o writes the rows whose labels are likely wrong, so it needs --model.")
+    check_spares([file, *filter(None, [dev]), *records_of(filter(None, [model]))], [output] if output else [])
     report = inspect_file(
         file,
         dev,
@@ -44,8 +59,13 @@ def inspect(
         backbone=backbone,
         max_length=max_length,
     )
-    typer.echo(
-        json.dumps(report.as_json(), indent=2, ensure_ascii=False)
-        if as_json
-        else "\n".join(report.as_lines())
-    )
+    facts, lines = report.as_json(), report.as_lines()
+    if model:
+        from sloth.inference import suspects
+
+        found = suspects.suspects_of(report, model)
+        facts["suspects"] = [each._asdict() for each in found]
+        lines += suspects.as_lines(found, len(report.examples), top)
+        if output:
+            suspects.write(output, found, report.loaded.text_names)
+    typer.echo(json.dumps(facts, indent=2, ensure_ascii=False) if as_json else "\n".join(lines))

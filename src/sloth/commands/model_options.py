@@ -1,5 +1,6 @@
 """Arguments that the commands which run a model share."""
 
+import csv
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +20,25 @@ Int8Option = Annotated[bool, typer.Option("--int8", help="Faster on a CPU, at a 
 DeviceOption = Annotated[
     str | None, typer.Option(help="Such as cpu or cuda:1. [default: a GPU, if there is one]")
 ]
+
+MinConfidenceOption = Annotated[
+    float | None, typer.Option(min=0, max=1, metavar="X", help="Give no answer below this confidence.")
+]
+LabelsOption = Annotated[
+    str | None,
+    typer.Option(metavar="A,B,...", help="Classify by these names alone, with an embedding model."),
+]
+
+
+def split_labels(labels: str | None) -> list[str] | None:
+    """As a line of CSV, so a name in double quotes may hold a comma."""
+    return (
+        None
+        if labels is None
+        else [
+            name.strip() for line in csv.reader(labels.splitlines(), skipinitialspace=True) for name in line
+        ]
+    )
 
 
 def split_paths(paths: list[str]) -> tuple[list[Path], str]:

@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from sloth.commands.model_options import DeviceOption, Int8Option, ModelsAndFile, TaskOption, split_paths
+from sloth.commands.model_options import (
+    DeviceOption,
+    Int8Option,
+    LabelsOption,
+    MinConfidenceOption,
+    ModelsAndFile,
+    TaskOption,
+    split_labels,
+    split_paths,
+)
 from sloth.commands.options import TextOption, with_read_options
 from sloth.data.tables import ReadOptions
 
@@ -21,6 +30,8 @@ def predict(
     ] = None,
     task: TaskOption = None,
     text: TextOption = None,
+    min_confidence: MinConfidenceOption = None,
+    labels: LabelsOption = None,
     int8: Int8Option = False,
     device: DeviceOption = None,
     *,
@@ -42,6 +53,5 @@ def predict(
     from sloth.inference.ensemble import Ensemble, open_predictors
     from sloth.inference.streaming import predict_table
 
-    predict_table(
-        Ensemble(open_predictors(models, device, int8), task, len(text or ())), table, output, text or None
-    )
+    ensemble = Ensemble(open_predictors(models, device, int8), task, len(text or ()), split_labels(labels))
+    predict_table(ensemble, table, output, text or None, min_confidence)

@@ -54,6 +54,7 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
     config = {key: dict(value) if isinstance(value, dict) else value for key, value in plain.items()}
     recipes = config.pop("recipes")
     # Stand-ins first, so that a bad value is reported before anything is downloaded.
+    few_shot = recipes["few_shot"]
     pooling, config["head"]["pooling"] = config["head"]["pooling"], config["head"]["pooling"] or "mean"
     checked = parse_settings(_with_recipe(config, lr=1.0, head_lr=1.0, epochs=1))
 
@@ -63,9 +64,13 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
             notice(f"init_from brings {manifest.backbone}, so {checked.backbone.name} is not used.")
         config["backbone"]["name"], architecture = manifest.backbone, manifest.architecture
         whole = Whole(manifest.model, manifest.head.pooling) if manifest.pipeline else Whole()
+        makes_vectors = bool(manifest.head.prototypes)
+        if makes_vectors and checked.head.prototypes is None and _is_plain(checked):
+            config["head"] |= {"prototypes": True, "pooling": pooling or manifest.head.pooling}
     else:
         folder = pretrained.locate(checked.backbone.name)
         architecture, whole = read_architecture(folder), read_whole(folder)
+        makes_vectors = whole.model == "sbert"
     if checked.backbone.whole and whole.model == checked.model.name and not whole.lost:
         config["head"]["pooling"] = pooling or whole.pooling
     else:  # there is nothing to keep
@@ -93,7 +98,21 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
     if set(checked.dataset.weights.values()) <= {1}:
         del config["dataset"]["weigh_by"]
     epochs = min(recipe["epochs"], recipes["most_epochs"].get(checked.dataset.name, recipe["epochs"]))
+    few_shot_lr = lr if config["optim"]["lr"] or partial_lr else row["few_shot_lr"]
+    has_an_end = config["trainer"]["max_epochs"] or config["trainer"]["max_steps"] not in (None, -1)
+    config["few_shot_recipe"] = {
+        "is_default": makes_vectors and _is_plain(checked) and pooling in (None, whole.pooling),
+        "lr": few_shot_lr,
+        "head_lr": config["optim"]["head_lr"] or few_shot_lr,
+        "epochs": None if has_an_end else few_shot["epochs"],
+        "least_steps": few_shot["least_steps"],
+        "pooling": pooling or (whole.pooling if whole.model == "sbert" else config["head"]["pooling"]),
+    }
     return parse_settings(_with_recipe(config, lr=lr, head_lr=head_lr, epochs=epochs))
+
+
+def _is_plain(settings: Settings) -> bool:
+    return not (settings.head.layers or settings.head.own_class or settings.head.prototypes is False)
 
 
 def _with_recipe(config: dict[str, Any], lr: float, head_lr: float, epochs: int) -> dict[str, Any]:

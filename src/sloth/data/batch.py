@@ -36,6 +36,7 @@ class Batch(NamedTuple):
     masked: Tensor | None = None  # the tokens that masked-language modelling predicts
     vectors: Tensor | None = None  # [sequences, hidden] where a frozen backbone has given them already
     labels: Sequence[Label] = ()  # in the user's own terms
+    groups: Sequence[str] = ()
     dataset: str = ""  # empty from a user's own loader, as `split` and `examples` are
     split: str = ""
     examples: Sequence[int] = ()  # each row's place in its split

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from sloth.console import notice
 from sloth.data.download import data_dir, fetch
-from sloth.data.examples import Dataset, Examples, TaskSpec, row_key
+from sloth.data.examples import Dataset, TaskSpec, row_key
 from sloth.data.reading import read_examples
 from sloth.data.tables import ReadOptions
 from sloth.errors import SlothError, suggest
@@ -134,5 +135,5 @@ def _sick_as_sts() -> Dataset:
     held_out = {row_key(row) for split in (sts.dev, sts.test) if split is not None for row in split.texts}
     kept = sick.train.take([at for at, row in enumerate(sick.train.texts) if row_key(row) not in held_out])
     notice(f"sick_as_sts: left out {len(sick.train) - len(kept)} pairs that are in STS dev or test.")
-    rescaled = Examples(kept.ids, kept.texts, [(float(label) - 1) * 1.25 for label in kept.labels or []])
+    rescaled = replace(kept, labels=[(score - 1) * 1.25 for score in cast(list[float], kept.labels)])
     return replace(sick, name="sick_as_sts", task=sts.task, train=rescaled, dev=None, test=None)

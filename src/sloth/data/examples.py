@@ -5,11 +5,32 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, get_args
 
-Label = bool | int | float | str
-Texts = tuple[str, ...]  # one text, or a pair
-Kind = Literal["binary", "multiclass", "regression", "mlm"]
+JOINER = "|"  # between the labels of a row that has several
+
+Class = bool | int | float | str
+
+
+class LabelSet(tuple[Class, ...]):
+    """A row's classes, in the task's order. It is joined in a table, and a list in JSON."""
+
+    def __str__(self) -> str:
+        return JOINER.join(json.dumps(each) if isinstance(each, bool) else str(each) for each in self)
+
+
+Label = Class | LabelSet  # a class, a score or a set of classes
+Texts = tuple[str, ...]  # any number
+Kind = Literal["binary", "multiclass", "multilabel", "regression", "mlm"]
+LABELLED_KINDS = tuple(kind for kind in get_args(Kind) if kind != "mlm")
+
+
+def classes_in(label: Label) -> tuple[Class, ...]:
+    return label if isinstance(label, LabelSet) else (label,)
+
+
+def for_python(label: Label | None) -> Class | list[Class] | None:
+    return list(label) if isinstance(label, LabelSet) else label
 
 
 @dataclass(frozen=True)
@@ -20,16 +41,24 @@ class TaskSpec:
     kind: Kind
     text_columns: tuple[str, ...]
     label_column: str
-    classes: tuple[Label, ...] = ()  # for a binary task, the negative class comes first
+    classes: tuple[Class, ...] = ()  # for a binary task, the negative class comes first
     low: float = 0.0  # the ends of a regression task's scale
     high: float = 5.0
     symmetric: bool = False  # whether swapping a pair keeps its label
     # A score is cut off at the ends of its scale, unless a checkpoint's head squashes it or leaves it open.
     activation: Literal["identity", "sigmoid"] | None = None
+    metric: str | None = None  # picks the best model and the thresholds; None: the kind's default
 
     @property
     def is_pair(self) -> bool:
         return len(self.text_columns) == 2
+
+    def can_read(self, other: "TaskSpec") -> bool:
+        """Whether the other's rows are rows of this task too."""
+        forms = {
+            (len(each.text_columns), bool(each.classes), each.kind == "multilabel") for each in (self, other)
+        }
+        return len(forms) == 1 and {*other.classes} <= {*self.classes}
 
     def answers_like(self, other: "TaskSpec") -> bool:
         """Whether the estimates of the two can stand in for each other."""
@@ -38,21 +67,23 @@ class TaskSpec:
 
 @dataclass(frozen=True)
 class Examples:
-    """One split. Ids are unique; each label is one of the task's classes, or a float on its scale."""
+    """One split. Ids are unique; labels are in the task's own classes, or floats on its scale."""
 
     ids: list[str]
     texts: list[Texts]
     labels: list[Label] | None = None
+    groups: list[str] | None = None  # rows that belong together, as a query's candidates do
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def take(self, rows: Sequence[int]) -> "Examples":
-        labels = None if self.labels is None else [self.labels[row] for row in rows]
-        return Examples([self.ids[row] for row in rows], [self.texts[row] for row in rows], labels)
+        columns: list[Any] = [column and [column[row] for row in rows] for column in vars(self).values()]
+        return Examples(*columns)
 
     def checksum(self) -> str:
-        return hashlib.sha256(json.dumps([self.ids, self.texts, self.labels]).encode()).hexdigest()[:16]
+        columns = [self.ids, self.texts, self.labels, *([self.groups] if self.groups else [])]
+        return hashlib.sha256(json.dumps(columns).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -62,7 +93,7 @@ class Dataset:
     name: str
     task: TaskSpec
     train: Examples
-    dev: Examples | None = None  # None for extra training data
+    dev: Examples | None = None  # None for extra training data, and where every row is trained on
     test: Examples | None = None
     weight: float = 1.0  # of its loss
     files: dict[str, str] = field(default_factory=dict)  # file name to checksum

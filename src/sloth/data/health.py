@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
-from sloth.data.examples import Examples, Label, TaskSpec, Texts, plain
+from sloth.data.examples import Examples, TaskSpec, Texts, classes_in, plain
 from sloth.data.tables import cell_text, count_of
 
 SHOWN_CLASSES = 8
@@ -70,11 +71,11 @@ def check_health(train: Examples, dev: Examples | None, task: TaskSpec | None, l
                 overlap.append(name)
 
     classes = scores = None
-    if task and labels and task.kind == "regression":
-        values = [float(label) for label in labels]
+    if task and labels and not task.classes:
+        values: list[Any] = labels
         scores = {"lowest": min(values), "mean": fmean(values), "highest": max(values)}
     elif task and labels:
-        counts = Counter(labels)
+        counts = Counter(each for label in labels for each in classes_in(label))
         classes = {cell_text(label): counts[label] for label in task.classes}
     return Health(
         rows=len(train),
@@ -90,11 +91,10 @@ def check_health(train: Examples, dev: Examples | None, task: TaskSpec | None, l
     )
 
 
-def _disagree(labels: list[Label], task: TaskSpec) -> bool:
-    if task.kind != "regression":
+def _disagree(labels: list[Any], task: TaskSpec) -> bool:
+    if task.classes:
         return len(set(labels)) > 1
-    scores = [float(label) for label in labels]
-    return max(scores) - min(scores) > CONFLICTING_SCORES * (task.high - task.low)
+    return max(labels) - min(labels) > CONFLICTING_SCORES * (task.high - task.low)
 
 
 def describe_labels(health: Health) -> str | None:
@@ -125,8 +125,7 @@ def list_problems(health: Health) -> list[str]:
         (common, most), *_, (rare, least) = Counter(health.classes).most_common()
         if most >= IMBALANCE * least:
             problems.append(
-                f"Imbalance: {count_of(most, 'row')} of class {common} and {least:,} of class {rare}. "
-                "Class weights can make up for it."
+                f"Imbalance: {count_of(most, 'row')} of class {common} and {least:,} of class {rare}."
             )
     if (cut := health.lengths.truncated) and cut > 0.05 * health.rows:
         problems.append(f"Truncation: {cut / health.rows:.0%} of rows lose their end. Raise max_length.")

@@ -101,13 +101,13 @@ class Inspection:
         lines = [f"{name:<9}{value}" for name, value in facts.items() if value]
         lines += ["", "First rows"]
         for example in self.first_examples():
-            texts = " | ".join(map(_excerpt, example["text"]))
+            texts = " | ".join(map(excerpt, example["text"]))
             lines.append(f"  {texts}" + (f" -> {cell_text(example['label'])}" if self.task else ""))
         lines += ["", "Problems" if self.problems else "No problems found."]
         return lines + [f"  {problem}" for problem in self.problems]
 
 
-def _excerpt(text: str) -> str:
+def excerpt(text: str) -> str:
     """Quoted, so that line breaks and control characters show."""
     return repr(text if len(text) <= SHOWN_CHARS else f"{text[:SHOWN_CHARS]}...")
 

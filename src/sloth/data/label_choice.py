@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sloth.data import names
 from sloth.data.columns import Column, find_column, require_column, separator_hint
-from sloth.data.labels.one_hot import MAX_SPELLINGS, is_flag_column, is_one_hot
+from sloth.data.labels.one_hot import MAX_SPELLINGS, is_flag_column, is_one_hot, overlap
 from sloth.data.tables import Row, Table, cell_text
 from sloth.errors import SlothError, setting
 
@@ -44,7 +44,9 @@ def infer_label_columns(table: Table, rows: Sequence[Row], columns: list[Column]
     flags = [c for c in few if is_flag_column(rows, c.position)] if len(few) > 1 else []
     positions = [c.position for c in flags]
     are_classes = len(flags) > 1 and is_one_hot(rows, positions)
-    if are_classes and all(c in flags for c in named or repeating):
+    # Two flags, or one named like a label among others, may as well be a label and a note about it.
+    are_labels = len(flags) > 2 and len(named) != 1 and overlap(rows, positions)
+    if (are_classes or are_labels) and all(c in flags for c in named or repeating):
         table.note(f"read {', '.join(c.name for c in flags)} as one column for each class")
         return positions
 
@@ -69,7 +71,10 @@ def _about_flags(flags: list[str], are_classes: bool) -> str:
     if are_classes and len(flags) > 1:
         return f" For one column for each class, pass {setting('label', ','.join(flags))}."
     if len(flags) > 1:
-        return " Together, its 0/1 columns make a multi-label file, which sloth does not train on yet."
+        return (
+            f" For a multi-label task, pass {setting('label', ','.join(flags))} "
+            f"and {setting('kind', 'multilabel')}."
+        )
     return ""
 
 

@@ -7,11 +7,12 @@ from typing import Self
 
 from sloth.console import notice
 from sloth.data import columns, label_choice
-from sloth.data.examples import Examples, TaskSpec, Texts
+from sloth.data.examples import Examples, LabelSet, TaskSpec, Texts
 from sloth.data.labels import LabelColumn, convert_labels, infer_task, without_markers, without_summaries
+from sloth.data.labels.missing import with_empty_sets
 from sloth.data.labels.one_hot import flagged_labels
 from sloth.data.tables import ReadOptions, Row, Source, Table, cell_text, count_of, open_table
-from sloth.errors import SlothError
+from sloth.errors import SlothError, setting
 
 
 @dataclass
@@ -96,6 +97,7 @@ class LoadedTable:
         else:
             cells = [row[self.label[0]] for row in self.rows]
         column = LabelColumn.read(self.table, self.label_name, cells, self.options.decimal_mark)
+        column = with_empty_sets(column, self.options.missing)
         column = without_summaries(column, self.texts, self.text_names)
         return without_markers(column, self.options.missing, self.task)
 
@@ -118,10 +120,16 @@ class LoadedTable:
             raise SlothError(
                 f"The column {self.label_column.name} of {self.table.name} is empty. Fill it in."
             )
+        if task.kind == "multilabel" and (empty := labels.count(LabelSet())) and len(self.label or ()) == 1:
+            notice(
+                f"{self.table.name}: no label applies to {count_of(empty, 'row')}. If an empty list means "
+                f"that a row is not labelled yet, pass {setting('missing', ['[]'])}."
+            )
         if skipped := len(labels) - len(kept):
+            cure = f" If none applies to them, pass {setting('missing', [])}." * (task.kind == "multilabel")
             notice(
                 f"{self.table.name}: skipped {count_of(skipped, 'row')} with no label, "
-                f"starting with row {labels.index(None) + 1:,}."
+                f"starting with row {labels.index(None) + 1:,}.{cure}"
             )
         examples = self.unlabelled().take(kept)
         return Examples(examples.ids, examples.texts, [label for label in labels if label is not None])

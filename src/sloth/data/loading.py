@@ -7,7 +7,9 @@ import numpy as np
 
 from sloth.data.catalog import load_named
 from sloth.data.examples import Dataset, Examples, TaskSpec
+from sloth.data.few_rows import draw_shots
 from sloth.data.reading import load_hub_dataset, load_user_dataset
+from sloth.data.splitting import with_dev
 from sloth.data.tables import ReadOptions
 from sloth.errors import SlothError, dataset_key
 from sloth.settings import DatasetSettings
@@ -15,17 +17,31 @@ from sloth.settings import DatasetSettings
 MLM_TASK = TaskSpec("mlm", "mlm", ("text",), "")
 
 
-def load_datasets(settings: DatasetSettings, in_memory: dict[str, Any] | None = None) -> list[Dataset]:
-    """`in_memory` holds lists or DataFrames that stand in for the train, dev and test files."""
-    if settings.name in ("file", "hub"):
-        datasets = [_load_users(settings, in_memory or {})]
-    else:
-        datasets = [replace(load_named(name), weight=weight) for name, weight in settings.weights.items()]
+def load_datasets(
+    settings: DatasetSettings, in_memory: dict[str, Any] | None = None, seed: int = 0
+) -> list[Dataset]:
+    return [cut_down(each, settings, seed) for each in read_datasets(settings, in_memory or {})]
+
+
+def read_datasets(settings: DatasetSettings, in_memory: dict[str, Any]) -> list[Dataset]:
+    """As their files have them. `in_memory` holds lists or DataFrames that stand in for files."""
+    if settings.is_users:
+        return [_load_users(settings, in_memory)]
+    datasets = [replace(load_named(name), weight=weight) for name, weight in settings.weights.items()]
     scored = {dataset.task.name for dataset in datasets if dataset.dev is not None}
     if unscored := [dataset for dataset in datasets if dataset.task.name not in scored]:
         name, task = unscored[0].name, unscored[0].task.name
         raise SlothError(f"{name} has no dev split. Train it beside {task}: dataset.weights.{task}=1.")
-    return [_limited(dataset, settings.limit) for dataset in datasets]
+    return datasets
+
+
+def cut_down(dataset: Dataset, settings: DatasetSettings, seed: int, holds_out: bool = True) -> Dataset:
+    """Dev is held out before shots are drawn, so that all runs of a learning curve have the same."""
+    if settings.is_users and holds_out:
+        dataset = with_dev(dataset, settings.dev_fraction, settings.split_seed)
+    if settings.shots:
+        dataset = replace(dataset, train=draw_shots(dataset, settings.shots, seed))
+    return _limited(dataset, settings.limit)
 
 
 def as_unlabelled_text(datasets: list[Dataset]) -> Dataset:
@@ -59,7 +75,7 @@ def _limited(dataset: Dataset, limit: int | None) -> Dataset:
 
 def _load_users(settings: DatasetSettings, in_memory: dict[str, Any]) -> Dataset:
     keys = settings.model_dump(include={"train", "dev", "test"}) | in_memory
-    keys |= settings.model_dump(include={"text", "label", "kind", "symmetric", "dev_fraction", "split_seed"})
+    keys |= settings.model_dump(include={"text", "label", "kind", "symmetric"}) | {"dev_fraction": None}
     keys["options"] = ReadOptions(**settings.model_dump(include={key.name for key in fields(ReadOptions)}))
     if settings.name == "hub":
         if not settings.path:

@@ -12,7 +12,7 @@ from sloth.data.examples import Dataset, Examples, TaskSpec, Texts
 from sloth.data.hub import open_hub_tables
 from sloth.data.labels import describe_kind
 from sloth.data.loaded import LoadedTable
-from sloth.data.splitting import split_examples
+from sloth.data.splitting import with_dev
 from sloth.data.tables import DETECT, ReadOptions, Source, cell_text, open_table
 from sloth.data.tables.cells import is_sequence
 from sloth.errors import SlothError, dataset_key
@@ -83,12 +83,12 @@ def load_user_dataset(
     label: str | None = None,
     kind: str | None = None,
     symmetric: bool = False,
-    dev_fraction: float = 0.1,
+    dev_fraction: float | None = 0.1,
     split_seed: int = 0,
     options: ReadOptions = DETECT,
     name: str = "file",
 ) -> Dataset:
-    """The task that `train` poses, and its splits. With no `dev`, one is held out of `train`."""
+    """The task that `train` poses, and its splits. With no `dev`, a `dev_fraction` of `train` is held out."""
     loaded = LoadedTable.infer(train, text, label, options)
     task = replace(loaded.infer_task(kind), name=name, symmetric=symmetric)
     if symmetric and not task.is_pair:
@@ -100,16 +100,15 @@ def load_user_dataset(
         f"kind: {describe_kind(task)}. To change these, set dataset.text, dataset.label or dataset.kind."
     )
     train_examples = loaded.labelled(task)
-    if dev is None:
-        train_examples, dev_examples = split_examples(train_examples, task, dev_fraction, split_seed)
-        notice(f"With no dev set given, {len(dev_examples):,} rows are held out as one.")
-    else:
+    dev_examples = None
+    if dev is not None:
         loaded_dev = loaded.companion(dev, task)
         loaded_dev.find_label(task)
         dev_examples = loaded_dev.labelled(task)
     test_examples = None if test is None else _read_test(loaded.companion(test, task), task)
     files = _checksums((train, train_examples), (dev, dev_examples), (test, test_examples))
-    return Dataset(name, task, train_examples, dev_examples, test_examples, files=files)
+    dataset = Dataset(name, task, train_examples, dev_examples, test_examples, files=files)
+    return dataset if dev_fraction is None else with_dev(dataset, dev_fraction, split_seed)
 
 
 def load_hub_dataset(
@@ -128,7 +127,8 @@ def load_hub_dataset(
 def _read_test(loaded: LoadedTable, task: TaskSpec) -> Examples:
     """Every test row gets a prediction, so the labels are used only if every row has one."""
     labels = [] if loaded.label is None else loaded.label_column.texts
-    if labels and all(labels):
+    blank = {row for row, label in enumerate(labels) if not label}
+    if any(labels) and blank <= set(loaded.label_column.without_classes if task.kind == "multilabel" else ()):
         return loaded.labelled(task)
     if any(labels):
         notice(f"{loaded.table.name}: some rows have no label, so all are predicted and none is scored.")

@@ -1,19 +1,61 @@
-"""Summing up the scores of several tasks."""
+"""A task's scores and calibration as they are stored, and summing up the scores of several tasks."""
 
 from collections.abc import Mapping
 from statistics import fmean
-from typing import Any
+from typing import Annotated, Any
 
-Scores = dict[str, Any]  # metric name to value
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
+
+Scores = dict[str, Any]  # metric name to value, and beside them:
+DETAILS = ("metric", "rows", "folds", "intervals", "constant_score", "per_class", "coverage")
+CORRELATIONS = ("pearson", "spearman")
+RANKING_METRICS = ("average_precision",)  # they need probabilities, not choices
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+Threshold = Probability | list[Probability]  # on the second of two classes, or on each of several labels
+
+
+class Familiarity(BaseModel):
+    """How a row's top logit compares with those of rows that belong to a class: a sigmoid of it."""
+
+    half_at: float
+    width: PositiveFloat
+
+
+class Calibration(BaseModel):
+    model_config = ConfigDict(frozen=True)
+    temperature: PositiveFloat = 1.0
+    threshold: Threshold = 0.5
+    familiarity: Familiarity | None = None
+    fitted_on: str | None = None  # the checksum of the rows
+
+
+UNCALIBRATED = Calibration()
+
+
+def figures(scores: Scores) -> dict[str, float | None]:
+    return {name: value for name, value in scores.items() if name not in DETAILS}
+
+
+def distinct_figures(scores: Scores) -> dict[str, float | None]:
+    """For a reader: the main metric first, and macro F1 under one name only."""
+    main, found = main_metric(scores), figures(scores)
+    if "macro_f1" in found and found["f1"] == found["macro_f1"]:
+        del found["macro_f1" if main == "f1" else "f1"]
+    return {main: found.get(main)} | found
 
 
 def main_metric(scores: Scores) -> str:
-    return "pearson" if "pearson" in scores else "accuracy"
+    """Runs that had no choice of metric do not name it."""
+    return scores.get("metric") or ("pearson" if "pearson" in scores else "accuracy")
+
+
+def from_0_to_1(metric: str, score: Any) -> Any:
+    return (score + 1) / 2 if metric in CORRELATIONS else score
 
 
 def overall(by_task: Mapping[str, Scores]) -> float:
-    """The papers' leaderboard score: the mean of accuracies, and of correlations mapped onto 0 to 1."""
+    """The mean of the main scores. With the default metrics, it is the papers' leaderboard score."""
     return fmean(
-        ((scores["pearson"] or 0.0) + 1) / 2 if main_metric(scores) == "pearson" else scores["accuracy"]
-        for scores in by_task.values()
+        from_0_to_1(main_metric(scores), scores[main_metric(scores)] or 0.0) for scores in by_task.values()
     )

@@ -4,15 +4,25 @@ import random
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 from sloth.console import notice
-from sloth.data.examples import Examples, TaskSpec, plain
+from sloth.data.examples import Dataset, Examples, TaskSpec, classes_in, plain
 from sloth.data.tables import count_of
 from sloth.errors import SlothError, dataset_key
 
 Groups = list[list[int]]  # rows that stay together
 
 MAX_SCORE_BANDS = 10
+
+
+def with_dev(dataset: Dataset, dev_fraction: float, seed: int) -> Dataset:
+    if dataset.dev is not None:
+        return dataset
+    train, dev = split_examples(dataset.train, dataset.task, dev_fraction, seed)
+    notice(f"With no dev set given, {len(dev):,} rows are held out as one.")
+    return replace(dataset, train=train, dev=dev)
 
 
 def split_examples(
@@ -27,7 +37,7 @@ def split_examples(
     texts = [tuple(sorted(map(plain, row))) for row in examples.texts]
 
     # Loosen what holds rows together only as far as it takes to fill the dev set.
-    for groups in _groupings(texts):
+    for groups in [_group_by(examples.groups)] if examples.groups else _groupings(texts):
         random.Random(seed).shuffle(groups)
         dev = _draw(groups, strata, quota)
         if 2 * len(dev) >= sum(quota.values()) and len({strata[row] for row in dev}) > 1:
@@ -49,15 +59,21 @@ def split_examples(
 
 
 def _strata(examples: Examples, task: TaskSpec, dev_fraction: float) -> Sequence[Hashable]:
-    """Each row's class, or for scores which of some equally full bands it is in."""
+    """Each row's rarest class, or for scores which of some equally full bands it is in."""
     assert examples.labels is not None
-    if task.kind != "regression":
-        return examples.labels
-    scores = [float(label) for label in examples.labels]
+    if task.classes:
+        return rarest_classes(examples)
+    scores: list[Any] = examples.labels
     ranked = sorted(scores)
     bands = max(2, min(MAX_SCORE_BANDS, int(len(scores) * dev_fraction)))
     edges = [min(ranked[len(ranked) * band // bands - 1], _below_top(ranked)) for band in range(1, bands)]
     return [bisect_left(edges, score) for score in scores]
+
+
+def rarest_classes(examples: Examples) -> list[Hashable]:
+    classes = [classes_in(label) for label in examples.labels or []]
+    counts = Counter(each for own in classes for each in own)
+    return [min(own, key=counts.__getitem__, default=None) for own in classes]
 
 
 def _below_top(ranked: list[float]) -> float:

@@ -7,14 +7,13 @@ from pathlib import Path, PureWindowsPath
 from sloth.analysis.wording import count, metric_name, one_line
 from sloth.data.catalog import SAMPLE_TASKS
 from sloth.data.examples import TaskSpec
-from sloth.data.scores import Scores, main_metric
+from sloth.data.scores import Scores, distinct_figures
 from sloth.files import write_text
 from sloth.inference.manifest import Manifest, read_manifest
 from sloth.runs.reading import Run
+from sloth.tasks import make_task
 
 CARD = "README.md"
-LISTED_CLASSES = 20
-METRICS = ("accuracy", "pearson", "spearman", "precision", "recall", "f1", "mse", "loss")
 PRETRAINED_ON_QUORA = re.compile("all-(MiniLM-L|mpnet-base)")  # sentence-transformers' general models
 
 
@@ -49,6 +48,8 @@ def _introduction(manifest: Manifest) -> Iterator[str]:
         return
     yield "# A siamese encoder" if manifest.model == "sbert" else "# A cross-encoder"
     layers = count(head.layers, "hidden layer")
+    if head.prototypes:
+        layers = "a vector for each class, which it compares by cosine"
     if head.own_class:
         layers = f"the class {code(head.own_class.target)}, which loading imports"
     yield (
@@ -68,8 +69,12 @@ def _training(run: Run) -> Iterator[str]:
         yield f"Data sets: {', '.join(map(code, dataset['weights']))}."
     for name, digest in provenance.get("data", {}).items():
         yield f"{code(_last_part(name))}, checksum {code(str(digest)[:12])}."
-    if dataset["name"] == "file" and not dataset.get("dev"):
+    if _has_no_dev(run):
+        yield "Every row was trained on. Any scores are cross-validated, by models that saw fewer rows."
+    elif dataset["name"] == "file" and not dataset.get("dev"):
         yield "No dev file was named, so dev is held out of the training rows or was passed from Python."
+    if dataset.get("shots"):
+        yield f"Train was cut to {count(dataset['shots'], 'row')} of each class."
     if dataset.get("limit"):
         yield f"At most {count(dataset['limit'], 'row')} of each split were used."
     if config.get("init_from"):
@@ -107,35 +112,26 @@ def _task(run: Run, manifest: Manifest, spec: TaskSpec) -> Iterator[str]:
 
 
 def _describe(spec: TaskSpec, manifest: Manifest) -> str:
-    if spec.kind == "mlm":
+    if (task := make_task(spec)).reads_tokens:
         return "Guesses the masked tokens of a text. Accuracy and loss are over those tokens."
-    columns = " and ".join(map(code, spec.text_columns))
+    columns, calibration = " and ".join(map(code, spec.text_columns)), manifest.calibration.get(spec.name)
     reads = f"Reads {'a pair of texts' if spec.is_pair else 'one text'} ({columns})"
-    if spec.kind == "regression":
-        answer = f"a score from {spec.low:g} to {spec.high:g}"
-    else:
-        answer = f"one of {', '.join(map(code, spec.classes[:LISTED_CLASSES]))}"
-        if len(spec.classes) > LISTED_CLASSES:
-            answer += f" and {len(spec.classes) - LISTED_CLASSES:,} more"
-    sentences = [f"{reads} and predicts {code(spec.label_column)}: {answer}."]
+    sentences = [f"{reads} and predicts {code(spec.label_column)}: {task.describe(code, calibration)}."]
     if manifest.both_orders and spec.symmetric:
         sentences.append("Both orders of a pair are read, and their outputs averaged.")
-    if calibration := manifest.calibration.get(spec.name):
+    if calibration:
         sentences.append(f"Probabilities have the temperature {calibration.temperature:.3f}.")
-        if spec.kind == "binary":
-            sentences.append(f"It answers {code(spec.classes[1])} above {calibration.threshold:.3f}.")
     return " ".join(sentences)
 
 
 def _score_table(scores: Scores) -> str:
     lines = ["| metric | score | 95% interval |", "| --- | --- | --- |"]
-    # For a task with scores, precision and recall follow a rule that takes a page to explain.
-    left_out = ("precision", "recall", "f1") if main_metric(scores) == "pearson" else ()
-    for name in METRICS:
-        if name in scores and name not in left_out:
-            value = "undefined" if scores[name] is None else f"{scores[name]:.3f}"
+    for name, score in distinct_figures(scores).items():
+        if "threshold" not in name:
             interval = " to ".join(f"{end:.3f}" for end in scores.get("intervals", {}).get(name, ()))
-            lines.append(f"| {metric_name(name)} | {value} | {interval} |")
+            lines.append(
+                f"| {metric_name(name)} | {'undefined' if score is None else f'{score:.3f}'} | {interval} |"
+            )
     return "\n".join(lines)
 
 
@@ -153,7 +149,10 @@ def _limits(run: Run, manifest: Manifest) -> Iterator[str]:
         f"{'' if _is_pretraining(manifest) else '; `sloth predict` flags such rows'}."
     )
     fitted = ", and to calibrate the probabilities and any threshold" if manifest.calibration else ""
-    yield f"Dev was used to select the best step{fitted}, so its scores are optimistic. Test on fresh rows."
+    if not _has_no_dev(run):
+        yield (
+            f"Dev was used to select the best step{fitted}, so its scores are optimistic. Test on fresh rows."
+        )
     if _is_pretraining(manifest):
         yield "The model has no head for labels, so it cannot predict until it is fine-tuned."
     else:
@@ -169,8 +168,12 @@ def _limits(run: Run, manifest: Manifest) -> Iterator[str]:
     )
 
 
+def _has_no_dev(run: Run) -> bool:
+    return not run.tasks or "cross_validation_seconds" in run.metrics
+
+
 def _is_pretraining(manifest: Manifest) -> bool:
-    return any(spec.kind == "mlm" for spec in manifest.tasks)
+    return any(make_task(spec).reads_tokens for spec in manifest.tasks)
 
 
 def _public_name(name: str) -> str:

@@ -56,7 +56,7 @@ class Checkpoint:
         if tokenizer.backend.get_vocab_size() > self.architecture.vocab_size:
             raise SlothError(f"The tokenizer in {self.folder} has more tokens than its model has embeddings.")
 
-        is_plain = not (head.layers or head.own_class)
+        is_plain = not (head.layers or head.own_class or head.prototypes)
         outputs = {spec.name: self._output_for(spec) for spec in specs if whole.output and is_plain}
         fitted = [found[0] if (found := outputs.get(spec.name)) else spec for spec in specs]
         encoder = encoder_class(backbone, tokenizer, fitted, head, self._pipeline() if whole.model else None)
@@ -102,7 +102,7 @@ class Checkpoint:
         if len(rows) != len(whole.labels):
             raise SlothError(f"{self.folder} has {len(whole.labels)} labels, and a head for {len(rows)}.")
         if len(rows) > 1:
-            if (order := _order_of(spec, whole.labels)) is None:
+            if spec.kind == "multilabel" or (order := _order_of(spec, whole.labels)) is None:
                 return None
             rows = rows[order[1:]] - rows[order[0]] if spec.kind == "binary" else rows[order]
         elif spec.kind == "regression" and spec.activation is None:

@@ -13,10 +13,10 @@ from sloth.console import notice, stderr
 from sloth.data.examples import Examples
 from sloth.data.tables import write_table
 from sloth.errors import SlothError
-from sloth.inference.ensemble import CHUNK, Ensemble
+from sloth.inference.ensemble import Ensemble
 from sloth.inference.model import Model
 from sloth.inference.neighbours import closest_pairs
-from sloth.inference.predictor import Predictor
+from sloth.inference.predictor import CHUNK, Predictor
 
 CANDIDATES = 5  # pairs that a cross-encoder reads for each one that is kept
 
@@ -60,7 +60,7 @@ def choose_judge(predictors: Sequence[Predictor], task: str | None) -> Ensemble:
     """The task that re-scores: one that says of a pair how alike it is."""
     names = [task] if task else predictors[0].encoder.tasks
     tasks = [Ensemble(predictors, name) for name in names]
-    able = [each for each in tasks if each.task.spec.is_pair and each.task.spec.kind != "multiclass"]
+    able = [each for each in tasks if each.task.spec.is_pair and each.task.size == 1]
     if not able:
         raise SlothError(
             "--rescore needs a task that gives a pair of texts a score, or a yes or no. "

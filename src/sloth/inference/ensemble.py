@@ -3,19 +3,21 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
+from numbers import Real
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sloth.data.examples import Label, TaskSpec, Texts
+from sloth.data.scores import Threshold
 from sloth.errors import SlothError, flag, suggest
+from sloth.inference.class_names import TASK, with_labels
 from sloth.inference.predictor import Predictor
 from sloth.inference.quantize import quantize
 from sloth.inference.untrained import open_model
-
-CHUNK = 4096  # rows held as tokens and vectors at a time
 
 
 class Answers(NamedTuple):
@@ -31,7 +33,7 @@ def open_predictors(
     predictors = {}
     for path in dict.fromkeys(paths):
         saved = open_model(path, specs)
-        if any(spec.kind == "mlm" for spec in saved.manifest.tasks):
+        if any(task.reads_tokens for task in saved.encoder.tasks.values()):
             raise SlothError(
                 f"{path} is only pre-trained, so it has no answers. Train on with init_from={path}."
             )
@@ -56,7 +58,16 @@ def task_names(predictors: Sequence[Predictor], texts: int | None = None) -> lis
 class Ensemble:
     """The models that know a task. Their calibrated estimates are averaged; one named twice counts twice."""
 
-    def __init__(self, predictors: Sequence[Predictor], task: str | None, texts: int | None = None) -> None:
+    def __init__(
+        self,
+        predictors: Sequence[Predictor],
+        task: str | None,
+        texts: int | None = None,
+        labels: Sequence[str] | None = None,
+    ) -> None:
+        if labels is not None:
+            named = {predictor: with_labels(predictor, labels) for predictor in dict.fromkeys(predictors)}
+            predictors, task = [named[predictor] for predictor in predictors], TASK
         names = task_names(predictors, texts)
         if task is None and len(names) > 1:
             raise SlothError(
@@ -75,36 +86,51 @@ class Ensemble:
                 )
 
     @property
-    def threshold(self) -> float:
-        # One fitted for a single model says nothing about a mean of several.
-        first, *others = self.members
-        return 0.5 if others else first.saved.calibration(self.task.spec.name).threshold
+    def threshold(self) -> Threshold:
+        own = [member.saved.calibration(self.task.spec.name).threshold for member in self.members]
+        # The most accurate one for a single model says nothing about a mean of several.
+        if len(own) > 1 and not self.task.is_scored_at_threshold:
+            return 0.5
+        return np.mean(np.broadcast_arrays(*own), axis=0).tolist()
 
     def estimate(self, texts: Sequence[Texts]) -> Answers:
-        name = self.task.spec.name
-        estimates = torch.zeros(len(texts), len(self.task.spec.classes) or 1, dtype=torch.float64)
-        truncated = [False] * len(texts)
+        name, estimates, truncated = self.task.spec.name, [], []
         for member, weight in Counter(self.members).items():
-            encoder, temperature = member.encoder, member.saved.calibration(name).temperature
-            for start in range(0, len(texts), CHUNK):
-                rows = encoder.tokenizer.tokenize(texts[start : start + CHUNK])
-                own = encoder.tasks[name].estimate(member.outputs(name, rows), temperature)
-                estimates[start : start + CHUNK] += weight * own
-                for place, row in enumerate(rows, start):
-                    truncated[place] |= encoder.longest_sequence(row) > encoder.tokenizer.max_length
-        return Answers(estimates / len(self.members), truncated)
+            outputs, cut = member.read(name, texts)
+            estimates.append(
+                weight * member.encoder.tasks[name].estimate(outputs, member.saved.calibration(name))
+            )
+            truncated.append(cut)
+        return Answers(
+            sum(estimates[1:], estimates[0]) / len(self.members), list(map(any, zip(*truncated, strict=True)))
+        )
 
     def decode(self, estimates: Tensor) -> list[Label]:
         return self.task.decode(estimates, self.threshold)
 
-    def columns(self, answers: Answers, threshold: float | None = None) -> dict[str, list]:
-        """The columns that a prediction file adds."""
-        threshold = self.threshold if threshold is None else threshold
-        columns: dict[str, list] = {"prediction": self.task.decode(answers.estimates, threshold)}
-        if classes := self.task.spec.classes:
-            chosen = list(map(classes.index, columns["prediction"]))
-            columns["confidence"] = answers.estimates[range(len(chosen)), chosen].round(decimals=6).tolist()
+    def confidence(self, estimates: Tensor, choices: Tensor) -> Tensor | None:
+        """Rounded as files hold it, so that a limit read from one keeps just the rows that it seems to."""
+        exact = self.task.confidence(estimates, choices)
+        return None if exact is None else exact.round(decimals=6)
+
+    def columns(
+        self, answers: Answers, choices: Tensor | None = None, min_confidence: float | None = None
+    ) -> dict[str, list]:
+        """The columns that a prediction file adds. Below `min_confidence`, the prediction is None."""
+        self.check_min_confidence(min_confidence)
+        choices = self.task.choose(answers.estimates, self.threshold) if choices is None else choices
+        columns: dict[str, list] = {"prediction": self.task.name(choices)}
+        if (confidence := self.confidence(answers.estimates, choices)) is not None:
+            columns["confidence"] = confidence.tolist()
+            for row in (confidence < (min_confidence or 0)).nonzero()[:, 0].tolist():
+                columns["prediction"][row] = None
         return columns | {"truncated": answers.truncated}
+
+    def check_min_confidence(self, limit: float | None) -> None:
+        if limit is not None and not self.task.spec.classes:
+            raise SlothError(f"{self.task.spec.name} gives scores, which have no confidence to decline by.")
+        if limit is not None and not (isinstance(limit, Real) and 0 <= limit <= 1):
+            raise SlothError(f"The least confidence is a probability from 0 to 1, not {limit!r}.")
 
 
 def _choose_device(name: str | None, int8: bool) -> torch.device:

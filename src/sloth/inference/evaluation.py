@@ -7,40 +7,80 @@ from typing import Any
 
 from torch import Tensor
 
+from sloth.analysis.coverage import Curve
+from sloth.analysis.wording import no_better_than_a_constant
+from sloth.console import notice
 from sloth.data.examples import Examples, TaskSpec, plain
-from sloth.data.scores import Scores
+from sloth.data.scores import RANKING_METRICS, Scores, figures
 from sloth.data.tables import write_table
 from sloth.inference.ensemble import Answers, Ensemble
-from sloth.tasks import Classification
 
 
-def score_with_intervals(ensemble: Ensemble, examples: Examples, estimates: Tensor) -> Scores:
-    """Scores are at the plain threshold: the fitted one flatters the dev set that it was fitted on."""
-    from sloth.analysis.intervals import score_interval
+def scored_choices(ensemble: Ensemble, estimates: Tensor) -> Tensor:
+    """Accuracy is given at the plain threshold, as the papers give it."""
+    return ensemble.task.choose(
+        estimates, ensemble.threshold if ensemble.task.is_scored_at_threshold else 0.5
+    )
 
-    task, labels = ensemble.task, examples.labels or []
-    scores = task.metrics(estimates, labels) | {"rows": len(examples)}
-    if isinstance(task, Classification):
-        targets = task.targets(labels)
-        names = ["accuracy", "precision", "recall", "f1"]
-        pair = targets.numpy(), task.choose(estimates).numpy()
-        if ensemble.threshold != 0.5:
-            right = task.choose(estimates, ensemble.threshold) == targets
-            scores |= {"threshold": ensemble.threshold, "accuracy_at_threshold": right.double().mean().item()}
-    else:
-        names = ["pearson", "spearman"]
-        pair = estimates.new_tensor(labels).numpy(), estimates[:, 0].numpy()
-    classes = len(task.spec.classes) or None
-    intervals = {name: score_interval(name, *pair, classes) for name in names if scores[name] is not None}
-    return scores | {"intervals": {name: list(ends) for name, ends in intervals.items() if ends}}
+
+def score_with_intervals(
+    ensemble: Ensemble,
+    examples: Examples,
+    estimates: Tensor,
+    choices: Tensor | None = None,
+    min_confidence: float | None = None,
+) -> Scores:
+    from sloth.analysis.intervals import score_intervals
+
+    ensemble.check_min_confidence(min_confidence)
+    task, labels, threshold = ensemble.task, examples.labels or [], ensemble.threshold
+    if choices is None:
+        choices = scored_choices(ensemble, estimates)
+        _warn_if_fitted_on(ensemble, examples)
+    scores: Scores = task.metrics(estimates, labels, choices) | {"rows": len(examples)}
+    targets = task.targets(labels) if task.spec.classes else estimates.new_tensor(labels)
+    wanted = [name for name, value in figures(scores).items() if value is not None]
+    intervals = score_intervals(wanted, task.metric, targets.numpy(), choices.numpy(), estimates.numpy())
+    scores |= {"intervals": intervals} | task.details(estimates, choices, labels)
+
+    given = choices if task.is_scored_at_threshold else task.choose(estimates, threshold)  # as predict does
+    is_right = (given == targets).reshape(len(labels), -1).all(1).numpy()
+    if isinstance(threshold, list):
+        for own, at in zip(scores["per_class"].values(), threshold, strict=True):
+            own["threshold"] = at
+    elif threshold != 0.5:
+        scores["threshold"] = threshold
+        if not task.is_scored_at_threshold:
+            scores["accuracy_at_threshold"] = float(is_right.mean())
+    if (confidence := ensemble.confidence(estimates, given)) is not None:
+        curve = Curve.of(confidence.numpy(), is_right)
+        scores["coverage"] = curve.summary() | (
+            {} if min_confidence is None else {"asked": curve.at(min_confidence)}
+        )
+    if warning := no_better_than_a_constant(scores):
+        notice(f"Warning: {task.spec.name}: {warning}")
+    return scores
+
+
+def _warn_if_fitted_on(ensemble: Ensemble, examples: Examples) -> None:
+    fitted_on = (member.saved.calibration(ensemble.task.spec.name).fitted_on for member in ensemble.members)
+    if ensemble.task.is_scored_at_threshold and examples.checksum() in fitted_on:
+        notice(
+            "The thresholds were fitted on these rows, so they score too well. The run's dev scores do not."
+        )
 
 
 def write_dev_predictions(
-    run: Path, ensemble: Ensemble, dev: Examples, answers: Answers, seen: Set[str] | None = None
+    run: Path,
+    ensemble: Ensemble,
+    dev: Examples,
+    answers: Answers,
+    choices: Tensor,
+    seen: Set[str] | None = None,
 ) -> None:
-    """With all that a report needs. `seen` holds the plain texts of train."""
+    """With all that a report needs. `choices` were scored, and `seen` holds the plain texts of train."""
     task = ensemble.task
-    columns = {"id": dev.ids, **ensemble.columns(answers, threshold=0.5), "label": dev.labels or []}
+    columns = {"id": dev.ids, **ensemble.columns(answers, choices), "label": dev.labels or []}
     columns |= {
         f"text{side}": list(texts) for side, texts in enumerate(zip(*dev.texts, strict=True), start=1)
     }
@@ -48,7 +88,9 @@ def write_dev_predictions(
         columns["seen"] = [any(plain(text) in seen for text in row) for row in dev.texts]
     if task.spec.is_pair:
         swapped = ensemble.estimate([row[::-1] for row in dev.texts])
-        columns["swapped_prediction"] = task.decode(swapped.estimates)
+        columns["swapped_prediction"] = task.name(scored_choices(ensemble, swapped.estimates))
+    if task.metric in RANKING_METRICS:
+        columns["probabilities"] = answers.estimates.tolist()
     _write_columns(run / "predictions" / f"{task.spec.name}-dev.csv", columns)
 
 

@@ -2,24 +2,20 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, PositiveInt, ValidationError
 
 from sloth.data.architecture import Architecture
 from sloth.data.examples import TaskSpec
 from sloth.data.pipeline import Pipeline
 from sloth.data.pretrained import locate, presets
+from sloth.data.scores import Calibration
 from sloth.errors import SlothError
 from sloth.files import read_versioned_json
 from sloth.settings import HeadSettings, describe
 
 MODEL_FORMAT = 2
-
-
-class Calibration(BaseModel):
-    temperature: PositiveFloat = 1.0
-    threshold: Annotated[float, Field(ge=0, le=1)] = 0.5  # on the probability of a binary task's second class
 
 
 class Manifest(BaseModel):
@@ -44,7 +40,8 @@ class Manifest(BaseModel):
             "gelu_pytorch_tanh",
             "relu",
         )
-        is_plain = not (self.head.own_class or self.pipeline or any(task.activation for task in self.tasks))
+        is_plain = not (self.head.own_class or self.head.prototypes or self.pipeline)
+        is_plain &= not any(task.activation or task.kind == "multilabel" for task in self.tasks)
         return 1 if is_bert and is_plain else 2
 
 

@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from sloth.data.examples import Label, TaskSpec, Texts
+from sloth.data.examples import Label, TaskSpec, Texts, for_python
 from sloth.data.pipeline import Pipeline
 from sloth.data.reading import as_rows, read_examples
 from sloth.data.scores import Scores
 from sloth.data.tables import ReadOptions
 from sloth.data.tables.cells import is_sequence
 from sloth.errors import SlothError, as_argument, options_spelled, suggest
-from sloth.inference.ensemble import CHUNK, Ensemble, open_predictors, task_names
+from sloth.inference.ensemble import Ensemble, open_predictors, task_names
 from sloth.inference.evaluation import score_with_intervals
-from sloth.inference.predictor import Predictor
+from sloth.inference.predictor import CHUNK, Predictor
 from sloth.inference.saved import SavedModel
 
 READ_OPTIONS = [field.name for field in fields(ReadOptions)]
@@ -51,29 +51,47 @@ class Model:
 
     @options_spelled(as_argument)
     def predict(
-        self, texts: Any, task: str | None = None, *, text: Sequence[str] | None = None
-    ) -> list[Label]:
-        """A label or score for each text or pair of a list, or for each row of a table in memory."""
-        ensemble, rows = self._read(texts, task, text)
-        return ensemble.decode(ensemble.estimate(rows).estimates)
+        self,
+        texts: Any,
+        task: str | None = None,
+        *,
+        text: Sequence[str] | None = None,
+        min_confidence: float | None = None,
+        labels: Sequence[str] | None = None,
+    ) -> list[Any]:
+        """A label, a list of labels or a score for each text or pair of a list, or row of a table in memory.
+
+        Below `min_confidence` the answer is None. An embedding model can choose among `labels`, by name.
+        """
+        ensemble, rows = self._read(texts, task, text, labels)
+        ensemble.check_min_confidence(min_confidence)
+        found = ensemble.columns(ensemble.estimate(rows), min_confidence=min_confidence)
+        return list(map(for_python, found["prediction"]))
 
     @options_spelled(as_argument)
     def predict_proba(
-        self, texts: Any, task: str | None = None, *, text: Sequence[str] | None = None
+        self,
+        texts: Any,
+        task: str | None = None,
+        *,
+        text: Sequence[str] | None = None,
+        labels: Sequence[str] | None = None,
     ) -> np.ndarray:
         """Calibrated probabilities, [rows, classes]."""
-        ensemble, rows = self._read(texts, task, text)
+        ensemble, rows = self._read(texts, task, text, labels)
         if not ensemble.task.spec.classes:
             raise SlothError(f"{ensemble.task.spec.name} gives scores, not classes. Use predict.")
         return ensemble.estimate(rows).estimates.numpy()
 
-    def _read(self, texts: Any, task: str | None, text: Sequence[str] | None) -> tuple[Ensemble, list[Texts]]:
+    def _read(
+        self, texts: Any, task: str | None, text: Sequence[str] | None, labels: Sequence[str] | None
+    ) -> tuple[Ensemble, list[Texts]]:
         count = _count(text)
         if is_sequence(texts) and not hasattr(texts, "columns") and (texts := list(texts)):
             count = count or (
                 1 if isinstance(texts[0], str) else len(list(texts[0])) if is_sequence(texts[0]) else None
             )
-        ensemble = Ensemble(self._predictors, task, count)
+        ensemble = Ensemble(self._predictors, task, count, labels)
         return ensemble, as_rows(texts, ensemble.task.spec, text)
 
     @options_spelled(as_argument)
@@ -84,6 +102,8 @@ class Model:
         *,
         text: Sequence[str] | None = None,
         label: str | None = None,
+        min_confidence: float | None = None,
+        labels: Sequence[str] | None = None,
         **options: Any,
     ) -> Scores:
         """Scores, and their 95% `intervals`, on a labelled file, list or DataFrame.
@@ -92,11 +112,14 @@ class Model:
         """
         if unknown := [name for name in options if name not in READ_OPTIONS]:
             raise SlothError(f"evaluate has no argument {unknown[0]}. {suggest(unknown[0], READ_OPTIONS)}")
-        ensemble = Ensemble(self._predictors, task, _count(text))
+        ensemble = Ensemble(self._predictors, task, _count(text), labels)
+        ensemble.check_min_confidence(min_confidence)
         examples = read_examples(
             data, ensemble.task.spec, labelled=True, text=text, label=label, options=ReadOptions(**options)
         )
-        return score_with_intervals(ensemble, examples, ensemble.estimate(examples.texts).estimates)
+        return score_with_intervals(
+            ensemble, examples, ensemble.estimate(examples.texts).estimates, None, min_confidence
+        )
 
     @options_spelled(as_argument)
     def encode(

@@ -3,11 +3,13 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sloth.data.examples import Texts
 from sloth.data.tokenizer import Row
 from sloth.inference.saved import SavedModel
 from sloth.nn.encoders import Encoder
@@ -15,6 +17,12 @@ from sloth.nn.encoders import Encoder
 # Tokens in a batch: few enough on a CPU to stay in its cache, and enough to fill a GPU.
 CPU_TOKENS, GPU_TOKENS = 1024, 16384
 CACHED_VECTORS = 20_000
+CHUNK = 4096  # rows held as tokens and vectors at a time
+
+
+class Reading(NamedTuple):
+    outputs: Tensor
+    truncated: list[bool]
 
 
 def by_length(encoder: Encoder, rows: Sequence[Row]) -> Iterator[list[int]]:
@@ -45,6 +53,15 @@ class Predictor:
 
     def __reduce__(self) -> tuple[type["Predictor"], tuple[SavedModel]]:
         return Predictor, (self.saved,)  # a copy gets a cache and a lock of its own
+
+    def read(self, task: str, texts: Sequence[Texts]) -> Reading:
+        encoder, truncated = self.encoder, []
+        outputs = torch.empty(len(texts), encoder.tasks[task].size)
+        for start in range(0, len(texts), CHUNK):
+            rows = encoder.tokenizer.tokenize(texts[start : start + CHUNK])
+            outputs[start : start + CHUNK] = self.outputs(task, rows)
+            truncated += [encoder.longest_sequence(row) > encoder.tokenizer.max_length for row in rows]
+        return Reading(outputs, truncated)
 
     @torch.inference_mode()
     def outputs(self, task: str, rows: Sequence[Row]) -> Tensor:

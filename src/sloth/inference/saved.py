@@ -8,10 +8,11 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from sloth.data.scores import UNCALIBRATED, Calibration
 from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError
 from sloth.files import replacing, write_json, write_text
-from sloth.inference.manifest import Calibration, Manifest, find_model, read_manifest
+from sloth.inference.manifest import Manifest, find_model, read_manifest
 from sloth.nn.backbones import make_backbone
 from sloth.nn.encoders import ENCODERS, Encoder
 from sloth.nn.lora import merged_parameters
@@ -71,10 +72,11 @@ class SavedModel:
         self.write_manifest()
 
     def write_manifest(self) -> None:
-        write_json(self.folder / "model.json", self.manifest.model_dump(mode="json"))
+        unknown = None if self.manifest.head.prototypes else {"head": {"prototypes"}}  # to format 1's readers
+        write_json(self.folder / "model.json", self.manifest.model_dump(mode="json", exclude=unknown))
 
     def calibration(self, task: str) -> Calibration:
-        return self.manifest.calibration.get(task, Calibration())
+        return self.manifest.calibration.get(task, UNCALIBRATED)
 
 
 def _stream_weights(weights: dict[str, Tensor], path: Path) -> None:

@@ -10,14 +10,21 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from sloth.console import notice, stderr
 from sloth.data.reading import find_text_columns
 from sloth.data.tables import Row, Table, cell_text, count_of, write_table
-from sloth.inference.ensemble import CHUNK, Ensemble
+from sloth.inference.ensemble import Ensemble
+from sloth.inference.predictor import CHUNK
 
 
-def predict_table(ensemble: Ensemble, table: Table, output: Path | None, text: Sequence[str] | None) -> None:
+def predict_table(
+    ensemble: Ensemble,
+    table: Table,
+    output: Path | None,
+    text: Sequence[str] | None,
+    min_confidence: float | None = None,
+) -> None:
     """Write the table's rows, in order and whole, with the model's columns added."""
     places = find_text_columns(table, ensemble.task.spec, text)
     own = table.own_columns
-    added = list(ensemble.columns(ensemble.estimate([])))
+    added = list(ensemble.columns(ensemble.estimate([]), min_confidence=min_confidence))
     counts: Counter[str] = Counter()
     columns = SpinnerColumn(), TextColumn("{task.completed:,} rows"), TimeElapsedColumn()
     progress = Progress(
@@ -29,17 +36,21 @@ def predict_table(ensemble: Ensemble, table: Table, output: Path | None, text: S
         while chunk := list(islice(rows, CHUNK)):
             texts = [tuple(cell_text(row[place]) for place in places) for row in chunk]
             answers = ensemble.estimate(texts)
+            found = ensemble.columns(answers, min_confidence=min_confidence)
+            counts["declined"] += found["prediction"].count(None)
             counts.update(
                 rows=len(chunk), truncated=sum(answers.truncated), empty=sum(not all(row) for row in texts)
             )
             progress.advance(bar, len(chunk))
-            for row, *answer in zip(chunk, *ensemble.columns(answers).values(), strict=True):
+            for row, *answer in zip(chunk, *found.values(), strict=True):
                 yield [*row[: len(own)], *answer]
 
     with progress:
         write_table(output, [*_out_of_the_way(own, added), *added], answered())
     read_from = " and ".join(table.columns[place] for place in places)
     notice(f"Predicted {count_of(counts['rows'], 'row')} from {read_from}.")
+    if min_confidence is not None:
+        notice(f"{counts['declined']:,} of them have no prediction: their confidence is too low.")
     if counts["truncated"]:
         notice(f"{counts['truncated']:,} of them were cut to the model's length; see the column truncated.")
     if counts["empty"]:

@@ -14,6 +14,7 @@ from torch import nn
 from sloth.data.examples import TaskSpec
 from sloth.errors import SlothError, suggest
 from sloth.settings import DatasetSettings, ModuleSettings, describe
+from sloth.tasks import KINDS
 
 Plain = Mapping[str, Any]
 
@@ -37,7 +38,7 @@ def dataset_settings(
     dataset: Any, splits: Sequence[Any], keys: Plain
 ) -> tuple[DatasetSettings, dict[str, Any]]:
     """The settings, and those of train, dev and test that are in memory."""
-    known = ["train", "dev", "test", "batch_size", "objective", *DatasetSettings.model_fields]
+    known = ["train", "dev", "test", "batch_size", "objective", "seed", *DatasetSettings.model_fields]
     for name in {key.split(".")[0] for key in keys}.difference(known):
         raise SlothError(f"SlothDataModule has no argument {name}. {suggest(name, dict.fromkeys(known))}")
     is_preset = isinstance(dataset, str) and dataset.isidentifier()
@@ -91,7 +92,7 @@ def _task_spec(task: Plain) -> TaskSpec:
         and not hasattr(nn.ModuleDict(), spec.name),
         "one or two text_columns": len(spec.text_columns) in (1, 2),
         "two or more different classes": len(set(classes)) == len(classes) != 1,
-        f"the classes of a {spec.kind} task": bool(classes) == (spec.kind in ("binary", "multiclass"))
+        f"the classes of a {spec.kind} task": bool(classes) == KINDS[spec.kind].has_classes
         and (spec.kind != "binary" or len(classes) == 2),
         "low to be less than high": spec.low < spec.high,
     }
@@ -101,5 +102,5 @@ def _task_spec(task: Plain) -> TaskSpec:
 
 
 def scalar(value: Any) -> Any:
-    """NumPy's and torch's scalars as Python's."""
-    return value.item() if hasattr(value, "item") else value
+    """NumPy's and torch's values as Python's."""
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -6,25 +6,28 @@ from pathlib import Path
 from typing import Any
 
 import tokenizers
+import torch
 
 from sloth.console import notice
 from sloth.data.architecture import Architecture
-from sloth.data.examples import Dataset, TaskSpec
+from sloth.data.examples import Dataset, Label, TaskSpec, Texts
 from sloth.data.pipeline import Pipeline
 from sloth.data.pretrained import locate
 from sloth.data.tokenizer import Tokenizer
 from sloth.data.whole import Whole, read_whole
 from sloth.errors import SlothError, suggest
 from sloth.inference.checkpoint import Checkpoint
+from sloth.inference.predictor import pooled_vectors
 from sloth.inference.saved import SavedModel
 from sloth.losses import Term
 from sloth.nn.backbone import dropout_keys
 from sloth.nn.backbones import make_backbone
 from sloth.nn.encoders import CrossEncoder, Encoder, SiameseEncoder
+from sloth.nn.heads import DenseHead, PrototypeHead
 from sloth.nn.lora import add_lora
 from sloth.nn.weights import Weights, find_mlm_head, load_parameters
-from sloth.settings import ModuleSettings
-from sloth.tasks import Classification
+from sloth.settings import HeadSettings, ModuleSettings
+from sloth.tasks import ClassTask
 
 EncoderClass = type[CrossEncoder | SiameseEncoder]
 
@@ -90,7 +93,7 @@ def _from_checkpoint(
     if settings.head.pooling == "pooler" and not checkpoint.pooler:
         notice(f"{name} has no pooler, so head.pooling=pooler trains a new one.")
     for spec in specs:
-        if spec.kind == "mlm":
+        if encoder.tasks[spec.name].reads_tokens:
             _load_mlm_head(encoder, spec, checkpoint.weights)
         elif wanted.output and spec.name in encoder.kept:
             notice(f"{spec.name}: continuing with the head of {name}.")
@@ -115,7 +118,7 @@ def _from_saved(
     """The saved backbone, and each saved head that would mean the same here."""
     manifest, old_specs = saved.manifest, {spec.name: spec for spec in saved.manifest.tasks}
     is_same_shape = manifest.model == settings.model.name and (
-        manifest.head.model_dump(exclude={"dropout"}) == settings.head.model_dump(exclude={"dropout"})
+        _shape_of(manifest.head) == _shape_of(settings.head)
     )
     alike = [
         spec.name for spec in specs if spec.name in old_specs and old_specs[spec.name].answers_like(spec)
@@ -149,6 +152,10 @@ def _from_saved(
     return encoder
 
 
+def _shape_of(head: HeadSettings) -> dict[str, Any]:
+    return head.model_dump(exclude={"dropout"}) | {"prototypes": bool(head.prototypes)}
+
+
 def _shape(
     settings: ModuleSettings, shape: Architecture, own_length: int | None = None
 ) -> tuple[Architecture, int]:
@@ -164,20 +171,31 @@ def _shape(
 
 
 def balance_classes(encoder: Encoder, datasets: list[Dataset]) -> None:
-    tasks = [
-        task for task in encoder.tasks.values() if isinstance(task, Classification) and task.spec.classes
-    ]
+    tasks = [task for task in encoder.tasks.values() if isinstance(task, ClassTask) and task.spec.classes]
     if not tasks:
         raise SlothError("dataset.class_weights=true needs a task with classes, and this run has none.")
     for task in tasks:
-        task.balance(
-            [
-                label
-                for each in datasets
-                if each.task.name == task.spec.name
-                for label in each.train.labels or []
-            ]
-        )
+        task.balance(_train_rows(datasets, task.spec.name)[1])
+
+
+@torch.no_grad()
+def start_head(encoder: Encoder, name: str, datasets: list[Dataset]) -> None:
+    """Give a new head what the train rows say without any training."""
+    head, task, (texts, labels) = encoder.head(name), encoder.tasks[name], _train_rows(datasets, name)
+    if isinstance(head, PrototypeHead) and labels:
+        vectors = pooled_vectors(encoder.eval(), name, encoder.tokenizer.tokenize(texts))
+        head.start_from(vectors.to(encoder.device), head.task.marks(task.targets(labels)).to(encoder.device))
+        encoder.train().kept.append(name)
+    elif isinstance(head, DenseHead) and labels and (prior := task.prior(labels)) is not None:
+        head.output.bias.copy_(prior)
+
+
+def _train_rows(datasets: list[Dataset], task: str) -> tuple[list[Texts], list[Label]]:
+    splits = [each.train for each in datasets if each.task.name == task]
+    return (
+        [row for split in splits for row in split.texts],
+        [label for split in splits for label in split.labels or []],
+    )
 
 
 def check_tasks(settings: ModuleSettings, encoder: Encoder, terms: dict[str, Term]) -> None:
@@ -185,6 +203,10 @@ def check_tasks(settings: ModuleSettings, encoder: Encoder, terms: dict[str, Ter
         raise SlothError(f"optim.task_lr.{name}: this run has no such task. {suggest(name, encoder.tasks)}")
     for name in terms.keys() & {"total", *encoder.tasks}:
         raise SlothError(f"A loss term cannot be named {name}: loss/{name} is logged already.")
+    if settings.head.prototypes and not any(
+        isinstance(head, PrototypeHead) for head in encoder.heads.values()
+    ):
+        raise SlothError("head.prototypes=true needs single texts with classes, and this run has none.")
     pairs = settings.pairs
     if (pairs.swap or pairs.both_orders) and not any(task.spec.symmetric for task in encoder.tasks.values()):
         raise SlothError(

@@ -76,6 +76,7 @@ class Feed:
         # A shard left with no rows must still take the step: it gets one, with no weight.
         examples = examples or drawn[:1].tolist()
 
+        taken = dataset.train.take(examples)
         random = np.random.default_rng([self.settings.seed, step, shard, 1])
         rows = [self.rows[source][example] for example in examples]
         if self.settings.pairs.swap and dataset.task.symmetric:
@@ -85,7 +86,8 @@ class Feed:
             rows,
             targets=None if targets is None else targets[examples],
             vectors=self.features.of(source, examples) if uses_features else None,
-            labels=dataset.train.take(examples).labels or (),
+            labels=taken.labels or (),
+            groups=taken.groups or (),
             dataset=dataset.name,
             split="train",
             examples=examples,
@@ -145,10 +147,12 @@ class SplitBatches:
 
     def __iter__(self) -> Iterator[Batch]:
         for number, places in self._share():
+            taken = self.examples.take(places)
             yield self.data.module.encoder.pack(
                 self.dataset.task.name,
                 [self.rows[place] for place in places],
-                labels=self.examples.take(places).labels or (),
+                labels=taken.labels or (),
+                groups=taken.groups or (),
                 dataset=self.dataset.name,
                 split=self.split,
                 examples=places,

@@ -4,10 +4,11 @@ from typing import Any
 
 from sloth.console import notice
 from sloth.data.examples import Dataset
-from sloth.data.loading import load_datasets
+from sloth.data.few_rows import with_class_names
 from sloth.errors import as_fit_argument, options_spelled
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.module import MODULES, SlothModule
+from sloth.planning import plan
 from sloth.settings import ModuleSettings, Settings
 
 KEYS_OF_A_RUN = (
@@ -35,14 +36,14 @@ def build(
     keys = (override.lstrip("+").partition("=")[0] for override in overrides)
     if unused := [key for key in keys if key.startswith(KEYS_OF_A_RUN) and "gradient_clip" not in key]:
         notice(f"build makes no Trainer and no run folder, so it does not use {', '.join(unused)}.")
-    return from_settings(settings, load_datasets(settings.dataset, in_memory))
+    return from_settings(*plan(settings, in_memory))
 
 
 def from_settings(settings: Settings, datasets: list[Dataset]) -> tuple[SlothModule, SlothDataModule]:
     data = SlothDataModule(
-        settings.dataset.model_dump(), batch_size=settings.batch_size, objective=settings.objective
+        settings.dataset.model_dump(), **settings.model_dump(include={"batch_size", "objective", "seed"})
     )
-    data.loaded = datasets
+    data.loaded = list(map(with_class_names, datasets)) if settings.few_shot else datasets
     module = MODULES[settings.model.name](
         data.tasks,
         **settings.model_dump(include=ModuleSettings.model_fields.keys() - {"model"}),

@@ -1,13 +1,12 @@
 """Rows of a user's own DataLoader, as a batch."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
 from sloth.data.batch import Batch
-from sloth.data.examples import Label, TaskSpec, Texts
+from sloth.data.examples import TaskSpec, Texts
 from sloth.errors import SlothError, suggest
 from sloth.lightning.arguments import scalar
 from sloth.nn.encoders import Encoder
@@ -29,14 +28,18 @@ def collate(encoder: Encoder, rows: Sequence[Any], task: str | None) -> Batch:
         raise SlothError("collate takes a list of one or more rows.")
     texts, found = zip(*(_read_row(row, spec) for row in rows), strict=True)
     labels = (
-        [_check_label(label, spec) for label in found] if any(label is not None for label in found) else []
+        [encoder.tasks[task].read_label(label) for label in found]
+        if any(label is not None for label in found)
+        else []
     )
     return encoder.pack(
         task,
         encoder.tokenizer.tokenize(texts),
         targets=encoder.tasks[task].targets(labels) if labels else None,
         labels=labels,
-        seed=int(torch.randint(2**62, ())) if spec.kind == "mlm" else 0,  # of the tokens that are masked
+        seed=int(torch.randint(2**62, ()))
+        if encoder.tasks[task].reads_tokens
+        else 0,  # of the tokens that are masked
     )
 
 
@@ -86,18 +89,3 @@ def _read_row(row: Any, spec: TaskSpec) -> tuple[Texts, Any]:
             f"and the label may be left out. This is not one: {row!r:.200}"
         )
     return tuple(cells[:count]), scalar(cells[count]) if len(cells) > count else None
-
-
-def _check_label(label: Any, spec: TaskSpec) -> Label:
-    if spec.classes and label not in spec.classes:
-        raise SlothError(
-            f"The label {label!r} is none of the classes of {spec.name}: {list(spec.classes)!r:.200}."
-        )
-    slack = 1e-6 * (spec.high - spec.low)  # for scores that were float32
-    is_score = isinstance(label, int | float) and math.isfinite(label)
-    if not spec.classes and not (is_score and spec.low - slack <= label <= spec.high + slack):
-        raise SlothError(
-            f"The label {label!r} is not a score from {spec.low:g} to {spec.high:g}, "
-            f"the low and high of {spec.name}."
-        )
-    return label

@@ -24,7 +24,8 @@ TRAIN_SLICE = 256  # rows of train that are scored at each evaluation of a fit
 class SlothDataModule(pl.LightningDataModule):
     """A named data set, or `train`, `dev` and `test` as files, lists or DataFrames.
 
-    Other arguments are `dataset` keys, such as `label` or `limit`. The module's seed shuffles the rows.
+    Other arguments are `dataset` keys, such as `label` or `limit`. `seed` draws `shots`; the module's seed
+    shuffles the rows.
     """
 
     def __init__(
@@ -36,23 +37,24 @@ class SlothDataModule(pl.LightningDataModule):
         test: Any = None,
         batch_size: int = 32,
         objective: Literal["labels", "mlm"] = "labels",
+        seed: int = 0,
         **keys: Any,
     ) -> None:
         super().__init__()
         if not (isinstance(batch_size, int) and batch_size > 0) or objective not in ("labels", "mlm"):
             raise SlothError("batch_size is a whole number above 0, and objective is 'labels' or 'mlm'.")
         self.settings, self._in_memory = dataset_settings(dataset, (train, dev, test), keys)
-        self.batch_size, self.objective = batch_size, objective
+        self.batch_size, self.objective, self.seed = batch_size, objective, seed
         self.dev_limit: int | float = 1.0  # the rows of each dev set that are scored, or their share
         self.allow_zero_length_dataloader_with_multiple_devices = True  # fewer rows to predict than processes
         self._module: SlothModule | None = None
         dataset = self.settings.model_dump()  # Lightning saves what the name holds now, and so no rows
-        self.save_hyperparameters("dataset", "batch_size", "objective")
+        self.save_hyperparameters("dataset", "batch_size", "objective", "seed")
 
     @cached_property
     @options_spelled(as_argument)
     def loaded(self) -> list[Dataset]:
-        return load_datasets(self.settings, self._in_memory)
+        return load_datasets(self.settings, self._in_memory, self.seed)
 
     @cached_property
     def datasets(self) -> list[Dataset]:
@@ -126,9 +128,7 @@ def _check_can_read(module: "SlothModule", spec: TaskSpec) -> None:
     own = tasks[spec.name].spec if spec.name in tasks else None
     if own is None:
         problem = f"The data feeds the task {spec.name}, and the module has only {', '.join(tasks)}"
-    elif (own.is_pair, bool(own.classes)) != (spec.is_pair, bool(spec.classes)) or {*spec.classes} - {
-        *own.classes
-    }:
+    elif not own.can_read(spec):
         problem = f"The data's {spec.name} has other labels or texts than the module's"
     else:
         return

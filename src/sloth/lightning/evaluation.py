@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from sloth.data.batch import Batch
-from sloth.data.examples import Label
+from sloth.data.examples import for_python
+from sloth.data.scores import Threshold
 from sloth.lightning import scoring
 from sloth.lightning.collating import check_batch, collate, with_targets
 from sloth.lightning.meter import Diverged
@@ -22,6 +23,7 @@ class EvaluatingModule(pl.LightningModule):
     def __init__(self) -> None:
         super().__init__()
         self.scores: scoring.SplitScores = {}  # of the last evaluation
+        self.thresholds: dict[str, Threshold] = {}  # from the last dev set, of tasks that are scored at one
         self._answers: list[scoring.Answers] = []
         self._logged: list[str] = []
 
@@ -58,10 +60,11 @@ class EvaluatingModule(pl.LightningModule):
     def on_test_epoch_end(self) -> None:
         self._log(self._score())
 
-    def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> list[Label]:
-        """A label or a score for each row, in the user's own terms."""
+    def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> list[Any]:
+        """A label, a list of labels or a score for each row, in the user's own terms."""
         outputs, task = self._outputs(batch), self.encoder.tasks[batch.task]
-        return task.decode(task.estimate(outputs.cpu()))
+        labels = task.decode(task.estimate(outputs.cpu()), self.thresholds.get(batch.task, 0.5))
+        return list(map(for_python, labels))
 
     def _outputs(self, batch: Batch) -> Tensor:
         outputs = self(batch)
@@ -81,7 +84,7 @@ class EvaluatingModule(pl.LightningModule):
         answers, self._answers = scoring.from_all_processes(self._answers, self.trainer.world_size), []
         if not all(each.outputs.isfinite().all() for each in answers):
             raise Diverged.at(self.global_step, "outputs")
-        self.scores = scoring.score(answers, self.encoder.tasks)
+        self.scores, self.thresholds = scoring.score(answers, self.encoder.tasks, self.thresholds)
         return scoring.by_name(self.scores)
 
     def _log(self, values: dict[str, float]) -> None:

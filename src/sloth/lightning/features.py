@@ -19,7 +19,7 @@ class FrozenFeatures:
     def pay_off(self, settings: ModuleSettings, rows_read: float) -> bool:
         """Whether they can stand in for the backbone and save work, if a process reads so many rows."""
         backbone = self.encoder.backbone
-        inputs_vary = settings.pairs.swap or any(dataset.task.kind == "mlm" for dataset in self.datasets)
+        inputs_vary = settings.pairs.swap or any(task.reads_tokens for task in self.encoder.tasks.values())
         sequences = sum(len(rows) * len(self.encoder.sequences(rows[0])) for rows in self.rows)
         return (
             self.encoder.frozen

@@ -13,6 +13,7 @@ from pytorch_lightning.callbacks import EarlyStopping
 from torch import Tensor, nn
 
 from sloth.data.batch import Batch
+from sloth.data.scores import Calibration
 from sloth.errors import SlothError
 from sloth.inference.saved import SavedModel
 from sloth.lightning import assembly, internals
@@ -75,6 +76,9 @@ class SlothModule(EvaluatingModule):
             }
         )
         self.meter = Meter()
+        self._new_heads = (
+            [] if blueprint else [name for name in self.encoder.tasks if name not in self.encoder.kept]
+        )
         self._is_prepared = False
         self._waiting_state: dict[str, Any] | None = {}  # of the terms, until they are set up
 
@@ -95,7 +99,9 @@ class SlothModule(EvaluatingModule):
             raise SlothError(
                 f"{path} holds a Hugging Face model, which saving would destroy. Choose another."
             )
-        SavedModel.of(self.encoder, path, self.settings.backbone.name).write()
+        saved = SavedModel.of(self.encoder, path, self.settings.backbone.name)
+        saved.manifest.calibration = {task: Calibration(threshold=at) for task, at in self.thresholds.items()}
+        saved.write()
 
     # Setting up
 
@@ -122,6 +128,8 @@ class SlothModule(EvaluatingModule):
         datasets = data.datasets if data else []
         if data and data.settings.class_weights:
             assembly.balance_classes(self.encoder, datasets)
+        while self._new_heads:
+            assembly.start_head(self.encoder, self._new_heads.pop(), datasets)
         with seeded(self.settings.seed, device), trainer.precision_plugin.forward_context():
             for term in self._terms.values():
                 datasets = term.setup(self.encoder, datasets)
@@ -269,7 +277,11 @@ class SlothModule(EvaluatingModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.meter.settle(self.trainer, self.global_step)
         checkpoint["hyper_parameters"]["blueprint"] = assembly.blueprint_of(self.encoder)
-        checkpoint |= {"format": CHECKPOINT_FORMAT, "meter": self.meter.state_dict()}
+        checkpoint |= {
+            "format": CHECKPOINT_FORMAT,
+            "meter": self.meter.state_dict(),
+            "thresholds": self.thresholds,
+        }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if checkpoint.get("format", 1) > CHECKPOINT_FORMAT:
@@ -277,11 +289,13 @@ class SlothModule(EvaluatingModule):
                 f"The checkpoint has format {checkpoint['format']}, from a newer sloth. Upgrade sloth."
             )
         self.meter.load_state_dict(checkpoint.get("meter", {}))
+        self.thresholds = checkpoint.get("thresholds", {})
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> Any:
         """Some of a term's state, such as SMART's teacher, has no place until a fit sets the term up."""
+        self._new_heads = []
         if self._waiting_state is not None:
             own = self.state_dict()
             self._waiting_state = {

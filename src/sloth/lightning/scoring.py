@@ -12,7 +12,7 @@ from torch.utils.data import DistributedSampler
 
 from sloth.data.batch import Batch
 from sloth.data.examples import Label
-from sloth.data.scores import Scores, overall
+from sloth.data.scores import Scores, Threshold, figures, overall
 from sloth.tasks import Task
 
 SplitScores = dict[str, dict[str, Scores]]  # by split, then task
@@ -60,20 +60,30 @@ def from_all_processes(own: list[Answers], processes: int) -> list[Answers]:
     return [answers for process in gathered for answers in process]
 
 
-def score(answers: list[Answers], tasks: Mapping[str, Task]) -> SplitScores:
+def score(
+    answers: list[Answers], tasks: Mapping[str, Task], thresholds: Mapping[str, Threshold]
+) -> tuple[SplitScores, dict[str, Threshold]]:
+    """Dev fits the thresholds anew, and the other splits are scored at them."""
+    thresholds = dict(thresholds)
     groups = defaultdict(list)
     for batch in answers:
         groups[batch.split, batch.task].append(batch)
     scores: SplitScores = {}
-    for (split, name), batches in groups.items():
+    for (split, name), batches in sorted(groups.items(), key=lambda group: group[0][0] != "dev"):
         outputs = torch.cat([batch.outputs for batch in batches])
         labels = [label for batch in batches for label in batch.labels]
         if examples := [example for batch in batches for example in batch.examples]:
             once = np.unique(examples, return_index=True)[1].tolist()  # an idle process repeats a batch
             outputs, labels = outputs[once], labels and [labels[place] for place in once]
-        metrics = tasks[name].metrics(tasks[name].estimate(outputs), labels)
+        estimates = (task := tasks[name]).estimate(outputs)
+        if split == "dev" and task.is_scored_at_threshold:
+            thresholds[name] = task.fit_threshold(estimates, labels)
+            choices = task.held_out_choices(estimates, labels)
+        else:
+            choices = task.choose(estimates, thresholds.get(name, 0.5))
+        metrics = task.metrics(estimates, labels, choices)
         scores.setdefault(split, {})[name] = metrics | {"rows": len(outputs)}
-    return scores
+    return scores, thresholds
 
 
 def by_name(scores: SplitScores) -> dict[str, float]:
@@ -82,6 +92,6 @@ def by_name(scores: SplitScores) -> dict[str, float]:
     for split, by_task in scores.items():
         named[f"{split}/overall"] = overall(by_task)
         for task, metrics in by_task.items():
-            known = {name: value for name, value in metrics.items() if name != "rows" and value is not None}
+            known = {name: value for name, value in figures(metrics).items() if value is not None}
             named |= {f"{split}/{task}/{name}": value for name, value in known.items()}
     return named

@@ -11,15 +11,14 @@ from torch.utils.checkpoint import checkpoint
 
 from sloth.data.batch import Batch, pack
 from sloth.data.examples import TaskSpec
-from sloth.data.masking import mask_tokens
 from sloth.data.pipeline import Pipeline
 from sloth.data.tokenizer import Row, Tokenizer
 from sloth.errors import SlothError
 from sloth.nn.backbone import Backbone
-from sloth.nn.heads import CosineHead, DenseHead, Head, MaskedLanguageHead, OwnHead
+from sloth.nn.heads import CosineHead, DenseHead, Head, MaskedLanguageHead, OwnHead, PrototypeHead
 from sloth.nn.neck import make_neck
 from sloth.settings import HeadSettings
-from sloth.tasks import Task, make_task
+from sloth.tasks import ClassTask, Task, make_task
 
 # Padding that is cheaper than one more attention call. A GPU pays for each call, a CPU for each token.
 CPU_SLACK, GPU_SLACK = 64, 16384
@@ -65,7 +64,7 @@ class Encoder(nn.Module, ABC):
         joined = [self.tokenizer.join(sequence) for row in rows for sequence in self.sequences(row)]
         slack = CPU_SLACK if self.device.type == "cpu" else GPU_SLACK
         batch = Batch(task, rows, pack(joined, slack), **fields)
-        return mask_tokens(batch, self.tokenizer) if self.tasks[task].spec.kind == "mlm" else batch
+        return self.tasks[task].prepare(batch, self.tokenizer)
 
     def embed(self, batch: Batch) -> Tensor:
         return self.backbone.embed(batch.tokens)
@@ -128,8 +127,10 @@ class Encoder(nn.Module, ABC):
         return self
 
     def _make_head(self, task: Task) -> Head:
-        if task.spec.kind == "mlm":
+        if task.reads_tokens:
             return MaskedLanguageHead(self.backbone)
+        if self.head_settings.prototypes and isinstance(task, ClassTask) and not task.spec.is_pair:
+            return PrototypeHead(self.width, task, self.head_settings)
         return self._dense_head(task)
 
     def _dense_head(self, task: Task, join: str | None = None) -> Head:
@@ -180,10 +181,10 @@ class SiameseEncoder(Encoder):
             return super()._make_head(task)
         join: str = settings.pair
         if join == "auto":
-            join = "cosine" if spec.kind == "regression" and not settings.own_class else "difference"
+            join = "difference" if settings.own_class else task.siamese_join
         if join != "cosine":
             return self._dense_head(task, join)
-        if spec.kind == "multiclass":
+        if task.size > 1:
             raise SlothError(
                 f"One cosine cannot choose among the {len(spec.classes)} classes of {spec.name}. "
                 "Use head.pair=difference."

@@ -9,9 +9,10 @@ from sloth.errors import SlothError
 from sloth.nn.backbone import Backbone, Read
 from sloth.nn.bert import ACTIVATIONS
 from sloth.settings import HeadSettings
-from sloth.tasks import TOP_SCORE, Task
+from sloth.tasks import TOP_SCORE, ClassTask, Task
 
 JOINED_VECTORS = {None: 1, "concat": 2, "difference": 3}
+PROTOTYPE_SCALE = 10.0  # so soft that training never stops pulling a class together
 
 
 class Head(nn.Module):
@@ -58,7 +59,7 @@ class DenseHead(Head):
         self.hidden = nn.Sequential(*hidden_layers(inputs, width, settings), nn.Dropout(settings.dropout))
         self.output = nn.Linear(width if settings.layers else inputs, task.size)
         nn.init.normal_(self.output.weight, std=0.02)
-        nn.init.constant_(self.output.bias, TOP_SCORE / 2 if task.spec.kind == "regression" else 0.0)
+        nn.init.constant_(self.output.bias, task.start_bias)
 
     def forward(self, vectors: Tensor) -> Tensor:
         return self.output(self.hidden(joined(vectors, self.join)))
@@ -92,9 +93,10 @@ class CosineHead(Head):
         # No last ReLU: it would leave no room for a negative cosine.
         self.hidden = nn.Sequential(*hidden_layers(hidden, settings.width or hidden, settings)[:-1])
         # A score is the cosine stretched over the scale; a logit must also learn where yes begins.
-        is_logit = task.spec.kind == "binary"
-        self.scale = nn.Parameter(torch.tensor(10.0 if is_logit else TOP_SCORE), requires_grad=is_logit)
-        self.boundary = nn.Parameter(torch.tensor(0.7 if is_logit else 0.0), requires_grad=is_logit)
+        self.scale, self.boundary = (
+            nn.Parameter(torch.tensor(start), requires_grad=bool(task.cosine_start))
+            for start in task.cosine_start or (TOP_SCORE, 0.0)
+        )
 
     def project(self, vectors: Tensor) -> Tensor:
         return self.hidden(vectors)
@@ -102,6 +104,29 @@ class CosineHead(Head):
     def forward(self, vectors: Tensor) -> Tensor:
         sides = self.project(vectors)
         return self.scale * (F.cosine_similarity(sides[0::2], sides[1::2]) - self.boundary)[:, None]
+
+
+class PrototypeHead(Head):
+    """The scaled cosine to a vector for each class. Started at the classes' means, it answers at once."""
+
+    def __init__(self, hidden: int, task: ClassTask, settings: HeadSettings) -> None:
+        super().__init__()
+        self.pooling, self.task = settings.pooling, task
+        self.prototypes = nn.Parameter(F.normalize(torch.randn(len(task.spec.classes), hidden)))
+        self.bias = nn.Parameter(torch.zeros(len(task.spec.classes)), requires_grad=False)
+
+    @torch.no_grad()
+    def start_from(self, vectors: Tensor, marks: Tensor) -> None:
+        """`marks` says which classes each row has. A class with no rows keeps a random direction."""
+        vectors, has_rows = F.normalize(vectors), marks.any(0)
+        self.prototypes[has_rows] = F.normalize(marks.T.float() @ vectors)[has_rows]
+        self.bias.copy_(self.task.class_biases(self._nearness(vectors), marks))
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return self.task.from_class_logits(self._nearness(vectors) + self.bias)
+
+    def _nearness(self, vectors: Tensor) -> Tensor:
+        return PROTOTYPE_SCALE * F.linear(F.normalize(vectors), F.normalize(self.prototypes))
 
 
 class MaskedLanguageHead(Head):

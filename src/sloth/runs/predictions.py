@@ -1,14 +1,17 @@
 """A task's dev predictions, as arrays."""
 
 import csv
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sloth.data.examples import Texts
+from sloth.data.examples import JOINER, Texts
+from sloth.data.scores import RANKING_METRICS, Scores, main_metric
 from sloth.data.tables.cells import spell, unescape_cell
 from sloth.errors import SlothError
 
@@ -20,10 +23,12 @@ class Predictions:
     ids: list[str]
     texts: list[Texts]
     classes: list[str]  # empty for scores
-    labels: np.ndarray  # indices into `classes`, or scores on the user's scale
+    metric: str
+    labels: np.ndarray  # indices into `classes`, [rows, classes] of marks, or scores on the user's scale
     predicted: np.ndarray
     swapped: np.ndarray | None
     confidence: np.ndarray | None
+    probabilities: np.ndarray | None
     seen: np.ndarray | None
     truncated: np.ndarray | None
 
@@ -31,17 +36,30 @@ class Predictions:
         return len(self.ids)
 
     @property
-    def metric(self) -> str:
-        return "accuracy" if self.classes else "pearson"
+    def has_sets(self) -> bool:
+        return self.labels.ndim == 2
+
+    @property
+    def is_right(self) -> np.ndarray:
+        return (self.labels == self.predicted).reshape(len(self), -1).all(1)
+
+    def shown(self, answer: Any) -> str | float:
+        if self.has_sets:
+            return JOINER.join(compress(self.classes, answer))
+        return self.classes[answer] if self.classes else float(answer)
+
+    def answers_for(self, metric: str) -> np.ndarray | None:
+        return self.probabilities if metric in RANKING_METRICS else self.predicted
 
 
-def read_predictions(path: Path, task: Mapping[str, Any], expected_rows: int) -> Predictions:
-    """`task` is the task's entry in metrics.json."""
+def read_predictions(path: Path, task: Mapping[str, Any], scores: Scores) -> Predictions:
+    """`task` and `scores` are the task's entries in metrics.json."""
+    expected_rows = scores["rows"]
     try:
         columns = _read_columns(path)
         if len(columns["id"]) != expected_rows:
             raise ValueError(f"it has {len(columns['id'])} rows, and metrics.json says {expected_rows}")
-        return _parse(columns, [spell(label) for label in task.get("classes") or ()])
+        return _parse(columns, task, main_metric(scores))
     except (OSError, ValueError, LookupError, csv.Error) as error:
         raise SlothError(
             f"{path} is damaged ({error}). Restore it from a copy, or write it again with sloth evaluate -o."
@@ -57,11 +75,17 @@ def _read_columns(path: Path) -> dict[str, Sequence[str]]:
     return {name: [row[index] for row in rows] for index, name in enumerate(header)}
 
 
-def _parse(columns: dict[str, Sequence[str]], classes: list[str]) -> Predictions:
+def _parse(columns: dict[str, Sequence[str]], task: Mapping[str, Any], metric: str) -> Predictions:
+    classes = [spell(label) for label in task.get("classes") or ()]
     class_index = {name: index for index, name in enumerate(classes)}
 
     def answers(name: str) -> np.ndarray:
         cells = map(unescape_cell, columns[name])
+        if task.get("kind") == "multilabel":
+            marks = np.zeros((len(columns[name]), len(classes)), dtype=bool)
+            for row, cell in enumerate(cells):
+                marks[row, [class_index[part] for part in cell.split(JOINER) if part]] = True
+            return marks
         return np.array([class_index[cell] if classes else float(cell) for cell in cells])
 
     def has(name: str) -> bool:
@@ -72,10 +96,14 @@ def _parse(columns: dict[str, Sequence[str]], classes: list[str]) -> Predictions
         ids=list(map(unescape_cell, columns["id"])),
         texts=list(zip(*text_columns, strict=True)),
         classes=classes,
+        metric=metric,
         labels=answers("label"),
         predicted=answers("prediction"),
         swapped=answers("swapped_prediction") if has("swapped_prediction") else None,
         confidence=np.array(columns["confidence"], dtype=float) if has("confidence") else None,
+        probabilities=np.array(list(map(json.loads, columns["probabilities"])))
+        if has("probabilities")
+        else None,
         seen=np.array(columns["seen"]) == "true" if has("seen") else None,
         truncated=np.array(columns["truncated"]) == "true" if has("truncated") else None,
     )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from sloth.data.scores import main_metric
+from sloth.data.scores import figures, main_metric
 from sloth.errors import SlothError
 from sloth.files import read_versioned_json
 
@@ -56,7 +56,7 @@ class Run:
     def scores(self, task: str, split: str = "dev") -> dict[str, float | None]:
         """The metrics alone, without the number of rows and the intervals."""
         recorded = (self.metrics.get(split) or {}).get(task) or {}
-        return {name: value for name, value in recorded.items() if name not in ("rows", "intervals")}
+        return figures(recorded)
 
     def main_metric(self, task: str) -> str:
         return main_metric(self.metrics["dev"][task])
@@ -88,7 +88,7 @@ class Run:
         path = self.folder / "predictions" / f"{task}-dev.csv"
         if not path.exists():
             return None
-        return read_predictions(path, self.metrics["tasks"][task], self.metrics["dev"][task]["rows"])
+        return read_predictions(path, self.metrics["tasks"][task], self.metrics["dev"][task])
 
 
 def find_runs(folders: Iterable[Path | str]) -> list[Run]:

@@ -20,6 +20,7 @@ class DatasetSettings(Section):
     class_weights: bool
     weights: dict[str, PositiveFloat] = Field(default_factory=dict)
     weigh_by: Literal["draws", "loss"] = "loss"  # what runs did before there was a choice
+    shots: PositiveInt | None = None
     # The rest is for `file` and `hub`.
     path: str | None = None
     subset: str | None = None
@@ -28,9 +29,10 @@ class DatasetSettings(Section):
     test: str | None = None
     text: list[str] | None = None
     label: str | None = None
-    kind: Literal["binary", "multiclass", "regression"] | None = None
+    kind: Literal["binary", "multiclass", "multilabel", "regression"] | None = None
     symmetric: bool = False
     dev_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    folds: Literal[0] | Annotated[int, Field(ge=2, le=100)] | None = None
     split_seed: NonNegativeInt = 0
     separator: str | None = None
     encoding: str | None = None
@@ -39,6 +41,10 @@ class DatasetSettings(Section):
     decimal: str | None = None
     sheet: str | None = None
     missing: list[str] | None = None
+
+    @property
+    def is_users(self) -> bool:
+        return self.name in ("file", "hub")
 
     @field_validator("text", "missing", mode="before")
     @classmethod

@@ -42,6 +42,7 @@ class HeadSettings(Section):
     layernorm: bool
     pooling: Literal["mean", "cls", "max", "pooler"]
     pair: Literal["auto", "cosine", "concat", "difference"]
+    prototypes: bool | None = None
 
     @property
     def own_class(self) -> Component | None:
@@ -54,6 +55,8 @@ class HeadSettings(Section):
             raise ValueError(f"head.{name}={value}: there is no such key without a class in head._target_")
         if self.model_extra and self.pair == "cosine":
             raise ValueError("head.pair=cosine is a head itself, so it leaves no place for head._target_")
+        if self.prototypes and (self.model_extra or self.layers):
+            raise ValueError("head.prototypes=true is a head itself, with no head.layers or head._target_")
         return self
 
 

@@ -41,10 +41,24 @@ class WandbSettings(Section):
         return {"": "offline", "dryrun": "offline", "run": "online", "shared": "online"}.get(str(mode), mode)
 
 
+class FewShotRecipe(Section):
+    """What changes if the rows turn out to be few. The user's own keys are in it."""
+
+    is_default: bool  # whether the backbone and the head suit it
+    lr: float
+    head_lr: float
+    epochs: int | None  # None where the user has set an end
+    least_steps: int
+    pooling: str
+
+
 class Settings(ModuleSettings):
     presets: dict[str, str | None]
     dataset: DatasetSettings
     objective: Literal["labels", "mlm"]
+    metric: str = "auto"
+    few_shot: bool | None = None
+    few_shot_recipe: FewShotRecipe | None = Field(None, exclude=True)
     batch_size: PositiveInt
     trainer: TrainerSettings
     callbacks: dict[str, Component] = Field(default_factory=dict)

@@ -1,16 +1,19 @@
 """What labels mean. Each kind of task is one file."""
 
 from sloth.data.examples import TaskSpec
-from sloth.tasks.classification import Classification
+from sloth.tasks.classes import ClassTask
+from sloth.tasks.classification import Binary, Classification
 from sloth.tasks.masked_language import MaskedLanguage
+from sloth.tasks.multilabel import MultiLabel
 from sloth.tasks.regression import TOP_SCORE, Regression
 from sloth.tasks.task import Task
 
-__all__ = ["TOP_SCORE", "Classification", "MaskedLanguage", "Regression", "Task", "make_task"]
+__all__ = ["KINDS", "TOP_SCORE", "ClassTask", "Task", "make_task"]
 
 KINDS: dict[str, type[Task]] = {
-    "binary": Classification,
+    "binary": Binary,
     "multiclass": Classification,
+    "multilabel": MultiLabel,
     "regression": Regression,
     "mlm": MaskedLanguage,
 }

@@ -1,36 +1,50 @@
 """One of several classes."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from sloth.data.examples import Label, TaskSpec
-from sloth.data.scores import Scores
-from sloth.tasks.task import Task
+from sloth.data.scores import UNCALIBRATED, Calibration, Familiarity, Threshold
+from sloth.errors import SlothError
+from sloth.tasks.classes import ClassTask
+from sloth.tasks.thresholds import best_f1, most_accurate
+
+UNEVEN = 3  # how many times as common as the rarest the commonest class is, when accuracy starts to mislead
+# Familiarity is a half this many standard deviations below the mean top logit, and falls off so fast.
+STRANGE, FALL_OFF = 3.0, 0.5
 
 
-class Classification(Task):
-    """Two classes share one logit, which makes the loss binary cross-entropy."""
+class Classification(ClassTask):
+    metric_names: tuple[str, ...] = ("accuracy", "f1", "macro_f1", "average_precision")
+    problem_type = "single_label_classification"
+    decoding_code = '[model.about["classes"][place] for place in outputs.argmax(1)]'
 
-    def __init__(self, spec: TaskSpec) -> None:
-        super().__init__(spec)
-        self.size = 1 if spec.kind == "binary" else len(spec.classes)
-        self.class_weights: Tensor | None = None
+    def read_label(self, label: Any) -> Label:
+        if label not in self.spec.classes:
+            raise SlothError(
+                f"The label {label!r} is none of the classes of {self.spec.name}: "
+                f"{list(self.spec.classes)!r:.200}."
+            )
+        return label
 
     def targets(self, labels: Sequence[Label]) -> Tensor:
-        index = {label: place for place, label in enumerate(self.spec.classes)}
-        return torch.tensor([index[label] for label in labels], dtype=torch.int64)
+        return torch.tensor([self.places[label] for label in labels], dtype=torch.int64)
+
+    def marks(self, targets: Tensor) -> Tensor:
+        return targets[:, None] == torch.arange(len(self.places))
 
     def balance(self, labels: Sequence[Label]) -> None:
-        """Weigh the loss so that every class among `labels` counts the same."""
-        counts = self.targets(labels).bincount(minlength=len(self.spec.classes))
+        counts = self.targets(labels).bincount(minlength=len(self.places))
         self.class_weights = len(labels) / (counts.count_nonzero() * counts.clamp(min=1))
 
     def log_probabilities(self, outputs: Tensor) -> Tensor:
-        return (F.pad(outputs, (1, 0)) if self.size == 1 else outputs).log_softmax(-1)
+        return outputs.log_softmax(-1)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         weights = self.class_weights
@@ -48,23 +62,94 @@ class Classification(Task):
         student = self.log_probabilities(outputs / temperature)
         return F.kl_div(student, teacher, reduction="batchmean") * temperature**2
 
-    def estimate(self, outputs: Tensor, temperature: float = 1.0) -> Tensor:
-        return self.log_probabilities(outputs.double() / temperature).exp()
+    def estimate(self, outputs: Tensor, calibration: Calibration = UNCALIBRATED) -> Tensor:
+        probabilities = self.log_probabilities(outputs.double() / calibration.temperature).exp()
+        if not (known := calibration.familiarity):
+            return probabilities
+        # A softmax sees only which class is nearest. Far from all of them, the answer tends to a guess.
+        familiar = ((outputs.double().amax(-1, keepdim=True) - known.half_at) / known.width).sigmoid()
+        return familiar * probabilities + (1 - familiar) / self.size
 
-    def choose(self, estimates: Tensor, threshold: float = 0.5) -> Tensor:
-        return (estimates[:, 1] > threshold).long() if self.size == 1 else estimates.argmax(-1)
+    def calibrate(self, outputs: Tensor, labels: Sequence[Label], are_cosines: bool = False) -> Calibration:
+        calibration, top = super().calibrate(outputs, labels), outputs.double().amax(-1)
+        if are_cosines and self.size > 1 and (spread := top.std(correction=0).item()) > 1e-3:
+            known = Familiarity(half_at=top.mean().item() - STRANGE * spread, width=FALL_OFF * spread)
+            return calibration.model_copy(update={"familiarity": known})
+        return calibration
 
-    def decode(self, estimates: Tensor, threshold: float = 0.5) -> list[Label]:
-        return [self.spec.classes[place] for place in self.choose(estimates, threshold).tolist()]
+    def choose(self, estimates: Tensor, threshold: Threshold = 0.5) -> Tensor:
+        return estimates.argmax(-1)
 
-    def metrics(self, estimates: Tensor, labels: Sequence[Label]) -> Scores:
-        from torchmetrics import functional as metrics
+    def name(self, choices: Tensor) -> list[Label]:
+        return [self.spec.classes[place] for place in choices.tolist()]
 
-        pair = self.choose(estimates), self.targets(labels)
-        kind: dict[str, Any] = {"task": self.spec.kind, "num_classes": len(self.spec.classes)}
-        return {
-            "accuracy": metrics.accuracy(*pair, **kind, average="micro").item(),
-            "precision": metrics.precision(*pair, **kind, average="macro").item(),
-            "recall": metrics.recall(*pair, **kind, average="macro").item(),
-            "f1": metrics.f1_score(*pair, **kind, average="macro").item(),
-        }
+    def confidence(self, estimates: Tensor, choices: Tensor) -> Tensor:
+        return estimates.gather(1, choices[:, None])[:, 0]
+
+    def better_metric(self, labels: Sequence[Label]) -> str | None:
+        counts = Counter(labels).values()
+        return "macro_f1" if max(counts) >= UNEVEN * min(counts) else None
+
+    def disagreement(self, estimates: Tensor, labels: Sequence[Label]) -> Tensor:
+        return estimates.amax(-1) - self.confidence(estimates, self.targets(labels))
+
+    def fold(self, weight: Tensor, bias: Tensor, calibration: Calibration) -> tuple[Tensor, Tensor]:
+        return weight / calibration.temperature, bias / calibration.temperature
+
+    def about(self, threshold: Threshold) -> dict[str, Any]:
+        return {"classes": self.spec.classes}
+
+    def describe(self, quote: Callable[[object], str], calibration: Calibration | None) -> str:
+        return f"one of {self.listed(quote)}"
+
+
+class Binary(Classification):
+    """Two classes share one logit, which makes the loss binary cross-entropy."""
+
+    cosine_start = (10.0, 0.7)
+    decoding_code = '[model.about["classes"][int(p > model.about["threshold"])] for p in outputs[:, 1]]'
+
+    def __init__(self, spec: TaskSpec) -> None:
+        super().__init__(spec)
+        self.size = 1
+
+    @property
+    def match(self) -> Label | None:
+        return self.spec.classes[1] if self.spec.is_pair else None
+
+    def from_class_logits(self, logits: Tensor) -> Tensor:
+        return logits[:, 1:] - logits[:, :1]
+
+    def log_probabilities(self, outputs: Tensor) -> Tensor:
+        return F.pad(outputs, (1, 0)).log_softmax(-1)
+
+    def choose(self, estimates: Tensor, threshold: Threshold = 0.5) -> Tensor:
+        return (estimates[:, 1] > estimates.new_tensor(threshold)).long()
+
+    def fit_threshold(self, estimates: Tensor, labels: Sequence[Label]) -> Threshold:
+        pair = estimates[:, 1].numpy(), self.targets(labels).bool().numpy()
+        return (
+            best_f1(*pair, self.metric == "macro_f1") if self.is_scored_at_threshold else most_accurate(*pair)
+        )
+
+    @property
+    def is_scored_at_threshold(self) -> bool:
+        return self.metric != "accuracy"
+
+    def _counted(self, occurs: np.ndarray) -> list[int]:
+        return [1]
+
+    def better_metric(self, labels: Sequence[Label]) -> str | None:
+        metric = super().better_metric(labels)
+        return "f1" if metric and 2 * self.targets(labels).sum() < len(labels) else metric
+
+    def fold(self, weight: Tensor, bias: Tensor, calibration: Calibration) -> tuple[Tensor, Tensor]:
+        """The first class's logit is always 0."""
+        return super().fold(F.pad(weight, (0, 0, 1, 0)), F.pad(bias, (1, 0)), calibration)
+
+    def about(self, threshold: Threshold) -> dict[str, Any]:
+        return super().about(threshold) | {"threshold": threshold}
+
+    def describe(self, quote: Callable[[object], str], calibration: Calibration | None) -> str:
+        rule = calibration and f". It answers {quote(self.spec.classes[1])} above {calibration.threshold:.3f}"
+        return super().describe(quote, calibration) + (rule or "")

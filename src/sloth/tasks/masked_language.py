@@ -8,13 +8,22 @@ from torch.nn import functional as F
 
 from sloth.data.batch import Batch
 from sloth.data.examples import Label
-from sloth.data.scores import Scores
+from sloth.data.masking import mask_tokens
+from sloth.data.scores import UNCALIBRATED, Calibration, Scores
+from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError
 from sloth.tasks.classification import Classification
 
 
 class MaskedLanguage(Classification):
     """Classification of each masked token over the vocabulary. The batch brings its own targets."""
+
+    metric_names = ("accuracy",)
+    has_classes = False
+    reads_tokens = True
+
+    def prepare(self, batch: Batch, tokenizer: Tokenizer) -> Batch:
+        return mask_tokens(batch, tokenizer)
 
     def by_row(self, outputs: Tensor, batch: Batch) -> Tensor:
         """Each row's masked tokens: how many, how many right, and their summed loss."""
@@ -24,12 +33,12 @@ class MaskedLanguage(Classification):
         rows = torch.bucketize(batch.masked, batch.row_offsets, right=True) - 1
         return totals.new_zeros(len(batch.rows), 3).index_add(0, rows, totals)
 
-    def estimate(self, outputs: Tensor, temperature: float = 1.0) -> Tensor:
+    def estimate(self, outputs: Tensor, calibration: Calibration = UNCALIBRATED) -> Tensor:
         return outputs.double()
 
-    def decode(self, estimates: Tensor, threshold: float = 0.5) -> list[Label]:
+    def name(self, choices: Tensor) -> list[Label]:
         raise SlothError("A masked-language model has no labels to predict. Fine-tune it, with init_from.")
 
-    def metrics(self, estimates: Tensor, labels: Sequence[Label]) -> Scores:
+    def figures(self, estimates: Tensor, choices: Tensor, labels: Sequence[Label]) -> Scores:
         count, right, loss = estimates.sum(0).tolist()
         return {"accuracy": right / count, "loss": loss / count}

@@ -29,8 +29,7 @@ class BestModel(pl.Callback):
 
     def record(self, trainer: pl.Trainer, module: SlothModule) -> None:
         self.folder.update(
-            **self.scores,
-            overall=overall(self.scores["dev"]),
+            **self.scores | ({"overall": overall(self.scores["dev"])} if self.scores else {}),
             best_step=self.step,
             steps=trainer.global_step,
             train_seconds=round(module.meter.seconds, 3),
@@ -38,8 +37,11 @@ class BestModel(pl.Callback):
             hardware=describe_hardware(trainer),
         )
 
-    def on_train_end(self, *_: Any) -> None:
-        if self.step == 0:
+    def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
+        if not self.scores:  # there is no dev set to choose by
+            self.step = trainer.global_step
+            module.save(self.folder.path / "model")
+        elif self.step == 0:
             notice(
                 "No evaluation beat the starting point on dev, so model/ holds that. Try a lower optim.lr."
             )

@@ -42,6 +42,10 @@ class Commentary(pl.Callback):
         epoch = (trainer.fit_loop.total_batch_idx + 1) / trainer.num_training_batches
         notice(f"{f'epoch {epoch:.3g}' if epoch else 'at the start'}: {', '.join(parts)}")
 
+    def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
+        if not any(trainer.num_val_batches):
+            notice(f"epoch {trainer.current_epoch + 1} of {trainer.max_epochs}")
+
 
 class TerminalBar(RichProgressBar):
     """Lightning's bar, on stderr and below sloth's own lines."""

@@ -1,39 +1,59 @@
 """The end of a run: calibration, scores and predictions from the saved model itself, then its pages."""
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
 from sloth.analysis.report import write_report
 from sloth.console import notice
 from sloth.data.examples import Dataset, Examples, plain
 from sloth.data.scores import Scores, overall
-from sloth.inference.calibration import calibrate
 from sloth.inference.card import write_card
-from sloth.inference.ensemble import Ensemble, open_predictors
+from sloth.inference.ensemble import Answers, Ensemble, open_predictors
 from sloth.inference.evaluation import (
     describe_dev_sets,
     score_with_intervals,
     write_dev_predictions,
     write_test_predictions,
 )
-from sloth.inference.predictor import Predictor
+from sloth.inference.predictor import Predictor, Reading
+from sloth.nn.heads import PrototypeHead
 from sloth.runs.folder import RunFolder
-from sloth.tasks import Classification
+from sloth.tasks import make_task
 
 
-def write_results(folder: RunFolder, datasets: list[Dataset], device: str) -> None:
-    scored = [(dataset, dataset.dev) for dataset in datasets if dataset.dev is not None]
-    folder.update(**describe_dev_sets({dataset.task: dev for dataset, dev in scored}))
-    if scored[0][0].task.kind != "mlm":  # which has no predictions; its scores are those of training
+class HeldOut(NamedTuple):
+    """Rows of train that stand in for dev, each read by a model that was not trained on it."""
+
+    examples: Examples
+    reading: Reading
+    folds: int
+    seconds: float
+
+
+def write_results(
+    folder: RunFolder, datasets: list[Dataset], device: str, held: HeldOut | None = None
+) -> None:
+    dev_sets = {each.task: dev for each in datasets if (dev := held.examples if held else each.dev)}
+    folder.update(**describe_dev_sets(dev_sets))
+    if held:
+        folder.update(cross_validation_seconds=round(held.seconds, 3))
+    if not make_task(datasets[0].task).reads_tokens:  # or else its scores are those of training
         notice("Scoring the best model.")
         (predictor,) = open_predictors([folder.path], device)
-        predictor.saved.manifest.calibration.clear()  # a resumed run may have been here before
+        predictor.saved.manifest.calibration.clear()  # training, or an earlier attempt, has left some
         seen = {plain(text) for dataset in datasets for row in dataset.train.texts for text in row}
-        scores: dict[str, dict[str, Scores]] = {}
-        for dataset, dev in scored:
-            for split, result in _finish_task(folder, predictor, dataset, dev, seen):
-                scores.setdefault(split, {})[dataset.task.name] = result
+        dev_scores = {
+            spec.name: _score_dev(folder, predictor, spec.name, dev, seen, held)
+            for spec, dev in dev_sets.items()
+        }
         predictor.saved.write_manifest()
-        folder.update(**scores, overall=overall(scores["dev"]))
+        if dev_scores:
+            folder.update(dev=dev_scores, overall=overall(dev_scores))
+        tests = {each.task.name: each.test for each in datasets if each.test is not None}
+        test_scores = {
+            name: _score_test(folder, Ensemble([predictor], name), test) for name, test in tests.items()
+        }
+        if any(test_scores.values()):
+            folder.update(test={name: scores for name, scores in test_scores.items() if scores})
     write_card(folder.path)
     folder.update(status="finished")
     (folder.path / "error.txt").unlink(missing_ok=True)
@@ -43,20 +63,25 @@ def write_results(folder: RunFolder, datasets: list[Dataset], device: str) -> No
         notice(f"The run finished, but its report failed ({error}). Try `sloth report` on its folder.")
 
 
-def _finish_task(
-    folder: RunFolder, predictor: Predictor, dataset: Dataset, dev: Examples, seen: set[str]
-) -> Iterator[tuple[str, Scores]]:
-    """Calibrate, write the predictions, and score each split that has labels."""
-    ensemble = Ensemble([predictor], dataset.task.name)
-    answers = ensemble.estimate(dev.texts)
-    if isinstance(task := ensemble.task, Classification):
-        calibration, estimates = calibrate(task, answers.estimates, task.targets(dev.labels or []))
-        predictor.saved.manifest.calibration[dataset.task.name] = calibration
-        answers = answers._replace(estimates=estimates)
-    write_dev_predictions(folder.path, ensemble, dev, answers, seen)
-    yield "dev", score_with_intervals(ensemble, dev, answers.estimates)
-    if (test := dataset.test) is not None:
-        answers = ensemble.estimate(test.texts)
-        write_test_predictions(folder.path, ensemble, test, answers)
-        if test.labels is not None:
-            yield "test", score_with_intervals(ensemble, test, answers.estimates)
+def _score_dev(
+    folder: RunFolder, predictor: Predictor, name: str, dev: Examples, seen: set[str], held: HeldOut | None
+) -> Scores:
+    task, labels = predictor.encoder.tasks[name], dev.labels or []
+    outputs, truncated = held.reading if held else predictor.read(name, dev.texts)
+    calibration = task.calibrate(outputs, labels, isinstance(predictor.encoder.head(name), PrototypeHead))
+    if task.spec.classes:
+        predictor.saved.manifest.calibration[name] = calibration.model_copy(
+            update={"fitted_on": dev.checksum()}
+        )
+    estimates = task.estimate(outputs, calibration)
+    ensemble, choices = Ensemble([predictor], name), task.held_out_choices(estimates, labels)
+    write_dev_predictions(
+        folder.path, ensemble, dev, Answers(estimates, truncated), choices, None if held else seen
+    )
+    return score_with_intervals(ensemble, dev, estimates, choices) | ({"folds": held.folds} if held else {})
+
+
+def _score_test(folder: RunFolder, ensemble: Ensemble, test: Examples) -> Scores | None:
+    answers = ensemble.estimate(test.texts)
+    write_test_predictions(folder.path, ensemble, test, answers)
+    return None if test.labels is None else score_with_intervals(ensemble, test, answers.estimates)

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from sloth.console import notice
-from sloth.data.loading import as_unlabelled_text, load_datasets
+from sloth.data.loading import as_unlabelled_text
 from sloth.errors import SlothError
 from sloth.files import check_spares
+from sloth.planning import plan
 from sloth.runs.earlier_defaults import keep_earlier_defaults
 from sloth.runs.folder import RunFolder
 from sloth.runs.provenance import provenance
@@ -36,9 +37,11 @@ def run(job: Job, is_writer: bool = True) -> None:
         if not settings.resume:
             folder.check_is_free(overwrite=settings.overwrite)
             check_spares(_inputs(settings), [folder.path / name for name in folder.contents()])
-        elif folder.holds_run:
-            settings = keep_earlier_defaults(settings, Run.read(folder.path).config)
-        loaded = load_datasets(settings.dataset, job.in_memory)
+        earlier = Run.read(folder.path).config if settings.resume and folder.holds_run else None
+        began = earlier if earlier and "provenance" in earlier else None
+        settings, loaded = plan(settings, job.in_memory, began, can_cross_validate=True)
+        if earlier:
+            settings = keep_earlier_defaults(settings, earlier)
         origin = provenance(settings, [as_unlabelled_text(loaded)] if settings.objective == "mlm" else loaded)
         if settings.resume:
             folder.check_can_resume(settings, origin["data"])
@@ -49,6 +52,7 @@ def run(job: Job, is_writer: bool = True) -> None:
                 return
 
         from sloth.lightning.building import from_settings
+        from sloth.training.cross_validation import cross_validate
         from sloth.training.results import write_results
         from sloth.training.trainer import RunTrainer, quietly
 
@@ -63,7 +67,9 @@ def run(job: Job, is_writer: bool = True) -> None:
             with _recorded(folder), trainer.tracked():
                 trainer.fit_or_resume(module, data)
                 if is_writer:
-                    write_results(folder, data.datasets, str(trainer.strategy.root_device))
+                    held = None if any(each.dev for each in loaded) else cross_validate(settings, loaded[0])
+                    folder.update(train_rows=sum(len(each.train) for each in loaded))
+                    write_results(folder, data.datasets, str(trainer.strategy.root_device), held)
 
 
 def _inputs(settings: Settings) -> list[str | Path]:

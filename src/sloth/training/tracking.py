@@ -66,7 +66,7 @@ class Tracker(WandbLogger):
                 f"best/{task}/{name}": value for task in run.tasks for name, value in run.scores(task).items()
             }
             totals = {name: run.metrics[name] for name in ("train_seconds", "train_tokens", "best_step")}
-            self.experiment.summary.update(best | totals | {"best/overall": run.metrics["overall"]})
+            self.experiment.summary.update(best | totals | {"best/overall": run.metrics.get("overall")})
             if settings.wandb.log_tables:
                 tables = tracking_tables(run).items()
                 self.experiment.log({name: wandb.Table(columns, rows) for name, (columns, rows) in tables})

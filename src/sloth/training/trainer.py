@@ -120,7 +120,7 @@ def quietly() -> Iterator[None]:
     """Without Lightning's tips, which are about a Trainer that the user did not write. Puts all back."""
     with warnings.catch_warnings(), ExitStack() as undo:
         warnings.filterwarnings("ignore", category=PossibleUserWarning)
-        warnings.filterwarnings("ignore", ".*LeafSpec.*")
+        warnings.filterwarnings("ignore", ".*LeafSpec.*|Total length of `list`")  # the second: no dev set
         for package in ("pytorch_lightning", "lightning_fabric"):
             for logger in map(logging.getLogger, (package, f"{package}.utilities.rank_zero")):
                 undo.callback(logger.setLevel, logger.level)

@@ -60,7 +60,12 @@ def _losses(run: Run) -> Iterator[Plot]:
 
 def _scores(run: Run) -> Iterator[Plot]:
     # From the history, because a run that failed has curves but no scores.
-    names = [name[4:] for name in run.history if re.fullmatch(r"dev/.+/(accuracy|pearson)", name)]
+    logged = [
+        name.split("/", 1)[1].rpartition("/") for name in run.history if re.fullmatch("dev/.+/.+", name)
+    ]
+    mains = {task: metric for task, _, metric in logged if metric in ("accuracy", "pearson")}
+    mains |= {task: run.main_metric(task) for task in run.tasks}
+    names = [f"{task}/{metric}" for task, _, metric in logged if mains.get(task) == metric]
     if not names:
         return
     labels = [" ".join(map(metric_name, name.rsplit("/", 1))) for name in names]

@@ -16,9 +16,10 @@ from sloth.analysis.intervals import score_interval
 from sloth.analysis.mistakes import flip_rate, worst_first
 from sloth.analysis.report.curves import run_curves, sweep_curves
 from sloth.analysis.report.svg import Plot, styled
-from sloth.analysis.report.sweep_plots import forest, heat_map
+from sloth.analysis.report.sweep_plots import forest, heat_map, learning_curve
 from sloth.analysis.report.task_plots import task_plots
 from sloth.analysis.settings import setting_of, shorten_paths, show, without_folders
+from sloth.data.scores import distinct_figures
 from sloth.files import check_spares, write_text
 from sloth.runs.predictions import Predictions
 from sloth.runs.reading import Run, find_runs
@@ -55,7 +56,12 @@ def write_report(folders: Sequence[Path], output: Path, baseline: Sequence[str] 
             name=", ".join(Path(folder).resolve().name for folder in folders),
             runs=runs,
             comparison=comparison,
-            sweep_plots=lambda table: [*forest(table), *heat_map(table), *sweep_curves(table)],
+            sweep_plots=lambda table: [
+                *learning_curve(table),
+                *forest(table),
+                *heat_map(table),
+                *sweep_curves(table),
+            ],
             tasks=[_examine(run, task, MISTAKE_BYTES // len(examined)) for task, run in examined],
             curves={run: list(run_curves(run)) for run in detailed},
             settings={run: shorten_paths([setting_of(run) | {"seed": run.seed}])[0] for run in detailed},
@@ -88,7 +94,7 @@ def _examine(run: Run, task: str, room: int) -> TaskView:
         task,
         run,
         predictions,
-        interval=score_interval(predictions.metric, predictions.labels, predictions.predicted),
+        interval=_interval(predictions),
         flip_rate=flip_rate(predictions, scale=(spec.get("high") or 0) - (spec.get("low") or 0)),
         plots=list(task_plots(predictions)),
         wrong=len(wrong),
@@ -96,11 +102,25 @@ def _examine(run: Run, task: str, room: int) -> TaskView:
     )
 
 
+def _interval(predictions: Predictions) -> tuple[float, float] | None:
+    if (answers := predictions.answers_for(predictions.metric)) is None:
+        return None
+    return score_interval(predictions.metric, predictions.labels, answers, len(predictions.classes))
+
+
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(HERE), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     environment.globals["words"] = findings
-    filters = [wording.points, wording.seconds, wording.metric_name, wording.clip, wording.count]
+    filters = [
+        wording.points,
+        wording.seconds,
+        wording.metric_name,
+        wording.clip,
+        wording.count,
+        wording.no_better_than_a_constant,
+        distinct_figures,
+    ]
     environment.filters |= {function.__name__: function for function in [*filters, show, without_folders]}
     return environment.get_template("page.html")

@@ -1,16 +1,56 @@
 """A comparison as pictures: the differences, and the grid."""
 
 from collections.abc import Iterator
+from itertools import islice
+from statistics import fmean
 
 import numpy as np
 
 from sloth.analysis.comparison import Row, Table
-from sloth.analysis.report.svg import AMBER, GREEN, GREY, RED, Plot, finish, new_axes, shaded_grid
-from sloth.analysis.settings import by_value, show
-from sloth.analysis.wording import NOTHING, clip, points
+from sloth.analysis.report.svg import AMBER, GREEN, GREY, PALETTE, RED, Plot, finish, new_axes, shaded_grid
+from sloth.analysis.settings import by_value, describe, show
+from sloth.analysis.wording import NOTHING, clip, metric_name, points
 
 VERDICT_COLOURS = {"better": GREEN, "worse": RED, "unclear": AMBER, "needs seeds": AMBER}
 MOST_LINES = 30
+SHOTS = "dataset.shots"
+
+
+def learning_curve(table: Table) -> Iterator[Plot]:
+    """A line for each setting of the other keys."""
+    if SHOTS not in table.keys or not all(_train_rows(row) for row in table.rows):
+        return
+    lines: dict[str, list[Row]] = {}
+    for row in sorted(table.rows, key=_train_rows):
+        lines.setdefault(describe({key: own for key, own in row.values.items() if key != SHOTS}), []).append(
+            row
+        )
+    if not (
+        lines := dict(islice(((name, rows) for name, rows in lines.items() if len(rows) > 1), len(PALETTE)))
+    ):
+        return
+    axes = new_axes()
+    for (name, rows), colour in zip(lines.items(), PALETTE, strict=False):
+        means, spreads = 100 * np.array([(row.mean, row.sd or 0) for row in rows]).T
+        axes.errorbar(
+            list(map(_train_rows, rows)), means, spreads, marker="o", c=colour, label=clip(name, 40)
+        )
+    sizes = sorted({round(_train_rows(row)) for row in next(iter(lines.values()))})
+    axes.set(xscale="log", xlabel="train rows", ylabel=f"{metric_name(table.metric)} × 100")
+    axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    axes.minorticks_off()
+    if len(lines) > 1:
+        axes.legend()
+    *_, before, last = max(lines.values(), key=lambda rows: rows[-1].mean)
+    caption = (
+        f"The last step, from {_train_rows(before):,.0f} to {_train_rows(last):,.0f} rows, gave "
+        f"{points(last.mean - before.mean, '+')} points. Bars are one standard deviation over seeds."
+    )
+    yield finish(axes, "Would more labels help?", caption)
+
+
+def _train_rows(row: Row) -> float:
+    return fmean(run.metrics.get("train_rows", 0) for run in row.group.runs)
 
 
 def forest(table: Table) -> Iterator[Plot]:

@@ -6,6 +6,7 @@ from itertools import groupby
 import numpy as np
 from matplotlib.colors import LogNorm
 
+from sloth.analysis.coverage import TARGETS, Curve
 from sloth.analysis.mistakes import slices
 from sloth.analysis.report.svg import BLUE, GREY, INK, SHADES, Plot, finish, new_axes, shaded_grid
 from sloth.analysis.wording import metric_name
@@ -20,9 +21,11 @@ def task_plots(predictions: Predictions) -> Iterator[Plot]:
     if not predictions.classes:
         yield _predicted_against_true(predictions)
     else:
-        yield _confusion(predictions)
+        if not predictions.has_sets:
+            yield _confusion(predictions)
         if predictions.confidence is not None:
-            yield _calibration(predictions.confidence, predictions.predicted == predictions.labels)
+            yield _calibration(predictions.confidence, predictions.is_right)
+            yield _declining(Curve.of(predictions.confidence, predictions.is_right))
     yield from _by_slice(predictions)
 
 
@@ -62,6 +65,24 @@ def _calibration(confidence: np.ndarray, correct: np.ndarray) -> Plot:
     axes.set(xlabel="confidence, %", ylabel="accuracy, %")
     caption = f"Bins of equal size; below the line is overconfident. The mean gap is {error:.1f} points."
     return finish(axes, "Calibration", caption)
+
+
+def _declining(curve: Curve) -> Plot:
+    shown = np.unique(np.linspace(0, len(curve.answered) - 1, MOST_DOTS // 10).astype(int))
+    axes = new_axes()
+    axes.plot(100 * curve.answered[shown] / curve.answered[-1], 100 * curve.accuracy[shown], color=BLUE)
+    sentences = []
+    for target in TARGETS:
+        if point := curve.reaching(target):
+            axes.plot(100 * point["coverage"], 100 * point["accuracy"], "o", color=INK)
+            sentences.append(
+                f"For {target:.0%} accuracy, --min-confidence {point['min_confidence']:g} answers "
+                f"{point['coverage']:.0%} of rows."
+            )
+        else:
+            sentences.append(f"No confidence gives {target:.0%} accuracy on enough rows.")
+    axes.set(xlabel="rows answered, %", ylabel="accuracy, %", xlim=(0, 102))
+    return finish(axes, "Accuracy against coverage", " ".join(sentences))
 
 
 def _predicted_against_true(predictions: Predictions) -> Plot:

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 from decimal import Decimal
 
-from sloth.data.examples import Label
+from sloth.data.examples import Class
 from sloth.data.labels.column import LabelColumn
 from sloth.data.labels.numbers import Numbers, read_numbers
 from sloth.data.names import words
@@ -56,7 +56,7 @@ def count_classes(column: LabelColumn, most: int | None = None) -> int:
     return len(meanings)
 
 
-def find_classes(column: LabelColumn) -> list[Label]:
+def find_classes(column: LabelColumn) -> list[Class]:
     """The distinct labels in order, each in its commonest spelling."""
     numbers = class_numbers(column)
     spellings: dict[Hashable, str] = {}
@@ -74,10 +74,10 @@ def find_classes(column: LabelColumn) -> list[Label]:
     return [*texts]
 
 
-def negative_first(first: Label, second: Label) -> tuple[Label, Label]:
+def negative_first(first: Class, second: Class) -> tuple[Class, Class]:
     """The sorted order, unless the words say which class is the negative one."""
 
-    def negativity(label: Label, other: Label) -> int:
+    def negativity(label: Class, other: Class) -> int:
         own = words(str(label))
         negates = any("".join(own) == prefix + "".join(words(str(other))) for prefix in NEGATING_PREFIXES)
         is_negative, is_positive = bool(NEGATIVE_WORDS & set(own)), bool(POSITIVE_WORDS & set(own))

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+from sloth.data.examples import JOINER
 from sloth.data.names import words
 from sloth.data.tables import Cell, Table, cell_text
 from sloth.data.tables.cells import is_sequence, looks_numeric
 from sloth.errors import SlothError, setting
 
-JOINER = "|"  # between the labels of a row that has several
 SCORE_WORDS = {"score", "similarity", "relatedness"}
 WRAPPERS = {"[", "{", '"', "'"}  # how a list, an object or a quoted label starts
 QUOTED = re.compile(r""""([^"]+)"|'([^']+)'""")
@@ -30,6 +30,8 @@ class LabelColumn:
     decimal: str | None = None  # the mark, if the user has named it
     typed: Collection[str] = ()  # texts of cells that were numbers already
     listed: Collection[str] = ()  # texts of cells that were lists of several labels
+    without_classes: Collection[int] = ()  # rows that hold an empty list, as opposed to nothing
+    rows: Sequence[int] = ()  # where `texts` are not one for each row: the row of each
 
     @classmethod
     def read(cls, table: Table, name: str, cells: Sequence[Cell], decimal: str | None) -> Self:
@@ -55,6 +57,7 @@ class LabelColumn:
             decimal,
             typed={joined[text] for text in typed},
             listed={joined[text] for text, labels in sets.items() if len(labels) > 1},
+            without_classes={row for row, text in enumerate(spelled) if text and not joined[text]},
         )
 
     @cached_property
@@ -77,7 +80,8 @@ class LabelColumn:
         )
 
     def refuse(self, text: str, problem: str) -> SlothError:
-        row = self.texts.index(text) + 1
+        place = self.texts.index(text)
+        row = (self.rows[place] if self.rows else place) + 1
         return SlothError(f"{self.table.name}, row {row:,}: {self.name} {text[:80]!r} {problem}")
 
 

@@ -3,18 +3,35 @@
 from collections.abc import Mapping
 from decimal import Decimal
 
-from sloth.data.examples import Label, TaskSpec
+from sloth.data.examples import JOINER, Label, LabelSet, TaskSpec
 from sloth.data.labels.classes import class_numbers, meaning
-from sloth.data.labels.column import JOINER, LabelColumn, label_texts
+from sloth.data.labels.column import LabelColumn, label_texts
 from sloth.data.labels.numbers import read_scores
+from sloth.data.labels.several import parts_of, separate
 from sloth.data.tables import cell_text, count_of
 from sloth.errors import setting, suggest
 
 
 def convert_labels(column: LabelColumn, task: TaskSpec) -> list[Label | None]:
-    """For each row one of the task's classes, or a score, or None where the row has no label."""
-    converted = _scores(column, task) if task.kind == "regression" else _classes(column, task)
+    """For each row its label in the task's terms, or None where it has none."""
+    if task.kind == "multilabel":
+        return _sets(column, task)
+    converted = _classes(column, task) if task.classes else _scores(column, task)
     return list(map(converted.get, column.texts))
+
+
+def _sets(column: LabelColumn, task: TaskSpec) -> list[Label | None]:
+    parts = parts_of(column, task.classes)
+    classes = _classes(separate(column, parts), task)
+    places: dict[Label, int] = {label: place for place, label in enumerate(task.classes)}
+    sets = {
+        text: LabelSet(task.classes[place] for place in sorted({places[classes[part]] for part in own}))
+        for text, own in parts.items()
+    }
+    return [
+        LabelSet() if row in column.without_classes else sets.get(text)
+        for row, text in enumerate(column.texts)
+    ]
 
 
 def _scores(column: LabelColumn, task: TaskSpec) -> Mapping[str, Label]:
@@ -28,7 +45,7 @@ def _scores(column: LabelColumn, task: TaskSpec) -> Mapping[str, Label]:
 
 
 def _classes(column: LabelColumn, task: TaskSpec) -> Mapping[str, Label]:
-    names = {label: JOINER.join(sorted(label_texts(label) or ())) for label in task.classes}
+    names: dict[Label, str] = {label: JOINER.join(sorted(label_texts(label) or ())) for label in task.classes}
     # The model's classes are read as the file's labels are, so that both have one idea of a number.
     own = LabelColumn(column.table, column.name, list(names.values()), column.decimal, _typed(names))
     own_numbers, numbers = class_numbers(own), class_numbers(column)

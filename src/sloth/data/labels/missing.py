@@ -1,6 +1,7 @@
 """Labels that stand for no label, such as #N/A; and classes that only look like them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import median
 
 from sloth.data.examples import TaskSpec
@@ -44,6 +45,15 @@ def without_markers(column: LabelColumn, missing: Sequence[str] | None, task: Ta
             cure = setting("missing", [*markers, text])
             column.table.doubt(f"kept {text!r} in {rows} as a label; if it means no label, pass {cure}")
     return column.without(markers)
+
+
+def with_empty_sets(column: LabelColumn, missing: Sequence[str] | None) -> LabelColumn:
+    """For several labels, an empty list says that none applies, and a blank that nobody has looked."""
+    if missing is not None and "[]" in missing:
+        return replace(column, without_classes=())
+    if missing is not None and not any(missing):
+        return replace(column, without_classes={row for row, text in enumerate(column.texts) if not text})
+    return column
 
 
 def _is_marker(text: str, column: LabelColumn, others: dict[str, int], task: TaskSpec | None) -> bool | None:

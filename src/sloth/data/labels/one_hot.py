@@ -27,6 +27,10 @@ def is_one_hot(rows: Sequence[Row], positions: Sequence[int]) -> bool:
     )
 
 
+def overlap(rows: Sequence[Row], positions: Sequence[int]) -> bool:
+    return any(len(_marked(row, positions)) > 1 for row in rows)
+
+
 def flagged_labels(table: Table, rows: Sequence[Row], positions: Sequence[int]) -> list[Cell]:
     """For each row, the names of its marked columns, without a shared start such as `label_`."""
     names = [table.columns[position] for position in positions]

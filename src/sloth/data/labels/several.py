@@ -1,12 +1,15 @@
-"""Telling that a column gives several labels to one row."""
+"""Telling that a column gives several labels to one row, and taking them apart."""
 
 import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from sloth.data.labels.column import JOINER, LabelColumn
+from sloth.data.examples import JOINER, Class
+from sloth.data.labels.column import LabelColumn
 from sloth.data.labels.numbers import GROUPED, has_semicolons
 from sloth.data.names import words
-from sloth.data.tables.cells import looks_numeric
-from sloth.errors import setting
+from sloth.data.tables.cells import cell_text, looks_numeric
 
 JOINERS = JOINER + ";,#"  # doccano's CSV has the last
 PLURALS = {"labels", "tags", "classes", "categories", "topics", "intents"}
@@ -27,7 +30,21 @@ def find_joiner(column: LabelColumn) -> str | None:
         parts = {text: {part.strip() for part in text.split(mark)} for text in joined}
         if 2 * sum(own <= column.counts.keys() for own in parts.values()) > len(joined):
             return mark
+        # Labels that seldom stand alone show in how they recombine: more cells than parts, in any order.
+        everywhere = Counter(part for own in parts.values() for part in own)
+        if mark == JOINER and len(joined) > len(everywhere) and not _is_path(joined, mark):
+            return mark
     return None
+
+
+def is_named_list(column: LabelColumn) -> bool:
+    return not PLURALS.isdisjoint(words(column.name))
+
+
+def _is_path(joined: list[str], mark: str) -> bool:
+    """Whether each part keeps to one place, as in shoes|returns and shirts|returns."""
+    places = {(part.strip(), place) for text in joined for place, part in enumerate(text.split(mark))}
+    return len(places) == len({part for part, _ in places})
 
 
 def _are_listed_numbers(column: LabelColumn, joined: list[str]) -> bool:
@@ -43,20 +60,27 @@ def _are_listed_numbers(column: LabelColumn, joined: list[str]) -> bool:
     pairs = [text.split(",") for text in joined]
     if column.is_named_score or any(first == second for first, second in pairs):
         return False
-    if not PLURALS.isdisjoint(words(column.name)):
+    if is_named_list(column):
         return True
     are_halves = all(second in ("0", "5") for _, second in pairs)
     return not (has_semicolons(column) or are_halves) and all(second in column.counts for _, second in pairs)
 
 
-def refuse_several(column: LabelColumn) -> None:
-    if not (mark := find_joiner(column)):
-        return
-    joined = [text for text in column.counts if mark in text]
-    first = next((text for text in joined if text in column.listed), joined[0])
-    as_score = f" If it is a score, pass {setting('decimal', 'comma')}." if looks_numeric(first) else ""
-    raise column.refuse(
-        first,
-        "is several labels, and sloth does not train on multi-label files yet. Keep one label in each row, "
-        f"or make each combination a class with {setting('kind', 'multiclass')}.{as_score}",
-    )
+def parts_of(column: LabelColumn, classes: Sequence[Class] = ()) -> dict[str, list[str]]:
+    """The labels in each distinct cell. A known class is never cut, whatever marks it holds."""
+    known = {cell_text(label) for label in classes}
+    unknown = [text for text in column.counts if text not in known]
+    found = None if known else find_joiner(column)
+    mark = found or next((mark for mark in JOINERS[:-1] if any(mark in text for text in unknown)), JOINER)
+    if known and any("#" in text and set(text.split("#")) <= known for text in unknown):
+        mark = "#"
+    return {
+        text: [text] if text in known else [part for each in text.split(mark) if (part := each.strip())]
+        for text in column.counts
+    }
+
+
+def separate(column: LabelColumn, parts: Mapping[str, list[str]]) -> LabelColumn:
+    """The column with a row for each label of each row. Its messages give the rows of the file."""
+    cells = [(row, part) for row, text in enumerate(column.texts) for part in parts.get(text, ())]
+    return replace(column, texts=[part for _, part in cells], listed=(), rows=[row for row, _ in cells])

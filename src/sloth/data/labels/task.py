@@ -4,26 +4,29 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sloth.data.examples import Kind, TaskSpec
+from sloth.data.examples import LABELLED_KINDS, Kind, TaskSpec
 from sloth.data.labels.classes import count_classes, find_classes, is_whole, meaning, negative_first
 from sloth.data.labels.column import LabelColumn
 from sloth.data.labels.numbers import GROUPED, Numbers, read_numbers, read_scores
-from sloth.data.labels.several import refuse_several
+from sloth.data.labels.several import find_joiner, is_named_list, parts_of, separate
 from sloth.data.names import words
-from sloth.data.tables import cell_text
+from sloth.data.tables import cell_text, count_of
+from sloth.data.tables.cells import looks_numeric
 from sloth.errors import SlothError, setting
 
 MAX_INTEGER_CLASSES = 10  # with more, whole numbers are scores, unless the column's name says otherwise
+MAX_LABELS = 5000  # of a multi-label task, whose targets and scores are dense
+RARELY = 0.01  # with several labels in fewer rows, those may well be slips
 CLASS_WORDS = {"label", "labels", "class", "category", "intent", "id"}
 ID = re.compile(r"0\d+|\d{16,}")  # no quantity is written so
 
 
 def infer_task(column: LabelColumn, text_columns: Sequence[str], kind: str | None = None) -> TaskSpec:
     """`kind` overrides the guess."""
-    if kind not in (None, "binary", "multiclass", "regression"):
-        raise SlothError(f"{kind!r} is no kind of task. Choose from: binary, multiclass, regression.")
-    if kind is None:
-        refuse_several(column)
+    if kind not in (None, *LABELLED_KINDS):
+        raise SlothError(f"{kind!r} is no kind of task. Choose from: {', '.join(LABELLED_KINDS)}.")
+    if kind == "multilabel" or (kind is None and _has_several(column)):
+        column, kind = separate(column, parts_of(column)), "multilabel"
     if count_classes(column, most=2) < 2:
         raise _nothing_to_learn(column, find_classes(column))
     task = TaskSpec("file", "regression", tuple(text_columns), column.name)
@@ -34,6 +37,13 @@ def infer_task(column: LabelColumn, text_columns: Sequence[str], kind: str | Non
             raise _nothing_to_learn(column, scores)
         return replace(task, low=scores[0], high=scores[-1])
     classes = find_classes(column)
+    if kind == "multilabel":
+        if len(classes) > MAX_LABELS:
+            raise SlothError(
+                f"The column {column.name} of {column.table.name} has {len(classes):,} different labels, "
+                f"and the limit is {MAX_LABELS:,}. Leave the rarest out."
+            )
+        return replace(task, kind="multilabel", classes=tuple(classes))
     if kind == "multiclass":
         return replace(task, kind="multiclass", classes=tuple(classes))
     if len(classes) > 2:
@@ -42,6 +52,24 @@ def infer_task(column: LabelColumn, text_columns: Sequence[str], kind: str | Non
             f"Pass {setting('kind', 'multiclass')}."
         )
     return replace(task, kind="binary", classes=negative_first(*classes))
+
+
+def _has_several(column: LabelColumn) -> bool:
+    if not (mark := find_joiner(column)):
+        return False
+    joined = [text for text in column.counts if mark in text]
+    if looks_numeric(joined[0]) and not is_named_list(column) and all(t.count(mark) == 1 for t in joined):
+        raise column.refuse(
+            joined[0],
+            f"is several labels, or a score. For labels, pass {setting('kind', 'multilabel')}; "
+            f"for a score, {setting('decimal', 'comma')}.",
+        )
+    if (rows := sum(column.counts[text] for text in joined)) < RARELY * column.counts.total():
+        column.table.doubt(
+            f"read it as multi-label because of {count_of(rows, 'row')} such as {joined[0][:80]!r}; "
+            "if those are slips, keep one label in each"
+        )
+    return True
 
 
 def _nothing_to_learn(column: LabelColumn, values: Sequence[object]) -> SlothError:
@@ -99,6 +127,8 @@ def describe_kind(task: TaskSpec) -> str:
         return f"regression ({task.low:g} to {task.high:g})"
     if task.kind == "binary":
         return f"binary ({cell_text(task.classes[0])} or {cell_text(task.classes[1])}, the positive class)"
+    if task.kind == "multilabel":
+        return f"multilabel ({len(task.classes):,} labels, any number to a row)"
     may_be_ratings = len(task.classes) >= 5 and all(type(label) is int for label in task.classes)
     hint = "; for ordered ratings, consider kind regression" if may_be_ratings else ""
     return f"multiclass ({len(task.classes):,} classes{hint})"

@@ -11,6 +11,7 @@ from torch import Tensor
 from sloth.data.examples import Examples, Texts
 from sloth.data.scores import main_metric
 from sloth.errors import SlothError
+from sloth.inference.evaluation import scored_choices
 from sloth.inference.export.plan import Source, Written
 from sloth.inference.export.samples import probes
 from sloth.tasks import TOP_SCORE
@@ -45,7 +46,7 @@ def check(source: Source, written: Written, folder: Path, examples: Examples | N
 
 def _tolerance(source: Source, written: Written) -> float:
     """fp32 has seven digits, so a scale that runs to 1,000 cannot be held to the same four decimals."""
-    if source.spec.kind != "regression" or written.lacks:
+    if source.spec.classes or written.lacks:
         return TOLERANCE
     return TOLERANCE * max(1, abs(source.spec.low) / TOP_SCORE, abs(source.spec.high) / TOP_SCORE)
 
@@ -63,7 +64,10 @@ def _cost(source: Source, exact: Tensor, rounded: Tensor, examples: Examples | N
         answers = zip(source.ensemble.decode(exact), source.ensemble.decode(rounded), strict=True)
         cost["changed"] = sum(before != after for before, after in answers)
     if examples and examples.labels:
-        before, after = (source.task.metrics(each, examples.labels) for each in (exact, rounded))
+        before, after = (
+            source.task.metrics(each, examples.labels, scored_choices(source.ensemble, each))
+            for each in (exact, rounded)
+        )
         metric = main_metric(before)
         cost |= {"metric": metric, "fp32": before[metric], "int8": after[metric]}
     return cost

@@ -39,7 +39,7 @@ class PaddedModel(nn.Module):
         segments = {"token_type_ids": token_type_ids} if has_segments else {}
         x = self.model(input_ids=input_ids, attention_mask=attention_mask, **segments)[0]
         outputs = self._answer(self.source.encoder.finish(self._pool(x, attention_mask[:, :, None].float())))
-        spec, estimates = self.source.spec, self.source.task.estimate(outputs, self.source.temperature)
+        spec, estimates = self.source.spec, self.source.task.estimate(outputs, self.source.calibration)
         if spec.classes or spec.activation:
             return estimates
         # The exporter rounds Python's floats to fp32, which could carry a score just past its scale's end.

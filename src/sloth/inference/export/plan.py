@@ -6,12 +6,10 @@ from types import ModuleType
 from typing import Any
 
 from torch import Tensor
-from torch.nn import functional as F
 
 from sloth.data.examples import Texts
 from sloth.inference.ensemble import Ensemble
 from sloth.nn.heads import DenseHead
-from sloth.tasks import Regression
 
 EXPORT_FORMAT = 1
 
@@ -25,7 +23,7 @@ class Source:
         self.saved, self.encoder = self.predictor.saved, self.predictor.encoder
         self.task, self.spec = ensemble.task, ensemble.task.spec
         self.head = self.encoder.head(self.spec.name)
-        self.temperature = self.saved.calibration(self.spec.name).temperature
+        self.calibration = self.saved.calibration(self.spec.name)
         self.both_orders = self.encoder.reads_twice(self.spec.name)
 
     @property
@@ -49,21 +47,10 @@ class Source:
         }
         if prompt := self.encoder.tokenizer.prompt:
             about["prompt"] = prompt
-        if spec.kind == "regression":
-            return about | {"low": spec.low, "high": spec.high, "activation": spec.activation}
-        threshold = {"threshold": self.ensemble.threshold} if spec.kind == "binary" else {}
-        return about | {"classes": spec.classes} | threshold
+        return about | self.task.about(self.ensemble.threshold)
 
     def fold(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-        """A last linear layer that gives scores on the user's scale, or a calibrated logit for each class."""
-        weight, bias = weight.detach(), bias.detach()
-        if self.spec.activation == "sigmoid":  # the scale comes after it
-            return weight, bias
-        if isinstance(self.task, Regression):
-            return self.task.unit * weight, self.task.unit * bias + self.spec.low
-        if self.spec.kind == "binary":  # the first class's logit is always 0
-            weight, bias = F.pad(weight, (0, 0, 1, 0)), F.pad(bias, (1, 0))
-        return weight / self.temperature, bias / self.temperature
+        return self.task.fold(weight.detach(), bias.detach(), self.calibration)
 
     def output_layer(self) -> tuple[Tensor, Tensor]:
         assert isinstance(self.head, DenseHead)

@@ -9,11 +9,6 @@ from sloth.inference.card import code
 from sloth.inference.export.plan import Source, Written
 
 CARD_COPY = "MODEL_CARD.md"
-DECODING = {
-    "binary": 'print([model.about["classes"][int(p > model.about["threshold"])] for p in outputs[:, 1]])',
-    "multiclass": 'print([model.about["classes"][place] for place in outputs.argmax(1)])',
-    "regression": "print(outputs[:, 0])",
-}
 
 
 def readme(source: Source, written: Written, report: dict[str, Any], has_card: bool) -> str:
@@ -72,6 +67,6 @@ def _example(source: Source, written: Written) -> str:
     lines = [
         'model = Model(".")',
         f"outputs = model([({texts})])" if reads_pairs else f"outputs = model([{texts}])",
-        "print(outputs.shape)" if written.lacks else DECODING[source.spec.kind],
+        "print(outputs.shape)" if written.lacks else f"print({source.task.decoding_code})",
     ]
     return "\n".join(lines)

@@ -19,7 +19,7 @@ def write(source: Source, folder: Path) -> Written:
         import_extra(module, "onnx")
     from sloth.inference.export.recipes import onnx_graph
 
-    output = "score" if source.spec.kind == "regression" else "probabilities"
+    output = "probabilities" if source.spec.classes else "score"
     _quantize(folder, _export(source, folder / FP32, output))
     write_text(folder / "tokenizer.json", padding_tokenizer(source).to_str())
     return Written(

@@ -22,6 +22,7 @@ from sloth.files import write_json
 from sloth.inference.export.padded import padding_tokenizer
 from sloth.inference.export.plan import Source, Written
 from sloth.inference.export.recipes import backbone_vectors, sequence_classifier
+from sloth.nn.heads import PrototypeHead
 from sloth.nn.weights import Weights
 
 SPECIAL_TOKENS = {
@@ -91,6 +92,8 @@ def _obstacle(source: Source) -> str | None:
     neck = [layer.kind for layer in manifest.pipeline.neck] if manifest.pipeline else []
     if source.layout == "each_text":
         return "reads a pair as one sequence, and a siamese model reads each text alone"
+    if isinstance(source.head, PrototypeHead):
+        return "ends in a linear layer, and this head takes cosines"
     if layout is None or neck != [layer.kind for layer in layout.neck] or source.encoder.tokenizer.prompt:
         return f"has other layers for a {manifest.architecture.model_type} model than this head has"
     if layout.pooler and pooling != "pooler":
@@ -126,7 +129,7 @@ def _write_classifier(source: Source, folder: Path) -> None:
         weights,
         id2label=dict(enumerate(labels)),
         label2id={label: place for place, label in enumerate(labels)},
-        problem_type="single_label_classification" if source.spec.classes else "regression",
+        problem_type=source.task.problem_type,
         **squashing,
     )
 

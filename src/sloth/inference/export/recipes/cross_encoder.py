@@ -20,4 +20,4 @@ class Model:
             low, high, activation = (self.about[key] for key in ("low", "high", "activation"))
             scores = low + (high - low) * logits.sigmoid() if activation == "sigmoid" else logits
             return (scores if activation else scores.clamp(low, high))[:, None].numpy()
-        return logits.softmax(-1).numpy()
+        return (logits.sigmoid() if self.about["kind"] == "multilabel" else logits.softmax(-1)).numpy()

@@ -22,7 +22,7 @@ class Model:
             low, high, activation = (self.about[key] for key in ("low", "high", "activation"))
             scores = low + (high - low) * logits.sigmoid() if activation == "sigmoid" else logits
             return (scores if activation else scores.clamp(low, high)).numpy()
-        return logits.softmax(-1).numpy()
+        return (logits.sigmoid() if self.about["kind"] == "multilabel" else logits.softmax(-1)).numpy()
 
     def logits(self, rows: list) -> torch.Tensor:
         return self.model(**self.tokenizer(rows, padding=True, truncation=True, return_tensors="pt")).logits

@@ -1,0 +1,47 @@
+"""Classifying with no rows: a text gets the label whose name is nearest."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from sloth.data.examples import TaskSpec
+from sloth.data.few_rows import as_words
+from sloth.data.scores import Calibration
+from sloth.data.tables.cells import is_sequence
+from sloth.errors import SlothError
+from sloth.inference.predictor import Predictor
+from sloth.nn.heads import PrototypeHead
+from sloth.tasks.classification import Classification
+
+TASK = "labels"
+SHARPER = Calibration(temperature=0.5)  # texts lie further from a name than from their class's mean
+
+
+def with_labels(predictor: Predictor, labels: Sequence[str]) -> Predictor:
+    """The same backbone, with one task: these labels."""
+    names = list(labels) if is_sequence(labels) else []
+    if (
+        len({*names}) != len(names)
+        or len(names) < 2
+        or not all(isinstance(n, str) and as_words(n) for n in names)
+    ):
+        raise SlothError(f"The labels are a list of two or more different names, not {labels!r:.200}.")
+    saved, encoder = predictor.saved, copy(predictor.encoder)
+    if encoder.name != "sbert" and not encoder.head_settings.prototypes:
+        raise SlothError(
+            f"Labels are compared by sentence vectors, which {saved.folder} does not make. "
+            "Use an embedding model, such as minilm."
+        )
+    rows = encoder.tokenizer.tokenize([(as_words(name),) for name in names])
+    vectors = predictor.vectors(next(iter(encoder.tasks)), rows)
+    task = Classification(TaskSpec(TASK, "multiclass", ("text",), "label", tuple(names)))
+    with torch.random.fork_rng([]):
+        head = PrototypeHead(encoder.width, task, encoder.head_settings)
+    head.start_from(vectors, torch.eye(len(names), dtype=torch.bool))
+    encoder._modules = {**encoder._modules, "heads": nn.ModuleDict({TASK: head.to(encoder.device)})}
+    encoder.tasks = {TASK: task}
+    manifest = saved.manifest.model_copy(update={"tasks": [task.spec], "calibration": {TASK: SHARPER}})
+    return Predictor(replace(saved, manifest=manifest, encoder=encoder))

@@ -1,0 +1,135 @@
+"""The settings that wait for the data: the metric, and the recipes for few rows and for many."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from math import ceil
+from typing import Any
+
+from sloth.console import notice
+from sloth.data.examples import Dataset, TaskSpec
+from sloth.data.loading import cut_down, read_datasets
+from sloth.errors import SlothError, suggest
+from sloth.settings import DatasetSettings, Settings, parse_settings
+
+FEW_ROWS, FEW_FOR_A_CLASS = 1000, 32  # rows are few up to whichever is more
+MANY_CLASSES = 20
+MANY_ROWS, EPOCHS_FOR_MANY = 30_000, 2
+
+
+def plan(
+    settings: Settings,
+    in_memory: dict[str, Any],
+    earlier: Mapping[str, Any] | None = None,
+    can_cross_validate: bool = False,
+) -> tuple[Settings, list[Dataset]]:
+    """A run that is resumed keeps the choices in its `earlier` config."""
+    whole = read_datasets(settings.dataset, in_memory)
+    if settings.metric == "auto":
+        metric = _auto_metric(settings, whole[0]) if earlier is None else earlier.get("metric", "auto")
+        settings = settings.model_copy(update={"metric": metric})
+    whole = _with_metric(whole, settings)
+
+    if (is_few_shot := settings.few_shot) is None:
+        is_few_shot = _has_few_rows(settings, whole) if earlier is None else bool(earlier.get("few_shot"))
+    if is_few_shot and not (settings.objective == "labels" and all(_suits(each.task) for each in whole)):
+        raise SlothError("few_shot=true is for single texts with classes. Leave it out.")
+    holds_out = not (is_few_shot and can_cross_validate) or _needs_dev(settings)
+    datasets = [cut_down(each, settings.dataset, settings.seed, holds_out) for each in whole]
+    if is_few_shot:
+        return _for_few_rows(settings, datasets), datasets
+    return _for_many_rows(settings, datasets[0], earlier) if settings.dataset.is_users else settings, datasets
+
+
+def _auto_metric(settings: Settings, dataset: Dataset) -> str:
+    """The named data sets keep the papers' metrics."""
+    from sloth.tasks import make_task
+
+    if not settings.dataset.is_users or settings.objective != "labels":
+        return "auto"
+    task = make_task(dataset.task)
+    if metric := task.better_metric(dataset.train.labels or []):
+        notice(
+            f"The classes are uneven, so the metric is {metric}. For {task.metric}, set metric={task.metric}."
+        )
+    return metric or "auto"
+
+
+def _with_metric(datasets: list[Dataset], settings: Settings) -> list[Dataset]:
+    """Of several tasks, those that do not have the metric keep their own."""
+    if (metric := settings.metric) == "auto":
+        return datasets
+    from sloth.tasks import KINDS
+
+    kinds = ["mlm"] if settings.objective == "mlm" else [each.task.kind for each in datasets]
+    if metric not in (known := dict.fromkeys(name for kind in kinds for name in KINDS[kind].metric_names)):
+        named = " or ".join(dict.fromkeys(kinds))
+        raise SlothError(f"metric={metric} does not fit a {named} task. {suggest(metric, known)}")
+    return [
+        replace(each, task=replace(each.task, metric=metric))
+        if metric in KINDS[each.task.kind].metric_names
+        else each
+        for each in datasets
+    ]
+
+
+def _suits(task: TaskSpec) -> bool:
+    return bool(task.classes) and not task.is_pair
+
+
+def _has_few_rows(settings: Settings, datasets: list[Dataset]) -> bool:
+    keys, recipe, (dataset, *others) = settings.dataset, settings.few_shot_recipe, datasets
+    if others or not (
+        recipe and recipe.is_default and _suits(dataset.task) and settings.objective == "labels"
+    ):
+        return False
+    classes = len(dataset.task.classes)
+    limits = (len(dataset.train), keys.limit, keys.shots and keys.shots * classes)
+    return bool(keys.is_users or keys.shots) and min(filter(None, limits)) <= max(
+        FEW_ROWS, FEW_FOR_A_CLASS * classes
+    )
+
+
+def _needs_dev(settings: Settings) -> bool:
+    """Whether a key asks for dev rows, or for something that watches their scores during training."""
+    keys, optim = settings.dataset, settings.optim
+    sets_fraction = keys.dev_fraction != DatasetSettings.model_fields["dev_fraction"].default
+    watches = optim.halve_after or optim.stop_after or settings.callbacks
+    return bool(keys.shots or keys.limit or sets_fraction or watches or settings.trainer.is_distributed)
+
+
+def _for_few_rows(settings: Settings, datasets: list[Dataset]) -> Settings:
+    recipe, config = settings.few_shot_recipe, settings.as_dict()
+    assert recipe is not None
+    config["few_shot"] = True
+    config["optim"] |= {"lr": recipe.lr, "head_lr": recipe.head_lr}
+    config["head"]["pooling"] = recipe.pooling
+    if settings.head.prototypes is None and not (settings.head.layers or settings.head.own_class):
+        config["head"]["prototypes"] = True
+    rows = sum(len(each.train) for each in datasets)
+    if recipe.epochs:
+        config["trainer"]["max_epochs"] = max(
+            recipe.epochs, ceil(recipe.least_steps / ceil(rows / settings.batch_size))
+        )
+    notice(
+        f"Few-shot, for {rows:,} rows: the head starts at each class's mean, and a class's name is one more "
+        "row of it. For the usual recipe, set few_shot=false."
+    )
+    return parse_settings(config)
+
+
+def _for_many_rows(settings: Settings, dataset: Dataset, earlier: Mapping[str, Any] | None) -> Settings:
+    recipe, config, task = settings.few_shot_recipe, settings.as_dict(), dataset.task
+    if not recipe or settings.objective != "labels":
+        return settings
+    is_large = len(dataset.train) >= MANY_ROWS
+    # Among many classes, a text that belongs to none is common, and only cosines can tell.
+    is_wide = task.kind == "multiclass" and len(task.classes) >= MANY_CLASSES and settings.few_shot is None
+    if earlier is not None:
+        is_large &= earlier["trainer"]["max_epochs"] == EPOCHS_FOR_MANY
+        is_wide &= bool(earlier["head"].get("prototypes"))
+    if is_large and recipe.epochs:
+        config["trainer"]["max_epochs"] = min(config["trainer"]["max_epochs"], EPOCHS_FOR_MANY)
+    if is_wide and recipe.is_default and _suits(task) and not settings.backbone.freeze:
+        config["head"] |= {"prototypes": True, "pooling": recipe.pooling}
+        config["optim"]["head_lr"] = recipe.head_lr
+    return parse_settings(config)

@@ -1,0 +1,112 @@
+"""What the tasks with classes share, be it one class to a row or several."""
+
+import math
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from torch import Tensor
+
+from sloth.data.examples import Label, TaskSpec
+from sloth.data.scores import Calibration, Scores
+from sloth.data.tables import cell_text
+from sloth.tasks.task import Task
+
+# A small dev set with no mistakes would otherwise drive the temperature to zero.
+TEMPERATURES = (0.25, 10.0)
+LISTED_CLASSES = 20
+
+
+class ClassTask(Task):
+    has_classes = True
+
+    def __init__(self, spec: TaskSpec) -> None:
+        super().__init__(spec)
+        self.size = len(spec.classes)
+        self.class_weights: Tensor | None = None
+        self.places: dict[Label, int] = {label: place for place, label in enumerate(spec.classes)}
+
+    @abstractmethod
+    def marks(self, targets: Tensor) -> Tensor:
+        """[rows, classes]: whether the row has the class."""
+
+    @abstractmethod
+    def balance(self, labels: Sequence[Label]) -> None:
+        """Weigh the loss so that rare classes count as much as common ones."""
+
+    def from_class_logits(self, logits: Tensor) -> Tensor:
+        return logits
+
+    def class_biases(self, logits: Tensor, marks: Tensor) -> Tensor:
+        """What to add to logits that say only how near each class a row lies."""
+        return logits.new_zeros(marks.shape[1])
+
+    def fit_temperature(self, outputs: Tensor, labels: Sequence[Label]) -> float:
+        from scipy.optimize import minimize_scalar
+
+        plain, outputs, targets = type(self)(self.spec), outputs.double(), self.targets(labels)  # unweighted
+        best = minimize_scalar(
+            lambda log_temperature: plain.loss(outputs / math.exp(log_temperature), targets).item(),
+            bounds=np.log(TEMPERATURES),
+            method="bounded",
+        )
+        return math.exp(best.x)
+
+    def calibrate(self, outputs: Tensor, labels: Sequence[Label], are_cosines: bool = False) -> Calibration:
+        scaled = Calibration(temperature=self.fit_temperature(outputs, labels))
+        threshold = self.fit_threshold(self.estimate(outputs, scaled), labels)
+        return scaled.model_copy(update={"threshold": threshold})
+
+    def figures(self, estimates: Tensor, choices: Tensor, labels: Sequence[Label]) -> Scores:
+        """Means over the classes that are a label or a choice; for a ranking, over those with both sides."""
+        from sklearn.metrics import average_precision_score, roc_auc_score
+
+        targets = self.targets(labels)
+        truth, chosen = self.marks(targets).numpy(), self.marks(choices).numpy()
+        by_class, occurs = _by_class(truth, chosen), (truth | chosen).sum(0) > 0
+        counted = self._counted(occurs)
+        ranked = [place for place in counted if 0 < truth[:, place].sum() < len(truth)]
+        return {
+            "accuracy": float((truth == chosen).all(1).mean()),
+            **{name: _mean(values[counted]) or 0.0 for name, values in by_class.items()},
+            "macro_f1": _mean(by_class["f1"][occurs]) or 0.0,
+            **{
+                name: _mean([metric(truth[:, place], estimates[:, place].numpy()) for place in ranked])
+                for name, metric in (("average_precision", average_precision_score), ("auroc", roc_auc_score))
+            },
+        }
+
+    def _counted(self, occurs: np.ndarray) -> list[int]:
+        return np.flatnonzero(occurs).tolist()
+
+    def details(self, estimates: Tensor, choices: Tensor, labels: Sequence[Label]) -> Scores:
+        targets = self.targets(labels)
+        truth = self.marks(targets).numpy()
+        by_class = _by_class(truth, self.marks(choices).numpy()) | {"rows": truth.sum(0)}
+        flat = estimates * 0 + 0.5
+        commonest = self.targets([Counter(labels).most_common(1)[0][0]] * len(labels))
+        constants = (commonest, self.choose(flat, threshold=0.0))  # F1 rewards saying yes to everything
+        return {
+            "constant_score": max(self.figures(flat, each, labels)[self.metric] or 0.0 for each in constants),
+            "per_class": {
+                cell_text(label): {name: values[place].item() for name, values in by_class.items()}
+                for label, place in self.places.items()
+            },
+        }
+
+    def listed(self, quote: Callable[[object], str]) -> str:
+        more = len(self.spec.classes) - LISTED_CLASSES
+        shown = ", ".join(map(quote, self.spec.classes[:LISTED_CLASSES]))
+        return f"{shown} and {more:,} more" if more > 0 else shown
+
+
+def _by_class(truth: np.ndarray, chosen: np.ndarray) -> dict[str, np.ndarray]:
+    from sklearn.metrics import precision_recall_fscore_support
+
+    *values, _ = precision_recall_fscore_support(truth, chosen, zero_division=0.0)
+    return dict(zip(("precision", "recall", "f1"), values, strict=True))
+
+
+def _mean(values: Sequence[float] | np.ndarray) -> float | None:
+    return float(np.mean(values)) if len(values) else None

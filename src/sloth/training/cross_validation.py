@@ -1,0 +1,67 @@
+"""An estimate for a model that is trained on every row: the same run again, with some rows held out."""
+
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+
+from sloth.console import notice
+from sloth.data.examples import Dataset, Examples
+from sloth.data.few_rows import deal_folds
+from sloth.errors import Interrupted
+from sloth.inference.predictor import Predictor, Reading
+from sloth.inference.saved import SavedModel
+from sloth.lightning.building import from_settings
+from sloth.settings import Settings
+from sloth.training.hardware import hardware_arguments
+from sloth.training.results import HeldOut
+from sloth.training.timetable import Timetable
+
+FOLDS, ENOUGH_ROWS = 5, 150  # unless told how many, it stops after the fold that brings it to so many rows
+
+
+def cross_validate(settings: Settings, dataset: Dataset) -> HeldOut | None:
+    asked, train = settings.dataset.folds, dataset.train
+    folds = [] if asked == 0 else deal_folds(train, asked or FOLDS, settings.dataset.split_seed)
+    held: list[int] = []
+    readings: list[Reading] = []
+    seconds = 0.0
+    for rows in folds:
+        if not asked and len(held) >= ENOUGH_ROWS:
+            break
+        notice(f"Fold {len(readings) + 1}: training again without {len(rows):,} rows, to score them.")
+        others = train.take(sorted(set(range(len(train))).difference(rows)))
+        reading, spent = _fit_and_read(settings, replace(dataset, train=others), train.take(rows))
+        held, readings, seconds = held + rows, [*readings, reading], seconds + spent
+    if not readings:
+        return None
+    outputs = torch.cat([each.outputs for each in readings])
+    joined = Reading(outputs, [cut for each in readings for cut in each.truncated])
+    return HeldOut(train.take(held), joined, len(readings), seconds)
+
+
+def _fit_and_read(settings: Settings, dataset: Dataset, held: Examples) -> tuple[Reading, float]:
+    module, data = from_settings(settings, [dataset])
+    timetable = Timetable(settings.trainer)
+    trainer = pl.Trainer(
+        **settings.trainer.model_dump(include={"max_time", "accumulate_grad_batches", "deterministic"}),
+        **hardware_arguments(settings.trainer),
+        callbacks=[timetable],
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    )
+    module.prepare_fit(trainer, data)
+    timetable.apply(trainer, data)
+    try:
+        trainer.fit(module, datamodule=data)
+    except SIGTERMException:
+        raise Interrupted(signal.SIGTERM) from None
+    saved = SavedModel.of(
+        module.encoder.eval().to(trainer.strategy.root_device), Path(), settings.backbone.name
+    )
+    return Predictor(saved).read(dataset.task.name, held.texts), module.meter.seconds
