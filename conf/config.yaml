@@ -107,12 +107,12 @@ wandb:
 # Learning rates and epochs go by the backbone's width, so that any backbone.name gets sensible ones.
 recipes:
   by_width:
-    - {up_to: 256, cross: {lr: 3e-4, epochs: 4}, sbert: {lr: 3e-4, epochs: 4}, few_shot_lr: 2e-4}
-    - {up_to: 512, cross: {lr: 2e-4, epochs: 4}, sbert: {lr: 6e-5, epochs: 3}, few_shot_lr: 1e-4}
-    - {up_to: 768, cross: {lr: 3e-5, epochs: 3}, sbert: {lr: 3e-5, epochs: 3}, few_shot_lr: 4e-5}
+    - {up_to: 256, cross: {lr: 3e-4, epochs: 4}, sbert: {lr: 3e-4, epochs: 4}, few_shot_lr: 3e-4}
+    - {up_to: 512, cross: {lr: 2e-4, epochs: 4}, sbert: {lr: 6e-5, epochs: 3}, few_shot_lr: 2e-4}
+    - {up_to: 768, cross: {lr: 3e-5, epochs: 3}, sbert: {lr: 3e-5, epochs: 3}, few_shot_lr: 6e-5}
     - {up_to: 1024, cross: {lr: 1e-5, epochs: 3}, sbert: {lr: 1e-5, epochs: 3}, few_shot_lr: 2e-5}
   most_epochs: {sst: 2, quora: 2, quora_sts: 2, multitask: 2}   # SST overfits early; the others are large
-  few_shot: {epochs: 5, least_steps: 20}
+  few_shot: {epochs: 4, least_steps: 20, head_lr: 3e-3}
   head_lr_factor: 10                # a new head has further to go than a pre-trained backbone
   frozen_lr: 1e-3
   lora_lr: 5e-4

@@ -131,5 +131,4 @@ def _for_many_rows(settings: Settings, dataset: Dataset, earlier: Mapping[str, A
         config["trainer"]["max_epochs"] = min(config["trainer"]["max_epochs"], EPOCHS_FOR_MANY)
     if is_wide and recipe.is_default and _suits(task) and not settings.backbone.freeze:
         config["head"] |= {"prototypes": True, "pooling": recipe.pooling}
-        config["optim"]["head_lr"] = recipe.head_lr
     return parse_settings(config)

@@ -103,7 +103,7 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
     config["few_shot_recipe"] = {
         "is_default": makes_vectors and _is_plain(checked) and pooling in (None, whole.pooling),
         "lr": few_shot_lr,
-        "head_lr": config["optim"]["head_lr"] or few_shot_lr,
+        "head_lr": config["optim"]["head_lr"] or few_shot["head_lr"],
         "epochs": None if has_an_end else few_shot["epochs"],
         "least_steps": few_shot["least_steps"],
         "pooling": pooling or (whole.pooling if whole.model == "sbert" else config["head"]["pooling"]),
