@@ -77,7 +77,7 @@ def _suits(task: TaskSpec) -> bool:
 
 
 def _has_few_rows(settings: Settings, datasets: list[Dataset]) -> bool:
-    keys, recipe, (dataset, *others) = settings.dataset, settings.few_shot_recipe, datasets
+    keys, recipe, (dataset, *others) = settings.dataset, settings.data_recipe, datasets
     if others or not (
         recipe and recipe.is_default and _suits(dataset.task) and settings.objective == "labels"
     ):
@@ -98,7 +98,7 @@ def _needs_dev(settings: Settings) -> bool:
 
 
 def _for_few_rows(settings: Settings, datasets: list[Dataset]) -> Settings:
-    recipe, config = settings.few_shot_recipe, settings.as_dict()
+    recipe, config = settings.data_recipe, settings.as_dict()
     assert recipe is not None
     config["few_shot"] = True
     config["optim"] |= {"lr": recipe.lr, "head_lr": recipe.head_lr}
@@ -118,12 +118,13 @@ def _for_few_rows(settings: Settings, datasets: list[Dataset]) -> Settings:
 
 
 def _for_many_rows(settings: Settings, dataset: Dataset, earlier: Mapping[str, Any] | None) -> Settings:
-    recipe, config, task = settings.few_shot_recipe, settings.as_dict(), dataset.task
+    recipe, config, task = settings.data_recipe, settings.as_dict(), dataset.task
     if not recipe or settings.objective != "labels":
         return settings
     is_large = len(dataset.train) >= MANY_ROWS
     # Among many classes, a text that belongs to none is common, and only cosines can tell.
     is_wide = task.kind == "multiclass" and len(task.classes) >= MANY_CLASSES and settings.few_shot is None
+    is_wide |= bool(settings.init_from)  # the recipe then says whether that model has prototypes
     if earlier is not None:
         is_large &= earlier["trainer"]["max_epochs"] == EPOCHS_FOR_MANY
         is_wide &= bool(earlier["head"].get("prototypes"))

@@ -94,6 +94,11 @@ def test_a_finished_run_resumes_and_a_new_one_continues_its_head(few, fit, capsy
     assert "finished already" in said and "continuing with the head" in said
 
 
+def test_a_model_with_prototypes_can_start_any_other_job(few):
+    assert build(topics(400), init_from=few)[0].encoder.kept == ["file"]
+    assert not build(init_from=few)[0].settings.head.prototypes
+
+
 @pytest.mark.parametrize("keys", [{"few_shot": False}, {"head": "mlp"}, {"head.pooling": "pooler"}])
 def test_the_users_keys_turn_it_off(embedder, keys):
     assert not build(topics(5), backbone=embedder, **keys)[0].settings.head.prototypes

@@ -64,13 +64,11 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
             notice(f"init_from brings {manifest.backbone}, so {checked.backbone.name} is not used.")
         config["backbone"]["name"], architecture = manifest.backbone, manifest.architecture
         whole = Whole(manifest.model, manifest.head.pooling) if manifest.pipeline else Whole()
-        makes_vectors = bool(manifest.head.prototypes)
-        if makes_vectors and checked.head.prototypes is None and _is_plain(checked):
-            config["head"] |= {"prototypes": True, "pooling": pooling or manifest.head.pooling}
+        vector_pooling = manifest.head.pooling if manifest.head.prototypes else None
     else:
         folder = pretrained.locate(checked.backbone.name)
         architecture, whole = read_architecture(folder), read_whole(folder)
-        makes_vectors = whole.model == "sbert"
+        vector_pooling = whole.pooling if whole.model == "sbert" else None
     if checked.backbone.whole and whole.model == checked.model.name and not whole.lost:
         config["head"]["pooling"] = pooling or whole.pooling
     else:  # there is nothing to keep
@@ -100,13 +98,13 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
     epochs = min(recipe["epochs"], recipes["most_epochs"].get(checked.dataset.name, recipe["epochs"]))
     few_shot_lr = lr if config["optim"]["lr"] or partial_lr else row["few_shot_lr"]
     has_an_end = config["trainer"]["max_epochs"] or config["trainer"]["max_steps"] not in (None, -1)
-    config["few_shot_recipe"] = {
-        "is_default": makes_vectors and _is_plain(checked) and pooling in (None, whole.pooling),
+    config["data_recipe"] = {
+        "is_default": bool(vector_pooling) and _is_plain(checked) and pooling in (None, vector_pooling),
         "lr": few_shot_lr,
         "head_lr": config["optim"]["head_lr"] or few_shot["head_lr"],
         "epochs": None if has_an_end else few_shot["epochs"],
         "least_steps": few_shot["least_steps"],
-        "pooling": pooling or (whole.pooling if whole.model == "sbert" else config["head"]["pooling"]),
+        "pooling": pooling or vector_pooling or config["head"]["pooling"],
     }
     return parse_settings(_with_recipe(config, lr=lr, head_lr=head_lr, epochs=epochs))
 

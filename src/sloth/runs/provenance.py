@@ -15,7 +15,7 @@ from sloth.errors import SlothError
 from sloth.runs.reading import Run
 from sloth.settings import Settings, fingerprint, parse_settings
 
-LIBRARIES = ("torch", "pytorch-lightning", "torchmetrics", "tokenizers", "numpy")
+LIBRARIES = ("torch", "pytorch-lightning", "scikit-learn", "tokenizers", "numpy")
 
 
 def provenance(settings: Settings, datasets: list[Dataset]) -> dict[str, Any]:

@@ -41,10 +41,10 @@ class WandbSettings(Section):
         return {"": "offline", "dryrun": "offline", "run": "online", "shared": "online"}.get(str(mode), mode)
 
 
-class FewShotRecipe(Section):
-    """What changes if the rows turn out to be few. The user's own keys are in it."""
+class DataRecipe(Section):
+    """What `planning` may set once the data is read, with the user's own keys in place of the defaults."""
 
-    is_default: bool  # whether the backbone and the head suit it
+    is_default: bool  # whether the backbone and the head suit prototypes
     lr: float
     head_lr: float
     epochs: int | None  # None where the user has set an end
@@ -58,7 +58,7 @@ class Settings(ModuleSettings):
     objective: Literal["labels", "mlm"]
     metric: str = "auto"
     few_shot: bool | None = None
-    few_shot_recipe: FewShotRecipe | None = Field(None, exclude=True)
+    data_recipe: DataRecipe | None = Field(None, exclude=True)
     batch_size: PositiveInt
     trainer: TrainerSettings
     callbacks: dict[str, Component] = Field(default_factory=dict)

@@ -34,7 +34,10 @@ def find_examples(source: Source, data: Data) -> Examples | None:
     if folder.name != "model" or not dev.is_file():
         return None
     text = ["text1", "text2"][: len(spec.text_columns)]
-    return sample_rows(read_examples(dev, spec, labelled=True, text=text, label="label"), data.rows)
+    as_written = ReadOptions(missing=[])  # every row has a label, though it may be an empty set
+    return sample_rows(
+        read_examples(dev, spec, labelled=True, text=text, label="label", options=as_written), data.rows
+    )
 
 
 def probes(source: Source) -> list[Texts]:
