@@ -35,6 +35,8 @@ def plan(
         raise SlothError("few_shot=true is for single texts with classes. Leave it out.")
     holds_out = not (is_few_shot and can_cross_validate) or _needs_dev(settings)
     datasets = [cut_down(each, settings.dataset, settings.seed, holds_out) for each in whole]
+    if settings.dataset.folds and datasets[0].dev is not None:
+        notice("This run has dev rows, so it is not cross-validated and dataset.folds has no effect.")
     if is_few_shot:
         return _for_few_rows(settings, datasets), datasets
     return _for_many_rows(settings, datasets[0], earlier) if settings.dataset.is_users else settings, datasets
@@ -111,8 +113,8 @@ def _for_few_rows(settings: Settings, datasets: list[Dataset]) -> Settings:
             recipe.epochs, ceil(recipe.least_steps / ceil(rows / settings.batch_size))
         )
     notice(
-        f"Few-shot, for {rows:,} rows: the head starts at each class's mean, and a class's name is one more "
-        "row of it. For the usual recipe, set few_shot=false."
+        f"Few-shot, for {rows:,} rows: the head starts at each class's mean, and a class's name counts as "
+        "one more row of it. For the usual recipe, set few_shot=false."
     )
     return parse_settings(config)
 

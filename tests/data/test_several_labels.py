@@ -56,6 +56,19 @@ def test_a_blank_is_not_labelled_unless_the_user_says_so(capsys):
     assert len(read(table([*SETS, []], "lists"), options=ReadOptions(missing=["[]"])).train) == len(SETS)
 
 
+def test_blank_flags_are_no_label_yet_only_beside_written_zeros():
+    blank = {"text": "Nobody has read this one."} | dict.fromkeys(NAMES, "")
+    assert len(read([*table(SETS, "flags"), blank]).train) == len(SETS)
+    ticked = [{key: cell or "" for key, cell in row.items()} for row in table(SETS, "flags")]
+    assert read([*ticked, blank]).train.labels[-1] == ()
+
+
+def test_a_label_without_its_column_is_not_taken_to_be_absent():
+    flags = table(SETS, "flags")
+    with pytest.raises(SlothError, match="a column for only 2"):
+        read_examples(flags, read(flags).task, labelled=True, label="bill,bug")
+
+
 def test_labels_that_never_stand_alone_are_found_but_a_path_is_one_class():
     pairs = [[a, b] for a in "abcd" for b in "abcd" if a < b] * 4
     assert read(table(pairs, "pipes")).task.classes == tuple("abcd")

@@ -91,7 +91,7 @@ def detail_tables(scores: Scores) -> Iterator[Table]:
                 _figure(point["coverage"]),
                 _figure(point["accuracy"]),
             )
-            table.add_row(name, *(cells or ["not reached"]))
+            table.add_row(name, *(cells or ["none, on enough rows"]))
         yield table
 
 

@@ -38,8 +38,8 @@ def no_better_than_a_constant(scores: Scores) -> str | None:
         return None
     how = "no better than" if score <= constant + 1e-9 else "within noise of"
     return (
-        f"Its {metric_name(metric)} of {score:.3f} is {how} always giving the same answer, such as the "
-        f"commonest, which scores {constant:.3f}. Check the labels, or add rows."
+        f"Its {metric_name(metric)} of {score:.3f} is {how} always giving the same answer, "
+        f"which can score {constant:.3f}. Check the labels, or add rows."
     )
 
 

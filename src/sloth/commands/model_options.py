@@ -25,20 +25,15 @@ MinConfidenceOption = Annotated[
     float | None, typer.Option(min=0, max=1, metavar="X", help="Give no answer below this confidence.")
 ]
 LabelsOption = Annotated[
-    str | None,
+    list[str] | None,
     typer.Option(metavar="A,B,...", help="Classify by these names alone, with an embedding model."),
 ]
 
 
-def split_labels(labels: str | None) -> list[str] | None:
-    """As a line of CSV, so a name in double quotes may hold a comma."""
-    return (
-        None
-        if labels is None
-        else [
-            name.strip() for line in csv.reader(labels.splitlines(), skipinitialspace=True) for name in line
-        ]
-    )
+def split_labels(given: list[str] | None) -> list[str] | None:
+    """As lines of CSV, so a name in double quotes may hold a comma."""
+    lines = csv.reader("\n".join(given or []).splitlines(), skipinitialspace=True)
+    return [name.strip() for line in lines for name in line] if given else None
 
 
 def split_paths(paths: list[str]) -> tuple[list[Path], str]:

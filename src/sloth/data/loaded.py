@@ -7,7 +7,7 @@ from typing import Self
 
 from sloth.console import notice
 from sloth.data import columns, label_choice
-from sloth.data.examples import Examples, LabelSet, TaskSpec, Texts
+from sloth.data.examples import Examples, Label, LabelSet, TaskSpec, Texts
 from sloth.data.labels import LabelColumn, convert_labels, infer_task, without_markers, without_summaries
 from sloth.data.labels.missing import with_empty_sets
 from sloth.data.labels.one_hot import flagged_labels
@@ -120,19 +120,32 @@ class LoadedTable:
             raise SlothError(
                 f"The column {self.label_column.name} of {self.table.name} is empty. Fill it in."
             )
-        if task.kind == "multilabel" and (empty := labels.count(LabelSet())) and len(self.label or ()) == 1:
-            notice(
-                f"{self.table.name}: no label applies to {count_of(empty, 'row')}. If an empty list means "
-                f"that a row is not labelled yet, pass {setting('missing', ['[]'])}."
-            )
+        has_sets = task.kind == "multilabel"
+        if has_sets:
+            self._check_sets(task, labels)
         if skipped := len(labels) - len(kept):
-            cure = f" If none applies to them, pass {setting('missing', [])}." * (task.kind == "multilabel")
+            cure = f" If none applies to them, pass {setting('missing', [])}." * (
+                has_sets and self.options.missing is None
+            )
             notice(
                 f"{self.table.name}: skipped {count_of(skipped, 'row')} with no label, "
                 f"starting with row {labels.index(None) + 1:,}.{cure}"
             )
         examples = self.unlabelled().take(kept)
         return Examples(examples.ids, examples.texts, [label for label in labels if label is not None])
+
+    def _check_sets(self, task: TaskSpec, labels: list[Label | None]) -> None:
+        columns, empty = len(self.label or ()), labels.count(LabelSet())
+        if 1 < columns < len(task.classes):
+            raise SlothError(
+                f"The model has {len(task.classes):,} labels, and {self.table.name} has a column for only "
+                f"{columns:,}. Add the others, with zeros where they do not apply."
+            )
+        if empty and columns == 1 and self.options.missing is None:
+            notice(
+                f"{self.table.name}: no label applies to {count_of(empty, 'row')}. If an empty list means "
+                f"that a row is not labelled yet, pass {setting('missing', ['[]'])}."
+            )
 
 
 def _load(source: Source, options: ReadOptions) -> tuple[Table, list[Row]]:

@@ -81,6 +81,8 @@ def _training(run: Run) -> Iterator[str]:
         yield f"Training continued from an earlier run, {code(_last_part(config['init_from']))}."
     if config["backbone"]["freeze"]:
         yield "The backbone was frozen."
+    if rank := config["backbone"].get("lora", {}).get("rank"):
+        yield f"The backbone was adapted by LoRA of rank {rank}, which is merged into its weights."
     if terms := [*config["reg"], *config["aux"]]:
         yield f"Extra loss terms: {', '.join(map(code, terms))}."
     yield (
@@ -95,7 +97,7 @@ def _task(run: Run, manifest: Manifest, spec: TaskSpec) -> Iterator[str]:
     yield f"## Task {code(spec.name)}"
     yield _describe(spec, manifest)
     if not (scores := run.metrics.get("dev", {}).get(spec.name)):
-        yield "It was not scored."
+        yield "It was not scored, and its probabilities are not calibrated."
         return
     yield f"Scores on {count(scores['rows'], 'dev row')}:"
     yield _score_table(scores)

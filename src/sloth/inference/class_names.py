@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 from torch import nn
 
+from sloth.console import notice
 from sloth.data.examples import TaskSpec
 from sloth.data.few_rows import as_words
 from sloth.data.scores import Calibration
@@ -30,12 +31,17 @@ def with_labels(predictor: Predictor, labels: Sequence[str]) -> Predictor:
     ):
         raise SlothError(f"The labels are a list of two or more different names, not {labels!r:.200}.")
     saved, encoder = predictor.saved, copy(predictor.encoder)
+    name = saved.folder if (saved.folder / "model.json").is_file() else saved.manifest.backbone
     if encoder.name != "sbert" and not encoder.head_settings.prototypes:
         raise SlothError(
-            f"Labels are compared by sentence vectors, which {saved.folder} does not make. "
+            f"Labels are compared by sentence vectors, which {name} does not make. "
             "Use an embedding model, such as minilm."
         )
-    rows = encoder.tokenizer.tokenize([(as_words(name),) for name in names])
+    if any(task.has_classes for task in encoder.tasks.values()):
+        notice(
+            f"With labels given, only the vectors of {name} are used: not its classes, nor its calibration."
+        )
+    rows = encoder.tokenizer.tokenize([(as_words(each),) for each in names])
     vectors = predictor.vectors(next(iter(encoder.tasks)), rows)
     task = Classification(TaskSpec(TASK, "multiclass", ("text",), "label", tuple(names)))
     with torch.random.fork_rng([]):

@@ -128,7 +128,7 @@ class Ensemble:
 
     def check_min_confidence(self, limit: float | None) -> None:
         if limit is not None and not self.task.spec.classes:
-            raise SlothError(f"{self.task.spec.name} gives scores, which have no confidence to decline by.")
+            raise SlothError("This model gives scores, which have no confidence to decline by.")
         if limit is not None and not (isinstance(limit, Real) and 0 <= limit <= 1):
             raise SlothError(f"The least confidence is a probability from 0 to 1, not {limit!r}.")
 

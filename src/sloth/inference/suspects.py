@@ -46,7 +46,7 @@ def suspects_of(report: Inspection, model: str) -> list[Suspect]:
 def as_lines(suspects: list[Suspect], rows: int, top: int) -> list[str]:
     lines = [
         "",
-        f"Labels that the other rows speak against: {len(suspects):,} of {rows:,}, the likeliest first",
+        f"Labels that the other rows speak against: {len(suspects):,} of {rows:,}, by doubt from 0 to 1",
     ]
     for each in suspects[:top]:
         label, suggestion = (
@@ -64,6 +64,7 @@ def as_lines(suspects: list[Suspect], rows: int, top: int) -> list[str]:
 def write(path: Path, suspects: list[Suspect], text_columns: list[str]) -> None:
     rows = ([each.id, *each.text, each.label, each.suggestion, each.doubt] for each in suspects)
     write_table(path, ["id", *text_columns, "label", "suggestion", "doubt"], rows)
+    notice(f"Wrote {path}")
 
 
 def find_suspects(predictor: Predictor, spec: TaskSpec, examples: Examples) -> list[Suspect]:

@@ -37,6 +37,7 @@ def cross_validate(settings: Settings, dataset: Dataset) -> HeldOut | None:
         reading, spent = _fit_and_read(settings, replace(dataset, train=others), train.take(rows))
         held, readings, seconds = held + rows, [*readings, reading], seconds + spent
     if not readings:
+        notice("No row was held out, so there is no estimate, and the confidence is not calibrated.")
         return None
     outputs = torch.cat([each.outputs for each in readings])
     joined = Reading(outputs, [cut for each in readings for cut in each.truncated])

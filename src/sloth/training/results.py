@@ -37,7 +37,8 @@ def write_results(
     if held:
         folder.update(cross_validation_seconds=round(held.seconds, 3))
     if not make_task(datasets[0].task).reads_tokens:  # or else its scores are those of training
-        notice("Scoring the best model.")
+        if dev_sets:
+            notice("Scoring the best model.")
         (predictor,) = open_predictors([folder.path], device)
         predictor.saved.manifest.calibration.clear()  # training, or an earlier attempt, has left some
         seen = {plain(text) for dataset in datasets for row in dataset.train.texts for text in row}

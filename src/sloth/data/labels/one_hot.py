@@ -32,12 +32,18 @@ def overlap(rows: Sequence[Row], positions: Sequence[int]) -> bool:
 
 
 def flagged_labels(table: Table, rows: Sequence[Row], positions: Sequence[int]) -> list[Cell]:
-    """For each row, the names of its marked columns, without a shared start such as `label_`."""
+    """For each row, the names of its marked columns, without a shared start such as `label_`.
+
+    In a table that writes its zeros, a row that is all blank has no label yet.
+    """
     names = [table.columns[position] for position in positions]
     starts = [names[0][: mark.end()] for mark in re.finditer(r"[_.:= ]", names[0])]
     shared = [each for each in starts if all(name.startswith(each) and name != each for name in names)]
     start = max(map(len, shared), default=0)
-    return [[table.columns[position][start:] for position in _marked(row, positions)] for row in rows]
+    filled = [sum(bool(cell_text(row[position])) for position in positions) for row in rows]
+    marked = [[table.columns[position][start:] for position in _marked(row, positions)] for row in rows]
+    has_zeros = sum(filled) > sum(map(len, marked))
+    return [own if cells or not has_zeros else None for own, cells in zip(marked, filled, strict=True)]
 
 
 def _marked(row: Row, positions: Sequence[int]) -> list[int]:
