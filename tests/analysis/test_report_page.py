@@ -92,6 +92,7 @@ def test_runs_without_predictions_history_or_scores_get_a_page(tmp_path):
     assert "Status: failed. No &lt;GPU&gt;" in page_of(write_run(tmp_path / "failed", error="No <GPU>"))
 
 
+@pytest.mark.slow
 def test_40000_rows_stay_under_5_mb(tmp_path):
     page = page_of(write_run(tmp_path, {}, similarity(rows=40_000)))
     assert "The worst 500 are listed" in page

@@ -73,6 +73,7 @@ def test_few_rows_are_all_trained_on_and_each_is_scored_by_a_model_that_did_not_
     assert "cross-validated" in (few / "model" / "README.md").read_text()
 
 
+@pytest.mark.slow
 def test_labels_that_cannot_be_learnt_get_an_estimate_that_says_so(fit, capsys):
     noise = [(text, "abc"[row % 3]) for row, (text, _) in enumerate(topics(6))]
     run = fit(noise, "optim.lr=5e-3", "trainer.max_steps=80", "dataset.folds=2")
