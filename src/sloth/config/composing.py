@@ -58,6 +58,7 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
     pooling, config["head"]["pooling"] = config["head"]["pooling"], config["head"]["pooling"] or "mean"
     checked = parse_settings(_with_recipe(config, lr=1.0, head_lr=1.0, epochs=1))
 
+    vector_pooling: str | None  # of a starting point that makes sentence vectors
     if checked.init_from:
         manifest = read_manifest(find_model(checked.init_from))
         if checked.backbone.name not in (manifest.backbone, pretrained.presets()["minilm"]):
