@@ -44,10 +44,10 @@ def plan(
 
 def _auto_metric(settings: Settings, dataset: Dataset) -> str:
     """The named data sets keep the papers' metrics."""
-    from sloth.tasks import make_task
-
     if not settings.dataset.is_users or settings.objective != "labels":
         return "auto"
+    from sloth.tasks import make_task
+
     task = make_task(dataset.task)
     if metric := task.better_metric(dataset.train.labels or []):
         notice(
@@ -105,7 +105,7 @@ def _for_few_rows(settings: Settings, datasets: list[Dataset]) -> Settings:
     config["few_shot"] = True
     config["optim"] |= {"lr": recipe.lr, "head_lr": recipe.head_lr}
     config["head"]["pooling"] = recipe.pooling
-    if settings.head.prototypes is None and not (settings.head.layers or settings.head.own_class):
+    if settings.head.prototypes is None and not settings.head.has_layers:
         config["head"]["prototypes"] = True
     rows = sum(len(each.train) for each in datasets)
     if recipe.epochs:

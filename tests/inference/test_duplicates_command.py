@@ -4,10 +4,9 @@ from itertools import combinations
 
 import pytest
 import torch
-from typer.testing import CliRunner
+from helpers import command
 
 import sloth
-from sloth.cli import app
 from sloth.errors import SlothError
 from sloth.inference import neighbours
 
@@ -31,10 +30,8 @@ def duplicates(siamese, tmp_path):
             csv.writer(file).writerows(
                 [("id", "body"), *((f"t{row}", text) for row, text in enumerate(texts))]
             )
-        arguments = ["duplicates", model, tmp_path / "texts.csv", "--text", "body", *options]
-        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-        return list(csv.DictReader(io.StringIO(result.stdout)))
+        printed = command("duplicates", model, tmp_path / "texts.csv", "--text", "body", *options)
+        return list(csv.DictReader(io.StringIO(printed)))
 
     return run
 

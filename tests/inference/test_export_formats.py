@@ -8,10 +8,9 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
-from typer.testing import CliRunner
+from helpers import command
 
 import sloth
-from sloth.cli import app
 from sloth.data.examples import TaskSpec
 from sloth.data.scores import Calibration, Familiarity
 from sloth.data.whole import Whole
@@ -65,10 +64,7 @@ def save(tiny_bert, tiny_roberta, tmp_path):
 
 
 def export(model, format, folder, *options):
-    arguments = ["export", model, "--format", format, "-o", folder, *options]
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
+    return command("export", model, "--format", format, "-o", folder, *options)
 
 
 def snippet(folder):
@@ -182,8 +178,8 @@ def test_int8_rounds_the_backbone_and_not_the_head(shipped):
 
 def test_onnx_runs_without_torch_or_sloth(shipped):
     forbid = "import sys; sys.modules.update(torch=None, sloth=None, transformers=None, onnx=None)\n"
-    command = [sys.executable, "-c", forbid + snippet(shipped[0])]
-    assert subprocess.check_output(command, cwd=shipped[0], text=True).strip() in ("[0]", "[1]")
+    program = [sys.executable, "-c", forbid + snippet(shipped[0])]
+    assert subprocess.check_output(program, cwd=shipped[0], text=True).strip() in ("[0]", "[1]")
 
 
 def test_an_export_holds_no_path_of_this_machine(shipped, tmp_path_factory):

@@ -7,12 +7,10 @@ import numpy as np
 import pytest
 import torch
 from families import FAMILIES, PAIRS, TEXTS, their_logits, write_checkpoint, write_sentence_model
-from helpers import rows
+from helpers import command, rows
 from sentence_transformers import CrossEncoder, SentenceTransformer
-from typer.testing import CliRunner
 
 import sloth
-from sloth.cli import app
 from sloth.errors import SlothError
 
 CLASSIFIER = "AutoModelForSequenceClassification"
@@ -23,12 +21,6 @@ LONG_TEXTS = [*TEXTS, TEXTS[1] * 4]
 def assert_close(found, expected):
     np.testing.assert_allclose(found, expected, atol=1e-4, rtol=0)
     assert np.ptp(expected, axis=0).max() > 1e-3, "a constant would match too easily"
-
-
-def command(*words):
-    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -9,10 +9,8 @@ from pathlib import Path
 
 import pytest
 import xlsxwriter
-from helpers import rows
-from typer.testing import CliRunner
+from helpers import command, rows
 
-from sloth.cli import app
 from sloth.data.tables import open_table, write_table
 from sloth.errors import SlothError, user_errors
 from sloth.files import check_spares
@@ -29,11 +27,6 @@ def model(train):
 def table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("in.csv").write_text(TABLE)
-
-
-def command(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
 
 
 @pytest.fixture

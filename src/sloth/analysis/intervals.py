@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from sloth.data.scores import CORRELATIONS, RANKING_METRICS
+from sloth.data.scores import CORRELATIONS, RANKING_METRICS, are_right
 
 CLASS_METRICS = ("accuracy", "precision", "recall", "f1", "macro_f1", "micro_f1")
 RESAMPLES = 1000
@@ -69,7 +69,7 @@ def resampled(scorers: Sequence[Scorer], examples: int, seed: int = 0) -> np.nda
 
 def scorer(metric: str, labels: np.ndarray, predictions: np.ndarray, classes: int | None = None) -> Scorer:
     if metric == "accuracy":
-        correct = (labels == predictions).reshape(len(labels), -1).all(1) / len(labels)
+        correct = are_right(labels, predictions) / len(labels)
         return lambda weights: (weights @ correct).clip(0, 1)
     if metric == "pearson":
         return _pearson(labels.astype(float), predictions.astype(float))

@@ -64,8 +64,8 @@ def inspect(
         from sloth.inference import suspects
 
         found = suspects.suspects_of(report, model)
-        lines = lines[:-2] if found and not report.problems else lines  # which say that all is well
         facts["suspects"] = [each._asdict() for each in found]
+        lines = report.as_lines(has_suspects=bool(found))
         lines += suspects.as_lines(found, len(report.examples), top)
         if output:
             suspects.write(output, found, report.loaded.text_names)

@@ -54,7 +54,6 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
     config = {key: dict(value) if isinstance(value, dict) else value for key, value in plain.items()}
     recipes = config.pop("recipes")
     # Stand-ins first, so that a bad value is reported before anything is downloaded.
-    few_shot = recipes["few_shot"]
     pooling, config["head"]["pooling"] = config["head"]["pooling"], config["head"]["pooling"] or "mean"
     checked = parse_settings(_with_recipe(config, lr=1.0, head_lr=1.0, epochs=1))
 
@@ -92,15 +91,17 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
     )
     head_lr = lr if partial_lr else float(f"{float(lr) * recipes['head_lr_factor']:.6g}")
     # So that runs which come to the same model have the same config.
-    if checked.head.layers == 0 and not checked.head.own_class:
+    if not checked.head.has_layers:
         config["head"] |= {"layernorm": False, "width": None}
     if set(checked.dataset.weights.values()) <= {1}:
         del config["dataset"]["weigh_by"]
     epochs = min(recipe["epochs"], recipes["most_epochs"].get(checked.dataset.name, recipe["epochs"]))
+    few_shot = recipes["few_shot"]
+    allows_prototypes = not checked.head.has_layers and checked.head.prototypes is not False
     few_shot_lr = lr if config["optim"]["lr"] or partial_lr else row["few_shot_lr"]
     has_an_end = config["trainer"]["max_epochs"] or config["trainer"]["max_steps"] not in (None, -1)
     config["data_recipe"] = {
-        "is_default": bool(vector_pooling) and _is_plain(checked) and pooling in (None, vector_pooling),
+        "is_default": bool(vector_pooling) and allows_prototypes and pooling in (None, vector_pooling),
         "lr": few_shot_lr,
         "head_lr": config["optim"]["head_lr"] or few_shot["head_lr"],
         "epochs": None if has_an_end else few_shot["epochs"],
@@ -108,10 +109,6 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
         "pooling": pooling or vector_pooling or config["head"]["pooling"],
     }
     return parse_settings(_with_recipe(config, lr=lr, head_lr=head_lr, epochs=epochs))
-
-
-def _is_plain(settings: Settings) -> bool:
-    return not (settings.head.layers or settings.head.own_class or settings.head.prototypes is False)
 
 
 def _with_recipe(config: dict[str, Any], lr: float, head_lr: float, epochs: int) -> dict[str, Any]:

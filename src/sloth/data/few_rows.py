@@ -4,11 +4,10 @@ import random
 import re
 from collections import Counter
 from dataclasses import replace
-from itertools import count
 
 from sloth.console import notice
 from sloth.data.examples import Class, Dataset, Examples, Label, LabelSet, classes_in, plain
-from sloth.data.splitting import rarest_classes
+from sloth.data.splitting import group_by, rarest_classes
 from sloth.errors import SlothError
 
 EMPTY_WORDS = {"yes", "true", "false", "label", "class", "category", "other", "none", "pos", "neg"}
@@ -60,13 +59,11 @@ def with_class_names(dataset: Dataset) -> Dataset:
 
 def deal_folds(examples: Examples, folds: int, seed: int) -> list[list[int]]:
     """Each class is spread evenly. Copies of a text stay together, and a class's only text is in no fold."""
-    copies: dict[tuple[str, ...], list[int]] = {}
-    for row, texts in enumerate(examples.texts):
-        copies.setdefault(tuple(map(plain, texts)), []).append(row)
+    copies = group_by(tuple(map(plain, texts)) for texts in examples.texts)
     classes, by_class = rarest_classes(examples), dict[object, list[list[int]]]()
-    for rows in random.Random(seed).sample(list(copies.values()), len(copies)):
+    for rows in random.Random(seed).sample(copies, len(copies)):
         by_class.setdefault(classes[rows[0]], []).append(rows)
     dealt: list[list[int]] = [[] for _ in range(folds)]
-    for turn, rows in zip(count(), (rows for own in by_class.values() if len(own) > 1 for rows in own)):
+    for turn, rows in enumerate(rows for own in by_class.values() if len(own) > 1 for rows in own):
         dealt[turn % folds] += rows
     return [sorted(rows) for rows in dealt if rows]

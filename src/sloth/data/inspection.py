@@ -81,7 +81,7 @@ class Inspection:
             "examples": self.first_examples(),
         }
 
-    def as_lines(self) -> list[str]:
+    def as_lines(self, has_suspects: bool = False) -> list[str]:
         table, health = self.loaded.table, self.health
         read_as = {**table.read_as, "header": table.has_header}
         unlabelled = len(self.loaded.rows) - len(self.examples)
@@ -103,7 +103,8 @@ class Inspection:
         for example in self.first_examples():
             texts = " | ".join(map(excerpt, example["text"]))
             lines.append(f"  {texts}" + (f" -> {cell_text(example['label'])}" if self.task else ""))
-        lines += ["", "Problems" if self.problems else "No problems found."]
+        if self.problems or not has_suspects:
+            lines += ["", "Problems" if self.problems else "No problems found."]
         return lines + [f"  {problem}" for problem in self.problems]
 
 

@@ -50,6 +50,11 @@ def main_metric(scores: Scores) -> str:
     return scores.get("metric") or ("pearson" if "pearson" in scores else "accuracy")
 
 
+def are_right(labels: Any, answers: Any) -> Any:
+    """For each row of two arrays or tensors. Of several labels, all must be."""
+    return (labels == answers).reshape(len(labels), -1).all(1)
+
+
 def from_0_to_1(metric: str, score: Any) -> Any:
     return (score + 1) / 2 if metric in CORRELATIONS else score
 

@@ -37,7 +37,7 @@ def split_examples(
     texts = [tuple(sorted(map(plain, row))) for row in examples.texts]
 
     # Loosen what holds rows together only as far as it takes to fill the dev set.
-    for groups in [_group_by(examples.groups)] if examples.groups else _groupings(texts):
+    for groups in [group_by(examples.groups)] if examples.groups else _groupings(texts):
         random.Random(seed).shuffle(groups)
         dev = _draw(groups, strata, quota)
         if 2 * len(dev) >= sum(quota.values()) and len({strata[row] for row in dev}) > 1:
@@ -83,12 +83,12 @@ def _below_top(ranked: list[float]) -> float:
 
 def _groupings(texts: Sequence[tuple[str, ...]]) -> Iterator[Groups]:
     """Rows linked by any chain of shared texts; then only rows that are the same; then each row alone."""
-    yield _group_by(_components(texts))
-    yield _group_by(texts)
-    yield _group_by(range(len(texts)))
+    yield group_by(_components(texts))
+    yield group_by(texts)
+    yield group_by(range(len(texts)))
 
 
-def _group_by(keys: Iterable[Hashable]) -> Groups:
+def group_by(keys: Iterable[Hashable]) -> Groups:
     groups = defaultdict(list)
     for row, key in enumerate(keys):
         groups[key].append(row)

@@ -56,7 +56,7 @@ class Checkpoint:
         if tokenizer.backend.get_vocab_size() > self.architecture.vocab_size:
             raise SlothError(f"The tokenizer in {self.folder} has more tokens than its model has embeddings.")
 
-        is_plain = not (head.layers or head.own_class or head.prototypes)
+        is_plain = not (head.has_layers or head.prototypes)
         outputs = {spec.name: self._output_for(spec) for spec in specs if whole.output and is_plain}
         fitted = [found[0] if (found := outputs.get(spec.name)) else spec for spec in specs]
         encoder = encoder_class(backbone, tokenizer, fitted, head, self._pipeline() if whole.model else None)

@@ -11,7 +11,7 @@ from sloth.analysis.coverage import Curve
 from sloth.analysis.wording import no_better_than_a_constant
 from sloth.console import notice
 from sloth.data.examples import Examples, TaskSpec, plain
-from sloth.data.scores import RANKING_METRICS, Scores, figures
+from sloth.data.scores import RANKING_METRICS, Scores, are_right, figures
 from sloth.data.tables import write_table
 from sloth.inference.ensemble import Answers, Ensemble
 
@@ -44,7 +44,7 @@ def score_with_intervals(
     scores |= {"intervals": intervals} | task.details(estimates, choices, labels)
 
     given = choices if task.is_scored_at_threshold else task.choose(estimates, threshold)  # as predict does
-    is_right = (given == targets).reshape(len(labels), -1).all(1).numpy()
+    is_right = are_right(targets, given).numpy()
     if isinstance(threshold, list):
         for own, at in zip(scores["per_class"].values(), threshold, strict=True):
             own["threshold"] = at

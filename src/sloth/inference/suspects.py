@@ -16,6 +16,7 @@ from sloth.errors import SlothError
 from sloth.inference.ensemble import open_predictors
 from sloth.inference.predictor import CHUNK, Predictor
 from sloth.tasks import Task, make_task
+from sloth.tasks.task import fold_masks
 
 FOLDS = 5
 C = 10.0  # the inverse of the penalty, as scikit-learn has it. A weaker one would fit the wrong labels too
@@ -72,8 +73,7 @@ def find_suspects(predictor: Predictor, spec: TaskSpec, examples: Examples) -> l
     task, labels = make_task(spec), examples.labels or []
     features, targets = _features(predictor, examples.texts), task.targets(labels)
     outputs = torch.empty(len(labels), task.size)
-    folds = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0)) % FOLDS
-    for is_held in (folds == fold for fold in folds.unique()):
+    for is_held in fold_masks(len(labels), FOLDS):
         outputs[is_held] = F.linear(features[is_held], *_fit(task, features[~is_held], targets[~is_held]))
     estimates = task.estimate(outputs)
     doubts, suggestions = task.disagreement(estimates, labels), task.decode(estimates)

@@ -37,9 +37,8 @@ def collate(encoder: Encoder, rows: Sequence[Any], task: str | None) -> Batch:
         encoder.tokenizer.tokenize(texts),
         targets=encoder.tasks[task].targets(labels) if labels else None,
         labels=labels,
-        seed=int(torch.randint(2**62, ()))
-        if encoder.tasks[task].reads_tokens
-        else 0,  # of the tokens that are masked
+        # Of the tokens that are masked.
+        seed=int(torch.randint(2**62, ())) if encoder.tasks[task].reads_tokens else 0,
     )
 
 

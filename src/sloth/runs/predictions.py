@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sloth.data.examples import JOINER, Texts
-from sloth.data.scores import RANKING_METRICS, Scores, main_metric
+from sloth.data.scores import RANKING_METRICS, Scores, are_right, main_metric
 from sloth.data.tables.cells import spell, unescape_cell
 from sloth.errors import SlothError
 
@@ -41,7 +41,7 @@ class Predictions:
 
     @property
     def is_right(self) -> np.ndarray:
-        return (self.labels == self.predicted).reshape(len(self), -1).all(1)
+        return are_right(self.labels, self.predicted)
 
     def shown(self, answer: Any) -> str | float:
         if self.has_sets:

@@ -48,6 +48,11 @@ class HeadSettings(Section):
     def own_class(self) -> Component | None:
         return Component.model_validate(self.model_extra) if self.model_extra else None
 
+    @property
+    def has_layers(self) -> bool:
+        """Hidden ones, or a class of the user's own."""
+        return bool(self.layers or self.model_extra)
+
     @model_validator(mode="after")
     def _other_keys_have_a_class(self) -> Self:
         if self.model_extra and not isinstance(self.model_extra.get("_target_"), str):
@@ -55,7 +60,7 @@ class HeadSettings(Section):
             raise ValueError(f"head.{name}={value}: there is no such key without a class in head._target_")
         if self.model_extra and self.pair == "cosine":
             raise ValueError("head.pair=cosine is a head itself, so it leaves no place for head._target_")
-        if self.prototypes and (self.model_extra or self.layers):
+        if self.prototypes and self.has_layers:
             raise ValueError("head.prototypes=true is a head itself, with no head.layers or head._target_")
         return self
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from sloth.data.examples import Label, TaskSpec
@@ -34,6 +35,11 @@ class ClassTask(Task):
     @abstractmethod
     def balance(self, labels: Sequence[Label]) -> None:
         """Weigh the loss so that rare classes count as much as common ones."""
+
+    def weights_on(self, device: torch.device) -> Tensor | None:
+        if self.class_weights is not None:
+            self.class_weights = self.class_weights.to(device)
+        return self.class_weights
 
     def from_class_logits(self, logits: Tensor) -> Tensor:
         return logits
@@ -94,6 +100,9 @@ class ClassTask(Task):
                 for label, place in self.places.items()
             },
         }
+
+    def fold(self, weight: Tensor, bias: Tensor, calibration: Calibration) -> tuple[Tensor, Tensor]:
+        return weight / calibration.temperature, bias / calibration.temperature
 
     def listed(self, quote: Callable[[object], str]) -> str:
         more = len(self.spec.classes) - LISTED_CLASSES

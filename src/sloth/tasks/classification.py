@@ -47,9 +47,7 @@ class Classification(ClassTask):
         return outputs.log_softmax(-1)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        weights = self.class_weights
-        if weights is not None:
-            weights = self.class_weights = weights.to(outputs.device)
+        weights = self.weights_on(outputs.device)
         # Divided by the rows, not by their weights, so that a batch gives the same however it is split.
         return F.nll_loss(self.log_probabilities(outputs), targets, weights, reduction="sum") / len(targets)
 
@@ -92,9 +90,6 @@ class Classification(ClassTask):
 
     def disagreement(self, estimates: Tensor, labels: Sequence[Label]) -> Tensor:
         return estimates.amax(-1) - self.confidence(estimates, self.targets(labels))
-
-    def fold(self, weight: Tensor, bias: Tensor, calibration: Calibration) -> tuple[Tensor, Tensor]:
-        return weight / calibration.temperature, bias / calibration.temperature
 
     def about(self, threshold: Threshold) -> dict[str, Any]:
         return {"classes": self.spec.classes}

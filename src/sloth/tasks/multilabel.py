@@ -55,9 +55,7 @@ class MultiLabel(ClassTask):
         self.class_weights = (-self.prior(labels)).exp()
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        weights = self.class_weights
-        if weights is not None:
-            weights = self.class_weights = weights.to(outputs.device)
+        weights = self.weights_on(outputs.device)
         losses = F.binary_cross_entropy_with_logits(
             outputs, targets.to(outputs.dtype), pos_weight=weights, reduction="sum"
         )
@@ -106,9 +104,6 @@ class MultiLabel(ClassTask):
 
     def disagreement(self, estimates: Tensor, labels: Sequence[Label]) -> Tensor:
         return 2 * (estimates - self.targets(labels).double()).abs().amax(-1) - 1
-
-    def fold(self, weight: Tensor, bias: Tensor, calibration: Calibration) -> tuple[Tensor, Tensor]:
-        return weight / calibration.temperature, bias / calibration.temperature
 
     def about(self, threshold: Threshold) -> dict[str, Any]:
         return {"classes": self.spec.classes, "threshold": threshold}

@@ -21,6 +21,12 @@ from sloth.errors import SlothError, suggest
 FOLDS = 10
 
 
+def fold_masks(rows: int, folds: int) -> list[Tensor]:
+    """Which rows each fold holds out. They are random, and the same at every call."""
+    dealt = torch.randperm(rows, generator=torch.Generator().manual_seed(0)) % folds
+    return [dealt == fold for fold in dealt.unique()]
+
+
 class Task(ABC):
     metric_names: tuple[str, ...]  # what `metric` may name; the first is the default
     has_classes: ClassVar[bool] = False  # in its spec
@@ -120,8 +126,7 @@ class Task(ABC):
         """Each row's, at a threshold that was fitted on the other rows and so does not flatter it."""
         choices = self.choose(estimates)
         if self.is_scored_at_threshold and len(labels) > 1:
-            folds = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0)) % FOLDS
-            for is_held in (folds == fold for fold in folds.unique()):
+            for is_held in fold_masks(len(labels), FOLDS):
                 others = [label for label, held in zip(labels, is_held.tolist(), strict=True) if not held]
                 threshold = self.fit_threshold(estimates[~is_held], others)
                 choices[is_held] = self.choose(estimates[is_held], threshold)

@@ -1,7 +1,6 @@
 """Telling that a column gives several labels to one row, and taking them apart."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -30,9 +29,7 @@ def find_joiner(column: LabelColumn) -> str | None:
         parts = {text: {part.strip() for part in text.split(mark)} for text in joined}
         if 2 * sum(own <= column.counts.keys() for own in parts.values()) > len(joined):
             return mark
-        # Labels that seldom stand alone show in how they recombine: more cells than parts, in any order.
-        everywhere = Counter(part for own in parts.values() for part in own)
-        if mark == JOINER and len(joined) > len(everywhere) and not _is_path(joined, mark):
+        if mark == JOINER and _recombine(joined):
             return mark
     return None
 
@@ -41,10 +38,13 @@ def is_named_list(column: LabelColumn) -> bool:
     return not PLURALS.isdisjoint(words(column.name))
 
 
-def _is_path(joined: list[str], mark: str) -> bool:
-    """Whether each part keeps to one place, as in shoes|returns and shirts|returns."""
-    places = {(part.strip(), place) for text in joined for place, part in enumerate(text.split(mark))}
-    return len(places) == len({part for part, _ in places})
+def _recombine(joined: list[str]) -> bool:
+    """How labels that seldom stand alone show: more cells than parts, and parts in more than one place.
+
+    In a path, such as shoes|returns and shirts|returns, each part keeps to its place.
+    """
+    places = {(part.strip(), place) for text in joined for place, part in enumerate(text.split(JOINER))}
+    return len({part for part, _ in places}) < min(len(joined), len(places))
 
 
 def _are_listed_numbers(column: LabelColumn, joined: list[str]) -> bool:
