@@ -35,13 +35,21 @@ head:
 
 objective: labels                   # or mlm: masked-language modelling on the data set's text
 metric: auto                        # picks the best model and the thresholds: accuracy, f1, macro_f1, micro_f1,
-                                    # average_precision, pearson or spearman
+                                    # average_precision, pearson, spearman, ndcg, mrr or map
 few_shot: null                      # null: when the rows are few and the backbone makes sentence vectors
 task_weight: 1.0                    # of the task's own loss, beside the reg and aux terms
 
 pairs:                              # for symmetric tasks
   swap: false                       # train on each pair in a random order
   both_orders: false                # predict the mean of both orders
+
+ranking:                            # for a ranking task
+  negatives: null                   # the most of a query's own negatives beside each positive; null: 15
+  scale: null                       # of the scores in the loss; null: 20 for sbert, 1 for cross
+  chunk_size: null                  # queries whose activations are held at once; null: 32, or fewer if long
+  query_prompt: null                # put before each query; null: the checkpoint's own
+  document_prompt: null
+  dev_documents: null               # what sbert's dev queries choose among, if not candidates; null: 1,000
 
 optim:
   lr: null                          # null: from `recipes`

@@ -105,5 +105,5 @@ def batch_of(encoder, datasets, task, examples=range(8)):
     dataset = next(each for each in datasets if each.name == task)
     split = dataset.train.take(examples)
     targets = None if split.labels is None else encoder.tasks[task].targets(split.labels)
-    tokens = encoder.tokenizer.tokenize(split.texts)
+    tokens = encoder.tokenize(task, split.texts)
     return encoder.pack(task, tokens, targets=targets, dataset=task, examples=list(examples), seed=5)

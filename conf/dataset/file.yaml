@@ -4,7 +4,8 @@ dev: null           # null: held out of train
 test: null
 text: null          # one column, or [a,b]; null: inferred, as are the other keys
 label: null
-kind: null          # binary, multiclass, multilabel or regression
+kind: null          # binary, multiclass, multilabel, regression or ranking
+negatives: null     # of a ranking: the columns of wrong documents
 symmetric: false    # whether swapping a pair keeps its label
 dev_fraction: 0.1
 folds: null         # with few rows and no dev: of the cross-validation; 0 for none; null: enough to score 150 rows

@@ -9,8 +9,10 @@ from sloth.commands.evaluate import evaluate
 from sloth.commands.export import export
 from sloth.commands.inspect import inspect
 from sloth.commands.leaderboard import leaderboard
+from sloth.commands.mine import mine
 from sloth.commands.predict import predict
 from sloth.commands.report import report
+from sloth.commands.search import search
 from sloth.errors import user_errors
 
 app = typer.Typer(
@@ -32,7 +34,19 @@ def train(context: typer.Context) -> None:
     main(context.args)
 
 
-for command in (predict, evaluate, duplicates, export, inspect, compare, report, leaderboard, dashboard):
+for command in (
+    predict,
+    evaluate,
+    search,
+    mine,
+    duplicates,
+    export,
+    inspect,
+    compare,
+    report,
+    leaderboard,
+    dashboard,
+):
     app.command()(command)
 
 

@@ -1,4 +1,4 @@
-"""The settings that wait for the data: the metric, and the recipes for few rows and for many."""
+"""The settings that wait for the data: the metric, and the recipes for few rows, for many and for search."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,6 +8,8 @@ from typing import Any
 from sloth.console import notice
 from sloth.data.examples import Dataset, TaskSpec
 from sloth.data.loading import cut_down, read_datasets
+from sloth.data.scores import METRIC_ALIASES, QUERY_METRICS
+from sloth.data.search.collection import grades_of
 from sloth.errors import SlothError, suggest
 from sloth.settings import DatasetSettings, Settings, parse_settings
 
@@ -23,7 +25,11 @@ def plan(
     can_cross_validate: bool = False,
 ) -> tuple[Settings, list[Dataset]]:
     """A run that is resumed keeps the choices in its `earlier` config."""
-    whole = read_datasets(settings.dataset, in_memory)
+    asks_for_ranking = METRIC_ALIASES.get(settings.metric, settings.metric) in QUERY_METRICS
+    kind = settings.dataset.kind or ("ranking" if asks_for_ranking else None)
+    whole = read_datasets(settings.dataset.model_copy(update={"kind": kind}), in_memory)
+    if whole[0].task.ranks and settings.objective == "labels":
+        settings = _for_ranking(settings, whole[0])
     if settings.metric == "auto":
         metric = _auto_metric(settings, whole[0]) if earlier is None else earlier.get("metric", "auto")
         settings = settings.model_copy(update={"metric": metric})
@@ -58,7 +64,7 @@ def _auto_metric(settings: Settings, dataset: Dataset) -> str:
 
 def _with_metric(datasets: list[Dataset], settings: Settings) -> list[Dataset]:
     """Of several tasks, those that do not have the metric keep their own."""
-    if (metric := settings.metric) == "auto":
+    if (metric := METRIC_ALIASES.get(settings.metric, settings.metric)) == "auto":
         return datasets
     from sloth.tasks import KINDS
 
@@ -72,6 +78,19 @@ def _with_metric(datasets: list[Dataset], settings: Settings) -> list[Dataset]:
         else each
         for each in datasets
     ]
+
+
+def _for_ranking(settings: Settings, dataset: Dataset) -> Settings:
+    recipe, config = settings.data_recipe, settings.as_dict()
+    assert recipe is not None
+    config |= {section: config[section] | keys for section, keys in recipe.for_ranking.items()}
+    if config["model"]["name"] != settings.model.name:
+        notice("For search, this trains a siamese model. For a reranker, set model=cross.")
+    elif settings.model.name == "cross" and min(grades_of(dataset.train)) > 0:
+        notice(
+            "With no negatives, a reranker learns only from random documents. `sloth mine` finds hard ones."
+        )
+    return parse_settings(config).model_copy(update={"data_recipe": recipe})
 
 
 def _suits(task: TaskSpec) -> bool:

@@ -164,14 +164,6 @@ def test_an_empty_label_column_is_named(save):
         read(save(["", ""], "gold_label"))
 
 
-def test_pairs_without_labels_are_explained():
-    pairs = [
-        {"query": f"How do I clean item {row}?", "answer": f"Wash item {row} in water."} for row in range(9)
-    ]
-    with pytest.raises(SlothError, match="matching pairs without labels"):
-        load_user_dataset(pairs)
-
-
 def test_in_python_a_message_names_the_argument(save):
     with options_spelled(as_fit_argument), pytest.raises(SlothError, match=r'dataset=\{"decimal": "comma"}'):
         read(save(["1.250", "900", "12.000"], "price"))

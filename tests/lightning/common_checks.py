@@ -38,10 +38,7 @@ class Case:
 def check_the_loss_falls(case):
     untrained, data = case.build()
     for batch in (batch_of(untrained.encoder, data.datasets, each.name, range(16)) for each in data.datasets):
-        task = untrained.encoder.tasks[batch.task]
-        before, after = (
-            task.loss(module.eval()(batch), batch.targets) for module in (untrained, case.module)
-        )
+        before, after = (module.eval().losses(batch)[batch.task] for module in (untrained, case.module))
         assert after < before, batch.task
 
 
@@ -49,7 +46,8 @@ def check_it_logs_every_loss_and_score(case):
     logged, settings = case.logged, case.module.settings
     names = ["total", *case.module.encoder.tasks, *settings.reg, *settings.aux]
     assert {name for name in logged if name.startswith("loss/")} == {f"loss/{name}" for name in names}
-    assert {"dev/overall", "train/overall", "lr", "tokens_per_second"} < logged.keys()
+    assert {"dev/overall", "lr", "tokens_per_second"} < logged.keys()
+    assert ("train/overall" in logged) != case.data.datasets[0].task.ranks
     assert all(value.isfinite() for value in logged.values())
 
 

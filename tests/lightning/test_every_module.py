@@ -22,6 +22,9 @@ MODULES = {
     "sbert-several-labels": {"train": "tags", "model": "sbert", "reg": "rdrop", "aux": "distill"},
     "prototypes": {"head.prototypes": True, "reg": "smart"},
     "few-labels": {"train": "tags", "few_shot": True},
+    "reranker": {"train": "triplets", "model": "cross", "reg": "smart", "ranking.chunk_size": 3},
+    "ranker": {"train": "triplets", "reg": ["siar", "noise"], "aux": "matryoshka", "ranking.chunk_size": 3},
+    "ranker-distill": {"train": "triplets", "aux": "distill", "ranking.query_prompt": "find: "},
     "cross-mlm": {"objective": "mlm", "reg": "smart"},
     "sbert-mlm": {"objective": "mlm", "model": "sbert", "reg": "noise_l2"},
     "modernbert": {"family": "modernbert", "reg": "smart", "aux": "mnrl", "head.pooling": "cls"},
@@ -39,6 +42,10 @@ OWN_ROWS = {
     "pairs": lambda table: [
         (row["text1"], row["text2"], ["low", "mid", "high"][int(float(row["label"]) // 1.7)]) for row in table
     ],
+    "triplets": lambda table: [
+        {"query": row["text1"], "positive": row["text2"], "negative": other["text2"]}
+        for row, other in zip(table, table[::-1], strict=True)
+    ],
     "tags": lambda table: [
         {"text": row["text1"], "labels": [word for word in ("the", "ing", "is") if word in row["text1"]]}
         for row in table
@@ -51,6 +58,7 @@ QUICK = {
     "sbert-distill",
     "sbert-three-classes",
     "several-labels",
+    "ranker",
     "modernbert",
     "adapter-lora",
 }

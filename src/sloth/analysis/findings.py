@@ -6,6 +6,7 @@ from sloth.analysis.comparison import Comparison, Row, Table
 from sloth.analysis.groups import LeftOut
 from sloth.analysis.settings import describe, show
 from sloth.analysis.wording import NOTHING, count, metric_name, points, seconds
+from sloth.data.scores import QUERY_METRICS
 
 MOST_NAMED = 3  # settings in one sentence; the table has the rest
 
@@ -14,7 +15,12 @@ def title(table: Table) -> str:
     scored = f"{table.task}, {metric_name(table.metric)}"
     if len(table.tasks) > 1:
         scored = f"overall score of {', '.join(table.tasks)}"
-    return f"{scored} × 100 on {count(table.examples, 'dev row')}"
+    rows = (
+        f"{table.examples:,} dev queries"
+        if table.metric in QUERY_METRICS
+        else count(table.examples, "dev row")
+    )
+    return f"{scored} × 100 on {rows}"
 
 
 def setting_cells(table: Table) -> dict[str, list[str]]:

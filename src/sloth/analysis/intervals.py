@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from sloth.data.scores import CORRELATIONS, RANKING_METRICS, are_right
+from sloth.data.scores import CORRELATIONS, QUERY_METRICS, RANKING_METRICS, are_right
 
 CLASS_METRICS = ("accuracy", "precision", "recall", "f1", "macro_f1", "micro_f1")
 RESAMPLES = 1000
@@ -26,12 +26,13 @@ def score_interval(
 
     Classes are given as indices, or as [rows, classes] marks. Precision, recall and F1 are those of class 1
     when the indices are of two classes, else macro means. Pass the number of `classes` if the last ones may
-    be absent. A ranking metric takes probabilities for predictions.
+    be absent. For predictions, average precision takes probabilities, and nDCG and its like each query's.
     """
     labels, predictions = np.asarray(labels), np.asarray(predictions)
     are_classes = not (np.any(labels % 1) or np.any(predictions % 1))
     if len(labels) < 2 or not (
-        metric in (*CORRELATIONS, *RANKING_METRICS) or (metric in CLASS_METRICS and are_classes)
+        metric in (*CORRELATIONS, *RANKING_METRICS, *QUERY_METRICS)
+        or (metric in CLASS_METRICS and are_classes)
     ):
         return None
     scores = resampled([scorer(metric, labels, predictions, classes)], len(labels))[:, 0]
@@ -54,6 +55,12 @@ def score_intervals(
     return {name: list(ends) for name, ends in found.items() if ends}
 
 
+def mean_interval(values: np.ndarray) -> list[float] | None:
+    """Of a metric that each query has a value of, or of each query's gain."""
+    ends = score_interval(QUERY_METRICS[0], values, values)
+    return list(ends) if ends else None
+
+
 def resampled(scorers: Sequence[Scorer], examples: int, seed: int = 0) -> np.ndarray:
     """Scores of shape (RESAMPLES, scorers). Every scorer sees the same resamples, which pairs them."""
     random = np.random.default_rng(seed)
@@ -71,6 +78,8 @@ def scorer(metric: str, labels: np.ndarray, predictions: np.ndarray, classes: in
     if metric == "accuracy":
         correct = are_right(labels, predictions) / len(labels)
         return lambda weights: (weights @ correct).clip(0, 1)
+    if metric in QUERY_METRICS:
+        return lambda weights: weights @ predictions / len(predictions)
     if metric == "pearson":
         return _pearson(labels.astype(float), predictions.astype(float))
     if metric == "spearman":

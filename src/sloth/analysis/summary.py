@@ -7,9 +7,9 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from sloth.analysis.wording import clip
+from sloth.analysis.wording import against_untouched, clip
 from sloth.console import shell_word, stdout
-from sloth.data.scores import Scores, distinct_figures, main_metric
+from sloth.data.scores import QUERY_METRICS, Scores, distinct_figures, main_metric
 from sloth.runs.reading import Run
 
 SHOWN_CLASSES = 10
@@ -19,11 +19,14 @@ def print_summary(folder: Path) -> None:
     run = Run.read(folder)
     metrics, where = run.metrics, shell_word(folder)
     if run.tasks:
-        stdout.print(score_table(metrics["dev"], metrics.get("train")))
+        stdout.print(score_table(metrics["dev"], metrics.get("train"), metrics.get("untouched")))
     if "test" in metrics:
         stdout.print("On the test file:", score_table(metrics["test"]))
     lines = [f"{_outcome(run)} Saved in {folder}, with report.html."]
-    if run.config["objective"] == "mlm":
+    ranked = [task for task in run.tasks if metrics["tasks"][task]["kind"] == "ranking"]
+    if ranked:
+        lines += _about_search(run, ranked[0])
+    elif run.config["objective"] == "mlm":
         lines.append(f"Next, fine-tune it in a new folder: sloth train init_from={where} dataset=...")
     elif run.config["dataset"]["name"] == "sample":
         lines.append("The sample is a small, model-labelled demonstration, not a benchmark. Next:")
@@ -34,6 +37,19 @@ def print_summary(folder: Path) -> None:
         task = f" --task {run.tasks[0]}" if len(run.tasks) > 1 else ""
         lines.append(f"Next: sloth predict {where} YOUR_FILE.csv{task} -o predictions.csv")
     stdout.print("\n".join(lines), soft_wrap=True)
+
+
+def _about_search(run: Run, task: str) -> Iterator[str]:
+    dev, where = run.metrics["dev"][task], shell_word(run.folder)
+    if untouched := run.metrics.get("untouched"):
+        yield against_untouched(dev, untouched[task])
+    if "documents" in dev:
+        yield f"The dev queries chose among {dev['documents']:,} documents. A larger corpus is harder."
+    model = where if run.config["model"]["name"] == "sbert" else f"minilm --rerank {where}"
+    if run.config["dataset"]["name"] == "beir":
+        yield f"Next: sloth evaluate {model} {shell_word(run.config['dataset']['path'])}"
+    else:
+        yield f"Next: sloth search {model} YOUR_CORPUS.csv --query 'a question'"
 
 
 def _outcome(run: Run) -> str:
@@ -49,19 +65,28 @@ def _outcome(run: Run) -> str:
     return f"Overall {metrics['overall']:.3f} on dev, at {step}; {took}."
 
 
-def score_table(dev: Mapping[str, Scores], train: Mapping[str, Scores] | None = None) -> Table:
+def score_table(
+    dev: Mapping[str, Scores],
+    train: Mapping[str, Scores] | None = None,
+    untouched: Mapping[str, Scores] | None = None,
+) -> Table:
     """Each task's main score with its interval, then its other scores."""
-    table = Table("task", "rows", "metric", "score", "95% interval", box=box.SIMPLE_HEAD, show_edge=False)
-    if train:
-        table.add_column("on train")
+    rows = "queries" if all(main_metric(scores) in QUERY_METRICS for scores in dev.values()) else "rows"
+    others = {
+        heading: scores for heading, scores in (("untouched", untouched), ("on train", train)) if scores
+    }
+    table = Table(
+        "task", rows, "metric", "score", "95% interval", *others, box=box.SIMPLE_HEAD, show_edge=False
+    )
     for task, scores in dev.items():
         for name in distinct_figures(scores):
             is_main = name == main_metric(scores)
             interval = " to ".join(map(_figure, scores.get("intervals", {}).get(name, ())))
             cells = [task, f"{scores['rows']:,}"] if is_main else ["", ""]
             cells += [name, _figure(scores[name]), interval]
-            if train:
-                cells.append(_figure(train[task][name]) if name in train[task] else "")
+            cells += [
+                _figure(each[task][name]) if name in each.get(task, ()) else "" for each in others.values()
+            ]
             table.add_row(*cells, style="bold" if is_main else "dim")
     return table
 

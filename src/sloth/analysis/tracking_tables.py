@@ -22,6 +22,17 @@ def tracking_tables(run: Run) -> dict[str, Table]:
 
 
 def _mistakes(predictions: Predictions) -> Table:
+    if queries := predictions.queries:
+        return ["id", "query", "relevant", "first", "rank"], [
+            [
+                predictions.ids[row],
+                *predictions.texts[row],
+                queries.relevant[row],
+                queries.first[row],
+                int(queries.ranks[row]) or None,
+            ]
+            for row in worst_first(predictions)[:MISTAKES]
+        ]
     rows = [
         [
             predictions.ids[row],

@@ -14,6 +14,10 @@ METRIC_NAMES = {
     "micro_f1": "micro F1",
     "average_precision": "average precision",
     "auroc": "AUROC",
+    "ndcg@10": "nDCG@10",
+    "mrr": "MRR",
+    "mrr@10": "MRR@10",
+    "map": "MAP",
 }
 
 
@@ -41,6 +45,18 @@ def no_better_than_a_constant(scores: Scores) -> str | None:
         f"Its {metric_name(metric)} of {score:.3f} is {how} always giving the same answer, "
         f"which can score {constant:.3f}. Check the labels, or add rows."
     )
+
+
+def against_untouched(scores: Scores, untouched: Scores) -> str:
+    metric = main_metric(scores)
+    before, after = (each.get(metric) or 0.0 for each in (untouched, scores))
+    sentence = f"{metric_name(metric)} went from {before:.3f} untouched to {after:.3f}"
+    if not (gain := scores.get("gain")):
+        return f"{sentence}."
+    low, high = gain["interval"]
+    verdict = "beyond" if low > 0 or high < 0 else "within"
+    change = f"{gain['mean']:+z.3f} ({low:+z.3f} to {high:+z.3f})"
+    return f"{sentence}: {change}, {verdict} the noise of these queries."
 
 
 def count(number: int, noun: str) -> str:

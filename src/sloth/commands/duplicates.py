@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sloth.commands.model_options import DeviceOption, Int8Option
-from sloth.commands.options import with_read_options
+from sloth.commands.options import OutputOption, with_read_options
 from sloth.data.tables import ReadOptions
 
 
@@ -14,14 +14,16 @@ from sloth.data.tables import ReadOptions
 def duplicates(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A siamese model: a folder or a hub id.")],
     file: Annotated[str, typer.Argument(metavar="FILE", help="A table, or - for standard input.")],
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", help="Its extension sets the format. [default: CSV on standard output]"
-        ),
-    ] = None,
+    output: OutputOption = None,
     text: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="The column of text. [default: inferred]")
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="OTHER", help="Match FILE's texts with this file's, not with each other."),
+    ] = None,
+    against_text: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Its column. [default: as --text]")
     ] = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="How many pairs to list.")] = 1000,
     copies: Annotated[bool, typer.Option(help="Whether a repeated text is listed as a pair.")] = True,
@@ -35,10 +37,10 @@ def duplicates(
     *,
     options: ReadOptions,
 ) -> None:
-    """Find the closest pairs of texts in one column."""
+    """Find the closest pairs of texts in one column, or between two files."""
     from sloth.analysis.wording import count
     from sloth.console import notice
-    from sloth.data.examples import TaskSpec
+    from sloth.data.examples import Examples, TaskSpec
     from sloth.data.reading import read_examples
     from sloth.data.whole import read_whole
     from sloth.errors import SlothError
@@ -46,7 +48,7 @@ def duplicates(
     from sloth.inference.manifest import find_any_model, read_manifest
     from sloth.runs.records import records_of
 
-    check_spares([file, *records_of(filter(None, [model, rescore]))], [output or "-"])
+    check_spares([file, against or file, *records_of(filter(None, [model, rescore]))], [output or "-"])
     folder = find_any_model(model)
     if (read_manifest(folder) if (folder / "model.json").is_file() else read_whole(folder)).model == "cross":
         raise SlothError(
@@ -56,14 +58,26 @@ def duplicates(
     if rescore_task and not rescore:
         raise SlothError("--rescore-task names a task of the model given as --rescore. Add that model.")
     one_column = TaskSpec("duplicates", "regression", ("text",), "label")
-    examples = read_examples(file, one_column, labelled=False, text=[text] if text else None, options=options)
 
-    from sloth.inference.duplicates import choose_judge, find_duplicates, write_pairs
+    def read(source: str, column: str | None) -> Examples:
+        return read_examples(
+            source, one_column, labelled=False, text=[column] if column else None, options=options
+        )
+
+    examples = read(file, text)
+    others = read(against, against_text or text) if against else None
+
+    from sloth.inference.duplicates import find_duplicates, find_matches, write_pairs
     from sloth.inference.ensemble import open_predictors
-    from sloth.inference.model import load
+    from sloth.inference.search.scorers import Embedder, Reranker
 
-    encoder = load(model, device=device, int8=int8)
-    judge = choose_judge(open_predictors([rescore], device, int8), rescore_task) if rescore else None
-    pairs = find_duplicates(encoder, examples, top, task=task, judge=judge, copies=copies)
-    write_pairs(output, examples, pairs, scored=judge is not None)
+    embedder = Embedder(open_predictors([model], device, int8), task)
+    judge = (
+        Reranker(open_predictors([rescore], device, int8), rescore_task, "rescore-task") if rescore else None
+    )
+    if others:
+        pairs = find_matches(embedder, (examples, others), top, judge=judge, copies=copies)
+    else:
+        pairs = find_duplicates(embedder, examples, top, judge=judge, copies=copies)
+    write_pairs(output, (examples, others or examples), pairs, scored=judge is not None)
     notice(f"Listed {count(len(pairs), 'pair')}, the closest first.")

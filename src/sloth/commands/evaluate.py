@@ -7,11 +7,15 @@ from typing import Annotated
 import typer
 
 from sloth.commands.model_options import (
+    DepthOption,
     DeviceOption,
+    HybridOption,
+    IndexOption,
     Int8Option,
     LabelsOption,
     MinConfidenceOption,
     ModelsAndFile,
+    RerankOption,
     TaskOption,
     split_labels,
     split_paths,
@@ -34,12 +38,20 @@ def evaluate(
     label: LabelOption = None,
     min_confidence: MinConfidenceOption = None,
     labels: LabelsOption = None,
+    kind: Annotated[
+        str | None, typer.Option(help="ranking: score a file by query, with any model of pairs.")
+    ] = None,
+    split: Annotated[str, typer.Option(help="Of a BEIR folder: which file of qrels/.")] = "test",
+    hybrid: HybridOption = False,
+    rerank: RerankOption = None,
+    rerank_depth: DepthOption = 50,
+    index: IndexOption = None,
     int8: Int8Option = False,
     device: DeviceOption = None,
     *,
     options: ReadOptions,
 ) -> None:
-    """Score a model or an ensemble on a labelled file, with 95% intervals."""
+    """Score a model or an ensemble on a labelled file or a BEIR folder, with 95% intervals."""
     from sloth.analysis.summary import detail_tables, score_table
     from sloth.console import stdout
     from sloth.data.reading import read_examples
@@ -55,28 +67,51 @@ def evaluate(
 
     from sloth.inference import evaluation
     from sloth.inference.ensemble import Ensemble, open_predictors
+    from sloth.inference.search import judging
+    from sloth.inference.search.evaluation import with_intervals, write_queries
+    from sloth.inference.search.scorers import Reranker
+    from sloth.tasks import make_task
 
-    ensemble = Ensemble(open_predictors(models, device, int8), task, len(text or ()), split_labels(labels))
-    ensemble.check_min_confidence(min_confidence)
-    spec, text = ensemble.task.spec, text or None
-    dev = read_examples(file, spec, labelled=True, text=text, label=label, options=options)
-    test_rows = read_examples(test, spec, labelled=False, text=text, options=options) if test else None
-    answers = ensemble.estimate(dev.texts)
-    scores = {
-        spec.name: evaluation.score_with_intervals(ensemble, dev, answers.estimates, None, min_confidence)
-    }
-    if output:
-        choices = evaluation.scored_choices(ensemble, answers.estimates)
-        evaluation.write_dev_predictions(output, ensemble, dev, answers, choices)
-        if test_rows:
+    predictors, text = open_predictors(models, device, int8), text or None
+    reranker = Reranker(open_predictors([rerank], device, int8), option=None) if rerank else None
+    method = judging.Method(hybrid, reranker, rerank_depth, index)
+    if spec := judging.ranking_task(predictors, file, kind or (None if method.is_plain else "ranking"), task):
+        if test or labels or min_confidence is not None:
+            raise SlothError("--test, --labels and --min-confidence are not for a ranking. Leave them out.")
+        spec, judged = judging.judge_data(
+            predictors, spec, file, method, task=task, split=split, text=text, label=label, options=options
+        )
+        dev, found = judged.collection.as_examples(), with_intervals(judged, make_task(spec).metric)
+        if output:
+            write_queries(output / "predictions" / f"{spec.name}-dev.csv", judged)
+    else:
+        ensemble = Ensemble(predictors, task, len(text or ()), split_labels(labels))
+        ensemble.check_min_confidence(min_confidence)
+        spec = ensemble.task.spec
+        dev = read_examples(file, spec, labelled=True, text=text, label=label, options=options)
+        test_rows = read_examples(test, spec, labelled=False, text=text, options=options) if test else None
+        answers = ensemble.estimate(dev.texts)
+        found = evaluation.score_with_intervals(ensemble, dev, answers.estimates, None, min_confidence)
+        if output:
+            choices = evaluation.scored_choices(ensemble, answers.estimates)
+            evaluation.write_dev_predictions(output, ensemble, dev, answers, choices)
+        if output and test_rows:
             evaluation.write_test_predictions(output, ensemble, test_rows, ensemble.estimate(test_rows.texts))
+    scores = {spec.name: found}
+    if output:
         folder = RunFolder(output)
+        how = {
+            "int8": int8,
+            "hybrid": hybrid,
+            "rerank": rerank and str(rerank),
+            "rerank_depth": rerank and rerank_depth,
+        }
         folder.write_config(
-            {"models": list(map(str, models)), "data": file, **({"int8": True} if int8 else {})}
+            {"models": list(map(str, models)), "data": file} | {k: v for k, v in how.items() if v}
         )
         described = evaluation.describe_dev_sets({spec: dev})
         folder.update(status="finished", dev=scores, overall=overall(scores), **described)
     if as_json:
-        print(json.dumps({"task": spec.name, **scores[spec.name]}, indent=2))
+        print(json.dumps({"task": spec.name, **found}, indent=2))
     else:
-        stdout.print(score_table(scores), *detail_tables(scores[spec.name]))
+        stdout.print(score_table(scores), *detail_tables(found))

@@ -19,7 +19,8 @@ def inspect(
     text: TextOption = None,
     label: LabelOption = None,
     kind: Annotated[
-        str | None, typer.Option(help="binary, multiclass, multilabel or regression. [default: inferred]")
+        str | None,
+        typer.Option(help="binary, multiclass, multilabel, regression or ranking. [default: inferred]"),
     ] = None,
     backbone: Annotated[
         str | None,

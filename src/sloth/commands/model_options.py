@@ -21,6 +21,16 @@ DeviceOption = Annotated[
     str | None, typer.Option(help="Such as cpu or cuda:1. [default: a GPU, if there is one]")
 ]
 
+HybridOption = Annotated[bool, typer.Option("--hybrid", help="Search by BM25 too, and blend the scores.")]
+RerankOption = Annotated[
+    Path | None, typer.Option(metavar="MODEL", help="Rank the best documents again with this cross-encoder.")
+]
+DepthOption = Annotated[int, typer.Option(min=1, metavar="N", help="How many documents a reranker reads.")]
+IndexOption = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Keep the corpus's vectors here, and reuse those that still hold."),
+]
+
 MinConfidenceOption = Annotated[
     float | None, typer.Option(min=0, max=1, metavar="X", help="Give no answer below this confidence.")
 ]

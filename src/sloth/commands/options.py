@@ -3,12 +3,17 @@
 import functools
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from sloth.data.tables import ReadOptions
 
+OutputOption = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="Its extension sets the format. [default: CSV on standard output]"),
+]
 TextOption = Annotated[
     list[str] | None,
     typer.Option(

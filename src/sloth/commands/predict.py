@@ -1,10 +1,5 @@
 """`sloth predict`"""
 
-from pathlib import Path
-from typing import Annotated
-
-import typer
-
 from sloth.commands.model_options import (
     DeviceOption,
     Int8Option,
@@ -15,19 +10,14 @@ from sloth.commands.model_options import (
     split_labels,
     split_paths,
 )
-from sloth.commands.options import TextOption, with_read_options
+from sloth.commands.options import OutputOption, TextOption, with_read_options
 from sloth.data.tables import ReadOptions
 
 
 @with_read_options
 def predict(
     paths: ModelsAndFile,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", help="Its extension sets the format. [default: CSV on standard output]"
-        ),
-    ] = None,
+    output: OutputOption = None,
     task: TaskOption = None,
     text: TextOption = None,
     min_confidence: MinConfidenceOption = None,

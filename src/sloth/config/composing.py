@@ -24,6 +24,15 @@ from sloth.inference.manifest import find_model, read_manifest
 from sloth.settings import Settings, parse_settings
 
 _HYDRA_IS_GLOBAL = threading.Lock()
+# What differs once the data turns out to be a ranking.
+RANKING_KEYS = {
+    "presets": ["model"],
+    "model": ["name"],
+    "backbone": ["whole"],
+    "head": ["pooling"],
+    "optim": ["lr", "head_lr"],
+    "trainer": ["max_epochs"],
+}
 
 
 def compose_settings(overrides: Sequence[str]) -> Settings:
@@ -45,12 +54,22 @@ def to_plain(config: DictConfig, hydra: Any) -> dict[str, Any]:
         plain[group] = plain.get(group) or {}
         if presets[group] in (None, "none") and plain[group]:
             presets[group] = "+".join(plain[group])
+    typed = {override.lstrip("+").partition("=")[0] for override in hydra.overrides.task}
+    plain["recipes"]["chose_model"] = not typed.isdisjoint({"model", "model.name", "experiment"})
     mention_overruled_presets(plain, hydra.overrides.task)
     return {"presets": presets, **plain}
 
 
 def make_settings(plain: Mapping[str, Any]) -> Settings:
     """Fill in what depends on the backbone, drop what has no effect, and check the rest."""
+    config, ranker = (_filled(plain, ranks) for ranks in (False, True))
+    config["data_recipe"]["for_ranking"] = {
+        section: {key: ranker[section][key] for key in keys} for section, keys in RANKING_KEYS.items()
+    }
+    return parse_settings(config)
+
+
+def _filled(plain: Mapping[str, Any], ranks: bool) -> dict[str, Any]:
     config = {key: dict(value) if isinstance(value, dict) else value for key, value in plain.items()}
     recipes = config.pop("recipes")
     # Stand-ins first, so that a bad value is reported before anything is downloaded.
@@ -60,7 +79,7 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
     vector_pooling: str | None  # of a starting point that makes sentence vectors
     if checked.init_from:
         manifest = read_manifest(find_model(checked.init_from))
-        if checked.backbone.name not in (manifest.backbone, pretrained.presets()["minilm"]):
+        if not ranks and checked.backbone.name not in (manifest.backbone, pretrained.presets()["minilm"]):
             notice(f"init_from brings {manifest.backbone}, so {checked.backbone.name} is not used.")
         config["backbone"]["name"], architecture = manifest.backbone, manifest.architecture
         whole = Whole(manifest.model, manifest.head.pooling) if manifest.pipeline else Whole()
@@ -69,7 +88,10 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
         folder = pretrained.locate(checked.backbone.name)
         architecture, whole = read_architecture(folder), read_whole(folder)
         vector_pooling = whole.pooling if whole.model == "sbert" else None
-    if checked.backbone.whole and whole.model == checked.model.name and not whole.lost:
+    start, model = manifest.model if checked.init_from else whole.model, checked.model.name
+    if ranks and not recipes.get("chose_model") and start != "cross":  # only a siamese model can search
+        model = config["model"]["name"] = config["presets"]["model"] = "sbert"
+    if checked.backbone.whole and whole.model == model and not whole.lost:
         config["head"]["pooling"] = pooling or whole.pooling
     else:  # there is nothing to keep
         config["backbone"]["whole"] = False
@@ -80,7 +102,7 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
         (row for row in recipes["by_width"] if architecture.hidden_size <= row["up_to"]),
         recipes["by_width"][-1],
     )
-    recipe = row[checked.model.name]
+    recipe = row["sbert" if ranks and start == model else model]  # the gentler, for what ranks already
     partial_lr = (
         recipes["frozen_lr"] if checked.backbone.freeze else checked.backbone.lora.rank and recipes["lora_lr"]
     )
@@ -108,7 +130,7 @@ def make_settings(plain: Mapping[str, Any]) -> Settings:
         "least_steps": few_shot["least_steps"],
         "pooling": pooling or vector_pooling or config["head"]["pooling"],
     }
-    return parse_settings(_with_recipe(config, lr=lr, head_lr=head_lr, epochs=epochs))
+    return _with_recipe(config, lr=lr, head_lr=head_lr, epochs=epochs)
 
 
 def _with_recipe(config: dict[str, Any], lr: float, head_lr: float, epochs: int) -> dict[str, Any]:
@@ -118,7 +140,7 @@ def _with_recipe(config: dict[str, Any], lr: float, head_lr: float, epochs: int)
         trainer["max_epochs"] = epochs
     if config["output_dir"] is None and config["resume"]:
         raise SlothError("resume=true needs the run's folder: output_dir=FOLDER.")
-    output_dir = config["output_dir"] or _new_folder(f"{config['dataset']['name']}-{config['model']['name']}")
+    output_dir = config["output_dir"] or _new_folder(config["dataset"]["name"])
     return config | {
         "optim": optim,
         "trainer": trainer,

@@ -19,14 +19,15 @@ PATH_KEYS = {
     *("output_dir", "init_from", "backbone.name", "aux.distill.teacher", "hydra.sweep.dir", "hydra.run.dir"),
     *(f"dataset.{key}" for key in ("train", "dev", "test", "path")),
 }
-COLUMN_KEYS = {"dataset.text", "dataset.label", "dataset.sheet"}
+COLUMN_KEYS = {"dataset.text", "dataset.label", "dataset.negatives", "dataset.sheet"}
 TEXT_KEYS = {
     *PATH_KEYS,
     *COLUMN_KEYS,
     "dataset.missing",
     *(f"wandb.{key}" for key in ("project", "entity", "group", "name", "tags")),
 }
-CHARACTER_KEYS = {"dataset.separator", "dataset.decimal"}  # in which even a comma is text
+# In these, even a comma is text.
+CHARACTER_KEYS = {"dataset.separator", "dataset.decimal", "ranking.query_prompt", "ranking.document_prompt"}
 # They take new keys without Hydra's `+`, and known ones with it.
 OPEN_SECTIONS = ("optim.task_lr.", "dataset.weights.", "callbacks.", "loggers.")
 LIST_ITEM = re.compile(

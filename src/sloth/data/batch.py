@@ -1,13 +1,14 @@
 """Packed batches: the sequences end to end, with no padding. Built on the host, once."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sloth.data.examples import Label
+from sloth.data.examples import Label, Texts
 from sloth.data.tokenizer import Joined, Row
 
 
@@ -37,6 +38,9 @@ class Batch(NamedTuple):
     vectors: Tensor | None = None  # [sequences, hidden] where a frozen backbone has given them already
     labels: Sequence[Label] = ()  # in the user's own terms
     groups: Sequence[str] = ()
+    texts: Sequence[Texts] = ()
+    shared: Tensor | None = None  # where a sequence that recurs is packed once: the packed one for each
+    chunks: Sequence[Tokens] = ()  # `tokens` in parts, whose activations are not held at the same time
     dataset: str = ""  # empty from a user's own loader, as `split` and `examples` are
     split: str = ""
     examples: Sequence[int] = ()  # each row's place in its split
@@ -49,12 +53,16 @@ class Batch(NamedTuple):
             targets=_move(self.targets, device),
             masked=_move(self.masked, device),
             vectors=_move(self.vectors, device),
+            shared=_move(self.shared, device),
+            chunks=_move(self.chunks, device),
         )
 
     @property
     def row_offsets(self) -> Tensor:
-        """[rows + 1] where each row's tokens start, be the row one sequence or two."""
+        """[rows + 1] where each row's tokens start, be it one sequence or two. A shared one is a row."""
         offsets = self.tokens.offsets
+        if self.shared is not None:
+            return offsets
         return offsets[:: (len(offsets) - 1) // len(self.rows)].contiguous()
 
 
@@ -74,6 +82,13 @@ def pack(sequences: Sequence[Joined], slack: int) -> Tokens:
     ids = np.concatenate([sequence.ids for sequence in sequences])
     arrays = (torch.from_numpy(array.astype(np.int64)) for array in (ids, segments, positions, offsets))
     return Tokens._make([*arrays, _plan_attention(lengths, offsets, slack)])
+
+
+def pack_in_chunks(sequences: Sequence[Joined], slack: int, most_tokens: float) -> list[Tokens]:
+    """None if all fit in one. They are filled from the end, since the last is the one not computed twice."""
+    from_the_end = np.cumsum([len(sequence.ids) for sequence in reversed(sequences)])[::-1]
+    starts = [0, *(np.flatnonzero(np.diff((from_the_end - 1) // most_tokens)) + 1), len(sequences)]
+    return [pack(sequences[start:stop], slack) for start, stop in pairwise(starts)] if len(starts) > 2 else []
 
 
 def _plan_attention(lengths: np.ndarray, offsets: np.ndarray, slack: int) -> AttentionPlan:

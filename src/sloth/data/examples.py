@@ -21,7 +21,7 @@ class LabelSet(tuple[Class, ...]):
 
 Label = Class | LabelSet  # a class, a score or a set of classes
 Texts = tuple[str, ...]  # any number
-Kind = Literal["binary", "multiclass", "multilabel", "regression", "mlm"]
+Kind = Literal["binary", "multiclass", "multilabel", "regression", "ranking", "mlm"]
 LABELLED_KINDS = tuple(kind for kind in get_args(Kind) if kind != "mlm")
 
 
@@ -53,10 +53,15 @@ class TaskSpec:
     def is_pair(self) -> bool:
         return len(self.text_columns) == 2
 
+    @property
+    def ranks(self) -> bool:
+        """Whether its rows are a query and a document, which count only beside the query's other rows."""
+        return self.kind == "ranking"
+
     def can_read(self, other: "TaskSpec") -> bool:
         """Whether the other's rows are rows of this task too."""
         forms = {
-            (len(each.text_columns), bool(each.classes), each.kind == "multilabel") for each in (self, other)
+            (len(each.text_columns), each.kind.replace("binary", "multiclass")) for each in (self, other)
         }
         return len(forms) == 1 and {*other.classes} <= {*self.classes}
 
@@ -97,6 +102,7 @@ class Dataset:
     test: Examples | None = None
     weight: float = 1.0  # of its loss
     files: dict[str, str] = field(default_factory=dict)  # file name to checksum
+    documents: Sequence[str] = ()  # of a ranking, where it has more than its rows name
 
 
 def plain(text: str) -> str:

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from sloth.data.examples import Examples, TaskSpec, Texts, classes_in, plain
+from sloth.data.search.collection import grades_of
 from sloth.data.tables import cell_text, count_of
 
 SHOWN_CLASSES = 8
@@ -39,6 +40,7 @@ class Health:
     dev_rows: int | None
     overlap: list[str]  # dev rows that are in train too
     shared_texts: int  # dev rows with at least one text that is in train too
+    judgements: dict[str, int] | None = None  # of a ranking
 
 
 def measure_lengths(lengths: Sequence[int], unit: str, max_length: int | None) -> Lengths:
@@ -70,8 +72,12 @@ def check_health(train: Examples, dev: Examples | None, task: TaskSpec | None, l
             if key in train_keys or key[::-1] in train_keys:
                 overlap.append(name)
 
-    classes = scores = None
-    if task and labels and not task.classes:
+    classes = scores = judgements = None
+    if train.groups:
+        positives = sum(grade > 0 for grade in grades_of(train))
+        queries = len(set(train.groups))
+        judgements = {"queries": queries, "positives": positives, "negatives": len(train) - positives}
+    elif task and labels and not task.classes:
         values: list[Any] = labels
         scores = {"lowest": min(values), "mean": fmean(values), "highest": max(values)}
     elif task and labels:
@@ -88,16 +94,19 @@ def check_health(train: Examples, dev: Examples | None, task: TaskSpec | None, l
         dev_rows=None if dev is None else len(dev),
         overlap=overlap,
         shared_texts=shared_texts,
+        judgements=judgements,
     )
 
 
 def _disagree(labels: list[Any], task: TaskSpec) -> bool:
-    if task.classes:
+    if task.classes or task.ranks:
         return len(set(labels)) > 1
     return max(labels) - min(labels) > CONFLICTING_SCORES * (task.high - task.low)
 
 
 def describe_labels(health: Health) -> str | None:
+    if health.judgements:
+        return ", ".join(f"{count:,} {name}" for name, count in health.judgements.items())
     if health.scores:
         return "from {lowest:g} to {highest:g}, mean {mean:.3g}".format(**health.scores)
     if not health.classes:

@@ -84,7 +84,7 @@ class Inspection:
     def as_lines(self, has_suspects: bool = False) -> list[str]:
         table, health = self.loaded.table, self.health
         read_as = {**table.read_as, "header": table.has_header}
-        unlabelled = len(self.loaded.rows) - len(self.examples)
+        unlabelled = max(len(self.loaded.rows) - len(self.examples), 0)
         facts = {
             "File": table.name,
             "Read as": ", ".join(f"{key} {cell_text(value)}" for key, value in read_as.items()),
@@ -125,9 +125,11 @@ def inspect_file(
     max_length: int | None = None,
 ) -> Inspection:
     """Read the files as training would. A file without labels is no mistake here."""
-    loaded = LoadedTable.infer(source, text, label, options)
+    loaded = LoadedTable.infer(source, text, label, options, kind)
     task, problems = None, []
-    if loaded.label is not None:
+    if loaded.poses_ranking(kind):
+        task = loaded.infer_task(kind)
+    elif loaded.label is not None:
         if kind or len(loaded.label_column.counts) > 1:
             task = loaded.infer_task(kind)
         else:

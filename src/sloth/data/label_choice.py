@@ -78,15 +78,14 @@ def _about_flags(flags: list[str], are_classes: bool) -> str:
     return ""
 
 
-def no_label_error(table: Table, is_pair: bool) -> SlothError:
+def no_label_error(table: Table) -> SlothError:
     for position, name in enumerate(table.columns):
         if names.names_label(name) and not any(cell_text(row[position]) for row in table.rows()):
             return SlothError(
                 f"The label column {name} of {table.name} is empty in every row. "
                 f"Fill it in, or name another with {setting('label', 'NAME')}."
             )
-    about_pairs = " sloth does not train on matching pairs without labels yet." if is_pair else ""
     return SlothError(
         f"{table.name} seems to have no label column. Its columns are: {', '.join(table.columns)}. "
-        f"Add one, or name it with {setting('label', 'NAME')}.{separator_hint(table)}{about_pairs}"
+        f"Add one, or name it with {setting('label', 'NAME')}.{separator_hint(table)}"
     )

@@ -11,6 +11,7 @@ from sloth.data.examples import Examples, Label, LabelSet, TaskSpec, Texts
 from sloth.data.labels import LabelColumn, convert_labels, infer_task, without_markers, without_summaries
 from sloth.data.labels.missing import with_empty_sets
 from sloth.data.labels.one_hot import flagged_labels
+from sloth.data.search import pairs
 from sloth.data.tables import ReadOptions, Row, Source, Table, cell_text, count_of, open_table
 from sloth.errors import SlothError, setting
 
@@ -23,24 +24,35 @@ class LoadedTable:
     text: list[int]
     label: list[int] | None  # one column, or one for each class
     task: TaskSpec | None = None  # None if the table defines its own
+    negatives: Sequence[int] = ()  # the columns of documents that do not answer their row's query
 
     @classmethod
     def infer(
-        cls, source: Source, text: Sequence[str] | None, label: str | None, options: ReadOptions
+        cls,
+        source: Source,
+        text: Sequence[str] | None,
+        label: str | None,
+        options: ReadOptions,
+        kind: str | None = None,
+        negatives: Sequence[str] | None = None,
     ) -> Self:
         """For a table that defines its own task."""
         table, rows = _load(source, options)
         named = [] if label is None else label_choice.require_label_columns(table, rows, label)
         others = [c for c in columns.describe_columns(table, rows) if c.position not in named]
-        texts = (
-            columns.require_text_columns(table, text) if text else columns.infer_text_columns(table, others)
-        )
+        texts, ranks = columns.require_text_columns(table, text) if text else [], kind == "ranking"
+        may_rank = ranks or negatives or not (kind or named or len(texts) == 1)
+        wrong = pairs.negative_columns(table, others, negatives, ranks) if may_rank else []
+        wrong = [position for position in wrong if position not in texts]
+        others, ranks = [c for c in others if c.position not in wrong], ranks or bool(wrong)
+        texts = texts or pairs.query_and_positive(others)
+        texts = texts or columns.infer_text_columns(table, others, 2 if ranks else None)
         if set(named) & set(texts):
             raise SlothError(f"The column {label} cannot be both a text and the label. Name another.")
         others = [column for column in others if column.position not in texts]
-        return cls(
-            table, rows, options, texts, named or label_choice.infer_label_columns(table, rows, others)
-        )
+        others = pairs.grade_columns(table, others) if ranks else others
+        labels = named or label_choice.infer_label_columns(table, rows, others)
+        return cls(table, rows, options, texts, labels, negatives=wrong)
 
     @classmethod
     def for_task(
@@ -54,9 +66,13 @@ class LoadedTable:
         """This table's dev or test table. With no header and as many columns, it has the same ones."""
         table, rows = _load(source, self.options)
         if not table.has_header and len(table.columns) == len(self.table.columns):
-            return type(self)(table, rows, self.options, self.text, self.label, task)
+            return type(self)(table, rows, self.options, self.text, self.label, task, self.negatives)
         label = label_choice.find_label_columns(table, task.label_column) if table.has_header else None
-        return type(self)(table, rows, self.options, columns.find_text_columns(table, task), label, task)
+        texts = columns.find_text_columns(table, task)
+        named = (columns.find_column(table, self.table.columns[position]) for position in self.negatives)
+        return type(self)(
+            table, rows, self.options, texts, label, task, [at for at in named if at is not None]
+        )
 
     def find_label(self, task: TaskSpec, label: str | None = None) -> None:
         """The column named by `label`, else by the task, else the likeliest."""
@@ -70,6 +86,11 @@ class LoadedTable:
             others = [
                 c for c in columns.describe_columns(self.table, self.rows) if c.position not in self.text
             ]
+            if task.ranks:
+                self.negatives = self.negatives or pairs.negative_columns(
+                    self.table, others, None, True, skip=0
+                )
+                others = pairs.grade_columns(self.table, others)
             self.label = label_choice.infer_label_columns(self.table, self.rows, others)
             if self.label is not None:
                 notice(f"{self.table.name}: reading the label from {self.label_name}.")
@@ -91,7 +112,7 @@ class LoadedTable:
     def label_column(self) -> LabelColumn:
         """With an empty label for each row that is no example."""
         if self.label is None:
-            raise label_choice.no_label_error(self.table, len(self.text) == 2 and self.task is None)
+            raise label_choice.no_label_error(self.table)
         if len(self.label) > 1:
             cells = flagged_labels(self.table, self.rows, self.label)
         else:
@@ -102,7 +123,16 @@ class LoadedTable:
         return without_markers(column, self.options.missing, self.task)
 
     def infer_task(self, kind: str | None = None) -> TaskSpec:
-        return infer_task(self.label_column, self.text_names, kind)
+        if not self.poses_ranking(kind):
+            return infer_task(self.label_column, self.text_names, kind)
+        if len(self.text) != 2:
+            raise SlothError(
+                f"A ranking has a query and a document. Name them with {setting('text', ['A', 'B'])}."
+            )
+        return TaskSpec("file", "ranking", tuple(self.text_names), self.label_name, activation="identity")
+
+    def poses_ranking(self, kind: str | None) -> bool:
+        return kind == "ranking" if kind else bool(self.negatives) or pairs.holds_only_matches(self)
 
     def unlabelled(self) -> Examples:
         return Examples(
@@ -114,6 +144,8 @@ class LoadedTable:
         for side, position in enumerate(self.text):
             if not any(texts[side] for texts in self.texts):
                 raise columns.empty_text_error(self.table, position)
+        if task.ranks:
+            return pairs.graded_rows(self)
         labels = convert_labels(self.label_column, task)
         kept = [row for row, label in enumerate(labels) if label is not None]
         if not kept:

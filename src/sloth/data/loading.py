@@ -9,7 +9,9 @@ from sloth.data.catalog import load_named
 from sloth.data.examples import Dataset, Examples, TaskSpec
 from sloth.data.few_rows import draw_shots
 from sloth.data.reading import load_hub_dataset, load_user_dataset
-from sloth.data.splitting import with_dev
+from sloth.data.search.beir import BeirFolder
+from sloth.data.search.collection import grades_of
+from sloth.data.splitting import group_by, with_dev
 from sloth.data.tables import ReadOptions
 from sloth.errors import SlothError, dataset_key
 from sloth.settings import DatasetSettings
@@ -63,7 +65,16 @@ def sample_rows(examples: Examples, count: int | None) -> Examples:
     """A fixed random subset, the same whatever the run's seed. Files are often sorted by label or topic."""
     if count is None or count >= len(examples):
         return examples
-    return examples.take(sorted(np.random.default_rng(0).permutation(len(examples))[:count].tolist()))
+    random = np.random.default_rng(0)
+    if not examples.groups:
+        return examples.take(sorted(random.permutation(len(examples))[:count].tolist()))
+    grades, kept = grades_of(examples), list[int]()
+    answered = [rows for rows in group_by(examples.groups) if any(grades[row] > 0 for row in rows)]
+    for taken, place in enumerate(random.permutation(len(answered))):  # whole queries, and two at least
+        if taken >= 2 and len(kept) + len(answered[place]) > count:
+            break
+        kept += answered[place]
+    return examples.take(sorted(kept))
 
 
 def _limited(dataset: Dataset, limit: int | None) -> Dataset:
@@ -74,8 +85,14 @@ def _limited(dataset: Dataset, limit: int | None) -> Dataset:
 
 
 def _load_users(settings: DatasetSettings, in_memory: dict[str, Any]) -> Dataset:
+    if settings.name == "beir":
+        if not settings.path:
+            raise SlothError("dataset=beir needs a folder: dataset.path=FOLDER.")
+        return BeirFolder(settings.path).dataset(settings.train or "train", settings.dev)
     keys = settings.model_dump(include={"train", "dev", "test"}) | in_memory
-    keys |= settings.model_dump(include={"text", "label", "kind", "symmetric"}) | {"dev_fraction": None}
+    keys |= settings.model_dump(include={"text", "label", "kind", "negatives", "symmetric"}) | {
+        "dev_fraction": None
+    }
     keys["options"] = ReadOptions(**settings.model_dump(include={key.name for key in fields(ReadOptions)}))
     if settings.name == "hub":
         if not settings.path:

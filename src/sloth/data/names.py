@@ -17,7 +17,13 @@ DETAIL_WORDS = {"date", "time", "year", "url", "author", "title", "type", "lengt
 # Names that say which text of a pair comes first, wherever the columns stand.
 ORDERED_PAIRS = [
     *(("premise", "hypothesis"), ("question", "answer"), ("question", "sentence"), ("prompt", "response")),
-    *(("query", "passage"), ("query", "document"), ("first", "second"), ("left", "right")),
+    *(
+        ("query", "passage"),
+        ("query", "document"),
+        ("query", "answer"),
+        ("first", "second"),
+        ("left", "right"),
+    ),
     *(("1", "2"), ("a", "b")),
 ]
 

@@ -17,3 +17,11 @@ class Pipeline(BaseModel):
     normalize: bool = False  # whether `encode` gives vectors of length 1
     prompts: dict[str, str] = {}
     default_prompt: str | None = None  # put before each text
+
+    @property
+    def side_prompts(self) -> tuple[str, str]:
+        """For a query and for a document, under the names that sentence-transformers looks for."""
+        sides = (["query"], ["document", "passage", "corpus"])
+        query, document = (next(filter(None, map(self.prompts.get, names)), None) for names in sides)
+        default = self.default_prompt or ""
+        return query or default, document or default

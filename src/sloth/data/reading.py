@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sloth.console import notice
-from sloth.data.columns import find_text_columns
+from sloth.data.columns import find_column, find_text_columns
 from sloth.data.examples import Dataset, Examples, TaskSpec, Texts
 from sloth.data.hub import open_hub_tables
 from sloth.data.labels import describe_kind
@@ -25,6 +25,7 @@ __all__ = [
     "load_hub_dataset",
     "load_user_dataset",
     "read_examples",
+    "read_ranking",
 ]
 
 
@@ -43,6 +44,18 @@ def read_examples(
         return loaded.unlabelled()
     loaded.find_label(task, label)
     return loaded.labelled(task)
+
+
+def read_ranking(
+    source: Source, known: Sequence[str], text: Sequence[str] | None, label: str | None, options: ReadOptions
+) -> tuple[TaskSpec, Examples]:
+    """The `known` columns are read, if the table has them and `text` names no others."""
+    table = open_table(source, options)
+    has_them = table.has_header and all(find_column(table, name) is not None for name in known)
+    loaded = LoadedTable.infer(table, text or (known if has_them else None), label, options, "ranking")
+    task = loaded.infer_task("ranking")
+    notice(f"{table.name}: {describe_kind(task)}; label: {task.label_column or 'none'}.")
+    return task, loaded.labelled(task)
 
 
 def as_rows(texts: Any, spec: TaskSpec, text: Sequence[str] | None = None) -> list[Texts]:
@@ -82,6 +95,7 @@ def load_user_dataset(
     text: Sequence[str] | None = None,
     label: str | None = None,
     kind: str | None = None,
+    negatives: Sequence[str] | None = None,
     symmetric: bool = False,
     dev_fraction: float | None = 0.1,
     split_seed: int = 0,
@@ -89,14 +103,20 @@ def load_user_dataset(
     name: str = "file",
 ) -> Dataset:
     """The task that `train` poses, and its splits. With no `dev`, a `dev_fraction` of `train` is held out."""
-    loaded = LoadedTable.infer(train, text, label, options)
+    loaded = LoadedTable.infer(train, text, label, options, kind, negatives)
     task = replace(loaded.infer_task(kind), name=name, symmetric=symmetric)
     if symmetric and not task.is_pair:
         raise SlothError(
             f"{dataset_key('symmetric', True)} is for pairs, and {loaded.table.name} is read as single texts."
         )
+    if symmetric and task.ranks:
+        raise SlothError(
+            f"A query and a document cannot change places. Leave {dataset_key('symmetric', True)} out."
+        )
+    wrong = ", ".join(loaded.table.columns[position] for position in loaded.negatives)
     notice(
-        f"{loaded.table.name}: text: {' and '.join(task.text_columns)}; label: {task.label_column}; "
+        f"{loaded.table.name}: text: {' and '.join(task.text_columns)}; "
+        f"{f'negatives: {wrong}; ' if wrong else ''}label: {task.label_column or 'none'}; "
         f"kind: {describe_kind(task)}. To change these, set dataset.text, dataset.label or dataset.kind."
     )
     train_examples = loaded.labelled(task)
@@ -126,6 +146,8 @@ def load_hub_dataset(
 
 def _read_test(loaded: LoadedTable, task: TaskSpec) -> Examples:
     """Every test row gets a prediction, so the labels are used only if every row has one."""
+    if task.ranks and loaded.label is None and not task.label_column:  # matching pairs, as in train
+        return loaded.labelled(task)
     labels = [] if loaded.label is None else loaded.label_column.texts
     blank = {row for row, label in enumerate(labels) if not label}
     if any(labels) and blank <= set(loaded.label_column.without_classes if task.kind == "multilabel" else ()):

@@ -7,9 +7,20 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 Scores = dict[str, Any]  # metric name to value, and beside them:
-DETAILS = ("metric", "rows", "folds", "intervals", "constant_score", "per_class", "coverage")
+DETAILS: tuple[str, ...] = ("metric", "rows", "folds", "intervals", "constant_score", "per_class", "coverage")
+DETAILS += ("documents", "by_query", "gain", "bm25_weight")
 CORRELATIONS = ("pearson", "spearman")
 RANKING_METRICS = ("average_precision",)  # they need probabilities, not choices
+QUERY_METRICS = (
+    "ndcg@10",
+    "mrr",
+    "mrr@10",
+    "map",
+    "recall@1",
+    "recall@10",
+    "recall@100",
+)  # means over queries
+METRIC_ALIASES = {"ndcg": "ndcg@10"}
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Threshold = Probability | list[Probability]  # on the second of two classes, or on each of several labels
@@ -27,6 +38,7 @@ class Calibration(BaseModel):
     temperature: PositiveFloat = 1.0
     threshold: Threshold = 0.5
     familiarity: Familiarity | None = None
+    bm25_weight: Probability = 0.5  # in a hybrid search
     fitted_on: str | None = None  # the checksum of the rows
 
 

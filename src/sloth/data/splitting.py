@@ -9,6 +9,7 @@ from typing import Any
 
 from sloth.console import notice
 from sloth.data.examples import Dataset, Examples, TaskSpec, classes_in, plain
+from sloth.data.search.held_out import split_by_query
 from sloth.data.tables import count_of
 from sloth.errors import SlothError, dataset_key
 
@@ -21,7 +22,8 @@ def with_dev(dataset: Dataset, dev_fraction: float, seed: int) -> Dataset:
     if dataset.dev is not None:
         return dataset
     train, dev = split_examples(dataset.train, dataset.task, dev_fraction, seed)
-    notice(f"With no dev set given, {len(dev):,} rows are held out as one.")
+    size = f"{len(set(dev.groups)):,} queries" if dev.groups else f"{len(dev):,} rows"
+    notice(f"With no dev set given, {size} are held out as one.")
     return replace(dataset, train=train, dev=dev)
 
 
@@ -31,13 +33,15 @@ def split_examples(
     """Train and dev, each in the file's order."""
     if not 0 < dev_fraction < 1:
         raise SlothError(f"dataset.dev_fraction is a share between 0 and 1, such as 0.1, not {dev_fraction}.")
+    if task.ranks:
+        return split_by_query(examples, dev_fraction, seed)
     strata = _strata(examples, task, dev_fraction)
     sizes = Counter(strata)
     quota = {stratum: min(size - 1, max(1, round(size * dev_fraction))) for stratum, size in sizes.items()}
     texts = [tuple(sorted(map(plain, row))) for row in examples.texts]
 
     # Loosen what holds rows together only as far as it takes to fill the dev set.
-    for groups in [group_by(examples.groups)] if examples.groups else _groupings(texts):
+    for groups in _groupings(texts):
         random.Random(seed).shuffle(groups)
         dev = _draw(groups, strata, quota)
         if 2 * len(dev) >= sum(quota.values()) and len({strata[row] for row in dev}) > 1:

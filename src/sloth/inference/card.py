@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
-from sloth.analysis.wording import count, metric_name, one_line
+from sloth.analysis.wording import against_untouched, count, metric_name, one_line
 from sloth.data.catalog import SAMPLE_TASKS
 from sloth.data.examples import TaskSpec
 from sloth.data.scores import Scores, distinct_figures
@@ -99,8 +99,12 @@ def _task(run: Run, manifest: Manifest, spec: TaskSpec) -> Iterator[str]:
     if not (scores := run.metrics.get("dev", {}).get(spec.name)):
         yield "It was not scored, and its probabilities are not calibrated."
         return
-    yield f"Scores on {count(scores['rows'], 'dev row')}:"
+    among = f", among {scores['documents']:,} documents" if "documents" in scores else ""
+    rows = f"{scores['rows']:,} dev queries{among}" if spec.ranks else count(scores["rows"], "dev row")
+    yield f"Scores on {rows}:"
     yield _score_table(scores)
+    if untouched := run.metrics.get("untouched", {}).get(spec.name):
+        yield against_untouched(scores, untouched)
     if "accuracy_at_threshold" in scores:
         yield (
             "These scores are at the plain threshold, 0.5. At the fitted one, accuracy is "
@@ -118,10 +122,12 @@ def _describe(spec: TaskSpec, manifest: Manifest) -> str:
         return "Guesses the masked tokens of a text. Accuracy and loss are over those tokens."
     columns, calibration = " and ".join(map(code, spec.text_columns)), manifest.calibration.get(spec.name)
     reads = f"Reads {'a pair of texts' if spec.is_pair else 'one text'} ({columns})"
-    sentences = [f"{reads} and predicts {code(spec.label_column)}: {task.describe(code, calibration)}."]
+    sentences = [
+        f"{reads} and predicts {code(spec.label_column or 'relevance')}: {task.describe(code, calibration)}."
+    ]
     if manifest.both_orders and spec.symmetric:
         sentences.append("Both orders of a pair are read, and their outputs averaged.")
-    if calibration:
+    if calibration and spec.classes:
         sentences.append(f"Probabilities have the temperature {calibration.temperature:.3f}.")
     return " ".join(sentences)
 

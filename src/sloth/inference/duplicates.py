@@ -1,22 +1,20 @@
-"""The closest pairs among the texts of one column."""
+"""The closest pairs among the texts of one column, or between those of two files."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
-from rich.progress import track
 from torch import Tensor
 
 from sloth.analysis.wording import count
-from sloth.console import notice, stderr
-from sloth.data.examples import Examples
+from sloth.console import notice
+from sloth.data.examples import Examples, Texts
+from sloth.data.splitting import Groups
 from sloth.data.tables import write_table
-from sloth.errors import SlothError
-from sloth.inference.ensemble import Ensemble
-from sloth.inference.model import Model
 from sloth.inference.neighbours import closest_pairs
-from sloth.inference.predictor import CHUNK, Predictor
+from sloth.inference.search.scorers import Embedder, Reranker
+
+Sides = tuple[Examples, Examples]  # where the first and the second text of each pair are
 
 CANDIDATES = 5  # pairs that a cross-encoder reads for each one that is kept
 
@@ -29,13 +27,7 @@ class Pair(NamedTuple):
 
 
 def find_duplicates(
-    model: Model,
-    examples: Examples,
-    top: int,
-    *,
-    task: str | None = None,
-    judge: Ensemble | None = None,
-    copies: bool = True,
+    embedder: Embedder, examples: Examples, top: int, *, judge: Reranker | None = None, copies: bool = True
 ) -> list[Pair]:
     """The `top` closest pairs. All copies of a text count as one text, and make one pair among themselves."""
     groups = _group_copies(examples)
@@ -46,40 +38,45 @@ def find_duplicates(
     if copies and len(repeated) >= top:
         notice("Copies alone can fill the list. To see other pairs, add --no-copies or raise --top.")
     if len(pairs) < wanted and len(groups) > 1:
-        vectors = _encode(model, [examples.texts[rows[0]][0] for rows in groups], task)
+        vectors = _encode(embedder, examples, groups)
         notice(f"Comparing {count(len(groups) * (len(groups) - 1) // 2, 'pair')}.")
-        cosines, places = closest_pairs(vectors, wanted - len(pairs))
-        for cosine, (a, b) in zip(cosines.tolist(), places.tolist(), strict=True):
-            pairs.append(
-                Pair((groups[a][0], groups[b][0]), (len(groups[a]), len(groups[b])), min(cosine, 1.0))
-            )
-    return _rescore(judge, examples, pairs)[:top] if judge else pairs
+        pairs += _as_pairs(*closest_pairs(vectors, wanted - len(pairs)), groups, groups)
+    return _rescore(judge, (examples, examples), pairs)[:top] if judge else pairs
 
 
-def choose_judge(predictors: Sequence[Predictor], task: str | None) -> Ensemble:
-    """The task that re-scores: one that says of a pair how alike it is."""
-    names = [task] if task else predictors[0].encoder.tasks
-    tasks = [Ensemble(predictors, name) for name in names]
-    able = [each for each in tasks if each.task.spec.is_pair and each.task.size == 1]
-    if not able:
-        raise SlothError(
-            "--rescore needs a task that gives a pair of texts a score, or a yes or no. "
-            f"{' or '.join(each.task.spec.name for each in tasks)} does not. Give a model trained on pairs."
-        )
-    if len(able) > 1:
-        listed = ", ".join(each.task.spec.name for each in able)
-        raise SlothError(
-            f"The model for --rescore has several tasks: {listed}. Name one with --rescore-task."
-        )
-    return able[0]
+def find_matches(
+    embedder: Embedder, sides: Sides, top: int, *, judge: Reranker | None = None, copies: bool = True
+) -> list[Pair]:
+    """The `top` closest pairs of a text of the first file and one of the second."""
+    ours, theirs = map(_group_copies, sides)
+    notice(f"Comparing {count(len(ours), 'different text')} with {len(theirs):,}.")
+    keys = [
+        [_copy_key(side.texts[rows[0]][0]) for rows in own]
+        for side, own in zip(sides, (ours, theirs), strict=True)
+    ]
+    wanted = (top * CANDIDATES if judge else top) + (0 if copies else len({*keys[0]} & {*keys[1]}))
+    found = closest_pairs(_encode(embedder, sides[0], ours), wanted, _encode(embedder, sides[1], theirs))
+    pairs = [
+        pair
+        for pair, (a, b) in zip(_as_pairs(*found, ours, theirs), found[1].tolist(), strict=True)
+        if copies or keys[0][a] != keys[1][b]
+    ]
+    return (_rescore(judge, sides, pairs) if judge else pairs)[:top]
 
 
-def write_pairs(path: Path | None, examples: Examples, pairs: Sequence[Pair], *, scored: bool) -> None:
+def _as_pairs(cosines: Tensor, places: Tensor, firsts: Groups, seconds: Groups) -> list[Pair]:
+    return [
+        Pair((firsts[a][0], seconds[b][0]), (len(firsts[a]), len(seconds[b])), min(cosine, 1.0))
+        for cosine, (a, b) in zip(cosines.tolist(), places.tolist(), strict=True)
+    ]
+
+
+def write_pairs(path: Path | None, sides: Sides, pairs: Sequence[Pair], *, scored: bool) -> None:
     scores = ["similarity", "score"] if scored else ["similarity"]
     rows = (
         [
-            *(examples.ids[row] for row in pair.rows),
-            *(examples.texts[row][0] for row in pair.rows),
+            *(side.ids[row] for side, row in zip(sides, pair.rows, strict=True)),
+            *_texts(sides, pair),
             *(round(getattr(pair, name), 6) for name in scores),
             *pair.copies,
         ]
@@ -88,33 +85,35 @@ def write_pairs(path: Path | None, examples: Examples, pairs: Sequence[Pair], *,
     write_table(path, ["id1", "id2", "text1", "text2", *scores, "copies1", "copies2"], rows)
 
 
-def _group_copies(examples: Examples) -> list[list[int]]:
+def _group_copies(examples: Examples) -> Groups:
     """The rows of each text, ignoring case and spacing. Punctuation counts: C++ is no copy of C#."""
     groups: dict[str, list[int]] = {}
     for row, (text,) in enumerate(examples.texts):
-        groups.setdefault(" ".join(text.casefold().split()), []).append(row)
+        groups.setdefault(_copy_key(text), []).append(row)
     if empty := groups.pop("", None):
         notice(f"Left out {count(len(empty), 'row')} with no text.")
     return list(groups.values())
 
 
-def _encode(model: Model, texts: list[str], task: str | None) -> Tensor:
-    vectors = torch.empty(len(texts), model.encode(texts[:1], task).shape[1])
-    starts = range(0, len(texts), CHUNK)
-    for start in track(starts, "Encoding", console=stderr, transient=True, disable=not stderr.is_terminal):
-        chunk = model.encode(texts[start : start + CHUNK], task, normalize=True)
-        vectors[start : start + CHUNK] = torch.from_numpy(chunk)
-    return vectors
+def _copy_key(text: str) -> str:
+    return " ".join(text.casefold().split())
 
 
-def _rescore(judge: Ensemble, examples: Examples, pairs: list[Pair]) -> list[Pair]:
-    spec = judge.task.spec
+def _encode(embedder: Embedder, examples: Examples, groups: Groups) -> Tensor:
+    return embedder.directions([examples.texts[rows[0]][0] for rows in groups])
+
+
+def _texts(sides: Sides, pair: Pair) -> Texts:
+    return tuple(side.texts[row][0] for side, row in zip(sides, pair.rows, strict=True))
+
+
+def _rescore(judge: Reranker, sides: Sides, pairs: list[Pair]) -> list[Pair]:
+    spec = judge.ensemble.task.spec
     meaning = (
         f"the probability of {spec.classes[1]}" if spec.classes else f"from {spec.low:g} to {spec.high:g}"
     )
     meaning = "the model's own" if spec.activation == "identity" else meaning
     notice(f"Re-scoring {count(len(pairs), 'pair')} for {spec.label_column}; the score is {meaning}.")
-    texts = [tuple(examples.texts[row][0] for row in pair.rows) for pair in pairs]
-    scores = judge.estimate(texts).estimates[:, -1].tolist()
+    scores = judge.score([_texts(sides, pair) for pair in pairs]).tolist()
     scored = sorted(zip(scores, pairs, strict=True), key=lambda each: -each[0])
     return [pair._replace(score=score) for score, pair in scored]

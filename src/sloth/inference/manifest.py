@@ -1,6 +1,7 @@
 """model.json: what a saved model is. Read without importing torch."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -41,7 +42,7 @@ class Manifest(BaseModel):
             "relu",
         )
         is_plain = not (self.head.own_class or self.head.prototypes or self.pipeline)
-        is_plain &= not any(task.activation or task.kind == "multilabel" for task in self.tasks)
+        is_plain &= not any(task.activation or task.kind in ("multilabel", "ranking") for task in self.tasks)
         return 1 if is_bert and is_plain else 2
 
 
@@ -71,3 +72,8 @@ def read_manifest(folder: Path) -> Manifest:
         return Manifest.model_validate(read_versioned_json(path, MODEL_FORMAT))
     except ValidationError as error:
         raise SlothError(f"{path} is damaged. Restore it from a copy.\n{describe(error)}") from None
+
+
+def ranked_columns(tasks: Sequence[TaskSpec]) -> tuple[str | None, str | None]:
+    """Those of the query and of the document, in the file that a ranker was trained on."""
+    return next(((task.text_columns[0], task.text_columns[1]) for task in tasks if task.ranks), (None, None))

@@ -1,26 +1,33 @@
 """What `sloth.load` returns: one saved model, or several that answer together."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import fields
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch.nn import functional as F
 
 from sloth.data.examples import Label, TaskSpec, Texts, for_python
 from sloth.data.pipeline import Pipeline
 from sloth.data.reading import as_rows, read_examples
 from sloth.data.scores import Scores
-from sloth.data.tables import ReadOptions
+from sloth.data.search.collection import Hits
+from sloth.data.search.corpus import read_corpus
+from sloth.data.tables import ReadOptions, cell_text
 from sloth.data.tables.cells import is_sequence
 from sloth.errors import SlothError, as_argument, options_spelled, suggest
 from sloth.inference.ensemble import Ensemble, open_predictors, task_names
 from sloth.inference.evaluation import score_with_intervals
-from sloth.inference.predictor import CHUNK, Predictor
+from sloth.inference.manifest import ranked_columns
+from sloth.inference.predictor import Predictor
 from sloth.inference.saved import SavedModel
+from sloth.inference.search import judging
+from sloth.inference.search.evaluation import with_intervals
+from sloth.inference.search.scorers import Embedder, Reranker, scorer_of
+from sloth.inference.search.searcher import RERANKED, Searcher
+from sloth.tasks import make_task
 
 READ_OPTIONS = [field.name for field in fields(ReadOptions)]
 
@@ -104,18 +111,39 @@ class Model:
         label: str | None = None,
         min_confidence: float | None = None,
         labels: Sequence[str] | None = None,
+        kind: str | None = None,
+        split: str = "test",
+        hybrid: bool = False,
+        rerank: "Model | str | Path | None" = None,
+        index: str | Path | None = None,
         **options: Any,
     ) -> Scores:
-        """Scores, and their 95% `intervals`, on a labelled file, list or DataFrame.
+        """Scores, and their 95% `intervals`, on a labelled file, list or DataFrame, or a BEIR folder.
 
         `options` say how to read it: separator, encoding, header, quoting, decimal, sheet and missing.
         """
         if unknown := [name for name in options if name not in READ_OPTIONS]:
             raise SlothError(f"evaluate has no argument {unknown[0]}. {suggest(unknown[0], READ_OPTIONS)}")
+        method, read_as = self._method(hybrid, rerank, index), ReadOptions(**options)
+        if spec := judging.ranking_task(
+            self._predictors, data, kind or (None if method.is_plain else "ranking"), task
+        ):
+            spec, judged = judging.judge_data(
+                self._predictors,
+                spec,
+                data,
+                method,
+                task=task,
+                split=split,
+                text=text,
+                label=label,
+                options=read_as,
+            )
+            return with_intervals(judged, make_task(spec).metric)
         ensemble = Ensemble(self._predictors, task, _count(text), labels)
         ensemble.check_min_confidence(min_confidence)
         examples = read_examples(
-            data, ensemble.task.spec, labelled=True, text=text, label=label, options=ReadOptions(**options)
+            data, ensemble.task.spec, labelled=True, text=text, label=label, options=read_as
         )
         return score_with_intervals(
             ensemble, examples, ensemble.estimate(examples.texts).estimates, None, min_confidence
@@ -129,35 +157,84 @@ class Model:
         *,
         normalize: bool | None = None,
         prompt_name: str | None = None,
+        width: int | None = None,
         text: Sequence[str] | None = None,
     ) -> np.ndarray:
         """A siamese model's vectors, [texts, size]. With a `task`, after that head's projection, if any.
 
-        `normalize` and the prompt are the checkpoint's own, unless given.
+        `normalize` and the prompt are the checkpoint's own, unless given. `width` keeps the first dimensions.
         """
-        predictor = self._predictors[0]
-        encoder = predictor.encoder
-        if len(self._predictors) > 1 or encoder.name != "sbert":
-            raise SlothError("Only a single siamese model has sentence vectors. Train one with model=sbert.")
-        pipeline = encoder.pipeline or Pipeline()
-        if prompt_name is not None and prompt_name not in pipeline.prompts:
-            hint = suggest(prompt_name, pipeline.prompts) if pipeline.prompts else "It has none."
-            raise SlothError(f"The model has no prompt named {prompt_name}. {hint}")
-        prompt = pipeline.prompts.get(prompt_name or "")
+        embedder = Embedder(self._predictors, task)
+        pipeline = embedder.encoder.pipeline or Pipeline()
+        prompts = dict(zip(("query", "document"), pipeline.side_prompts, strict=True)) | pipeline.prompts
+        if prompt_name is not None and prompt_name not in prompts:
+            raise SlothError(f"The model has no prompt named {prompt_name}. {suggest(prompt_name, prompts)}")
+        if width is not None and not (isinstance(width, int) and 0 < width <= embedder.width):
+            raise SlothError(f"width is a whole number from 1 to {embedder.width}, not {width!r}.")
         normalize = pipeline.normalize if normalize is None else normalize
-        # Every head pools alike, so any task will do for the plain vectors.
-        name = Ensemble(self._predictors, task or self.tasks[0]).task.spec.name
-        rows = as_rows(texts, TaskSpec(name, "regression", ("text",), "label"), text)
-        chunks = []
-        with torch.inference_mode():
-            for start in range(0, len(rows), CHUNK):
-                vectors = predictor.vectors(
-                    name, encoder.tokenizer.tokenize(rows[start : start + CHUNK], prompt)
-                )
-                if task or len(self.tasks) == 1:
-                    vectors = encoder.head(name).project(vectors.to(encoder.device)).cpu()
-                chunks.append((F.normalize(vectors) if normalize else vectors).numpy())
+        rows = as_rows(texts, TaskSpec(embedder.task, "regression", ("text",), "label"), text)
+        chunks = [
+            (F.normalize(vectors[:, :width]) if normalize else vectors[:, :width]).numpy()
+            for vectors in embedder.chunks([each for (each,) in rows], prompts.get(prompt_name or ""))
+        ]
         return np.concatenate(chunks) if chunks else np.empty((0, 0), dtype=np.float32)
+
+    @options_spelled(as_argument)
+    def search(
+        self,
+        queries: Any,
+        corpus: Any,
+        k: int = 10,
+        *,
+        hybrid: bool = False,
+        rerank: "Model | str | Path | None" = None,
+        index: str | Path | None = None,
+        task: str | None = None,
+        text: Sequence[str] | None = None,
+    ) -> list[Any]:
+        """For each query its `k` best documents, as dicts of `doc_id`, `rank`, `score` and `text`.
+
+        The corpus is a list, whose places are the ids, a dict from id to text, a table or a file. One query
+        as a string gives one list. `index` is a folder to keep the corpus's vectors in.
+        """
+        is_one = isinstance(queries, str)
+        rows = as_rows(
+            [queries] if is_one else queries, TaskSpec("search", "regression", ("query",), "label")
+        )
+        documents = read_corpus(corpus, "document", text, known_column=ranked_columns(self._specs)[1])
+        depth = max(RERANKED, k) if isinstance(k, int) else RERANKED
+        method = replace(self._method(hybrid, rerank, index), reranked=depth)
+        searcher = Searcher(documents.texts, scorer_of(self._predictors, task), **vars(method))
+        found = [hits.listed(documents) for hits in searcher.top([query for (query,) in rows], k)]
+        return found[0] if is_one else found
+
+    @options_spelled(as_argument)
+    def rank(self, query: str, candidates: Any, task: str | None = None) -> list[dict[str, Any]]:
+        """All the candidates, best first, as `search` gives them."""
+        if not isinstance(query, str) or isinstance(candidates, str):
+            raise SlothError("rank takes one query and a list of its candidates.")
+        candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
+        if isinstance(candidates, Sized) and not len(candidates):
+            return []
+        documents = read_corpus(candidates, "document", known_column=ranked_columns(self._specs)[1])
+        pairs = [(cell_text(query), text) for text in documents.texts]
+        return (
+            Hits(np.arange(len(pairs)), scorer_of(self._predictors, task).score(pairs))
+            .best()
+            .listed(documents)
+        )
+
+    @property
+    def _specs(self) -> list[TaskSpec]:
+        return self._predictors[0].saved.manifest.tasks
+
+    def _method(
+        self, hybrid: bool, rerank: "Model | str | Path | None", index: str | Path | None
+    ) -> judging.Method:
+        if rerank is not None and not isinstance(rerank, Model):
+            rerank = load(rerank, device=str(self._predictors[0].encoder.device))
+        reranker = Reranker(rerank._predictors, option=None) if rerank else None
+        return judging.Method(hybrid, reranker, index=Path(index).expanduser() if index else None)
 
     def __repr__(self) -> str:
         return f"Model({[str(each.saved.folder) for each in self._predictors]}, tasks={self.tasks})"

@@ -48,6 +48,7 @@ class Predictor:
     def __init__(self, saved: SavedModel) -> None:
         self.saved = saved
         self.encoder = saved.encoder
+        self.precision = "fp32"
         self._cache: OrderedDict[tuple[bytes, ...], np.ndarray] = OrderedDict()
         self._cache_lock = threading.Lock()
 
@@ -58,7 +59,7 @@ class Predictor:
         encoder, truncated = self.encoder, []
         outputs = torch.empty(len(texts), encoder.tasks[task].size)
         for start in range(0, len(texts), CHUNK):
-            rows = encoder.tokenizer.tokenize(texts[start : start + CHUNK])
+            rows = encoder.tokenize(task, texts[start : start + CHUNK])
             outputs[start : start + CHUNK] = self.outputs(task, rows)
             truncated += [encoder.longest_sequence(row) > encoder.tokenizer.max_length for row in rows]
         return Reading(outputs, truncated)

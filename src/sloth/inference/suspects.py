@@ -36,6 +36,8 @@ def suspects_of(report: Inspection, model: str) -> list[Suspect]:
         raise SlothError(
             f"To find wrong labels, {report.loaded.table.name} needs {2 * FOLDS} labelled rows or more."
         )
+    if report.task.ranks:
+        raise SlothError("--model checks classes and scores, and this file is a ranking. Leave it out.")
     (predictor,) = open_predictors([model])
     if (predictor.saved.folder / "model.json").is_file():
         notice(

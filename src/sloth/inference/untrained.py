@@ -46,7 +46,7 @@ def open_model(name: str | Path, specs: Sequence[TaskSpec] = ()) -> SavedModel:
         {"layers": 0, "width": None, "dropout": 0, "layernorm": False, "pooling": whole.pooling, "pair": pair}
     )
     if model == "sbert":  # a cosine gives scores, but knows no classes
-        specs = [spec for spec in specs if spec.is_pair and spec.kind == "regression"]
+        specs = [spec for spec in specs if spec.is_pair and not spec.classes]
     checkpoint = Checkpoint(folder, replace(whole, model=model))
     with torch.random.fork_rng([]):
         max_length = whole.max_length or checkpoint.architecture.max_length

@@ -81,7 +81,8 @@ def _task_spec(task: Plain) -> TaskSpec:
         raise SlothError("A task's classes are a list of its labels, such as [0, 1] or ['bad', 'good'].")
     classes = [scalar(label) for label in task.get("classes", ())]
     kind = {0: "regression", 2: "binary"}.get(len(classes), "multiclass")
-    defaults = {"name": "task", "kind": kind, "text_columns": ["text"], "label_column": "label"}
+    texts = ["query", "document"] if task.get("kind") == "ranking" else ["text"]
+    defaults = {"name": "task", "kind": kind, "text_columns": texts, "label_column": "label"}
     try:
         spec = TypeAdapter(TaskSpec).validate_python({**defaults, **task, "classes": classes})
     except ValidationError as error:
@@ -91,6 +92,7 @@ def _task_spec(task: Plain) -> TaskSpec:
         and "." not in spec.name
         and not hasattr(nn.ModuleDict(), spec.name),
         "one or two text_columns": len(spec.text_columns) in (1, 2),
+        "a query and a document as its text_columns": spec.is_pair or not spec.ranks,
         "two or more different classes": len(set(classes)) == len(classes) != 1,
         f"the classes of a {spec.kind} task": bool(classes) == KINDS[spec.kind].has_classes
         and (spec.kind != "binary" or len(classes) == 2),

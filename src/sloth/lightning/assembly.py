@@ -45,6 +45,10 @@ def build_encoder(
     else:
         encoder = _from_checkpoint(encoder_class, settings, specs, locate(settings.backbone.name))
     encoder.both_orders = settings.pairs.both_orders
+    given = {"query": settings.ranking.query_prompt, "document": settings.ranking.document_prompt}
+    if prompts := {side: prompt for side, prompt in given.items() if prompt is not None}:
+        pipeline = encoder.pipeline or Pipeline()
+        encoder.pipeline = pipeline.model_copy(update={"prompts": pipeline.prompts | prompts})
     if settings.backbone.activation_checkpointing:
         encoder.backbone.recompute_activations()
     if settings.backbone.freeze:
@@ -207,11 +211,29 @@ def check_tasks(settings: ModuleSettings, encoder: Encoder, terms: dict[str, Ter
         isinstance(head, PrototypeHead) for head in encoder.heads.values()
     ):
         raise SlothError("head.prototypes=true needs single texts with classes, and this run has none.")
+    _check_ranking(settings, encoder)
     pairs = settings.pairs
     if (pairs.swap or pairs.both_orders) and not any(task.spec.symmetric for task in encoder.tasks.values()):
         raise SlothError(
             "pairs.swap and pairs.both_orders need pairs whose order does not matter, and this run has none. "
             "For your own file, say so with dataset.symmetric=true."
+        )
+
+
+def _check_ranking(settings: ModuleSettings, encoder: Encoder) -> None:
+    keys, ranks = (
+        settings.ranking.model_dump(exclude_none=True),
+        any(t.spec.ranks for t in encoder.tasks.values()),
+    )
+    if keys and not ranks:
+        raise SlothError(
+            f"ranking.{next(iter(keys))} needs a ranking task. For a file, set dataset.kind=ranking."
+        )
+    if encoder.name == "cross" and any(key.endswith("prompt") for key in keys):
+        raise SlothError("Prompts are for model=sbert, which reads a query and a document apart.")
+    if ranks and encoder.name == "sbert" and encoder.frozen and not settings.head.layers:
+        raise SlothError(
+            "A frozen siamese ranker has nothing to learn. Add head.layers=1, or use backbone.lora.rank."
         )
 
 

@@ -1,6 +1,6 @@
 """The DataModule's loaders. Packing a batch takes far less than a step, so they need no workers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from math import ceil
 from typing import TYPE_CHECKING, Any
@@ -12,12 +12,15 @@ from sloth.data.examples import Dataset, Examples
 from sloth.data.sampling import StepPlan
 from sloth.data.tokenizer import Row
 from sloth.inference.predictor import by_length
+from sloth.lightning.collating import chunking_for
 from sloth.lightning.features import FrozenFeatures
 from sloth.lightning.internals import running_trainer
 from sloth.lightning.optim import total_steps
 
 if TYPE_CHECKING:
     from sloth.lightning.data import SlothDataModule
+
+NEGATIVES = 15  # of a query's own, beside each of its positives
 
 
 class Feed:
@@ -30,7 +33,9 @@ class Feed:
     ) -> None:
         self.data, self.datasets, self.processes, self.accumulate = data, datasets, processes, accumulate
         self.encoder, self.settings = data.module.encoder, data.module.settings
-        self.rows = [self.encoder.tokenizer.tokenize(each.train.texts) for each in datasets]
+        self.rows = [self.encoder.tokenize(each.task.name, each.train.texts) for each in datasets]
+        self.draws = [self.encoder.tasks[each.task.name].draws(each.train) for each in datasets]
+        self.sizes = [len(draws or rows) for draws, rows in zip(self.draws, self.rows, strict=True)]
         self.targets = [
             None
             if each.train.labels is None
@@ -46,13 +51,13 @@ class Feed:
 
     @property
     def steps_over_data(self) -> int:
-        return sum(ceil(len(rows) / self.rows_per_step) for rows in self.rows)
+        return sum(ceil(size / self.rows_per_step) for size in self.sizes)
 
     def batches(self, epoch: int, numbers: range, steps: float, rank: int) -> Iterator[Batch]:
         """`numbers` are places in an epoch, up to its end. `steps` is the length of the fit."""
         epoch_steps = ceil(numbers.stop / self.accumulate)
         plan = StepPlan(
-            [len(rows) for rows in self.rows],
+            self.sizes,
             self.rows_per_step,
             self.data.settings.sampling,
             self.settings.seed,
@@ -76,6 +81,9 @@ class Feed:
         # A shard left with no rows must still take the step: it gets one, with no weight.
         examples = examples or drawn[:1].tolist()
 
+        chunking = chunking_for(self.encoder, self.settings, len(examples)) if dataset.task.ranks else None
+        if draws := self.draws[source]:
+            examples = [row for each in examples for row in self._with_negatives(step, *draws[each])]
         taken = dataset.train.take(examples)
         random = np.random.default_rng([self.settings.seed, step, shard, 1])
         rows = [self.rows[source][example] for example in examples]
@@ -84,6 +92,7 @@ class Feed:
         return self.encoder.pack(
             dataset.task.name,
             rows,
+            chunking,
             targets=None if targets is None else targets[examples],
             vectors=self.features.of(source, examples) if uses_features else None,
             labels=taken.labels or (),
@@ -94,6 +103,13 @@ class Feed:
             weight=share if self.weighs_draws else share * dataset.weight,
             seed=int(random.integers(2**62)),
         )
+
+    def _with_negatives(self, step: int, row: int, negatives: Sequence[int]) -> list[int]:
+        most = NEGATIVES if self.settings.ranking.negatives is None else self.settings.ranking.negatives
+        if len(negatives) > most:
+            random = np.random.default_rng([self.settings.seed, step, row, 2])
+            negatives = [negatives[place] for place in random.choice(len(negatives), most, replace=False)]
+        return [row, *negatives]
 
 
 class TrainBatches:
@@ -140,7 +156,7 @@ class SplitBatches:
 
     @cached_property
     def rows(self) -> list[Row]:
-        return self.data.module.encoder.tokenizer.tokenize(self.examples.texts)
+        return self.data.module.encoder.tokenize(self.dataset.task.name, self.examples.texts)
 
     def __len__(self) -> int:
         return len(self._share())
@@ -153,6 +169,7 @@ class SplitBatches:
                 [self.rows[place] for place in places],
                 labels=taken.labels or (),
                 groups=taken.groups or (),
+                texts=taken.texts if self.dataset.task.ranks else (),
                 dataset=self.dataset.name,
                 split=self.split,
                 examples=places,

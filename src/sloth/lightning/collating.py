@@ -1,5 +1,6 @@
 """Rows of a user's own DataLoader, as a batch."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,14 +10,22 @@ from sloth.data.batch import Batch
 from sloth.data.examples import TaskSpec, Texts
 from sloth.errors import SlothError, suggest
 from sloth.lightning.arguments import scalar
-from sloth.nn.encoders import Encoder
+from sloth.nn.encoders import Chunking, Encoder
+from sloth.settings import ModuleSettings
 
 NOT_COLLATED = (
     "A sloth module reads what module.collate(rows) gives. A DataLoader needs collate_fn=module.collate."
 )
+CHUNK_SIZE, CHUNK_TOKENS = 32, {"cpu": 12_000, "cuda": 32_000}
 
 
-def collate(encoder: Encoder, rows: Sequence[Any], task: str | None) -> Batch:
+def chunking_for(encoder: Encoder, settings: ModuleSettings, queries: int) -> Chunking:
+    if size := settings.ranking.chunk_size:
+        return Chunking(size / queries, math.inf)
+    return Chunking(CHUNK_SIZE / queries, CHUNK_TOKENS.get(encoder.device.type, CHUNK_TOKENS["cpu"]))
+
+
+def collate(encoder: Encoder, settings: ModuleSettings, rows: Sequence[Any], task: str | None) -> Batch:
     if task is None and len(encoder.tasks) == 1:
         (task,) = encoder.tasks
     if task is None or task not in encoder.tasks:
@@ -29,12 +38,14 @@ def collate(encoder: Encoder, rows: Sequence[Any], task: str | None) -> Batch:
     texts, found = zip(*(_read_row(row, spec) for row in rows), strict=True)
     labels = (
         [encoder.tasks[task].read_label(label) for label in found]
-        if any(label is not None for label in found)
+        if spec.ranks or any(label is not None for label in found)
         else []
     )
     return encoder.pack(
         task,
-        encoder.tokenizer.tokenize(texts),
+        encoder.tokenize(task, texts),
+        chunking_for(encoder, settings, len({row[0] for row in texts})) if spec.ranks else None,
+        texts=texts if spec.ranks else (),
         targets=encoder.tasks[task].targets(labels) if labels else None,
         labels=labels,
         # Of the tokens that are masked.

@@ -1,6 +1,6 @@
 """The DataModule for every data set, and for any mix of them."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from math import ceil
 from typing import TYPE_CHECKING, Any, Literal
@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import pytorch_lightning as pl
 
 from sloth.console import notice
-from sloth.data.examples import Dataset, TaskSpec
+from sloth.data.examples import Dataset, Examples, TaskSpec
 from sloth.data.loading import as_unlabelled_text, load_datasets, sample_rows
+from sloth.data.search.held_out import among_rivals
 from sloth.errors import SlothError, as_argument, options_spelled
 from sloth.lightning.arguments import dataset_settings
 from sloth.lightning.batches import Feed, SplitBatches, TrainBatches
@@ -97,8 +98,8 @@ class SlothDataModule(pl.LightningDataModule):
             if dataset.dev is not None:
                 limit = self.dev_limit
                 count = limit if isinstance(limit, int) else ceil(limit * len(dataset.dev))
-                loaders.append(SplitBatches(self, dataset, "dev", sample_rows(dataset.dev, count)))
-                if trainer and trainer.state.fn == "fit":
+                loaders.append(self._to_score(dataset, "dev", sample_rows(dataset.dev, count)))
+                if trainer and trainer.state.fn == "fit" and not dataset.task.ranks:
                     loaders.append(
                         SplitBatches(self, dataset, "train", sample_rows(dataset.train, TRAIN_SLICE))
                     )
@@ -108,11 +109,31 @@ class SlothDataModule(pl.LightningDataModule):
         loaders = []
         for dataset in self.datasets:
             if dataset.test is not None and dataset.test.labels is not None:
-                loaders.append(SplitBatches(self, dataset, "test", dataset.test))
+                loaders.append(self._to_score(dataset, "test", dataset.test))
             elif dataset.dev is not None:
                 notice(f"{dataset.name} has no test labels, so its dev set is scored, under dev/.")
-                loaders.append(SplitBatches(self, dataset, "dev", dataset.dev))
+                loaders.append(self._to_score(dataset, "dev", dataset.dev))
         return loaders
+
+    def _to_score(self, dataset: Dataset, split: str, examples: Examples) -> SplitBatches:
+        return SplitBatches(self, dataset, split, self._as_scored(dataset, examples))
+
+    def scored_datasets(self) -> list[Dataset]:
+        return [
+            replace(
+                each,
+                dev=each.dev and self._as_scored(each, each.dev),
+                test=each.test and self._as_scored(each, each.test),
+            )
+            for each in self.datasets
+        ]
+
+    def _as_scored(self, dataset: Dataset, examples: Examples) -> Examples:
+        """A split, with what its queries are to choose among."""
+        if not dataset.task.ranks or examples.labels is None:
+            return examples
+        size = self.module.settings.ranking.dev_documents
+        return among_rivals(dataset, examples, self.module.encoder.name == "cross", size)
 
     def predict_dataloader(self) -> list[SplitBatches]:
         """The test split of each task, or else its dev split."""

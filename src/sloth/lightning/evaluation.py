@@ -1,7 +1,7 @@
 """The half of a module that reads, scores and predicts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pytorch_lightning as pl
@@ -15,10 +15,12 @@ from sloth.lightning import scoring
 from sloth.lightning.collating import check_batch, collate, with_targets
 from sloth.lightning.meter import Diverged
 from sloth.nn.encoders import Encoder
+from sloth.settings import ModuleSettings
 
 
 class EvaluatingModule(pl.LightningModule):
     encoder: Encoder
+    settings: ModuleSettings
 
     def __init__(self) -> None:
         super().__init__()
@@ -29,7 +31,7 @@ class EvaluatingModule(pl.LightningModule):
 
     def collate(self, rows: Sequence[Any], task: str | None = None) -> Batch:
         """The `collate_fn` for a DataLoader of (text, label), (first, second, label), dicts or bare texts."""
-        return collate(self.encoder, rows, task)
+        return collate(self.encoder, self.settings, rows, task)
 
     def forward(self, batch: Batch) -> Tensor:
         """[rows, outputs]: logits, or a score on the scale 0 to 5. Two classes share one logit."""
@@ -62,23 +64,24 @@ class EvaluatingModule(pl.LightningModule):
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> list[Any]:
         """A label, a list of labels or a score for each row, in the user's own terms."""
-        outputs, task = self._outputs(batch), self.encoder.tasks[batch.task]
+        outputs, task = self._finite(self, batch), self.encoder.tasks[batch.task]
         labels = task.decode(task.estimate(outputs.cpu()), self.thresholds.get(batch.task, 0.5))
         return list(map(for_python, labels))
 
-    def _outputs(self, batch: Batch) -> Tensor:
-        outputs = self(batch)
+    def _finite(self, read: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
+        outputs = read(batch)
         if outputs.isfinite().all():
             return outputs
         with torch.autocast(self.device.type, enabled=False):  # fp16 overflows where the model is sound
-            return self(batch)
+            return read(batch)
 
     def _answer(self, batch: Batch, split: str, number: int, loaders: Any) -> None:
         batch = with_targets(self.encoder, batch)
         if not batch.split:
             batch = self._own_loaders.placed(batch, split, number, loaders)
-        outputs = self.encoder.tasks[batch.task].by_row(self._outputs(batch), batch).cpu()
-        self._answers.append(scoring.Answers(batch.split, batch.task, batch.examples, batch.labels, outputs))
+        task = self.encoder.tasks[batch.task]
+        outputs = self._finite(self.encoder.for_ranking if task.spec.ranks else self, batch)
+        self._answers.append(scoring.Answers.of(batch, task.by_row(outputs, batch).cpu()))
 
     def _score(self) -> dict[str, float]:
         answers, self._answers = scoring.from_all_processes(self._answers, self.trainer.world_size), []

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -24,6 +25,7 @@ from sloth.lightning.data import SlothDataModule
 from sloth.lightning.evaluation import EvaluatingModule
 from sloth.lightning.meter import Meter
 from sloth.lightning.optim import Plateau, Schedule, make_optimizer, scaled_to, total_steps
+from sloth.losses.mnrl import RankingLoss
 from sloth.losses.term import Step, Term, make_terms, seeded
 from sloth.nn.encoders import CrossEncoder, SiameseEncoder
 
@@ -76,6 +78,7 @@ class SlothModule(EvaluatingModule):
             }
         )
         self.meter = Meter()
+        self._ranking_loss = RankingLoss(settings.ranking.scale, [])
         self._new_heads = (
             [] if blueprint else [name for name in self.encoder.tasks if name not in self.encoder.kept]
         )
@@ -134,6 +137,8 @@ class SlothModule(EvaluatingModule):
             for term in self._terms.values():
                 datasets = term.setup(self.encoder, datasets)
         assembly.check_all_are_taught(self.settings, self.encoder, self._terms)
+        gather: Any = partial(self.all_gather, sync_grads=True) if trainer.world_size > 1 else None
+        self._ranking_loss = RankingLoss(self.settings.ranking.scale, datasets, gather)
         if self._waiting_state:
             super().load_state_dict(self._waiting_state, strict=False)
         self._waiting_state, self._is_prepared, self.meter = None, True, Meter()
@@ -161,8 +166,9 @@ class SlothModule(EvaluatingModule):
 
     def on_train_start(self) -> None:
         # On a CPU, a new gradient for the embedding table costs up to a tenth of MiniLM's step.
-        # So the table keeps its gradient, and a batch adds its rows to that.
-        self.encoder.backbone.words.sparse = self.device.type == "cpu"
+        # So the table keeps its gradient, and a batch adds its rows to that. A ranking's are too many.
+        ranks = any(task.spec.ranks for task in self.encoder.tasks.values())
+        self.encoder.backbone.words.sparse = self.device.type == "cpu" and not ranks
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         first = batches_in(batch)[0]
@@ -192,7 +198,8 @@ class SlothModule(EvaluatingModule):
             )
         with seeded(batch.seed, self.device):
             step = Step.run(self.encoder, batch)
-            losses = {batch.task: step.task_loss(step.outputs)}
+            step.ranking_loss = self._ranking_loss if step.task.spec.ranks else None
+            losses = {batch.task: step.loss()}
             total = self.settings.task_weight * losses[batch.task]
             for name, term in terms.items():
                 if term.applies_to(step.task):

@@ -11,8 +11,9 @@ from torch import Tensor, distributed
 from torch.utils.data import DistributedSampler
 
 from sloth.data.batch import Batch
-from sloth.data.examples import Label
+from sloth.data.examples import Examples, Label, Texts
 from sloth.data.scores import Scores, Threshold, figures, overall
+from sloth.inference.search.evaluation import judge_rows
 from sloth.tasks import Task
 
 SplitScores = dict[str, dict[str, Scores]]  # by split, then task
@@ -25,7 +26,13 @@ class Answers(NamedTuple):
     task: str
     examples: Sequence[int]
     labels: Sequence[Label]
+    texts: Sequence[Texts]
+    groups: Sequence[str]
     outputs: Tensor
+
+    @classmethod
+    def of(cls, batch: Batch, outputs: Tensor) -> "Answers":
+        return cls(batch.split, batch.task, batch.examples, batch.labels, batch.texts, batch.groups, outputs)
 
 
 class OwnLoaders:
@@ -70,12 +77,13 @@ def score(
         groups[batch.split, batch.task].append(batch)
     scores: SplitScores = {}
     for (split, name), batches in sorted(groups.items(), key=lambda group: group[0][0] != "dev"):
-        outputs = torch.cat([batch.outputs for batch in batches])
-        labels = [label for batch in batches for label in batch.labels]
-        if examples := [example for batch in batches for example in batch.examples]:
-            once = np.unique(examples, return_index=True)[1].tolist()  # an idle process repeats a batch
-            outputs, labels = outputs[once], labels and [labels[place] for place in once]
-        estimates = (task := tasks[name]).estimate(outputs)
+        task, (rows, outputs) = tasks[name], _joined(batches)
+        if task.spec.ranks:
+            judged = judge_rows(rows, outputs)
+            by_query = {"by_query": judged.by_query(task.metric)}
+            scores.setdefault(split, {})[name] = judged.scores(task.metric) | by_query
+            continue
+        estimates, labels = task.estimate(outputs), rows.labels or []
         if split == "dev" and task.is_scored_at_threshold:
             thresholds[name] = task.fit_threshold(estimates, labels)
             choices = task.held_out_choices(estimates, labels)
@@ -84,6 +92,19 @@ def score(
         metrics = task.metrics(estimates, labels, choices)
         scores.setdefault(split, {})[name] = metrics | {"rows": len(outputs)}
     return scores, thresholds
+
+
+def _joined(batches: list[Answers]) -> tuple[Examples, Tensor]:
+    outputs = torch.cat([batch.outputs for batch in batches])
+    places, texts, labels, groups = (
+        [cell for batch in batches for cell in getattr(batch, column)]
+        for column in ("examples", "texts", "labels", "groups")
+    )
+    rows = Examples([""] * len(outputs), texts, labels, groups)
+    if not places:
+        return rows, outputs
+    once = np.unique(places, return_index=True)[1].tolist()  # an idle process repeats a batch
+    return rows.take(once), outputs[once]
 
 
 def by_name(scores: SplitScores) -> dict[str, float]:

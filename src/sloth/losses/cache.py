@@ -10,7 +10,6 @@ from typing import Any
 
 import platformdirs
 import safetensors.torch
-import torch
 from filelock import FileLock
 from safetensors import SafetensorError
 from torch import Tensor
@@ -18,7 +17,6 @@ from torch import Tensor
 import sloth
 from sloth.errors import SlothError
 from sloth.files import replacing
-from sloth.nn.encoders import Encoder
 
 
 def cache_dir() -> Path:
@@ -40,15 +38,3 @@ def computed_once(compute: Callable[[], Tensor], *inputs: Any) -> Tensor:
         with suppress(SlothError), replacing(path) as partial:
             partial.write_bytes(safetensors.torch.save({"result": result}))
         return result
-
-
-def identity(encoder: Encoder) -> str:
-    """Equal for encoders that give the same numbers, in the precision that is in force."""
-    device = encoder.device.type
-    precision = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
-    tokenizer = encoder.tokenizer
-    about = device, precision, encoder.head_settings, tokenizer.max_length, tokenizer.backend.to_str()
-    digest = hashlib.sha256(repr(about).encode())
-    for tensor in encoder.state_dict().values():
-        digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()

@@ -12,9 +12,10 @@ from sloth.console import notice
 from sloth.data.examples import Dataset, Examples, Texts, row_key
 from sloth.errors import SlothError
 from sloth.inference.ensemble import Ensemble, open_predictors, task_names
+from sloth.inference.identity import identity
 from sloth.inference.neighbours import nearest
 from sloth.inference.predictor import pooled_vectors
-from sloth.losses.cache import computed_once, identity
+from sloth.losses.cache import computed_once
 from sloth.losses.term import Step, Term
 from sloth.nn.encoders import Encoder
 from sloth.tasks import Task
@@ -56,6 +57,8 @@ class Distill(Term):
                 f"The teacher knows {', '.join(task_names(teachers)) or 'other labels'}, and this run trains "
                 f"{', '.join(encoder.tasks)}. They must share a task."
             )
+        if self.mined_pairs and any(each.task.ranks for each in datasets):
+            raise SlothError("aux.distill.mined_pairs is not for a ranking. Add negatives with `sloth mine`.")
         extra = []
         for dataset in (each for each in datasets if each.task.name in self.taught):
             teacher = Ensemble(teachers, dataset.task.name)

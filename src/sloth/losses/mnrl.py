@@ -1,27 +1,30 @@
 """Multiple negatives ranking loss (Henderson et al., 2017)."""
 
-from collections.abc import Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt, validate_call
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from torch import Tensor
+from torch import Tensor, distributed
 from torch.nn import functional as F
 
 from sloth.data.examples import Dataset, plain
+from sloth.data.search.collection import grades_of
 from sloth.errors import SlothError
+from sloth.losses.rivals import NOT_POSITIVE, Graded, Key, Positives, duplicate_groups
 from sloth.losses.term import Step, Term
-from sloth.nn.encoders import Encoder
+from sloth.nn.encoders import Encoder, SiameseEncoder
 from sloth.nn.heads import CosineHead
 from sloth.tasks import Task
 
-NOT_POSITIVE = -1
+Gather = Callable[[Tensor], Tensor]
+
 # A cross-encoder pays a whole pass for each negative, and its scores are logits already.
-DEFAULT_NEGATIVES: dict[str, int | Literal["all"]] = {"cross": 3, "sbert": "all"}
+CROSS_NEGATIVES = 3
+DEFAULT_NEGATIVES: dict[str, int | Literal["all"]] = {"cross": CROSS_NEGATIVES, "sbert": "all"}
 DEFAULT_SCALE = {"cross": 1.0, "sbert": 20.0}
 
 
@@ -54,6 +57,10 @@ class MultipleNegativesRanking(Term):
                 texts = [tuple(map(plain, row)) for row in dataset.train.texts]
                 self.groups[dataset.name] = duplicate_groups(texts, _positives(dataset))
             prepared.append(dataset)
+        if all(task.spec.ranks for task in encoder.tasks.values()):
+            raise SlothError(
+                "A ranking is trained by MNRL already. Leave aux=mnrl out, and see the ranking keys."
+            )
         if not any(map(self.applies_to, encoder.tasks.values())):
             raise SlothError(
                 "MNRL ranks matching pairs above others, so it needs a task with pairs and two classes, "
@@ -69,8 +76,7 @@ class MultipleNegativesRanking(Term):
             return 0 * step.outputs.sum()  # no loss, but still a graph to run backward through
         negatives = self.negatives or DEFAULT_NEGATIVES[step.encoder.name]
         if negatives != "all":
-            priority = np.where(is_negative, torch.rand(is_negative.shape).numpy(), np.inf)
-            is_negative &= priority.argsort(axis=1).argsort(axis=1) < negatives
+            is_negative = _at_most(is_negative, negatives)
 
         anchors, candidates = np.nonzero(is_negative | np.eye(len(rows), dtype=bool))
         scores = step.encoder.score_pairs(
@@ -78,7 +84,7 @@ class MultipleNegativesRanking(Term):
         )
         grid = scores.new_full(is_negative.shape, -torch.inf)
         grid[anchors, candidates] = scores * (self.scale or DEFAULT_SCALE[step.encoder.name])
-        return F.cross_entropy(grid, torch.arange(len(rows), device=grid.device))
+        return _preferring(grid, range(len(rows)))
 
     def _groups_of(self, step: Step) -> np.ndarray:
         batch = step.batch
@@ -89,15 +95,103 @@ class MultipleNegativesRanking(Term):
         return duplicate_groups([[text.tobytes() for text in row] for row in batch.rows], positives)
 
 
-def duplicate_groups(pairs: Sequence[Sequence[Hashable]], positives: list[int]) -> np.ndarray:
-    """A number for each positive pair, the same for pairs that a chain of known duplicates connects."""
-    nodes: dict[Hashable, int] = {}
-    ends = [nodes.setdefault(text, len(nodes)) for row in positives for text in pairs[row]]
-    first, second = np.array(ends, dtype=np.int64).reshape(-1, 2).T
-    links = coo_array((np.ones(len(first)), (first, second)), shape=(len(nodes), len(nodes)))
-    groups = np.full(len(pairs), NOT_POSITIVE)
-    groups[positives] = connected_components(links, directed=False)[1][first]
-    return groups
+class RankingLoss:
+    """The same loss as a ranking's own: a query must prefer its document to its negatives and the batch's."""
+
+    def __init__(self, scale: float | None, datasets: list[Dataset], gather: Gather | None = None) -> None:
+        """`gather` stacks a tensor from every process, with its gradient."""
+        self.scale, self.gather = scale, gather
+        self.rows: dict[str, list[Graded]] = {}
+        for dataset in (each for each in datasets if each.task.ranks):
+            numbers: dict[str, int] = {}
+            texts = dict.fromkeys(text for row in dataset.train.texts for text in row)
+            keys = {text: numbers.setdefault(plain(text), len(numbers)) for text in texts}
+            self.rows[dataset.name] = [
+                Graded(keys[query], keys[document], grade > 0)
+                for (query, document), grade in zip(
+                    dataset.train.texts, grades_of(dataset.train), strict=True
+                )
+            ]
+        self.positives = {name: Positives(rows) for name, rows in self.rows.items()}
+
+    def __call__(self, step: Step) -> Tensor:
+        rows = self._rows_of(step)
+        anchors = [place for place, row in enumerate(rows) if row.is_positive]
+        contest = self._by_vectors if isinstance(step.encoder, SiameseEncoder) else self._by_pairs
+        grid, own = contest(step, rows, anchors)
+        return _preferring(grid * (self.scale or DEFAULT_SCALE[step.encoder.name]), own)
+
+    def _rows_of(self, step: Step) -> list[Graded]:
+        batch = step.batch
+        if batch.split == "train" and batch.dataset in self.rows:
+            return [self.rows[batch.dataset][example] for example in batch.examples]
+        # A user's own loader: only the batch can show which texts are the same.
+        assert batch.targets is not None
+        grades: Sequence[Any] = batch.labels or batch.targets.tolist()
+        return [
+            Graded(query.tobytes(), document.tobytes(), grade > 0)
+            for (query, document), grade in zip(batch.rows, grades, strict=True)
+        ]
+
+    def _negatives(self, step: Step, queries: list[Graded], rows: list[Graded]) -> np.ndarray:
+        known = self.positives.get(step.batch.dataset) if step.batch.split == "train" else None
+        return (known or Positives(rows)).negatives(
+            [q.query for q in queries], [row.document for row in rows]
+        )
+
+    def _by_vectors(self, step: Step, rows: list[Graded], anchors: list[int]) -> tuple[Tensor, list[int]]:
+        """Every document is a rival, those of the other processes too."""
+        assert isinstance(step.encoder, SiameseEncoder)
+        sides = step.encoder.directions(step.batch.task, step.vectors)
+        documents, everyone, start = sides[1::2], rows, 0
+        if self.gather and step.encoder.training:
+            shards: list[Any] = [None] * distributed.get_world_size()
+            distributed.all_gather_object(shards, rows)
+            stacked = self.gather(F.pad(documents, (0, 0, 0, max(map(len, shards)) - len(rows))))
+            documents = torch.cat([part[: len(shard)] for part, shard in zip(stacked, shards, strict=True)])
+            everyone = [row for shard in shards for row in shard]
+            start = sum(map(len, shards[: distributed.get_rank()]))
+        own = [start + anchor for anchor in anchors]
+        counts = self._negatives(step, [rows[anchor] for anchor in anchors], everyone)
+        counts[range(len(own)), own] = True
+        with torch.autocast(sides.device.type, enabled=False):
+            cosines = sides[0::2][anchors] @ documents.T
+        return cosines.where(torch.from_numpy(counts).to(cosines.device), -torch.inf), own
+
+    def _by_pairs(self, step: Step, rows: list[Graded], anchors: list[int]) -> tuple[Tensor, list[int]]:
+        """A query's own rows have been read. Any other rival costs a pass, so those only make up a few."""
+        is_negative = self._negatives(step, [rows[anchor] for anchor in anchors], rows)
+        first = {row.document: place for place, row in reversed(list(enumerate(rows)))}
+        places: defaultdict[Key, dict[Key, int]] = defaultdict(dict)
+        for place, row in enumerate(rows):
+            places[row.query][row.document] = place
+        is_read = np.zeros_like(is_negative)
+        for line, anchor in enumerate(anchors):
+            for document, place in places[rows[anchor].query].items():
+                is_read[line, place], is_negative[line, first[document]] = (
+                    is_negative[line, first[document]],
+                    False,
+                )
+        is_drawn = _at_most(is_negative, CROSS_NEGATIVES - is_read.sum(1, keepdims=True))
+        is_read[range(len(anchors)), anchors] = True
+        grid = step.outputs[:, 0].where(torch.from_numpy(is_read).to(step.outputs.device), -torch.inf)
+        lines, columns = np.nonzero(is_drawn)
+        if len(lines):
+            grid[lines, columns] = step.encoder.score_pairs(
+                step.batch, step.vectors, [anchors[line] for line in lines], columns.tolist()
+            )
+        return grid, anchors
+
+
+def _preferring(grid: Tensor, own: Sequence[int]) -> Tensor:
+    """`grid` is [queries, documents], with minus infinity where a document is no rival."""
+    targets = torch.tensor(own, dtype=torch.int64, device=grid.device)
+    return F.cross_entropy(grid, targets) if len(own) else grid.sum()
+
+
+def _at_most(is_negative: np.ndarray, count: Any) -> np.ndarray:
+    priority = np.where(is_negative, torch.rand(is_negative.shape).numpy(), np.inf)
+    return is_negative & (priority.argsort(axis=1).argsort(axis=1) < count)
 
 
 def _positives(dataset: Dataset) -> list[int]:

@@ -17,4 +17,4 @@ class Noise(Term):
 
     def forward(self, step: Step) -> Tensor:
         noise = torch.empty_like(step.embeddings).uniform_(-self.radius, self.radius)
-        return step.task_loss(step.rerun(step.embeddings + noise))
+        return step.loss(step.encoder.pool(step.batch, step.embeddings + noise))

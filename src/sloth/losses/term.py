@@ -1,8 +1,8 @@
 """A training step is the task's loss plus weighted terms. This is what a term is, and what it sees."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -21,22 +21,38 @@ class Step:
 
     encoder: Encoder
     batch: Batch
-    embeddings: Tensor  # [tokens, hidden]
+    _embeddings: Tensor | None
     vectors: Tensor  # [sequences, hidden]
     outputs: Tensor  # [rows, task.size]
     perturbed_outputs: Tensor | None = None  # left by the adversarial term for the terms after it
+    ranking_loss: Callable[["Step"], Tensor] | None = None
 
     @classmethod
     def run(cls, encoder: Encoder, batch: Batch) -> "Step":
         # Seeding each batch makes a resumed run exact, and lets `rerun` replay the dropout masks.
         _seed(encoder.device, batch.seed)
-        embeddings = encoder.embed(batch)
+        embeddings = None if batch.chunks else encoder.embed(batch)
         vectors = encoder.pool(batch, embeddings) if batch.vectors is None else batch.vectors
         return cls(encoder, batch, embeddings, vectors, encoder.answer(batch.task, vectors))
 
     @property
     def task(self) -> Task:
         return self.encoder.tasks[self.batch.task]
+
+    @property
+    def embeddings(self) -> Tensor:
+        """[tokens, hidden]. A batch in chunks holds them only if a term asks."""
+        if self._embeddings is None:
+            self._embeddings = self.encoder.embed(self.batch)
+        return self._embeddings
+
+    def loss(self, vectors: Tensor | None = None) -> Tensor:
+        """The task's own, for the clean pass or for other pooled vectors."""
+        if vectors is not None:
+            return replace(
+                self, vectors=vectors, outputs=self.encoder.answer(self.batch.task, vectors)
+            ).loss()
+        return self.ranking_loss(self) if self.ranking_loss else self.task_loss(self.outputs)
 
     def task_loss(self, outputs: Tensor) -> Tensor:
         assert self.batch.targets is not None

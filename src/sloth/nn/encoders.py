@@ -2,15 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal, Self, cast
+from typing import Any, ClassVar, Literal, NamedTuple, Self, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from sloth.data.batch import Batch, pack
-from sloth.data.examples import TaskSpec
+from sloth.data.batch import Batch, Tokens, pack, pack_in_chunks
+from sloth.data.examples import TaskSpec, Texts
 from sloth.data.pipeline import Pipeline
 from sloth.data.tokenizer import Row, Tokenizer
 from sloth.errors import SlothError
@@ -23,6 +23,13 @@ from sloth.tasks import ClassTask, Task, make_task
 # Padding that is cheaper than one more attention call. A GPU pays for each call, a CPU for each token.
 CPU_SLACK, GPU_SLACK = 64, 16384
 SEGMENT_DEVICES = ("cpu", "cuda")  # Apple's GPUs have no kernel for segment_reduce
+
+
+class Chunking(NamedTuple):
+    """How much of a batch may hold its activations at a time."""
+
+    share: float
+    most_tokens: float
 
 
 class Encoder(nn.Module, ABC):
@@ -60,11 +67,37 @@ class Encoder(nn.Module, ABC):
     def score_pairs(self, batch: Batch, vectors: Tensor, first: list[int], second: list[int]) -> Tensor:
         """How well the first text of each row in `first` matches the second text of that in `second`."""
 
-    def pack(self, task: str, rows: Sequence[Row], **fields: Any) -> Batch:
-        joined = [self.tokenizer.join(sequence) for row in rows for sequence in self.sequences(row)]
+    def for_ranking(self, batch: Batch) -> Tensor:
+        """What a ranking is scored from: here each row's score."""
+        return self(batch)
+
+    @property
+    def side_prompts(self) -> tuple[str, str]:
+        return (self.pipeline or Pipeline()).side_prompts if self.name == "sbert" else ("", "")
+
+    def tokenize(self, task: str, texts: Sequence[Texts]) -> list[Row]:
+        if not self.tasks[task].spec.ranks:
+            return self.tokenizer.tokenize(texts)
+        queries, documents = (
+            self.tokenizer.tokenize([(row[side],) for row in texts], prompt)
+            for side, prompt in enumerate(self.side_prompts)
+        )
+        return [query + document for query, document in zip(queries, documents, strict=True)]
+
+    def pack(self, task: str, rows: Sequence[Row], chunking: Chunking | None = None, **fields: Any) -> Batch:
+        sequences = [sequence for row in rows for sequence in self.sequences(row)]
+        if self.tasks[task].spec.ranks and len(sequences) > len(rows):  # a query comes with many documents
+            keys = [text.tobytes() for (text,) in sequences]
+            places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
+            sequences = list(dict(zip(keys, sequences, strict=True)).values())
+            fields["shared"] = torch.tensor([places[key] for key in keys])
+        joined = list(map(self.tokenizer.join, sequences))
         slack = CPU_SLACK if self.device.type == "cpu" else GPU_SLACK
-        batch = Batch(task, rows, pack(joined, slack), **fields)
-        return self.tasks[task].prepare(batch, self.tokenizer)
+        tokens = pack(joined, slack)
+        if chunking:
+            most_tokens = min(chunking.share * len(tokens.ids), chunking.most_tokens)
+            fields["chunks"] = pack_in_chunks(joined, slack, most_tokens)
+        return self.tasks[task].prepare(Batch(task, rows, tokens, **fields), self.tokenizer)
 
     def embed(self, batch: Batch) -> Tensor:
         return self.backbone.embed(batch.tokens)
@@ -76,10 +109,23 @@ class Encoder(nn.Module, ABC):
             return reduced if self.head(batch.task).pooling == "none" else self.finish(reduced)
 
     def reduce(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
+        """Gradient caching (Gao et al., 2021): the backward pass computes each chunk but the last again."""
         head = self.head(batch.task)
-        hidden = self.backbone(batch.tokens, embeddings, head.reads(batch)).float()
-        is_over_tokens = head.pooling in ("mean", "max")
-        return reduce_sequences(hidden, head.pooling, batch.tokens.offsets) if is_over_tokens else hidden
+
+        def reduced(tokens: Tokens, embeddings: Tensor | None) -> Tensor:
+            hidden = self.backbone(tokens, embeddings, head.reads(batch)).float()
+            is_over_tokens = head.pooling in ("mean", "max")
+            return reduce_sequences(hidden, head.pooling, tokens.offsets) if is_over_tokens else hidden
+
+        if chunks := batch.chunks:
+            sizes = [len(chunk.ids) for chunk in chunks]
+            parts = [None] * len(chunks) if embeddings is None else embeddings.split(sizes)
+            *earlier, last = zip(chunks, parts, strict=True)
+            again = [checkpoint(reduced, *inputs, use_reentrant=False) for inputs in earlier]
+            vectors = torch.cat([*again, reduced(*last)])
+        else:
+            vectors = reduced(batch.tokens, embeddings)
+        return vectors if batch.shared is None else vectors.index_select(0, batch.shared)
 
     def finish(self, pooled: Tensor) -> Tensor:
         """From a mean, a maximum or a first token to the vector that the heads read."""
@@ -151,7 +197,7 @@ class CrossEncoder(Encoder):
 
     def score_pairs(self, batch: Batch, vectors: Tensor, first: list[int], second: list[int]) -> Tensor:
         rows = [(batch.rows[a][0], batch.rows[b][1]) for a, b in zip(first, second, strict=True)]
-        size = len(batch.rows)
+        size = -(-len(batch.rows) // max(len(batch.chunks), 1))
         scores = []
         for start in range(0, len(rows), size):
             chunk = self.pack(batch.task, rows[start : start + size]).to(self.device)
@@ -172,8 +218,17 @@ class SiameseEncoder(Encoder):
 
     def score_pairs(self, batch: Batch, vectors: Tensor, first: list[int], second: list[int]) -> Tensor:
         with self._fp32():
-            sides = F.normalize(self.head(batch.task).project(vectors), dim=-1)
+            sides = self.directions(batch.task, vectors)
             return (sides[0::2] @ sides[1::2].T)[first, second]
+
+    def directions(self, task: str, vectors: Tensor) -> Tensor:
+        """Of length 1, in the space where their cosines mean something."""
+        with self._fp32():
+            return F.normalize(self.head(task).project(vectors), dim=-1)
+
+    def for_ranking(self, batch: Batch) -> Tensor:
+        """[rows, 2, width], so that any query can meet any document."""
+        return self.directions(batch.task, self.pool(batch)).unflatten(0, (-1, 2))
 
     def _make_head(self, task: Task) -> Head:
         spec, settings = task.spec, self.head_settings
@@ -182,6 +237,10 @@ class SiameseEncoder(Encoder):
         join: str = settings.pair
         if join == "auto":
             join = "difference" if settings.own_class else task.siamese_join
+        if join != "cosine" and spec.ranks:
+            raise SlothError(
+                "A siamese ranker compares vectors by their cosine. Leave head.pair and head._target_ out."
+            )
         if join != "cosine":
             return self._dense_head(task, join)
         if task.size > 1:

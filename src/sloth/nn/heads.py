@@ -9,7 +9,7 @@ from sloth.errors import SlothError
 from sloth.nn.backbone import Backbone, Read
 from sloth.nn.bert import ACTIVATIONS
 from sloth.settings import HeadSettings
-from sloth.tasks import TOP_SCORE, ClassTask, Task
+from sloth.tasks import ClassTask, Task
 
 JOINED_VECTORS = {None: 1, "concat": 2, "difference": 3}
 PROTOTYPE_SCALE = 10.0  # so soft that training never stops pulling a class together
@@ -95,7 +95,7 @@ class CosineHead(Head):
         # A score is the cosine stretched over the scale; a logit must also learn where yes begins.
         self.scale, self.boundary = (
             nn.Parameter(torch.tensor(start), requires_grad=bool(task.cosine_start))
-            for start in task.cosine_start or (TOP_SCORE, 0.0)
+            for start in task.cosine_start or (task.cosine_scale, 0.0)
         )
 
     def project(self, vectors: Tensor) -> Tensor:

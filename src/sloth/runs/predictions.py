@@ -6,14 +6,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sloth.data.examples import JOINER, Texts
-from sloth.data.scores import RANKING_METRICS, Scores, are_right, main_metric
+from sloth.data.scores import QUERY_METRICS, RANKING_METRICS, Scores, are_right, main_metric
 from sloth.data.tables.cells import spell, unescape_cell
 from sloth.errors import SlothError
+
+
+class Queries(NamedTuple):
+    values: dict[str, np.ndarray]  # of each metric
+    ranks: np.ndarray  # of the first relevant document; 0 if none was found
+    relevant: list[str]
+    first: list[str]
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Predictions:
     probabilities: np.ndarray | None
     seen: np.ndarray | None
     truncated: np.ndarray | None
+    queries: Queries | None = None  # of a ranking. A row is then a query, and `predicted` its score, out of 1
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -49,6 +57,8 @@ class Predictions:
         return self.classes[answer] if self.classes else float(answer)
 
     def answers_for(self, metric: str) -> np.ndarray | None:
+        if self.queries:
+            return self.queries.values.get(metric)
         return self.probabilities if metric in RANKING_METRICS else self.predicted
 
 
@@ -79,8 +89,12 @@ def _parse(columns: dict[str, Sequence[str]], task: Mapping[str, Any], metric: s
     classes = [spell(label) for label in task.get("classes") or ()]
     class_index = {name: index for index, name in enumerate(classes)}
 
+    queries = _queries(columns) if task.get("kind") == "ranking" else None
+
     def answers(name: str) -> np.ndarray:
         cells = map(unescape_cell, columns[name])
+        if queries:
+            return np.ones(len(queries.ranks)) if name == "label" else queries.values[metric]
         if task.get("kind") == "multilabel":
             marks = np.zeros((len(columns[name]), len(classes)), dtype=bool)
             for row, cell in enumerate(cells):
@@ -106,4 +120,13 @@ def _parse(columns: dict[str, Sequence[str]], task: Mapping[str, Any], metric: s
         else None,
         seen=np.array(columns["seen"]) == "true" if has("seen") else None,
         truncated=np.array(columns["truncated"]) == "true" if has("truncated") else None,
+        queries=queries,
+    )
+
+
+def _queries(columns: dict[str, Sequence[str]]) -> Queries:
+    return Queries(
+        {name: np.array(columns[name], dtype=float) for name in QUERY_METRICS},
+        np.array([int(rank or 0) for rank in columns["rank"]]),
+        *(list(map(unescape_cell, columns[name])) for name in ("label", "prediction")),
     )

@@ -21,7 +21,7 @@ class DatasetSettings(Section):
     weights: dict[str, PositiveFloat] = Field(default_factory=dict)
     weigh_by: Literal["draws", "loss"] = "loss"  # what runs did before there was a choice
     shots: PositiveInt | None = None
-    # The rest is for `file` and `hub`.
+    # The rest is for `file`, `hub` and `beir`.
     path: str | None = None
     subset: str | None = None
     train: str | None = None
@@ -29,7 +29,8 @@ class DatasetSettings(Section):
     test: str | None = None
     text: list[str] | None = None
     label: str | None = None
-    kind: Literal["binary", "multiclass", "multilabel", "regression"] | None = None
+    kind: Literal["binary", "multiclass", "multilabel", "regression", "ranking"] | None = None
+    negatives: list[str] | None = None
     symmetric: bool = False
     dev_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
     folds: Literal[0] | Annotated[int, Field(ge=2, le=100)] | None = None
@@ -44,9 +45,9 @@ class DatasetSettings(Section):
 
     @property
     def is_users(self) -> bool:
-        return self.name in ("file", "hub")
+        return self.name in ("file", "hub", "beir")
 
-    @field_validator("text", "missing", mode="before")
+    @field_validator("text", "missing", "negatives", mode="before")
     @classmethod
     def _allow_one(cls, value: Any) -> Any:
         return [value] if isinstance(value, str | int | float) else value

@@ -2,7 +2,15 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from sloth.settings.components import Component
 from sloth.settings.section import Section, Share
@@ -82,6 +90,17 @@ class OptimSettings(Section):
     stop_after: PositiveInt | None
 
 
+class RankingSettings(Section):
+    """None leaves the choice to the part that reads the key."""
+
+    negatives: NonNegativeInt | None = None
+    scale: PositiveFloat | None = None
+    chunk_size: PositiveInt | None = None
+    query_prompt: str | None = None
+    document_prompt: str | None = None
+    dev_documents: PositiveInt | None = None
+
+
 class TermSettings(Component):
     weight: NonNegativeFloat
 
@@ -94,6 +113,7 @@ class ModuleSettings(Section):
     aux: dict[str, TermSettings]
     task_weight: NonNegativeFloat
     pairs: PairSettings
+    ranking: RankingSettings = RankingSettings()
     optim: OptimSettings
     max_length: Annotated[int, Field(ge=8)] | None
     seed: Annotated[int, Field(ge=0, lt=2**64)]

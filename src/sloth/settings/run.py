@@ -50,6 +50,7 @@ class DataRecipe(Section):
     epochs: int | None  # None where the user has set an end
     least_steps: int
     pooling: str
+    for_ranking: dict[str, dict[str, Any]]  # by section
 
 
 class Settings(ModuleSettings):

@@ -5,8 +5,9 @@ from sloth.tasks.classes import ClassTask
 from sloth.tasks.classification import Binary, Classification
 from sloth.tasks.masked_language import MaskedLanguage
 from sloth.tasks.multilabel import MultiLabel
-from sloth.tasks.regression import TOP_SCORE, Regression
-from sloth.tasks.task import Task
+from sloth.tasks.ranking import Ranking
+from sloth.tasks.regression import Regression
+from sloth.tasks.task import TOP_SCORE, Task
 
 __all__ = ["KINDS", "TOP_SCORE", "ClassTask", "Task", "make_task"]
 
@@ -15,6 +16,7 @@ KINDS: dict[str, type[Task]] = {
     "multiclass": Classification,
     "multilabel": MultiLabel,
     "regression": Regression,
+    "ranking": Ranking,
     "mlm": MaskedLanguage,
 }
 

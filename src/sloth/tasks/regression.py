@@ -11,14 +11,13 @@ from torch.nn import functional as F
 from sloth.data.examples import Label, TaskSpec
 from sloth.data.scores import UNCALIBRATED, Calibration, Scores, Threshold
 from sloth.errors import SlothError
-from sloth.tasks.task import Task
+from sloth.tasks.task import TOP_SCORE, Task
 
-TOP_SCORE = 5.0  # every scale is mapped onto STS's, so losses and radii mean the same on any data
 FAR_OFF = 0.25  # of the scale
 
 
 class Regression(Task):
-    metric_names = ("pearson", "spearman")
+    metric_names: tuple[str, ...] = ("pearson", "spearman")
     start_bias = TOP_SCORE / 2
     siamese_join = "cosine"
     problem_type = "regression"

@@ -13,12 +13,13 @@ import torch
 from torch import Tensor
 
 from sloth.data.batch import Batch
-from sloth.data.examples import Label, TaskSpec
-from sloth.data.scores import UNCALIBRATED, Calibration, Scores, Threshold
+from sloth.data.examples import Examples, Label, TaskSpec
+from sloth.data.scores import METRIC_ALIASES, UNCALIBRATED, Calibration, Scores, Threshold
 from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError, suggest
 
 FOLDS = 10
+TOP_SCORE = 5.0  # every scale is mapped onto STS's, so losses and radii mean the same on any data
 
 
 def fold_masks(rows: int, folds: int) -> list[Tensor]:
@@ -34,13 +35,14 @@ class Task(ABC):
     start_bias: ClassVar[float] = 0.0  # of a new head's outputs
     siamese_join: ClassVar[str] = "difference"
     cosine_start: ClassVar[tuple[float, float] | None] = None  # a cosine's scale and boundary, if learnt
+    cosine_scale: ClassVar[float] = TOP_SCORE  # if not
     problem_type: ClassVar[str]  # Transformers' name
     decoding_code: str  # an export's README: from `outputs` to answers
     size: int  # of a head's output
 
     def __init__(self, spec: TaskSpec) -> None:
         self.spec = spec
-        self.metric = spec.metric or self.metric_names[0]
+        self.metric = METRIC_ALIASES.get(spec.metric or "", spec.metric) or self.metric_names[0]
         if self.metric not in self.metric_names:
             raise SlothError(
                 f"metric={self.metric} does not fit {spec.name}, a {spec.kind} task. "
@@ -55,6 +57,10 @@ class Task(ABC):
 
     @abstractmethod
     def targets(self, labels: Sequence[Label]) -> Tensor: ...
+
+    def draws(self, examples: Examples) -> Sequence[tuple[int, Sequence[int]]] | None:
+        """The rows that a batch draws, each with those that may come along. None: every row, alone."""
+        return None
 
     def prepare(self, batch: Batch, tokenizer: Tokenizer) -> Batch:
         return batch

@@ -5,7 +5,7 @@ from typing import Any
 import pytorch_lightning as pl
 
 from sloth.console import notice
-from sloth.data.scores import overall
+from sloth.data.scores import Scores, overall
 from sloth.lightning.module import SlothModule
 from sloth.lightning.scoring import SplitScores
 from sloth.runs.folder import RunFolder
@@ -17,10 +17,13 @@ class BestModel(pl.Callback):
         self.folder = folder
         self.step = 0
         self.scores: SplitScores = {}
+        self.untouched: dict[str, Scores] = {}  # on dev, where the starting point was scored
 
     def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
         if not module.scores:  # after a sanity check of a few batches
             return
+        if trainer.sanity_checking:
+            self.untouched = module.scores["dev"]
         if not self.scores or overall(module.scores["dev"]) > overall(self.scores["dev"]):
             self.step, self.scores = trainer.global_step, module.scores
             if trainer.is_global_zero:
@@ -28,8 +31,10 @@ class BestModel(pl.Callback):
             self.record(trainer, module)
 
     def record(self, trainer: pl.Trainer, module: SlothModule) -> None:
+        splits = self.scores | {"untouched": self.untouched}
         self.folder.update(
-            **self.scores | ({"overall": overall(self.scores["dev"])} if self.scores else {}),
+            **{split: _brief(scores) for split, scores in splits.items() if scores},
+            **{"overall": overall(self.scores["dev"])} if self.scores else {},
             best_step=self.step,
             steps=trainer.global_step,
             train_seconds=round(module.meter.seconds, 3),
@@ -52,7 +57,12 @@ class BestModel(pl.Callback):
         return "No model had been evaluated yet, so none is saved."
 
     def state_dict(self) -> dict[str, Any]:
-        return {"step": self.step, "scores": self.scores}
+        return {"step": self.step, "scores": self.scores, "untouched": self.untouched}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step, self.scores = state["step"], state["scores"]
+        self.untouched = state.get("untouched", {})
+
+
+def _brief(by_task: dict[str, Scores]) -> dict[str, Scores]:
+    return {task: {k: v for k, v in scores.items() if k != "by_query"} for task, scores in by_task.items()}

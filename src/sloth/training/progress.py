@@ -36,9 +36,11 @@ class Commentary(pl.Callback):
         parts = []
         for task, scores in module.scores["dev"].items():
             metric = main_metric(scores)
-            found = (module.scores[split][task][metric] for split in ("dev", "train"))
-            dev, train = (math.nan if score is None else score for score in found)
-            parts.append(f"{task} {metric} {dev:.3f} (train {train:.3f})")
+            found = (
+                module.scores[split][task][metric] for split in ("dev", "train") if split in module.scores
+            )
+            dev, *train = (math.nan if score is None else score for score in found)
+            parts.append(f"{task} {metric} {dev:.3f}" + "".join(f" (train {each:.3f})" for each in train))
         epoch = (trainer.fit_loop.total_batch_idx + 1) / trainer.num_training_batches
         notice(f"{f'epoch {epoch:.3g}' if epoch else 'at the start'}: {', '.join(parts)}")
 

@@ -1,11 +1,13 @@
 """The end of a run: calibration, scores and predictions from the saved model itself, then its pages."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from sloth.analysis.report import write_report
 from sloth.console import notice
 from sloth.data.examples import Dataset, Examples, plain
-from sloth.data.scores import Scores, overall
+from sloth.data.scores import Calibration, Scores, overall
+from sloth.data.search.collection import Collection
 from sloth.inference.card import write_card
 from sloth.inference.ensemble import Answers, Ensemble, open_predictors
 from sloth.inference.evaluation import (
@@ -15,6 +17,9 @@ from sloth.inference.evaluation import (
     write_test_predictions,
 )
 from sloth.inference.predictor import Predictor, Reading
+from sloth.inference.search import evaluation as search
+from sloth.inference.search.scorers import scorer_of
+from sloth.inference.search.searcher import Searcher
 from sloth.nn.heads import PrototypeHead
 from sloth.runs.folder import RunFolder
 from sloth.tasks import make_task
@@ -30,7 +35,11 @@ class HeldOut(NamedTuple):
 
 
 def write_results(
-    folder: RunFolder, datasets: list[Dataset], device: str, held: HeldOut | None = None
+    folder: RunFolder,
+    datasets: list[Dataset],
+    device: str,
+    held: HeldOut | None = None,
+    untouched: Mapping[str, Scores] | None = None,
 ) -> None:
     dev_sets = {each.task: dev for each in datasets if (dev := held.examples if held else each.dev)}
     folder.update(**describe_dev_sets(dev_sets))
@@ -43,7 +52,11 @@ def write_results(
         predictor.saved.manifest.calibration.clear()  # training, or an earlier attempt, has left some
         seen = {plain(text) for dataset in datasets for row in dataset.train.texts for text in row}
         dev_scores = {
-            spec.name: _score_dev(folder, predictor, spec.name, dev, seen, held)
+            spec.name: _score_ranking(
+                folder, predictor, spec.name, dev, "dev", (untouched or {}).get(spec.name)
+            )
+            if spec.ranks
+            else _score_dev(folder, predictor, spec.name, dev, seen, held)
             for spec, dev in dev_sets.items()
         }
         predictor.saved.write_manifest()
@@ -82,7 +95,30 @@ def _score_dev(
     return score_with_intervals(ensemble, dev, estimates, choices) | ({"folds": held.folds} if held else {})
 
 
+def _score_ranking(
+    folder: RunFolder,
+    predictor: Predictor,
+    name: str,
+    rows: Examples,
+    split: str,
+    untouched: Scores | None = None,
+) -> Scores:
+    collection, scorer = Collection.of(rows), scorer_of([predictor], name)
+    metric, fitted = predictor.encoder.tasks[name].metric, {}
+    if collection.is_closed:
+        judged = search.judge_candidates(collection, scorer)
+    else:
+        judged = search.judge_search(collection, searcher := Searcher(collection.documents.texts, scorer))
+        if split == "dev":
+            fitted = {"bm25_weight": search.fit_bm25_weight(collection, searcher, metric)}
+            predictor.saved.manifest.calibration[name] = Calibration.model_validate(fitted)
+    search.write_queries(folder.path / "predictions" / f"{name}-{split}.csv", judged)
+    return search.with_intervals(judged, metric, untouched and untouched["by_query"]) | fitted
+
+
 def _score_test(folder: RunFolder, ensemble: Ensemble, test: Examples) -> Scores | None:
+    if ensemble.task.spec.ranks and test.labels:
+        return _score_ranking(folder, ensemble.members[0], ensemble.task.spec.name, test, "test")
     answers = ensemble.estimate(test.texts)
     write_test_predictions(folder.path, ensemble, test, answers)
     return None if test.labels is None else score_with_intervals(ensemble, test, answers.estimates)

@@ -69,14 +69,16 @@ def run(job: Job, is_writer: bool = True) -> None:
                 if is_writer:
                     held = None if any(each.dev for each in loaded) else cross_validate(settings, loaded[0])
                     folder.update(train_rows=sum(len(each.train) for each in loaded))
-                    write_results(folder, data.datasets, str(trainer.strategy.root_device), held)
+                    device, untouched = str(trainer.strategy.root_device), trainer.best_model.untouched
+                    write_results(folder, data.scored_datasets(), device, held, untouched)
 
 
 def _inputs(settings: Settings) -> list[str | Path]:
     models = [settings.init_from]
     for teacher in (getattr(term, "teacher", None) for term in settings.aux.values()):
         models += teacher if isinstance(teacher, list) else [teacher]
-    files = (settings.dataset.train, settings.dataset.dev, settings.dataset.test)
+    keys = settings.dataset
+    files = [keys.path] if keys.name == "beir" else [keys.train, keys.dev, keys.test]
     return [*filter(None, files), *filter(None, models), Path(settings.backbone.name, "config.json")]
 
 

@@ -87,7 +87,8 @@ class RunTrainer(pl.Trainer):
         module.prepare_fit(self, data)
         self.timetable.apply(self, data)
         self.ckpt_to_resume = self.checkpoints.find_resume_point() if self.settings.resume else None
-        if module.encoder.kept and not self.ckpt_to_resume:  # then the starting point is a model to beat
+        is_to_beat = module.encoder.kept or any(each.task.ranks for each in data.datasets)
+        if is_to_beat and not self.ckpt_to_resume:
             self.num_sanity_val_steps = math.inf
 
     @contextmanager

@@ -85,7 +85,9 @@ def _examine(run: Run, task: str, room: int) -> TaskView:
     spec = run.metrics["tasks"][task]
     wrong, listed = worst_first(predictions), []
     for row in wrong[:MOST_MISTAKES]:
+        documents = (queries.relevant[row], queries.first[row]) if (queries := predictions.queries) else ()
         texts = [wording.clip(text, 1000) for text in predictions.texts[row]]
+        texts += [wording.clip(text, 300) for text in documents]
         room -= len(escape("".join(texts)).encode())
         if room < 0:
             break
@@ -119,6 +121,7 @@ def _template() -> jinja2.Template:
         wording.metric_name,
         wording.clip,
         wording.count,
+        wording.against_untouched,
         wording.no_better_than_a_constant,
         distinct_figures,
     ]

@@ -18,7 +18,9 @@ CALIBRATION_BINS = 10
 
 
 def task_plots(predictions: Predictions) -> Iterator[Plot]:
-    if not predictions.classes:
+    if predictions.queries:
+        yield _found_by_rank(predictions.queries.ranks)
+    elif not predictions.classes:
         yield _predicted_against_true(predictions)
     else:
         if not predictions.has_sets:
@@ -27,6 +29,20 @@ def task_plots(predictions: Predictions) -> Iterator[Plot]:
             yield _calibration(predictions.confidence, predictions.is_right)
             yield _declining(Curve.of(predictions.confidence, predictions.is_right))
     yield from _by_slice(predictions)
+
+
+def _found_by_rank(ranks: np.ndarray) -> Plot:
+    depths = np.arange(1, max(ranks.max(), 10) + 1)
+    found = np.sort(ranks[ranks > 0]).searchsorted(depths, side="right") / len(ranks)
+    axes = new_axes()
+    axes.step(depths, 100 * found, where="post", color=BLUE)
+    axes.set(xlabel="results shown", ylabel="queries answered, %", xscale="log", ylim=(0, 102))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter("")
+    caption = (
+        f"{found[0]:.0%} of queries have a relevant document first, and {found[9]:.0%} in the first ten."
+    )
+    return finish(axes, "Where the answer is", caption)
 
 
 def _confusion(predictions: Predictions) -> Plot:

@@ -123,6 +123,8 @@ def _doubt_twins(column: LabelColumn, numbers: Numbers) -> None:
 
 
 def describe_kind(task: TaskSpec) -> str:
+    if task.ranks:
+        return f"ranking (each {task.text_columns[0]} is a query, and each {task.text_columns[1]} a document)"
     if task.kind == "regression":
         return f"regression ({task.low:g} to {task.high:g})"
     if task.kind == "binary":

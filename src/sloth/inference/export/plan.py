@@ -45,7 +45,9 @@ class Source:
             "max_length": self.encoder.tokenizer.max_length,
             "pooling": self.head.pooling,
         }
-        if prompt := self.encoder.tokenizer.prompt:
+        if spec.ranks and any(prompts := self.encoder.side_prompts):
+            about["prompts"] = prompts
+        elif prompt := self.encoder.tokenizer.prompt:
             about["prompt"] = prompt
         return about | self.task.about(self.ensemble.threshold)
 

@@ -33,6 +33,8 @@ def find_examples(source: Source, data: Data) -> Examples | None:
     dev = folder.parent / "predictions" / f"{spec.name}-dev.csv"
     if folder.name != "model" or not dev.is_file():
         return None
+    if spec.ranks:  # whose file has a row for each query
+        return sample_rows(read_examples(dev, spec, labelled=False, text=["text1", "label"]), data.rows)
     text = ["text1", "text2"][: len(spec.text_columns)]
     as_written = ReadOptions(missing=[])  # every row has a label, though it may be an empty set
     return sample_rows(
@@ -49,6 +51,8 @@ def probes(source: Source) -> list[Texts]:
 
 def _read(source: Source, data: Data) -> Examples:
     table = LoadedTable.for_task(data.file, source.spec, data.text, data.options)
+    if source.spec.ranks:  # only its scores are compared
+        return table.unlabelled()
     try:
         table.find_label(source.spec, data.label)
         return table.labelled(source.spec)

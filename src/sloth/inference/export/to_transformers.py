@@ -118,7 +118,7 @@ def _write_classifier(source: Source, folder: Path) -> None:
     for layer, module in zip(layout.neck, encoder.neck, strict=True):
         weights |= module.state_dict(prefix=f"{layer.name}.")
     weights[f"{layout.output}.weight"], weights[f"{layout.output}.bias"] = source.output_layer()
-    labels = [str(label) for label in source.spec.classes or [source.spec.label_column]]
+    labels = [str(label) for label in source.spec.classes or [source.spec.label_column or "relevance"]]
     squashing = (
         {"sentence_transformers": {"activation_fn": SIGMOID}} if source.spec.activation == "sigmoid" else {}
     )

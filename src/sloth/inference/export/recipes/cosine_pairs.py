@@ -13,9 +13,14 @@ class Model:
 
     def __call__(self, pairs: list) -> np.ndarray:
         """Probabilities [pairs, classes], or scores [pairs, 1]."""
-        vectors = self.model.encode([text for pair in pairs for text in pair], convert_to_tensor=True)
-        cosines = torch.cosine_similarity(vectors[0::2], vectors[1::2])[:, None]
+        first, second = (
+            self.model.encode([pair[side] for pair in pairs], prompt=prompt, convert_to_tensor=True)
+            for side, prompt in enumerate(self.about.get("prompts", [None, None]))
+        )
+        cosines = torch.cosine_similarity(first, second)[:, None]
         logits = cosines * torch.tensor(self.about["slope"]) + torch.tensor(self.about["intercept"])
-        if self.about["kind"] == "regression":
-            return logits.clamp(self.about["low"], self.about["high"]).numpy()
+        if "classes" not in self.about:
+            return (
+                logits if self.about["activation"] else logits.clamp(self.about["low"], self.about["high"])
+            ).numpy()
         return logits.softmax(-1).numpy()

@@ -16,7 +16,7 @@ class Model:
         logits = self.model.predict(pairs, convert_to_tensor=True)
         if self.about["layout"] == "both_orders":
             logits = (logits + self.model.predict([(b, a) for a, b in pairs], convert_to_tensor=True)) / 2
-        if self.about["kind"] == "regression":
+        if "classes" not in self.about:
             low, high, activation = (self.about[key] for key in ("low", "high", "activation"))
             scores = low + (high - low) * logits.sigmoid() if activation == "sigmoid" else logits
             return (scores if activation else scores.clamp(low, high))[:, None].numpy()

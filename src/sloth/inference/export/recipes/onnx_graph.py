@@ -15,7 +15,8 @@ class Model:
     def __call__(self, rows: list) -> np.ndarray:
         """Probabilities [rows, classes], or scores [rows, 1]."""
         if self.about["layout"] == "each_text":
-            rows = [text for pair in rows for text in pair]
+            prompts = self.about.get("prompts", ["", ""])
+            rows = [prompt + text for pair in rows for prompt, text in zip(prompts, pair, strict=True)]
         elif self.about["layout"] == "both_orders":
             rows = [order for a, b in rows for order in ((a, b), (b, a))]
         if prompt := self.about.get("prompt"):

@@ -18,7 +18,7 @@ class Model:
         logits = self.logits(rows)
         if self.about["layout"] == "both_orders":
             logits = (logits + self.logits([(b, a) for a, b in rows])) / 2
-        if self.about["kind"] == "regression":
+        if "classes" not in self.about:
             low, high, activation = (self.about[key] for key in ("low", "high", "activation"))
             scores = low + (high - low) * logits.sigmoid() if activation == "sigmoid" else logits
             return (scores if activation else scores.clamp(low, high)).numpy()

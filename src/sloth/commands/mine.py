@@ -1,0 +1,75 @@
+"""`sloth mine`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sloth.commands.model_options import DeviceOption, IndexOption, Int8Option, TaskOption
+from sloth.commands.options import LabelOption, OutputOption, TextOption, with_read_options
+from sloth.data.tables import ReadOptions
+
+
+@with_read_options
+def mine(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A siamese model: a folder or a hub id.")],
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="Queries and their positives, or a BEIR folder.")
+    ],
+    corpus: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Where negatives come from. [default: FILE's documents]"),
+    ] = None,
+    output: OutputOption = None,
+    negatives: Annotated[
+        int, typer.Option(min=1, max=100, metavar="N", help="How many to add to each row.")
+    ] = 3,
+    margin: Annotated[
+        float, typer.Option(max=1, help="By what share a negative's cosine must be below the positive's.")
+    ] = 0.05,
+    rerank: Annotated[
+        Path | None,
+        typer.Option(metavar="MODEL", help="Keep only those that this model puts below the positive."),
+    ] = None,
+    index: IndexOption = None,
+    text: TextOption = None,
+    label: LabelOption = None,
+    corpus_text: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="The column of the corpus. [default: inferred]")
+    ] = None,
+    task: TaskOption = None,
+    int8: Int8Option = False,
+    device: DeviceOption = None,
+    *,
+    options: ReadOptions,
+) -> None:
+    """Add hard negatives to pairs of a query and its positive."""
+    from sloth.data.reading import read_ranking
+    from sloth.data.search.beir import TASK, BeirFolder, is_beir
+    from sloth.data.search.corpus import read_corpus
+    from sloth.files import check_spares
+    from sloth.inference.manifest import find_any_model
+    from sloth.runs.records import records_of
+
+    models = [model, *filter(None, [rerank])]
+    own_files = [*Path(file).glob("*.jsonl"), *Path(file).glob("qrels/*")] if is_beir(file) else [file]
+    check_spares([*own_files, *filter(None, [corpus]), *records_of(models)], [output or "-"])
+    for each in models:
+        find_any_model(each)
+    if is_beir(file):
+        collection = BeirFolder(file).collection("train")
+        spec, examples, documents = TASK, collection.as_examples(), collection.documents.texts
+    else:
+        spec, examples = read_ranking(file, (), text, label, options)
+        documents = list(dict.fromkeys(document for _, document in examples.texts))
+    if corpus:
+        documents = read_corpus(corpus, "document", corpus_text, options, spec.text_columns[1]).texts
+
+    from sloth.inference.ensemble import open_predictors
+    from sloth.inference.search.mining import Miner, write_negatives
+    from sloth.inference.search.scorers import Embedder, Reranker
+    from sloth.inference.search.searcher import Searcher
+
+    searcher = Searcher(documents, Embedder(open_predictors([model], device, int8), task), index=index)
+    checker = Reranker(open_predictors([rerank], device, int8), option=None) if rerank else None
+    write_negatives(output, Miner(examples, searcher, margin, checker), negatives)

@@ -1,0 +1,1 @@
+"""Queries, documents and judgements: reading them, BM25, and the metrics of a ranking."""

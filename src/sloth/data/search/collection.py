@@ -1,0 +1,91 @@
+"""Queries, documents, and which documents answer which query."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from sloth.data.examples import Examples
+
+# A row's label is its grade. Above 0 is relevant. A 0 was judged, so its query ranks only its own candidates.
+NEGATIVE = -1  # not relevant, and no more than an example: its query still ranks every document
+
+
+class Corpus(NamedTuple):
+    """Documents, or queries."""
+
+    ids: list[Any]
+    texts: list[str]
+
+
+class Hits(NamedTuple):
+    """One query's documents, as places in their corpus."""
+
+    places: np.ndarray
+    scores: np.ndarray
+
+    def best(self, count: int | None = None) -> "Hits":
+        order = np.argsort(-self.scores, kind="stable")[:count]
+        return Hits(self.places[order], self.scores[order])
+
+    def listed(self, corpus: Corpus) -> list[dict[str, Any]]:
+        return [
+            {"doc_id": corpus.ids[place], "rank": rank, "score": score, "text": corpus.texts[place]}
+            for rank, (place, score) in enumerate(
+                zip(self.places.tolist(), self.scores.tolist(), strict=True), 1
+            )
+        ]
+
+
+@dataclass(frozen=True)
+class Collection:
+    queries: Corpus  # each has a relevant document
+    documents: Corpus
+    grades: list[dict[int, int]]  # for each query, by the document's place
+    is_closed: bool = False  # whether a query ranks only the documents in its `grades`
+
+    @classmethod
+    def of(cls, examples: Examples) -> Self:
+        places: dict[str, int] = {}
+        texts: dict[str, str] = {}
+        grades: dict[str, dict[int, int]] = {}
+        for group, (query, document), grade in zip(
+            groups_of(examples), examples.texts, grades_of(examples), strict=True
+        ):
+            texts.setdefault(group, query)
+            own, place = grades.setdefault(group, {}), places.setdefault(document, len(places))
+            own[place] = max(grade, own.get(place, grade))
+        kept = [group for group, own in grades.items() if max(own.values()) > 0]
+        return cls(
+            Corpus(kept, [texts[group] for group in kept]),
+            Corpus([None] * len(places), list(places)),
+            [grades[group] for group in kept],
+            is_closed=0 in grades_of(examples),
+        )
+
+    def as_examples(self) -> Examples:
+        queries, documents = self.queries, self.documents
+        cells = [(query, *each) for query, own in enumerate(self.grades) for each in own.items()]
+        return Examples(
+            [f"{queries.ids[query]} {documents.ids[place] or place}" for query, place, _ in cells],
+            [(queries.texts[query], documents.texts[place]) for query, place, _ in cells],
+            [grade if grade > 0 else 0 if self.is_closed else NEGATIVE for *_, grade in cells],
+            [queries.ids[query] for query, *_ in cells],
+        )
+
+    def is_the_query(self, query: int, place: int) -> bool:
+        """Some corpora hold their queries too. Finding itself is neither right nor wrong for one."""
+        ours, theirs = self.queries.texts[query], self.documents.texts[place]
+        has_its_id = self.queries.ids[query] == self.documents.ids[place]
+        return self.grades[query].get(place, 0) <= 0 and (
+            theirs.endswith(ours) if has_its_id else theirs == ours
+        )
+
+
+def groups_of(examples: Examples) -> list[str]:
+    """The name of each row's query."""
+    return examples.groups or [" ".join(query.casefold().split()) for query, _ in examples.texts]
+
+
+def grades_of(examples: Examples) -> list[int]:
+    return examples.labels or [1] * len(examples)  # type: ignore[return-value]

@@ -1,0 +1,100 @@
+"""A file or a list of documents or queries, with their ids."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from sloth.console import notice
+from sloth.data import columns
+from sloth.data.search.collection import Corpus
+from sloth.data.tables import DETECT, ReadOptions, Source, Table, cell_text, count_of, open_table
+from sloth.data.tables.cells import is_sequence
+from sloth.errors import SlothError, flag
+
+Side = Literal["query", "document"]
+ID_COLUMNS = {"query": ("_id", "id", "query_id", "qid"), "document": ("_id", "id", "doc_id", "docid")}
+
+
+def read_corpus(
+    source: Source,
+    side: Side,
+    text: Sequence[str] | None = None,
+    options: ReadOptions = DETECT,
+    known_column: str | None = None,
+) -> Corpus:
+    """`text` names columns to join. Without it, `known_column` is read if it is there.
+
+    A list's ids are its places, a dict's its keys, and a table's its id column, or row numbers from 1.
+    """
+    if isinstance(source, Mapping) and not any(map(is_sequence, source.values())):
+        return _checked(f"The {side} dict", side, Corpus(list(source), list(map(cell_text, source.values()))))
+    if not (isinstance(source, str | os.PathLike | Mapping) or hasattr(source, "columns")):
+        if not is_sequence(source):
+            raise SlothError(f"Give a list of texts, a table or a file, not {source!r:.60}.")
+        source = list(source)
+        if not any(is_sequence(item) or isinstance(item, Mapping) for item in source):
+            corpus = Corpus(list(range(len(source))), list(map(cell_text, source)))
+            return _checked(f"The {side} list", side, corpus)
+    table = open_table(source, options)
+    places = _text_columns(table, side, text, known_column)
+    named = (columns.find_column(table, name) for name in ID_COLUMNS[side])
+    id_place = next((place for place in named if place is not None and place not in places), None)
+    corpus = Corpus([], [])
+    for number, row in enumerate(table.rows(), 1):
+        corpus.ids.append(str(number) if id_place is None else cell_text(row[id_place]))
+        corpus.texts.append(" ".join(filter(None, (cell_text(row[place]) for place in places))))
+    if id_place is not None:
+        _check_ids(table, corpus.ids, table.columns[id_place])
+    return _checked(table.name, side, corpus)
+
+
+def _text_columns(table: Table, side: Side, text: Sequence[str] | None, known: str | None) -> list[int]:
+    if text:
+        return [columns.require_column(table, name) for name in ([text] if isinstance(text, str) else text)]
+    if len(table.columns) == 1:
+        return [0]
+    title, body, own = (columns.find_column(table, name) for name in ("title", "text", known or "text"))
+    if body is not None and own in (None, body):
+        return [body] if title is None else [title, body]
+    if own is None or not table.has_header:
+        try:
+            own = columns.infer_text_columns(table, columns.describe_columns(table))[-(side == "document")]
+        except SlothError:
+            raise SlothError(
+                f"Cannot tell where {table.name} has its text. Its columns are: {', '.join(table.columns)}. "
+                f"Name it with {flag('text' if side == 'document' else 'query-text', ['NAME'])}."
+            ) from None
+    places = [own] if title in (None, own) or side == "query" else [title or 0, own]
+    notice(f"{table.name}: reading each {side} from {' and '.join(table.columns[each] for each in places)}.")
+    return places
+
+
+def _check_ids(table: Table, ids: list[str], column: str) -> None:
+    seen = set()
+    for row, name in enumerate(ids, 1):
+        if name in seen or not name:
+            fault = (
+                f"repeats the {column} {name!r:.60} of row {ids.index(name) + 1:,}"
+                if name
+                else f"has no {column}"
+            )
+            raise SlothError(
+                f"Row {row:,} of {table.name} {fault}. Give each row an id of its own, "
+                "or rename that column to get row numbers."
+            )
+        seen.add(name)
+
+
+def _checked(name: str, side: Side, corpus: Corpus) -> Corpus:
+    """Without its empty texts, which would match anything a little."""
+    empty = [each for each, text in zip(*corpus, strict=True) if not text]
+    if len(empty) == len(corpus.ids):
+        raise SlothError(f"{name} holds no {side} with any text. Add some.")
+    if not empty:
+        return corpus
+    notice(
+        f"{name}: left out {count_of(len(empty), 'row')} with an empty {side}, starting with id {empty[0]}."
+    )
+    return Corpus(
+        [each for each, text in zip(*corpus, strict=True) if text], list(filter(None, corpus.texts))
+    )

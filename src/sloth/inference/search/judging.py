@@ -1,0 +1,82 @@
+"""`sloth evaluate` and `Model.evaluate` for a search or a reranker."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sloth.console import notice
+from sloth.data.examples import TaskSpec
+from sloth.data.reading import read_ranking
+from sloth.data.search.beir import TASK, BeirFolder, is_beir
+from sloth.data.search.collection import Collection
+from sloth.data.search.metrics import Judged
+from sloth.data.tables import ReadOptions
+from sloth.errors import SlothError, flag
+from sloth.inference.predictor import Predictor
+from sloth.inference.search.evaluation import judge_candidates, judge_search
+from sloth.inference.search.scorers import Reranker, scorer_of
+from sloth.inference.search.searcher import RERANKED, Searcher
+
+
+@dataclass(frozen=True)
+class Method:
+    """How to search, beside the model."""
+
+    hybrid: bool = False
+    reranker: Reranker | None = None
+    reranked: int = RERANKED
+    index: Path | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.hybrid or self.reranker or self.index)
+
+
+def ranking_task(
+    predictors: Sequence[Predictor], data: Any, kind: str | None, task: str | None
+) -> TaskSpec | None:
+    """None if the model is to be scored row by row. The task has no columns where the file must show them."""
+    if kind not in (None, "ranking"):
+        raise SlothError(f"A model is scored as its own kind of task, or with {flag('kind', 'ranking')}.")
+    own = (each.spec for each in predictors[0].encoder.tasks.values() if task in (None, each.spec.name))
+    if found := next((spec for spec in own if spec.ranks), None):
+        return found
+    if _is_folder(data):
+        return replace(TASK, text_columns=())
+    return replace(TASK, name="file", text_columns=()) if kind else None
+
+
+def judge_data(
+    predictors: Sequence[Predictor],
+    spec: TaskSpec,
+    data: Any,
+    method: Method,
+    *,
+    task: str | None,
+    split: str,
+    text: Sequence[str] | None,
+    label: str | None,
+    options: ReadOptions,
+) -> tuple[TaskSpec, Judged]:
+    if _is_folder(data):
+        spec, collection = replace(TASK, metric=spec.metric), BeirFolder(data).collection(split)
+    else:
+        read, examples = read_ranking(data, spec.text_columns, text, label, options)
+        spec, collection = replace(read, name=spec.name, metric=spec.metric), Collection.of(examples)
+    scorer = scorer_of(predictors, task)
+    if not collection.is_closed:
+        documents = collection.documents.texts
+        notice(f"Searching {len(documents):,} documents for {len(collection.grades):,} queries.")
+        return spec, judge_search(collection, Searcher(documents, scorer, **vars(method)))
+    if not method.is_plain:
+        raise SlothError(
+            "Each query of this file has judged candidates of its own, so there is no corpus to search. "
+            f"Leave out {flag('hybrid', True)}, {flag('rerank', 'MODEL')} and {flag('index', 'DIR')}."
+        )
+    return spec, judge_candidates(collection, scorer)
+
+
+def _is_folder(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike) and is_beir(os.fspath(data))
