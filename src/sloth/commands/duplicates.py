@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sloth.commands.model_options import DeviceOption, Int8Option
+from sloth.commands.model_options import Bf16Option, DeviceOption, Int8Option
 from sloth.commands.options import OutputOption, with_read_options
 from sloth.data.tables import ReadOptions
 
@@ -33,6 +33,7 @@ def duplicates(
     ] = None,
     rescore_task: Annotated[str | None, typer.Option(help="Which of its tasks, if it has several.")] = None,
     int8: Int8Option = False,
+    bf16: Bf16Option = False,
     device: DeviceOption = None,
     *,
     options: ReadOptions,
@@ -71,9 +72,11 @@ def duplicates(
     from sloth.inference.ensemble import open_predictors
     from sloth.inference.search.scorers import Embedder, Reranker
 
-    embedder = Embedder(open_predictors([model], device, int8), task)
+    embedder = Embedder(open_predictors([model], device, int8, bf16=bf16), task)
     judge = (
-        Reranker(open_predictors([rescore], device, int8), rescore_task, "rescore-task") if rescore else None
+        Reranker(open_predictors([rescore], device, int8, bf16=bf16), rescore_task, "rescore-task")
+        if rescore
+        else None
     )
     if others:
         pairs = find_matches(embedder, (examples, others), top, judge=judge, copies=copies)

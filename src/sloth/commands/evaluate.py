@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from sloth.commands.model_options import (
+    Bf16Option,
     DepthOption,
     DeviceOption,
     HybridOption,
@@ -47,6 +48,7 @@ def evaluate(
     rerank_depth: DepthOption = 50,
     index: IndexOption = None,
     int8: Int8Option = False,
+    bf16: Bf16Option = False,
     device: DeviceOption = None,
     *,
     options: ReadOptions,
@@ -72,8 +74,8 @@ def evaluate(
     from sloth.inference.search.scorers import Reranker
     from sloth.tasks import make_task
 
-    predictors, text = open_predictors(models, device, int8), text or None
-    reranker = Reranker(open_predictors([rerank], device, int8), option=None) if rerank else None
+    predictors, text = open_predictors(models, device, int8, bf16=bf16), text or None
+    reranker = Reranker(open_predictors([rerank], device, int8, bf16=bf16), option=None) if rerank else None
     method = judging.Method(hybrid, reranker, rerank_depth, index)
     if spec := judging.ranking_task(predictors, file, kind or (None if method.is_plain else "ranking"), task):
         if test or labels or min_confidence is not None:
@@ -102,6 +104,7 @@ def evaluate(
         folder = RunFolder(output)
         how = {
             "int8": int8,
+            "bf16": bf16,
             "hybrid": hybrid,
             "rerank": rerank and str(rerank),
             "rerank_depth": rerank and rerank_depth,

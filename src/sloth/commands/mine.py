@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sloth.commands.model_options import DeviceOption, IndexOption, Int8Option, TaskOption
+from sloth.commands.model_options import Bf16Option, DeviceOption, IndexOption, Int8Option, TaskOption
 from sloth.commands.options import LabelOption, OutputOption, TextOption, with_read_options
 from sloth.data.tables import ReadOptions
 
@@ -39,6 +39,7 @@ def mine(
     ] = None,
     task: TaskOption = None,
     int8: Int8Option = False,
+    bf16: Bf16Option = False,
     device: DeviceOption = None,
     *,
     options: ReadOptions,
@@ -70,6 +71,8 @@ def mine(
     from sloth.inference.search.scorers import Embedder, Reranker
     from sloth.inference.search.searcher import Searcher
 
-    searcher = Searcher(documents, Embedder(open_predictors([model], device, int8), task), index=index)
-    checker = Reranker(open_predictors([rerank], device, int8), option=None) if rerank else None
+    searcher = Searcher(
+        documents, Embedder(open_predictors([model], device, int8, bf16=bf16), task), index=index
+    )
+    checker = Reranker(open_predictors([rerank], device, int8, bf16=bf16), option=None) if rerank else None
     write_negatives(output, Miner(examples, searcher, margin, checker), negatives)

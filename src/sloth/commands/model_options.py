@@ -17,6 +17,7 @@ ModelsAndFile = Annotated[
 ]
 TaskOption = Annotated[str | None, typer.Option(help="Which task, where the model has several.")]
 Int8Option = Annotated[bool, typer.Option("--int8", help="Faster on a CPU, at a small cost in score.")]
+Bf16Option = Annotated[bool, typer.Option("--bf16", help="Faster on a GPU, and on a CPU that has bf16.")]
 DeviceOption = Annotated[
     str | None, typer.Option(help="Such as cpu or cuda:1. [default: a GPU, if there is one]")
 ]

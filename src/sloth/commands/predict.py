@@ -1,6 +1,7 @@
 """`sloth predict`"""
 
 from sloth.commands.model_options import (
+    Bf16Option,
     DeviceOption,
     Int8Option,
     LabelsOption,
@@ -23,6 +24,7 @@ def predict(
     min_confidence: MinConfidenceOption = None,
     labels: LabelsOption = None,
     int8: Int8Option = False,
+    bf16: Bf16Option = False,
     device: DeviceOption = None,
     *,
     options: ReadOptions,
@@ -43,5 +45,7 @@ def predict(
     from sloth.inference.ensemble import Ensemble, open_predictors
     from sloth.inference.streaming import predict_table
 
-    ensemble = Ensemble(open_predictors(models, device, int8), task, len(text or ()), split_labels(labels))
+    ensemble = Ensemble(
+        open_predictors(models, device, int8, bf16=bf16), task, len(text or ()), split_labels(labels)
+    )
     predict_table(ensemble, table, output, text or None, min_confidence)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from sloth.commands.model_options import (
+    Bf16Option,
     DepthOption,
     DeviceOption,
     HybridOption,
@@ -46,6 +47,7 @@ def search(
     ] = None,
     task: TaskOption = None,
     int8: Int8Option = False,
+    bf16: Bf16Option = False,
     device: DeviceOption = None,
     *,
     options: ReadOptions,
@@ -82,9 +84,11 @@ def search(
 
     searcher = Searcher(
         documents.texts,
-        scorer_of(open_predictors([model], device, int8), task),
+        scorer_of(open_predictors([model], device, int8, bf16=bf16), task),
         hybrid=hybrid,
-        reranker=Reranker(open_predictors([rerank], device, int8), option=None) if rerank else None,
+        reranker=Reranker(open_predictors([rerank], device, int8, bf16=bf16), option=None)
+        if rerank
+        else None,
         reranked=max(rerank_depth, k),
         index=index,
     )

@@ -50,4 +50,4 @@ def with_labels(predictor: Predictor, labels: Sequence[str]) -> Predictor:
     encoder._modules = {**encoder._modules, "heads": nn.ModuleDict({TASK: head.to(encoder.device)})}
     encoder.tasks = {TASK: task}
     manifest = saved.manifest.model_copy(update={"tasks": [task.spec], "calibration": {TASK: SHARPER}})
-    return Predictor(replace(saved, manifest=manifest, encoder=encoder))
+    return predictor.with_other_heads(replace(saved, manifest=manifest, encoder=encoder))

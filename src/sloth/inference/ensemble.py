@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sloth.console import notice
 from sloth.data.examples import Label, TaskSpec, Texts
 from sloth.data.scores import Threshold
 from sloth.errors import SlothError, flag, suggest
 from sloth.inference.class_names import TASK, with_labels
-from sloth.inference.predictor import Predictor
-from sloth.inference.quantize import quantize
+from sloth.inference.predictor import Precision, Predictor
 from sloth.inference.untrained import open_model
+from sloth.nn.devices import has_fast_bf16
 
 
 class Answers(NamedTuple):
@@ -26,21 +27,24 @@ class Answers(NamedTuple):
 
 
 def open_predictors(
-    paths: Sequence[str | Path], device: str | None = None, int8: bool = False, specs: Sequence[TaskSpec] = ()
+    paths: Sequence[str | Path],
+    device: str | None = None,
+    int8: bool = False,
+    specs: Sequence[TaskSpec] = (),
+    *,
+    bf16: bool = False,
 ) -> list[Predictor]:
     """A checkpoint has no tasks of its own names, so it takes those of `specs` that it can answer."""
     target = _choose_device(device, int8)
-    predictors = {}
+    precision, predictors = _choose_precision(target, int8, bf16), {}
     for path in dict.fromkeys(paths):
         saved = open_model(path, specs)
         if any(task.reads_tokens for task in saved.encoder.tasks.values()):
             raise SlothError(
                 f"{path} is only pre-trained, so it has no answers. Train on with init_from={path}."
             )
-        if int8:
-            quantize(saved.encoder.backbone)
         saved.encoder.to(target)
-        predictors[path] = Predictor(saved)
+        predictors[path] = Predictor(saved, precision)
     return [predictors[path] for path in paths]
 
 
@@ -145,3 +149,12 @@ def _choose_device(name: str | None, int8: bool) -> torch.device:
     if int8 and device.type != "cpu":
         raise SlothError("int8 prediction runs on the CPU only. Leave the device out.")
     return device
+
+
+def _choose_precision(device: torch.device, int8: bool, bf16: bool) -> Precision:
+    if int8 and bf16:
+        raise SlothError(f"Choose {flag('int8', True)} or {flag('bf16', True)}, not both.")
+    if bf16 and not has_fast_bf16(device.type):
+        notice("This device has no bf16 arithmetic, so bf16 would be slower. Predicting in fp32.")
+        return "fp32"
+    return "int8" if int8 else "bf16" if bf16 else "fp32"

@@ -22,7 +22,6 @@ from sloth.inference.ensemble import Ensemble, open_predictors, task_names
 from sloth.inference.evaluation import score_with_intervals
 from sloth.inference.manifest import ranked_columns
 from sloth.inference.predictor import Predictor
-from sloth.inference.saved import SavedModel
 from sloth.inference.search import judging
 from sloth.inference.search.evaluation import with_intervals
 from sloth.inference.search.scorers import Embedder, Reranker, scorer_of
@@ -44,7 +43,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The weights travel, since a worker may not see the folder. Each copy starts its own cache."""
-        return _restore, ([predictor.saved for predictor in self._predictors],)
+        return Model, (self._predictors,)
 
     @property
     def folder(self) -> Path:
@@ -244,20 +243,17 @@ def _count(columns: Sequence[str] | None) -> int | None:
     return 1 if isinstance(columns, str) else len(columns) if columns else None
 
 
-def _restore(members: Sequence[SavedModel]) -> Model:
-    predictors = {id(saved): Predictor(saved) for saved in members}  # one that is named twice runs once
-    return Model([predictors[id(saved)] for saved in members])
-
-
+@options_spelled(as_argument)
 def load(
     path: str | Path | Sequence[str | Path],
     *others: str | Path,
     device: str | None = None,
     int8: bool = False,
+    bf16: bool = False,
 ) -> Model:
     """Open a run folder or its model/, a Transformers or sentence-transformers folder, or a hub id.
 
-    Several make an ensemble. `int8` is faster, and for the CPU only.
+    Several make an ensemble. `int8` is faster, on a CPU only; and so is `bf16`, on a device that has it.
     """
     paths: list[Any] = [*(path if is_sequence(path) else [path]), *others]
     for each in paths:
@@ -265,4 +261,4 @@ def load(
             raise SlothError(f"sloth.load takes the path of a run or model folder, not {each!r:.60}.")
     if not paths:
         raise SlothError("sloth.load needs at least one run or model folder.")
-    return Model(open_predictors(paths, device, int8))
+    return Model(open_predictors(paths, device, int8, bf16=bf16))

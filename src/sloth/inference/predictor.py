@@ -3,7 +3,9 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +14,13 @@ from torch import Tensor
 from sloth.data.examples import Texts
 from sloth.data.tokenizer import Row
 from sloth.inference.saved import SavedModel
+from sloth.nn.bert import MinBert
 from sloth.nn.encoders import Encoder
+
+if TYPE_CHECKING:
+    from sloth.inference.runtime.bert_engine import BertEngine
+
+Precision = Literal["fp32", "bf16", "int8"]
 
 # Tokens in a batch: few enough on a CPU to stay in its cache, and enough to fill a GPU.
 CPU_TOKENS, GPU_TOKENS = 1024, 16384
@@ -35,25 +43,39 @@ def by_length(encoder: Encoder, rows: Sequence[Row]) -> Iterator[list[int]]:
 
 
 @torch.no_grad()
-def pooled_vectors(encoder: Encoder, task: str, sequences: Sequence[Row]) -> Tensor:
-    """[sequences, hidden], on the host."""
-    vectors = torch.empty(len(sequences), encoder.width)
-    for places in by_length(encoder, sequences):
+def pooled_vectors(encoder: Encoder, task: str, sequences: Sequence[Row], threads: int = 1) -> Tensor:
+    """[sequences, hidden], on the host. They stay on the device until the end, so no batch waits for it."""
+    vectors = torch.empty(len(sequences), encoder.width, device=encoder.device)
+
+    @torch.inference_mode(torch.is_inference_mode_enabled())
+    @torch.no_grad()
+    def run(places: list[int]) -> None:
         batch = encoder.pack(task, [sequences[place] for place in places])
-        vectors[places] = encoder.pool(batch.to(encoder.device)).cpu()
-    return vectors
+        vectors[torch.tensor(places).to(encoder.device, non_blocking=True)] = encoder.pool(
+            batch.to(encoder.device)
+        )
+
+    with ThreadPoolExecutor(threads) as pool:
+        list((pool.map if threads > 1 else map)(run, by_length(encoder, sequences)))
+    return vectors.cpu()
 
 
 class Predictor:
-    def __init__(self, saved: SavedModel) -> None:
-        self.saved = saved
-        self.encoder = saved.encoder
-        self.precision = "fp32"
+    """Its encoder's weights must not change once it has answered."""
+
+    def __init__(self, saved: SavedModel, precision: Precision = "fp32") -> None:
+        self.saved, self.encoder, self.precision = saved, saved.encoder, precision
         self._cache: OrderedDict[tuple[bytes, ...], np.ndarray] = OrderedDict()
         self._cache_lock = threading.Lock()
+        self._engine = _prepare(self.encoder, precision)
 
-    def __reduce__(self) -> tuple[type["Predictor"], tuple[SavedModel]]:
-        return Predictor, (self.saved,)  # a copy gets a cache and a lock of its own
+    def __reduce__(self) -> tuple[type["Predictor"], tuple[SavedModel, Precision]]:
+        return Predictor, (self.saved, self.precision)  # a copy gets a cache and a lock of its own
+
+    def with_other_heads(self, saved: SavedModel) -> "Predictor":
+        twin = Predictor(saved, self.precision)
+        twin._engine = self._engine
+        return twin
 
     def read(self, task: str, texts: Sequence[Texts]) -> Reading:
         encoder, truncated = self.encoder, []
@@ -78,10 +100,41 @@ class Predictor:
         with self._cache_lock:
             known = {key: self._cache.pop(key) for key in keys if key in self._cache}
         new = {key: sequence for key, sequence in zip(keys, sequences, strict=True) if key not in known}
-        vectors = pooled_vectors(self.encoder, task, list(new.values())).numpy()
+        vectors = self._pool(task, list(new.values())).numpy() if new else ()
         known.update(zip(new, map(np.copy, vectors), strict=True))  # a view would keep all of them alive
         with self._cache_lock:
             self._cache.update(known)
             while len(self._cache) > CACHED_VECTORS:
                 self._cache.popitem(last=False)
         return torch.from_numpy(np.stack([known[key] for key in keys]))
+
+    def _pool(self, task: str, sequences: list[Row]) -> Tensor:
+        encoder = self.encoder
+        if self._engine:
+            return encoder.finish(
+                torch.from_numpy(self._engine.reduce(list(map(encoder.tokenizer.join, sequences))))
+            )
+        if self.precision == "int8":
+            return pooled_vectors(encoder, task, sequences, torch.get_num_threads())
+        with (
+            torch.autocast(encoder.device.type, torch.bfloat16) if self.precision == "bf16" else nullcontext()
+        ):
+            return pooled_vectors(encoder, task, sequences)
+
+
+def _prepare(encoder: Encoder, precision: Precision) -> "BertEngine | None":
+    """minBERT on a CPU runs as a graph. Any other runs in torch, with its matrices in this precision."""
+    backbone = encoder.backbone
+    has_adapters = any(".lora_" in name for name, _ in backbone.named_parameters())
+    if precision == "bf16":
+        for name in backbone.linear_layers():
+            backbone.get_submodule(name).bfloat16()  # or autocast would round them again for each batch
+    elif isinstance(backbone, MinBert) and encoder.device.type == "cpu" and not has_adapters:
+        from sloth.inference.runtime.bert_engine import BertEngine
+
+        return BertEngine(backbone, encoder.head_settings.pooling, precision == "int8")
+    elif precision == "int8":
+        from sloth.inference.runtime.int8_linear import quantize
+
+        quantize(backbone)
+    return None

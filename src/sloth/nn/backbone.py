@@ -78,9 +78,6 @@ class Backbone(nn.Module, ABC):
         inner = {module for layer in self.layers_from_the_top() for module in layer.modules()}
         return [name for name, each in self.named_modules() if each in inner and isinstance(each, nn.Linear)]
 
-    def int8_layers(self) -> list[str]:
-        return self.linear_layers()
-
     def run_layers(
         self, layers: Iterable[nn.Module], x: Tensor, tokens: Tokens, read: Read, *more: object
     ) -> Tensor:

@@ -92,10 +92,6 @@ class MinBert(Backbone):
     def layers_from_the_top(self) -> list[nn.Module]:
         return list(reversed(self.layers))
 
-    def int8_layers(self) -> list[str]:
-        """The last layer may read its QKV matrix directly, which takes floats."""
-        return [name for name in self.linear_layers() if name != f"layers.{len(self.layers) - 1}.qkv"]
-
     def load(self, folder: Path, checkpoint: Weights) -> None:
         import_weights(
             self, checkpoint, their_names(self.architecture), ("embeddings.", "encoder.", "transformer.")

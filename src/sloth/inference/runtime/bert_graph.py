@@ -1,0 +1,85 @@
+"""minBERT's layers as an ONNX graph, on packed tokens. Only attention sees a rectangle."""
+
+import numpy as np
+from torch import Tensor, nn
+
+from sloth.inference.runtime.builder import CONTRIBUTED, Builder, to_int8
+from sloth.nn.bert import Layer, MinBert
+
+INPUTS = {
+    "embeddings": np.float32,  # [tokens, hidden], before their norm
+    "pad": np.int64,  # [sequences, length] the packed token that fills each slot
+    "unpad": np.int64,  # [tokens] the slot of each packed token
+    "mask": np.float32,  # [sequences, 1, 1, length], added to the attention scores
+}
+
+
+class BertGraph(Builder):
+    """Its `output` is the hidden state of every token, or only of the first of each sequence."""
+
+    def __init__(self, bert: MinBert, first_only: bool, int8: bool) -> None:
+        super().__init__(INPUTS)
+        self.width, self.heads, self.activation = bert.width, bert.shape.heads, bert.shape.activation
+        x = self.norm("embeddings", bert.embeddings.norm)
+        for layer in bert.layers:
+            assert isinstance(layer, Layer)
+            if first_only and layer is bert.layers[-1]:
+                (x, context), int8 = self.attend_from_first(x, layer.qkv), False  # too few rows to gain
+            else:
+                context = self.attend(self.linear(x, layer.qkv, int8))
+            x = self.norm(
+                self.op("Add", x, self.linear(context, layer.attention_out, int8)), layer.attention_norm
+            )
+            update = self.linear(self.activate(self.linear(x, layer.up, int8)), layer.down, int8)
+            x = self.norm(self.op("Add", x, update), layer.norm)
+        self.output = x
+
+    def linear(self, x: str, layer: nn.Linear, int8: bool) -> str:
+        weight, bias = _array(layer.weight), _array(layer.bias)
+        if int8:
+            return self.op("Add", self.int8_product(x, *to_int8(weight)), bias)
+        return self.op("Gemm", x, weight, bias, transB=1)
+
+    def norm(self, x: str, layer: nn.LayerNorm) -> str:
+        return self.op("LayerNormalization", x, _array(layer.weight), _array(layer.bias), epsilon=layer.eps)
+
+    def activate(self, x: str) -> str:
+        if self.activation == "relu":
+            return self.op("Relu", x)
+        return self.op("Gelu" if self.activation == "gelu" else "FastGelu", x, domain=CONTRIBUTED)
+
+    def attend(self, qkv: str) -> str:
+        size = self.width // self.heads
+        padded = self.reshape(self.op("Gather", qkv, "pad"), 0, 0, 3, self.heads, size)
+        parts = self.op("Transpose", padded, perm=[2, 0, 3, 1, 4])  # [3, sequences, heads, length, size]
+        q, k, v = (self.op("Gather", parts, np.array(part)) for part in range(3))
+        scores = self.op("FusedMatMul", q, k, alpha=size**-0.5, transB=1, domain=CONTRIBUTED)
+        context = self.op("MatMul", self.op("Softmax", self.op("Add", scores, "mask")), v)
+        return self.op(
+            "Gather", self.reshape(self.op("Transpose", context, perm=[0, 2, 1, 3]), -1, self.width), "unpad"
+        )
+
+    def attend_from_first(self, x: str, qkv: nn.Linear) -> tuple[str, str]:
+        """The first tokens and their contexts, as `nn.attention.attend_from_first` has it."""
+        w_q, w_k, w_v = _array(qkv.weight).reshape(3, self.heads, -1, self.width)
+        b_q, _, b_v = _array(qkv.bias).reshape(3, -1)
+        padded = self.op("Gather", x, "pad")
+        first = self.op("Gather", padded, np.array(0), axis=1)
+
+        def by_head(rows: str, weights: np.ndarray) -> str:
+            """[sequences, heads, n] times each head's own [n, m]."""
+            product = self.op("MatMul", self.op("Transpose", rows, perm=[1, 0, 2]), weights)
+            return self.op("Transpose", product, perm=[1, 0, 2])
+
+        q = self.op("Gemm", first, w_q.reshape(-1, self.width), b_q, transB=1)
+        probes = by_head(self.reshape(q, 0, self.heads, -1), w_k)
+        scores = self.op(
+            "FusedMatMul", probes, padded, alpha=w_k.shape[1] ** -0.5, transB=1, domain=CONTRIBUTED
+        )
+        weights = self.op("Softmax", self.op("Add", scores, self.reshape("mask", 0, 1, -1)))
+        context = by_head(self.op("MatMul", weights, padded), w_v.transpose(0, 2, 1))
+        return first, self.op("Add", self.reshape(context, 0, -1), b_v)
+
+
+def _array(parameter: Tensor) -> np.ndarray:
+    return parameter.detach().numpy()

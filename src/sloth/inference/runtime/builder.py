@@ -1,0 +1,92 @@
+"""Writing an ONNX graph as plain function calls."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from onnx import TensorProto, helper, numpy_helper
+
+CONTRIBUTED = "com.microsoft"  # ONNX Runtime's own operators
+LARGE = 1024  # elements. A larger constant is handed over as it is, not copied into the graph's bytes
+# Without VNNI, x86 adds two products in 16 bits, which 8-bit weights could overflow.
+TOP_WEIGHT = 63
+
+Value = str | np.ndarray  # a name in the graph, or a constant
+
+
+def to_int8(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A linear layer's [outputs, inputs] as [inputs, outputs], and the scale of each output."""
+    scales = np.abs(weight).max(1).clip(1e-12) / TOP_WEIGHT
+    return np.ascontiguousarray(np.rint(weight / scales[:, None]).astype(np.int8).T), scales
+
+
+class Builder:
+    def __init__(self, inputs: Mapping[str, type]) -> None:
+        self._inputs = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(kind)), None)
+            for name, kind in inputs.items()
+        ]
+        self._nodes: list[Any] = []
+        self._constants: dict[str, np.ndarray] = {}
+
+    def op(self, kind: str, *inputs: Value, domain: str = "", **attributes: Any) -> str:
+        name = f"{kind}_{len(self._nodes)}"
+        self._nodes.append(
+            helper.make_node(kind, list(map(self._name, inputs)), [name], name, None, domain, **attributes)
+        )
+        return name
+
+    def reshape(self, x: str, *shape: int) -> str:
+        return self.op("Reshape", x, np.array(shape))
+
+    def int8_product(self, x: str, weight: Value, scales: Value) -> str:
+        """Each row of `x` is rounded on a scale of its own, so that it does not depend on the others."""
+        rows, one, middle = np.array([1]), np.array(1, np.float32), np.array(128, np.uint8)
+        ends = self.op("ReduceMax", x, rows), self.op("Neg", self.op("ReduceMin", x, rows))
+        step = self.op(
+            "Mul", self.op("Max", *ends, np.array(1e-12, np.float32)), np.array(1 / 127, np.float32)
+        )
+        steps = self.reshape(step, -1)
+        rounded = self.op(
+            "QuantizeLinear", x, steps, self.op("Expand", middle, self.op("Shape", steps)), axis=0
+        )
+        product = self.op("MatMulIntegerToFloat", rounded, weight, one, scales, middle, domain=CONTRIBUTED)
+        return self.op("Mul", product, step)
+
+    def _name(self, value: Value) -> str:
+        if isinstance(value, str):
+            return value
+        self._constants[name := f"constant_{len(self._constants)}"] = np.ascontiguousarray(value).reshape(
+            value.shape
+        )
+        return name
+
+    def session(self, output: str, threads: int) -> onnxruntime.InferenceSession:
+        large = {name: array for name, array in self._constants.items() if array.size > LARGE}
+        tensors = [
+            _elsewhere(name, array) if name in large else numpy_helper.from_array(array, name)
+            for name, array in self._constants.items()
+        ]
+        outputs = [helper.make_tensor_value_info(output, TensorProto.FLOAT, None)]
+        graph = helper.make_graph(self._nodes, "sloth", self._inputs, outputs, tensors)
+        versions = [helper.make_opsetid("", 18), helper.make_opsetid(CONTRIBUTED, 1)]
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 3
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # it is fused
+        options.enable_mem_pattern = False  # planned for each shape, and nearly every batch has a new one
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_external_initializers(
+            list(large), held := list(map(onnxruntime.OrtValue.ortvalue_from_numpy, large.values()))
+        )
+        model = helper.make_model(graph, opset_imports=versions, ir_version=9).SerializeToString()
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        session.held = held
+        return session
+
+
+def _elsewhere(name: str, array: np.ndarray) -> TensorProto:
+    kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+    tensor = TensorProto(name=name, dims=array.shape, data_type=kind, data_location=TensorProto.EXTERNAL)
+    tensor.external_data.add(key="location", value=name)
+    return tensor
