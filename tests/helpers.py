@@ -47,7 +47,7 @@ def command(*words):
     return result.stdout
 
 
-def start(*command, env=None):
+def start(*command, env=None, **options):
     return subprocess.Popen(
         list(map(str, command)),
         stdout=subprocess.PIPE,
@@ -55,6 +55,7 @@ def start(*command, env=None):
         text=True,
         env=os.environ | ENVIRONMENT | (env or {}),
         start_new_session=True,
+        **options,
     )
 
 

@@ -8,7 +8,8 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from helpers import TRAIN, metrics, rows, run
+import requests
+from helpers import TRAIN, metrics, rows, run, start
 
 import sloth
 from sloth.data.catalog import load_named
@@ -20,7 +21,7 @@ ON_PATH = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH'
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_trains_from_any_folder(quick, tmp_path, source):
+def test_an_installed_copy_trains_and_serves_from_any_folder(quick, tmp_path, source):
     if source == "wheel":
         run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT)  # by way of the sdist
         (package,) = tmp_path.glob("dist/*.whl")
@@ -40,6 +41,13 @@ def test_an_installed_copy_trains_from_any_folder(quick, tmp_path, source):
     assert finished.status == "finished" and (finished.folder / "report.html").is_file()
     assert "pearson" in printed and "not a benchmark" in printed and "sloth predict runs/" in printed
     assert "reg: " in run(python.with_name("sloth"), "train", "--help", cwd=elsewhere).stdout
+
+    server = start(python.with_name("sloth"), "serve", finished.folder, "--port", 0, cwd=elsewhere)
+    try:
+        url = server.stdout.readline().split()[-1]
+        assert len(requests.post(f"{url}/embed", json={"inputs": "a text"}, timeout=60).json()[0]) == 32
+    finally:
+        server.kill()
 
 
 def test_the_documented_regulariser_works(quick, tmp_path):

@@ -13,6 +13,7 @@ from sloth.commands.mine import mine
 from sloth.commands.predict import predict
 from sloth.commands.report import report
 from sloth.commands.search import search
+from sloth.commands.serve import serve
 from sloth.errors import user_errors
 
 app = typer.Typer(
@@ -40,6 +41,7 @@ for command in (
     search,
     mine,
     duplicates,
+    serve,
     export,
     inspect,
     compare,

@@ -19,6 +19,8 @@ class AttentionPlan(NamedTuple):
     unpad: Tensor  # [tokens] the slot of each packed token
     ungroup: Tensor  # [sequences] the place of each among those of all groups
     masks: tuple[Tensor, ...]  # for each group, [sequences, 1, 1, length]: 0 at real keys, else -inf
+    offsets: Tensor  # [sequences + 1] in int32, for a kernel that needs no rectangles
+    lengths: np.ndarray  # [sequences] on the host
 
 
 class Tokens(NamedTuple):
@@ -70,7 +72,13 @@ def _move(value: Any, device: torch.device) -> Any:
     if isinstance(value, tuple | list):
         moved = (_move(part, device) for part in value)
         return getattr(value, "_make", tuple)(moved)
-    return value.to(device, non_blocking=True) if isinstance(value, Tensor) else value
+    return to_device(value, device) if isinstance(value, Tensor) else value
+
+
+def to_device(values: Tensor, device: torch.device) -> Tensor:
+    """From pinned memory, a copy joins the GPU's queue. From any other, the host may wait for it."""
+    pins = values.device.type == "cpu" and torch.device(device).type == "cuda" and torch.cuda.is_available()
+    return (values.pin_memory() if pins else values).to(device, non_blocking=True)
 
 
 def pack(sequences: Sequence[Joined], slack: int) -> Tokens:
@@ -105,7 +113,8 @@ def _plan_attention(lengths: np.ndarray, offsets: np.ndarray, slack: int) -> Att
     real_slots = np.flatnonzero(np.concatenate(is_real))
     unpad = np.empty_like(real_slots)
     unpad[pad[real_slots]] = real_slots
-    return AttentionPlan._make([*map(torch.from_numpy, (pad, unpad, longest_first.argsort())), tuple(masks)])
+    indices = map(torch.from_numpy, (pad, unpad, longest_first.argsort()))
+    return AttentionPlan._make([*indices, tuple(masks), torch.from_numpy(offsets.astype(np.int32)), lengths])
 
 
 def _similar_lengths(remaining: np.ndarray, lengths: np.ndarray, slack: int) -> Iterator[np.ndarray]:

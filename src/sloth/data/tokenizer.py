@@ -87,18 +87,24 @@ class Tokenizer:
         """Of the joined row, before truncation."""
         return sum(map(len, row)) + self._special_count(row)
 
-    def join(self, row: Row) -> Joined:
-        """Add the special tokens, and cut to `max_length`: the longer text first."""
+    def kept(self, row: Row) -> list[int]:
+        """How many tokens of each text fit in `max_length`. The longer is cut first."""
         room = self.max_length - self._special_count(row)
         if len(row) == 1:
-            ids = np.concatenate([self._start, row[0][:room], self._end])
+            return [room]
+        a, b = map(len, row)
+        keep_shorter = min(a, b, room // 2)
+        keep_a = keep_shorter if a <= b else room - keep_shorter
+        return [keep_a, room - keep_a]
+
+    def join(self, row: Row) -> Joined:
+        """Add the special tokens, and cut to `max_length`."""
+        a, *second = (text[:count] for text, count in zip(row, self.kept(row), strict=True))
+        if not second:
+            ids = np.concatenate([self._start, a, self._end])
             return Joined(ids, len(ids))
-        a, b = row
-        keep_shorter = min(len(a), len(b), room // 2)
-        keep_a = keep_shorter if len(a) <= len(b) else room - keep_shorter
-        a, b = a[:keep_a], b[: room - keep_a]
-        ids = np.concatenate([self._start, a, self._middle, b, self._end])
-        return Joined(ids, len(ids) - len(b) - len(self._end) if self._has_segments else len(ids))
+        ids = np.concatenate([self._start, a, self._middle, *second, self._end])
+        return Joined(ids, len(ids) - len(second[0]) - len(self._end) if self._has_segments else len(ids))
 
     @property
     def mask_id(self) -> int:

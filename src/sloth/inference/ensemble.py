@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import NamedTuple
@@ -98,16 +98,18 @@ class Ensemble:
         return np.mean(np.broadcast_arrays(*own), axis=0).tolist()
 
     def estimate(self, texts: Sequence[Texts]) -> Answers:
-        name, estimates, truncated = self.task.spec.name, [], []
-        for member, weight in Counter(self.members).items():
-            outputs, cut = member.read(name, texts)
-            estimates.append(
-                weight * member.encoder.tasks[name].estimate(outputs, member.saved.calibration(name))
-            )
-            truncated.append(cut)
-        return Answers(
-            sum(estimates[1:], estimates[0]) / len(self.members), list(map(any, zip(*truncated, strict=True)))
-        )
+        readings = {each: each.read(self.task.spec.name, texts) for each in dict.fromkeys(self.members)}
+        truncated = zip(*(reading.truncated for reading in readings.values()), strict=True)
+        outputs = {member: reading.outputs for member, reading in readings.items()}
+        return Answers(self.mean_estimate(outputs), list(map(any, truncated)))
+
+    def mean_estimate(self, outputs: Mapping[Predictor, Tensor]) -> Tensor:
+        name = self.task.spec.name
+        estimates = [
+            weight * member.encoder.tasks[name].estimate(outputs[member], member.saved.calibration(name))
+            for member, weight in Counter(self.members).items()
+        ]
+        return sum(estimates[1:], estimates[0]) / len(self.members)
 
     def decode(self, estimates: Tensor) -> list[Label]:
         return self.task.decode(estimates, self.threshold)

@@ -165,16 +165,13 @@ class Model:
         """
         embedder = Embedder(self._predictors, task)
         pipeline = embedder.encoder.pipeline or Pipeline()
-        prompts = dict(zip(("query", "document"), pipeline.side_prompts, strict=True)) | pipeline.prompts
-        if prompt_name is not None and prompt_name not in prompts:
-            raise SlothError(f"The model has no prompt named {prompt_name}. {suggest(prompt_name, prompts)}")
         if width is not None and not (isinstance(width, int) and 0 < width <= embedder.width):
             raise SlothError(f"width is a whole number from 1 to {embedder.width}, not {width!r}.")
         normalize = pipeline.normalize if normalize is None else normalize
         rows = as_rows(texts, TaskSpec(embedder.task, "regression", ("text",), "label"), text)
         chunks = [
             (F.normalize(vectors[:, :width]) if normalize else vectors[:, :width]).numpy()
-            for vectors in embedder.chunks([each for (each,) in rows], prompts.get(prompt_name or ""))
+            for vectors in embedder.chunks([each for (each,) in rows], embedder.prompt_named(prompt_name))
         ]
         return np.concatenate(chunks) if chunks else np.empty((0, 0), dtype=np.float32)
 

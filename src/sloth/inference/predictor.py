@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sloth.data.batch import to_device
 from sloth.data.examples import Texts
 from sloth.data.tokenizer import Row
 from sloth.inference.saved import SavedModel
@@ -51,9 +52,7 @@ def pooled_vectors(encoder: Encoder, task: str, sequences: Sequence[Row], thread
     @torch.no_grad()
     def run(places: list[int]) -> None:
         batch = encoder.pack(task, [sequences[place] for place in places])
-        vectors[torch.tensor(places).to(encoder.device, non_blocking=True)] = encoder.pool(
-            batch.to(encoder.device)
-        )
+        vectors[to_device(torch.tensor(places), encoder.device)] = encoder.pool(batch.to(encoder.device))
 
     with ThreadPoolExecutor(threads) as pool:
         list((pool.map if threads > 1 else map)(run, by_length(encoder, sequences)))
@@ -86,15 +85,20 @@ class Predictor:
             truncated += [encoder.longest_sequence(row) > encoder.tokenizer.max_length for row in rows]
         return Reading(outputs, truncated)
 
-    @torch.inference_mode()
     def outputs(self, task: str, rows: Sequence[Row]) -> Tensor:
-        encoder = self.encoder
-        sequences = [part for row in encoder.orders(task, rows) for part in encoder.sequences(row)]
-        outputs = encoder.answer(task, self.vectors(task, sequences).to(encoder.device))
-        return encoder.mean_over_orders(task, outputs).cpu()
+        return self.answer(task, self.vectors(task, self.sequences(task, rows)))
+
+    def sequences(self, task: str, rows: Sequence[Row]) -> list[Row]:
+        return [part for row in self.encoder.orders(task, rows) for part in self.encoder.sequences(row)]
 
     @torch.inference_mode()
-    def vectors(self, task: str, sequences: Sequence[Row]) -> Tensor:
+    def answer(self, task: str, vectors: Tensor) -> Tensor:
+        """From the vectors of `sequences`."""
+        encoder = self.encoder
+        return encoder.mean_over_orders(task, encoder.answer(task, vectors.to(encoder.device))).cpu()
+
+    @torch.inference_mode()
+    def vectors(self, task: str, sequences: Sequence[Row], remember: bool = True) -> Tensor:
         """The pooled vector of each sequence. One that was met lately is not encoded again."""
         keys = [tuple(text.tobytes() for text in sequence) for sequence in sequences]
         with self._cache_lock:
@@ -103,7 +107,7 @@ class Predictor:
         vectors = self._pool(task, list(new.values())).numpy() if new else ()
         known.update(zip(new, map(np.copy, vectors), strict=True))  # a view would keep all of them alive
         with self._cache_lock:
-            self._cache.update(known)
+            self._cache.update(known if remember else {})
             while len(self._cache) > CACHED_VECTORS:
                 self._cache.popitem(last=False)
         return torch.from_numpy(np.stack([known[key] for key in keys]))

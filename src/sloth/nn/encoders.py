@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from sloth.data.batch import Batch, Tokens, pack, pack_in_chunks
+from sloth.data.batch import Batch, Tokens, pack, pack_in_chunks, to_device
 from sloth.data.examples import TaskSpec, Texts
 from sloth.data.pipeline import Pipeline
 from sloth.data.tokenizer import Row, Tokenizer
@@ -76,8 +76,10 @@ class Encoder(nn.Module, ABC):
         return (self.pipeline or Pipeline()).side_prompts if self.name == "sbert" else ("", "")
 
     def tokenize(self, task: str, texts: Sequence[Texts]) -> list[Row]:
-        if not self.tasks[task].spec.ranks:
-            return self.tokenizer.tokenize(texts)
+        return self.tokenize_sides(texts) if self.tasks[task].spec.ranks else self.tokenizer.tokenize(texts)
+
+    def tokenize_sides(self, texts: Sequence[Texts]) -> list[Row]:
+        """Pairs of a query and a document."""
         queries, documents = (
             self.tokenizer.tokenize([(row[side],) for row in texts], prompt)
             for side, prompt in enumerate(self.side_prompts)
@@ -219,7 +221,9 @@ class SiameseEncoder(Encoder):
     def score_pairs(self, batch: Batch, vectors: Tensor, first: list[int], second: list[int]) -> Tensor:
         with self._fp32():
             sides = self.directions(batch.task, vectors)
-            return (sides[0::2] @ sides[1::2].T)[first, second]
+            return (sides[0::2] @ sides[1::2].T)[
+                to_device(torch.tensor([first, second]), sides.device).unbind()
+            ]
 
     def directions(self, task: str, vectors: Tensor) -> Tensor:
         """Of length 1, in the space where their cosines mean something."""

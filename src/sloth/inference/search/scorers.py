@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from sloth.console import stderr
 from sloth.data.examples import Texts
-from sloth.errors import SlothError, flag
+from sloth.errors import SlothError, flag, suggest
 from sloth.inference.ensemble import Ensemble, task_names
 from sloth.inference.predictor import CHUNK, Predictor
 
@@ -28,22 +28,28 @@ class Embedder:
         self.projects = bool(task) or len(names) == 1
         self.query_prompt, self.document_prompt = self.encoder.side_prompts
 
-    @torch.inference_mode()
     def chunks(self, texts: Sequence[str], prompt: str | None) -> Iterator[Tensor]:
         encoder, is_quiet = self.encoder, len(texts) <= CHUNK or not stderr.is_terminal
         starts = range(0, len(texts), CHUNK)
         for start in track(starts, "Encoding", console=stderr, transient=True, disable=is_quiet):
             rows = encoder.tokenizer.tokenize([(text,) for text in texts[start : start + CHUNK]], prompt)
-            vectors = self.predictor.vectors(self.task, rows)
-            yield (
-                encoder.head(self.task).project(vectors.to(encoder.device)).cpu()
-                if self.projects
-                else vectors
-            )
+            yield self.project(self.predictor.vectors(self.task, rows))
+
+    @torch.inference_mode()
+    def project(self, vectors: Tensor) -> Tensor:
+        head = self.encoder.head(self.task)
+        return head.project(vectors.to(self.encoder.device)).cpu() if self.projects else vectors
 
     @property
     def width(self) -> int:
-        return next(self.chunks([""], None)).shape[1]
+        return self.project(torch.zeros(1, self.encoder.width)).shape[1]
+
+    def prompt_named(self, name: str | None) -> str | None:
+        own = self.encoder.pipeline.prompts if self.encoder.pipeline else {}
+        prompts = {"query": self.query_prompt, "document": self.document_prompt} | own
+        if name is not None and name not in prompts:
+            raise SlothError(f"The model has no prompt named {name:.100}. {suggest(name[:100], prompts)}")
+        return prompts.get(name or "")
 
     def directions(self, texts: Sequence[str], prompt: str | None = None) -> Tensor:
         """Vectors of length 1."""

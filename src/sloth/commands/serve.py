@@ -1,0 +1,51 @@
+"""`sloth serve`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sloth.commands.model_options import Bf16Option, DeviceOption, Int8Option
+from sloth.serving.limits import Limits
+
+
+def serve(
+    models: Annotated[
+        list[Path],
+        typer.Argument(metavar="MODEL...", help="Model folders or hub ids. Several make an ensemble."),
+    ],
+    host: Annotated[
+        str, typer.Option(help="To listen beyond this machine, set SLOTH_API_KEY too.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8080,
+    task: Annotated[str | None, typer.Option(help="The task of requests that name none.")] = None,
+    max_body_bytes: Annotated[int, typer.Option(min=1, help="Of a request.")] = Limits.max_body_bytes,
+    max_rows: Annotated[int, typer.Option(min=2, help="In a request.")] = Limits.max_rows,
+    max_queue: Annotated[int, typer.Option(min=1, help="Requests in hand at a time.")] = Limits.max_queue,
+    int8: Int8Option = False,
+    bf16: Bf16Option = False,
+    device: DeviceOption = None,
+) -> None:
+    """Answer over HTTP, as Text Embeddings Inference and OpenAI's embeddings do."""
+    from sloth.errors import import_extra
+    from sloth.inference.manifest import find_any_model
+
+    for library in ("fastapi", "orjson", "prometheus_client", "uvicorn"):
+        import_extra(library, "serve")
+    for model in models:
+        find_any_model(model)
+
+    from sloth.inference.ensemble import open_predictors
+    from sloth.serving.server import run_server
+    from sloth.serving.service import Service
+
+    name = "+".join(map(_public_name, models))
+    service = Service(open_predictors(models, device, int8, bf16=bf16), name, task)
+    run_server(service, host, port, Limits(max_body_bytes, max_rows, max_queue))
+
+
+def _public_name(model: Path) -> str:
+    """Clients see it, so it holds no path."""
+    if not (folder := model.expanduser().resolve()).exists():
+        return model.as_posix()
+    return folder.parent.name if folder.name == "model" else folder.name

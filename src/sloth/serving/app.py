@@ -1,0 +1,130 @@
+"""The routes."""
+
+import asyncio
+import traceback
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from typing import Any
+
+import orjson
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+
+import sloth
+from sloth.console import notice
+from sloth.errors import SlothError, options_spelled
+from sloth.serving import schemas
+from sloth.serving.batching import Batcher, Job
+from sloth.serving.guard import CLIENT_LEFT, ROUTES, Guard, Meters
+from sloth.serving.limits import Limits
+from sloth.serving.refusals import Refusal
+from sloth.serving.service import Service
+
+QUICK_BYTES = 4096  # a larger body is parsed and tokenised in a thread, so that /health stays prompt
+ERRORS = {
+    400: "Bad JSON, or no text",
+    401: "No key, or a wrong one",
+    413: "Too many bytes, rows or tokens",
+    422: "A wrong shape or value",
+    424: "This model cannot serve the route",
+    429: "The queue is full",
+}
+
+
+def make_app(service: Service, limits: Limits, key: str | None = None) -> FastAPI:
+    meters = Meters()
+    batcher, reader = Batcher(service.batch_tokens, meters.batches.observe), ThreadPoolExecutor(1, "reader")
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with batcher, reader:
+            yield
+
+    # The pages of interactive docs would load scripts from elsewhere.
+    app = FastAPI(title="sloth", version=sloth.__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
+    app.add_middleware(Guard, limits=limits, key=key, meters=meters)
+
+    def post(path: str, schema: type[schemas.Request], start: Callable[[Any], Job], answers: Any) -> None:
+        @options_spelled(lambda field, value: f'"{field}": "{value}" in the request')
+        def read(body: bytes) -> Job:
+            return start(schema.parse(schemas.read_object(body, limits.max_rows)))
+
+        async def route(request: Request) -> Response:
+            body, left = request.scope["body"], asyncio.ensure_future(request.receive())  # next, a disconnect
+            try:
+                is_quick = len(body) <= QUICK_BYTES
+                job = (
+                    read(body)
+                    if is_quick
+                    else await _unless(left, asyncio.wrap_future(reader.submit(read, body)))
+                )
+                found = await _unless(left, asyncio.wrap_future(batcher.submit(job)))
+                return _json(found, {"X-Truncated": str(job.cut)} if job.cut else None)
+            except Refusal:
+                raise
+            except SlothError as error:
+                raise Refusal(422, str(error)) from None
+            except Exception as error:  # its message may quote a text, so only the place is logged
+                place = "".join(traceback.format_tb(error.__traceback__))
+                notice(f"{path} failed with {type(error).__name__}:\n{place}")
+                raise Refusal(500, f"The model failed on this request ({type(error).__name__}).") from None
+            finally:
+                left.cancel()
+
+        is_openai = path.startswith("/v1/")
+        errors = {status: why for status, why in ERRORS.items() if not (is_openai and status in (422, 424))}
+        error = schemas.OpenAiError if is_openai else schemas.Error
+        body = {"required": True, "content": {"application/json": {"schema": schema.model_json_schema()}}}
+        app.post(
+            path,
+            name=path.strip("/") or "default",
+            response_model=answers,
+            responses={status: {"description": why, "model": error} for status, why in errors.items()},
+            openapi_extra={"requestBody": body},
+        )(route)
+
+    predict = (
+        schemas.PredictRequest,
+        service.predict,
+        list[schemas.Prediction] | list[list[schemas.Prediction]],
+    )
+    embed = schemas.EmbedRequest, service.embed, list[list[float]]
+    post("/predict", *predict)
+    post("/embed", *embed)
+    post("/rerank", schemas.RerankRequest, service.rerank, list[schemas.Rank])
+    post("/v1/embeddings", schemas.OpenAiRequest, service.embeddings, schemas.Embeddings)
+    post("/", *embed) if service.is_for_vectors else post("/", *predict)  # where huggingface_hub posts
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/info")
+    async def info() -> Response:
+        return _json(service.describe(limits))
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(generate_latest(meters.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.exception_handler(HTTPException)
+    async def no_such_route(request: Request, error: HTTPException) -> Response:
+        known = f"POST to {', '.join(ROUTES[1:5])}; or GET {', '.join(ROUTES[5:])} or /openapi.json."
+        return Refusal(error.status_code, f"{error.detail}. {known}").response(request.url.path)
+
+    return app
+
+
+async def _unless(left: asyncio.Future[Any], work: asyncio.Future[Any]) -> Any:
+    """Work whose client has left is dropped."""
+    await asyncio.wait([left, work], return_when=asyncio.FIRST_COMPLETED)
+    if work.cancel():
+        raise Refusal(CLIENT_LEFT, "The client left.")
+    return work.result()
+
+
+def _json(content: Any, headers: dict[str, str] | None = None) -> Response:
+    options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+    return Response(orjson.dumps(content, option=options), headers=headers, media_type="application/json")

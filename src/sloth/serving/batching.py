@@ -1,0 +1,113 @@
+"""One thread runs the model, on whatever has arrived meanwhile. So a lone request never waits."""
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sloth.data.tokenizer import Row
+from sloth.inference.predictor import Predictor
+
+Piece = tuple["Job", Predictor, Row]
+
+
+class Job:
+    """One request: the sequences that each model must read, and how to answer from their vectors."""
+
+    def __init__(
+        self,
+        sequences: dict[Predictor, list[Row]],
+        finish: Callable[[dict[Predictor, Tensor]], Any],
+        cut: int,
+    ) -> None:
+        self.finish, self.cut = finish, cut
+        self.waiting = deque((model, each) for model, own in sequences.items() for each in own)
+        self.vectors: dict[Predictor, list[Tensor]] = {model: [] for model in sequences}
+        self.result: Future[Any] = Future()  # cancel it, and the rest is not computed
+
+    def settle(self, error: Exception | None = None) -> None:
+        with suppress(InvalidStateError):  # its client has left meanwhile
+            try:
+                if error:
+                    raise error
+                self.result.set_result(
+                    self.finish({model: torch.stack(own) for model, own in self.vectors.items()})
+                )
+            except Exception as failure:
+                self.result.set_exception(failure)
+
+
+class Batcher:
+    """A request too large for one batch goes to the back of the queue with the rest, so small ones get by."""
+
+    def __init__(self, batch_tokens: int, observe: Callable[[float], None]) -> None:
+        self.batch_tokens, self.observe = batch_tokens, observe
+        self._jobs: deque[Job] = deque()
+        self._changed, self._is_closed = threading.Condition(), False
+        self._thread = threading.Thread(target=self._work, name="model", daemon=True)
+
+    def __enter__(self) -> None:
+        self._thread.start()
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify()
+        self._thread.join()
+
+    def submit(self, job: Job) -> Future[Any]:
+        with self._changed:
+            self._jobs.append(job)
+            self._changed.notify()
+        return job.result
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._jobs or self._is_closed)
+                if not self._jobs:
+                    return
+                batch = self._take()
+            self._run(batch)
+            with self._changed:
+                self._jobs.extend(job for job in batch if not job.result.done())
+
+    def _take(self) -> dict[Job, list[tuple[Predictor, Row]]]:
+        batch: defaultdict[Job, list[tuple[Predictor, Row]]] = defaultdict(list)
+        tokens = 0
+        while self._jobs and tokens < self.batch_tokens:
+            job = self._jobs.popleft()
+            while job.waiting and tokens < self.batch_tokens and not job.result.done():
+                model, sequence = job.waiting.popleft()
+                batch[job].append((model, sequence))
+                tokens += model.encoder.tokenizer.length(sequence)
+        if tokens:
+            self.observe(tokens)
+        return batch
+
+    def _run(self, batch: dict[Job, list[tuple[Predictor, Row]]]) -> None:
+        try:
+            found = _encode([(job, *piece) for job, pieces in batch.items() for piece in pieces])
+        except Exception as error:
+            for job, pieces in batch.items():  # alone, only the one that is to blame fails
+                self._run({job: pieces}) if len(batch) > 1 else job.settle(error)
+            return
+        for job, model, vector in found:
+            job.vectors[model].append(vector)
+        for job in (job for job in batch if not job.waiting):
+            job.settle()
+
+
+def _encode(pieces: Sequence[Piece]) -> list[tuple[Job, Predictor, Tensor]]:
+    found: list[tuple[Job, Predictor, Tensor]] = []
+    for model in dict.fromkeys(model for _, model, _ in pieces):
+        own = [(job, sequence) for job, each, sequence in pieces if each is model]
+        task = next(iter(model.encoder.tasks))  # every head pools alike
+        vectors = model.vectors(task, [sequence for _, sequence in own], remember=False)
+        found += [(job, model, vector) for (job, _), vector in zip(own, vectors, strict=True)]
+    return found

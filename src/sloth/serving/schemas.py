@@ -1,0 +1,118 @@
+"""The bodies of requests and answers. A description is also what an error says that the field must be."""
+
+import json
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from sloth.serving.refusals import Refusal
+
+Strings = Annotated[list[str], Field(fail_fast=True)]
+Flag = Annotated[bool | None, Field(description="true or false")]
+Inputs = Annotated[
+    str | Strings,
+    Field(description="a text or a list of texts. Token ids are refused, since they may be another model's"),
+]
+Dimensions = Annotated[int | None, Field(gt=0, description="a whole number above 0")]
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(strict=True)
+    task: str | None = Field(None, max_length=200, description="the name of one of the model's tasks")
+    truncate: bool | None = Field(None, description="true, or false to refuse a text that is too long")
+    truncation_direction: Literal["right", "left", "Right", "Left"] | None = Field(
+        None, description="left or right"
+    )
+
+    @classmethod
+    def parse(cls, content: dict[str, Any]) -> Self:
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            problem = error.errors(include_input=False)[0]
+            name = str(problem["loc"][0])
+            fault = "is missing. It must be" if problem["type"] == "missing" else "must be"
+            raise Refusal(422, f"`{name}` {fault} {cls.model_fields[name].description}.") from None
+
+
+class PredictRequest(Request):
+    inputs: str | Strings | Annotated[list[Strings], Field(fail_fast=True)] = Field(
+        description='a text, a pair ["a", "b"], or a batch such as [["a"], ["b"]] or [["a", "b"], ["c", "d"]]'
+    )
+    raw_scores: Flag = False
+    parameters: dict[str, Any] | None = Field(None, description="an object, as huggingface_hub sends it")
+
+
+class RerankRequest(Request):
+    query: str = Field(description="a text")
+    texts: Strings = Field(description="a list of texts")
+    raw_scores: Flag = False
+    return_text: Flag = False
+
+
+class VectorRequest(Request):
+    dimensions: Dimensions = None
+    prompt_name: str | None = Field(None, description="the name of one of the model's prompts")
+
+
+class EmbedRequest(VectorRequest):
+    inputs: Inputs
+    normalize: Flag = True
+
+
+class OpenAiRequest(VectorRequest):
+    input: Inputs
+    model: str | None = Field(None, description="any text: the server has one model")
+    encoding_format: Literal["float", "base64"] | None = Field("float", description="float or base64")
+
+
+class Prediction(BaseModel):
+    label: str
+    score: float
+    chosen: bool | None = Field(
+        None, description="whether `sloth predict` answers this class, at its thresholds"
+    )
+
+
+class Rank(BaseModel):
+    index: int
+    score: float
+    text: str | None = None
+
+
+class Embedding(BaseModel):
+    object: Literal["embedding"]
+    index: int
+    embedding: list[float] | str
+
+
+class Embeddings(BaseModel):
+    object: Literal["list"]
+    data: list[Embedding]
+    model: str
+    usage: dict[Literal["prompt_tokens", "total_tokens"], int]
+
+
+class Error(BaseModel):
+    error: str
+    error_type: Literal["Backend", "Overloaded", "Validation"]
+
+
+class OpenAiError(BaseModel):
+    error: dict[Literal["message", "type", "param", "code"], str | None]
+
+
+def read_object(body: bytes, max_rows: int) -> dict[str, Any]:
+    try:
+        content = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise Refusal(400, f"The body is not valid JSON: {error}.") from None
+    if not isinstance(content, dict):
+        raise Refusal(422, 'The body must be a JSON object, such as {"inputs": "a text"}.')
+    for name in ("inputs", "input", "texts"):
+        if isinstance(rows := content.get(name), list) and len(rows) > max_rows:
+            raise Refusal(
+                413,
+                f"{len(rows):,} rows are over the limit of {max_rows:,}. Send fewer, or raise --max-rows.",
+            )
+    return content

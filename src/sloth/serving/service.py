@@ -1,0 +1,245 @@
+"""What each route asks of the model. Nothing here knows HTTP."""
+
+import base64
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+import sloth
+from sloth.data.examples import Texts
+from sloth.data.tables import cell_text
+from sloth.data.tokenizer import Row
+from sloth.errors import SlothError
+from sloth.inference.ensemble import Ensemble, task_names
+from sloth.inference.predictor import CPU_TOKENS, GPU_TOKENS, Predictor
+from sloth.inference.search.scorers import Embedder, Reranker
+from sloth.serving import schemas
+from sloth.serving.batching import Job
+from sloth.serving.limits import Limits
+from sloth.serving.refusals import Refusal
+from sloth.tasks import ClassTask
+
+Vectors = dict[Predictor, Tensor]
+
+
+class Service:
+    def __init__(self, predictors: Sequence[Predictor], name: str, task: str | None = None) -> None:
+        self.predictors, self.name, self.task = predictors, name, task
+        self.first = Ensemble(predictors, task or task_names(predictors)[0])
+        self.encoder = encoder = self.first.members[0].encoder
+        self.batch_tokens = (
+            CPU_TOKENS * torch.get_num_threads() // 2 if encoder.device.type == "cpu" else GPU_TOKENS
+        )
+        self.makes_vectors = len(predictors) == 1 and encoder.name == "sbert"
+
+    def predict(self, request: schemas.PredictRequest) -> Job:
+        inputs: Any = [request.inputs] if isinstance(request.inputs, str) else request.inputs
+        is_batch = bool(inputs) and isinstance(inputs[0], list)
+        rows = _rows(inputs if is_batch else [inputs])
+        ensemble = Ensemble(self.predictors, request.task or self.task, len(rows[0]))
+        spec = ensemble.task.spec
+        if any(len(row) != len(spec.text_columns) for row in rows):
+            forms = (
+                '["a", "b"], or for several [["a", "b"], ["c", "d"]]'
+                if spec.is_pair
+                else '"a", or for several [["a"], ["b"]]'
+            )
+            raise Refusal(
+                422, f"This task reads {'pairs' if spec.is_pair else 'single texts'}. Send {forms}."
+            )
+
+        def answer(scores: Tensor, estimates: Tensor) -> Any:
+            found = _predictions(ensemble, scores, estimates)
+            # huggingface_hub sends parameters, and expects a batch of one.
+            return found if is_batch or request.parameters is not None else found[0]
+
+        return _scoring(ensemble, rows, request, answer, as_sides=spec.ranks)
+
+    def rerank(self, request: schemas.RerankRequest) -> Job:
+        try:
+            ensemble = Reranker(self.predictors, request.task or self.task).ensemble
+        except SlothError as error:
+            raise Refusal(424, str(error)) from None
+        rows = _rows([[request.query, text] for text in request.texts])
+        if not rows[0][0]:
+            raise Refusal(400, "`query` is empty.")
+
+        def answer(scores: Tensor, _: Tensor) -> Any:
+            own = scores[:, -1].tolist()
+            return [
+                {
+                    "index": at,
+                    "score": own[at],
+                    **({"text": _whole(request.texts[at])} if request.return_text else {}),
+                }
+                for at in sorted(range(len(own)), key=lambda at: -own[at])
+            ]
+
+        return _scoring(ensemble, rows, request, answer, as_sides=ensemble.task.spec.activation == "identity")
+
+    def embed(self, request: schemas.EmbedRequest) -> Job:
+        return self._embedding(
+            request.inputs, request, request.normalize is not False, lambda vectors, _: vectors
+        )
+
+    def embeddings(self, request: schemas.OpenAiRequest) -> Job:
+        def answer(vectors: np.ndarray, tokens: int) -> Any:
+            found: Any = vectors
+            if request.encoding_format == "base64":
+                found = [base64.b64encode(each.astype("<f4").tobytes()).decode() for each in vectors]
+            data = [{"object": "embedding", "index": at, "embedding": each} for at, each in enumerate(found)]
+            usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+            return {"object": "list", "data": data, "model": self.name, "usage": usage}
+
+        return self._embedding(request.input, request, True, answer)
+
+    def _embedding(
+        self,
+        inputs: str | list[str],
+        request: schemas.VectorRequest,
+        normalize: bool,
+        answer: Callable[[np.ndarray, int], Any],
+    ) -> Job:
+        if not self.makes_vectors:
+            raise Refusal(424, "Only a single siamese model has sentence vectors. Use /predict or /rerank.")
+        embedder, width = Embedder(self.predictors, request.task or self.task), request.dimensions
+        if width and width > embedder.width:
+            raise Refusal(
+                422, f"`dimensions` must be at most {embedder.width}, the size of this model's vectors."
+            )
+        model, texts = (
+            embedder.predictor,
+            _rows([[each] for each in ([inputs] if isinstance(inputs, str) else inputs)]),
+        )
+        tokenizer = model.encoder.tokenizer
+        sequences, cut = _fitted(
+            model, tokenizer.tokenize(texts, embedder.prompt_named(request.prompt_name)), request
+        )
+
+        def finish(found: Vectors) -> Any:
+            vectors = embedder.project(found[model])[:, :width]
+            vectors = (F.normalize(vectors) if normalize else vectors).contiguous()
+            return answer(vectors.numpy(), sum(map(tokenizer.length, sequences)))
+
+        return Job({model: sequences}, finish, cut)
+
+    @property
+    def is_for_vectors(self) -> bool:
+        return self.makes_vectors and not self.first.task.spec.classes and self.first.task.spec.is_pair
+
+    def describe(self, limits: Limits) -> dict[str, Any]:
+        """Text Embeddings Inference's `Info`, and sloth's tasks."""
+        spec, pooling = self.first.task.spec, self.encoder.head_settings.pooling
+        labels = _labels(self.first)
+        names = {
+            "id2label": dict(enumerate(labels)),
+            "label2id": {label: at for at, label in enumerate(labels)},
+        }
+        kind = "reranker" if spec.is_pair and not spec.classes else "classifier"
+        ensembles = (Ensemble(self.predictors, name) for name in task_names(self.predictors))
+        return {
+            "model_id": self.name,
+            "model_dtype": {"fp32": "float32", "bf16": "bfloat16", "int8": "int8"}[
+                self.predictors[0].precision
+            ],
+            "model_type": {"embedding": {"pooling": pooling}} if self.is_for_vectors else {kind: names},
+            "max_concurrent_requests": limits.max_queue,
+            "max_input_length": self.encoder.tokenizer.max_length,
+            "max_batch_tokens": self.batch_tokens,
+            "max_client_batch_size": limits.max_rows,
+            "max_body_bytes": limits.max_body_bytes,
+            "auto_truncate": True,
+            "tokenization_workers": 1,
+            "version": sloth.__version__,
+            "tasks": {
+                each.task.spec.name: {"kind": each.task.spec.kind, **each.task.about(each.threshold)}
+                for each in ensembles
+            },
+        }
+
+
+def _rows(given: list[list[str]]) -> list[Texts]:
+    try:
+        rows = [tuple(map(cell_text, row)) for row in given]
+    except SlothError as error:
+        raise Refusal(413, str(error)) from None
+    if not rows or not all(map(any, rows)):
+        raise Refusal(400, "The request has no text, or a row with none.")
+    return rows
+
+
+def _whole(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def _fitted(model: Predictor, sequences: list[Row], request: schemas.Request) -> tuple[list[Row], int]:
+    """Cut to the model's length, with how many were."""
+    tokenizer, fitted, cut = model.encoder.tokenizer, [], 0
+    from_left = (request.truncation_direction or "").lower() == "left"
+    for sequence in sequences:
+        if (length := tokenizer.length(sequence)) > tokenizer.max_length:
+            if request.truncate is False:
+                raise Refusal(
+                    413,
+                    f"An input has {length:,} tokens, and the model reads {tokenizer.max_length:,}. "
+                    f"Shorten it, or set truncate to true.",
+                )
+            kept = zip(sequence, tokenizer.kept(sequence), strict=True)
+            sequence = tuple(
+                (text[max(len(text) - n, 0) :] if from_left else text[:n]).copy() for text, n in kept
+            )
+            cut += 1
+        fitted.append(sequence)
+    return fitted, cut
+
+
+def _scoring(
+    ensemble: Ensemble,
+    rows: list[Texts],
+    request: schemas.PredictRequest | schemas.RerankRequest,
+    answer: Callable[[Tensor, Tensor], Any],
+    as_sides: bool,
+) -> Job:
+    """`answer` gets the scores that were asked for, and the estimates."""
+    task, sequences, most_cut = ensemble.task, {}, 0
+    for model in dict.fromkeys(ensemble.members):
+        tokens = (model.encoder.tokenize_sides if as_sides else model.encoder.tokenizer.tokenize)(rows)
+        sequences[model], cut = _fitted(model, model.sequences(task.spec.name, tokens), request)
+        most_cut = max(most_cut, cut)
+
+    def finish(vectors: Vectors) -> Any:
+        outputs = {model: model.answer(task.spec.name, own) for model, own in vectors.items()}
+        scores = estimates = ensemble.mean_estimate(outputs)
+        if request.raw_scores and (task.spec.classes or task.spec.activation == "sigmoid"):
+            logits = torch.stack([outputs[model] for model in ensemble.members]).mean(0)
+            scores = F.pad(logits, (estimates.shape[1] - logits.shape[1], 0))  # two classes share one logit
+        return answer(scores, estimates)
+
+    return Job(sequences, finish, most_cut)
+
+
+def _labels(ensemble: Ensemble) -> list[str]:
+    spec = ensemble.task.spec
+    return list(map(cell_text, spec.classes)) or [spec.label_column or "score"]
+
+
+def _predictions(ensemble: Ensemble, scores: Tensor, estimates: Tensor) -> list[list[dict[str, Any]]]:
+    """The highest score first; but where a row has one class, that which its threshold chooses."""
+    task, labels = ensemble.task, _labels(ensemble)
+    if not isinstance(task, ClassTask):
+        return [[{"label": labels[0], "score": score}] for score in scores[:, 0].tolist()]
+    choices = task.choose(estimates, ensemble.threshold)
+    return [
+        sorted(
+            (
+                {"label": label, "score": score, "chosen": mark}
+                for label, score, mark in zip(labels, *row, strict=True)
+            ),
+            key=lambda each: (choices.ndim == 1 and not each["chosen"], -each["score"]),
+        )
+        for row in zip(scores.tolist(), task.marks(choices).tolist(), strict=True)
+    ]
