@@ -70,7 +70,7 @@ trainer:                            # Lightning's names and meanings
   devices: 1
   num_nodes: 1
   strategy: auto
-  precision: auto                   # 32-true, bf16-mixed or 16-mixed
+  precision: auto                   # 32-true, bf16-mixed or 16-mixed; auto: bf16 where the device has it
   accumulate_grad_batches: 1
   gradient_clip_val: 1.0
   gradient_clip_algorithm: norm
@@ -93,6 +93,7 @@ loggers: {}                         # the same way
 
 batch_size: 32                      # for each process
 max_length: null                    # tokens in a sequence; null: as many as the backbone takes
+compile: false                      # torch.compile for the layers of a BERT or RoBERTa, outside attention
 seed: 0
 init_from: null                     # a run or model folder to continue from, in place of the backbone
 

@@ -22,7 +22,7 @@ MODULES = {
     "sbert-several-labels": {"train": "tags", "model": "sbert", "reg": "rdrop", "aux": "distill"},
     "prototypes": {"head.prototypes": True, "reg": "smart"},
     "few-labels": {"train": "tags", "few_shot": True},
-    "reranker": {"train": "triplets", "model": "cross", "reg": "smart", "ranking.chunk_size": 3},
+    "reranker": {"train": "triplets", "model": "cross", "reg": "smart_fast", "ranking.chunk_size": 3},
     "ranker": {"train": "triplets", "reg": ["siar", "noise"], "aux": "matryoshka", "ranking.chunk_size": 3},
     "ranker-distill": {"train": "triplets", "aux": "distill", "ranking.query_prompt": "find: "},
     "cross-mlm": {"objective": "mlm", "reg": "smart"},

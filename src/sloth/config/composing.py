@@ -117,6 +117,8 @@ def _filled(plain: Mapping[str, Any], ranks: bool) -> dict[str, Any]:
         config["head"] |= {"layernorm": False, "width": None}
     if set(checked.dataset.weights.values()) <= {1}:
         del config["dataset"]["weigh_by"]
+    if not checked.compile:
+        del config["compile"]
     epochs = min(recipe["epochs"], recipes["most_epochs"].get(checked.dataset.name, recipe["epochs"]))
     few_shot = recipes["few_shot"]
     allows_prototypes = not checked.head.has_layers and checked.head.prototypes is not False

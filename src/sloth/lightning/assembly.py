@@ -51,6 +51,8 @@ def build_encoder(
         encoder.pipeline = pipeline.model_copy(update={"prompts": pipeline.prompts | prompts})
     if settings.backbone.activation_checkpointing:
         encoder.backbone.recompute_activations()
+    if settings.compile:
+        encoder.backbone.compile_layers()
     if settings.backbone.freeze:
         encoder.freeze_backbone()
     if (lora := settings.backbone.lora).rank:

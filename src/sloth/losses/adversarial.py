@@ -7,7 +7,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, validate_call
 from torch import Tensor
 
 from sloth.data.batch import Batch
-from sloth.losses.term import Step, Term
+from sloth.losses.term import BatchShare, Step, Term
 
 LEAST_SIGMA_IN_BF16 = 0.1  # on BERT-base, the step then has a cosine of 0.9997 with fp32's; at 0.01, of 0.4
 
@@ -24,13 +24,17 @@ class Adversarial(Term):
         eta: NonNegativeFloat,
         steps: PositiveInt = 1,
         same_dropout: bool = True,
+        share: BatchShare = 1.0,
     ) -> None:
         super().__init__()
         self.epsilon, self.sigma, self.eta = epsilon, sigma, eta
         self.steps = steps
-        self.same_dropout = same_dropout
+        self.same_dropout, self.share = same_dropout, share
 
     def forward(self, step: Step) -> Tensor:
+        return step.on_a_share(self.share, lambda: self._divergence(step))
+
+    def _divergence(self, step: Step) -> Tensor:
         perturbed = step.embeddings + self.perturbation(step)
         step.perturbed_outputs = step.rerun(perturbed, same_dropout=self.same_dropout)
         return step.task.divergence(step.perturbed_outputs, step.outputs)

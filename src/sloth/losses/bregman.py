@@ -9,7 +9,7 @@ from torch import Tensor
 from sloth.data.examples import Dataset
 from sloth.errors import SlothError
 from sloth.losses.adversarial import Adversarial
-from sloth.losses.term import Step, Term
+from sloth.losses.term import BatchShare, Step, Term
 from sloth.nn.encoders import Encoder
 from sloth.settings import Share
 
@@ -20,15 +20,25 @@ class Bregman(Term):
     """The divergence from a teacher whose weights are a moving average of the model's."""
 
     @validate_call
-    def __init__(self, *, early_beta: Share = 0.99, beta: Share = 0.999, perturbed: bool = False) -> None:
+    def __init__(
+        self,
+        *,
+        early_beta: Share = 0.99,
+        beta: Share = 0.999,
+        perturbed: bool = False,
+        share: BatchShare = 1.0,
+    ) -> None:
         super().__init__()
         self.early_beta, self.beta = early_beta, beta
-        self.perturbed = perturbed
+        self.perturbed, self.share = perturbed, share
 
     def check_order(self, earlier: list[Term]) -> None:
-        if self.perturbed and not any(isinstance(term, Adversarial) for term in earlier):
+        if self.perturbed and not any(
+            isinstance(term, Adversarial) and term.share >= self.share for term in earlier
+        ):
             raise SlothError(
-                "reg.bregman.perturbed=true needs the adversarial term before it. Use reg=smart."
+                "reg.bregman.perturbed=true needs the adversarial term before it, on as many batches. "
+                "Use reg=smart."
             )
 
     def setup(self, encoder: Encoder, datasets: list[Dataset]) -> list[Dataset]:
@@ -38,6 +48,9 @@ class Bregman(Term):
         return datasets
 
     def forward(self, step: Step) -> Tensor:
+        return step.on_a_share(self.share, lambda: self._divergence(step))
+
+    def _divergence(self, step: Step) -> Tensor:
         outputs = step.perturbed_outputs if self.perturbed else step.outputs
         assert outputs is not None
         with torch.no_grad():

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from sloth.console import notice
+from sloth.data.batch import to_device
 from sloth.data.examples import Dataset, Examples, Texts, row_key
 from sloth.errors import SlothError
 from sloth.inference.ensemble import Ensemble, open_predictors, task_names
@@ -79,7 +80,9 @@ class Distill(Term):
 
     def forward(self, step: Step) -> Tensor:
         estimates = self.estimates[step.batch.dataset][list(step.batch.examples)]
-        return step.task.imitation_loss(step.outputs, estimates.to(step.outputs.device), self.temperature)
+        return step.task.imitation_loss(
+            step.outputs, to_device(estimates, step.outputs.device), self.temperature
+        )
 
 
 def _label(teacher: Ensemble, name: str, texts: list[Texts]) -> Tensor:

@@ -11,6 +11,7 @@ from pydantic import PositiveFloat, PositiveInt, validate_call
 from torch import Tensor, distributed
 from torch.nn import functional as F
 
+from sloth.data.batch import to_device
 from sloth.data.examples import Dataset, plain
 from sloth.data.search.collection import grades_of
 from sloth.errors import SlothError
@@ -83,7 +84,9 @@ class MultipleNegativesRanking(Term):
             step.batch, step.vectors, rows[anchors].tolist(), rows[candidates].tolist()
         )
         grid = scores.new_full(is_negative.shape, -torch.inf)
-        grid[anchors, candidates] = scores * (self.scale or DEFAULT_SCALE[step.encoder.name])
+        grid[_beside(grid, anchors), _beside(grid, candidates)] = scores * (
+            self.scale or DEFAULT_SCALE[step.encoder.name]
+        )
         return _preferring(grid, range(len(rows)))
 
     def _groups_of(self, step: Step) -> np.ndarray:
@@ -155,8 +158,8 @@ class RankingLoss:
         counts = self._negatives(step, [rows[anchor] for anchor in anchors], everyone)
         counts[range(len(own)), own] = True
         with torch.autocast(sides.device.type, enabled=False):
-            cosines = sides[0::2][anchors] @ documents.T
-        return cosines.where(torch.from_numpy(counts).to(cosines.device), -torch.inf), own
+            cosines = sides[0::2][_beside(sides, anchors)] @ documents.T
+        return cosines.where(_beside(cosines, counts), -torch.inf), own
 
     def _by_pairs(self, step: Step, rows: list[Graded], anchors: list[int]) -> tuple[Tensor, list[int]]:
         """A query's own rows have been read. Any other rival costs a pass, so those only make up a few."""
@@ -174,10 +177,10 @@ class RankingLoss:
                 )
         is_drawn = _at_most(is_negative, CROSS_NEGATIVES - is_read.sum(1, keepdims=True))
         is_read[range(len(anchors)), anchors] = True
-        grid = step.outputs[:, 0].where(torch.from_numpy(is_read).to(step.outputs.device), -torch.inf)
+        grid = step.outputs[:, 0].where(_beside(step.outputs, is_read), -torch.inf)
         lines, columns = np.nonzero(is_drawn)
         if len(lines):
-            grid[lines, columns] = step.encoder.score_pairs(
+            grid[_beside(grid, lines), _beside(grid, columns)] = step.encoder.score_pairs(
                 step.batch, step.vectors, [anchors[line] for line in lines], columns.tolist()
             )
         return grid, anchors
@@ -185,8 +188,13 @@ class RankingLoss:
 
 def _preferring(grid: Tensor, own: Sequence[int]) -> Tensor:
     """`grid` is [queries, documents], with minus infinity where a document is no rival."""
-    targets = torch.tensor(own, dtype=torch.int64, device=grid.device)
-    return F.cross_entropy(grid, targets) if len(own) else grid.sum()
+    return F.cross_entropy(grid, _beside(grid, own)) if len(own) else grid.sum()
+
+
+def _beside(tensor: Tensor, values: np.ndarray | Sequence[int]) -> Tensor:
+    """Indices or a mask, on its device."""
+    array = values if isinstance(values, np.ndarray) else np.array(values, dtype=np.int64)
+    return to_device(torch.from_numpy(np.ascontiguousarray(array)), tensor.device)
 
 
 def _at_most(is_negative: np.ndarray, count: Any) -> np.ndarray:

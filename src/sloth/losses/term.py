@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from sloth.data.batch import Batch
@@ -13,6 +15,8 @@ from sloth.errors import SlothError
 from sloth.nn.encoders import Encoder
 from sloth.settings import TermSettings
 from sloth.tasks import Task
+
+BatchShare = Annotated[float, Field(gt=0, le=1)]
 
 
 @dataclass
@@ -57,6 +61,10 @@ class Step:
     def task_loss(self, outputs: Tensor) -> Tensor:
         assert self.batch.targets is not None
         return self.task.loss(outputs, self.batch.targets)
+
+    def on_a_share(self, share: float, term: Callable[[], Tensor]) -> Tensor:
+        """A dear term on only some batches, weighted up to keep its mean. All terms get the same ones."""
+        return term() / share if self.batch.seed % 1000 < 1000 * share else self.outputs.new_zeros(())
 
     def rerun(self, embeddings: Tensor, *, same_dropout: bool = False) -> Tensor:
         """The outputs for other embeddings, under new dropout masks or those of the clean pass."""

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint as recomputed
 
 from sloth.data.architecture import Architecture
-from sloth.data.batch import Tokens, pack
+from sloth.data.batch import Tokens, pack, to_device
 from sloth.data.tokenizer import Joined
 from sloth.errors import SlothError
 from sloth.nn.backbone import Backbone, Read, select
@@ -77,7 +77,7 @@ class TransformersAdapter(Backbone):
         x = self.embed(tokens) if embeddings is None else embeddings
         x = dropout(x, self.embedding_dropout, self.training)
         slots, owners = (
-            each.to(x.device) for each in share_rows(tokens.offsets.diff().tolist(), self.mask_form)
+            to_device(each, x.device) for each in share_rows(tokens.plan.lengths.tolist(), self.mask_form)
         )
         rows = x.new_zeros(owners.numel(), x.shape[1]).index_copy(0, slots, x).unflatten(0, owners.shape)
         hidden = self.model(

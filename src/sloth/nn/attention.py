@@ -7,6 +7,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sloth.data.batch import AttentionPlan
 from sloth.nn.dropout import dropout
+from sloth.nn.flash import can_flash, flash_attend
 
 # Not cuDNN's, which is planned anew for each shape, and nearly every random batch has a new one.
 KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -15,6 +16,11 @@ FAR = -3e4  # as good as minus infinity before a softmax, and finite even in fp1
 
 def attend(qkv: Tensor, plan: AttentionPlan, heads: int, rate: float, reach: int | None = None) -> Tensor:
     """[tokens, 3 * hidden] to [tokens, hidden]. A token sees its own sequence, as far as `reach` each way."""
+    kernel = flash_attend if can_flash(qkv, heads, reach, attend_padded) else attend_padded
+    return kernel(qkv, plan, heads, rate, reach)
+
+
+def attend_padded(qkv: Tensor, plan: AttentionPlan, heads: int, rate: float, reach: int | None) -> Tensor:
     contexts = []
     for group, mask in _padded_groups(qkv, plan):
         # Each of q, k and v is [sequences, heads, length, head size].

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from sloth.data.architecture import Architecture
 from sloth.data.batch import Tokens
+from sloth.errors import SlothError
 from sloth.nn.weights import Weights
 
 # The tokens whose final states are wanted: all, the first of each sequence, or those at these places.
@@ -65,6 +66,11 @@ class Backbone(nn.Module, ABC):
     def recompute_activations(self) -> None:
         """From now on keep only each layer's input for the backward pass."""
         self._recomputes = True
+
+    def compile_layers(self) -> None:
+        raise SlothError(
+            f"compile=true is for BERT, RoBERTa and DistilBERT, not {self.architecture.model_type}."
+        )
 
     def depths(self) -> dict[nn.Parameter, int]:
         """0 for the top layer and what follows it. The embeddings are the deepest."""

@@ -12,6 +12,7 @@ from sloth.data.batch import Tokens
 from sloth.nn.attention import attend, attend_from_first
 from sloth.nn.backbone import Backbone, Read, select
 from sloth.nn.bert_checkpoints import FAMILIES, BertShape, their_names
+from sloth.nn.compiling import Compiled
 from sloth.nn.dropout import dropout
 from sloth.nn.weights import Weights, export_weights, import_weights
 
@@ -41,7 +42,7 @@ class Embeddings(nn.Module):
 class Layer(nn.Module):
     def __init__(self, hidden: int, shape: BertShape) -> None:
         super().__init__()
-        self.shape = shape
+        self.shape, self.compiles = shape, False
         self.activation = ACTIVATIONS[shape.activation]
 
         self.qkv = nn.Linear(hidden, 3 * hidden)
@@ -60,7 +61,11 @@ class Layer(nn.Module):
         else:
             context = select(attend(self.qkv(x), tokens.plan, shape.heads, rate), tokens, read)
         # Tokens no longer meet after attention, so those that nobody reads stop there.
-        x = select(x, tokens, read)
+        rest = Compiled(Layer.after_attention) if self.compiles and self.training else Layer.after_attention
+        return rest(self, select(x, tokens, read), context)
+
+    def after_attention(self, x: Tensor, context: Tensor) -> Tensor:
+        shape = self.shape
         x = self.attention_norm(x + dropout(self.attention_out(context), shape.dropout, self.training))
         update = self.down(self.activation(self.up(x)))
         return self.norm(x + dropout(update, shape.dropout, self.training))
@@ -91,6 +96,10 @@ class MinBert(Backbone):
 
     def layers_from_the_top(self) -> list[nn.Module]:
         return list(reversed(self.layers))
+
+    def compile_layers(self) -> None:
+        for layer in self.layers:
+            layer.compiles = True  # type: ignore[assignment]
 
     def load(self, folder: Path, checkpoint: Weights) -> None:
         import_weights(

@@ -116,6 +116,7 @@ class ModuleSettings(Section):
     ranking: RankingSettings = RankingSettings()
     optim: OptimSettings
     max_length: Annotated[int, Field(ge=8)] | None
+    compile: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**64)]
     init_from: str | None
 

@@ -25,6 +25,7 @@ from sloth.training.signals import handling_stop_signals
 from sloth.training.timetable import Timetable
 
 LAST, PREVIOUS = "last.ckpt", "previous.ckpt"
+AGREE_EVERY = 10  # steps, on whether a signal has come. Asking makes the host wait for its GPU
 
 
 class SafeCheckpointIO(TorchCheckpointIO):
@@ -117,6 +118,8 @@ class Checkpoints(Checkpoint):
     def _save(self, trainer: pl.Trainer, is_due: bool) -> None:
         received, strategy = self._received, trainer.strategy
         if trainer.world_size > 1:  # every process must stop at the same step
+            if strategy.root_device.type == "cuda" and not is_due and trainer.global_step % AGREE_EVERY:
+                return
             received = int(
                 strategy.reduce(torch.tensor(received, device=strategy.root_device), reduce_op="max")
             )

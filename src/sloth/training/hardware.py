@@ -8,8 +8,12 @@ import pytorch_lightning as pl
 import torch
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 
+from sloth.console import notice
 from sloth.errors import SlothError
-from sloth.settings import TrainerSettings
+from sloth.nn.devices import has_fast_bf16
+from sloth.settings import Settings, TrainerSettings
+
+NARROWEST_FOR_BF16 = 256  # on a CPU. A narrower model spends its time outside the matrix products
 
 
 def hardware_arguments(settings: TrainerSettings) -> dict[str, Any]:
@@ -33,8 +37,25 @@ def choose_precision(settings: TrainerSettings, on_gpu: bool) -> str:
     if settings.precision != "auto":
         return settings.precision
     if on_gpu:
-        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+        return "bf16-mixed" if has_fast_bf16("cuda") else "16-mixed"
     return "32-true"
+
+
+def with_precision(settings: Settings, width: int, began_on: dict[str, Any] | None) -> Settings:
+    """What `auto` comes to at this width. A resumed run keeps that of the hardware it `began_on`."""
+    trainer = settings.trainer
+    if trainer.precision != "auto":
+        return settings
+    arguments = hardware_arguments(trainer)
+    on_cpu, precision = arguments["accelerator"] == "cpu", arguments["precision"]
+    if began_on is not None:  # the first release recorded none until an evaluation, and took fp32 on a CPU
+        if not (on_cpu and began_on.get("precision") == "16-mixed"):
+            precision = began_on.get("precision", precision)
+        if precision == "bf16-mixed" and not has_fast_bf16(arguments["accelerator"]):
+            notice("This run began in bf16, and goes on in it. That is slow here: this device has no bf16.")
+    elif on_cpu and width >= NARROWEST_FOR_BF16 and has_fast_bf16("cpu"):
+        precision = "bf16-mixed"
+    return settings.model_copy(update={"trainer": trainer.model_copy(update={"precision": precision})})
 
 
 def is_first_process(settings: TrainerSettings) -> bool:

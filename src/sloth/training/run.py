@@ -53,21 +53,29 @@ def run(job: Job, is_writer: bool = True) -> None:
 
         from sloth.lightning.building import from_settings
         from sloth.training.cross_validation import cross_validate
+        from sloth.training.hardware import describe_hardware, with_precision
         from sloth.training.results import write_results
         from sloth.training.trainer import RunTrainer, quietly
 
         with quietly():
             module, data = from_settings(settings, loaded)
-            trainer = RunTrainer(settings, folder)
+            began_on = folder.metrics.get("hardware", {}) if began else None
+            on_this_machine = with_precision(settings, module.encoder.backbone.width, began_on)
+            trainer = RunTrainer(on_this_machine, folder)
             trainer.prepare(module, data)
             # Only now that nothing can refuse the run is an earlier one touched.
             if settings.overwrite:
                 folder.clear()
             folder.write_config(settings.as_dict() | {"provenance": origin})
             with _recorded(folder), trainer.tracked():
+                folder.update(hardware=describe_hardware(trainer))
                 trainer.fit_or_resume(module, data)
                 if is_writer:
-                    held = None if any(each.dev for each in loaded) else cross_validate(settings, loaded[0])
+                    held = (
+                        None
+                        if any(each.dev for each in loaded)
+                        else cross_validate(on_this_machine, loaded[0])
+                    )
                     folder.update(train_rows=sum(len(each.train) for each in loaded))
                     device, untouched = str(trainer.strategy.root_device), trainer.best_model.untouched
                     write_results(folder, data.scored_datasets(), device, held, untouched)

@@ -1,0 +1,59 @@
+"""The ONNX Runtime graph against torch, which the parity tests hold to Transformers."""
+
+import multiprocessing
+
+import pytest
+import torch
+from families import write_checkpoint
+from search_data import FAQ
+
+import sloth
+from sloth.inference.predictor import Predictor, pooled_vectors
+from sloth.inference.saved import SavedModel
+from sloth.lightning import build
+
+ROWS = [*FAQ, ("", ""), ("a", "long " * 500)]
+
+
+def saved(small, tmp_path, **keys):
+    encoder = build(**small | keys)[0].encoder.eval()
+    return SavedModel.of(encoder, tmp_path, "tiny"), encoder.tokenizer.tokenize(ROWS)
+
+
+@pytest.fixture
+def two_threads():
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(1)
+
+
+@pytest.mark.parametrize("pooling", ["mean", "max", "cls", "pooler"])
+@pytest.mark.parametrize("backbone", ["tiny_bert", "tiny_roberta"])
+def test_the_graph_gives_torch_s_vectors(small, backbone, pooling, tmp_path, request, two_threads):
+    model, rows = saved(
+        small, tmp_path, backbone=request.getfixturevalue(backbone), **{"head.pooling": pooling}
+    )
+    expected, predictor = pooled_vectors(model.encoder, "similarity", rows), Predictor(model)
+    for count in (1, len(rows)):
+        torch.testing.assert_close(
+            predictor.vectors("similarity", rows[:count], False), expected[:count], atol=2e-5, rtol=0
+        )
+
+
+@pytest.mark.parametrize("family", [None, "modernbert", "mpnet"])
+def test_int8_is_close_for_any_backbone(small, family, tmp_path, two_threads):
+    backbone = write_checkpoint(tmp_path, small["backbone"], family) if family else small["backbone"]
+    model, rows = saved(small, tmp_path, backbone=backbone)
+    exact = pooled_vectors(model.encoder, "similarity", rows)
+    rounded = Predictor(model, "int8").vectors("similarity", rows)
+    assert 0 < (rounded - exact).norm() < 0.03 * exact.norm()
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="this system has no fork")
+def test_a_fork_of_a_model_that_has_answered_answers(tiny_bert, two_threads):
+    model, context = sloth.load(tiny_bert, device="cpu"), multiprocessing.get_context("fork")
+    model.encode(["before the fork"])
+    answers = context.Queue()
+    child = context.Process(target=lambda: answers.put(model.encode(["after it"]).tolist()), daemon=True)
+    child.start()
+    assert answers.get(timeout=60) == model.encode(["after it"]).tolist()
