@@ -1,5 +1,8 @@
 """The `sloth` command."""
 
+import atexit
+import gc
+
 import typer
 
 from sloth.commands.compare import compare
@@ -53,5 +56,8 @@ for command in (
 
 
 def main() -> None:
+    # Importing torch makes millions of objects that all stay. Sweeping them, then and at exit, frees nothing.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     with user_errors():
         app()

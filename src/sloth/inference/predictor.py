@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -14,12 +14,10 @@ from torch import Tensor
 from sloth.data.batch import to_device
 from sloth.data.examples import Texts
 from sloth.data.tokenizer import Row
+from sloth.inference.runtime.bert_engine import BertEngine
 from sloth.inference.saved import SavedModel
 from sloth.nn.bert import MinBert
 from sloth.nn.encoders import Encoder
-
-if TYPE_CHECKING:
-    from sloth.inference.runtime.bert_engine import BertEngine
 
 Precision = Literal["fp32", "bf16", "int8"]
 
@@ -70,6 +68,11 @@ class Predictor:
 
     def __reduce__(self) -> tuple[type["Predictor"], tuple[SavedModel, Precision]]:
         return Predictor, (self.saved, self.precision)  # a copy gets a cache and a lock of its own
+
+    def expect_few_rows(self) -> None:
+        """Then building a graph would take longer than it saves."""
+        if self.precision == "fp32":
+            self._engine = None
 
     def with_other_heads(self, saved: SavedModel) -> "Predictor":
         twin = Predictor(saved, self.precision)
@@ -126,7 +129,7 @@ class Predictor:
             return pooled_vectors(encoder, task, sequences)
 
 
-def _prepare(encoder: Encoder, precision: Precision) -> "BertEngine | None":
+def _prepare(encoder: Encoder, precision: Precision) -> BertEngine | None:
     """minBERT on a CPU runs as a graph. Any other runs in torch, with its matrices in this precision."""
     backbone = encoder.backbone
     has_adapters = any(".lora_" in name for name, _ in backbone.named_parameters())
@@ -134,8 +137,6 @@ def _prepare(encoder: Encoder, precision: Precision) -> "BertEngine | None":
         for name in backbone.linear_layers():
             backbone.get_submodule(name).bfloat16()  # or autocast would round them again for each batch
     elif isinstance(backbone, MinBert) and encoder.device.type == "cpu" and not has_adapters:
-        from sloth.inference.runtime.bert_engine import BertEngine
-
         return BertEngine(backbone, encoder.head_settings.pooling, precision == "int8")
     elif precision == "int8":
         from sloth.inference.runtime.int8_linear import quantize

@@ -13,6 +13,8 @@ from sloth.data.tables import Row, Table, cell_text, count_of, write_table
 from sloth.inference.ensemble import Ensemble
 from sloth.inference.predictor import CHUNK
 
+FEW_ROWS = 500
+
 
 def predict_table(
     ensemble: Ensemble,
@@ -34,6 +36,8 @@ def predict_table(
     def answered() -> Iterator[Row]:
         rows, bar = iter(table.rows()), progress.add_task("", total=None)
         while chunk := list(islice(rows, CHUNK)):
+            for member in ensemble.members if counts["rows"] + len(chunk) < FEW_ROWS else ():
+                member.expect_few_rows()
             texts = [tuple(cell_text(row[place]) for place in places) for row in chunk]
             answers = ensemble.estimate(texts)
             found = ensemble.columns(answers, min_confidence=min_confidence)

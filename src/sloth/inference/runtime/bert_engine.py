@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from sloth.data.tokenizer import Joined
-from sloth.inference.runtime.bert_graph import BertGraph
 from sloth.nn.bert import MinBert
 
 TOKENS = 256  # in a batch: its activations then stay in a core's cache
@@ -48,6 +47,8 @@ class BertEngine:
         return vectors
 
     def _session(self, threads: int) -> Any:
+        from sloth.inference.runtime.bert_graph import BertGraph  # onnx can take most of a second to import
+
         key = os.getpid(), threads  # a fork has none of its parent's threads
         with self._lock:
             if key not in self._sessions:
