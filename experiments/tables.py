@@ -40,18 +40,14 @@ def bench_table(results: dict[str, Any]) -> str:
 
 
 def _bench_rows(name: str, workload: dict[str, Any], rate: float) -> Iterator[list[str]]:
-    ours: list[tuple[float, float]] = []  # sloth comes first, then its int8 where there is one
+    ours: dict[bool, tuple[float, float]] = {}  # sloth's first contender in each precision
     for contender, trials in workload["trials"].items():
         times = [trial["seconds"] for trial in trials]
         seconds, memory = median(times), median(trial["peak_mib"] for trial in trials)
-        if contender.startswith("sloth"):
-            ours.append((seconds, memory))
-            ratios = ["", ""]
+        if own := ours.get("int8" in contender):
+            ratios = [f"{seconds / own[0]:.2f}x", f"{own[1] / memory:.2f}x"]
         else:
-            ratios = [
-                "; int8 ".join(f"{seconds / own:.2f}x" for own, _ in ours),
-                f"{ours[0][1] / memory:.2f}x",
-            ]
+            ours["int8" in contender], ratios = (seconds, memory), ["", ""]
         label = contender.rsplit("_", 1)[0].replace("_", " ")
         share = workload["gflop"] / seconds / rate
         yield [name, label, _seconds(times), f"{share:.0%}", f"{memory:,.0f}", *ratios]
@@ -125,7 +121,9 @@ def table(name: str) -> str:
     results = json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8"))
     if name.startswith("bench-"):
         return bench_table(results)
-    if name == "few-shot":
+    if "rows" in results:  # a table as its script measured it
+        return markdown(list(results["rows"][0]), (list(map(str, row.values())) for row in results["rows"]))
+    if name.startswith("few-shot"):
         return few_shot_table(results)
     if name == "student-speed":
         return student_table(results)

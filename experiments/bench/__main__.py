@@ -24,8 +24,9 @@ from sloth.data.architecture import read_architecture  # noqa: E402
 from sloth.data.pretrained import locate  # noqa: E402
 from sloth.data.tokenizer import Tokenizer  # noqa: E402
 from sloth.files import write_json  # noqa: E402
+from sloth.nn.devices import has_fast_bf16  # noqa: E402
 
-LIBRARIES = ("torch", "transformers", "sentence-transformers", "smart-pytorch")
+LIBRARIES = ("torch", "transformers", "sentence-transformers", "smart-pytorch", "onnxruntime", "openvino")
 
 
 def matrix_rate(device: str) -> float:
@@ -46,6 +47,8 @@ def needed_flops(workload: Workload, backbone: str) -> float:
     shape, tokenizer = read_architecture(folder), Tokenizer.load(folder, 512)
     rows = tokenizer.tokenize(examples_of(workload).texts)
     sequences = rows if workload.model == "cross" else [(text,) for row in rows for text in row]
+    if workload.model == "sbert" and workload.passes == 1:
+        sequences = list({text.tobytes(): (text,) for (text,) in sequences}.values())
     tokens = sum(min(tokenizer.length(each), 512) for each in sequences)
     layers = shape.num_hidden_layers - (workload.model == "cross" and shape.model_type == "bert")
     feed_forward = (3 if shape.model_type == "modernbert" else 2) * shape.get("intermediate_size")
@@ -60,8 +63,8 @@ def needed_flops(workload: Workload, backbone: str) -> float:
     )
 
 
-def run_trial(device: str, name: str, contender: str, backbone: str) -> dict[str, float]:
-    command = [sys.executable, str(HERE / "trial.py"), device, name, contender, backbone]
+def run_trial(device: str, name: str, contender: str, backbone: str, shared: str) -> dict[str, float]:
+    command = [sys.executable, str(HERE / "trial.py"), device, name, contender, backbone, shared]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
         sys.exit(f"{contender} failed on {name}:\n{result.stderr[-3000:]}")
@@ -83,9 +86,8 @@ def describe_machine(device: str) -> dict[str, Any]:
 def main() -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", default=list(WORKLOADS[device]), help=", ".join(WORKLOADS[device])
-    )
+    usual = [name for name, each in WORKLOADS[device].items() if has_fast_bf16(device) or not each.bf16]
+    parser.add_argument("names", nargs="*", default=usual, help=", ".join(WORKLOADS[device]))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--add", action="store_true", help="keep the output file's trials, and add to them")
     parser.add_argument("-o", "--output", type=Path, default=HERE.parent / "results" / f"bench-{device}.json")
@@ -113,7 +115,7 @@ def main() -> None:
                 machine["matrix_gflops"] = max(machine["matrix_gflops"], round(matrix_rate(device) / 1e9))
                 for contender in workload.contenders:
                     trials = results["workloads"][name]["trials"].setdefault(contender, [])
-                    trials.append(run_trial(device, name, contender, backbones[name]))
+                    trials.append(run_trial(device, name, contender, backbones[name], scratch))
                     write_json(arguments.output, results)
     print(json.dumps(results["machine"]), bench_table(results), sep="\n\n")
 

@@ -1,21 +1,23 @@
 """Each contender does one workload and returns its seconds: tokenising included, loading and saving not.
 
 All read the first token through BERT's pooler (SBERT and ModernBERT: the mean), use fused AdamW, clip
-at 1 and keep dropout on. Arithmetic is fp32 on a CPU and bf16 autocast on a GPU. Anything else is the
-library's default.
+at 1 and keep dropout on. Arithmetic is bf16 on a GPU, and on a CPU fp32 unless the workload says.
+Anything else is the library's default.
 """
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from runtimes import Peer
 from workloads import MODERNBERT, Workload
 
 import sloth
-from sloth.data.examples import Examples
+from sloth.data.examples import Examples, Texts
 from sloth.training.memory import reuse_freed_memory
 
 LR = 3e-5
@@ -28,6 +30,20 @@ class Trial:
     backbone: str
     device: str
     scratch: Path
+    shared: Path  # among all trials
+
+    def timed_rows(self, answer: Callable[[list[Texts]], Any]) -> float:
+        """After a warm-up of the same kind, on other rows."""
+        rows = self.examples.texts
+        if self.workload.model == "sbert":  # distinct, since sloth would encode a repeated text once
+            rows = [(text,) for text in dict.fromkeys(text for row in rows for text in row)]
+
+        def work(rows: list[Texts]) -> None:
+            for part in ([row] for row in rows) if self.workload.one_at_a_time else [rows]:
+                answer(part)
+
+        work([tuple(f"{text} again" for text in row) for row in rows[:32]])
+        return self.timed(lambda: work(rows))
 
     @property
     def columns(self) -> dict[str, list]:
@@ -39,6 +55,10 @@ class Trial:
     @property
     def is_regression(self) -> bool:
         return self.workload.dataset == "sts"
+
+    @property
+    def is_bf16(self) -> bool:
+        return self.device == "cuda" or self.workload.bf16
 
     def timed(self, work: Callable[[], Any]) -> float:
         started = time.perf_counter()
@@ -53,7 +73,7 @@ class Trial:
             "per_device_train_batch_size": self.workload.batch_size,
             "num_train_epochs": self.workload.epochs,
             "learning_rate": LR,
-            "bf16": self.device == "cuda",
+            "bf16": self.is_bf16,
             "use_cpu": self.device == "cpu",
             "save_strategy": "no",
             "report_to": "none",
@@ -74,7 +94,7 @@ def _fit(trial: Trial, rows: int | None = None, **keys: Any) -> Path:
         "optim.lr": LR,
         "trainer.max_epochs": trial.workload.epochs,
         "trainer.accelerator": trial.device,
-        "trainer.precision": "bf16-mixed" if trial.device == "cuda" else "32-true",
+        "trainer.precision": "bf16-mixed" if trial.is_bf16 else "32-true",
         "trainer.enable_checkpointing": False,
         "wandb.mode": "disabled",
     }
@@ -93,6 +113,10 @@ def sloth_siar_train(trial: Trial) -> float:
     return sloth_train(trial, reg="siar")
 
 
+def sloth_smart_fast_train(trial: Trial) -> float:
+    return sloth_train(trial, reg="smart_fast")
+
+
 def sloth_predict(trial: Trial, int8: bool = False) -> float:
     from sloth.data.catalog import SOURCES
     from sloth.data.pretrained import locate
@@ -102,6 +126,11 @@ def sloth_predict(trial: Trial, int8: bool = False) -> float:
     from sloth.nn.encoders import CrossEncoder
     from sloth.settings import HeadSettings
 
+    keys: dict[str, Any] = {"device": trial.device, "int8": int8, "bf16": trial.device == "cuda"}
+    if trial.workload.model == "sbert":
+        embedder = sloth.load(trial.backbone, **keys)
+        return trial.timed_rows(lambda rows: embedder.encode([text for (text,) in rows]))
+
     # Like the peer's, the backbone under a new head: training it here would spoil the memory figure.
     head = HeadSettings(layers=0, width=None, dropout=0.1, layernorm=False, pooling="pooler", pair="auto")
     encoder = Checkpoint(locate(trial.backbone), Whole()).encoder(
@@ -110,10 +139,7 @@ def sloth_predict(trial: Trial, int8: bool = False) -> float:
     SavedModel.of(encoder, trial.scratch, trial.backbone).write()
     del encoder
 
-    model = sloth.load(trial.scratch, device=trial.device, int8=int8)
-    with torch.autocast(trial.device, torch.bfloat16, enabled=trial.device == "cuda"):
-        model.predict([("warm", "up")])
-        return trial.timed(lambda: model.predict(trial.examples.texts))
+    return trial.timed_rows(sloth.load(trial.scratch, **keys).predict)
 
 
 def sloth_int8_predict(trial: Trial) -> float:
@@ -176,10 +202,27 @@ def sentence_transformers_train(trial: Trial) -> float:
 
 
 def sentence_transformers_predict(trial: Trial) -> float:
-    model = _their_cross_encoder(trial)
-    with torch.autocast(trial.device, torch.bfloat16, enabled=trial.device == "cuda"):
-        model.predict([("warm", "up")])
-        return trial.timed(lambda: model.predict(trial.examples.texts, batch_size=trial.workload.batch_size))
+    from sentence_transformers import SentenceTransformer
+
+    with torch.autocast(trial.device, torch.bfloat16, enabled=trial.is_bf16):
+        if trial.workload.model == "cross":
+            return trial.timed_rows(_their_cross_encoder(trial).predict)
+        model = SentenceTransformer(trial.backbone, device=trial.device)
+        return trial.timed_rows(lambda rows: model.encode([text for (text,) in rows]))
+
+
+def _runtime_predict(trial: Trial, is_onnx: bool, int8: bool) -> float:
+    embeds = trial.workload.model == "sbert"
+    peer = Peer(trial.backbone, embeds, trial.shared, trial.workload.batch_size)
+    sample = [row[: 1 if embeds else 2] for row in trial.examples.texts]
+    run = peer.onnxruntime(int8) if is_onnx else peer.openvino(int8, sample)
+    return trial.timed_rows(lambda rows: list(map(run, peer.batches(rows))))
+
+
+onnxruntime_predict = partial(_runtime_predict, is_onnx=True, int8=False)
+onnxruntime_int8_predict = partial(_runtime_predict, is_onnx=True, int8=True)
+openvino_predict = partial(_runtime_predict, is_onnx=False, int8=False)
+openvino_int8_predict = partial(_runtime_predict, is_onnx=False, int8=True)
 
 
 def _their_cross_encoder(trial: Trial) -> Any:

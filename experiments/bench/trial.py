@@ -19,10 +19,12 @@ def examples_of(workload: Workload) -> Examples:
     return train.take(range(workload.rows or len(train)))
 
 
-def main(device: str, name: str, contender: str, backbone: str) -> None:
+def main(device: str, name: str, contender: str, backbone: str, shared: str) -> None:
     workload = WORKLOADS[device][name]
     with tempfile.TemporaryDirectory() as scratch:
-        trial = contenders.Trial(workload, examples_of(workload), backbone, device, Path(scratch))
+        trial = contenders.Trial(
+            workload, examples_of(workload), backbone, device, Path(scratch), Path(shared)
+        )
         seconds = getattr(contenders, contender)(trial)
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     peak = torch.cuda.max_memory_allocated() if device == "cuda" else resident

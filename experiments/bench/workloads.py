@@ -18,15 +18,25 @@ class Workload:
     batch_size: int = BATCH_SIZE
     epochs: int = 1
     passes: float = 3  # of matrix products, in forward passes: a backward pass is two
+    bf16: bool = False  # on a CPU
+    one_at_a_time: bool = False
 
 
 TRAINERS = ("sloth_train", "transformers_grouped_train", "sentence_transformers_train")
 PREDICTORS = ("sloth_predict", "sloth_int8_predict", "sentence_transformers_predict")
+ON_A_CPU = (
+    *PREDICTORS,
+    *(f"{name}{kind}_predict" for name in ("onnxruntime", "openvino") for kind in ("", "_int8")),
+)
 WORKLOADS = {
     "cpu": {
         "train": Workload(TRAINERS),
         "adversarial": Workload(("sloth_siar_train", "smart_pytorch_train"), rows=960, passes=8),
-        "predict": Workload(PREDICTORS, passes=1),
+        "train-bf16": Workload(TRAINERS, bf16=True),
+        "smart-fast": Workload(("sloth_train", "sloth_smart_fast_train"), rows=1920),
+        "predict": Workload(ON_A_CPU, rows=2000, passes=1),
+        "embed": Workload(ON_A_CPU, rows=2000, model="sbert", passes=1),
+        "one-row": Workload(ON_A_CPU, rows=300, passes=1, one_at_a_time=True),
         "train-sbert": Workload(TRAINERS[::2], rows=640, model="sbert"),
         "train-bert-base": Workload(TRAINERS, rows=128, backbone=BERT_BASE),
         "train-cfimdb": Workload(TRAINERS[:2], dataset="cfimdb", rows=96, batch_size=8),

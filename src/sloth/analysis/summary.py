@@ -92,7 +92,7 @@ def score_table(
 
 
 def detail_tables(scores: Scores) -> Iterator[Table]:
-    """The weakest classes, and what declining gains."""
+    """The weakest classes, what noise costs, and what declining gains."""
     if by_class := scores.get("per_class"):
         weakest = sorted(
             (name for name in by_class if by_class[name]["rows"]), key=lambda name: by_class[name]["f1"]
@@ -102,6 +102,14 @@ def detail_tables(scores: Scores) -> Iterator[Table]:
         for name in weakest[:SHOWN_CLASSES]:
             values = (_figure(by_class[name][metric]) for metric in ("precision", "recall", "f1"))
             table.add_row(Text(clip(name, 40)), f"{by_class[name]['rows']:,}", *values)
+        yield table
+    if robustness := scores.get("robustness"):
+        table = _detail_table("with", main_metric(scores), "change", "95% interval")
+        for noise, found in robustness.items():
+            interval = " to ".join(f"{end:+z.3f}" for end in found["interval"])
+            table.add_row(
+                noise.replace("_", " "), _figure(found["score"]), f"{found['change']:+z.3f}", interval
+            )
         yield table
     if coverage := scores.get("coverage"):
         table = _detail_table("declining", "--min-confidence", "coverage", "accuracy")

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from sloth.commands.options import PairSeedsOption
 from sloth.errors import SlothError, suggest
 
 FORMAT_OF_SUFFIX = {".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex"}
@@ -22,13 +23,7 @@ def compare(
             help="What to measure against; repeat it to narrow the choice. Default: the plainest setting.",
         ),
     ] = None,
-    pair_seeds: Annotated[
-        bool,
-        typer.Option(
-            "--pair-seeds",
-            help="Take gains seed by seed: sharper where settings share their batches and starting weights.",
-        ),
-    ] = False,
+    pair_seeds: PairSeedsOption = False,
     form: Annotated[
         str | None,
         typer.Option(

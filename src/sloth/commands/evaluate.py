@@ -39,6 +39,9 @@ def evaluate(
     label: LabelOption = None,
     min_confidence: MinConfidenceOption = None,
     labels: LabelsOption = None,
+    robustness: Annotated[
+        bool, typer.Option("--robustness", help="Score it under typos, case changes and dropped words too.")
+    ] = False,
     kind: Annotated[
         str | None, typer.Option(help="ranking: score a file by query, with any model of pairs.")
     ] = None,
@@ -78,8 +81,8 @@ def evaluate(
     reranker = Reranker(open_predictors([rerank], device, int8, bf16=bf16), option=None) if rerank else None
     method = judging.Method(hybrid, reranker, rerank_depth, index)
     if spec := judging.ranking_task(predictors, file, kind or (None if method.is_plain else "ranking"), task):
-        if test or labels or min_confidence is not None:
-            raise SlothError("--test, --labels and --min-confidence are not for a ranking. Leave them out.")
+        if test or labels or robustness or min_confidence is not None:
+            raise SlothError("--test, --labels, --robustness and --min-confidence are not for a ranking.")
         spec, judged = judging.judge_data(
             predictors, spec, file, method, task=task, split=split, text=text, label=label, options=options
         )
@@ -94,6 +97,10 @@ def evaluate(
         test_rows = read_examples(test, spec, labelled=False, text=text, options=options) if test else None
         answers = ensemble.estimate(dev.texts)
         found = evaluation.score_with_intervals(ensemble, dev, answers.estimates, None, min_confidence)
+        if robustness:
+            from sloth.inference.robustness import measure_robustness
+
+            found["robustness"] = measure_robustness(ensemble, dev)
         if output:
             choices = evaluation.scored_choices(ensemble, answers.estimates)
             evaluation.write_dev_predictions(output, ensemble, dev, answers, choices)

@@ -1,4 +1,4 @@
-"""Options that every command that reads a table shares."""
+"""Options that several commands share."""
 
 import functools
 import inspect
@@ -13,6 +13,13 @@ from sloth.data.tables import ReadOptions
 OutputOption = Annotated[
     Path | None,
     typer.Option("--output", "-o", help="Its extension sets the format. [default: CSV on standard output]"),
+]
+PairSeedsOption = Annotated[
+    bool,
+    typer.Option(
+        "--pair-seeds",
+        help="Take gains seed by seed: sharper where settings share their batches and starting weights.",
+    ),
 ]
 TextOption = Annotated[
     list[str] | None,

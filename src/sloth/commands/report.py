@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from sloth.commands.options import PairSeedsOption
 from sloth.errors import SlothError
 
 
@@ -16,6 +17,7 @@ def report(
     baseline: Annotated[
         list[str] | None, typer.Option(metavar="KEY=VALUE|FOLDER", help="As for sloth compare.")
     ] = None,
+    pair_seeds: PairSeedsOption = False,
 ) -> None:
     """Write one self-contained HTML page about a run or a sweep."""
     from sloth.analysis.report import write_report
@@ -23,5 +25,5 @@ def report(
 
     if output.suffix.lower() not in (".html", ".htm"):
         raise SlothError(f"The report is a web page, and {output} is not named like one. Use -o FILE.html.")
-    write_report(folders, output, baseline or ())
+    write_report(folders, output, baseline or (), pair_seeds)
     notice(f"Wrote {output}")

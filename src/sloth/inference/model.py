@@ -110,6 +110,7 @@ class Model:
         label: str | None = None,
         min_confidence: float | None = None,
         labels: Sequence[str] | None = None,
+        robustness: bool = False,
         kind: str | None = None,
         split: str = "test",
         hybrid: bool = False,
@@ -127,6 +128,8 @@ class Model:
         if spec := judging.ranking_task(
             self._predictors, data, kind or (None if method.is_plain else "ranking"), task
         ):
+            if labels or robustness or min_confidence is not None:
+                raise SlothError("labels, robustness and min_confidence are not for a ranking.")
             spec, judged = judging.judge_data(
                 self._predictors,
                 spec,
@@ -144,9 +147,13 @@ class Model:
         examples = read_examples(
             data, ensemble.task.spec, labelled=True, text=text, label=label, options=read_as
         )
-        return score_with_intervals(
-            ensemble, examples, ensemble.estimate(examples.texts).estimates, None, min_confidence
-        )
+        estimates = ensemble.estimate(examples.texts).estimates
+        scores = score_with_intervals(ensemble, examples, estimates, None, min_confidence)
+        if robustness:
+            from sloth.inference.robustness import measure_robustness
+
+            scores["robustness"] = measure_robustness(ensemble, examples)
+        return scores
 
     @options_spelled(as_argument)
     def encode(

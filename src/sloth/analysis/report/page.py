@@ -44,10 +44,12 @@ class TaskView:
     listed: list[tuple[int, list[str]]] = field(default_factory=list)  # a row, and its clipped texts
 
 
-def write_report(folders: Sequence[Path], output: Path, baseline: Sequence[str] = ()) -> None:
+def write_report(
+    folders: Sequence[Path], output: Path, baseline: Sequence[str] = (), pair_seeds: bool = False
+) -> None:
     runs = find_runs([*folders, *baseline_folders(baseline)])
     check_spares(records_of(run.folder for run in runs), [output])
-    comparison = compare_runs(runs, baseline) if len(runs) > 1 else None
+    comparison = compare_runs(runs, baseline, pair_seeds) if len(runs) > 1 else None
     examined = list(_best_runs(comparison)) if comparison else [(task, runs[0]) for task in runs[0].tasks]
     detailed = list(dict.fromkeys(run for _, run in examined)) if comparison else runs
     script = (HERE / "search.js").read_text(encoding="utf-8")
