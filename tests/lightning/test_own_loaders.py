@@ -79,8 +79,6 @@ def test_a_row_that_a_distributed_sampler_repeats_is_scored_once(tiny_bert):
         sampler = DistributedSampler(REVIEWS[:5], num_replicas=2, rank=rank, shuffle=False)
         loader, own = DataLoader(REVIEWS[:5], 2, sampler=sampler, collate_fn=module.collate), OwnLoaders()
         for batch in (own.placed(batch, "dev", 0, loader) for batch in loader):
-            answers.append(
-                Answers("dev", "task", batch.examples, batch.labels, torch.ones(len(batch.rows), 1))
-            )
+            answers.append(Answers.of(batch, torch.ones(len(batch.rows), 1)))
     scores = score(answers, module.encoder.tasks, {})[0]["dev"]["task"]
     assert (scores["rows"], scores["accuracy"]) == (5, pytest.approx(0.6))

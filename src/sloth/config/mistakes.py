@@ -66,9 +66,11 @@ def _closest_key(key: str) -> str | None:
 def _owners() -> dict[str, str | None]:
     """Every key, with the preset that brings it if it needs one."""
     owners: dict[str, str | None] = dict.fromkeys(GROUPS)
-    for file in [conf_dir() / "config.yaml", *sorted(conf_dir().glob("*/*.yaml"))]:
+    likeliest = [conf_dir() / "config.yaml", conf_dir() / "dataset" / "file.yaml"]
+    for file in [*likeliest, *sorted(conf_dir().glob("*/*.yaml"))]:
         group = file.parent.name if file.parent.name in GROUPS[:-1] else None
         content: Any = OmegaConf.to_container(OmegaConf.load(file))
         for name in flatten({group: content} if group else content):
             owners.setdefault(name, group and f"{group}={file.stem}")
+    owners["dataset.path"] = "dataset=hub or dataset=beir"
     return owners

@@ -140,7 +140,7 @@ def list_problems(health: Health) -> list[str]:
         problems.append(f"Truncation: {cut / health.rows:.0%} of rows lose their end. Raise max_length.")
     if empty := health.empty_texts:
         problems.append(f"Empty texts: {count_of(len(empty), 'row')} {_ids(empty)}.")
-    if repeats := health.duplicates:
+    if (repeats := health.duplicates) and not health.judgements:  # a query may come with a negative twice
         problems.append(
             f"Duplicates: {count_of(len(repeats), 'row')} with an earlier row's text {_ids(repeats)}."
         )

@@ -9,7 +9,7 @@ from sloth.data.catalog import load_named
 from sloth.data.examples import Dataset, Examples, TaskSpec
 from sloth.data.few_rows import draw_shots
 from sloth.data.reading import load_hub_dataset, load_user_dataset
-from sloth.data.search.beir import BeirFolder
+from sloth.data.search.beir import BeirFolder, is_beir
 from sloth.data.search.collection import grades_of
 from sloth.data.splitting import group_by, with_dev
 from sloth.data.tables import ReadOptions
@@ -100,4 +100,8 @@ def _load_users(settings: DatasetSettings, in_memory: dict[str, Any]) -> Dataset
         return load_hub_dataset(settings.path, subset=settings.subset, **keys)
     if keys["train"] is None:
         raise SlothError(f"There are no rows to train on. Give them with {dataset_key('train', 'FILE')}.")
+    if isinstance(keys["train"], str) and is_beir(keys["train"]):
+        raise SlothError(
+            f"{keys['train']} is a BEIR folder. Train on it with dataset=beir, as its dataset.path."
+        )
     return load_user_dataset(**keys)

@@ -13,7 +13,7 @@ def with_typos(text: str, draw: random.Random) -> str:
     """Two letters swapped, one lost or one doubled."""
     for word in _some(re.finditer(r"[^\W\d_]{3,}", text), draw):
         at = draw.randrange(word.start() + 1, word.end() - 1)
-        a, b = text[at : at + 2]
+        a, b = text[at], text[at + 1]
         text = text[:at] + draw.choice([b + a, b, a + a + b]) + text[at + 2 :]
     return text
 

@@ -41,7 +41,7 @@ def split_examples(
     texts = [tuple(sorted(map(plain, row))) for row in examples.texts]
 
     # Loosen what holds rows together only as far as it takes to fill the dev set.
-    for groups in _groupings(texts):
+    for groups in [group_by(examples.groups)] if examples.groups else _groupings(texts):
         random.Random(seed).shuffle(groups)
         dev = _draw(groups, strata, quota)
         if 2 * len(dev) >= sum(quota.values()) and len({strata[row] for row in dev}) > 1:

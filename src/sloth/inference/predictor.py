@@ -117,7 +117,7 @@ class Predictor:
 
     def _pool(self, task: str, sequences: list[Row]) -> Tensor:
         encoder = self.encoder
-        if self._engine:
+        if self._engine and (self.precision == "int8" or not torch.is_autocast_enabled("cpu")):
             return encoder.finish(
                 torch.from_numpy(self._engine.reduce(list(map(encoder.tokenizer.join, sequences))))
             )
