@@ -1,5 +1,6 @@
 import json
 
+import pandas
 import pytest
 from search_data import FAQ, save, write_beir
 
@@ -117,3 +118,20 @@ def test_a_beir_folder_may_have_numbers_for_ids_and_no_header(tmp_path):
     (tmp_path / "qrels" / "test.tsv").write_text("3\t5\t2\r\n")
     collection = BeirFolder(tmp_path).collection("test")
     assert (collection.queries.ids, collection.grades) == (["3"], [{5: 2}])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_training_file_is_a_corpus_of_its_positives(layout):
+    rows = [LAYOUTS[layout][0](*pair, wrong) for pair, wrong in zip(FAQ, WRONG, strict=True)]
+    assert list(zip(*(read_corpus(rows, side).texts for side in ("query", "document")), strict=True)) == FAQ
+
+
+def test_a_third_text_with_no_header_is_not_lost():
+    rows = [(*pair, f"It is not on page {number}.") for number, pair in enumerate(FAQ)]
+    assert whole(rows).train.labels == [1, NEGATIVE] * len(FAQ)
+
+
+def test_a_data_frame_s_ids_are_its_index():
+    frame = pandas.DataFrame(FAQ, columns=["question", "answer"])[5:9]
+    assert read_corpus(frame, "document") == read_corpus(frame["answer"], "document")
+    assert read_corpus(frame, "document").ids == [5, 6, 7, 8]

@@ -195,3 +195,15 @@ def test_rankers_export(ranker, reranker, format, tmp_path):
         assert (
             json.loads((tmp_path / run.name / "sloth.json").read_text())["check"]["largest_difference"] < 1e-4
         )
+
+
+def test_an_untouched_model_is_scored_on_a_faq_as_it_stands(tiny_bert, faq):
+    assert json.loads(command("evaluate", tiny_bert, faq, "--json"))["documents"] == 40
+    judged = [{"query": query, "document": answer, "label": "relevant"} for query, answer in FAQ]
+    with pytest.raises(SlothError, match='kind="ranking"'):
+        sloth.load(tiny_bert).evaluate(judged)
+
+
+def test_a_repeated_answer_can_be_listed_once(ranker):
+    found = sloth.load(ranker).search("why", ANSWERS[:3] * 2, copies=False)
+    assert sorted(hit["doc_id"] for hit in found) == [0, 1, 2]

@@ -165,6 +165,7 @@ def test_the_hub_s_client(runs, urls):
     np.testing.assert_allclose(found, model.encode(TEXTS), atol=1e-4)
     with serving(open_predictors([runs["sbert"]]), "sentiment") as url:
         classes = InferenceClient(url, token="none").text_classification(TEXTS[0])
+        assert InferenceClient(url, token="none").text_classification(TEXTS[0], top_k=1) == classes[:1]
     assert classes[0].label == str(model.predict(TEXTS[:1], "sentiment")[0])
     assert sum(each.score for each in classes) == pytest.approx(1)
 

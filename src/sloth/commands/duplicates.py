@@ -1,5 +1,6 @@
 """`sloth duplicates`"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -23,7 +24,7 @@ def duplicates(
         typer.Option(metavar="OTHER", help="Match FILE's texts with this file's, not with each other."),
     ] = None,
     against_text: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Its column. [default: as --text]")
+        str | None, typer.Option(metavar="COLUMN", help="Its column. [default: as FILE's]")
     ] = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="How many pairs to list.")] = 1000,
     copies: Annotated[bool, typer.Option(help="Whether a repeated text is listed as a pair.")] = True,
@@ -41,10 +42,11 @@ def duplicates(
     """Find the closest pairs of texts in one column, or between two files."""
     from sloth.analysis.wording import count
     from sloth.console import notice
-    from sloth.data.examples import Examples, TaskSpec
+    from sloth.data.examples import TaskSpec
+    from sloth.data.loaded import LoadedTable
     from sloth.data.reading import read_examples
     from sloth.data.whole import read_whole
-    from sloth.errors import SlothError
+    from sloth.errors import SlothError, options_spelled
     from sloth.files import check_spares
     from sloth.inference.manifest import find_any_model, read_manifest
     from sloth.runs.records import records_of
@@ -60,13 +62,13 @@ def duplicates(
         raise SlothError("--rescore-task names a task of the model given as --rescore. Add that model.")
     one_column = TaskSpec("duplicates", "regression", ("text",), "label")
 
-    def read(source: str, column: str | None) -> Examples:
-        return read_examples(
-            source, one_column, labelled=False, text=[column] if column else None, options=options
-        )
-
-    examples = read(file, text)
-    others = read(against, against_text or text) if against else None
+    loaded = LoadedTable.for_task(file, one_column, [text] if text else None, options)
+    examples, others = loaded.unlabelled(), None
+    if against:
+        same_column = replace(one_column, text_columns=tuple(loaded.text_names))
+        with options_spelled(lambda key, value: f"--{'against-text' if key == 'text' else key} ..."):
+            column = [against_text] if against_text else None
+            others = read_examples(against, same_column, labelled=False, text=column, options=options)
 
     from sloth.inference.duplicates import find_duplicates, find_matches, write_pairs
     from sloth.inference.ensemble import open_predictors

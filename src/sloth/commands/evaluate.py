@@ -80,11 +80,12 @@ def evaluate(
     predictors, text = open_predictors(models, device, int8, bf16=bf16), text or None
     reranker = Reranker(open_predictors([rerank], device, int8, bf16=bf16), option=None) if rerank else None
     method = judging.Method(hybrid, reranker, rerank_depth, index)
-    if spec := judging.ranking_task(predictors, file, kind or (None if method.is_plain else "ranking"), task):
+    table = judging.opened(file, options)
+    if spec := judging.ranking_task(predictors, table, kind or method.kind, task, bool(label or labels)):
         if test or labels or robustness or min_confidence is not None:
             raise SlothError("--test, --labels, --robustness and --min-confidence are not for a ranking.")
         spec, judged = judging.judge_data(
-            predictors, spec, file, method, task=task, split=split, text=text, label=label, options=options
+            predictors, spec, table, method, task=task, split=split, text=text, label=label, options=options
         )
         dev, found = judged.collection.as_examples(), with_intervals(judged, make_task(spec).metric)
         if output:
@@ -93,7 +94,8 @@ def evaluate(
         ensemble = Ensemble(predictors, task, len(text or ()), split_labels(labels))
         ensemble.check_min_confidence(min_confidence)
         spec = ensemble.task.spec
-        dev = read_examples(file, spec, labelled=True, text=text, label=label, options=options)
+        with judging.suggesting_a_ranking(spec):
+            dev = read_examples(table, spec, labelled=True, text=text, label=label, options=options)
         test_rows = read_examples(test, spec, labelled=False, text=text, options=options) if test else None
         answers = ensemble.estimate(dev.texts)
         found = evaluation.score_with_intervals(ensemble, dev, answers.estimates, None, min_confidence)

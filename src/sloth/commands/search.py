@@ -1,5 +1,6 @@
 """`sloth search`"""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -35,6 +36,9 @@ def search(
     rerank: RerankOption = None,
     rerank_depth: DepthOption = 50,
     index: IndexOption = None,
+    copies: Annotated[
+        bool, typer.Option(help="Whether a text that is in several rows is listed for each.")
+    ] = True,
     with_text: Annotated[
         bool, typer.Option("--with-text", help="Add the columns query and document.")
     ] = False,
@@ -65,12 +69,15 @@ def search(
         raise SlothError("Give either a file of queries after the corpus, or --query TEXT.")
     if query and not all(map(str.strip, query)):
         raise SlothError("--query is empty. Give a text.")
+    if queries and " " in queries and not os.path.lexists(Path(queries).expanduser()):
+        raise SlothError(f"There is no file {queries}. If that is the query itself, put --query before it.")
     models = [model, *filter(None, [rerank])]
     check_spares([corpus, queries or corpus, *records_of(models)], [output or "-"])
     folder, *_ = map(find_any_model, models)
     tasks = read_manifest(folder).tasks if (folder / "model.json").is_file() else []
     query_column, document_column = ranked_columns(tasks)
     documents = read_corpus(corpus, "document", text, options, document_column)
+    documents = documents if copies else documents.without_copies()
     if query:
         asked = Corpus(
             [str(number) for number in range(1, len(query) + 1)], read_corpus(query, "query").texts

@@ -19,6 +19,7 @@ from sloth.data.health import (
 from sloth.data.labels import describe_kind
 from sloth.data.loaded import LoadedTable
 from sloth.data.pretrained import locate, presets
+from sloth.data.search.beir import is_beir
 from sloth.data.tables import DETECT, ReadOptions, Source, cell_text, count_of
 from sloth.errors import SlothError
 
@@ -125,6 +126,10 @@ def inspect_file(
     max_length: int | None = None,
 ) -> Inspection:
     """Read the files as training would. A file without labels is no mistake here."""
+    if isinstance(source, str) and is_beir(source):
+        raise SlothError(
+            f"{source} is a BEIR folder, which training and evaluate check. Inspect one of its files."
+        )
     loaded = LoadedTable.infer(source, text, label, options, kind)
     task, problems = None, []
     if loaded.poses_ranking(kind):

@@ -52,6 +52,12 @@ class LoadedTable:
         others = [column for column in others if column.position not in texts]
         others = pairs.grade_columns(table, others) if ranks else others
         labels = named or label_choice.infer_label_columns(table, rows, others)
+        if (
+            may_rank
+            and not (ranks or text or labels or table.has_header)
+            and len(texts) == 2 < len(table.columns)
+        ):
+            return cls.infer(table, text, label, options, "ranking")  # so that a third text is not lost
         return cls(table, rows, options, texts, labels, negatives=wrong)
 
     @classmethod

@@ -125,8 +125,9 @@ class Model:
         if unknown := [name for name in options if name not in READ_OPTIONS]:
             raise SlothError(f"evaluate has no argument {unknown[0]}. {suggest(unknown[0], READ_OPTIONS)}")
         method, read_as = self._method(hybrid, rerank, index), ReadOptions(**options)
+        data = judging.opened(data, read_as)
         if spec := judging.ranking_task(
-            self._predictors, data, kind or (None if method.is_plain else "ranking"), task
+            self._predictors, data, kind or method.kind, task, bool(label or labels)
         ):
             if labels or robustness or min_confidence is not None:
                 raise SlothError("labels, robustness and min_confidence are not for a ranking.")
@@ -144,9 +145,8 @@ class Model:
             return with_intervals(judged, make_task(spec).metric)
         ensemble = Ensemble(self._predictors, task, _count(text), labels)
         ensemble.check_min_confidence(min_confidence)
-        examples = read_examples(
-            data, ensemble.task.spec, labelled=True, text=text, label=label, options=read_as
-        )
+        with judging.suggesting_a_ranking(own := ensemble.task.spec):
+            examples = read_examples(data, own, labelled=True, text=text, label=label, options=read_as)
         estimates = ensemble.estimate(examples.texts).estimates
         scores = score_with_intervals(ensemble, examples, estimates, None, min_confidence)
         if robustness:
@@ -192,19 +192,22 @@ class Model:
         hybrid: bool = False,
         rerank: "Model | str | Path | None" = None,
         index: str | Path | None = None,
+        copies: bool = True,
         task: str | None = None,
         text: Sequence[str] | None = None,
     ) -> list[Any]:
         """For each query its `k` best documents, as dicts of `doc_id`, `rank`, `score` and `text`.
 
         The corpus is a list, whose places are the ids, a dict from id to text, a table or a file. One query
-        as a string gives one list. `index` is a folder to keep the corpus's vectors in.
+        as a string gives one list. `index` is a folder to keep the corpus's vectors in. With
+        `copies=False`, a text that the corpus repeats is listed once.
         """
         is_one = isinstance(queries, str)
         rows = as_rows(
             [queries] if is_one else queries, TaskSpec("search", "regression", ("query",), "label")
         )
         documents = read_corpus(corpus, "document", text, known_column=ranked_columns(self._specs)[1])
+        documents = documents if copies else documents.without_copies()
         depth = max(RERANKED, k) if isinstance(k, int) else RERANKED
         method = replace(self._method(hybrid, rerank, index), reranked=depth)
         searcher = Searcher(documents.texts, scorer_of(self._predictors, task), **vars(method))

@@ -13,7 +13,7 @@ Inputs = Annotated[
     str | Strings,
     Field(description="a text or a list of texts. Token ids are refused, since they may be another model's"),
 ]
-Dimensions = Annotated[int | None, Field(gt=0, description="a whole number above 0")]
+Count = Annotated[int | None, Field(gt=0, description="a whole number above 0")]
 
 
 class Request(BaseModel):
@@ -40,7 +40,14 @@ class PredictRequest(Request):
         description='a text, a pair ["a", "b"], or a batch such as [["a"], ["b"]] or [["a", "b"], ["c", "d"]]'
     )
     raw_scores: Flag = False
-    parameters: dict[str, Any] | None = Field(None, description="an object, as huggingface_hub sends it")
+    parameters: dict[str, int | str | None] | None = Field(
+        None, description="an object with top_k or function_to_apply"
+    )
+
+    @property
+    def top_k(self) -> int | None:
+        count = (self.parameters or {}).get("top_k")
+        return count if isinstance(count, int) and count > 0 else None
 
 
 class RerankRequest(Request):
@@ -48,10 +55,11 @@ class RerankRequest(Request):
     texts: Strings = Field(description="a list of texts")
     raw_scores: Flag = False
     return_text: Flag = False
+    top_n: Count = None
 
 
 class VectorRequest(Request):
-    dimensions: Dimensions = None
+    dimensions: Count = None
     prompt_name: str | None = Field(None, description="the name of one of the model's prompts")
 
 

@@ -37,6 +37,8 @@ class Service:
         self.makes_vectors = len(predictors) == 1 and encoder.name == "sbert"
 
     def predict(self, request: schemas.PredictRequest) -> Job:
+        if (request.parameters or {}).get("function_to_apply") == "none":
+            request.raw_scores = True
         inputs: Any = [request.inputs] if isinstance(request.inputs, str) else request.inputs
         is_batch = bool(inputs) and isinstance(inputs[0], list)
         rows = _rows(inputs if is_batch else [inputs])
@@ -53,7 +55,7 @@ class Service:
             )
 
         def answer(scores: Tensor, estimates: Tensor) -> Any:
-            found = _predictions(ensemble, scores, estimates)
+            found = [row[: request.top_k] for row in _predictions(ensemble, scores, estimates)]
             # huggingface_hub sends parameters, and expects a batch of one.
             return found if is_batch or request.parameters is not None else found[0]
 
@@ -76,7 +78,7 @@ class Service:
                     "score": own[at],
                     **({"text": _whole(request.texts[at])} if request.return_text else {}),
                 }
-                for at in sorted(range(len(own)), key=lambda at: -own[at])
+                for at in sorted(range(len(own)), key=lambda at: -own[at])[: request.top_n]
             ]
 
         return _scoring(ensemble, rows, request, answer, as_sides=ensemble.task.spec.activation == "identity")
@@ -140,7 +142,7 @@ class Service:
             "label2id": {label: at for at, label in enumerate(labels)},
         }
         kind = "reranker" if spec.is_pair and not spec.classes else "classifier"
-        ensembles = (Ensemble(self.predictors, name) for name in task_names(self.predictors))
+        specs = (Ensemble(self.predictors, name).task.spec for name in task_names(self.predictors))
         return {
             "model_id": self.name,
             "model_dtype": {"fp32": "float32", "bf16": "bfloat16", "int8": "int8"}[
@@ -156,8 +158,8 @@ class Service:
             "tokenization_workers": 1,
             "version": sloth.__version__,
             "tasks": {
-                each.task.spec.name: {"kind": each.task.spec.kind, **each.task.about(each.threshold)}
-                for each in ensembles
+                spec.name: {"kind": spec.kind, "texts": len(spec.text_columns), "classes": spec.classes}
+                for spec in specs
             },
         }
 
@@ -168,7 +170,8 @@ def _rows(given: list[list[str]]) -> list[Texts]:
     except SlothError as error:
         raise Refusal(413, str(error)) from None
     if not rows or not all(map(any, rows)):
-        raise Refusal(400, "The request has no text, or a row with none.")
+        empty = next((place for place, row in enumerate(rows) if not any(row)), 0)
+        raise Refusal(400, f"The request has no text at index {empty}.")
     return rows
 
 
@@ -224,7 +227,7 @@ def _scoring(
 
 def _labels(ensemble: Ensemble) -> list[str]:
     spec = ensemble.task.spec
-    return list(map(cell_text, spec.classes)) or [spec.label_column or "score"]
+    return list(map(cell_text, spec.classes)) or ["score"]
 
 
 def _predictions(ensemble: Ensemble, scores: Tensor, estimates: Tensor) -> list[list[dict[str, Any]]]:

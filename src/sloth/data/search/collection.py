@@ -17,6 +17,13 @@ class Corpus(NamedTuple):
     ids: list[Any]
     texts: list[str]
 
+    def without_copies(self) -> "Corpus":
+        """Each text under its first id."""
+        first: dict[str, Any] = {}
+        for name, text in zip(*self, strict=True):
+            first.setdefault(text, name)
+        return Corpus(list(first.values()), list(first))
+
 
 class Hits(NamedTuple):
     """One query's documents, as places in their corpus."""

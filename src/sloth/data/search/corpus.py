@@ -1,17 +1,21 @@
 """A file or a list of documents or queries, with their ids."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, islice
+from pathlib import Path
+from typing import Any, Literal
 
 from sloth.console import notice
 from sloth.data import columns
+from sloth.data.search import pairs
 from sloth.data.search.collection import Corpus
 from sloth.data.tables import DETECT, ReadOptions, Source, Table, cell_text, count_of, open_table
 from sloth.data.tables.cells import is_sequence
 from sloth.errors import SlothError, flag
 
 Side = Literal["query", "document"]
+BEIR_FILES = {"query": "queries.jsonl", "document": "corpus.jsonl"}
 ID_COLUMNS = {"query": ("_id", "id", "query_id", "qid"), "document": ("_id", "id", "doc_id", "docid")}
 
 
@@ -24,25 +28,32 @@ def read_corpus(
 ) -> Corpus:
     """`text` names columns to join. Without it, `known_column` is read if it is there.
 
-    A list's ids are its places, a dict's its keys, and a table's its id column, or row numbers from 1.
+    Ids are a table's id column or a dict's keys. Failing that, they are row numbers from 1 in a file, and in
+    memory pandas' index or the places from 0.
     """
+    if is_file := isinstance(source, str | os.PathLike):
+        names: Iterator[Any] = map(str, count(1))
+    else:
+        names = iter(source.index) if getattr(getattr(source, "index", None), "is_unique", False) else count()
     if isinstance(source, Mapping) and not any(map(is_sequence, source.values())):
         return _checked(f"The {side} dict", side, Corpus(list(source), list(map(cell_text, source.values()))))
-    if not (isinstance(source, str | os.PathLike | Mapping) or hasattr(source, "columns")):
+    if not (is_file or isinstance(source, Mapping) or hasattr(source, "columns")):
         if not is_sequence(source):
             raise SlothError(f"Give a list of texts, a table or a file, not {source!r:.60}.")
         source = list(source)
         if not any(is_sequence(item) or isinstance(item, Mapping) for item in source):
-            corpus = Corpus(list(range(len(source))), list(map(cell_text, source)))
+            corpus = Corpus(list(islice(names, len(source))), list(map(cell_text, source)))
             return _checked(f"The {side} list", side, corpus)
+    if is_file and (inside := Path(source, BEIR_FILES[side]).expanduser()).is_file():
+        source = inside
     table = open_table(source, options)
     places = _text_columns(table, side, text, known_column)
     named = (columns.find_column(table, name) for name in ID_COLUMNS[side])
     id_place = next((place for place in named if place is not None and place not in places), None)
     corpus = Corpus([], [])
-    for number, row in enumerate(table.rows(), 1):
-        corpus.ids.append(str(number) if id_place is None else cell_text(row[id_place]))
-        corpus.texts.append(" ".join(filter(None, (cell_text(row[place]) for place in places))))
+    for name, row in zip(names, table.rows(), strict=False):
+        corpus.ids.append(name if id_place is None else cell_text(row[id_place]))
+        corpus.texts.append(" ".join([part for place in places for part in pairs.texts_in(row[place])]))
     if id_place is not None:
         _check_ids(table, corpus.ids, table.columns[id_place])
     return _checked(table.name, side, corpus)
@@ -58,7 +69,12 @@ def _text_columns(table: Table, side: Side, text: Sequence[str] | None, known: s
         return [body] if title is None else [title, body]
     if own is None or not table.has_header:
         try:
-            own = columns.infer_text_columns(table, columns.describe_columns(table))[-(side == "document")]
+            found = columns.describe_columns(table)
+            wrong = pairs.negative_columns(table, found, None, ranks=True)
+            found = [column for column in found if column.position not in wrong]
+            own = (pairs.query_and_positive(found) or columns.infer_text_columns(table, found))[
+                -(side == "document")
+            ]
         except SlothError:
             raise SlothError(
                 f"Cannot tell where {table.name} has its text. Its columns are: {', '.join(table.columns)}. "

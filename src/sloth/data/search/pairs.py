@@ -80,12 +80,12 @@ def graded_rows(loaded: "LoadedTable") -> Examples:
     rows: list[tuple[str, tuple[str, str], int, int]] = []
     skipped = []
     for number, (row, grade) in enumerate(zip(loaded.rows, grades, strict=True)):
-        query, documents = cell_text(row[loaded.text[0]]), _texts_in(row[loaded.text[1]])
+        query, documents = cell_text(row[loaded.text[0]]), texts_in(row[loaded.text[1]])
         if grade is None or not (query and documents):
             skipped.append(number + 1)
             continue
         own = [(text, grade) for text in documents]
-        own += [(text, NEGATIVE) for at in loaded.negatives for text in _texts_in(row[at])]
+        own += [(text, NEGATIVE) for at in loaded.negatives for text in texts_in(row[at])]
         rows += [
             (f"{ids[number]}.{place}" if place else ids[number], (query, text), grade, number)
             for place, (text, grade) in enumerate(own)
@@ -105,7 +105,7 @@ def graded_rows(loaded: "LoadedTable") -> Examples:
     return examples
 
 
-def _texts_in(cell: Cell) -> list[str]:
+def texts_in(cell: Cell) -> list[str]:
     return list(filter(None, map(cell_text, cell if is_sequence(cell) else [cell])))
 
 

@@ -1,18 +1,20 @@
 """`sloth evaluate` and `Model.evaluate` for a search or a reranker."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from sloth.console import notice
 from sloth.data.examples import TaskSpec
+from sloth.data.loaded import LoadedTable
 from sloth.data.reading import read_ranking
 from sloth.data.search.beir import TASK, BeirFolder, is_beir
 from sloth.data.search.collection import Collection
 from sloth.data.search.metrics import Judged
-from sloth.data.tables import ReadOptions
+from sloth.data.tables import DETECT, ReadOptions, open_table
 from sloth.errors import SlothError, flag
 from sloth.inference.predictor import Predictor
 from sloth.inference.search.evaluation import judge_candidates, judge_search
@@ -30,22 +32,48 @@ class Method:
     index: Path | None = None
 
     @property
-    def is_plain(self) -> bool:
-        return not (self.hybrid or self.reranker or self.index)
+    def kind(self) -> str | None:
+        """Asking for any of these says that the data is a ranking."""
+        return "ranking" if self.hybrid or self.reranker or self.index else None
+
+
+def opened(data: Any, options: ReadOptions) -> Any:
+    """So that it can be looked at twice, though it be a pipe."""
+    return data if _is_folder(data) else open_table(data, options)
 
 
 def ranking_task(
-    predictors: Sequence[Predictor], data: Any, kind: str | None, task: str | None
+    predictors: Sequence[Predictor], data: Any, kind: str | None, task: str | None, names_label: bool
 ) -> TaskSpec | None:
     """None if the model is to be scored row by row. The task has no columns where the file must show them."""
     if kind not in (None, "ranking"):
         raise SlothError(f"A model is scored as its own kind of task, or with {flag('kind', 'ranking')}.")
-    own = (each.spec for each in predictors[0].encoder.tasks.values() if task in (None, each.spec.name))
+    own = [each.spec for each in predictors[0].encoder.tasks.values() if task in (None, each.spec.name)]
     if found := next((spec for spec in own if spec.ranks), None):
         return found
     if _is_folder(data):
         return replace(TASK, text_columns=())
+    if not (kind or names_label) and any(map(_has_no_scale, own)):
+        with suppress(SlothError):  # the usual reading will say what is wrong
+            loaded = LoadedTable.infer(data, None, None, DETECT)
+            kind = "ranking" if loaded.label is None and loaded.poses_ranking(None) else None
     return replace(TASK, name="file", text_columns=()) if kind else None
+
+
+@contextmanager
+def suggesting_a_ranking(spec: TaskSpec) -> Iterator[None]:
+    """Around reading a file row by row."""
+    try:
+        yield
+    except SlothError as error:
+        if not _has_no_scale(spec):
+            raise
+        raise SlothError(f"{error} Or, to score it by query, pass {flag('kind', 'ranking')}.") from None
+
+
+def _has_no_scale(spec: TaskSpec) -> bool:
+    """As a checkpoint's cosine, or a reranker's logit."""
+    return spec.is_pair and spec.activation == "identity"
 
 
 def judge_data(
@@ -70,7 +98,7 @@ def judge_data(
         documents = collection.documents.texts
         notice(f"Searching {len(documents):,} documents for {len(collection.grades):,} queries.")
         return spec, judge_search(collection, Searcher(documents, scorer, **vars(method)))
-    if not method.is_plain:
+    if method.kind:
         raise SlothError(
             "Each query of this file has judged candidates of its own, so there is no corpus to search. "
             f"Leave out {flag('hybrid', True)}, {flag('rerank', 'MODEL')} and {flag('index', 'DIR')}."

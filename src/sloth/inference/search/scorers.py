@@ -80,7 +80,7 @@ class Reranker:
         if not able:
             raise SlothError(
                 "This needs a task that gives a pair of texts a score, or a yes or no. "
-                f"{' or '.join(each.task.spec.name for each in tasks)} does not. "
+                f"The task {' or '.join(each.task.spec.name for each in tasks)} does not. "
                 "Give a model trained on pairs."
             )
         if len(able) > 1:
