@@ -135,3 +135,17 @@ def test_a_data_frame_s_ids_are_its_index():
     frame = pandas.DataFrame(FAQ, columns=["question", "answer"])[5:9]
     assert read_corpus(frame, "document") == read_corpus(frame["answer"], "document")
     assert read_corpus(frame, "document").ids == [5, 6, 7, 8]
+
+
+def test_spaces_after_commas_and_a_remark_change_nothing(tmp_path):
+    pairs = [(question, answer.replace(",", "")) for question, answer in FAQ]
+    (file := tmp_path / "pairs.csv").write_text(
+        "anchor, positive\n" + "".join(f"{q}, {a}\n" for q, a in pairs)
+    )
+    remarked = [{"anchor": q, "positive": a, "remarks": "checked"} for q, a in pairs]
+    assert whole(file).train.texts == whole(remarked).train.texts == pairs
+
+
+def test_triplets_with_no_queries_are_refused():
+    with pytest.raises(SlothError, match="no column of queries"):
+        whole([{"anchor": "", "positive": q, "negative": a} for q, a in FAQ])

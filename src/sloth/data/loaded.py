@@ -50,7 +50,11 @@ class LoadedTable:
         if set(named) & set(texts):
             raise SlothError(f"The column {label} cannot be both a text and the label. Name another.")
         others = [column for column in others if column.position not in texts]
-        others = pairs.grade_columns(table, others) if ranks else others
+        if (
+            len(texts) == 2
+        ):  # beside a pair, a column with one value is a remark, unless it is named as a label
+            grades = pairs.grade_columns(table, others)
+            others = grades if ranks else [c for c in others if c.distinct > 1 or c in grades]
         labels = named or label_choice.infer_label_columns(table, rows, others)
         if (
             may_rank
@@ -135,6 +139,7 @@ class LoadedTable:
             raise SlothError(
                 f"A ranking has a query and a document. Name them with {setting('text', ['A', 'B'])}."
             )
+        pairs.check_has_queries(self.table, *self.text_names)
         return TaskSpec("file", "ranking", tuple(self.text_names), self.label_name, activation="identity")
 
     def poses_ranking(self, kind: str | None) -> bool:

@@ -54,7 +54,7 @@ def names_text(name: str) -> bool:
 def is_familiar(cell: str) -> bool:
     """Whether a cell is made of the words of column names alone, as `is_duplicate` and `Text A` are."""
     found = {word for word in words(cell) if not word.isdigit()} - {"a", "b", "is", "pair"}
-    return bool(found) and found <= TEXT_WORDS | LABEL_WORDS | ID_WORDS
+    return bool(found) and found <= TEXT_WORDS | LABEL_WORDS | ID_WORDS | {"anchor"}
 
 
 def precedes(first: str, second: str) -> bool:

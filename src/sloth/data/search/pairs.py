@@ -50,6 +50,11 @@ def query_and_positive(columns: list[Column]) -> list[int]:
     return [*found[0], *found[1]] if len(found[0]) == len(found[1]) == 1 else []
 
 
+def check_has_queries(table: Table, first: str, second: str) -> None:
+    if _is_named(first, POSITIVE_WORDS) and _is_named(second, NEGATIVE_WORDS):
+        raise SlothError(f"{table.name} has {first} and {second}, but no column of queries. Add one.")
+
+
 def _is_named(name: str, words: set[str]) -> bool:
     own = {word for word in names.words(name) if not word.isdigit()}
     return bool(own & words) and own <= words | names.TEXT_WORDS | {"hard", "doc", "passages"}
