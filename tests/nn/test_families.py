@@ -56,6 +56,25 @@ def test_hidden_states_and_gradients_match(tiny_bert, tmp_path, family, slack):
             torch.testing.assert_close(gradients[name], parameter.grad, atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.parametrize("read", ["all", "first"])
+@pytest.mark.parametrize("family", ["bert", "modernbert"])
+def test_bf16_on_a_cpu_rounds_the_token_count_and_changes_no_answer(tiny_bert, tmp_path, family, read):
+    backbone, tokenizer = load(write_checkpoint(tmp_path, tiny_bert, family, "AutoModelForMaskedLM"))
+    tokens = pack([tokenizer.join(row) for row in tokenizer.tokenize(PAIRS)], slack=8)
+    counts, found = [], []
+    first = backbone.train().layers[0].qkv
+    first.register_forward_hook(lambda _, inputs, __: counts.append(len(inputs[0])))
+    for is_bf16 in (False, True):
+        torch.manual_seed(0)
+        with torch.autocast("cpu", enabled=is_bf16):
+            hidden = backbone(tokens, read=read)
+        loss = (hidden * torch.arange(hidden.numel()).view_as(hidden).sin()).sum()
+        found.append((hidden, *torch.autograd.grad(loss, first.weight)))
+    assert counts[0] == len(tokens.ids) < counts[1] < counts[0] + 32 and counts[1] % 16 == 0
+    for exact, rounded in zip(*found, strict=True):
+        assert (exact - rounded).norm() < 0.05 * exact.norm()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kind"),

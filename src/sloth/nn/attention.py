@@ -8,6 +8,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from sloth.data.batch import AttentionPlan
 from sloth.nn.dropout import dropout
 from sloth.nn.flash import can_flash, flash_attend
+from sloth.nn.shapes import for_small_products
 
 # Not cuDNN's, which is planned anew for each shape, and nearly every random batch has a new one.
 KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -39,8 +40,15 @@ def attend_from_first(x: Tensor, qkv: nn.Linear, plan: AttentionPlan, heads: int
     With one query, no token needs a key or a value: q·(Wx) is (Wᵀq)·x, and a mean of Wx is W of the mean.
     The key's bias moves all of a query's scores alike, so it drops out.
     """
-    w_q, w_k, w_v = qkv.weight.unflatten(0, (3, heads, -1))  # [heads, head size, hidden]
-    b_q, _, b_v = qkv.bias.view(3, heads, -1)
+    with for_small_products(x, qkv.weight, qkv.bias) as (x, weight, bias):
+        return _from_first(x, weight, bias, plan, heads, rate)
+
+
+def _from_first(
+    x: Tensor, weight: Tensor, bias: Tensor, plan: AttentionPlan, heads: int, rate: float
+) -> Tensor:
+    w_q, w_k, w_v = weight.unflatten(0, (3, heads, -1))  # [heads, head size, hidden]
+    b_q, _, b_v = bias.view(3, heads, -1)
     groups = _padded_groups(x, plan)
     q = torch.einsum("sx,hdx->shd", _joined([group[:, 0] for group, _ in groups]), w_q) + b_q
     probes = torch.einsum("shd,hdx->shx", q * q.shape[-1] ** -0.5, w_k)
@@ -97,5 +105,6 @@ def _softmax_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, rate: floa
         with sdpa_kernel(KERNELS):
             return F.scaled_dot_product_attention(q, k, v, mask, dropout_p=rate)
     # The CPU has no fused kernel with dropout; spelling it out lets us use the cheap masks.
-    scores = torch.add(mask, q @ k.transpose(-1, -2), alpha=q.shape[-1] ** -0.5)
-    return dropout(scores.softmax(-1), rate, training=True) @ v
+    with for_small_products(q, k, v) as (queries, keys, values):
+        scores = torch.add(mask, queries @ keys.mT, alpha=q.shape[-1] ** -0.5)
+        return (dropout(scores.softmax(-1), rate, training=True) @ values).to(v.dtype)

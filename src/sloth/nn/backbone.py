@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from sloth.data.architecture import Architecture
 from sloth.data.batch import Tokens
 from sloth.errors import SlothError
+from sloth.nn.shapes import with_filler
 from sloth.nn.weights import Weights
 
 # The tokens whose final states are wanted: all, the first of each sequence, or those at these places.
@@ -90,10 +91,13 @@ class Backbone(nn.Module, ABC):
         """For a packed backbone. Only its last layer may skip tokens."""
         *lower, top = layers
         recompute = self._recomputes and torch.is_grad_enabled()
+        tokens, count = with_filler(tokens), len(x)
+        if filler := len(tokens.positions) - count:
+            x = torch.cat([x, x.new_zeros(filler, x.shape[1])])
         for layer, wanted in [*((layer, "all") for layer in lower), (top, read)]:
             inputs = (x, tokens, wanted, *more)
             x = checkpoint(layer, *inputs, use_reentrant=False) if recompute else layer(*inputs)
-        return x
+        return x[:count] if filler else x
 
 
 def select(x: Tensor, tokens: Tokens, read: Read) -> Tensor:

@@ -14,6 +14,7 @@ from sloth.nn.attention import attend
 from sloth.nn.backbone import Backbone, Read, select
 from sloth.nn.bert import ACTIVATIONS
 from sloth.nn.dropout import dropout
+from sloth.nn.shapes import with_filler
 from sloth.nn.weights import Weights, export_weights, import_weights
 
 THEIR_NAMES = {
@@ -145,7 +146,8 @@ class ModernBert(Backbone):
     def forward(self, tokens: Tokens, embeddings: Tensor | None = None, read: Read = "all") -> Tensor:
         x = self.embed(tokens) if embeddings is None else embeddings
         x = dropout(x, self.shape.embedding_dropout, self.training)
-        angles = {is_local: self._angles(tokens.positions, is_local) for is_local in (False, True)}
+        positions = with_filler(tokens).positions
+        angles = {is_local: self._angles(positions, is_local) for is_local in (False, True)}
         return self.final_norm(self.run_layers(self.layers, x, tokens, read, angles))
 
     def _angles(self, positions: Tensor, is_local: bool) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,34 @@
+"""bf16 on a CPU. oneDNN compiles a kernel for each new shape, which takes longer than the product itself."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from sloth.data.batch import Tokens
+
+
+def compiles_each_shape(x: Tensor) -> bool:
+    return x.device.type == "cpu" and torch.is_autocast_enabled("cpu")
+
+
+def with_filler(tokens: Tokens) -> Tokens:
+    """Rounds the count up to one of eight in each doubling, with tokens that no other attends to."""
+    if not compiles_each_shape(tokens.ids):
+        return tokens
+    count = len(tokens.ids)
+    ends = (0, -count % max(16, 2 ** (count.bit_length() - 4)))
+    plan = tokens.plan._replace(unpad=F.pad(tokens.plan.unpad, ends))
+    return tokens._replace(positions=F.pad(tokens.positions, ends), plan=plan)
+
+
+@contextmanager
+def for_small_products(*factors: Tensor) -> Iterator[Sequence[Tensor]]:
+    """Attention's shapes are too many to keep, so it is computed in fp32, which needs no compiling."""
+    if compiles_each_shape(factors[0]):
+        with torch.autocast("cpu", enabled=False):
+            yield [each.to(torch.float32, memory_format=torch.contiguous_format) for each in factors]
+    else:
+        yield factors
