@@ -126,7 +126,7 @@ def sloth_predict(trial: Trial, int8: bool = False) -> float:
     from sloth.nn.encoders import CrossEncoder
     from sloth.settings import HeadSettings
 
-    keys: dict[str, Any] = {"device": trial.device, "int8": int8, "bf16": trial.device == "cuda"}
+    keys: dict[str, Any] = {"device": trial.device, "int8": int8, "bf16": trial.is_bf16}
     if trial.workload.model == "sbert":
         embedder = sloth.load(trial.backbone, **keys)
         return trial.timed_rows(lambda rows: embedder.encode([text for (text,) in rows]))
@@ -215,7 +215,7 @@ def _runtime_predict(trial: Trial, is_onnx: bool, int8: bool) -> float:
     embeds = trial.workload.model == "sbert"
     peer = Peer(trial.backbone, embeds, trial.shared, trial.workload.batch_size)
     sample = [row[: 1 if embeds else 2] for row in trial.examples.texts]
-    run = peer.onnxruntime(int8) if is_onnx else peer.openvino(int8, sample)
+    run = peer.onnxruntime(int8) if is_onnx else peer.openvino(int8, trial.is_bf16, sample)
     return trial.timed_rows(lambda rows: list(map(run, peer.batches(rows))))
 
 

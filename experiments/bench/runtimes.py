@@ -97,7 +97,7 @@ class Peer:
         session = onnxruntime.InferenceSession(path, settings)
         return lambda inputs: session.run(None, inputs)
 
-    def openvino(self, int8: bool, rows: Sequence[Texts]) -> Callable[[Inputs], Any]:
+    def openvino(self, int8: bool, bf16: bool, rows: Sequence[Texts]) -> Callable[[Inputs], Any]:
         import openvino
 
         core, path = openvino.Core(), self._made(".onnx", self._export)
@@ -111,6 +111,5 @@ class Peer:
             )
 
         model = self._made("-int8.xml", quantize) if int8 else path
-        return (
-            core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).create_infer_request().infer
-        )
+        precision = {"INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32"}
+        return core.compile_model(model, "CPU", precision).create_infer_request().infer

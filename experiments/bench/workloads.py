@@ -35,6 +35,7 @@ WORKLOADS = {
         "train-bf16": Workload(TRAINERS, bf16=True),
         "smart-fast": Workload(("sloth_train", "sloth_smart_fast_train"), rows=1920),
         "predict": Workload(ON_A_CPU, rows=2000, passes=1),
+        "predict-bf16": Workload((*PREDICTORS[::2], "openvino_predict"), rows=2000, passes=1, bf16=True),
         "embed": Workload(ON_A_CPU, rows=2000, model="sbert", passes=1),
         "one-row": Workload(ON_A_CPU, rows=300, passes=1, one_at_a_time=True),
         "train-sbert": Workload(TRAINERS[::2], rows=640, model="sbert"),

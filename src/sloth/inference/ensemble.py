@@ -92,8 +92,10 @@ class Ensemble:
     @property
     def threshold(self) -> Threshold:
         own = [member.saved.calibration(self.task.spec.name).threshold for member in self.members]
+        if len(own) == 1:
+            return own[0]
         # The most accurate one for a single model says nothing about a mean of several.
-        if len(own) > 1 and not self.task.is_scored_at_threshold:
+        if not self.task.is_scored_at_threshold:
             return 0.5
         return np.mean(np.broadcast_arrays(*own), axis=0).tolist()
 

@@ -118,8 +118,8 @@ class Predictor:
     def _pool(self, task: str, sequences: list[Row]) -> Tensor:
         encoder = self.encoder
         if self._engine and (self.precision == "int8" or not torch.is_autocast_enabled("cpu")):
-            return encoder.finish(
-                torch.from_numpy(self._engine.reduce(list(map(encoder.tokenizer.join, sequences))))
+            return encoder.neck(
+                torch.from_numpy(self._engine.pool(list(map(encoder.tokenizer.join, sequences))))
             )
         if self.precision == "int8":
             return pooled_vectors(encoder, task, sequences, torch.get_num_threads())

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -15,6 +15,9 @@ from sloth.nn.bert import MinBert
 TOKENS = 256  # in a batch: its activations then stay in a core's cache
 FEWEST_TOKENS = 48  # for each thread. With fewer, the threads share one batch
 LANES = 8  # lengths are padded to a multiple of it, so that a softmax adds in one order in any batch
+# Padding repeats a sequence's first token, so this makes its weight 3e-20 of that token's. Minus infinity
+# would make subnormal numbers, on which Intel's processors are four times as slow.
+MASKED = np.float32(-45)
 
 
 class BertEngine:
@@ -25,14 +28,12 @@ class BertEngine:
         self._sessions: dict[tuple[int, int], Any] = {}
         self._lock = threading.Lock()
 
-    def reduce(self, sequences: Sequence[Joined]) -> np.ndarray:
-        """What `Encoder.reduce` gives."""
+    def pool(self, sequences: Sequence[Joined]) -> np.ndarray:
+        """What `Encoder.pool` gives, before the neck."""
         lengths, threads = np.array([len(each.ids) for each in sequences]), torch.get_num_threads()
         is_shared = len(lengths) < threads or lengths.sum() < FEWEST_TOKENS * threads
         rounds = -(-lengths.sum() // (TOKENS * threads))  # so that all threads end together
-        batches = list(
-            _batches(lengths, TOKENS * threads if is_shared else lengths.sum() / (rounds * threads))
-        )
+        batches = _batches(lengths, TOKENS * threads if is_shared else lengths.sum() / (rounds * threads))
         session = self._session(threads if is_shared else 1)
         vectors = np.empty((len(sequences), self.bert.width), dtype=np.float32)
 
@@ -52,7 +53,7 @@ class BertEngine:
         key = os.getpid(), threads  # a fork has none of its parent's threads
         with self._lock:
             if key not in self._sessions:
-                graph = BertGraph(self.bert, self.pooling in ("cls", "pooler"), self.int8)
+                graph = BertGraph(self.bert, self.pooling, self.int8)
                 self._sessions[key] = graph.session(graph.output, threads)
             return self._sessions[key]
 
@@ -70,7 +71,7 @@ class BertEngine:
             "embeddings": x,
             "pad": starts[:, None] + columns * is_real,
             "unpad": np.flatnonzero(is_real),
-            "mask": np.where(is_real, np.float32(0), np.float32(-1e9))[:, None, None],
+            "mask": np.where(is_real, np.float32(0), MASKED)[:, None, None],
         }
         (hidden,) = session.run(None, inputs)
         if self.pooling in ("mean", "max"):
@@ -78,8 +79,10 @@ class BertEngine:
         return hidden
 
 
-def _batches(lengths: np.ndarray, tokens: float) -> Iterator[np.ndarray]:
+def _batches(lengths: np.ndarray, tokens: float) -> list[np.ndarray]:
     """Places, the longest first. A long sequence is alone, so short ones are never padded to its length."""
+    if lengths.sum() <= tokens:
+        return [np.arange(len(lengths))]
     order = np.argsort(-lengths, kind="stable")
     middles = lengths[order].cumsum() - lengths[order] / 2
-    yield from np.split(order, np.flatnonzero(np.diff(middles // tokens)) + 1)
+    return np.split(order, np.flatnonzero(np.diff(middles // tokens)) + 1)

@@ -15,15 +15,15 @@ INPUTS = {
 
 
 class BertGraph(Builder):
-    """Its `output` is the hidden state of every token, or only of the first of each sequence."""
+    """Its `output` is the hidden state of every token, or what `pooling` makes of each first token."""
 
-    def __init__(self, bert: MinBert, first_only: bool, int8: bool) -> None:
+    def __init__(self, bert: MinBert, pooling: str, int8: bool) -> None:
         super().__init__(INPUTS)
         self.width, self.heads, self.activation = bert.width, bert.shape.heads, bert.shape.activation
         x = self.norm("embeddings", bert.embeddings.norm)
         for layer in bert.layers:
             assert isinstance(layer, Layer)
-            if first_only and layer is bert.layers[-1]:
+            if pooling in ("cls", "pooler") and layer is bert.layers[-1]:
                 (x, context), int8 = self.attend_from_first(x, layer.qkv), False  # too few rows to gain
             else:
                 context = self.attend(self.linear(x, layer.qkv, int8))
@@ -32,7 +32,8 @@ class BertGraph(Builder):
             )
             update = self.linear(self.activate(self.linear(x, layer.up, int8)), layer.down, int8)
             x = self.norm(self.op("Add", x, update), layer.norm)
-        self.output = x
+        # In torch, the pooler would wake threads that then spin on the cores that the next row needs.
+        self.output = self.op("Tanh", self.linear(x, bert.pooler, False)) if pooling == "pooler" else x
 
     def linear(self, x: str, layer: nn.Linear, int8: bool) -> str:
         weight, bias = _array(layer.weight), _array(layer.bias)
