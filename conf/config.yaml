@@ -26,6 +26,7 @@ dataset:
   sampling: proportional            # among data sets: proportional, round_robin or annealed
   weigh_by: draws                   # what dataset.weights scales: how often each is drawn, or its loss
   class_weights: false              # make rare classes count as much as common ones
+  oversample: null                  # draw rare classes' rows more often; null: for your own uneven pairs
 
 head:
   width: null                       # of hidden layers; null: the backbone's

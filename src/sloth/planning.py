@@ -45,6 +45,11 @@ def plan(
         notice("This run has dev rows, so it is not cross-validated and dataset.folds has no effect.")
     if is_few_shot:
         return _for_few_rows(settings, datasets), datasets
+    if settings.dataset.oversample is None and _has_rare_pairs(settings, datasets[0], earlier):
+        notice("Rows of a rare class are drawn more often. To draw all alike, set dataset.oversample=false.")
+        settings = settings.model_copy(
+            update={"dataset": settings.dataset.model_copy(update={"oversample": True})}
+        )
     return _for_many_rows(settings, datasets[0], earlier) if settings.dataset.is_users else settings, datasets
 
 
@@ -78,6 +83,18 @@ def _with_metric(datasets: list[Dataset], settings: Settings) -> list[Dataset]:
         else each
         for each in datasets
     ]
+
+
+def _has_rare_pairs(settings: Settings, dataset: Dataset, earlier: Mapping[str, Any] | None) -> bool:
+    """A cross-encoder has yet to learn to compare two texts, and a few matches in a batch teach it slowly."""
+    if earlier is not None:
+        return bool(earlier["dataset"].get("oversample"))
+    from sloth.tasks import make_task
+
+    keys, task = settings.dataset, make_task(dataset.task)
+    compares = settings.model.name == "cross" and settings.objective == "labels" and task.spec.is_pair
+    is_wanted = keys.is_users and not keys.class_weights and compares and task.spec.kind == "binary"
+    return is_wanted and task.better_metric(dataset.train.labels or []) is not None
 
 
 def _for_ranking(settings: Settings, dataset: Dataset) -> Settings:

@@ -15,7 +15,7 @@ NO_EFFECT_ON_RESULTS = {"output_dir", "resume", "overwrite", "wandb", "loggers",
 # No preset of their section sets these, so they count even where they happen to vary with one.
 BESIDE_PRESETS = {
     *("head.width", "head.pooling", "head.pair", "backbone.freeze", "backbone.dropout"),
-    *("dataset.limit", "dataset.sampling", "dataset.class_weights", "dataset.shots"),
+    *("dataset.limit", "dataset.sampling", "dataset.class_weights", "dataset.oversample", "dataset.shots"),
 }
 SET_BY_FEW_ROWS = {"few_shot", "head.prototypes", "optim.lr", "optim.head_lr", "trainer.max_epochs"}
 

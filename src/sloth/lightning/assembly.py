@@ -28,6 +28,7 @@ from sloth.nn.lora import add_lora
 from sloth.nn.weights import Weights, find_mlm_head, load_parameters
 from sloth.settings import HeadSettings, ModuleSettings
 from sloth.tasks import ClassTask
+from sloth.tasks.classification import Classification
 
 EncoderClass = type[CrossEncoder | SiameseEncoder]
 
@@ -182,6 +183,18 @@ def balance_classes(encoder: Encoder, datasets: list[Dataset]) -> None:
         raise SlothError("dataset.class_weights=true needs a task with classes, and this run has none.")
     for task in tasks:
         task.balance(_train_rows(datasets, task.spec.name)[1])
+
+
+def oversample_classes(encoder: Encoder, datasets: list[Dataset]) -> None:
+    tasks = [
+        task for task in encoder.tasks.values() if isinstance(task, Classification) and task.spec.classes
+    ]
+    if not tasks:
+        raise SlothError(
+            "dataset.oversample=true needs a task with one class to a row, and this run has none."
+        )
+    for task in tasks:
+        task.oversample(_train_rows(datasets, task.spec.name)[1])
 
 
 @torch.no_grad()

@@ -51,7 +51,9 @@ class Feed:
 
     @property
     def steps_over_data(self) -> int:
-        return sum(ceil(size / self.rows_per_step) for size in self.sizes)
+        """Rows that are drawn several times make an epoch no longer."""
+        sizes = map(min, self.sizes, map(len, self.rows))
+        return sum(ceil(size / self.rows_per_step) for size in sizes)
 
     def batches(self, epoch: int, numbers: range, steps: float, rank: int) -> Iterator[Batch]:
         """`numbers` are places in an epoch, up to its end. `steps` is the length of the fit."""

@@ -131,6 +131,8 @@ class SlothModule(EvaluatingModule):
         datasets = data.datasets if data else []
         if data and data.settings.class_weights:
             assembly.balance_classes(self.encoder, datasets)
+        if data and data.settings.oversample:
+            assembly.oversample_classes(self.encoder, datasets)
         while self._new_heads:
             assembly.start_head(self.encoder, self._new_heads.pop(), datasets)
         with seeded(self.settings.seed, device), trainer.precision_plugin.forward_context():

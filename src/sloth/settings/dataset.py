@@ -18,6 +18,7 @@ class DatasetSettings(Section):
     limit: PositiveInt | None
     sampling: Literal["proportional", "round_robin", "annealed"]
     class_weights: bool
+    oversample: bool | None = None
     weights: dict[str, PositiveFloat] = Field(default_factory=dict)
     weigh_by: Literal["draws", "loss"] = "loss"  # what runs did before there was a choice
     shots: PositiveInt | None = None

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sloth.data.examples import Label, TaskSpec
+from sloth.data.examples import Examples, Label, TaskSpec
 from sloth.data.scores import UNCALIBRATED, Calibration, Familiarity, Threshold
 from sloth.errors import SlothError
 from sloth.tasks.classes import ClassTask
 from sloth.tasks.thresholds import best_f1, most_accurate
 
 UNEVEN = 3  # how many times as common as the rarest the commonest class is, when accuracy starts to mislead
+MOST_REPEATS = 4  # of a rare class's rows. A few rows drawn more often would only be learnt by heart
 # Familiarity is a half this many standard deviations below the mean top logit, and falls off so fast.
 STRANGE, FALL_OFF = 3.0, 0.5
 
@@ -24,6 +25,7 @@ class Classification(ClassTask):
     metric_names: tuple[str, ...] = ("accuracy", "f1", "macro_f1", "average_precision")
     problem_type = "single_label_classification"
     decoding_code = '[model.about["classes"][place] for place in outputs.argmax(1)]'
+    repeats: Tensor | None = None  # how often each class's rows are drawn
 
     def read_label(self, label: Any) -> Label:
         if label not in self.spec.classes:
@@ -43,13 +45,31 @@ class Classification(ClassTask):
         counts = self.targets(labels).bincount(minlength=len(self.places))
         self.class_weights = len(labels) / (counts.count_nonzero() * counts.clamp(min=1))
 
+    def oversample(self, labels: Sequence[Label]) -> None:
+        """Draw each class about half as often as the commonest, or as it comes if that is more."""
+        counts = self.targets(labels).bincount(minlength=len(self.places))
+        self.repeats = (counts.max() / (2 * counts.clamp(min=1))).round().clamp(1, MOST_REPEATS)
+
+    def draws(self, examples: Examples) -> list[tuple[int, Sequence[int]]] | None:
+        if self.repeats is None or examples.labels is None:
+            return None
+        rows = torch.repeat_interleave(self.repeats.cpu().long()[self.targets(examples.labels)])
+        return [(row, ()) for row in rows.tolist()]
+
+    def prior(self, labels: Sequence[Label]) -> Tensor | None:
+        """Even odds, as the loss sees them."""
+        return None if self.repeats is None else self.from_class_logits(-self.repeats.log()[None])[0]
+
     def log_probabilities(self, outputs: Tensor) -> Tensor:
         return outputs.log_softmax(-1)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        weights = self.weights_on(outputs.device)
+        weights, estimates = self.weights_on(outputs.device), self.log_probabilities(outputs)
+        if self.repeats is not None:  # the outputs then keep the odds of the file, not those of the batches
+            self.repeats = self.repeats.to(outputs.device)
+            estimates = (estimates + self.repeats.log()).log_softmax(-1)
         # Divided by the rows, not by their weights, so that a batch gives the same however it is split.
-        return F.nll_loss(self.log_probabilities(outputs), targets, weights, reduction="sum") / len(targets)
+        return F.nll_loss(estimates, targets, weights, reduction="sum") / len(targets)
 
     def divergence(self, outputs: Tensor, others: Tensor) -> Tensor:
         p, q = self.log_probabilities(outputs), self.log_probabilities(others)
