@@ -88,7 +88,7 @@ def _with_metric(datasets: list[Dataset], settings: Settings) -> list[Dataset]:
 def _has_rare_pairs(settings: Settings, dataset: Dataset, earlier: Mapping[str, Any] | None) -> bool:
     """A cross-encoder has yet to learn to compare two texts, and a few matches in a batch teach it slowly."""
     if earlier is not None:
-        return bool(earlier["dataset"].get("oversample"))
+        return bool(earlier.get("dataset", {}).get("oversample"))
     from sloth.tasks import make_task
 
     keys, task = settings.dataset, make_task(dataset.task)
