@@ -21,6 +21,11 @@ regularisers:
   - {keys: reg=smart reg.siar.epsilon=1, label: "`smart`, ε 1, μ 1"}
   - {keys: reg=smart reg.siar.epsilon=0.1 reg.bregman.weight=0.1, label: "`smart`, ε 0.1, μ 0.1: the preset"}
 
+smart-fast:
+  - {keys: reg=smart, label: "`smart`"}
+  - {keys: reg=smart_fast, label: "`smart_fast`"}
+  - {keys: reg=none, label: "`none`"}
+
 minilm:
   - {keys: reg=none, label: "`none`"}
   - {keys: reg=smart, label: "`smart`"}

@@ -30,6 +30,12 @@ regularisers:
     - -m dataset=sts,sst reg=smart reg.siar.epsilon=1e-3,0.1,1.0 reg.siar.weight=1 reg.bregman.weight=1
     - -m dataset=sts,sst reg=smart reg.siar.epsilon=0.1 reg.siar.weight=1 reg.bregman.weight=0.1
 
+smart-fast:
+  common: dataset=sts dataset.limit=2000
+  compare: --baseline reg=smart --pair-seeds
+  runs:
+    - -m reg=none,smart,smart_fast
+
 minilm:
   backbone: minilm
   most_seeds: 1
