@@ -1,4 +1,4 @@
-# SMART on two batches in five, weighted up to keep its mean. An epoch costs under two plain ones, not three.
+# SMART on two batches in five, weighted up to keep its mean. An epoch costs about two plain ones, not three.
 defaults:
   - smart
   - _self_
