@@ -80,7 +80,7 @@ class BertEngine:
 
 
 def _batches(lengths: np.ndarray, tokens: float) -> list[np.ndarray]:
-    """Places, the longest first. A long sequence is alone, so short ones are never padded to its length."""
+    """Places, grouped by length. A long sequence is alone, so short ones are never padded to its length."""
     if lengths.sum() <= tokens:
         return [np.arange(len(lengths))]
     order = np.argsort(-lengths, kind="stable")
