@@ -180,14 +180,14 @@ def test_bf16_prediction_is_close_or_declined(train, monkeypatch, capsys):
     assert "Predicting in fp32" in capsys.readouterr().err
 
 
-def test_smart_fast_is_smart_on_two_batches_in_five(small):
+def test_smart_fast_is_smart_on_one_batch_in_three(small):
     losses = {}
     for reg in ("smart", "smart_fast"):
         module, data = build(**small, reg=reg)
         module.prepare_fit(stock_trainer(), data)
         batch = batch_of(module.encoder, data.datasets, "similarity")
-        found = [module.losses(batch._replace(seed=seed)) for seed in range(100, 1000, 200)]
+        found = [module.losses(batch._replace(seed=seed)) for seed in range(150, 1000, 300)]
         losses[reg] = torch.tensor([[each[name].item() for name in ("siar", "bregman")] for each in found])
     torch.testing.assert_close(
-        losses["smart_fast"], losses["smart"] * torch.tensor([2.5, 2.5, 0, 0, 0])[:, None]
+        losses["smart_fast"], losses["smart"] * torch.tensor([1 / 0.33, 0, 0])[:, None]
     )

@@ -1,7 +1,6 @@
 """Answering one task with any number of saved models. A single model is an ensemble of one."""
 
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
@@ -107,11 +106,12 @@ class Ensemble:
 
     def mean_estimate(self, outputs: Mapping[Predictor, Tensor]) -> Tensor:
         name = self.task.spec.name
-        estimates = [
-            weight * member.encoder.tasks[name].estimate(outputs[member], member.saved.calibration(name))
-            for member, weight in Counter(self.members).items()
-        ]
-        return sum(estimates[1:], estimates[0]) / len(self.members)
+        own = {
+            member: member.encoder.tasks[name].estimate(outputs[member], member.saved.calibration(name))
+            for member in self.members
+        }
+        first, *others = (own[member] for member in self.members)
+        return sum(others, first) / len(self.members) if others else first
 
     def decode(self, estimates: Tensor) -> list[Label]:
         return self.task.decode(estimates, self.threshold)

@@ -80,13 +80,12 @@ class Predictor:
         return twin
 
     def read(self, task: str, texts: Sequence[Texts]) -> Reading:
-        encoder, truncated = self.encoder, []
-        outputs = torch.empty(len(texts), encoder.tasks[task].size)
+        encoder, outputs, truncated = self.encoder, [], []
         for start in range(0, len(texts), CHUNK):
             rows = encoder.tokenize(task, texts[start : start + CHUNK])
-            outputs[start : start + CHUNK] = self.outputs(task, rows)
+            outputs.append(self.outputs(task, rows))
             truncated += [encoder.longest_sequence(row) > encoder.tokenizer.max_length for row in rows]
-        return Reading(outputs, truncated)
+        return Reading(torch.cat(outputs or [torch.empty(0, encoder.tasks[task].size)]), truncated)
 
     def outputs(self, task: str, rows: Sequence[Row]) -> Tensor:
         return self.answer(task, self.vectors(task, self.sequences(task, rows)))
@@ -113,7 +112,7 @@ class Predictor:
             self._cache.update(known if remember else {})
             while len(self._cache) > CACHED_VECTORS:
                 self._cache.popitem(last=False)
-        return torch.from_numpy(np.stack([known[key] for key in keys]))
+        return torch.from_numpy(np.array([known[key] for key in keys]))
 
     def _pool(self, task: str, sequences: list[Row]) -> Tensor:
         encoder = self.encoder

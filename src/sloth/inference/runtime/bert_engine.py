@@ -4,6 +4,8 @@ import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -25,12 +27,19 @@ class BertEngine:
 
     def __init__(self, bert: MinBert, pooling: str, int8: bool) -> None:
         self.bert, self.pooling, self.int8 = bert, pooling, int8
+        tables = bert.embeddings
+        self._words = tables.words.weight.detach().numpy()
+        self._segments = tables.segments.weight.detach().numpy() if tables.segments else ()
+        self._positions = tables.positions.weight.detach().numpy()[tables.first_position :]
         self._sessions: dict[tuple[int, int], Any] = {}
         self._lock = threading.Lock()
 
     def pool(self, sequences: Sequence[Joined]) -> np.ndarray:
         """What `Encoder.pool` gives, before the neck."""
-        lengths, threads = np.array([len(each.ids) for each in sequences]), torch.get_num_threads()
+        threads = torch.get_num_threads()
+        if len(sequences) == 1:
+            return self._run(self._session(threads), sequences)
+        lengths = np.array([len(each.ids) for each in sequences])
         is_shared = len(lengths) < threads or lengths.sum() < FEWEST_TOKENS * threads
         rounds = -(-lengths.sum() // (TOKENS * threads))  # so that all threads end together
         batches = _batches(lengths, TOKENS * threads if is_shared else lengths.sum() / (rounds * threads))
@@ -38,7 +47,7 @@ class BertEngine:
         vectors = np.empty((len(sequences), self.bert.width), dtype=np.float32)
 
         def run(places: np.ndarray) -> None:
-            vectors[places] = self._run(session, [sequences[place] for place in places], lengths[places])
+            vectors[places] = self._run(session, [sequences[place] for place in places])
 
         if is_shared or threads == 1:
             list(map(run, batches))
@@ -48,35 +57,43 @@ class BertEngine:
         return vectors
 
     def _session(self, threads: int) -> Any:
-        from sloth.inference.runtime.bert_graph import BertGraph  # onnx can take most of a second to import
-
         key = os.getpid(), threads  # a fork has none of its parent's threads
         with self._lock:
             if key not in self._sessions:
+                from sloth.inference.runtime.bert_graph import BertGraph  # onnx is slow to import
+
                 graph = BertGraph(self.bert, self.pooling, self.int8)
                 self._sessions[key] = graph.session(graph.output, threads)
             return self._sessions[key]
 
-    def _run(self, session: Any, sequences: list[Joined], lengths: np.ndarray) -> np.ndarray:
-        tables, starts = self.bert.embeddings, lengths.cumsum() - lengths
-        columns = np.arange(-(-lengths.max() // LANES) * LANES)
-        is_real = columns < lengths[:, None]
-        owners, positions = is_real.nonzero()
-        x = tables.words.weight.detach().numpy()[np.concatenate([each.ids for each in sequences])]
-        if tables.segments:
-            is_second = positions >= np.array([each.second_segment for each in sequences])[owners]
-            x += tables.segments.weight.detach().numpy()[is_second.astype(int)]
-        x += tables.positions.weight.detach().numpy()[positions + tables.first_position]
-        inputs = {
-            "embeddings": x,
-            "pad": starts[:, None] + columns * is_real,
-            "unpad": np.flatnonzero(is_real),
-            "mask": np.where(is_real, np.float32(0), MASKED)[:, None, None],
-        }
-        (hidden,) = session.run(None, inputs)
-        if self.pooling in ("mean", "max"):
-            return np.stack([getattr(own, self.pooling)(0) for own in np.split(hidden, starts[1:])])
-        return hidden
+    def _run(self, session: Any, sequences: Sequence[Joined]) -> np.ndarray:
+        lengths = tuple(len(each.ids) for each in sequences)
+        x = np.concatenate(list(map(self._embed, sequences)))
+        (hidden,) = session.run(None, {"embeddings": x, **_layout(lengths, self.bert.shape.heads)})
+        if self.pooling not in ("mean", "max"):
+            return hidden
+        spans = pairwise(accumulate(lengths, initial=0))
+        return np.array([getattr(hidden[start:end], self.pooling)(0) for start, end in spans])
+
+    def _embed(self, sequence: Joined) -> np.ndarray:
+        x, second = self._words[sequence.ids], sequence.second_segment
+        for part, segment in zip((x[:second], x[second:]), self._segments, strict=False):
+            part += segment
+        return x + self._positions[: len(x)]
+
+
+@lru_cache(maxsize=256)  # for a lone row, laying it out costs a tenth of the graph
+def _layout(lengths: tuple[int, ...], heads: int) -> dict[str, np.ndarray]:
+    """The graph's inputs that attention pads and unpads by."""
+    sizes, width = np.array(lengths)[:, None], -(-max(lengths) // LANES) * LANES
+    columns = np.arange(width)
+    is_real = columns < sizes
+    owners, positions = is_real.nonzero()
+    return {
+        "pad": (sizes.cumsum(0) - sizes + columns * is_real)[:, None],
+        "unpad": (owners[:, None] * heads + np.arange(heads)) * width + positions[:, None],
+        "mask": np.where(is_real, np.float32(0), MASKED)[:, None, None],
+    }
 
 
 def _batches(lengths: np.ndarray, tokens: float) -> list[np.ndarray]:

@@ -8,10 +8,11 @@ from sloth.nn.bert import Layer, MinBert
 
 INPUTS = {
     "embeddings": np.float32,  # [tokens, hidden], before their norm
-    "pad": np.int64,  # [sequences, length] the packed token that fills each slot
-    "unpad": np.int64,  # [tokens] the slot of each packed token
+    "pad": np.int64,  # [sequences, 1, length] the packed token that fills each slot
+    "unpad": np.int64,  # [tokens, heads] the place of each among [sequences, heads, length]
     "mask": np.float32,  # [sequences, 1, 1, length], added to the attention scores
 }
+LEAST_ACTIVATION = -0.171  # of GELU, and so of ReLU
 
 
 class BertGraph(Builder):
@@ -20,25 +21,30 @@ class BertGraph(Builder):
     def __init__(self, bert: MinBert, pooling: str, int8: bool) -> None:
         super().__init__(INPUTS)
         self.width, self.heads, self.activation = bert.width, bert.shape.heads, bert.shape.activation
+        rows = self.op("Mul", "pad", np.array(3 * self.heads))  # of qkv, cut into one for each head
+        self.parts = [self.op("Add", rows, own) for own in np.arange(3 * self.heads).reshape(3, -1, 1)]
         x = self.norm("embeddings", bert.embeddings.norm)
         for layer in bert.layers:
             assert isinstance(layer, Layer)
             if pooling in ("cls", "pooler") and layer is bert.layers[-1]:
-                (x, context), int8 = self.attend_from_first(x, layer.qkv), False  # too few rows to gain
+                # Its sums depend on the batch in their last bit, which int8's rounding would magnify.
+                (x, context), int8 = self.attend_from_first(x, layer.qkv), False
             else:
                 context = self.attend(self.linear(x, layer.qkv, int8))
             x = self.norm(
                 self.op("Add", x, self.linear(context, layer.attention_out, int8)), layer.attention_norm
             )
-            update = self.linear(self.activate(self.linear(x, layer.up, int8)), layer.down, int8)
-            x = self.norm(self.op("Add", x, update), layer.norm)
+            inner = self.activate(self.linear(x, layer.up, int8))
+            x = self.norm(
+                self.op("Add", x, self.linear(inner, layer.down, int8, LEAST_ACTIVATION)), layer.norm
+            )
         # In torch, the pooler would wake threads that then spin on the cores that the next row needs.
         self.output = self.op("Tanh", self.linear(x, bert.pooler, False)) if pooling == "pooler" else x
 
-    def linear(self, x: str, layer: nn.Linear, int8: bool) -> str:
+    def linear(self, x: str, layer: nn.Linear, int8: bool, least: float | None = None) -> str:
         weight, bias = _array(layer.weight), _array(layer.bias)
         if int8:
-            return self.op("Add", self.int8_product(x, *to_int8(weight)), bias)
+            return self.op("Add", self.int8_product(x, *to_int8(weight), least), bias)
         return self.op("Gemm", x, weight, bias, transB=1)
 
     def norm(self, x: str, layer: nn.LayerNorm) -> str:
@@ -51,20 +57,19 @@ class BertGraph(Builder):
 
     def attend(self, qkv: str) -> str:
         size = self.width // self.heads
-        padded = self.reshape(self.op("Gather", qkv, "pad"), 0, 0, 3, self.heads, size)
-        parts = self.op("Transpose", padded, perm=[2, 0, 3, 1, 4])  # [3, sequences, heads, length, size]
-        q, k, v = (self.op("Gather", parts, np.array(part)) for part in range(3))
+        by_head = self.reshape(qkv, -1, size)
+        q, k, v = (
+            self.op("Gather", by_head, part) for part in self.parts
+        )  # [sequences, heads, length, size]
         scores = self.op("FusedMatMul", q, k, alpha=size**-0.5, transB=1, domain=CONTRIBUTED)
         context = self.op("MatMul", self.op("Softmax", self.op("Add", scores, "mask")), v)
-        return self.op(
-            "Gather", self.reshape(self.op("Transpose", context, perm=[0, 2, 1, 3]), -1, self.width), "unpad"
-        )
+        return self.reshape(self.op("Gather", self.reshape(context, -1, size), "unpad"), -1, self.width)
 
     def attend_from_first(self, x: str, qkv: nn.Linear) -> tuple[str, str]:
         """The first tokens and their contexts, as `nn.attention.attend_from_first` has it."""
         w_q, w_k, w_v = _array(qkv.weight).reshape(3, self.heads, -1, self.width)
         b_q, _, b_v = _array(qkv.bias).reshape(3, -1)
-        padded = self.op("Gather", x, "pad")
+        padded = self.op("Gather", x, self.reshape("pad", 0, -1))
         first = self.op("Gather", padded, np.array(0), axis=1)
 
         def by_head(rows: str, weights: np.ndarray) -> str:

@@ -40,13 +40,16 @@ class Builder:
     def reshape(self, x: str, *shape: int) -> str:
         return self.op("Reshape", x, np.array(shape))
 
-    def int8_product(self, x: str, weight: Value, scales: Value) -> str:
-        """Each row of `x` is rounded on a scale of its own, so that it does not depend on the others."""
+    def int8_product(self, x: str, weight: Value, scales: Value, least: float | None = None) -> str:
+        """Each row of `x` is rounded on a scale of its own, so that it does not depend on the others.
+
+        Where the `least` that `x` can be is known, it is not searched for.
+        """
         rows, one, middle = np.array([1]), np.array(1, np.float32), np.array(128, np.uint8)
-        ends = self.op("ReduceMax", x, rows), self.op("Neg", self.op("ReduceMin", x, rows))
-        step = self.op(
-            "Mul", self.op("Max", *ends, np.array(1e-12, np.float32)), np.array(1 / 127, np.float32)
-        )
+        ends: list[Value] = [self.op("ReduceMax", x, rows), np.array(-(least or -1e-12), np.float32)]
+        if least is None:
+            ends.append(self.op("Neg", self.op("ReduceMin", x, rows)))
+        step = self.op("Mul", self.op("Max", *ends), np.array(1 / 127, np.float32))
         steps = self.reshape(step, -1)
         rounded = self.op(
             "QuantizeLinear", x, steps, self.op("Expand", middle, self.op("Shape", steps)), axis=0
