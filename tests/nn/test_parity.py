@@ -108,6 +108,12 @@ def test_gradients_match(tiny_bert, recompute):
             torch.testing.assert_close(ours[name], parameter.grad, atol=1e-4, rtol=1e-4)
 
 
+def test_a_text_has_the_same_tokens_alone_and_among_many(tiny_bert):
+    tokenizer, rows = Tokenizer.load(tiny_bert, 64), [(f"The film was {n} hours long.",) for n in range(99)]
+    together = [ids.tolist() for (ids,) in tokenizer.tokenize(rows)]
+    assert together == [tokenizer.tokenize([row])[0][0].tolist() for row in rows]
+
+
 @pytest.mark.parametrize("family", ["tiny_bert", "tiny_roberta"])
 def test_truncation_is_that_of_the_tokenizers_library(request, family):
     folder = request.getfixturevalue(family)

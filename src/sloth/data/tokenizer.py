@@ -17,6 +17,7 @@ from sloth.errors import SlothError
 
 Row = tuple[np.ndarray, ...]  # the ids of each text of a row, without special tokens
 CHUNK = 4096  # texts tokenised at a time; the library's encodings are far larger than their ids
+FEW_CHARACTERS = 1000  # take less time to tokenise than the library's threads take to wake
 
 
 class Joined(NamedTuple):
@@ -77,11 +78,18 @@ class Tokenizer:
         ids: dict[str, np.ndarray] = {}
         for start in range(0, len(texts), CHUNK):
             chunk = texts[start : start + CHUNK]
-            encodings = self.backend.encode_batch_fast(
-                [prompt + text for text in chunk], add_special_tokens=False
-            )
+            encodings = self._encode([prompt + text for text in chunk])
             ids.update(zip(chunk, (np.array(each.ids, dtype=np.int32) for each in encodings), strict=True))
         return [tuple(ids[text] for text in row) for row in rows]
+
+    def _encode(self, texts: list[str]) -> list[tokenizers.Encoding]:
+        is_short = sum(map(len, texts)) < FEW_CHARACTERS
+        batches = [[text] for text in texts] if is_short else [texts]
+        return [
+            each
+            for batch in batches
+            for each in self.backend.encode_batch_fast(batch, add_special_tokens=False)
+        ]
 
     def length(self, row: Row) -> int:
         """Of the joined row, before truncation."""
