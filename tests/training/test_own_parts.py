@@ -38,6 +38,13 @@ def test_model_checkpoint_saves_inside_the_run_and_changes_nothing(train):
     assert identical(*(module.state_dict() for module in loaded))
 
 
+def test_with_weight_averaging_the_model_is_the_average(train):
+    keys = ["optim.schedule=constant", "optim.warmup=0"]
+    first_step_for_ever = named("callbacks", "EMAWeightAveraging", decay=1.0)
+    averaged = train(*keys, *first_step_for_ever)
+    assert identical(best_weights(averaged), best_weights(train(*keys, "trainer.max_steps=1")))
+
+
 def test_what_a_callback_logs_is_in_the_history(train):
     run = train(*EPOCHS, *named("callbacks", "LearningRateMonitor"))
     assert any(row["lr-AdamW/pg1"] for row in rows(run / "history.csv"))

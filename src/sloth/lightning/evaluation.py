@@ -27,6 +27,7 @@ class EvaluatingModule(pl.LightningModule):
         self.scores: scoring.SplitScores = {}  # of the last evaluation
         self.thresholds: dict[str, Threshold] = {}  # from the last dev set, of tasks that are scored at one
         self._answers: list[scoring.Answers] = []
+        self._is_scored = False
         self._logged: list[str] = []
 
     def collate(self, rows: Sequence[Any], task: str | None = None) -> Batch:
@@ -42,10 +43,13 @@ class EvaluatingModule(pl.LightningModule):
         return encoder.mean_over_orders(batch.task, encoder(both.to(encoder.device)))
 
     def on_validation_start(self) -> None:
-        self._answers, self._own_loaders = [], scoring.OwnLoaders()
+        self._start_evaluation()
 
     def on_test_start(self) -> None:
-        self._answers, self._own_loaders = [], scoring.OwnLoaders()
+        self._start_evaluation()
+
+    def _start_evaluation(self) -> None:
+        self._answers, self._own_loaders, self._is_scored = [], scoring.OwnLoaders(), False
 
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._answer(batch, "dev", dataloader_idx, self.trainer.val_dataloaders)
@@ -54,13 +58,24 @@ class EvaluatingModule(pl.LightningModule):
         self._answer(batch, "test", dataloader_idx, self.trainer.test_dataloaders)
 
     def on_validation_epoch_end(self) -> None:
+        self.score_answers()
         if not self.trainer.sanity_checking:
-            self._log(self._score())
-        elif self.trainer.num_sanity_val_steps == math.inf:  # a whole pass, which Lightning does not log
-            self._score()
+            self._log(scoring.by_name(self.scores))
 
     def on_test_epoch_end(self) -> None:
-        self._log(self._score())
+        self.score_answers()
+        self._log(scoring.by_name(self.scores))
+
+    def score_answers(self) -> None:
+        """Set `scores`, once for each evaluation: a callback hears of its end before the module does."""
+        is_partial = self.trainer.sanity_checking and self.trainer.num_sanity_val_steps != math.inf
+        if self._is_scored or is_partial:
+            return
+        answers, self._answers = scoring.from_all_processes(self._answers, self.trainer.world_size), []
+        if not all(each.outputs.isfinite().all() for each in answers):
+            raise Diverged.at(self.global_step, "outputs")
+        self.scores, self.thresholds = scoring.score(answers, self.encoder.tasks, self.thresholds)
+        self._is_scored = True
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> list[Any]:
         """A label, a list of labels or a score for each row, in the user's own terms."""
@@ -82,13 +97,6 @@ class EvaluatingModule(pl.LightningModule):
         task = self.encoder.tasks[batch.task]
         outputs = self._finite(self.encoder.for_ranking if task.spec.ranks else self, batch)
         self._answers.append(scoring.Answers.of(batch, task.by_row(outputs, batch).cpu()))
-
-    def _score(self) -> dict[str, float]:
-        answers, self._answers = scoring.from_all_processes(self._answers, self.trainer.world_size), []
-        if not all(each.outputs.isfinite().all() for each in answers):
-            raise Diverged.at(self.global_step, "outputs")
-        self.scores, self.thresholds = scoring.score(answers, self.encoder.tasks, self.thresholds)
-        return scoring.by_name(self.scores)
 
     def _log(self, values: dict[str, float]) -> None:
         for name, value in values.items():

@@ -33,4 +33,6 @@ def describe(error: ValidationError, prefix: str = "") -> str:
         is_unknown = problem["type"] in ("extra_forbidden", "unexpected_keyword_argument")
         message = "there is no such key" if is_unknown else problem["msg"]
         problems.setdefault(key, []).append(message.removeprefix("Value error, ").removeprefix("Input "))
-    return "\n".join(f"{key}: {', or '.join(found)}.".removeprefix(": ") for key, found in problems.items())
+    return "\n".join(
+        f"{key}: {', or '.join(dict.fromkeys(found))}.".removeprefix(": ") for key, found in problems.items()
+    )

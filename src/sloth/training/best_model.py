@@ -19,7 +19,9 @@ class BestModel(pl.Callback):
         self.scores: SplitScores = {}
         self.untouched: dict[str, Scores] = {}  # on dev, where the starting point was scored
 
-    def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
+    def on_validation_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
+        """No later: a callback that averages weights puts the scored ones away in this hook."""
+        module.score_answers()
         if not module.scores:  # after a sanity check of a few batches
             return
         if trainer.sanity_checking:
