@@ -13,7 +13,7 @@ HERE = Path(__file__).parent
 CLAIMS = yaml.safe_load((HERE / "claims.yaml").read_text(encoding="utf-8"))
 RESULTS = HERE / "results" / "claims"
 SLOTH = [sys.executable, "-m", "sloth"]
-SHARED = "trainer.precision=32-true trainer.enable_checkpointing=false wandb.mode=disabled"
+SHARED = "trainer.enable_checkpointing=false wandb.mode=disabled"
 
 Command = list[str]
 
@@ -29,7 +29,8 @@ def chains(name: str, seed: int, root: Path) -> list[list[Command]]:
 
     def command(line: str) -> Command:
         backbone = f"backbone={sweep.get('backbone', 'bert-tiny')}"
-        words = f"{backbone} {SHARED} {sweep.get('common', '')} {line} seed={seed}".split()
+        precision = f"trainer.precision={sweep.get('precision', '32-true')}"
+        words = f"{backbone} {precision} {SHARED} {sweep.get('common', '')} {line} seed={seed}".split()
         where = f"hydra.sweep.dir={folder}" if "-m" in words else "resume=true"
         return [*SLOTH, "train", *(word.format(dir=folder, seed=seed) for word in words), where]
 
@@ -49,7 +50,7 @@ def compare(name: str, root: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", default=list(CLAIMS), help=", ".join(CLAIMS))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, help="in place of each sweep's own number")
     parser.add_argument("--jobs", type=int, default=1, help="commands to run at once, which share the cores")
     parser.add_argument("--root", type=Path, default=Path("runs/claims"), help="where the runs go")
     arguments = parser.parse_args()
@@ -61,7 +62,7 @@ def main() -> None:
     work = [
         chain
         for sweep in dict.fromkeys(sweep for name in arguments.names for sweep in sweeps_of(name))
-        for seed in range(min(arguments.seeds, CLAIMS[sweep].get("most_seeds", arguments.seeds)))
+        for seed in range(arguments.seeds or CLAIMS[sweep].get("seeds", 3))
         for chain in chains(sweep, seed, arguments.root)
     ]
     with ThreadPoolExecutor(arguments.jobs) as pool:

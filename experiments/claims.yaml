@@ -2,7 +2,7 @@
 #
 # runs      the overrides of `sloth train` commands, each run for every seed. A list is run in order.
 #           {dir} is the sweep's folder.
-# common    overrides for all of them. `backbone` is bert-tiny unless given; `most_seeds` caps --seeds.
+# common    overrides for all of them. Unless given, `backbone` is bert-tiny, `precision` fp32 and `seeds` 3.
 # with      other sweeps whose runs join the comparison
 # compare   the options of `sloth compare`; a sweep without them is only there for others
 
@@ -38,12 +38,22 @@ smart-fast:
 
 minilm:
   backbone: minilm
-  most_seeds: 1
+  seeds: 1
   common: dataset=sts trainer.max_epochs=2
   compare: --baseline reg=none
   runs:
     - -m reg=smart
     - -m reg=none
+
+smart-few:
+  backbone: minilm
+  precision: bf16-mixed
+  seeds: 5
+  common: dataset.limit=1000 trainer.max_epochs=4 trainer.check_val_every_n_epoch=4
+  compare: --baseline reg=none --pair-seeds
+  runs:
+    - -m dataset=sts reg=none,rdrop,smart,smart_paper,smart_fast
+    - -m dataset=sst reg=none,rdrop,smart,smart_paper,smart_fast
 
 heads:
   with: [plain]

@@ -79,16 +79,18 @@ def _place(setting: dict[str, Any], labels: list[dict[str, Any]]) -> int:
     return max(fitting, key=lambda place: len(wanted[place]))
 
 
-def _outcome(setting: dict[str, Any]) -> list[str]:
-    def signed(key: str) -> str:
-        return f"{100 * setting[key]:+z.2f}".replace("-", "−")
+def signed(gain: float) -> str:
+    return f"{100 * gain:+z.2f}".replace("-", "−")
 
+
+def _outcome(setting: dict[str, Any]) -> list[str]:
     score = f"{100 * setting['mean']:.2f}" + (
         "" if setting["sd"] is None else f" ± {100 * setting['sd']:.2f}"
     )
     if setting["baseline"] is None:
         return [score, "", "", "baseline"]
-    return [score, signed("difference"), f"{signed('low')} to {signed('high')}", setting["verdict"]]
+    gain, low, high = (signed(setting[key]) for key in ("difference", "low", "high"))
+    return [score, gain, f"{low} to {high}", setting["verdict"]]
 
 
 def student_table(speed: dict[str, Any]) -> str:
