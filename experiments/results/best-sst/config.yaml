@@ -1,25 +1,31 @@
 presets:
   model: cross
-  backbone: roberta-base
+  backbone: roberta-large
   dataset: sst
   head: linear
   reg: none
   aux: none
-  experiment: roberta_sst
+  experiment: large_sst
 model:
   name: cross
 backbone:
-  name: FacebookAI/roberta-base
+  name: FacebookAI/roberta-large
   freeze: false
   dropout: null
   activation_checkpointing: false
+  whole: false
+  lora:
+    rank: 0
+    alpha: null
 dataset:
   name: sst
   limit: null
   sampling: proportional
   class_weights: false
+  oversample: null
   weights:
     sst: 1.0
+  shots: null
 head:
   layers: 0
   width: null
@@ -27,25 +33,39 @@ head:
   layernorm: false
   pooling: cls
   pair: auto
+  prototypes: null
 reg: {}
 aux: {}
-objective: labels
 task_weight: 1.0
 pairs:
   swap: false
   both_orders: false
+ranking:
+  negatives: null
+  scale: null
+  chunk_size: null
+  query_prompt: null
+  document_prompt: null
+  dev_documents: null
 optim:
   lr: 3.0e-05
   head_lr: 0.0003
   task_lr: {}
-  layer_decay: 1.0
+  layer_decay: 0.95
   weight_decay: 0.01
   warmup: 0.1
   schedule: linear
   halve_after: null
   stop_after: null
+max_length: null
+seed: 0
+init_from: null
+objective: labels
+metric: auto
+few_shot: null
+batch_size: 32
 trainer:
-  max_epochs: 3
+  max_epochs: 2
   max_steps: null
   max_time: null
   accelerator: auto
@@ -69,12 +89,10 @@ trainer:
   deterministic: null
   detect_anomaly: false
   profiler: null
-batch_size: 32
-max_length: null
-seed: 0
-init_from: null
-output_dir: runs/roberta-sst
-resume: false
+callbacks: {}
+loggers: {}
+output_dir: runs/large-sst
+resume: true
 overwrite: false
 checkpoint:
   every_n_steps: 500
@@ -93,12 +111,12 @@ provenance:
     sloth: 0.1.0
     torch: 2.13.0+cpu
     pytorch-lightning: 2.6.6
-    torchmetrics: 1.9.0
+    scikit-learn: 1.9.1
     tokenizers: 0.23.3
     numpy: 2.4.6
-  commit: 81b94c69f8e5
+  commit: null
   data:
     ids-sst-train.csv: 9cb7333cb1dae49c2bd2a4b56a24882a6e8704b5
     ids-sst-dev.csv: 3171aa629a340809d2db4a50df8f6e5ec9420ab0
     ids-sst-test-student.csv: bbd2313758825f86e24416d6aad64cd93370cf7a
-  backbone_revision: e2da8e2f811d1448a5b465c236feacd80ffbac7b
+  backbone_revision: 722cf37b1afa9454edce342e7895e588b6ff1d59
