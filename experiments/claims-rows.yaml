@@ -30,6 +30,13 @@ minilm:
   - {keys: reg=none, label: "`none`"}
   - {keys: reg=smart, label: "`smart`"}
 
+smart-few:
+  - {keys: reg=none, label: "`none`"}
+  - {keys: reg=rdrop, label: "`rdrop`"}
+  - {keys: reg=smart, label: "`smart`"}
+  - {keys: reg=smart_fast, label: "`smart_fast`"}
+  - {keys: reg=smart_paper, label: "`smart_paper`"}
+
 heads:
   - {keys: head.layers=0 head.dropout=0.1, label: "linear, dropout 0.1", paper: {sts: "89.43", sst: "53.95"}}
   - {keys: head.layers=0 head.dropout=0.4, label: "linear, dropout 0.4", paper: {sts: "89.44", sst: "53.68"}}

@@ -47,7 +47,6 @@ minilm:
 
 smart-few:
   backbone: minilm
-  precision: bf16-mixed
   seeds: 5
   common: dataset.limit=1000 trainer.max_epochs=4 trainer.check_val_every_n_epoch=4
   compare: --baseline reg=none --pair-seeds
