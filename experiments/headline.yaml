@@ -9,6 +9,7 @@ sts:
   siamese-sts: {label: siamese MiniLM, papers: "34.8, Chin et al. on test", processor: Zen 5}
   ensemble-sts: {label: ensemble of the two above, papers: "89.59, their best", processor: Zen 5}
   student-sts: {label: MiniLM distilled from the ensemble, papers: "89.59, their best", processor: Zen 5}
+  untaught-sts: {label: the same MiniLM without a teacher, papers: "89.59, their best", processor: Zen 3}
 sst:
   large-sst: {label: RoBERTa-large, papers: "53.95, their best", processor: Xeon}
   bert-sst: {label: BERT-base, papers: 51.0, processor: Zen 4}
