@@ -23,6 +23,7 @@ backbone:
 dataset:
   limit: null                       # at most this many rows of each split
   shots: null                       # the rows of each class that are kept in train, drawn by the seed
+  unlabelled: null                  # a file of more rows, without labels, for aux=distill or objective=mlm
   sampling: proportional            # among data sets: proportional, round_robin or annealed
   weigh_by: draws                   # what dataset.weights scales: how often each is drawn, or its loss
   class_weights: false              # make rare classes count as much as common ones

@@ -144,9 +144,10 @@ def _for_few_rows(settings: Settings, datasets: list[Dataset]) -> Settings:
     if settings.head.prototypes is None and not settings.head.has_layers:
         config["head"]["prototypes"] = True
     rows = sum(len(each.train) for each in datasets)
+    taught = sum(len(each.unlabelled or ()) for each in datasets) if "distill" in settings.aux else 0
     if recipe.epochs:
         config["trainer"]["max_epochs"] = max(
-            recipe.epochs, ceil(recipe.least_steps / ceil(rows / settings.batch_size))
+            recipe.epochs, ceil(recipe.least_steps / ceil((rows + taught) / settings.batch_size))
         )
     notice(
         f"Few-shot, for {rows:,} rows: the head starts at each class's mean, and a class's name counts as "

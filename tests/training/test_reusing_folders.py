@@ -105,6 +105,7 @@ def test_a_run_that_weighed_losses_resumes_so(train):
     [
         "dataset=file dataset.train=RUN/predictions/sentiment-dev.csv",
         "dataset=file dataset.train=SAMPLE dataset.dev=LINK",
+        "dataset=file dataset.train=SAMPLE dataset.unlabelled=LINK",
         "init_from=RUN/../run",
         "aux=distill aux.distill.teacher=[RUN/model]",
     ],

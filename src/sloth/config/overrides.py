@@ -17,7 +17,7 @@ GROUPS = ("model", "backbone", "dataset", "head", "reg", "aux", "experiment")
 # Their values are users' own text, in which Hydra's grammar must not see anything.
 PATH_KEYS = {
     *("output_dir", "init_from", "backbone.name", "aux.distill.teacher", "hydra.sweep.dir", "hydra.run.dir"),
-    *(f"dataset.{key}" for key in ("train", "dev", "test", "path")),
+    *(f"dataset.{key}" for key in ("train", "dev", "test", "unlabelled", "path")),
 }
 COLUMN_KEYS = {"dataset.text", "dataset.label", "dataset.negatives", "dataset.sheet"}
 TEXT_KEYS = {

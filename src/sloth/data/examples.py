@@ -103,6 +103,12 @@ class Dataset:
     weight: float = 1.0  # of its loss
     files: dict[str, str] = field(default_factory=dict)  # file name to checksum
     documents: Sequence[str] = ()  # of a ranking, where it has more than its rows name
+    unlabelled: Examples | None = None  # for a teacher to label, or for masked-language modelling
+
+    def checksums(self) -> dict[str, str]:
+        """Of each file; or of the rows themselves, if they came from none."""
+        splits = {"train": self.train, "dev": self.dev}
+        return self.files or {f"{self.name} {name}": rows.checksum() for name, rows in splits.items() if rows}
 
 
 def plain(text: str) -> str:

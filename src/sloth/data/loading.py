@@ -13,6 +13,7 @@ from sloth.data.search.beir import BeirFolder, is_beir
 from sloth.data.search.collection import grades_of
 from sloth.data.splitting import group_by, with_dev
 from sloth.data.tables import ReadOptions
+from sloth.data.unlabelled import new_rows, with_unlabelled
 from sloth.errors import SlothError, dataset_key
 from sloth.settings import DatasetSettings
 
@@ -27,8 +28,13 @@ def load_datasets(
 
 def read_datasets(settings: DatasetSettings, in_memory: dict[str, Any]) -> list[Dataset]:
     """As their files have them. `in_memory` holds lists or DataFrames that stand in for files."""
-    if settings.is_users:
-        return [_load_users(settings, in_memory)]
+    datasets = [_load_users(settings, in_memory)] if settings.is_users else _load_named(settings)
+    if settings.unlabelled:
+        return with_unlabelled(datasets, settings.unlabelled, _read_options(settings))
+    return datasets
+
+
+def _load_named(settings: DatasetSettings) -> list[Dataset]:
     datasets = [replace(load_named(name), weight=weight) for name, weight in settings.weights.items()]
     scored = {dataset.task.name for dataset in datasets if dataset.dev is not None}
     if unscored := [dataset for dataset in datasets if dataset.task.name not in scored]:
@@ -43,7 +49,11 @@ def cut_down(dataset: Dataset, settings: DatasetSettings, seed: int, holds_out: 
         dataset = with_dev(dataset, settings.dev_fraction, settings.split_seed)
     if settings.shots:
         dataset = replace(dataset, train=draw_shots(dataset, settings.shots, seed))
-    return _limited(dataset, settings.limit)
+    cut = _limited(dataset, settings.limit)
+    if dataset.unlabelled:  # train rows that were cut may come back without their labels; dev's never do
+        new = new_rows(dataset.unlabelled, known=(cut.train, dataset.dev, dataset.test))
+        cut = replace(cut, unlabelled=sample_rows(new, settings.limit))
+    return cut
 
 
 def as_unlabelled_text(datasets: list[Dataset]) -> Dataset:
@@ -53,7 +63,7 @@ def as_unlabelled_text(datasets: list[Dataset]) -> Dataset:
         texts = list(dict.fromkeys(text for split in splits for row in split.texts for text in row if text))
         return Examples([str(place) for place in range(len(texts))], [(text,) for text in texts])
 
-    train = distinct([dataset.train for dataset in datasets])
+    train = distinct([split for each in datasets for split in (each.train, each.unlabelled) if split])
     dev = distinct([dataset.dev for dataset in datasets if dataset.dev is not None])
     trained_on = set(train.texts)
     unseen = dev.take([place for place, text in enumerate(dev.texts) if text not in trained_on])
@@ -84,6 +94,10 @@ def _limited(dataset: Dataset, limit: int | None) -> Dataset:
     return replace(dataset, train=sample_rows(dataset.train, limit), dev=dev, test=test)
 
 
+def _read_options(settings: DatasetSettings) -> ReadOptions:
+    return ReadOptions(**settings.model_dump(include={key.name for key in fields(ReadOptions)}))
+
+
 def _load_users(settings: DatasetSettings, in_memory: dict[str, Any]) -> Dataset:
     if settings.name == "beir":
         if not settings.path:
@@ -93,7 +107,7 @@ def _load_users(settings: DatasetSettings, in_memory: dict[str, Any]) -> Dataset
     keys |= settings.model_dump(include={"text", "label", "kind", "negatives", "symmetric"}) | {
         "dev_fraction": None
     }
-    keys["options"] = ReadOptions(**settings.model_dump(include={key.name for key in fields(ReadOptions)}))
+    keys["options"] = _read_options(settings)
     if settings.name == "hub":
         if not settings.path:
             raise SlothError("dataset=hub needs a data set, such as dataset.path=SetFit/sst5.")

@@ -13,6 +13,7 @@ import torch
 from pytorch_lightning.callbacks import EarlyStopping
 from torch import Tensor, nn
 
+from sloth.console import notice
 from sloth.data.batch import Batch
 from sloth.data.scores import Calibration
 from sloth.errors import SlothError
@@ -139,6 +140,8 @@ class SlothModule(EvaluatingModule):
             for term in self._terms.values():
                 datasets = term.setup(self.encoder, datasets)
         assembly.check_all_are_taught(self.settings, self.encoder, self._terms)
+        if any(each.unlabelled for each in datasets):
+            notice("This run does not use dataset.unlabelled, which is for aux=distill and objective=mlm.")
         gather: Any = partial(self.all_gather, sync_grads=True) if trainer.world_size > 1 else None
         self._ranking_loss = RankingLoss(self.settings.ranking.scale, datasets, gather)
         if self._waiting_state:

@@ -1,5 +1,6 @@
 """Distillation from saved models, with extra pairs as in Augmented SBERT (Thakur et al., 2021)."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -60,23 +61,33 @@ class Distill(Term):
             )
         if self.mined_pairs and any(each.task.ranks for each in datasets):
             raise SlothError("aux.distill.mined_pairs is not for a ranking. Add negatives with `sloth mine`.")
+        if any(each.unlabelled and each.task.ranks for each in datasets):
+            raise SlothError("A teacher cannot rank dataset.unlabelled. Add negatives with `sloth mine`.")
+        taught = [each for each in datasets if each.task.name in self.taught]
+        if self.mined_pairs and not any(map(_can_be_mined, taught)):
+            raise SlothError("aux.distill.mined_pairs needs a task with pairs, and the teacher knows none.")
         extra = []
-        for dataset in (each for each in datasets if each.task.name in self.taught):
+        for dataset in taught:
             teacher = Ensemble(teachers, dataset.task.name)
             if not teacher.task.spec.answers_like(dataset.task):
                 raise SlothError(
                     f"The teacher's {dataset.task.name} has other labels or texts than this run's."
                 )
             self.estimates[dataset.name] = _label(teacher, dataset.name, dataset.train.texts).float()
-            if self.mined_pairs and dataset.task.is_pair and dataset.dev is not None:
-                name, texts = f"{dataset.name}_mined", mine_pairs(encoder, dataset, self.mined_pairs)
-                estimates = _label(teacher, name, texts)
-                self.estimates[name] = estimates.float()
-                mined = Examples([str(row) for row in range(len(texts))], texts, teacher.decode(estimates))
-                extra.append(Dataset(name, dataset.task, mined, weight=dataset.weight))
-        if self.mined_pairs and not extra:
-            raise SlothError("aux.distill.mined_pairs needs a task with pairs, and the teacher knows none.")
-        return datasets + extra
+            if self.mined_pairs and _can_be_mined(dataset):
+                pairs = mine_pairs(encoder, dataset, self.mined_pairs)
+                extra.append(self._labelled(teacher, dataset, "mined", pairs))
+            if dataset.unlabelled:
+                extra.append(self._labelled(teacher, dataset, "unlabelled", dataset.unlabelled.texts))
+        return [replace(each, unlabelled=None) for each in datasets] + extra
+
+    def _labelled(self, teacher: Ensemble, beside: Dataset, suffix: str, texts: list[Texts]) -> Dataset:
+        """More train rows, with the teacher's answers for labels."""
+        name = f"{beside.name}_{suffix}"
+        estimates = _label(teacher, name, texts)
+        self.estimates[name] = estimates.float()
+        rows = Examples([str(row) for row in range(len(texts))], texts, teacher.decode(estimates))
+        return Dataset(name, beside.task, rows, weight=beside.weight)
 
     def forward(self, step: Step) -> Tensor:
         estimates = self.estimates[step.batch.dataset][list(step.batch.examples)]
@@ -94,6 +105,10 @@ def _label(teacher: Ensemble, name: str, texts: list[Texts]) -> Tensor:
     return computed_once(estimate, members, teacher.task.spec.name, texts)
 
 
+def _can_be_mined(dataset: Dataset) -> bool:
+    return dataset.task.is_pair and dataset.dev is not None
+
+
 def mine_pairs(encoder: Encoder, dataset: Dataset, count: int) -> list[Texts]:
     """New pairs of train texts that the untrained student finds close. None is in train, dev or test."""
     texts = list(dict.fromkeys(text for row in dataset.train.texts for text in row))
@@ -101,7 +116,7 @@ def mine_pairs(encoder: Encoder, dataset: Dataset, count: int) -> list[Texts]:
     each = 2 * count // len(texts) + 3
     search = partial(_neighbours, encoder, dataset.task.name, texts, each)
     neighbours = computed_once(search, identity(encoder), texts, each)
-    splits = (split for split in (dataset.train, dataset.dev, dataset.test) if split is not None)
+    splits = filter(None, (dataset.train, dataset.dev, dataset.test, dataset.unlabelled))
     known = {row_key(row) for split in splits for row in split.texts}
     order = np.random.default_rng(0).permutation(len(texts))
     pairs: list[Texts] = []

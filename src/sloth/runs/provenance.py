@@ -23,24 +23,13 @@ def provenance(settings: Settings, datasets: list[Dataset]) -> dict[str, Any]:
     record: dict[str, Any] = {
         "versions": versions | {name: metadata.version(name) for name in LIBRARIES},
         "commit": _commit(),
-        "data": data_checksums(datasets),
+        "data": {name: digest for each in datasets for name, digest in each.checksums().items()},
     }
     if settings.init_from:
         record["init_from_setting"] = _setting(Path(settings.init_from))
     elif (folder := locate(settings.backbone.name)).parent.name == "snapshots":
         record["backbone_revision"] = folder.name
     return record
-
-
-def data_checksums(datasets: list[Dataset]) -> dict[str, str]:
-    """Of each file; and of the rows themselves for data that came from none."""
-    checksums: dict[str, str] = {}
-    for dataset in datasets:
-        splits = {"train": dataset.train, "dev": dataset.dev}
-        checksums |= dataset.files or {
-            f"{dataset.name} {name}": rows.checksum() for name, rows in splits.items() if rows
-        }
-    return checksums
 
 
 def _setting(path: Path) -> str:

@@ -22,6 +22,7 @@ class DatasetSettings(Section):
     weights: dict[str, PositiveFloat] = Field(default_factory=dict)
     weigh_by: Literal["draws", "loss"] = "loss"  # what runs did before there was a choice
     shots: PositiveInt | None = None
+    unlabelled: str | None = None
     # The rest is for `file`, `hub` and `beir`.
     path: str | None = None
     subset: str | None = None

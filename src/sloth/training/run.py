@@ -87,7 +87,7 @@ def _inputs(settings: Settings) -> list[str | Path]:
         models += teacher if isinstance(teacher, list) else [teacher]
     keys = settings.dataset
     files = [keys.path] if keys.name == "beir" else [keys.train, keys.dev, keys.test]
-    return [*filter(None, files), *filter(None, models), Path(settings.backbone.name, "config.json")]
+    return [*filter(None, [*files, keys.unlabelled, *models]), Path(settings.backbone.name, "config.json")]
 
 
 @contextmanager
