@@ -38,12 +38,12 @@ smart-fast:
 
 minilm:
   backbone: minilm
-  seeds: 1
-  common: dataset=sts trainer.max_epochs=2
-  compare: --baseline reg=none
+  common: dataset=sts
+  compare: --baseline reg=smart --pair-seeds
   runs:
-    - -m reg=smart
-    - -m reg=none
+    - -m reg=smart,none trainer.max_epochs=2
+    # SMART's time, and as many evaluations to choose the best from.
+    - -m reg=none trainer.max_epochs=6 trainer.check_val_every_n_epoch=3
 
 smart-few:
   backbone: minilm

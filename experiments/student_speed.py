@@ -1,4 +1,4 @@
-"""Times a distilled student against its teacher on STS dev pairs. Run nothing else meanwhile."""
+"""Times a distilled student against its teacher on dev rows of their named data set. Run nothing else meanwhile."""
 
 import argparse
 import json
@@ -13,29 +13,30 @@ from sloth.data.examples import Texts
 from sloth.runs.reading import Run
 
 
-def seconds(folders: list[str], pairs: list[Texts]) -> float:
+def seconds(folders: list[str], rows: list[Texts]) -> float:
     model = sloth.load(*folders, device="cpu")  # anew for each trial, since a model remembers its vectors
     started = time.perf_counter()
-    model.predict(pairs)
+    model.predict(rows)
     return round(time.perf_counter() - started, 3)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("student", type=Path, help="a run with aux=distill and a list of teachers")
-    parser.add_argument("--pairs", type=int, default=256)
+    parser.add_argument("--rows", type=int, default=256)
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    teachers = Run.read(arguments.student).config.get("aux", {}).get("distill", {}).get("teacher")
+    config = Run.read(arguments.student).config
+    teachers = config.get("aux", {}).get("distill", {}).get("teacher")
     if not isinstance(teachers, list):
         parser.error(f"{arguments.student} was not distilled from a list of teachers.")
-    pairs = load_named("sts").dev.texts[: arguments.pairs]
+    rows = load_named(config["dataset"]["name"]).dev.texts[: arguments.rows]
     folders = {"teacher": teachers, "student": [str(arguments.student)]}
     trials: dict[str, list[float]] = {role: [] for role in folders}
     for _ in range(arguments.repeats):
         for role in folders:
-            trials[role].append(seconds(folders[role], pairs))
-    print(json.dumps({"pairs": len(pairs), "threads": torch.get_num_threads(), "seconds": trials}, indent=2))
+            trials[role].append(seconds(folders[role], rows))
+    print(json.dumps({"timed_rows": len(rows), "threads": torch.get_num_threads(), "seconds": trials}, indent=2))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ RESULTS = HERE / "results"
 PAGES = sorted((HERE.parent / "docs").glob("*.md"))
 MARKED_TABLE = re.compile(r"(<!-- table: (\S+) -->\n)(?:\|.*\n)*")
 TASK_NAMES = {"sts": "STS", "sst": "SST", "quora": "Quora"}
+TEACHERS = {"sts": "ensemble-sts", "sst": "averaged-sst"}
 
 
 def markdown(header: list[str], rows: Iterable[list[str]]) -> str:
@@ -93,13 +94,13 @@ def _outcome(setting: dict[str, Any]) -> list[str]:
     return [score, gain, f"{low} to {high}", setting["verdict"]]
 
 
-def student_table(speed: dict[str, Any]) -> str:
+def student_table(task: str, speed: dict[str, Any]) -> str:
     rows = []
-    for role, name in (("teacher", "ensemble-sts"), ("student", "student-sts")):
-        score, times = 100 * Run.read(RESULTS / name).main_score("sts"), speed["seconds"][role]
+    for role, name in (("teacher", TEACHERS[task]), ("student", f"student-{task}")):
+        score, times = 100 * Run.read(RESULTS / name).main_score(task), speed["seconds"][role]
         ratio = median(speed["seconds"]["teacher"]) / median(times)
         rows.append([role, f"{score:.2f}", _seconds(times), f"{ratio:.1f}x"])
-    return markdown(["model", "dev", f"seconds for {speed['pairs']} pairs (range)", "speed"], rows)
+    return markdown(["model", "dev", f"seconds for {speed['timed_rows']} rows (range)", "speed"], rows)
 
 
 def few_shot_table(results: dict[str, Any]) -> str:
@@ -127,8 +128,8 @@ def table(name: str) -> str:
         return markdown(list(results["rows"][0]), (list(map(str, row.values())) for row in results["rows"]))
     if name.startswith("few-shot"):
         return few_shot_table(results)
-    if name == "student-speed":
-        return student_table(results)
+    if name.startswith("student-speed-"):
+        return student_table(name.removeprefix("student-speed-"), results)
     labels = yaml.safe_load((HERE / "claims-rows.yaml").read_text(encoding="utf-8"))
     return claim_table(results, labels[name.removeprefix("claims/")])
 
