@@ -15,7 +15,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
     output = parser.parse_args().output
-    reviews = (review for (review,) in load_named("cfimdb").train.texts)
+    # The file holds runs of stray quotation marks.
+    reviews = (review.replace('"', "") for (review,) in load_named("cfimdb").train.texts)
     # The reviews are tokenised, as SST is, so a mark that stands alone ends a sentence.
     sentences = (each.split() for review in reviews for each in re.split(r"(?<= [.!?]) +(?![.!?])", review))
     fitting = sorted({" ".join(words) for words in sentences if len(words) in WORDS})
