@@ -27,8 +27,9 @@ smart-fast:
   - {keys: reg=none, label: "`none`"}
 
 minilm:
-  - {keys: reg=none, label: "`none`"}
-  - {keys: reg=smart, label: "`smart`"}
+  - {keys: reg=smart, label: "`smart`, two epochs"}
+  - {keys: reg=none trainer.max_epochs=2, label: "`none`, two epochs"}
+  - {keys: reg=none trainer.max_epochs=6, label: "`none`, six epochs"}
 
 smart-few:
   - {keys: reg=none, label: "`none`"}
