@@ -1,4 +1,4 @@
-"""Times a distilled student against its teacher on dev rows of their named data set. Run nothing else meanwhile."""
+"""Times a distilled student against its teacher on their dev rows. Run nothing else meanwhile."""
 
 import argparse
 import json
@@ -36,7 +36,9 @@ def main() -> None:
     for _ in range(arguments.repeats):
         for role in folders:
             trials[role].append(seconds(folders[role], rows))
-    print(json.dumps({"timed_rows": len(rows), "threads": torch.get_num_threads(), "seconds": trials}, indent=2))
+    print(
+        json.dumps({"timed_rows": len(rows), "threads": torch.get_num_threads(), "seconds": trials}, indent=2)
+    )
 
 
 if __name__ == "__main__":

@@ -14,11 +14,14 @@ _ONE_AT_A_TIME = threading.RLock()
 
 
 @options_spelled(as_fit_argument)
-def fit(train: Any = None, dev: Any = None, test: Any = None, **config: Any) -> "Model":
+def fit(
+    train: Any = None, dev: Any = None, test: Any = None, *, unlabelled: Any = None, **config: Any
+) -> "Model":
     """Train, and return the best model. Calls from several threads take turns.
 
-    `train`, `dev` and `test` are files, lists or DataFrames; leave them out for a named data set. `config`
-    takes the command line's keys, with a dict or a dotted name for nested ones:
+    `train`, `dev` and `test` are files, lists or DataFrames; leave them out for a named data set. So is
+    `unlabelled`, for a teacher or masked-language modelling. `config` takes the command line's keys, with a
+    dict or a dotted name for nested ones:
 
         sloth.fit("tickets.csv", model="sbert", optim={"lr": 3e-5})
         sloth.fit(dataset="sts", **{"dataset.limit": 500})
@@ -28,7 +31,7 @@ def fit(train: Any = None, dev: Any = None, test: Any = None, **config: Any) -> 
         from sloth.training.run import Job
         from sloth.training.worker import launch
 
-        files, in_memory = split_sources(train, dev, test)
+        files, in_memory = split_sources(train, dev, test, unlabelled)
         settings = compose_settings(files + as_overrides(config))
         launch(Job(settings, in_memory))
 

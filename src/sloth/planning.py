@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from math import ceil
+from pathlib import Path
 from typing import Any
 
 from sloth.console import notice
@@ -11,6 +12,7 @@ from sloth.data.loading import cut_down, read_datasets
 from sloth.data.scores import METRIC_ALIASES, QUERY_METRICS
 from sloth.data.search.collection import grades_of
 from sloth.errors import SlothError, suggest
+from sloth.runs.reading import dev_checksums
 from sloth.settings import DatasetSettings, Settings, parse_settings
 
 FEW_ROWS, FEW_FOR_A_CLASS = 1000, 32  # rows are few up to whichever is more
@@ -27,7 +29,8 @@ def plan(
     """A run that is resumed keeps the choices in its `earlier` config."""
     asks_for_ranking = METRIC_ALIASES.get(settings.metric, settings.metric) in QUERY_METRICS
     kind = settings.dataset.kind or ("ranking" if asks_for_ranking else None)
-    whole = read_datasets(settings.dataset.model_copy(update={"kind": kind}), in_memory)
+    keys = settings.dataset.model_copy(update={"kind": kind})
+    whole = read_datasets(keys, in_memory, needs_labels=settings.objective == "labels")
     if whole[0].task.ranks and settings.objective == "labels":
         settings = _for_ranking(settings, whole[0])
     if settings.metric == "auto":
@@ -43,6 +46,8 @@ def plan(
     datasets = [cut_down(each, settings.dataset, settings.seed, holds_out) for each in whole]
     if settings.dataset.folds and datasets[0].dev is not None:
         notice("This run has dev rows, so it is not cross-validated and dataset.folds has no effect.")
+    if keys.is_users and whole[0].dev is None:
+        _warn_of_teachers(settings, datasets[0])
     if is_few_shot:
         return _for_few_rows(settings, datasets), datasets
     if settings.dataset.oversample is None and _has_rare_pairs(settings, datasets[0], earlier):
@@ -51,6 +56,16 @@ def plan(
             update={"dataset": settings.dataset.model_copy(update={"oversample": True})}
         )
     return _for_many_rows(settings, datasets[0], earlier) if settings.dataset.is_users else settings, datasets
+
+
+def _warn_of_teachers(settings: Settings, dataset: Dataset) -> None:
+    """Rows that are held out of train are sure to be new only to a teacher that held the same ones out."""
+    for teacher in filter(Path.is_dir, (Path(each).expanduser() for each in settings.teachers)):
+        if not dataset.dev or dataset.dev.checksum() not in dev_checksums(teacher):
+            notice(
+                f"Warning: this run is scored on rows of its train file. If {teacher} trained on them, "
+                "the scores will be too high. Give teacher and student the same dataset.dev."
+            )
 
 
 def _auto_metric(settings: Settings, dataset: Dataset) -> str:
@@ -144,7 +159,7 @@ def _for_few_rows(settings: Settings, datasets: list[Dataset]) -> Settings:
     if settings.head.prototypes is None and not settings.head.has_layers:
         config["head"]["prototypes"] = True
     rows = sum(len(each.train) for each in datasets)
-    taught = sum(len(each.unlabelled or ()) for each in datasets) if "distill" in settings.aux else 0
+    taught = sum(len(each.unlabelled or ()) for each in datasets) if settings.teachers else 0
     if recipe.epochs:
         config["trainer"]["max_epochs"] = max(
             recipe.epochs, ceil(recipe.least_steps / ceil((rows + taught) / settings.batch_size))

@@ -81,6 +81,11 @@ def test_labels_that_cannot_be_learnt_get_an_estimate_that_says_so(fit, capsys):
     assert "always giving the same answer" in capsys.readouterr().err
 
 
+def test_a_perfect_score_on_few_rows_is_put_in_its_place(few, capsys):
+    assert sloth.load(few).evaluate(topics(4, seed=1))["accuracy"] == 1
+    assert "all 12 rows are right" in (said := capsys.readouterr().err) and "gets 22% of new rows" in said
+
+
 def test_one_row_of_each_class_trains_with_no_score(fit, tmp_path):
     run = fit(topics(1), "wandb.mode=offline")
     assert "dev" not in metrics(run) and sloth.load(run).predict(["soup and bread"]) == ["food"]

@@ -131,3 +131,40 @@ def test_several_tasks_and_a_missing_file_are_refused(train, more):
         train(f"dataset.unlabelled={more}")
     with pytest.raises(SlothError, match=r"nowhere\.csv"):
         train(*FILES, "dataset.unlabelled=nowhere.csv")
+
+
+def test_python_takes_them_as_a_list(small, teacher, tmp_path):
+    assert kept(NEW)[1] == kept({"text": NEW})[1] == NEW
+    keys = {"aux": "distill", "aux.distill.teacher": teacher, "trainer.max_epochs": 1, "few_shot": False}
+    sloth.fit(TRAIN, DEV, unlabelled=NEW, output_dir=tmp_path / "run", **small | keys)
+    assert metrics(tmp_path / "run")["steps"] == 3
+    with pytest.raises(SlothError, match="should be a valid string") as refusal:
+        sloth.fit(TRAIN, **{"dataset.unlabelled": NEW * 20})
+    assert len(str(refusal.value)) < 300
+
+
+def test_masked_language_modelling_needs_no_labels(train, tmp_path):
+    texts = [row["text"] for row in rows(TRAIN)]
+    (path := tmp_path / "inbox.txt").write_text("\n".join(texts), encoding="utf-8")
+    (dataset,) = SlothDataModule(train=path, objective="mlm").datasets
+    assert len(dataset.dev) == 22
+    assert sorted(text for (text,) in dataset.train.texts + dataset.dev.texts) == sorted(texts)
+    (dataset,) = SlothDataModule(train=path, dev=NEW, objective="mlm").datasets
+    assert dataset.dev.texts == [(text,) for text in NEW]
+
+    first = train("dataset=file", f"dataset.train={path}", "objective=mlm")
+    assert metrics(train(*FILES, f"init_from={first}"))["status"] == "finished"
+    with pytest.raises(SlothError, match="no label column"):
+        train("dataset=file", f"dataset.train={path}")
+
+
+def test_a_teacher_that_may_have_trained_on_the_scored_rows_is_named(quick, train, capsys):
+    def warns(teacher, *keys):
+        keys = *quick, *FILES[:2], "aux=distill", f"aux.distill.teacher={teacher}", *keys
+        plan(compose_settings(keys), {}, can_cross_validate=True)
+        return f"If {teacher} trained on them" in capsys.readouterr().err
+
+    teacher = train(*FILES[:2])
+    assert not warns(teacher) and not warns(teacher / "model") and not warns(teacher, FILES[2])
+    assert warns(teacher, "dataset.split_seed=1")
+    assert warns(teacher, "few_shot=true", "dataset.limit=null")

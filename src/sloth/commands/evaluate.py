@@ -58,7 +58,7 @@ def evaluate(
 ) -> None:
     """Score a model or an ensemble on a labelled file or a BEIR folder, with 95% intervals."""
     from sloth.analysis.summary import detail_tables, score_table
-    from sloth.console import stdout
+    from sloth.console import notice, shell_word, stdout
     from sloth.data.reading import read_examples
     from sloth.data.scores import overall
     from sloth.errors import SlothError
@@ -127,3 +127,5 @@ def evaluate(
         print(json.dumps({"task": spec.name, **found}, indent=2))
     else:
         stdout.print(score_table(scores), *detail_tables(found))
+    if output:
+        notice(f"For a report: sloth report {shell_word(output)} -o report.html")

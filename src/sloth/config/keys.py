@@ -27,13 +27,13 @@ def as_overrides(keys: Mapping[str, Any], prefix: str = "") -> list[str]:
     return overrides
 
 
-def split_sources(train: Any, dev: Any, test: Any) -> tuple[list[str], dict[str, Any]]:
+def split_sources(train: Any, dev: Any, test: Any, unlabelled: Any) -> tuple[list[str], dict[str, Any]]:
     """The overrides that name the files among these, and the splits that are in memory."""
-    splits = {
-        name: data for name, data in (("train", train), ("dev", dev), ("test", test)) if data is not None
-    }
+    given = {"train": train, "dev": dev, "test": test, "unlabelled": unlabelled}
+    splits = {name: data for name, data in given.items() if data is not None}
     files = {name: data for name, data in splits.items() if isinstance(data, str | os.PathLike)}
-    overrides = ["dataset=file", *as_overrides(files, "dataset.")] if splits else []
+    preset = ["dataset=file"] if splits.keys() - {"unlabelled"} else []
+    overrides = [*preset, *as_overrides(files, "dataset.")]
     return overrides, {name: data for name, data in splits.items() if name not in files}
 
 

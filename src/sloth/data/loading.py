@@ -21,17 +21,20 @@ MLM_TASK = TaskSpec("mlm", "mlm", ("text",), "")
 
 
 def load_datasets(
-    settings: DatasetSettings, in_memory: dict[str, Any] | None = None, seed: int = 0
+    settings: DatasetSettings,
+    in_memory: dict[str, Any] | None = None,
+    seed: int = 0,
+    needs_labels: bool = True,
 ) -> list[Dataset]:
-    return [cut_down(each, settings, seed) for each in read_datasets(settings, in_memory or {})]
+    return [cut_down(each, settings, seed) for each in read_datasets(settings, in_memory or {}, needs_labels)]
 
 
-def read_datasets(settings: DatasetSettings, in_memory: dict[str, Any]) -> list[Dataset]:
+def read_datasets(settings: DatasetSettings, in_memory: dict[str, Any], needs_labels: bool) -> list[Dataset]:
     """As their files have them. `in_memory` holds lists or DataFrames that stand in for files."""
-    datasets = [_load_users(settings, in_memory)] if settings.is_users else _load_named(settings)
-    if settings.unlabelled:
-        return with_unlabelled(datasets, settings.unlabelled, _read_options(settings))
-    return datasets
+    splits = settings.model_dump(include={"train", "dev", "test", "unlabelled"}) | in_memory
+    unlabelled = splits.pop("unlabelled")
+    datasets = [_load_users(settings, splits, needs_labels)] if settings.is_users else _load_named(settings)
+    return datasets if unlabelled is None else with_unlabelled(datasets, unlabelled, _read_options(settings))
 
 
 def _load_named(settings: DatasetSettings) -> list[Dataset]:
@@ -98,16 +101,13 @@ def _read_options(settings: DatasetSettings) -> ReadOptions:
     return ReadOptions(**settings.model_dump(include={key.name for key in fields(ReadOptions)}))
 
 
-def _load_users(settings: DatasetSettings, in_memory: dict[str, Any]) -> Dataset:
+def _load_users(settings: DatasetSettings, splits: dict[str, Any], needs_labels: bool) -> Dataset:
     if settings.name == "beir":
         if not settings.path:
             raise SlothError("dataset=beir needs a folder: dataset.path=FOLDER.")
         return BeirFolder(settings.path).dataset(settings.train or "train", settings.dev)
-    keys = settings.model_dump(include={"train", "dev", "test"}) | in_memory
-    keys |= settings.model_dump(include={"text", "label", "kind", "negatives", "symmetric"}) | {
-        "dev_fraction": None
-    }
-    keys["options"] = _read_options(settings)
+    keys = splits | settings.model_dump(include={"text", "label", "kind", "negatives", "symmetric"})
+    keys |= {"dev_fraction": None, "options": _read_options(settings), "needs_labels": needs_labels}
     if settings.name == "hub":
         if not settings.path:
             raise SlothError("dataset=hub needs a data set, such as dataset.path=SetFit/sst5.")

@@ -101,9 +101,29 @@ def load_user_dataset(
     split_seed: int = 0,
     options: ReadOptions = DETECT,
     name: str = "file",
+    needs_labels: bool = True,
 ) -> Dataset:
     """The task that `train` poses, and its splits. With no `dev`, a `dev_fraction` of `train` is held out."""
     loaded = LoadedTable.infer(train, text, label, options, kind, negatives)
+    if needs_labels or loaded.label is not None or loaded.poses_ranking(kind):
+        dataset = _labelled(loaded, dev, test, kind, symmetric, name)
+    else:
+        dataset = _texts_alone(loaded, dev, name)
+    files = _checksums((train, dataset.train), (dev, dataset.dev), (test, dataset.test))
+    dataset = replace(dataset, files=files)
+    return dataset if dev_fraction is None else with_dev(dataset, dev_fraction, split_seed)
+
+
+def _texts_alone(loaded: LoadedTable, dev: Source | None, name: str) -> Dataset:
+    task = TaskSpec(name, "mlm", tuple(loaded.text_names), "")
+    notice(f"{loaded.table.name}: text: {' and '.join(task.text_columns)}. To change it, set dataset.text.")
+    dev_examples = None if dev is None else loaded.companion(dev, task).unlabelled()
+    return Dataset(name, task, loaded.unlabelled(), dev_examples)
+
+
+def _labelled(
+    loaded: LoadedTable, dev: Source | None, test: Source | None, kind: str | None, symmetric: bool, name: str
+) -> Dataset:
     task = replace(loaded.infer_task(kind), name=name, symmetric=symmetric)
     if symmetric and not task.is_pair:
         raise SlothError(
@@ -126,9 +146,7 @@ def load_user_dataset(
         loaded_dev.find_label(task)
         dev_examples = loaded_dev.labelled(task)
     test_examples = None if test is None else _read_test(loaded.companion(test, task), task)
-    files = _checksums((train, train_examples), (dev, dev_examples), (test, test_examples))
-    dataset = Dataset(name, task, train_examples, dev_examples, test_examples, files=files)
-    return dataset if dev_fraction is None else with_dev(dataset, dev_fraction, split_seed)
+    return Dataset(name, task, train_examples, dev_examples, test_examples)
 
 
 def load_hub_dataset(

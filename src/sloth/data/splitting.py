@@ -44,7 +44,7 @@ def split_examples(
     for groups in [group_by(examples.groups)] if examples.groups else _groupings(texts):
         random.Random(seed).shuffle(groups)
         dev = _draw(groups, strata, quota)
-        if 2 * len(dev) >= sum(quota.values()) and len({strata[row] for row in dev}) > 1:
+        if 2 * len(dev) >= sum(quota.values()) and len({strata[row] for row in dev}) >= min(2, len(sizes)):
             break
     if len(dev) < 2:
         raise SlothError(
@@ -64,7 +64,8 @@ def split_examples(
 
 def _strata(examples: Examples, task: TaskSpec, dev_fraction: float) -> Sequence[Hashable]:
     """Each row's rarest class, or for scores which of some equally full bands it is in."""
-    assert examples.labels is not None
+    if examples.labels is None:
+        return [None] * len(examples)
     if task.classes:
         return rarest_classes(examples)
     scores: list[Any] = examples.labels

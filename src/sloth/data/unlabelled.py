@@ -6,16 +6,16 @@ from dataclasses import replace
 from sloth.console import notice
 from sloth.data.examples import Dataset, Examples, row_key
 from sloth.data.reading import read_examples
-from sloth.data.tables import ReadOptions
+from sloth.data.tables import ReadOptions, Source
 from sloth.errors import SlothError
 
 
-def with_unlabelled(datasets: list[Dataset], path: str, options: ReadOptions) -> list[Dataset]:
+def with_unlabelled(datasets: list[Dataset], source: Source, options: ReadOptions) -> list[Dataset]:
     """The rows go to the data set that the task is scored on, whose dev rows they must not repeat."""
     if len(tasks := dict.fromkeys(each.task.name for each in datasets)) > 1:
         raise SlothError(f"dataset.unlabelled holds rows of one task, and this run has {', '.join(tasks)}.")
     owner = next((each for each in datasets if each.dev), datasets[0])
-    rows = read_examples(path, owner.task, labelled=False, options=options)
+    rows = read_examples(source, owner.task, labelled=False, options=options)
     files = owner.checksums() | {"unlabelled rows": rows.checksum()}
     return [replace(each, unlabelled=rows, files=files) if each is owner else each for each in datasets]
 

@@ -59,6 +59,11 @@ def score_with_intervals(
         )
     if warning := no_better_than_a_constant(scores):
         notice(f"Warning: {task.spec.name}: {warning}")
+    if scores.get("accuracy") == 1 and (wrong := 1 - 0.05 ** (1 / len(examples))) >= 0.005:
+        notice(
+            f"{task.spec.name}: all {len(examples):,} rows are right, so the interval shows no noise. "
+            f"A model that gets {wrong:.0%} of new rows wrong scores so one time in twenty."
+        )
     return scores
 
 

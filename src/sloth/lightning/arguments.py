@@ -37,7 +37,7 @@ def module_settings(model: str, keys: Plain) -> ModuleSettings:
 def dataset_settings(
     dataset: Any, splits: Sequence[Any], keys: Plain
 ) -> tuple[DatasetSettings, dict[str, Any]]:
-    """The settings, and those of train, dev and test that are in memory."""
+    """The settings, and those splits that are in memory."""
     known = ["train", "dev", "test", "batch_size", "objective", "seed", *DatasetSettings.model_fields]
     for name in {key.split(".")[0] for key in keys}.difference(known):
         raise SlothError(f"SlothDataModule has no argument {name}. {suggest(name, dict.fromkeys(known))}")

@@ -25,12 +25,12 @@ KEYS_OF_A_RUN = (
 
 @options_spelled(as_fit_argument)
 def build(
-    train: Any = None, dev: Any = None, test: Any = None, **config: Any
+    train: Any = None, dev: Any = None, test: Any = None, *, unlabelled: Any = None, **config: Any
 ) -> tuple[SlothModule, SlothDataModule]:
     """The module and the data that `sloth.fit` would train, given the same arguments."""
     from sloth.config import as_overrides, compose_settings, split_sources
 
-    files, in_memory = split_sources(train, dev, test)
+    files, in_memory = split_sources(train, dev, test, unlabelled)
     overrides = as_overrides(config)
     settings = compose_settings(files + overrides)
     keys = (override.lstrip("+").partition("=")[0] for override in overrides)

@@ -23,7 +23,7 @@ TRAIN_SLICE = 256  # rows of train that are scored at each evaluation of a fit
 
 
 class SlothDataModule(pl.LightningDataModule):
-    """A named data set, or `train`, `dev` and `test` as files, lists or DataFrames.
+    """A named data set, or `train`, `dev`, `test` and `unlabelled` as files, lists or DataFrames.
 
     Other arguments are `dataset` keys, such as `label` or `limit`. `seed` draws `shots`; the module's seed
     shuffles the rows.
@@ -36,6 +36,7 @@ class SlothDataModule(pl.LightningDataModule):
         train: Any = None,
         dev: Any = None,
         test: Any = None,
+        unlabelled: Any = None,
         batch_size: int = 32,
         objective: Literal["labels", "mlm"] = "labels",
         seed: int = 0,
@@ -44,7 +45,7 @@ class SlothDataModule(pl.LightningDataModule):
         super().__init__()
         if not (isinstance(batch_size, int) and batch_size > 0) or objective not in ("labels", "mlm"):
             raise SlothError("batch_size is a whole number above 0, and objective is 'labels' or 'mlm'.")
-        self.settings, self._in_memory = dataset_settings(dataset, (train, dev, test), keys)
+        self.settings, self._in_memory = dataset_settings(dataset, (train, dev, test, unlabelled), keys)
         self.batch_size, self.objective, self.seed = batch_size, objective, seed
         self.dev_limit: int | float = 1.0  # the rows of each dev set that are scored, or their share
         self.allow_zero_length_dataloader_with_multiple_devices = True  # fewer rows to predict than processes
@@ -55,7 +56,7 @@ class SlothDataModule(pl.LightningDataModule):
     @cached_property
     @options_spelled(as_argument)
     def loaded(self) -> list[Dataset]:
-        return load_datasets(self.settings, self._in_memory, self.seed)
+        return load_datasets(self.settings, self._in_memory, self.seed, self.objective == "labels")
 
     @cached_property
     def datasets(self) -> list[Dataset]:

@@ -141,7 +141,7 @@ class SlothModule(EvaluatingModule):
                 datasets = term.setup(self.encoder, datasets)
         assembly.check_all_are_taught(self.settings, self.encoder, self._terms)
         if any(each.unlabelled for each in datasets):
-            notice("This run does not use dataset.unlabelled, which is for aux=distill and objective=mlm.")
+            notice("Warning: this run does not use dataset.unlabelled. Add aux=distill or objective=mlm.")
         gather: Any = partial(self.all_gather, sync_grads=True) if trainer.world_size > 1 else None
         self._ranking_loss = RankingLoss(self.settings.ranking.scale, datasets, gather)
         if self._waiting_state:

@@ -4,6 +4,7 @@ import csv
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -141,6 +142,14 @@ def _is_resolved_config(folder: Path) -> bool:
 def _counting_order(name: str) -> list[Any]:
     """Puts job 2 before job 10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def dev_checksums(folder: Path) -> list[str]:
+    """Of the rows that scored a run, or the run that a model folder is in. None are known for any other."""
+    with suppress(SlothError):
+        run = Run.read(folder if (folder / "config.yaml").is_file() else folder.parent)
+        return list(run.metrics.get("dev_checksums", {}).values())
+    return []
 
 
 def _read_config(path: Path) -> dict[str, Any]:

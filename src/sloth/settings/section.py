@@ -29,7 +29,8 @@ def describe(error: ValidationError, prefix: str = "") -> str:
         if str(problem["msg"]).startswith(f"Value error, {key}."):  # it names its own key
             key = ""
         elif not isinstance(problem["input"], dict):
-            key += f"={problem['input']}"
+            value = str(problem["input"])
+            key += f"={value[:200]}..." if len(value) > 200 else f"={value}"
         is_unknown = problem["type"] in ("extra_forbidden", "unexpected_keyword_argument")
         message = "there is no such key" if is_unknown else problem["msg"]
         problems.setdefault(key, []).append(message.removeprefix("Value error, ").removeprefix("Input "))

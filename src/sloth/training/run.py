@@ -82,10 +82,7 @@ def run(job: Job, is_writer: bool = True) -> None:
 
 
 def _inputs(settings: Settings) -> list[str | Path]:
-    models = [settings.init_from]
-    for teacher in (getattr(term, "teacher", None) for term in settings.aux.values()):
-        models += teacher if isinstance(teacher, list) else [teacher]
-    keys = settings.dataset
+    keys, models = settings.dataset, [settings.init_from, *settings.teachers]
     files = [keys.path] if keys.name == "beir" else [keys.train, keys.dev, keys.test]
     return [*filter(None, [*files, keys.unlabelled, *models]), Path(settings.backbone.name, "config.json")]
 
