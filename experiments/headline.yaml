@@ -14,6 +14,9 @@ sst:
   large-sst: {label: RoBERTa-large, papers: "53.95, their best", processor: Xeon}
   bert-sst: {label: BERT-base, papers: 51.0, processor: Zen 4}
   roberta-sst: {label: RoBERTa-base, papers: "53.95, their best", processor: Zen 5}
+  averaged-sst: {label: "RoBERTa-base, layer decay and averaged weights", papers: "53.95, their best", processor: Zen 3}
+  student-sst: {label: MiniLM distilled from the row above, papers: "53.95, their best", processor: Zen 3}
+  untaught-sst: {label: the same MiniLM without a teacher, papers: "53.95, their best", processor: Zen 3}
 quora:
   minilm-quora: {label: cross-encoder MiniLM, papers: "91.47, on other data", processor: Zen 5}
   siamese-quora: {label: siamese MiniLM, papers: "74.5, Chin et al. on test", processor: Zen 5}
