@@ -23,7 +23,7 @@ def seconds(folders: list[str], rows: list[Texts]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("student", type=Path, help="a run with aux=distill and a list of teachers")
-    parser.add_argument("--rows", type=int, default=256)
+    parser.add_argument("--rows", "--pairs", type=int, default=256)
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     config = Run.read(arguments.student).config
