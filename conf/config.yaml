@@ -13,6 +13,7 @@ defaults:
 
 backbone:
   freeze: false
+  top_layers: null                  # train only this many layers, from the top; null: the whole backbone
   dropout: null                     # null: the checkpoint's own
   activation_checkpointing: false   # less memory for long texts, for a second forward pass
   whole: true                       # keep the checkpoint's classifier, or its sentence-transformers modules

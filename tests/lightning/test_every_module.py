@@ -34,6 +34,7 @@ MODULES = {
     "lora": {"backbone.lora.rank": 4, "reg": "smart", "head.pooling": "cls", "optim.lr": 5e-3},
     "adapter-lora": {"family": "mpnet", "backbone.lora.rank": 4, "reg": ["l2", "rdrop"], "optim.lr": 5e-3},
     "sentence-model": {"family": "sentence", "model": "sbert", "reg": "smart"},
+    "top-layer": {"backbone.top_layers": 1, "reg": "smart", "backbone.activation_checkpointing": True},
     "frozen": {"backbone.freeze": True, "optim.lr": 1e-2},
     "own-head": {"head": {"_target_": "own_parts.GatedHead", "hidden": 12}},
 }

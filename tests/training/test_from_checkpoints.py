@@ -126,3 +126,34 @@ def test_lora_trains_every_matrix_of_the_layers_and_nothing_else_of_the_backbone
     assert any("lora_A" in name for name in checkpoint(run)["state_dict"])
     with pytest.raises(SlothError, match=r"backbone\.freeze=true forbids"):
         compose_settings([*quick, "backbone.lora.rank=2", "backbone.freeze=true"])
+
+
+def test_top_layers_trains_those_layers_and_nothing_below(train):
+    plain = best_weights(train("optim.lr=1e-30", "head.pooling=pooler"))
+    run = train("backbone.top_layers=1", "head.pooling=pooler", "optim.lr=1e-2")
+    trained = {name: each for name, each in best_weights(run).items() if name.startswith("backbone")}
+    moved = {name for name in trained if not trained[name].allclose(plain[name])}
+    assert moved == {name for name in trained if name.startswith(("backbone.layers.1.", "backbone.pooler."))}
+    assert "Only the backbone's top 1 layer learnt." in (run / "model" / "README.md").read_text()
+
+
+@pytest.mark.parametrize("family", ["modernbert", "mpnet", "deberta-v2", "electra"])
+def test_the_backward_pass_ends_below_the_top_layers(family, small, tiny_bert, tmp_path):
+    keys = {"backbone": write_checkpoint(tmp_path, tiny_bert, family), "backbone.top_layers": 1}
+    backbone = build(**small | keys)[0].encoder.backbone
+    learning = {each for each in backbone.parameters() if each.requires_grad}
+    assert learning == set(backbone.layers_from_the_top()[0].parameters())
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"backbone.top_layers": 3}, "has only 2 to train"),
+        ({"backbone.top_layers": 0}, "greater than 0"),
+        ({"backbone.top_layers": 1, "backbone.freeze": True}, r"backbone\.freeze=true freezes them all"),
+        ({"backbone.top_layers": 1, "backbone.lora.rank": 2}, r"backbone\.lora\.rank freezes them all"),
+    ],
+)
+def test_top_layers_that_cannot_be_trained_are_refused(small, keys, cause):
+    with pytest.raises(SlothError, match=cause):
+        build(**small | keys)

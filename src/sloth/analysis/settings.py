@@ -16,7 +16,7 @@ NO_EFFECT_ON_RESULTS = {"output_dir", "resume", "overwrite", "wandb", "loggers",
 BESIDE_PRESETS = {
     *("head.width", "head.pooling", "head.pair", "backbone.freeze", "backbone.dropout"),
     *("dataset.limit", "dataset.sampling", "dataset.class_weights", "dataset.oversample", "dataset.shots"),
-    "dataset.unlabelled",
+    *("dataset.unlabelled", "backbone.top_layers"),
 }
 SET_BY_FEW_ROWS = {"few_shot", "head.prototypes", "optim.lr", "optim.head_lr", "trainer.max_epochs"}
 

@@ -81,6 +81,8 @@ def _training(run: Run) -> Iterator[str]:
         yield f"Training continued from an earlier run, {code(_last_part(config['init_from']))}."
     if config["backbone"]["freeze"]:
         yield "The backbone was frozen."
+    if top := config["backbone"].get("top_layers"):
+        yield f"Only the backbone's top {count(top, 'layer')} learnt."
     if rank := config["backbone"].get("lora", {}).get("rank"):
         yield f"The backbone was adapted by LoRA of rank {rank}, which is merged into its weights."
     if terms := [*config["reg"], *config["aux"]]:

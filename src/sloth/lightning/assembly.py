@@ -56,6 +56,8 @@ def build_encoder(
         encoder.backbone.compile_layers()
     if settings.backbone.freeze:
         encoder.freeze_backbone()
+    if settings.backbone.top_layers:
+        encoder.backbone.train_only_top(settings.backbone.top_layers)
     if (lora := settings.backbone.lora).rank:
         add_lora(encoder.backbone, lora.rank, lora.alpha or 2 * lora.rank)
     return encoder.train()

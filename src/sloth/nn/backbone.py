@@ -73,6 +73,17 @@ class Backbone(nn.Module, ABC):
             f"compile=true is for BERT, RoBERTa and DistilBERT, not {self.architecture.model_type}."
         )
 
+    def train_only_top(self, count: int) -> None:
+        """Freeze all but `count` layers and the pooler, so that the backward pass ends below those layers."""
+        layers = self.layers_from_the_top()
+        if count > len(layers):
+            raise SlothError(
+                f"backbone.top_layers={count}, but the backbone has only {len(layers)} to train."
+            )
+        trained = {each for part in (*layers[:count], self.pooler) for each in part.parameters()}
+        for parameter in set(self.parameters()) - trained:
+            parameter.requires_grad_(False)
+
     def depths(self) -> dict[nn.Parameter, int]:
         """0 for the top layer and what follows it. The embeddings are the deepest."""
         layers, depths = self.layers_from_the_top(), {}

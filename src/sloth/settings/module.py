@@ -31,12 +31,16 @@ class BackboneSettings(Section):
     dropout: Share | None
     activation_checkpointing: bool
     whole: bool = False  # what runs did before there was a choice
+    top_layers: PositiveInt | None = None
     lora: LoraSettings = LoraSettings()
 
     @model_validator(mode="after")
     def _is_frozen_or_adapted(self) -> Self:
         if self.freeze and self.lora.rank:
             raise ValueError("backbone.lora.rank adapts the backbone, and backbone.freeze=true forbids that")
+        if self.top_layers and (self.freeze or self.lora.rank):
+            other = "backbone.freeze=true" if self.freeze else "backbone.lora.rank"
+            raise ValueError(f"backbone.top_layers trains some layers' weights, and {other} freezes them all")
         return self
 
 
