@@ -12,7 +12,7 @@ import sloth
 from sloth.config import compose_settings
 from sloth.data.catalog import SAMPLE_DIR
 from sloth.errors import SlothError
-from sloth.lightning import SlothDataModule
+from sloth.lightning import SlothDataModule, build
 from sloth.losses import Step
 from sloth.losses.distill import Distill
 from sloth.planning import plan
@@ -168,3 +168,16 @@ def test_a_teacher_that_may_have_trained_on_the_scored_rows_is_named(quick, trai
     assert not warns(teacher) and not warns(teacher / "model") and not warns(teacher, FILES[2])
     assert warns(teacher, "dataset.split_seed=1")
     assert warns(teacher, "few_shot=true", "dataset.limit=null")
+
+
+def test_a_teacher_cannot_rank_them(small, tmp_path):
+    triplets = [{"query": text, "positive": f"{text} Yes.", "negative": "No."} for text in NEW]
+    build(triplets, triplets, **small)[0].save(tmp_path / "teacher")
+    keys = {"aux": "distill", "aux.distill.teacher": tmp_path / "teacher", "output_dir": tmp_path / "run"}
+    with pytest.raises(SlothError, match=r"cannot rank dataset\.unlabelled"):
+        sloth.fit(triplets, triplets, unlabelled=[{"query": "Soup?", "positive": "Tea."}], **small | keys)
+
+
+def test_a_loaded_teacher_is_asked_for_its_folder(small, teacher):
+    with pytest.raises(SlothError, match="that of a loaded model is its `folder`"):
+        build(TRAIN, DEV, aux="distill", **small | {"aux.distill.teacher": sloth.load(teacher)})

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sloth.config.overrides import literal, quote
+from sloth.config.overrides import PATH_KEYS, literal, quote
 from sloth.data.pretrained import presets
 from sloth.errors import SlothError
 
@@ -52,8 +52,10 @@ def _spell(key: str, value: Any) -> str:
     if isinstance(value, str | os.PathLike):
         return quote(literal(str(value)))
     if not (value is None or isinstance(value, Number) or np.isscalar(value)):
-        raise SlothError(
-            f"{key} takes plain values, and got a {type(value).__name__}. Name a class with _target_, "
-            "or give the object to a Trainer of your own: see sloth.lightning."
+        advice = (
+            "Name a class with _target_, or give the object to a Trainer of your own: see sloth.lightning."
         )
+        if key in PATH_KEYS:
+            advice = "Give a path: that of a loaded model is its `folder`."
+        raise SlothError(f"{key} takes plain values, and got a {type(value).__name__}. {advice}")
     return "null" if value is None else str(value)

@@ -7,7 +7,7 @@ from typing import cast
 
 from sloth.console import notice
 from sloth.data.download import data_dir, fetch
-from sloth.data.examples import Dataset, TaskSpec, row_key
+from sloth.data.examples import Dataset, TaskSpec, row_key, row_keys
 from sloth.data.reading import read_examples
 from sloth.data.tables import ReadOptions
 from sloth.errors import SlothError, suggest
@@ -132,7 +132,7 @@ def load_named(name: str) -> Dataset:
 def _sick_as_sts() -> Dataset:
     """SICK's train pairs, rescaled from 1-5 to 0-5, as extra data for the STS head."""
     sick, sts = load_named("sick"), load_named("sts")
-    held_out = {row_key(row) for split in (sts.dev, sts.test) if split is not None for row in split.texts}
+    held_out = row_keys(sts.dev, sts.test)
     kept = sick.train.take([at for at, row in enumerate(sick.train.texts) if row_key(row) not in held_out])
     notice(f"sick_as_sts: left out {len(sick.train) - len(kept)} pairs that are in STS dev or test.")
     rescaled = replace(kept, labels=[(score - 1) * 1.25 for score in cast(list[float], kept.labels)])

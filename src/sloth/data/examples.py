@@ -119,3 +119,7 @@ def plain(text: str) -> str:
 def row_key(texts: Texts) -> Texts:
     """Equal for rows that differ only in case, punctuation and the order of the pair."""
     return tuple(sorted(map(plain, texts)))
+
+
+def row_keys(*splits: Examples | None) -> set[Texts]:
+    return {row_key(texts) for split in splits if split for texts in split.texts}

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from sloth.console import notice
-from sloth.data.examples import Dataset, Examples, row_key
+from sloth.data.examples import Dataset, Examples, row_key, row_keys
 from sloth.data.reading import read_examples
 from sloth.data.tables import ReadOptions, Source
 from sloth.errors import SlothError
@@ -22,7 +22,7 @@ def with_unlabelled(datasets: list[Dataset], source: Source, options: ReadOption
 
 def new_rows(rows: Examples, known: Iterable[Examples | None]) -> Examples:
     """Without those that lack a text, repeat an earlier one, or are in a `known` split."""
-    seen = {row_key(texts) for split in known if split for texts in split.texts}
+    seen = row_keys(*known)
     kept = []
     for place, texts in enumerate(rows.texts):
         if all(key := row_key(texts)) and key not in seen:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from sloth.console import notice
 from sloth.data.batch import to_device
-from sloth.data.examples import Dataset, Examples, Texts, row_key
+from sloth.data.examples import Dataset, Examples, Texts, row_key, row_keys
 from sloth.errors import SlothError
 from sloth.inference.ensemble import Ensemble, open_predictors, task_names
 from sloth.inference.identity import identity
@@ -116,8 +116,7 @@ def mine_pairs(encoder: Encoder, dataset: Dataset, count: int) -> list[Texts]:
     each = 2 * count // len(texts) + 3
     search = partial(_neighbours, encoder, dataset.task.name, texts, each)
     neighbours = computed_once(search, identity(encoder), texts, each)
-    splits = filter(None, (dataset.train, dataset.dev, dataset.test, dataset.unlabelled))
-    known = {row_key(row) for split in splits for row in split.texts}
+    known = row_keys(dataset.train, dataset.dev, dataset.test, dataset.unlabelled)
     order = np.random.default_rng(0).permutation(len(texts))
     pairs: list[Texts] = []
     for column in neighbours.T.tolist():  # every text's nearest, then every text's second nearest

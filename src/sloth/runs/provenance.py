@@ -35,7 +35,7 @@ def provenance(settings: Settings, datasets: list[Dataset]) -> dict[str, Any]:
 def _setting(path: Path) -> str:
     """Equal for first stages that differ only in seed, so that `sloth compare` groups what follows."""
     with suppress(SlothError):
-        config = Run.read(path if (path / "config.yaml").is_file() else path.parent).config
+        config = Run.around(path).config
         earlier = config.pop("provenance", {}).get("init_from_setting")
         return fingerprint(parse_settings(config).recipe() | {"seed": None, "init_from": earlier})
     return fingerprint(str(path))

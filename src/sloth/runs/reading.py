@@ -37,6 +37,11 @@ class Run:
             return cls(folder, config, {"status": "missing", "error": "It has no metrics.json."})
         return cls(folder, config, read_versioned_json(metrics, RUN_FORMAT))
 
+    @classmethod
+    def around(cls, folder: Path) -> "Run":
+        """The run in `folder`, or the one whose model folder that is."""
+        return cls.read(folder if (folder / "config.yaml").is_file() else folder.parent)
+
     @property
     def status(self) -> str:
         return self.metrics.get("status", "missing")
@@ -147,8 +152,7 @@ def _counting_order(name: str) -> list[Any]:
 def dev_checksums(folder: Path) -> list[str]:
     """Of the rows that scored a run, or the run that a model folder is in. None are known for any other."""
     with suppress(SlothError):
-        run = Run.read(folder if (folder / "config.yaml").is_file() else folder.parent)
-        return list(run.metrics.get("dev_checksums", {}).values())
+        return list(Run.around(folder).metrics.get("dev_checksums", {}).values())
     return []
 
 
