@@ -1,7 +1,8 @@
-"""What a run says on stderr: its data and plan, a line for each evaluation, and a bar in a terminal."""
+"""What a run says on stderr: its data and plan, a line for each evaluation, and how far it has come."""
 
 import math
 from contextlib import ExitStack
+from time import monotonic
 from typing import Any
 
 import pytorch_lightning as pl
@@ -14,6 +15,8 @@ from sloth.data.scores import main_metric
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.module import SlothModule
 from sloth.training.hardware import describe_hardware
+
+SECONDS_BETWEEN_LINES = 60
 
 
 def introduce(trainer: pl.Trainer, module: SlothModule, data: SlothDataModule) -> None:
@@ -47,6 +50,22 @@ class Commentary(pl.Callback):
     def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
         if not any(trainer.num_val_batches):
             notice(f"epoch {trainer.current_epoch + 1} of {trainer.max_epochs}")
+
+
+class ProgressLines(pl.Callback):
+    """For a log, where a bar cannot be redrawn."""
+
+    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
+        self._first_step = self._last_step = trainer.global_step  # above 0 in a resumed run
+        self._began = self._last_line = monotonic()
+
+    def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
+        now, step, steps = monotonic(), trainer.global_step, trainer.max_steps
+        has_updated, self._last_step = step > self._last_step, step  # not while gradients accumulate
+        if has_updated and step < steps and now - self._last_line >= SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            seconds_left = (now - self._began) / (step - self._first_step) * (steps - step)
+            notice(f"step {step:,} of {steps:,}, about {math.ceil(seconds_left / 60):,} min left")
 
 
 class TerminalBar(RichProgressBar):

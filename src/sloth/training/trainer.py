@@ -26,7 +26,7 @@ from sloth.training.best_model import BestModel
 from sloth.training.checkpoints import Checkpoints, SafeCheckpointIO
 from sloth.training.hardware import hardware_arguments, refusals_explained
 from sloth.training.history import History
-from sloth.training.progress import Commentary, TerminalBar, introduce
+from sloth.training.progress import Commentary, ProgressLines, TerminalBar, introduce
 from sloth.training.timetable import Timetable
 from sloth.training.tracking import Tracker
 
@@ -61,8 +61,9 @@ class RunTrainer(pl.Trainer):
             for name, each in settings.loggers.items()
         ]
         has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
-        if not has_bar and (has_bar := settings.trainer.enable_progress_bar and stderr.is_terminal):
-            callbacks.append(TerminalBar())
+        if settings.trainer.enable_progress_bar and not has_bar:
+            has_bar = stderr.is_terminal
+            callbacks.append(TerminalBar() if has_bar else ProgressLines())
         with refusals_explained():
             super().__init__(
                 **settings.trainer.model_dump(include=PASSED_ON),
