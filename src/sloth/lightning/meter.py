@@ -45,8 +45,10 @@ class Meter:
     def settle(self, trainer: pl.Trainer, step: int) -> None:
         """Stop the clock and add up all processes, each of which must call this."""
         if self._own_losses:
+            # In fp32 a mean would depend on where checkpoints cut its sum. Apple's GPUs have no fp64.
+            exact = torch.float32 if trainer.strategy.root_device.type == "mps" else torch.float64
             rows = []
-            for values in map(torch.stack, self._own_losses.values()):
+            for values in (torch.stack(each).to(exact) for each in self._own_losses.values()):
                 finite = values.isfinite()
                 rows.append(torch.stack([values.where(finite, 0).sum(), finite.sum(), (~finite).sum()]))
             totals = trainer.strategy.reduce(torch.stack(rows), reduce_op="sum").tolist()
