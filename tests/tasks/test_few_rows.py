@@ -195,7 +195,11 @@ def test_declining_agrees_between_predict_evaluate_and_python(few, tmp_path):
     model, texts, file = sloth.load(few), [text for text, _ in table], save(tmp_path / "new.csv", table)
     confidence = model.predict_proba(texts).max(1).round(6)
     limit = float(np.sort(confidence)[2])
-    command("predict", few, file, "--min-confidence", limit, "-o", tmp_path / "out.csv")
+    # A short file runs in torch and not as a graph, so the same row's last digit may differ there.
+    command("predict", few, file, "-o", tmp_path / "all.csv")
+    written = [float(row["confidence"]) for row in rows(tmp_path / "all.csv")]
+    assert written == pytest.approx(confidence, abs=1e-5)
+    command("predict", few, file, "--min-confidence", sorted(written)[2], "-o", tmp_path / "out.csv")
     answers = model.predict(texts, min_confidence=limit)
     assert [row["prediction"] or None for row in rows(tmp_path / "out.csv")] == answers
     assert [answer is None for answer in answers] == list(confidence < limit) and answers.count(None) == 2
