@@ -11,6 +11,7 @@ sts:
   student-sts: {label: MiniLM distilled from the ensemble, papers: "89.59, their best", processor: Zen 5}
   untaught-sts: {label: the same MiniLM without a teacher, papers: "89.59, their best", processor: Zen 3}
 sst:
+  modern-sst: {label: "ModernBERT-large, top 20 layers", papers: "53.95, their best", processor: Zen 3}
   large-sst: {label: RoBERTa-large, papers: "53.95, their best", processor: Xeon}
   bert-sst: {label: BERT-base, papers: 51.0, processor: Zen 4}
   roberta-sst: {label: RoBERTa-base, papers: "53.95, their best", processor: Zen 5}
@@ -18,8 +19,10 @@ sst:
   student-sst: {label: MiniLM distilled from the row above, papers: "53.95, their best", processor: Zen 3}
   untaught-sst: {label: the same MiniLM without a teacher, papers: "53.95, their best", processor: Zen 3}
 quora:
+  deep-quora: {label: "cross-encoder MiniLM, twelve layers", papers: "91.47, on other data", processor: Zen 3}
   minilm-quora: {label: cross-encoder MiniLM, papers: "91.47, on other data", processor: Zen 5}
   siamese-quora: {label: siamese MiniLM, papers: "74.5, Chin et al. on test", processor: Zen 5}
 cfimdb:
+  modern-cfimdb: {label: "ModernBERT-large, top 12 layers", papers: "96.6, the course's reference", processor: Zen 4}
   roberta-cfimdb: {label: RoBERTa-base, papers: "96.6, the course's reference", processor: Xeon}
   bert-cfimdb: {label: BERT-base, papers: "96.6, the course's reference", processor: Zen 5}

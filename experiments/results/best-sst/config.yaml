@@ -1,19 +1,20 @@
 presets:
   model: cross
-  backbone: roberta-large
+  backbone: null
   dataset: sst
   head: linear
   reg: none
   aux: none
-  experiment: large_sst
+  experiment: modern_sst
 model:
   name: cross
 backbone:
-  name: FacebookAI/roberta-large
+  name: answerdotai/ModernBERT-large
   freeze: false
   dropout: null
   activation_checkpointing: false
   whole: false
+  top_layers: 20
   lora:
     rank: 0
     alpha: null
@@ -26,12 +27,13 @@ dataset:
   weights:
     sst: 1.0
   shots: null
+  unlabelled: null
 head:
   layers: 0
   width: null
   dropout: 0.1
   layernorm: false
-  pooling: cls
+  pooling: mean
   pair: auto
   prototypes: null
 reg: {}
@@ -48,8 +50,8 @@ ranking:
   document_prompt: null
   dev_documents: null
 optim:
-  lr: 3.0e-05
-  head_lr: 0.0003
+  lr: 5.0e-05
+  head_lr: 0.0005
   task_lr: {}
   layer_decay: 0.95
   weight_decay: 0.01
@@ -65,21 +67,21 @@ metric: auto
 few_shot: null
 batch_size: 32
 trainer:
-  max_epochs: 2
+  max_epochs: 1
   max_steps: null
   max_time: null
   accelerator: auto
   devices: 1
   num_nodes: 1
   strategy: auto
-  precision: bf16-mixed
+  precision: auto
   accumulate_grad_batches: 1
   gradient_clip_val: 1.0
   gradient_clip_algorithm: norm
-  val_check_interval: 0.5
+  val_check_interval: 1.0
   check_val_every_n_epoch: 1
   limit_train_batches: 1.0
-  limit_val_batches: 1.0
+  limit_val_batches: 0.1
   num_sanity_val_steps: 0
   fast_dev_run: false
   log_every_n_steps: 10
@@ -91,8 +93,8 @@ trainer:
   profiler: null
 callbacks: {}
 loggers: {}
-output_dir: runs/large-sst
-resume: true
+output_dir: runs/modern-sst
+resume: false
 overwrite: false
 checkpoint:
   every_n_steps: 500
@@ -119,4 +121,4 @@ provenance:
     ids-sst-train.csv: 9cb7333cb1dae49c2bd2a4b56a24882a6e8704b5
     ids-sst-dev.csv: 3171aa629a340809d2db4a50df8f6e5ec9420ab0
     ids-sst-test-student.csv: bbd2313758825f86e24416d6aad64cd93370cf7a
-  backbone_revision: 722cf37b1afa9454edce342e7895e588b6ff1d59
+  backbone_revision: 45bb4654a4d5aaff24dd11d4781fa46d39bf8c13

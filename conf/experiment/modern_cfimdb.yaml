@@ -1,0 +1,16 @@
+# @package _global_
+# ModernBERT-large on CFIMDB, in one epoch.
+defaults:
+  - override /backbone: modernbert-base
+  - override /dataset: cfimdb
+
+backbone:
+  name: answerdotai/ModernBERT-large
+  top_layers: 12                    # of 28
+optim:
+  lr: 5e-5
+  layer_decay: 0.95
+trainer:
+  max_epochs: 1
+  limit_val_batches: 0.1            # the one evaluation chooses nothing; the final score uses every row
+batch_size: 4
