@@ -7,7 +7,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 import rich
-from pytorch_lightning.callbacks import RichProgressBar
+from pytorch_lightning.callbacks import RichProgressBar, Timer
 
 from sloth.console import notice, stderr
 from sloth.data.inspection import brief
@@ -65,6 +65,9 @@ class ProgressLines(pl.Callback):
         if has_updated and step < steps and now - self._last_line >= SECONDS_BETWEEN_LINES:
             self._last_line = now
             seconds_left = (now - self._began) / (step - self._first_step) * (steps - step)
+            for timer in trainer.callbacks:  # type: ignore[attr-defined]
+                if isinstance(timer, Timer) and (allowed := timer.time_remaining()) is not None:
+                    seconds_left = min(seconds_left, max(allowed, 0))  # max_time ends the run first
             notice(f"step {step:,} of {steps:,}, about {math.ceil(seconds_left / 60):,} min left")
 
 
