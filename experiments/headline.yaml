@@ -11,6 +11,7 @@ sts:
   student-sts: {label: MiniLM distilled from the ensemble, papers: "89.59, their best", processor: Zen 5}
   untaught-sts: {label: the same MiniLM without a teacher, papers: "89.59, their best", processor: Zen 3}
 sst:
+  top-sst: {label: "RoBERTa-large, top 12 layers", papers: "53.95, their best", processor: Zen 3}
   modern-sst: {label: "ModernBERT-large, top 20 layers", papers: "53.95, their best", processor: Zen 3}
   large-sst: {label: RoBERTa-large, papers: "53.95, their best", processor: Xeon}
   bert-sst: {label: BERT-base, papers: 51.0, processor: Zen 4}

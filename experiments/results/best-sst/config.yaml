@@ -1,20 +1,20 @@
 presets:
   model: cross
-  backbone: null
+  backbone: roberta-large
   dataset: sst
   head: linear
   reg: none
   aux: none
-  experiment: modern_sst
+  experiment: top_sst
 model:
   name: cross
 backbone:
-  name: answerdotai/ModernBERT-large
+  name: FacebookAI/roberta-large
   freeze: false
   dropout: null
   activation_checkpointing: false
   whole: false
-  top_layers: 20
+  top_layers: 12
   lora:
     rank: 0
     alpha: null
@@ -33,7 +33,7 @@ head:
   width: null
   dropout: 0.1
   layernorm: false
-  pooling: mean
+  pooling: cls
   pair: auto
   prototypes: null
 reg: {}
@@ -67,7 +67,7 @@ metric: auto
 few_shot: null
 batch_size: 32
 trainer:
-  max_epochs: 1
+  max_epochs: 2
   max_steps: null
   max_time: null
   accelerator: auto
@@ -81,7 +81,7 @@ trainer:
   val_check_interval: 1.0
   check_val_every_n_epoch: 1
   limit_train_batches: 1.0
-  limit_val_batches: 0.1
+  limit_val_batches: 1.0
   num_sanity_val_steps: 0
   fast_dev_run: false
   log_every_n_steps: 10
@@ -93,7 +93,7 @@ trainer:
   profiler: null
 callbacks: {}
 loggers: {}
-output_dir: runs/modern-sst
+output_dir: runs/top-sst
 resume: false
 overwrite: false
 checkpoint:
@@ -116,9 +116,9 @@ provenance:
     scikit-learn: 1.9.1
     tokenizers: 0.23.3
     numpy: 2.4.6
-  commit: null
+  commit: dd58abae6cb8
   data:
     ids-sst-train.csv: 9cb7333cb1dae49c2bd2a4b56a24882a6e8704b5
     ids-sst-dev.csv: 3171aa629a340809d2db4a50df8f6e5ec9420ab0
     ids-sst-test-student.csv: bbd2313758825f86e24416d6aad64cd93370cf7a
-  backbone_revision: 45bb4654a4d5aaff24dd11d4781fa46d39bf8c13
+  backbone_revision: 722cf37b1afa9454edce342e7895e588b6ff1d59

@@ -1,0 +1,124 @@
+presets:
+  model: cross
+  backbone: roberta-large
+  dataset: sst
+  head: linear
+  reg: none
+  aux: none
+  experiment: top_sst
+model:
+  name: cross
+backbone:
+  name: FacebookAI/roberta-large
+  freeze: false
+  dropout: null
+  activation_checkpointing: false
+  whole: false
+  top_layers: 12
+  lora:
+    rank: 0
+    alpha: null
+dataset:
+  name: sst
+  limit: null
+  sampling: proportional
+  class_weights: false
+  oversample: null
+  weights:
+    sst: 1.0
+  shots: null
+  unlabelled: null
+head:
+  layers: 0
+  width: null
+  dropout: 0.1
+  layernorm: false
+  pooling: cls
+  pair: auto
+  prototypes: null
+reg: {}
+aux: {}
+task_weight: 1.0
+pairs:
+  swap: false
+  both_orders: false
+ranking:
+  negatives: null
+  scale: null
+  chunk_size: null
+  query_prompt: null
+  document_prompt: null
+  dev_documents: null
+optim:
+  lr: 5.0e-05
+  head_lr: 0.0005
+  task_lr: {}
+  layer_decay: 0.95
+  weight_decay: 0.01
+  warmup: 0.1
+  schedule: linear
+  halve_after: null
+  stop_after: null
+max_length: null
+seed: 0
+init_from: null
+objective: labels
+metric: auto
+few_shot: null
+batch_size: 32
+trainer:
+  max_epochs: 2
+  max_steps: null
+  max_time: null
+  accelerator: auto
+  devices: 1
+  num_nodes: 1
+  strategy: auto
+  precision: auto
+  accumulate_grad_batches: 1
+  gradient_clip_val: 1.0
+  gradient_clip_algorithm: norm
+  val_check_interval: 1.0
+  check_val_every_n_epoch: 1
+  limit_train_batches: 1.0
+  limit_val_batches: 1.0
+  num_sanity_val_steps: 0
+  fast_dev_run: false
+  log_every_n_steps: 10
+  enable_progress_bar: true
+  enable_checkpointing: true
+  enable_model_summary: false
+  deterministic: null
+  detect_anomaly: false
+  profiler: null
+callbacks: {}
+loggers: {}
+output_dir: runs/top-sst
+resume: false
+overwrite: false
+checkpoint:
+  every_n_steps: 500
+wandb:
+  mode: disabled
+  project: sloth
+  entity: null
+  group: null
+  name: null
+  tags: []
+  log_tables: true
+  log_model: false
+provenance:
+  versions:
+    python: 3.11.7
+    sloth: 0.1.0
+    torch: 2.13.0+cpu
+    pytorch-lightning: 2.6.6
+    scikit-learn: 1.9.1
+    tokenizers: 0.23.3
+    numpy: 2.4.6
+  commit: dd58abae6cb8
+  data:
+    ids-sst-train.csv: 9cb7333cb1dae49c2bd2a4b56a24882a6e8704b5
+    ids-sst-dev.csv: 3171aa629a340809d2db4a50df8f6e5ec9420ab0
+    ids-sst-test-student.csv: bbd2313758825f86e24416d6aad64cd93370cf7a
+  backbone_revision: 722cf37b1afa9454edce342e7895e588b6ff1d59
