@@ -13,6 +13,7 @@ sts:
 sst:
   top-sst: {label: "RoBERTa-large, top 12 layers", papers: "53.95, their best", processor: Zen 3}
   modern-sst: {label: "ModernBERT-large, top 20 layers", papers: "53.95, their best", processor: Zen 3}
+  ensemble-sst: {label: ensemble of the two above, papers: "53.95, their best", processor: Zen 3}
   large-sst: {label: RoBERTa-large, papers: "53.95, their best", processor: Xeon}
   bert-sst: {label: BERT-base, papers: 51.0, processor: Zen 4}
   roberta-sst: {label: RoBERTa-base, papers: "53.95, their best", processor: Zen 5}

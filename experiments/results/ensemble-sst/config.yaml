@@ -1,0 +1,4 @@
+models:
+- runs/top-sst
+- runs/modern-sst
+data: data/sst/ids-sst-dev.csv
