@@ -5,13 +5,23 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from helpers import absent, best_weights, command, metrics, rows
 
 import sloth
+from sloth.lightning import SbertModule
 
-RELEASES = ["b8e5937"]
+# Each finished run's release, and the keys that continue it.
+RUNS = {
+    "cross": ("b8e5937", {"head": "mlp"}),
+    "sbert": ("b8e5937", {"model": "sbert"}),
+    "few-shot": ("a02ade5", {"train": "intents.csv"}),
+    "multilabel": ("a02ade5", {"train": "tags.csv"}),
+    "ranking": ("a02ade5", {"train": "faq.csv"}),
+}
+EACH_RUN = pytest.mark.parametrize(("release", "run"), [(release, run) for run, (release, _) in RUNS.items()])
 RESUME = {
     "backbone.name": "backbone",
     "wandb.mode": "disabled",
@@ -27,53 +37,87 @@ RESUME |= {
 }
 
 
-@pytest.fixture(params=RELEASES, autouse=True)
-def in_a_copy(request, tmp_path, monkeypatch):
-    stored = Path(os.environ.get("SLOTH_RELEASES_DIR", "")) / request.param
+@pytest.fixture(autouse=True)
+def expected(release, tmp_path, monkeypatch):
+    """What the release answered. Each test works in a copy of its folder."""
+    stored = Path(os.environ.get("SLOTH_RELEASES_DIR", "")) / release
     if not stored.is_dir():
         absent("SLOTH_RELEASES_DIR does not hold what earlier releases stored")
     monkeypatch.chdir(shutil.copytree(stored, tmp_path / "release", copy_function=shutil.copyfile))
+    return json.loads(Path("expected.json").read_text())
 
 
-def assert_answers_as_expected(run, tolerance):
+def assert_answers(run, expected, tolerance=1e-4):
     model = sloth.load(run)
-    for task, expected in json.loads(Path("expected.json").read_text())[run].items():
-        inputs = expected["inputs"]
-        found = (
-            model.predict(inputs, task) if task == "similarity" else model.predict_proba(inputs, task)[:, 0]
-        )
-        assert list(found) == pytest.approx(expected["values"], abs=tolerance), task
+    if "query" in expected:
+        hits = model.search(expected["query"], "faq.csv", k=3)
+        assert [hit["score"] for hit in hits] == pytest.approx(expected["scores"], abs=tolerance)
+        assert hits[0]["doc_id"] == expected["doc_ids"][0]  # the next two tie
+    elif "probabilities" in expected:
+        found = model.predict_proba(expected["inputs"], expected.get("task"))
+        np.testing.assert_allclose(found, expected["probabilities"], atol=tolerance, rtol=0)
+        if "classes" in expected:
+            assert model.classes() == expected["classes"]
+            assert model.predict(expected["inputs"]) == expected["predictions"]
+    else:
+        for task, own in expected.items():
+            inputs = own["inputs"]
+            found = (
+                model.predict(inputs, task)
+                if task == "similarity"
+                else model.predict_proba(inputs, task)[:, 0]
+            )
+            assert list(found) == pytest.approx(own["values"], abs=tolerance), task
 
 
-@pytest.mark.parametrize("run", ["cross", "sbert"])
-def test_a_model_answers_as_it_did_and_can_be_continued(run):
-    assert_answers_as_expected(run, 1e-4)
-    keys = {"optim.lr": 1e-12, "trainer.max_steps": 1, "wandb.mode": "disabled", "output_dir": "next"}
-    sloth.fit(model=run, head={"cross": "mlp", "sbert": "linear"}[run], init_from=run, **keys)
+@EACH_RUN
+def test_a_model_answers_as_it_did_and_can_be_continued(run, expected):
+    assert_answers(run, expected[run])
+    keys = {"optim.lr": 1e-12, "optim.head_lr": 1e-12, "trainer.max_steps": 1, "wandb.mode": "disabled"}
+    sloth.fit(**RUNS[run][1], init_from=run, output_dir="next", **keys)
     torch.testing.assert_close(best_weights(Path("next")), best_weights(Path(run)))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("run", ["cross", "sbert"])
+@EACH_RUN
 def test_a_model_exports(run):
-    command("export", run, "--task", "sentiment", "-o", "exported")  # which checks it against the original
+    task = next(iter(metrics(Path(run))["dev"]))
+    command("export", run, "--task", task, "-o", "exported")  # which checks it against the original
     assert list(Path("exported").glob("*.onnx"))
 
 
-def test_runs_are_compared_and_reported():
-    assert all(name in command("compare", "cross", "sbert") for name in ("cross", "sbert"))
-    command("report", "cross", "-o", "page.html")
-    assert f"{100 * metrics(Path('cross'))['overall']:.2f}" in Path("page.html").read_text(encoding="utf-8")
+@EACH_RUN
+def test_a_run_is_compared_and_reported(run):
+    score = f"{100 * metrics(Path(run))['overall']:.2f}"
+    command("report", run, "-o", "page.html")
+    assert score in command("compare", run) and score in Path("page.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize("release", ["b8e5937", "a02ade5"])
 @pytest.mark.parametrize("lost", [None, "last.ckpt"])
-def test_an_interrupted_run_ends_with_the_model_that_it_would_have_had(lost):
+def test_an_interrupted_run_ends_with_the_model_that_it_would_have_had(lost, expected):
     folder = Path("interrupted")
     first_row = {name: cell for name, cell in rows(folder / "history.csv")[0].items() if cell}
     if lost:
         (folder / "checkpoints" / lost).unlink()
     sloth.fit(**RESUME)
-    assert_answers_as_expected("interrupted", 1e-2)
+    assert_answers("interrupted", expected["interrupted"], 1e-2)
     history = rows(folder / "history.csv")
     assert {name: history[0][name] for name in first_row} == first_row
     assert [float(row["epoch"]) for row in history if row["dev/overall"]] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("release", ["a02ade5"])
+def test_an_index_serves_without_being_rebuilt(expected):
+    stored = {file: file.stat().st_mtime_ns for file in Path("index").glob("*.npy")}
+    found = command(
+        "search", "ranking", "faq.csv", "--index", "index", "--query", expected["ranking"]["query"]
+    )
+    assert f"{expected['ranking']['scores'][0]:.3f}" in found
+    assert stored and stored == {file: file.stat().st_mtime_ns for file in stored}
+
+
+@pytest.mark.parametrize("release", ["a02ade5"])
+def test_a_stock_trainers_checkpoint_loads(expected):
+    SbertModule.load_from_checkpoint("stock.ckpt").save("saved")
+    assert_answers("saved", expected["stock.ckpt"])
