@@ -2,5 +2,5 @@ name: beir
 path: null          # a folder with corpus.jsonl, queries.jsonl and qrels/
 train: train        # train and dev name files of qrels/
 dev: null           # null: qrels/dev.tsv, or else queries held out of train
-dev_fraction: 0.1
+dev_fraction: null  # null: 0.1
 split_seed: 0

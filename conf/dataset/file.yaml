@@ -7,7 +7,7 @@ label: null
 kind: null          # binary, multiclass, multilabel, regression or ranking
 negatives: null     # of a ranking: the columns of wrong documents
 symmetric: false    # whether swapping a pair keeps its label
-dev_fraction: 0.1
+dev_fraction: null  # null: 0.1, or with few rows cross-validation
 folds: null         # with few rows and no dev: of the cross-validation; 0 for none; null: enough to score 150 rows
 split_seed: 0
 separator: null

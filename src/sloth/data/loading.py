@@ -11,8 +11,9 @@ from sloth.data.few_rows import draw_shots
 from sloth.data.reading import load_hub_dataset, load_user_dataset
 from sloth.data.search.beir import BeirFolder, is_beir
 from sloth.data.search.collection import grades_of
-from sloth.data.splitting import group_by, with_dev
+from sloth.data.splitting import DEV_FRACTION, group_by, with_dev
 from sloth.data.tables import ReadOptions
+from sloth.data.trained_on import TrainedOn
 from sloth.data.unlabelled import new_rows, with_unlabelled
 from sloth.errors import SlothError, dataset_key
 from sloth.settings import DatasetSettings
@@ -34,7 +35,7 @@ def read_datasets(settings: DatasetSettings, in_memory: dict[str, Any], needs_la
     splits = settings.model_dump(include={"train", "dev", "test", "unlabelled"}) | in_memory
     unlabelled = splits.pop("unlabelled")
     datasets = [_load_users(settings, splits, needs_labels)] if settings.is_users else _load_named(settings)
-    return datasets if unlabelled is None else with_unlabelled(datasets, unlabelled, _read_options(settings))
+    return datasets if unlabelled is None else with_unlabelled(datasets, unlabelled, read_options(settings))
 
 
 def _load_named(settings: DatasetSettings) -> list[Dataset]:
@@ -46,10 +47,19 @@ def _load_named(settings: DatasetSettings) -> list[Dataset]:
     return datasets
 
 
-def cut_down(dataset: Dataset, settings: DatasetSettings, seed: int, holds_out: bool = True) -> Dataset:
+def cut_down(
+    dataset: Dataset,
+    settings: DatasetSettings,
+    seed: int,
+    holds_out: bool = True,
+    inherited: TrainedOn | None = None,
+    evens_out: bool = True,
+) -> Dataset:
     """Dev is held out before shots are drawn, so that all runs of a learning curve have the same."""
     if settings.is_users and holds_out:
-        dataset = with_dev(dataset, settings.dev_fraction, settings.split_seed)
+        dataset = with_dev(
+            dataset, settings.dev_fraction or DEV_FRACTION, settings.split_seed, inherited, evens_out
+        )
     if settings.shots:
         dataset = replace(dataset, train=draw_shots(dataset, settings.shots, seed))
     cut = _limited(dataset, settings.limit)
@@ -97,7 +107,7 @@ def _limited(dataset: Dataset, limit: int | None) -> Dataset:
     return replace(dataset, train=sample_rows(dataset.train, limit), dev=dev, test=test)
 
 
-def _read_options(settings: DatasetSettings) -> ReadOptions:
+def read_options(settings: DatasetSettings) -> ReadOptions:
     return ReadOptions(**settings.model_dump(include={key.name for key in fields(ReadOptions)}))
 
 
@@ -107,7 +117,7 @@ def _load_users(settings: DatasetSettings, splits: dict[str, Any], needs_labels:
             raise SlothError("dataset=beir needs a folder: dataset.path=FOLDER.")
         return BeirFolder(settings.path).dataset(settings.train or "train", settings.dev)
     keys = splits | settings.model_dump(include={"text", "label", "kind", "negatives", "symmetric"})
-    keys |= {"dev_fraction": None, "options": _read_options(settings), "needs_labels": needs_labels}
+    keys |= {"dev_fraction": None, "options": read_options(settings), "needs_labels": needs_labels}
     if settings.name == "hub":
         if not settings.path:
             raise SlothError("dataset=hub needs a data set, such as dataset.path=SetFit/sst5.")

@@ -1,50 +1,106 @@
 """Holding out a dev set that is balanced like the whole, and that the model has not already seen."""
 
+import math
 import random
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from sloth.console import notice
 from sloth.data.examples import Dataset, Examples, TaskSpec, classes_in, plain
 from sloth.data.search.held_out import split_by_query
 from sloth.data.tables import count_of
+from sloth.data.trained_on import TrainedOn
 from sloth.errors import SlothError, dataset_key
 
 Groups = list[list[int]]  # rows that stay together
 
 MAX_SCORE_BANDS = 10
+DEV_FRACTION = 0.1
+# Large groups can skew a draw. Skews are in standard errors: the first needs no other draw, and past the
+# second the groups are broken up.
+DRAWS, EVEN, SKEWED = 20, 0.5, 2.0
 
 
-def with_dev(dataset: Dataset, dev_fraction: float, seed: int) -> Dataset:
+def with_dev(
+    dataset: Dataset,
+    dev_fraction: float,
+    seed: int,
+    inherited: TrainedOn | None = None,
+    evens_out: bool = True,
+) -> Dataset:
+    """No row that an earlier model trained on is held out. There is no dev set if too few others are left."""
     if dataset.dev is not None:
         return dataset
-    train, dev = split_examples(dataset.train, dataset.task, dev_fraction, seed)
+    split = partial(split_examples, dataset.train, dataset.task, dev_fraction, seed, evens_out)
+    parts = split()
+    # The usual rows where they will do, so that the run can be compared with the earlier one.
+    if inherited and any(inherited.has(parts[1].texts, dataset.task)):
+        unseen = inherited.unseen(dataset.train, dataset.task)
+        earlier = f"An earlier model trained on {len(dataset.train) - len(unseen):,} of these rows"
+        try:
+            parts = split(set(unseen))
+        except SlothError:
+            notice(f"{earlier}, so this run is not scored. For a score, give {dataset_key('dev', 'FILE')}.")
+            return dataset
+        notice(f"{earlier}, so dev is drawn from the other {len(unseen):,}.")
+    train, dev = parts
     size = f"{len(set(dev.groups)):,} queries" if dev.groups else f"{len(dev):,} rows"
     notice(f"With no dev set given, {size} are held out as one.")
+    seen = {key for row in train.texts for text in row if (key := plain(text))}
+    if not dataset.task.ranks and (shared := sum(not seen.isdisjoint(map(plain, row)) for row in dev.texts)):
+        notice(
+            f"Texts repeat too much to keep apart: {shared:,} of {len(dev):,} dev rows share one with "
+            f"train, so dev scores may flatter the model. "
+            f"For a clean test, give {dataset_key('dev', 'FILE')}."
+        )
     return replace(dataset, train=train, dev=dev)
 
 
 def split_examples(
-    examples: Examples, task: TaskSpec, dev_fraction: float, seed: int
+    examples: Examples,
+    task: TaskSpec,
+    dev_fraction: float,
+    seed: int,
+    evens_out: bool = True,
+    among: Set[int] | None = None,
 ) -> tuple[Examples, Examples]:
-    """Train and dev, each in the file's order."""
+    """Train and dev, each in the file's order. Of the rows `among`, dev leaves half to learn from."""
     if not 0 < dev_fraction < 1:
         raise SlothError(f"dataset.dev_fraction is a share between 0 and 1, such as 0.1, not {dev_fraction}.")
     if task.ranks:
-        return split_by_query(examples, dev_fraction, seed)
+        return split_by_query(examples, dev_fraction, seed, among)
     strata = _strata(examples, task, dev_fraction)
     sizes = Counter(strata)
     quota = {stratum: min(size - 1, max(1, round(size * dev_fraction))) for stratum, size in sizes.items()}
+    if among is not None:
+        offered = Counter(strata[row] for row in among)
+        quota = {stratum: min(count, (offered[stratum] + 1) // 2) for stratum, count in quota.items()}
     texts = [tuple(sorted(map(plain, row))) for row in examples.texts]
 
-    # Loosen what holds rows together only as far as it takes to fill the dev set.
+    def skew(dev: set[int]) -> float:
+        """How far its worst stratum is from its share. Infinite if it is too small or of one stratum."""
+        counts, total = Counter(strata[row] for row in dev), sum(quota.values())
+        if 2 * len(dev) < max(total, 1) or len(counts) < min(2, len(sizes)):
+            return math.inf
+        shares = {stratum: count * len(dev) / total for stratum, count in quota.items()}
+        return evens_out * max(
+            abs(counts[each] - share) / max(share**0.5, 1) for each, share in shares.items()
+        )
+
+    # Loosen what holds rows together only as far as it takes to fill the dev set evenly.
     for groups in [group_by(examples.groups)] if examples.groups else _groupings(texts):
-        random.Random(seed).shuffle(groups)
-        dev = _draw(groups, strata, quota)
-        if 2 * len(dev) >= sum(quota.values()) and len({strata[row] for row in dev}) >= min(2, len(sizes)):
+        groups = [group for group in groups if among is None or among >= set(group)]
+        shuffle, draws = random.Random(seed).shuffle, []
+        for _ in range(DRAWS if evens_out else 1):
+            shuffle(groups)
+            draws.append(_draw(groups, strata, quota))
+            if skew(draws[-1]) <= EVEN:
+                break
+        if skew(dev := min(draws, key=skew)) <= SKEWED:
             break
     if len(dev) < 2:
         raise SlothError(
@@ -52,13 +108,6 @@ def split_examples(
             f"train and dev. Add rows, or give a dev file with {dataset_key('dev', 'FILE')}."
         )
     train = [row for row in range(len(examples)) if row not in dev]
-    seen = {text for row in train for text in texts[row] if text}
-    if shared := sum(not seen.isdisjoint(texts[row]) for row in dev):
-        notice(
-            f"Texts repeat too much to keep apart: {shared:,} of {len(dev):,} dev rows share one with "
-            f"train, so dev scores may flatter the model. "
-            f"For a clean test, give {dataset_key('dev', 'FILE')}."
-        )
     return examples.take(train), examples.take(sorted(dev))
 
 

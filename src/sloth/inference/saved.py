@@ -1,6 +1,7 @@
 """The model folder: plain JSON, safetensors and a tokenizer. It holds no code, but may name a head's."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import safetensors.torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from sloth.data.scores import UNCALIBRATED, Calibration
 from sloth.data.tokenizer import Tokenizer
+from sloth.data.trained_on import TrainedOn
 from sloth.errors import SlothError
 from sloth.files import replacing, write_json, write_text
 from sloth.inference.manifest import Manifest, find_model, read_manifest
@@ -63,12 +65,17 @@ class SavedModel:
         load_parameters(encoder, weights, f"The model in {folder}")
         return cls(folder, manifest, encoder.eval())
 
+    @cached_property
+    def trained_on(self) -> TrainedOn:
+        return TrainedOn.read(self.folder)
+
     def write(self) -> None:
         """Each file is replaced whole and the manifest comes last, so a kill leaves a model that loads."""
         weights = {name: each.cpu().contiguous() for name, each in merged_parameters(self.encoder).items()}
         with replacing(self.folder / "model.safetensors") as partial:
             _stream_weights(weights, partial)
         write_text(self.folder / "tokenizer.json", self.encoder.tokenizer.backend.to_str())
+        self.trained_on.write(self.folder)
         self.write_manifest()
 
     def write_manifest(self) -> None:

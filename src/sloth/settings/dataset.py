@@ -34,7 +34,7 @@ class DatasetSettings(Section):
     kind: Literal["binary", "multiclass", "multilabel", "regression", "ranking"] | None = None
     negatives: list[str] | None = None
     symmetric: bool = False
-    dev_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    dev_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
     folds: Literal[0] | Annotated[int, Field(ge=2, le=100)] | None = None
     split_seed: NonNegativeInt = 0
     separator: str | None = None

@@ -1,5 +1,6 @@
 """The keys of a LightningModule: its model, its losses and its optimiser."""
 
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -123,6 +124,17 @@ class ModuleSettings(Section):
     compile: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**64)]
     init_from: str | None
+
+    @property
+    def teachers(self) -> list[str]:
+        named = (getattr(term, "teacher", None) or [] for term in self.aux.values())
+        return [str(path) for each in named for path in (each if isinstance(each, list) else [each])]
+
+    @property
+    def ancestors(self) -> list[str]:
+        """The models that a fit learns from. A backbone's folder may be an export of an earlier one."""
+        backbone = [self.backbone.name] if Path(self.backbone.name, "config.json").is_file() else []
+        return [*([self.init_from] if self.init_from else backbone), *self.teachers]
 
     @model_validator(mode="after")
     def _head_fits_the_model(self) -> Self:

@@ -76,11 +76,6 @@ class Settings(ModuleSettings):
             raise ValueError("resume=true keeps a run and overwrite=true deletes it. Choose one")
         return self
 
-    @property
-    def teachers(self) -> list[str]:
-        named = (getattr(term, "teacher", None) or [] for term in self.aux.values())
-        return [str(path) for each in named for path in (each if isinstance(each, list) else [each])]
-
     def as_dict(self) -> dict[str, Any]:
         dumped = self.model_dump(mode="json", exclude_unset=True)
         return {key: dumped[key] for key in ("presets", "model", "backbone", "dataset")} | dumped

@@ -1,6 +1,7 @@
 """Holding out queries, and giving them documents to choose among."""
 
 import random
+from collections.abc import Set
 from dataclasses import replace
 
 from sloth.data.examples import Dataset, Examples, plain
@@ -13,7 +14,9 @@ DOCUMENTS = 1000
 CANDIDATES = 20  # for a cross-encoder, which pays for each pair
 
 
-def split_by_query(examples: Examples, dev_fraction: float, seed: int) -> tuple[Examples, Examples]:
+def split_by_query(
+    examples: Examples, dev_fraction: float, seed: int, among: Set[int] | None = None
+) -> tuple[Examples, Examples]:
     queries = [plain(query) for query, _ in examples.texts]
     answered = sorted({query for query, grade in zip(queries, grades_of(examples), strict=True) if grade > 0})
     if len(answered) < 4:
@@ -22,6 +25,10 @@ def split_by_query(examples: Examples, dev_fraction: float, seed: int) -> tuple[
             f"and dev. Add rows, or give a dev file with {dataset_key('dev', 'FILE')}."
         )
     count = min(max(round(dev_fraction * len(answered)), 2), MOST_QUERIES, len(answered) - 2)
+    if among is not None:
+        answered = sorted({queries[row] for row in among}.intersection(answered))
+        if (count := min(count, len(answered) // 2)) < 2:
+            raise SlothError("Too few of the queries can be held out.")
     held = set(random.Random(seed).sample(answered, count))
     train, dev = ([row for row, query in enumerate(queries) if (query in held) == side] for side in (0, 1))
     return examples.take(train), examples.take(dev)
