@@ -2,12 +2,16 @@
 
 import hashlib
 import json
-import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+import regex
+
 JOINER = "|"  # between the labels of a row that has several
+# `re` has no class for combining marks, the vowels of Hindi and Thai. After an emoji, one is no word.
+WORD = regex.compile(r"[\p{L}\p{N}_][\p{L}\p{N}\p{M}_]*")
 
 Class = bool | int | float | str
 
@@ -113,7 +117,12 @@ class Dataset:
 
 def plain(text: str) -> str:
     """The text without case, punctuation or spacing, for telling whether two texts are the same."""
-    return " ".join(re.findall(r"\w+", text.casefold())) or text.strip()
+    return " ".join(WORD.findall(folded(text))) or unicodedata.normalize("NFC", text.strip())
+
+
+def folded(text: str) -> str:
+    """Equal for texts that differ only in case, or in whether an accent is a character of its own."""
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold())
 
 
 def row_key(texts: Texts) -> Texts:

@@ -1,12 +1,14 @@
 """Making the most of a few labelled rows, and making a few out of many."""
 
 import random
-import re
 from collections import Counter
 from dataclasses import replace
 
+import regex
+
 from sloth.console import notice
-from sloth.data.examples import Class, Dataset, Examples, Label, LabelSet, classes_in, plain
+from sloth.data.examples import Class, Dataset, Examples, Label, LabelSet, classes_in, folded, plain
+from sloth.data.names import LONG_WORD
 from sloth.data.splitting import group_by, rarest_classes
 from sloth.errors import SlothError
 
@@ -33,13 +35,13 @@ def draw_shots(dataset: Dataset, shots: int, seed: int) -> Examples:
 
 def as_words(label: Class) -> str:
     """`card_arrival` and `CardArrival` as a model would have met them in a text."""
-    return " ".join(re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|_", " ", str(label)).split())
+    return " ".join(regex.sub(r"(?<=\p{Ll})(?=\p{Lu}\p{Ll})|_", " ", str(label)).split())
 
 
 def with_class_names(dataset: Dataset) -> Dataset:
     """Each class's name as one more row of it, unless the names are codes or say nothing of the texts."""
     classes, train = dataset.task.classes, dataset.train
-    words = [frozenset(re.findall(r"[^\W\d_]{3,}", as_words(label).casefold())) for label in classes]
+    words = [frozenset(LONG_WORD.findall(folded(as_words(label)))) for label in classes]
     if 2 * len({own for own in words if own - EMPTY_WORDS}) <= len(classes):
         return dataset
     texts = {plain(text) for (text,) in train.texts}

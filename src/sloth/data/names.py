@@ -1,6 +1,13 @@
 """What the name of a column says about it."""
 
-import re
+import regex
+
+from sloth.data.examples import folded
+
+LETTER = r"\p{L}\p{Nl}\p{No}"
+WORD_OR_NUMBER = regex.compile(rf"[{LETTER}][{LETTER}\p{{M}}]*|\d+")
+LONG_WORD = regex.compile(rf"[{LETTER}][{LETTER}\p{{M}}]{{2,}}")
+CAMEL_HUMP = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})")
 
 TEXT_WORDS = {
     *("text", "sentence", "sent", "question", "query", "review", "comment", "message", "body", "content"),
@@ -30,7 +37,7 @@ ORDERED_PAIRS = [
 
 def words(name: str) -> list[str]:
     """`pair_ID`, `Pair id` and `pairId` all give pair, id; and `sentence1` gives sentence, 1."""
-    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    return WORD_OR_NUMBER.findall(folded(CAMEL_HUMP.sub(" ", name)))
 
 
 def name_key(name: str) -> str:

@@ -5,13 +5,14 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from sloth.data.examples import Texts
+from sloth.data.names import LONG_WORD
 
 SHARE = 0.1  # of a text's words, and one at least
 
 
 def with_typos(text: str, draw: random.Random) -> str:
     """Two letters swapped, one lost or one doubled."""
-    for word in _some(re.finditer(r"[^\W\d_]{3,}", text), draw):
+    for word in _some(LONG_WORD.finditer(text), draw):
         at = draw.randrange(word.start() + 1, word.end() - 1)
         a, b = text[at], text[at + 1]
         text = text[:at] + draw.choice([b + a, b, a + a + b]) + text[at + 2 :]
