@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from sloth import telemetry
 from sloth.errors import SlothError
 
 if TYPE_CHECKING:
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Model", "SlothError", "fit", "load"]
 __version__ = "0.1.0"
+
+telemetry.switch_off()
 
 # Imported on first use: torch takes seconds, and prediction needs neither Lightning nor Hydra.
 _HOMES = {"fit": "sloth.api", "load": "sloth.inference.model", "Model": "sloth.inference.model"}

@@ -1,5 +1,6 @@
 """Writing an ONNX graph as plain function calls."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,9 @@ LARGE = 1024  # elements. A larger constant is handed over as it is, not copied 
 TOP_WEIGHT = 63
 
 Value = str | np.ndarray  # a name in the graph, or a constant
+
+if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":
+    onnxruntime.disable_telemetry_events()  # for a program that imported it before sloth
 
 
 def to_int8(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
