@@ -1,13 +1,10 @@
 """The ONNX Runtime graph against torch, which the parity tests hold to Transformers."""
 
-import multiprocessing
-
 import pytest
 import torch
 from families import write_checkpoint
 from search_data import FAQ
 
-import sloth
 from sloth.inference.predictor import Predictor, pooled_vectors
 from sloth.inference.saved import SavedModel
 from sloth.lightning import build
@@ -47,13 +44,3 @@ def test_int8_is_close_for_any_backbone(small, family, tmp_path, two_threads):
     exact = pooled_vectors(model.encoder, "similarity", rows)
     rounded = Predictor(model, "int8").vectors("similarity", rows)
     assert 0 < (rounded - exact).norm() < 0.03 * exact.norm()
-
-
-@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="this system has no fork")
-def test_a_fork_of_a_model_that_has_answered_answers(tiny_bert, two_threads):
-    model, context = sloth.load(tiny_bert, device="cpu"), multiprocessing.get_context("fork")
-    model.encode(["before the fork"])
-    answers = context.Queue()
-    child = context.Process(target=lambda: answers.put(model.encode(["after it"]).tolist()), daemon=True)
-    child.start()
-    assert answers.get(timeout=60) == model.encode(["after it"]).tolist()

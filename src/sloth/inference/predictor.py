@@ -18,6 +18,7 @@ from sloth.inference.runtime.bert_engine import BertEngine
 from sloth.inference.saved import SavedModel
 from sloth.nn.bert import MinBert
 from sloth.nn.encoders import Encoder
+from sloth.nn.threads import thread_count, within_quota
 
 Precision = Literal["fp32", "bf16", "int8"]
 
@@ -42,6 +43,7 @@ def by_length(encoder: Encoder, rows: Sequence[Row]) -> Iterator[list[int]]:
 
 
 @torch.no_grad()
+@within_quota()
 def pooled_vectors(encoder: Encoder, task: str, sequences: Sequence[Row], threads: int = 1) -> Tensor:
     """[sequences, hidden], on the host. They stay on the device until the end, so no batch waits for it."""
     vectors = torch.empty(len(sequences), encoder.width, device=encoder.device)
@@ -94,12 +96,14 @@ class Predictor:
         return [part for row in self.encoder.orders(task, rows) for part in self.encoder.sequences(row)]
 
     @torch.inference_mode()
+    @within_quota()
     def answer(self, task: str, vectors: Tensor) -> Tensor:
         """From the vectors of `sequences`."""
         encoder = self.encoder
         return encoder.mean_over_orders(task, encoder.answer(task, vectors.to(encoder.device))).cpu()
 
     @torch.inference_mode()
+    @within_quota()
     def vectors(self, task: str, sequences: Sequence[Row], remember: bool = True) -> Tensor:
         """The pooled vector of each sequence. One that was met lately is not encoded again."""
         keys = [tuple(text.tobytes() for text in sequence) for sequence in sequences]
@@ -121,7 +125,7 @@ class Predictor:
                 torch.from_numpy(self._engine.pool(list(map(encoder.tokenizer.join, sequences))))
             )
         if self.precision == "int8":
-            return pooled_vectors(encoder, task, sequences, torch.get_num_threads())
+            return pooled_vectors(encoder, task, sequences, thread_count())
         with (
             torch.autocast(encoder.device.type, torch.bfloat16) if self.precision == "bf16" else nullcontext()
         ):

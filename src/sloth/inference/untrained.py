@@ -16,6 +16,7 @@ from sloth.inference.manifest import find_any_model
 from sloth.inference.saved import SavedModel
 from sloth.nn.encoders import ENCODERS
 from sloth.nn.heads import CosineHead
+from sloth.nn.threads import within_quota
 from sloth.settings import HeadSettings
 from sloth.tasks import TOP_SCORE
 
@@ -23,6 +24,7 @@ TEXT, PAIR = ("text",), ("text1", "text2")
 ABOUT_PAIRS = re.compile("entail|contradict|duplicate|equivalent|paraphrase", re.IGNORECASE)
 
 
+@within_quota()
 def open_model(name: str | Path, specs: Sequence[TaskSpec] = ()) -> SavedModel:
     """A model of sloth's, or a checkpoint. A checkpoint answers those of `specs` that it fits, if given."""
     folder = find_any_model(name)

@@ -1,5 +1,6 @@
 """The Trainer's arguments that say where a run computes."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,6 +12,7 @@ from lightning_fabric.utilities.exceptions import MisconfigurationException
 from sloth.console import notice
 from sloth.errors import SlothError
 from sloth.nn.devices import has_fast_bf16
+from sloth.nn.threads import thread_count, within_quota
 from sloth.settings import Settings, TrainerSettings
 
 NARROWEST_FOR_BF16 = 256  # on a CPU. A narrower model spends its time outside the matrix products
@@ -60,8 +62,22 @@ def with_precision(settings: Settings, width: int, began_on: dict[str, Any] | No
 
 def is_first_process(settings: TrainerSettings) -> bool:
     """Lightning knows how torchrun, SLURM and its own launcher number the processes."""
+    return _bare_trainer(settings).is_global_zero
+
+
+@contextmanager
+def sharing_the_quota(settings: TrainerSettings) -> Iterator[None]:
+    """A container's CPUs, among a run's processes. Lightning would share out the whole machine's."""
+    if settings.is_distributed and (count := thread_count()) < torch.get_num_threads():
+        torch.set_num_threads(share := max(1, count // _bare_trainer(settings).num_devices))
+        os.environ["OMP_NUM_THREADS"] = str(share)  # for those that this worker starts
+    with within_quota():
+        yield
+
+
+def _bare_trainer(settings: TrainerSettings) -> pl.Trainer:
     with refusals_explained():
-        return pl.Trainer(**hardware_arguments(settings), barebones=True).is_global_zero
+        return pl.Trainer(**hardware_arguments(settings), barebones=True)
 
 
 @contextmanager

@@ -9,10 +9,10 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-import torch
 
 from sloth.data.tokenizer import Joined
 from sloth.nn.bert import MinBert
+from sloth.nn.threads import thread_count
 
 TOKENS = 256  # in a batch: its activations then stay in a core's cache
 FEWEST_TOKENS = 48  # for each thread. With fewer, the threads share one batch
@@ -36,7 +36,7 @@ class BertEngine:
 
     def pool(self, sequences: Sequence[Joined]) -> np.ndarray:
         """What `Encoder.pool` gives, before the neck."""
-        threads = torch.get_num_threads()
+        threads = thread_count()
         if len(sequences) == 1:
             return self._run(self._session(threads), sequences)
         lengths = np.array([len(each.ids) for each in sequences])

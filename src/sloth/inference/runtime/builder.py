@@ -1,8 +1,10 @@
 """Writing an ONNX graph as plain function calls."""
 
+import ctypes
 import os
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import onnxruntime
@@ -17,6 +19,18 @@ Value = str | np.ndarray  # a name in the graph, or a constant
 
 if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":
     onnxruntime.disable_telemetry_events()  # for a program that imported it before sloth
+
+_sessions: WeakSet[onnxruntime.InferenceSession] = WeakSet()
+
+
+def _never_free_sessions() -> None:
+    """Freeing one joins its threads, which a fork does not have. A plain reference would end at exit."""
+    for session in _sessions:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_never_free_sessions)
 
 
 def to_int8(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -89,6 +103,7 @@ class Builder:
         model = helper.make_model(graph, opset_imports=versions, ir_version=9).SerializeToString()
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         session.held = held
+        _sessions.add(session)
         return session
 
 
