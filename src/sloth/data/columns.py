@@ -9,9 +9,10 @@ from statistics import fmean
 from sloth.console import notice
 from sloth.data import names
 from sloth.data.examples import TaskSpec
-from sloth.data.labels import label_texts
+from sloth.data.labels.lists import as_list, label_texts
 from sloth.data.tables import Cell, Row, Table, cell_text
 from sloth.data.tables.cells import is_sequence, looks_numeric
+from sloth.data.tables.nested import MAX_DEPTH
 from sloth.errors import SlothError, setting, suggest
 
 SAMPLE_ROWS = 2000
@@ -53,6 +54,7 @@ def describe_columns(table: Table, rows: Sequence[Row] | None = None) -> list[Co
     for position, name in enumerate(table.columns):
         cells = [row[position] for row in sample]
         is_list = any(isinstance(cell, dict) or is_sequence(cell) for cell in cells)
+        is_list = is_list or _are_printed_lists(cells)
         values = list(filter(None, map(_listed_text if is_list else cell_text, cells)))
         words = fmean([len(WORD.findall(value[:1000])) for value in values] or [0])
         is_numeric = sum(map(looks_numeric, values)) > 0.8 * len(values)
@@ -64,6 +66,11 @@ def describe_columns(table: Table, rows: Sequence[Row] | None = None) -> list[Co
             )
         )
     return columns
+
+
+def _are_printed_lists(cells: list[Cell]) -> bool:
+    texts = [cell for cell in cells if isinstance(cell, str) and cell]
+    return bool(texts) and all(is_sequence(as_list(text)) for text in texts)
 
 
 def _listed_text(cell: Cell) -> str:
@@ -140,13 +147,15 @@ def find_text_columns(table: Table, task: TaskSpec, text: Sequence[str] | None =
 def infer_text_columns(table: Table, columns: list[Column], count: int | None = None) -> list[int]:
     """`count` columns of text, or with no count, one or two."""
     possible = [c for c in columns if c.words and not (c.is_numeric or c.is_id or c.is_named_label)]
-    possible = [c for c in possible if c.name not in table.labels]
+    possible = [c for c in possible if c.name not in table.labels and c.position != table.answers]
     possible = [c for c in possible if not c.is_list] or possible
     if sum(names.names_text(c.name) and not c.is_nested for c in possible) >= (count or 1):
         possible = [c for c in possible if not c.is_nested]
     _refuse_empty_texts(table, columns, possible)
     longest = max((c.words for c in possible), default=0)
     named = [c for c in possible if names.names_text(c.name)]
+    if not named:
+        _refuse_nested_texts(table, columns, longest)
     # Beside a real text, a few words are a name, a place or a category.
     wordy = [c for c in possible if c.words > max(longest / 3, 3 if c.repeats or longest > 6 else 1.2)]
     likely = [c for c in possible if c in named or c in wordy]
@@ -173,6 +182,28 @@ def _refuse_empty_texts(table: Table, columns: list[Column], possible: list[Colu
         is_missed = is_half or not (named or any(c.words > 3 for c in possible))
         if is_missed and not any(cell_text(row[empty.position]) for row in table.rows()):
             raise empty_text_error(table, empty.position)
+
+
+def _refuse_nested_texts(table: Table, columns: list[Column], longest: float) -> None:
+    """A short column beside lists of sentences is their title or their class, and no text."""
+    sample = list(islice(table.rows(), 50)) if any(c.is_list for c in columns) else []
+    for column in (c for c in columns if c.is_list):
+        if sum(_listed_words(row[column.position]) for row in sample) > 3 * longest * len(sample):
+            raise SlothError(
+                f"The texts of {table.name} seem to be nested in lists under {column.name}. Save it with one "
+                f"row for each text, or to read a column as it is, name it with {setting('text', ['A'])}."
+            )
+
+
+def _listed_words(cell: Cell, is_listed: bool = False, depth: int = 0) -> int:
+    """The words of the sentences that lie in a list, at any depth."""
+    if isinstance(cell, str):
+        count = len(WORD.findall(cell[:1000]))
+        return count if is_listed and count > 2 else 0
+    inner = cell.values() if isinstance(cell, dict) else cell if is_sequence(cell) else ()
+    return sum(
+        _listed_words(each, is_listed or is_sequence(cell), depth + 1) for each in inner if depth < MAX_DEPTH
+    )
 
 
 def empty_text_error(table: Table, position: int) -> SlothError:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from sloth.data import names
 from sloth.data.columns import Column, find_column, require_column, separator_hint
-from sloth.data.labels.one_hot import MAX_SPELLINGS, is_flag_column, is_one_hot, overlap
-from sloth.data.tables import Row, Table, cell_text
+from sloth.data.labels.one_hot import MAX_SPELLINGS, flagged_labels, is_flag_column, is_one_hot, overlap
+from sloth.data.labels.several import is_named_list
+from sloth.data.tables import Cell, Row, Table, cell_text
+from sloth.data.tables.cells import looks_numeric
 from sloth.errors import SlothError, setting
 
 LABEL_NAMES = ("label", "labels")
@@ -33,7 +35,8 @@ def require_label_columns(table: Table, rows: Sequence[Row], name: str) -> list[
 
 def infer_label_columns(table: Table, rows: Sequence[Row], columns: list[Column]) -> list[int] | None:
     """The one among `columns` that is named like a label, or else the one that could be a label."""
-    possible = [c for c in columns if c.filled and not c.is_id]
+    repeats = {at for c in columns for at in table.namesakes(c.position) if at != c.position}
+    possible = [c for c in columns if c.filled and not c.is_id and c.position not in repeats]
     stated = [c for c in columns if c.name in table.labels]
     stated = stated or [c for c in possible if names.name_key(c.name) in LABEL_NAMES]
     named = [c for c in possible if names.names_label(c.name)]
@@ -65,6 +68,37 @@ def infer_label_columns(table: Table, rows: Sequence[Row], columns: list[Column]
             + _about_flags([c.name for c in flags if c in candidates], are_classes)
         )
     return [candidates[0].position] if candidates else None
+
+
+def label_cells(table: Table, rows: Sequence[Row], positions: list[int]) -> list[Cell]:
+    """For each row its label, or a list of them. A row whose label was turned down has none."""
+    if len(positions) > 1:
+        cells = flagged_labels(table, rows, positions)
+    elif len(namesakes := table.namesakes(positions[0])) > 1:
+        cells = _gathered(table, rows, namesakes)
+    else:
+        cells = [row[positions[0]] for row in rows]
+    if table.answers is None:
+        return cells
+    declined = {"ignore"} if positions == [table.answers] else {"ignore", "reject"}
+    table.note(f"took no label from rows whose answer is {' or '.join(sorted(declined))}")
+    return [None if row[table.answers] in declined else cell for row, cell in zip(rows, cells, strict=True)]
+
+
+def _gathered(table: Table, rows: Sequence[Row], positions: list[int]) -> list[Cell]:
+    """Jira gives each of a row's labels a column of the same name, and leaves the rest blank."""
+    name = table.columns[positions[0]]
+    lists = [[text for at in positions if (text := cell_text(row[at]))] for row in rows]
+    are_opinions = all(len(own) == len(positions) for own in lists if own) or all(
+        looks_numeric(text) for own in lists for text in own
+    )
+    if are_opinions and not is_named_list(name) and any(len(set(own)) > 1 for own in lists):
+        raise SlothError(
+            f"{table.name} has {len(positions)} columns named {name}, and they disagree. Rename all but the "
+            "one to learn; or if they are several labels of a row, name each of them labels."
+        )
+    table.note(f"read the {len(positions)} columns named {name} as one")
+    return [own if len(own) > 1 else "".join(own) for own in lists]
 
 
 def _about_flags(flags: list[str], are_classes: bool) -> str:

@@ -10,7 +10,6 @@ from sloth.data import columns, label_choice
 from sloth.data.examples import Examples, Label, LabelSet, TaskSpec, Texts
 from sloth.data.labels import LabelColumn, convert_labels, infer_task, without_markers, without_summaries
 from sloth.data.labels.missing import with_empty_sets
-from sloth.data.labels.one_hot import flagged_labels
 from sloth.data.search import pairs
 from sloth.data.tables import ReadOptions, Row, Source, Table, cell_text, count_of, open_table
 from sloth.errors import SlothError, setting
@@ -123,10 +122,7 @@ class LoadedTable:
         """With an empty label for each row that is no example."""
         if self.label is None:
             raise label_choice.no_label_error(self.table)
-        if len(self.label) > 1:
-            cells = flagged_labels(self.table, self.rows, self.label)
-        else:
-            cells = [row[self.label[0]] for row in self.rows]
+        cells = label_choice.label_cells(self.table, self.rows, self.label)
         column = LabelColumn.read(self.table, self.label_name, cells, self.options.decimal_mark)
         column = with_empty_sets(column, self.options.missing)
         column = without_summaries(column, self.texts, self.text_names)

@@ -25,6 +25,7 @@ DETAIL_WORDS = {"date", "time", "year", "url", "author", "title", "type", "lengt
 ORDERED_PAIRS = [
     *(("premise", "hypothesis"), ("question", "answer"), ("question", "sentence"), ("prompt", "response")),
     *(
+        ("question", "context"),
         ("query", "passage"),
         ("query", "document"),
         ("query", "answer"),

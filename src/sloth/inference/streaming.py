@@ -8,6 +8,7 @@ from pathlib import Path
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from sloth.console import notice, stderr
+from sloth.data.examples import JOINER, for_python
 from sloth.data.reading import find_text_columns
 from sloth.data.tables import Row, Table, cell_text, count_of, write_table
 from sloth.inference.ensemble import Ensemble
@@ -27,6 +28,8 @@ def predict_table(
     places = find_text_columns(table, ensemble.task.spec, text)
     own = table.own_columns
     added = list(ensemble.columns(ensemble.estimate([]), min_confidence=min_confidence))
+    # Beside the class a|b, the classes a and b cannot be joined either.
+    needs_lists = any(JOINER in str(each) for each in ensemble.task.spec.classes)
     counts: Counter[str] = Counter()
     columns = SpinnerColumn(), TextColumn("{task.completed:,} rows"), TimeElapsedColumn()
     progress = Progress(
@@ -41,6 +44,8 @@ def predict_table(
             texts = [tuple(cell_text(row[place]) for place in places) for row in chunk]
             answers = ensemble.estimate(texts)
             found = ensemble.columns(answers, min_confidence=min_confidence)
+            if needs_lists:
+                found["prediction"] = list(map(for_python, found["prediction"]))
             counts["declined"] += found["prediction"].count(None)
             counts.update(
                 rows=len(chunk), truncated=sum(answers.truncated), empty=sum(not all(row) for row in texts)

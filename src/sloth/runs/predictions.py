@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sloth.data.examples import JOINER, Texts
+from sloth.data.examples import LabelSet, Texts
 from sloth.data.scores import QUERY_METRICS, RANKING_METRICS, Scores, are_right, main_metric
 from sloth.data.tables.cells import spell, unescape_cell
 from sloth.errors import SlothError
@@ -53,7 +53,7 @@ class Predictions:
 
     def shown(self, answer: Any) -> str | float:
         if self.has_sets:
-            return JOINER.join(compress(self.classes, answer))
+            return str(LabelSet(compress(self.classes, answer)))
         return self.classes[answer] if self.classes else float(answer)
 
     def answers_for(self, metric: str) -> np.ndarray | None:
@@ -98,7 +98,7 @@ def _parse(columns: dict[str, Sequence[str]], task: Mapping[str, Any], metric: s
         if task.get("kind") == "multilabel":
             marks = np.zeros((len(columns[name]), len(classes)), dtype=bool)
             for row, cell in enumerate(cells):
-                marks[row, [class_index[part] for part in cell.split(JOINER) if part]] = True
+                marks[row, [class_index[part] for part in LabelSet.names_in(cell)]] = True
             return marks
         return np.array([class_index[cell] if classes else float(cell) for cell in cells])
 

@@ -1,6 +1,6 @@
 """What the values in a label column mean: classes or scores, in the user's own form."""
 
-from sloth.data.labels.column import LabelColumn, label_texts
+from sloth.data.labels.column import LabelColumn
 from sloth.data.labels.conversion import convert_labels
 from sloth.data.labels.missing import without_markers
 from sloth.data.labels.summaries import without_summaries
@@ -11,7 +11,6 @@ __all__ = [
     "convert_labels",
     "describe_kind",
     "infer_task",
-    "label_texts",
     "without_markers",
     "without_summaries",
 ]

@@ -18,6 +18,7 @@ TRUTH = {"true": 1, "false": 0, "yes": 1, "no": 0}
 NEGATIVE_WORDS = {
     *("no", "n", "not", "non", "false", "f", "0", "negative", "neg", "bad", "different", "distinct"),
     *("unique", "ham", "none", "other", "nein", "falsch", "faux", "falso", "negativ", "negativo", "нет"),
+    "reject",
 }
 NEGATING_PREFIXES = ("not", "non", "no", "un", "in", "ir", "dis", "mis")
 POSITIVE_WORDS = {"yes", "y", "true", "positive", "pos", "good", "duplicate", "same", "match", "spam"}

@@ -5,7 +5,8 @@ from decimal import Decimal
 
 from sloth.data.examples import JOINER, Label, LabelSet, TaskSpec
 from sloth.data.labels.classes import class_numbers, meaning
-from sloth.data.labels.column import LabelColumn, label_texts
+from sloth.data.labels.column import LabelColumn
+from sloth.data.labels.lists import label_texts
 from sloth.data.labels.numbers import read_scores
 from sloth.data.labels.several import parts_of, separate
 from sloth.data.tables import cell_text, count_of
@@ -25,12 +26,12 @@ def _sets(column: LabelColumn, task: TaskSpec) -> list[Label | None]:
     classes = _classes(separate(column, parts), task)
     places: dict[Label, int] = {label: place for place, label in enumerate(task.classes)}
     sets = {
-        text: LabelSet(task.classes[place] for place in sorted({places[classes[part]] for part in own}))
-        for text, own in parts.items()
+        own: LabelSet(task.classes[place] for place in sorted({places[classes[part]] for part in own}))
+        for own in set(parts)
     }
     return [
-        LabelSet() if row in column.without_classes else sets.get(text)
-        for row, text in enumerate(column.texts)
+        sets[own] if text or row in column.without_classes else None
+        for row, (text, own) in enumerate(zip(column.texts, parts, strict=True))
     ]
 
 

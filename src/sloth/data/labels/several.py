@@ -1,7 +1,8 @@
 """Telling that a column gives several labels to one row, and taking them apart."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from sloth.data.examples import JOINER, Class
@@ -16,10 +17,10 @@ PLURALS = {"labels", "tags", "classes", "categories", "topics", "intents"}
 
 def find_joiner(column: LabelColumn) -> str | None:
     """The mark between a row's labels. Of a name such as "Toys, Games", the parts are no labels elsewhere."""
-    if any(text in column.listed for text in column.counts):
+    if column.listed:
         return JOINER
     for mark in JOINERS:
-        joined = [text for text in column.counts if mark in text]
+        joined = [text for text in column.joinable if mark in text]
         if not joined:
             continue
         if mark == "," and all(map(looks_numeric, joined)):
@@ -29,22 +30,24 @@ def find_joiner(column: LabelColumn) -> str | None:
         parts = {text: {part.strip() for part in text.split(mark)} for text in joined}
         if 2 * sum(own <= column.counts.keys() for own in parts.values()) > len(joined):
             return mark
-        if mark == JOINER and _recombine(joined):
+        if _recombine(joined, mark):
             return mark
     return None
 
 
-def is_named_list(column: LabelColumn) -> bool:
-    return not PLURALS.isdisjoint(words(column.name))
+def is_named_list(name: str) -> bool:
+    return not PLURALS.isdisjoint(words(name))
 
 
-def _recombine(joined: list[str]) -> bool:
-    """How labels that seldom stand alone show: more cells than parts, and parts in more than one place.
+def _recombine(joined: list[str], mark: str) -> bool:
+    """How labels that seldom stand alone show: they change places, and few of them make many cells.
 
     In a path, such as shoes|returns and shirts|returns, each part keeps to its place.
     """
-    places = {(part.strip(), place) for text in joined for place, part in enumerate(text.split(JOINER))}
-    return len({part for part, _ in places}) < min(len(joined), len(places))
+    cells = [[part.strip() for part in text.split(mark)] for text in joined]
+    places = Counter(part for part, _ in {(part, own.index(part)) for own in cells for part in own})
+    moving = sum(count > 1 for count in places.values())
+    return moving > 0 and (len(places) <= len(joined) or 2 * moving >= len(places))
 
 
 def _are_listed_numbers(column: LabelColumn, joined: list[str]) -> bool:
@@ -60,27 +63,28 @@ def _are_listed_numbers(column: LabelColumn, joined: list[str]) -> bool:
     pairs = [text.split(",") for text in joined]
     if column.is_named_score or any(first == second for first, second in pairs):
         return False
-    if is_named_list(column):
+    if is_named_list(column.name):
         return True
     are_halves = all(second in ("0", "5") for _, second in pairs)
     return not (has_semicolons(column) or are_halves) and all(second in column.counts for _, second in pairs)
 
 
-def parts_of(column: LabelColumn, classes: Sequence[Class] = ()) -> dict[str, list[str]]:
-    """The labels in each distinct cell. A known class is never cut, whatever marks it holds."""
+def parts_of(column: LabelColumn, classes: Sequence[Class] = ()) -> list[tuple[str, ...]]:
+    """The labels of each row. A known class is never cut, whatever marks it holds."""
     known = {cell_text(label) for label in classes}
-    unknown = [text for text in column.counts if text not in known]
+    unknown = [text for text in column.joinable if text not in known]
     found = None if known else find_joiner(column)
     mark = found or next((mark for mark in JOINERS[:-1] if any(mark in text for text in unknown)), JOINER)
     if known and any("#" in text and set(text.split("#")) <= known for text in unknown):
         mark = "#"
-    return {
-        text: [text] if text in known else [part for each in text.split(mark) if (part := each.strip())]
-        for text in column.counts
-    }
+    cut = {text: [part for each in text.split(mark) if (part := each.strip())] for text in unknown}
+    return [
+        tuple(column.lists.get(row) or cut.get(text, [text])) if text else ()
+        for row, text in enumerate(column.texts)
+    ]
 
 
-def separate(column: LabelColumn, parts: Mapping[str, list[str]]) -> LabelColumn:
+def separate(column: LabelColumn, parts: Sequence[Sequence[str]]) -> LabelColumn:
     """The column with a row for each label of each row. Its messages give the rows of the file."""
-    cells = [(row, part) for row, text in enumerate(column.texts) for part in parts.get(text, ())]
-    return replace(column, texts=[part for _, part in cells], listed=(), rows=[row for row, _ in cells])
+    cells = [(row, part) for row, own in enumerate(parts) for part in own]
+    return replace(column, texts=[part for _, part in cells], lists={}, rows=[row for row, _ in cells])

@@ -58,7 +58,11 @@ def _has_several(column: LabelColumn) -> bool:
     if not (mark := find_joiner(column)):
         return False
     joined = [text for text in column.counts if mark in text]
-    if looks_numeric(joined[0]) and not is_named_list(column) and all(t.count(mark) == 1 for t in joined):
+    if (
+        looks_numeric(joined[0])
+        and not is_named_list(column.name)
+        and all(t.count(mark) == 1 for t in joined)
+    ):
         raise column.refuse(
             joined[0],
             f"is several labels, or a score. For labels, pass {setting('kind', 'multilabel')}; "

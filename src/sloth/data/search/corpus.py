@@ -1,6 +1,7 @@
 """A file or a list of documents or queries, with their ids."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice
 from pathlib import Path
@@ -16,7 +17,10 @@ from sloth.errors import SlothError, flag
 
 Side = Literal["query", "document"]
 BEIR_FILES = {"query": "queries.jsonl", "document": "corpus.jsonl"}
-ID_COLUMNS = {"query": ("_id", "id", "query_id", "qid"), "document": ("_id", "id", "doc_id", "docid")}
+ID_COLUMNS = {
+    "query": ("_id", "id", "query_id", "qid"),
+    "document": ("_id", "id", "doc_id", "docid", "document_id", "passage_id", "pid"),
+}
 
 
 def read_corpus(
@@ -50,6 +54,8 @@ def read_corpus(
     places = _text_columns(table, side, text, known_column)
     named = (columns.find_column(table, name) for name in ID_COLUMNS[side])
     id_place = next((place for place in named if place is not None and place not in places), None)
+    if is_file and not table.has_header and 0 not in places and _starts_with_ids(table):
+        id_place = 0
     corpus = Corpus([], [])
     for name, row in zip(names, table.rows(), strict=False):
         corpus.ids.append(name if id_place is None else cell_text(row[id_place]))
@@ -83,6 +89,14 @@ def _text_columns(table: Table, side: Side, text: Sequence[str] | None, known: s
     places = [own] if title in (None, own) or side == "query" else [title or 0, own]
     notice(f"{table.name}: reading each {side} from {' and '.join(table.columns[each] for each in places)}.")
     return places
+
+
+def _starts_with_ids(table: Table) -> bool:
+    """As MS MARCO's files do. Labels repeat, and a score has a decimal mark."""
+    values = [cell_text(row[0]) for row in islice(table.rows(), columns.SAMPLE_ROWS)]
+    return len(set(values)) > 0.9 * len(values) and not any(
+        re.search(r"\s|^-?\d+[.,]\d+$", v) for v in values
+    )
 
 
 def _check_ids(table: Table, ids: list[str], column: str) -> None:

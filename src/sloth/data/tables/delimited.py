@@ -129,19 +129,22 @@ def _guess_separator(sample: list[str]) -> str:
 
 
 def _fit(rows: list[Row]) -> float:
-    """The share of rows that split into the same number of cells, and a bonus if a header does too."""
+    """The share of rows that split into the same number of cells, and a bonus if a header does too.
+
+    A skipped title is among those that do not, so a reading that fits the first row beats one that skips it.
+    """
     if not rows:
         return 0
     texts = [[cell.strip() for cell in row] for row in rows]
     start = count_title_rows(texts)
-    first, body = texts[start], texts[start + 1 :]
+    first, evidence = texts[start], header_evidence(texts[start], texts[start + 1 :])
     widths = Counter(len(row) for row in texts[start:])
-    if len(first) > 1 and header_evidence(first, body) >= CERTAIN and any(map(is_familiar, first)):
-        return 1 + widths[len(first)] / widths.total()
+    if len(first) > 1 and evidence >= CERTAIN and any(map(is_familiar, first)):
+        return 1 + widths[len(first)] / len(rows)
     width, count = widths.most_common(1)[0]
     if width == 1 or (len(first) == 1 and is_familiar(first[0])) or _is_prose(rows[start:]):
         return 0
-    return count / widths.total()
+    return count / widths.total() + (count == len(rows) and evidence > 0)
 
 
 def _is_prose(rows: list[Row]) -> bool:

@@ -34,4 +34,5 @@ def read_fasttext(stream: Stream, encoding: str, options: ReadOptions) -> Table:
             yield [*texts, labels if len(labels) > 1 else "".join(labels)]
 
     columns = ["text1", "text2", "label"] if is_pair else ["text", "label"]
-    return Table(stream.name, columns, rows, read_as={"format": "fasttext", "encoding": encoding})
+    read_as = {"format": "fasttext", "encoding": encoding}
+    return Table(stream.name, columns, rows, read_as=read_as, labels=["label"])

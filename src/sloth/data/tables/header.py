@@ -31,8 +31,10 @@ def _vote(cell: str, values: list[str]) -> int:
         return -2
     if cell in values:
         return -2
+    if _shape(cell) != cell and 2 * sum(_shape(value) == _shape(cell) for value in values) > len(values):
+        return -2  # query_1 above query_2
     if is_familiar(cell):
-        return 3
+        return 0 if not values and re.search(r"[-_]\d+$", cell) else 3  # with nothing below, it may be an id
     if values and sum(map(looks_numeric, values)) > 0.8 * len(values):
         return 3
     words = len(cell.split())
@@ -42,6 +44,10 @@ def _vote(cell: str, values: list[str]) -> int:
     is_odd_one_out = 0 < 3 * len(set(values)) <= len(values)
     is_lone_word = words == 1 and sum(" " in value for value in values) > len(values) / 2
     return int(is_much_shorter or is_odd_one_out or is_lone_word)
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"\d+", "#", cell)
 
 
 def count_title_rows(rows: Lines) -> int:

@@ -11,9 +11,11 @@ from sloth.console import notice
 from sloth.data.tables.binary import read_parquet, read_spreadsheet, sheet_names
 from sloth.data.tables.cells import is_sequence
 from sloth.data.tables.delimited import read_delimited
+from sloth.data.tables.documents import YAML_START, read_yaml, refuse_other_formats
 from sloth.data.tables.fasttext import is_fasttext, read_fasttext
 from sloth.data.tables.folders import read_folder
 from sloth.data.tables.nested import with_nested_fields
+from sloth.data.tables.prodigy import with_answers
 from sloth.data.tables.records import (
     find_records,
     is_json_lines,
@@ -37,7 +39,7 @@ def open_table(source: Source, options: ReadOptions = DETECT) -> Table:
     table = _read_file(source, options) if isinstance(source, str | os.PathLike) else _read_object(source)
     for note in table.notes:
         notice(f"{table.name}: {note}.")
-    return with_nested_fields(table)
+    return with_nested_fields(with_answers(table))
 
 
 def names_in(path: str | Path, options: ReadOptions = DETECT) -> set[str]:
@@ -82,9 +84,13 @@ def _read_file(source: str | os.PathLike[str], options: ReadOptions) -> Table:
     encoding = stream.encoding(options.encoding)
     suffix = Path(stream.name.lower().removesuffix(".gz")).suffix
     start = head.decode(encoding, errors="ignore").lstrip("\ufeff \t\r\n")
-    could_be_json = suffix not in (".csv", ".tsv") and not options.separator
-    if start and (suffix in (".json", ".jsonl", ".ndjson") or (could_be_json and JSON_START.match(start))):
+    could_be_any = suffix not in (".csv", ".tsv") and not options.separator
+    if could_be_any:
+        refuse_other_formats(stream.name, start)
+    if start and (suffix in (".json", ".jsonl", ".ndjson") or (could_be_any and JSON_START.match(start))):
         read = read_json_lines if is_json_lines(stream, encoding, suffix) else read_json
+    elif could_be_any and (suffix in (".yml", ".yaml") or YAML_START.match(start)):
+        read = read_yaml
     elif is_fasttext(start) and not options.separator:
         read = read_fasttext
     else:

@@ -9,6 +9,7 @@ from typing import Any
 from sloth.data.tables.cells import is_sequence
 from sloth.data.tables.grid import find_layout
 from sloth.data.tables.label_studio import is_label_studio_task, read_label_studio
+from sloth.data.tables.squad import is_squad, read_squad
 from sloth.data.tables.stream import Stream
 from sloth.data.tables.table import MAX_LINE_CHARS, ReadOptions, Row, Table, column_names
 from sloth.errors import SlothError
@@ -18,8 +19,10 @@ DECODER = json.JSONDecoder(strict=False)  # hand-made files have raw tabs inside
 
 def read_records(name: str, records: Callable[[], Iterable[Any]], has_header: bool | None = False) -> Table:
     """Dictionaries, whose keys are the columns; or sequences or single texts, which have no names."""
-    if is_label_studio_task(next(iter(records()), None)):
+    if is_label_studio_task(first := next(iter(records()), None)):
         return read_label_studio(name, records)
+    if is_squad(first):
+        return read_squad(name, records)
     keys: dict[Any, None] = {}
     shapes: set[int | None] = set()
     for number, record in enumerate(records(), 1):
@@ -112,7 +115,7 @@ def find_records(name: str, document: Any) -> list[Any]:
     values = list(document.values())
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         return [document["columns"], *document["data"]]
-    if is_label_studio_task(document):
+    if is_label_studio_task(document) or is_squad(document):
         return [document]
     tables = [key for key, value in document.items() if _is_list_of_rows(value)]
     if _has_column_of_lists(values):

@@ -1,5 +1,6 @@
 """What every format is read into, and the options that settle an ambiguous file."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -54,12 +55,21 @@ class Table:
     notes: list[str] = field(default_factory=list)  # what was skipped, filled in or assumed
     doubts: list[str] = field(default_factory=list)  # those notes that the user should check
     labels: Sequence[str] = ()  # the columns that hold labels, where the format says so
+    answers: int | None = None  # the column that says whether a row's label was accepted
     nested: int = 0  # how many of the last columns only repeat a field from inside another
     is_whole: bool = False  # whether the rows hold all that the file does, and so could replace it
 
     @property
     def own_columns(self) -> list[str]:
         return self.columns[: len(self.columns) - self.nested]
+
+    def namesakes(self, position: int) -> list[int]:
+        """The column, and those that repeat its name, as `column_names` or pandas has numbered them."""
+        own = self.columns[position]
+        suffixes = {at: name[len(own) :] for at, name in enumerate(self.columns) if name.startswith(own)}
+        return [
+            at for at, end in suffixes.items() if end in ("", f"_{at + 1}") or re.fullmatch(r"\.\d+", end)
+        ]
 
     def note(self, message: str) -> None:
         """Say and record what had to be assumed, once the table is open."""
