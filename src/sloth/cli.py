@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import sys
 
 import typer
 
@@ -17,7 +18,7 @@ from sloth.commands.predict import predict
 from sloth.commands.report import report
 from sloth.commands.search import search
 from sloth.commands.serve import serve
-from sloth.errors import user_errors
+from sloth.errors import unwind_on_stop_signals, user_errors
 
 app = typer.Typer(
     help="Fine-tune BERT on sentences and sentence pairs.",
@@ -60,4 +61,6 @@ def main() -> None:
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     with user_errors():
+        if sys.argv[1:2] != ["train"]:  # which saves a checkpoint first
+            unwind_on_stop_signals()
         app()

@@ -62,6 +62,20 @@ def user_errors() -> Iterator[None]:
         sys.exit(128 + signal.SIGINT)
 
 
+def unwind_on_stop_signals() -> None:
+    """End on these as on Ctrl-C: through the `finally` blocks that remove half-written files."""
+
+    def interrupt(number: int, _: object) -> None:
+        if not isinstance(sys.exception(), Interrupted):  # a second signal must not cut the tidying short
+            raise Interrupted(number)
+
+    for name in ("SIGTERM", "SIGHUP"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(
+            number
+        ) == signal.SIG_DFL:  # not nohup
+            signal.signal(number, interrupt)
+
+
 def _flush_results() -> None:
     try:
         sys.stdout.flush()

@@ -47,6 +47,10 @@ def check_spares(inputs: Iterable[str | Path], outputs: Iterable[str | Path], *,
             )
 
 
+def is_same_file(source: str | Path, output: str | Path) -> bool:
+    return (key := _identity(source, sys.stdin)) is not None and key == _identity(output)
+
+
 def _identity(path: str | Path, standard: Any = None) -> tuple[int, int] | None:
     """Equal for all names of a file or folder. None for what stores nothing: a pipe, a terminal, no file."""
     try:
@@ -68,18 +72,25 @@ def _folders_above(path: str | Path) -> set[tuple[int, int] | None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` only if the block succeeds."""
+    """Yield a path to write to, which takes the place of `path` only if the block succeeds.
+
+    A link stays, and its target is replaced. A pipe or a device is written to.
+    """
+    target = Path(os.path.realpath(path))
     # Beside the target, because a rename is atomic only within one file system.
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists() and not path.is_file():
+            yield path
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield partial
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
             with suppress(OSError):  # a private table stays private when predictions are added to it
                 shutil.copymode(path, partial)
-            partial.replace(path)
+            partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
     except BrokenPipeError:

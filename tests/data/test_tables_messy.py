@@ -9,7 +9,6 @@ import pytest
 import xlsxwriter
 
 from sloth.data.tables import ReadOptions, open_table, write_table
-from sloth.data.tables.stream import BLOCK_BYTES
 from sloth.errors import SlothError
 
 ROWS = [["The café was lovely", "1"], ["null", "0"], ["It broke after one day", "0"], ["NA", "1"]]
@@ -38,7 +37,7 @@ def read(tmp_path):
         (CLEAN.replace(",", "\t").encode("utf-16"), None),
         (gzip.compress(CLEAN.encode(), mtime=0), None),
         ("text,label\n" + BODY.replace("\n", ",\n"), None),
-        (CLEAN.encode("cp1252"), "Windows-1252"),
+        (("\ufeff" + CLEAN).encode("utf-16-be"), None),
         ("sep=;\n" + CLEAN.replace(",", ";"), "above the header"),
         (f"Reviews of May,\n,\n{CLEAN}", "above the header"),
         (CLEAN.replace("null", "\n,\nnull"), "2 empty rows"),
@@ -103,18 +102,58 @@ def test_short_rows_are_filled_with_a_notice(read, capsys):
     assert "line 6" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_an_accent_may_come_late_or_across_two_blocks(read, encoding):
-    text = "a" * (BLOCK_BYTES - len("text\n") - 1) + "é"
-    assert list(read(f"text\n{text}\n".encode(encoding)).rows()) == [[text]]
-    assert list(read(f"text\n{'a' * BLOCK_BYTES}\ncafé\n".encode(encoding)).rows())[-1] == ["café"]
-
-
-def test_other_encodings_are_asked_for(read):
-    content = "text,label\nОтличный фильм,1\n".encode("cp1251")
-    with pytest.raises(SlothError, match=r"dataset\.encoding="):
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Café crème", "cp1252"),
+        ("Dobře děkuji", "cp1250"),
+        ("Çok iyi değil", "cp1254"),
+        ("Schöne Grüße", "mac-roman"),
+        ("Отличный фильм", "cp1251"),
+        ("Отличныйфильм" * 20, "utf-16-le"),
+    ],
+    ids=lambda value: value[:10],
+)
+def test_an_encoding_that_is_not_marked_is_asked_for(read, text, encoding):
+    content = f"text,label\n{text},1\n".encode(encoding)
+    with pytest.raises(SlothError, match=r"--encoding .*dataset\.encoding="):
         read(content)
-    assert list(read(content, encoding="cp1251").rows()) == [["Отличный фильм", "1"]]
+    assert list(read(content, encoding=encoding).rows()) == [[text, "1"]]
+
+
+def test_a_late_accent_is_found_before_any_row_is_given(read):
+    with pytest.raises(SlothError, match="not UTF-8"):
+        read(("text\n" + "fine\n" * 50_000 + "café\n").encode("cp1252"))
+
+
+def test_an_encoding_meant_for_another_file_garbles_nothing(read):
+    assert list(read(CLEAN.encode("utf-8-sig"), encoding="cp1252").rows()) == ROWS
+    with pytest.raises(SlothError, match="is UTF-8, which cp1252 would garble"):
+        read(CLEAN, encoding="cp1252")
+
+
+@pytest.mark.parametrize("end", ["\t1", "|1", ""])
+@pytest.mark.parametrize("quotations", [1, 5])
+def test_quotes_that_no_cell_needs_are_asked_about(read, end, quotations):
+    texts = ['"Never again"'] * quotations + ["It works well", "It broke at once"]
+    content = "text" + end.replace("1", "label") + "".join(f"\n{text}{end}" for text in texts)
+    with pytest.raises(SlothError, match=r"need none.*--no-quoting"):
+        read(content, "table.txt")
+    assert [row[0] for row in read(content, "table.txt", quoting=False).rows()] == texts
+
+
+@pytest.mark.parametrize(
+    ("cells", "texts"),
+    [
+        (['"Never again"', 'A "new" lamp'], ['"Never again"', 'A "new" lamp']),  # no program quoted these
+        (['"Never again"', '"A ""new"" lamp"', "Fine"], ["Never again", 'A "new" lamp', "Fine"]),
+        (['"Never, ever"', "A new lamp"], ["Never, ever", "A new lamp"]),  # Excel
+        (['"Never again"', '"A new lamp"', "NA"], ["Never again", "A new lamp", "NA"]),  # R
+    ],
+)
+def test_other_cells_show_what_quotes_are(read, cells, texts):
+    table = read("text\tlabel\n" + "".join(f"{cell}\t1\n" for cell in cells), "table.tsv")
+    assert [row[0] for row in table.rows()] == texts
 
 
 @pytest.mark.parametrize(
@@ -131,7 +170,7 @@ def test_other_encodings_are_asked_for(read):
             "line 7, has a cell over the limit",
         ),
         ("a.csv", lambda: "a" * 10_000_001, "limit of 10,000,000"),
-        ("a.csv", lambda: CLEAN.encode() + b"caf\xe9,1\n", "not UTF-8 or Windows-1252 throughout"),
+        ("a.csv", lambda: CLEAN.encode() + b"caf\xe9,1\n", r"not UTF-8 near .*caf\\xe9"),
         ("a.csv", lambda: CLEAN.encode("utf-16-le"), "utf-16-le"),
         ("a.csv.gz", lambda: gzip.compress(CLEAN.encode())[:-12], "damaged gzip"),
         ("a.jsonl", lambda: '{"text": "a"}\n{"text": "b\n', "line 2, is not valid JSON"),

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+from datetime import UTC, date, datetime
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -73,6 +74,12 @@ def test_excel_gets_formulas_and_long_ids_as_text(tmp_path):
     assert list(open_table(path).rows()) == [["=1+1", "1000000000000000001"]]
 
 
+def test_excel_gets_dates_as_dates_where_it_can_hold_them(tmp_path):
+    held, others = [date(2020, 1, 2), datetime(2020, 1, 2, 3, 4, 5)], [date(1850, 1, 2), datetime.now(UTC)]
+    write_table(path := tmp_path / "out.xlsx", ["text", "day"], [["a", day] for day in held + others])
+    assert [day for _, day in open_table(path).rows()] == [*held, *map(str, others)]
+
+
 def test_excel_refuses_a_text_that_it_would_cut(tmp_path):
     with pytest.raises(SlothError, match="Row 1 does not fit"):
         write_table(tmp_path / "out.xlsx", ["text"], [["a" * 40_000]])
@@ -80,9 +87,15 @@ def test_excel_refuses_a_text_that_it_would_cut(tmp_path):
 
 
 def test_a_parquet_column_may_change_type_late(tmp_path, monkeypatch):
-    monkeypatch.setattr("sloth.data.tables.writing.PARQUET_GROUP_ROWS", 1)
+    monkeypatch.setattr("sloth.data.tables.parquet.GROUP_ROWS", 1)
     write_table(path := tmp_path / "out.parquet", ["a", "b", "c"], [[None, 1, 1], ["x", 2.5, "two"]])
     assert list(open_table(path).rows()) == [[None, 1.0, "1"], ["x", 2.5, "two"]]
+
+
+def test_what_no_parquet_type_holds_is_text(tmp_path, monkeypatch):
+    monkeypatch.setattr("sloth.data.tables.parquet.GROUP_ROWS", 1)
+    write_table(path := tmp_path / "out.parquet", ["a", "b"], [[2**60 + 1, {}], [0.5, {}]])
+    assert list(open_table(path).rows()) == [[str(2**60 + 1), "{}"], ["0.5", "{}"]]
 
 
 def test_json_is_valid_with_missing_numbers_and_repeated_names(tmp_path):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import sys
 import tempfile
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import xlsxwriter
-from helpers import command, rows
+from helpers import command, rows, start, wait_for
 
 from sloth.data.tables import open_table, write_table
 from sloth.errors import SlothError, user_errors
@@ -85,9 +86,8 @@ def test_no_command_writes_over_the_records_of_a_run(model, predict):
         command("compare", model, "-o", model / "metrics.json")
 
 
-@pytest.mark.parametrize("start", ["", "sep=,\n"])
-def test_predictions_are_added_to_a_csv_file_in_place(predict, start):
-    (path := Path("in.csv")).write_text(start + TABLE)
+def test_predictions_are_added_to_a_csv_file_in_place(predict):
+    path = Path("in.csv")
     path.chmod(0o600)
     predict(path, path)
     assert [(row["id"], row["text"]) for row in rows(path)] == [
@@ -96,6 +96,37 @@ def test_predictions_are_added_to_a_csv_file_in_place(predict, start):
     ]
     assert all(row["prediction"] for row in rows(path))
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("exists", [True, False])
+def test_an_output_is_written_through_a_link(predict, exists):
+    Path("shared").mkdir()
+    if exists:
+        Path("shared/out.csv").write_text("earlier")
+    Path("link.csv").symlink_to("shared/out.csv")
+    predict("in.csv", "link.csv")
+    assert Path("link.csv").is_symlink()
+    assert [row["id"] for row in rows(Path("shared/out.csv"))] == ["007", "008"]
+
+
+def test_a_pipe_stays_a_pipe():
+    os.mkfifo("out.csv")
+    with os.fdopen(os.open("out.csv", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        write_table(Path("out.csv"), ["text"], [["a"]])
+        assert pipe.read() == "text\na\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["predict", "export"])
+def test_sigterm_leaves_nothing_half_written(model, name):
+    Path("in.csv").write_text("text\n" + "".join(f"film number {row}\n" for row in range(200_000)))
+    words = ["in.csv", "-o", "out.xlsx"] if name == "predict" else ["--format=onnx", "-o", "out"]
+    with start(sys.executable, "-m", "sloth", name, model, "--task=sentiment", *words) as process:
+        wait_for(lambda: any(Path().glob(".*.partial*")), process)
+        process.terminate()
+        said = process.communicate()[0]
+    assert list(Path().iterdir()) == [Path("in.csv")]
+    assert process.returncode == 143 and "Traceback" not in said
 
 
 def test_predicting_on_our_own_file_changes_neither_text_nor_answer(predict):

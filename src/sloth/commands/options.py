@@ -36,7 +36,9 @@ READ_FLAGS = {
         str | None,
         typer.Option(help="One character, or tab, comma, semicolon, pipe, or none for one column."),
     ],
-    "encoding": Annotated[str | None, typer.Option(help="The text encoding, such as utf-8 or cp1251.")],
+    "encoding": Annotated[
+        str | None, typer.Option(help="Such as cp1252. [default: UTF-8, or as the file is marked]")
+    ],
     "header": Annotated[bool | None, typer.Option(help="Whether the first row names the columns.")],
     "quoting": Annotated[bool | None, typer.Option(help="Whether double quotes enclose cells, or are text.")],
     "decimal": Annotated[str | None, typer.Option(help="The decimal mark of scores: point or comma.")],

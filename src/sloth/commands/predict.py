@@ -30,17 +30,14 @@ def predict(
     options: ReadOptions,
 ) -> None:
     """Add a prediction to each row of a file."""
-    from sloth.data.tables import open_table
+    from sloth.data.tables import check_can_extend, open_table
     from sloth.files import check_spares
     from sloth.runs.records import records_of
 
     models, file = split_paths(paths)
     table = open_table(file, options)
     check_spares(records_of(models), [output or "-"])
-    if output is None:
-        check_spares([file], ["-"])
-    elif not table.is_whole:  # else the rows may take the place of their file, once all have been read
-        check_spares([file], [output], loss="all but the rows, such as a title, other sheets or annotations")
+    check_can_extend(table, file, output)
 
     from sloth.inference.ensemble import Ensemble, open_predictors
     from sloth.inference.streaming import predict_table
@@ -48,4 +45,4 @@ def predict(
     ensemble = Ensemble(
         open_predictors(models, device, int8, bf16=bf16), task, len(text or ()), split_labels(labels)
     )
-    predict_table(ensemble, table, output, text or None, min_confidence)
+    predict_table(ensemble, table, file, output, text or None, min_confidence)

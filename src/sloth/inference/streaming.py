@@ -10,7 +10,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from sloth.console import notice, stderr
 from sloth.data.examples import JOINER, for_python
 from sloth.data.reading import find_text_columns
-from sloth.data.tables import Row, Table, cell_text, count_of, write_table
+from sloth.data.tables import Additions, Row, Table, cell_text, count_of, write_extended
 from sloth.inference.ensemble import Ensemble
 from sloth.inference.predictor import CHUNK
 
@@ -20,16 +20,17 @@ FEW_ROWS = 500
 def predict_table(
     ensemble: Ensemble,
     table: Table,
+    source: str,
     output: Path | None,
     text: Sequence[str] | None,
     min_confidence: float | None = None,
 ) -> None:
     """Write the table's rows, in order and whole, with the model's columns added."""
     places = find_text_columns(table, ensemble.task.spec, text)
-    own = table.own_columns
     added = list(ensemble.columns(ensemble.estimate([]), min_confidence=min_confidence))
     # Beside the class a|b, the classes a and b cannot be joined either.
     needs_lists = any(JOINER in str(each) for each in ensemble.task.spec.classes)
+    renamed = _out_of_the_way(table.own_columns, added)
     counts: Counter[str] = Counter()
     columns = SpinnerColumn(), TextColumn("{task.completed:,} rows"), TimeElapsedColumn()
     progress = Progress(
@@ -51,11 +52,10 @@ def predict_table(
                 rows=len(chunk), truncated=sum(answers.truncated), empty=sum(not all(row) for row in texts)
             )
             progress.advance(bar, len(chunk))
-            for row, *answer in zip(chunk, *found.values(), strict=True):
-                yield [*row[: len(own)], *answer]
+            yield from map(list, zip(*found.values(), strict=True))
 
     with progress:
-        write_table(output, [*_out_of_the_way(own, added), *added], answered())
+        write_extended(table, source, output, Additions(added, answered(), renamed))
     read_from = " and ".join(table.columns[place] for place in places)
     notice(f"Predicted {count_of(counts['rows'], 'row')} from {read_from}.")
     if min_confidence is not None:
@@ -66,14 +66,11 @@ def predict_table(
         notice(f"{counts['empty']:,} of them have an empty text, so their predictions mean little.")
 
 
-def _out_of_the_way(columns: Sequence[str], added: Sequence[str]) -> list[str]:
-    """The user's column names, with any that ours would hide renamed."""
-    renamed = []
-    for name in columns:
-        if name in added:
-            original = name
-            while name in columns:
-                name = f"input_{name}"
-            notice(f"The file has a column {original} already; it is kept as {name}.")
-        renamed.append(name)
+def _out_of_the_way(columns: Sequence[str], added: Sequence[str]) -> dict[str, str]:
+    """New names for those of the user's columns that ours would hide."""
+    renamed = {name: name for name in columns if name in added}
+    for name in renamed:
+        while renamed[name] in columns:
+            renamed[name] = f"input_{renamed[name]}"
+        notice(f"The file has a column {name} already; it is kept as {renamed[name]}.")
     return renamed

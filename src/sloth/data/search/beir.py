@@ -8,6 +8,7 @@ from sloth.data.examples import Dataset, TaskSpec
 from sloth.data.search.collection import Collection, Corpus
 from sloth.data.search.corpus import read_corpus
 from sloth.data.tables import count_of
+from sloth.data.tables.stream import Stream
 from sloth.errors import SlothError, suggest
 from sloth.files import checksum
 
@@ -90,7 +91,8 @@ class BeirFolder:
 def _read_judgements(file: Path) -> list[tuple[str, str, int]]:
     """A query's id, a document's and a grade. TREC's form has one more column, after the first."""
     found = []
-    for number, line in enumerate(file.read_text(encoding="utf-8-sig", errors="replace").splitlines(), 1):
+    stream = Stream(file)
+    for number, line in enumerate(stream.lines(stream.encoding(None)), 1):
         cells = [cell.strip() for cell in line.strip().split("\t" if "\t" in line else None)]
         try:
             if len(cells) not in (3, 4) or not float(cells[-1]).is_integer():
@@ -101,6 +103,6 @@ def _read_judgements(file: Path) -> list[tuple[str, str, int]]:
             if line.strip() and not is_header:
                 raise SlothError(
                     f"Line {number:,} of {file} is not a query's id, a document's id and a whole number: "
-                    f"{line!r:.100}."
+                    f"{line.rstrip()!r:.100}."
                 ) from None
     return found

@@ -2,21 +2,24 @@
 
 from sloth.data.tables.cells import cell_text, escape_cell, unescape_cell
 from sloth.data.tables.opening import names_in, open_table
-from sloth.data.tables.table import DETECT, Cell, ReadOptions, Row, Source, Table, count_of
-from sloth.data.tables.writing import write_table
+from sloth.data.tables.table import DETECT, Additions, Cell, ReadOptions, Row, Source, Table, count_of
+from sloth.data.tables.writing import check_can_extend, write_extended, write_table
 
 __all__ = [
     "DETECT",
+    "Additions",
     "Cell",
     "ReadOptions",
     "Row",
     "Source",
     "Table",
     "cell_text",
+    "check_can_extend",
     "count_of",
     "escape_cell",
     "names_in",
     "open_table",
     "unescape_cell",
+    "write_extended",
     "write_table",
 ]

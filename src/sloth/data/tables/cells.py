@@ -1,6 +1,7 @@
 """Single cells: as text, as numbers, and made safe for spreadsheets."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeGuard
@@ -35,12 +36,17 @@ def spell(cell: Cell) -> str:
     if isinstance(cell, bool | list | dict):
         return json.dumps(cell, ensure_ascii=False, default=str)
     if isinstance(cell, bytes):
-        return cell.decode(errors="replace")
+        return cell.decode(errors="backslashreplace")
     if hasattr(cell, "as_py"):  # Arrow
         return spell(cell.as_py())
     if getattr(cell, "ndim", 0):  # what pandas makes of a list in Parquet
         return spell(cell.tolist())
     return "" if _is_missing(cell) else str(cell)
+
+
+def for_json(cell: Cell) -> Cell:
+    """JSON and Excel have neither NaN nor infinity."""
+    return (spell(cell) or None) if isinstance(cell, float) and not math.isfinite(cell) else cell
 
 
 def _is_missing(cell: Cell) -> bool:

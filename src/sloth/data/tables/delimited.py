@@ -4,20 +4,22 @@ import csv
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
 from sloth.data.names import is_familiar
 from sloth.data.tables.cells import looks_numeric, unescape_cell
-from sloth.data.tables.dialect import Dialect, has_quoted_column
+from sloth.data.tables.dialect import NO_SEPARATOR, Dialect, has_quoted_column, quotes_enclose
+from sloth.data.tables.extending import extended_delimited
 from sloth.data.tables.grid import SAMPLE_ROWS, Layout, Tally, find_layout, is_empty
 from sloth.data.tables.header import CERTAIN, count_title_rows, header_evidence
 from sloth.data.tables.stream import Stream
 from sloth.data.tables.table import MAX_CELL_CHARS, MAX_LINE_CHARS, ReadOptions, Row, Table
 from sloth.errors import SlothError, setting
 
-# Rarest in prose first, which breaks ties. One column is read with a separator that no text holds.
-SEPARATORS = {"tab": "\t", "pipe": "|", "semicolon": ";", "comma": ",", "none": "\x1f"}
+# Rarest in prose first, which breaks ties.
+SEPARATORS = {"tab": "\t", "pipe": "|", "semicolon": ";", "comma": ",", "none": NO_SEPARATOR}
 
 Reading = tuple[Layout, Tally]
 
@@ -43,17 +45,28 @@ def read_delimited(stream: Stream, encoding: str, options: ReadOptions) -> Table
         except SlothError as error:
             return error
 
-    if options.quoting is not None:
-        quoting, (layout, tally) = options.quoting, read(options.quoting)
-    elif has_quoted_column(sample, separator) or not any('"' in line for line in stream.lines(encoding)):
-        quoting, (layout, tally) = True, read(True)
+    # CSV has a standard, by which quotes enclose cells. Other files are as common without quoting as with it.
+    is_csv = separator in ",;" or (separator == NO_SEPARATOR and ".csv" in stream.name.lower())
+    quoting = options.quoting is not False
+    if options.quoting is not None or not any('"' in line for line in stream.lines(encoding)):
+        layout, tally = read(quoting)
     else:
-        quoting, (layout, tally) = _choose_quoting(attempt(True), attempt(False), separator)
+        if has_quoted_column(sample, separator):
+            layout, tally = read(True)
+        else:
+            quoting, (layout, tally) = _choose_quoting(attempt(True), attempt(False), is_csv)
+        if quoting and not is_csv:
+            verdict = quotes_enclose(islice(stream.lines(encoding), layout.first_line - 1, None), separator)
+            if verdict is None:
+                raise _doubtful_quotes(stream.name, "has quotes around some texts that need none")
+            if not verdict:
+                quoting, (layout, tally) = False, read(False)
         if not quoting:
             layout.notes.append("read quotes as ordinary text, because they do not enclose cells")
     shown = next((name for name, mark in SEPARATORS.items() if mark == separator), separator)
     read_as = {"format": "csv", "encoding": encoding, "separator": shown, "quoting": quoting}
-    return layout.table(tally, read_as)
+    extended = partial(extended_delimited, stream, encoding, Dialect.of(sample, separator, quoting), layout)
+    return replace(layout.table(tally, read_as), stream=stream, extended=extended)
 
 
 def _parse(stream: Stream, encoding: str, dialect: Dialect, unescape: bool) -> Iterator[tuple[int, Row]]:
@@ -82,7 +95,7 @@ def _parse(stream: Stream, encoding: str, dialect: Dialect, unescape: bool) -> I
 
 
 def _choose_quoting(
-    quoted: Reading | SlothError, literal: Reading | SlothError, separator: str
+    quoted: Reading | SlothError, literal: Reading | SlothError, is_csv: bool
 ) -> tuple[bool, Reading]:
     """Quotes enclose cells, as in CSV, unless the rows fit better with quotes as text, as in GLUE."""
     if isinstance(quoted, SlothError):
@@ -100,13 +113,17 @@ def _choose_quoting(
         problem = (
             f"has {tally.rows:,} rows if quotes enclose cells and {literal_tally.rows:,} if they are text"
         )
-        if separator == "\t":  # the one separator that is as common without quoting as with it
-            raise SlothError(
-                f"{layout.name} {problem}. "
-                f"Say which with {setting('quoting', True)} or {setting('quoting', False)}."
-            )
+        if not is_csv:
+            raise _doubtful_quotes(layout.name, problem)
         layout.notes.append(f"{problem}; for the latter, pass {setting('quoting', False)}")
     return True, quoted
+
+
+def _doubtful_quotes(name: str, problem: str) -> SlothError:
+    return SlothError(
+        f"{name} {problem}. If quotes enclose cells, pass {setting('quoting', True)}; "
+        f"if they are part of the text, {setting('quoting', False)}."
+    )
 
 
 def _given_separator(given: str | None) -> str | None:

@@ -2,12 +2,16 @@
 
 import csv
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
+from sloth.data.tables.cells import looks_numeric
+
+NO_SEPARATOR = "\x1f"  # one column is read with a separator that no text holds
 QUOTED = r'"(?:[^"]|"")*+"'
+QUOTATION = re.compile(r'"[^"]+"')
 
 
 @dataclass(frozen=True)
@@ -49,3 +53,24 @@ def has_quoted_column(sample: list[str], separator: str) -> bool:
         if re.fullmatch(QUOTED, cell.strip())
     )
     return 2 * max(quoted.values(), default=0) >= max(len(sample), 3)
+
+
+def quotes_enclose(lines: Iterable[str], separator: str) -> bool | None:
+    """For rows that can be read either way. None if nothing tells a quoted cell from a quotation.
+
+    A program quotes the cells that need it, or a whole column; Excel also those with a comma.
+    """
+    quoted, bare = defaultdict[int, set[bool]](set), defaultdict[int, set[bool]](set)  # if they have commas
+    has_loose_quote = False
+    for line in lines:
+        for position, cell in enumerate(map(str.strip, line.split(separator))):
+            if QUOTATION.fullmatch(cell):
+                quoted[position].add("," in cell)
+            elif cell.startswith('"'):  # around a separator, a line break or a doubled quote
+                return True
+            elif cell not in ("", "NA") and not looks_numeric(cell):
+                bare[position].add("," in cell)
+                has_loose_quote |= '"' in cell
+    if all(not bare[at] or (quoted[at], bare[at]) == ({True}, {False}) for at in quoted):
+        return True
+    return False if has_loose_quote else None

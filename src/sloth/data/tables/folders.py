@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sloth.data.tables.stream import Stream
 from sloth.data.tables.table import MAX_CELL_CHARS, ReadOptions, Row, Table, count_of
-from sloth.errors import SlothError, setting
+from sloth.errors import SlothError
 
 TEXT_SUFFIXES = {".txt", ".text", ".md", ".rst", ".eml", ".html", ".htm"}
 SPLITS = {"train", "training", "dev", "val", "valid", "validation", "test"}
@@ -24,21 +24,15 @@ def read_folder(name: str, folder: Path, options: ReadOptions) -> Table:
             "or give it a folder of .txt files for each class."
         )
 
-    encodings = {path: Stream(folder / path).encoding(options.encoding) for path in files}
-
     def rows() -> Iterator[Row]:
-        for path, encoding in encodings.items():
-            row = [path.as_posix(), _read_text(folder / path, encoding)]
+        for path in files:
+            row = [path.as_posix(), _read_text(folder / path, options.encoding)]
             yield [*row, path.parts[0]] if classified else row
 
     notes = []
     if skipped := sorted(set(found) - set(files)):
         notes.append(
             f"skipped {count_of(len(skipped), 'file')} that cannot be rows, starting with {skipped[0]}"
-        )
-    if "cp1252" in encodings.values() and not options.encoding:
-        notes.append(
-            f"read some files as Windows-1252; for another encoding, pass {setting('encoding', 'NAME')}"
         )
     columns = ["id", "text", "label"] if classified else ["id", "text"]
     return Table(name, columns, rows, read_as={"format": "folders"}, notes=notes)
@@ -62,8 +56,9 @@ def _is_text(path: Path) -> bool:
     return extension in TEXT_SUFFIXES or not 1 < len(extension) <= 8 or extension[1:].isdigit()
 
 
-def _read_text(path: Path, encoding: str) -> str:
-    with Stream(path).text(encoding) as file:
+def _read_text(path: Path, encoding: str | None) -> str:
+    stream = Stream(path)
+    with stream.text(stream.encoding(encoding)) as file:
         text = file.read(MAX_CELL_CHARS + 1)
     if len(text) > MAX_CELL_CHARS:
         raise SlothError(f"{path} is over the limit of {MAX_CELL_CHARS:,} characters. Shorten or remove it.")

@@ -42,7 +42,10 @@ class Layout:
     has_title: bool = False
     notes: list[str] = field(default_factory=list)
 
-    def body(self, tally: Tally) -> Iterator[Row]:
+    def is_header(self, row: Row) -> bool:
+        return self.header is not None and _folded(row) == _folded(self.header)
+
+    def body(self, tally: Tally) -> Iterator[tuple[int, Row]]:
         width, gap = self.width, 0
         header = _folded(self.header) if self.header and width > 1 else [None]
         ends_nameless = header[-1] == ""
@@ -54,18 +57,18 @@ class Layout:
                 gap += 1
                 continue
             if width == 1:  # with one column, a blank line between rows is an empty text
-                yield from ([""] for _ in range(gap))
+                yield from ((blank, [""]) for blank in range(line - gap, line))
                 tally.rows += gap
             else:
                 tally.empty += gap
             gap = 0
-            if first == header[0] and _folded(row) == header:
+            if first == header[0] and self.is_header(row):
                 tally.headers += 1
                 continue
             tally.rows += 1
             if ends_nameless and not is_empty(row[width - 1 :]):
                 tally.spilled += 1
-            yield row if len(row) == width else self._fit(line, row, tally)
+            yield line, row if len(row) == width else self._fit(line, row, tally)
 
     def _fit(self, line: int, row: Row, tally: Tally) -> Row:
         if len(row) < self.width:
@@ -102,7 +105,7 @@ class Layout:
         return Table(
             self.name,
             columns,
-            lambda: self.body(Tally()),
+            lambda: (row for _, row in self.body(Tally())),
             has_header=self.header is not None,
             read_as=read_as,
             notes=notes,

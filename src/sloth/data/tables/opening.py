@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from sloth.console import notice
-from sloth.data.tables.binary import read_parquet, read_spreadsheet, sheet_names
 from sloth.data.tables.cells import is_sequence
 from sloth.data.tables.delimited import read_delimited
 from sloth.data.tables.documents import YAML_START, read_yaml, refuse_other_formats
 from sloth.data.tables.fasttext import is_fasttext, read_fasttext
 from sloth.data.tables.folders import read_folder
 from sloth.data.tables.nested import with_nested_fields
+from sloth.data.tables.parquet import read_parquet
 from sloth.data.tables.prodigy import with_answers
 from sloth.data.tables.records import (
     find_records,
@@ -24,9 +24,10 @@ from sloth.data.tables.records import (
     read_json_lines,
     read_records,
 )
+from sloth.data.tables.spreadsheets import read_spreadsheet, sheet_names
 from sloth.data.tables.stream import Stream
 from sloth.data.tables.table import DETECT, ReadOptions, Source, Table
-from sloth.errors import SlothError, setting
+from sloth.errors import SlothError
 
 SPREADSHEET_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 JSON_START = re.compile(r'\{\s*"|\[\s*[{\["]')
@@ -95,7 +96,4 @@ def _read_file(source: str | os.PathLike[str], options: ReadOptions) -> Table:
         read = read_fasttext
     else:
         read = read_delimited
-    table = read(stream, encoding, options)
-    if encoding == "cp1252" and not options.encoding:
-        table.notes.append(f"read as Windows-1252; for another encoding, pass {setting('encoding', 'NAME')}")
-    return table
+    return read(stream, encoding, options)

@@ -4,9 +4,11 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from sloth.data.tables.cells import is_sequence
+from sloth.data.tables.extending import extended_json
 from sloth.data.tables.grid import find_layout
 from sloth.data.tables.label_studio import is_label_studio_task, read_label_studio
 from sloth.data.tables.squad import is_squad, read_squad
@@ -43,9 +45,9 @@ def read_records(name: str, records: Callable[[], Iterable[Any]], has_header: bo
         return Table(name, columns, lambda: (list(map(each.get, keys)) for each in records()), is_whole=True)
     if has_header is False:
         columns = column_names([""] * width)
-        return Table(name, columns, lambda: map(_cells, records()), has_header=False, is_whole=True)
+        return Table(name, columns, lambda: map(_cells, records()), has_header=False)
     layout = find_layout(name, lambda: enumerate(map(_cells, records()), 1), has_header)
-    return layout.table(layout.check(), {})
+    return replace(layout.table(layout.check(), {}), is_whole=False)
 
 
 def _cells(record: Any) -> Row:
@@ -70,7 +72,7 @@ def read_json_lines(stream: Stream, encoding: str, options: ReadOptions) -> Tabl
                 yield _parse(stream.name, line.strip(), number)
 
     table = read_records(stream.name, records, options.header or False)
-    return replace(table, read_as={"format": "jsonl", "encoding": encoding} | table.read_as)
+    return _from_file(table, stream, encoding, "jsonl")
 
 
 def read_json(stream: Stream, encoding: str, options: ReadOptions) -> Table:
@@ -79,8 +81,15 @@ def read_json(stream: Stream, encoding: str, options: ReadOptions) -> Table:
     records = find_records(stream.name, document)
     has_lists = bool(records) and isinstance(records[0], list)
     table = read_records(stream.name, lambda: records, options.header if has_lists else False)
-    read_as = {"format": "json", "encoding": encoding} | table.read_as
-    return replace(table, read_as=read_as, is_whole=table.is_whole and records is document)
+    return _from_file(
+        replace(table, is_whole=table.is_whole and records is document), stream, encoding, "json"
+    )
+
+
+def _from_file(table: Table, stream: Stream, encoding: str, kind: str) -> Table:
+    extended = partial(extended_json, stream, encoding, kind == "jsonl") if table.is_whole else None
+    read_as = {"format": kind, "encoding": encoding} | table.read_as
+    return replace(table, read_as=read_as, stream=stream, extended=extended)
 
 
 def is_json_lines(stream: Stream, encoding: str, suffix: str) -> bool:

@@ -1,28 +1,27 @@
 """A file or a pipe, compressed or not, as bytes or lines that can be read more than once."""
 
+import codecs
 import gzip
 import io
-import math
-import re
 import shutil
 import sys
 import tempfile
 import weakref
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import filterfalse
 from pathlib import Path
 from typing import IO, Any
 
 from sloth.data.tables.table import MAX_LINE_CHARS
 from sloth.errors import SlothError, setting, suggest
 
-UNMARKED_ENCODINGS = ["utf_8", "cp1252"]  # in order of preference
-BLOCK_BYTES = 2**16
-# What other encodings turn into when read as Windows-1252: whole words of accents, or UTF-8's "Ã©".
-NOT_WESTERN = re.compile(r"[À-ÿ]{4}|(?:[ƒ‚][^\s]){3}|[ÂÃ][\xa0-¿]|â€|[a-z][³¹][a-z]")
+# Python writes these two in the machine's byte order, unless it is told the file's.
+BYTE_ORDERS = {
+    **dict.fromkeys((codecs.BOM_UTF16_LE, codecs.BOM_UTF32_LE), "-le"),
+    **dict.fromkeys((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE), "-be"),
+}
 
 
 class Stream:
@@ -74,7 +73,13 @@ class Stream:
             with self.open() as file, io.TextIOWrapper(file, encoding, newline="") as text:
                 yield text
         except UnicodeError as error:
-            raise self._not_in(encoding.upper()) from error
+            at, raw = getattr(error, "start", 0), getattr(error, "object", b"")
+            near = str(raw[max(at - 20, 0) : at + 20])[1:]
+            raise SlothError(
+                f"{self.name} is not {encoding.upper()} near {near}, and sloth does not guess an encoding. "
+                f"Save it as UTF-8, or name its own: {setting('encoding', 'cp1252')} for Excel's CSV in "
+                "Western Europe and the Americas, cp1250 in Central Europe, cp1251 for Cyrillic."
+            ) from error
 
     def lines(self, encoding: str) -> Iterator[str]:
         with self.text(encoding) as text:
@@ -88,48 +93,36 @@ class Stream:
                 yield line.removeprefix("\ufeff")
 
     def encoding(self, given: str | None) -> str:
-        """The given or marked encoding; else UTF-8; else Windows-1252, if that gives a Western language."""
+        """The one that the file's byte-order mark names; else the given one, or UTF-8. None is guessed."""
+        try:
+            "".encode(given or "utf-8")
+        except LookupError as error:
+            raise SlothError(f"{given} is no encoding. Try utf-8, utf-16, cp1252 or cp1251.") from error
+        if marked := self._mark()[0]:
+            return marked.replace("_", "-")
+        if not given and 0 in self.head():  # valid UTF-8, and yet no text
+            raise SlothError(
+                f"{self.name} holds null bytes: it is no table in a known format, or is UTF-16 without a "
+                f"byte-order mark. If it is text, name its encoding: {setting('encoding', 'utf-16-le')}."
+            )
+        if given and not codecs.lookup(given).name.startswith("utf") and self._has_utf8():
+            raise SlothError(  # the option was meant for another file of the same command
+                f"{self.name} is UTF-8, which {given} would garble. Leave {setting('encoding', given)} out, "
+                "and save any file that needs it as UTF-8."
+            )
+        return given or "utf-8"
+
+    def _has_utf8(self) -> bool:
+        with suppress(SlothError):
+            return sum(not line.isascii() for line in self.lines("utf-8")) > 0
+        return False
+
+    def written_as(self, encoding: str) -> tuple[bytes, str]:
+        """The byte-order mark and the codec that give its text back as the same bytes."""
+        mark = self._mark()[1]
+        return mark, encoding + BYTE_ORDERS.get(mark, "")
+
+    def _mark(self) -> tuple[str | None, bytes]:
         from charset_normalizer.utils import identify_sig_or_bom
 
-        if given:
-            try:
-                "".encode(given)
-            except LookupError as error:
-                raise SlothError(f"{given} is no encoding. Try utf-8, utf-16, cp1252 or cp1251.") from error
-            return given
-        head = self.head()
-        marked, _ = identify_sig_or_bom(head)
-        if not marked and head.count(0) > len(head) / 10:
-            raise SlothError(
-                f"{self.name} is not a table in a known format, or is UTF-16 without a byte-order mark. "
-                f"For the latter, pass {setting('encoding', 'utf-16-le')}."
-            )
-        return (marked or self._unmarked_encoding()).replace("_", "-")
-
-    def _unmarked_encoding(self) -> str:
-        """From the first block that is not ASCII. `text` refuses a file that goes on in another encoding."""
-        from charset_normalizer import from_bytes
-
-        with self.open() as file:
-            sample = next(filterfalse(bytes.isascii, iter(partial(file.read, BLOCK_BYTES), b"")), None)
-            if sample is None:
-                return "utf_8"
-            sample += file.readline(4 * MAX_LINE_CHARS)  # so as not to end inside a character
-        # No threshold: the library's measure of garble also turns away Finnish, and prices in pounds.
-        matches = from_bytes(
-            sample, cp_isolation=UNMARKED_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-        )
-        encoding = min((match.encoding for match in matches), key=UNMARKED_ENCODINGS.index, default=None)
-        if encoding is None or (encoding == "cp1252" and self._is_garbled_in(encoding)):
-            raise self._not_in("UTF-8 or Windows-1252")
-        return encoding
-
-    def _is_garbled_in(self, encoding: str) -> bool:
-        with self.text(encoding) as text:
-            return any(map(NOT_WESTERN.search, iter(partial(text.read, BLOCK_BYTES), "")))
-
-    def _not_in(self, encodings: str) -> SlothError:
-        return SlothError(
-            f"{self.name} is not {encodings} throughout. Save it as UTF-8, "
-            f"or name its encoding, for example {setting('encoding', 'cp1251')}."
-        )
+        return identify_sig_or_bom(self.head())

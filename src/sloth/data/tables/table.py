@@ -1,12 +1,15 @@
 """What every format is read into, and the options that settle an ambiguous file."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sloth.console import notice
 from sloth.errors import SlothError
+
+if TYPE_CHECKING:
+    from sloth.data.tables.stream import Stream
 
 Cell = Any  # a string from CSV; from the other formats also a number, a boolean, a date, None...
 Row = list[Cell]
@@ -43,6 +46,14 @@ class ReadOptions:
 DETECT = ReadOptions()
 
 
+class Additions(NamedTuple):
+    """Columns to put after a table's own."""
+
+    columns: Sequence[str]
+    rows: Iterable[Row]  # one for each row of the table
+    renamed: Mapping[str, str]  # new names for those of the table's columns that would be hidden
+
+
 @dataclass(frozen=True)
 class Table:
     """Each call of `rows` starts again from the top. Every row has one cell for each column."""
@@ -57,7 +68,9 @@ class Table:
     labels: Sequence[str] = ()  # the columns that hold labels, where the format says so
     answers: int | None = None  # the column that says whether a row's label was accepted
     nested: int = 0  # how many of the last columns only repeat a field from inside another
-    is_whole: bool = False  # whether the rows hold all that the file does, and so could replace it
+    is_whole: bool = False  # whether the file is nothing but this table, and can take more columns in place
+    stream: "Stream | None" = None  # of such a file
+    extended: Callable[[Additions], Iterator[str]] | None = None  # its text with those columns
 
     @property
     def own_columns(self) -> list[str]:

@@ -4,26 +4,30 @@ import csv
 import gzip
 import io
 import json
-import math
+import re
 import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import date, datetime
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
-from sloth.data.tables.cells import escape_cell, spell
-from sloth.data.tables.table import Cell, column_names, whole_characters
+from sloth.data.tables.cells import escape_cell, for_json, spell
+from sloth.data.tables.parquet import extend_parquet, write_parquet
+from sloth.data.tables.table import Additions, Cell, Table, column_names, whole_characters
 from sloth.errors import SlothError
-from sloth.files import replacing
+from sloth.files import check_spares, is_same_file, replacing
 
 Rows = Iterable[Sequence[Cell]]
 
-PARQUET_GROUP_ROWS = 20_000
 EXCEL_MAX_ROWS = 1_048_576
 EXCEL_MAX_CELL_CHARS = 32_767
+EXCEL_DATES = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss"}
+EXCEL_DATE = re.compile(r"(19|[2-9]\d)[-\d :]+")  # from 1900, with no zone and no part of a second
 
 
 def write_table(path: Path | None, columns: Sequence[str], rows: Rows) -> None:
@@ -33,18 +37,13 @@ def write_table(path: Path | None, columns: Sequence[str], rows: Rows) -> None:
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
         _write_delimited(",", sys.stdout, columns, rows)
         return
-    is_gzip = path.suffix.lower() == ".gz"
-    suffix = Path(path.stem if is_gzip else path.name).suffix.lower()
+    suffix = _format_suffix(path)
     if path.is_dir():
         raise SlothError(f"{path} is a folder. Name a file to write, such as {path / 'out.csv'}.")
     if suffix in TEXT_WRITERS:
-        opener: Any = gzip.open if is_gzip else open
-        with (
-            replacing(path) as partial_path,
-            opener(partial_path, "wt", encoding="utf-8", errors="backslashreplace", newline="") as file,
-        ):
+        with _replacing_text(path) as file:
             TEXT_WRITERS[suffix](file, columns, rows)
-    elif suffix in BINARY_WRITERS and not is_gzip:
+    elif path.suffix.lower() in BINARY_WRITERS:
         with replacing(path) as partial_path:
             BINARY_WRITERS[suffix](partial_path, columns, rows)
     else:
@@ -52,6 +51,59 @@ def write_table(path: Path | None, columns: Sequence[str], rows: Rows) -> None:
             f"Cannot tell which format to write from the name {path.name}. End it with "
             f"{', '.join(TEXT_WRITERS)} (each may be followed by .gz), {' or '.join(BINARY_WRITERS)}."
         )
+
+
+def check_can_extend(table: Table, source: str, path: Path | None) -> None:
+    """Before any work: `path` may be the table's own file only if that can keep all that it holds."""
+    if path is None:
+        check_spares([source], ["-"])
+    elif not (table.is_whole and _is_copied(table, path, is_in_place=True)):
+        check_spares([source], [path], loss="all but the rows, such as its layout, a title or other sheets")
+
+
+def write_extended(table: Table, source: str, path: Path | None, new: Additions) -> None:
+    """The table with more columns. Over its own file, or in its own typed format, the rest is only copied."""
+    is_in_place = path is not None and is_same_file(source, path)
+    if not (path and table.stream and _is_copied(table, path, is_in_place)):
+        names = [new.renamed.get(name, name) for name in table.own_columns]
+        rows = ([*row[: len(names)], *added] for row, added in zip(table.rows(), new.rows, strict=True))
+        write_table(path, [*names, *new.columns], rows)
+    elif table.extended:
+        own = table.stream.written_as(table.read_as["encoding"]) if is_in_place else ()
+        with _replacing_text(path, *own) as file:
+            file.writelines(table.extended(new))
+    else:
+        with replacing(path) as partial_path:
+            extend_parquet(table.stream, new, partial_path)
+
+
+def _is_copied(table: Table, path: Path, is_in_place: bool) -> bool:
+    """A new CSV file is always the plain kind, whatever the input's separator and encoding."""
+    kind, suffix = table.read_as.get("format"), _format_suffix(path)
+    if not table.extended:
+        return kind == "parquet" and path.suffix.lower() == ".parquet"
+    if is_in_place:  # but a file of plain lines has no columns to add to
+        return suffix in TEXT_WRITERS or table.read_as.get("separator") != "none"
+    return kind != "csv" and suffix == f".{kind}"
+
+
+def _format_suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def _replacing_text(path: Path, mark: bytes = b"", encoding: str = "utf-8") -> Iterator[IO[str]]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    errors = "backslashreplace" if encoding == "utf-8" else "strict"  # UTF-8 lacks only halves of emoji
+    try:
+        with replacing(path) as partial_path, opener(partial_path, "wb") as file:
+            file.write(mark)
+            with io.TextIOWrapper(file, encoding, errors, newline="") as text:
+                yield text
+    except UnicodeEncodeError as error:
+        raise SlothError(
+            f"{path} is in {encoding}, which has no {error.object[error.start]!r}. Write to another file."
+        ) from error
 
 
 def _write_delimited(separator: str, file: IO[str], columns: Sequence[str], rows: Rows) -> None:
@@ -66,12 +118,8 @@ def _write_delimited(separator: str, file: IO[str], columns: Sequence[str], rows
 def _json_objects(columns: Sequence[str], rows: Rows) -> Iterator[str]:
     names = column_names(columns)  # a repeated key would lose a column
     for row in rows:
-        cells = map(_finite, row)
+        cells = map(for_json, row)
         yield json.dumps(dict(zip(names, cells, strict=True)), ensure_ascii=False, default=spell)
-
-
-def _finite(cell: Cell) -> Cell:
-    return None if isinstance(cell, float) and not math.isfinite(cell) else cell
 
 
 def _write_json_lines(file: IO[str], columns: Sequence[str], rows: Rows) -> None:
@@ -82,45 +130,6 @@ def _write_json(file: IO[str], columns: Sequence[str], rows: Rows) -> None:
     file.write("[")
     file.writelines(f"{',' if i else ''}\n{line}" for i, line in enumerate(_json_objects(columns, rows)))
     file.write("\n]\n")
-
-
-def _write_parquet(path: Path, columns: Sequence[str], rows: Rows) -> None:
-    """A Parquet column has one type, known only after its last row: so park the rows, then convert."""
-    import pickle
-
-    import pyarrow as arrow
-    from pyarrow.parquet import ParquetWriter
-
-    def common_type(kinds: list[Any]) -> Any:
-        try:
-            schemas = [arrow.schema({"cell": kind}) for kind in kinds]
-            return arrow.unify_schemas(schemas, promote_options="permissive").types[0]
-        except arrow.ArrowException:
-            return arrow.string()
-
-    def type_of(cells: Sequence[Cell]) -> Any:
-        try:
-            return arrow.array(cells).type
-        except (arrow.ArrowException, OverflowError, UnicodeError):
-            return arrow.string()
-
-    def column(cells: Sequence[Cell], kind: Any) -> Any:
-        if kind == arrow.string():
-            cells = [None if cell is None else spell(cell).encode(errors="replace") for cell in cells]
-        return arrow.array(cells, kind)
-
-    remaining = iter(rows)
-    with tempfile.TemporaryFile(dir=path.parent) as parked:
-        types = [[arrow.null()] * len(columns)]
-        while group := list(zip(*islice(remaining, PARQUET_GROUP_ROWS), strict=True)):
-            types.append([type_of(cells) for cells in group])
-            pickle.dump(group, parked)
-        kinds = [common_type(list(seen)) for seen in zip(*types, strict=True)]
-        schema = arrow.schema(zip(column_names(columns), kinds, strict=True))
-        parked.seek(0)
-        with ParquetWriter(path, schema) as writer:
-            for _ in types[1:]:
-                writer.write_table(arrow.table(list(map(column, pickle.load(parked), kinds)), schema=schema))
 
 
 def _write_excel(path: Path, columns: Sequence[str], rows: Rows) -> None:
@@ -134,7 +143,7 @@ def _write_excel(path: Path, columns: Sequence[str], rows: Rows) -> None:
             tempfile.TemporaryDirectory(prefix=path.name, dir=path.parent) as parts,
             Workbook(archive, {"constant_memory": True, "tmpdir": parts}) as book,
         ):
-            _fill_sheet(book.add_worksheet(), chain([columns], rows))
+            _fill_sheet(book, chain([columns], rows))
     except FileCreateError as error:
         cause = error.args[0]
         traceback.clear_frames(cause.__traceback__)  # closes the archive now, and not noisily at exit
@@ -142,12 +151,17 @@ def _write_excel(path: Path, columns: Sequence[str], rows: Rows) -> None:
     path.write_bytes(archive.getbuffer())
 
 
-def _fill_sheet(sheet: Any, rows: Rows) -> None:
+def _fill_sheet(book: Any, rows: Rows) -> None:
+    sheet = book.add_worksheet()
+    dates = {kind: book.add_format({"num_format": shown}) for kind, shown in EXCEL_DATES.items()}
     for number, row in enumerate(rows):
-        for position, cell in enumerate(map(_finite, row)):
+        for position, cell in enumerate(map(for_json, row)):
             # Excel keeps 15 digits of a number, which would change a long id.
             if isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < 10**15):
                 failed = sheet.write(number, position, cell)
+            elif type(cell) in dates and EXCEL_DATE.fullmatch(str(cell)):
+                failed = sheet.write_datetime(number, position, cell, dates[type(cell)])
+                sheet.set_column(position, position, 19)  # or Excel shows ####
             else:  # stored as a string, it is never run as a formula
                 text = whole_characters(spell(cell))
                 failed = text and sheet.write_string(number, position, text)
@@ -164,4 +178,4 @@ TEXT_WRITERS: dict[str, Callable[[IO[str], Sequence[str], Rows], None]] = {
     ".jsonl": _write_json_lines,
     ".json": _write_json,
 }
-BINARY_WRITERS = {".parquet": _write_parquet, ".xlsx": _write_excel}
+BINARY_WRITERS = {".parquet": write_parquet, ".xlsx": _write_excel}

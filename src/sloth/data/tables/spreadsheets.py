@@ -1,37 +1,13 @@
-"""Parquet files and spreadsheets. Their libraries are imported late, so that CSV starts fast."""
+"""Excel and OpenDocument workbooks. Their library is imported late, so that CSV starts fast."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from sloth.data.tables.grid import find_layout, is_empty
 from sloth.data.tables.header import MAX_TITLE_ROWS
 from sloth.data.tables.stream import Stream
-from sloth.data.tables.table import Cell, ReadOptions, Row, Table, column_names
+from sloth.data.tables.table import Cell, ReadOptions, Row, Table
 from sloth.errors import SlothError, setting, suggest
-
-
-def read_parquet(stream: Stream) -> Table:
-    import pyarrow
-    from pyarrow.parquet import ParquetFile
-
-    @contextmanager
-    def opened() -> Iterator[Any]:
-        with stream.open() as file:
-            try:
-                yield ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-            except pyarrow.ArrowException as error:
-                raise SlothError(f"{stream.name} is damaged Parquet ({error}). Copy it again.") from error
-
-    def rows() -> Iterator[Row]:
-        with opened() as parquet:
-            for batch in parquet.iter_batches(batch_size=4096, use_threads=False):
-                yield from map(list, zip(*(column.to_pylist() for column in batch.columns), strict=True))
-
-    with opened() as parquet:
-        columns = column_names(parquet.schema_arrow.names)
-    return Table(stream.name, columns, rows, read_as={"format": "parquet"}, is_whole=True)
 
 
 def sheet_names(stream: Stream) -> list[str]:
