@@ -33,7 +33,7 @@ def write_checkpoint(folder, tiny_bert, family, kind="AutoModel", **config):
     )
     tokenizer.save_pretrained(folder)
     torch.manual_seed(0)
-    keys = SHAPE | FAMILIES[family] | {"vocab_size": len(tokenizer)} | config
+    keys = SHAPE | FAMILIES.get(family, {}) | {"vocab_size": len(tokenizer)} | config
     model = getattr(transformers, kind).from_config(transformers.AutoConfig.for_model(family, **keys))
     for name, parameter in model.named_parameters():  # or a forgotten bias or norm would go unnoticed
         parameter.data += 0.1 * torch.randn_like(parameter) * (parameter.ndim == 1 or "class" in name)

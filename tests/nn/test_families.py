@@ -134,7 +134,7 @@ def edit(file, **changes):
         ({"intermediate_size": 65}, "has another shape"),
         ({"num_attention_heads": 5}, "Transformers refuses this mpnet config"),
         ({"quantization_config": {"bits": 4}}, "is quantised"),
-        ({"auto_map": {"AutoModel": "own.Model"}}, "runs no remote code"),
+        ({"model_type": "own", "auto_map": {"AutoModel": "own.Model"}}, "runs no remote code"),
     ],
 )
 def test_the_adapter_loads_strictly(tiny_bert, tmp_path, change, said):

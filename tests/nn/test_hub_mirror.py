@@ -19,7 +19,7 @@ def locate_on_mirror(tiny_bert, tmp_path):
     class Mirror(BaseHTTPRequestHandler):
         def do_HEAD(self):
             file = tiny_bert / self.path.rpartition("/")[2]
-            content = file.read_bytes() if file.is_file() else b""
+            content = file.read_bytes() if file.is_file() else locate.added.get(file.name, b"")
             server.requests.append(self.path)
             if server.error_code:
                 content = b""
@@ -43,6 +43,7 @@ def locate_on_mirror(tiny_bert, tmp_path):
         env = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_CACHE": str(tmp_path)}
         return run(sys.executable, "-c", LOCATE, env=env | {"HF_HUB_OFFLINE": "0"}, **options)
 
+    locate.added = {}
     with HTTPServer(("127.0.0.1", 0), Mirror) as server:
         Thread(target=server.serve_forever, daemon=True).start()
         yield locate
@@ -74,3 +75,8 @@ def test_a_gated_repository_is_called_gated(locate_on_mirror):
 def test_a_dropped_download_is_an_error_of_ours(locate_on_mirror):
     last_line = locate_on_mirror(404, drops=True, ok=False).stderr.splitlines()[-1]
     assert "SlothError" in last_line and "Check the network" in last_line
+
+
+def test_a_setfit_model_is_known_by_its_config_and_its_pickle_stays_on_the_hub(locate_on_mirror):
+    locate_on_mirror.added |= {"config_setfit.json": b"{}", "model_head.pkl": b"."}
+    assert locate_on_mirror.added.keys() & locate_on_mirror(404).stdout.split() == {"config_setfit.json"}

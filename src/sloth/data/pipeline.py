@@ -1,6 +1,7 @@
 """What a model has kept of a checkpoint that was more than an encoder. Saved with the model."""
 
-from typing import Literal
+from collections.abc import Iterator
+from typing import Any, Literal
 
 from pydantic import BaseModel, PositiveInt
 
@@ -17,11 +18,18 @@ class Pipeline(BaseModel):
     normalize: bool = False  # whether `encode` gives vectors of length 1
     prompts: dict[str, str] = {}
     default_prompt: str | None = None  # put before each text
+    falls_back: bool = True  # whether an empty prompt gives way. Models saved without this key learnt so
 
     @property
     def side_prompts(self) -> tuple[str, str]:
         """For a query and for a document, under the names that sentence-transformers looks for."""
         sides = (["query"], ["document", "passage", "corpus"])
-        query, document = (next(filter(None, map(self.prompts.get, names)), None) for names in sides)
-        default = self.default_prompt or ""
-        return query or default, document or default
+        stated = [[self.prompts[name] for name in names if name in self.prompts] for names in sides]
+        if self.falls_back:
+            stated = [list(filter(None, [*found, self.default_prompt])) for found in stated]
+        query, document = (found[0] if found else "" for found in stated)
+        return query, document
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        """Stored indexes are known by a hash of the `repr`, which stays as it was where the meaning does."""
+        return (each for each in super().__repr_args__() if each != ("falls_back", True))

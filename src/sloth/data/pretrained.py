@@ -24,6 +24,11 @@ VOCABULARY_FILES = (
 OPTION_FILES = ("tokenizer_config.json", "modules.json")
 OTHER_FILES = ("merges.txt", "special_tokens_map.json", "added_tokens.json")
 SENTENCE_TRANSFORMERS_FILES = ("sentence_bert_config.json", "config_sentence_transformers.json")
+# Parts that other libraries add to a checkpoint, and the files that give them away. None is ever opened.
+ADD_ONS = {
+    "its SetFit head": ("config_setfit.json", "model_head.pkl"),
+    "its PEFT adapter": ("adapter_config.json",),
+}
 
 
 def presets() -> dict[str, str]:
@@ -67,10 +72,13 @@ def _missing(folder: Path) -> str | None:
     return next((file for file in weights if not (folder / file).is_file()), None)
 
 
-def _gather(folder: Path, fetch: Callable[[str], bool]) -> None:
+def _gather(name: str, folder: Path, fetch: Callable[[str], bool]) -> None:
     """Ask for each file that a checkpoint may have, as those before it show the need."""
     for file in (*VOCABULARY_FILES, *OPTION_FILES, *OTHER_FILES):
         fetch(file)
+    if name not in presets().values():  # they have none, and need not ask the hub to learn it
+        for files in ADD_ONS.values():
+            any(map(fetch, files))
     if modules := read_json(folder / "modules.json", absent=[]):
         for file in SENTENCE_TRANSFORMERS_FILES:
             fetch(file)
@@ -97,7 +105,7 @@ def _from_hub(name: str) -> Path:
     cached = None
     with suppress(ValueError):
         if isinstance(config := try_to_load_from_cache(name, "config.json"), str):
-            _gather(cached := Path(config).parent, is_cached)
+            _gather(name, cached := Path(config).parent, is_cached)
             if not unknown:
                 return cached
     try:
@@ -107,7 +115,8 @@ def _from_hub(name: str) -> Path:
     except Exception as error:  # the hub, its HTTP client and the disk each have errors of their own
         if cached is None or _missing(cached) or any("/" in file for file in unknown):
             raise SlothError(_explain(name, error)) from error
-        if doubtful := [file for file in unknown if file in (*OPTION_FILES, *SENTENCE_TRANSFORMERS_FILES)]:
+        telling = {*OPTION_FILES, *SENTENCE_TRANSFORMERS_FILES}.union(*ADD_ONS.values())
+        if doubtful := [file for file in unknown if file in telling]:
             notice(
                 f"The hub is out of reach, so {name} comes from the cache, which has no {doubtful[0]}. "
                 "If the hub has one, results will differ."
@@ -137,7 +146,7 @@ def _download(name: str) -> Path:
 
     folder = Path(hf_hub_download(name, "config.json")).parent
     read_architecture(folder, name)  # refuse before downloading weights
-    _gather(folder, fetch)
+    _gather(name, folder, fetch)
     return folder
 
 

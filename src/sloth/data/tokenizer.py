@@ -10,8 +10,7 @@ import numpy as np
 import tokenizers
 from tokenizers.processors import TemplateProcessing
 
-from sloth.console import notice
-from sloth.data.architecture import read_architecture
+from sloth.data.architecture import read_architecture, read_json
 from sloth.data.examples import Texts
 from sloth.errors import SlothError
 
@@ -66,6 +65,8 @@ class Tokenizer:
     def _checked(cls, read: Callable[[Path], tokenizers.Tokenizer], folder: Path, max_length: int) -> Self:
         try:
             backend = read(folder)
+        except SlothError:
+            raise
         except Exception as error:  # the library raises nothing more specific
             raise SlothError(f"The tokenizer in {folder} is missing or damaged ({error}).") from error
         if backend.get_vocab_size() <= 5:
@@ -145,14 +146,21 @@ def _read_backend(folder: Path) -> tokenizers.Tokenizer:
 
 
 def _auto_backend(folder: Path, has_segments: bool, lowercase: bool) -> tokenizers.Tokenizer:
-    from transformers import AutoConfig, AutoTokenizer
+    from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerFast
+    from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
 
+    # AutoTokenizer calls any class of Transformers by this name, and some of those offer to run remote code.
+    if named := read_json(folder / "tokenizer_config.json", absent={}).get("tokenizer_class"):
+        found = tokenizer_class_from_name(named)
+        if not (isinstance(found, type) and issubclass(found, PreTrainedTokenizerFast)):
+            raise SlothError(
+                f"The tokenizer in {folder} names the class {named}, and sloth runs only the fast tokenizers "
+                "of Transformers. Use another checkpoint."
+            )
     model_type = read_architecture(folder).model_type  # which the oldest checkpoints do not name
     theirs = AutoTokenizer.from_pretrained(
         folder, config=AutoConfig.for_model(model_type), trust_remote_code=False
     )
-    if theirs.truncation_side != "right":
-        notice(f"The tokenizer in {folder} cuts the start of a long text. sloth cuts its end.")
     content = json.loads(theirs.backend_tokenizer.to_str())
     if lowercase:
         content["normalizer"] = {

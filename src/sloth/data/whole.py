@@ -1,11 +1,12 @@
 """What a checkpoint holds beyond its encoder: a classifier, or sentence-transformers' modules."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from sloth.data.architecture import read_architecture, read_json
-from sloth.data.pretrained import inside
+from sloth.data.pretrained import ADD_ONS, inside
 
 
 class Layer(NamedTuple):
@@ -42,6 +43,32 @@ CLASSIFIERS = {
 ACTIVATIONS = ("tanh", "gelu", "relu", "sigmoid")
 POOLING_FLAGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
 
+# The settings of sentence-transformers that sloth knows, with the values that it runs. Any other is refused.
+Known = dict[str, tuple[Any, ...] | None]  # None: any value
+MODEL_KEYS: Known = {
+    **dict.fromkeys(["__version__", "requirements", "keep_in_fp32_modules"]),
+    **dict.fromkeys(["prompts", "default_prompt_name", "activation_fn"]),
+    "model_type": ("SentenceTransformer", "CrossEncoder"),
+    "similarity_fn_name": ("cosine",),
+}
+TRANSFORMER_KEYS: Known = {
+    **dict.fromkeys(["max_seq_length", "do_lower_case", "unpad_inputs"]),
+    "backend": ("torch",),
+    "transformer_task": ("feature-extraction", "sequence-classification"),
+    "module_output_name": ("token_embeddings", "scores"),
+    "modality_config": tuple(
+        {"text": {"method": "forward", "method_output_name": name}}
+        for name in ("last_hidden_state", "logits")
+    ),
+}
+MODULE_KEYS: Known = {
+    **dict.fromkeys(["word_embedding_dimension", "embedding_dimension", "pooling_mode", "include_prompt"]),
+    **dict.fromkeys(["in_features", "out_features", "bias", "activation_function", "dimension", "dropout"]),
+    "use_residual": (False,),
+    "module_input_name": ("sentence_embedding",),
+    "module_output_name": ("sentence_embedding", "scores"),
+}
+
 
 @dataclass
 class Whole:
@@ -56,10 +83,11 @@ class Whole:
     normalize: bool = False
     prompts: dict[str, str] = field(default_factory=dict)
     default_prompt: str | None = None
-    similarity: str = "cosine"
     lowercase: bool = False
     max_length: int | None = None
-    lost: list[str] = field(default_factory=list)  # the parts that sloth cannot run
+    # What sloth cannot run. Training then takes the encoder alone, or keeps all but what is set aside.
+    lost: list[str] = field(default_factory=list)
+    set_aside: list[str] = field(default_factory=list)
 
     def for_training(self, model: str, pooling: str) -> "Whole":
         """The parts that keep their meaning in a run with these keys."""
@@ -76,19 +104,33 @@ class Whole:
             "its prompts": any(self.prompts.values()),
             "its lower-casing": self.lowercase,
         }
-        return [] if wanted is self else [*self.lost, *(part for part, is_there in has.items() if is_there)]
+        dropped = [part for part, is_there in has.items() if is_there and wanted is not self]
+        return [*self.lost, *self.set_aside, *dropped]
 
 
 def read_whole(folder: Path) -> Whole:
     config, modules = read_json(folder / "config.json"), read_json(folder / "modules.json", absent=[])
     options = read_json(folder / "config_sentence_transformers.json", absent={}) if modules else {}
+    reading = read_json(folder / "sentence_bert_config.json", absent={})
+    cutting = read_json(folder / "tokenizer_config.json", absent={})
     whole, kinds = Whole(), config.get("architectures") or []
     if len(modules) > 1:
         _read_modules(whole, folder, modules, options)
-    elif any(kind.endswith("ForSequenceClassification") for kind in kinds):
+    elif any(_is_standard(kind, config, "ForSequenceClassification") for kind in kinds):
         _read_classifier(whole, config)
     else:
-        whole.lost += [f"the head of {kind}" for kind in kinds if "For" in kind and not _is_pretraining(kind)]
+        whole.lost += [f"the head of {kind}" for kind in kinds if not _is_headless(kind, config)]
+    if modules and (_kind_of(modules[0]) != "transformer" or modules[0].get("path")):
+        whole.lost.append(f"the module {modules[0].get('path') or modules[0]['type']}")
+
+    # Between vectors of length 1, every measure gives the cosine's order.
+    model_keys = MODEL_KEYS | ({"similarity_fn_name": None} if whole.normalize else {})
+    whole.set_aside = [
+        *(part for part, files in ADD_ONS.items() if any((folder / file).is_file() for file in files)),
+        *_unknown(options, model_keys),
+        *_unknown(reading, TRANSFORMER_KEYS),
+        *["its cutting of a long text's start"] * _cuts_the_start(folder, cutting),
+    ]
     if whole.model is None:
         return whole
 
@@ -105,9 +147,7 @@ def read_whole(folder: Path) -> Whole:
     if whole.model == "cross" and whole.default_prompt:
         whole.lost.append("its default prompt")
         whole.default_prompt = None
-    reading = read_json(folder / "sentence_bert_config.json", absent={})
-    stated = read_json(folder / "tokenizer_config.json", absent={}).get("model_max_length")
-    limit = read_architecture(folder).max_length
+    stated, limit = cutting.get("model_max_length"), read_architecture(folder).max_length
     whole.max_length = int(min(reading.get("max_seq_length") or stated or limit, limit))
     whole.lowercase = bool(reading.get("do_lower_case"))
     return whole
@@ -133,12 +173,17 @@ def _read_classifier(whole: Whole, config: dict[str, Any]) -> None:
 
 def _read_modules(whole: Whole, folder: Path, modules: list[dict[str, Any]], options: dict[str, Any]) -> None:
     whole.model = "cross" if options.get("model_type") == "CrossEncoder" else "sbert"
-    for module in modules[1:]:
-        kind, path = _class_name(module["type"]), inside(module["path"])
-        config = read_json(folder / path / "config.json") if kind in ("pooling", "dense") else {}
+    if "pooling" not in (_class_name(module["type"]) for module in modules):
+        whole.lost.append("its vector for each token, as ColBERT and PyLate have")
+        return
+    for place, module in enumerate(modules[1:]):
+        kind, path = _kind_of(module), inside(module["path"])
+        config = read_json(folder / path / "config.json", None if kind in ("pooling", "dense") else {})
+        if (kind == "pooling") != (place == 0):
+            kind = "out of place"
         if kind == "pooling":
             _read_pooling(whole, config, has_prompts=any((options.get("prompts") or {}).values()))
-        elif kind == "dense" and not config.get("use_residual"):
+        elif kind == "dense":
             activation = _class_name(config.get("activation_function", "tanh"))
             whole.neck += [
                 Layer("linear", f"{path}/linear"),
@@ -150,6 +195,9 @@ def _read_modules(whole: Whole, folder: Path, modules: list[dict[str, Any]], opt
             whole.neck.append(Layer(kind, f"{path}/norm"))
         elif kind != "dropout":
             whole.lost.append(f"the module {path or module['type']}")
+            continue
+        others = {key: value for key, value in config.items() if not key.startswith("pooling_mode_")}
+        whole.lost += [f"{setting} in {path}" for setting in _unknown(others, MODULE_KEYS)]
     last = whole.neck[-1].kind if whole.neck else None
     if whole.model == "cross" and last == "linear":
         whole.output = whole.neck.pop().name
@@ -160,10 +208,6 @@ def _read_modules(whole: Whole, folder: Path, modules: list[dict[str, Any]], opt
         del whole.neck[
             len(whole.neck) - whole.normalize :
         ]  # a head learns better from vectors of full length
-        if options.get("truncate_dim"):
-            whole.lost.append("its truncate_dim")
-        if options.get("similarity_fn_name") not in (None, "cosine") and not whole.normalize:
-            whole.similarity = options["similarity_fn_name"]
 
 
 def _read_pooling(whole: Whole, config: dict[str, Any], has_prompts: bool) -> None:
@@ -180,8 +224,36 @@ def _read_pooling(whole: Whole, config: dict[str, Any], has_prompts: bool) -> No
         whole.lost.append("its pooling that leaves the prompt out")
 
 
-def _is_pretraining(kind: str) -> bool:
-    return kind.endswith(("ForMaskedLM", "ForPreTraining"))
+def _unknown(settings: dict[str, Any], known: Known) -> list[str]:
+    return [
+        f"its {key}={value!s:.60}"
+        for key, value in settings.items()
+        if value not in (None, {}, [])
+        and (allowed := known.get(key, ())) is not None
+        and value not in allowed
+    ]
+
+
+def _cuts_the_start(folder: Path, options: dict[str, Any]) -> bool:
+    if "truncation_side" in options or not (folder / "tokenizer.json").is_file():
+        return options.get("truncation_side") == "left"
+    with (folder / "tokenizer.json").open("rb") as file:  # it comes first, before megabytes of vocabulary
+        return bool(re.search(rb'"truncation":\s*\{[^}]*"Left"', file.read(1000)))
+
+
+def _is_headless(kind: str, config: dict[str, Any]) -> bool:
+    return kind.endswith(("ForMaskedLM", "ForPreTraining")) or _is_standard(kind, config, "Model")
+
+
+def _is_standard(kind: str, config: dict[str, Any], ending: str) -> bool:
+    """Named as Transformers names its classes. Another, such as HF_ColBERT, has a head of its own."""
+    families = (config.get("model_type", "bert"), *CLASSIFIERS)
+    return kind.lower() in (re.sub("[-_]", "", family) + ending.lower() for family in families)
+
+
+def _kind_of(module: dict[str, Any]) -> str:
+    """Someone else's class may do anything, whatever it is called."""
+    return _class_name(module["type"]) if module["type"].startswith("sentence_transformers.") else "foreign"
 
 
 def _class_name(path: str) -> str:

@@ -89,7 +89,11 @@ class Checkpoint:
                 )
             )
         return Pipeline(
-            neck=neck, normalize=whole.normalize, prompts=whole.prompts, default_prompt=whole.default_prompt
+            neck=neck,
+            normalize=whole.normalize,
+            prompts=whole.prompts,
+            default_prompt=whole.default_prompt,
+            falls_back=not any(whole.prompts.values()),  # without prompts, both ways are the same
         )
 
     def _output_for(self, spec: TaskSpec) -> tuple[TaskSpec, Weights] | None:

@@ -31,17 +31,13 @@ def open_model(name: str | Path, specs: Sequence[TaskSpec] = ()) -> SavedModel:
     if (folder / "model.json").is_file():
         return SavedModel.read(folder)
     whole = read_whole(folder)
-    if whole.lost:
+    if parts := whole.lost + whole.set_aside:
         raise SlothError(
-            f"sloth cannot run {' or '.join(whole.lost)}, so {name} would not answer as it should. "
+            f"sloth cannot run {' or '.join(parts)}, so {name} would not answer as it should. "
             f"To fine-tune its encoder, train with backbone.name={name}."
         )
     if whole.model is None:
         notice(f"{name} is only pre-trained. Its vectors are the mean of its tokens, and will be poor.")
-    if whole.similarity != "cosine":
-        notice(
-            f"{name} compares vectors by {whole.similarity}. sloth gives the same vectors, but takes cosines."
-        )
     model, own_specs = whole.model or "sbert", _own_tasks(whole)
     pair = "cosine" if model == "sbert" else "auto"
     head = HeadSettings.model_validate(

@@ -1,5 +1,6 @@
 """Any other encoder, run by Transformers' own model on rows that several sequences share."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint as recomputed
 
-from sloth.data.architecture import Architecture
+from sloth.data.architecture import FAMILIAR, TAKES, Architecture, check_is_encoder
 from sloth.data.batch import Tokens, pack, to_device
 from sloth.data.tokenizer import Joined
 from sloth.errors import SlothError
@@ -19,6 +20,9 @@ from sloth.nn.backbone import Backbone, Read, select
 from sloth.nn.dropout import dropout, use_cheap_dropout
 from sloth.nn.shared_rows import MaskForm, attention_mask, share_rows
 from sloth.nn.weights import Weights
+
+WINDOW_KEY = re.compile("window|local|block_size|chunk")  # of a config: how far a token may attend
+LONG_PROBE = 1024  # tokens. Some families attend in another way from several hundred on
 
 
 class TransformersAdapter(Backbone):
@@ -30,14 +34,15 @@ class TransformersAdapter(Backbone):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
         model = transformers_model(architecture)
-        if not any(isinstance(part, nn.Embedding) for part in getattr(model, "embeddings", model).children()):
+        embeddings = getattr(model, "embeddings", nn.Identity())
+        if not any(isinstance(part, nn.Embedding) for part in embeddings.children()):
             raise SlothError(
-                f"sloth cannot run a {architecture.model_type} model: it has no BERT-like embeddings."
+                f"sloth cannot run a {architecture.model_type} model: it has no BERT-like embeddings. {TAKES}"
             )
         self._words_name = next(
             name for name, part in model.named_modules() if part is model.get_input_embeddings()
         )
-        self.embeddings, model.embeddings = model.embeddings, _Given()
+        self.embeddings, model.embeddings = embeddings, _Given()
         self.embedding_dropout = 0.0
         for name, part in self.embeddings.named_children():
             if isinstance(part, nn.Dropout):
@@ -46,12 +51,8 @@ class TransformersAdapter(Backbone):
         use_cheap_dropout(model)
         self.model = model
         self.pooler = nn.Linear(self.width, self.width)
-        try:
-            self.mask_form: MaskForm = next(filter(self._keeps_sequences_apart, get_args(MaskForm)))
-        except Exception as error:
-            raise SlothError(
-                f"sloth cannot run a {architecture.model_type} model ({error!r:.200})."
-            ) from error
+        with self._refusing():
+            self.mask_form: MaskForm = self._densest_form()
 
     @classmethod
     def reads(cls, architecture: Architecture) -> bool:
@@ -85,24 +86,41 @@ class TransformersAdapter(Backbone):
         )[0]
         return select(hidden.flatten(0, 1).index_select(0, slots), tokens, read)
 
-    @torch.no_grad()
-    def _keeps_sequences_apart(self, form: MaskForm) -> bool:
-        """Families differ in the masks that they take, and a convolution would reach across any."""
-        alone = self._probe("keys")
-        with suppress(Exception):  # anyone's model, which may refuse the mask in any way
-            return torch.allclose(self._probe(form), alone, atol=1e-5)
-        return False
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # anyone's model, which may fail in any way
+            family = self.architecture.model_type
+            raise SlothError(f"sloth cannot run a {family} model ({error!r:.200}). {TAKES}") from error
 
-    def _probe(self, form: MaskForm) -> Tensor:
+    @torch.no_grad()
+    def _densest_form(self) -> MaskForm:
+        """Families differ in the masks that they take. A whole one may replace the model's own window."""
+        probes = self._probes(longest=self._window() * 3 // 2)
+        alone = self._probe("keys", probes)
+        for form in get_args(MaskForm)[:-1]:
+            with suppress(Exception):  # and a convolution would reach across any
+                if torch.allclose(self._probe(form, probes), alone, atol=1e-5):
+                    return form
+        return "keys"
+
+    def _probe(self, form: MaskForm, probes: list[Joined]) -> Tensor:
         self.mask_form, was_training = form, self.training
         try:
-            return self.eval()(pack(self._probes(), slack=0))
+            return self.eval()(pack(probes, slack=0))
         finally:
             self.train(was_training)
 
-    def _probes(self) -> list[Joined]:
-        last = self.architecture.vocab_size - 1
-        return [Joined(np.arange(last - length, last), length) for length in (7, 4)]
+    def _probes(self, longest: int) -> list[Joined]:
+        """A long one, unless its length is 0, and two that can share a row."""
+        size, lengths = self.architecture.vocab_size, (min(longest, self.architecture.max_length), 7, 4)
+        return [Joined(size - 2 - np.arange(each) % (size // 2), each) for each in lengths if each]
+
+    def _window(self) -> int:
+        """The widest that the config names, or 0."""
+        stated = (value for key, value in self.architecture.model_dump().items() if WINDOW_KEY.search(key))
+        return max([0, *(size for each in stated for size in np.ravel(each).tolist() if type(size) is int)])
 
     def recompute_activations(self) -> None:
         for layer in self.layers_from_the_top():  # not by their own switch, which MPNet and ALBERT lack
@@ -113,9 +131,10 @@ class TransformersAdapter(Backbone):
         return list(reversed(next(stacks, [self.model])))
 
     def load(self, folder: Path, checkpoint: Weights) -> None:
-        with quiet_transformers():
+        with quiet_transformers(), self._refusing():
             theirs, report = type(self.model).from_pretrained(
-                folder,
+                None,  # in the folder it would look for adapters and code
+                state_dict=dict(checkpoint),
                 config=self.model.config,
                 dtype=torch.float32,
                 output_loading_info=True,
@@ -142,9 +161,13 @@ class TransformersAdapter(Backbone):
     @torch.no_grad()
     def _check_equals(self, theirs: nn.Module) -> None:
         """Taking the embeddings out is sound for the families that we know. Any other must show it."""
-        alone = [theirs(input_ids=torch.from_numpy(each.ids)[None])[0][0] for each in self._probes()]
-        if not torch.allclose(self._probe(self.mask_form), torch.cat(alone), atol=1e-3, rtol=1e-3):
-            raise SlothError(f"sloth cannot run a {self.architecture.model_type} model as Transformers does.")
+        family, window = self.architecture.model_type, self._window()
+        probes = self._probes(longest=max(window * 3 // 2, 0 if family in FAMILIAR else LONG_PROBE))
+        with self._refusing():
+            alone = [theirs(input_ids=torch.from_numpy(each.ids)[None])[0][0] for each in probes]
+            ours = [self._probe(self.mask_form, part) for part in (probes[:-2], probes[-2:]) if part]
+        if not torch.allclose(torch.cat(ours), torch.cat(alone), atol=1e-3, rtol=1e-3):
+            raise SlothError(f"sloth cannot run a {family} model as Transformers does. {TAKES}")
 
     def export(self) -> Weights:
         return self.model.state_dict() | self.embeddings.state_dict(prefix="embeddings.")
@@ -160,13 +183,9 @@ class _Given(nn.Module):
 
 def transformers_model(architecture: Architecture, **options: Any) -> Any:
     """`AutoModel` with new weights and no pooler. Only classes that are part of Transformers are run."""
-    from transformers import CONFIG_MAPPING, AutoConfig, AutoModel
+    from transformers import AutoConfig, AutoModel
 
-    if architecture.model_type not in CONFIG_MAPPING or "AutoModel" in (architecture.get("auto_map") or {}):
-        raise SlothError(
-            f"This {architecture.model_type} model needs code that is not part of Transformers, and sloth "
-            "runs no remote code. If a newer Transformers has it, upgrade that."
-        )
+    check_is_encoder(architecture.model_dump(), "The backbone")  # a saved model's config came another way
     try:
         with quiet_transformers():
             config = AutoConfig.for_model(**architecture.model_dump(exclude_none=True))

@@ -39,6 +39,7 @@ class ModernShape(BaseModel):
     attention_dropout: float = 0.0
     mlp_dropout: float = 0.0
     local_attention: int = 128
+    sliding_window: int | None = None  # half of that, and where both are stated it wins
     # Transformers 4 writes the first four, and Transformers 5 the last two.
     global_attn_every_n_layers: PositiveInt = 3
     global_rope_theta: float = 160_000
@@ -85,7 +86,7 @@ class Layer(nn.Module):
             self.qkv(self.attention_norm(x)), shape.num_attention_heads, *angles[self.is_local]
         )
         rate = shape.attention_dropout if self.training else 0.0
-        reach = shape.local_attention // 2 if self.is_local else None
+        reach = (shape.sliding_window or shape.local_attention // 2) if self.is_local else None
         context = select(attend(qkv, tokens.plan, shape.num_attention_heads, rate, reach), tokens, read)
         x = select(x, tokens, read) + dropout(self.attention_out(context), rate, self.training)
         inner, gate = self.up(self.mlp_norm(x)).chunk(2, dim=-1)

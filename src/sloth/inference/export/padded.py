@@ -30,7 +30,7 @@ class PaddedModel(nn.Module):
     def __init__(self, source: Source) -> None:
         super().__init__()
         self.source, backbone = source, source.encoder.backbone
-        self.model = transformers_model(backbone.architecture.without_code(), attn_implementation="eager")
+        self.model = transformers_model(backbone.architecture, attn_implementation="eager")
         self.model.load_state_dict(backbone.export())
         self.pooler, self.neck, self.head = backbone.pooler, source.encoder.neck, source.head
 

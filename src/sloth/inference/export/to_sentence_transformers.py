@@ -43,12 +43,8 @@ def write(source: Source, folder: Path) -> Written:
         else:
             modules += _layers(head.hidden) if isinstance(head, CosineHead) else []
             modules += _layers(nn.Sequential(*[Normalize()] * pipeline.normalize))
-            default = next(
-                (name for name, text in pipeline.prompts.items() if text == pipeline.default_prompt), None
-            )
-            prompts = {"prompts": pipeline.prompts, "default_prompt_name": default}
             model = library.SentenceTransformer(
-                modules=modules, device="cpu", similarity_fn_name="cosine", **prompts
+                modules=modules, device="cpu", similarity_fn_name="cosine", **_prompts(pipeline)
             )
         model.save(str(folder), create_model_card=False)
     for weights in folder.rglob("*.safetensors"):  # saved for their owner's eyes only, which a server is not
@@ -75,6 +71,13 @@ def write(source: Source, folder: Path) -> Written:
         return Normalize()(found) if pipeline.normalize else found
 
     return Written(sentence_vectors, REQUIRES, holds, lacks, vectors=vectors)
+
+
+def _prompts(pipeline: Pipeline) -> dict[str, Any]:
+    """Both sides are spelt out, since `encode_query` and `encode_document` look under no other name."""
+    prompts = pipeline.prompts | dict(zip(("query", "document"), pipeline.side_prompts, strict=True))
+    default = next((name for name, text in prompts.items() if text == pipeline.default_prompt), None)
+    return {"prompts": prompts, "default_prompt_name": default}
 
 
 def _pooled_backbone(source: Source, backbone: str) -> Iterator[nn.Module]:

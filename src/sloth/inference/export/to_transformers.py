@@ -135,7 +135,7 @@ def _write_classifier(source: Source, folder: Path) -> None:
 
 
 def _write_checkpoint(source: Source, folder: Path, classes: Any, weights: Weights, **config: Any) -> None:
-    architecture = source.saved.manifest.architecture.without_code()
+    architecture = source.saved.manifest.architecture
     config["architectures"] = [classes[CONFIG_MAPPING[architecture.model_type]].__name__]
     # The keys as they came, since Transformers 5 would rewrite some in a way that Transformers 4 misreads.
     write_json(folder / "config.json", architecture.model_dump(exclude_none=True) | config)
