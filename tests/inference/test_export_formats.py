@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 import torch
 from helpers import command
+from search_data import FAQ
+from search_data import save as save_table
 
 import sloth
 from sloth.data.examples import TaskSpec
@@ -166,6 +168,30 @@ def test_onnx_is_checked_on_dev_and_reports_what_int8_costs(trained, shipped):
     assert report["int8"]["fp32"] == pytest.approx(dev["accuracy"])
     assert 0 < report["int8"]["mean_difference"] < 0.05
     assert f"accuracy is {report['int8']['int8']:.4f}" in printed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_record", [True, False])
+def test_int8_is_never_scored_on_rows_that_the_model_trained_on(train, tmp_path, has_record):
+    rows = [(question, question.split()[3]) for question, _ in FAQ]
+    old, both = (save_table(tmp_path / f"{n}.csv", ["text", "label"], rows[:n]) for n in (24, 40))
+    run = train(
+        "dataset=file", f"dataset.train={old}", "few_shot=true", "dataset.limit=null", "dataset.folds=2"
+    )
+    if not has_record:
+        (run / "model" / "trained_on.npy").unlink(missing_ok=True)
+
+    def checked(name, *options):
+        export(run, "onnx", tmp_path / name, *options)
+        report = json.loads((tmp_path / name / "sloth.json").read_text())["check"]
+        return report["rows"], report["int8"], (tmp_path / name / "README.md").read_text()
+
+    compared, cost, page = checked("dev")
+    assert compared == 24 and not {"changed", "fp32", "int8"} & cost.keys()
+    assert "accuracy" not in page and "24 rows that the model trained on" in page
+    compared, cost, page = checked("file", "--data", both)
+    assert (compared, cost["rows"]) == (40, 16) and "of 16 predictions" in page
+    assert cost["fp32"] == pytest.approx(sloth.load(run).evaluate(rows[24:])["accuracy"])
 
 
 def test_int8_rounds_the_backbone_and_not_the_head(shipped):

@@ -13,14 +13,16 @@ from sloth.data.scores import main_metric
 from sloth.errors import SlothError
 from sloth.inference.evaluation import scored_choices
 from sloth.inference.export.plan import Source, Written
-from sloth.inference.export.samples import probes
+from sloth.inference.export.samples import Data, probes, unseen_rows
 from sloth.tasks import TOP_SCORE
 
 TOLERANCE = 1e-4
 BATCH = 8
 
 
-def check(source: Source, written: Written, folder: Path, examples: Examples | None) -> dict[str, Any]:
+def check(
+    source: Source, written: Written, folder: Path, examples: Examples | None, data: Data
+) -> dict[str, Any]:
     """Refuse an export that differs from the original. Return what was measured."""
     own_rows, probe_rows = examples.texts if examples else [], probes(source)
     rows = [*own_rows, *probe_rows]
@@ -39,9 +41,12 @@ def check(source: Source, written: Written, folder: Path, examples: Examples | N
     report = {"rows": len(own_rows), "probes": len(probe_rows), "largest_difference": difference}
     if written.int8 is None:
         return report
-    rows = own_rows or probe_rows
-    rounded = _run(written.recipe.Model(str(folder), written.int8), rows)
-    return report | {"int8": _cost(source, found[: len(rows)], rounded, examples)}
+    # A model is sure of the rows that it trained on, so on those rounding would seem to cost nothing.
+    places = unseen_rows(source, examples, data) if examples else []
+    unseen = examples.take(places) if examples and places else None
+    exact = found[places] if unseen else found[len(own_rows) :]
+    rounded = _run(written.recipe.Model(str(folder), written.int8), unseen.texts if unseen else probe_rows)
+    return report | {"int8": _cost(source, exact, rounded, unseen)}
 
 
 def _tolerance(source: Source, written: Written) -> float:
@@ -59,8 +64,11 @@ def _run(model: Callable[[list], np.ndarray], rows: Sequence[Texts]) -> Tensor:
 
 
 def _cost(source: Source, exact: Tensor, rounded: Tensor, examples: Examples | None) -> dict[str, Any]:
-    cost: dict[str, Any] = {"mean_difference": (rounded - exact).abs().mean().item()}
-    if source.spec.classes:
+    cost: dict[str, Any] = {
+        "rows": len(examples or ()),
+        "mean_difference": (rounded - exact).abs().mean().item(),
+    }
+    if examples and source.spec.classes:
         answers = zip(source.ensemble.decode(exact), source.ensemble.decode(rounded), strict=True)
         cost["changed"] = sum(before != after for before, after in answers)
     if examples and examples.labels:

@@ -31,7 +31,7 @@ def export_model(model: Path, format: str, output: Path, task: str | None, data:
         write_json(folder / "sloth.json", about)
 
         notice("Checking it against the original.")
-        report = check(source, written, folder, examples)
+        report = check(source, written, folder, examples, data)
         write_json(folder / "sloth.json", about | {"check": report})
         if has_card := all((source.saved.folder / name).is_file() for name in (CARD, "model.json")):
             shutil.copyfile(source.saved.folder / CARD, folder / CARD_COPY)

@@ -46,15 +46,18 @@ def summary(source: Source, written: Written, report: dict[str, Any]) -> Iterato
         f"{report['largest_difference']:.1e}."
     )
     if cost := report.get("int8"):
-        yield _int8_cost(cost, report["rows"] or report["probes"])
+        yield _int8_cost(cost, report["rows"])
 
 
 def _int8_cost(cost: dict[str, Any], rows: int) -> str:
-    moved = f"int8 moves an output by {cost['mean_difference']:.2g} on average"
+    where = f"On {count(cost['rows'], 'row')}" if cost["rows"] else "On the probes"
+    if trained := rows - cost["rows"]:
+        where += f" (leaving out {count(trained, 'row')} that the model trained on)"
+    moved = f"{where}, int8 moves an output by {cost['mean_difference']:.2g} on average"
     if "changed" in cost:
-        moved += f", and changes {cost['changed']:,} of {count(rows, 'prediction')}"
+        moved += f", and changes {cost['changed']:,} of {count(cost['rows'], 'prediction')}"
     if cost.get("fp32") is None or cost["int8"] is None:
-        return f"{moved}. To measure its cost in score, export with `--data` and a labelled file."
+        return f"{moved}. For its cost in score, export with `--data` and a file of new labelled rows."
     return (
         f"{moved}. Its {metric_name(cost['metric'])} is {cost['int8']:.4f}, against {cost['fp32']:.4f} "
         f"in fp32 ({cost['int8'] - cost['fp32']:+z.4f})."

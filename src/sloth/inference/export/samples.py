@@ -1,5 +1,6 @@
 """The rows that an export is checked on."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 
@@ -9,8 +10,11 @@ from sloth.data.loaded import LoadedTable
 from sloth.data.loading import sample_rows
 from sloth.data.reading import read_examples
 from sloth.data.tables import DETECT, ReadOptions
+from sloth.data.trained_on import TrainedOn
 from sloth.errors import SlothError
 from sloth.inference.export.plan import Source
+from sloth.inference.lineage import _rows_of
+from sloth.runs.reading import Run
 
 SENTENCE = "The parcel came two days late, but support was quick to help."
 
@@ -27,19 +31,32 @@ class Data:
 
 
 def find_examples(source: Source, data: Data) -> Examples | None:
+    examples = _dev(source) if data.file is None else _read(source, data)
+    return examples and sample_rows(examples, data.rows)
+
+
+def unseen_rows(source: Source, examples: Examples, data: Data) -> list[int]:
+    """The places of the rows that the model has not trained on. Only they show what int8 costs."""
     spec, folder = source.spec, source.saved.folder.resolve()
-    if data.file is not None:
-        return sample_rows(_read(source, data), data.rows)
+    # A model of an earlier release has no record. For a user's file, it is made again from the train file.
+    record = _rows_of([str(folder)], set()) if data.file else TrainedOn({*source.saved.trained_on.hashes})
+    with suppress(SlothError):  # the model may be without its run
+        is_cross_validated = "folds" in Run.around(folder).metrics.get("dev", {}).get(spec.name, {})
+        if is_cross_validated and (dev := _dev(source)):  # then those are rows of train
+            record.add(dev.texts, spec)
+    return record.unseen(examples, spec)
+
+
+def _dev(source: Source) -> Examples | None:
+    spec, folder = source.spec, source.saved.folder.resolve()
     dev = folder.parent / "predictions" / f"{spec.name}-dev.csv"
     if folder.name != "model" or not dev.is_file():
         return None
     if spec.ranks:  # whose file has a row for each query
-        return sample_rows(read_examples(dev, spec, labelled=False, text=["text1", "label"]), data.rows)
+        return read_examples(dev, spec, labelled=False, text=["text1", "label"])
     text = ["text1", "text2"][: len(spec.text_columns)]
     as_written = ReadOptions(missing=[])  # every row has a label, though it may be an empty set
-    return sample_rows(
-        read_examples(dev, spec, labelled=True, text=text, label="label", options=as_written), data.rows
-    )
+    return read_examples(dev, spec, labelled=True, text=text, label="label", options=as_written)
 
 
 def probes(source: Source) -> list[Texts]:
