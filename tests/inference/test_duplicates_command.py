@@ -5,8 +5,10 @@ from itertools import combinations
 import pytest
 import torch
 from helpers import command
+from typer.testing import CliRunner
 
 import sloth
+from sloth.cli import app
 from sloth.errors import SlothError
 from sloth.inference import neighbours
 
@@ -79,6 +81,22 @@ def test_many_copies_make_one_pair_and_hide_no_other(duplicates):
     assert (first["id1"], first["id2"], first["copies1"]) == ("t0", "t9", "20001")
     assert texts(rest) == texts(duplicates(TEXTS, "--top", 5))
     assert texts(duplicates(flooded, "--top", 5, "--no-copies")) == texts(rest)
+
+
+def test_canonically_equivalent_texts_are_copies(duplicates):
+    first, *rest = duplicates(["caf\u00e9 time", "CAFE\u0301 time", "cafe time"])
+    assert (first["id1"], first["id2"], first["copies1"], len(rest)) == ("t0", "t1", "2", 1)
+
+
+def test_texts_that_differ_only_after_the_cut_are_flagged(duplicates, siamese, tmp_path):
+    texts = ["the cat is late " * 100 + end for end in ("and won", "and left", "and won")] + TEXTS[:2]
+    flags = {(row["id1"], row["id2"]): row["truncated"] for row in duplicates(texts)}
+    assert (flags["t0", "t1"], flags["t0", "t2"], flags["t3", "t4"]) == ("true", "false", "false")
+    words = ["duplicates", str(siamese), str(tmp_path / "texts.csv"), "--text", "body"]
+    assert "Cut 2 of 4 different texts to the model's 128 tokens" in CliRunner().invoke(app, words).stderr
+    found = duplicates(texts, "--against", tmp_path / "texts.csv")
+    flags = {(row["id1"], row["id2"]): row["truncated"] for row in found}
+    assert (flags["t0", "t1"], flags["t0", "t0"], flags["t3", "t4"]) == ("true", "false", "false")
 
 
 @pytest.mark.parametrize("texts", [["alone"], ["", ""]])

@@ -1,16 +1,22 @@
 import csv
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import command, metrics, rows
 from search_data import FAQ, save, write_beir
+from typer.testing import CliRunner
 
 import sloth
 from sloth.analysis.comparison import compare_runs
 from sloth.analysis.report import write_report
 from sloth.analysis.summary import print_summary
+from sloth.cli import app
 from sloth.errors import SlothError
+from sloth.inference.ensemble import open_predictors
+from sloth.inference.identity import identity
 from sloth.inference.search import index, scorers
 from sloth.runs.reading import find_runs
 
@@ -134,6 +140,102 @@ def test_an_index_encodes_only_what_changed(ranker, tiny_bert, tmp_path, capsys,
 def test_an_index_spares_a_folder_of_other_files(ranker, faq):
     with pytest.raises(SlothError, match="holds other files"):
         sloth.load(ranker).search("why", ANSWERS, index=faq.parent)
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+@pytest.mark.parametrize(
+    "about",
+    [{"format": 1, "model": "all-MiniLM-L6-v2"}, {"format": 1}, {"format": 1, "model": None, "n": 2}, []],
+)
+def test_an_index_spares_another_tool_s(ranker, tmp_path, about):
+    (tmp_path / "index.json").write_text(json.dumps(about))
+    np.save(tmp_path / "vectors.npy", np.ones((3, 4)))
+    before = contents(tmp_path)
+    with pytest.raises(SlothError, match="no index that sloth wrote"):
+        sloth.load(ranker).search("why", ANSWERS, index=tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_an_unfinished_index_is_built_again(ranker, tmp_path, capsys):
+    (tmp_path / "index.json").write_text('{"format": 1, "model": null}')
+    assert sloth.load(ranker).search("why", ANSWERS, index=tmp_path)
+    assert "left unfinished: encoding 40 of 40" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+@pytest.mark.parametrize("name", ["search", "mine", "evaluate"])
+def test_an_output_spares_the_index(ranker, faq, tmp_path, name, is_new):
+    (folder := tmp_path / "ix").mkdir()
+    (tmp_path / "link").symlink_to(folder)
+    words = [name, ranker, faq, *[faq] * (name == "search"), "--index", folder]
+    if not is_new:
+        command(*words)
+    before = contents(folder)
+    for output in (folder / "index.json", tmp_path / "link" / "index.json", folder / "vectors.npy" / "a.csv"):
+        with pytest.raises(SlothError, match="a file of the index"):
+            command(*words, "-o", output)
+    assert contents(folder) == before
+    for _ in range(2):  # a file of the user's own is welcome there
+        command("search", ranker, faq, faq, "--index", folder, "-o", folder / "found.csv")
+
+
+def with_config(run, folder, **keys):
+    path = Path(shutil.copytree(run / "model", folder)) / "model.json"
+    manifest = json.loads(path.read_text())
+    manifest["architecture"] |= keys
+    path.write_text(json.dumps(manifest))
+    return folder
+
+
+CHANGES = [{"hidden_act": "relu"}, {"num_attention_heads": 4}, {"layer_norm_eps": 1e-3}]
+
+
+@pytest.mark.parametrize("format", [1, 2])
+@pytest.mark.parametrize("change", CHANGES, ids=lambda change: next(iter(change)))
+def test_an_index_is_not_reused_after_the_config_changed(ranker, tmp_path, capsys, change, format):
+    folder, model = tmp_path / "index", sloth.load(ranker)
+    model.search("why", ANSWERS, index=folder)
+    if format == 1:
+        about = json.loads((folder / "index.json").read_text())
+        old = {key: about[key] for key in ("model", "corpus", "shape")} | {"format": 1}
+        (folder / "index.json").write_text(json.dumps(old))
+    before = contents(folder)
+    model.search("why", ANSWERS, index=folder)
+    assert contents(folder) == before
+    changed = sloth.load(with_config(ranker, tmp_path / "changed", **change))
+    found, expected = (changed.search("why", ANSWERS, index=place) for place in (folder, None))
+    assert "another model: encoding 40 of 40" in capsys.readouterr().err
+    assert [hit["score"] for hit in found] == pytest.approx([hit["score"] for hit in expected], abs=1e-6)
+
+
+def test_the_key_of_cached_work_follows_the_config(ranker, tmp_path):
+    changes = [{}, {"hidden_dropout_prob": 0.3}, *CHANGES]
+    folders = [with_config(ranker, tmp_path / str(at), **change) for at, change in enumerate(changes)]
+    keys = [identity(each.encoder) for each in open_predictors(folders)]
+    assert keys[0] == keys[1] and len(set(keys)) == 4
+
+
+def test_search_and_mine_count_the_texts_that_they_cut(ranker, reranker, tmp_path, capsys):
+    model, long = sloth.load(ranker), [f"{word} is late " * 200 for word in ("rug", "lamp", "oven")]
+
+    def said(queries, corpus, **keys):
+        model.search(queries, corpus, **keys)
+        return capsys.readouterr().err
+
+    assert "Cut" not in said(QUESTIONS, ANSWERS)
+    assert "Cut 1 of 41 queries to the model's 128 tokens" in said([*QUESTIONS, long[0]], ANSWERS)
+    for keys in ({}, {"index": tmp_path / "ix"}, {"index": tmp_path / "ix"}):
+        assert "Cut 2 of 42 documents" in said("why", [*long[:2], *ANSWERS], **keys)
+    assert "Cut 2 of 12 documents" in said("why", [*ANSWERS[:10], *long[1:]], index=tmp_path / "ix")
+    assert "Cut 3 of 43 pairs" in said("why", [*long, *ANSWERS], rerank=reranker)
+    model.rank("why", [long[0], *ANSWERS])
+    assert "Cut 1 of 41 pairs" in capsys.readouterr().err
+    pairs = save(tmp_path / "pairs.csv", ["question", "answer"], [*FAQ, (long[0], long[1])])
+    printed = CliRunner().invoke(app, ["mine", str(ranker), str(pairs)]).stderr
+    assert "Cut 1 of 41 documents" in printed and "Cut 1 of 41 queries" in printed
 
 
 def test_mined_negatives_keep_their_margin_and_train(ranker, reranker, tmp_path, train):

@@ -7,8 +7,9 @@ import socket
 import sys
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 import openai
@@ -18,6 +19,7 @@ import uvicorn
 from helpers import rows, start
 from huggingface_hub import InferenceClient
 from prometheus_client.parser import text_string_to_metric_families
+from search_data import FAQ, save
 
 import sloth
 from sloth.data.catalog import SAMPLE_DIR
@@ -147,6 +149,87 @@ def test_rerank_sorts_by_the_model_s_score(runs, urls):
     assert all(each["text"] == TEXTS[each["index"]] for each in found)
 
 
+def scores_by_index(found):
+    return [each["score"] for each in sorted(found, key=lambda each: each["index"])]
+
+
+@pytest.mark.parametrize("task", ["paraphrase", "similarity", "sentiment", None])
+def test_rank_and_rerank_agree_for_a_siamese_model(runs, urls, task):
+    model, pairs = sloth.load(runs["sbert"]), [("Why?", text) for text in TEXTS]
+    if task == "paraphrase":
+        expected = model.predict_proba(pairs, task)[:, 1]
+    elif task == "similarity":
+        expected = model.predict(pairs, task)
+    else:  # no one task scores a pair
+        expected = model.encode(TEXTS, normalize=True) @ model.encode(["Why?"], normalize=True)[0]
+    served = post(f"{urls['sbert']}/rerank", query="Why?", texts=TEXTS, task=task)
+    ranked = [{"index": hit["doc_id"], "score": hit["score"]} for hit in model.rank("Why?", TEXTS, task)]
+    for found in (served, ranked):
+        assert scores_by_index(found) == pytest.approx(expected, abs=1e-5)
+        assert found == sorted(found, key=lambda each: -each["score"])
+
+
+def test_scores_that_are_clipped_alike_keep_their_order(runs):
+    (model,) = open_predictors([runs["sbert"]])
+    expected = [hit["text"] for hit in sloth.Model([model]).rank("Why?", TEXTS[:8], "similarity")]
+    model.encoder.head("similarity").boundary.data += 1
+    found = sloth.Model([model]).rank("Why?", TEXTS[:8], "similarity")
+    assert [(hit["text"], hit["score"]) for hit in found] == [(text, 0) for text in expected]
+
+
+def test_rerank_squashes_logits_unless_raw_scores_are_asked_for(train, tmp_path):
+    faq = save(tmp_path / "faq.csv", ["question", "answer"], FAQ)
+    run = train("dataset=file", f"dataset.train={faq}", "model=cross")
+    logits = np.array(sloth.load(run).predict([("Why?", text) for text in TEXTS]))
+    with serving(open_predictors([run])) as url:
+        plain, raw = (post(f"{url}/rerank", query="Why?", texts=TEXTS, raw_scores=x) for x in (None, True))
+    assert scores_by_index(raw) == pytest.approx(logits, abs=1e-5)
+    assert scores_by_index(plain) == pytest.approx(1 / (1 + np.exp(-logits)), abs=1e-5)
+
+
+@pytest.mark.parametrize("door", ["http", "rank", "search"])
+@pytest.mark.parametrize("name", ["cross", "sbert"])
+def test_a_long_query_is_not_copied_for_each_text(runs, tiny_bert, name, door):
+    query, texts = "¿ where is my order " * 5000, [f"order {number}" for number in range(400)]
+    (predictor,) = open_predictors([runs[name]])
+    predictor.encoder.tasks = {"similarity": predictor.encoder.tasks["similarity"]}
+    model, first = sloth.Model([predictor]), sloth.load(tiny_bert)
+    expected = model.predict([(query, text) for text in texts[:3]])
+    with serving([predictor], limits=Limits()) as url:
+        tracemalloc.start()
+        try:
+            found = {
+                "http": lambda: post(f"{url}/rerank", query=query, texts=texts),
+                "rank": lambda: model.rank(query, texts),
+                "search": lambda: first.search(query, texts, len(texts), rerank=model),
+            }[door]()
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert peak < len(query) * len(texts) / 4
+    scores = {each.get("index", each.get("doc_id")): each["score"] for each in found}
+    assert [scores[at] for at in range(3)] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_siamese_model_reads_a_request_s_query_once(runs):
+    with held(runs["sbert"]) as (url, go, seen, _):
+        go.set()
+        post(f"{url}/rerank", query=LONG, texts=[f"order {n}" for n in range(40)], task="similarity")
+    assert sum(seen) == 41
+
+
+def test_blank_texts_are_answered_as_in_python(runs, urls):
+    model, url, texts = sloth.load(runs["sbert"]), urls["sbert"], ["a book", " \t\n", ""]
+    found = post(f"{url}/predict", inputs=[[text] for text in texts], task="sentiment")
+    expected = model.predict_proba(texts, "sentiment").max(1)
+    assert [row[0]["score"] for row in found] == pytest.approx(expected, abs=1e-5)
+    vectors = model.encode(texts, normalize=True)
+    np.testing.assert_allclose(post(f"{url}/embed", inputs=texts), vectors, atol=1e-5)
+    found = post(f"{url}/rerank", query=" ", texts=texts, task="similarity")
+    expected = model.predict([(" ", text) for text in texts], "similarity")
+    assert scores_by_index(found) == pytest.approx(expected, abs=1e-4)
+
+
 def test_the_openai_client(runs, urls):
     client, model = openai.OpenAI(base_url=f"{urls['sbert']}/v1", api_key="none"), sloth.load(runs["sbert"])
     for keys in ({}, {"encoding_format": "float"}, {"dimensions": 8}):  # by itself it asks for base64
@@ -189,6 +272,7 @@ def test_a_long_text_is_cut_from_either_side_and_says_so(runs, urls):
         ("cross", "/predict", {}, 422, "`inputs` is missing"),
         ("cross", "/predict", {"inputs": 3}, 422, "`inputs` must be a text"),
         ("cross", "/predict", {"inputs": []}, 400, "no text"),
+        ("cross", "/predict", {"inputs": [["a"], []]}, 400, "no text at index 1"),
         ("cross", "/predict", {"inputs": "a"}, 422, '"task": "NAME" in the request'),
         ("cross", "/predict", {"inputs": "a", "task": "sentimint"}, 422, "Did you mean sentiment"),
         ("cross", "/predict", {"inputs": ["a", "b"], "task": "sentiment"}, 422, "reads single texts"),
@@ -254,6 +338,18 @@ def test_a_key_guards_all_but_health(runs):
             openai.OpenAI(base_url=f"{url}/v1", api_key="wrong").embeddings.create(model="any", input="a")
     assert "SLOTH_API_KEY" in exposure("0.0.0.0", None)
     assert exposure("0.0.0.0", "secret") is exposure("::1", None) is None
+
+
+def test_a_post_to_health_takes_no_place_in_the_queue(runs):
+    with (
+        serving(open_predictors([runs["sbert"]]), limits=Limits(max_queue=1), key="secret") as url,
+        closing(http.client.HTTPConnection(url.removeprefix("http://"), timeout=20)) as stalled,
+    ):
+        stalled.request("POST", "/health", b"{", {"Content-Length": "100"})
+        assert requests.get(f"{url}/health").status_code == 200
+        headers = {"Authorization": "Bearer secret"}
+        assert requests.post(f"{url}/embed", json={"inputs": "a"}, headers=headers).status_code == 200
+        assert stalled.getresponse().status == 405
 
 
 def test_the_openapi_file_describes_the_routes(urls):

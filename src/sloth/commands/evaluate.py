@@ -62,11 +62,13 @@ def evaluate(
     from sloth.data.reading import read_examples
     from sloth.data.scores import overall
     from sloth.errors import SlothError
+    from sloth.inference.search.index_folder import check_spares_index
     from sloth.runs.folder import RunFolder
 
     models, file = split_paths(paths)
     if test and not output:
         raise SlothError("--test writes predictions into a run folder, so it needs -o DIR.")
+    check_spares_index(index, output)
     if output and RunFolder(output).contents():
         raise SlothError(f"{output} holds a run already. Choose another folder.")
 

@@ -50,11 +50,13 @@ def mine(
     from sloth.data.search.corpus import read_corpus
     from sloth.files import check_spares
     from sloth.inference.manifest import find_any_model
+    from sloth.inference.search.index_folder import check_spares_index
     from sloth.runs.records import records_of
 
     models = [model, *filter(None, [rerank])]
     own_files = [*Path(file).glob("*.jsonl"), *Path(file).glob("qrels/*")] if is_beir(file) else [file]
     check_spares([*own_files, *filter(None, [corpus]), *records_of(models)], [output or "-"])
+    check_spares_index(index, output)
     for each in models:
         find_any_model(each)
     if is_beir(file):

@@ -63,6 +63,7 @@ def search(
     from sloth.errors import SlothError
     from sloth.files import check_spares
     from sloth.inference.manifest import find_any_model, ranked_columns, read_manifest
+    from sloth.inference.search.index_folder import check_spares_index
     from sloth.runs.records import records_of
 
     if (queries is None) == (not query):
@@ -73,6 +74,7 @@ def search(
         raise SlothError(f"There is no file {queries}. If that is the query itself, put --query before it.")
     models = [model, *filter(None, [rerank])]
     check_spares([corpus, queries or corpus, *records_of(models)], [output or "-"])
+    check_spares_index(index, output)
     folder, *_ = map(find_any_model, models)
     tasks = read_manifest(folder).tasks if (folder / "model.json").is_file() else []
     query_column, document_column = ranked_columns(tasks)

@@ -1,9 +1,11 @@
 """The closest pairs among the texts of one column, or between those of two files."""
 
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from sloth.analysis.wording import count
@@ -24,6 +26,15 @@ class Pair(NamedTuple):
     copies: tuple[int, int]  # the number of rows that hold each text
     similarity: float
     score: float | None = None
+    truncated: bool = False  # whether a number is from only the start of a text
+
+
+class Distinct(NamedTuple):
+    """The different texts of a file."""
+
+    groups: Groups  # the rows of each
+    keys: list[str]
+    are_cut: np.ndarray
 
 
 def find_duplicates(
@@ -38,9 +49,9 @@ def find_duplicates(
     if copies and len(repeated) >= top:
         notice("Copies alone can fill the list. To see other pairs, add --no-copies or raise --top.")
     if len(pairs) < wanted and len(groups) > 1:
-        vectors = _encode(embedder, examples, groups)
+        vectors, texts = _encode(embedder, examples, groups, "different texts")
         notice(f"Comparing {count(len(groups) * (len(groups) - 1) // 2, 'pair')}.")
-        pairs += _as_pairs(*closest_pairs(vectors, wanted - len(pairs)), groups, groups)
+        pairs += _as_pairs(*closest_pairs(vectors, wanted - len(pairs)), texts, texts)
     return _rescore(judge, (examples, examples), pairs)[:top] if judge else pairs
 
 
@@ -50,25 +61,26 @@ def find_matches(
     """The `top` closest pairs of a text of the first file and one of the second."""
     ours, theirs = map(_group_copies, sides)
     notice(f"Comparing {count(len(ours), 'different text')} with {len(theirs):,}.")
-    keys = [
-        [_copy_key(side.texts[rows[0]][0]) for rows in own]
-        for side, own in zip(sides, (ours, theirs), strict=True)
-    ]
-    wanted = (top * CANDIDATES if judge else top) + (0 if copies else len({*keys[0]} & {*keys[1]}))
-    found = closest_pairs(_encode(embedder, sides[0], ours), wanted, _encode(embedder, sides[1], theirs))
-    pairs = [
-        pair
-        for pair, (a, b) in zip(_as_pairs(*found, ours, theirs), found[1].tolist(), strict=True)
-        if copies or keys[0][a] != keys[1][b]
-    ]
+    (vectors, firsts), (others, seconds) = (
+        _encode(embedder, side, groups, f"different texts of the {name} file")
+        for side, groups, name in zip(sides, (ours, theirs), ("first", "second"), strict=True)
+    )
+    shared = 0 if copies else len({*firsts.keys} & {*seconds.keys})
+    found = closest_pairs(vectors, (top * CANDIDATES if judge else top) + shared, others)
+    pairs = _as_pairs(*found, firsts, seconds, copies)
     return (_rescore(judge, sides, pairs) if judge else pairs)[:top]
 
 
-def _as_pairs(cosines: Tensor, places: Tensor, firsts: Groups, seconds: Groups) -> list[Pair]:
-    return [
-        Pair((firsts[a][0], seconds[b][0]), (len(firsts[a]), len(seconds[b])), min(cosine, 1.0))
-        for cosine, (a, b) in zip(cosines.tolist(), places.tolist(), strict=True)
-    ]
+def _as_pairs(
+    cosines: Tensor, places: Tensor, firsts: Distinct, seconds: Distinct, copies: bool = True
+) -> list[Pair]:
+    pairs = []
+    for cosine, (a, b) in zip(cosines.tolist(), places.tolist(), strict=True):
+        ours, theirs, are_copies = firsts.groups[a], seconds.groups[b], firsts.keys[a] == seconds.keys[b]
+        if copies or not are_copies:
+            is_cut = bool(firsts.are_cut[a] or seconds.are_cut[b]) and not are_copies
+            pairs.append(Pair((ours[0], theirs[0]), (len(ours), len(theirs)), min(cosine, 1.0), None, is_cut))
+    return pairs
 
 
 def write_pairs(path: Path | None, sides: Sides, pairs: Sequence[Pair], *, scored: bool) -> None:
@@ -79,10 +91,13 @@ def write_pairs(path: Path | None, sides: Sides, pairs: Sequence[Pair], *, score
             *_texts(sides, pair),
             *(round(getattr(pair, name), 6) for name in scores),
             *pair.copies,
+            pair.truncated,
         ]
         for pair in pairs
     )
-    write_table(path, ["id1", "id2", "text1", "text2", *scores, "copies1", "copies2"], rows)
+    write_table(path, ["id1", "id2", "text1", "text2", *scores, "copies1", "copies2", "truncated"], rows)
+    if cut := sum(pair.truncated for pair in pairs):
+        notice(f"{count(cut, 'pair')} may differ after the cut, however alike; see the column truncated.")
 
 
 def _group_copies(examples: Examples) -> Groups:
@@ -96,11 +111,14 @@ def _group_copies(examples: Examples) -> Groups:
 
 
 def _copy_key(text: str) -> str:
-    return " ".join(text.casefold().split())
+    """Unicode's canonical caseless match, so an é is a copy of an e with an accent after it."""
+    return " ".join(unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold()).split())
 
 
-def _encode(embedder: Embedder, examples: Examples, groups: Groups) -> Tensor:
-    return embedder.directions([examples.texts[rows[0]][0] for rows in groups])
+def _encode(embedder: Embedder, examples: Examples, groups: Groups, plural: str) -> tuple[Tensor, Distinct]:
+    texts = [examples.texts[rows[0]][0] for rows in groups]
+    embedder.tell_of_cut_texts(are_cut := embedder.are_cut(texts), plural)
+    return embedder.directions(texts), Distinct(groups, list(map(_copy_key, texts)), are_cut)
 
 
 def _texts(sides: Sides, pair: Pair) -> Texts:
@@ -114,6 +132,6 @@ def _rescore(judge: Reranker, sides: Sides, pairs: list[Pair]) -> list[Pair]:
     )
     meaning = "the model's own" if spec.activation == "identity" else meaning
     notice(f"Re-scoring {count(len(pairs), 'pair')} for {spec.label_column}; the score is {meaning}.")
-    scores = judge.score([_texts(sides, pair) for pair in pairs]).tolist()
-    scored = sorted(zip(scores, pairs, strict=True), key=lambda each: -each[0])
-    return [pair._replace(score=score) for score, pair in scored]
+    scores, are_cut = judge.ensemble.estimate([_texts(sides, pair) for pair in pairs])
+    scored = sorted(zip(scores[:, -1].tolist(), pairs, are_cut, strict=True), key=lambda each: -each[0])
+    return [pair._replace(score=score, truncated=pair.truncated or cut) for score, pair, cut in scored]

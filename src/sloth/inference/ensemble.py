@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from numbers import Real
 from pathlib import Path
 from typing import NamedTuple
@@ -9,15 +10,22 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from sloth.console import notice
 from sloth.data.examples import Label, TaskSpec, Texts
 from sloth.data.scores import Threshold
+from sloth.data.tokenizer import Row
 from sloth.errors import SlothError, flag, suggest
 from sloth.inference.class_names import TASK, with_labels
 from sloth.inference.predictor import Precision, Predictor
 from sloth.inference.untrained import open_model
 from sloth.nn.devices import has_fast_bf16
+
+Scale = tuple[float, float] | str  # the ends of a score's; or what a score with no ends is
+# The ends are the lowest and highest label that a model met, so two samples of one data set differ a little.
+# This share of the whole range must be common to both: 0-5 goes with 1-5, but 0-4 does not.
+LEAST_OVERLAP = 0.75
 
 
 class Answers(NamedTuple):
@@ -58,6 +66,26 @@ def task_names(predictors: Sequence[Predictor], texts: int | None = None) -> lis
     return list(dict.fromkeys(names))
 
 
+def scale_of(predictor: Predictor, task: str) -> Scale:
+    spec = predictor.encoder.tasks[task].spec
+    if spec.classes:
+        return "probabilities"
+    if spec.activation == "identity":
+        return "cosines" if predictor.encoder.name == "sbert" else "logits"
+    return spec.low, spec.high
+
+
+def same_scale(ours: Scale, theirs: Scale) -> bool:
+    if isinstance(ours, str) or isinstance(theirs, str):
+        return ours == theirs
+    lows, highs = zip(ours, theirs, strict=True)
+    return min(highs) - max(lows) >= LEAST_OVERLAP * (max(highs) - min(lows))
+
+
+def describe_scale(scale: Scale) -> str:
+    return scale if isinstance(scale, str) else f"scores from {scale[0]:g} to {scale[1]:g}"
+
+
 class Ensemble:
     """The models that know a task. Their calibrated estimates are averaged; one named twice counts twice."""
 
@@ -87,6 +115,15 @@ class Ensemble:
                     f"{member.saved.folder} and {self.members[0].saved.folder} cannot answer {name} "
                     "together: they differ in their labels, or in the number of texts that they read."
                 )
+        scales = {member: scale_of(member, name) for member in self.members}
+        self.scale = scales[self.members[0]]
+        for (one, ours), (other, theirs) in combinations(scales.items(), 2):
+            if not same_scale(ours, theirs):
+                raise SlothError(
+                    f"{one.saved.folder} gives {describe_scale(ours)} and {other.saved.folder} gives "
+                    f"{describe_scale(theirs)}, so their mean would mean nothing. Use them one at a time, "
+                    "or join models of one kind that were trained on one scale."
+                )
 
     @property
     def threshold(self) -> Threshold:
@@ -104,6 +141,21 @@ class Ensemble:
         outputs = {member: reading.outputs for member, reading in readings.items()}
         return Answers(self.mean_estimate(outputs), list(map(any, truncated)))
 
+    def sequences(self, texts: Sequence[Texts], as_sides: bool) -> dict[Predictor, list[Row]]:
+        """What each member must read, for a caller that does the reading."""
+        found = {}
+        for member in dict.fromkeys(self.members):
+            tokenize = member.encoder.tokenize_sides if as_sides else member.encoder.tokenizer.tokenize
+            found[member] = member.sequences(self.task.spec.name, tokenize(texts))
+        return found
+
+    def finish(self, vectors: Mapping[Predictor, Tensor]) -> tuple[Tensor, Tensor]:
+        """From the vectors of `sequences`: the estimates, and in their shape the heads' mean outputs."""
+        outputs = {member: member.answer(self.task.spec.name, own) for member, own in vectors.items()}
+        estimates = self.mean_estimate(outputs)
+        raw = torch.stack([outputs[member] for member in self.members]).mean(0).to(estimates.dtype)
+        return estimates, F.pad(raw, (estimates.shape[1] - raw.shape[1], 0))  # two classes share one logit
+
     def mean_estimate(self, outputs: Mapping[Predictor, Tensor]) -> Tensor:
         name = self.task.spec.name
         own = {
@@ -112,6 +164,12 @@ class Ensemble:
         }
         first, *others = (own[member] for member in self.members)
         return sum(others, first) / len(self.members) if others else first
+
+    @property
+    def squashes(self) -> bool:
+        """Whether every member's outputs are logits, which its estimates are made from."""
+        specs = (member.encoder.tasks[self.task.spec.name].spec for member in self.members)
+        return all(spec.classes or spec.activation == "sigmoid" for spec in specs)
 
     def decode(self, estimates: Tensor) -> list[Label]:
         return self.task.decode(estimates, self.threshold)

@@ -13,7 +13,6 @@ from sloth.data.examples import Label, TaskSpec, Texts, for_python
 from sloth.data.pipeline import Pipeline
 from sloth.data.reading import as_rows, read_examples
 from sloth.data.scores import Scores
-from sloth.data.search.collection import Hits
 from sloth.data.search.corpus import read_corpus
 from sloth.data.tables import ReadOptions, cell_text
 from sloth.data.tables.cells import is_sequence
@@ -24,7 +23,7 @@ from sloth.inference.manifest import ranked_columns
 from sloth.inference.predictor import Predictor
 from sloth.inference.search import judging
 from sloth.inference.search.evaluation import with_intervals
-from sloth.inference.search.scorers import Embedder, Reranker, scorer_of
+from sloth.inference.search.scorers import Embedder, Reranker, ranker_of, scorer_of
 from sloth.inference.search.searcher import RERANKED, Searcher
 from sloth.tasks import make_task
 
@@ -216,19 +215,20 @@ class Model:
 
     @options_spelled(as_argument)
     def rank(self, query: str, candidates: Any, task: str | None = None) -> list[dict[str, Any]]:
-        """All the candidates, best first, as `search` gives them."""
+        """All the candidates, best first, in the form of `search`. A score is `predict`'s for the pair.
+
+        A siamese model that has no such task, or several and none named, gives cosines.
+        """
         if not isinstance(query, str) or isinstance(candidates, str):
             raise SlothError("rank takes one query and a list of its candidates.")
         candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
         if isinstance(candidates, Sized) and not len(candidates):
             return []
         documents = read_corpus(candidates, "document", known_column=ranked_columns(self._specs)[1])
-        pairs = [(cell_text(query), text) for text in documents.texts]
-        return (
-            Hits(np.arange(len(pairs)), scorer_of(self._predictors, task).score(pairs))
-            .best()
-            .listed(documents)
-        )
+        ranker = ranker_of(self._predictors, task)
+        hits = ranker.rank(cell_text(query), documents.texts)
+        ranker.tell_of_cuts()
+        return hits.listed(documents)
 
     @property
     def _specs(self) -> list[TaskSpec]:

@@ -24,7 +24,7 @@ from sloth.serving.service import Service
 
 QUICK_BYTES = 4096  # a larger body is parsed and tokenised in a thread, so that /health stays prompt
 ERRORS = {
-    400: "Bad JSON, or no text",
+    400: "Bad JSON, or an empty list",
     401: "No key, or a wrong one",
     413: "Too many bytes, rows or tokens",
     422: "A wrong shape or value",

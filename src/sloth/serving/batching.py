@@ -26,7 +26,14 @@ class Job:
         cut: int,
     ) -> None:
         self.finish, self.cut = finish, cut
-        self.waiting = deque((model, each) for model, own in sequences.items() for each in own)
+        self.waiting: deque[tuple[Predictor, Row]] = deque()
+        self.places: dict[Predictor, list[int]] = {}  # a sequence that recurs, as a query does, is read once
+        for model, own in sequences.items():
+            keys = [tuple(text.tobytes() for text in each) for each in own]
+            distinct = dict(zip(keys, own, strict=True))
+            places = {key: place for place, key in enumerate(distinct)}
+            self.places[model] = [places[key] for key in keys]
+            self.waiting += ((model, each) for each in distinct.values())
         self.vectors: dict[Predictor, list[Tensor]] = {model: [] for model in sequences}
         self.result: Future[Any] = Future()  # cancel it, and the rest is not computed
 
@@ -35,9 +42,8 @@ class Job:
             try:
                 if error:
                     raise error
-                self.result.set_result(
-                    self.finish({model: torch.stack(own) for model, own in self.vectors.items()})
-                )
+                found = {model: torch.stack(own)[self.places[model]] for model, own in self.vectors.items()}
+                self.result.set_result(self.finish(found))
             except Exception as failure:
                 self.result.set_exception(failure)
 

@@ -48,9 +48,10 @@ class Guard:
             await send(message)
 
         try:
-            if path != "/health":
+            if not (is_open := path == "/health"):  # needs no key, so it must never hold a place
                 self._check_key(Headers(scope=scope))
-            await (self._admit if scope["method"] == "POST" else self.app)(scope, receive, noting)
+            is_work = scope["method"] == "POST" and not is_open
+            await (self._admit if is_work else self.app)(scope, receive, noting)
         except Refusal as refusal:
             await refusal.response(path)(scope, receive, noting)
         finally:

@@ -16,14 +16,20 @@ from sloth.data.tokenizer import Row
 from sloth.errors import SlothError
 from sloth.inference.ensemble import Ensemble, task_names
 from sloth.inference.predictor import CPU_TOKENS, GPU_TOKENS, Predictor
-from sloth.inference.search.scorers import Embedder, Reranker
+from sloth.inference.search.scorers import (
+    Embedder,
+    Vectors,
+    best_first,
+    cut_to_fit,
+    has_vectors,
+    ranker_of,
+    too_long,
+)
 from sloth.serving import schemas
 from sloth.serving.batching import Job
 from sloth.serving.limits import Limits
 from sloth.serving.refusals import Refusal
 from sloth.tasks import ClassTask
-
-Vectors = dict[Predictor, Tensor]
 
 
 class Service:
@@ -34,7 +40,7 @@ class Service:
         self.batch_tokens = (
             CPU_TOKENS * torch.get_num_threads() // 2 if encoder.device.type == "cpu" else GPU_TOKENS
         )
-        self.makes_vectors = len(predictors) == 1 and encoder.name == "sbert"
+        self.makes_vectors = has_vectors(predictors)
 
     def predict(self, request: schemas.PredictRequest) -> Job:
         if (request.parameters or {}).get("function_to_apply") == "none":
@@ -54,34 +60,39 @@ class Service:
                 422, f"This task reads {'pairs' if spec.is_pair else 'single texts'}. Send {forms}."
             )
 
-        def answer(scores: Tensor, estimates: Tensor) -> Any:
+        def finish(vectors: Vectors) -> Any:
+            estimates, raw = ensemble.finish(vectors)
+            scores = raw if request.raw_scores and ensemble.squashes else estimates
             found = [row[: request.top_k] for row in _predictions(ensemble, scores, estimates)]
             # huggingface_hub sends parameters, and expects a batch of one.
             return found if is_batch or request.parameters is not None else found[0]
 
-        return _scoring(ensemble, rows, request, answer, as_sides=spec.ranks)
+        return _job(ensemble.sequences(rows, as_sides=spec.ranks), request, finish)
 
     def rerank(self, request: schemas.RerankRequest) -> Job:
         try:
-            ensemble = Reranker(self.predictors, request.task or self.task).ensemble
+            ranker = ranker_of(self.predictors, request.task or self.task)
         except SlothError as error:
             raise Refusal(424, str(error)) from None
-        rows = _rows([[request.query, text] for text in request.texts])
-        if not rows[0][0]:
-            raise Refusal(400, "`query` is empty.")
+        pairs = _rows([[request.query, text] for text in request.texts])
 
-        def answer(scores: Tensor, _: Tensor) -> Any:
-            own = scores[:, -1].tolist()
+        def finish(vectors: Vectors) -> Any:
+            found = ranker.finish(vectors)
+            scores, raw = found.T
+            if request.raw_scores:
+                scores = raw if ranker.squashes else scores
+            elif ranker.gives_logits:  # as in TEI, whose clients drop what is below zero
+                scores = scores.sigmoid()
             return [
                 {
                     "index": at,
-                    "score": own[at],
+                    "score": scores[at].item(),
                     **({"text": _whole(request.texts[at])} if request.return_text else {}),
                 }
-                for at in sorted(range(len(own)), key=lambda at: -own[at])[: request.top_n]
+                for at in best_first(found).places[: request.top_n].tolist()
             ]
 
-        return _scoring(ensemble, rows, request, answer, as_sides=ensemble.task.spec.activation == "identity")
+        return _job(ranker.sequences(pairs), request, finish)
 
     def embed(self, request: schemas.EmbedRequest) -> Job:
         return self._embedding(
@@ -118,16 +129,14 @@ class Service:
             _rows([[each] for each in ([inputs] if isinstance(inputs, str) else inputs)]),
         )
         tokenizer = model.encoder.tokenizer
-        sequences, cut = _fitted(
-            model, tokenizer.tokenize(texts, embedder.prompt_named(request.prompt_name)), request
-        )
+        sequences = tokenizer.tokenize(texts, embedder.prompt_named(request.prompt_name))
+        tokens = sum(min(tokenizer.length(each), tokenizer.max_length) for each in sequences)
 
         def finish(found: Vectors) -> Any:
             vectors = embedder.project(found[model])[:, :width]
-            vectors = (F.normalize(vectors) if normalize else vectors).contiguous()
-            return answer(vectors.numpy(), sum(map(tokenizer.length, sequences)))
+            return answer((F.normalize(vectors) if normalize else vectors).contiguous().numpy(), tokens)
 
-        return Job({model: sequences}, finish, cut)
+        return _job({model: sequences}, request, finish)
 
     @property
     def is_for_vectors(self) -> bool:
@@ -142,7 +151,10 @@ class Service:
             "label2id": {label: at for at, label in enumerate(labels)},
         }
         kind = "reranker" if spec.is_pair and not spec.classes else "classifier"
-        specs = (Ensemble(self.predictors, name).task.spec for name in task_names(self.predictors))
+        known = {
+            name: task.spec for each in self.predictors[::-1] for name, task in each.encoder.tasks.items()
+        }
+        specs = map(known.__getitem__, task_names(self.predictors))
         return {
             "model_id": self.name,
             "model_dtype": {"fp32": "float32", "bf16": "bfloat16", "int8": "int8"}[
@@ -165,64 +177,35 @@ class Service:
 
 
 def _rows(given: list[list[str]]) -> list[Texts]:
-    try:
-        rows = [tuple(map(cell_text, row)) for row in given]
+    if not (given and all(given)):
+        raise Refusal(400, f"The request has no text at index {given.index([]) if given else 0}.")
+    try:  # a query is in every row, and is cleaned once
+        cleaned = {text: cell_text(text) for text in dict.fromkeys(text for row in given for text in row)}
     except SlothError as error:
         raise Refusal(413, str(error)) from None
-    if not rows or not all(map(any, rows)):
-        empty = next((place for place, row in enumerate(rows) if not any(row)), 0)
-        raise Refusal(400, f"The request has no text at index {empty}.")
-    return rows
+    return [tuple(cleaned[text] for text in row) for row in given]
 
 
 def _whole(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _fitted(model: Predictor, sequences: list[Row], request: schemas.Request) -> tuple[list[Row], int]:
-    """Cut to the model's length, with how many were."""
-    tokenizer, fitted, cut = model.encoder.tokenizer, [], 0
-    from_left = (request.truncation_direction or "").lower() == "left"
-    for sequence in sequences:
-        if (length := tokenizer.length(sequence)) > tokenizer.max_length:
-            if request.truncate is False:
-                raise Refusal(
-                    413,
-                    f"An input has {length:,} tokens, and the model reads {tokenizer.max_length:,}. "
-                    f"Shorten it, or set truncate to true.",
-                )
-            kept = zip(sequence, tokenizer.kept(sequence), strict=True)
-            sequence = tuple(
-                (text[max(len(text) - n, 0) :] if from_left else text[:n]).copy() for text, n in kept
-            )
-            cut += 1
-        fitted.append(sequence)
-    return fitted, cut
-
-
-def _scoring(
-    ensemble: Ensemble,
-    rows: list[Texts],
-    request: schemas.PredictRequest | schemas.RerankRequest,
-    answer: Callable[[Tensor, Tensor], Any],
-    as_sides: bool,
+def _job(
+    sequences: dict[Predictor, list[Row]], request: schemas.Request, finish: Callable[[Vectors], Any]
 ) -> Job:
-    """`answer` gets the scores that were asked for, and the estimates."""
-    task, sequences, most_cut = ensemble.task, {}, 0
-    for model in dict.fromkeys(ensemble.members):
-        tokens = (model.encoder.tokenize_sides if as_sides else model.encoder.tokenizer.tokenize)(rows)
-        sequences[model], cut = _fitted(model, model.sequences(task.spec.name, tokens), request)
-        most_cut = max(most_cut, cut)
-
-    def finish(vectors: Vectors) -> Any:
-        outputs = {model: model.answer(task.spec.name, own) for model, own in vectors.items()}
-        scores = estimates = ensemble.mean_estimate(outputs)
-        if request.raw_scores and (task.spec.classes or task.spec.activation == "sigmoid"):
-            logits = torch.stack([outputs[model] for model in ensemble.members]).mean(0)
-            scores = F.pad(logits, (estimates.shape[1] - logits.shape[1], 0))  # two classes share one logit
-        return answer(scores, estimates)
-
-    return Job(sequences, finish, most_cut)
+    """With the sequences cut to each model's length."""
+    fitted, most_cut = {}, 0
+    from_left = (request.truncation_direction or "").lower() == "left"
+    for model, own in sequences.items():
+        tokenizer = model.encoder.tokenizer
+        if (cut := int(too_long(tokenizer, own).sum())) and request.truncate is False:
+            raise Refusal(
+                413,
+                f"An input has {max(map(tokenizer.length, own)):,} tokens, and the model reads "
+                f"{tokenizer.max_length:,}. Shorten it, or set truncate to true.",
+            )
+        fitted[model], most_cut = [cut_to_fit(tokenizer, each, from_left) for each in own], max(most_cut, cut)
+    return Job(fitted, finish, most_cut)
 
 
 def _labels(ensemble: Ensemble) -> list[str]:

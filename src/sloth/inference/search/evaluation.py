@@ -13,7 +13,7 @@ from sloth.data.search.metrics import WANTED, Judged, judge
 from sloth.data.tables import write_table
 from sloth.errors import SlothError
 from sloth.inference.neighbours import top_k
-from sloth.inference.search.scorers import Embedder, Reranker
+from sloth.inference.search.scorers import Scorer
 from sloth.inference.search.searcher import Searcher
 
 WEIGHTS = np.linspace(0, 1, 11)
@@ -26,13 +26,14 @@ def judge_search(collection: Collection, searcher: Searcher) -> Judged:
     return judge(collection, list(searcher.search(collection.queries.texts, WANTED)))
 
 
-def judge_candidates(collection: Collection, scorer: Embedder | Reranker) -> Judged:
+def judge_candidates(collection: Collection, scorer: Scorer) -> Judged:
     """Each query ranks its own."""
     queries, documents = collection.queries.texts, collection.documents.texts
     pairs = [
         (query, documents[at]) for query, own in zip(queries, collection.grades, strict=True) for at in own
     ]
     scores = np.split(scorer.score(pairs), np.cumsum([len(own) for own in collection.grades])[:-1])
+    scorer.tell_of_cuts()
     return judge(collection, list(map(Hits, (np.array([*own]) for own in collection.grades), scores)))
 
 

@@ -18,7 +18,7 @@ from sloth.data.tables import DETECT, ReadOptions, open_table
 from sloth.errors import SlothError, flag
 from sloth.inference.predictor import Predictor
 from sloth.inference.search.evaluation import judge_candidates, judge_search
-from sloth.inference.search.scorers import Reranker, scorer_of
+from sloth.inference.search.scorers import Reranker, ranker_of, scorer_of
 from sloth.inference.search.searcher import RERANKED, Searcher
 
 
@@ -93,9 +93,8 @@ def judge_data(
     else:
         read, examples = read_ranking(data, spec.text_columns, text, label, options)
         spec, collection = replace(read, name=spec.name, metric=spec.metric), Collection.of(examples)
-    scorer = scorer_of(predictors, task)
     if not collection.is_closed:
-        documents = collection.documents.texts
+        documents, scorer = collection.documents.texts, scorer_of(predictors, task)
         notice(f"Searching {len(documents):,} documents for {len(collection.grades):,} queries.")
         return spec, judge_search(collection, Searcher(documents, scorer, **vars(method)))
     if method.kind:
@@ -103,7 +102,7 @@ def judge_data(
             "Each query of this file has judged candidates of its own, so there is no corpus to search. "
             f"Leave out {flag('hybrid', True)}, {flag('rerank', 'MODEL')} and {flag('index', 'DIR')}."
         )
-    return spec, judge_candidates(collection, scorer)
+    return spec, judge_candidates(collection, ranker_of(predictors, task))
 
 
 def _is_folder(data: Any) -> bool:

@@ -51,6 +51,11 @@ class Miner:
                     is_safe = cosines < own_cosine - self.margin * abs(own_cosine)
                     candidates = self._unknown(query, [searcher.documents[at] for at in places[is_safe]])
                     yield query, positive, self._checked(query, positive, candidates, count)
+        searcher.tell_of_cuts(queries)
+        positives = list(dict.fromkeys(text for own in self.positives.values() for text in own))
+        embedder.tell_of_cut_texts(embedder.are_cut(positives, embedder.document_prompt), "positives")
+        if self.checker:
+            self.checker.tell_of_cuts()
 
     def _unknown(self, query: str, documents: Sequence[str]) -> Iterator[str]:
         seen = {plain(query), *self.matches[plain(query)], *map(plain, self.given.get(query, ()))}

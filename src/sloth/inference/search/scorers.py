@@ -1,6 +1,7 @@
 """The two ways in which a model says how well a document answers a query."""
 
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -8,32 +9,94 @@ from rich.progress import track
 from torch import Tensor
 from torch.nn import functional as F
 
-from sloth.console import stderr
+from sloth.console import notice, stderr
 from sloth.data.examples import Texts
+from sloth.data.search.collection import Hits
+from sloth.data.tables import count_of
+from sloth.data.tokenizer import Row, Tokenizer
 from sloth.errors import SlothError, flag, suggest
 from sloth.inference.ensemble import Ensemble, task_names
 from sloth.inference.predictor import CHUNK, Predictor
 
+Vectors = Mapping[Predictor, Tensor]  # of the sequences that each model has read
 
-class Embedder:
+
+class Scorer(ABC):
+    """Scoring has two steps, so that a server can batch the reading in between with other requests'."""
+
+    gives_logits = False  # whether its scores are logits
+    squashes = False  # whether they were made from logits
+    pairs_read = pairs_cut = 0
+
+    @abstractmethod
+    def sequences(self, pairs: Sequence[Texts]) -> dict[Predictor, list[Row]]:
+        """What each model must read: as many for each pair, and not yet cut."""
+
+    @abstractmethod
+    def finish(self, vectors: Vectors) -> Tensor:
+        """[pairs, 2]: the score, and the output that it came from, before any squashing or clipping."""
+
+    def score(self, pairs: Sequence[Texts]) -> np.ndarray:
+        return self._read(pairs)[:, 0].numpy()
+
+    def rank(self, query: str, documents: Sequence[str]) -> Hits:
+        return best_first(self._read([(query, text) for text in documents]))
+
+    def tell_of_cuts(self) -> None:
+        if self.pairs_cut:
+            notice(
+                f"Cut {self.pairs_cut:,} of {count_of(self.pairs_read, 'pair')} to the model's length, "
+                "and scored those by their start."
+            )
+        self.pairs_read = self.pairs_cut = 0
+
+    def _read(self, pairs: Sequence[Texts]) -> Tensor:
+        found = []
+        for start in range(0, len(pairs), CHUNK):
+            own, vectors = pairs[start : start + CHUNK], {}
+            is_cut = np.zeros(len(own), dtype=bool)
+            for model, sequences in self.sequences(own).items():
+                tokenizer = model.encoder.tokenizer
+                is_cut |= too_long(tokenizer, sequences).reshape(len(own), -1).any(1)
+                fitted = [cut_to_fit(tokenizer, each) for each in sequences]
+                vectors[model] = model.vectors(next(iter(model.encoder.tasks)), fitted)  # heads pool alike
+            found.append(self.finish(vectors))
+            self.pairs_read, self.pairs_cut = self.pairs_read + len(own), self.pairs_cut + int(is_cut.sum())
+        return torch.cat(found or [torch.empty(0, 2)])
+
+
+class Embedder(Scorer):
     """A siamese model's vectors. With a `task`, or if it has only one, after that head's projection."""
 
     def __init__(self, predictors: Sequence[Predictor], task: str | None = None) -> None:
-        self.predictor, *others = predictors
-        self.encoder = self.predictor.encoder
-        if others or self.encoder.name != "sbert":
+        if not has_vectors(predictors):
             raise SlothError("Only a single siamese model has sentence vectors. Train one with model=sbert.")
-        names = task_names(predictors)
+        (self.predictor,) = predictors
+        self.encoder, names = self.predictor.encoder, task_names(predictors)
         self.task = Ensemble(predictors, task or names[0]).task.spec.name  # every head pools alike
         self.projects = bool(task) or len(names) == 1
         self.query_prompt, self.document_prompt = self.encoder.side_prompts
 
     def chunks(self, texts: Sequence[str], prompt: str | None) -> Iterator[Tensor]:
-        encoder, is_quiet = self.encoder, len(texts) <= CHUNK or not stderr.is_terminal
-        starts = range(0, len(texts), CHUNK)
-        for start in track(starts, "Encoding", console=stderr, transient=True, disable=is_quiet):
-            rows = encoder.tokenizer.tokenize([(text,) for text in texts[start : start + CHUNK]], prompt)
+        for rows in self._tokenized(texts, prompt, "Encoding"):
             yield self.project(self.predictor.vectors(self.task, rows))
+
+    def are_cut(self, texts: Sequence[str], prompt: str | None = None) -> np.ndarray:
+        """Whether each text is longer than what its vector is made from."""
+        parts = (too_long(self.encoder.tokenizer, rows) for rows in self._tokenized(texts, prompt, "Reading"))
+        return np.concatenate([np.empty(0, dtype=bool), *parts])
+
+    def tell_of_cut_texts(self, are_cut: np.ndarray, plural: str) -> None:
+        if are_cut.any():
+            notice(
+                f"Cut {are_cut.sum():,} of {len(are_cut):,} {plural} to the model's "
+                f"{self.encoder.tokenizer.max_length:,} tokens, so their vectors hold only their start."
+            )
+
+    def _tokenized(self, texts: Sequence[str], prompt: str | None, title: str) -> Iterator[list[Row]]:
+        is_quiet, starts = len(texts) <= CHUNK or not stderr.is_terminal, range(0, len(texts), CHUNK)
+        for start in track(starts, title, console=stderr, transient=True, disable=is_quiet):
+            yield self.encoder.tokenizer.tokenize([(text,) for text in texts[start : start + CHUNK]], prompt)
 
     @torch.inference_mode()
     def project(self, vectors: Tensor) -> Tensor:
@@ -58,29 +121,25 @@ class Embedder:
             part.copy_(F.normalize(chunk))
         return vectors
 
-    def score(self, pairs: Sequence[Texts]) -> np.ndarray:
-        scores = [np.empty(0, dtype=np.float32)]
-        for start in range(0, len(pairs), CHUNK):
-            queries, documents = zip(*pairs[start : start + CHUNK], strict=True)
-            products = self.directions(queries, self.query_prompt) * self.directions(
-                documents, self.document_prompt
-            )
-            scores.append(products.sum(1).numpy())
-        return np.concatenate(scores)
+    def sequences(self, pairs: Sequence[Texts]) -> dict[Predictor, list[Row]]:
+        return {self.predictor: [(text,) for row in self.encoder.tokenize_sides(pairs) for text in row]}
+
+    def finish(self, vectors: Vectors) -> Tensor:
+        sides = F.normalize(self.project(vectors[self.predictor]))
+        return (sides[0::2] * sides[1::2]).sum(1, keepdim=True).expand(-1, 2)
 
 
-class Reranker:
+class Reranker(Scorer):
     """A task that gives a pair a score, or the probability of yes."""
 
     def __init__(
         self, predictors: Sequence[Predictor], task: str | None = None, option: str | None = "task"
     ) -> None:
-        tasks = [Ensemble(predictors, name) for name in ([task] if task else task_names(predictors, 2))]
-        able = [each for each in tasks if each.task.spec.is_pair and each.task.size == 1]
+        able = _scoring_tasks(predictors, task)
         if not able:
             raise SlothError(
                 "This needs a task that gives a pair of texts a score, or a yes or no. "
-                f"The task {' or '.join(each.task.spec.name for each in tasks)} does not. "
+                f"The task {task or ' or '.join(task_names(predictors, 2))} does not. "
                 "Give a model trained on pairs."
             )
         if len(able) > 1:
@@ -88,11 +147,52 @@ class Reranker:
             cure = f"Name one with {flag(option, 'NAME')}" if option else "Rerank with a model that has one"
             raise SlothError(f"The model has several tasks: {listed}. {cure}.")
         (self.ensemble,) = able
+        self.spec = self.ensemble.task.spec
+        self.gives_logits, self.squashes = self.ensemble.scale == "logits", self.ensemble.squashes
 
-    def score(self, pairs: Sequence[Texts]) -> np.ndarray:
-        return self.ensemble.estimate(pairs).estimates[:, -1].numpy()
+    def sequences(self, pairs: Sequence[Texts]) -> dict[Predictor, list[Row]]:
+        # A task with no scale is a search's, whose query and document each have their prompt.
+        return self.ensemble.sequences(pairs, as_sides=self.spec.activation == "identity")
+
+    def finish(self, vectors: Vectors) -> Tensor:
+        scores, raw = self.ensemble.finish(vectors)
+        return torch.stack([scores[:, -1], raw[:, -1]], 1)
+
+
+def has_vectors(predictors: Sequence[Predictor]) -> bool:
+    return len(predictors) == 1 and predictors[0].encoder.name == "sbert"
 
 
 def scorer_of(predictors: Sequence[Predictor], task: str | None = None) -> Embedder | Reranker:
-    is_siamese = len(predictors) == 1 and predictors[0].encoder.name == "sbert"
-    return Embedder(predictors, task) if is_siamese else Reranker(predictors, task)
+    """To search a corpus with."""
+    return Embedder(predictors, task) if has_vectors(predictors) else Reranker(predictors, task)
+
+
+def ranker_of(predictors: Sequence[Predictor], task: str | None = None) -> Scorer:
+    """To order a query's candidates: by what the model predicts for the pair, and failing that by cosine."""
+    is_trained_to = len(_scoring_tasks(predictors, task)) == 1
+    return Reranker(predictors, task) if is_trained_to else scorer_of(predictors, task)
+
+
+def _scoring_tasks(predictors: Sequence[Predictor], task: str | None) -> list[Ensemble]:
+    tasks = [Ensemble(predictors, name) for name in ([task] if task else task_names(predictors, 2))]
+    return [each for each in tasks if each.task.spec.is_pair and each.task.size == 1]
+
+
+def best_first(finished: Tensor) -> Hits:
+    """Scores tie at the end of their scale, where the outputs still differ."""
+    scores, raw = finished.numpy().T
+    places = np.lexsort((-raw, -scores))
+    return Hits(places, scores[places])
+
+
+def too_long(tokenizer: Tokenizer, sequences: Sequence[Row]) -> np.ndarray:
+    return np.array([tokenizer.length(each) > tokenizer.max_length for each in sequences], dtype=bool)
+
+
+def cut_to_fit(tokenizer: Tokenizer, sequence: Row, from_left: bool = False) -> Row:
+    """At once, so that a long query which comes with many documents is not held or copied for each."""
+    if tokenizer.length(sequence) <= tokenizer.max_length:
+        return sequence
+    kept = zip(sequence, tokenizer.kept(sequence), strict=True)
+    return tuple((text[max(len(text) - n, 0) :] if from_left else text[:n]).copy() for text, n in kept)

@@ -64,10 +64,15 @@ class Searcher:
 
     @cached_property
     def vectors(self) -> Tensor:
-        assert self.embedder
+        embedder = self.embedder
+        assert embedder
         if self.index:
-            return stored_vectors(self.index, self.documents, self.embedder)
-        return self.embedder.directions(self.documents, self.embedder.document_prompt)
+            vectors, are_cut = stored_vectors(self.index, self.documents, embedder)
+        else:
+            vectors = embedder.directions(self.documents, embedder.document_prompt)
+            are_cut = embedder.are_cut(self.documents, embedder.document_prompt)
+        embedder.tell_of_cut_texts(are_cut, "documents")
+        return vectors
 
     @cached_property
     def bm25(self) -> Bm25:
@@ -88,6 +93,13 @@ class Searcher:
             own = queries[start : start + size]
             for hits in self._rerank(own, self._retrieve(own, wanted)):
                 yield hits.best(count)
+        self.tell_of_cuts(queries)
+
+    def tell_of_cuts(self, queries: Sequence[str]) -> None:
+        if embedder := self.embedder:
+            embedder.tell_of_cut_texts(embedder.are_cut(queries, embedder.query_prompt), "queries")
+        if self.reranker:
+            self.reranker.tell_of_cuts()
 
     def dense(self, queries: Sequence[str], count: int) -> tuple[Tensor, list[Hits]]:
         """With the queries' vectors."""
