@@ -103,6 +103,12 @@ def test_printed_collections_are_names(printer):
     assert read({"text": TEXTS, "label": [str(printer(own)) for own in sets]})[1].labels == sets
 
 
+def test_lists_without_quotes():
+    cells = ["[bill, late]", "[bill]", "[late]"] * 2
+    assert read({"text": TEXTS, "label": cells})[1].labels == [("bill", "late"), ("bill",), ("late",)] * 2
+    assert read({"text": TEXTS, "label": ["[bill]", "[late]"] * 3})[0].classes == ("[bill]", "[late]")
+
+
 def test_an_array_that_was_cut_short_is_refused():
     with pytest.raises(SlothError, match="cut short"):
         read({"text": TEXTS, "label": [str(row) for row in np.eye(6, 2000, dtype=int)]})
@@ -180,6 +186,11 @@ def test_a_file_with_no_header_starts_with_its_ids(save, form, count):
     assert read_corpus(path, "query") == read_corpus(path, "document") == (ids, TEXTS[:count])
 
 
+def test_ids_may_count_in_letters(save):
+    ids = ["query_a", "query_b", "query_c"]
+    assert read_corpus(save("a.tsv", *map("{}\t{}".format, ids, TEXTS)), "query") == (ids, TEXTS[:3])
+
+
 def test_labels_in_the_first_column_are_no_ids(save):
     assert read_corpus(save("a.tsv", *map("{}\t{}".format, "010101", TEXTS)), "document").ids == list(
         "123456"
@@ -193,3 +204,13 @@ def test_two_labels_in_every_row(save, header, mark, count):
     sets = ([("class_1", "class_2"), ("class_2", "class_3"), ("class_1", "class_3")] * 2)[:count]
     path = save("two.csv", header, *map("{},{}".format, TEXTS, map(mark.join, sets)))
     assert read(path, header.split(",")[1])[1].labels == sets
+
+
+def test_a_column_named_tags_holds_no_paths():
+    cells = ["bill|late", "box|late", "bill|wet"] * 2
+    assert read({"text": TEXTS, "tags": cells})[0].classes == ("bill", "box", "late", "wet")
+
+
+def test_joined_labels_with_no_header_are_asked_about(save):
+    with pytest.raises(SlothError, match="--separator pipe"):
+        read(save("two.csv", *map("{},{}".format, TEXTS, ["a|b", "b|c", "c|a"] * 2)))

@@ -121,6 +121,10 @@ def test_an_encoding_that_is_not_marked_is_asked_for(read, text, encoding):
     assert list(read(content, encoding=encoding).rows()) == [[text, "1"]]
 
 
+def test_a_stray_null_byte_is_no_sign_of_another_encoding(read):
+    assert len(list(read(CLEAN.replace("day", "day\0")).rows())) == len(ROWS)
+
+
 def test_a_late_accent_is_found_before_any_row_is_given(read):
     with pytest.raises(SlothError, match="not UTF-8"):
         read(("text\n" + "fine\n" * 50_000 + "café\n").encode("cp1252"))

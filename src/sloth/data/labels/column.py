@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Self
 
 from sloth.data.examples import JOINER
-from sloth.data.labels.lists import STARTS, as_list, label_texts
+from sloth.data.labels.lists import STARTS, as_lists, label_texts
 from sloth.data.names import words
 from sloth.data.tables import Cell, Table, cell_text
 from sloth.data.tables.cells import is_sequence, looks_numeric
@@ -38,7 +38,7 @@ class LabelColumn:
         has_lists = any(is_sequence(distinct[text]) for text in typed)
         if not (is_stated or has_lists or any(text.startswith(STARTS) for text in distinct)):
             return cls(table, name, spelled, decimal, typed)
-        distinct = {text: as_list(cell) for text, cell in distinct.items()}
+        distinct = as_lists(distinct)
         listed = {text for text, cell in distinct.items() if is_stated or is_sequence(cell)}
         lists = {text: label_texts(cell) for text, cell in distinct.items()}
         if nested := next((text for text, labels in lists.items() if labels is None), None):

@@ -43,5 +43,14 @@ def as_list(cell: Cell) -> Cell:
     return cell
 
 
+def as_lists(cells: Mapping[str, Cell]) -> dict[str, Cell]:
+    """A column's distinct cells, by their texts. Spark prints [a, b], beside which [a] is a list too."""
+    parsed = {text: as_list(cell) for text, cell in cells.items()}
+    left = [text for text, cell in parsed.items() if text and isinstance(cell, str)]
+    if all(text[0] + text[-1] == "[]" for text in left) and any(", " in text for text in left):
+        parsed |= {text: text[1:-1].split(", ") for text in left}
+    return parsed
+
+
 def _unquoted(text: str) -> str:
     return (found[1] or found[2]).strip() if (found := QUOTED.fullmatch(text)) else text

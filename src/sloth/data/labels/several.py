@@ -30,7 +30,7 @@ def find_joiner(column: LabelColumn) -> str | None:
         parts = {text: {part.strip() for part in text.split(mark)} for text in joined}
         if 2 * sum(own <= column.counts.keys() for own in parts.values()) > len(joined):
             return mark
-        if _recombine(joined, mark):
+        if _recombine(joined, mark) or (mark in "|;" and {"labels", "tags"} & set(words(column.name))):
             return mark
     return None
 

@@ -31,7 +31,7 @@ class CellTooLong(SlothError):
 def read_delimited(stream: Stream, encoding: str, options: ReadOptions) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
     sample = list(islice((line for line in stream.lines(encoding) if line.strip("\r\n")), SAMPLE_ROWS))
-    separator = _given_separator(options.separator) or _guess_separator(sample)
+    separator = _given_separator(options.separator) or _guess_separator(stream.name, sample)
 
     def read(quoting: bool) -> Reading:
         dialect = Dialect.of(sample, separator, quoting)
@@ -133,7 +133,7 @@ def _given_separator(given: str | None) -> str | None:
     return separator
 
 
-def _guess_separator(sample: list[str]) -> str:
+def _guess_separator(name: str, sample: list[str]) -> str:
     fits = {SEPARATORS["none"]: 0.6}  # the least that a separator must reach
     for separator in "\t|;,":
         for quoting in (True, False):
@@ -142,7 +142,13 @@ def _guess_separator(sample: list[str]) -> str:
                 dialect = Dialect.of(sample, separator, quoting, least_padded=len(sample) // 2 + 1)
                 rows = [row for row in dialect.reader(sample, strict=False) if not is_empty(row)]
                 fits[separator] = max(fits.get(separator, 0), _fit(rows))
-    return max(fits, key=fits.__getitem__)
+    best, *tied = (separator for separator, fit in fits.items() if fit == max(fits.values()))
+    if best == "|" and tied:  # as in a text, a comma, and two joined labels
+        raise SlothError(
+            f"The rows of {name} split as evenly at | as at {tied[0]}. Say which separates the columns "
+            f"with {setting('separator', 'pipe')} or {setting('separator', tied[0])}."
+        )
+    return best
 
 
 def _fit(rows: list[Row]) -> float:

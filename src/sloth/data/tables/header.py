@@ -47,7 +47,7 @@ def _vote(cell: str, values: list[str]) -> int:
 
 
 def _shape(cell: str) -> str:
-    return re.sub(r"\d+", "#", cell)
+    return re.sub(r"\d+|(?<=[-_])[a-z]$", "#", cell)
 
 
 def count_title_rows(rows: Lines) -> int:

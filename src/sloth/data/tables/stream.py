@@ -100,7 +100,9 @@ class Stream:
             raise SlothError(f"{given} is no encoding. Try utf-8, utf-16, cp1252 or cp1251.") from error
         if marked := self._mark()[0]:
             return marked.replace("_", "-")
-        if not given and 0 in self.head():  # valid UTF-8, and yet no text
+        head = self.head()
+        # Such a file may be valid UTF-8. In UTF-16, each line ends with a null byte at least.
+        if not given and head.count(0) >= max(head.count(b"\n"), 1):
             raise SlothError(
                 f"{self.name} holds null bytes: it is no table in a known format, or is UTF-16 without a "
                 f"byte-order mark. If it is text, name its encoding: {setting('encoding', 'utf-16-le')}."
