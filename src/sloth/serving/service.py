@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -25,6 +24,7 @@ from sloth.inference.search.scorers import (
     ranker_of,
     too_long,
 )
+from sloth.nn.threads import thread_count
 from sloth.serving import schemas
 from sloth.serving.batching import Job
 from sloth.serving.limits import Limits
@@ -37,9 +37,7 @@ class Service:
         self.predictors, self.name, self.task = predictors, name, task
         self.first = Ensemble(predictors, task or task_names(predictors)[0])
         self.encoder = encoder = self.first.members[0].encoder
-        self.batch_tokens = (
-            CPU_TOKENS * torch.get_num_threads() // 2 if encoder.device.type == "cpu" else GPU_TOKENS
-        )
+        self.batch_tokens = CPU_TOKENS * thread_count() // 2 if encoder.device.type == "cpu" else GPU_TOKENS
         self.makes_vectors = has_vectors(predictors)
 
     def predict(self, request: schemas.PredictRequest) -> Job:
