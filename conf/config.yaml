@@ -99,6 +99,7 @@ max_length: null                    # tokens in a sequence; null: as many as the
 compile: false                      # torch.compile for the layers of a BERT or RoBERTa, outside attention
 seed: 0
 init_from: null                     # a run or model folder to continue from, in place of the backbone
+trust_code: false                   # import the classes that init_from or a teacher names
 
 output_dir: null                    # null: a new folder under runs/
 resume: false
@@ -113,7 +114,7 @@ wandb:
   group: null                       # null: the sweep's folder name, in a sweep
   name: null                        # null: the run's folder name
   tags: []
-  log_tables: true                  # confusion matrix and mistakes; the mistakes hold dev texts
+  log_tables: null                  # confusion matrix, and mistakes with their texts; null: those of public data only
   log_model: false
 
 # Learning rates and epochs go by the backbone's width, so that any backbone.name gets sensible ones.
@@ -126,7 +127,7 @@ recipes:
   most_epochs: {sst: 2, quora: 2, quora_sts: 2, multitask: 2}   # SST overfits early; the others are large
   few_shot: {epochs: 4, least_steps: 20, head_lr: 3e-3}
   head_lr_factor: 10                # a new head has further to go than a pre-trained backbone
-  frozen_lr: 1e-3
+  frozen: {linear_lr: 1e-2, lr: 1e-3, least_steps: 2000}   # a head alone needs many, and they cost little
   lora_lr: 5e-4
   lr_by_type: {modernbert: 5e-5}    # in place of the width's
 

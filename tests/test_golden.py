@@ -85,10 +85,7 @@ def curves_of(keys, backbone, folder):
     if keys.get("aux") == "distill":
         keys["aux.distill.teacher"] = folder / "teacher"
         sloth.fit(*splits, **COMMON, backbone=backbone, seed=1, output_dir=folder / "teacher")
-    try:
-        sloth.fit(*splits, **keys, output_dir=folder / "run")
-    except sloth.SlothError:
-        assert keys.get("objective") == "mlm"
+    sloth.fit(*splits, **keys, output_dir=folder / "run")
     history = rows(folder / "run" / "history.csv")
     return {
         name: [float(row[name]) for row in history if row[name]]

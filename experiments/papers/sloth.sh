@@ -5,6 +5,7 @@ part=${1:?Name a part: table2 to table6, preconcatenation or mnrl}
 more=("${@:2}")
 out=runs/sloth-paper/$part
 grid=(head.layers=0,2 head.layernorm=false,true head.dropout=0.1,0.4)
+frozen=(backbone.freeze=true optim.lr=1e-3) # at their 1e-5, a head alone hardly leaves its start
 
 sweep() { sloth train -m "$@" "hydra.sweep.dir=$out" "${more[@]}"; }
 single() { sloth train "${@:2}" "output_dir=$out/$1" resume=true "${more[@]}"; }
@@ -19,13 +20,15 @@ table3) # their best models, and the overall score
     sloth leaderboard "$out"/{sst,quora,sts} -o "$out/leaderboard"
     ;;
 table4) # the baselines: last layer only, and the whole model
-    sweep experiment=sloth_base dataset=sst backbone.freeze=true,false "${grid[@]}"
+    sweep experiment=sloth_base dataset=sst "${grid[@]}"
+    sweep experiment=sloth_base dataset=sst "${frozen[@]}" "${grid[@]}"
     ;;
 table5)
-    sweep experiment=sloth_apart dataset=quora batch_size=16 backbone.freeze=true "${grid[@]}"
+    sweep experiment=sloth_apart dataset=quora batch_size=16 "${frozen[@]}" "${grid[@]}"
     ;;
 table6)
-    sweep experiment=sloth_apart dataset=sts backbone.freeze=true,false "${grid[@]}"
+    sweep experiment=sloth_apart dataset=sts "${grid[@]}"
+    sweep experiment=sloth_apart dataset=sts "${frozen[@]}" "${grid[@]}"
     ;;
 preconcatenation) # section 5.3; tables 5 and 6 are the other side
     sweep experiment=sloth_base dataset=sts

@@ -35,6 +35,12 @@ def fit(
         settings = compose_settings(files + as_overrides(config))
         launch(Job(settings, in_memory))
 
-        from sloth.inference.model import load
+        from sloth.inference.model import Model, load
+        from sloth.inference.predictor import Predictor
+        from sloth.inference.saved import SavedModel
 
+        if own_head := settings.head.own_class:  # the caller named it, though only a worker may have used it
+            own_head.resolve("head")
+        if settings.objective == "mlm":  # which has no answers to load, but a folder to go on from
+            return Model([Predictor(SavedModel.read(settings.output_dir))])
         return load(settings.output_dir)

@@ -14,6 +14,7 @@ from sloth.commands.export import export
 from sloth.commands.inspect import inspect
 from sloth.commands.leaderboard import leaderboard
 from sloth.commands.mine import mine
+from sloth.commands.model_options import with_trust
 from sloth.commands.predict import predict
 from sloth.commands.report import report
 from sloth.commands.search import search
@@ -39,20 +40,9 @@ def train(context: typer.Context) -> None:
     main(context.args)
 
 
-for command in (
-    predict,
-    evaluate,
-    search,
-    mine,
-    duplicates,
-    serve,
-    export,
-    inspect,
-    compare,
-    report,
-    leaderboard,
-    dashboard,
-):
+for command in (predict, evaluate, search, mine, duplicates, serve, export, inspect):
+    app.command()(with_trust(command))
+for command in (compare, report, leaderboard, dashboard):
     app.command()(command)
 
 

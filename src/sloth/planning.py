@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from math import ceil
-from pathlib import Path
 from typing import Any
 
 from sloth.console import notice
@@ -12,11 +11,15 @@ from sloth.data.loading import cut_down, read_datasets
 from sloth.data.scores import METRIC_ALIASES, QUERY_METRICS
 from sloth.data.search.collection import grades_of
 from sloth.errors import SlothError, suggest
-from sloth.runs.reading import dev_checksums
-from sloth.settings import DatasetSettings, Settings, parse_settings
+from sloth.idle_keys import idle_keys
+from sloth.inference.lineage import inherited_rows
+from sloth.runs.earlier_defaults import without_idle_fraction
+from sloth.runs.reading import PLAN_VERSION, plan_version_of
+from sloth.settings import Settings, parse_settings
 
 FEW_ROWS, FEW_FOR_A_CLASS = 1000, 32  # rows are few up to whichever is more
 MANY_CLASSES = 20
+MOST_FROZEN_EPOCHS, FROZEN_EVALUATIONS = 200, 8
 MANY_ROWS, EPOCHS_FOR_MANY = 30_000, 2
 
 
@@ -25,8 +28,11 @@ def plan(
     in_memory: dict[str, Any],
     earlier: Mapping[str, Any] | None = None,
     can_cross_validate: bool = False,
+    in_sweep: bool = False,
 ) -> tuple[Settings, list[Dataset]]:
     """A run that is resumed keeps the choices in its `earlier` config."""
+    recipe, is_current = settings.data_recipe, plan_version_of(earlier) == PLAN_VERSION
+    typed = recipe.typed if recipe and earlier is None else []
     asks_for_ranking = METRIC_ALIASES.get(settings.metric, settings.metric) in QUERY_METRICS
     kind = settings.dataset.kind or ("ranking" if asks_for_ranking else None)
     keys = settings.dataset.model_copy(update={"kind": kind})
@@ -42,30 +48,45 @@ def plan(
         is_few_shot = _has_few_rows(settings, whole) if earlier is None else bool(earlier.get("few_shot"))
     if is_few_shot and not (settings.objective == "labels" and all(_suits(each.task) for each in whole)):
         raise SlothError("few_shot=true is for single texts with classes. Leave it out.")
+    inherited = inherited_rows(settings) if settings.objective == "labels" else None
+    if not is_current:
+        settings, inherited = without_idle_fraction(settings), None
     holds_out = not (is_few_shot and can_cross_validate) or _needs_dev(settings)
-    datasets = [cut_down(each, settings.dataset, settings.seed, holds_out) for each in whole]
-    if settings.dataset.folds and datasets[0].dev is not None:
-        notice("This run has dev rows, so it is not cross-validated and dataset.folds has no effect.")
-    if keys.is_users and whole[0].dev is None:
-        _warn_of_teachers(settings, datasets[0])
+    datasets = [
+        cut_down(each, settings.dataset, settings.seed, holds_out, inherited, is_current) for each in whole
+    ]
     if is_few_shot:
-        return _for_few_rows(settings, datasets), datasets
-    if settings.dataset.oversample is None and _has_rare_pairs(settings, datasets[0], earlier):
-        notice("Rows of a rare class are drawn more often. To draw all alike, set dataset.oversample=false.")
-        settings = settings.model_copy(
-            update={"dataset": settings.dataset.model_copy(update={"oversample": True})}
-        )
-    return _for_many_rows(settings, datasets[0], earlier) if settings.dataset.is_users else settings, datasets
+        settings = _for_few_rows(settings, datasets)
+    elif settings.dataset.is_users:
+        settings = _for_many_rows(_with_oversampling(settings, datasets[0], earlier), datasets[0], earlier)
+    if settings.backbone.freeze and recipe and recipe.epochs and is_current:
+        settings = _for_frozen(settings, datasets, recipe.frozen_steps)
+    if idle := "\n".join(idle_keys(typed, settings, whole, has_dev=datasets[0].dev is not None)):
+        if not in_sweep:  # whose other jobs may read the key
+            raise SlothError(idle)
+        notice(idle)
+    return settings, datasets
 
 
-def _warn_of_teachers(settings: Settings, dataset: Dataset) -> None:
-    """Rows that are held out of train are sure to be new only to a teacher that held the same ones out."""
-    for teacher in filter(Path.is_dir, (Path(each).expanduser() for each in settings.teachers)):
-        if not dataset.dev or dataset.dev.checksum() not in dev_checksums(teacher):
-            notice(
-                f"Warning: this run is scored on rows of its train file. If {teacher} trained on them, "
-                "the scores will be too high. Give teacher and student the same dataset.dev."
-            )
+def _for_frozen(settings: Settings, datasets: list[Dataset], least_steps: int) -> Settings:
+    """More epochs, where the head reads vectors that were computed once. An evaluation computes its own."""
+    if settings.objective != "labels" or datasets[0].task.ranks or settings.head.prototypes:
+        return settings
+    config, trainer = settings.as_dict(), settings.trainer
+    steps = sum(ceil(len(each.train) / settings.batch_size) for each in datasets)
+    epochs = max(trainer.max_epochs or 1, min(ceil(least_steps / steps), MOST_FROZEN_EPOCHS))
+    config["trainer"]["max_epochs"] = epochs
+    if trainer.check_val_every_n_epoch == 1:
+        config["trainer"]["check_val_every_n_epoch"] = ceil(epochs / FROZEN_EVALUATIONS)
+    return parse_settings(config)
+
+
+def _with_oversampling(settings: Settings, dataset: Dataset, earlier: Mapping[str, Any] | None) -> Settings:
+    if settings.dataset.oversample is not None or not _has_rare_pairs(settings, dataset, earlier):
+        return settings
+    notice("Rows of a rare class are drawn more often. To draw all alike, set dataset.oversample=false.")
+    config = settings.dataset.model_copy(update={"oversample": True})
+    return settings.model_copy(update={"dataset": config})
 
 
 def _auto_metric(settings: Settings, dataset: Dataset) -> str:
@@ -108,7 +129,7 @@ def _has_rare_pairs(settings: Settings, dataset: Dataset, earlier: Mapping[str, 
 
     keys, task = settings.dataset, make_task(dataset.task)
     compares = settings.model.name == "cross" and settings.objective == "labels" and task.spec.is_pair
-    is_wanted = keys.is_users and not keys.class_weights and compares and task.spec.kind == "binary"
+    is_wanted = not keys.class_weights and compares and task.spec.kind == "binary"
     return is_wanted and task.better_metric(dataset.train.labels or []) is not None
 
 
@@ -145,9 +166,8 @@ def _has_few_rows(settings: Settings, datasets: list[Dataset]) -> bool:
 def _needs_dev(settings: Settings) -> bool:
     """Whether a key asks for dev rows, or for something that watches their scores during training."""
     keys, optim = settings.dataset, settings.optim
-    sets_fraction = keys.dev_fraction != DatasetSettings.model_fields["dev_fraction"].default
     watches = optim.halve_after or optim.stop_after or settings.callbacks
-    return bool(keys.shots or keys.limit or sets_fraction or watches or settings.trainer.is_distributed)
+    return bool(keys.shots or keys.limit or keys.dev_fraction or watches or settings.trainer.is_distributed)
 
 
 def _for_few_rows(settings: Settings, datasets: list[Dataset]) -> Settings:

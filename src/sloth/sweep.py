@@ -15,6 +15,7 @@ from sloth.console import notice, shell_word, stdout
 from sloth.errors import SlothError
 from sloth.files import write_text
 from sloth.runs.folder import RunFolder
+from sloth.runs.own_code import code_checksums
 from sloth.runs.reading import Run
 from sloth.settings import fingerprint
 from sloth.training.run import Job
@@ -34,7 +35,9 @@ class OpenLedger(Callback):
 
 def run_job(config: dict[str, Any], sweep_dir: Path) -> float:
     """The overall dev score, for a sweeper to maximise; if the job failed 0, so that the others go on."""
-    config = config | {"output_dir": str(sweep_dir), "resume": not config["overwrite"]}
+    # A job that SLURM has put back in the queue has overwritten already.
+    overwrites = config["overwrite"] and not int(os.environ.get("SLURM_RESTART_COUNT", 0))
+    config = config | {"output_dir": str(sweep_dir), "overwrite": overwrites, "resume": not overwrites}
     config["wandb"] = config["wandb"] | {"group": config["wandb"]["group"] or sweep_dir.resolve().name}
     stem = f"{config['dataset']['name']}-{config['model']['name']}-seed{config['seed']}"
     folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(config | {'output_dir': None})}")
@@ -42,7 +45,7 @@ def run_job(config: dict[str, Any], sweep_dir: Path) -> float:
     try:
         settings = make_settings(config)
         # Named by what decides the result: equal jobs meet in one folder, and a grown grid reuses old ones.
-        folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(settings.recipe())}")
+        folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(settings.recipe() | code_checksums(settings))}")
         _note(folder, "started")
         settings = settings.model_copy(update={"output_dir": str(folder.path)})
         recorded = settings.as_dict()

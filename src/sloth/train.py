@@ -39,6 +39,7 @@ def train(config: DictConfig) -> float | None:
 
 
 def main(arguments: Sequence[str]) -> None:
+    arguments = ["trust_code=true" if word == "--trust-code" else word for word in arguments]
     is_sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
     # Hydra's parser wants the overrides in one stretch, with no flag among them.
     in_order = sorted(

@@ -62,8 +62,18 @@ def test_an_undefined_score_has_no_interval(metric, labels, predictions):
 
 def test_absent_classes_do_not_turn_a_macro_score_into_a_binary_one():
     labels, predictions = [0, 1] * 100, [1, 1] * 100
-    assert score_interval("recall", labels, predictions) == (1, 1)
-    assert score_interval("recall", labels, predictions, classes=3) == (0.5, 0.5)
+    assert score_interval("recall", labels, predictions) == pytest.approx((0.025**0.01, 1))
+    exact = stats.binomtest(100, 200).proportion_ci()
+    assert score_interval("recall", labels, predictions, classes=3) == pytest.approx(exact)
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "macro_f1", "micro_f1", "ndcg@10"])
+@pytest.mark.parametrize("right", [0, 6])
+def test_a_few_rows_that_all_agree_leave_room_for_doubt(metric, right):
+    labels = np.array([0, 1] * 3)
+    answers = np.full(6, right / 6) if metric == "ndcg@10" else labels if right else 1 - labels
+    assert score_interval(metric, labels, answers) == pytest.approx(stats.binomtest(right, 6).proportion_ci())
+    assert score_interval("spearman", [1, 2, 3], [4, 5, 6]) is None
 
 
 def test_memory_stays_flat_for_40000_rows():

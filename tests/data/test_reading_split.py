@@ -63,3 +63,13 @@ def test_a_class_with_one_row_stays_in_train():
 def test_too_few_rows():
     with pytest.raises(SlothError, match=r"dataset\.dev="):
         split([("a", "b", 0), ("c", "d", 1)])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_large_groups_do_not_skew_the_classes(seed):
+    rows = [("the catalogue", f"item {row}", int(row % 20 == 0)) for row in range(1400)]
+    rows += [(f"offer {row // 100}", f"rival {row}", int(row % 100 < 24)) for row in range(300)]
+    rows += [(f"shop {row // 3}", f"product {row}", int(row % 10 == 0)) for row in range(300)]
+    train, dev = split(rows, split_seed=seed)
+    assert sum(dev.labels) / len(dev) == pytest.approx(172 / 2000, abs=0.015)
+    assert texts(train).isdisjoint(texts(dev))

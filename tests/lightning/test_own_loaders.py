@@ -80,5 +80,5 @@ def test_a_row_that_a_distributed_sampler_repeats_is_scored_once(tiny_bert):
         loader, own = DataLoader(REVIEWS[:5], 2, sampler=sampler, collate_fn=module.collate), OwnLoaders()
         for batch in (own.placed(batch, "dev", 0, loader) for batch in loader):
             answers.append(Answers.of(batch, torch.ones(len(batch.rows), 1)))
-    scores = score(answers, module.encoder.tasks, {})[0]["dev"]["task"]
+    scores = score(answers, module.encoder, {})[0]["dev"]["task"]
     assert (scores["rows"], scores["accuracy"]) == (5, pytest.approx(0.6))

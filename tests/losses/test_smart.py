@@ -176,3 +176,20 @@ def test_zero_weights_give_plain_training(train, model):
         return {name: each for name, each in state.items() if name.startswith("encoder.")}
 
     assert identical(weights(), weights("reg=smart", "reg.siar.weight=0", "reg.bregman.weight=0"))
+
+
+def test_in_fp16_the_ascent_and_the_final_pass_share_their_dropout_masks(quick, monkeypatch):
+    masks = []
+
+    def as_on_a_gpu(x, rate, training):
+        """Whose kernels take other random numbers in another precision."""
+        torch.rand(1 + torch.is_autocast_enabled("cpu"))
+        masks.append(torch.rand(x.shape) > rate)
+        return x * masks[-1]
+
+    monkeypatch.setattr("sloth.nn.bert.dropout", as_on_a_gpu)
+    with torch.autocast("cpu", torch.float16):
+        step = start(quick, "cross", "sentiment")
+        in_a_pass = len(masks)
+        value = Adversarial(epsilon=1e-4, sigma=1e-4, eta=1e-4)(step)
+    assert torch.equal(masks[-2 * in_a_pass], masks[-in_a_pass]) and 0 < value < 1e-4

@@ -81,9 +81,18 @@ def test_labels_that_cannot_be_learnt_get_an_estimate_that_says_so(fit, capsys):
     assert "always giving the same answer" in capsys.readouterr().err
 
 
-def test_a_perfect_score_on_few_rows_is_put_in_its_place(few, capsys):
-    assert sloth.load(few).evaluate(topics(4, seed=1))["accuracy"] == 1
-    assert "all 12 rows are right" in (said := capsys.readouterr().err) and "gets 22% of new rows" in said
+def test_a_perfect_score_on_few_rows_is_put_in_its_place(few):
+    scores = sloth.load(few).evaluate(topics(4, seed=1))
+    assert scores["accuracy"] == 1 and scores["intervals"]["accuracy"] == pytest.approx(
+        [0.025 ** (1 / 12), 1]
+    )
+
+
+def test_a_classs_name_is_not_counted_as_a_row_and_trained_rows_are_pointed_out(fit, capsys):
+    run = fit(topics(4), "dataset.folds=0")
+    assert "file: 12 train rows" in capsys.readouterr().err
+    sloth.load(run).evaluate(topics(4))
+    assert "trained on 12 of these 12 rows" in capsys.readouterr().err
 
 
 def test_one_row_of_each_class_trains_with_no_score(fit, tmp_path):

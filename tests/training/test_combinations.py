@@ -5,6 +5,7 @@ import torch
 import yaml
 from helpers import assemble, best_weights, checkpoint, identical, metrics, rows
 
+import sloth
 from sloth.config import compose_settings
 from sloth.errors import SlothError
 from sloth.files import conf_dir
@@ -155,3 +156,11 @@ def test_a_checkpoint_without_a_masked_language_head_gets_a_tied_one(train, tiny
     assert torch.equal(
         state["encoder.heads.mlm.words.weight"], state["encoder.backbone.embeddings.words.weight"]
     )
+
+
+def test_fit_returns_a_pre_trained_model_to_go_on_from(small, tmp_path):
+    keys = small | {"trainer.max_steps": 1, "wandb.mode": "disabled"}
+    stage = sloth.fit(**keys, objective="mlm", output_dir=tmp_path / "first")
+    with pytest.raises(SlothError, match="only pre-trained"):
+        stage.predict(["A film."])
+    assert sloth.fit(**keys, init_from=stage.folder, output_dir=tmp_path / "second").tasks[0] == "sentiment"

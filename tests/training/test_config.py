@@ -99,7 +99,7 @@ def test_the_recipe_goes_by_width_and_yields_to_the_user(tiny_bert):
 
     assert recipe() == (3e-4, 3e-3, 4)
     assert recipe("dataset=sst") == (3e-4, 3e-3, 2)
-    assert recipe("backbone.freeze=true") == (1e-3, 1e-3, 4)
+    assert recipe("backbone.freeze=true") == (1e-2, 1e-2, 4)
     assert recipe("optim.lr=1e-5", "trainer.max_steps=7") == (1e-5, 1e-4, None)
 
 

@@ -7,13 +7,14 @@ from families import write_checkpoint
 from helpers import batch_of, best_weights, identical, metrics, stock_trainer
 from search_data import FAQ
 from torch._subclasses import FakeTensorMode
+from torch.distributed.utils import _recursive_to
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import sloth
 from sloth.errors import Interrupted
-from sloth.lightning import build
+from sloth.lightning import CrossEncoderModule, build
 from sloth.nn import attention, compiling, flash
 
 aten = torch.ops.aten
@@ -191,3 +192,12 @@ def test_smart_fast_is_smart_on_one_batch_in_three(small):
     torch.testing.assert_close(
         losses["smart_fast"], losses["smart"] * torch.tensor([1 / 0.33, 0, 0])[:, None]
     )
+
+
+def test_several_labels_survive_ddps_move_to_a_gpu(tiny_bert):
+    module = CrossEncoderModule({"classes": ["a", "b"], "kind": "multilabel"}, backbone=tiny_bert)
+    batch = module.collate([("one", ["a", "b"]), ("two", []), ("three", ["b"])])
+    (moved,) = _recursive_to(batch, torch.device("cpu"), False)  # which makes each kind of tuple a plain one
+    stock_trainer().validate(module, [[moved]], verbose=False)
+    assert module.encoder.tasks["task"].targets(moved.labels).tolist() == batch.targets.tolist()
+    assert module.scores["dev"]["task"]["rows"] == 3

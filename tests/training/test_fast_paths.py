@@ -1,9 +1,13 @@
 """What makes training faster must not change what it learns."""
 
+import random
+
 import pytest
 import torch
-from helpers import checkpoint
+from helpers import checkpoint, rows
+from sklearn.linear_model import LogisticRegression
 
+import sloth
 from sloth.lightning.features import FrozenFeatures
 from sloth.lightning.module import SlothModule
 from sloth.nn.bert import MinBert
@@ -53,3 +57,22 @@ def test_frozen_features_stand_in_for_the_backbone(train, monkeypatch, training_
 def test_frozen_features_are_not_used_where_inputs_vary_or_are_read_once(train, training_passes, key):
     train(*FROZEN, key)
     assert training_passes
+
+
+@pytest.mark.slow
+def test_a_frozen_backbones_head_comes_near_logistic_regression(real_data, hub, tmp_path):
+    backbone = hub("google/bert_uncased_L-2_H-128_A-2")
+    table = random.Random(0).sample(
+        [tuple(row.values()) for row in rows(real_data / "banking77/train.csv")], 2500
+    )
+    (texts, labels), (dev_texts, dev_labels) = (
+        zip(*table[:1500], strict=True),
+        zip(*table[1500:], strict=True),
+    )
+    keys = {"backbone.name": backbone, "backbone.freeze": True, "wandb.mode": "disabled"}
+    ours = sloth.fit(table[:1500], table[1500:], **keys, output_dir=tmp_path).evaluate(table[1500:])[
+        "accuracy"
+    ]
+    encode = sloth.load(backbone).encode
+    theirs = LogisticRegression(max_iter=1000).fit(encode(texts), labels).score(encode(dev_texts), dev_labels)
+    assert ours > theirs - 0.03

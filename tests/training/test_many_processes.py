@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import TRAIN, checkpoint, identical, metrics, rows, run, start
+from search_data import FAQ, save
 
 import sloth
 from sloth.data.catalog import SAMPLE_DIR, load_named
@@ -163,3 +164,16 @@ def test_a_two_process_sweep_goes_on_after_one_rank_fails(quick, tmp_path):
 
     run(*common, "optim.lr=1e-3", f"output_dir={tmp_path}/alone", env=PATH)
     assert identical(checkpoint(jobs["finished"])["state_dict"], checkpoint(tmp_path / "alone")["state_dict"])
+
+
+def test_a_frozen_siamese_ranker(quick, tmp_path):
+    faq = save(tmp_path / "faq.csv", ["query", "positive"], FAQ)
+    keys = [
+        "dataset=file",
+        f"dataset.train={faq}",
+        "backbone.freeze=true",
+        "head.layers=1",
+        "trainer.devices=2",
+    ]
+    run(*TRAIN, *quick, *keys, f"output_dir={tmp_path}/run")
+    assert metrics(tmp_path / "run")["steps"] == 4

@@ -1,6 +1,7 @@
 """Callbacks, loggers and a head, named in the config."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -64,19 +65,19 @@ def test_the_tensorboard_logger(train):
     assert [event.value for event in events.Scalars("dev/overall")] == dev_curve(run)
 
 
-def test_the_mlflow_logger(train, tmp_path, monkeypatch):
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+def test_the_mlflow_logger_needs_no_keys_and_ends_on_the_saved_models_score(train, tmp_path, monkeypatch):
     from mlflow import MlflowClient
 
-    store = (tmp_path / "mlruns").as_uri()
-    run = train(*EPOCHS, *named("loggers", "MLFlowLogger", tracking_uri=store, experiment_name="trial"))
-    client = MlflowClient(store)
-    (logged,) = client.search_runs([client.get_experiment_by_name("trial").experiment_id])
-    assert [each.value for each in client.get_metric_history(logged.info.run_id, "dev/overall")] == dev_curve(
-        run
-    )
-    assert logged.data.params["optim/weight_decay"] == "0.01"
+    monkeypatch.chdir(tmp_path)
+    keys = [*EPOCHS, "trainer.max_epochs=4", "optim.lr=1e-2", f"output_dir={tmp_path}/a run?"]
+    run = train(*keys, *named("loggers", "MLFlowLogger"))
+    assert [each.name for each in tmp_path.iterdir()] == [run.name]
+    client, record = MlflowClient(f"sqlite:///{shutil.copy(run / 'logs/mlflow.db', tmp_path)}"), metrics(run)
+    (logged,) = client.search_runs([client.get_experiment_by_name("lightning_logs").experiment_id])
+    curve = [each.value for each in client.get_metric_history(logged.info.run_id, "dev/overall")]
+    assert curve[:-1] == dev_curve(run) and record["best_step"] < record["steps"]
+    assert logged.data.metrics["dev/overall"] == logged.data.metrics["best/overall"] == record["overall"]
+    assert (logged.data.params["optim/weight_decay"], logged.info.status) == ("0.01", "FINISHED")
 
 
 @pytest.mark.parametrize("model", ["cross", "sbert"])

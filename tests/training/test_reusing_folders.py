@@ -167,3 +167,73 @@ def test_a_run_stopped_after_every_update_equals_an_undisturbed_one(train, tmp_p
         [row | {"tokens_per_second": ""} for row in rows(run / "history.csv")] for run in (tmp_path, whole)
     ]
     assert curves[0] == curves[1]
+
+
+@pytest.mark.parametrize("mode", ["overwrite=true", "resume=true"])
+@pytest.mark.parametrize("scores", [{"loss": 0.3}, {"format": 1, "status": "finished"}])
+def test_another_programs_run_is_left_alone(train, tmp_path, mode, scores):
+    files = {"config.yaml": "model: resnet", "metrics.json": json.dumps(scores), "model/weights.pt": "theirs"}
+    files |= {"checkpoints/last.ckpt": "theirs", ".lock": "theirs"}
+    plant(tmp_path, files)
+    with pytest.raises(SlothError, match="is no run's"):
+        train(f"output_dir={tmp_path}", mode)
+    assert {name: (tmp_path / name).read_text() for name in files} == files
+
+
+def plant(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content)
+
+
+def test_overwriting_deletes_only_what_the_run_wrote(train, finished, tmp_path):
+    folder = shutil.copytree(finished, tmp_path / "run")
+    names = ["predictions/mine.csv", "predictions/old-dev.csv", "predictions/sentiment-test.csv"]
+    names += ["model/onnx/model.onnx", "checkpoints/keep.ckpt", "wandb/run-1-theirs/log", "data/.a.1.partial"]
+    plant(folder, files := dict.fromkeys(names, "text,prediction"))
+    keys = ["dataset=file", f"dataset.train={SAMPLE_DIR}/sentiment-train.csv", f"output_dir={folder}"]
+    train(*keys, "overwrite=true")
+    (folder / "metrics.json").write_text(json.dumps(metrics(folder) | {"status": "interrupted"}))
+    train(*keys, "resume=true")
+    assert {name: (folder / name).read_text() for name in files} == files
+    assert not (folder / "predictions" / "sentiment-dev.csv").exists()
+
+
+def test_a_users_file_in_the_place_of_new_predictions_stops_the_run(train, finished, tmp_path):
+    folder = shutil.copytree(finished, tmp_path / "run")
+    plant(folder, {"predictions/file-dev.csv": "mine"})
+    keys = ["dataset=file", f"dataset.train={SAMPLE_DIR}/sentiment-train.csv", f"output_dir={folder}"]
+    with pytest.raises(SlothError, match=r"would replace .*file-dev\.csv"):
+        train(*keys, "overwrite=true")
+    assert metrics(folder) == metrics(finished)
+
+
+def as_the_second_release_left_it(run):
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    config["dataset"]["dev_fraction"] = 0.1
+    for key in ("plan", "code", "models"):
+        config["provenance"].pop(key, None)
+    (run / "config.yaml").write_text(yaml.safe_dump(config))
+
+
+@pytest.mark.parametrize(
+    ("keys", "then"),
+    [
+        ("backbone.freeze=true", "optim.lr=1e-3 trainer.max_epochs=4"),
+        ("few_shot=true dataset.dev_fraction=0.1", "dataset.dev_fraction=null"),
+    ],
+)
+def test_a_run_resumes_with_the_choices_of_its_release(train, keys, then):
+    keys = [
+        "dataset=file",
+        f"dataset.train={SAMPLE_DIR}/sentiment-dev.csv",
+        "dataset.limit=null",
+        *keys.split(),
+    ]
+    keys += ["trainer.max_steps=-1", "batch_size=32"]
+    before = metrics(run := train(*keys, *then.split()))
+    as_the_second_release_left_it(run)
+    for _ in range(2):  # the first writes the config anew
+        (run / "metrics.json").write_text(json.dumps(before | {"status": "interrupted"}))
+        after = metrics(train(*keys, f"output_dir={run}", "resume=true"))
+        assert (after["steps"], after["dev"]) == (before["steps"], before["dev"])

@@ -49,6 +49,7 @@ def test_the_run_folder(finished):
     assert written == {
         *("config.yaml", "metrics.json", "history.csv", "checkpoints/last.ckpt"),
         *(f"model/{name}" for name in ("model.json", "model.safetensors", "tokenizer.json", "README.md")),
+        "model/trained_on.npy",
         *(f"predictions/{task}-dev.csv" for task in ("sentiment", "paraphrase", "similarity")),
     }
     record, config = metrics(finished), yaml.safe_load((finished / "config.yaml").read_text())
@@ -128,7 +129,8 @@ def test_gradients_are_clipped_and_loss_weights_scale_them(train):
     assert gradient_norm("trainer.gradient_clip_val=0", "dataset.weights.sentiment=100") == pytest.approx(
         100 * unclipped, rel=1e-3
     )
-    assert gradient_norm("dataset.weights.sentiment=100") == pytest.approx(1, rel=1e-3)
+    assert unclipped > 1 and gradient_norm() == pytest.approx(1, rel=1e-3)
+    assert gradient_norm("dataset.weights.sentiment=100") == pytest.approx(100, rel=1e-3)
 
 
 @pytest.mark.parametrize("sampling", ["proportional", "round_robin"])

@@ -1,6 +1,7 @@
 """Sweeps through the real command, with the real launchers and W&B's real offline files."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -99,3 +100,38 @@ def test_submitit_runs_jobs_and_reports_the_failed_one(quick, tmp_path):
         4000: "failed",
     }
     assert list(Path(tmp_path).glob(".submitit/*/*_result.pkl"))
+
+
+def test_submitits_warning_saves_the_job_and_it_goes_on_from_the_queue(quick, tmp_path):
+    (tmp_path / "warned.py").write_text(
+        "import os, signal, time, pytorch_lightning as pl\n"
+        "class AtStepTwo(pl.Callback):\n"
+        "    def on_train_batch_end(self, trainer, *_):\n"
+        "        if trainer.global_step == 2:\n"
+        "            os.kill(int(os.environ['JOB_PROCESS']), signal.SIGUSR2)\n"
+        "            time.sleep(2)\n"
+        "os.environ.setdefault('JOB_PROCESS', str(os.getpid()))\n"
+    )
+    keys = [
+        "hydra/launcher=submitit_local",
+        "+callbacks.a._target_=warned.AtStepTwo",
+        "hydra.sweep.dir=sweep",
+    ]
+    run(
+        *TRAIN,
+        "-m",
+        *quick,
+        *keys,
+        cwd=tmp_path,
+        env={"PYTHONPATH": f"{tmp_path}:{os.getenv('PYTHONPATH', '')}"},
+    )
+    (job,) = find_runs([tmp_path / "sweep"])
+    said = "".join(log.read_text() for log in tmp_path.glob("sweep/.submitit/*/*.err"))
+    assert (job.status, job.metrics["steps"]) == ("finished", 4) and "at step 2" in said
+
+
+@pytest.mark.parametrize(
+    ("launcher", "limit"), [("slurm", "max_num_timeout: 1000"), ("local", "timeout_min: 525600")]
+)
+def test_submitits_hour_ends_no_job(launcher, limit):
+    assert limit in run(*TRAIN, f"hydra/launcher=submitit_{launcher}", "--cfg", "hydra").stdout

@@ -1,9 +1,10 @@
 import pytest
 import wandb
-from helpers import TRAIN, metrics, run
+from helpers import TRAIN, metrics, rows, run
 from wandb_files import read_offline_run
 
 from sloth.config import compose_settings
+from sloth.data.catalog import SAMPLE_DIR
 
 
 def test_online_without_a_key_logs_offline_and_never_prompts(train, tmp_path, monkeypatch, capsys):
@@ -59,3 +60,19 @@ def test_wandb_keeps_texts_and_weights_in_the_run_folder(quick, tmp_path):
     )
     for content in (mistake.encode(), (tmp_path / "run" / "model" / "model.safetensors").read_bytes()):
         assert holders(tmp_path / "run" / "wandb", content) and not holders(home, content)
+
+
+@pytest.mark.parametrize("is_asked", [False, True])
+def test_a_users_own_rows_are_logged_only_on_request(train, is_asked):
+    keys = ["dataset=file", f"dataset.train={SAMPLE_DIR}/sentiment-train.csv", "wandb.mode=offline"]
+    folder = train(*keys, *["wandb.log_tables=true"] * is_asked)
+    stored = b"".join(file.read_bytes() for file in (folder / "wandb").rglob("*") if file.is_file())
+    texts = [row["text1"] for row in rows(folder / "predictions" / "file-dev.csv")]
+    assert any(text.encode() in stored for text in texts) == is_asked
+    assert "confusion/file" in read_offline_run(folder).tables
+
+
+def test_overwriting_takes_the_earlier_wandb_run_too(train):
+    folder = train("wandb.mode=offline")
+    train("wandb.mode=offline", f"output_dir={folder}", "overwrite=true")
+    assert len(list(folder.glob("wandb/offline-run-*"))) == 1

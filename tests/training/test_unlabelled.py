@@ -87,11 +87,9 @@ def test_the_student_imitates_the_teacher_on_them(quick, teacher, more):
 
 def test_an_epoch_covers_them_and_a_resume_notices_a_change(train, teacher, more, capsys):
     keys = [*FILES, "few_shot=false", "trainer.max_steps=-1", "trainer.max_epochs=1"]
-    keys += [f"dataset.unlabelled={more}"]
     assert metrics(train(*keys))["steps"] == 3
-    assert "does not use dataset.unlabelled" in capsys.readouterr().err
 
-    keys += ["aux=distill", f"aux.distill.teacher={teacher}"]
+    keys += [f"dataset.unlabelled={more}", "aux=distill", f"aux.distill.teacher={teacher}"]
     run = train(*keys)
     assert metrics(run)["steps"] == 4 and "does not use" not in capsys.readouterr().err
     save(more, NEW[1:])
@@ -102,9 +100,10 @@ def test_an_epoch_covers_them_and_a_resume_notices_a_change(train, teacher, more
 def test_few_labels_do_not_multiply_the_epochs_over_many_rows(teacher, tiny_bert):
     def epochs(*keys):
         keys = f"backbone.name={tiny_bert}", *FILES, "few_shot=true", "dataset.shots=2", *keys
-        return plan(compose_settings([*keys, f"dataset.unlabelled={TRAIN}"]), {})[0].trainer.max_epochs
+        return plan(compose_settings(keys), {})[0].trainer.max_epochs
 
-    assert (epochs(), epochs("aux=distill", f"aux.distill.teacher={teacher}")) == (20, 4)
+    taught = "aux=distill", f"aux.distill.teacher={teacher}", f"dataset.unlabelled={TRAIN}"
+    assert (epochs(), epochs(*taught)) == (20, 4)
 
 
 def test_masked_language_modelling_trains_on_them(more):
@@ -158,18 +157,6 @@ def test_masked_language_modelling_needs_no_labels(train, tmp_path):
         train("dataset=file", f"dataset.train={path}")
 
 
-def test_a_teacher_that_may_have_trained_on_the_scored_rows_is_named(quick, train, capsys):
-    def warns(teacher, *keys):
-        keys = *quick, *FILES[:2], "aux=distill", f"aux.distill.teacher={teacher}", *keys
-        plan(compose_settings(keys), {}, can_cross_validate=True)
-        return f"If {teacher} trained on them" in capsys.readouterr().err
-
-    teacher = train(*FILES[:2])
-    assert not warns(teacher) and not warns(teacher / "model") and not warns(teacher, FILES[2])
-    assert warns(teacher, "dataset.split_seed=1")
-    assert warns(teacher, "few_shot=true", "dataset.limit=null")
-
-
 def test_a_teacher_cannot_rank_them(small, tmp_path):
     triplets = [{"query": text, "positive": f"{text} Yes.", "negative": "No."} for text in NEW]
     build(triplets, triplets, **small)[0].save(tmp_path / "teacher")
@@ -181,3 +168,13 @@ def test_a_teacher_cannot_rank_them(small, tmp_path):
 def test_a_loaded_teacher_is_asked_for_its_folder(small, teacher):
     with pytest.raises(SlothError, match="that of a loaded model is its `folder`"):
         build(TRAIN, DEV, aux="distill", **small | {"aux.distill.teacher": sloth.load(teacher)})
+
+
+def test_a_teacher_on_another_scale_is_refused(small, tmp_path):
+    def scored(top):
+        return [(f"film {row}", f"food {row}", top * (row + 0.5) / 20) for row in range(20)]
+
+    build(scored(100), scored(100), **small)[0].save(tmp_path / "teacher")
+    keys = {"aux": "distill", "aux.distill.teacher": tmp_path / "teacher", "output_dir": tmp_path / "run"}
+    with pytest.raises(SlothError, match="on the same scale"):
+        sloth.fit(scored(1), scored(1), **small | keys)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.special import betaincinv
 
 from sloth.data.scores import CORRELATIONS, QUERY_METRICS, RANKING_METRICS, are_right
 
@@ -38,8 +39,20 @@ def score_interval(
     scores = resampled([scorer(metric, labels, predictions, classes)], len(labels))[:, 0]
     if np.isnan(scores).all():
         return None
-    low, high = np.nanpercentile(scores, [2.5, 97.5])
-    return float(low), float(high)
+    low, high = map(float, np.nanpercentile(scores, [2.5, 97.5]))
+    if high - low > 1e-9:
+        return low, high
+    # Every resample agrees, as when a few rows are all right. That shows too few rows, not an exact score.
+    is_of_one_class = metric in ("precision", "recall", "f1") and labels.ndim == 1 and (classes or 2) == 2
+    rows = np.count_nonzero(labels == 1) if is_of_one_class else len(labels)
+    return None if metric in CORRELATIONS else _exact_interval(low, max(rows, 1))
+
+
+def _exact_interval(share: float, rows: int) -> tuple[float, float]:
+    """Clopper and Pearson's."""
+    right, wrong = share * rows, (1 - share) * rows
+    low = betaincinv(right, wrong + 1, 0.025) if right > 1e-9 else 0.0
+    return float(low), float(betaincinv(right + 1, wrong, 0.975)) if wrong > 1e-9 else 1.0
 
 
 def score_intervals(
@@ -56,9 +69,15 @@ def score_intervals(
 
 
 def mean_interval(values: np.ndarray) -> list[float] | None:
-    """Of a metric that each query has a value of, or of each query's gain."""
+    """Of a metric that each query has a value of."""
     ends = score_interval(QUERY_METRICS[0], values, values)
     return list(ends) if ends else None
+
+
+def gain_interval(gains: np.ndarray) -> list[float] | None:
+    """Of the mean of each query's gain, from -1 to 1."""
+    ends = mean_interval((gains + 1) / 2)
+    return ends and [2 * end - 1 for end in ends]
 
 
 def resampled(scorers: Sequence[Scorer], examples: int, seed: int = 0) -> np.ndarray:

@@ -12,12 +12,14 @@ from sloth.runs.reading import Run, flatten
 Setting = dict[str, Any]
 
 NO_EFFECT_ON_RESULTS = {"output_dir", "resume", "overwrite", "wandb", "loggers", "checkpoint", "provenance"}
+NO_EFFECT_ON_RESULTS |= {"trust_code"}
 # No preset of their section sets these, so they count even where they happen to vary with one.
 BESIDE_PRESETS = {
     *("head.width", "head.pooling", "head.pair", "backbone.freeze", "backbone.dropout"),
     *("dataset.limit", "dataset.sampling", "dataset.class_weights", "dataset.oversample", "dataset.shots"),
     *("dataset.unlabelled", "backbone.top_layers"),
 }
+SET_BY_FREEZING = {"optim.lr", "optim.head_lr", "trainer.max_epochs", "trainer.check_val_every_n_epoch"}
 SET_BY_FEW_ROWS = {"few_shot", "head.prototypes", "optim.lr", "optim.head_lr", "trainer.max_epochs"}
 
 
@@ -26,8 +28,10 @@ def setting_of(run: Run) -> Setting:
     left_out = NO_EFFECT_ON_RESULTS | {"seed", "presets"}
     setting = dict(run.config.get("presets") or {})
     setting |= flatten({key: value for key, value in run.config.items() if key not in left_out})
+    provenance = run.config.get("provenance") or {}
+    setting |= provenance.get("code", {})
     # The path of a first stage differs by seed; this hash of its setting does not.
-    if first_stage := (run.config.get("provenance") or {}).get("init_from_setting"):
+    if first_stage := provenance.get("init_from_setting"):
         setting["init_from"] = f"stage-{first_stage}"
     return setting
 
@@ -115,8 +119,9 @@ def _varying(settings: Sequence[Setting]) -> list[str]:
         key
         for key in keys_of(settings)
         if combinations(key) > 1
-        and (key in BESIDE_PRESETS or not follows(key, key.split(".")[0]))
+        and (key in BESIDE_PRESETS or key.endswith(".code") or not follows(key, key.split(".")[0]))
         and not follows(key, "experiment")
+        and not (key in SET_BY_FREEZING and follows(key, "backbone.freeze"))
         and not (key in SET_BY_FEW_ROWS and (follows(key, "dataset.shots") or follows(key, "few_shot")))
     ]
     return [

@@ -30,7 +30,7 @@ def print_summary(folder: Path) -> None:
         lines.append(f"Next, fine-tune it in a new folder: sloth train init_from={where} dataset=...")
     elif run.config["dataset"]["name"] == "sample":
         lines.append("The sample is a small, model-labelled demonstration, not a benchmark. Next:")
-        lines.append(f"  sloth predict {where} YOUR_FILE.csv --task {run.tasks[0]} -o predictions.csv")
+        lines.append(f"  sloth predict {where} YOUR_FILE.csv --task sentiment -o predictions.csv")
         lines.append("  sloth train dataset=file dataset.train=YOUR_FILE.csv")
         lines.append("  sloth train dataset=sts")
     else:

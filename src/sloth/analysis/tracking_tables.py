@@ -11,11 +11,12 @@ MISTAKES = 100
 Table = tuple[list[Any], list[list[Any]]]  # columns and rows
 
 
-def tracking_tables(run: Run) -> dict[str, Table]:
+def tracking_tables(run: Run, with_rows: bool) -> dict[str, Table]:
     tables = {}
     for task in run.tasks:
         if (predictions := run.predictions(task)) is not None:
-            tables[f"mistakes/{task}"] = _mistakes(predictions)
+            if with_rows:
+                tables[f"mistakes/{task}"] = _mistakes(predictions)
             if predictions.classes and not predictions.has_sets:
                 tables[f"confusion/{task}"] = _confusion(predictions)
     return tables

@@ -1,11 +1,15 @@
 """Arguments that the commands which run a model share."""
 
 import csv
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from sloth.commands.options import with_parameters
 from sloth.errors import SlothError
 
 ModelsAndFile = Annotated[
@@ -16,6 +20,9 @@ ModelsAndFile = Annotated[
     ),
 ]
 TaskOption = Annotated[str | None, typer.Option(help="Which task, where the model has several.")]
+TrustOption = Annotated[
+    bool, typer.Option("--trust-code", help="Import the classes outside sloth that a model's folder names.")
+]
 Int8Option = Annotated[bool, typer.Option("--int8", help="Faster on a CPU, at a small cost in score.")]
 Bf16Option = Annotated[bool, typer.Option("--bf16", help="Faster on a GPU, and on a CPU that has bf16.")]
 DeviceOption = Annotated[
@@ -57,3 +64,19 @@ def split_paths(paths: list[str]) -> tuple[list[Path], str]:
     for model in models:
         find_any_model(model)
     return list(map(Path, models)), file
+
+
+def with_trust(command: Callable[..., None]) -> Callable[..., None]:
+    """Give `--trust-code` to a command that loads models."""
+
+    @functools.wraps(command)
+    def with_flag(*args: Any, trust_code: bool = False, **kwargs: Any) -> None:
+        from sloth.settings import trusting_code
+
+        with trusting_code(trust_code):
+            command(*args, **kwargs)
+
+    flag = inspect.Parameter(
+        "trust_code", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=TrustOption
+    )
+    return with_parameters(with_flag, [*inspect.signature(command, eval_str=True).parameters.values(), flag])

@@ -21,9 +21,11 @@ from sloth.data.whole import Whole, read_whole
 from sloth.errors import SlothError
 from sloth.files import conf_dir
 from sloth.inference.manifest import find_model, read_manifest
+from sloth.runs.reading import flatten
 from sloth.settings import Settings, parse_settings
 
 _HYDRA_IS_GLOBAL = threading.Lock()
+NEUTRAL = (None, False, "auto", "proportional", "draws", "norm")  # values that ask for nothing
 # What differs once the data turns out to be a ranking.
 RANKING_KEYS = {
     "presets": ["model"],
@@ -56,6 +58,8 @@ def to_plain(config: DictConfig, hydra: Any) -> dict[str, Any]:
             presets[group] = "+".join(plain[group])
     typed = {override.lstrip("+").partition("=")[0] for override in hydra.overrides.task}
     plain["recipes"]["chose_model"] = not typed.isdisjoint({"model", "model.name", "experiment"})
+    values = flatten(plain)
+    plain["recipes"]["typed"] = sorted(key for key in typed if values.get(key) not in NEUTRAL)
     mention_overruled_presets(plain, hydra.overrides.task)
     return {"presets": presets, **plain}
 
@@ -103,9 +107,9 @@ def _filled(plain: Mapping[str, Any], ranks: bool) -> dict[str, Any]:
         recipes["by_width"][-1],
     )
     recipe = row["sbert" if ranks and start == model else model]  # the gentler, for what ranks already
-    partial_lr = (
-        recipes["frozen_lr"] if checked.backbone.freeze else checked.backbone.lora.rank and recipes["lora_lr"]
-    )
+    is_linear = not checked.head.has_layers and checked.objective == "labels"
+    frozen_lr = recipes["frozen"]["linear_lr" if is_linear else "lr"]
+    partial_lr = frozen_lr if checked.backbone.freeze else checked.backbone.lora.rank and recipes["lora_lr"]
     lr = (
         config["optim"]["lr"]
         or partial_lr
@@ -130,6 +134,8 @@ def _filled(plain: Mapping[str, Any], ranks: bool) -> dict[str, Any]:
         "head_lr": config["optim"]["head_lr"] or few_shot["head_lr"],
         "epochs": None if has_an_end else few_shot["epochs"],
         "least_steps": few_shot["least_steps"],
+        "frozen_steps": recipes["frozen"]["least_steps"],
+        "typed": recipes["typed"],
         "pooling": pooling or vector_pooling or config["head"]["pooling"],
     }
     return _with_recipe(config, lr=lr, head_lr=head_lr, epochs=epochs)

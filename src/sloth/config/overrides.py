@@ -30,6 +30,11 @@ TEXT_KEYS = {
 CHARACTER_KEYS = {"dataset.separator", "dataset.decimal", "ranking.query_prompt", "ranking.document_prompt"}
 # They take new keys without Hydra's `+`, and known ones with it.
 OPEN_SECTIONS = ("optim.task_lr.", "dataset.weights.", "callbacks.", "loggers.")
+# submitit ends a job after an hour. Under SLURM it then resumes in the next slot; elsewhere it has a year.
+LAUNCHER_LIMITS = {
+    "submitit_slurm": ["hydra.launcher.max_num_timeout=1000"],
+    "submitit_local": ["hydra.launcher.timeout_min=525600"],
+}
 LIST_ITEM = re.compile(
     r"""\s*('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^,]+)\s*(?:,|$)"""
 )  # quoted, or to a comma
@@ -41,7 +46,8 @@ def protect(overrides: Sequence[str], *, is_sweep: bool = False) -> list[str]:
     classes = (re.match(r"\+*([\w.]+\.)_target_=", override) for override in overrides)
     open_sections = (*OPEN_SECTIONS, *(found[1] for found in classes if found))
     typed = dict(override.lstrip("+").partition("=")[::2] for override in overrides)
-    return [_protect(override, open_sections, typed, is_sweep) for override in overrides]
+    limits = LAUNCHER_LIMITS.get(typed.get("hydra/launcher", ""), [])
+    return [*limits, *(_protect(override, open_sections, typed, is_sweep) for override in overrides)]
 
 
 def _protect(override: str, open_sections: tuple[str, ...], typed: dict[str, str], is_sweep: bool) -> str:

@@ -46,7 +46,8 @@ class Batch(NamedTuple):
     dataset: str = ""  # empty from a user's own loader, as `split` and `examples` are
     split: str = ""
     examples: Sequence[int] = ()  # each row's place in its split
-    weight: float = 1.0  # of the batch's loss
+    weight: float = 1.0  # of its loss, as a part of an update's rows
+    loss_weight: float = 1.0  # of its data set
     seed: int = 0  # of everything random in the batch's step
 
     def to(self, device: torch.device) -> "Batch":

@@ -38,7 +38,7 @@ LABELLED_KINDS = tuple(kind for kind in get_args(Kind) if kind != "mlm")
 
 
 def classes_in(label: Label) -> tuple[Class, ...]:
-    return label if isinstance(label, LabelSet) else (label,)
+    return label if isinstance(label, tuple) else (label,)  # DDP hands a LabelSet on as a plain tuple
 
 
 def for_python(label: Label | None) -> Class | list[Class] | None:

@@ -32,6 +32,15 @@ def load_datasets(
 
 def read_datasets(settings: DatasetSettings, in_memory: dict[str, Any], needs_labels: bool) -> list[Dataset]:
     """As their files have them. `in_memory` holds lists or DataFrames that stand in for files."""
+    if not (settings.is_users or settings.weights):
+        raise SlothError(
+            f"dataset.name={settings.name}: the name is the kind of data, and must stay file, hub or "
+            "beir. To name a run, use output_dir or wandb.name."
+        )
+    for name in settings.weights if settings.is_users else ():
+        raise SlothError(
+            f"dataset.weights.{name}: only named data sets can be mixed, and this run has your own."
+        )
     splits = settings.model_dump(include={"train", "dev", "test", "unlabelled"}) | in_memory
     unlabelled = splits.pop("unlabelled")
     datasets = [_load_users(settings, splits, needs_labels)] if settings.is_users else _load_named(settings)

@@ -51,7 +51,7 @@ def _introduction(manifest: Manifest) -> Iterator[str]:
     if head.prototypes:
         layers = "a vector for each class, which it compares by cosine"
     if head.own_class:
-        layers = f"the class {code(head.own_class.target)}, which loading imports"
+        layers = f"the class {code(head.own_class.target)}, which loading imports with `--trust-code`"
     yield (
         f"{code(backbone)} ({size}), fine-tuned with sloth. The head has {code(head.pooling)} pooling and "
         f"{layers}."

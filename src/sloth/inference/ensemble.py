@@ -19,6 +19,7 @@ from sloth.data.tokenizer import Row
 from sloth.errors import SlothError, flag, suggest
 from sloth.inference.class_names import TASK, with_labels
 from sloth.inference.predictor import Precision, Predictor
+from sloth.inference.saved import SavedModel
 from sloth.inference.untrained import open_model
 from sloth.nn.devices import has_fast_bf16
 
@@ -46,13 +47,17 @@ def open_predictors(
     precision, predictors = _choose_precision(target, int8, bf16), {}
     for path in dict.fromkeys(paths):
         saved = open_model(path, specs)
-        if any(task.reads_tokens for task in saved.encoder.tasks.values()):
-            raise SlothError(
-                f"{path} is only pre-trained, so it has no answers. Train on with init_from={path}."
-            )
+        _check_has_answers(saved)
         saved.encoder.to(target)
         predictors[path] = Predictor(saved, precision)
     return [predictors[path] for path in paths]
+
+
+def _check_has_answers(saved: SavedModel) -> None:
+    if any(task.reads_tokens for task in saved.encoder.tasks.values()):
+        raise SlothError(
+            f"{saved.folder} is only pre-trained, so it has no answers. Train on with it as init_from."
+        )
 
 
 def task_names(predictors: Sequence[Predictor], texts: int | None = None) -> list[str]:
@@ -96,6 +101,8 @@ class Ensemble:
         texts: int | None = None,
         labels: Sequence[str] | None = None,
     ) -> None:
+        for predictor in predictors:
+            _check_has_answers(predictor.saved)
         if labels is not None:
             named = {predictor: with_labels(predictor, labels) for predictor in dict.fromkeys(predictors)}
             predictors, task = [named[predictor] for predictor in predictors], TASK

@@ -59,15 +59,13 @@ def score_with_intervals(
         )
     if warning := no_better_than_a_constant(scores):
         notice(f"Warning: {task.spec.name}: {warning}")
-    if scores.get("accuracy") == 1 and (wrong := 1 - 0.05 ** (1 / len(examples))) >= 0.005:
-        notice(
-            f"{task.spec.name}: all {len(examples):,} rows are right, so the interval shows no noise. "
-            f"A model that gets {wrong:.0%} of new rows wrong scores so one time in twenty."
-        )
     return scores
 
 
 def _warn_if_fitted_on(ensemble: Ensemble, examples: Examples) -> None:
+    records = (member.saved.trained_on.has(examples.texts) for member in ensemble.members)
+    if known := sum(map(any, zip(*records, strict=True))):
+        notice(f"The model trained on {known:,} of these {len(examples):,} rows, so they score too well.")
     fitted_on = (member.saved.calibration(ensemble.task.spec.name).fitted_on for member in ensemble.members)
     if ensemble.task.is_scored_at_threshold and examples.checksum() in fitted_on:
         notice(

@@ -15,20 +15,19 @@ from sloth.settings import ModuleSettings, parse_settings
 
 
 def inherited_rows(settings: ModuleSettings) -> TrainedOn:
-    return _rows_of(settings.ancestors, visited=set())
+    return rows_of(settings.ancestors)
 
 
-def _rows_of(models: Iterable[str], visited: set[Path]) -> TrainedOn:
+def rows_of(models: Iterable[str], visited: frozenset[Path] = frozenset()) -> TrainedOn:
     record = TrainedOn()
     for folder in (find_any_model(model).resolve() for model in models):
         if folder not in visited:
-            visited.add(folder)
             is_unrecorded = (folder / "model.json").is_file() and not (folder / FILE).exists()
             record.hashes |= (_recovered(folder, visited) if is_unrecorded else TrainedOn.read(folder)).hashes
     return record
 
 
-def _recovered(folder: Path, visited: set[Path]) -> TrainedOn:
+def _recovered(folder: Path, visited: frozenset[Path]) -> TrainedOn:
     """The first two releases kept no record. Their run still names its train file, and lists its dev rows."""
     try:
         run, task = Run.around(folder), read_manifest(folder).tasks[0]
@@ -51,5 +50,5 @@ def _recovered(folder: Path, visited: set[Path]) -> TrainedOn:
         )
         return TrainedOn()
     with suppress(SlothError):
-        record.hashes |= _rows_of(settings.ancestors, visited).hashes
+        record.hashes |= rows_of(settings.ancestors, visited | {folder}).hashes
     return record

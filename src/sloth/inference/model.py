@@ -25,6 +25,7 @@ from sloth.inference.search import judging
 from sloth.inference.search.evaluation import with_intervals
 from sloth.inference.search.scorers import Embedder, Reranker, ranker_of, scorer_of
 from sloth.inference.search.searcher import RERANKED, Searcher
+from sloth.settings import trusting_code
 from sloth.tasks import make_task
 
 READ_OPTIONS = [field.name for field in fields(ReadOptions)]
@@ -257,10 +258,12 @@ def load(
     device: str | None = None,
     int8: bool = False,
     bf16: bool = False,
+    trust_code: bool = False,
 ) -> Model:
     """Open a run folder or its model/, a Transformers or sentence-transformers folder, or a hub id.
 
     Several make an ensemble. `int8` is faster, on a CPU only; and so is `bf16`, on a device that has it.
+    `trust_code` imports a head's class that the folder names.
     """
     paths: list[Any] = [*(path if is_sequence(path) else [path]), *others]
     for each in paths:
@@ -268,4 +271,5 @@ def load(
             raise SlothError(f"sloth.load takes the path of a run or model folder, not {each!r:.60}.")
     if not paths:
         raise SlothError("sloth.load needs at least one run or model folder.")
-    return Model(open_predictors(paths, device, int8, bf16=bf16))
+    with trusting_code(trust_code):
+        return Model(open_predictors(paths, device, int8, bf16=bf16))

@@ -19,6 +19,7 @@ from sloth.nn.backbones import make_backbone
 from sloth.nn.encoders import ENCODERS, Encoder
 from sloth.nn.lora import merged_parameters
 from sloth.nn.weights import load_parameters
+from sloth.runs.records import SAVED_FILES
 
 
 @dataclass
@@ -48,13 +49,9 @@ class SavedModel:
     def read(cls, path: str | Path) -> "SavedModel":
         folder = find_model(path)
         manifest = read_manifest(folder)
-        tokenizer = Tokenizer.load(folder, manifest.max_length)
-        with torch.random.fork_rng([]):  # new layers draw weights, which must not use up the caller's stream
-            backbone = make_backbone(manifest.architecture)
-            encoder = ENCODERS[manifest.model](
-                backbone, tokenizer, manifest.tasks, manifest.head, manifest.pipeline
-            )
-        encoder.both_orders = manifest.both_orders
+        if own_class := manifest.head.own_class:
+            own_class.check_is_trusted(folder / "model.json")
+        encoder = _build(manifest, Tokenizer.load(folder, manifest.max_length))
         weights_file = folder / "model.safetensors"
         try:
             weights = safetensors.torch.load_file(weights_file)
@@ -64,6 +61,26 @@ class SavedModel:
             ) from error
         load_parameters(encoder, weights, f"The model in {folder}")
         return cls(folder, manifest, encoder.eval())
+
+    def as_reloaded(self) -> Encoder:
+        """The encoder that reading would give, after a `write`."""
+        encoder = _build(self.manifest, Tokenizer(self.encoder.tokenizer.backend, self.manifest.max_length))
+        load_parameters(encoder, merged_parameters(self.encoder), "The model")
+        return encoder.eval()
+
+    def check_folder_is_ours(self) -> None:
+        """For a folder that the user named: only an earlier model of sloth's may be replaced."""
+        if (self.folder / "config.json").exists():
+            raise SlothError(
+                f"{self.folder} holds a Hugging Face model, which saving would destroy. Choose another."
+            )
+        if taken := [name for name in SAVED_FILES if (self.folder / name).exists()]:
+            try:
+                read_manifest(self.folder)
+            except SlothError:
+                raise SlothError(
+                    f"{self.folder} has a {taken[0]} that is not sloth's. Choose another."
+                ) from None
 
     @cached_property
     def trained_on(self) -> TrainedOn:
@@ -84,6 +101,16 @@ class SavedModel:
 
     def calibration(self, task: str) -> Calibration:
         return self.manifest.calibration.get(task, UNCALIBRATED)
+
+
+def _build(manifest: Manifest, tokenizer: Tokenizer) -> Encoder:
+    with torch.random.fork_rng([]):  # new layers draw weights, which must not use up the caller's stream
+        backbone = make_backbone(manifest.architecture)
+        encoder = ENCODERS[manifest.model](
+            backbone, tokenizer, manifest.tasks, manifest.head, manifest.pipeline
+        )
+    encoder.both_orders = manifest.both_orders
+    return encoder
 
 
 def _stream_weights(weights: dict[str, Tensor], path: Path) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import tokenizers
 import torch
+from torch import nn
 
 from sloth.console import notice
 from sloth.data.architecture import Architecture
@@ -29,6 +30,8 @@ from sloth.nn.weights import Weights, find_mlm_head, load_parameters
 from sloth.settings import HeadSettings, ModuleSettings
 from sloth.tasks import ClassTask
 from sloth.tasks.classification import Classification
+
+PROBES = ("Where is my parcel?", "The soup was cold, and the waiter did not say sorry.")
 
 EncoderClass = type[CrossEncoder | SiameseEncoder]
 
@@ -261,3 +264,28 @@ def check_all_are_taught(settings: ModuleSettings, encoder: Encoder, terms: dict
             raise SlothError(
                 f"With task_weight=0 and no aux loss for it, nothing would teach the task {name}."
             )
+
+
+@torch.no_grad()
+def check_survives_saving(module: nn.Module, saved: SavedModel) -> None:
+    """A folder holds settings and weights. What a subclass or a patch computes in their place is lost."""
+    encoder, modes = saved.encoder, {part: part.training for part in module.modules()}
+    try:
+        reloaded = saved.as_reloaded().to(encoder.device)
+        for name, task in encoder.tasks.items():
+            texts = [(text,) * len(task.spec.text_columns) for text in PROBES]  # the same in either order
+            ours, theirs = (
+                each.pack(name, each.tokenize(name, texts)).to(each.device) for each in (encoder, reloaded)
+            )
+            with torch.autocast(encoder.device.type, enabled=False):
+                found = [module.eval()(ours), encoder.pool(ours)], [reloaded(theirs), reloaded.pool(theirs)]
+            torch.testing.assert_close(*found, atol=1e-3, rtol=1e-3, equal_nan=True)
+    except (AssertionError, SlothError) as error:
+        raise SlothError(
+            "This module computes something that a model folder cannot hold, such as a pooling of its own, "
+            "so the saved model would answer differently. Use head.pooling or head._target_, or keep the "
+            "module with trainer.save_checkpoint."
+        ) from error
+    finally:
+        for part, mode in modes.items():
+            part.training = mode

@@ -83,7 +83,7 @@ class Feed:
         # A shard left with no rows must still take the step: it gets one, with no weight.
         examples = examples or drawn[:1].tolist()
 
-        chunking = chunking_for(self.encoder, self.settings, len(examples)) if dataset.task.ranks else None
+        queries = len(examples) if dataset.task.ranks else 0
         if draws := self.draws[source]:
             examples = [row for each in examples for row in self._with_negatives(step, *draws[each])]
         taken = dataset.train.take(examples)
@@ -94,7 +94,7 @@ class Feed:
         return self.encoder.pack(
             dataset.task.name,
             rows,
-            chunking,
+            None if uses_features else chunking_for(self.encoder, self.settings, rows, queries),
             targets=None if targets is None else targets[examples],
             vectors=self.features.of(source, examples) if uses_features else None,
             labels=taken.labels or (),
@@ -102,7 +102,8 @@ class Feed:
             dataset=dataset.name,
             split="train",
             examples=examples,
-            weight=share if self.weighs_draws else share * dataset.weight,
+            weight=share,
+            loss_weight=1.0 if self.weighs_draws else dataset.weight,
             seed=int(random.integers(2**62)),
         )
 

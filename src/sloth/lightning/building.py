@@ -4,7 +4,6 @@ from typing import Any
 
 from sloth.console import notice
 from sloth.data.examples import Dataset
-from sloth.data.few_rows import with_class_names
 from sloth.errors import as_fit_argument, options_spelled
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.module import MODULES, SlothModule
@@ -43,12 +42,13 @@ def from_settings(settings: Settings, datasets: list[Dataset]) -> tuple[SlothMod
     data = SlothDataModule(
         settings.dataset.model_dump(), **settings.model_dump(include={"batch_size", "objective", "seed"})
     )
-    data.loaded = list(map(with_class_names, datasets)) if settings.few_shot else datasets
+    data.loaded, data.names_classes = datasets, bool(settings.few_shot)
     module = MODULES[settings.model.name](
         data.tasks,
         **settings.model_dump(include=ModuleSettings.model_fields.keys() - {"model"}),
         gradient_clip_val=settings.trainer.gradient_clip_val or 0.0,
         gradient_clip_algorithm=settings.trainer.gradient_clip_algorithm,
+        trust_code=settings.trust_code,
     )
     data.attach(module)
     return module, data

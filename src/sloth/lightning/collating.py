@@ -8,6 +8,7 @@ import torch
 
 from sloth.data.batch import Batch
 from sloth.data.examples import TaskSpec, Texts
+from sloth.data.tokenizer import Row
 from sloth.errors import SlothError, suggest
 from sloth.lightning.arguments import scalar
 from sloth.nn.encoders import Chunking, Encoder
@@ -16,13 +17,33 @@ from sloth.settings import ModuleSettings
 NOT_COLLATED = (
     "A sloth module reads what module.collate(rows) gives. A DataLoader needs collate_fn=module.collate."
 )
-CHUNK_SIZE, CHUNK_TOKENS = 32, {"cpu": 12_000, "cuda": 32_000}
+CHUNK_SIZE = 32  # queries
+CPU_BYTES, GPU_SHARE = 2**30, 0.25  # for the activations that a step holds at a time
+FEWEST_TOKENS = 2048  # A backbone that needs more than those bytes for these has weights to match
+BYTES_FOR_A_UNIT, BYTES_FOR_A_SCORE = 64, 9  # that a layer keeps for each token, as measured in fp32
 
 
-def chunking_for(encoder: Encoder, settings: ModuleSettings, queries: int) -> Chunking:
-    if size := settings.ranking.chunk_size:
+def chunking_for(
+    encoder: Encoder, settings: ModuleSettings, rows: Sequence[Row], queries: int = 0
+) -> Chunking:
+    """Bounds a step's memory by its tokens, whatever the batch's rows. Only a ranking counts `queries`."""
+    if queries and (size := settings.ranking.chunk_size):
         return Chunking(size / queries, math.inf)
-    return Chunking(CHUNK_SIZE / queries, CHUNK_TOKENS.get(encoder.device.type, CHUNK_TOKENS["cpu"]))
+    backbone, device, keys = encoder.backbone, encoder.device, settings.backbone
+    tokenizer = encoder.tokenizer
+    lengths = [
+        min(tokenizer.length(each), tokenizer.max_length) for row in rows for each in encoder.sequences(row)
+    ]
+    layers = keys.top_layers or backbone.architecture.num_hidden_layers
+    layers = 2 if keys.freeze or keys.activation_checkpointing else layers
+    each_layer, room = BYTES_FOR_A_UNIT * backbone.width, float(CPU_BYTES)
+    if device.type == "cuda":
+        room = GPU_SHARE * torch.cuda.get_device_properties(device).total_memory
+    elif backbone.has_dropout:  # for which a CPU has no fused attention, and so keeps every score
+        each_layer += BYTES_FOR_A_SCORE * backbone.architecture.get("num_attention_heads", 12) * max(lengths)
+    most = max(room / (layers * each_layer), FEWEST_TOKENS)
+    # Once there are chunks, small ones: each leaves holes in the heap that the next does not quite fit.
+    return Chunking(CHUNK_SIZE / queries if queries else 1.0, most if sum(lengths) <= most else most / 2)
 
 
 def collate(encoder: Encoder, settings: ModuleSettings, rows: Sequence[Any], task: str | None) -> Batch:
@@ -41,11 +62,12 @@ def collate(encoder: Encoder, settings: ModuleSettings, rows: Sequence[Any], tas
         if spec.ranks or any(label is not None for label in found)
         else []
     )
+    tokens = encoder.tokenize(task, texts)
     return encoder.pack(
         task,
-        encoder.tokenize(task, texts),
-        chunking_for(encoder, settings, len({row[0] for row in texts})) if spec.ranks else None,
-        texts=texts if spec.ranks else (),
+        tokens,
+        chunking_for(encoder, settings, tokens, len({row[0] for row in texts}) if spec.ranks else 0),
+        texts=texts,
         targets=encoder.tasks[task].targets(labels) if labels else None,
         labels=labels,
         # Of the tokens that are masked.

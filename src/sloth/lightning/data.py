@@ -9,8 +9,11 @@ import pytorch_lightning as pl
 
 from sloth.console import notice
 from sloth.data.examples import Dataset, Examples, TaskSpec
+from sloth.data.few_rows import with_class_names
 from sloth.data.loading import as_unlabelled_text, load_datasets, sample_rows
+from sloth.data.search.collection import grades_of
 from sloth.data.search.held_out import among_rivals
+from sloth.data.trained_on import TrainedOn
 from sloth.errors import SlothError, as_argument, options_spelled
 from sloth.lightning.arguments import dataset_settings
 from sloth.lightning.batches import Feed, SplitBatches, TrainBatches
@@ -49,6 +52,7 @@ class SlothDataModule(pl.LightningDataModule):
         self.batch_size, self.objective, self.seed = batch_size, objective, seed
         self.dev_limit: int | float = 1.0  # the rows of each dev set that are scored, or their share
         self.allow_zero_length_dataloader_with_multiple_devices = True  # fewer rows to predict than processes
+        self.names_classes = False  # whether a fit takes each class's name for one more row of it
         self._module: SlothModule | None = None
         dataset = self.settings.model_dump()  # Lightning saves what the name holds now, and so no rows
         self.save_hyperparameters("dataset", "batch_size", "objective", "seed")
@@ -60,19 +64,46 @@ class SlothDataModule(pl.LightningDataModule):
 
     @cached_property
     def datasets(self) -> list[Dataset]:
+        """Without the dev rows that the module, or a model before it, has trained on."""
+        return [replace(each, dev=self._unseen(each, "dev", each.dev)) for each in self._given]
+
+    @cached_property
+    def _given(self) -> list[Dataset]:
         return [as_unlabelled_text(self.loaded)] if self.objective == "mlm" else self.loaded
+
+    @cached_property
+    def _trained_elsewhere(self) -> TrainedOn:
+        """A row that this train split has too is the data's own overlap, and the same for every model."""
+        known = self._module.trained_on.hashes if self._module else set()
+        return TrainedOn(known - TrainedOn.of(self._given).hashes if known else set())
+
+    def _unseen(self, dataset: Dataset, split: str, examples: Examples | None) -> Examples | None:
+        if not examples or len(rows := self._trained_elsewhere.unseen(examples, dataset.task)) == len(
+            examples
+        ):
+            return examples
+        kept = examples.take(rows)
+        can_score = len(kept) > 1 and not (dataset.task.ranks and max(grades_of(kept)) <= 0)
+        known = f"{len(examples) - len(kept):,} of the {len(examples):,} {split} rows"
+        outcome = "only the others are scored" if can_score else f"{split} is not scored"
+        notice(f"{dataset.name}: an earlier model trained on {known}, so {outcome}.")
+        return kept if can_score else None
+
+    def _labelled_test(self, dataset: Dataset) -> Examples | None:
+        return self._unseen(dataset, "test", dataset.test) if dataset.test and dataset.test.labels else None
 
     @property
     def tasks(self) -> list[dict[str, Any]]:
         """The first argument of a module."""
-        return [asdict(spec) for spec in dict.fromkeys(dataset.task for dataset in self.datasets)]
+        return [asdict(spec) for spec in dict.fromkeys(dataset.task for dataset in self._given)]
 
     def attach(self, module: "SlothModule") -> None:
         """Make batches for this module, with its tokenizer. A Trainer does this by itself."""
-        for dataset in self.datasets:
+        for dataset in self._given:
             _check_can_read(module, dataset.task)
         if module is not self._module:
-            vars(self).pop("feed", None)
+            for name in ("feed", "datasets", "_trained_elsewhere"):
+                vars(self).pop(name, None)
         self._module = module
 
     @property
@@ -87,7 +118,10 @@ class SlothDataModule(pl.LightningDataModule):
     @cached_property
     def feed(self) -> Feed:
         """A fit replaces it with one that has its processes, and the rows that its loss terms have left."""
-        return Feed(self, self.datasets)
+        return Feed(self, self.to_train_on())
+
+    def to_train_on(self) -> list[Dataset]:
+        return list(map(with_class_names, self.datasets)) if self.names_classes else self.datasets
 
     def train_dataloader(self) -> TrainBatches:
         return TrainBatches(self)
@@ -109,8 +143,8 @@ class SlothDataModule(pl.LightningDataModule):
     def test_dataloader(self) -> list[SplitBatches]:
         loaders = []
         for dataset in self.datasets:
-            if dataset.test is not None and dataset.test.labels is not None:
-                loaders.append(self._to_score(dataset, "test", dataset.test))
+            if test := self._labelled_test(dataset):
+                loaders.append(self._to_score(dataset, "test", test))
             elif dataset.dev is not None:
                 notice(f"{dataset.name} has no test labels, so its dev set is scored, under dev/.")
                 loaders.append(self._to_score(dataset, "dev", dataset.dev))
@@ -124,7 +158,7 @@ class SlothDataModule(pl.LightningDataModule):
             replace(
                 each,
                 dev=each.dev and self._as_scored(each, each.dev),
-                test=each.test and self._as_scored(each, each.test),
+                test=(test := self._labelled_test(each)) and self._as_scored(each, test),
             )
             for each in self.datasets
         ]
@@ -140,7 +174,7 @@ class SlothDataModule(pl.LightningDataModule):
         """The test split of each task, or else its dev split."""
         return [
             SplitBatches(self, dataset, "test" if dataset.test else "dev", examples, in_order=True)
-            for dataset in self.datasets
+            for dataset in self._given
             if (examples := dataset.test or dataset.dev)
         ]
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sloth.data.batch import Batch
 from sloth.data.examples import for_python
-from sloth.data.scores import Threshold
+from sloth.data.scores import UNCALIBRATED, Calibration
 from sloth.lightning import scoring
 from sloth.lightning.collating import check_batch, collate, with_targets
 from sloth.lightning.meter import Diverged
@@ -25,7 +25,7 @@ class EvaluatingModule(pl.LightningModule):
     def __init__(self) -> None:
         super().__init__()
         self.scores: scoring.SplitScores = {}  # of the last evaluation
-        self.thresholds: dict[str, Threshold] = {}  # from the last dev set, of tasks that are scored at one
+        self.calibration: dict[str, Calibration] = {}  # fitted on the last dev set
         self._answers: list[scoring.Answers] = []
         self._is_scored = False
         self._logged: list[str] = []
@@ -74,13 +74,14 @@ class EvaluatingModule(pl.LightningModule):
         answers, self._answers = scoring.from_all_processes(self._answers, self.trainer.world_size), []
         if not all(each.outputs.isfinite().all() for each in answers):
             raise Diverged.at(self.global_step, "outputs")
-        self.scores, self.thresholds = scoring.score(answers, self.encoder.tasks, self.thresholds)
+        self.scores, self.calibration = scoring.score(answers, self.encoder, self.calibration)
         self._is_scored = True
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> list[Any]:
         """A label, a list of labels or a score for each row, in the user's own terms."""
         outputs, task = self._finite(self, batch), self.encoder.tasks[batch.task]
-        labels = task.decode(task.estimate(outputs.cpu()), self.thresholds.get(batch.task, 0.5))
+        fitted = self.calibration.get(batch.task, UNCALIBRATED)
+        labels = task.decode(task.estimate(outputs.cpu(), fitted), fitted.threshold)
         return list(map(for_python, labels))
 
     def _finite(self, read: Callable[[Batch], Tensor], batch: Batch) -> Tensor:

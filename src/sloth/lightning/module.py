@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pytorch_lightning as pl
@@ -16,9 +17,11 @@ from torch import Tensor, nn
 from sloth.console import notice
 from sloth.data.batch import Batch
 from sloth.data.scores import Calibration
-from sloth.errors import SlothError
+from sloth.data.trained_on import TrainedOn
+from sloth.errors import SlothError, as_argument, options_spelled
+from sloth.inference.lineage import inherited_rows
 from sloth.inference.saved import SavedModel
-from sloth.lightning import assembly, internals
+from sloth.lightning import assembly, internals, scoring
 from sloth.lightning.arguments import Plain, module_settings, task_specs
 from sloth.lightning.batches import Feed
 from sloth.lightning.collating import batches_in, with_targets
@@ -29,6 +32,7 @@ from sloth.lightning.optim import Plateau, Schedule, make_optimizer, scaled_to, 
 from sloth.losses.mnrl import RankingLoss
 from sloth.losses.term import Step, Term, make_terms, seeded
 from sloth.nn.encoders import CrossEncoder, SiameseEncoder
+from sloth.settings import trusting_code
 
 CHECKPOINT_FORMAT = 2
 CPU = torch.device("cpu")
@@ -53,6 +57,8 @@ class SlothModule(EvaluatingModule):
         optim: Plain | None = None,
         gradient_clip_val: float = 1.0,
         gradient_clip_algorithm: Literal["norm", "value"] = "norm",
+        trust_code: bool = False,
+        _is_stored: bool = False,  # whether a checkpoint gave these arguments
         blueprint: Plain | None = None,  # from a checkpoint, in place of the backbone's files
         **keys: Any,
     ) -> None:
@@ -60,9 +66,14 @@ class SlothModule(EvaluatingModule):
         keys = {"backbone": backbone, "head": head, "reg": reg, "aux": aux, "optim": optim} | keys
         specs, given = task_specs(tasks), {key: value for key, value in keys.items() if value is not None}
         self.settings = settings = module_settings(self.encoder_class.name, given)
+        self._trusts_code = trust_code
+        with self._trusting():
+            for key, component in settings.components.items():
+                # A class that the caller named is imported first, so that init_from may have it too.
+                component.check_is_trusted("The checkpoint") if _is_stored else component.resolve(key)
         with seeded(settings.seed, CPU):
             self._terms: dict[str, Term] = make_terms({"reg": settings.reg, "aux": settings.aux})
-        with seeded(settings.seed, CPU):
+        with seeded(settings.seed, CPU), self._trusting():
             self.encoder = assembly.build_encoder(self.encoder_class, settings, specs, blueprint)
         self.terms = nn.ModuleDict(self._terms)
         assembly.check_tasks(settings, self.encoder, self._terms)
@@ -79,12 +90,23 @@ class SlothModule(EvaluatingModule):
             }
         )
         self.meter = Meter()
+        self.trained_on = TrainedOn() if blueprint else inherited_rows(settings)
         self._ranking_loss = RankingLoss(settings.ranking.scale, [])
         self._new_heads = (
             [] if blueprint else [name for name in self.encoder.tasks if name not in self.encoder.kept]
         )
         self._is_prepared = False
         self._waiting_state: dict[str, Any] | None = {}  # of the terms, until they are set up
+
+    @classmethod
+    def load_from_checkpoint(cls, *arguments: Any, trust_code: bool = False, **keys: Any) -> Self:
+        """Lightning's. A class outside sloth that the checkpoint names is imported only with `trust_code`."""
+        keys.setdefault("weights_only", not trust_code)
+        with options_spelled(as_argument):
+            return super().load_from_checkpoint(*arguments, trust_code=trust_code, _is_stored=True, **keys)
+
+    def _trusting(self) -> AbstractContextManager[None]:
+        return trusting_code(self._trusts_code)
 
     @property
     def lr(self) -> float:
@@ -98,14 +120,15 @@ class SlothModule(EvaluatingModule):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder for `sloth.load`."""
-        path = Path(folder).expanduser()
-        if (path / "config.json").exists():
-            raise SlothError(
-                f"{path} holds a Hugging Face model, which saving would destroy. Choose another."
-            )
-        saved = SavedModel.of(self.encoder, path, self.settings.backbone.name)
-        saved.manifest.calibration = {task: Calibration(threshold=at) for task, at in self.thresholds.items()}
+        saved = self.as_saved(Path(folder).expanduser())
+        saved.check_folder_is_ours()
+        assembly.check_survives_saving(self, saved)
         saved.write()
+
+    def as_saved(self, folder: Path) -> SavedModel:
+        saved = SavedModel.of(self.encoder, folder, self.settings.backbone.name)
+        saved.manifest.calibration, saved.trained_on = dict(self.calibration), self.trained_on
+        return saved
 
     # Setting up
 
@@ -129,25 +152,28 @@ class SlothModule(EvaluatingModule):
         device = trainer.strategy.root_device
         trainer.strategy.accelerator.setup_device(device)  # type: ignore[union-attr]
         self.to(device).train()
-        datasets = data.datasets if data else []
+        datasets = data.to_train_on() if data else []
         if data and data.settings.class_weights:
             assembly.balance_classes(self.encoder, datasets)
         if data and data.settings.oversample:
             assembly.oversample_classes(self.encoder, datasets)
         while self._new_heads:
             assembly.start_head(self.encoder, self._new_heads.pop(), datasets)
-        with seeded(self.settings.seed, device), trainer.precision_plugin.forward_context():
+        with seeded(self.settings.seed, device), trainer.precision_plugin.forward_context(), self._trusting():
             for term in self._terms.values():
                 datasets = term.setup(self.encoder, datasets)
         assembly.check_all_are_taught(self.settings, self.encoder, self._terms)
         if any(each.unlabelled for each in datasets):
             notice("Warning: this run does not use dataset.unlabelled. Add aux=distill or objective=mlm.")
+        self.trained_on.hashes |= TrainedOn.of(datasets).hashes
         gather: Any = partial(self.all_gather, sync_grads=True) if trainer.world_size > 1 else None
         self._ranking_loss = RankingLoss(self.settings.ranking.scale, datasets, gather)
         if self._waiting_state:
             super().load_state_dict(self._waiting_state, strict=False)
         self._waiting_state, self._is_prepared, self.meter = None, True, Meter()
-        if len(self.encoder.tasks) > 1:  # a step leaves the other tasks' heads out
+        self._has_users_loader = not data
+        # A step leaves the other tasks' heads out, and a ranking the scale of a cosine that may be learnt.
+        if len(self.encoder.tasks) > 1 or self.encoder.frozen:
             internals.allow_unused_parameters(trainer)
         if data:
             self.meter.start()  # tokenising is part of batching
@@ -178,6 +204,7 @@ class SlothModule(EvaluatingModule):
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         first = batches_in(batch)[0]
         self._last_batch = first.task, self._seed_of(first)
+        self._loss_weight = first.loss_weight
         self.meter.start()
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
@@ -185,7 +212,9 @@ class SlothModule(EvaluatingModule):
         for each in batches_in(batch):
             losses = self.losses(each)
             self.meter.add(losses, len(each.tokens.ids), self._rate(self._last_batch[0]))
-            totals.append(each.weight * losses["total"])
+            totals.append(each.weight * each.loss_weight * losses["total"])
+            if not each.dataset:
+                self.trained_on.add(each.texts, self.encoder.tasks[each.task].spec)
         internals.forget_step_logs(self.trainer, self._logged)
         if internals.logs_this_step(self.trainer):
             self.meter.settle(self.trainer, self.global_step + 1)
@@ -245,8 +274,11 @@ class SlothModule(EvaluatingModule):
         if scaler and optimizer.defaults.get("fused"):
             scaler.unscale_(optimizer)
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        # The limit grows with the loss's weight, or clipping would undo that.
         by_norm = (gradient_clip_algorithm or self.hparams["gradient_clip_algorithm"]) == "norm"
-        (nn.utils.clip_grad_norm_ if by_norm else nn.utils.clip_grad_value_)(parameters, limit)
+        (nn.utils.clip_grad_norm_ if by_norm else nn.utils.clip_grad_value_)(
+            parameters, limit * self._loss_weight
+        )
 
     def optimizer_step(
         self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None
@@ -268,6 +300,10 @@ class SlothModule(EvaluatingModule):
                 term.after_update(self.encoder, (self.global_step + 1) / total_steps(self.trainer))
 
     def on_train_epoch_end(self) -> None:
+        if self._has_users_loader:  # each process has met only its share
+            self.trained_on.hashes.update(
+                scoring.from_all_processes([*self.trained_on.hashes], self.trainer.world_size)
+            )
         if not any(self.trainer.num_val_batches):  # or else an evaluation logs what is left
             self.meter.settle(self.trainer, self.global_step)
             self._log(self.meter.read())
@@ -292,7 +328,8 @@ class SlothModule(EvaluatingModule):
         checkpoint |= {
             "format": CHECKPOINT_FORMAT,
             "meter": self.meter.state_dict(),
-            "thresholds": self.thresholds,
+            "calibration": {task: each.model_dump() for task, each in self.calibration.items()},
+            "trained_on": torch.tensor(sorted(self.trained_on.hashes), dtype=torch.int64),
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -301,7 +338,10 @@ class SlothModule(EvaluatingModule):
                 f"The checkpoint has format {checkpoint['format']}, from a newer sloth. Upgrade sloth."
             )
         self.meter.load_state_dict(checkpoint.get("meter", {}))
-        self.thresholds = checkpoint.get("thresholds", {})
+        thresholds = {task: {"threshold": at} for task, at in checkpoint.get("thresholds", {}).items()}
+        stored = checkpoint.get("calibration", thresholds)  # which is all that the second release kept
+        self.calibration = {task: Calibration(**each) for task, each in stored.items()}
+        self.trained_on.hashes.update(checkpoint.get("trained_on", torch.empty(0)).tolist())
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False

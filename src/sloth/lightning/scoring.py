@@ -12,9 +12,10 @@ from torch.utils.data import DistributedSampler
 
 from sloth.data.batch import Batch
 from sloth.data.examples import Examples, Label, Texts
-from sloth.data.scores import Scores, Threshold, figures, overall
+from sloth.data.scores import UNCALIBRATED, Calibration, Scores, figures, overall
 from sloth.inference.search.evaluation import judge_rows
-from sloth.tasks import Task
+from sloth.nn.encoders import Encoder
+from sloth.nn.heads import PrototypeHead
 
 SplitScores = dict[str, dict[str, Scores]]  # by split, then task
 
@@ -59,39 +60,43 @@ class OwnLoaders:
         return batch._replace(split=split, examples=dealt)
 
 
-def from_all_processes(own: list[Answers], processes: int) -> list[Answers]:
+def from_all_processes(own: list[Any], processes: int) -> list[Any]:
     if processes == 1:
         return own
     gathered: list[Any] = [None] * processes
     distributed.all_gather_object(gathered, own)
-    return [answers for process in gathered for answers in process]
+    return [each for process in gathered for each in process]
 
 
 def score(
-    answers: list[Answers], tasks: Mapping[str, Task], thresholds: Mapping[str, Threshold]
-) -> tuple[SplitScores, dict[str, Threshold]]:
-    """Dev fits the thresholds anew, and the other splits are scored at them."""
-    thresholds = dict(thresholds)
+    answers: list[Answers], encoder: Encoder, calibration: Mapping[str, Calibration]
+) -> tuple[SplitScores, dict[str, Calibration]]:
+    """Dev fits the calibration anew, and the other splits are scored at its thresholds."""
+    calibration = dict(calibration)
     groups = defaultdict(list)
     for batch in answers:
         groups[batch.split, batch.task].append(batch)
     scores: SplitScores = {}
     for (split, name), batches in sorted(groups.items(), key=lambda group: group[0][0] != "dev"):
-        task, (rows, outputs) = tasks[name], _joined(batches)
+        task, (rows, outputs) = encoder.tasks[name], _joined(batches)
         if task.spec.ranks:
             judged = judge_rows(rows, outputs)
             by_query = {"by_query": judged.by_query(task.metric)}
             scores.setdefault(split, {})[name] = judged.scores(task.metric) | by_query
             continue
         estimates, labels = task.estimate(outputs), rows.labels or []
-        if split == "dev" and task.is_scored_at_threshold:
-            thresholds[name] = task.fit_threshold(estimates, labels)
+        if split == "dev":
+            if task.spec.classes:
+                calibration[name] = task.calibrate(
+                    outputs, labels, isinstance(encoder.head(name), PrototypeHead)
+                )
             choices = task.held_out_choices(estimates, labels)
         else:
-            choices = task.choose(estimates, thresholds.get(name, 0.5))
+            fitted = calibration.get(name, UNCALIBRATED) if task.is_scored_at_threshold else UNCALIBRATED
+            choices = task.choose(task.estimate(outputs, fitted), fitted.threshold)
         metrics = task.metrics(estimates, labels, choices)
         scores.setdefault(split, {})[name] = metrics | {"rows": len(outputs)}
-    return scores, thresholds
+    return scores, calibration
 
 
 def _joined(batches: list[Answers]) -> tuple[Examples, Tensor]:

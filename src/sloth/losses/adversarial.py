@@ -35,14 +35,20 @@ class Adversarial(Term):
         return step.on_a_share(self.share, lambda: self._divergence(step))
 
     def _divergence(self, step: Step) -> Tensor:
-        perturbed = step.embeddings + self.perturbation(step)
-        step.perturbed_outputs = step.rerun(perturbed, same_dropout=self.same_dropout)
-        return step.task.divergence(step.perturbed_outputs, step.outputs)
+        device = step.embeddings.device.type
+        # A GPU's dropout masks depend on the precision. To share masks, the passes must share that too.
+        in_fp32 = self.same_dropout and self._needs_fp32(device)
+        with torch.autocast(device, enabled=False) if in_fp32 else nullcontext():
+            x = step.embeddings.float() if in_fp32 else step.embeddings
+            clean = step.rerun(x, same_dropout=True) if in_fp32 else step.outputs
+            perturbed = x + self.perturbation(step, clean)
+            step.perturbed_outputs = step.rerun(perturbed, same_dropout=self.same_dropout)
+        return step.task.divergence(step.perturbed_outputs, clean)
 
-    def perturbation(self, step: Step) -> Tensor:
-        """Projected gradient ascent from Gaussian noise."""
+    def perturbation(self, step: Step, clean: Tensor | None = None) -> Tensor:
+        """Projected gradient ascent from Gaussian noise, away from the `clean` pass's outputs."""
         x = step.embeddings.detach().float()
-        clean = step.outputs.detach()
+        clean = (step.outputs if clean is None else clean).detach()
         delta = torch.randn_like(x) * self.sigma
         leaves_autocast = self._needs_fp32(x.device.type)
         with torch.autocast(x.device.type, enabled=False) if leaves_autocast else nullcontext():

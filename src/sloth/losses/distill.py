@@ -13,7 +13,7 @@ from sloth.console import notice
 from sloth.data.batch import to_device
 from sloth.data.examples import Dataset, Examples, Texts, row_key, row_keys
 from sloth.errors import SlothError
-from sloth.inference.ensemble import Ensemble, open_predictors, task_names
+from sloth.inference.ensemble import Ensemble, describe_scale, open_predictors, same_scale, task_names
 from sloth.inference.identity import identity
 from sloth.inference.neighbours import nearest
 from sloth.inference.predictor import pooled_vectors
@@ -72,6 +72,12 @@ class Distill(Term):
             if not teacher.task.spec.answers_like(dataset.task):
                 raise SlothError(
                     f"The teacher's {dataset.task.name} has other labels or texts than this run's."
+                )
+            own = dataset.task.low, dataset.task.high
+            if dataset.task.kind == "regression" and not same_scale(teacher.scale, own):
+                raise SlothError(
+                    f"The teacher gives {describe_scale(teacher.scale)}, and {dataset.name} has "
+                    f"{describe_scale(own)}. Train the teacher on the same scale."
                 )
             self.estimates[dataset.name] = _label(teacher, dataset.name, dataset.train.texts).float()
             if self.mined_pairs and _can_be_mined(dataset):

@@ -114,8 +114,12 @@ class Encoder(nn.Module, ABC):
         """Gradient caching (Gao et al., 2021): the backward pass computes each chunk but the last again."""
         head = self.head(batch.task)
 
+        reads_masked = bool(batch.chunks) and batch.masked is not None
+        if reads_masked and embeddings is None:  # only the whole batch has the masks, and their places
+            embeddings = self.embed(batch)
+
         def reduced(tokens: Tokens, embeddings: Tensor | None) -> Tensor:
-            hidden = self.backbone(tokens, embeddings, head.reads(batch)).float()
+            hidden = self.backbone(tokens, embeddings, "all" if reads_masked else head.reads(batch)).float()
             is_over_tokens = head.pooling in ("mean", "max")
             return reduce_sequences(hidden, head.pooling, tokens.offsets) if is_over_tokens else hidden
 
@@ -125,6 +129,7 @@ class Encoder(nn.Module, ABC):
             *earlier, last = zip(chunks, parts, strict=True)
             again = [checkpoint(reduced, *inputs, use_reentrant=False) for inputs in earlier]
             vectors = torch.cat([*again, reduced(*last)])
+            vectors = vectors[batch.masked] if reads_masked else vectors
         else:
             vectors = reduced(batch.tokens, embeddings)
         return vectors if batch.shared is None else vectors.index_select(0, batch.shared)

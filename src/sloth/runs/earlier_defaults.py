@@ -17,13 +17,15 @@ MOVED = {
     "dataset.weigh_by": ("loss", "draws"),
     "backbone.whole": (False, True),
 }
+FROZEN = {"optim.lr": (1e-3, 1e-2), "optim.head_lr": (1e-3, 1e-2)}
 BEFORE_THE_KEY = {"dataset.weigh_by": "loss", "backbone.whole": False}
 
 
 def keep_earlier_defaults(settings: Settings, stored_config: dict[str, Any]) -> Settings:
     config = settings.as_dict()
     before, now = BEFORE_THE_KEY | flatten(stored_config), flatten(config)
-    kept = [key for key, move in MOVED.items() if (before.get(key), now.get(key)) == move]
+    moved = MOVED | (FROZEN if settings.backbone.freeze and before.get("provenance.plan", 1) == 1 else {})
+    kept = [key for key, move in moved.items() if (before.get(key), now.get(key)) == move]
     if "backbone.whole" in kept and before["head.pooling"] != now["head.pooling"]:  # now the checkpoint's own
         kept.append("head.pooling")
     for key in kept:
@@ -31,3 +33,10 @@ def keep_earlier_defaults(settings: Settings, stored_config: dict[str, Any]) -> 
         reduce(getitem, sections, config)[name] = before[key]
         notice(f"Keeping {key}={before[key]}, which this run began with. For {now[key]}, start a new run.")
     return parse_settings(config) if kept else settings
+
+
+def without_idle_fraction(settings: Settings) -> Settings:
+    """For a run that began when dataset.dev_fraction=0.1 was the same as leaving it out."""
+    if settings.dataset.dev_fraction != 0.1:
+        return settings
+    return settings.model_copy(update={"dataset": settings.dataset.model_copy(update={"dev_fraction": None})})

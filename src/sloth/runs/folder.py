@@ -1,9 +1,10 @@
 """The run folder: who may write to it, and its config and status."""
 
+import codecs
 import os
 import shutil
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,16 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+from sloth.data.examples import Dataset
 from sloth.errors import Interrupted, SlothError
 from sloth.files import read_versioned_json, write_json, write_text
 from sloth.runs.reading import RUN_FORMAT, Run, flatten
+from sloth.runs.records import SAVED_FILES
 from sloth.settings import Settings, parse_settings
 
 FILES = ("config.yaml", "metrics.json", "history.csv", "report.html", "error.txt")
 FOLDERS = ("model", "checkpoints", "predictions", "wandb")
+LOCK = ".sloth.lock"
 
 
 class RunFolder:
@@ -28,7 +32,12 @@ class RunFolder:
 
     @property
     def holds_run(self) -> bool:
-        return (self.path / "metrics.json").is_file() and (self.path / "config.yaml").is_file()
+        """Many programs write a config.yaml and a metrics.json, so it goes by what is in them."""
+        with suppress(SlothError):
+            config = Run.read(self.path).config
+            is_ours = {"model", "dataset", "trainer"} <= config.keys() or {"models", "data"} <= config.keys()
+            return is_ours and self.status in ("running", "finished", "failed", "interrupted")
+        return False
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -44,7 +53,7 @@ class RunFolder:
         if not self.is_writer:
             yield
             return
-        lock = FileLock(self.path / ".lock")
+        lock = FileLock(self.path / LOCK)
         created = [folder for folder in (self.path, *self.path.parents) if not os.path.lexists(folder)]
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -61,7 +70,7 @@ class RunFolder:
             lock.release()
             if not self.contents():  # a refused run leaves nothing behind
                 with suppress(OSError):
-                    (self.path / ".lock").unlink(missing_ok=True)
+                    (self.path / LOCK).unlink(missing_ok=True)
                     for folder in created:
                         folder.rmdir()
 
@@ -97,32 +106,68 @@ class RunFolder:
                 "Restore model/ from a copy, or train again with overwrite=true in place of resume=true."
             )
 
-    def check_can_resume(self, settings: Settings, data: dict[str, str]) -> None:
+    def check_can_resume(self, settings: Settings, origin: dict[str, Any]) -> None:
         if not self.holds_run:
             # A config.yaml alone is ours if the run was killed as it began.
-            if not (self.path / "config.yaml").is_file() or "provenance" not in Run.read(self.path).config:
+            if self.contents() != ["config.yaml"] or "provenance" not in Run.read(self.path).config:
                 self.check_is_free(overwrite=False)
             return
         config = Run.read(self.path).config
         provenance = config.pop("provenance", None)
         if provenance is None and self.status == "failed":  # it never started, so there is nothing to match
             return
-        before = flatten(parse_settings(config).recipe()) | (provenance or {}).get("data", {})
-        now = flatten(settings.recipe()) | data
+        before, now = flatten(parse_settings(config).recipe()), flatten(settings.recipe())
+        for part in origin.keys() & {"data", "code", "models"} & (provenance or {}).keys():
+            before, now = before | provenance[part], now | origin[part]
         if changed := [key for key in before | now if before.get(key) != now.get(key)]:
             lines = "".join(f"\n  {key}: was {before.get(key)}, is now {now.get(key)}" for key in changed[:8])
             lines += f"\n  and {len(changed) - 8} more" if len(changed) > 8 else ""
             raise SlothError(
-                f"Cannot resume {self.path}: the config or the data has changed.{lines}\n"
+                f"Cannot resume {self.path}: its config, data or code has changed.{lines}\n"
                 "Repeat the run's own command with resume=true, or choose another output_dir."
             )
 
+    def own_files(self) -> list[Path]:
+        """What the run in this folder wrote. Anything beside it is the user's."""
+        if not self.holds_run:
+            return [self.path / name for name in ("metrics.json", "error.txt")]
+        names = [*FILES, *(f"model/{name}" for name in (*SAVED_FILES, "README.md"))]
+        names += [f"checkpoints/{name}.{end}" for name in ("last", "previous") for end in ("ckpt", "damaged")]
+        found = [self.path / name for name in names] + self.partial_files()
+        tasks = {*self.metrics.get("tasks", ()), Run.read(self.path).config.get("dataset", {}).get("name")}
+        found += [file for file in self._predictions(tasks) if _is_runs_predictions(file)]
+        if tracking_id := self.metrics.get("wandb_id"):
+            found += [
+                each for each in self.path.glob("wandb/*run-*") if each.name.endswith(f"-{tracking_id}")
+            ]
+            found += [
+                self.path / "wandb" / name for name in ("data", "cache")
+            ]  # its staged tables and weights
+        return [path for path in found if path.exists()]
+
+    def partial_files(self) -> list[Path]:
+        """Those that a run was writing when it was killed. The last kind is safetensors' own."""
+        places = ("", "model/", "checkpoints/", "checkpoints/*/", "predictions/")
+        patterns = [*(f"{place}.*.[0-9]*.partial" for place in places), "model/.tmp??????"]
+        return [file for pattern in patterns for file in self.path.glob(pattern)]
+
+    def check_spares_predictions(self, datasets: list[Dataset]) -> None:
+        """A user's own file may have the very name that this run's predictions will get."""
+        tested = {f"{each.task.name}-test.csv" for each in datasets if each.test}
+        for file in self._predictions({each.task.name for each in datasets}):
+            if (file.name.endswith("-dev.csv") or file.name in tested) and not _is_runs_predictions(file):
+                raise SlothError(f"This run would replace {file}, which no run wrote. Move it first.")
+
+    def _predictions(self, tasks: Set[str]) -> list[Path]:
+        names = {f"{task}-{split}.csv" for task in tasks for split in ("dev", "test")}
+        return [file for file in self.path.glob("predictions/*.csv") if file.name in names]
+
     def clear(self) -> None:
-        """Delete a run's own files, and nothing else."""
+        for path in self.own_files() if self.is_writer else ():
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
         for name in FOLDERS if self.is_writer else ():
-            shutil.rmtree(self.path / name, ignore_errors=True)
-        for name in FILES if self.is_writer else ():
-            (self.path / name).unlink(missing_ok=True)
+            with suppress(OSError):
+                (self.path / name).rmdir()
 
     def write_config(self, config: dict[str, Any]) -> None:
         if self.is_writer:
@@ -142,3 +187,9 @@ class RunFolder:
                 cause = str(error) if isinstance(error, SlothError) else f"{type(error).__name__}: {error}"
                 self.update(status="failed", error=cause)
                 write_text(self.path / "error.txt", "".join(traceback.format_exception(error)))
+
+
+def _is_runs_predictions(file: Path) -> bool:
+    """`sloth predict` writes the user's own columns first."""
+    with file.open("rb") as content:
+        return content.read(32).removeprefix(codecs.BOM_UTF8).startswith(b"id,prediction,")

@@ -3,6 +3,7 @@
 import json
 import platform
 import subprocess
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -12,18 +13,26 @@ import sloth
 from sloth.data.examples import Dataset
 from sloth.data.pretrained import locate
 from sloth.errors import SlothError
-from sloth.runs.reading import Run
+from sloth.files import checksum
+from sloth.runs.own_code import code_checksums
+from sloth.runs.reading import Run, plan_version_of
 from sloth.settings import Settings, fingerprint, parse_settings
 
 LIBRARIES = ("torch", "pytorch-lightning", "scikit-learn", "tokenizers", "numpy")
 
 
-def provenance(settings: Settings, datasets: list[Dataset]) -> dict[str, Any]:
+def provenance(
+    settings: Settings, datasets: list[Dataset], earlier: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """`earlier` is the config of a run that is resumed."""
     versions = {"python": platform.python_version(), "sloth": sloth.__version__}
     record: dict[str, Any] = {
         "versions": versions | {name: metadata.version(name) for name in LIBRARIES},
         "commit": _commit(),
         "data": {name: digest for each in datasets for name, digest in each.checksums().items()},
+        "code": code_checksums(settings),
+        "models": _model_checksums(settings),
+        "plan": plan_version_of(earlier),
     }
     if settings.init_from:
         record["init_from_setting"] = _setting(Path(settings.init_from))
@@ -32,12 +41,25 @@ def provenance(settings: Settings, datasets: list[Dataset]) -> dict[str, Any]:
     return record
 
 
+def _model_checksums(settings: Settings) -> dict[str, str]:
+    """Of the weights that it starts from or is taught by, where a later run may replace them."""
+    names = ("model.safetensors", "model/model.safetensors")
+    files = {
+        model: Path(model, name).expanduser()
+        for model in settings.ancestors
+        for name in names
+        if Path(model, name).expanduser().is_file()
+    }
+    return {model: checksum(file) for model, file in files.items()}
+
+
 def _setting(path: Path) -> str:
     """Equal for first stages that differ only in seed, so that `sloth compare` groups what follows."""
     with suppress(SlothError):
         config = Run.around(path).config
-        earlier = config.pop("provenance", {}).get("init_from_setting")
-        return fingerprint(parse_settings(config).recipe() | {"seed": None, "init_from": earlier})
+        origin = config.pop("provenance", {})
+        own = {"seed": None, "init_from": origin.get("init_from_setting")} | origin.get("code", {})
+        return fingerprint(parse_settings(config).recipe() | own)
     return fingerprint(str(path))
 
 

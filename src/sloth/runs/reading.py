@@ -4,7 +4,6 @@ import csv
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +19,8 @@ if TYPE_CHECKING:
     from sloth.runs.predictions import Predictions
 
 RUN_FORMAT = 1
+# Of the automatic choices. 1 drew dev rows once, among all of train, and gave a frozen backbone few steps.
+PLAN_VERSION = 2
 
 Curve = list[tuple[float, float]]  # (epoch, value)
 
@@ -63,6 +64,12 @@ class Run:
         """The metrics alone, without the number of rows and the intervals."""
         recorded = (self.metrics.get(split) or {}).get(task) or {}
         return figures(recorded)
+
+    def named_scores(self, prefix: str) -> dict[str, float]:
+        """The saved model's dev scores, as `PREFIX/overall` and `PREFIX/TASK/METRIC`."""
+        found = {f"{task}/{name}": value for task in self.tasks for name, value in self.scores(task).items()}
+        found["overall"] = self.metrics.get("overall")
+        return {f"{prefix}/{name}": value for name, value in found.items() if value is not None}
 
     def main_metric(self, task: str) -> str:
         return main_metric(self.metrics["dev"][task])
@@ -149,15 +156,16 @@ def _counting_order(name: str) -> list[Any]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
 
 
-def dev_checksums(folder: Path) -> list[str]:
-    """Of the rows that scored a run, or the run that a model folder is in. None are known for any other."""
-    with suppress(SlothError):
-        return list(Run.around(folder).metrics.get("dev_checksums", {}).values())
-    return []
+def plan_version_of(config: Mapping[str, Any] | None) -> int:
+    """A run keeps the version that it began with."""
+    return PLAN_VERSION if config is None else config.get("provenance", {}).get("plan", 1)
 
 
 def _read_config(path: Path) -> dict[str, Any]:
     try:
-        return dict(yaml.safe_load(path.read_text(encoding="utf-8")))
+        config = dict(yaml.safe_load(path.read_text(encoding="utf-8")))
     except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
         raise SlothError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
+    if flatten(config).get("dataset.dev_fraction") == 0.1 and "provenance.plan" not in flatten(config):
+        config["dataset"]["dev_fraction"] = None  # as the first two releases wrote the default
+    return config

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-MODEL_FILES = ("model.json", "model.safetensors", "tokenizer.json", "config.json", "modules.json", "vocab.*")
+SAVED_FILES = ("model.json", "model.safetensors", "tokenizer.json", "trained_on.npy")
+MODEL_FILES = (*SAVED_FILES, "config.json", "modules.json", "vocab.*")
 RUN_FILES = ("config.yaml", "metrics.json", "history.csv", "predictions/*-dev.csv")
 
 

@@ -1,5 +1,6 @@
 """The typed form of a training config. Defaults and explanations are in conf/."""
 
+from sloth.settings.components import trusting_code
 from sloth.settings.dataset import DatasetSettings
 from sloth.settings.module import HeadSettings, ModuleSettings, OptimSettings, TermSettings
 from sloth.settings.run import Settings, fingerprint, parse_settings
@@ -18,4 +19,5 @@ __all__ = [
     "describe",
     "fingerprint",
     "parse_settings",
+    "trusting_code",
 ]

@@ -1,15 +1,24 @@
 """A class that the config names with `_target_`: a loss term, a head, a callback or a logger."""
 
+import importlib
 import inspect
 import pkgutil
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from types import ModuleType
 from typing import Any, TypeVar
 
 from pydantic import ConfigDict, Field, ValidationError
 
-from sloth.errors import SlothError
+from sloth.errors import SlothError, flag
 from sloth.settings.section import Section, describe
 
 Base = TypeVar("Base")
+
+_trusts_code: ContextVar[bool] = ContextVar("trusts_code", default=False)
 
 
 class Component(Section):
@@ -18,14 +27,26 @@ class Component(Section):
     model_config = ConfigDict(extra="allow", serialize_by_alias=True)
     target: str = Field(alias="_target_")
 
-    def make(self, key: str, base: type[Base], *arguments: Any, **offered: Any) -> Base:
-        """An instance. Of `offered`, it gets what its constructor names and the config does not set."""
+    def resolve(self, key: str) -> Any:
         try:
-            found = pkgutil.resolve_name(self.target)
+            return pkgutil.resolve_name(self.target)
         except (ImportError, AttributeError, ValueError) as error:
             raise SlothError(
                 f"{key}._target_: cannot import {self.target} ({error}). Is it on PYTHONPATH?"
             ) from error
+
+    def check_is_trusted(self, source: object) -> None:
+        """For a name that a stored file gave. Importing a module runs it."""
+        if not (_trusts_code.get() or _is_at_hand(self.target)):
+            option = "trust_code=True" if "=" in flag("trust", True) else "--trust-code"
+            raise SlothError(
+                f"{source} names the class {self.target:.200}, and loading it would run code from outside "
+                f"sloth. If you trust it, pass {option}."
+            )
+
+    def make(self, key: str, base: type[Base], *arguments: Any, **offered: Any) -> Base:
+        """An instance. Of `offered`, it gets what its constructor names and the config does not set."""
+        found = self.resolve(key)
         if not (isinstance(found, type) and issubclass(found, base)):
             raise SlothError(f"{key}._target_: {self.target} is not a subclass of {_public_name(base)}.")
         named = {name: offered[name] for name in inspect.signature(found).parameters.keys() & offered.keys()}
@@ -37,6 +58,33 @@ class Component(Section):
             raise SlothError(describe(error, prefix=f"{key}.")) from None
         except Exception as error:  # anyone's class, which may refuse its keys in any way
             raise SlothError(f"{key}: {self.target} refuses its keys: {error}") from error
+
+
+@contextmanager
+def trusting_code(is_trusted: bool) -> Iterator[None]:
+    """Whether the folders and checkpoints that the block opens may have their classes imported."""
+    token = _trusts_code.set(is_trusted)
+    try:
+        yield
+    finally:
+        _trusts_code.reset(token)
+
+
+def _is_at_hand(target: str) -> bool:
+    """Whether it is one of sloth's loss terms, or a torch module's class that is imported already."""
+    from torch import nn
+
+    if ours := re.fullmatch(r"(sloth\.losses\.[a-z]\w*)\.\w+", target):
+        with suppress(ImportError):
+            importlib.import_module(ours[1])
+    path, *names = target.replace(":", ".").split(".")
+    found = sys.modules.get(path)
+    for name in names:  # not by getattr, on which a lazy package imports
+        path += f".{name}"
+        found = (
+            vars(found).get(name) or sys.modules.get(path) if isinstance(found, ModuleType | type) else None
+        )
+    return isinstance(found, type) and issubclass(found, nn.Module)
 
 
 def _public_name(base: type) -> str:

@@ -126,6 +126,13 @@ class ModuleSettings(Section):
     init_from: str | None
 
     @property
+    def components(self) -> dict[str, Component]:
+        """The classes that it names, by key."""
+        head = {"head": own} if (own := self.head.own_class) else {}
+        groups = {"reg": self.reg, "aux": self.aux}
+        return head | {f"{group}.{name}": each for group, own in groups.items() for name, each in own.items()}
+
+    @property
     def teachers(self) -> list[str]:
         named = (getattr(term, "teacher", None) or [] for term in self.aux.values())
         return [str(path) for each in named for path in (each if isinstance(each, list) else [each])]

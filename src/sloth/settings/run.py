@@ -17,6 +17,7 @@ from sloth.settings.trainer import TrainerSettings
 # These say where and how a run is recorded, never what it learns.
 BOOKKEEPING = {
     **dict.fromkeys(["output_dir", "resume", "overwrite", "wandb", "loggers", "checkpoint", "presets"], True),
+    "trust_code": True,
     "trainer": {"enable_progress_bar", "enable_checkpointing", "log_every_n_steps", "profiler"},
 }
 
@@ -32,7 +33,7 @@ class WandbSettings(Section):
     group: str | None
     name: str | None
     tags: list[str]
-    log_tables: bool
+    log_tables: bool | None
     log_model: bool
 
     @field_validator("mode", mode="before")
@@ -49,8 +50,10 @@ class DataRecipe(Section):
     head_lr: float
     epochs: int | None  # None where the user has set an end
     least_steps: int
+    frozen_steps: int
     pooling: str
     for_ranking: dict[str, dict[str, Any]]  # by section
+    typed: list[str]  # the keys with which the user asked for something
 
 
 class Settings(ModuleSettings):
@@ -67,6 +70,7 @@ class Settings(ModuleSettings):
     output_dir: str
     resume: bool
     overwrite: bool
+    trust_code: bool = False
     checkpoint: CheckpointSettings
     wandb: WandbSettings
 

@@ -29,7 +29,7 @@ class BestModel(pl.Callback):
         if not self.scores or overall(module.scores["dev"]) > overall(self.scores["dev"]):
             self.step, self.scores = trainer.global_step, module.scores
             if trainer.is_global_zero:
-                module.save(self.folder.path / "model")
+                module.as_saved(self.folder.path / "model").write()
             self.record(trainer, module)
 
     def record(self, trainer: pl.Trainer, module: SlothModule) -> None:
@@ -47,7 +47,7 @@ class BestModel(pl.Callback):
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
         if not self.scores:  # there is no dev set to choose by
             self.step = trainer.global_step
-            module.save(self.folder.path / "model")
+            module.as_saved(self.folder.path / "model").write()
         elif self.step == 0:
             notice(
                 "No evaluation beat the starting point on dev, so model/ holds that. Try a lower optim.lr."

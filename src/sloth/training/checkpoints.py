@@ -56,8 +56,7 @@ class Checkpoints(Checkpoint):
     def find_resume_point(self) -> Path | None:
         """The newest intact checkpoint."""
         root, tidies = self.folder.path, self.folder.is_writer
-        # The second kind is safetensors' own.
-        for partial in [*root.glob("**/.*.partial"), *root.glob("model/.tmp??????")] if tidies else []:
+        for partial in self.folder.partial_files() if tidies else []:
             notice(f"Dropping {partial}: the run was killed while it wrote this file.")
             partial.unlink()
         damaged: list[Path] = []

@@ -12,6 +12,7 @@ from sloth.console import notice
 from sloth.data.examples import Dataset, Examples
 from sloth.data.few_rows import deal_folds
 from sloth.errors import Interrupted
+from sloth.inference.lineage import inherited_rows
 from sloth.inference.predictor import Predictor, Reading
 from sloth.inference.saved import SavedModel
 from sloth.lightning.building import from_settings
@@ -25,7 +26,11 @@ FOLDS, ENOUGH_ROWS = 5, 150  # unless told how many, it stops after the fold tha
 
 def cross_validate(settings: Settings, dataset: Dataset) -> HeldOut | None:
     asked, train = settings.dataset.folds, dataset.train
-    folds = [] if asked == 0 else deal_folds(train, asked or FOLDS, settings.dataset.split_seed)
+    unseen = inherited_rows(settings).unseen(train, dataset.task)
+    if known := len(train) - len(unseen):
+        notice(f"An earlier model trained on {known:,} of these rows, which therefore are not scored.")
+    dealt = [] if asked == 0 else deal_folds(train.take(unseen), asked or FOLDS, settings.dataset.split_seed)
+    folds = [[unseen[place] for place in fold] for fold in dealt]
     held: list[int] = []
     readings: list[Reading] = []
     seconds = 0.0

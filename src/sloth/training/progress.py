@@ -2,6 +2,7 @@
 
 import math
 from contextlib import ExitStack
+from dataclasses import replace
 from time import monotonic
 from typing import Any
 
@@ -21,8 +22,11 @@ SECONDS_BETWEEN_LINES = 60
 
 def introduce(trainer: pl.Trainer, module: SlothModule, data: SlothDataModule) -> None:
     settings, encoder = module.settings, module.encoder
+    sizes = {each.name: len(each.train) for each in data.datasets}
     for dataset, rows in zip(data.feed.datasets, data.feed.rows, strict=True):
-        lengths = [encoder.longest_sequence(row) for row in rows]
+        own = range(len(rows))[: sizes.get(dataset.name)]  # the classes' names come after them
+        dataset = replace(dataset, train=dataset.train.take(own))
+        lengths = [encoder.longest_sequence(rows[row]) for row in own]
         notice("\n".join(brief(dataset, lengths, encoder.tokenizer.max_length)))
     hardware = describe_hardware(trainer)
     notice(

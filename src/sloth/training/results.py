@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sloth.analysis.report import write_report
 from sloth.console import notice
-from sloth.data.examples import Dataset, Examples, plain
+from sloth.data.examples import Examples, plain
 from sloth.data.scores import Calibration, Scores, overall
 from sloth.data.search.collection import Collection
 from sloth.inference.card import write_card
@@ -20,6 +20,7 @@ from sloth.inference.predictor import Predictor, Reading
 from sloth.inference.search import evaluation as search
 from sloth.inference.search.scorers import scorer_of
 from sloth.inference.search.searcher import Searcher
+from sloth.lightning.data import SlothDataModule
 from sloth.nn.heads import PrototypeHead
 from sloth.runs.folder import RunFolder
 from sloth.tasks import make_task
@@ -36,11 +37,12 @@ class HeldOut(NamedTuple):
 
 def write_results(
     folder: RunFolder,
-    datasets: list[Dataset],
+    data: SlothDataModule,
     device: str,
     held: HeldOut | None = None,
     untouched: Mapping[str, Scores] | None = None,
 ) -> None:
+    datasets = data.scored_datasets()
     dev_sets = {each.task: dev for each in datasets if (dev := held.examples if held else each.dev)}
     folder.update(**describe_dev_sets(dev_sets))
     if held:
@@ -62,9 +64,12 @@ def write_results(
         predictor.saved.write_manifest()
         if dev_scores:
             folder.update(dev=dev_scores, overall=overall(dev_scores))
-        tests = {each.task.name: each.test for each in datasets if each.test is not None}
         test_scores = {
-            name: _score_test(folder, Ensemble([predictor], name), test) for name, test in tests.items()
+            given.task.name: _score_test(
+                folder, Ensemble([predictor], given.task.name), given.test, scored.test
+            )
+            for given, scored in zip(data.datasets, datasets, strict=True)
+            if given.test is not None
         }
         if any(test_scores.values()):
             folder.update(test={name: scores for name, scores in test_scores.items() if scores})
@@ -116,9 +121,15 @@ def _score_ranking(
     return search.with_intervals(judged, metric, untouched and untouched["by_query"]) | fitted
 
 
-def _score_test(folder: RunFolder, ensemble: Ensemble, test: Examples) -> Scores | None:
-    if ensemble.task.spec.ranks and test.labels:
-        return _score_ranking(folder, ensemble.members[0], ensemble.task.spec.name, test, "test")
+def _score_test(
+    folder: RunFolder, ensemble: Ensemble, test: Examples, scored: Examples | None
+) -> Scores | None:
+    """Every row is predicted, and those that no earlier model trained on are `scored`."""
+    if ensemble.task.spec.ranks and scored and scored.labels:
+        return _score_ranking(folder, ensemble.members[0], ensemble.task.spec.name, scored, "test")
     answers = ensemble.estimate(test.texts)
     write_test_predictions(folder.path, ensemble, test, answers)
-    return None if test.labels is None else score_with_intervals(ensemble, test, answers.estimates)
+    if not (scored and scored.labels):
+        return None
+    places = {name: place for place, name in enumerate(test.ids)}
+    return score_with_intervals(ensemble, scored, answers.estimates[[places[name] for name in scored.ids]])

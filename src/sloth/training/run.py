@@ -36,20 +36,25 @@ def run(job: Job, is_writer: bool = True) -> None:
     with folder.locked(wait=job.in_sweep):
         if not settings.resume:
             folder.check_is_free(overwrite=settings.overwrite)
-            check_spares(_inputs(settings), [folder.path / name for name in folder.contents()])
+            check_spares(_inputs(settings), folder.own_files())
         earlier = Run.read(folder.path).config if settings.resume and folder.holds_run else None
         began = earlier if earlier and "provenance" in earlier else None
-        settings, loaded = plan(settings, job.in_memory, began, can_cross_validate=True)
+        settings, loaded = plan(
+            settings, job.in_memory, began, can_cross_validate=True, in_sweep=job.in_sweep
+        )
         if earlier:
             settings = keep_earlier_defaults(settings, earlier)
-        origin = provenance(settings, [as_unlabelled_text(loaded)] if settings.objective == "mlm" else loaded)
+        trained = [as_unlabelled_text(loaded)] if settings.objective == "mlm" else loaded
+        origin = provenance(settings, trained, began)
         if settings.resume:
-            folder.check_can_resume(settings, origin["data"])
+            folder.check_can_resume(settings, origin)
             if not (job.in_sweep and folder.status == "finished"):  # a sweep needs only the scores
                 folder.check_has_its_model()
             if folder.status == "finished":
                 notice(f"{folder.path} is finished already.")
                 return
+
+        folder.check_spares_predictions(trained)
 
         from sloth.lightning.building import from_settings
         from sloth.training.cross_validation import cross_validate
@@ -71,14 +76,13 @@ def run(job: Job, is_writer: bool = True) -> None:
                 folder.update(hardware=describe_hardware(trainer))
                 trainer.fit_or_resume(module, data)
                 if is_writer:
-                    held = (
-                        None
-                        if any(each.dev for each in loaded)
-                        else cross_validate(on_this_machine, loaded[0])
-                    )
+                    is_unscored = not any(each.dev for each in loaded)
+                    has_folds = is_unscored and settings.few_shot and not settings.trainer.is_distributed
+                    held = cross_validate(on_this_machine, loaded[0]) if has_folds else None
                     folder.update(train_rows=sum(len(each.train) for each in loaded))
-                    device, untouched = str(trainer.strategy.root_device), trainer.best_model.untouched
-                    write_results(folder, data.scored_datasets(), device, held, untouched)
+                    write_results(
+                        folder, data, str(trainer.strategy.root_device), held, trainer.best_model.untouched
+                    )
 
 
 def _inputs(settings: Settings) -> list[str | Path]:

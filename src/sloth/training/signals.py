@@ -7,8 +7,9 @@ from contextlib import contextmanager
 
 from sloth.errors import Interrupted
 
-# Schedulers warn of pre-emption with the first or the last.
-STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGUSR1") if hasattr(signal, name)]
+# Schedulers warn of pre-emption with SIGTERM or SIGUSR1, and submitit with SIGUSR2.
+NAMES = ("SIGTERM", "SIGINT", "SIGUSR1", "SIGUSR2")
+STOP_SIGNALS = [getattr(signal, name) for name in NAMES if hasattr(signal, name)]
 
 
 @contextmanager

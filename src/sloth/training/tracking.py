@@ -9,6 +9,7 @@ from typing import Any, Self
 from pytorch_lightning.loggers import WandbLogger
 
 from sloth.console import notice
+from sloth.data.catalog import are_published
 from sloth.runs.folder import RunFolder
 from sloth.runs.reading import Run, flatten
 from sloth.settings import Settings
@@ -32,6 +33,7 @@ class Tracker(WandbLogger):
         with _environment(folder.path.resolve() / "wandb"):
             trackers, exit_code = [], 1
             try:
+                folder.update(wandb_id=run_id)
                 trackers.append(cls(_start(settings, folder.path, run_id), timetable))
             except Exception as error:
                 _give_up(error)
@@ -62,13 +64,11 @@ class Tracker(WandbLogger):
             from sloth.analysis.tracking_tables import tracking_tables
 
             run = Run.read(folder)
-            best = {
-                f"best/{task}/{name}": value for task in run.tasks for name, value in run.scores(task).items()
-            }
             totals = {name: run.metrics[name] for name in ("train_seconds", "train_tokens", "best_step")}
-            self.experiment.summary.update(best | totals | {"best/overall": run.metrics.get("overall")})
-            if settings.wandb.log_tables:
-                tables = tracking_tables(run).items()
+            self.experiment.summary.update(run.named_scores("best") | totals)
+            if (asked := settings.wandb.log_tables) is not False:
+                is_public = not settings.dataset.is_users and are_published(run.config["provenance"]["data"])
+                tables = tracking_tables(run, with_rows=asked or is_public).items()
                 self.experiment.log({name: wandb.Table(columns, rows) for name, (columns, rows) in tables})
             if settings.wandb.log_model:
                 artifact = wandb.Artifact(f"model-{self.experiment.id}", type="model")

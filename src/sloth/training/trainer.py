@@ -2,15 +2,17 @@
 
 import logging
 import math
+import os
 import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from urllib.parse import quote
 
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import ProgressBar
-from pytorch_lightning.loggers import Logger
+from pytorch_lightning.loggers import Logger, MLFlowLogger
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
@@ -21,6 +23,7 @@ from sloth.lightning.data import SlothDataModule
 from sloth.lightning.meter import Diverged
 from sloth.lightning.module import SlothModule
 from sloth.runs.folder import RunFolder
+from sloth.runs.reading import Run
 from sloth.settings import Settings
 from sloth.training.best_model import BestModel
 from sloth.training.checkpoints import Checkpoints, SafeCheckpointIO
@@ -56,8 +59,11 @@ class RunTrainer(pl.Trainer):
             each.make(f"callbacks.{name}", pl.Callback, dirpath=self.checkpoints.path / name)
             for name, each in settings.callbacks.items()
         ]
-        loggers = [
-            each.make(f"loggers.{name}", Logger, save_dir=str(folder.path / "logs"))  # type: ignore[type-abstract]
+        logs = folder.path.resolve() / "logs"
+        # MLflow has retired its file store, which Lightning would choose.
+        database = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(str(logs / 'mlflow.db'))}"
+        self.users_loggers = loggers = [
+            each.make(f"loggers.{name}", Logger, save_dir=str(logs), tracking_uri=database)  # type: ignore[type-abstract]
             for name, each in settings.loggers.items()
         ]
         has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
@@ -94,13 +100,23 @@ class RunTrainer(pl.Trainer):
 
     @contextmanager
     def tracked(self) -> Iterator[None]:
-        """W&B gets the curves of a fit in this block, and the results that the block writes."""
+        """The loggers get the curves of a fit in this block, and the results that the block writes."""
         with Tracker.opened(
             self.settings, self.folder, self.checkpoints.tracking_id, self.timetable
         ) as found:
             self.loggers = [*self.loggers, *found]
             yield
         self.checkpoints.drop_previous()
+        if self.folder.is_writer:
+            self._log_saved_scores()
+
+    def _log_saved_scores(self) -> None:
+        run = Run.read(self.folder.path)
+        for logger in self.users_loggers:
+            # MLflow lists a run by the last value of each curve, which must be the saved model's.
+            last = run.named_scores("dev") if isinstance(logger, MLFlowLogger) else {}
+            logger.log_metrics(run.named_scores("best") | last, step=self.global_step)
+            logger.finalize("success")
 
     def fit_or_resume(self, module: SlothModule, data: SlothDataModule) -> None:
         introduce(self, module, data)

@@ -38,6 +38,8 @@ def launch(job: Job) -> bool:
             run(job)
         return True
     except Interrupted as stop:
+        if signal.Signals(stop.number).name == "SIGUSR2" and callable(signal.getsignal(stop.number)):
+            signal.raise_signal(stop.number)  # now that the run is saved, submitit puts it back in the queue
         folder = Path(job.settings.output_dir)
         if job.in_sweep:
             keys = f"hydra.sweep.dir={shell_word(folder.parent)}"

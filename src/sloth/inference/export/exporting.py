@@ -35,6 +35,8 @@ def export_model(model: Path, format: str, output: Path, task: str | None, data:
         write_json(folder / "sloth.json", about | {"check": report})
         if has_card := all((source.saved.folder / name).is_file() for name in (CARD, "model.json")):
             shutil.copyfile(source.saved.folder / CARD, folder / CARD_COPY)
+        if source.saved.trained_on.hashes:  # for a run that takes the export as its backbone or teacher
+            source.saved.trained_on.write(folder)
         write_text(folder / "README.md", readme(source, written, report, has_card))
     return list(summary(source, written, report))
 

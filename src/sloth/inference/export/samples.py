@@ -13,7 +13,7 @@ from sloth.data.tables import DETECT, ReadOptions
 from sloth.data.trained_on import TrainedOn
 from sloth.errors import SlothError
 from sloth.inference.export.plan import Source
-from sloth.inference.lineage import _rows_of
+from sloth.inference.lineage import rows_of
 from sloth.runs.reading import Run
 
 SENTENCE = "The parcel came two days late, but support was quick to help."
@@ -39,7 +39,7 @@ def unseen_rows(source: Source, examples: Examples, data: Data) -> list[int]:
     """The places of the rows that the model has not trained on. Only they show what int8 costs."""
     spec, folder = source.spec, source.saved.folder.resolve()
     # A model of an earlier release has no record. For a user's file, it is made again from the train file.
-    record = _rows_of([str(folder)], set()) if data.file else TrainedOn({*source.saved.trained_on.hashes})
+    record = rows_of([str(folder)]) if data.file else TrainedOn({*source.saved.trained_on.hashes})
     with suppress(SlothError):  # the model may be without its run
         is_cross_validated = "folds" in Run.around(folder).metrics.get("dev", {}).get(spec.name, {})
         if is_cross_validated and (dev := _dev(source)):  # then those are rows of train

@@ -79,14 +79,14 @@ def fit_bm25_weight(collection: Collection, searcher: Searcher, metric: str) -> 
 
 def with_intervals(judged: Judged, metric: str, before: Mapping[str, float] | None = None) -> Scores:
     """`before` has the untouched model's main score for each query."""
-    from sloth.analysis.intervals import mean_interval
+    from sloth.analysis.intervals import gain_interval, mean_interval
 
     intervals = {name: ends for name, values in judged.values.items() if (ends := mean_interval(values))}
     scores = judged.scores(metric) | {"intervals": intervals}
     gains = [
         now - before[query] for query, now in judged.by_query(metric).items() if before and query in before
     ]
-    if ends := mean_interval(np.array(gains)):
+    if ends := gain_interval(np.array(gains)):
         scores["gain"] = {"mean": float(np.mean(gains)), "interval": ends}
     return scores
 

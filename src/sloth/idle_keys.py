@@ -1,0 +1,62 @@
+"""Keys that the user set, and that this run would not read."""
+
+from collections.abc import Collection, Iterator
+
+from sloth.data.examples import Dataset
+from sloth.settings import Settings
+
+OF_A_TABLE = "text label negatives symmetric separator encoding header quoting decimal sheet missing test"
+
+
+def idle_keys(typed: Collection[str], settings: Settings, read: list[Dataset], has_dev: bool) -> list[str]:
+    """A sentence for each. `settings` are the planned ones, and `read` the data sets as their files are."""
+    return [
+        f"{key} has no effect, because {reason}. Leave it out."
+        for section, names, reason in _unread(settings, read, has_dev)
+        for name in names.split()
+        if (key := f"{section}.{name}") in typed
+    ]
+
+
+def _unread(settings: Settings, read: list[Dataset], has_dev: bool) -> Iterator[tuple[str, str, str]]:
+    data, head, backbone = settings.dataset, settings.head, settings.backbone
+    tasks, is_siamese = [each.task for each in read], settings.model.name == "sbert"
+    if not data.is_users:
+        yield "dataset", f"train dev path subset kind {OF_A_TABLE}", f"{data.name} brings its own files"
+    elif data.name == "beir":
+        yield "dataset", f"subset {OF_A_TABLE}", "a BEIR folder has a fixed layout"
+    elif data.name == "file":
+        yield "dataset", "path subset", "dataset=file reads dataset.train"
+    if any(each.dev for each in read):
+        yield "dataset", "dev_fraction split_seed folds", "the data has a dev set of its own"
+    elif has_dev or not settings.few_shot:
+        yield "dataset", "folds", "only a few-shot run that holds no dev set out is cross-validated"
+    if len(read) == 1:
+        weights = " ".join(f"weights.{name}" for name, weight in data.weights.items() if weight != 1)
+        yield "dataset", f"sampling weigh_by {weights}", "this run has one data set"
+    if settings.objective == "labels" and not settings.aux:
+        yield "dataset", "unlabelled", "only aux=distill and objective=mlm read it"
+
+    if settings.objective == "mlm":
+        yield "head", "layers dropout pair", "objective=mlm has a head of its own"
+    elif not any(task.is_pair for task in tasks):
+        yield "head", "pair", "this run has no pairs"
+    if not head.has_layers:
+        yield "head", "width layernorm", "it is for hidden layers, and head.layers is 0"
+        if head.prototypes and all(task.classes and not task.is_pair for task in tasks):
+            yield "head", "dropout", "the head is a vector for each class, unless head.prototypes=false"
+        elif is_siamese and all(
+            task.is_pair and head.pair in (("cosine",) if task.classes else ("cosine", "auto"))
+            for task in tasks
+        ):
+            yield "head", "dropout", "the head is a plain cosine"
+
+    if not backbone.lora.rank:
+        yield "backbone", "lora.alpha", "backbone.lora.rank is 0"
+    if backbone.freeze:
+        yield "backbone", "dropout activation_checkpointing", "the backbone is frozen"
+        yield "optim", "layer_decay" * (settings.optim.layer_decay < 1), "the backbone is frozen"
+    if not is_siamese:
+        yield "ranking", "dev_documents", "a cross-encoder's dev queries choose among BM25's first documents"
+    if not settings.trainer.gradient_clip_val:
+        yield "trainer", "gradient_clip_algorithm", "trainer.gradient_clip_val turns clipping off"
