@@ -96,3 +96,8 @@ def test_a_runs_processes_share_the_quota(small, container):
     keys = [f"backbone.name={small['backbone']}", "trainer.devices=2", "trainer.accelerator=cpu"]
     with sharing_the_quota(compose_settings(keys).trainer):
         assert (torch.get_num_threads(), os.environ["OMP_NUM_THREADS"]) == (1, "1")
+
+
+def test_training_keeps_to_the_quota(small, tmp_path, container):
+    sloth.fit(**small, trainer={"max_steps": 1}, wandb={"mode": "disabled"}, output_dir=tmp_path)
+    assert max(container) == 2 and torch.get_num_threads() == CORES

@@ -3,9 +3,12 @@
 import torch
 from torch import Tensor
 
+from sloth.nn.threads import within_quota
+
 BLOCK = 2048  # rows and columns of the similarity matrix held at a time
 
 
+@within_quota()
 def top_k(
     queries: Tensor, vectors: Tensor, count: int, *, are_the_same: bool = False
 ) -> tuple[Tensor, Tensor]:
@@ -35,6 +38,7 @@ def nearest(vectors: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return top_k(vectors, vectors, count, are_the_same=True)
 
 
+@within_quota()
 def closest_pairs(vectors: Tensor, count: int, others: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """The `count` largest dot products of two different vectors, best first, and their places [count, 2].
 

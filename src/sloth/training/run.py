@@ -58,11 +58,11 @@ def run(job: Job, is_writer: bool = True) -> None:
 
         from sloth.lightning.building import from_settings
         from sloth.training.cross_validation import cross_validate
-        from sloth.training.hardware import describe_hardware, with_precision
+        from sloth.training.hardware import describe_hardware, sharing_the_quota, with_precision
         from sloth.training.results import write_results
         from sloth.training.trainer import RunTrainer, quietly
 
-        with quietly():
+        with quietly(), sharing_the_quota(settings.trainer):
             module, data = from_settings(settings, loaded)
             began_on = folder.metrics.get("hardware", {}) if began else None
             on_this_machine = with_precision(settings, module.encoder.backbone.width, began_on)

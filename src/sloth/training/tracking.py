@@ -115,7 +115,6 @@ def _environment(folder: Path) -> Iterator[None]:
     """W&B takes these only from the environment. The user's own values hold."""
     wanted = {
         "WANDB_SILENT": "true",
-        "WANDB_ERROR_REPORTING": "false",  # offline must mean offline
         # Or it would stage dev texts and weights in the home folder.
         "WANDB_DATA_DIR": str(folder / "data"),
         "WANDB_CACHE_DIR": str(folder / "cache"),

@@ -45,9 +45,10 @@ class Source:
             "max_length": self.encoder.tokenizer.max_length,
             "pooling": self.head.pooling,
         }
-        if spec.ranks and any(prompts := self.encoder.side_prompts):
-            about["prompts"] = prompts
-        elif prompt := self.encoder.tokenizer.prompt:
+        prompt, sides = self.encoder.tokenizer.prompt, self.encoder.side_prompts
+        if spec.ranks and (prompt or any(sides)):
+            about["prompts"] = sides
+        elif prompt:
             about["prompt"] = prompt
         return about | self.task.about(self.ensemble.threshold)
 
