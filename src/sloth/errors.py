@@ -69,10 +69,8 @@ def unwind_on_stop_signals() -> None:
         if not isinstance(sys.exception(), Interrupted):  # a second signal must not cut the tidying short
             raise Interrupted(number)
 
-    for name in ("SIGTERM", "SIGHUP"):
-        if (number := getattr(signal, name, None)) and signal.getsignal(
-            number
-        ) == signal.SIG_DFL:  # not nohup
+    for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
+        if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
             signal.signal(number, interrupt)
 
 

@@ -214,3 +214,17 @@ def test_a_column_named_tags_holds_no_paths():
 def test_joined_labels_with_no_header_are_asked_about(save):
     with pytest.raises(SlothError, match="--separator pipe"):
         read(save("two.csv", *map("{},{}".format, TEXTS, ["a|b", "b|c", "c|a"] * 2)))
+
+
+def test_the_titles_of_flat_squad_rows_are_no_classes():
+    table = [
+        {
+            "id": f"a{row}",
+            "title": f"Town_{row // 4}",
+            "context": f"The town number {row // 2} lies on a river.",
+        }
+        | {"question": f"Where is house {row}?", "answers": {"text": ["a river"], "answer_start": [26]}}
+        for row in range(16)
+    ]
+    task = load_user_dataset(table, dev_fraction=None).task
+    assert (task.kind, task.text_columns) == ("ranking", ("question", "context"))

@@ -142,8 +142,15 @@ def test_a_dot_product_is_refused_unless_it_is_the_cosine(folder):
     sloth.load(folder)
     *modules, _normalize = json.loads((folder / "modules.json").read_text())
     (folder / "modules.json").write_text(json.dumps(modules))
-    with pytest.raises(SlothError, match="its similarity_fn_name=dot"):
-        sloth.load(folder)
+    model = sloth.load(folder)
+    assert model.encode(["a film"]).shape[0] == 1
+    for use in (
+        lambda: model.search("a", ["b"]),
+        lambda: model.rank("a", ["b"]),
+        lambda: model.predict([("a", "b")]),
+    ):
+        with pytest.raises(SlothError, match="similarity_fn_name=dot"):
+            use()
 
 
 @pytest.mark.parametrize("prompts", [{"query": "query: ", "document": ""}, {"query": "query: "}])

@@ -237,3 +237,13 @@ def test_a_run_resumes_with_the_choices_of_its_release(train, keys, then):
         (run / "metrics.json").write_text(json.dumps(before | {"status": "interrupted"}))
         after = metrics(train(*keys, f"output_dir={run}", "resume=true"))
         assert (after["steps"], after["dev"]) == (before["steps"], before["dev"])
+
+
+def test_a_run_whose_encoding_was_guessed_resumes_once_it_is_named(train, tmp_path):
+    text = (SAMPLE_DIR / "sentiment-dev.csv").read_text(encoding="utf-8").replace("the", "thé")
+    (tmp_path / "old.csv").write_text(text, encoding="cp1252")
+    keys = ["dataset=file", f"dataset.train={tmp_path}/old.csv", "dataset.encoding=cp1252"]
+    as_the_second_release_left_it(run := train(*keys))
+    (run / "config.yaml").write_text((run / "config.yaml").read_text().replace("cp1252", "null"))
+    (run / "metrics.json").write_text(json.dumps(metrics(run) | {"status": "interrupted"}))
+    assert metrics(train(*keys, f"output_dir={run}", "resume=true"))["status"] == "finished"

@@ -37,6 +37,8 @@ def infer_label_columns(table: Table, rows: Sequence[Row], columns: list[Column]
     """The one among `columns` that is named like a label, or else the one that could be a label."""
     repeats = {at for c in columns for at in table.namesakes(c.position) if at != c.position}
     possible = [c for c in columns if c.filled and not c.is_id and c.position not in repeats]
+    if {"question", "context"} <= {*table.columns}:  # SQuAD's rows, flat: these describe the context
+        possible = [c for c in possible if c.name.partition(".")[0] not in ("title", "answers")]
     stated = [c for c in columns if c.name in table.labels]
     stated = stated or [c for c in possible if names.name_key(c.name) in LABEL_NAMES]
     named = [c for c in possible if names.names_label(c.name)]

@@ -47,9 +47,8 @@ POOLING_FLAGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
 Known = dict[str, tuple[Any, ...] | None]  # None: any value
 MODEL_KEYS: Known = {
     **dict.fromkeys(["__version__", "requirements", "keep_in_fp32_modules"]),
-    **dict.fromkeys(["prompts", "default_prompt_name", "activation_fn"]),
+    **dict.fromkeys(["prompts", "default_prompt_name", "activation_fn", "similarity_fn_name"]),
     "model_type": ("SentenceTransformer", "CrossEncoder"),
-    "similarity_fn_name": ("cosine",),
 }
 TRANSFORMER_KEYS: Known = {
     **dict.fromkeys(["max_seq_length", "do_lower_case", "unpad_inputs"]),
@@ -83,6 +82,7 @@ class Whole:
     normalize: bool = False
     prompts: dict[str, str] = field(default_factory=dict)
     default_prompt: str | None = None
+    similarity: str = "cosine"
     lowercase: bool = False
     max_length: int | None = None
     # What sloth cannot run. Training then takes the encoder alone, or keeps all but what is set aside.
@@ -105,7 +105,8 @@ class Whole:
             "its lower-casing": self.lowercase,
         }
         dropped = [part for part, is_there in has.items() if is_there and wanted is not self]
-        return [*self.lost, *self.set_aside, *dropped]
+        measure = [f"its similarity_fn_name={self.similarity}"] * (self.similarity != "cosine")
+        return [*self.lost, *self.set_aside, *measure, *dropped]
 
 
 def read_whole(folder: Path) -> Whole:
@@ -123,11 +124,11 @@ def read_whole(folder: Path) -> Whole:
     if modules and (_kind_of(modules[0]) != "transformer" or modules[0].get("path")):
         whole.lost.append(f"the module {modules[0].get('path') or modules[0]['type']}")
 
-    # Between vectors of length 1, every measure gives the cosine's order.
-    model_keys = MODEL_KEYS | ({"similarity_fn_name": None} if whole.normalize else {})
+    if not whole.normalize:  # between vectors of length 1, every measure gives the cosine's order
+        whole.similarity = options.get("similarity_fn_name") or "cosine"
     whole.set_aside = [
         *(part for part, files in ADD_ONS.items() if any((folder / file).is_file() for file in files)),
-        *_unknown(options, model_keys),
+        *_unknown(options, MODEL_KEYS),
         *_unknown(reading, TRANSFORMER_KEYS),
         *["its cutting of a long text's start"] * _cuts_the_start(folder, cutting),
     ]

@@ -1,6 +1,5 @@
 """The closest pairs among the texts of one column, or between those of two files."""
 
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from sloth.analysis.wording import count
 from sloth.console import notice
-from sloth.data.examples import Examples, Texts
+from sloth.data.examples import Examples, Texts, folded
 from sloth.data.splitting import Groups
 from sloth.data.tables import write_table
 from sloth.inference.neighbours import closest_pairs
@@ -111,8 +110,7 @@ def _group_copies(examples: Examples) -> Groups:
 
 
 def _copy_key(text: str) -> str:
-    """Unicode's canonical caseless match, so an é is a copy of an e with an accent after it."""
-    return " ".join(unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold()).split())
+    return " ".join(folded(text).split())
 
 
 def _encode(embedder: Embedder, examples: Examples, groups: Groups, plural: str) -> tuple[Tensor, Distinct]:

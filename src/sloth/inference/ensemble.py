@@ -80,11 +80,11 @@ def scale_of(predictor: Predictor, task: str) -> Scale:
     return spec.low, spec.high
 
 
-def same_scale(ours: Scale, theirs: Scale) -> bool:
+def same_scale(ours: Scale, theirs: Scale, overlap: float = LEAST_OVERLAP) -> bool:
     if isinstance(ours, str) or isinstance(theirs, str):
         return ours == theirs
     lows, highs = zip(ours, theirs, strict=True)
-    return min(highs) - max(lows) >= LEAST_OVERLAP * (max(highs) - min(lows))
+    return min(highs) - max(lows) >= overlap * (max(highs) - min(lows))
 
 
 def describe_scale(scale: Scale) -> str:

@@ -99,6 +99,7 @@ class Predictor:
     @within_quota()
     def answer(self, task: str, vectors: Tensor) -> Tensor:
         """From the vectors of `sequences`."""
+        self.saved.require_cosines()
         encoder = self.encoder
         return encoder.mean_over_orders(task, encoder.answer(task, vectors.to(encoder.device))).cpu()
 

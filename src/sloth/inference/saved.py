@@ -28,6 +28,7 @@ class SavedModel:
     manifest: Manifest
     encoder: Encoder
     reads_either: bool = False  # its tasks are one head's, for a text and for a pair; the likelier is first
+    similarity: str = "cosine"  # what a checkpoint's own library compares its vectors by
 
     @classmethod
     def of(cls, encoder: Encoder, folder: Path, backbone: str) -> "SavedModel":
@@ -98,6 +99,13 @@ class SavedModel:
     def write_manifest(self) -> None:
         unknown = None if self.manifest.head.prototypes else {"head": {"prototypes"}}  # to format 1's readers
         write_json(self.folder / "model.json", self.manifest.model_dump(mode="json", exclude=unknown))
+
+    def require_cosines(self) -> None:
+        if self.similarity != "cosine":
+            raise SlothError(
+                f"{self.manifest.backbone} has similarity_fn_name={self.similarity}, and sloth takes cosines. "
+                "Compare the vectors of `encode` yourself, or train it with backbone.name."
+            )
 
     def calibration(self, task: str) -> Calibration:
         return self.manifest.calibration.get(task, UNCALIBRATED)

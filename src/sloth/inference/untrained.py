@@ -54,7 +54,7 @@ def open_model(name: str | Path, specs: Sequence[TaskSpec] = ()) -> SavedModel:
         cosine.scale.data.fill_(TOP_SCORE / 2)  # so that the score is the cosine itself
         cosine.boundary.data.fill_(-1)
     saved = SavedModel.of(encoder.eval(), folder, str(name))
-    saved.reads_either = model == "cross" and not specs
+    saved.reads_either, saved.similarity = model == "cross" and not specs, whole.similarity
     return saved
 
 

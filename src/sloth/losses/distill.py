@@ -22,6 +22,8 @@ from sloth.losses.term import Step, Term
 from sloth.nn.encoders import Encoder
 from sloth.tasks import Task
 
+LEAST_OVERLAP = 0.5  # of the two ranges of scores. A student's few labels may not reach the ends of the scale
+
 
 class Distill(Term):
     """The loss against a teacher's estimates, which are computed once, before training."""
@@ -74,7 +76,7 @@ class Distill(Term):
                     f"The teacher's {dataset.task.name} has other labels or texts than this run's."
                 )
             own = dataset.task.low, dataset.task.high
-            if dataset.task.kind == "regression" and not same_scale(teacher.scale, own):
+            if dataset.task.kind == "regression" and not same_scale(teacher.scale, own, LEAST_OVERLAP):
                 raise SlothError(
                     f"The teacher gives {describe_scale(teacher.scale)}, and {dataset.name} has "
                     f"{describe_scale(own)}. Train the teacher on the same scale."

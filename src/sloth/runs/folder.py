@@ -21,6 +21,7 @@ from sloth.settings import Settings, parse_settings
 
 FILES = ("config.yaml", "metrics.json", "history.csv", "report.html", "error.txt")
 FOLDERS = ("model", "checkpoints", "predictions", "wandb")
+ONCE_GUESSED = ("dataset.encoding", "dataset.quoting", "dataset.separator")
 LOCK = ".sloth.lock"
 
 
@@ -119,6 +120,8 @@ class RunFolder:
         before, now = flatten(parse_settings(config).recipe()), flatten(settings.recipe())
         for part in origin.keys() & {"data", "code", "models"} & (provenance or {}).keys():
             before, now = before | provenance[part], now | origin[part]
+        if provenance and "plan" not in provenance:  # its release guessed what may now have to be said
+            before |= {key: now[key] for key in ONCE_GUESSED if key in now and key not in before}
         if changed := [key for key in before | now if before.get(key) != now.get(key)]:
             lines = "".join(f"\n  {key}: was {before.get(key)}, is now {now.get(key)}" for key in changed[:8])
             lines += f"\n  and {len(changed) - 8} more" if len(changed) > 8 else ""

@@ -58,7 +58,8 @@ def _tolerance(source: Source, written: Written) -> float:
 
 def _run(model: Callable[[list], np.ndarray], rows: Sequence[Texts]) -> Tensor:
     order = np.argsort([sum(map(len, row)) for row in rows], kind="stable")  # for less padding
-    inputs = [rows[place] if len(rows[place]) == 2 else rows[place][0] for place in order]
+    untidy = [tuple(f" {text}\n" for text in rows[place]) for place in order]  # a recipe must strip them too
+    inputs = [row if len(row) == 2 else row[0] for row in untidy]
     outputs = np.concatenate([model(inputs[start : start + BATCH]) for start in range(0, len(rows), BATCH)])
     return torch.from_numpy(outputs[order.argsort()]).double()
 

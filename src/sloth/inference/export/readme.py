@@ -19,7 +19,7 @@ def readme(source: Source, written: Written, report: dict[str, Any], has_card: b
         "## Use",
         f"After `pip install {written.requires}`, run this in this folder. The check ran the same class.",
         f"```python\n{inspect.getsource(written.recipe)}\n\n{_example(source, written)}\n```",
-        "sloth strips white space from both ends of a text; do the same. "
+        "Like sloth, it strips white space from both ends of a text. "
         f"A sequence is cut to {source.encoder.tokenizer.max_length} tokens.",
     ]
     if written.int8:

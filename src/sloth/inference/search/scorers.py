@@ -116,6 +116,7 @@ class Embedder(Scorer):
 
     def directions(self, texts: Sequence[str], prompt: str | None = None) -> Tensor:
         """Vectors of length 1."""
+        self.predictor.saved.require_cosines()
         vectors = torch.empty(len(texts), self.width)
         for part, chunk in zip(vectors.split(CHUNK), self.chunks(texts, prompt), strict=False):
             part.copy_(F.normalize(chunk))

@@ -49,7 +49,9 @@ class Searcher:
         self.documents, self.hybrid, self.index = documents, hybrid, index
         self.embedder = model if isinstance(model, Embedder) else None
         self.reranker, self.reranked = model if isinstance(model, Reranker) else reranker, reranked
-        if self.embedder is None:
+        if self.embedder:
+            self.embedder.predictor.saved.require_cosines()  # before a corpus is encoded
+        else:
             if hybrid or reranker or index:
                 asked = (
                     flag("hybrid", True)

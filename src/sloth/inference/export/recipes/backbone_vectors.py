@@ -15,6 +15,7 @@ class Model:
     @torch.inference_mode()
     def __call__(self, sequences: list) -> np.ndarray:
         """The pooled vectors, [sequences, hidden]."""
+        sequences = [row.strip() if isinstance(row, str) else tuple(map(str.strip, row)) for row in sequences]
         if prompt := self.about.get("prompt"):
             sequences = [prompt + text for text in sequences]
         inputs = self.tokenizer(sequences, padding=True, truncation=True, return_tensors="pt")

@@ -13,6 +13,7 @@ class Model:
 
     def __call__(self, pairs: list) -> np.ndarray:
         """Probabilities [pairs, classes], or scores [pairs, 1]."""
+        pairs = [(a.strip(), b.strip()) for a, b in pairs]
         first, second = (
             self.model.encode([pair[side] for pair in pairs], prompt=prompt, convert_to_tensor=True)
             for side, prompt in enumerate(self.about.get("prompts", [None, None]))

@@ -13,6 +13,7 @@ class Model:
 
     def __call__(self, pairs: list) -> np.ndarray:
         """Probabilities [pairs, classes], or scores [pairs, 1]."""
+        pairs = [(a.strip(), b.strip()) for a, b in pairs]
         logits = self.model.predict(pairs, convert_to_tensor=True)
         if self.about["layout"] == "both_orders":
             logits = (logits + self.model.predict([(b, a) for a, b in pairs], convert_to_tensor=True)) / 2

@@ -17,6 +17,7 @@ class Model:
 
     def __call__(self, rows: list) -> np.ndarray:
         """Probabilities [rows, classes], or scores [rows, 1]."""
+        rows = [row.strip() if isinstance(row, str) else tuple(map(str.strip, row)) for row in rows]
         if self.about["layout"] == "each_text":
             prompts = self.about.get("prompts", ["", ""])
             rows = [prompt + text for pair in rows for prompt, text in zip(prompts, pair, strict=True)]

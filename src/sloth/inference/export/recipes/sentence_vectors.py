@@ -8,4 +8,4 @@ class Model:
 
     def __call__(self, texts: list[str]) -> np.ndarray:
         """The vectors that the head would read, [texts, hidden]."""
-        return self.model.encode(texts)
+        return self.model.encode([text.strip() for text in texts])

@@ -15,6 +15,7 @@ class Model:
     @torch.inference_mode()
     def __call__(self, rows: list) -> np.ndarray:
         """Probabilities [rows, classes], or scores [rows, 1]."""
+        rows = [row.strip() if isinstance(row, str) else tuple(map(str.strip, row)) for row in rows]
         logits = self.logits(rows)
         if self.about["layout"] == "both_orders":
             logits = (logits + self.logits([(b, a) for a, b in rows])) / 2
