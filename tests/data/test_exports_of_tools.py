@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from sloth.data.loaded import LoadedTable
+from sloth.data.reading import load_user_dataset
 from sloth.data.search.corpus import read_corpus
 from sloth.data.tables import DETECT, ReadOptions, open_table, write_table
 from sloth.errors import SlothError

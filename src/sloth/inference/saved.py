@@ -103,8 +103,8 @@ class SavedModel:
     def require_cosines(self) -> None:
         if self.similarity != "cosine":
             raise SlothError(
-                f"{self.manifest.backbone} has similarity_fn_name={self.similarity}, and sloth takes cosines. "
-                "Compare the vectors of `encode` yourself, or train it with backbone.name."
+                f"{self.manifest.backbone} has similarity_fn_name={self.similarity}, and sloth takes "
+                "cosines. Compare the vectors of `encode` yourself, or train it with backbone.name."
             )
 
     def calibration(self, task: str) -> Calibration:
