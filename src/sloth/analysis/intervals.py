@@ -44,7 +44,7 @@ def score_interval(
         return low, high
     # Every resample agrees, as when a few rows are all right. That shows too few rows, not an exact score.
     is_of_one_class = metric in ("precision", "recall", "f1") and labels.ndim == 1 and (classes or 2) == 2
-    rows = np.count_nonzero(labels == 1) if is_of_one_class else len(labels)
+    rows = int(np.count_nonzero(labels == 1)) if is_of_one_class else len(labels)
     return None if metric in CORRELATIONS else _exact_interval(low, max(rows, 1))
 
 
