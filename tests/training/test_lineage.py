@@ -130,3 +130,16 @@ def test_the_stored_hashes_never_change():
 def test_an_export_hands_the_record_on(fit, parent, tmp_path):
     command("export", parent, "--format", "transformers", "-o", tmp_path / "export")
     assert scored(fit(REVIEWS, backbone=tmp_path / "export")) <= texts(NEW)
+
+
+@pytest.mark.parametrize("few_shot", [False, True])
+def test_a_handful_of_new_rows_does_not_choose_the_model(fit, parent, few_shot):
+    record = metrics(fit(OLD + NEW[:4], init_from=parent, few_shot=few_shot))
+    assert "dev" not in record and (record["best_step"], record["train_rows"]) == (1, 154)
+
+
+def test_an_evaluation_on_trained_rows_says_so_wherever_it_is_compared(parent, tmp_path):
+    write_table(tmp_path / "all.csv", ["text", "label"], REVIEWS)
+    command("evaluate", parent, tmp_path / "all.csv", "-o", tmp_path / "scored")
+    assert metrics(tmp_path / "scored")["dev"]["file"]["trained_rows"] == len(OLD)
+    assert "trained on 150 of the rows" in " ".join(command("compare", tmp_path / "scored").split())

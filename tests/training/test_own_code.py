@@ -7,6 +7,7 @@ import sys
 import pytest
 from helpers import TRAIN, command, metrics, run
 
+import sloth
 from sloth.errors import SlothError
 from sloth.runs.reading import find_runs
 
@@ -94,3 +95,11 @@ def test_a_sweep_trains_again_after_an_edit(quick, edit, tmp_path):
     assert (sweep(), sweep()) == (1, 1)
     edit("SCALE = 1.0", "SCALE = 10.0")
     assert sweep() == 2
+
+
+def test_loading_says_when_the_head_has_changed(train, edit, capsys):
+    sloth.load(run := train(*KEYS))
+    assert "has changed" not in capsys.readouterr().err
+    edit("SCALE = 1.0", "SCALE = -1.0")
+    sloth.load(run, trust_code=True)
+    assert "their_parts.Head has changed" in capsys.readouterr().err

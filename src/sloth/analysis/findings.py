@@ -116,6 +116,9 @@ def notes(comparison: Comparison) -> Iterator[str]:
                 f"The runs have {tasks.count(task)} different dev sets for {task}. "
                 "Each has its own table, and runs in different tables are not compared."
             )
+    for task, run in ((t.task, run) for t in by_task for row in t.rows for run in row.group.runs):
+        if known := run.metrics["dev"][task].get("trained_rows"):
+            yield f"The model of {run.folder.name} trained on {known:,} of the rows, so it scores too well."
     if any(run.main_score(t.task) is None for t in by_task for row in t.rows for run in row.group.runs):
         yield "A run whose correlation is undefined, because it predicts a constant, counts as 0."
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 Scores = dict[str, Any]  # metric name to value, and beside them:
 DETAILS: tuple[str, ...] = ("metric", "rows", "folds", "intervals", "constant_score", "per_class", "coverage")
-DETAILS += ("documents", "by_query", "gain", "bm25_weight", "robustness")
+DETAILS += ("documents", "by_query", "gain", "bm25_weight", "robustness", "trained_rows")
 CORRELATIONS = ("pearson", "spearman")
 RANKING_METRICS = ("average_precision",)  # they need probabilities, not choices
 QUERY_METRICS = (

@@ -5,6 +5,7 @@ import random
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from sloth.console import notice
 from sloth.data.examples import Dataset, Examples, TaskSpec, classes_in, plain
 from sloth.data.search.held_out import split_by_query
 from sloth.data.tables import count_of
-from sloth.data.trained_on import TrainedOn
+from sloth.data.trained_on import TrainedOn, can_stand_for
 from sloth.errors import SlothError, dataset_key
 
 Groups = list[list[int]]  # rows that stay together
@@ -36,18 +37,18 @@ def with_dev(
     if dataset.dev is not None:
         return dataset
     split = partial(split_examples, dataset.train, dataset.task, dev_fraction, seed, evens_out)
-    parts = split()
+    train, dev = split()
     # The usual rows where they will do, so that the run can be compared with the earlier one.
-    if inherited and any(inherited.has(parts[1].texts, dataset.task)):
-        unseen = inherited.unseen(dataset.train, dataset.task)
+    if inherited and any(inherited.has(dev.texts, dataset.task)):
+        unseen, wanted, is_enough = inherited.unseen(dataset.train, dataset.task), len(dev), False
         earlier = f"An earlier model trained on {len(dataset.train) - len(unseen):,} of these rows"
-        try:
-            parts = split(set(unseen))
-        except SlothError:
+        with suppress(SlothError):
+            train, dev = split(set(unseen))
+            is_enough = can_stand_for(len(dev), wanted)
+        if not is_enough:
             notice(f"{earlier}, so this run is not scored. For a score, give {dataset_key('dev', 'FILE')}.")
             return dataset
         notice(f"{earlier}, so dev is drawn from the other {len(unseen):,}.")
-    train, dev = parts
     size = f"{len(set(dev.groups)):,} queries" if dev.groups else f"{len(dev):,} rows"
     notice(f"With no dev set given, {size} are held out as one.")
     seen = {key for row in train.texts for text in row if (key := plain(text))}
@@ -77,8 +78,9 @@ def split_examples(
     sizes = Counter(strata)
     quota = {stratum: min(size - 1, max(1, round(size * dev_fraction))) for stratum, size in sizes.items()}
     if among is not None:
-        offered = Counter(strata[row] for row in among)
-        quota = {stratum: min(count, (offered[stratum] + 1) // 2) for stratum, count in quota.items()}
+        every_other = [row for rows in group_by(strata) for row in rows if row in among][1::2]
+        offered = Counter(strata[row] for row in every_other)
+        quota = {stratum: min(count, offered[stratum]) for stratum, count in quota.items()}
     texts = [tuple(sorted(map(plain, row))) for row in examples.texts]
 
     def skew(dev: set[int]) -> float:

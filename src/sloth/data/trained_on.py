@@ -12,6 +12,7 @@ from sloth.errors import SlothError
 from sloth.files import replacing
 
 FILE = "trained_on.npy"
+ENOUGH_ROWS = 20
 
 
 @dataclass
@@ -52,6 +53,11 @@ class TrainedOn:
 
     def unseen(self, examples: Examples, task: TaskSpec) -> list[int]:
         return [row for row, is_known in enumerate(self.has(examples.texts, task)) if not is_known]
+
+
+def can_stand_for(unseen: int, wanted: int) -> bool:
+    """A handful of rows would pick the best step, and calibrate it, by luck."""
+    return unseen >= max(min(wanted / 2, ENOUGH_ROWS), 2)
 
 
 def _hash(row: Texts, task: TaskSpec | None) -> int:

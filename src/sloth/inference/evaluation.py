@@ -34,10 +34,11 @@ def score_with_intervals(
 
     ensemble.check_min_confidence(min_confidence)
     task, labels, threshold = ensemble.task, examples.labels or [], ensemble.threshold
+    overlap: Scores = {}
     if choices is None:
-        choices = scored_choices(ensemble, estimates)
+        choices, overlap = scored_choices(ensemble, estimates), _trained_rows(ensemble, examples)
         _warn_if_fitted_on(ensemble, examples)
-    scores: Scores = task.metrics(estimates, labels, choices) | {"rows": len(examples)}
+    scores: Scores = task.metrics(estimates, labels, choices) | {"rows": len(examples)} | overlap
     targets = task.targets(labels) if task.spec.classes else estimates.new_tensor(labels)
     wanted = [name for name, value in figures(scores).items() if value is not None]
     intervals = score_intervals(wanted, task.metric, targets.numpy(), choices.numpy(), estimates.numpy())
@@ -62,10 +63,14 @@ def score_with_intervals(
     return scores
 
 
-def _warn_if_fitted_on(ensemble: Ensemble, examples: Examples) -> None:
+def _trained_rows(ensemble: Ensemble, examples: Examples) -> Scores:
     records = (member.saved.trained_on.has(examples.texts) for member in ensemble.members)
     if known := sum(map(any, zip(*records, strict=True))):
         notice(f"The model trained on {known:,} of these {len(examples):,} rows, so they score too well.")
+    return {"trained_rows": known} if known else {}
+
+
+def _warn_if_fitted_on(ensemble: Ensemble, examples: Examples) -> None:
     fitted_on = (member.saved.calibration(ensemble.task.spec.name).fitted_on for member in ensemble.members)
     if ensemble.task.is_scored_at_threshold and examples.checksum() in fitted_on:
         notice(

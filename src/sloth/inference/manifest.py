@@ -30,6 +30,7 @@ class Manifest(BaseModel):
     both_orders: bool
     calibration: dict[str, Calibration] = {}
     pipeline: Pipeline | None = None
+    head_code: str | None = None  # a checksum of a head of the user's own
 
     @property
     def oldest_format(self) -> int:

@@ -9,6 +9,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from sloth.console import notice
 from sloth.data.scores import UNCALIBRATED, Calibration
 from sloth.data.tokenizer import Tokenizer
 from sloth.data.trained_on import TrainedOn
@@ -19,6 +20,7 @@ from sloth.nn.backbones import make_backbone
 from sloth.nn.encoders import ENCODERS, Encoder
 from sloth.nn.lora import merged_parameters
 from sloth.nn.weights import load_parameters
+from sloth.runs.own_code import code_checksum
 from sloth.runs.records import SAVED_FILES
 
 
@@ -42,6 +44,7 @@ class SavedModel:
             max_length=encoder.tokenizer.max_length,
             both_orders=encoder.both_orders,
             pipeline=encoder.pipeline,
+            head_code=(own_class := encoder.head_settings.own_class) and code_checksum("head", own_class),
         )
         manifest.format = manifest.oldest_format
         return cls(folder, manifest, encoder)
@@ -52,6 +55,8 @@ class SavedModel:
         manifest = read_manifest(folder)
         if own_class := manifest.head.own_class:
             own_class.check_is_trusted(folder / "model.json")
+            if manifest.head_code not in (None, code_checksum("head", own_class)):
+                notice(f"Warning: {own_class.target} has changed since {folder} was saved with it.")
         encoder = _build(manifest, Tokenizer.load(folder, manifest.max_length))
         weights_file = folder / "model.safetensors"
         try:

@@ -68,9 +68,10 @@ def predict_table(
 
 def _out_of_the_way(columns: Sequence[str], added: Sequence[str]) -> dict[str, str]:
     """New names for those of the user's columns that ours would hide."""
-    renamed = {name: name for name in columns if name in added}
-    for name in renamed:
-        while renamed[name] in columns:
-            renamed[name] = f"input_{renamed[name]}"
+    hidden, prefix = [name for name in columns if name in added], "input_"
+    while any(prefix + name in columns for name in hidden):  # one for all, so that they still pair up
+        prefix += "input_"
+    renamed = {name: prefix + name for name in hidden}
+    for name in hidden:
         notice(f"The file has a column {name} already; it is kept as {renamed[name]}.")
     return renamed

@@ -9,6 +9,7 @@ import tokenizers
 import torch
 from torch import nn
 
+from sloth.analysis.settings import show
 from sloth.console import notice
 from sloth.data.architecture import Architecture
 from sloth.data.examples import Dataset, Label, TaskSpec, Texts
@@ -129,13 +130,15 @@ def _from_saved(
 ) -> Encoder:
     """The saved backbone, and each saved head that would mean the same here."""
     manifest, old_specs = saved.manifest, {spec.name: spec for spec in saved.manifest.tasks}
-    is_same_shape = manifest.model == settings.model.name and (
-        _shape_of(manifest.head) == _shape_of(settings.head)
+    old, new = (
+        {"model": model} | _shape_of(head)
+        for model, head in ((manifest.model, manifest.head), (settings.model.name, settings.head))
     )
+    other_keys = [f"{key}={show(old.get(key))}" for key in old | new if old.get(key) != new.get(key)]
     alike = [
         spec.name for spec in specs if spec.name in old_specs and old_specs[spec.name].answers_like(spec)
     ]
-    kept = alike if is_same_shape else []
+    kept = [] if other_keys else alike
     specs = [
         replace(each, activation=old_specs[each.name].activation) if each.name in kept else each
         for each in specs
@@ -157,7 +160,7 @@ def _from_saved(
             encoder.head(name).load_state_dict(saved.encoder.head(name).state_dict())
             notice(f"{name}: continuing with the head of {settings.init_from}.")
         elif name in alike:
-            notice(f"{name}: a new head, since that of {settings.init_from} has other model or head keys.")
+            notice(f"{name}: a new head. To keep that of {settings.init_from}, set {' '.join(other_keys)}.")
         else:
             notice(f"{name}: a new head, since {settings.init_from} has none for these labels.")
     encoder.kept = kept
@@ -165,7 +168,8 @@ def _from_saved(
 
 
 def _shape_of(head: HeadSettings) -> dict[str, Any]:
-    return head.model_dump(exclude={"dropout"}) | {"prototypes": bool(head.prototypes)}
+    keys = head.model_dump(exclude={"dropout"}) | {"prototypes": bool(head.prototypes)}
+    return {f"head.{key}": value for key, value in keys.items()}
 
 
 def _shape(

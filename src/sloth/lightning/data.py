@@ -13,7 +13,7 @@ from sloth.data.few_rows import with_class_names
 from sloth.data.loading import as_unlabelled_text, load_datasets, sample_rows
 from sloth.data.search.collection import grades_of
 from sloth.data.search.held_out import among_rivals
-from sloth.data.trained_on import TrainedOn
+from sloth.data.trained_on import TrainedOn, can_stand_for
 from sloth.errors import SlothError, as_argument, options_spelled
 from sloth.lightning.arguments import dataset_settings
 from sloth.lightning.batches import Feed, SplitBatches, TrainBatches
@@ -83,7 +83,8 @@ class SlothDataModule(pl.LightningDataModule):
         ):
             return examples
         kept = examples.take(rows)
-        can_score = len(kept) > 1 and not (dataset.task.ranks and max(grades_of(kept)) <= 0)
+        can_score = can_stand_for(len(kept), len(examples))
+        can_score &= not dataset.task.ranks or any(grade > 0 for grade in grades_of(kept))
         known = f"{len(examples) - len(kept):,} of the {len(examples):,} {split} rows"
         outcome = "only the others are scored" if can_score else f"{split} is not scored"
         notice(f"{dataset.name}: an earlier model trained on {known}, so {outcome}.")

@@ -11,6 +11,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from sloth.settings import Settings, fingerprint
+from sloth.settings.components import Component
 
 # The provenance has their versions.
 LIBRARIES = ("sloth", "torch", "pytorch_lightning", "lightning_fabric")
@@ -20,11 +21,12 @@ INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", 
 def code_checksums(settings: Settings) -> dict[str, str]:
     """For each head, loss term and callback of the user's, under its key."""
     parts = settings.components | {f"callbacks.{name}": each for name, each in settings.callbacks.items()}
-    return {
-        f"{key}.code": fingerprint(list(_sources(part.resolve(key), package, set())))
-        for key, part in parts.items()
-        if (package := part.target.replace(":", ".").partition(".")[0]) not in LIBRARIES
-    }
+    return {f"{key}.code": found for key, part in parts.items() if (found := code_checksum(key, part))}
+
+
+def code_checksum(key: str, part: Component) -> str | None:
+    package = part.target.replace(":", ".").partition(".")[0]
+    return None if package in LIBRARIES else fingerprint(list(_sources(part.resolve(key), package, set())))
 
 
 def _sources(value: Any, package: str, visited: set[int]) -> Iterator[str]:

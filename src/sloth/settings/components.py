@@ -31,9 +31,13 @@ class Component(Section):
         try:
             return pkgutil.resolve_name(self.target)
         except (ImportError, AttributeError, ValueError) as error:
-            raise SlothError(
-                f"{key}._target_: cannot import {self.target} ({error}). Is it on PYTHONPATH?"
-            ) from error
+            is_scripts = self.target.startswith("__main__")
+            cure = (
+                "Define it in this script, or train with it in a module."
+                if is_scripts
+                else "Is it on PYTHONPATH?"
+            )
+            raise SlothError(f"{key}._target_: cannot import {self.target} ({error}). {cure}") from error
 
     def check_is_trusted(self, source: object) -> None:
         """For a name that a stored file gave. Importing a module runs it."""

@@ -11,6 +11,7 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from sloth.console import notice
 from sloth.data.examples import Dataset, Examples
 from sloth.data.few_rows import deal_folds
+from sloth.data.trained_on import can_stand_for
 from sloth.errors import Interrupted
 from sloth.inference.lineage import inherited_rows
 from sloth.inference.predictor import Predictor, Reading
@@ -29,7 +30,8 @@ def cross_validate(settings: Settings, dataset: Dataset) -> HeldOut | None:
     unseen = inherited_rows(settings).unseen(train, dataset.task)
     if known := len(train) - len(unseen):
         notice(f"An earlier model trained on {known:,} of these rows, which therefore are not scored.")
-    dealt = [] if asked == 0 else deal_folds(train.take(unseen), asked or FOLDS, settings.dataset.split_seed)
+    is_scored = asked != 0 and can_stand_for(len(unseen), len(train))
+    dealt = deal_folds(train.take(unseen), asked or FOLDS, settings.dataset.split_seed) if is_scored else []
     folds = [[unseen[place] for place in fold] for fold in dealt]
     held: list[int] = []
     readings: list[Reading] = []
