@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sys
+from contextlib import nullcontext
 
 import typer
 
@@ -19,7 +20,7 @@ from sloth.commands.predict import predict
 from sloth.commands.report import report
 from sloth.commands.search import search
 from sloth.commands.serve import serve
-from sloth.errors import unwind_on_stop_signals, user_errors
+from sloth.errors import unwinding_on_stop_signals, user_errors
 
 app = typer.Typer(
     help="Fine-tune BERT on sentences and sentence pairs.",
@@ -50,7 +51,6 @@ def main() -> None:
     # Importing torch makes millions of objects that all stay. Sweeping them, then and at exit, frees nothing.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-    with user_errors():
-        if sys.argv[1:2] != ["train"]:  # which saves a checkpoint first
-            unwind_on_stop_signals()
+    is_training = sys.argv[1:2] == ["train"]  # which saves a checkpoint first
+    with user_errors(), nullcontext() if is_training else unwinding_on_stop_signals():
         app()

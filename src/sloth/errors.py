@@ -8,6 +8,7 @@ import os
 import shlex
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -62,16 +63,29 @@ def user_errors() -> Iterator[None]:
         sys.exit(128 + signal.SIGINT)
 
 
-def unwind_on_stop_signals() -> None:
+@contextmanager
+def unwinding_on_stop_signals() -> Iterator[None]:
     """End on these as on Ctrl-C: through the `finally` blocks that remove half-written files."""
+    has_ended = threading.Event()
 
     def interrupt(number: int, _: object) -> None:
-        if not isinstance(sys.exception(), Interrupted):  # a second signal must not cut the tidying short
+        # A second signal must not cut the tidying short.
+        if not (has_ended.is_set() or isinstance(sys.exception(), Interrupted)):
+            threading.Thread(target=repeat, args=(number,), daemon=True).start()
             raise Interrupted(number)
+
+    def repeat(number: int) -> None:
+        """An exception is lost if it is raised in a finaliser, or in a library that swallows it."""
+        if not has_ended.wait(1):
+            os.kill(os.getpid(), number)
 
     for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
         if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
             signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        has_ended.set()
 
 
 def _flush_results() -> None:

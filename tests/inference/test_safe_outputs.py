@@ -191,3 +191,18 @@ def test_no_room_for_temporary_files(monkeypatch):
     monkeypatch.setattr(tempfile, "_candidate_tempdir_list", lambda: ["absent"])
     with pytest.raises(SystemExit, match="room for temporary files"), user_errors():
         tempfile.gettempdir()
+
+
+def test_a_signal_that_a_finaliser_swallows_still_ends_the_command():
+    program = """
+import signal, time
+from sloth.errors import unwinding_on_stop_signals, user_errors
+class Swallows:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+with user_errors(), unwinding_on_stop_signals():
+    Swallows()
+    time.sleep(60)
+"""
+    with start(sys.executable, "-c", program) as process:
+        assert "Exception ignored" in process.communicate()[0] and process.returncode == 143

@@ -11,6 +11,7 @@ from torch.distributed.utils import _recursive_to
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.data import DataLoader
 
 import sloth
 from sloth.errors import Interrupted
@@ -198,6 +199,6 @@ def test_several_labels_survive_ddps_move_to_a_gpu(tiny_bert):
     module = CrossEncoderModule({"classes": ["a", "b"], "kind": "multilabel"}, backbone=tiny_bert)
     batch = module.collate([("one", ["a", "b"]), ("two", []), ("three", ["b"])])
     (moved,) = _recursive_to(batch, torch.device("cpu"), False)  # which makes each kind of tuple a plain one
-    stock_trainer().validate(module, [[moved]], verbose=False)
+    stock_trainer().validate(module, DataLoader([0], collate_fn=lambda _: moved), verbose=False)
     assert module.encoder.tasks["task"].targets(moved.labels).tolist() == batch.targets.tolist()
     assert module.scores["dev"]["task"]["rows"] == 3

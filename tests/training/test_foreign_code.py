@@ -11,14 +11,14 @@ from helpers import checkpoint, command, metrics
 import sloth
 from sloth.data.catalog import SAMPLE_DIR
 from sloth.errors import SlothError
-from sloth.lightning import CrossEncoderModule
+from sloth.lightning import SbertModule
 
 FILE = SAMPLE_DIR / "paraphrase-dev.csv"
 
 
 @pytest.fixture(scope="module")
 def trained(train):
-    return train("head._target_=own_parts.GatedHead", "reg=rdrop", "dataset.limit=8")
+    return train("head._target_=own_parts.GatedHead", "model=sbert", "reg=rdrop", "dataset.limit=8")
 
 
 @pytest.fixture
@@ -70,8 +70,8 @@ def test_a_command(foreign, words, tmp_path):
     assert "stranger" not in sys.modules
     try:
         command(*words, "--trust-code")
-    except SlothError as error:  # of these three, which this model or file does not suit
-        assert words[0] in ("duplicates", "mine", "serve") and "trust" not in str(error)
+    except SlothError as error:  # the file does not suit the one, and the other must not start
+        assert words[0] in ("mine", "serve") and "trust" not in str(error)
     assert "stranger" in sys.modules
 
 
@@ -85,7 +85,7 @@ def test_training(train, foreign, keys):
 
 
 def test_a_head_that_the_user_names_needs_no_trust(train, foreign, capsys):
-    train(f"init_from={foreign}", "head._target_=stranger.GatedHead")
+    train(f"init_from={foreign}", "model=sbert", "head._target_=stranger.GatedHead")
     assert "continuing with the head" in capsys.readouterr().err
 
 
@@ -102,9 +102,9 @@ def test_a_checkpoint_cannot_vouch_for_itself(foreign, part):
     torch.save(stored, foreign / "vouching.ckpt")
     for name in ("plain.ckpt", "vouching.ckpt"):
         with pytest.raises(SlothError, match="trust_code=True"):
-            CrossEncoderModule.load_from_checkpoint(foreign / name)
+            SbertModule.load_from_checkpoint(foreign / name)
     assert "stranger" not in sys.modules
-    assert CrossEncoderModule.load_from_checkpoint(foreign / "plain.ckpt", trust_code=True).terms["rdrop"]
+    assert SbertModule.load_from_checkpoint(foreign / "plain.ckpt", trust_code=True).terms["rdrop"]
 
 
 @pytest.mark.parametrize(
