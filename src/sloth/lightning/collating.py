@@ -43,7 +43,7 @@ def chunking_for(
         each_layer += BYTES_FOR_A_SCORE * backbone.architecture.get("num_attention_heads", 12) * max(lengths)
     most = max(room / (layers * each_layer), FEWEST_TOKENS)
     # Once there are chunks, small ones: each leaves holes in the heap that the next does not quite fit.
-    return Chunking(CHUNK_SIZE / queries if queries else 1.0, most if sum(lengths) <= most else most / 2)
+    return Chunking(CHUNK_SIZE / queries if queries else 1.0, most if sum(lengths) <= most else most / 4)
 
 
 def collate(encoder: Encoder, settings: ModuleSettings, rows: Sequence[Any], task: str | None) -> Batch:

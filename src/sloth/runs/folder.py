@@ -163,7 +163,8 @@ class RunFolder:
 
     def _predictions(self, tasks: Set[str]) -> list[Path]:
         names = {f"{task}-{split}.csv" for task in tasks for split in ("dev", "test")}
-        return [file for file in self.path.glob("predictions/*.csv") if file.name in names]
+        files = self.path.glob("predictions/*.csv") if self.is_writer else ()  # which may be deleting them
+        return [file for file in files if file.name in names]
 
     def clear(self) -> None:
         for path in self.own_files() if self.is_writer else ():

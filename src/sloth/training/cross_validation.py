@@ -1,5 +1,6 @@
 """An estimate for a model that is trained on every row: the same run again, with some rows held out."""
 
+import gc
 import signal
 from dataclasses import replace
 from pathlib import Path
@@ -42,6 +43,7 @@ def cross_validate(settings: Settings, dataset: Dataset) -> HeldOut | None:
         notice(f"Fold {len(readings) + 1}: training again without {len(rows):,} rows, to score them.")
         others = train.take(sorted(set(range(len(train))).difference(rows)))
         reading, spent = _fit_and_read(settings, replace(dataset, train=others), train.take(rows))
+        gc.collect()  # a module and its Trainer refer to each other, and hold four times the weights
         held, readings, seconds = held + rows, [*readings, reading], seconds + spent
     if not readings:
         notice("No row was held out, so there is no estimate, and the confidence is not calibrated.")

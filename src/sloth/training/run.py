@@ -109,6 +109,12 @@ def _recorded(folder: RunFolder) -> Iterator[None]:
 def is_out_of_memory(error: BaseException) -> bool:
     said = isinstance(error, RuntimeError) and any(
         words in str(error)
-        for words in ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+        for words in (
+            "out of memory",
+            "can't allocate memory",
+            "not enough memory",
+            "bad_alloc",
+            "Cannot allocate",
+        )
     )
     return said or isinstance(error, MemoryError)
