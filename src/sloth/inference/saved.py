@@ -35,6 +35,7 @@ class SavedModel:
     @classmethod
     def of(cls, encoder: Encoder, folder: Path, backbone: str) -> "SavedModel":
         """An encoder in memory, ready to `write` to `folder`."""
+        own_class = encoder.head_settings.own_class
         manifest = Manifest(
             model=encoder.name,
             backbone=backbone,
@@ -44,7 +45,7 @@ class SavedModel:
             max_length=encoder.tokenizer.max_length,
             both_orders=encoder.both_orders,
             pipeline=encoder.pipeline,
-            head_code=(own_class := encoder.head_settings.own_class) and code_checksum("head", own_class),
+            head_code=code_checksum("head", own_class) if own_class else None,
         )
         manifest.format = manifest.oldest_format
         return cls(folder, manifest, encoder)
