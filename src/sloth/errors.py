@@ -79,6 +79,11 @@ def unwinding_on_stop_signals() -> Iterator[None]:
         if not has_ended.wait(1):
             os.kill(os.getpid(), number)
 
+    def report_lost(lost: "sys.UnraisableHookArgs") -> None:
+        if not isinstance(lost.exc_value, Interrupted):  # which is about to be repeated
+            sys.__unraisablehook__(lost)
+
+    sys.unraisablehook = report_lost
     for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
         if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
             signal.signal(number, interrupt)

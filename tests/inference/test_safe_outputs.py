@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import xlsxwriter
-from helpers import command, rows, start, wait_for
+from helpers import command, rows, run, start, wait_for
 
 from sloth.data.tables import open_table, write_table
 from sloth.errors import SlothError, user_errors
@@ -127,6 +127,21 @@ def test_sigterm_leaves_nothing_half_written(model, name):
         said = process.communicate()[0]
     assert list(Path().iterdir()) == [Path("in.csv")]
     assert process.returncode == 143 and "Traceback" not in said
+
+
+def test_a_signal_that_lands_in_a_finaliser_still_stops_quietly():
+    script = """
+import signal, time
+from sloth.errors import unwinding_on_stop_signals, user_errors
+class Garbage:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+with user_errors(), unwinding_on_stop_signals():
+    Garbage()
+    time.sleep(60)
+"""
+    result = run(sys.executable, "-c", script, ok=False)
+    assert (result.returncode, result.stderr) == (143, "Interrupted by SIGTERM.\n")
 
 
 def test_predicting_on_our_own_file_changes_neither_text_nor_answer(predict):
