@@ -8,7 +8,7 @@ defaults:
   - aux: none
   - experiment: null
   - search: null
-  - override hydra/job_logging: disabled
+  - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
 backbone:

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import sloth
-from sloth.data.reading import load_user_dataset
+from sloth.datasets.from_tables import load_user_dataset
 from sloth.files import write_json
 from sloth.runs.reading import Run
 from sloth.training.memory import reuse_freed_memory

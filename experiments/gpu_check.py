@@ -19,11 +19,11 @@ from rich.table import Table
 
 import sloth
 from sloth.console import stderr, stdout
-from sloth.data.catalog import load_named
-from sloth.inference.saved import SavedModel
+from sloth.datasets.catalog import load_named
 from sloth.losses import Step
 from sloth.losses.adversarial import Adversarial
 from sloth.runs.reading import Run
+from sloth.store.saved import SavedModel
 
 Result = tuple[str, bool]  # what was measured, and whether it passes
 

@@ -9,10 +9,10 @@ from tables import RESULTS, TASK_NAMES, signed
 
 from sloth.analysis.intervals import resampled
 from sloth.analysis.significance import Scores, difference
-from sloth.data.catalog import load_named
-from sloth.data.noise import NOISES
+from sloth.datasets.catalog import load_named
 from sloth.files import write_json
 from sloth.inference.ensemble import Ensemble, open_predictors
+from sloth.inference.noise import NOISES
 from sloth.inference.robustness import scorers_under_noise
 from sloth.runs.reading import Run
 

@@ -16,10 +16,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sloth.data.reading import read_ranking
-from sloth.data.search.collection import Collection
-from sloth.data.tables import DETECT, write_table
+from sloth.data.collection import Collection
+from sloth.datasets.from_tables import read_ranking
 from sloth.files import write_json
+from sloth.tables import DETECT, write_table
 
 BACKBONE, LR, QUERIES = "sentence-transformers/all-MiniLM-L6-v2", 6e-5, 1000
 Rows = list[dict[str, str]]
@@ -106,7 +106,7 @@ def store_random_vectors(folder: Path, texts: list[str]) -> None:
     import torch
 
     from sloth.inference.ensemble import open_predictors
-    from sloth.inference.search import index, scorers
+    from sloth.search import index, scorers
 
     embedder: Any = scorers.Embedder(open_predictors([BACKBONE]))
     embedder.chunks = lambda own, _: (torch.randn(index.CHUNK, 384) for _ in range(0, len(own), index.CHUNK))

@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 import sloth
-from sloth.data.catalog import load_named
 from sloth.data.examples import Texts
+from sloth.datasets.catalog import load_named
 from sloth.runs.reading import Run
 
 

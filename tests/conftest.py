@@ -10,9 +10,9 @@ import tokenizers
 import torch
 
 from sloth.config import compose_settings
-from sloth.data.catalog import SAMPLE_DIR
-from sloth.data.pretrained import locate
+from sloth.datasets.catalog import SAMPLE_DIR
 from sloth.errors import SlothError
+from sloth.store.hub import locate
 from sloth.training.run import Job
 from sloth.training.worker import launch
 

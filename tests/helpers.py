@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from sloth.cli import app
 from sloth.config import compose_settings
-from sloth.data.loading import load_datasets
+from sloth.datasets.from_settings import load_datasets
 from sloth.lightning.building import from_settings
 
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "COLUMNS": "200"}

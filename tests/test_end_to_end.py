@@ -12,7 +12,7 @@ import requests
 from helpers import TRAIN, metrics, rows, run, start
 
 import sloth
-from sloth.data.catalog import load_named
+from sloth.datasets.catalog import load_named
 from sloth.runs.reading import find_runs
 
 pytestmark = pytest.mark.slow

@@ -9,7 +9,7 @@ from headline import LISTED, RESULTS, is_ensemble, overrides
 from publish import WITH_PREDICTIONS, publish, published
 
 from sloth.config import compose_settings
-from sloth.data.catalog import load_named
+from sloth.datasets.catalog import load_named
 from sloth.errors import SlothError
 from sloth.settings import parse_settings
 

@@ -20,11 +20,11 @@ from tables import bench_table  # noqa: E402
 from trial import examples_of  # noqa: E402
 from workloads import RANDOM_BASE, WORKLOADS, Workload  # noqa: E402
 
-from sloth.data.architecture import read_architecture  # noqa: E402
-from sloth.data.pretrained import locate  # noqa: E402
 from sloth.data.tokenizer import Tokenizer  # noqa: E402
 from sloth.files import write_json  # noqa: E402
+from sloth.nn.architecture import read_architecture  # noqa: E402
 from sloth.nn.devices import has_fast_bf16  # noqa: E402
+from sloth.store.hub import locate  # noqa: E402
 
 LIBRARIES = ("torch", "transformers", "sentence-transformers", "smart-pytorch", "onnxruntime", "openvino")
 

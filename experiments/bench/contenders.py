@@ -118,13 +118,13 @@ def sloth_smart_fast_train(trial: Trial) -> float:
 
 
 def sloth_predict(trial: Trial, int8: bool = False) -> float:
-    from sloth.data.catalog import SOURCES
-    from sloth.data.pretrained import locate
-    from sloth.data.whole import Whole
-    from sloth.inference.checkpoint import Checkpoint
-    from sloth.inference.saved import SavedModel
+    from sloth.datasets.catalog import SOURCES
     from sloth.nn.encoders import CrossEncoder
     from sloth.settings import HeadSettings
+    from sloth.store.hf_config import Whole
+    from sloth.store.hf_weights import Checkpoint
+    from sloth.store.hub import locate
+    from sloth.store.saved import SavedModel
 
     keys: dict[str, Any] = {"device": trial.device, "int8": int8, "bf16": trial.is_bf16}
     if trial.workload.model == "sbert":
@@ -228,7 +228,7 @@ openvino_int8_predict = partial(_runtime_predict, is_onnx=False, int8=True)
 def _their_cross_encoder(trial: Trial) -> Any:
     from sentence_transformers import CrossEncoder
 
-    from sloth.data.pretrained import locate
+    from sloth.store.hub import locate
 
     # From the bare checkpoint, so that it gets a classifier on the pooler and no modules of its own.
     folder = trial.scratch / "checkpoint"

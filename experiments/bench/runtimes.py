@@ -10,7 +10,7 @@ import torch
 from tokenizers import Tokenizer
 
 from sloth.data.examples import Texts
-from sloth.data.pretrained import locate
+from sloth.store.hub import locate
 
 os.environ |= {"CI": "true", "NNCF_CI": "1"}  # OpenVINO's switches for sending no telemetry
 INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}

@@ -8,7 +8,7 @@ from sloth.errors import SlothError
 
 if TYPE_CHECKING:
     from sloth.api import fit
-    from sloth.inference.model import Model, load
+    from sloth.model import Model, load
 
 __all__ = ["Model", "SlothError", "fit", "load"]
 __version__ = "0.1.0"
@@ -16,7 +16,7 @@ __version__ = "0.1.0"
 telemetry.switch_off()
 
 # Imported on first use: torch takes seconds, and prediction needs neither Lightning nor Hydra.
-_HOMES = {"fit": "sloth.api", "load": "sloth.inference.model", "Model": "sloth.inference.model"}
+_HOMES = {"fit": "sloth.api", "load": "sloth.model", "Model": "sloth.model"}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from sloth.errors import as_fit_argument, options_spelled
 
 if TYPE_CHECKING:
-    from sloth.inference.model import Model
+    from sloth.model import Model
 
 # Torch's random numbers and Python's warning filters belong to the whole process.
 _ONE_AT_A_TIME = threading.RLock()
@@ -35,9 +35,9 @@ def fit(
         settings = compose_settings(files + as_overrides(config))
         launch(Job(settings, in_memory))
 
-        from sloth.inference.model import Model, load
         from sloth.inference.predictor import Predictor
-        from sloth.inference.saved import SavedModel
+        from sloth.model import Model, load
+        from sloth.store.saved import SavedModel
 
         if own_head := settings.head.own_class:  # the caller named it, though only a worker may have used it
             own_head.resolve("head")

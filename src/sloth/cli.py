@@ -20,6 +20,7 @@ from sloth.commands.predict import predict
 from sloth.commands.report import report
 from sloth.commands.search import search
 from sloth.commands.serve import serve
+from sloth.console import speak_as_a_command
 from sloth.errors import unwinding_on_stop_signals, user_errors
 
 app = typer.Typer(
@@ -51,6 +52,7 @@ def main() -> None:
     # Importing torch makes millions of objects that all stay. Sweeping them, then and at exit, frees nothing.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    speak_as_a_command()
     is_training = sys.argv[1:2] == ["train"]  # which saves a checkpoint first
     with user_errors(), nullcontext() if is_training else unwinding_on_stop_signals():
         app()

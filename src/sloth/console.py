@@ -1,16 +1,44 @@
-"""Results go to stdout, progress to stderr. Markup is off: users' text stays text."""
+"""Results go to stdout. Progress goes to the logger `sloth`, and from there to stderr."""
 
+import logging
 import shlex
+import sys
+import warnings
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 
+from sloth.errors import SlothWarning
+
+# Markup is off: users' text stays text.
 stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
-def notice(message: str) -> None:
-    stderr.print(message, soft_wrap=True)
+class StderrHandler(logging.Handler):
+    """Silent where the program's own logging shows the record already."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        streams = [getattr(each, "stream", None) for each in logging.root.handlers if log.propagate]
+        if sys.stderr not in streams and sys.stdout not in streams:
+            prefix = "Warning: " if record.levelno == logging.WARNING else ""
+            stderr.print(prefix + record.getMessage(), soft_wrap=True)
+
+
+log = logging.getLogger("sloth")
+log.addHandler(StderrHandler())
+log.setLevel(log.level or logging.INFO)
+
+
+def speak_as_a_command() -> None:
+    """For a process of sloth's own: plain lines, whatever a dependency does to the root logger."""
+    log.propagate, usual = False, warnings.showwarning
+
+    def show(message: Any, *details: Any, **more: Any) -> None:
+        log.warning(message) if isinstance(message, SlothWarning) else usual(message, *details, **more)
+
+    warnings.showwarning = show
 
 
 def shell_word(value: str | Path) -> str:

@@ -26,6 +26,10 @@ class SlothError(Exception):
     """A mistake in the input or the set-up. The message gives the cause and the cure."""
 
 
+class SlothWarning(UserWarning):
+    """The work goes on, but probably not as the caller meant."""
+
+
 class Interrupted(BaseException):
     """A signal stopped the run. Like Ctrl-C, it passes through `except Exception`, and so ends a sweep."""
 

@@ -20,7 +20,9 @@ def conf_dir() -> Path:
     return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
 
 
-def check_spares(inputs: Iterable[str | Path], outputs: Iterable[str | Path], *, loss: str = "data") -> None:
+def check_no_overwrite(
+    inputs: Iterable[str | Path], outputs: Iterable[str | Path], *, loss: str = "data"
+) -> None:
     """Refuse to replace or delete an output that is an input, holds one, or is part of one.
 
     Either may be a file or a folder, under any of its names; "-" is standard input or output.

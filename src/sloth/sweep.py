@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 
 from sloth.analysis.ranking import ranked_table
 from sloth.config import make_settings
-from sloth.console import notice, shell_word, stdout
+from sloth.console import log, shell_word, stdout
 from sloth.errors import SlothError
 from sloth.files import write_text
 from sloth.runs.folder import RunFolder
@@ -51,7 +51,7 @@ def run_job(config: dict[str, Any], sweep_dir: Path) -> float:
         recorded = settings.as_dict()
         is_first = launch(Job(settings, in_sweep=True))
     except SlothError as error:
-        notice(f"error: {folder.path} failed: {error}")
+        log.info(f"error: {folder.path} failed: {error}")
         # The table must show a job that never trained, but not at the cost of an earlier attempt's record.
         if not (folder.path / "config.yaml").exists():
             folder.write_config(recorded)
@@ -71,7 +71,7 @@ def finish_sweep() -> None:
     if all(notes == {"started", "followed"} for notes in outcomes.values()):
         return  # torchrun or SLURM gave the same command to a first process, which prints the table
     stdout.print(ranked_table([Run.read(ledger.parent / name) for name in sorted(outcomes)]))
-    notice(f"Which differences hold? sloth compare {shell_word(ledger.parent)}")
+    log.info(f"Which differences hold? sloth compare {shell_word(ledger.parent)}")
     if unfinished := sum("finished" not in notes for notes in outcomes.values()):
         raise SlothError(
             f"{unfinished} of {len(outcomes)} jobs did not finish. To try only those again, "

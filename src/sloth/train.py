@@ -14,6 +14,7 @@ from sloth.analysis.summary import print_summary
 from sloth.config import make_settings, to_plain
 from sloth.config.mistakes import check_flags, hydra_errors
 from sloth.config.overrides import protect
+from sloth.console import speak_as_a_command
 from sloth.errors import user_errors
 from sloth.files import conf_dir
 from sloth.runs.folder import RunFolder
@@ -54,4 +55,5 @@ def main(arguments: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
+    speak_as_a_command()
     main(sys.argv[1:])

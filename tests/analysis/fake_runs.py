@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from sloth.data.tables import cell_text, escape_cell
+from sloth.tables import cell_text, escape_cell
 
 WORDS = "the a sloth tree leaf sleeps climbs slowly green river moth eats rain night under over".split()  # noqa: SIM905
 REGULARISERS = {"none": {}, "smart": {"siar": {"weight": 1.0, "epsilon": 0.01}, "bregman": {"weight": 1.0}}}

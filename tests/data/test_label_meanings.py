@@ -3,11 +3,11 @@
 import pytest
 
 from sloth.data.examples import TaskSpec
-from sloth.data.inspection import inspect_file
-from sloth.data.loaded import LoadedTable
-from sloth.data.reading import load_user_dataset, read_examples
-from sloth.data.tables import ReadOptions, write_table
+from sloth.datasets.example_table import ExampleTable
+from sloth.datasets.from_tables import load_user_dataset, read_examples
 from sloth.errors import SlothError, as_fit_argument, options_spelled
+from sloth.inspection.report import inspect_file
+from sloth.tables import ReadOptions, write_table
 
 GOOD_BAD = ["good", "bad"] * 6
 
@@ -23,7 +23,7 @@ def save(tmp_path):
 
 
 def read(path, kind=None, **options):
-    loaded = LoadedTable.infer(path, None, None, ReadOptions(**options))
+    loaded = ExampleTable.infer(path, None, None, ReadOptions(**options))
     task = loaded.infer_task(kind)
     return task, loaded.labelled(task).labels
 

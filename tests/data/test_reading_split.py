@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from sloth.data.reading import load_user_dataset
+from sloth.datasets.from_tables import load_user_dataset
 from sloth.errors import SlothError
 
 

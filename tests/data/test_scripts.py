@@ -6,14 +6,14 @@ import unicodedata
 
 import pytest
 
-from sloth.data.columns import find_column
 from sloth.data.examples import plain
-from sloth.data.few_rows import as_words, with_class_names
-from sloth.data.health import check_health, measure_lengths
-from sloth.data.loaded import LoadedTable
-from sloth.data.noise import with_typos
-from sloth.data.reading import load_user_dataset
-from sloth.data.tables import DETECT, open_table
+from sloth.datasets.columns import find_column
+from sloth.datasets.example_table import ExampleTable
+from sloth.datasets.few_rows import as_words, with_class_names
+from sloth.datasets.from_tables import load_user_dataset
+from sloth.datasets.health import check_health, measure_lengths
+from sloth.inference.noise import with_typos
+from sloth.tables import DETECT, open_table
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ from sloth.data.tables import DETECT, open_table
 )
 def test_texts_that_differ_in_a_mark_are_no_duplicates(texts):
     assert list(map(plain, texts)) == texts
-    examples = LoadedTable.infer(texts, None, None, DETECT).unlabelled()
+    examples = ExampleTable.infer(texts, None, None, DETECT).unlabelled()
     assert check_health(examples, None, None, measure_lengths([1], "words", None)).duplicates == []
 
 

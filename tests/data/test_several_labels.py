@@ -5,10 +5,10 @@ import json
 import pytest
 
 from sloth.data.examples import Examples, LabelSet
-from sloth.data.reading import load_user_dataset, read_examples
 from sloth.data.splitting import split_examples
-from sloth.data.tables import ReadOptions, write_table
+from sloth.datasets.from_tables import load_user_dataset, read_examples
 from sloth.errors import SlothError
+from sloth.tables import ReadOptions, write_table
 
 NAMES = ("bill", "bug", "late")
 SETS = [["bug"], ["late", "bill"], ["bill"], ["bug", "late"], ["late"], ["bill", "bug", "late"]] * 4

@@ -4,11 +4,11 @@ import torch
 
 import sloth
 from sloth.data.examples import TaskSpec
-from sloth.data.whole import Whole
-from sloth.inference.checkpoint import Checkpoint
-from sloth.inference.saved import SavedModel
 from sloth.nn.encoders import ENCODERS
 from sloth.settings import HeadSettings
+from sloth.store.hf_config import Whole
+from sloth.store.hf_weights import Checkpoint
+from sloth.store.saved import SavedModel
 
 PAIRS = [("the cat", "a dog"), ("where is my order?", "it is late")]
 LOGITS = {"activation": "identity"}

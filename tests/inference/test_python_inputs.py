@@ -9,7 +9,7 @@ import pandas
 import pytest
 
 import sloth
-from sloth.data.reading import load_user_dataset
+from sloth.datasets.from_tables import load_user_dataset
 from sloth.errors import SlothError
 
 TEXTS = ["a fine film", "", "a dull film"]

@@ -4,8 +4,8 @@ import pytest
 from helpers import command, rows
 
 import sloth
-from sloth.data.catalog import SAMPLE_DIR
-from sloth.data.noise import NOISES, noisy
+from sloth.datasets.catalog import SAMPLE_DIR
+from sloth.inference.noise import NOISES, noisy
 
 DEV = SAMPLE_DIR / "similarity-dev.csv"
 TEXT = " ".join(f"word{letter}" for letter in "abcdefghijklmnopqrst")

@@ -6,8 +6,8 @@ from families import write_checkpoint
 from search_data import FAQ
 
 from sloth.inference.predictor import Predictor, pooled_vectors
-from sloth.inference.saved import SavedModel
 from sloth.lightning import build
+from sloth.store.saved import SavedModel
 
 ROWS = [*FAQ, ("", ""), ("a", "long " * 500)]
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import sloth
 from sloth.cli import app
-from sloth.data.catalog import SAMPLE_DIR, load_named
+from sloth.datasets.catalog import SAMPLE_DIR, load_named
 from sloth.errors import SlothError
 from sloth.inference import predictor
 from sloth.inference.predictor import Predictor

@@ -8,14 +8,14 @@ import torch
 from families import FAMILIES, PAIRS, TEXTS, write_checkpoint
 from transformers import AutoModel, AutoTokenizer
 
-from sloth.data.architecture import read_architecture
 from sloth.data.batch import pack
-from sloth.data.pretrained import locate
 from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError
 from sloth.nn import encoders
+from sloth.nn.architecture import read_architecture
 from sloth.nn.backbones import make_backbone
 from sloth.nn.weights import read_checkpoint
+from sloth.store.hub import locate
 
 
 def load(folder, max_length=100):

@@ -9,13 +9,13 @@ import safetensors.torch
 import torch
 from transformers import AutoModel, AutoTokenizer, BertModel
 
-from sloth.data.architecture import read_architecture
 from sloth.data.batch import pack
-from sloth.data.pretrained import locate
 from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError
+from sloth.nn.architecture import read_architecture
 from sloth.nn.backbones import make_backbone
 from sloth.nn.weights import read_checkpoint
+from sloth.store.hub import locate
 
 PAIRS = [
     ("The café's soup was cold.", "Nobody warmed the soup, and we left before the dessert came."),

@@ -2,7 +2,7 @@ import unicodedata
 
 import pytest
 
-from sloth.data.search.lexical import Bm25
+from sloth.search.lexical import Bm25
 
 GERMAN = ["Ich will das nicht", "Die Häuser sind an der Straße", "Er hat es mir gesagt, und sie ist hier"]
 POLISH = ["Żółty ser jest już gotowy", "Może być to prawda", "Duży las rośnie obok", "Mój kot śpi"]

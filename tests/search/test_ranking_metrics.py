@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from sloth.data.search.collection import Collection, Corpus, Hits
-from sloth.data.search.lexical import Bm25
-from sloth.data.search.metrics import WANTED, judge
-from sloth.inference import neighbours
+from sloth.data.collection import Collection, Corpus, Hits
+from sloth.search import neighbours
+from sloth.search.lexical import Bm25
+from sloth.search.metrics import WANTED, judge
 
 
 def collection(grades, size, **keys):

@@ -16,9 +16,9 @@ from sloth.analysis.summary import print_summary
 from sloth.cli import app
 from sloth.errors import SlothError
 from sloth.inference.ensemble import open_predictors
-from sloth.inference.identity import identity
-from sloth.inference.search import index, scorers
 from sloth.runs.reading import find_runs
+from sloth.search import index, scorers
+from sloth.store.identity import identity
 
 QUESTIONS, ANSWERS = map(list, zip(*FAQ, strict=True))
 LEARN = ["dataset.limit=null", "trainer.max_steps=30", "trainer.check_val_every_n_epoch=6", "optim.lr=3e-3"]

@@ -22,8 +22,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from search_data import FAQ, save
 
 import sloth
-from sloth.data.catalog import SAMPLE_DIR
 from sloth.data.scores import Calibration
+from sloth.datasets.catalog import SAMPLE_DIR
 from sloth.inference.ensemble import open_predictors
 from sloth.serving.app import make_app
 from sloth.serving.limits import Limits
@@ -135,7 +135,7 @@ def test_an_ensemble_is_served(runs):
 def test_the_threshold_chooses_what_comes_first(runs):
     (model,) = open_predictors([runs["cross"]])
     for threshold, place in ((0.0, 1), (1.0, 0)):
-        model.saved.manifest.calibration["paraphrase"] = Calibration(threshold=threshold)
+        model.saved.spec.calibration["paraphrase"] = Calibration(threshold=threshold)
         with serving([model], "paraphrase") as url:
             first, second = post(f"{url}/predict", inputs=PAIRS[0])
             labels = requests.get(f"{url}/info").json()["model_type"]["classifier"]["id2label"]

@@ -12,13 +12,13 @@ from helpers import command, metrics, rows
 
 import sloth
 from sloth.config import compose_settings
-from sloth.data.catalog import load_named
 from sloth.data.examples import Dataset, Examples, TaskSpec
-from sloth.data.few_rows import deal_folds, draw_shots, with_class_names
-from sloth.data.tables import write_table
+from sloth.datasets.catalog import load_named
+from sloth.datasets.few_rows import deal_folds, draw_shots, with_class_names
 from sloth.errors import SlothError
 from sloth.lightning import build
-from sloth.planning import plan
+from sloth.planning.plan import plan
+from sloth.tables import write_table
 
 WORDS = {"film": "film movie actor story", "food": "food soup bread coffee", "travel": "train bus hotel city"}
 

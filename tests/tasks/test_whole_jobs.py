@@ -9,9 +9,9 @@ from helpers import command, metrics, rows
 from sklearn.metrics import f1_score
 
 import sloth
-from sloth.data.tables import write_table
 from sloth.errors import SlothError
 from sloth.runs.reading import Run
+from sloth.tables import write_table
 
 TOPICS = ["film", "food", "train"]
 LEARN = (

@@ -8,9 +8,9 @@ from search_data import FAQ
 from torch.utils.data import DataLoader
 
 import sloth
-from sloth.data.catalog import SAMPLE_DIR
-from sloth.data.tables import write_table
+from sloth.datasets.catalog import SAMPLE_DIR
 from sloth.lightning import CrossEncoderModule, SlothDataModule, build
+from sloth.tables import write_table
 
 REVIEWS = [(row["text"], row["label"]) for row in rows(SAMPLE_DIR / "sentiment-train.csv")]
 OLD, NEW = REVIEWS[:150], REVIEWS[150:]

@@ -11,7 +11,7 @@ import torch
 import yaml
 from helpers import checkpoint, identical, metrics, rows
 
-from sloth.data.catalog import SAMPLE_DIR
+from sloth.datasets.catalog import SAMPLE_DIR
 from sloth.errors import Interrupted, SlothError
 from sloth.runs.folder import RunFolder
 

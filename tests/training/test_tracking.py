@@ -4,7 +4,7 @@ from helpers import TRAIN, metrics, rows, run
 from wandb_files import read_offline_run
 
 from sloth.config import compose_settings
-from sloth.data.catalog import SAMPLE_DIR
+from sloth.datasets.catalog import SAMPLE_DIR
 
 
 def test_online_without_a_key_logs_offline_and_never_prompts(train, tmp_path, monkeypatch, capsys):
@@ -19,7 +19,7 @@ def test_online_without_a_key_logs_offline_and_never_prompts(train, tmp_path, mo
     assert logged.summary["best/overall"] == metrics(folder)["overall"]
     assert not logged.tables
     (model,) = logged.artifacts
-    assert "model.safetensors" in [entry.path for entry in model.manifest.contents]
+    assert "model.safetensors" in [entry.path for entry in model.spec.contents]
 
 
 @pytest.mark.parametrize(("owner", "name"), [(wandb, "init"), (wandb.Run, "log")])

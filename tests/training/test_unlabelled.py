@@ -10,12 +10,12 @@ from scipy.special import rel_entr, softmax
 
 import sloth
 from sloth.config import compose_settings
-from sloth.data.catalog import SAMPLE_DIR
+from sloth.datasets.catalog import SAMPLE_DIR
 from sloth.errors import SlothError
 from sloth.lightning import SlothDataModule, build
 from sloth.losses import Step
 from sloth.losses.distill import Distill
-from sloth.planning import plan
+from sloth.planning.plan import plan
 
 TRAIN, DEV = (SAMPLE_DIR / f"sentiment-{split}.csv" for split in ("train", "dev"))
 FILES = ["dataset=file", f"dataset.train={TRAIN}", f"dataset.dev={DEV}"]

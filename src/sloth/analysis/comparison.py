@@ -25,11 +25,11 @@ Draws = dict[tuple[Run, str], np.ndarray]  # the resampled main scores of a run 
 
 
 @dataclass(eq=False)
-class Row:
+class Entry:
     group: Group
     values: Setting  # only the keys that vary in its table
     scores: list[float]  # one for each seed
-    baseline: "Row | None" = None
+    baseline: "Entry | None" = None
     difference: Difference | None = None
     corrected_p: float | None = None
     verdict: str = "baseline"
@@ -64,10 +64,10 @@ class Row:
 
 
 @dataclass
-class Table:
+class Standings:
     dev_sets: tuple[DevSet, ...]  # several for an overall score
     metrics: dict[str, str]  # for each task
-    rows: list[Row]  # best first
+    rows: list[Entry]  # best first
 
     @property
     def tasks(self) -> list[str]:
@@ -90,15 +90,15 @@ class Table:
         return keys_of(row.values for row in self.rows)
 
     @property
-    def baselines(self) -> list[Row]:
+    def baselines(self) -> list[Entry]:
         return [row for row in self.rows if row.baseline is None]
 
 
 @dataclass
 class Comparison:
-    tables: list[Table]
+    tables: list[Standings]
     left_out: list[LeftOut]
-    tested: list[Row] = field(default_factory=list)  # the family that the correction is over
+    tested: list[Entry] = field(default_factory=list)  # the family that the correction is over
 
 
 def compare_runs(runs: Sequence[Run], baseline: Sequence[str] = (), pair_seeds: bool = False) -> Comparison:
@@ -113,7 +113,7 @@ def compare_runs(runs: Sequence[Run], baseline: Sequence[str] = (), pair_seeds: 
     for table in tables:
         if len(table.dev_sets) == 1 and len(table.rows) > 1:
             draws |= _resample(table)
-    tested: dict[Row, Difference] = {}
+    tested: dict[Entry, Difference] = {}
     for table in tables:
         scores = {row: _scores(row, table.metrics, draws) for row in table.rows}
         for row in table.rows:
@@ -130,13 +130,13 @@ def compare_runs(runs: Sequence[Run], baseline: Sequence[str] = (), pair_seeds: 
     return Comparison(tables, left_out, list(tested))
 
 
-def _table(dev_sets: tuple[DevSet, ...], groups: Sequence[Group], candidates: Sequence[Group]) -> Table:
+def _table(dev_sets: tuple[DevSet, ...], groups: Sequence[Group], candidates: Sequence[Group]) -> Standings:
     tasks = [task for task, _ in dev_sets]
     members = [group for group in groups if set(dev_sets) <= set(group.dev_sets)]
     metrics = {task: _shared_metric([run for group in members for run in group.runs], task) for task in tasks}
     rows = [
         # A correlation is undefined when a model predicts a constant, which is no correlation at all.
-        Row(
+        Entry(
             group,
             values,
             [
@@ -152,7 +152,7 @@ def _table(dev_sets: tuple[DevSet, ...], groups: Sequence[Group], candidates: Se
         if row.values not in chosen:
             values = baselines.nearest(row.values, chosen)
             row.baseline = next(other for other in rows if other.values == values)
-    return Table(dev_sets, metrics, sorted(rows, key=lambda row: -row.mean))
+    return Standings(dev_sets, metrics, sorted(rows, key=lambda row: -row.mean))
 
 
 def _shared_metric(runs: Sequence[Run], task: str) -> str:
@@ -170,7 +170,7 @@ def _combine(metrics: dict[str, str], scores: dict[str, Score]) -> Score:
     return sum(parts[1:], parts[0]) / len(parts)
 
 
-def _resample(table: Table) -> Draws:
+def _resample(table: Standings) -> Draws:
     scorers, first = {}, None
     for run in (run for row in table.rows for run in row.group.runs):
         if predictions := run.predictions(table.task):
@@ -191,7 +191,7 @@ def _resample(table: Table) -> Draws:
     return dict(zip(scorers, np.nan_to_num(scores).T, strict=True))
 
 
-def _scores(row: Row, metrics: dict[str, str], draws: Draws) -> Scores | None:
+def _scores(row: Entry, metrics: dict[str, str], draws: Draws) -> Scores | None:
     if any((run, task) not in draws for run in row.group.runs for task in metrics):
         return None
     columns = [_combine(metrics, {task: draws[run, task] for task in metrics}) for run in row.group.runs]

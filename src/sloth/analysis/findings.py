@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sloth.analysis.comparison import Comparison, Row, Table
+from sloth.analysis.comparison import Comparison, Entry, Standings
 from sloth.analysis.groups import LeftOut
 from sloth.analysis.settings import describe, show
 from sloth.analysis.wording import NOTHING, count, metric_name, points, seconds
@@ -11,7 +11,7 @@ from sloth.data.scores import QUERY_METRICS
 MOST_NAMED = 3  # settings in one sentence; the table has the rest
 
 
-def title(table: Table) -> str:
+def title(table: Standings) -> str:
     scored = f"{table.task}, {metric_name(table.metric)}"
     if len(table.tasks) > 1:
         scored = f"overall score of {', '.join(table.tasks)}"
@@ -23,7 +23,7 @@ def title(table: Table) -> str:
     return f"{scored} × 100 on {rows}"
 
 
-def setting_cells(table: Table) -> dict[str, list[str]]:
+def setting_cells(table: Standings) -> dict[str, list[str]]:
     """A column for each varying key."""
     columns = {
         key: [show(row.values[key]) if key in row.values else NOTHING for row in table.rows]
@@ -34,7 +34,7 @@ def setting_cells(table: Table) -> dict[str, list[str]]:
     return columns
 
 
-def result_cells(table: Table) -> dict[str, list[str]]:
+def result_cells(table: Standings) -> dict[str, list[str]]:
     rows = table.rows
     columns = {
         "seeds": [str(len(row.scores)) for row in rows],
@@ -49,7 +49,7 @@ def result_cells(table: Table) -> dict[str, list[str]]:
     return columns
 
 
-def findings(table: Table) -> Iterator[str]:
+def findings(table: Standings) -> Iterator[str]:
     """Which differences hold."""
     if len(table.rows) == 1:
         yield "Only one setting has this dev set, so there is nothing to compare it with."
@@ -59,7 +59,7 @@ def findings(table: Table) -> Iterator[str]:
         "the matching baseline" if others else baseline.name if len(baseline.values) < 3 else "the baseline"
     )
 
-    def change(row: Row) -> str:
+    def change(row: Entry) -> str:
         """Against a single baseline, what was changed says it all."""
         changed = {
             key: value for key, value in row.values.items() if (key, value) not in baseline.values.items()
@@ -128,6 +128,6 @@ def absence(run: LeftOut) -> str:
     return f"{run.status}: {run.setting}{place}. {run.reason}".strip()
 
 
-def _interval(row: Row) -> str:
+def _interval(row: Entry) -> str:
     found = row.difference
     return f"{points(found.low, '+')} to {points(found.high, '+')}" if found else ""

@@ -12,11 +12,11 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from sloth.analysis.comparison import Comparison, Row, Table
+from sloth.analysis.comparison import Comparison, Entry, Standings
 from sloth.analysis.findings import absence, findings, notes, result_cells, setting_cells, title
 from sloth.analysis.settings import show
 from sloth.analysis.wording import one_line
-from sloth.data.tables import escape_cell
+from sloth.tables import escape_cell
 
 JSON_FORMAT = 1
 VERDICT_STYLES = {"better": "green", "worse": "red", "baseline": "bold"}
@@ -127,7 +127,7 @@ FORMATS: dict[str, Callable[[Comparison], str]] = {
 }
 
 
-def _terminal_lines(table: Table, width: int) -> Iterator[Text]:
+def _terminal_lines(table: Standings, width: int) -> Iterator[Text]:
     """A column for each key where that fits, else each setting's name on a line above its numbers."""
     grid = [[one_line(cell) for cell in cells] for cells in _grid(table)]
     widths = [max(map(cell_len, column)) for column in zip(*grid, strict=True)]
@@ -143,7 +143,7 @@ def _terminal_lines(table: Table, width: int) -> Iterator[Text]:
         yield Text("  ".join(text.plain for text in texts[hidden:]).rstrip(), style)
 
 
-def _record(row: Row) -> dict[str, Any]:
+def _record(row: Entry) -> dict[str, Any]:
     def rounded(number: float | None, form: str = "z.5f") -> float | None:
         return None if number is None else float(format(number, form))
 
@@ -170,12 +170,12 @@ def _is_text(value: Any) -> bool:
     return type(value) not in (int, float)
 
 
-def _grid(table: Table) -> list[tuple[str, ...]]:
+def _grid(table: Standings) -> list[tuple[str, ...]]:
     columns = setting_cells(table) | result_cells(table)
     return [tuple(columns), *zip(*columns.values(), strict=True)]
 
 
-def _alignment(table: Table) -> str:
+def _alignment(table: Standings) -> str:
     return "l" * len(setting_cells(table)) + "".join("rl"[name == "verdict"] for name in result_cells(table))
 
 

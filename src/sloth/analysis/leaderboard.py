@@ -4,10 +4,10 @@ import csv
 from collections.abc import Sequence
 from pathlib import Path
 
-from sloth.console import notice
+from sloth.console import log
 from sloth.data.scores import Scores
 from sloth.errors import SlothError
-from sloth.files import check_spares, write_text
+from sloth.files import check_no_overwrite, write_text
 from sloth.runs.reading import Run
 
 
@@ -22,7 +22,9 @@ def write_leaderboard(runs: Sequence[Run], output: Path) -> dict[str, Scores]:
         if not (run.folder / "predictions").is_dir():
             raise SlothError(f"{run.folder} has no predictions, as pre-training makes none. Leave it out.")
         if limit := run.config.get("dataset", {}).get("limit"):
-            notice(f"{run.folder} ran with dataset.limit={limit}, so its files hold at most that many rows.")
+            log.info(
+                f"{run.folder} ran with dataset.limit={limit}, so its files hold at most that many rows."
+            )
         for task in run.tasks:
             if task in owners:
                 raise SlothError(
@@ -35,10 +37,10 @@ def write_leaderboard(runs: Sequence[Run], output: Path) -> dict[str, Scores]:
         for task, run in owners.items()
         for split in ("dev", "test")
     ]
-    check_spares(sources, [output / source.name for source in sources])
+    check_no_overwrite(sources, [output / source.name for source in sources])
     for source in sources:
         if not source.is_file():
-            notice(f"{source.parents[1]} has no {source.name}.")
+            log.info(f"{source.parents[1]} has no {source.name}.")
             continue
         with source.open(newline="", encoding="utf-8") as file:
             lines = [f"{row['id']} , {row['prediction']}\n" for row in csv.DictReader(file)]

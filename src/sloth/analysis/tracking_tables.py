@@ -8,10 +8,10 @@ from sloth.runs.predictions import Predictions
 from sloth.runs.reading import Run
 
 MISTAKES = 100
-Table = tuple[list[Any], list[list[Any]]]  # columns and rows
+ColumnsAndRows = tuple[list[Any], list[list[Any]]]  # columns and rows
 
 
-def tracking_tables(run: Run, with_rows: bool) -> dict[str, Table]:
+def tracking_tables(run: Run, with_rows: bool) -> dict[str, ColumnsAndRows]:
     tables = {}
     for task in run.tasks:
         if (predictions := run.predictions(task)) is not None:
@@ -22,7 +22,7 @@ def tracking_tables(run: Run, with_rows: bool) -> dict[str, Table]:
     return tables
 
 
-def _mistakes(predictions: Predictions) -> Table:
+def _mistakes(predictions: Predictions) -> ColumnsAndRows:
     if queries := predictions.queries:
         return ["id", "query", "relevant", "first", "rank"], [
             [
@@ -47,7 +47,7 @@ def _mistakes(predictions: Predictions) -> Table:
     return ["id", *("text1", "text2")[: len(predictions.texts[0])], "label", "prediction", "confidence"], rows
 
 
-def _confusion(predictions: Predictions) -> Table:
+def _confusion(predictions: Predictions) -> ColumnsAndRows:
     counts = Counter(zip(predictions.labels.tolist(), predictions.predicted.tolist(), strict=True))
     names = predictions.classes
     rows = [[names[label], names[guess], count] for (label, guess), count in sorted(counts.items())]

@@ -41,8 +41,8 @@ def compare(
     from sloth.analysis.findings import absence
     from sloth.analysis.formats import FORMATS, print_comparison
     from sloth.analysis.wording import one_line
-    from sloth.console import notice, stdout
-    from sloth.files import check_spares, write_text
+    from sloth.console import log, stdout
+    from sloth.files import check_no_overwrite, write_text
     from sloth.runs.reading import find_runs
     from sloth.runs.records import records_of
 
@@ -60,7 +60,7 @@ def compare(
 
     choices = baseline or []
     runs = find_runs([*folders, *baseline_folders(choices)])
-    check_spares(records_of(run.folder for run in runs), [output or "-"])
+    check_no_overwrite(records_of(run.folder for run in runs), [output or "-"])
     comparison = compare_runs(runs, choices, pair_seeds)
     if not comparison.tables:
         reasons = "".join(f"\n  {one_line(absence(run))}" for run in comparison.left_out)
@@ -68,7 +68,7 @@ def compare(
 
     if output:
         write_text(output, FORMATS[form](comparison))
-        notice(f"Wrote {output}")
+        log.info(f"Wrote {output}")
     elif form == "terminal":
         print_comparison(comparison, stdout)
     else:

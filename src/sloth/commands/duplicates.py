@@ -8,7 +8,7 @@ import typer
 
 from sloth.commands.model_options import Bf16Option, DeviceOption, Int8Option
 from sloth.commands.options import OutputOption, with_read_options
-from sloth.data.tables import ReadOptions
+from sloth.tables import ReadOptions
 
 
 @with_read_options
@@ -41,19 +41,19 @@ def duplicates(
 ) -> None:
     """Find the closest pairs of texts in one column, or between two files."""
     from sloth.analysis.wording import count
-    from sloth.console import notice
+    from sloth.console import log
     from sloth.data.examples import TaskSpec
-    from sloth.data.loaded import LoadedTable
-    from sloth.data.reading import read_examples
-    from sloth.data.whole import read_whole
+    from sloth.datasets.example_table import ExampleTable
+    from sloth.datasets.from_tables import read_examples
     from sloth.errors import SlothError, options_spelled
-    from sloth.files import check_spares
-    from sloth.inference.manifest import find_any_model, read_manifest
+    from sloth.files import check_no_overwrite
     from sloth.runs.records import records_of
+    from sloth.store.hf_config import read_whole
+    from sloth.store.spec import find_any_model, read_spec
 
-    check_spares([file, against or file, *records_of(filter(None, [model, rescore]))], [output or "-"])
+    check_no_overwrite([file, against or file, *records_of(filter(None, [model, rescore]))], [output or "-"])
     folder = find_any_model(model)
-    if (read_manifest(folder) if (folder / "model.json").is_file() else read_whole(folder)).model == "cross":
+    if (read_spec(folder) if (folder / "model.json").is_file() else read_whole(folder)).model == "cross":
         raise SlothError(
             f"{model} is a cross-encoder, which would have to read every pair. Search with a model trained "
             "with model=sbert, and give this one as --rescore."
@@ -62,7 +62,7 @@ def duplicates(
         raise SlothError("--rescore-task names a task of the model given as --rescore. Add that model.")
     one_column = TaskSpec("duplicates", "regression", ("text",), "label")
 
-    loaded = LoadedTable.for_task(file, one_column, [text] if text else None, options)
+    loaded = ExampleTable.for_task(file, one_column, [text] if text else None, options)
     examples, others = loaded.unlabelled(), None
     if against:
         same_column = replace(one_column, text_columns=tuple(loaded.text_names))
@@ -70,9 +70,9 @@ def duplicates(
             column = [against_text] if against_text else None
             others = read_examples(against, same_column, labelled=False, text=column, options=options)
 
-    from sloth.inference.duplicates import find_duplicates, find_matches, write_pairs
     from sloth.inference.ensemble import open_predictors
-    from sloth.inference.search.scorers import Embedder, Reranker
+    from sloth.search.duplicates import find_duplicates, find_matches, write_pairs
+    from sloth.search.scorers import Embedder, Reranker
 
     embedder = Embedder(open_predictors([model], device, int8, bf16=bf16), task)
     judge = (
@@ -85,4 +85,4 @@ def duplicates(
     else:
         pairs = find_duplicates(embedder, examples, top, judge=judge, copies=copies)
     write_pairs(output, (examples, others or examples), pairs, scored=judge is not None)
-    notice(f"Listed {count(len(pairs), 'pair')}, the closest first.")
+    log.info(f"Listed {count(len(pairs), 'pair')}, the closest first.")

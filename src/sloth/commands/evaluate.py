@@ -22,7 +22,7 @@ from sloth.commands.model_options import (
     split_paths,
 )
 from sloth.commands.options import LabelOption, TextOption, with_read_options
-from sloth.data.tables import ReadOptions
+from sloth.tables import ReadOptions
 
 
 @with_read_options
@@ -58,12 +58,12 @@ def evaluate(
 ) -> None:
     """Score a model or an ensemble on a labelled file or a BEIR folder, with 95% intervals."""
     from sloth.analysis.summary import detail_tables, score_table
-    from sloth.console import notice, shell_word, stdout
-    from sloth.data.reading import read_examples
+    from sloth.console import log, shell_word, stdout
     from sloth.data.scores import overall
+    from sloth.datasets.from_tables import read_examples
     from sloth.errors import SlothError
-    from sloth.inference.search.index_folder import check_spares_index
     from sloth.runs.folder import RunFolder
+    from sloth.search.index_folder import check_spares_index
 
     models, file = split_paths(paths)
     if test and not output:
@@ -74,9 +74,9 @@ def evaluate(
 
     from sloth.inference import evaluation
     from sloth.inference.ensemble import Ensemble, open_predictors
-    from sloth.inference.search import judging
-    from sloth.inference.search.evaluation import with_intervals, write_queries
-    from sloth.inference.search.scorers import Reranker
+    from sloth.search import judging
+    from sloth.search.evaluation import with_intervals, write_queries
+    from sloth.search.scorers import Reranker
     from sloth.tasks import make_task
 
     predictors, text = open_predictors(models, device, int8, bf16=bf16), text or None
@@ -130,4 +130,4 @@ def evaluate(
     else:
         stdout.print(score_table(scores), *detail_tables(found))
     if output:
-        notice(f"For a report: sloth report {shell_word(output)} -o report.html")
+        log.info(f"For a report: sloth report {shell_word(output)} -o report.html")

@@ -8,7 +8,7 @@ import typer
 
 from sloth.commands.model_options import TaskOption
 from sloth.commands.options import LabelOption, TextOption, with_read_options
-from sloth.data.tables import ReadOptions
+from sloth.tables import ReadOptions
 
 
 class Format(StrEnum):
@@ -38,16 +38,16 @@ def export(
     """Write a model for another runtime, and check it against the original."""
     from sloth.console import stdout
     from sloth.errors import SlothError
-    from sloth.inference.export.folder import require_free
-    from sloth.inference.manifest import find_any_model
+    from sloth.export.folder import require_free
+    from sloth.store.spec import find_any_model
 
     find_any_model(model)
     require_free(output := output.expanduser())
     if data is None and (text or label):
         raise SlothError("--text and --label name columns of a file, so they need --data FILE.")
 
-    from sloth.inference.export.exporting import export_model
-    from sloth.inference.export.samples import Data
+    from sloth.export.exporting import export_model
+    from sloth.export.samples import Data
 
     lines = export_model(model, format, output, task, Data(data, text or None, label, options, rows))
     stdout.print(

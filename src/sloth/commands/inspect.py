@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from sloth.commands.options import LabelOption, TextOption, with_read_options
-from sloth.data.tables import DETECT, ReadOptions
 from sloth.errors import SlothError
+from sloth.tables import DETECT, ReadOptions
 
 
 @with_read_options
@@ -43,13 +43,15 @@ def inspect(
     options: ReadOptions = DETECT,
 ) -> None:
     """Show how a file is read, and what is wrong with it."""
-    from sloth.data.inspection import inspect_file
-    from sloth.files import check_spares
+    from sloth.files import check_no_overwrite
+    from sloth.inspection.report import inspect_file
     from sloth.runs.records import records_of
 
     if output and not model:
         raise SlothError("-o writes the rows whose labels are likely wrong, so it needs --model.")
-    check_spares([file, *filter(None, [dev]), *records_of(filter(None, [model]))], [output] if output else [])
+    check_no_overwrite(
+        [file, *filter(None, [dev]), *records_of(filter(None, [model]))], [output] if output else []
+    )
     report = inspect_file(
         file,
         dev,
@@ -62,7 +64,7 @@ def inspect(
     )
     facts, lines = report.as_json(), report.as_lines()
     if model:
-        from sloth.inference import suspects
+        from sloth.inspection import suspects
 
         found = suspects.suspects_of(report, model)
         facts["suspects"] = [each._asdict() for each in found]

@@ -7,7 +7,7 @@ import typer
 
 from sloth.commands.model_options import Bf16Option, DeviceOption, IndexOption, Int8Option, TaskOption
 from sloth.commands.options import LabelOption, OutputOption, TextOption, with_read_options
-from sloth.data.tables import ReadOptions
+from sloth.tables import ReadOptions
 
 
 @with_read_options
@@ -45,17 +45,17 @@ def mine(
     options: ReadOptions,
 ) -> None:
     """Add hard negatives to pairs of a query and its positive."""
-    from sloth.data.reading import read_ranking
-    from sloth.data.search.beir import TASK, BeirFolder, is_beir
-    from sloth.data.search.corpus import read_corpus
-    from sloth.files import check_spares
-    from sloth.inference.manifest import find_any_model
-    from sloth.inference.search.index_folder import check_spares_index
+    from sloth.datasets.beir import TASK, BeirFolder, is_beir
+    from sloth.datasets.corpus import read_corpus
+    from sloth.datasets.from_tables import read_ranking
+    from sloth.files import check_no_overwrite
     from sloth.runs.records import records_of
+    from sloth.search.index_folder import check_spares_index
+    from sloth.store.spec import find_any_model
 
     models = [model, *filter(None, [rerank])]
     own_files = [*Path(file).glob("*.jsonl"), *Path(file).glob("qrels/*")] if is_beir(file) else [file]
-    check_spares([*own_files, *filter(None, [corpus]), *records_of(models)], [output or "-"])
+    check_no_overwrite([*own_files, *filter(None, [corpus]), *records_of(models)], [output or "-"])
     check_spares_index(index, output)
     for each in models:
         find_any_model(each)
@@ -69,9 +69,9 @@ def mine(
         documents = read_corpus(corpus, "document", corpus_text, options, spec.text_columns[1]).texts
 
     from sloth.inference.ensemble import open_predictors
-    from sloth.inference.search.mining import Miner, write_negatives
-    from sloth.inference.search.scorers import Embedder, Reranker
-    from sloth.inference.search.searcher import Searcher
+    from sloth.search.mining import Miner, write_negatives
+    from sloth.search.scorers import Embedder, Reranker
+    from sloth.search.searcher import Searcher
 
     searcher = Searcher(
         documents, Embedder(open_predictors([model], device, int8, bf16=bf16), task), index=index

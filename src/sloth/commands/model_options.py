@@ -56,7 +56,7 @@ def split_labels(given: list[str] | None) -> list[str] | None:
 
 def split_paths(paths: list[str]) -> tuple[list[Path], str]:
     """The model folders and the file, checked before torch is imported."""
-    from sloth.inference.manifest import find_any_model
+    from sloth.store.spec import find_any_model
 
     *models, file = paths
     if not models:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sloth.data.tables import ReadOptions
+from sloth.tables import ReadOptions
 
 OutputOption = Annotated[
     Path | None,

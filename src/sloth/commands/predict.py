@@ -12,7 +12,7 @@ from sloth.commands.model_options import (
     split_paths,
 )
 from sloth.commands.options import OutputOption, TextOption, with_read_options
-from sloth.data.tables import ReadOptions
+from sloth.tables import ReadOptions
 
 
 @with_read_options
@@ -30,13 +30,13 @@ def predict(
     options: ReadOptions,
 ) -> None:
     """Add a prediction to each row of a file."""
-    from sloth.data.tables import check_can_extend, open_table
-    from sloth.files import check_spares
+    from sloth.files import check_no_overwrite
     from sloth.runs.records import records_of
+    from sloth.tables import check_can_extend, open_table
 
     models, file = split_paths(paths)
     table = open_table(file, options)
-    check_spares(records_of(models), [output or "-"])
+    check_no_overwrite(records_of(models), [output or "-"])
     check_can_extend(table, file, output)
 
     from sloth.inference.ensemble import Ensemble, open_predictors

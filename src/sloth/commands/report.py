@@ -21,9 +21,9 @@ def report(
 ) -> None:
     """Write one self-contained HTML page about a run or a sweep."""
     from sloth.analysis.report import write_report
-    from sloth.console import notice
+    from sloth.console import log
 
     if output.suffix.lower() not in (".html", ".htm"):
         raise SlothError(f"The report is a web page, and {output} is not named like one. Use -o FILE.html.")
     write_report(folders, output, baseline or (), pair_seeds)
-    notice(f"Wrote {output}")
+    log.info(f"Wrote {output}")

@@ -17,7 +17,7 @@ from sloth.commands.model_options import (
     TaskOption,
 )
 from sloth.commands.options import OutputOption, with_read_options
-from sloth.data.tables import ReadOptions
+from sloth.tables import ReadOptions
 
 
 @with_read_options
@@ -57,14 +57,14 @@ def search(
     options: ReadOptions,
 ) -> None:
     """Find each query's best documents in a corpus."""
-    from sloth.data.search.collection import Corpus
-    from sloth.data.search.corpus import read_corpus
-    from sloth.data.tables import write_table
+    from sloth.data.collection import Corpus
+    from sloth.datasets.corpus import read_corpus
     from sloth.errors import SlothError
-    from sloth.files import check_spares
-    from sloth.inference.manifest import find_any_model, ranked_columns, read_manifest
-    from sloth.inference.search.index_folder import check_spares_index
+    from sloth.files import check_no_overwrite
     from sloth.runs.records import records_of
+    from sloth.search.index_folder import check_spares_index
+    from sloth.store.spec import find_any_model, ranked_columns, read_spec
+    from sloth.tables import write_table
 
     if (queries is None) == (not query):
         raise SlothError("Give either a file of queries after the corpus, or --query TEXT.")
@@ -73,10 +73,10 @@ def search(
     if queries and " " in queries and not os.path.lexists(Path(queries).expanduser()):
         raise SlothError(f"There is no file {queries}. If that is the query itself, put --query before it.")
     models = [model, *filter(None, [rerank])]
-    check_spares([corpus, queries or corpus, *records_of(models)], [output or "-"])
+    check_no_overwrite([corpus, queries or corpus, *records_of(models)], [output or "-"])
     check_spares_index(index, output)
     folder, *_ = map(find_any_model, models)
-    tasks = read_manifest(folder).tasks if (folder / "model.json").is_file() else []
+    tasks = read_spec(folder).tasks if (folder / "model.json").is_file() else []
     query_column, document_column = ranked_columns(tasks)
     documents = read_corpus(corpus, "document", text, options, document_column)
     documents = documents if copies else documents.without_copies()
@@ -88,8 +88,8 @@ def search(
         asked = read_corpus(queries, "query", query_text, options, query_column)
 
     from sloth.inference.ensemble import open_predictors
-    from sloth.inference.search.scorers import Reranker, scorer_of
-    from sloth.inference.search.searcher import Searcher
+    from sloth.search.scorers import Reranker, scorer_of
+    from sloth.search.searcher import Searcher
 
     searcher = Searcher(
         documents.texts,

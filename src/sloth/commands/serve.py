@@ -28,7 +28,7 @@ def serve(
 ) -> None:
     """Answer over HTTP, as Text Embeddings Inference and OpenAI's embeddings do."""
     from sloth.errors import import_extra
-    from sloth.inference.manifest import find_any_model
+    from sloth.store.spec import find_any_model
 
     for library in ("fastapi", "orjson", "prometheus_client", "uvicorn"):
         import_extra(library, "serve")

@@ -14,15 +14,15 @@ from omegaconf import DictConfig, OmegaConf
 
 from sloth.config.mistakes import hydra_errors
 from sloth.config.overrides import GROUPS, mention_overruled_presets, protect
-from sloth.console import notice
-from sloth.data import pretrained
-from sloth.data.architecture import read_architecture
-from sloth.data.whole import Whole, read_whole
+from sloth.console import log
 from sloth.errors import SlothError
 from sloth.files import conf_dir
-from sloth.inference.manifest import find_model, read_manifest
+from sloth.nn.architecture import read_architecture
 from sloth.runs.reading import flatten
 from sloth.settings import Settings, parse_settings
+from sloth.store import hub as pretrained
+from sloth.store.hf_config import Whole, read_whole
+from sloth.store.spec import find_model, read_spec
 
 _HYDRA_IS_GLOBAL = threading.Lock()
 NEUTRAL = (None, False, "auto", "proportional", "draws", "norm")  # values that ask for nothing
@@ -82,9 +82,9 @@ def _filled(plain: Mapping[str, Any], ranks: bool) -> dict[str, Any]:
 
     vector_pooling: str | None  # of a starting point that makes sentence vectors
     if checked.init_from:
-        manifest = read_manifest(find_model(checked.init_from))
+        manifest = read_spec(find_model(checked.init_from))
         if not ranks and checked.backbone.name not in (manifest.backbone, pretrained.presets()["minilm"]):
-            notice(f"init_from brings {manifest.backbone}, so {checked.backbone.name} is not used.")
+            log.info(f"init_from brings {manifest.backbone}, so {checked.backbone.name} is not used.")
         config["backbone"]["name"], architecture = manifest.backbone, manifest.architecture
         whole = Whole(manifest.model, manifest.head.pooling) if manifest.pipeline else Whole()
         vector_pooling = manifest.head.pooling if manifest.head.prototypes else None

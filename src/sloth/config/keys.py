@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from sloth.config.overrides import PATH_KEYS, literal, quote
-from sloth.data.pretrained import presets
 from sloth.errors import SlothError
+from sloth.store.hub import presets
 
 
 def as_overrides(keys: Mapping[str, Any], prefix: str = "") -> list[str]:

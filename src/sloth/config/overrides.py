@@ -8,10 +8,10 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from sloth.console import notice
-from sloth.data.tables import ReadOptions, names_in
+from sloth.console import log
 from sloth.files import conf_dir
 from sloth.runs.reading import flatten
+from sloth.tables import ReadOptions, names_in
 
 GROUPS = ("model", "backbone", "dataset", "head", "reg", "aux", "experiment")
 # Their values are users' own text, in which Hydra's grammar must not see anything.
@@ -115,6 +115,6 @@ def mention_overruled_presets(plain: dict[str, Any], overrides: Sequence[str]) -
             ]
             if lost:
                 keys = " ".join(f"{key}={values[key]}" for key in sorted(lost))
-                notice(
+                log.info(
                     f"The experiment sets {keys} over {group}={typed[group]}. Name those keys to change them."
                 )

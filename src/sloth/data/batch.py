@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sloth.data.examples import Label, Texts
-from sloth.data.tokenizer import Joined, Row
+from sloth.data.tokenizer import Joined, TokenRow
 
 
 class AttentionPlan(NamedTuple):
@@ -33,7 +33,7 @@ class Tokens(NamedTuple):
 
 class Batch(NamedTuple):
     task: str
-    rows: Sequence[Row]
+    rows: Sequence[TokenRow]
     tokens: Tokens
     targets: Tensor | None = None
     masked: Tensor | None = None  # the tokens that masked-language modelling predicts

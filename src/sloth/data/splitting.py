@@ -10,17 +10,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sloth.console import notice
+from sloth.console import log
+from sloth.data.collection import grades_of
 from sloth.data.examples import Dataset, Examples, TaskSpec, classes_in, plain
-from sloth.data.search.held_out import split_by_query
-from sloth.data.tables import count_of
 from sloth.data.trained_on import TrainedOn, can_stand_for
 from sloth.errors import SlothError, dataset_key
+from sloth.tables import count_of
 
 Groups = list[list[int]]  # rows that stay together
 
 MAX_SCORE_BANDS = 10
 DEV_FRACTION = 0.1
+MOST_QUERIES = 2000  # enough for an interval of a point or so
 # Large groups can skew a draw. Skews are in standard errors: the first needs no other draw, and past the
 # second the groups are broken up.
 DRAWS, EVEN, SKEWED = 20, 0.5, 2.0
@@ -46,14 +47,14 @@ def with_dev(
             train, dev = split(set(unseen))
             is_enough = can_stand_for(len(dev), wanted)
         if not is_enough:
-            notice(f"{earlier}, so this run is not scored. For a score, give {dataset_key('dev', 'FILE')}.")
+            log.info(f"{earlier}, so this run is not scored. For a score, give {dataset_key('dev', 'FILE')}.")
             return dataset
-        notice(f"{earlier}, so dev is drawn from the other {len(unseen):,}.")
+        log.info(f"{earlier}, so dev is drawn from the other {len(unseen):,}.")
     size = f"{len(set(dev.groups)):,} queries" if dev.groups else f"{len(dev):,} rows"
-    notice(f"With no dev set given, {size} are held out as one.")
+    log.info(f"With no dev set given, {size} are held out as one.")
     seen = {key for row in train.texts for text in row if (key := plain(text))}
     if not dataset.task.ranks and (shared := sum(not seen.isdisjoint(map(plain, row)) for row in dev.texts)):
-        notice(
+        log.info(
             f"Texts repeat too much to keep apart: {shared:,} of {len(dev):,} dev rows share one with "
             f"train, so dev scores may flatter the model. "
             f"For a clean test, give {dataset_key('dev', 'FILE')}."
@@ -111,6 +112,26 @@ def split_examples(
         )
     train = [row for row in range(len(examples)) if row not in dev]
     return examples.take(train), examples.take(sorted(dev))
+
+
+def split_by_query(
+    examples: Examples, dev_fraction: float, seed: int, among: Set[int] | None = None
+) -> tuple[Examples, Examples]:
+    queries = [plain(query) for query, _ in examples.texts]
+    answered = sorted({query for query, grade in zip(queries, grades_of(examples), strict=True) if grade > 0})
+    if len(answered) < 4:
+        raise SlothError(
+            f"Only {len(answered)} different queries have a relevant document, too few to split into train "
+            f"and dev. Add rows, or give a dev file with {dataset_key('dev', 'FILE')}."
+        )
+    count = min(max(round(dev_fraction * len(answered)), 2), MOST_QUERIES, len(answered) - 2)
+    if among is not None:
+        answered = sorted({queries[row] for row in among}.intersection(answered))
+        if (count := min(count, len(answered) // 2)) < 2:
+            raise SlothError("Too few of the queries can be held out.")
+    held = set(random.Random(seed).sample(answered, count))
+    train, dev = ([row for row, query in enumerate(queries) if (query in held) == side] for side in (0, 1))
+    return examples.take(train), examples.take(dev)
 
 
 def _strata(examples: Examples, task: TaskSpec, dev_fraction: float) -> Sequence[Hashable]:

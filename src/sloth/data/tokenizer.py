@@ -10,11 +10,11 @@ import numpy as np
 import tokenizers
 from tokenizers.processors import TemplateProcessing
 
-from sloth.data.architecture import read_architecture, read_json
 from sloth.data.examples import Texts
 from sloth.errors import SlothError
+from sloth.nn.architecture import read_architecture, read_json
 
-Row = tuple[np.ndarray, ...]  # the ids of each text of a row, without special tokens
+TokenRow = tuple[np.ndarray, ...]  # the ids of each text of a row, without special tokens
 CHUNK = 4096  # texts tokenised at a time; the library's encodings are far larger than their ids
 FEW_CHARACTERS = 1000  # take less time to tokenise than the library's threads take to wake
 
@@ -73,7 +73,7 @@ class Tokenizer:
             raise SlothError(f"The tokenizer in {folder} has only special tokens: its vocabulary is missing.")
         return cls(backend, max_length)
 
-    def tokenize(self, rows: Sequence[Texts], prompt: str | None = None) -> list[Row]:
+    def tokenize(self, rows: Sequence[Texts], prompt: str | None = None) -> list[TokenRow]:
         prompt = self.prompt if prompt is None else prompt
         texts = list(dict.fromkeys(text for row in rows for text in row))
         ids: dict[str, np.ndarray] = {}
@@ -92,11 +92,11 @@ class Tokenizer:
             for each in self.backend.encode_batch_fast(batch, add_special_tokens=False)
         ]
 
-    def length(self, row: Row) -> int:
+    def length(self, row: TokenRow) -> int:
         """Of the joined row, before truncation."""
         return sum(map(len, row)) + self._special_count(row)
 
-    def kept(self, row: Row) -> list[int]:
+    def kept(self, row: TokenRow) -> list[int]:
         """How many tokens of each text fit in `max_length`. The longer is cut first."""
         room = self.max_length - self._special_count(row)
         if len(row) == 1:
@@ -106,7 +106,7 @@ class Tokenizer:
         keep_a = keep_shorter if a <= b else room - keep_shorter
         return [keep_a, room - keep_a]
 
-    def join(self, row: Row) -> Joined:
+    def join(self, row: TokenRow) -> Joined:
         """Add the special tokens, and cut to `max_length`."""
         a, *second = (text[:count] for text, count in zip(row, self.kept(row), strict=True))
         if not second:
@@ -122,7 +122,7 @@ class Tokenizer:
                 return found
         raise SlothError("objective=mlm needs a mask token, and this backbone's tokenizer has none.")
 
-    def _special_count(self, row: Row) -> int:
+    def _special_count(self, row: TokenRow) -> int:
         return len(self._start) + len(self._middle) * (len(row) - 1) + len(self._end)
 
 

@@ -7,14 +7,14 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from sloth.console import notice
+from sloth.console import log
 from sloth.data.examples import TaskSpec
-from sloth.data.few_rows import as_words
 from sloth.data.scores import Calibration
-from sloth.data.tables.cells import is_sequence
+from sloth.datasets.few_rows import as_words
 from sloth.errors import SlothError
 from sloth.inference.predictor import Predictor
 from sloth.nn.heads import PrototypeHead
+from sloth.tables.cells import is_sequence
 from sloth.tasks.classification import Classification
 
 TASK = "labels"
@@ -31,14 +31,14 @@ def with_labels(predictor: Predictor, labels: Sequence[str]) -> Predictor:
     ):
         raise SlothError(f"The labels are a list of two or more different names, not {labels!r:.200}.")
     saved, encoder = predictor.saved, copy(predictor.encoder)
-    name = saved.folder if (saved.folder / "model.json").is_file() else saved.manifest.backbone
+    name = saved.folder if (saved.folder / "model.json").is_file() else saved.spec.backbone
     if encoder.name != "sbert" and not encoder.head_settings.prototypes:
         raise SlothError(
             f"Labels are compared by sentence vectors, which {name} does not make. "
             "Use an embedding model, such as minilm."
         )
     if any(task.has_classes for task in encoder.tasks.values()):
-        notice(
+        log.info(
             f"With labels given, only the vectors of {name} are used: not its classes, nor its calibration."
         )
     rows = encoder.tokenizer.tokenize([(as_words(each),) for each in names])
@@ -49,5 +49,5 @@ def with_labels(predictor: Predictor, labels: Sequence[str]) -> Predictor:
     head.start_from(vectors, torch.eye(len(names), dtype=torch.bool))
     encoder._modules = {**encoder._modules, "heads": nn.ModuleDict({TASK: head.to(encoder.device)})}
     encoder.tasks = {TASK: task}
-    manifest = saved.manifest.model_copy(update={"tasks": [task.spec], "calibration": {TASK: SHARPER}})
-    return predictor.with_other_heads(replace(saved, manifest=manifest, encoder=encoder))
+    manifest = saved.spec.model_copy(update={"tasks": [task.spec], "calibration": {TASK: SHARPER}})
+    return predictor.with_other_heads(replace(saved, spec=manifest, encoder=encoder))

@@ -12,16 +12,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sloth.console import notice
+from sloth.console import log
 from sloth.data.examples import Label, TaskSpec, Texts
 from sloth.data.scores import Threshold
-from sloth.data.tokenizer import Row
+from sloth.data.tokenizer import TokenRow
 from sloth.errors import SlothError, flag, suggest
 from sloth.inference.class_names import TASK, with_labels
 from sloth.inference.predictor import Precision, Predictor
-from sloth.inference.saved import SavedModel
-from sloth.inference.untrained import open_model
 from sloth.nn.devices import has_fast_bf16
+from sloth.store.opening import open_model
+from sloth.store.saved import SavedModel
 
 Scale = tuple[float, float] | str  # the ends of a score's; or what a score with no ends is
 # The ends are the lowest and highest label that a model met, so two samples of one data set differ a little.
@@ -148,7 +148,7 @@ class Ensemble:
         outputs = {member: reading.outputs for member, reading in readings.items()}
         return Answers(self.mean_estimate(outputs), list(map(any, truncated)))
 
-    def sequences(self, texts: Sequence[Texts], as_sides: bool) -> dict[Predictor, list[Row]]:
+    def sequences(self, texts: Sequence[Texts], as_sides: bool) -> dict[Predictor, list[TokenRow]]:
         """What each member must read, for a caller that does the reading."""
         found = {}
         for member in dict.fromkeys(self.members):
@@ -224,6 +224,6 @@ def _choose_precision(device: torch.device, int8: bool, bf16: bool) -> Precision
     if int8 and bf16:
         raise SlothError(f"Choose {flag('int8', True)} or {flag('bf16', True)}, not both.")
     if bf16 and not has_fast_bf16(device.type):
-        notice("This device has no bf16 arithmetic, so bf16 would be slower. Predicting in fp32.")
+        log.info("This device has no bf16 arithmetic, so bf16 would be slower. Predicting in fp32.")
         return "fp32"
     return "int8" if int8 else "bf16" if bf16 else "fp32"

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from sloth.analysis.coverage import Curve
 from sloth.analysis.wording import no_better_than_a_constant
-from sloth.console import notice
+from sloth.console import log
 from sloth.data.examples import Examples, TaskSpec, plain
 from sloth.data.scores import RANKING_METRICS, Scores, are_right, figures
-from sloth.data.tables import write_table
 from sloth.inference.ensemble import Answers, Ensemble
+from sloth.tables import write_table
 
 
 def scored_choices(ensemble: Ensemble, estimates: Tensor) -> Tensor:
@@ -59,21 +59,21 @@ def score_with_intervals(
             {} if min_confidence is None else {"asked": curve.at(min_confidence)}
         )
     if warning := no_better_than_a_constant(scores):
-        notice(f"Warning: {task.spec.name}: {warning}")
+        log.warning(f"{task.spec.name}: {warning}")
     return scores
 
 
 def _trained_rows(ensemble: Ensemble, examples: Examples) -> Scores:
     records = (member.saved.trained_on.has(examples.texts) for member in ensemble.members)
     if known := sum(map(any, zip(*records, strict=True))):
-        notice(f"The model trained on {known:,} of these {len(examples):,} rows, so they score too well.")
+        log.info(f"The model trained on {known:,} of these {len(examples):,} rows, so they score too well.")
     return {"trained_rows": known} if known else {}
 
 
 def _warn_if_fitted_on(ensemble: Ensemble, examples: Examples) -> None:
     fitted_on = (member.saved.calibration(ensemble.task.spec.name).fitted_on for member in ensemble.members)
     if ensemble.task.is_scored_at_threshold and examples.checksum() in fitted_on:
-        notice(
+        log.info(
             "The thresholds were fitted on these rows, so they score too well. The run's dev scores do not."
         )
 

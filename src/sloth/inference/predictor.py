@@ -13,12 +13,12 @@ from torch import Tensor
 
 from sloth.data.batch import to_device
 from sloth.data.examples import Texts
-from sloth.data.tokenizer import Row
+from sloth.data.tokenizer import TokenRow
 from sloth.inference.runtime.bert_engine import BertEngine
-from sloth.inference.saved import SavedModel
 from sloth.nn.bert import MinBert
 from sloth.nn.encoders import Encoder
 from sloth.nn.threads import thread_count, within_quota
+from sloth.store.saved import SavedModel
 
 Precision = Literal["fp32", "bf16", "int8"]
 
@@ -33,7 +33,7 @@ class Reading(NamedTuple):
     truncated: list[bool]
 
 
-def by_length(encoder: Encoder, rows: Sequence[Row]) -> Iterator[list[int]]:
+def by_length(encoder: Encoder, rows: Sequence[TokenRow]) -> Iterator[list[int]]:
     """Places in `rows`, in batches of similar rows and about equal work."""
     budget = CPU_TOKENS if encoder.device.type == "cpu" else GPU_TOKENS
     lengths = np.array([min(encoder.tokenizer.length(row), 2 * encoder.tokenizer.max_length) for row in rows])
@@ -44,7 +44,7 @@ def by_length(encoder: Encoder, rows: Sequence[Row]) -> Iterator[list[int]]:
 
 @torch.no_grad()
 @within_quota()
-def pooled_vectors(encoder: Encoder, task: str, sequences: Sequence[Row], threads: int = 1) -> Tensor:
+def pooled_vectors(encoder: Encoder, task: str, sequences: Sequence[TokenRow], threads: int = 1) -> Tensor:
     """[sequences, hidden], on the host. They stay on the device until the end, so no batch waits for it."""
     vectors = torch.empty(len(sequences), encoder.width, device=encoder.device)
 
@@ -89,10 +89,10 @@ class Predictor:
             truncated += [encoder.longest_sequence(row) > encoder.tokenizer.max_length for row in rows]
         return Reading(torch.cat(outputs or [torch.empty(0, encoder.tasks[task].size)]), truncated)
 
-    def outputs(self, task: str, rows: Sequence[Row]) -> Tensor:
+    def outputs(self, task: str, rows: Sequence[TokenRow]) -> Tensor:
         return self.answer(task, self.vectors(task, self.sequences(task, rows)))
 
-    def sequences(self, task: str, rows: Sequence[Row]) -> list[Row]:
+    def sequences(self, task: str, rows: Sequence[TokenRow]) -> list[TokenRow]:
         return [part for row in self.encoder.orders(task, rows) for part in self.encoder.sequences(row)]
 
     @torch.inference_mode()
@@ -105,7 +105,7 @@ class Predictor:
 
     @torch.inference_mode()
     @within_quota()
-    def vectors(self, task: str, sequences: Sequence[Row], remember: bool = True) -> Tensor:
+    def vectors(self, task: str, sequences: Sequence[TokenRow], remember: bool = True) -> Tensor:
         """The pooled vector of each sequence. One that was met lately is not encoded again."""
         keys = [tuple(text.tobytes() for text in sequence) for sequence in sequences]
         with self._cache_lock:
@@ -119,7 +119,7 @@ class Predictor:
                 self._cache.popitem(last=False)
         return torch.from_numpy(np.array([known[key] for key in keys]))
 
-    def _pool(self, task: str, sequences: list[Row]) -> Tensor:
+    def _pool(self, task: str, sequences: list[TokenRow]) -> Tensor:
         encoder = self.encoder
         if self._engine and (self.precision == "int8" or not torch.is_autocast_enabled("cpu")):
             return encoder.neck(

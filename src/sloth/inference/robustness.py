@@ -4,10 +4,10 @@ import numpy as np
 
 from sloth.analysis.intervals import Scorer, resampled, scorer
 from sloth.data.examples import Examples, Texts
-from sloth.data.noise import NOISES, noisy
 from sloth.data.scores import RANKING_METRICS, Scores
 from sloth.inference.ensemble import Ensemble
 from sloth.inference.evaluation import scored_choices
+from sloth.inference.noise import NOISES, noisy
 
 
 def scorers_under_noise(ensemble: Ensemble, examples: Examples) -> list[Scorer]:

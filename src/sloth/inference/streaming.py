@@ -7,12 +7,12 @@ from pathlib import Path
 
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from sloth.console import notice, stderr
+from sloth.console import log, stderr
 from sloth.data.examples import JOINER, for_python
-from sloth.data.reading import find_text_columns
-from sloth.data.tables import Additions, Row, Table, cell_text, count_of, write_extended
+from sloth.datasets.from_tables import find_text_columns
 from sloth.inference.ensemble import Ensemble
 from sloth.inference.predictor import CHUNK
+from sloth.tables import Additions, Row, Table, cell_text, count_of, write_extended
 
 FEW_ROWS = 500
 
@@ -57,13 +57,13 @@ def predict_table(
     with progress:
         write_extended(table, source, output, Additions(added, answered(), renamed))
     read_from = " and ".join(table.columns[place] for place in places)
-    notice(f"Predicted {count_of(counts['rows'], 'row')} from {read_from}.")
+    log.info(f"Predicted {count_of(counts['rows'], 'row')} from {read_from}.")
     if min_confidence is not None:
-        notice(f"{counts['declined']:,} of them have no prediction: their confidence is too low.")
+        log.info(f"{counts['declined']:,} of them have no prediction: their confidence is too low.")
     if counts["truncated"]:
-        notice(f"{counts['truncated']:,} of them were cut to the model's length; see the column truncated.")
+        log.info(f"{counts['truncated']:,} of them were cut to the model's length; see the column truncated.")
     if counts["empty"]:
-        notice(f"{counts['empty']:,} of them have an empty text, so their predictions mean little.")
+        log.info(f"{counts['empty']:,} of them have an empty text, so their predictions mean little.")
 
 
 def _out_of_the_way(columns: Sequence[str], added: Sequence[str]) -> dict[str, str]:
@@ -73,5 +73,5 @@ def _out_of_the_way(columns: Sequence[str], added: Sequence[str]) -> dict[str, s
         prefix += "input_"
     renamed = {name: prefix + name for name in hidden}
     for name in hidden:
-        notice(f"The file has a column {name} already; it is kept as {renamed[name]}.")
+        log.info(f"The file has a column {name} already; it is kept as {renamed[name]}.")
     return renamed

@@ -10,7 +10,7 @@ import numpy as np
 from sloth.data.batch import Batch
 from sloth.data.examples import Dataset, Examples
 from sloth.data.sampling import StepPlan
-from sloth.data.tokenizer import Row
+from sloth.data.tokenizer import TokenRow
 from sloth.inference.predictor import by_length
 from sloth.lightning.collating import chunking_for
 from sloth.lightning.features import FrozenFeatures
@@ -158,7 +158,7 @@ class SplitBatches:
         self.in_order = in_order
 
     @cached_property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[TokenRow]:
         return self.data.module.encoder.tokenize(self.dataset.task.name, self.examples.texts)
 
     def __len__(self) -> int:

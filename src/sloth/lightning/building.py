@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from sloth.console import notice
+from sloth.console import log
 from sloth.data.examples import Dataset
 from sloth.errors import as_fit_argument, options_spelled
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.module import MODULES, SlothModule
-from sloth.planning import plan
+from sloth.planning.plan import plan
 from sloth.settings import ModuleSettings, Settings
 
 KEYS_OF_A_RUN = (
@@ -34,7 +34,7 @@ def build(
     settings = compose_settings(files + overrides)
     keys = (override.lstrip("+").partition("=")[0] for override in overrides)
     if unused := [key for key in keys if key.startswith(KEYS_OF_A_RUN) and "gradient_clip" not in key]:
-        notice(f"build makes no Trainer and no run folder, so it does not use {', '.join(unused)}.")
+        log.info(f"build makes no Trainer and no run folder, so it does not use {', '.join(unused)}.")
     return from_settings(*plan(settings, in_memory))
 
 

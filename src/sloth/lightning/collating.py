@@ -8,7 +8,7 @@ import torch
 
 from sloth.data.batch import Batch
 from sloth.data.examples import TaskSpec, Texts
-from sloth.data.tokenizer import Row
+from sloth.data.tokenizer import TokenRow
 from sloth.errors import SlothError, suggest
 from sloth.lightning.arguments import scalar
 from sloth.nn.encoders import Chunking, Encoder
@@ -24,7 +24,7 @@ BYTES_FOR_A_UNIT, BYTES_FOR_A_SCORE = 64, 9  # that a layer keeps for each token
 
 
 def chunking_for(
-    encoder: Encoder, settings: ModuleSettings, rows: Sequence[Row], queries: int = 0
+    encoder: Encoder, settings: ModuleSettings, rows: Sequence[TokenRow], queries: int = 0
 ) -> Chunking:
     """Bounds a step's memory by its tokens, whatever the batch's rows. Only a ranking counts `queries`."""
     if queries and (size := settings.ranking.chunk_size):

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pytorch_lightning as pl
 
-from sloth.console import notice
+from sloth.console import log
+from sloth.data.collection import grades_of
 from sloth.data.examples import Dataset, Examples, TaskSpec
-from sloth.data.few_rows import with_class_names
-from sloth.data.loading import as_unlabelled_text, load_datasets, sample_rows
-from sloth.data.search.collection import grades_of
-from sloth.data.search.held_out import among_rivals
 from sloth.data.trained_on import TrainedOn, can_stand_for
+from sloth.datasets.few_rows import with_class_names
+from sloth.datasets.from_settings import as_unlabelled_text, load_datasets, sample_rows
 from sloth.errors import SlothError, as_argument, options_spelled
 from sloth.lightning.arguments import dataset_settings
 from sloth.lightning.batches import Feed, SplitBatches, TrainBatches
 from sloth.lightning.internals import running_trainer
+from sloth.search.rivals import among_rivals
 
 if TYPE_CHECKING:
     from sloth.lightning.module import SlothModule
@@ -87,7 +87,7 @@ class SlothDataModule(pl.LightningDataModule):
         can_score &= not dataset.task.ranks or any(grade > 0 for grade in grades_of(kept))
         known = f"{len(examples) - len(kept):,} of the {len(examples):,} {split} rows"
         outcome = "only the others are scored" if can_score else f"{split} is not scored"
-        notice(f"{dataset.name}: an earlier model trained on {known}, so {outcome}.")
+        log.info(f"{dataset.name}: an earlier model trained on {known}, so {outcome}.")
         return kept if can_score else None
 
     def _labelled_test(self, dataset: Dataset) -> Examples | None:
@@ -147,7 +147,7 @@ class SlothDataModule(pl.LightningDataModule):
             if test := self._labelled_test(dataset):
                 loaders.append(self._to_score(dataset, "test", test))
             elif dataset.dev is not None:
-                notice(f"{dataset.name} has no test labels, so its dev set is scored, under dev/.")
+                log.info(f"{dataset.name} has no test labels, so its dev set is scored, under dev/.")
                 loaders.append(self._to_score(dataset, "dev", dataset.dev))
         return loaders
 

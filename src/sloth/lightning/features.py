@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from sloth.data.examples import Dataset
-from sloth.data.tokenizer import Row
+from sloth.data.tokenizer import TokenRow
 from sloth.inference.predictor import pooled_vectors
 from sloth.nn.encoders import Encoder
 from sloth.settings import ModuleSettings
@@ -12,7 +12,7 @@ MOST_BYTES = 2**31  # of the host's memory, for each process
 
 
 class FrozenFeatures:
-    def __init__(self, encoder: Encoder, datasets: list[Dataset], rows: list[list[Row]]) -> None:
+    def __init__(self, encoder: Encoder, datasets: list[Dataset], rows: list[list[TokenRow]]) -> None:
         self.encoder, self.datasets, self.rows = encoder, datasets, rows
         self._vectors: dict[int, Tensor] = {}  # for each data set, [rows, sequences in a row, hidden]
 

@@ -1,6 +1,7 @@
 """The LightningModules. One step serves every model, task and loss term."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
@@ -14,13 +15,10 @@ import torch
 from pytorch_lightning.callbacks import EarlyStopping
 from torch import Tensor, nn
 
-from sloth.console import notice
 from sloth.data.batch import Batch
 from sloth.data.scores import Calibration
 from sloth.data.trained_on import TrainedOn
-from sloth.errors import SlothError, as_argument, options_spelled
-from sloth.inference.lineage import inherited_rows
-from sloth.inference.saved import SavedModel
+from sloth.errors import SlothError, SlothWarning, as_argument, options_spelled
 from sloth.lightning import assembly, internals, scoring
 from sloth.lightning.arguments import Plain, module_settings, task_specs
 from sloth.lightning.batches import Feed
@@ -33,6 +31,9 @@ from sloth.losses.mnrl import RankingLoss
 from sloth.losses.term import Step, Term, make_terms, seeded
 from sloth.nn.encoders import CrossEncoder, SiameseEncoder
 from sloth.settings import trusting_code
+from sloth.store.lineage import inherited_rows
+from sloth.store.saved import SavedModel
+from sloth.store.starting import EncoderClass, blueprint_of, build_encoder
 
 CHECKPOINT_FORMAT = 2
 CPU = torch.device("cpu")
@@ -44,7 +45,7 @@ class SlothModule(EvaluatingModule):
     Gradients are clipped as given here, unless the Trainer has a `gradient_clip_val` of its own.
     """
 
-    encoder_class: ClassVar[assembly.EncoderClass]
+    encoder_class: ClassVar[EncoderClass]
 
     def __init__(
         self,
@@ -74,7 +75,7 @@ class SlothModule(EvaluatingModule):
         with seeded(settings.seed, CPU):
             self._terms: dict[str, Term] = make_terms({"reg": settings.reg, "aux": settings.aux})
         with seeded(settings.seed, CPU), self._trusting():
-            self.encoder = assembly.build_encoder(self.encoder_class, settings, specs, blueprint)
+            self.encoder = build_encoder(self.encoder_class, settings, specs, blueprint)
         self.terms = nn.ModuleDict(self._terms)
         assembly.check_tasks(settings, self.encoder, self._terms)
         # Complete, so that a checkpoint means the same after a default has moved.
@@ -127,7 +128,7 @@ class SlothModule(EvaluatingModule):
 
     def as_saved(self, folder: Path) -> SavedModel:
         saved = SavedModel.of(self.encoder, folder, self.settings.backbone.name)
-        saved.manifest.calibration, saved.trained_on = dict(self.calibration), self.trained_on
+        saved.spec.calibration, saved.trained_on = dict(self.calibration), self.trained_on
         return saved
 
     # Setting up
@@ -164,7 +165,11 @@ class SlothModule(EvaluatingModule):
                 datasets = term.setup(self.encoder, datasets)
         assembly.check_all_are_taught(self.settings, self.encoder, self._terms)
         if any(each.unlabelled for each in datasets):
-            notice("Warning: this run does not use dataset.unlabelled. Add aux=distill or objective=mlm.")
+            warnings.warn(
+                "This fit does not use the unlabelled rows. Add aux=distill or objective=mlm.",
+                SlothWarning,
+                1,
+            )
         self.trained_on.hashes |= TrainedOn.of(datasets).hashes
         gather: Any = partial(self.all_gather, sync_grads=True) if trainer.world_size > 1 else None
         self._ranking_loss = RankingLoss(self.settings.ranking.scale, datasets, gather)
@@ -324,7 +329,7 @@ class SlothModule(EvaluatingModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.meter.settle(self.trainer, self.global_step)
-        checkpoint["hyper_parameters"]["blueprint"] = assembly.blueprint_of(self.encoder)
+        checkpoint["hyper_parameters"]["blueprint"] = blueprint_of(self.encoder)
         checkpoint |= {
             "format": CHECKPOINT_FORMAT,
             "meter": self.meter.state_dict(),

@@ -12,7 +12,7 @@ from pytorch_lightning.callbacks import EarlyStopping
 from torch import nn
 from torch.optim.lr_scheduler import LRScheduler
 
-from sloth.console import notice
+from sloth.console import log
 from sloth.errors import SlothError
 from sloth.nn.encoders import Encoder
 from sloth.settings import OptimSettings
@@ -68,7 +68,7 @@ class Schedule(LRScheduler):
             )
         self.warmup = int(settings.warmup * self.steps) if settings.warmup else 0
         if self.warmup and (trainer.max_epochs, trainer.max_steps) == (LIGHTNINGS_DEFAULT_EPOCHS, -1):
-            notice(f"The rate warms up for {self.warmup:,} steps of a run of 1,000 epochs. Set max_epochs.")
+            log.info(f"The rate warms up for {self.warmup:,} steps of a run of 1,000 epochs. Set max_epochs.")
         self.factor = 1.0
         super().__init__(optimizer)
         if trainer.global_step:  # a Trainer that has fitted before goes on counting
@@ -111,9 +111,9 @@ class Plateau(EarlyStopping):
         if trainer.state.fn != "fit" or trainer.sanity_checking or not self.wait_count:
             return
         if self.wait_count >= self.patience:
-            notice(f"No gain on dev in {self.patience} evaluations: stopping early.")
+            log.info(f"No gain on dev in {self.patience} evaluations: stopping early.")
         elif self.halve_after and self.wait_count % self.halve_after == 0:
-            notice(f"No gain on dev in {self.halve_after} evaluations: halving the learning rate.")
+            log.info(f"No gain on dev in {self.halve_after} evaluations: halving the learning rate.")
             for config in trainer.lr_scheduler_configs:
                 if isinstance(config.scheduler, Schedule):
                     config.scheduler.halve()

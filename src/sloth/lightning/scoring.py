@@ -13,9 +13,9 @@ from torch.utils.data import DistributedSampler
 from sloth.data.batch import Batch
 from sloth.data.examples import Examples, Label, Texts
 from sloth.data.scores import UNCALIBRATED, Calibration, Scores, figures, overall
-from sloth.inference.search.evaluation import judge_rows
 from sloth.nn.encoders import Encoder
 from sloth.nn.heads import PrototypeHead
+from sloth.search.evaluation import judge_rows
 
 SplitScores = dict[str, dict[str, Scores]]  # by split, then task
 

@@ -9,17 +9,17 @@ from pydantic import NonNegativeInt, PositiveFloat, validate_call
 from torch import Tensor
 from torch.nn import functional as F
 
-from sloth.console import notice
+from sloth.console import log
 from sloth.data.batch import to_device
 from sloth.data.examples import Dataset, Examples, Texts, row_key, row_keys
 from sloth.errors import SlothError
 from sloth.inference.ensemble import Ensemble, describe_scale, open_predictors, same_scale, task_names
-from sloth.inference.identity import identity
-from sloth.inference.neighbours import nearest
 from sloth.inference.predictor import pooled_vectors
 from sloth.losses.cache import computed_once
 from sloth.losses.term import Step, Term
 from sloth.nn.encoders import Encoder
+from sloth.search.neighbours import nearest
+from sloth.store.identity import identity
 from sloth.tasks import Task
 
 LEAST_OVERLAP = 0.5  # of the two ranges of scores. A student's few labels may not reach the ends of the scale
@@ -106,10 +106,10 @@ class Distill(Term):
 
 def _label(teacher: Ensemble, name: str, texts: list[Texts]) -> Tensor:
     def estimate() -> Tensor:
-        notice(f"The teacher is labelling {name}.")
+        log.info(f"The teacher is labelling {name}.")
         return teacher.estimate(texts).estimates
 
-    members = [[each.saved.manifest.model_dump(), identity(each.encoder)] for each in teacher.members]
+    members = [[each.saved.spec.model_dump(), identity(each.encoder)] for each in teacher.members]
     return computed_once(estimate, members, teacher.task.spec.name, texts)
 
 

@@ -12,8 +12,8 @@ from torch import Tensor, distributed
 from torch.nn import functional as F
 
 from sloth.data.batch import to_device
+from sloth.data.collection import grades_of
 from sloth.data.examples import Dataset, plain
-from sloth.data.search.collection import grades_of
 from sloth.errors import SlothError
 from sloth.losses.rivals import NOT_POSITIVE, Graded, Key, Positives, duplicate_groups
 from sloth.losses.term import Step, Term

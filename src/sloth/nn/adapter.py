@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint as recomputed
 
-from sloth.data.architecture import FAMILIAR, TAKES, Architecture, check_is_encoder
 from sloth.data.batch import Tokens, pack, to_device
 from sloth.data.tokenizer import Joined
 from sloth.errors import SlothError
+from sloth.nn.architecture import FAMILIAR, TAKES, Architecture, check_is_encoder
 from sloth.nn.backbone import Backbone, Read, select
 from sloth.nn.dropout import dropout, use_cheap_dropout
 from sloth.nn.shared_rows import MaskForm, attention_mask, share_rows

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from sloth.data.architecture import Architecture
 from sloth.data.batch import Tokens
 from sloth.errors import SlothError
+from sloth.nn.architecture import Architecture
 from sloth.nn.shapes import with_filler
 from sloth.nn.weights import Weights
 

@@ -1,7 +1,7 @@
 """Which class runs an architecture."""
 
-from sloth.data.architecture import Architecture
 from sloth.nn.adapter import TransformersAdapter
+from sloth.nn.architecture import Architecture
 from sloth.nn.backbone import Backbone
 from sloth.nn.bert import MinBert
 from sloth.nn.modernbert import ModernBert

@@ -7,8 +7,8 @@ from pathlib import Path
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sloth.data.architecture import Architecture
 from sloth.data.batch import Tokens
+from sloth.nn.architecture import Architecture
 from sloth.nn.attention import attend, attend_from_first
 from sloth.nn.backbone import Backbone, Read, select
 from sloth.nn.bert_checkpoints import FAMILIES, BertShape, their_names

@@ -5,8 +5,8 @@ from typing import Literal, Self
 
 from pydantic import AliasChoices, BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
 
-from sloth.data.architecture import Architecture
 from sloth.errors import SlothError
+from sloth.nn.architecture import Architecture
 from sloth.nn.weights import TheirNames
 from sloth.settings import describe
 

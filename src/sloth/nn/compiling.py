@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sloth.console import notice
+from sloth.console import log
 
 
 @cache
@@ -23,6 +23,8 @@ class Compiled:
         try:
             return self.chosen(*arguments)
         except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit) as error:
-            notice(f"torch.compile failed, so training goes on without it: {str(error).splitlines()[0]:.200}")
+            log.info(
+                f"torch.compile failed, so training goes on without it: {str(error).splitlines()[0]:.200}"
+            )
             self.chosen = self.plain
             return self.plain(*arguments)

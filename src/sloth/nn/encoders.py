@@ -11,12 +11,12 @@ from torch.utils.checkpoint import checkpoint
 
 from sloth.data.batch import Batch, Tokens, pack, pack_in_chunks, to_device
 from sloth.data.examples import TaskSpec, Texts
-from sloth.data.pipeline import Pipeline
-from sloth.data.tokenizer import Row, Tokenizer
+from sloth.data.tokenizer import Tokenizer, TokenRow
 from sloth.errors import SlothError
 from sloth.nn.backbone import Backbone
 from sloth.nn.heads import CosineHead, DenseHead, Head, MaskedLanguageHead, OwnHead, PrototypeHead
 from sloth.nn.neck import make_neck
+from sloth.nn.pipeline import Pipeline
 from sloth.settings import HeadSettings
 from sloth.tasks import ClassTask, Task, make_task
 
@@ -60,7 +60,7 @@ class Encoder(nn.Module, ABC):
         self.neck.requires_grad_(any(head.pooling != "none" for head in self.heads.values()))
 
     @abstractmethod
-    def sequences(self, row: Row) -> list[Row]:
+    def sequences(self, row: TokenRow) -> list[TokenRow]:
         """The parts of a row that the backbone reads separately."""
 
     @abstractmethod
@@ -75,10 +75,10 @@ class Encoder(nn.Module, ABC):
     def side_prompts(self) -> tuple[str, str]:
         return (self.pipeline or Pipeline()).side_prompts if self.name == "sbert" else ("", "")
 
-    def tokenize(self, task: str, texts: Sequence[Texts]) -> list[Row]:
+    def tokenize(self, task: str, texts: Sequence[Texts]) -> list[TokenRow]:
         return self.tokenize_sides(texts) if self.tasks[task].spec.ranks else self.tokenizer.tokenize(texts)
 
-    def tokenize_sides(self, texts: Sequence[Texts]) -> list[Row]:
+    def tokenize_sides(self, texts: Sequence[Texts]) -> list[TokenRow]:
         """Pairs of a query and a document."""
         queries, documents = (
             self.tokenizer.tokenize([(row[side],) for row in texts], prompt)
@@ -86,7 +86,9 @@ class Encoder(nn.Module, ABC):
         )
         return [query + document for query, document in zip(queries, documents, strict=True)]
 
-    def pack(self, task: str, rows: Sequence[Row], chunking: Chunking | None = None, **fields: Any) -> Batch:
+    def pack(
+        self, task: str, rows: Sequence[TokenRow], chunking: Chunking | None = None, **fields: Any
+    ) -> Batch:
         sequences = [sequence for row in rows for sequence in self.sequences(row)]
         if self.tasks[task].spec.ranks and len(sequences) > len(rows):  # a query comes with many documents
             keys = [text.tobytes() for (text,) in sequences]
@@ -147,7 +149,7 @@ class Encoder(nn.Module, ABC):
     def forward(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
         return self.answer(batch.task, self.pool(batch, embeddings))
 
-    def orders(self, task: str, rows: Sequence[Row]) -> Sequence[Row]:
+    def orders(self, task: str, rows: Sequence[TokenRow]) -> Sequence[TokenRow]:
         """What must be read to answer these rows. `mean_over_orders` makes one output of each again."""
         return [order for row in rows for order in (row, row[::-1])] if self.reads_twice(task) else rows
 
@@ -160,7 +162,7 @@ class Encoder(nn.Module, ABC):
     def head(self, task: str) -> Head:
         return cast(Head, self.heads[task])
 
-    def longest_sequence(self, row: Row) -> int:
+    def longest_sequence(self, row: TokenRow) -> int:
         """Before truncation."""
         return max(map(self.tokenizer.length, self.sequences(row)))
 
@@ -199,7 +201,7 @@ class CrossEncoder(Encoder):
 
     name = "cross"
 
-    def sequences(self, row: Row) -> list[Row]:
+    def sequences(self, row: TokenRow) -> list[TokenRow]:
         return [row]
 
     def score_pairs(self, batch: Batch, vectors: Tensor, first: list[int], second: list[int]) -> Tensor:
@@ -220,7 +222,7 @@ class SiameseEncoder(Encoder):
 
     name = "sbert"
 
-    def sequences(self, row: Row) -> list[Row]:
+    def sequences(self, row: TokenRow) -> list[TokenRow]:
         return [(text,) for text in row]
 
     def score_pairs(self, batch: Batch, vectors: Tensor, first: list[int], second: list[int]) -> Tensor:

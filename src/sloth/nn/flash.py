@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sloth.console import notice
+from sloth.console import log
 from sloth.data.batch import AttentionPlan, Batch, pack
 from sloth.data.tokenizer import Joined
 
@@ -56,5 +56,5 @@ def agrees(
         except (RuntimeError, TypeError, AttributeError) as error:
             fault = str(error).partition("\n")[0][:200]
     if fault:
-        notice(f"Flash attention is not used here ({fault}). Attention is padded instead.")
+        log.info(f"Flash attention is not used here ({fault}). Attention is padded instead.")
     return fault is None

@@ -8,8 +8,8 @@ import torch
 from pydantic import BaseModel, PositiveInt
 from torch import Tensor, nn
 
-from sloth.data.architecture import Architecture
 from sloth.data.batch import Tokens
+from sloth.nn.architecture import Architecture
 from sloth.nn.attention import attend
 from sloth.nn.backbone import Backbone, Read, select
 from sloth.nn.bert import ACTIVATIONS

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sloth.data.pipeline import NeckLayer
+from sloth.nn.pipeline import NeckLayer
 
 PLAIN_LAYERS: dict[str, type[nn.Module]] = {
     "tanh": nn.Tanh,

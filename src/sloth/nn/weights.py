@@ -8,8 +8,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from sloth.data.pretrained import weight_files
 from sloth.errors import SlothError
+from sloth.store.hub import weight_files
 
 Weights = dict[str, Tensor]
 TheirNames = Callable[[str], list[str]]  # of one of our modules: those of theirs that are stacked to make it

@@ -154,7 +154,7 @@ class RunFolder:
         patterns = [*(f"{place}.*.[0-9]*.partial" for place in places), "model/.tmp??????"]
         return [file for pattern in patterns for file in self.path.glob(pattern)]
 
-    def check_spares_predictions(self, datasets: list[Dataset]) -> None:
+    def check_predictions_are_ours(self, datasets: list[Dataset]) -> None:
         """A user's own file may have the very name that this run's predictions will get."""
         tested = {f"{each.task.name}-test.csv" for each in datasets if each.test}
         for file in self._predictions({each.task.name for each in datasets}):

@@ -12,8 +12,8 @@ import numpy as np
 
 from sloth.data.examples import LabelSet, Texts
 from sloth.data.scores import QUERY_METRICS, RANKING_METRICS, Scores, are_right, main_metric
-from sloth.data.tables.cells import spell, unescape_cell
 from sloth.errors import SlothError
+from sloth.tables.cells import spell, unescape_cell
 
 
 class Queries(NamedTuple):

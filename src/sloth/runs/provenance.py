@@ -11,12 +11,12 @@ from typing import Any
 
 import sloth
 from sloth.data.examples import Dataset
-from sloth.data.pretrained import locate
 from sloth.errors import SlothError
 from sloth.files import checksum
 from sloth.runs.own_code import code_checksums
 from sloth.runs.reading import Run, plan_version_of
 from sloth.settings import Settings, fingerprint, parse_settings
+from sloth.store.hub import locate
 
 LIBRARIES = ("torch", "pytorch-lightning", "scikit-learn", "tokenizers", "numpy")
 

@@ -13,7 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 import sloth
-from sloth.console import notice
+from sloth.console import log
 from sloth.errors import SlothError, options_spelled
 from sloth.serving import schemas
 from sloth.serving.batching import Batcher, Job
@@ -68,7 +68,7 @@ def make_app(service: Service, limits: Limits, key: str | None = None) -> FastAP
                 raise Refusal(422, str(error)) from None
             except Exception as error:  # its message may quote a text, so only the place is logged
                 place = "".join(traceback.format_tb(error.__traceback__))
-                notice(f"{path} failed with {type(error).__name__}:\n{place}")
+                log.info(f"{path} failed with {type(error).__name__}:\n{place}")
                 raise Refusal(500, f"The model failed on this request ({type(error).__name__}).") from None
             finally:
                 left.cancel()

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sloth.data.tokenizer import Row
+from sloth.data.tokenizer import TokenRow
 from sloth.inference.predictor import Predictor
 
-Piece = tuple["Job", Predictor, Row]
+Piece = tuple["Job", Predictor, TokenRow]
 
 
 class Job:
@@ -21,12 +21,12 @@ class Job:
 
     def __init__(
         self,
-        sequences: dict[Predictor, list[Row]],
+        sequences: dict[Predictor, list[TokenRow]],
         finish: Callable[[dict[Predictor, Tensor]], Any],
         cut: int,
     ) -> None:
         self.finish, self.cut = finish, cut
-        self.waiting: deque[tuple[Predictor, Row]] = deque()
+        self.waiting: deque[tuple[Predictor, TokenRow]] = deque()
         self.places: dict[Predictor, list[int]] = {}  # a sequence that recurs, as a query does, is read once
         for model, own in sequences.items():
             keys = [tuple(text.tobytes() for text in each) for each in own]
@@ -83,8 +83,8 @@ class Batcher:
             with self._changed:
                 self._jobs.extend(job for job in batch if not job.result.done())
 
-    def _take(self) -> dict[Job, list[tuple[Predictor, Row]]]:
-        batch: defaultdict[Job, list[tuple[Predictor, Row]]] = defaultdict(list)
+    def _take(self) -> dict[Job, list[tuple[Predictor, TokenRow]]]:
+        batch: defaultdict[Job, list[tuple[Predictor, TokenRow]]] = defaultdict(list)
         tokens = 0
         while self._jobs and tokens < self.batch_tokens:
             job = self._jobs.popleft()
@@ -96,7 +96,7 @@ class Batcher:
             self.observe(tokens)
         return batch
 
-    def _run(self, batch: dict[Job, list[tuple[Predictor, Row]]]) -> None:
+    def _run(self, batch: dict[Job, list[tuple[Predictor, TokenRow]]]) -> None:
         try:
             found = _encode([(job, *piece) for job, pieces in batch.items() for piece in pieces])
         except Exception as error:

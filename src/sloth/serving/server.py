@@ -7,7 +7,7 @@ import socket
 
 import uvicorn
 
-from sloth.console import notice
+from sloth.console import log
 from sloth.errors import SlothError
 from sloth.serving.app import make_app
 from sloth.serving.limits import Limits
@@ -25,20 +25,20 @@ def run_server(service: Service, host: str, port: int, limits: Limits) -> None:
     with _listen(host, port) as listener:
         address, port, *_ = listener.getsockname()
         if warning := exposure(address, key):
-            notice(warning)
+            log.warning(warning)
         app = make_app(service, limits, key)
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False, ws="none"))
         # uvicorn finishes what is in flight, and then raises the signal again. That is a clean end.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-        notice(f"Serving {service.name} at http://{f'[{address}]' if ':' in address else address}:{port}")
+        log.info(f"Serving {service.name} at http://{f'[{address}]' if ':' in address else address}:{port}")
         server.run([listener])
 
 
 def exposure(address: str, key: str | None) -> str | None:
     if key or ipaddress.ip_address(address).is_loopback:
         return None
-    return f"Warning: anyone who can reach {address} can use this model. Set {KEY_VARIABLE} to ask for a key."
+    return f"anyone who can reach {address} can use this model. Set {KEY_VARIABLE} to ask for a key."
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -10,12 +10,12 @@ from torch.nn import functional as F
 
 import sloth
 from sloth.data.examples import Texts
-from sloth.data.tables import cell_text
-from sloth.data.tokenizer import Row
+from sloth.data.tokenizer import TokenRow
 from sloth.errors import SlothError
 from sloth.inference.ensemble import Ensemble, task_names
 from sloth.inference.predictor import CPU_TOKENS, GPU_TOKENS, Predictor
-from sloth.inference.search.scorers import (
+from sloth.nn.threads import thread_count
+from sloth.search.scorers import (
     Embedder,
     Vectors,
     best_first,
@@ -24,11 +24,11 @@ from sloth.inference.search.scorers import (
     ranker_of,
     too_long,
 )
-from sloth.nn.threads import thread_count
 from sloth.serving import schemas
 from sloth.serving.batching import Job
 from sloth.serving.limits import Limits
 from sloth.serving.refusals import Refusal
+from sloth.tables import cell_text
 from sloth.tasks import ClassTask
 
 
@@ -189,7 +189,7 @@ def _whole(text: str) -> str:
 
 
 def _job(
-    sequences: dict[Predictor, list[Row]], request: schemas.Request, finish: Callable[[Vectors], Any]
+    sequences: dict[Predictor, list[TokenRow]], request: schemas.Request, finish: Callable[[Vectors], Any]
 ) -> Job:
     """With the sequences cut to each model's length."""
     fitted, most_cut = {}, 0

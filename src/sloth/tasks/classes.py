@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sloth.data.examples import Label, TaskSpec
 from sloth.data.scores import Calibration, Scores
-from sloth.data.tables import cell_text
+from sloth.tables import cell_text
 from sloth.tasks.task import Task
 
 # A small dev set with no mistakes would otherwise drive the temperature to zero.

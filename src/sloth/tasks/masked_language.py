@@ -8,11 +8,11 @@ from torch.nn import functional as F
 
 from sloth.data.batch import Batch
 from sloth.data.examples import Label
-from sloth.data.masking import mask_tokens
 from sloth.data.scores import UNCALIBRATED, Calibration, Scores
 from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError
 from sloth.tasks.classification import Classification
+from sloth.tasks.masking import mask_tokens
 
 
 class MaskedLanguage(Classification):

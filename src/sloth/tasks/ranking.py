@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from sloth.data.collection import NEGATIVE, grades_of, groups_of
 from sloth.data.examples import Examples, Label, TaskSpec
 from sloth.data.scores import QUERY_METRICS, Calibration
-from sloth.data.search.collection import NEGATIVE, grades_of, groups_of
 from sloth.data.splitting import group_by
 from sloth.errors import SlothError
 from sloth.tasks.regression import Regression

@@ -4,7 +4,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 
-from sloth.console import notice
+from sloth.console import log
 from sloth.data.scores import Scores, overall
 from sloth.lightning.module import SlothModule
 from sloth.lightning.scoring import SplitScores
@@ -49,7 +49,7 @@ class BestModel(pl.Callback):
             self.step = trainer.global_step
             module.as_saved(self.folder.path / "model").write()
         elif self.step == 0:
-            notice(
+            log.info(
                 "No evaluation beat the starting point on dev, so model/ holds that. Try a lower optim.lr."
             )
 

@@ -12,7 +12,7 @@ import torch
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
-from sloth.console import notice
+from sloth.console import log
 from sloth.errors import Interrupted, SlothError
 from sloth.files import replacing
 from sloth.lightning.internals import loops_after
@@ -57,15 +57,15 @@ class Checkpoints(Checkpoint):
         """The newest intact checkpoint."""
         root, tidies = self.folder.path, self.folder.is_writer
         for partial in self.folder.partial_files() if tidies else []:
-            notice(f"Dropping {partial}: the run was killed while it wrote this file.")
+            log.info(f"Dropping {partial}: the run was killed while it wrote this file.")
             partial.unlink()
         damaged: list[Path] = []
         for path in (self.path / name for name in (LAST, PREVIOUS) if (self.path / name).is_file()):
             if (run := _read_run(path)) is None:
-                notice(f"{path} is damaged.")
+                log.info(f"{path} is damaged.")
                 damaged.append(path)
                 continue
-            notice(f"Resuming from {path}, at step {run['step']}.")
+            log.info(f"Resuming from {path}, at step {run['step']}.")
             for bad in damaged if tidies else []:
                 bad.replace(
                     bad.with_suffix(".damaged")
@@ -78,7 +78,7 @@ class Checkpoints(Checkpoint):
                 "Continue from it in a new folder with init_from, or start again with overwrite=true."
             )
         if (root / "config.yaml").exists():
-            notice("There is no checkpoint yet: starting from the first step.")
+            log.info("There is no checkpoint yet: starting from the first step.")
         return None
 
     def drop_previous(self) -> None:

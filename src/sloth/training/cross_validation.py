@@ -9,16 +9,16 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from sloth.console import notice
+from sloth.console import log
 from sloth.data.examples import Dataset, Examples
-from sloth.data.few_rows import deal_folds
 from sloth.data.trained_on import can_stand_for
+from sloth.datasets.few_rows import deal_folds
 from sloth.errors import Interrupted
-from sloth.inference.lineage import inherited_rows
 from sloth.inference.predictor import Predictor, Reading
-from sloth.inference.saved import SavedModel
 from sloth.lightning.building import from_settings
 from sloth.settings import Settings
+from sloth.store.lineage import inherited_rows
+from sloth.store.saved import SavedModel
 from sloth.training.hardware import hardware_arguments
 from sloth.training.results import HeldOut
 from sloth.training.timetable import Timetable
@@ -30,7 +30,7 @@ def cross_validate(settings: Settings, dataset: Dataset) -> HeldOut | None:
     asked, train = settings.dataset.folds, dataset.train
     unseen = inherited_rows(settings).unseen(train, dataset.task)
     if known := len(train) - len(unseen):
-        notice(f"An earlier model trained on {known:,} of these rows, which therefore are not scored.")
+        log.info(f"An earlier model trained on {known:,} of these rows, which therefore are not scored.")
     is_scored = asked != 0 and can_stand_for(len(unseen), len(train))
     dealt = deal_folds(train.take(unseen), asked or FOLDS, settings.dataset.split_seed) if is_scored else []
     folds = [[unseen[place] for place in fold] for fold in dealt]
@@ -40,13 +40,13 @@ def cross_validate(settings: Settings, dataset: Dataset) -> HeldOut | None:
     for rows in folds:
         if not asked and len(held) >= ENOUGH_ROWS:
             break
-        notice(f"Fold {len(readings) + 1}: training again without {len(rows):,} rows, to score them.")
+        log.info(f"Fold {len(readings) + 1}: training again without {len(rows):,} rows, to score them.")
         others = train.take(sorted(set(range(len(train))).difference(rows)))
         reading, spent = _fit_and_read(settings, replace(dataset, train=others), train.take(rows))
         gc.collect()  # a module and its Trainer refer to each other, and hold four times the weights
         held, readings, seconds = held + rows, [*readings, reading], seconds + spent
     if not readings:
-        notice("No row was held out, so there is no estimate, and the confidence is not calibrated.")
+        log.info("No row was held out, so there is no estimate, and the confidence is not calibrated.")
         return None
     outputs = torch.cat([each.outputs for each in readings])
     joined = Reading(outputs, [cut for each in readings for cut in each.truncated])

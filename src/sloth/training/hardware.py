@@ -9,7 +9,7 @@ import pytorch_lightning as pl
 import torch
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 
-from sloth.console import notice
+from sloth.console import log
 from sloth.errors import SlothError
 from sloth.nn.devices import has_fast_bf16
 from sloth.nn.threads import thread_count, within_quota
@@ -54,7 +54,7 @@ def with_precision(settings: Settings, width: int, began_on: dict[str, Any] | No
         if not (on_cpu and began_on.get("precision") == "16-mixed"):
             precision = began_on.get("precision", precision)
         if precision == "bf16-mixed" and not has_fast_bf16(arguments["accelerator"]):
-            notice("This run began in bf16, and goes on in it. That is slow here: this device has no bf16.")
+            log.info("This run began in bf16, and goes on in it. That is slow here: this device has no bf16.")
     elif on_cpu and width >= NARROWEST_FOR_BF16 and has_fast_bf16("cpu"):
         precision = "bf16-mixed"
     return settings.model_copy(update={"trainer": trainer.model_copy(update={"precision": precision})})

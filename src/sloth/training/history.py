@@ -6,10 +6,10 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.loggers import Logger
 
-from sloth.data.tables import write_table
 from sloth.errors import SlothError
 from sloth.lightning.scoring import by_name
 from sloth.runs.folder import RunFolder
+from sloth.tables import write_table
 from sloth.training.timetable import Timetable
 
 

@@ -10,9 +10,9 @@ import pytorch_lightning as pl
 import rich
 from pytorch_lightning.callbacks import RichProgressBar, Timer
 
-from sloth.console import notice, stderr
-from sloth.data.inspection import brief
+from sloth.console import log, stderr
 from sloth.data.scores import main_metric
+from sloth.datasets.health import brief
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.module import SlothModule
 from sloth.training.hardware import describe_hardware
@@ -27,9 +27,9 @@ def introduce(trainer: pl.Trainer, module: SlothModule, data: SlothDataModule) -
         own = range(len(rows))[: sizes.get(dataset.name)]  # the classes' names come after them
         dataset = replace(dataset, train=dataset.train.take(own))
         lengths = [encoder.longest_sequence(rows[row]) for row in own]
-        notice("\n".join(brief(dataset, lengths, encoder.tokenizer.max_length)))
+        log.info("\n".join(brief(dataset, lengths, encoder.tokenizer.max_length)))
     hardware = describe_hardware(trainer)
-    notice(
+    log.info(
         f"Training {settings.model.name} on {settings.backbone.name}: "
         f"{trainer.max_steps:,} steps at lr {settings.optim.lr:g} "
         f"on {hardware['processes']} x {hardware['device']}, {hardware['precision']}."
@@ -49,11 +49,11 @@ class Commentary(pl.Callback):
             dev, *train = (math.nan if score is None else score for score in found)
             parts.append(f"{task} {metric} {dev:.3f}" + "".join(f" (train {each:.3f})" for each in train))
         epoch = (trainer.fit_loop.total_batch_idx + 1) / trainer.num_training_batches
-        notice(f"{f'epoch {epoch:.3g}' if epoch else 'at the start'}: {', '.join(parts)}")
+        log.info(f"{f'epoch {epoch:.3g}' if epoch else 'at the start'}: {', '.join(parts)}")
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
         if not any(trainer.num_val_batches):
-            notice(f"epoch {trainer.current_epoch + 1} of {trainer.max_epochs}")
+            log.info(f"epoch {trainer.current_epoch + 1} of {trainer.max_epochs}")
 
 
 class ProgressLines(pl.Callback):
@@ -72,7 +72,7 @@ class ProgressLines(pl.Callback):
             for timer in trainer.callbacks:  # type: ignore[attr-defined]
                 if isinstance(timer, Timer) and (allowed := timer.time_remaining()) is not None:
                     seconds_left = min(seconds_left, max(allowed, 0))  # max_time ends the run first
-            notice(f"step {step:,} of {steps:,}, about {math.ceil(seconds_left / 60):,} min left")
+            log.info(f"step {step:,} of {steps:,}, about {math.ceil(seconds_left / 60):,} min left")
 
 
 class TerminalBar(RichProgressBar):

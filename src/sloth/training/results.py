@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from sloth.analysis.report import write_report
-from sloth.console import notice
+from sloth.console import log
+from sloth.data.collection import Collection
 from sloth.data.examples import Examples, plain
 from sloth.data.scores import Calibration, Scores, overall
-from sloth.data.search.collection import Collection
-from sloth.inference.card import write_card
 from sloth.inference.ensemble import Answers, Ensemble, open_predictors
 from sloth.inference.evaluation import (
     describe_dev_sets,
@@ -17,12 +16,13 @@ from sloth.inference.evaluation import (
     write_test_predictions,
 )
 from sloth.inference.predictor import Predictor, Reading
-from sloth.inference.search import evaluation as search
-from sloth.inference.search.scorers import scorer_of
-from sloth.inference.search.searcher import Searcher
 from sloth.lightning.data import SlothDataModule
 from sloth.nn.heads import PrototypeHead
 from sloth.runs.folder import RunFolder
+from sloth.search import evaluation as search
+from sloth.search.scorers import scorer_of
+from sloth.search.searcher import Searcher
+from sloth.store.card import write_card
 from sloth.tasks import make_task
 
 
@@ -49,9 +49,9 @@ def write_results(
         folder.update(cross_validation_seconds=round(held.seconds, 3))
     if not make_task(datasets[0].task).reads_tokens:  # or else its scores are those of training
         if dev_sets:
-            notice("Scoring the best model.")
+            log.info("Scoring the best model.")
         (predictor,) = open_predictors([folder.path], device)
-        predictor.saved.manifest.calibration.clear()  # training, or an earlier attempt, has left some
+        predictor.saved.spec.calibration.clear()  # training, or an earlier attempt, has left some
         seen = {plain(text) for dataset in datasets for row in dataset.train.texts for text in row}
         dev_scores = {
             spec.name: _score_ranking(
@@ -61,7 +61,7 @@ def write_results(
             else _score_dev(folder, predictor, spec.name, dev, seen, held)
             for spec, dev in dev_sets.items()
         }
-        predictor.saved.write_manifest()
+        predictor.saved.write_spec()
         if dev_scores:
             folder.update(dev=dev_scores, overall=overall(dev_scores))
         test_scores = {
@@ -79,7 +79,7 @@ def write_results(
     try:
         write_report([folder.path], folder.path / "report.html")
     except Exception as error:  # the model and its scores are safe, and matter more
-        notice(f"The run finished, but its report failed ({error}). Try `sloth report` on its folder.")
+        log.info(f"The run finished, but its report failed ({error}). Try `sloth report` on its folder.")
 
 
 def _score_dev(
@@ -89,9 +89,7 @@ def _score_dev(
     outputs, truncated = held.reading if held else predictor.read(name, dev.texts)
     calibration = task.calibrate(outputs, labels, isinstance(predictor.encoder.head(name), PrototypeHead))
     if task.spec.classes:
-        predictor.saved.manifest.calibration[name] = calibration.model_copy(
-            update={"fitted_on": dev.checksum()}
-        )
+        predictor.saved.spec.calibration[name] = calibration.model_copy(update={"fitted_on": dev.checksum()})
     estimates = task.estimate(outputs, calibration)
     ensemble, choices = Ensemble([predictor], name), task.held_out_choices(estimates, labels)
     write_dev_predictions(
@@ -116,7 +114,7 @@ def _score_ranking(
         judged = search.judge_search(collection, searcher := Searcher(collection.documents.texts, scorer))
         if split == "dev":
             fitted = {"bm25_weight": search.fit_bm25_weight(collection, searcher, metric)}
-            predictor.saved.manifest.calibration[name] = Calibration.model_validate(fitted)
+            predictor.saved.spec.calibration[name] = Calibration.model_validate(fitted)
     search.write_queries(folder.path / "predictions" / f"{name}-{split}.csv", judged)
     return search.with_intervals(judged, metric, untouched and untouched["by_query"]) | fitted
 

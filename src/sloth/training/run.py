@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sloth.console import notice
-from sloth.data.loading import as_unlabelled_text
+from sloth.console import log
+from sloth.datasets.from_settings import as_unlabelled_text
 from sloth.errors import SlothError
-from sloth.files import check_spares
-from sloth.planning import plan
-from sloth.runs.earlier_defaults import keep_earlier_defaults
+from sloth.files import check_no_overwrite
+from sloth.planning.earlier_defaults import keep_earlier_defaults
+from sloth.planning.plan import plan
 from sloth.runs.folder import RunFolder
 from sloth.runs.provenance import provenance
 from sloth.runs.reading import Run
@@ -36,7 +36,7 @@ def run(job: Job, is_writer: bool = True) -> None:
     with folder.locked(wait=job.in_sweep):
         if not settings.resume:
             folder.check_is_free(overwrite=settings.overwrite)
-            check_spares(_inputs(settings), folder.own_files())
+            check_no_overwrite(_inputs(settings), folder.own_files())
         earlier = Run.read(folder.path).config if settings.resume and folder.holds_run else None
         began = earlier if earlier and "provenance" in earlier else None
         settings, loaded = plan(
@@ -51,10 +51,10 @@ def run(job: Job, is_writer: bool = True) -> None:
             if not (job.in_sweep and folder.status == "finished"):  # a sweep needs only the scores
                 folder.check_has_its_model()
             if folder.status == "finished":
-                notice(f"{folder.path} is finished already.")
+                log.info(f"{folder.path} is finished already.")
                 return
 
-        folder.check_spares_predictions(trained)
+        folder.check_predictions_are_ours(trained)
 
         from sloth.lightning.building import from_settings
         from sloth.training.cross_validation import cross_validate

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from pytorch_lightning.loggers import WandbLogger
 
-from sloth.console import notice
-from sloth.data.catalog import are_published
+from sloth.console import log
+from sloth.datasets.catalog import are_published
 from sloth.runs.folder import RunFolder
 from sloth.runs.reading import Run, flatten
 from sloth.settings import Settings
@@ -90,7 +90,7 @@ def _start(settings: Settings, folder: Path, run_id: str) -> Any:
 
     mode = settings.wandb.mode
     if mode == "online" and not wandb.login(prompt=False, verify=False):
-        notice("W&B has no API key, so this run is logged offline. Run `wandb login`, then `wandb sync`.")
+        log.info("W&B has no API key, so this run is logged offline. Run `wandb login`, then `wandb sync`.")
         mode = "offline"
     run = wandb.init(
         **settings.wandb.model_dump(include={"project", "entity", "group"}),
@@ -106,7 +106,7 @@ def _start(settings: Settings, folder: Path, run_id: str) -> Any:
     )
     run.define_metric("*", step_metric="step")
     if mode == "online":
-        notice(f"W&B: {run.url}")
+        log.info(f"W&B: {run.url}")
     return run
 
 
@@ -127,4 +127,4 @@ def _environment(folder: Path) -> Iterator[None]:
 
 
 def _give_up(error: Exception) -> None:
-    notice(f"W&B failed ({type(error).__name__}: {error}). The run goes on; history.csv has its curves.")
+    log.info(f"W&B failed ({type(error).__name__}: {error}). The run goes on; history.csv has its curves.")

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from sloth.console import shell_word, stderr
+from sloth.console import shell_word, speak_as_a_command, stderr
 from sloth.errors import Interrupted, SlothError
 from sloth.runs.folder import RunFolder
 from sloth.training.memory import reuse_freed_memory
@@ -110,6 +110,7 @@ def _crash(status: int) -> SlothError:
 def _work(job_file: Path) -> None:
     job, environment, launcher = pickle.loads(job_file.read_bytes())
     os.environ.update(environment)  # a fork has the server's, which is that of the sweep's first job
+    speak_as_a_command()
     reuse_freed_memory()
     if os.name == "posix":
         threading.Thread(target=_stop_when_orphaned, args=(launcher,), daemon=True).start()

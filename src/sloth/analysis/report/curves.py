@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from sloth.analysis.comparison import Table
+from sloth.analysis.comparison import Standings
 from sloth.analysis.report.svg import GREY, PALETTE, Plot, finish, new_axes
 from sloth.analysis.wording import clip, metric_name
 from sloth.runs.reading import Curve, Run
@@ -29,7 +29,7 @@ def run_curves(run: Run) -> Iterator[Plot]:
         yield finish(axes, "Learning rate")
 
 
-def sweep_curves(table: Table) -> Iterator[Plot]:
+def sweep_curves(table: Standings) -> Iterator[Plot]:
     name = "dev/overall" if len(table.tasks) > 1 else f"dev/{table.task}/{table.metric}"
     rows = list(dict.fromkeys([table.baselines[0], *table.rows]))[:MOST_SETTINGS]
     curves = {row.name: [run.history[name] for run in row.group.runs if name in run.history] for row in rows}

@@ -20,7 +20,7 @@ from sloth.analysis.report.sweep_plots import forest, heat_map, learning_curve
 from sloth.analysis.report.task_plots import task_plots
 from sloth.analysis.settings import setting_of, shorten_paths, show, without_folders
 from sloth.data.scores import distinct_figures
-from sloth.files import check_spares, write_text
+from sloth.files import check_no_overwrite, write_text
 from sloth.runs.predictions import Predictions
 from sloth.runs.reading import Run, find_runs
 from sloth.runs.records import records_of
@@ -48,7 +48,7 @@ def write_report(
     folders: Sequence[Path], output: Path, baseline: Sequence[str] = (), pair_seeds: bool = False
 ) -> None:
     runs = find_runs([*folders, *baseline_folders(baseline)])
-    check_spares(records_of(run.folder for run in runs), [output])
+    check_no_overwrite(records_of(run.folder for run in runs), [output])
     comparison = compare_runs(runs, baseline, pair_seeds) if len(runs) > 1 else None
     examined = list(_best_runs(comparison)) if comparison else [(task, runs[0]) for task in runs[0].tasks]
     detailed = list(dict.fromkeys(run for _, run in examined)) if comparison else runs

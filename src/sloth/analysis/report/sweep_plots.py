@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
-from sloth.analysis.comparison import Row, Table
+from sloth.analysis.comparison import Entry, Standings
 from sloth.analysis.report.svg import AMBER, GREEN, GREY, PALETTE, RED, Plot, finish, new_axes, shaded_grid
 from sloth.analysis.settings import by_value, describe, show
 from sloth.analysis.wording import NOTHING, clip, metric_name, points
@@ -16,11 +16,11 @@ MOST_LINES = 30
 SHOTS = "dataset.shots"
 
 
-def learning_curve(table: Table) -> Iterator[Plot]:
+def learning_curve(table: Standings) -> Iterator[Plot]:
     """A line for each setting of the other keys."""
     if SHOTS not in table.keys or not all(_train_rows(row) for row in table.rows):
         return
-    lines: dict[str, list[Row]] = {}
+    lines: dict[str, list[Entry]] = {}
     for row in sorted(table.rows, key=_train_rows):
         lines.setdefault(describe({key: own for key, own in row.values.items() if key != SHOTS}), []).append(
             row
@@ -49,11 +49,11 @@ def learning_curve(table: Table) -> Iterator[Plot]:
     yield finish(axes, "Would more labels help?", caption)
 
 
-def _train_rows(row: Row) -> float:
+def _train_rows(row: Entry) -> float:
     return fmean(run.metrics.get("train_rows", 0) for run in row.group.runs)
 
 
-def forest(table: Table) -> Iterator[Plot]:
+def forest(table: Standings) -> Iterator[Plot]:
     tested = [(row, row.difference) for row in table.rows if row.difference]
     if not tested:
         return
@@ -76,7 +76,7 @@ def forest(table: Table) -> Iterator[Plot]:
     yield finish(axes, "Differences, with 95% intervals", caption)
 
 
-def heat_map(table: Table) -> Iterator[Plot]:
+def heat_map(table: Standings) -> Iterator[Plot]:
     """The key with the most values runs across, and the combinations of the others run down."""
     if len(table.keys) < 2:
         return
@@ -99,5 +99,5 @@ def heat_map(table: Table) -> Iterator[Plot]:
     yield finish(axes, "The grid", caption)
 
 
-def _cell(row: Row, key: str) -> str:
+def _cell(row: Entry, key: str) -> str:
     return show(row.values[key]) if key in row.values else NOTHING

@@ -9,8 +9,8 @@ from decimal import Decimal
 from sloth.data.examples import Class
 from sloth.data.labels.column import LabelColumn
 from sloth.data.labels.numbers import Numbers, read_numbers
-from sloth.data.names import words
 from sloth.errors import SlothError
+from sloth.tables.names import words
 
 CODE = re.compile(r"0\d.*|\d+[eE]\d+|.*%")  # 007, 2E1 and 5% would not come back from a number
 MAX_DIGITS = 100

@@ -8,10 +8,10 @@ from typing import Self
 
 from sloth.data.examples import JOINER
 from sloth.data.labels.lists import STARTS, as_lists, label_texts
-from sloth.data.names import words
-from sloth.data.tables import Cell, Table, cell_text
-from sloth.data.tables.cells import is_sequence, looks_numeric
 from sloth.errors import SlothError, setting
+from sloth.tables import Cell, Table, cell_text
+from sloth.tables.cells import is_sequence, looks_numeric
+from sloth.tables.names import words
 
 SCORE_WORDS = {"score", "similarity", "relatedness"}
 FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}

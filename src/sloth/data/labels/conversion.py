@@ -9,8 +9,8 @@ from sloth.data.labels.column import LabelColumn
 from sloth.data.labels.lists import label_texts
 from sloth.data.labels.numbers import read_scores
 from sloth.data.labels.several import parts_of, separate
-from sloth.data.tables import cell_text, count_of
 from sloth.errors import setting, suggest
+from sloth.tables import cell_text, count_of
 
 
 def convert_labels(column: LabelColumn, task: TaskSpec) -> list[Label | None]:

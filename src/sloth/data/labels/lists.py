@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from sloth.data.tables import Cell, cell_text
-from sloth.data.tables.cells import is_sequence
+from sloth.tables import Cell, cell_text
+from sloth.tables.cells import is_sequence
 
 QUOTED = re.compile(r""""([^"]+)"|'([^']+)'""")
 STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""

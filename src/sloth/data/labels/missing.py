@@ -7,9 +7,9 @@ from statistics import median
 from sloth.data.examples import TaskSpec
 from sloth.data.labels.classes import meaning
 from sloth.data.labels.column import LabelColumn
-from sloth.data.tables import cell_text, count_of
-from sloth.data.tables.cells import looks_numeric
 from sloth.errors import setting
+from sloth.tables import cell_text, count_of
+from sloth.tables.cells import looks_numeric
 
 MACHINE_MADE = {"#n/a", "#na", "nan", "<na>", "nat", "\\n"}
 SIGNS = {"-", "--", "–", "—", "?"}

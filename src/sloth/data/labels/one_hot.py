@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from sloth.data.tables import Cell, Row, Table, cell_text
+from sloth.tables import Cell, Row, Table, cell_text
 
 SET = re.compile(r"1([.,]0+)?(e[-+]?0+)?|true|yes|x", re.IGNORECASE)
 UNSET = re.compile(r"0([.,]0+)?(e[-+]?0+)?|false|no|", re.IGNORECASE)

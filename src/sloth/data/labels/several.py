@@ -8,8 +8,8 @@ from dataclasses import replace
 from sloth.data.examples import JOINER, Class
 from sloth.data.labels.column import LabelColumn
 from sloth.data.labels.numbers import GROUPED, has_semicolons
-from sloth.data.names import words
-from sloth.data.tables.cells import cell_text, looks_numeric
+from sloth.tables.cells import cell_text, looks_numeric
+from sloth.tables.names import words
 
 JOINERS = JOINER + ";,#"  # doccano's CSV has the last
 PLURALS = {"labels", "tags", "classes", "categories", "topics", "intents"}

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from sloth.data.examples import Texts
 from sloth.data.labels.column import LabelColumn
-from sloth.data.names import name_key, words
-from sloth.data.tables import count_of
+from sloth.tables import count_of
+from sloth.tables.names import name_key, words
 
 SUM_WORDS = {"total", "totals", "subtotal", "sum"}
 SUMMARY_WORDS = SUM_WORDS | {

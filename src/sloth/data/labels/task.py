@@ -9,10 +9,10 @@ from sloth.data.labels.classes import count_classes, find_classes, is_whole, mea
 from sloth.data.labels.column import LabelColumn
 from sloth.data.labels.numbers import GROUPED, Numbers, read_numbers, read_scores
 from sloth.data.labels.several import find_joiner, is_named_list, parts_of, separate
-from sloth.data.names import words
-from sloth.data.tables import cell_text, count_of
-from sloth.data.tables.cells import looks_numeric
 from sloth.errors import SlothError, setting
+from sloth.tables import cell_text, count_of
+from sloth.tables.cells import looks_numeric
+from sloth.tables.names import words
 
 MAX_INTEGER_CLASSES = 10  # with more, whole numbers are scores, unless the column's name says otherwise
 MAX_LABELS = 5000  # of a multi-label task, whose targets and scores are dense

@@ -1,0 +1,124 @@
+"""A folder for sentence-transformers, made of that library's own modules."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sloth.data.examples import Texts
+from sloth.errors import SlothError, import_extra
+from sloth.export.plan import Original, Written
+from sloth.export.to_transformers import write_backbone
+from sloth.nn.heads import CosineHead, DenseHead
+from sloth.nn.neck import PLAIN_LAYERS, Normalize
+from sloth.nn.pipeline import Pipeline
+
+REQUIRES = "'sentence-transformers>=6'"
+
+
+def write(source: Original, folder: Path) -> Written:
+    if source.encoder.name == "cross" and not source.spec.is_pair:
+        raise SlothError(
+            f"{source.spec.name} reads single texts. A CrossEncoder reads pairs, and a SentenceTransformer "
+            "gives vectors, not predictions. Use --format onnx, or for vectors, train with model=sbert."
+        )
+    if source.encoder.name == "cross" and not isinstance(source.head, DenseHead):
+        raise SlothError("A CrossEncoder cannot hold a head of your own class. Use --format onnx.")
+    library = import_extra("sentence_transformers", "sentence-transformers")
+    from sloth.export.recipes import cosine_pairs, cross_encoder, sentence_vectors
+
+    head, pipeline = source.head, source.encoder.pipeline or Pipeline()
+    with TemporaryDirectory(dir=folder) as backbone:  # their Transformer module loads only from a folder
+        write_backbone(source, Path(backbone))
+        modules = list(_pooled_backbone(source, backbone))
+        if source.encoder.name == "cross":
+            assert isinstance(head, DenseHead)
+            modules += [*_layers(head.hidden), _dense(*source.output_layer(), module_output_name="scores")]
+            activation = nn.Sigmoid() if source.spec.activation == "sigmoid" else nn.Identity()
+            model = library.CrossEncoder(modules=modules, device="cpu", activation_fn=activation)
+        else:
+            modules += _layers(head.hidden) if isinstance(head, CosineHead) else []
+            modules += _layers(nn.Sequential(*[Normalize()] * pipeline.normalize))
+            model = library.SentenceTransformer(
+                modules=modules, device="cpu", similarity_fn_name="cosine", **_prompts(pipeline)
+            )
+        model.save(str(folder), create_model_card=False)
+    for weights in folder.rglob("*.safetensors"):  # saved for their owner's eyes only, which a server is not
+        shutil.copymode(folder / "modules.json", weights)
+
+    if source.encoder.name == "cross":
+        holds = (
+            "The whole model, for `CrossEncoder`. The calibration or the scale is folded into its last layer."
+        )
+        return Written(cross_encoder, REQUIRES, holds)
+    holds = "The model's sentence vectors, for `SentenceTransformer`."
+    if isinstance(head, CosineHead):
+        slope, intercept = source.fold(head.scale.view(1, 1), -(head.scale * head.boundary).view(1))
+        about = {"slope": slope[:, 0].tolist(), "intercept": intercept.tolist()}
+        holds += " A prediction is a pair's cosine, rescaled by `slope` and `intercept` from `sloth.json`."
+        return Written(cosine_pairs, REQUIRES, holds, about=about)
+    lacks = (
+        "The head is not in this export: a `SentenceTransformer` gives vectors and their cosines, and this "
+        "head is layers on top of the vectors. For predictions, use `--format onnx`, which holds any head."
+    )
+
+    def vectors(rows: Sequence[Texts]) -> Tensor:
+        found = source.predictor.vectors(source.spec.name, source.encoder.tokenizer.tokenize(rows))
+        return Normalize()(found) if pipeline.normalize else found
+
+    return Written(sentence_vectors, REQUIRES, holds, lacks, vectors=vectors)
+
+
+def _prompts(pipeline: Pipeline) -> dict[str, Any]:
+    """Both sides are spelt out, since `encode_query` and `encode_document` look under no other name."""
+    prompts = pipeline.prompts | dict(zip(("query", "document"), pipeline.side_prompts, strict=True))
+    default = next((name for name, text in prompts.items() if text == pipeline.default_prompt), None)
+    return {"prompts": prompts, "default_prompt_name": default}
+
+
+def _pooled_backbone(source: Original, backbone: str) -> Iterator[nn.Module]:
+    from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
+
+    yield Transformer(backbone, max_seq_length=source.encoder.tokenizer.max_length)
+    pooling: Any = source.head.pooling.replace("pooler", "cls")
+    yield Pooling(source.saved.spec.architecture.hidden_size, pooling)
+    if source.head.pooling == "pooler":
+        pooler = source.encoder.backbone.pooler
+        yield _dense(pooler.weight, pooler.bias, nn.Tanh())
+    yield from _layers(source.encoder.neck)
+
+
+def _layers(hidden: nn.Sequential) -> Iterator[nn.Module]:
+    from sentence_transformers.sentence_transformer import modules as theirs
+
+    layers = [layer for layer in hidden if not isinstance(layer, nn.Dropout | nn.Identity)]
+    for layer, following in zip(layers, [*layers, None][1:], strict=True):
+        activation = following if isinstance(following, tuple(PLAIN_LAYERS.values())) else None
+        if isinstance(layer, nn.Linear):
+            yield _dense(layer.weight, _bias(layer), activation)
+        elif isinstance(layer, Normalize):
+            yield theirs.Normalize()
+        elif isinstance(layer, nn.LayerNorm):
+            (width,) = layer.normalized_shape
+            norm = theirs.LayerNorm(width)
+            norm.norm.load_state_dict({"weight": layer.weight, "bias": _bias(layer)})
+            yield norm
+            if activation:  # they have no module for an activation alone
+                yield _dense(torch.eye(width), torch.zeros(width), activation)
+
+
+def _bias(layer: nn.Linear | nn.LayerNorm) -> Tensor:
+    return torch.zeros(len(layer.weight)) if layer.bias is None else layer.bias
+
+
+def _dense(weight: Tensor, bias: Tensor, activation: nn.Module | None = None, **options: Any) -> nn.Module:
+    from sentence_transformers.sentence_transformer.modules import Dense
+
+    outputs, inputs = weight.shape
+    return Dense(
+        inputs, outputs, activation_function=activation, init_weight=weight, init_bias=bias, **options
+    )

@@ -1,0 +1,166 @@
+"""How a file is read and what is wrong with it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sloth.console import log
+from sloth.data.examples import Examples, Label, TaskSpec, Texts
+from sloth.data.labels import describe_kind
+from sloth.datasets.beir import is_beir
+from sloth.datasets.example_table import ExampleTable
+from sloth.datasets.health import (
+    Health,
+    Lengths,
+    check_health,
+    describe_labels,
+    describe_lengths,
+    list_problems,
+    measure_lengths,
+)
+from sloth.errors import SlothError
+from sloth.nn.architecture import read_architecture
+from sloth.store.hub import locate, presets
+from sloth.tables import DETECT, ReadOptions, Source, cell_text, count_of
+
+SHOWN_EXAMPLES = 5
+SHOWN_CHARS = 70
+TOKENIZED_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Inspection:
+    loaded: ExampleTable
+    task: TaskSpec | None  # None if there are no labels to learn from
+    examples: Examples
+    health: Health
+    problems: list[str]
+
+    @property
+    def label(self) -> str | None:
+        return self.loaded.label_name or None
+
+    def first_examples(self) -> list[dict[str, Any]]:
+        shown = self.examples.take(range(min(SHOWN_EXAMPLES, len(self.examples))))
+        labels: Sequence[Label | None] = shown.labels or [None] * len(shown)
+        rows = zip(shown.ids, shown.texts, labels, strict=True)
+        return [{"id": name, "text": list(texts), "label": label} for name, texts, label in rows]
+
+    def as_json(self) -> dict[str, Any]:
+        table, health = self.loaded.table, self.health
+        dev = {"rows": health.dev_rows, "overlap": len(health.overlap), "shared_texts": health.shared_texts}
+        return {
+            "file": table.name,
+            "read_as": {**table.read_as, "header": table.has_header},
+            "notes": table.notes,
+            "columns": table.columns,
+            "rows": len(self.loaded.rows),
+            "labelled_rows": len(self.examples) if self.task else 0,
+            "text": self.loaded.text_names,
+            "label": self.label,
+            "kind": self.task.kind if self.task else None,
+            "classes": health.classes,
+            "scores": health.scores,
+            "lengths": asdict(health.lengths),
+            "empty_texts": len(health.empty_texts),
+            "duplicates": len(health.duplicates),
+            "conflicts": len(health.conflicts),
+            "dev": None if health.dev_rows is None else dev,
+            "problems": self.problems,
+            "examples": self.first_examples(),
+        }
+
+    def as_lines(self, has_suspects: bool = False) -> list[str]:
+        table, health = self.loaded.table, self.health
+        read_as = {**table.read_as, "header": table.has_header}
+        unlabelled = max(len(self.loaded.rows) - len(self.examples), 0)
+        facts = {
+            "File": table.name,
+            "Read as": ", ".join(f"{key} {cell_text(value)}" for key, value in read_as.items()),
+            "Rows": f"{len(self.loaded.rows):,}" + (f", {unlabelled:,} with no label" if unlabelled else ""),
+            "Columns": ", ".join(table.columns),
+            "Text": " and ".join(self.loaded.text_names),
+            "Label": self.label or "none",
+            "Kind": self.task and describe_kind(self.task),
+            "Balance": describe_labels(health),
+            "Lengths": describe_lengths(health.lengths),
+            "Dev": health.dev_rows
+            and f"{count_of(health.dev_rows, 'row')}, {health.shared_texts:,} sharing a text with train",
+        }
+        lines = [f"{name:<9}{value}" for name, value in facts.items() if value]
+        lines += ["", "First rows"]
+        for example in self.first_examples():
+            texts = " | ".join(map(excerpt, example["text"]))
+            lines.append(f"  {texts}" + (f" -> {cell_text(example['label'])}" if self.task else ""))
+        if self.problems or not has_suspects:
+            lines += ["", "Problems" if self.problems else "No problems found."]
+        return lines + [f"  {problem}" for problem in self.problems]
+
+
+def excerpt(text: str) -> str:
+    """Quoted, so that line breaks and control characters show."""
+    return repr(text if len(text) <= SHOWN_CHARS else f"{text[:SHOWN_CHARS]}...")
+
+
+def inspect_file(
+    source: Source,
+    dev: Source | None = None,
+    *,
+    text: Sequence[str] | None = None,
+    label: str | None = None,
+    kind: str | None = None,
+    options: ReadOptions = DETECT,
+    backbone: str | None = None,
+    max_length: int | None = None,
+) -> Inspection:
+    """Read the files as training would. A file without labels is no mistake here."""
+    if isinstance(source, str) and is_beir(source):
+        raise SlothError(
+            f"{source} is a BEIR folder, which training and evaluate check. Inspect one of its files."
+        )
+    loaded = ExampleTable.infer(source, text, label, options, kind)
+    task, problems = None, []
+    if loaded.poses_ranking(kind):
+        task = loaded.infer_task(kind)
+    elif loaded.label is not None:
+        if kind or len(loaded.label_column.counts) > 1:
+            task = loaded.infer_task(kind)
+        else:
+            problems.append(f"Nothing to learn: {loaded.label_column.name} has fewer than two values.")
+    examples = loaded.labelled(task) if task else loaded.unlabelled()
+
+    dev_examples, tables = None, [loaded.table]
+    if dev is not None:
+        loaded_dev = loaded.companion(dev, task or TaskSpec("file", "mlm", tuple(loaded.text_names), ""))
+        tables.append(loaded_dev.table)
+        is_labelled = task and loaded_dev.label is not None and any(loaded_dev.label_column.texts)
+        dev_examples = loaded_dev.labelled(task) if task and is_labelled else loaded_dev.unlabelled()
+    health = check_health(examples, dev_examples, task, _measure(examples.texts, backbone, max_length))
+    doubts = [f"Check: {table.name}: {doubt}." for table in tables for doubt in table.doubts]
+    return Inspection(loaded, task, examples, health, doubts + problems + list_problems(health))
+
+
+def _measure(rows: Sequence[Texts], backbone: str | None, max_length: int | None) -> Lengths:
+    from sloth.data.tokenizer import Tokenizer
+
+    try:
+        name = presets().get(backbone, backbone) if backbone else _downloaded_default()
+        folder = locate(name)
+        max_length = max_length or read_architecture(folder).max_length
+        tokenizer = Tokenizer.load(folder, max_length)
+    except SlothError as error:
+        log.info(f"Lengths are in words, not tokens. {error}")
+        return measure_lengths([sum(len(text.split()) for text in row) for row in rows], "words", None)
+    chunks = (rows[start : start + TOKENIZED_AT_ONCE] for start in range(0, len(rows), TOKENIZED_AT_ONCE))
+    lengths = [tokenizer.length(row) for chunk in chunks for row in tokenizer.tokenize(chunk)]
+    return measure_lengths(lengths, "tokens", max_length)
+
+
+def _downloaded_default() -> str:
+    """A look at a file should not wait for the network, unless the user names a backbone."""
+    from huggingface_hub import try_to_load_from_cache
+
+    name = presets()["minilm"]
+    if not isinstance(try_to_load_from_cache(name, "config.json"), str):
+        raise SlothError("The default backbone is not downloaded yet: pass --backbone minilm to fetch it.")
+    return name

@@ -1,0 +1,118 @@
+"""Finding wrong labels: each row is judged by a linear model of the other rows' vectors."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from sloth.analysis.wording import one_line
+from sloth.console import log
+from sloth.data.examples import Examples, Label, TaskSpec, Texts
+from sloth.errors import SlothError
+from sloth.inference.ensemble import open_predictors
+from sloth.inference.predictor import CHUNK, Predictor
+from sloth.inspection.report import Inspection, excerpt
+from sloth.tables import write_table
+from sloth.tasks import Task, make_task
+from sloth.tasks.task import fold_masks
+
+FOLDS = 5
+C = 10.0  # the inverse of the penalty, as scikit-learn has it. A weaker one would fit the wrong labels too
+ITERATIONS = 60
+
+
+class Suspect(NamedTuple):
+    id: str
+    text: Texts
+    label: Label
+    suggestion: Label
+    doubt: float  # up to 1
+
+
+def suspects_of(report: Inspection, model: str) -> list[Suspect]:
+    if report.task is None or len(report.examples) < 2 * FOLDS:
+        raise SlothError(
+            f"To find wrong labels, {report.loaded.table.name} needs {2 * FOLDS} labelled rows or more."
+        )
+    if report.task.ranks:
+        raise SlothError("--model checks classes and scores, and this file is a ranking. Leave it out.")
+    (predictor,) = open_predictors([model])
+    if (predictor.saved.folder / "model.json").is_file():
+        log.info(
+            f"If {model} was trained on these rows, it has learnt their mistakes. Then try --model minilm."
+        )
+    return find_suspects(predictor, report.task, report.examples)
+
+
+def as_lines(suspects: list[Suspect], rows: int, top: int) -> list[str]:
+    lines = [
+        "",
+        f"Labels that the other rows speak against: {len(suspects):,} of {rows:,}, by doubt from 0 to 1",
+    ]
+    for each in suspects[:top]:
+        label, suggestion = (
+            f"{one:.3g}" if isinstance(one, float) else str(one) for one in (each.label, each.suggestion)
+        )
+        texts = " | ".join(map(excerpt, each.text))
+        lines.append(
+            one_line(
+                f"{each.doubt:.2f}  id {each.id}  {texts}: {label or 'none'}, rather {suggestion or 'none'}"
+            )
+        )
+    return lines
+
+
+def write(path: Path, suspects: list[Suspect], text_columns: list[str]) -> None:
+    rows = ([each.id, *each.text, each.label, each.suggestion, each.doubt] for each in suspects)
+    write_table(path, ["id", *text_columns, "label", "suggestion", "doubt"], rows)
+    log.info(f"Wrote {path}")
+
+
+def find_suspects(predictor: Predictor, spec: TaskSpec, examples: Examples) -> list[Suspect]:
+    """The rows whose label the others speak against, the likeliest mistake first."""
+    task, labels = make_task(spec), examples.labels or []
+    features, targets = _features(predictor, examples.texts), task.targets(labels)
+    outputs = torch.empty(len(labels), task.size)
+    for is_held in fold_masks(len(labels), FOLDS):
+        outputs[is_held] = F.linear(features[is_held], *_fit(task, features[~is_held], targets[~is_held]))
+    estimates = task.estimate(outputs)
+    doubts, suggestions = task.disagreement(estimates, labels), task.decode(estimates)
+    return [
+        Suspect(examples.ids[row], examples.texts[row], labels[row], suggestions[row], round(doubt, 6))
+        for row in doubts.argsort(descending=True, stable=True).tolist()
+        if (doubt := doubts[row].item()) > 0
+    ]
+
+
+def _features(predictor: Predictor, texts: list[Texts]) -> Tensor:
+    encoder, chunks = predictor.encoder, []
+    for start in range(0, len(texts), CHUNK):
+        rows = encoder.tokenizer.tokenize(texts[start : start + CHUNK])
+        sequences = [part for row in rows for part in encoder.sequences(row)]
+        vectors = F.normalize(predictor.vectors(next(iter(encoder.tasks)), sequences))
+        if len(sequences) > len(rows):
+            u, v = vectors[0::2], vectors[1::2]
+            vectors = torch.cat([(u - v).abs(), u * v, (u * v).sum(1, keepdim=True)], dim=1)
+        chunks.append(vectors)
+    features = torch.cat(chunks)
+    return features - features.mean(0)
+
+
+def _fit(task: Task, features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """By the task's own loss, so it is logistic or ridge regression as the labels need."""
+    weight = torch.zeros(task.size, features.shape[1], requires_grad=True)
+    bias = torch.full([task.size], task.start_bias, requires_grad=True)
+    optimizer = torch.optim.LBFGS([weight, bias], max_iter=ITERATIONS, line_search_fn="strong_wolfe")
+
+    def objective() -> Tensor:
+        optimizer.zero_grad()
+        loss = task.loss(F.linear(features, weight, bias), targets) + weight.square().sum() / (
+            2 * C * len(targets)
+        )
+        loss.backward()
+        return loss
+
+    optimizer.step(objective)
+    return weight.detach(), bias.detach()

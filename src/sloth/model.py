@@ -1,0 +1,275 @@
+"""What `sloth.load` returns: one saved model, or several that answer together."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch.nn import functional as F
+
+from sloth.data.examples import Label, TaskSpec, Texts, for_python
+from sloth.data.scores import Scores
+from sloth.datasets.corpus import read_corpus
+from sloth.datasets.from_tables import as_rows, read_examples
+from sloth.errors import SlothError, as_argument, options_spelled, suggest
+from sloth.inference.ensemble import Ensemble, open_predictors, task_names
+from sloth.inference.evaluation import score_with_intervals
+from sloth.inference.predictor import Predictor
+from sloth.nn.pipeline import Pipeline
+from sloth.search import judging
+from sloth.search.evaluation import with_intervals
+from sloth.search.scorers import Embedder, Reranker, ranker_of, scorer_of
+from sloth.search.searcher import RERANKED, Searcher
+from sloth.settings import trusting_code
+from sloth.store.spec import ranked_columns
+from sloth.tables import ReadOptions, cell_text
+from sloth.tables.cells import is_sequence
+from sloth.tasks import make_task
+
+READ_OPTIONS = [field.name for field in fields(ReadOptions)]
+
+
+class Model:
+    """A trained model or an ensemble. Where it has several tasks, name one with `task`."""
+
+    def __init__(self, predictors: Sequence[Predictor]) -> None:
+        self._predictors = predictors
+
+    @property
+    def tasks(self) -> list[str]:
+        return task_names(self._predictors)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The weights travel, since a worker may not see the folder. Each copy starts its own cache."""
+        return Model, (self._predictors,)
+
+    @property
+    def folder(self) -> Path:
+        """The model folder; the first one, for an ensemble."""
+        return self._predictors[0].saved.folder
+
+    @options_spelled(as_argument)
+    def classes(self, task: str | None = None) -> list[Label]:
+        """The labels, in the order of `predict_proba`'s columns. Empty for a task with scores."""
+        return list(Ensemble(self._predictors, task).task.spec.classes)
+
+    @options_spelled(as_argument)
+    def predict(
+        self,
+        texts: Any,
+        task: str | None = None,
+        *,
+        text: Sequence[str] | None = None,
+        min_confidence: float | None = None,
+        labels: Sequence[str] | None = None,
+    ) -> list[Any]:
+        """A label, a list of labels or a score for each text or pair of a list, or row of a table in memory.
+
+        Below `min_confidence` the answer is None. An embedding model can choose among `labels`, by name.
+        """
+        ensemble, rows = self._read(texts, task, text, labels)
+        ensemble.check_min_confidence(min_confidence)
+        found = ensemble.columns(ensemble.estimate(rows), min_confidence=min_confidence)
+        return list(map(for_python, found["prediction"]))
+
+    @options_spelled(as_argument)
+    def predict_proba(
+        self,
+        texts: Any,
+        task: str | None = None,
+        *,
+        text: Sequence[str] | None = None,
+        labels: Sequence[str] | None = None,
+    ) -> np.ndarray:
+        """Calibrated probabilities, [rows, classes]."""
+        ensemble, rows = self._read(texts, task, text, labels)
+        if not ensemble.task.spec.classes:
+            raise SlothError(f"{ensemble.task.spec.name} gives scores, not classes. Use predict.")
+        return ensemble.estimate(rows).estimates.numpy()
+
+    def _read(
+        self, texts: Any, task: str | None, text: Sequence[str] | None, labels: Sequence[str] | None
+    ) -> tuple[Ensemble, list[Texts]]:
+        count = _count(text)
+        if is_sequence(texts) and not hasattr(texts, "columns") and (texts := list(texts)):
+            count = count or (
+                1 if isinstance(texts[0], str) else len(list(texts[0])) if is_sequence(texts[0]) else None
+            )
+        ensemble = Ensemble(self._predictors, task, count, labels)
+        return ensemble, as_rows(texts, ensemble.task.spec, text)
+
+    @options_spelled(as_argument)
+    def evaluate(
+        self,
+        data: Any,
+        task: str | None = None,
+        *,
+        text: Sequence[str] | None = None,
+        label: str | None = None,
+        min_confidence: float | None = None,
+        labels: Sequence[str] | None = None,
+        robustness: bool = False,
+        kind: str | None = None,
+        split: str = "test",
+        hybrid: bool = False,
+        rerank: "Model | str | Path | None" = None,
+        index: str | Path | None = None,
+        **options: Any,
+    ) -> Scores:
+        """Scores, and their 95% `intervals`, on a labelled file, list or DataFrame, or a BEIR folder.
+
+        `options` say how to read it: separator, encoding, header, quoting, decimal, sheet and missing.
+        """
+        if unknown := [name for name in options if name not in READ_OPTIONS]:
+            raise SlothError(f"evaluate has no argument {unknown[0]}. {suggest(unknown[0], READ_OPTIONS)}")
+        method, read_as = self._method(hybrid, rerank, index), ReadOptions(**options)
+        data = judging.opened(data, read_as)
+        if spec := judging.ranking_task(
+            self._predictors, data, kind or method.kind, task, bool(label or labels)
+        ):
+            if labels or robustness or min_confidence is not None:
+                raise SlothError("labels, robustness and min_confidence are not for a ranking.")
+            spec, judged = judging.judge_data(
+                self._predictors,
+                spec,
+                data,
+                method,
+                task=task,
+                split=split,
+                text=text,
+                label=label,
+                options=read_as,
+            )
+            return with_intervals(judged, make_task(spec).metric)
+        ensemble = Ensemble(self._predictors, task, _count(text), labels)
+        ensemble.check_min_confidence(min_confidence)
+        with judging.suggesting_a_ranking(own := ensemble.task.spec):
+            examples = read_examples(data, own, labelled=True, text=text, label=label, options=read_as)
+        estimates = ensemble.estimate(examples.texts).estimates
+        scores = score_with_intervals(ensemble, examples, estimates, None, min_confidence)
+        if robustness:
+            from sloth.inference.robustness import measure_robustness
+
+            scores["robustness"] = measure_robustness(ensemble, examples)
+        return scores
+
+    @options_spelled(as_argument)
+    def encode(
+        self,
+        texts: Iterable[str],
+        task: str | None = None,
+        *,
+        normalize: bool | None = None,
+        prompt_name: str | None = None,
+        width: int | None = None,
+        text: Sequence[str] | None = None,
+    ) -> np.ndarray:
+        """A siamese model's vectors, [texts, size]. With a `task`, after that head's projection, if any.
+
+        `normalize` and the prompt are the checkpoint's own, unless given. `width` keeps the first dimensions.
+        """
+        embedder = Embedder(self._predictors, task)
+        pipeline = embedder.encoder.pipeline or Pipeline()
+        if width is not None and not (isinstance(width, int) and 0 < width <= embedder.width):
+            raise SlothError(f"width is a whole number from 1 to {embedder.width}, not {width!r}.")
+        normalize = pipeline.normalize if normalize is None else normalize
+        rows = as_rows(texts, TaskSpec(embedder.task, "regression", ("text",), "label"), text)
+        chunks = [
+            (F.normalize(vectors[:, :width]) if normalize else vectors[:, :width]).numpy()
+            for vectors in embedder.chunks([each for (each,) in rows], embedder.prompt_named(prompt_name))
+        ]
+        return np.concatenate(chunks) if chunks else np.empty((0, 0), dtype=np.float32)
+
+    @options_spelled(as_argument)
+    def search(
+        self,
+        queries: Any,
+        corpus: Any,
+        k: int = 10,
+        *,
+        hybrid: bool = False,
+        rerank: "Model | str | Path | None" = None,
+        index: str | Path | None = None,
+        copies: bool = True,
+        task: str | None = None,
+        text: Sequence[str] | None = None,
+    ) -> list[Any]:
+        """For each query its `k` best documents, as dicts of `doc_id`, `rank`, `score` and `text`.
+
+        The corpus is a list, whose places are the ids, a dict from id to text, a table or a file. One query
+        as a string gives one list. `index` is a folder to keep the corpus's vectors in. With
+        `copies=False`, a text that the corpus repeats is listed once.
+        """
+        is_one = isinstance(queries, str)
+        rows = as_rows(
+            [queries] if is_one else queries, TaskSpec("search", "regression", ("query",), "label")
+        )
+        documents = read_corpus(corpus, "document", text, known_column=ranked_columns(self._specs)[1])
+        documents = documents if copies else documents.without_copies()
+        depth = max(RERANKED, k) if isinstance(k, int) else RERANKED
+        method = replace(self._method(hybrid, rerank, index), reranked=depth)
+        searcher = Searcher(documents.texts, scorer_of(self._predictors, task), **vars(method))
+        found = [hits.listed(documents) for hits in searcher.top([query for (query,) in rows], k)]
+        return found[0] if is_one else found
+
+    @options_spelled(as_argument)
+    def rank(self, query: str, candidates: Any, task: str | None = None) -> list[dict[str, Any]]:
+        """All the candidates, best first, in the form of `search`. A score is `predict`'s for the pair.
+
+        A siamese model that has no such task, or several and none named, gives cosines.
+        """
+        if not isinstance(query, str) or isinstance(candidates, str):
+            raise SlothError("rank takes one query and a list of its candidates.")
+        candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
+        if isinstance(candidates, Sized) and not len(candidates):
+            return []
+        documents = read_corpus(candidates, "document", known_column=ranked_columns(self._specs)[1])
+        ranker = ranker_of(self._predictors, task)
+        hits = ranker.rank(cell_text(query), documents.texts)
+        ranker.tell_of_cuts()
+        return hits.listed(documents)
+
+    @property
+    def _specs(self) -> list[TaskSpec]:
+        return self._predictors[0].saved.spec.tasks
+
+    def _method(
+        self, hybrid: bool, rerank: "Model | str | Path | None", index: str | Path | None
+    ) -> judging.Method:
+        if rerank is not None and not isinstance(rerank, Model):
+            rerank = load(rerank, device=str(self._predictors[0].encoder.device))
+        reranker = Reranker(rerank._predictors, option=None) if rerank else None
+        return judging.Method(hybrid, reranker, index=Path(index).expanduser() if index else None)
+
+    def __repr__(self) -> str:
+        return f"Model({[str(each.saved.folder) for each in self._predictors]}, tasks={self.tasks})"
+
+
+def _count(columns: Sequence[str] | None) -> int | None:
+    return 1 if isinstance(columns, str) else len(columns) if columns else None
+
+
+@options_spelled(as_argument)
+def load(
+    path: str | Path | Sequence[str | Path],
+    *others: str | Path,
+    device: str | None = None,
+    int8: bool = False,
+    bf16: bool = False,
+    trust_code: bool = False,
+) -> Model:
+    """Open a run folder or its model/, a Transformers or sentence-transformers folder, or a hub id.
+
+    Several make an ensemble. `int8` is faster, on a CPU only; and so is `bf16`, on a device that has it.
+    `trust_code` imports a head's class that the folder names.
+    """
+    paths: list[Any] = [*(path if is_sequence(path) else [path]), *others]
+    for each in paths:
+        if not isinstance(each, str | os.PathLike):
+            raise SlothError(f"sloth.load takes the path of a run or model folder, not {each!r:.60}.")
+    if not paths:
+        raise SlothError("sloth.load needs at least one run or model folder.")
+    with trusting_code(trust_code):
+        return Model(open_predictors(paths, device, int8, bf16=bf16))

@@ -1,0 +1,199 @@
+"""The two ways in which a model says how well a document answers a query."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import torch
+from rich.progress import track
+from torch import Tensor
+from torch.nn import functional as F
+
+from sloth.console import log, stderr
+from sloth.data.collection import Hits
+from sloth.data.examples import Texts
+from sloth.data.tokenizer import Tokenizer, TokenRow
+from sloth.errors import SlothError, flag, suggest
+from sloth.inference.ensemble import Ensemble, task_names
+from sloth.inference.predictor import CHUNK, Predictor
+from sloth.tables import count_of
+
+Vectors = Mapping[Predictor, Tensor]  # of the sequences that each model has read
+
+
+class Scorer(ABC):
+    """Scoring has two steps, so that a server can batch the reading in between with other requests'."""
+
+    gives_logits = False  # whether its scores are logits
+    squashes = False  # whether they were made from logits
+    pairs_read = pairs_cut = 0
+
+    @abstractmethod
+    def sequences(self, pairs: Sequence[Texts]) -> dict[Predictor, list[TokenRow]]:
+        """What each model must read: as many for each pair, and not yet cut."""
+
+    @abstractmethod
+    def finish(self, vectors: Vectors) -> Tensor:
+        """[pairs, 2]: the score, and the output that it came from, before any squashing or clipping."""
+
+    def score(self, pairs: Sequence[Texts]) -> np.ndarray:
+        return self._read(pairs)[:, 0].numpy()
+
+    def rank(self, query: str, documents: Sequence[str]) -> Hits:
+        return best_first(self._read([(query, text) for text in documents]))
+
+    def tell_of_cuts(self) -> None:
+        if self.pairs_cut:
+            log.info(
+                f"Cut {self.pairs_cut:,} of {count_of(self.pairs_read, 'pair')} to the model's length, "
+                "and scored those by their start."
+            )
+        self.pairs_read = self.pairs_cut = 0
+
+    def _read(self, pairs: Sequence[Texts]) -> Tensor:
+        found = []
+        for start in range(0, len(pairs), CHUNK):
+            own, vectors = pairs[start : start + CHUNK], {}
+            is_cut = np.zeros(len(own), dtype=bool)
+            for model, sequences in self.sequences(own).items():
+                tokenizer = model.encoder.tokenizer
+                is_cut |= too_long(tokenizer, sequences).reshape(len(own), -1).any(1)
+                fitted = [cut_to_fit(tokenizer, each) for each in sequences]
+                vectors[model] = model.vectors(next(iter(model.encoder.tasks)), fitted)  # heads pool alike
+            found.append(self.finish(vectors))
+            self.pairs_read, self.pairs_cut = self.pairs_read + len(own), self.pairs_cut + int(is_cut.sum())
+        return torch.cat(found or [torch.empty(0, 2)])
+
+
+class Embedder(Scorer):
+    """A siamese model's vectors. With a `task`, or if it has only one, after that head's projection."""
+
+    def __init__(self, predictors: Sequence[Predictor], task: str | None = None) -> None:
+        if not has_vectors(predictors):
+            raise SlothError("Only a single siamese model has sentence vectors. Train one with model=sbert.")
+        (self.predictor,) = predictors
+        self.encoder, names = self.predictor.encoder, task_names(predictors)
+        self.task = Ensemble(predictors, task or names[0]).task.spec.name  # every head pools alike
+        self.projects = bool(task) or len(names) == 1
+        self.query_prompt, self.document_prompt = self.encoder.side_prompts
+
+    def chunks(self, texts: Sequence[str], prompt: str | None) -> Iterator[Tensor]:
+        for rows in self._tokenized(texts, prompt, "Encoding"):
+            yield self.project(self.predictor.vectors(self.task, rows))
+
+    def are_cut(self, texts: Sequence[str], prompt: str | None = None) -> np.ndarray:
+        """Whether each text is longer than what its vector is made from."""
+        parts = (too_long(self.encoder.tokenizer, rows) for rows in self._tokenized(texts, prompt, "Reading"))
+        return np.concatenate([np.empty(0, dtype=bool), *parts])
+
+    def tell_of_cut_texts(self, are_cut: np.ndarray, plural: str) -> None:
+        if are_cut.any():
+            log.info(
+                f"Cut {are_cut.sum():,} of {len(are_cut):,} {plural} to the model's "
+                f"{self.encoder.tokenizer.max_length:,} tokens, so their vectors hold only their start."
+            )
+
+    def _tokenized(self, texts: Sequence[str], prompt: str | None, title: str) -> Iterator[list[TokenRow]]:
+        is_quiet, starts = len(texts) <= CHUNK or not stderr.is_terminal, range(0, len(texts), CHUNK)
+        for start in track(starts, title, console=stderr, transient=True, disable=is_quiet):
+            yield self.encoder.tokenizer.tokenize([(text,) for text in texts[start : start + CHUNK]], prompt)
+
+    @torch.inference_mode()
+    def project(self, vectors: Tensor) -> Tensor:
+        head = self.encoder.head(self.task)
+        return head.project(vectors.to(self.encoder.device)).cpu() if self.projects else vectors
+
+    @property
+    def width(self) -> int:
+        return self.project(torch.zeros(1, self.encoder.width)).shape[1]
+
+    def prompt_named(self, name: str | None) -> str | None:
+        own = self.encoder.pipeline.prompts if self.encoder.pipeline else {}
+        prompts = {"query": self.query_prompt, "document": self.document_prompt} | own
+        if name is not None and name not in prompts:
+            raise SlothError(f"The model has no prompt named {name:.100}. {suggest(name[:100], prompts)}")
+        return prompts.get(name or "")
+
+    def directions(self, texts: Sequence[str], prompt: str | None = None) -> Tensor:
+        """Vectors of length 1."""
+        self.predictor.saved.require_cosines()
+        vectors = torch.empty(len(texts), self.width)
+        for part, chunk in zip(vectors.split(CHUNK), self.chunks(texts, prompt), strict=False):
+            part.copy_(F.normalize(chunk))
+        return vectors
+
+    def sequences(self, pairs: Sequence[Texts]) -> dict[Predictor, list[TokenRow]]:
+        return {self.predictor: [(text,) for row in self.encoder.tokenize_sides(pairs) for text in row]}
+
+    def finish(self, vectors: Vectors) -> Tensor:
+        sides = F.normalize(self.project(vectors[self.predictor]))
+        return (sides[0::2] * sides[1::2]).sum(1, keepdim=True).expand(-1, 2)
+
+
+class Reranker(Scorer):
+    """A task that gives a pair a score, or the probability of yes."""
+
+    def __init__(
+        self, predictors: Sequence[Predictor], task: str | None = None, option: str | None = "task"
+    ) -> None:
+        able = _scoring_tasks(predictors, task)
+        if not able:
+            raise SlothError(
+                "This needs a task that gives a pair of texts a score, or a yes or no. "
+                f"The task {task or ' or '.join(task_names(predictors, 2))} does not. "
+                "Give a model trained on pairs."
+            )
+        if len(able) > 1:
+            listed = ", ".join(each.task.spec.name for each in able)
+            cure = f"Name one with {flag(option, 'NAME')}" if option else "Rerank with a model that has one"
+            raise SlothError(f"The model has several tasks: {listed}. {cure}.")
+        (self.ensemble,) = able
+        self.spec = self.ensemble.task.spec
+        self.gives_logits, self.squashes = self.ensemble.scale == "logits", self.ensemble.squashes
+
+    def sequences(self, pairs: Sequence[Texts]) -> dict[Predictor, list[TokenRow]]:
+        # A task with no scale is a search's, whose query and document each have their prompt.
+        return self.ensemble.sequences(pairs, as_sides=self.spec.activation == "identity")
+
+    def finish(self, vectors: Vectors) -> Tensor:
+        scores, raw = self.ensemble.finish(vectors)
+        return torch.stack([scores[:, -1], raw[:, -1]], 1)
+
+
+def has_vectors(predictors: Sequence[Predictor]) -> bool:
+    return len(predictors) == 1 and predictors[0].encoder.name == "sbert"
+
+
+def scorer_of(predictors: Sequence[Predictor], task: str | None = None) -> Embedder | Reranker:
+    """To search a corpus with."""
+    return Embedder(predictors, task) if has_vectors(predictors) else Reranker(predictors, task)
+
+
+def ranker_of(predictors: Sequence[Predictor], task: str | None = None) -> Scorer:
+    """To order a query's candidates: by what the model predicts for the pair, and failing that by cosine."""
+    is_trained_to = len(_scoring_tasks(predictors, task)) == 1
+    return Reranker(predictors, task) if is_trained_to else scorer_of(predictors, task)
+
+
+def _scoring_tasks(predictors: Sequence[Predictor], task: str | None) -> list[Ensemble]:
+    tasks = [Ensemble(predictors, name) for name in ([task] if task else task_names(predictors, 2))]
+    return [each for each in tasks if each.task.spec.is_pair and each.task.size == 1]
+
+
+def best_first(finished: Tensor) -> Hits:
+    """Scores tie at the end of their scale, where the outputs still differ."""
+    scores, raw = finished.numpy().T
+    places = np.lexsort((-raw, -scores))
+    return Hits(places, scores[places])
+
+
+def too_long(tokenizer: Tokenizer, sequences: Sequence[TokenRow]) -> np.ndarray:
+    return np.array([tokenizer.length(each) > tokenizer.max_length for each in sequences], dtype=bool)
+
+
+def cut_to_fit(tokenizer: Tokenizer, sequence: TokenRow, from_left: bool = False) -> TokenRow:
+    """At once, so that a long query which comes with many documents is not held or copied for each."""
+    if tokenizer.length(sequence) <= tokenizer.max_length:
+        return sequence
+    kept = zip(sequence, tokenizer.kept(sequence), strict=True)
+    return tuple((text[max(len(text) - n, 0) :] if from_left else text[:n]).copy() for text, n in kept)

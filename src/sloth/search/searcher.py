@@ -1,0 +1,144 @@
+"""One corpus, searched in one way."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from sloth.console import log
+from sloth.data.collection import Hits
+from sloth.errors import SlothError, flag
+from sloth.search.index import stored_vectors
+from sloth.search.lexical import Bm25, top_of
+from sloth.search.neighbours import top_k
+from sloth.search.scorers import Embedder, Reranker
+
+BLENDED = 200  # documents that each half of a hybrid search puts forward
+RERANKED = 50
+QUERIES_AT_ONCE = 2048
+MOST_HITS = 2**22  # held at a time
+
+
+class Blend(NamedTuple):
+    """One query's candidates, with both kinds of score stretched from 0 to 1."""
+
+    places: np.ndarray
+    dense: np.ndarray
+    lexical: np.ndarray
+
+    def hits(self, bm25_weight: float) -> Hits:
+        return Hits(self.places, (1 - bm25_weight) * self.dense + bm25_weight * self.lexical).best()
+
+
+class Searcher:
+    """A model with no vectors reranks what BM25 finds."""
+
+    def __init__(
+        self,
+        documents: Sequence[str],
+        model: Embedder | Reranker,
+        *,
+        hybrid: bool = False,
+        reranker: Reranker | None = None,
+        reranked: int = RERANKED,
+        index: Path | None = None,
+    ) -> None:
+        self.documents, self.hybrid, self.index = documents, hybrid, index
+        self.embedder = model if isinstance(model, Embedder) else None
+        self.reranker, self.reranked = model if isinstance(model, Reranker) else reranker, reranked
+        if self.embedder:
+            self.embedder.predictor.saved.require_cosines()  # before a corpus is encoded
+        else:
+            if hybrid or reranker or index:
+                asked = (
+                    flag("hybrid", True)
+                    if hybrid
+                    else flag(*("rerank", "MODEL") if reranker else ("index", "DIR"))
+                )
+                raise SlothError(
+                    f"{asked} needs a siamese model to search with, and this one only scores pairs. "
+                    f"Search with one such as minilm, and give this one as {flag('rerank', 'MODEL')}."
+                )
+            log.info(f"This model only scores pairs, so it reranks BM25's first {reranked:,} documents.")
+
+    @cached_property
+    def vectors(self) -> Tensor:
+        embedder = self.embedder
+        assert embedder
+        if self.index:
+            vectors, are_cut = stored_vectors(self.index, self.documents, embedder)
+        else:
+            vectors = embedder.directions(self.documents, embedder.document_prompt)
+            are_cut = embedder.are_cut(self.documents, embedder.document_prompt)
+        embedder.tell_of_cut_texts(are_cut, "documents")
+        return vectors
+
+    @cached_property
+    def bm25(self) -> Bm25:
+        return Bm25(self.documents)
+
+    def top(self, queries: Sequence[str], k: int) -> Iterator[Hits]:
+        """`search`, for a `k` that the user chose."""
+        if not (isinstance(k, int | np.integer) and k > 0):
+            raise SlothError(f"k is a whole number above 0, not {k!r}.")
+        if k > len(self.documents):
+            log.info(f"k is {k:,}, more than the corpus has. Each query gets all {len(self.documents):,}.")
+        return self.search(queries, k)
+
+    def search(self, queries: Sequence[str], count: int) -> Iterator[Hits]:
+        wanted = min(max(count, self.reranked if self.reranker else 0), len(self.documents))
+        size = min(QUERIES_AT_ONCE, max(MOST_HITS // wanted, 1))
+        for start in range(0, len(queries), size):
+            own = queries[start : start + size]
+            for hits in self._rerank(own, self._retrieve(own, wanted)):
+                yield hits.best(count)
+        self.tell_of_cuts(queries)
+
+    def tell_of_cuts(self, queries: Sequence[str]) -> None:
+        if embedder := self.embedder:
+            embedder.tell_of_cut_texts(embedder.are_cut(queries, embedder.query_prompt), "queries")
+        if self.reranker:
+            self.reranker.tell_of_cuts()
+
+    def dense(self, queries: Sequence[str], count: int) -> tuple[Tensor, list[Hits]]:
+        """With the queries' vectors."""
+        assert self.embedder
+        vectors = self.embedder.directions(queries, self.embedder.query_prompt)
+        scores, places = top_k(vectors, self.vectors, count)
+        return vectors, list(map(Hits, places.numpy(), scores.clamp(-1, 1).numpy()))
+
+    def blends(self, queries: Sequence[str], count: int = BLENDED) -> Iterator[Blend]:
+        for vector, hits, lexical in zip(*self.dense(queries, count), self.bm25.scores(queries), strict=True):
+            matching = top_of(lexical, count)
+            places = np.union1d(hits.places, matching.places[matching.scores > 0])
+            dense = self.vectors.numpy()[places] @ vector.numpy()
+            yield Blend(places, _stretched(dense), _stretched(lexical[places]))
+
+    def _retrieve(self, queries: Sequence[str], count: int) -> list[Hits]:
+        if self.embedder is None:
+            return self.bm25.search(queries, count)
+        if not self.hybrid:
+            return self.dense(queries, count)[1]
+        weight = self.embedder.predictor.saved.calibration(self.embedder.task).bm25_weight
+        return [blend.hits(weight).best(count) for blend in self.blends(queries, max(count, BLENDED))]
+
+    def _rerank(self, queries: Sequence[str], found: list[Hits]) -> Iterator[Hits]:
+        if self.reranker is None:
+            yield from found
+            return
+        depth = min(self.reranked, len(self.documents))
+        pairs = [
+            (query, self.documents[place])
+            for query, hits in zip(queries, found, strict=True)
+            for place in hits.places[:depth]
+        ]
+        for hits, scores in zip(found, self.reranker.score(pairs).reshape(len(found), -1), strict=True):
+            rest = hits.scores[depth:] - hits.scores[0] + scores.min() - 1  # they follow, in their own order
+            yield Hits(hits.places, np.concatenate([scores, rest]))
+
+
+def _stretched(scores: np.ndarray) -> np.ndarray:
+    return (scores - scores.min()) / max(np.ptp(scores), 1e-9)

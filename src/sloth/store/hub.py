@@ -1,0 +1,172 @@
+"""Finding a pre-trained checkpoint, and downloading all of it, without importing torch."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
+from pathlib import Path, PurePosixPath
+
+import yaml
+
+from sloth.console import log
+from sloth.errors import SlothError
+from sloth.files import conf_dir
+from sloth.nn.architecture import read_architecture, read_json
+
+WEIGHT_FILES = (
+    *("model.safetensors", "model.safetensors.index.json"),
+    *("pytorch_model.bin", "pytorch_model.bin.index.json"),
+)
+VOCABULARY_FILES = (
+    *("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model"),
+    *("spiece.model", "spm.model"),
+)
+# A checkpoint loads without these, but may then mean something else.
+OPTION_FILES = ("tokenizer_config.json", "modules.json")
+OTHER_FILES = ("merges.txt", "special_tokens_map.json", "added_tokens.json")
+SENTENCE_TRANSFORMERS_FILES = ("sentence_bert_config.json", "config_sentence_transformers.json")
+# Parts that other libraries add to a checkpoint, and the files that give them away. None is ever opened.
+ADD_ONS = {
+    "its SetFit head": ("config_setfit.json", "model_head.pkl"),
+    "its PEFT adapter": ("adapter_config.json",),
+}
+
+
+def presets() -> dict[str, str]:
+    """The checkpoint of each preset in conf/backbone."""
+    files = sorted((conf_dir() / "backbone").glob("*.yaml"))
+    return {file.stem: yaml.safe_load(file.read_text(encoding="utf-8"))["name"] for file in files}
+
+
+def locate(name: str) -> Path:
+    """The folder of a checkpoint, given as a folder or as a hub id, which is downloaded on first use."""
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        folder = _from_hub(name)
+    read_architecture(folder, name)
+    if missing := _missing(folder):
+        raise SlothError(f"The backbone {name} has no {missing}.")
+    return folder
+
+
+def weight_files(folder: Path) -> list[str]:
+    """One file, or the shards that an index names. Empty if there are none."""
+    for name in (name for name in WEIGHT_FILES if (folder / name).is_file()):
+        if not name.endswith(".json"):
+            return [name]
+        return sorted(map(inside, set(read_json(folder / name).get("weight_map", {}).values())))
+    return []
+
+
+def inside(path: str) -> str:
+    """A path that one of a checkpoint's files names."""
+    if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
+        raise SlothError(f"The checkpoint names {path}, which is outside its folder.")
+    return path
+
+
+def _missing(folder: Path) -> str | None:
+    if not (weights := weight_files(folder)):
+        return "weights: it needs model.safetensors or pytorch_model.bin, whole or in shards"
+    if not any((folder / file).is_file() for file in VOCABULARY_FILES):
+        return f"vocabulary: it needs {' or '.join(VOCABULARY_FILES)}"
+    return next((file for file in weights if not (folder / file).is_file()), None)
+
+
+def _gather(name: str, folder: Path, fetch: Callable[[str], bool]) -> None:
+    """Ask for each file that a checkpoint may have, as those before it show the need."""
+    for file in (*VOCABULARY_FILES, *OPTION_FILES, *OTHER_FILES):
+        fetch(file)
+    if name not in presets().values():  # they have none, and need not ask the hub to learn it
+        for files in ADD_ONS.values():
+            any(map(fetch, files))
+    if modules := read_json(folder / "modules.json", absent=[]):
+        for file in SENTENCE_TRANSFORMERS_FILES:
+            fetch(file)
+    for module in (module for module in modules if module.get("path") and "Normalize" not in module["type"]):
+        fetch(f"{inside(module['path'])}/config.json")
+        if "Pooling" not in module["type"]:
+            any(fetch(f"{module['path']}/{file}") for file in WEIGHT_FILES[::2])
+    any(map(fetch, WEIGHT_FILES))
+    for file in weight_files(folder):
+        fetch(file)
+
+
+def _from_hub(name: str) -> Path:
+    from huggingface_hub import try_to_load_from_cache
+
+    unknown: list[str] = []
+
+    def is_cached(file: str) -> bool:
+        if (found := try_to_load_from_cache(name, file)) is None:  # neither there, nor known to be absent
+            unknown.append(file)
+        return isinstance(found, str)
+
+    # A complete copy in the cache is used as it is, so that a run starts at once, and offline.
+    cached = None
+    with suppress(ValueError):
+        if isinstance(config := try_to_load_from_cache(name, "config.json"), str):
+            _gather(name, cached := Path(config).parent, is_cached)
+            if not unknown:
+                return cached
+    try:
+        return _download(name)
+    except SlothError:
+        raise
+    except Exception as error:  # the hub, its HTTP client and the disk each have errors of their own
+        if cached is None or _missing(cached) or any("/" in file for file in unknown):
+            raise SlothError(_explain(name, error)) from error
+        telling = {*OPTION_FILES, *SENTENCE_TRANSFORMERS_FILES}.union(*ADD_ONS.values())
+        if doubtful := [file for file in unknown if file in telling]:
+            log.info(
+                f"The hub is out of reach, so {name} comes from the cache, which has no {doubtful[0]}. "
+                "If the hub has one, results will differ."
+            )
+        return cached
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+    def fetch(file: str) -> bool:
+        try:
+            return (folder / file).is_file() or bool(hf_hub_download(name, file))
+        except LocalEntryNotFoundError as error:
+            # Usually the network is missing, but a mirror's bare 404 for a missing file ends here too.
+            if _status(error) != HTTPStatus.NOT_FOUND:
+                raise
+        except EntryNotFoundError:
+            pass
+        with suppress(OSError):  # the cache's own record of an absent file, which a mirror does not cause
+            (mark := folder.parents[1] / ".no_exist" / folder.name / file).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            mark.touch()
+        return False
+
+    folder = Path(hf_hub_download(name, "config.json")).parent
+    read_architecture(folder, name)  # refuse before downloading weights
+    _gather(name, folder, fetch)
+    return folder
+
+
+def _status(error: BaseException) -> int | None:
+    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    return next((response.status_code for response in responses if response is not None), None)
+
+
+def _explain(name: str, error: Exception) -> str:
+    from huggingface_hub.errors import GatedRepoError, HFValidationError
+
+    if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
+        return f"{name} is gated. Accept its terms on its page of the hub, then run `hf auth login`."
+    if isinstance(error, HFValidationError):
+        return f"{name} is not a folder, and is no hub id."
+    start = f"{name} is not a folder, and could not be fetched from the Hugging Face hub"
+    if status := _status(error):
+        advice = (
+            "Try again later." if status >= 429 else "Check the name; if it is private, run `hf auth login`."
+        )
+        return f"{start} (HTTP {status}). {advice}"
+    cause = getattr(error, "strerror", None) or type(error).__name__
+    return f"{start} ({cause}). Check the network and try again, or give a folder."

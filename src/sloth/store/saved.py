@@ -1,0 +1,138 @@
+"""The model folder: plain JSON, safetensors and a tokenizer. It holds no code, but may name a head's."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from sloth.data.scores import UNCALIBRATED, Calibration
+from sloth.data.tokenizer import Tokenizer
+from sloth.data.trained_on import TrainedOn
+from sloth.errors import SlothError, SlothWarning
+from sloth.files import replacing, write_json, write_text
+from sloth.nn.backbones import make_backbone
+from sloth.nn.encoders import ENCODERS, Encoder
+from sloth.nn.lora import merged_parameters
+from sloth.nn.weights import load_parameters
+from sloth.runs.own_code import code_checksum
+from sloth.runs.records import SAVED_FILES
+from sloth.store.spec import ModelSpec, find_model, read_spec
+
+
+@dataclass
+class SavedModel:
+    folder: Path
+    spec: ModelSpec
+    encoder: Encoder
+    reads_either: bool = False  # its tasks are one head's, for a text and for a pair; the likelier is first
+    similarity: str = "cosine"  # what a checkpoint's own library compares its vectors by
+
+    @classmethod
+    def of(cls, encoder: Encoder, folder: Path, backbone: str) -> "SavedModel":
+        """An encoder in memory, ready to `write` to `folder`."""
+        own_class = encoder.head_settings.own_class
+        spec = ModelSpec(
+            model=encoder.name,
+            backbone=backbone,
+            architecture=encoder.backbone.architecture,
+            head=encoder.head_settings,
+            tasks=[task.spec for task in encoder.tasks.values()],
+            max_length=encoder.tokenizer.max_length,
+            both_orders=encoder.both_orders,
+            pipeline=encoder.pipeline,
+            head_code=code_checksum("head", own_class) if own_class else None,
+        )
+        spec.format = spec.oldest_format
+        return cls(folder, spec, encoder)
+
+    @classmethod
+    def read(cls, path: str | Path) -> "SavedModel":
+        folder = find_model(path)
+        spec = read_spec(folder)
+        if own_class := spec.head.own_class:
+            own_class.check_is_trusted(folder / "model.json")
+            if spec.head_code not in (None, code_checksum("head", own_class)):
+                warnings.warn(
+                    f"{own_class.target} has changed since {folder} was saved with it.", SlothWarning, 1
+                )
+        encoder = _build(spec, Tokenizer.load(folder, spec.max_length))
+        weights_file = folder / "model.safetensors"
+        try:
+            weights = safetensors.torch.load_file(weights_file)
+        except (OSError, SafetensorError) as error:
+            raise SlothError(
+                f"{weights_file} is missing or damaged ({error}). Restore it from a copy."
+            ) from error
+        load_parameters(encoder, weights, f"The model in {folder}")
+        return cls(folder, spec, encoder.eval())
+
+    def as_reloaded(self) -> Encoder:
+        """The encoder that reading would give, after a `write`."""
+        encoder = _build(self.spec, Tokenizer(self.encoder.tokenizer.backend, self.spec.max_length))
+        load_parameters(encoder, merged_parameters(self.encoder), "The model")
+        return encoder.eval()
+
+    def check_folder_is_ours(self) -> None:
+        """For a folder that the user named: only an earlier model of sloth's may be replaced."""
+        if (self.folder / "config.json").exists():
+            raise SlothError(
+                f"{self.folder} holds a Hugging Face model, which saving would destroy. Choose another."
+            )
+        if taken := [name for name in SAVED_FILES if (self.folder / name).exists()]:
+            try:
+                read_spec(self.folder)
+            except SlothError:
+                raise SlothError(
+                    f"{self.folder} has a {taken[0]} that is not sloth's. Choose another."
+                ) from None
+
+    @cached_property
+    def trained_on(self) -> TrainedOn:
+        return TrainedOn.read(self.folder)
+
+    def write(self) -> None:
+        """Each file is replaced whole and the spec comes last, so a kill leaves a model that loads."""
+        weights = {name: each.cpu().contiguous() for name, each in merged_parameters(self.encoder).items()}
+        with replacing(self.folder / "model.safetensors") as partial:
+            _stream_weights(weights, partial)
+        write_text(self.folder / "tokenizer.json", self.encoder.tokenizer.backend.to_str())
+        self.trained_on.write(self.folder)
+        self.write_spec()
+
+    def write_spec(self) -> None:
+        unknown = None if self.spec.head.prototypes else {"head": {"prototypes"}}  # to format 1's readers
+        write_json(self.folder / "model.json", self.spec.model_dump(mode="json", exclude=unknown))
+
+    def require_cosines(self) -> None:
+        if self.similarity != "cosine":
+            raise SlothError(
+                f"{self.spec.backbone} has similarity_fn_name={self.similarity}, and sloth takes "
+                "cosines. Compare the vectors of `encode` yourself, or train it with backbone.name."
+            )
+
+    def calibration(self, task: str) -> Calibration:
+        return self.spec.calibration.get(task, UNCALIBRATED)
+
+
+def _build(spec: ModelSpec, tokenizer: Tokenizer) -> Encoder:
+    with torch.random.fork_rng([]):  # new layers draw weights, which must not use up the caller's stream
+        backbone = make_backbone(spec.architecture)
+        encoder = ENCODERS[spec.model](backbone, tokenizer, spec.tasks, spec.head, spec.pipeline)
+    encoder.both_orders = spec.both_orders
+    return encoder
+
+
+def _stream_weights(weights: dict[str, Tensor], path: Path) -> None:
+    """Straight to the file: as bytes they would take twice their size, and set a run's peak memory."""
+    path.touch()
+    usual_mode = path.stat().st_mode  # safetensors makes its files private
+    try:
+        safetensors.torch.save_file(weights, path)
+    except SafetensorError as error:
+        raise OSError(str(error)) from error
+    path.chmod(usual_mode)

@@ -1,0 +1,25 @@
+"""Rows and named columns, from whatever the user has and into whatever they want."""
+
+from sloth.tables.cells import cell_text, escape_cell, unescape_cell
+from sloth.tables.opening import names_in, open_table
+from sloth.tables.table import DETECT, Additions, Cell, ReadOptions, Row, Source, Table, count_of
+from sloth.tables.writing import check_can_extend, write_extended, write_table
+
+__all__ = [
+    "DETECT",
+    "Additions",
+    "Cell",
+    "ReadOptions",
+    "Row",
+    "Source",
+    "Table",
+    "cell_text",
+    "check_can_extend",
+    "count_of",
+    "escape_cell",
+    "names_in",
+    "open_table",
+    "unescape_cell",
+    "write_extended",
+    "write_table",
+]

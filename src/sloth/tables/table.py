@@ -1,0 +1,116 @@
+"""What every format is read into, and the options that settle an ambiguous file."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from sloth.console import log
+from sloth.errors import SlothError
+
+if TYPE_CHECKING:
+    from sloth.tables.stream import Stream
+
+Cell = Any  # a string from CSV; from the other formats also a number, a boolean, a date, None...
+Row = list[Cell]
+Source = Any  # a path, "-", a list or a DataFrame, which has no type here as pandas is optional
+
+MAX_CELL_CHARS = 1_000_000
+MAX_LINE_CHARS = 10_000_000
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read a file. None means: work it out."""
+
+    separator: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    quoting: bool | None = None
+    decimal: str | None = None
+    sheet: str | int | None = None
+    missing: Sequence[str] | None = None  # the labels that mean "no label"
+    unescape: bool = True  # whether `'=1` in CSV is `=1`, as sloth writes it
+
+    def __post_init__(self) -> None:
+        if isinstance(self.missing, str | int):
+            object.__setattr__(self, "missing", [self.missing])
+        if self.decimal not in (None, ".", ",", "point", "comma"):
+            raise SlothError(f"The decimal mark is point or comma, not {self.decimal!r}.")
+
+    @property
+    def decimal_mark(self) -> str | None:
+        return {"point": ".", "comma": ","}.get(self.decimal or "", self.decimal)
+
+
+DETECT = ReadOptions()
+
+
+class Additions(NamedTuple):
+    """Columns to put after a table's own."""
+
+    columns: Sequence[str]
+    rows: Iterable[Row]  # one for each row of the table
+    renamed: Mapping[str, str]  # new names for those of the table's columns that would be hidden
+
+
+@dataclass(frozen=True)
+class Table:
+    """Each call of `rows` starts again from the top. Every row has one cell for each column."""
+
+    name: str
+    columns: list[str]  # unique, and never empty strings
+    rows: Callable[[], Iterator[Row]]
+    has_header: bool = True  # if not, the names are made up: column1, column2...
+    read_as: dict[str, Any] = field(default_factory=dict)  # format, encoding, separator...
+    notes: list[str] = field(default_factory=list)  # what was skipped, filled in or assumed
+    doubts: list[str] = field(default_factory=list)  # those notes that the user should check
+    labels: Sequence[str] = ()  # the columns that hold labels, where the format says so
+    answers: int | None = None  # the column that says whether a row's label was accepted
+    nested: int = 0  # how many of the last columns only repeat a field from inside another
+    is_whole: bool = False  # whether the file is nothing but this table, and can take more columns in place
+    stream: "Stream | None" = None  # of such a file
+    extended: Callable[[Additions], Iterator[str]] | None = None  # its text with those columns
+
+    @property
+    def own_columns(self) -> list[str]:
+        return self.columns[: len(self.columns) - self.nested]
+
+    def namesakes(self, position: int) -> list[int]:
+        """The column, and those that repeat its name, as `column_names` or pandas has numbered them."""
+        own = self.columns[position]
+        suffixes = {at: name[len(own) :] for at, name in enumerate(self.columns) if name.startswith(own)}
+        return [
+            at for at, end in suffixes.items() if end in ("", f"_{at + 1}") or re.fullmatch(r"\.\d+", end)
+        ]
+
+    def note(self, message: str) -> None:
+        """Say and record what had to be assumed, once the table is open."""
+        self.notes.append(message)
+        log.info(f"{self.name}: {message}.")
+
+    def doubt(self, message: str) -> None:
+        """Note a reading that may not be what the user meant."""
+        if message not in self.doubts:
+            self.doubts.append(message)
+            self.note(message)
+
+
+def column_names(header: Sequence[Cell]) -> list[str]:
+    """The header's names, with a blank one named after its position and a repeated one numbered."""
+    names: dict[str, None] = {}
+    for position, cell in enumerate(header, 1):
+        name = whole_characters("" if cell is None else str(cell)).strip() or f"column{position}"
+        while name in names:
+            name = f"{name}_{position}"
+        names[name] = None
+    return list(names)
+
+
+def whole_characters(text: str) -> str:
+    """JSON can hold half of a surrogate pair, which no tokenizer or file format accepts."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
