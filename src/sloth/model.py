@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from torch.nn import functional as F
@@ -20,8 +20,8 @@ from sloth.inference.predictor import Predictor
 from sloth.nn.pipeline import Pipeline
 from sloth.search import judging
 from sloth.search.evaluation import with_intervals
-from sloth.search.scorers import Embedder, Reranker, ranker_of, scorer_of
-from sloth.search.searcher import RERANKED, Searcher
+from sloth.search.scorers import Embedder, Reranker, Scorer, ranker_of, scorer_of
+from sloth.search.searcher import DENSE, RERANKED, Method, Searcher
 from sloth.settings import trusting_code
 from sloth.store.spec import ranked_columns
 from sloth.tables import ReadOptions, cell_text
@@ -35,25 +35,38 @@ class Model:
     """A trained model or an ensemble. Where it has several tasks, name one with `task`."""
 
     def __init__(self, predictors: Sequence[Predictor]) -> None:
-        self._predictors = predictors
+        self.predictors = predictors
+
+    @classmethod
+    def open(
+        cls,
+        paths: Sequence[str | Path],
+        device: str | None = None,
+        *,
+        int8: bool = False,
+        bf16: bool = False,
+        specs: Sequence[TaskSpec] = (),
+    ) -> Self:
+        """`load`, for sloth's own use: the caller's trust holds, and messages name the caller's options."""
+        return cls(open_predictors(paths, device, int8, specs, bf16=bf16))
 
     @property
     def tasks(self) -> list[str]:
-        return task_names(self._predictors)
+        return task_names(self.predictors)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The weights travel, since a worker may not see the folder. Each copy starts its own cache."""
-        return Model, (self._predictors,)
+        return Model, (self.predictors,)
 
     @property
     def folder(self) -> Path:
         """The model folder; the first one, for an ensemble."""
-        return self._predictors[0].saved.folder
+        return self.predictors[0].saved.folder
 
     @options_spelled(as_argument)
     def classes(self, task: str | None = None) -> list[Label]:
         """The labels, in the order of `predict_proba`'s columns. Empty for a task with scores."""
-        return list(Ensemble(self._predictors, task).task.spec.classes)
+        return list(Ensemble(self.predictors, task).task.spec.classes)
 
     @options_spelled(as_argument)
     def predict(
@@ -97,7 +110,7 @@ class Model:
             count = count or (
                 1 if isinstance(texts[0], str) else len(list(texts[0])) if is_sequence(texts[0]) else None
             )
-        ensemble = Ensemble(self._predictors, task, count, labels)
+        ensemble = Ensemble(self.predictors, task, count, labels)
         return ensemble, as_rows(texts, ensemble.task.spec, text)
 
     @options_spelled(as_argument)
@@ -127,12 +140,12 @@ class Model:
         method, read_as = self._method(hybrid, rerank, index), ReadOptions(**options)
         data = judging.opened(data, read_as)
         if spec := judging.ranking_task(
-            self._predictors, data, kind or method.kind, task, bool(label or labels)
+            self.predictors, data, kind or method.kind, task, bool(label or labels)
         ):
             if labels or robustness or min_confidence is not None:
                 raise SlothError("labels, robustness and min_confidence are not for a ranking.")
             spec, judged = judging.judge_data(
-                self._predictors,
+                self.predictors,
                 spec,
                 data,
                 method,
@@ -143,7 +156,7 @@ class Model:
                 options=read_as,
             )
             return with_intervals(judged, make_task(spec).metric)
-        ensemble = Ensemble(self._predictors, task, _count(text), labels)
+        ensemble = Ensemble(self.predictors, task, _count(text), labels)
         ensemble.check_min_confidence(min_confidence)
         with judging.suggesting_a_ranking(own := ensemble.task.spec):
             examples = read_examples(data, own, labelled=True, text=text, label=label, options=read_as)
@@ -170,7 +183,7 @@ class Model:
 
         `normalize` and the prompt are the checkpoint's own, unless given. `width` keeps the first dimensions.
         """
-        embedder = Embedder(self._predictors, task)
+        embedder = Embedder(self.predictors, task)
         pipeline = embedder.encoder.pipeline or Pipeline()
         if width is not None and not (isinstance(width, int) and 0 < width <= embedder.width):
             raise SlothError(f"width is a whole number from 1 to {embedder.width}, not {width!r}.")
@@ -210,7 +223,7 @@ class Model:
         documents = documents if copies else documents.without_copies()
         depth = max(RERANKED, k) if isinstance(k, int) else RERANKED
         method = replace(self._method(hybrid, rerank, index), reranked=depth)
-        searcher = Searcher(documents.texts, scorer_of(self._predictors, task), **vars(method))
+        searcher = Searcher(documents.texts, scorer_of(self.predictors, task), **vars(method))
         found = [hits.listed(documents) for hits in searcher.top([query for (query,) in rows], k)]
         return found[0] if is_one else found
 
@@ -226,25 +239,42 @@ class Model:
         if isinstance(candidates, Sized) and not len(candidates):
             return []
         documents = read_corpus(candidates, "document", known_column=ranked_columns(self._specs)[1])
-        ranker = ranker_of(self._predictors, task)
+        ranker = ranker_of(self.predictors, task)
         hits = ranker.rank(cell_text(query), documents.texts)
         ranker.tell_of_cuts()
         return hits.listed(documents)
 
+    def ensemble(
+        self, task: str | None = None, texts: int | None = None, labels: Sequence[str] | None = None
+    ) -> Ensemble:
+        return Ensemble(self.predictors, task, texts, labels)
+
+    def embedder(self, task: str | None = None) -> Embedder:
+        return Embedder(self.predictors, task)
+
+    def scorer(self, task: str | None = None) -> Embedder | Reranker:
+        return scorer_of(self.predictors, task)
+
+    def ranker(self, task: str | None = None) -> Scorer:
+        return ranker_of(self.predictors, task)
+
+    def searcher(self, documents: Sequence[str], task: str | None = None, method: Method = DENSE) -> Searcher:
+        return Searcher(documents, self.scorer(task), **vars(method))
+
     @property
     def _specs(self) -> list[TaskSpec]:
-        return self._predictors[0].saved.spec.tasks
+        return self.predictors[0].saved.spec.tasks
 
     def _method(
         self, hybrid: bool, rerank: "Model | str | Path | None", index: str | Path | None
     ) -> judging.Method:
         if rerank is not None and not isinstance(rerank, Model):
-            rerank = load(rerank, device=str(self._predictors[0].encoder.device))
-        reranker = Reranker(rerank._predictors, option=None) if rerank else None
+            rerank = load(rerank, device=str(self.predictors[0].encoder.device))
+        reranker = Reranker(rerank.predictors, option=None) if rerank else None
         return judging.Method(hybrid, reranker, index=Path(index).expanduser() if index else None)
 
     def __repr__(self) -> str:
-        return f"Model({[str(each.saved.folder) for each in self._predictors]}, tasks={self.tasks})"
+        return f"Model({[str(each.saved.folder) for each in self.predictors]}, tasks={self.tasks})"
 
 
 def _count(columns: Sequence[str] | None) -> int | None:

@@ -78,5 +78,5 @@ def test_a_copy_answers_alike_without_the_folder(run, tmp_path, clone, int8):
     shutil.rmtree(folder)
     copied = clone(original)
     np.testing.assert_array_equal(copied.predict_proba(TEXTS, "sentiment"), expected)
-    first, second, third = copied._predictors
-    assert first is third and first is not second and first.encoder is not original._predictors[0].encoder
+    first, second, third = copied.predictors
+    assert first is third and first is not second and first.encoder is not original.predictors[0].encoder

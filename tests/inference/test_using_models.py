@@ -188,12 +188,12 @@ def test_both_orders_is_the_mean_of_the_two(train):
 def test_a_siamese_model_encodes_each_text_once_and_its_cache_is_bounded(siamese, monkeypatch):
     monkeypatch.setattr(predictor, "CACHED_VECTORS", 3)
     model, encoded = sloth.load(siamese), []
-    pool = model._predictors[0]._engine.pool
-    model._predictors[0]._engine.pool = lambda sequences: encoded.append(len(sequences)) or pool(sequences)
+    pool = model.predictors[0]._engine.pool
+    model.predictors[0]._engine.pool = lambda sequences: encoded.append(len(sequences)) or pool(sequences)
     first = model.predict([("a", "b"), ("b", "c"), ("a", "c")], "similarity")
     assert model.predict([("b", "c")], "similarity") == pytest.approx(first[1:2]) and encoded == [3]
     model.predict(PAIRS, "similarity")
-    assert len(model._predictors[0]._cache) == 3
+    assert len(model.predictors[0]._cache) == 3
 
 
 def test_the_cosine_of_encoded_texts_is_the_similarity(siamese, cross):

@@ -1,6 +1,7 @@
 """One corpus, searched in one way."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,24 @@ BLENDED = 200  # documents that each half of a hybrid search puts forward
 RERANKED = 50
 QUERIES_AT_ONCE = 2048
 MOST_HITS = 2**22  # held at a time
+
+
+@dataclass(frozen=True)
+class Method:
+    """How to search, beside the model."""
+
+    hybrid: bool = False
+    reranker: Reranker | None = None
+    reranked: int = RERANKED
+    index: Path | None = None
+
+    @property
+    def kind(self) -> str | None:
+        """Asking for any of these says that the data is a ranking."""
+        return "ranking" if self.hybrid or self.reranker or self.index else None
+
+
+DENSE = Method()
 
 
 class Blend(NamedTuple):
