@@ -1,8 +1,8 @@
 """What the name of a column says about it."""
 
-import regex
+import unicodedata
 
-from sloth.data.examples import folded
+import regex
 
 LETTER = r"\p{L}\p{Nl}\p{No}"
 WORD_OR_NUMBER = regex.compile(rf"[{LETTER}][{LETTER}\p{{M}}]*|\d+")
@@ -34,6 +34,11 @@ ORDERED_PAIRS = [
     ),
     *(("1", "2"), ("a", "b")),
 ]
+
+
+def folded(text: str) -> str:
+    """Equal for texts that differ only in case, or in whether an accent is a character of its own."""
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold())
 
 
 def words(name: str) -> list[str]:
