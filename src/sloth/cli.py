@@ -15,7 +15,6 @@ from sloth.commands.export import export
 from sloth.commands.inspect import inspect
 from sloth.commands.leaderboard import leaderboard
 from sloth.commands.mine import mine
-from sloth.commands.model_options import with_trust
 from sloth.commands.predict import predict
 from sloth.commands.report import report
 from sloth.commands.search import search
@@ -42,9 +41,9 @@ def train(context: typer.Context) -> None:
     main(context.args)
 
 
-for command in (predict, evaluate, search, mine, duplicates, serve, export, inspect):
-    app.command()(with_trust(command))
-for command in (compare, report, leaderboard, dashboard):
+ON_MODELS = predict, evaluate, search, mine, duplicates, serve, export, inspect
+ON_RUNS = compare, report, leaderboard, dashboard
+for command in (*ON_MODELS, *ON_RUNS):
     app.command()(command)
 
 

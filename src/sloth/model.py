@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from torch.nn import functional as F
 
+from sloth.console import log
+from sloth.data.collection import Corpus
 from sloth.data.examples import Label, TaskSpec, Texts, for_python
 from sloth.data.scores import Scores
 from sloth.datasets.corpus import read_corpus
@@ -21,7 +22,7 @@ from sloth.nn.pipeline import Pipeline
 from sloth.search import judging
 from sloth.search.evaluation import with_intervals
 from sloth.search.scorers import Embedder, Reranker, Scorer, ranker_of, scorer_of
-from sloth.search.searcher import DENSE, RERANKED, Method, Searcher
+from sloth.search.searcher import DENSE, Method, Searcher
 from sloth.settings import trusting_code
 from sloth.store.spec import ranked_columns
 from sloth.tables import ReadOptions, cell_text
@@ -189,10 +190,8 @@ class Model:
             raise SlothError(f"width is a whole number from 1 to {embedder.width}, not {width!r}.")
         normalize = pipeline.normalize if normalize is None else normalize
         rows = as_rows(texts, TaskSpec(embedder.task, "regression", ("text",), "label"), text)
-        chunks = [
-            (F.normalize(vectors[:, :width]) if normalize else vectors[:, :width]).numpy()
-            for vectors in embedder.chunks([each for (each,) in rows], embedder.prompt_named(prompt_name))
-        ]
+        prompt = embedder.prompt_named(prompt_name)
+        chunks = list(embedder.chunks([each for (each,) in rows], prompt, normalize=normalize, width=width))
         return np.concatenate(chunks) if chunks else np.empty((0, 0), dtype=np.float32)
 
     @options_spelled(as_argument)
@@ -221,10 +220,8 @@ class Model:
         )
         documents = read_corpus(corpus, "document", text, known_column=ranked_columns(self._specs)[1])
         documents = documents if copies else documents.without_copies()
-        depth = max(RERANKED, k) if isinstance(k, int) else RERANKED
-        method = replace(self._method(hybrid, rerank, index), reranked=depth)
-        searcher = Searcher(documents.texts, scorer_of(self.predictors, task), **vars(method))
-        found = [hits.listed(documents) for hits in searcher.top([query for (query,) in rows], k)]
+        method = self._method(hybrid, rerank, index)
+        found = list(self.best_documents([query for (query,) in rows], documents, k, task, method))
         return found[0] if is_one else found
 
     @options_spelled(as_argument)
@@ -249,8 +246,15 @@ class Model:
     ) -> Ensemble:
         return Ensemble(self.predictors, task, texts, labels)
 
+    @property
+    def has_vectors(self) -> bool:
+        return len(self.predictors) == 1 and self.predictors[0].encoder.name == "sbert"
+
     def embedder(self, task: str | None = None) -> Embedder:
         return Embedder(self.predictors, task)
+
+    def reranker(self, task: str | None = None, option: str | None = None) -> Reranker:
+        return Reranker(self.predictors, task, option)
 
     def scorer(self, task: str | None = None) -> Embedder | Reranker:
         return scorer_of(self.predictors, task)
@@ -259,19 +263,28 @@ class Model:
         return ranker_of(self.predictors, task)
 
     def searcher(self, documents: Sequence[str], task: str | None = None, method: Method = DENSE) -> Searcher:
-        return Searcher(documents, self.scorer(task), **vars(method))
+        return Searcher(documents, self.scorer(task), method)
+
+    def best_documents(
+        self, queries: Sequence[str], documents: Corpus, k: int, task: str | None, method: Method
+    ) -> Iterator[list[dict[str, Any]]]:
+        """`search`, a query at a time, in a corpus that has been read."""
+        if not (isinstance(k, int | np.integer) and k > 0):
+            raise SlothError(f"k is a whole number above 0, not {k!r}.")
+        searcher = self.searcher(documents.texts, task, replace(method, reranked=max(method.reranked, k)))
+        if k > len(documents.texts):
+            log.info(f"k is {k:,}, more than the corpus has. Each query gets all {len(documents.texts):,}.")
+        return (hits.listed(documents) for hits in searcher.search(queries, k))
 
     @property
     def _specs(self) -> list[TaskSpec]:
         return self.predictors[0].saved.spec.tasks
 
-    def _method(
-        self, hybrid: bool, rerank: "Model | str | Path | None", index: str | Path | None
-    ) -> judging.Method:
+    def _method(self, hybrid: bool, rerank: "Model | str | Path | None", index: str | Path | None) -> Method:
         if rerank is not None and not isinstance(rerank, Model):
             rerank = load(rerank, device=str(self.predictors[0].encoder.device))
-        reranker = Reranker(rerank.predictors, option=None) if rerank else None
-        return judging.Method(hybrid, reranker, index=Path(index).expanduser() if index else None)
+        reranker = rerank.reranker() if rerank else None
+        return Method(hybrid, reranker, index=Path(index).expanduser() if index else None)
 
     def __repr__(self) -> str:
         return f"Model({[str(each.saved.folder) for each in self.predictors]}, tasks={self.tasks})"

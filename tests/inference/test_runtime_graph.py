@@ -32,9 +32,7 @@ def test_the_graph_gives_torch_s_vectors(small, backbone, pooling, tmp_path, req
     )
     expected, predictor = pooled_vectors(model.encoder, "similarity", rows), Predictor(model)
     for count in (1, len(rows)):
-        torch.testing.assert_close(
-            predictor.vectors("similarity", rows[:count], False), expected[:count], atol=2e-5, rtol=0
-        )
+        torch.testing.assert_close(predictor.pool(rows[:count], False), expected[:count], atol=2e-5, rtol=0)
 
 
 @pytest.mark.parametrize("family", [None, "modernbert", "mpnet"])
@@ -42,5 +40,5 @@ def test_int8_is_close_for_any_backbone(small, family, tmp_path, two_threads):
     backbone = write_checkpoint(tmp_path, small["backbone"], family) if family else small["backbone"]
     model, rows = saved(small, tmp_path, backbone=backbone)
     exact = pooled_vectors(model.encoder, "similarity", rows)
-    rounded = Predictor(model, "int8").vectors("similarity", rows)
+    rounded = Predictor(model, "int8").pool(rows)
     assert 0 < (rounded - exact).norm() < 0.03 * exact.norm()

@@ -15,9 +15,8 @@ from sloth.analysis.report import write_report
 from sloth.analysis.summary import print_summary
 from sloth.cli import app
 from sloth.errors import SlothError
-from sloth.inference.ensemble import open_predictors
 from sloth.runs.reading import find_runs
-from sloth.search import index, scorers
+from sloth.search import scorers
 from sloth.store.identity import identity
 
 QUESTIONS, ANSWERS = map(list, zip(*FAQ, strict=True))
@@ -118,8 +117,7 @@ def test_a_reranker_orders_what_the_search_found(ranker, reranker):
 
 
 def test_an_index_encodes_only_what_changed(ranker, tiny_bert, tmp_path, capsys, monkeypatch):
-    for module in (index, scorers):
-        monkeypatch.setattr(module, "CHUNK", 7)
+    monkeypatch.setattr(scorers, "CHUNK", 7)
 
     def search(model, corpus):
         found, plain = (model.search(QUESTIONS[:4], corpus, 50, index=place) for place in (tmp_path, None))
@@ -214,7 +212,7 @@ def test_an_index_is_not_reused_after_the_config_changed(ranker, tmp_path, capsy
 def test_the_key_of_cached_work_follows_the_config(ranker, tmp_path):
     changes = [{}, {"hidden_dropout_prob": 0.3}, *CHANGES]
     folders = [with_config(ranker, tmp_path / str(at), **change) for at, change in enumerate(changes)]
-    keys = [identity(each.encoder) for each in open_predictors(folders)]
+    keys = [identity(each.encoder) for each in sloth.load(folders).predictors]
     assert keys[0] == keys[1] and len(set(keys)) == 4
 
 

@@ -24,9 +24,8 @@ from search_data import FAQ, save
 import sloth
 from sloth.data.scores import Calibration
 from sloth.datasets.catalog import SAMPLE_DIR
-from sloth.inference.ensemble import open_predictors
+from sloth.serving import Limits
 from sloth.serving.app import make_app
-from sloth.serving.limits import Limits
 from sloth.serving.server import exposure
 from sloth.serving.service import Service
 
@@ -37,8 +36,8 @@ SMALL = Limits(max_body_bytes=20_000, max_rows=50, max_queue=64)
 
 
 @contextmanager
-def serving(predictors, task=None, limits=SMALL, key=None):
-    app = make_app(Service(predictors, "tiny", task), limits, key)
+def serving(model, task=None, limits=SMALL, key=None):
+    app = make_app(Service(model, "tiny", task), limits, key)
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         (thread := threading.Thread(target=server.run, args=([listener],))).start()
@@ -57,7 +56,7 @@ def runs(train):
 @pytest.fixture(scope="module")
 def urls(runs):
     with ExitStack() as stack:
-        yield {model: stack.enter_context(serving(open_predictors([run]))) for model, run in runs.items()}
+        yield {model: stack.enter_context(serving(sloth.load(run))) for model, run in runs.items()}
 
 
 def post(url, **body):
@@ -81,19 +80,20 @@ def until(condition):
 @contextmanager
 def held(run, **keys):
     """A server whose model waits for `go`, and fails on the word `boom`. `seen` has each batch's size."""
-    (model,) = open_predictors([run])
-    real, go, seen = model.vectors, threading.Event(), []
-    ((boom,),) = model.encoder.tokenizer.tokenize([("boom",)])
+    model = sloth.load(run)
+    (predictor,) = model.predictors
+    real, go, seen = predictor.pool, threading.Event(), []
+    ((boom,),) = predictor.encoder.tokenizer.tokenize([("boom",)])
 
-    def vectors(task, sequences, remember):
+    def held_pool(sequences, remember):
         seen.append(len(sequences))
         go.wait(60)
         if any(np.array_equal(sequence[0], boom) for sequence in sequences):
             raise RuntimeError("boom")
-        return real(task, sequences, remember)
+        return real(sequences, remember)
 
-    model.vectors = vectors
-    with serving([model], "sentiment", **keys) as url, ThreadPoolExecutor(8) as pool:
+    predictor.pool = held_pool
+    with serving(model, "sentiment", **keys) as url, ThreadPoolExecutor(8) as pool:
         try:
             yield (
                 url,
@@ -109,7 +109,7 @@ def held(run, **keys):
 @pytest.mark.parametrize("model", ["cross", "sbert"])
 def test_answers_equal_predict_however_they_are_batched(runs, model, int8):
     loaded, pairs = sloth.load(runs[model], int8=int8), [*PAIRS, [LONG, "a"]]
-    with serving(open_predictors([runs[model]], int8=int8)) as url, ThreadPoolExecutor(16) as pool:
+    with serving(sloth.load(runs[model], int8=int8)) as url, ThreadPoolExecutor(16) as pool:
         alone = list(pool.map(lambda pair: post(f"{url}/predict", inputs=pair, task="similarity"), pairs))
         together = post(f"{url}/predict", inputs=pairs, task="similarity")
         classes = post(f"{url}/predict", inputs=[[text] for text in TEXTS], task="sentiment")
@@ -125,7 +125,7 @@ def test_answers_equal_predict_however_they_are_batched(runs, model, int8):
 
 
 def test_an_ensemble_is_served(runs):
-    with serving(open_predictors([*runs.values(), runs["cross"]]), "similarity") as url:
+    with serving(sloth.load(*runs.values(), runs["cross"]), "similarity") as url:
         found = [each["score"] for (each,) in post(f"{url}/predict", inputs=PAIRS)]
     assert found == pytest.approx(
         sloth.load(*runs.values(), runs["cross"]).predict(PAIRS, "similarity"), abs=1e-4
@@ -133,10 +133,10 @@ def test_an_ensemble_is_served(runs):
 
 
 def test_the_threshold_chooses_what_comes_first(runs):
-    (model,) = open_predictors([runs["cross"]])
+    model = sloth.load(runs["cross"])
     for threshold, place in ((0.0, 1), (1.0, 0)):
-        model.saved.spec.calibration["paraphrase"] = Calibration(threshold=threshold)
-        with serving([model], "paraphrase") as url:
+        model.predictors[0].saved.spec.calibration["paraphrase"] = Calibration(threshold=threshold)
+        with serving(model, "paraphrase") as url:
             first, second = post(f"{url}/predict", inputs=PAIRS[0])
             labels = requests.get(f"{url}/info").json()["model_type"]["classifier"]["id2label"]
         assert (first["label"], first["chosen"], second["chosen"]) == (labels[str(place)], True, False)
@@ -170,10 +170,10 @@ def test_rank_and_rerank_agree_for_a_siamese_model(runs, urls, task):
 
 
 def test_scores_that_are_clipped_alike_keep_their_order(runs):
-    (model,) = open_predictors([runs["sbert"]])
-    expected = [hit["text"] for hit in sloth.Model([model]).rank("Why?", TEXTS[:8], "similarity")]
-    model.encoder.head("similarity").boundary.data += 1
-    found = sloth.Model([model]).rank("Why?", TEXTS[:8], "similarity")
+    model = sloth.load(runs["sbert"])
+    expected = [hit["text"] for hit in model.rank("Why?", TEXTS[:8], "similarity")]
+    model.predictors[0].encoder.head("similarity").boundary.data += 1
+    found = model.rank("Why?", TEXTS[:8], "similarity")
     assert [(hit["text"], hit["score"]) for hit in found] == [(text, 0) for text in expected]
 
 
@@ -181,7 +181,7 @@ def test_rerank_squashes_logits_unless_raw_scores_are_asked_for(train, tmp_path)
     faq = save(tmp_path / "faq.csv", ["question", "answer"], FAQ)
     run = train("dataset=file", f"dataset.train={faq}", "model=cross")
     logits = np.array(sloth.load(run).predict([("Why?", text) for text in TEXTS]))
-    with serving(open_predictors([run])) as url:
+    with serving(sloth.load(run)) as url:
         plain, raw = (post(f"{url}/rerank", query="Why?", texts=TEXTS, raw_scores=x) for x in (None, True))
     assert scores_by_index(raw) == pytest.approx(logits, abs=1e-5)
     assert scores_by_index(plain) == pytest.approx(1 / (1 + np.exp(-logits)), abs=1e-5)
@@ -191,11 +191,11 @@ def test_rerank_squashes_logits_unless_raw_scores_are_asked_for(train, tmp_path)
 @pytest.mark.parametrize("name", ["cross", "sbert"])
 def test_a_long_query_is_not_copied_for_each_text(runs, tiny_bert, name, door):
     query, texts = "¿ where is my order " * 5000, [f"order {number}" for number in range(400)]
-    (predictor,) = open_predictors([runs[name]])
-    predictor.encoder.tasks = {"similarity": predictor.encoder.tasks["similarity"]}
-    model, first = sloth.Model([predictor]), sloth.load(tiny_bert)
+    model, first = sloth.load(runs[name]), sloth.load(tiny_bert)
+    encoder = model.predictors[0].encoder
+    encoder.tasks = {"similarity": encoder.tasks["similarity"]}
     expected = model.predict([(query, text) for text in texts[:3]])
-    with serving([predictor], limits=Limits()) as url:
+    with serving(model, limits=Limits()) as url:
         tracemalloc.start()
         try:
             found = {
@@ -246,7 +246,7 @@ def test_the_hub_s_client(runs, urls):
     model = sloth.load(runs["sbert"])
     found = InferenceClient(f"{urls['sbert']}/embed", token="none").feature_extraction(TEXTS, normalize=False)
     np.testing.assert_allclose(found, model.encode(TEXTS), atol=1e-4)
-    with serving(open_predictors([runs["sbert"]]), "sentiment") as url:
+    with serving(sloth.load(runs["sbert"]), "sentiment") as url:
         classes = InferenceClient(url, token="none").text_classification(TEXTS[0])
         assert InferenceClient(url, token="none").text_classification(TEXTS[0], top_k=1) == classes[:1]
     assert classes[0].label == str(model.predict(TEXTS[:1], "sentiment")[0])
@@ -329,7 +329,7 @@ def test_a_full_queue_refuses_stays_healthy_and_drops_abandoned_work(runs):
 
 
 def test_a_key_guards_all_but_health(runs):
-    with serving(open_predictors([runs["sbert"]]), key="secret") as url:
+    with serving(sloth.load(runs["sbert"]), key="secret") as url:
         assert requests.get(f"{url}/health").status_code == 200
         for path in ("/info", "/metrics", "/openapi.json"):
             tried = [{}, {"Authorization": "Bearer sécret"}, {"Authorization": "Bearer secret"}]
@@ -342,7 +342,7 @@ def test_a_key_guards_all_but_health(runs):
 
 def test_a_post_to_health_takes_no_place_in_the_queue(runs):
     with (
-        serving(open_predictors([runs["sbert"]]), limits=Limits(max_queue=1), key="secret") as url,
+        serving(sloth.load(runs["sbert"]), limits=Limits(max_queue=1), key="secret") as url,
         closing(http.client.HTTPConnection(url.removeprefix("http://"), timeout=20)) as stalled,
     ):
         stalled.request("POST", "/health", b"{", {"Content-Length": "100"})

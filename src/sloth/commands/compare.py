@@ -6,16 +6,16 @@ from typing import Annotated
 
 import typer
 
-from sloth.commands.options import PairSeedsOption
+from sloth.commands.options import PairSeedsOption, RunFolders, check_output
+from sloth.console import log, stdout
 from sloth.errors import SlothError, suggest
+from sloth.files import write_text
 
 FORMAT_OF_SUFFIX = {".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex"}
 
 
 def compare(
-    folders: Annotated[
-        list[Path], typer.Argument(metavar="FOLDER...", help="Run folders, or any folders above them.")
-    ],
+    folders: RunFolders,
     baseline: Annotated[
         list[str] | None,
         typer.Option(
@@ -41,10 +41,7 @@ def compare(
     from sloth.analysis.findings import absence
     from sloth.analysis.formats import FORMATS, print_comparison
     from sloth.analysis.wording import one_line
-    from sloth.console import log, stdout
-    from sloth.files import check_no_overwrite, write_text
     from sloth.runs.reading import find_runs
-    from sloth.runs.records import records_of
 
     if json and form not in (None, "json"):
         raise SlothError(f"--json and --format {form} disagree. Give only one of them.")
@@ -60,7 +57,7 @@ def compare(
 
     choices = baseline or []
     runs = find_runs([*folders, *baseline_folders(choices)])
-    check_no_overwrite(records_of(run.folder for run in runs), [output or "-"])
+    check_output(output, folders=[run.folder for run in runs])
     comparison = compare_runs(runs, choices, pair_seeds)
     if not comparison.tables:
         reasons = "".join(f"\n  {one_line(absence(run))}" for run in comparison.left_out)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from sloth.console import stdout
+
 
 def dashboard(
     folders: Annotated[
@@ -24,7 +26,6 @@ def dashboard(
 ) -> None:
     """Save a W&B workspace with curves for each task, loss terms and the head grid."""
     from sloth.analysis.dashboard import build_workspace, outline, save
-    from sloth.console import stdout
     from sloth.runs.reading import find_runs
 
     workspace = build_workspace(find_runs(folders or []), entity or "", project, name)

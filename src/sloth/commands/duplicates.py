@@ -6,14 +6,21 @@ from typing import Annotated
 
 import typer
 
-from sloth.commands.model_options import Bf16Option, DeviceOption, Int8Option
-from sloth.commands.options import OutputOption, with_read_options
+from sloth.commands.options import (
+    OutputOption,
+    Runtime,
+    SiameseModel,
+    check_output,
+    find_models,
+    model_command,
+)
+from sloth.errors import SlothError, options_spelled
 from sloth.tables import ReadOptions
 
 
-@with_read_options
+@model_command
 def duplicates(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A siamese model: a folder or a hub id.")],
+    model: SiameseModel,
     file: Annotated[str, typer.Argument(metavar="FILE", help="A table, or - for standard input.")],
     output: OutputOption = None,
     text: Annotated[
@@ -33,26 +40,19 @@ def duplicates(
         Path | None, typer.Option(metavar="CROSS_MODEL", help="Rank the closest pairs again with this model.")
     ] = None,
     rescore_task: Annotated[str | None, typer.Option(help="Which of its tasks, if it has several.")] = None,
-    int8: Int8Option = False,
-    bf16: Bf16Option = False,
-    device: DeviceOption = None,
     *,
+    runtime: Runtime,
     options: ReadOptions,
 ) -> None:
     """Find the closest pairs of texts in one column, or between two files."""
-    from sloth.analysis.wording import count
-    from sloth.console import log
     from sloth.data.examples import TaskSpec
     from sloth.datasets.example_table import ExampleTable
     from sloth.datasets.from_tables import read_examples
-    from sloth.errors import SlothError, options_spelled
-    from sloth.files import check_no_overwrite
-    from sloth.runs.records import records_of
     from sloth.store.hf_config import read_whole
-    from sloth.store.spec import find_any_model, read_spec
+    from sloth.store.spec import read_spec
 
-    check_no_overwrite([file, against or file, *records_of(filter(None, [model, rescore]))], [output or "-"])
-    folder = find_any_model(model)
+    check_output(output, files=[file, against], folders=[model, rescore])
+    (folder,) = find_models(model)
     if (read_spec(folder) if (folder / "model.json").is_file() else read_whole(folder)).model == "cross":
         raise SlothError(
             f"{model} is a cross-encoder, which would have to read every pair. Search with a model trained "
@@ -70,19 +70,12 @@ def duplicates(
             column = [against_text] if against_text else None
             others = read_examples(against, same_column, labelled=False, text=column, options=options)
 
-    from sloth.inference.ensemble import open_predictors
     from sloth.search.duplicates import find_duplicates, find_matches, write_pairs
-    from sloth.search.scorers import Embedder, Reranker
 
-    embedder = Embedder(open_predictors([model], device, int8, bf16=bf16), task)
-    judge = (
-        Reranker(open_predictors([rescore], device, int8, bf16=bf16), rescore_task, "rescore-task")
-        if rescore
-        else None
-    )
+    embedder = runtime.load(model).embedder(task)
+    judge = runtime.load(rescore).reranker(rescore_task, "rescore-task") if rescore else None
     if others:
         pairs = find_matches(embedder, (examples, others), top, judge=judge, copies=copies)
     else:
         pairs = find_duplicates(embedder, examples, top, judge=judge, copies=copies)
     write_pairs(output, (examples, others or examples), pairs, scored=judge is not None)
-    log.info(f"Listed {count(len(pairs), 'pair')}, the closest first.")

@@ -6,26 +6,25 @@ from typing import Annotated
 
 import typer
 
-from sloth.commands.model_options import (
-    Bf16Option,
-    DepthOption,
-    DeviceOption,
-    HybridOption,
-    IndexOption,
-    Int8Option,
+from sloth.commands.options import (
+    LabelOption,
     LabelsOption,
     MinConfidenceOption,
     ModelsAndFile,
-    RerankOption,
+    Retrieval,
+    Runtime,
     TaskOption,
+    TextOption,
+    model_command,
     split_labels,
     split_paths,
 )
-from sloth.commands.options import LabelOption, TextOption, with_read_options
+from sloth.console import log, shell_word, stdout
+from sloth.errors import SlothError
 from sloth.tables import ReadOptions
 
 
-@with_read_options
+@model_command
 def evaluate(
     paths: ModelsAndFile,
     output: Annotated[
@@ -46,42 +45,33 @@ def evaluate(
         str | None, typer.Option(help="ranking: score a file by query, with any model of pairs.")
     ] = None,
     split: Annotated[str, typer.Option(help="Of a BEIR folder: which file of qrels/.")] = "test",
-    hybrid: HybridOption = False,
-    rerank: RerankOption = None,
-    rerank_depth: DepthOption = 50,
-    index: IndexOption = None,
-    int8: Int8Option = False,
-    bf16: Bf16Option = False,
-    device: DeviceOption = None,
     *,
+    retrieval: Retrieval,
+    runtime: Runtime,
     options: ReadOptions,
 ) -> None:
     """Score a model or an ensemble on a labelled file or a BEIR folder, with 95% intervals."""
     from sloth.analysis.summary import detail_tables, score_table
-    from sloth.console import log, shell_word, stdout
     from sloth.data.scores import overall
     from sloth.datasets.from_tables import read_examples
-    from sloth.errors import SlothError
     from sloth.runs.folder import RunFolder
-    from sloth.search.index_folder import check_spares_index
+    from sloth.search.index import check_outside_index
 
     models, file = split_paths(paths)
     if test and not output:
         raise SlothError("--test writes predictions into a run folder, so it needs -o DIR.")
-    check_spares_index(index, output)
+    if retrieval.index:
+        check_outside_index(output, retrieval.index)
     if output and RunFolder(output).contents():
         raise SlothError(f"{output} holds a run already. Choose another folder.")
 
     from sloth.inference import evaluation
-    from sloth.inference.ensemble import Ensemble, open_predictors
     from sloth.search import judging
     from sloth.search.evaluation import with_intervals, write_queries
-    from sloth.search.scorers import Reranker
     from sloth.tasks import make_task
 
-    predictors, text = open_predictors(models, device, int8, bf16=bf16), text or None
-    reranker = Reranker(open_predictors([rerank], device, int8, bf16=bf16), option=None) if rerank else None
-    method = judging.Method(hybrid, reranker, rerank_depth, index)
+    model, text = runtime.load(*models), text or None
+    predictors, method = model.predictors, retrieval.method(runtime)
     table = judging.opened(file, options)
     if spec := judging.ranking_task(predictors, table, kind or method.kind, task, bool(label or labels)):
         if test or labels or robustness or min_confidence is not None:
@@ -93,7 +83,7 @@ def evaluate(
         if output:
             write_queries(output / "predictions" / f"{spec.name}-dev.csv", judged)
     else:
-        ensemble = Ensemble(predictors, task, len(text or ()), split_labels(labels))
+        ensemble = model.ensemble(task, len(text or ()), split_labels(labels))
         ensemble.check_min_confidence(min_confidence)
         spec = ensemble.task.spec
         with judging.suggesting_a_ranking(spec):
@@ -113,13 +103,9 @@ def evaluate(
     scores = {spec.name: found}
     if output:
         folder = RunFolder(output)
-        how = {
-            "int8": int8,
-            "bf16": bf16,
-            "hybrid": hybrid,
-            "rerank": rerank and str(rerank),
-            "rerank_depth": rerank and rerank_depth,
-        }
+        how: dict[str, object] = {"int8": runtime.int8, "bf16": runtime.bf16, "hybrid": retrieval.hybrid}
+        if retrieval.rerank:
+            how |= {"rerank": str(retrieval.rerank), "rerank_depth": retrieval.rerank_depth}
         folder.write_config(
             {"models": list(map(str, models)), "data": file} | {k: v for k, v in how.items() if v}
         )

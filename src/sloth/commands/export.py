@@ -6,8 +6,10 @@ from typing import Annotated
 
 import typer
 
-from sloth.commands.model_options import TaskOption
-from sloth.commands.options import LabelOption, TextOption, with_read_options
+from sloth.commands.options import LabelOption, TaskOption, TextOption, find_models, model_command
+from sloth.console import stdout
+from sloth.errors import SlothError
+from sloth.export.folder import require_free
 from sloth.tables import ReadOptions
 
 
@@ -17,7 +19,7 @@ class Format(StrEnum):
     SENTENCE_TRANSFORMERS = "sentence-transformers"
 
 
-@with_read_options
+@model_command
 def export(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A run or model folder, or a hub id.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")],
@@ -36,12 +38,7 @@ def export(
     options: ReadOptions,
 ) -> None:
     """Write a model for another runtime, and check it against the original."""
-    from sloth.console import stdout
-    from sloth.errors import SlothError
-    from sloth.export.folder import require_free
-    from sloth.store.spec import find_any_model
-
-    find_any_model(model)
+    find_models(model)
     require_free(output := output.expanduser())
     if data is None and (text or label):
         raise SlothError("--text and --label name columns of a file, so they need --data FILE.")

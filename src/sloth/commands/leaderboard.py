@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from sloth.console import stdout
+
 
 def leaderboard(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs that each cover some tasks.")],
@@ -13,7 +15,6 @@ def leaderboard(
     """Write the course's prediction files, and give the overall dev score."""
     from sloth.analysis.leaderboard import write_leaderboard
     from sloth.analysis.summary import score_table
-    from sloth.console import stdout
     from sloth.data.scores import overall
     from sloth.runs.reading import find_runs
 

@@ -5,14 +5,24 @@ from typing import Annotated
 
 import typer
 
-from sloth.commands.model_options import Bf16Option, DeviceOption, IndexOption, Int8Option, TaskOption
-from sloth.commands.options import LabelOption, OutputOption, TextOption, with_read_options
+from sloth.commands.options import (
+    IndexOption,
+    LabelOption,
+    OutputOption,
+    Runtime,
+    SiameseModel,
+    TaskOption,
+    TextOption,
+    check_output,
+    find_models,
+    model_command,
+)
 from sloth.tables import ReadOptions
 
 
-@with_read_options
+@model_command
 def mine(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A siamese model: a folder or a hub id.")],
+    model: SiameseModel,
     file: Annotated[
         str, typer.Argument(metavar="FILE", help="Queries and their positives, or a BEIR folder.")
     ],
@@ -38,27 +48,18 @@ def mine(
         list[str] | None, typer.Option(metavar="COLUMN", help="The column of the corpus. [default: inferred]")
     ] = None,
     task: TaskOption = None,
-    int8: Int8Option = False,
-    bf16: Bf16Option = False,
-    device: DeviceOption = None,
     *,
+    runtime: Runtime,
     options: ReadOptions,
 ) -> None:
     """Add hard negatives to pairs of a query and its positive."""
     from sloth.datasets.beir import TASK, BeirFolder, is_beir
     from sloth.datasets.corpus import read_corpus
     from sloth.datasets.from_tables import read_ranking
-    from sloth.files import check_no_overwrite
-    from sloth.runs.records import records_of
-    from sloth.search.index_folder import check_spares_index
-    from sloth.store.spec import find_any_model
 
-    models = [model, *filter(None, [rerank])]
     own_files = [*Path(file).glob("*.jsonl"), *Path(file).glob("qrels/*")] if is_beir(file) else [file]
-    check_no_overwrite([*own_files, *filter(None, [corpus]), *records_of(models)], [output or "-"])
-    check_spares_index(index, output)
-    for each in models:
-        find_any_model(each)
+    check_output(output, files=[*own_files, corpus], folders=[model, rerank], index=index)
+    find_models(model, rerank)
     if is_beir(file):
         collection = BeirFolder(file).collection("train")
         spec, examples, documents = TASK, collection.as_examples(), collection.documents.texts
@@ -68,13 +69,9 @@ def mine(
     if corpus:
         documents = read_corpus(corpus, "document", corpus_text, options, spec.text_columns[1]).texts
 
-    from sloth.inference.ensemble import open_predictors
     from sloth.search.mining import Miner, write_negatives
-    from sloth.search.scorers import Embedder, Reranker
-    from sloth.search.searcher import Searcher
+    from sloth.search.searcher import Method, Searcher
 
-    searcher = Searcher(
-        documents, Embedder(open_predictors([model], device, int8, bf16=bf16), task), index=index
-    )
-    checker = Reranker(open_predictors([rerank], device, int8, bf16=bf16), option=None) if rerank else None
+    searcher = Searcher(documents, runtime.load(model).embedder(task), Method(index=index))
+    checker = runtime.load(rerank).reranker() if rerank else None
     write_negatives(output, Miner(examples, searcher, margin, checker), negatives)

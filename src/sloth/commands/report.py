@@ -5,14 +5,13 @@ from typing import Annotated
 
 import typer
 
-from sloth.commands.options import PairSeedsOption
+from sloth.commands.options import PairSeedsOption, RunFolders
+from sloth.console import log
 from sloth.errors import SlothError
 
 
 def report(
-    folders: Annotated[
-        list[Path], typer.Argument(metavar="FOLDER...", help="Run folders, or any folders above them.")
-    ],
+    folders: RunFolders,
     output: Annotated[Path, typer.Option("--output", "-o", help="The page to write.")] = Path("report.html"),
     baseline: Annotated[
         list[str] | None, typer.Option(metavar="KEY=VALUE|FOLDER", help="As for sloth compare.")
@@ -21,7 +20,6 @@ def report(
 ) -> None:
     """Write one self-contained HTML page about a run or a sweep."""
     from sloth.analysis.report import write_report
-    from sloth.console import log
 
     if output.suffix.lower() not in (".html", ".htm"):
         raise SlothError(f"The report is a web page, and {output} is not named like one. Use -o FILE.html.")

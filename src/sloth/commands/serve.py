@@ -5,10 +5,12 @@ from typing import Annotated
 
 import typer
 
-from sloth.commands.model_options import Bf16Option, DeviceOption, Int8Option
-from sloth.serving.limits import Limits
+from sloth.commands.options import Runtime, find_models, model_command
+from sloth.errors import import_extra
+from sloth.serving import Limits
 
 
+@model_command
 def serve(
     models: Annotated[
         list[Path],
@@ -22,25 +24,18 @@ def serve(
     max_body_bytes: Annotated[int, typer.Option(min=1, help="Of a request.")] = Limits.max_body_bytes,
     max_rows: Annotated[int, typer.Option(min=2, help="In a request.")] = Limits.max_rows,
     max_queue: Annotated[int, typer.Option(min=1, help="Requests in hand at a time.")] = Limits.max_queue,
-    int8: Int8Option = False,
-    bf16: Bf16Option = False,
-    device: DeviceOption = None,
+    *,
+    runtime: Runtime,
 ) -> None:
     """Answer over HTTP, as Text Embeddings Inference and OpenAI's embeddings do."""
-    from sloth.errors import import_extra
-    from sloth.store.spec import find_any_model
-
     for library in ("fastapi", "orjson", "prometheus_client", "uvicorn"):
         import_extra(library, "serve")
-    for model in models:
-        find_any_model(model)
+    find_models(*models)
 
-    from sloth.inference.ensemble import open_predictors
     from sloth.serving.server import run_server
     from sloth.serving.service import Service
 
-    name = "+".join(map(_public_name, models))
-    service = Service(open_predictors(models, device, int8, bf16=bf16), name, task)
+    service = Service(runtime.load(*models), "+".join(map(_public_name, models)), task)
     run_server(service, host, port, Limits(max_body_bytes, max_rows, max_queue))
 
 

@@ -42,7 +42,7 @@ def with_labels(predictor: Predictor, labels: Sequence[str]) -> Predictor:
             f"With labels given, only the vectors of {name} are used: not its classes, nor its calibration."
         )
     rows = encoder.tokenizer.tokenize([(as_words(each),) for each in names])
-    vectors = predictor.vectors(next(iter(encoder.tasks)), rows)
+    vectors = predictor.pool(rows)
     task = Classification(TaskSpec(TASK, "multiclass", ("text",), "label", tuple(names)))
     with torch.random.fork_rng([]):
         head = PrototypeHead(encoder.width, task, encoder.head_settings)

@@ -90,7 +90,7 @@ class Predictor:
         return Reading(torch.cat(outputs or [torch.empty(0, encoder.tasks[task].size)]), truncated)
 
     def outputs(self, task: str, rows: Sequence[TokenRow]) -> Tensor:
-        return self.answer(task, self.vectors(task, self.sequences(task, rows)))
+        return self.answer(task, self.pool(self.sequences(task, rows)))
 
     def sequences(self, task: str, rows: Sequence[TokenRow]) -> list[TokenRow]:
         return [part for row in self.encoder.orders(task, rows) for part in self.encoder.sequences(row)]
@@ -103,15 +103,18 @@ class Predictor:
         encoder = self.encoder
         return encoder.mean_over_orders(task, encoder.answer(task, vectors.to(encoder.device))).cpu()
 
+    def vectors(self, task: str, sequences: Sequence[TokenRow]) -> Tensor:
+        return self.pool(sequences)
+
     @torch.inference_mode()
     @within_quota()
-    def vectors(self, task: str, sequences: Sequence[TokenRow], remember: bool = True) -> Tensor:
+    def pool(self, sequences: Sequence[TokenRow], remember: bool = True) -> Tensor:
         """The pooled vector of each sequence. One that was met lately is not encoded again."""
         keys = [tuple(text.tobytes() for text in sequence) for sequence in sequences]
         with self._cache_lock:
             known = {key: self._cache.pop(key) for key in keys if key in self._cache}
         new = {key: sequence for key, sequence in zip(keys, sequences, strict=True) if key not in known}
-        vectors = self._pool(task, list(new.values())).numpy() if new else ()
+        vectors = self._encode(list(new.values())).numpy() if new else ()
         known.update(zip(new, map(np.copy, vectors), strict=True))  # a view would keep all of them alive
         with self._cache_lock:
             self._cache.update(known if remember else {})
@@ -119,8 +122,8 @@ class Predictor:
                 self._cache.popitem(last=False)
         return torch.from_numpy(np.array([known[key] for key in keys]))
 
-    def _pool(self, task: str, sequences: list[TokenRow]) -> Tensor:
-        encoder = self.encoder
+    def _encode(self, sequences: list[TokenRow]) -> Tensor:
+        encoder, task = self.encoder, next(iter(self.encoder.tasks))  # every head pools alike
         if self._engine and (self.precision == "int8" or not torch.is_autocast_enabled("cpu")):
             return encoder.neck(
                 torch.from_numpy(self._engine.pool(list(map(encoder.tokenizer.join, sequences))))

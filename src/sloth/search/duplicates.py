@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from sloth.analysis.wording import count
 from sloth.console import log
-from sloth.data.examples import Examples, Texts, folded
+from sloth.data.examples import Examples, Texts
 from sloth.data.splitting import Groups
 from sloth.search.neighbours import closest_pairs
 from sloth.search.scorers import Embedder, Reranker
-from sloth.tables import write_table
+from sloth.tables import count_of, write_table
+from sloth.tables.names import folded
 
 Sides = tuple[Examples, Examples]  # where the first and the second text of each pair are
 
@@ -42,14 +42,14 @@ def find_duplicates(
     """The `top` closest pairs. All copies of a text count as one text, and make one pair among themselves."""
     groups = _group_copies(examples)
     repeated = sorted((group for group in groups if len(group) > 1), key=len, reverse=True)
-    log.info(f"{count(len(groups), 'different text')}, {len(repeated):,} of them in more than one row.")
+    log.info(f"{count_of(len(groups), 'different text')}, {len(repeated):,} of them in more than one row.")
     wanted = top * CANDIDATES if judge else top
     pairs = [Pair((rows[0], rows[1]), (len(rows), len(rows)), 1.0) for rows in repeated if copies][:wanted]
     if copies and len(repeated) >= top:
         log.info("Copies alone can fill the list. To see other pairs, add --no-copies or raise --top.")
     if len(pairs) < wanted and len(groups) > 1:
         vectors, texts = _encode(embedder, examples, groups, "different texts")
-        log.info(f"Comparing {count(len(groups) * (len(groups) - 1) // 2, 'pair')}.")
+        log.info(f"Comparing {count_of(len(groups) * (len(groups) - 1) // 2, 'pair')}.")
         pairs += _as_pairs(*closest_pairs(vectors, wanted - len(pairs)), texts, texts)
     return _rescore(judge, (examples, examples), pairs)[:top] if judge else pairs
 
@@ -59,7 +59,7 @@ def find_matches(
 ) -> list[Pair]:
     """The `top` closest pairs of a text of the first file and one of the second."""
     ours, theirs = map(_group_copies, sides)
-    log.info(f"Comparing {count(len(ours), 'different text')} with {len(theirs):,}.")
+    log.info(f"Comparing {count_of(len(ours), 'different text')} with {len(theirs):,}.")
     (vectors, firsts), (others, seconds) = (
         _encode(embedder, side, groups, f"different texts of the {name} file")
         for side, groups, name in zip(sides, (ours, theirs), ("first", "second"), strict=True)
@@ -96,7 +96,10 @@ def write_pairs(path: Path | None, sides: Sides, pairs: Sequence[Pair], *, score
     )
     write_table(path, ["id1", "id2", "text1", "text2", *scores, "copies1", "copies2", "truncated"], rows)
     if cut := sum(pair.truncated for pair in pairs):
-        log.info(f"{count(cut, 'pair')} may differ after the cut, however alike; see the column truncated.")
+        log.info(
+            f"{count_of(cut, 'pair')} may differ after the cut, however alike; see the column truncated."
+        )
+    log.info(f"Listed {count_of(len(pairs), 'pair')}, the closest first.")
 
 
 def _group_copies(examples: Examples) -> Groups:
@@ -105,7 +108,7 @@ def _group_copies(examples: Examples) -> Groups:
     for row, (text,) in enumerate(examples.texts):
         groups.setdefault(_copy_key(text), []).append(row)
     if empty := groups.pop("", None):
-        log.info(f"Left out {count(len(empty), 'row')} with no text.")
+        log.info(f"Left out {count_of(len(empty), 'row')} with no text.")
     return list(groups.values())
 
 
@@ -129,7 +132,7 @@ def _rescore(judge: Reranker, sides: Sides, pairs: list[Pair]) -> list[Pair]:
         f"the probability of {spec.classes[1]}" if spec.classes else f"from {spec.low:g} to {spec.high:g}"
     )
     meaning = "the model's own" if spec.activation == "identity" else meaning
-    log.info(f"Re-scoring {count(len(pairs), 'pair')} for {spec.label_column}; the score is {meaning}.")
+    log.info(f"Re-scoring {count_of(len(pairs), 'pair')} for {spec.label_column}; the score is {meaning}.")
     scores, are_cut = judge.ensemble.estimate([_texts(sides, pair) for pair in pairs])
     scored = sorted(zip(scores[:, -1].tolist(), pairs, are_cut, strict=True), key=lambda each: -each[0])
     return [pair._replace(score=score, truncated=pair.truncated or cut) for score, pair, cut in scored]

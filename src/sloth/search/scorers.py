@@ -16,6 +16,7 @@ from sloth.data.tokenizer import Tokenizer, TokenRow
 from sloth.errors import SlothError, flag, suggest
 from sloth.inference.ensemble import Ensemble, task_names
 from sloth.inference.predictor import CHUNK, Predictor
+from sloth.store.identity import config_identity, weights_identity
 from sloth.tables import count_of
 
 Vectors = Mapping[Predictor, Tensor]  # of the sequences that each model has read
@@ -58,8 +59,7 @@ class Scorer(ABC):
             for model, sequences in self.sequences(own).items():
                 tokenizer = model.encoder.tokenizer
                 is_cut |= too_long(tokenizer, sequences).reshape(len(own), -1).any(1)
-                fitted = [cut_to_fit(tokenizer, each) for each in sequences]
-                vectors[model] = model.vectors(next(iter(model.encoder.tasks)), fitted)  # heads pool alike
+                vectors[model] = model.pool([cut_to_fit(tokenizer, each) for each in sequences])
             found.append(self.finish(vectors))
             self.pairs_read, self.pairs_cut = self.pairs_read + len(own), self.pairs_cut + int(is_cut.sum())
         return torch.cat(found or [torch.empty(0, 2)])
@@ -77,9 +77,21 @@ class Embedder(Scorer):
         self.projects = bool(task) or len(names) == 1
         self.query_prompt, self.document_prompt = self.encoder.side_prompts
 
-    def chunks(self, texts: Sequence[str], prompt: str | None) -> Iterator[Tensor]:
+    def chunks(
+        self, texts: Sequence[str], prompt: str | None, *, normalize: bool, width: int | None = None
+    ) -> Iterator[np.ndarray]:
         for rows in self._tokenized(texts, prompt, "Encoding"):
-            yield self.project(self.predictor.vectors(self.task, rows))
+            yield self.project(self.predictor.pool(rows), normalize=normalize, width=width).numpy()
+
+    def directions(self, texts: Sequence[str], prompt: str | None = None) -> Tensor:
+        """Vectors of length 1."""
+        self.predictor.saved.require_cosines()
+        vectors = torch.empty(len(texts), self.width)
+        for part, chunk in zip(
+            vectors.split(CHUNK), self.chunks(texts, prompt, normalize=True), strict=False
+        ):
+            part.numpy()[:] = chunk
+        return vectors
 
     def are_cut(self, texts: Sequence[str], prompt: str | None = None) -> np.ndarray:
         """Whether each text is longer than what its vector is made from."""
@@ -99,9 +111,11 @@ class Embedder(Scorer):
             yield self.encoder.tokenizer.tokenize([(text,) for text in texts[start : start + CHUNK]], prompt)
 
     @torch.inference_mode()
-    def project(self, vectors: Tensor) -> Tensor:
-        head = self.encoder.head(self.task)
-        return head.project(vectors.to(self.encoder.device)).cpu() if self.projects else vectors
+    def project(self, pooled: Tensor, *, normalize: bool = False, width: int | None = None) -> Tensor:
+        """From pooled vectors to those that a user gets. `width` keeps their first dimensions."""
+        if self.projects:
+            pooled = self.encoder.head(self.task).project(pooled.to(self.encoder.device)).cpu()
+        return F.normalize(pooled[:, :width]) if normalize else pooled[:, :width]
 
     @property
     def width(self) -> int:
@@ -114,19 +128,17 @@ class Embedder(Scorer):
             raise SlothError(f"The model has no prompt named {name:.100}. {suggest(name[:100], prompts)}")
         return prompts.get(name or "")
 
-    def directions(self, texts: Sequence[str], prompt: str | None = None) -> Tensor:
-        """Vectors of length 1."""
-        self.predictor.saved.require_cosines()
-        vectors = torch.empty(len(texts), self.width)
-        for part, chunk in zip(vectors.split(CHUNK), self.chunks(texts, prompt), strict=False):
-            part.copy_(F.normalize(chunk))
-        return vectors
+    def identity(self) -> dict[str, str]:
+        """Equal for embedders that give the same vectors. An index stores it."""
+        projection = self.task if self.projects else ""
+        model = f"{weights_identity(self.encoder)} {self.predictor.precision} {projection}"
+        return {"model": model.strip(), "config": config_identity(self.encoder)}
 
     def sequences(self, pairs: Sequence[Texts]) -> dict[Predictor, list[TokenRow]]:
         return {self.predictor: [(text,) for row in self.encoder.tokenize_sides(pairs) for text in row]}
 
     def finish(self, vectors: Vectors) -> Tensor:
-        sides = F.normalize(self.project(vectors[self.predictor]))
+        sides = self.project(vectors[self.predictor], normalize=True)
         return (sides[0::2] * sides[1::2]).sum(1, keepdim=True).expand(-1, 2)
 
 

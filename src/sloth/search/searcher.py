@@ -1,18 +1,19 @@
 """One corpus, searched in one way."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from sloth.console import log
 from sloth.data.collection import Hits
 from sloth.errors import SlothError, flag
-from sloth.search.index import stored_vectors
+from sloth.search.index import Index
 from sloth.search.lexical import Bm25, top_of
 from sloth.search.neighbours import top_k
 from sloth.search.scorers import Embedder, Reranker
@@ -33,9 +34,19 @@ class Method:
     index: Path | None = None
 
     @property
+    def flags(self) -> list[str]:
+        """The options that ask for more than a plain search, as the user gave them."""
+        asked = (
+            ("hybrid", True, self.hybrid),
+            ("rerank", "MODEL", self.reranker),
+            ("index", "DIR", self.index),
+        )
+        return [flag(key, value) for key, value, is_asked in asked if is_asked]
+
+    @property
     def kind(self) -> str | None:
         """Asking for any of these says that the data is a ranking."""
-        return "ranking" if self.hybrid or self.reranker or self.index else None
+        return "ranking" if self.flags else None
 
 
 DENSE = Method()
@@ -56,39 +67,31 @@ class Searcher:
     """A model with no vectors reranks what BM25 finds."""
 
     def __init__(
-        self,
-        documents: Sequence[str],
-        model: Embedder | Reranker,
-        *,
-        hybrid: bool = False,
-        reranker: Reranker | None = None,
-        reranked: int = RERANKED,
-        index: Path | None = None,
+        self, documents: Sequence[str], scorer: Embedder | Reranker, method: Method = DENSE, **old: Any
     ) -> None:
-        self.documents, self.hybrid, self.index = documents, hybrid, index
-        self.embedder = model if isinstance(model, Embedder) else None
-        self.reranker, self.reranked = model if isinstance(model, Reranker) else reranker, reranked
+        method = replace(method, **old)
+        self.documents, self.method = documents, method
+        self.embedder = scorer if isinstance(scorer, Embedder) else None
+        self.reranker = scorer if isinstance(scorer, Reranker) else method.reranker
         if self.embedder:
             self.embedder.predictor.saved.require_cosines()  # before a corpus is encoded
+        elif method.flags:
+            raise SlothError(
+                f"{method.flags[0]} needs a siamese model to search with, and this one only scores pairs. "
+                f"Search with one such as minilm, and give this one as {flag('rerank', 'MODEL')}."
+            )
         else:
-            if hybrid or reranker or index:
-                asked = (
-                    flag("hybrid", True)
-                    if hybrid
-                    else flag(*("rerank", "MODEL") if reranker else ("index", "DIR"))
-                )
-                raise SlothError(
-                    f"{asked} needs a siamese model to search with, and this one only scores pairs. "
-                    f"Search with one such as minilm, and give this one as {flag('rerank', 'MODEL')}."
-                )
-            log.info(f"This model only scores pairs, so it reranks BM25's first {reranked:,} documents.")
+            log.info(
+                f"This model only scores pairs, so it reranks BM25's first {method.reranked:,} documents."
+            )
 
     @cached_property
     def vectors(self) -> Tensor:
         embedder = self.embedder
         assert embedder
-        if self.index:
-            vectors, are_cut = stored_vectors(self.index, self.documents, embedder)
+        if self.method.index:
+            stored = Index(self.method.index, self.documents, embedder).load()
+            vectors, are_cut = torch.from_numpy(stored.vectors), stored.are_cut
         else:
             vectors = embedder.directions(self.documents, embedder.document_prompt)
             are_cut = embedder.are_cut(self.documents, embedder.document_prompt)
@@ -99,16 +102,8 @@ class Searcher:
     def bm25(self) -> Bm25:
         return Bm25(self.documents)
 
-    def top(self, queries: Sequence[str], k: int) -> Iterator[Hits]:
-        """`search`, for a `k` that the user chose."""
-        if not (isinstance(k, int | np.integer) and k > 0):
-            raise SlothError(f"k is a whole number above 0, not {k!r}.")
-        if k > len(self.documents):
-            log.info(f"k is {k:,}, more than the corpus has. Each query gets all {len(self.documents):,}.")
-        return self.search(queries, k)
-
     def search(self, queries: Sequence[str], count: int) -> Iterator[Hits]:
-        wanted = min(max(count, self.reranked if self.reranker else 0), len(self.documents))
+        wanted = min(max(count, self.method.reranked if self.reranker else 0), len(self.documents))
         size = min(QUERIES_AT_ONCE, max(MOST_HITS // wanted, 1))
         for start in range(0, len(queries), size):
             own = queries[start : start + size]
@@ -139,7 +134,7 @@ class Searcher:
     def _retrieve(self, queries: Sequence[str], count: int) -> list[Hits]:
         if self.embedder is None:
             return self.bm25.search(queries, count)
-        if not self.hybrid:
+        if not self.method.hybrid:
             return self.dense(queries, count)[1]
         weight = self.embedder.predictor.saved.calibration(self.embedder.task).bm25_weight
         return [blend.hits(weight).best(count) for blend in self.blends(queries, max(count, BLENDED))]
@@ -148,7 +143,7 @@ class Searcher:
         if self.reranker is None:
             yield from found
             return
-        depth = min(self.reranked, len(self.documents))
+        depth = min(self.method.reranked, len(self.documents))
         pairs = [
             (query, self.documents[place])
             for query, hits in zip(queries, found, strict=True)

@@ -3,7 +3,7 @@
 import asyncio
 import traceback
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -15,11 +15,10 @@ from starlette.exceptions import HTTPException
 import sloth
 from sloth.console import log
 from sloth.errors import SlothError, options_spelled
-from sloth.serving import schemas
+from sloth.serving import Limits, schemas
 from sloth.serving.batching import Batcher, Job
 from sloth.serving.guard import CLIENT_LEFT, ROUTES, Guard, Meters
-from sloth.serving.limits import Limits
-from sloth.serving.refusals import Refusal
+from sloth.serving.schemas import Refusal
 from sloth.serving.service import Service
 
 QUICK_BYTES = 4096  # a larger body is parsed and tokenised in a thread, so that /health stays prompt
@@ -54,13 +53,11 @@ def make_app(service: Service, limits: Limits, key: str | None = None) -> FastAP
         async def route(request: Request) -> Response:
             body, left = request.scope["body"], asyncio.ensure_future(request.receive())  # next, a disconnect
             try:
-                is_quick = len(body) <= QUICK_BYTES
-                job = (
-                    read(body)
-                    if is_quick
-                    else await _unless(left, asyncio.wrap_future(reader.submit(read, body)))
-                )
-                found = await _unless(left, asyncio.wrap_future(batcher.submit(job)))
+                if len(body) <= QUICK_BYTES:
+                    job = read(body)
+                else:
+                    job = await _unless(left, reader.submit(read, body))
+                found = await _unless(left, batcher.submit(job))
                 return _json(found, {"X-Truncated": str(job.cut)} if job.cut else None)
             except Refusal:
                 raise
@@ -85,11 +82,8 @@ def make_app(service: Service, limits: Limits, key: str | None = None) -> FastAP
             openapi_extra={"requestBody": body},
         )(route)
 
-    predict = (
-        schemas.PredictRequest,
-        service.predict,
-        list[schemas.Prediction] | list[list[schemas.Prediction]],
-    )
+    predictions = list[schemas.Prediction] | list[list[schemas.Prediction]]
+    predict = schemas.PredictRequest, service.predict, predictions
     embed = schemas.EmbedRequest, service.embed, list[list[float]]
     post("/predict", *predict)
     post("/embed", *embed)
@@ -117,8 +111,9 @@ def make_app(service: Service, limits: Limits, key: str | None = None) -> FastAP
     return app
 
 
-async def _unless(left: asyncio.Future[Any], work: asyncio.Future[Any]) -> Any:
+async def _unless(left: asyncio.Future[Any], submitted: Future[Any]) -> Any:
     """Work whose client has left is dropped."""
+    work = asyncio.wrap_future(submitted)
     await asyncio.wait([left, work], return_when=asyncio.FIRST_COMPLETED)
     if work.cancel():
         raise Refusal(CLIENT_LEFT, "The client left.")

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
@@ -13,7 +13,7 @@ from torch import Tensor
 from sloth.data.tokenizer import TokenRow
 from sloth.inference.predictor import Predictor
 
-Piece = tuple["Job", Predictor, TokenRow]
+Batch = dict["Job", list[tuple[Predictor, TokenRow]]]  # the sequences that are taken from each job
 
 
 class Job:
@@ -83,8 +83,8 @@ class Batcher:
             with self._changed:
                 self._jobs.extend(job for job in batch if not job.result.done())
 
-    def _take(self) -> dict[Job, list[tuple[Predictor, TokenRow]]]:
-        batch: defaultdict[Job, list[tuple[Predictor, TokenRow]]] = defaultdict(list)
+    def _take(self) -> Batch:
+        batch: Batch = defaultdict(list)
         tokens = 0
         while self._jobs and tokens < self.batch_tokens:
             job = self._jobs.popleft()
@@ -96,9 +96,9 @@ class Batcher:
             self.observe(tokens)
         return batch
 
-    def _run(self, batch: dict[Job, list[tuple[Predictor, TokenRow]]]) -> None:
+    def _run(self, batch: Batch) -> None:
         try:
-            found = _encode([(job, *piece) for job, pieces in batch.items() for piece in pieces])
+            found = _encode(batch)
         except Exception as error:
             for job, pieces in batch.items():  # alone, only the one that is to blame fails
                 self._run({job: pieces}) if len(batch) > 1 else job.settle(error)
@@ -109,11 +109,10 @@ class Batcher:
             job.settle()
 
 
-def _encode(pieces: Sequence[Piece]) -> list[tuple[Job, Predictor, Tensor]]:
+def _encode(batch: Batch) -> list[tuple[Job, Predictor, Tensor]]:
     found: list[tuple[Job, Predictor, Tensor]] = []
-    for model in dict.fromkeys(model for _, model, _ in pieces):
-        own = [(job, sequence) for job, each, sequence in pieces if each is model]
-        task = next(iter(model.encoder.tasks))  # every head pools alike
-        vectors = model.vectors(task, [sequence for _, sequence in own], remember=False)
+    for model in dict.fromkeys(model for pieces in batch.values() for model, _ in pieces):
+        own = [(job, sequence) for job, pieces in batch.items() for each, sequence in pieces if each is model]
+        vectors = model.pool([sequence for _, sequence in own], remember=False)
         found += [(job, model, vector) for (job, _), vector in zip(own, vectors, strict=True)]
     return found

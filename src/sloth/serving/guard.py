@@ -8,11 +8,12 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sloth.serving.limits import BODY_SECONDS, Limits
-from sloth.serving.refusals import Refusal
+from sloth.serving import Limits
+from sloth.serving.schemas import Refusal
 
 ROUTES = ("/", "/predict", "/rerank", "/embed", "/v1/embeddings", "/health", "/info", "/metrics")
 CLIENT_LEFT = 499  # nginx's code for it
+BODY_SECONDS = 30  # for a request's body to arrive
 
 
 class Meters:

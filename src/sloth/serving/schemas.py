@@ -1,11 +1,11 @@
-"""The bodies of requests and answers. A description is also what an error says that the field must be."""
+"""The bodies of requests, answers and refusals. A field's description is also what an error asks for."""
 
 import json
 from typing import Annotated, Any, Literal, Self
 
+import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
-
-from sloth.serving.refusals import Refusal
+from starlette.responses import Response
 
 Strings = Annotated[list[str], Field(fail_fast=True)]
 Flag = Annotated[bool | None, Field(description="true or false")]
@@ -14,6 +14,29 @@ Inputs = Annotated[
     Field(description="a text or a list of texts. Token ids are refused, since they may be another model's"),
 ]
 Count = Annotated[int | None, Field(gt=0, description="a whole number above 0")]
+
+# Text Embeddings Inference's names; any other status is a matter of validation.
+ERROR_TYPES = {424: "Backend", 429: "Overloaded", 500: "Backend"}
+OPENAI_TYPES = {429: "rate_limit_error", 500: "server_error"}
+
+
+class Refusal(Exception):
+    """Why a request gets no answer, in the form that its client expects."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status, self.message = status, message.encode(errors="replace").decode()
+
+    def response(self, path: str) -> Response:
+        status = self.status
+        body: object = {"error": self.message, "error_type": ERROR_TYPES.get(status, "Validation")}
+        if path.startswith("/v1/"):
+            kind = OPENAI_TYPES.get(status, "invalid_request_error")
+            code = "invalid_api_key" if status == 401 else None
+            body = {"error": {"message": self.message, "type": kind, "param": None, "code": code}}
+            status = 400 if status in (422, 424) else status
+        headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}.get(status)
+        return Response(orjson.dumps(body), status, headers, "application/json")
 
 
 class Request(BaseModel):

@@ -9,8 +9,8 @@ import uvicorn
 
 from sloth.console import log
 from sloth.errors import SlothError
+from sloth.serving import Limits
 from sloth.serving.app import make_app
-from sloth.serving.limits import Limits
 from sloth.serving.service import Service
 
 KEY_VARIABLE = "SLOTH_API_KEY"
@@ -18,10 +18,7 @@ KEY_VARIABLE = "SLOTH_API_KEY"
 
 def run_server(service: Service, host: str, port: int, limits: Limits) -> None:
     key = os.environ.get(KEY_VARIABLE, "").strip() or None
-    for model in dict.fromkeys(service.predictors):  # the first request should not pay for starting up
-        for count in (1, 64):
-            rows = model.encoder.tokenizer.tokenize([(f"warm up {number}",) for number in range(count)])
-            model.vectors(next(iter(model.encoder.tasks)), rows, remember=False)
+    service.warm_up()
     with _listen(host, port) as listener:
         address, port, *_ = listener.getsockname()
         if warning := exposure(address, key):

@@ -1,44 +1,41 @@
-"""What each route asks of the model. Nothing here knows HTTP."""
+"""What each route asks of the model."""
 
 import base64
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from torch import Tensor
-from torch.nn import functional as F
 
 import sloth
 from sloth.data.examples import Texts
 from sloth.data.tokenizer import TokenRow
 from sloth.errors import SlothError
-from sloth.inference.ensemble import Ensemble, task_names
+from sloth.inference.ensemble import Ensemble
 from sloth.inference.predictor import CPU_TOKENS, GPU_TOKENS, Predictor
+from sloth.model import Model
 from sloth.nn.threads import thread_count
-from sloth.search.scorers import (
-    Embedder,
-    Vectors,
-    best_first,
-    cut_to_fit,
-    has_vectors,
-    ranker_of,
-    too_long,
-)
-from sloth.serving import schemas
+from sloth.search.scorers import Vectors, best_first, cut_to_fit, too_long
+from sloth.serving import Limits, schemas
 from sloth.serving.batching import Job
-from sloth.serving.limits import Limits
-from sloth.serving.refusals import Refusal
+from sloth.serving.schemas import Refusal
 from sloth.tables import cell_text
 from sloth.tasks import ClassTask
 
 
 class Service:
-    def __init__(self, predictors: Sequence[Predictor], name: str, task: str | None = None) -> None:
-        self.predictors, self.name, self.task = predictors, name, task
-        self.first = Ensemble(predictors, task or task_names(predictors)[0])
+    def __init__(self, model: Model, name: str, task: str | None = None) -> None:
+        self.model, self.name, self.task = model, name, task
+        self.first = model.ensemble(task or model.tasks[0])
         self.encoder = encoder = self.first.members[0].encoder
         self.batch_tokens = CPU_TOKENS * thread_count() // 2 if encoder.device.type == "cpu" else GPU_TOKENS
-        self.makes_vectors = has_vectors(predictors)
+
+    def warm_up(self) -> None:
+        """So that the first request does not pay for starting up."""
+        for predictor in dict.fromkeys(self.model.predictors):
+            for count in (1, 64):
+                texts = [(f"warm up {number}",) for number in range(count)]
+                predictor.pool(predictor.encoder.tokenizer.tokenize(texts), remember=False)
 
     def predict(self, request: schemas.PredictRequest) -> Job:
         if (request.parameters or {}).get("function_to_apply") == "none":
@@ -46,17 +43,14 @@ class Service:
         inputs: Any = [request.inputs] if isinstance(request.inputs, str) else request.inputs
         is_batch = bool(inputs) and isinstance(inputs[0], list)
         rows = _rows(inputs if is_batch else [inputs])
-        ensemble = Ensemble(self.predictors, request.task or self.task, len(rows[0]))
+        ensemble = self.model.ensemble(request.task or self.task, len(rows[0]))
         spec = ensemble.task.spec
         if any(len(row) != len(spec.text_columns) for row in rows):
-            forms = (
-                '["a", "b"], or for several [["a", "b"], ["c", "d"]]'
-                if spec.is_pair
-                else '"a", or for several [["a"], ["b"]]'
-            )
-            raise Refusal(
-                422, f"This task reads {'pairs' if spec.is_pair else 'single texts'}. Send {forms}."
-            )
+            if spec.is_pair:
+                raise Refusal(
+                    422, 'This task reads pairs. Send ["a", "b"], or for several [["a", "b"], ["c", "d"]].'
+                )
+            raise Refusal(422, 'This task reads single texts. Send "a", or for several [["a"], ["b"]].')
 
         def finish(vectors: Vectors) -> Any:
             estimates, raw = ensemble.finish(vectors)
@@ -69,7 +63,7 @@ class Service:
 
     def rerank(self, request: schemas.RerankRequest) -> Job:
         try:
-            ranker = ranker_of(self.predictors, request.task or self.task)
+            ranker = self.model.ranker(request.task or self.task)
         except SlothError as error:
             raise Refusal(424, str(error)) from None
         pairs = _rows([[request.query, text] for text in request.texts])
@@ -81,14 +75,12 @@ class Service:
                 scores = raw if ranker.squashes else scores
             elif ranker.gives_logits:  # as in TEI, whose clients drop what is below zero
                 scores = scores.sigmoid()
-            return [
-                {
-                    "index": at,
-                    "score": scores[at].item(),
-                    **({"text": _whole(request.texts[at])} if request.return_text else {}),
-                }
-                for at in best_first(found).places[: request.top_n].tolist()
-            ]
+            order = best_first(found).places[: request.top_n].tolist()
+            ranks: list[dict[str, Any]] = [{"index": at, "score": scores[at].item()} for at in order]
+            if request.return_text:  # JSON cannot hold half of a surrogate pair
+                for rank, at in zip(ranks, order, strict=True):
+                    rank["text"] = request.texts[at].encode(errors="replace").decode()
+            return ranks
 
         return _job(ranker.sequences(pairs), request, finish)
 
@@ -115,30 +107,27 @@ class Service:
         normalize: bool,
         answer: Callable[[np.ndarray, int], Any],
     ) -> Job:
-        if not self.makes_vectors:
+        if not self.model.has_vectors:
             raise Refusal(424, "Only a single siamese model has sentence vectors. Use /predict or /rerank.")
-        embedder, width = Embedder(self.predictors, request.task or self.task), request.dimensions
+        embedder, width = self.model.embedder(request.task or self.task), request.dimensions
         if width and width > embedder.width:
             raise Refusal(
                 422, f"`dimensions` must be at most {embedder.width}, the size of this model's vectors."
             )
-        model, texts = (
-            embedder.predictor,
-            _rows([[each] for each in ([inputs] if isinstance(inputs, str) else inputs)]),
-        )
-        tokenizer = model.encoder.tokenizer
+        texts = _rows([[each] for each in ([inputs] if isinstance(inputs, str) else inputs)])
+        tokenizer = embedder.encoder.tokenizer
         sequences = tokenizer.tokenize(texts, embedder.prompt_named(request.prompt_name))
         tokens = sum(min(tokenizer.length(each), tokenizer.max_length) for each in sequences)
 
         def finish(found: Vectors) -> Any:
-            vectors = embedder.project(found[model])[:, :width]
-            return answer((F.normalize(vectors) if normalize else vectors).contiguous().numpy(), tokens)
+            vectors = embedder.project(found[embedder.predictor], normalize=normalize, width=width)
+            return answer(vectors.contiguous().numpy(), tokens)
 
-        return _job({model: sequences}, request, finish)
+        return _job({embedder.predictor: sequences}, request, finish)
 
     @property
     def is_for_vectors(self) -> bool:
-        return self.makes_vectors and not self.first.task.spec.classes and self.first.task.spec.is_pair
+        return self.model.has_vectors and not self.first.task.spec.classes and self.first.task.spec.is_pair
 
     def describe(self, limits: Limits) -> dict[str, Any]:
         """Text Embeddings Inference's `Info`, and sloth's tasks."""
@@ -149,15 +138,12 @@ class Service:
             "label2id": {label: at for at, label in enumerate(labels)},
         }
         kind = "reranker" if spec.is_pair and not spec.classes else "classifier"
-        known = {
-            name: task.spec for each in self.predictors[::-1] for name, task in each.encoder.tasks.items()
-        }
-        specs = map(known.__getitem__, task_names(self.predictors))
+        predictors = self.model.predictors
+        known = {name: task.spec for each in predictors[::-1] for name, task in each.encoder.tasks.items()}
+        specs = [known[name] for name in self.model.tasks]
         return {
             "model_id": self.name,
-            "model_dtype": {"fp32": "float32", "bf16": "bfloat16", "int8": "int8"}[
-                self.predictors[0].precision
-            ],
+            "model_dtype": {"fp32": "float32", "bf16": "bfloat16", "int8": "int8"}[predictors[0].precision],
             "model_type": {"embedding": {"pooling": pooling}} if self.is_for_vectors else {kind: names},
             "max_concurrent_requests": limits.max_queue,
             "max_input_length": self.encoder.tokenizer.max_length,
@@ -182,10 +168,6 @@ def _rows(given: list[list[str]]) -> list[Texts]:
     except SlothError as error:
         raise Refusal(413, str(error)) from None
     return [tuple(cleaned[text] for text in row) for row in given]
-
-
-def _whole(text: str) -> str:
-    return text.encode(errors="replace").decode()
 
 
 def _job(
