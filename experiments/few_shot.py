@@ -17,7 +17,7 @@ import sloth
 from sloth.datasets.from_tables import load_user_dataset
 from sloth.files import write_json
 from sloth.runs.reading import Run
-from sloth.training.memory import reuse_freed_memory
+from sloth.training.process import reuse_freed_memory
 
 Fitted = tuple[Callable[[list[str]], list], float]  # predicts; and the seconds of training, without loading
 

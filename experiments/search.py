@@ -40,7 +40,7 @@ def train_sloth(rows: Rows, batch_size: int, seed: int, folder: str) -> float:
     import pytorch_lightning as pl
 
     from sloth.lightning import build
-    from sloth.training.memory import reuse_freed_memory
+    from sloth.training.process import reuse_freed_memory
 
     reuse_freed_memory()  # as `sloth train` does
     module, data = build(rows, rows[:4], model="sbert", batch_size=batch_size, seed=seed, optim={"lr": LR})

@@ -15,8 +15,10 @@ from typer.testing import CliRunner
 
 from sloth.cli import app
 from sloth.config import compose_settings
+from sloth.data.trained_on import TrainedOn
 from sloth.datasets.from_settings import load_datasets
-from sloth.lightning.building import from_settings
+from sloth.lightning.building import from_plan
+from sloth.planning.plan import Plan, without_data
 
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "COLUMNS": "200"}
 TRAIN = [sys.executable, "-m", "sloth.train"]
@@ -88,10 +90,15 @@ def identical(ours, theirs):
     return ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours)
 
 
+def planned(overrides):
+    """Settings, with the choices that need no data."""
+    return without_data(compose_settings(overrides))
+
+
 def assemble(*overrides):
     """The settings, data sets and encoder of a run, without training."""
-    settings = compose_settings(overrides)
-    module, data = from_settings(settings, load_datasets(settings.dataset))
+    settings = planned(overrides)
+    module, data = from_plan(Plan(settings, load_datasets(settings.dataset), [], False, TrainedOn()))
     return settings, data.datasets, module.encoder
 
 

@@ -5,9 +5,8 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import run
+from helpers import planned, run
 
-from sloth.config import compose_settings
 from sloth.settings import fingerprint
 
 SCRIPTS = Path(__file__).parents[1] / "experiments" / "papers"
@@ -37,6 +36,6 @@ def test_each_row_is_a_valid_model_of_its_own(tiny_bert, train, tmp_path, script
         if "init_from" in keys:
             keys["init_from"] = str(train())
         for values in itertools.product(*(choices.split(",") for choices in keys.values())):
-            settings = compose_settings([f"{key}={value}" for key, value in zip(keys, values, strict=True)])
+            settings = planned([f"{key}={value}" for key, value in zip(keys, values, strict=True)])
             recipes.add(fingerprint(settings.recipe()))
     assert len(recipes) == rows

@@ -18,7 +18,7 @@ from workloads import MODERNBERT, Workload
 
 import sloth
 from sloth.data.examples import Examples, Texts
-from sloth.training.memory import reuse_freed_memory
+from sloth.training.process import reuse_freed_memory
 
 LR = 3e-5
 

@@ -14,6 +14,7 @@ from sloth.config import make_settings
 from sloth.console import log, shell_word, stdout
 from sloth.errors import SlothError
 from sloth.files import write_text
+from sloth.planning.plan import without_data
 from sloth.runs.folder import RunFolder
 from sloth.runs.own_code import code_checksums
 from sloth.runs.reading import Run
@@ -41,15 +42,16 @@ def run_job(config: dict[str, Any], sweep_dir: Path) -> float:
     config["wandb"] = config["wandb"] | {"group": config["wandb"]["group"] or sweep_dir.resolve().name}
     stem = f"{config['dataset']['name']}-{config['model']['name']}-seed{config['seed']}"
     folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(config | {'output_dir': None})}")
-    recorded = {key: value for key, value in config.items() if key != "recipes"}
+    recorded = {key: value for key, value in config.items() if key not in ("recipes", "typed")}
     try:
         settings = make_settings(config)
+        filled = without_data(settings)
         # Named by what decides the result: equal jobs meet in one folder, and a grown grid reuses old ones.
-        folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(settings.recipe() | code_checksums(settings))}")
+        folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(filled.recipe() | code_checksums(filled))}")
         _note(folder, "started")
-        settings = settings.model_copy(update={"output_dir": str(folder.path)})
-        recorded = settings.as_dict()
-        is_first = launch(Job(settings, in_sweep=True))
+        place = {"output_dir": str(folder.path)}
+        recorded = filled.as_dict() | place
+        is_first = launch(Job(settings.model_copy(update=place), in_sweep=True))
     except SlothError as error:
         log.info(f"error: {folder.path} failed: {error}")
         # The table must show a job that never trained, but not at the cost of an earlier attempt's record.

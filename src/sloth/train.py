@@ -19,7 +19,7 @@ from sloth.errors import user_errors
 from sloth.files import conf_dir
 from sloth.runs.folder import RunFolder
 from sloth.sweep import finish_sweep, run_job
-from sloth.training.memory import reuse_freed_memory
+from sloth.training.process import reuse_freed_memory
 from sloth.training.run import Job
 from sloth.training.worker import launch
 

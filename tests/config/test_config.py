@@ -1,11 +1,12 @@
 import sys
 
 import pytest
-from helpers import TRAIN, run
+from helpers import TRAIN, planned, run
 
 import sloth
 from sloth.config import compose_settings
 from sloth.errors import SlothError
+from sloth.planning.plan import read_and_plan
 from sloth.train import main
 
 
@@ -38,7 +39,7 @@ from sloth.train import main
 )
 def test_a_mistake_is_named(tiny_bert, override, said):
     with pytest.raises(SlothError, match=said):
-        compose_settings([f"backbone.name={tiny_bert}", override])
+        planned([f"backbone.name={tiny_bert}", override])
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,7 @@ def test_a_mistake_is_named(tiny_bert, override, said):
 )
 def test_paths_and_column_names_stay_text(tiny_bert, name):
     overrides = ["dataset=file", f"dataset.train={name}", f"dataset.label={name}", "dataset.separator=,"]
-    dataset = compose_settings([f"backbone.name={tiny_bert}", *overrides, "dataset.text=[Frage é,2]"]).dataset
+    dataset = planned([f"backbone.name={tiny_bert}", *overrides, "dataset.text=[Frage é,2]"]).dataset
     assert (dataset.train, dataset.label, dataset.text, dataset.separator) == (
         name,
         name,
@@ -60,7 +61,7 @@ def test_a_file_or_column_of_the_exact_name_wins_over_interpolation(tiny_bert, t
     (tmp_path / "in${seed}.csv").write_text("${seed} text,${nothing}\na b c,yes\nd e f,no\n")
     keys = ["dataset.train=in${seed}.csv", "dataset.text=[${seed} text]", "dataset.label=${nothing}"]
     keys += ["dataset.dev=dev${seed}.csv", "output_dir=o${seed}"]
-    settings = compose_settings([f"backbone.name={tiny_bert}", "dataset=file", *keys])
+    settings = planned([f"backbone.name={tiny_bert}", "dataset=file", *keys])
     dataset = settings.dataset
     assert (dataset.train, dataset.text, dataset.label) == ("in${seed}.csv", ["${seed} text"], "${nothing}")
     assert (dataset.dev, settings.output_dir) == ("dev0.csv", "o0")
@@ -94,7 +95,7 @@ def test_a_flag_of_other_programs_is_answered_with_its_key(words, meant):
 
 def test_the_recipe_goes_by_width_and_yields_to_the_user(tiny_bert):
     def recipe(*overrides):
-        settings = compose_settings([f"backbone.name={tiny_bert}", *overrides])
+        settings = planned([f"backbone.name={tiny_bert}", *overrides])
         return settings.optim.lr, settings.optim.head_lr, settings.trainer.max_epochs
 
     assert recipe() == (3e-4, 3e-3, 4)
@@ -117,14 +118,12 @@ def test_the_command_refuses_before_importing_torch(tiny_bert, tmp_path, mistake
 
 
 def test_an_experiment_that_overrules_a_typed_preset_says_so(tiny_bert, capsys):
-    compose_settings(
-        [f"backbone.name={tiny_bert}", "experiment=sbert_sentiment", "head=linear", "head.dropout=0.2"]
-    )
+    planned([f"backbone.name={tiny_bert}", "experiment=sbert_sentiment", "head=linear", "head.dropout=0.2"])
     assert "The experiment sets head.layers=1 over head=linear." in capsys.readouterr().err
 
 
 def test_init_from_records_the_backbone_that_is_really_trained(train, tiny_bert, capsys):
-    settings = compose_settings(["backbone=bert-base", f"init_from={train()}"])
+    settings = read_and_plan(compose_settings(["backbone=bert-base", f"init_from={train()}"]), {}).settings
     assert (settings.backbone.name, settings.presets["backbone"]) == (str(tiny_bert), None)
     assert "bert-base-uncased is not used" in capsys.readouterr().err
 
@@ -132,4 +131,4 @@ def test_init_from_records_the_backbone_that_is_really_trained(train, tiny_bert,
 def test_the_papers_presets_use_bert_base(hub):
     hub("google-bert/bert-base-uncased")
     for name in ("sloth_sts", "sbert_pairs"):
-        assert compose_settings([f"experiment={name}"]).presets["backbone"] == "bert-base"
+        assert planned([f"experiment={name}"]).presets["backbone"] == "bert-base"

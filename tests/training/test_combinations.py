@@ -3,13 +3,12 @@
 import pytest
 import torch
 import yaml
-from helpers import assemble, best_weights, checkpoint, identical, metrics, rows
+from helpers import assemble, best_weights, checkpoint, identical, metrics, planned, rows
 
 import sloth
-from sloth.config import compose_settings
 from sloth.errors import SlothError
 from sloth.files import conf_dir
-from sloth.losses.term import make_terms
+from sloth.lightning.assembly import make_terms
 
 PRESETS = [f"{file.parent.name}={file.stem}" for file in sorted(conf_dir().glob("*/*.yaml"))]
 
@@ -17,16 +16,16 @@ PRESETS = [f"{file.parent.name}={file.stem}" for file in sorted(conf_dir().glob(
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_yaml_file_composes(tiny_bert, preset):
     group, name = preset.split("=")
-    settings = compose_settings([preset, f"backbone.name={tiny_bert}"])
+    settings = planned([preset, f"backbone.name={tiny_bert}"])
     assert settings.presets.get(group, name) == (
         None if group == "backbone" else name
     )  # its name is replaced
-    assert set(make_terms({"reg": settings.reg})) == set(settings.reg)
+    assert set(make_terms(settings.model_copy(update={"aux": {}}))) == set(settings.reg)
 
 
 def test_the_papers_presets_have_the_papers_settings(tiny_bert):
     def preset(name):
-        return compose_settings([f"experiment={name}", f"backbone.name={tiny_bert}"])
+        return planned([f"experiment={name}", f"backbone.name={tiny_bert}"])
 
     sst, quora, pairs = preset("sloth_sst"), preset("sloth_quora"), preset("sbert_pairs")
     assert (sst.dataset.name, sst.batch_size, sst.head.dropout) == (

@@ -8,7 +8,7 @@ from helpers import checkpoint, rows
 from sklearn.linear_model import LogisticRegression
 
 import sloth
-from sloth.lightning.features import FrozenFeatures
+from sloth.lightning.batches import FrozenFeatures
 from sloth.lightning.module import SlothModule
 from sloth.nn.bert import MinBert
 

@@ -15,7 +15,7 @@ from sloth.errors import SlothError
 from sloth.lightning import SlothDataModule, build
 from sloth.losses import Step
 from sloth.losses.distill import Distill
-from sloth.planning.plan import plan
+from sloth.planning.plan import read_and_plan
 
 TRAIN, DEV = (SAMPLE_DIR / f"sentiment-{split}.csv" for split in ("train", "dev"))
 FILES = ["dataset=file", f"dataset.train={TRAIN}", f"dataset.dev={DEV}"]
@@ -100,7 +100,7 @@ def test_an_epoch_covers_them_and_a_resume_notices_a_change(train, teacher, more
 def test_few_labels_do_not_multiply_the_epochs_over_many_rows(teacher, tiny_bert):
     def epochs(*keys):
         keys = f"backbone.name={tiny_bert}", *FILES, "few_shot=true", "dataset.shots=2", *keys
-        return plan(compose_settings(keys), {})[0].trainer.max_epochs
+        return read_and_plan(compose_settings(keys), {}).settings.trainer.max_epochs
 
     taught = "aux=distill", f"aux.distill.teacher={teacher}", f"dataset.unlabelled={TRAIN}"
     assert (epochs(), epochs(*taught)) == (20, 4)

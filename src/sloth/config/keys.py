@@ -27,9 +27,7 @@ def as_overrides(keys: Mapping[str, Any], prefix: str = "") -> list[str]:
     return overrides
 
 
-def split_sources(
-    train: Any, dev: Any, test: Any, unlabelled: Any = None
-) -> tuple[list[str], dict[str, Any]]:
+def split_sources(train: Any, dev: Any, test: Any, unlabelled: Any) -> tuple[list[str], dict[str, Any]]:
     """The overrides that name the files among these, and the splits that are in memory."""
     given = {"train": train, "dev": dev, "test": test, "unlabelled": unlabelled}
     splits = {name: data for name, data in given.items() if data is not None}

@@ -1,6 +1,6 @@
 """The constructors' plain values, checked. What is left out comes from conf/, as on the command line.
 
-Complete sections, such as a checkpoint's, are taken as they are and need no Hydra.
+Complete sections, such as a checkpoint's, are taken as they are.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,8 +11,10 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
+from sloth.config import as_overrides, compose_plain, compose_settings, split_sources
 from sloth.data.examples import TaskSpec
 from sloth.errors import SlothError, suggest
+from sloth.planning.plan import without_data
 from sloth.settings import DatasetSettings, ModuleSettings, describe
 from sloth.tasks import KINDS
 
@@ -24,13 +26,12 @@ def module_settings(model: str, keys: Plain) -> ModuleSettings:
     for name in {key.lstrip("+").split(".")[0] for key in keys}.difference(known):
         raise SlothError(f"A module has no argument {name}. {suggest(name, known)}")
     with suppress(ValidationError):
-        return ModuleSettings.model_validate(
-            {"model": {"name": model}, "max_length": None, "init_from": None, **keys}
-        )
+        given = {"model": {"name": model}, "max_length": None, "init_from": None, **keys}
+        settings = ModuleSettings.model_validate(given)
+        if settings.optim.lr and settings.optim.head_lr and settings.head.pooling:  # none is left to choose
+            return settings
 
-    from sloth.config import as_overrides, compose_settings
-
-    composed = compose_settings([f"model={model}", *as_overrides(keys)])
+    composed = without_data(compose_settings([f"model={model}", *as_overrides(keys)]))
     return ModuleSettings.model_validate(composed.model_dump(include=set(ModuleSettings.model_fields)))
 
 
@@ -47,8 +48,6 @@ def dataset_settings(
     if not keys and all(split is None for split in splits):
         with suppress(ValidationError):
             return DatasetSettings.model_validate(dataset), {}
-
-    from sloth.config import as_overrides, compose_plain, split_sources
 
     files, in_memory = split_sources(*splits)
     preset = as_overrides({"dataset": dataset} if dataset else {})

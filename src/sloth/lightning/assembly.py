@@ -1,15 +1,16 @@
-"""Starting new heads, and refusing parts that do not go together."""
+"""Making the loss terms, starting new heads, and refusing parts that do not go together."""
 
 import torch
 from torch import nn
 
+from sloth.config import instantiate
 from sloth.data.examples import Dataset, Label, Texts
 from sloth.errors import SlothError, suggest
 from sloth.inference.predictor import pooled_vectors
 from sloth.losses import Term
 from sloth.nn.encoders import Encoder
 from sloth.nn.heads import DenseHead, PrototypeHead
-from sloth.settings import ModuleSettings
+from sloth.settings import DatasetSettings, ModuleSettings
 from sloth.store.saved import SavedModel
 from sloth.tasks import ClassTask
 from sloth.tasks.classification import Classification
@@ -17,23 +18,31 @@ from sloth.tasks.classification import Classification
 PROBES = ("Where is my parcel?", "The soup was cold, and the waiter did not say sorry.")
 
 
-def balance_classes(encoder: Encoder, datasets: list[Dataset]) -> None:
+def make_terms(settings: ModuleSettings) -> dict[str, Term]:
+    """Those of `reg` and `aux`, in the config's order."""
+    terms: dict[str, Term] = {}
+    for key, keys in settings.terms.items():
+        if (name := key.partition(".")[2]) in terms:
+            raise SlothError(f"Two loss terms are named {name}. Rename {key}.")
+        term = instantiate(keys, key, Term)
+        term.weight = keys.weight
+        term.check_order(list(terms.values()))
+        terms[name] = term
+    return terms
+
+
+def even_out_classes(encoder: Encoder, datasets: list[Dataset], keys: DatasetSettings) -> None:
     tasks = [task for task in encoder.tasks.values() if isinstance(task, ClassTask) and task.spec.classes]
-    if not tasks:
+    one_to_a_row = [task for task in tasks if isinstance(task, Classification)]
+    if keys.class_weights and not tasks:
         raise SlothError("dataset.class_weights=true needs a task with classes, and this run has none.")
-    for task in tasks:
-        task.balance(_train_rows(datasets, task.spec.name)[1])
-
-
-def oversample_classes(encoder: Encoder, datasets: list[Dataset]) -> None:
-    tasks = [
-        task for task in encoder.tasks.values() if isinstance(task, Classification) and task.spec.classes
-    ]
-    if not tasks:
+    if keys.oversample and not one_to_a_row:
         raise SlothError(
             "dataset.oversample=true needs a task with one class to a row, and this run has none."
         )
-    for task in tasks:
+    for task in tasks if keys.class_weights else ():
+        task.balance(_train_rows(datasets, task.spec.name)[1])
+    for task in one_to_a_row if keys.oversample else ():
         task.oversample(_train_rows(datasets, task.spec.name)[1])
 
 

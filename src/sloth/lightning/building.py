@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from sloth.config import as_overrides, compose_settings, split_sources
 from sloth.console import log
-from sloth.data.examples import Dataset
 from sloth.errors import as_fit_argument, options_spelled
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.module import MODULES, SlothModule
-from sloth.planning.plan import plan
-from sloth.settings import ModuleSettings, Settings
+from sloth.planning.plan import Plan, read_and_plan
+from sloth.settings import ModuleSettings
 
 KEYS_OF_A_RUN = (
     "trainer",
@@ -27,22 +27,21 @@ def build(
     train: Any = None, dev: Any = None, test: Any = None, *, unlabelled: Any = None, **config: Any
 ) -> tuple[SlothModule, SlothDataModule]:
     """The module and the data that `sloth.fit` would train, given the same arguments."""
-    from sloth.config import as_overrides, compose_settings, split_sources
-
     files, in_memory = split_sources(train, dev, test, unlabelled)
-    overrides = as_overrides(config)
-    settings = compose_settings(files + overrides)
-    keys = (override.lstrip("+").partition("=")[0] for override in overrides)
-    if unused := [key for key in keys if key.startswith(KEYS_OF_A_RUN) and "gradient_clip" not in key]:
+    settings = compose_settings(files + as_overrides(config))
+    if unused := [
+        key for key in settings.typed if key.startswith(KEYS_OF_A_RUN) and "gradient_clip" not in key
+    ]:
         log.info(f"build makes no Trainer and no run folder, so it does not use {', '.join(unused)}.")
-    return from_settings(*plan(settings, in_memory))
+    return from_plan(read_and_plan(settings, in_memory, can_cross_validate=False))
 
 
-def from_settings(settings: Settings, datasets: list[Dataset]) -> tuple[SlothModule, SlothDataModule]:
+def from_plan(plan: Plan) -> tuple[SlothModule, SlothDataModule]:
+    settings = plan.settings
     data = SlothDataModule(
         settings.dataset.model_dump(), **settings.model_dump(include={"batch_size", "objective", "seed"})
     )
-    data.loaded, data.names_classes = datasets, bool(settings.few_shot)
+    data.loaded, data.names_classes = plan.datasets, bool(settings.few_shot)
     module = MODULES[settings.model.name](
         data.tasks,
         **settings.model_dump(include=ModuleSettings.model_fields.keys() - {"model"}),

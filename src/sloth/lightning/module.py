@@ -3,10 +3,8 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -16,30 +14,27 @@ from pytorch_lightning.callbacks import EarlyStopping
 from torch import Tensor, nn
 
 from sloth.data.batch import Batch
-from sloth.data.scores import Calibration
 from sloth.data.trained_on import TrainedOn
 from sloth.errors import SlothError, SlothWarning, as_argument, options_spelled
 from sloth.lightning import assembly, internals, scoring
 from sloth.lightning.arguments import Plain, module_settings, task_specs
+from sloth.lightning.base import BaseModule
 from sloth.lightning.batches import Feed
 from sloth.lightning.collating import batches_in, with_targets
 from sloth.lightning.data import SlothDataModule
-from sloth.lightning.evaluation import EvaluatingModule
 from sloth.lightning.meter import Meter
 from sloth.lightning.optim import Plateau, Schedule, make_optimizer, scaled_to, total_steps
 from sloth.losses.mnrl import RankingLoss
-from sloth.losses.term import Step, Term, make_terms, seeded
+from sloth.losses.term import Step, seeded
 from sloth.nn.encoders import CrossEncoder, SiameseEncoder
 from sloth.settings import trusting_code
 from sloth.store.lineage import inherited_rows
-from sloth.store.saved import SavedModel
-from sloth.store.starting import EncoderClass, blueprint_of, build_encoder
+from sloth.store.starting import EncoderClass, build_encoder
 
-CHECKPOINT_FORMAT = 2
 CPU = torch.device("cpu")
 
 
-class SlothModule(EvaluatingModule):
+class SlothModule(BaseModule):
     """`tasks` is `data.tasks`, or a dict for each task. The rest are `sloth.fit`'s keys of the same names.
 
     Gradients are clipped as given here, unless the Trainer has a `gradient_clip_val` of its own.
@@ -68,34 +63,31 @@ class SlothModule(EvaluatingModule):
         specs, given = task_specs(tasks), {key: value for key, value in keys.items() if value is not None}
         self.settings = settings = module_settings(self.encoder_class.name, given)
         self._trusts_code = trust_code
-        with self._trusting():
+        with trusting_code(trust_code):
             for key, component in settings.components.items():
-                # A class that the caller named is imported first, so that init_from may have it too.
-                component.check_is_trusted("The checkpoint") if _is_stored else component.resolve(key)
-        with seeded(settings.seed, CPU):
-            self._terms: dict[str, Term] = make_terms({"reg": settings.reg, "aux": settings.aux})
-        with seeded(settings.seed, CPU), self._trusting():
-            self.encoder = build_encoder(self.encoder_class, settings, specs, blueprint)
+                if _is_stored:
+                    component.check_is_trusted("The checkpoint")
+                else:  # the caller named it. Once it is imported, init_from may name it too
+                    component.resolve(key)
+            with seeded(settings.seed, CPU):
+                self._terms = assembly.make_terms(settings)
+            with seeded(settings.seed, CPU):
+                self.encoder = build_encoder(self.encoder_class, settings, specs, blueprint)
         self.terms = nn.ModuleDict(self._terms)
         assembly.check_tasks(settings, self.encoder, self._terms)
         # Complete, so that a checkpoint means the same after a default has moved.
-        clipping = {
-            "gradient_clip_val": gradient_clip_val,
-            "gradient_clip_algorithm": gradient_clip_algorithm,
-        }
         self.save_hyperparameters(
             {
                 "tasks": [asdict(task.spec) for task in self.encoder.tasks.values()],
                 **settings.model_dump(exclude={"model"}),
-                **clipping,
+                "gradient_clip_val": gradient_clip_val,
+                "gradient_clip_algorithm": gradient_clip_algorithm,
             }
         )
         self.meter = Meter()
         self.trained_on = TrainedOn() if blueprint else inherited_rows(settings)
         self._ranking_loss = RankingLoss(settings.ranking.scale, [])
-        self._new_heads = (
-            [] if blueprint else [name for name in self.encoder.tasks if name not in self.encoder.kept]
-        )
+        self._new_heads = [name for name in self.encoder.tasks if name not in self.encoder.kept]
         self._is_prepared = False
         self._waiting_state: dict[str, Any] | None = {}  # of the terms, until they are set up
 
@@ -106,9 +98,6 @@ class SlothModule(EvaluatingModule):
         with options_spelled(as_argument):
             return super().load_from_checkpoint(*arguments, trust_code=trust_code, _is_stored=True, **keys)
 
-    def _trusting(self) -> AbstractContextManager[None]:
-        return trusting_code(self._trusts_code)
-
     @property
     def lr(self) -> float:
         """The backbone's peak rate in the next fit. Setting it, as Lightning's Tuner does, moves all."""
@@ -118,18 +107,6 @@ class SlothModule(EvaluatingModule):
     def lr(self, rate: float) -> None:
         self.hparams["optim"] = (optim := scaled_to(self.settings.optim, rate)).model_dump()
         self.settings = self.settings.model_copy(update={"optim": optim})
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write a folder for `sloth.load`."""
-        saved = self.as_saved(Path(folder).expanduser())
-        saved.check_folder_is_ours()
-        assembly.check_survives_saving(self, saved)
-        saved.write()
-
-    def as_saved(self, folder: Path) -> SavedModel:
-        saved = SavedModel.of(self.encoder, folder, self.settings.backbone.name)
-        saved.spec.calibration, saved.trained_on = dict(self.calibration), self.trained_on
-        return saved
 
     # Setting up
 
@@ -154,13 +131,15 @@ class SlothModule(EvaluatingModule):
         trainer.strategy.accelerator.setup_device(device)  # type: ignore[union-attr]
         self.to(device).train()
         datasets = data.to_train_on() if data else []
-        if data and data.settings.class_weights:
-            assembly.balance_classes(self.encoder, datasets)
-        if data and data.settings.oversample:
-            assembly.oversample_classes(self.encoder, datasets)
+        if data:
+            assembly.even_out_classes(self.encoder, datasets, data.settings)
         while self._new_heads:
             assembly.start_head(self.encoder, self._new_heads.pop(), datasets)
-        with seeded(self.settings.seed, device), trainer.precision_plugin.forward_context(), self._trusting():
+        with (
+            seeded(self.settings.seed, device),
+            trainer.precision_plugin.forward_context(),
+            trusting_code(self._trusts_code),
+        ):
             for term in self._terms.values():
                 datasets = term.setup(self.encoder, datasets)
         assembly.check_all_are_taught(self.settings, self.encoder, self._terms)
@@ -328,25 +307,13 @@ class SlothModule(EvaluatingModule):
     # Checkpoints
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
         self.meter.settle(self.trainer, self.global_step)
-        checkpoint["hyper_parameters"]["blueprint"] = blueprint_of(self.encoder)
-        checkpoint |= {
-            "format": CHECKPOINT_FORMAT,
-            "meter": self.meter.state_dict(),
-            "calibration": {task: each.model_dump() for task, each in self.calibration.items()},
-            "trained_on": torch.tensor(sorted(self.trained_on.hashes), dtype=torch.int64),
-        }
+        checkpoint["meter"] = self.meter.state_dict()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if checkpoint.get("format", 1) > CHECKPOINT_FORMAT:
-            raise SlothError(
-                f"The checkpoint has format {checkpoint['format']}, from a newer sloth. Upgrade sloth."
-            )
+        super().on_load_checkpoint(checkpoint)
         self.meter.load_state_dict(checkpoint.get("meter", {}))
-        thresholds = {task: {"threshold": at} for task, at in checkpoint.get("thresholds", {}).items()}
-        stored = checkpoint.get("calibration", thresholds)  # which is all that the second release kept
-        self.calibration = {task: Calibration(**each) for task, each in stored.items()}
-        self.trained_on.hashes.update(checkpoint.get("trained_on", torch.empty(0)).tolist())
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -354,15 +321,9 @@ class SlothModule(EvaluatingModule):
         """Some of a term's state, such as SMART's teacher, has no place until a fit sets the term up."""
         self._new_heads = []
         if self._waiting_state is not None:
-            own = self.state_dict()
-            self._waiting_state = {
-                name: value
-                for name, value in state_dict.items()
-                if name.startswith("terms.") and name not in own
-            }
-            state_dict = {
-                name: value for name, value in state_dict.items() if name not in self._waiting_state
-            }
+            early = {name for name in state_dict if name.startswith("terms.")} - self.state_dict().keys()
+            self._waiting_state = {name: state_dict[name] for name in early}
+            state_dict = {name: value for name, value in state_dict.items() if name not in early}
         return super().load_state_dict(state_dict, strict, assign)
 
 

@@ -1,1 +1,1 @@
-"""Every automatic choice of a run, made once, after the data is read."""
+"""What a run will do. Every automatic choice is made here, once, after the data is read."""

@@ -1,24 +1,27 @@
 """Keys that the user set, and that this run would not read."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from sloth.data.examples import Dataset
+from sloth.runs.reading import flatten
 from sloth.settings import Settings
 
 OF_A_TABLE = "text label negatives symmetric separator encoding header quoting decimal sheet missing test"
+NEUTRAL = (None, False, "auto", "proportional", "draws", "norm")  # values that ask for nothing
 
 
-def idle_keys(typed: Collection[str], settings: Settings, read: list[Dataset], has_dev: bool) -> list[str]:
-    """A sentence for each. `settings` are the planned ones, and `read` the data sets as their files are."""
+def idle_keys(asked: Settings, planned: Settings, read: list[Dataset], has_folds: bool) -> list[str]:
+    """A sentence for each. `read` are the data sets as their files have them."""
+    values = flatten(asked.as_dict())
     return [
         f"{key} has no effect, because {reason}. Leave it out."
-        for section, names, reason in _unread(settings, read, has_dev)
+        for section, names, reason in _unread(planned, read, has_folds)
         for name in names.split()
-        if (key := f"{section}.{name}") in typed
+        if (key := f"{section}.{name}") in asked.typed and values.get(key) not in NEUTRAL
     ]
 
 
-def _unread(settings: Settings, read: list[Dataset], has_dev: bool) -> Iterator[tuple[str, str, str]]:
+def _unread(settings: Settings, read: list[Dataset], has_folds: bool) -> Iterator[tuple[str, str, str]]:
     data, head, backbone = settings.dataset, settings.head, settings.backbone
     tasks, is_siamese = [each.task for each in read], settings.model.name == "sbert"
     if not data.is_users:
@@ -29,7 +32,7 @@ def _unread(settings: Settings, read: list[Dataset], has_dev: bool) -> Iterator[
         yield "dataset", "path subset", "dataset=file reads dataset.train"
     if any(each.dev for each in read):
         yield "dataset", "dev_fraction split_seed folds", "the data has a dev set of its own"
-    elif has_dev or not settings.few_shot:
+    elif not has_folds:
         yield "dataset", "folds", "only a few-shot run that holds no dev set out is cross-validated"
     if len(read) == 1:
         weights = " ".join(f"weights.{name}" for name, weight in data.weights.items() if weight != 1)

@@ -99,15 +99,24 @@ class RunFolder:
             return self.status == "failed"
         return False
 
-    def check_has_its_model(self) -> None:
+    def config_to_resume(self) -> dict[str, Any] | None:
+        """None if no run has begun here."""
+        config = Run.read(self.path).config if self.holds_run else {}
+        return config if "provenance" in config else None
+
+    def check_can_resume(
+        self, settings: Settings, origin: dict[str, Any], needs_finished_model: bool
+    ) -> None:
+        self._check_is_unchanged(settings, origin)
         files = (self.path / "model" / name for name in ("model.json", "model.safetensors", "tokenizer.json"))
-        if "best_step" in self.metrics and (gone := [file for file in files if not file.is_file()]):
+        needs_model = "best_step" in self.metrics and (needs_finished_model or self.status != "finished")
+        if needs_model and (gone := [file for file in files if not file.is_file()]):
             raise SlothError(
                 f"{gone[0]} is gone, and with it the run's best model. "
                 "Restore model/ from a copy, or train again with overwrite=true in place of resume=true."
             )
 
-    def check_can_resume(self, settings: Settings, origin: dict[str, Any]) -> None:
+    def _check_is_unchanged(self, settings: Settings, origin: dict[str, Any]) -> None:
         if not self.holds_run:
             # A config.yaml alone is ours if the run was killed as it began.
             if self.contents() != ["config.yaml"] or "provenance" not in Run.read(self.path).config:
@@ -140,12 +149,8 @@ class RunFolder:
         tasks = {*self.metrics.get("tasks", ()), Run.read(self.path).config.get("dataset", {}).get("name")}
         found += [file for file in self._predictions(tasks) if _is_runs_predictions(file)]
         if tracking_id := self.metrics.get("wandb_id"):
-            found += [
-                each for each in self.path.glob("wandb/*run-*") if each.name.endswith(f"-{tracking_id}")
-            ]
-            found += [
-                self.path / "wandb" / name for name in ("data", "cache")
-            ]  # its staged tables and weights
+            logs = [each for each in self.path.glob("wandb/*run-*") if each.name.endswith(f"-{tracking_id}")]
+            found += [*logs, self.path / "wandb/data", self.path / "wandb/cache"]  # staged tables and weights
         return [path for path in found if path.exists()]
 
     def partial_files(self) -> list[Path]:

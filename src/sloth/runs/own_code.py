@@ -20,7 +20,9 @@ INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", 
 
 def code_checksums(settings: Settings) -> dict[str, str]:
     """For each head, loss term and callback of the user's, under its key."""
-    parts = settings.components | {f"callbacks.{name}": each for name, each in settings.callbacks.items()}
+    parts = settings.components
+    for name, callback in settings.callbacks.items():
+        parts |= callback.with_nested(f"callbacks.{name}")
     return {f"{key}.code": found for key, part in parts.items() if (found := code_checksum(key, part))}
 
 

@@ -39,6 +39,10 @@ class Component(Section):
             )
             raise SlothError(f"{key}._target_: cannot import {self.target} ({error}). {cure}") from error
 
+    def with_nested(self, key: str) -> dict[str, "Component"]:
+        """By key: itself, and the classes that its arguments name."""
+        return {key: self} | _components_in(self.model_extra, key)
+
     def check_is_trusted(self, source: object) -> None:
         """For a name that a stored file gave. Importing a module runs it."""
         if not (_trusts_code.get() or _is_at_hand(self.target)):
@@ -49,19 +53,46 @@ class Component(Section):
             )
 
     def make(self, key: str, base: type[Base], *arguments: Any, **offered: Any) -> Base:
-        """An instance. Of `offered`, it gets what its constructor names and the config does not set."""
+        """As `config.instantiate`, with plain arguments only: prediction builds heads, and loads no Hydra."""
+        found, named = self.class_and_arguments(key, base, offered)
+        with self.refusals_explained(key):
+            return found(*arguments, **named)
+
+    def class_and_arguments(
+        self, key: str, base: type[Base], offered: dict[str, Any]
+    ) -> tuple[type[Base], dict[str, Any]]:
         found = self.resolve(key)
         if not (isinstance(found, type) and issubclass(found, base)):
-            raise SlothError(f"{key}._target_: {self.target} is not a subclass of {_public_name(base)}.")
+            public_name = ".".join([*base.__module__.split(".")[:2], base.__name__])
+            raise SlothError(f"{key}._target_: {self.target} is not a subclass of {public_name}.")
         named = {name: offered[name] for name in inspect.signature(found).parameters.keys() & offered.keys()}
+        return found, named | (self.model_extra or {})
+
+    @contextmanager
+    def refusals_explained(self, key: str) -> Iterator[None]:
         try:
-            return found(*arguments, **named | (self.model_extra or {}))
+            yield
         except SlothError:
             raise
         except ValidationError as error:
             raise SlothError(describe(error, prefix=f"{key}.")) from None
         except Exception as error:  # anyone's class, which may refuse its keys in any way
             raise SlothError(f"{key}: {self.target} refuses its keys: {error}") from error
+
+
+def _components_in(value: Any, key: str) -> dict[str, Component]:
+    items = (
+        value.items()
+        if isinstance(value, dict)
+        else enumerate(value)
+        if isinstance(value, list | tuple)
+        else ()
+    )
+    found = {
+        inner: each for name, part in items for inner, each in _components_in(part, f"{key}.{name}").items()
+    }
+    is_component = isinstance(value, dict) and "_target_" in value
+    return found | ({key: Component(_target_=str(value["_target_"]))} if is_component else {})
 
 
 @contextmanager
@@ -89,7 +120,3 @@ def _is_at_hand(target: str) -> bool:
             vars(found).get(name) or sys.modules.get(path) if isinstance(found, ModuleType | type) else None
         )
     return isinstance(found, type) and issubclass(found, nn.Module)
-
-
-def _public_name(base: type) -> str:
-    return ".".join([*base.__module__.split(".")[:2], base.__name__])

@@ -2,13 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    field_validator,
-)
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from sloth.settings.section import Section
 
@@ -31,7 +25,7 @@ class DatasetSettings(Section):
     test: str | None = None
     text: list[str] | None = None
     label: str | None = None
-    kind: Literal["binary", "multiclass", "multilabel", "regression", "ranking"] | None = None
+    kind: str | None = None
     negatives: list[str] | None = None
     symmetric: bool = False
     dev_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None

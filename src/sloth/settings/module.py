@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from sloth.settings.components import Component
-from sloth.settings.section import Section, Share
+from sloth.settings.section import Automatic, Section, Share
 
 
 class ModelSettings(Section):
@@ -53,7 +53,7 @@ class HeadSettings(Section):
     width: Annotated[int, Field(gt=0, le=2**14)] | None
     dropout: Share
     layernorm: bool
-    pooling: Literal["mean", "cls", "max", "pooler"]
+    pooling: Annotated[Literal["mean", "cls", "max", "pooler"], Automatic]
     pair: Literal["auto", "cosine", "concat", "difference"]
     prototypes: bool | None = None
 
@@ -84,8 +84,8 @@ class PairSettings(Section):
 
 
 class OptimSettings(Section):
-    lr: PositiveFloat
-    head_lr: PositiveFloat
+    lr: Annotated[PositiveFloat, Automatic]
+    head_lr: Annotated[PositiveFloat, Automatic]
     task_lr: dict[str, PositiveFloat]
     layer_decay: Annotated[float, Field(gt=0, le=1)]
     weight_decay: NonNegativeFloat
@@ -126,11 +126,17 @@ class ModuleSettings(Section):
     init_from: str | None
 
     @property
+    def terms(self) -> dict[str, TermSettings]:
+        groups = {"reg": self.reg, "aux": self.aux}
+        return {f"{group}.{name}": each for group, own in groups.items() for name, each in own.items()}
+
+    @property
     def components(self) -> dict[str, Component]:
         """The classes that it names, by key."""
         head = {"head": own} if (own := self.head.own_class) else {}
-        groups = {"reg": self.reg, "aux": self.aux}
-        return head | {f"{group}.{name}": each for group, own in groups.items() for name, each in own.items()}
+        return head | {
+            key: each for name, term in self.terms.items() for key, each in term.with_nested(name).items()
+        }
 
     @property
     def teachers(self) -> list[str]:

@@ -42,27 +42,12 @@ class WandbSettings(Section):
         return {"": "offline", "dryrun": "offline", "run": "online", "shared": "online"}.get(str(mode), mode)
 
 
-class DataRecipe(Section):
-    """What `planning` may set once the data is read, with the user's own keys in place of the defaults."""
-
-    is_default: bool  # whether the backbone and the head suit prototypes
-    lr: float
-    head_lr: float
-    epochs: int | None  # None where the user has set an end
-    least_steps: int
-    frozen_steps: int
-    pooling: str
-    for_ranking: dict[str, dict[str, Any]]  # by section
-    typed: list[str]  # the keys with which the user asked for something
-
-
 class Settings(ModuleSettings):
     presets: dict[str, str | None]
     dataset: DatasetSettings
     objective: Literal["labels", "mlm"]
     metric: str = "auto"
     few_shot: bool | None = None
-    data_recipe: DataRecipe | None = Field(None, exclude=True)
     batch_size: PositiveInt
     trainer: TrainerSettings
     callbacks: dict[str, Component] = Field(default_factory=dict)
@@ -73,12 +58,21 @@ class Settings(ModuleSettings):
     trust_code: bool = False
     checkpoint: CheckpointSettings
     wandb: WandbSettings
+    # For the plan alone, and so never stored.
+    recipes: dict[str, Any] = Field(default_factory=dict, exclude=True)
+    typed: tuple[str, ...] = Field((), exclude=True)  # the keys that the user named
 
     @model_validator(mode="after")
     def _keeps_or_deletes(self) -> Self:
         if self.resume and self.overwrite:
             raise ValueError("resume=true keeps a run and overwrite=true deletes it. Choose one")
         return self
+
+    @property
+    def watches_dev(self) -> bool:
+        """Whether something may need dev scores during training."""
+        optim = self.optim
+        return bool(optim.halve_after or optim.stop_after or self.callbacks or self.trainer.is_distributed)
 
     def as_dict(self) -> dict[str, Any]:
         dumped = self.model_dump(mode="json", exclude_unset=True)

@@ -2,17 +2,14 @@
 
 from typing import Annotated
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    ValidationError,
-)
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, WrapValidator
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(gt=0, strict=True)]
 # As in Lightning, an integer counts batches and a float is a share of them.
 Batches = Count | Annotated[float, Field(gt=0, le=1)]
+# Null in conf/, and until the plan has chosen it.
+Automatic = WrapValidator(lambda value, check: None if value is None else check(value))
 
 
 class Section(BaseModel):

@@ -2,14 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveInt,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from sloth.settings.section import Batches, Count, Section
 
@@ -40,6 +33,13 @@ class TrainerSettings(Section):
     detect_anomaly: bool
     profiler: Literal["simple", "advanced", "pytorch"] | None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_an_end(cls, keys: Any) -> Any:
+        if isinstance(keys, dict) and keys.get("max_epochs") == -1 and keys.get("max_steps") in (None, -1):
+            raise ValueError("the learning-rate schedule needs an end: set max_epochs or max_steps")
+        return keys
+
     @field_validator("max_epochs", "max_steps", mode="before")
     @classmethod
     def _minus_one_means_no_limit(cls, limit: Any) -> Any:
@@ -63,9 +63,7 @@ class TrainerSettings(Section):
         return not is_one_device or self.num_nodes > 1 or self.strategy != "auto"
 
     @model_validator(mode="after")
-    def _has_an_end(self) -> Self:
-        if not (self.max_epochs or self.max_steps):
-            raise ValueError("the learning-rate schedule needs an end: set max_epochs or max_steps")
+    def _has_time(self) -> Self:
         if self.max_time and not self.max_time.strip("0:"):
             raise ValueError("max_time leaves no time to train")
         return self

@@ -15,13 +15,13 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 from sloth.console import log
 from sloth.errors import Interrupted, SlothError
 from sloth.files import replacing
+from sloth.lightning.base import CHECKPOINT_FORMAT
 from sloth.lightning.internals import loops_after
 from sloth.lightning.meter import Diverged
-from sloth.lightning.module import CHECKPOINT_FORMAT
 from sloth.runs.folder import RunFolder
 from sloth.settings import Settings
 from sloth.training.earlier_checkpoints import upgrade
-from sloth.training.signals import handling_stop_signals
+from sloth.training.process import handling_stop_signals
 from sloth.training.timetable import Timetable
 
 LAST, PREVIOUS = "last.ckpt", "previous.ckpt"
@@ -67,9 +67,7 @@ class Checkpoints(Checkpoint):
                 continue
             log.info(f"Resuming from {path}, at step {run['step']}.")
             for bad in damaged if tidies else []:
-                bad.replace(
-                    bad.with_suffix(".damaged")
-                )  # or the next save would keep it in place of this one
+                bad.replace(bad.with_suffix(".damaged"))  # or the next save would keep it, and not this one
             self.tracking_id = run["tracking_id"]
             return path
         if damaged:

@@ -4,31 +4,31 @@ import gc
 import signal
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from sloth.console import log
-from sloth.data.examples import Dataset, Examples
+from sloth.data.examples import Examples
 from sloth.data.trained_on import can_stand_for
 from sloth.datasets.few_rows import deal_folds
 from sloth.errors import Interrupted
 from sloth.inference.predictor import Predictor, Reading
-from sloth.lightning.building import from_settings
-from sloth.settings import Settings
-from sloth.store.lineage import inherited_rows
+from sloth.lightning.building import from_plan
+from sloth.planning.plan import Plan
 from sloth.store.saved import SavedModel
-from sloth.training.hardware import hardware_arguments
 from sloth.training.results import HeldOut
 from sloth.training.timetable import Timetable
 
 FOLDS, ENOUGH_ROWS = 5, 150  # unless told how many, it stops after the fold that brings it to so many rows
 
 
-def cross_validate(settings: Settings, dataset: Dataset) -> HeldOut | None:
+def cross_validate(plan: Plan, hardware: dict[str, Any]) -> HeldOut | None:
+    settings, (dataset,) = plan.settings, plan.datasets
     asked, train = settings.dataset.folds, dataset.train
-    unseen = inherited_rows(settings).unseen(train, dataset.task)
+    unseen = plan.inherited.unseen(train, dataset.task)
     if known := len(train) - len(unseen):
         log.info(f"An earlier model trained on {known:,} of these rows, which therefore are not scored.")
     is_scored = asked != 0 and can_stand_for(len(unseen), len(train))
@@ -42,7 +42,8 @@ def cross_validate(settings: Settings, dataset: Dataset) -> HeldOut | None:
             break
         log.info(f"Fold {len(readings) + 1}: training again without {len(rows):,} rows, to score them.")
         others = train.take(sorted(set(range(len(train))).difference(rows)))
-        reading, spent = _fit_and_read(settings, replace(dataset, train=others), train.take(rows))
+        fold = replace(plan, datasets=[replace(dataset, train=others)])
+        reading, spent = _fit_and_read(fold, hardware, train.take(rows))
         gc.collect()  # a module and its Trainer refer to each other, and hold four times the weights
         held, readings, seconds = held + rows, [*readings, reading], seconds + spent
     if not readings:
@@ -53,12 +54,12 @@ def cross_validate(settings: Settings, dataset: Dataset) -> HeldOut | None:
     return HeldOut(train.take(held), joined, len(readings), seconds)
 
 
-def _fit_and_read(settings: Settings, dataset: Dataset, held: Examples) -> tuple[Reading, float]:
-    module, data = from_settings(settings, [dataset])
+def _fit_and_read(plan: Plan, hardware: dict[str, Any], held: Examples) -> tuple[Reading, float]:
+    settings, (module, data) = plan.settings, from_plan(plan)
     timetable = Timetable(settings.trainer)
     trainer = pl.Trainer(
         **settings.trainer.model_dump(include={"max_time", "accumulate_grad_batches", "deterministic"}),
-        **hardware_arguments(settings.trainer),
+        **hardware,
         callbacks=[timetable],
         logger=False,
         enable_checkpointing=False,
@@ -74,4 +75,4 @@ def _fit_and_read(settings: Settings, dataset: Dataset, held: Examples) -> tuple
     saved = SavedModel.of(
         module.encoder.eval().to(trainer.strategy.root_device), Path(), settings.backbone.name
     )
-    return Predictor(saved).read(dataset.task.name, held.texts), module.meter.seconds
+    return Predictor(saved).read(plan.datasets[0].task.name, held.texts), module.meter.seconds

@@ -13,51 +13,44 @@ from sloth.console import log
 from sloth.errors import SlothError
 from sloth.nn.devices import has_fast_bf16
 from sloth.nn.threads import thread_count, within_quota
-from sloth.settings import Settings, TrainerSettings
+from sloth.settings import TrainerSettings
 
 NARROWEST_FOR_BF16 = 256  # on a CPU. A narrower model spends its time outside the matrix products
 
 
-def hardware_arguments(settings: TrainerSettings) -> dict[str, Any]:
-    on_gpu = settings.accelerator != "cpu" and torch.cuda.is_available()
-    if settings.accelerator in ("gpu", "cuda") and not on_gpu:
+def hardware_arguments(
+    settings: TrainerSettings, width: int = 0, began_on: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """For a backbone of this `width`. A resumed run keeps the precision of the hardware it `began_on`."""
+    device = "cuda" if settings.accelerator != "cpu" and torch.cuda.is_available() else "cpu"
+    if settings.accelerator in ("gpu", "cuda") and device == "cpu":
         raise SlothError(
             f"trainer.accelerator={settings.accelerator}, but this build of torch sees no CUDA GPU."
         )
+    if settings.precision == "16-mixed" and device == "cpu":
+        raise SlothError("trainer.precision=16-mixed needs a GPU. On a CPU use bf16-mixed or 32-true.")
     return {
-        "accelerator": "cuda" if on_gpu else "cpu",
+        "accelerator": device,
         "devices": settings.devices,
         "num_nodes": settings.num_nodes,
         "strategy": "ddp" if settings.is_distributed and settings.strategy == "auto" else settings.strategy,
-        "precision": choose_precision(settings, on_gpu),
+        "precision": _precision(device, width, began_on)
+        if settings.precision == "auto"
+        else settings.precision,
     }
 
 
-def choose_precision(settings: TrainerSettings, on_gpu: bool) -> str:
-    if settings.precision == "16-mixed" and not on_gpu:
-        raise SlothError("trainer.precision=16-mixed needs a GPU. On a CPU use bf16-mixed or 32-true.")
-    if settings.precision != "auto":
-        return settings.precision
-    if on_gpu:
-        return "bf16-mixed" if has_fast_bf16("cuda") else "16-mixed"
-    return "32-true"
-
-
-def with_precision(settings: Settings, width: int, began_on: dict[str, Any] | None) -> Settings:
-    """What `auto` comes to at this width. A resumed run keeps that of the hardware it `began_on`."""
-    trainer = settings.trainer
-    if trainer.precision != "auto":
-        return settings
-    arguments = hardware_arguments(trainer)
-    on_cpu, precision = arguments["accelerator"] == "cpu", arguments["precision"]
-    if began_on is not None:  # the first release recorded none until an evaluation, and took fp32 on a CPU
-        if not (on_cpu and began_on.get("precision") == "16-mixed"):
-            precision = began_on.get("precision", precision)
-        if precision == "bf16-mixed" and not has_fast_bf16(arguments["accelerator"]):
+def _precision(device: str, width: int, began_on: dict[str, Any] | None) -> str:
+    # The first release recorded none until an evaluation, and took fp32 on a CPU.
+    earlier = began_on and began_on.get("precision")
+    if earlier and (device, earlier) != ("cpu", "16-mixed"):
+        if earlier == "bf16-mixed" and not has_fast_bf16(device):
             log.info("This run began in bf16, and goes on in it. That is slow here: this device has no bf16.")
-    elif on_cpu and width >= NARROWEST_FOR_BF16 and has_fast_bf16("cpu"):
-        precision = "bf16-mixed"
-    return settings.model_copy(update={"trainer": trainer.model_copy(update={"precision": precision})})
+        return earlier
+    if device == "cuda":
+        return "bf16-mixed" if has_fast_bf16("cuda") else "16-mixed"
+    gains = began_on is None and width >= NARROWEST_FOR_BF16 and has_fast_bf16("cpu")
+    return "bf16-mixed" if gains else "32-true"
 
 
 def is_first_process(settings: TrainerSettings) -> bool:

@@ -7,6 +7,7 @@ import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 from urllib.parse import quote
 
 import pytorch_lightning as pl
@@ -17,6 +18,7 @@ from pytorch_lightning.plugins.environments import SLURMEnvironment
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
+from sloth.config import instantiate
 from sloth.console import stderr
 from sloth.errors import Interrupted
 from sloth.lightning.data import SlothDataModule
@@ -27,7 +29,7 @@ from sloth.runs.reading import Run
 from sloth.settings import Settings
 from sloth.training.best_model import BestModel
 from sloth.training.checkpoints import Checkpoints, SafeCheckpointIO
-from sloth.training.hardware import hardware_arguments, refusals_explained
+from sloth.training.hardware import refusals_explained
 from sloth.training.history import History
 from sloth.training.progress import Commentary, ProgressLines, TerminalBar, introduce
 from sloth.training.timetable import Timetable
@@ -49,21 +51,21 @@ PASSED_ON = {
 class RunTrainer(pl.Trainer):
     """Making and preparing one writes nothing, and refuses any combination that makes no sense."""
 
-    def __init__(self, settings: Settings, folder: RunFolder) -> None:
+    def __init__(self, settings: Settings, hardware: dict[str, Any], folder: RunFolder) -> None:
         self.settings, self.folder = settings, folder
         self.timetable = Timetable(settings.trainer)
         self.best_model = BestModel(folder)
         self.checkpoints = Checkpoints(settings, folder, self.timetable)
         history = History(folder, self.timetable)
         callbacks = [
-            each.make(f"callbacks.{name}", pl.Callback, dirpath=self.checkpoints.path / name)
+            instantiate(each, f"callbacks.{name}", pl.Callback, dirpath=self.checkpoints.path / name)
             for name, each in settings.callbacks.items()
         ]
         logs = folder.path.resolve() / "logs"
         # MLflow has retired its file store, which Lightning would choose.
         database = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(str(logs / 'mlflow.db'))}"
         self.users_loggers = loggers = [
-            each.make(f"loggers.{name}", Logger, save_dir=str(logs), tracking_uri=database)  # type: ignore[type-abstract]
+            instantiate(each, f"loggers.{name}", Logger, save_dir=str(logs), tracking_uri=database)  # type: ignore[type-abstract]
             for name, each in settings.loggers.items()
         ]
         has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
@@ -73,7 +75,7 @@ class RunTrainer(pl.Trainer):
         with refusals_explained():
             super().__init__(
                 **settings.trainer.model_dump(include=PASSED_ON),
-                **hardware_arguments(settings.trainer),
+                **hardware,
                 callbacks=[
                     self.timetable,
                     history,

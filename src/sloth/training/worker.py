@@ -21,9 +21,8 @@ from pathlib import Path
 from sloth.console import shell_word, speak_as_a_command, stderr
 from sloth.errors import Interrupted, SlothError
 from sloth.runs.folder import RunFolder
-from sloth.training.memory import reuse_freed_memory
-from sloth.training.run import MEMORY_ADVICE, Job, run
-from sloth.training.signals import handling_stop_signals, raise_interrupted
+from sloth.training.process import MEMORY_ADVICE, handling_stop_signals, raise_interrupted, reuse_freed_memory
+from sloth.training.run import Job, run
 
 # What takes seconds to import. Torch's optimisers import its compiler on first use.
 PRELOADED = [*(f"sloth.training.{name}" for name in ("trainer", "results", "worker")), "torch._dynamo"]

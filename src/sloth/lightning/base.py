@@ -1,7 +1,9 @@
-"""The half of a module that reads, scores and predicts."""
+"""What a module does besides training: it reads, scores, predicts and saves."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
@@ -11,16 +13,23 @@ from torch import Tensor
 from sloth.data.batch import Batch
 from sloth.data.examples import for_python
 from sloth.data.scores import UNCALIBRATED, Calibration
-from sloth.lightning import scoring
+from sloth.data.trained_on import TrainedOn
+from sloth.errors import SlothError
+from sloth.lightning import assembly, scoring
 from sloth.lightning.collating import check_batch, collate, with_targets
 from sloth.lightning.meter import Diverged
 from sloth.nn.encoders import Encoder
 from sloth.settings import ModuleSettings
+from sloth.store.saved import SavedModel
+from sloth.store.starting import blueprint_of
+
+CHECKPOINT_FORMAT = 2
 
 
-class EvaluatingModule(pl.LightningModule):
+class BaseModule(pl.LightningModule):
     encoder: Encoder
     settings: ModuleSettings
+    trained_on: TrainedOn
 
     def __init__(self) -> None:
         super().__init__()
@@ -42,14 +51,44 @@ class EvaluatingModule(pl.LightningModule):
         both = encoder.pack(batch.task, encoder.orders(batch.task, batch.rows))
         return encoder.mean_over_orders(batch.task, encoder(both.to(encoder.device)))
 
+    # Saving
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder for `sloth.load`."""
+        saved = self.as_saved(Path(folder).expanduser())
+        saved.check_folder_is_ours()
+        assembly.check_survives_saving(self, saved)
+        saved.write()
+
+    def as_saved(self, folder: Path) -> SavedModel:
+        saved = SavedModel.of(self.encoder, folder, self.settings.backbone.name)
+        saved.spec.calibration, saved.trained_on = dict(self.calibration), self.trained_on
+        return saved
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["hyper_parameters"]["blueprint"] = blueprint_of(self.encoder)
+        checkpoint |= {
+            "format": CHECKPOINT_FORMAT,
+            "calibration": {task: each.model_dump() for task, each in self.calibration.items()},
+            "trained_on": torch.tensor(sorted(self.trained_on.hashes), dtype=torch.int64),
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if checkpoint.get("format", 1) > CHECKPOINT_FORMAT:
+            raise SlothError(
+                f"The checkpoint has format {checkpoint['format']}, from a newer sloth. Upgrade sloth."
+            )
+        thresholds = {task: {"threshold": at} for task, at in checkpoint.get("thresholds", {}).items()}
+        stored = checkpoint.get("calibration", thresholds)  # which is all that the second release kept
+        self.calibration = {task: Calibration(**each) for task, each in stored.items()}
+        self.trained_on.hashes.update(checkpoint.get("trained_on", torch.empty(0)).tolist())
+
+    # Scoring and predicting
+
     def on_validation_start(self) -> None:
-        self._start_evaluation()
-
-    def on_test_start(self) -> None:
-        self._start_evaluation()
-
-    def _start_evaluation(self) -> None:
         self._answers, self._own_loaders, self._is_scored = [], scoring.OwnLoaders(), False
+
+    on_test_start = on_validation_start
 
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._answer(batch, "dev", dataloader_idx, self.trainer.val_dataloaders)

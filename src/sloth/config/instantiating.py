@@ -1,0 +1,28 @@
+"""Building what a config names with `_target_`. Its arguments may name objects in turn."""
+
+from typing import Any
+
+import hydra.utils
+from hydra.errors import InstantiationException
+
+from sloth.config.overrides import literal
+from sloth.settings.components import Base, Component
+
+
+def instantiate(component: Component, key: str, base: type[Base], **offered: Any) -> Base:
+    """Of `offered`, the class gets what its constructor names and the config does not set."""
+    found, arguments = component.class_and_arguments(key, base, offered)
+    with component.refusals_explained(key):
+        try:
+            return hydra.utils.instantiate({"_target_": found, **_as_text(arguments)}, _convert_="all")
+        except InstantiationException as error:
+            raise error.__cause__ or error from None
+
+
+def _as_text(value: Any) -> Any:
+    """The config is resolved already, so a `${` that is left is the user's own text."""
+    if isinstance(value, dict):
+        return {key: _as_text(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_text, value))
+    return literal(value) if isinstance(value, str) else value

@@ -1,0 +1,212 @@
+"""One function for each automatic choice. The rates and epochs that they start from are in conf/config.yaml.
+
+`datasets` is empty where there is no data to go by.
+"""
+
+from dataclasses import replace
+from math import ceil
+
+from sloth.console import log
+from sloth.data.collection import grades_of
+from sloth.data.examples import Dataset, TaskSpec
+from sloth.data.scores import METRIC_ALIASES
+from sloth.errors import SlothError, suggest
+from sloth.planning.draft import Draft
+from sloth.planning.start import Start
+from sloth.settings import Settings
+from sloth.store.hub import presets
+
+FEW_ROWS, FEW_FOR_A_CLASS = 1000, 32  # rows are few up to whichever is more
+MANY_CLASSES = 20
+MANY_ROWS, EPOCHS_FOR_MANY = 30_000, 2
+MOST_FROZEN_EPOCHS, FROZEN_EVALUATIONS = 200, 8
+
+
+class Recipes:
+    def __init__(self, asked: Settings, datasets: list[Dataset], start: Start, draft: Draft) -> None:
+        self.asked, self.datasets, self.start, self.draft = asked, datasets, start, draft
+        self.has_labels = bool(datasets) and asked.objective == "labels"
+        self.is_users = (
+            self.has_labels and asked.dataset.is_users
+        )  # the named data sets keep the papers' ways
+        self.is_search = self.has_labels and datasets[0].task.ranks
+        by_width = asked.recipes["by_width"]
+        self.for_width = next((row for row in by_width if start.width <= row["up_to"]), by_width[-1])
+
+    @property
+    def is_few_shot(self) -> bool:
+        return bool(self.datasets and self.draft["few_shot"])
+
+    def choose_model(self) -> None:
+        asked, start, draft = self.asked, self.start, self.draft
+        if self.is_search and asked.model.name == "cross":
+            if start.model != "cross" and {"model", "model.name", "experiment"}.isdisjoint(asked.typed):
+                draft.set("model.name", "sbert", "only a siamese model can search")
+                draft["presets.model"] = "sbert"
+                log.info("For search, this trains a siamese model. For a reranker, set model=cross.")
+            elif min(grades_of(self.datasets[0].train)) > 0:
+                log.info(
+                    "With no negatives, a reranker learns only from random documents. "
+                    "`sloth mine` finds hard ones."
+                )
+        draft["backbone.name"] = start.backbone
+        draft["backbone.whole"] &= start.keeps_parts and start.model == draft["model.name"]
+        # Comparisons and reports show the preset, so it must be the one that is really trained.
+        draft["presets.backbone"] = {name: preset for preset, name in presets().items()}.get(start.backbone)
+
+    def choose_metric(self) -> None:
+        """Of several tasks, those that do not have the metric keep their own."""
+        if not (self.is_users or (self.datasets and self.asked.metric != "auto")):
+            return
+        from sloth.tasks import KINDS, make_task
+
+        if self.is_users:
+            task = make_task(self.datasets[0].task)
+            if not (better := task.better_metric(self.datasets[0].train.labels or [])):
+                self.draft.choose("metric", "auto", f"{task.metric}, as usual for such labels")
+            elif self.draft.choose("metric", better, "the classes are uneven"):
+                log.info(
+                    f"The classes are uneven, so the metric is {better}. "
+                    f"For {task.metric}, set metric={task.metric}."
+                )
+        if (metric := METRIC_ALIASES.get(self.draft["metric"], self.draft["metric"])) == "auto":
+            return
+        kinds = [each.task.kind for each in self.datasets] if self.has_labels else ["mlm"]
+        if metric not in (
+            known := dict.fromkeys(name for kind in kinds for name in KINDS[kind].metric_names)
+        ):
+            named = " or ".join(dict.fromkeys(kinds))
+            raise SlothError(f"metric={metric} does not fit a {named} task. {suggest(metric, known)}")
+        self.datasets = [
+            replace(each, task=replace(each.task, metric=metric))
+            if metric in KINDS[each.task.kind].metric_names
+            else each
+            for each in self.datasets
+        ]
+
+    def choose_few_shot(self) -> None:
+        suits = self.has_labels and all(_has_class_means(each.task) for each in self.datasets)
+        if self.datasets and self.asked.few_shot and not suits:
+            raise SlothError("few_shot=true is for single texts with classes. Leave it out.")
+        keys = self.asked.dataset
+        if not (
+            suits and len(self.datasets) == 1 and (keys.is_users or keys.shots) and self._suits_prototypes
+        ):
+            return
+        classes = len(self.datasets[0].task.classes)
+        rows = min(
+            filter(None, (len(self.datasets[0].train), keys.limit, keys.shots and keys.shots * classes))
+        )
+        most = max(FEW_ROWS, FEW_FOR_A_CLASS * classes)
+        self.draft.choose(
+            "few_shot", rows <= most or None, f"there are {rows:,} rows, and up to {most:,} are few"
+        )
+
+    @property
+    def _suits_prototypes(self) -> bool:
+        """Whether the start makes sentence vectors, and no key asks for another head."""
+        head, pooling = self.asked.head, self.start.vector_pooling
+        is_open = not head.has_layers and head.prototypes is not False and head.pooling in (None, pooling)
+        return bool(pooling) and is_open
+
+    def choose_head(self) -> None:
+        asked, draft, reason = self.asked, self.draft, None
+        if self.is_few_shot:
+            reason = "few rows teach a new head little, so it starts at each class's mean"
+        elif self.is_users and self._suits_prototypes and not asked.backbone.freeze:
+            task = self.datasets[0].task
+            has_many = task.kind == "multiclass" and len(task.classes) >= MANY_CLASSES
+            if _has_class_means(task) and asked.init_from:
+                reason = "the earlier model has them"
+            elif _has_class_means(task) and has_many and asked.few_shot is None:
+                reason = "among many classes, only cosines can tell a text that belongs to none"
+        if reason and not asked.head.has_layers:
+            draft.choose("head.prototypes", True, reason)
+        if reason and self.start.vector_pooling and (self.is_few_shot or draft["head.prototypes"]):
+            draft.choose("head.pooling", self.start.vector_pooling, "the backbone's sentence vectors have it")
+        elif draft["backbone.whole"]:
+            draft.choose("head.pooling", self.start.pooling, "it is the checkpoint's own")
+        else:
+            draft.choose("head.pooling", "mean", "it suits any backbone")
+
+    def choose_oversampling(self) -> None:
+        """A cross-encoder has yet to learn to compare texts, and few matches in a batch teach it slowly."""
+        if not self.is_users or self.asked.dataset.class_weights or self.draft["model.name"] != "cross":
+            return
+        from sloth.tasks import make_task
+
+        task = make_task(self.datasets[0].task)
+        is_rare = task.match is not None and task.better_metric(self.datasets[0].train.labels or [])
+        if is_rare and self.draft.choose("dataset.oversample", True, "one class of pairs is rare"):
+            log.info(
+                "Rows of a rare class are drawn more often. To draw all alike, set dataset.oversample=false."
+            )
+
+    def choose_rates(self) -> None:
+        asked, recipes, draft = self.asked, self.asked.recipes, self.draft
+        is_partial = asked.backbone.freeze or asked.backbone.lora.rank
+        if asked.backbone.freeze:
+            is_linear = not asked.head.has_layers and asked.objective == "labels"
+            draft.choose(
+                "optim.lr", recipes["frozen"]["linear_lr" if is_linear else "lr"], "only a head learns"
+            )
+        elif asked.backbone.lora.rank:
+            draft.choose("optim.lr", recipes["lora_lr"], "only LoRA's matrices learn")
+        elif self.is_few_shot:
+            draft.choose(
+                "optim.lr", self.for_width["few_shot_lr"], f"for few rows, at width {self.start.width}"
+            )
+        elif (family := self.start.family) in recipes["lr_by_type"]:
+            draft.choose("optim.lr", recipes["lr_by_type"][family], f"for a {family} model")
+        else:
+            draft.choose("optim.lr", self._for_model["lr"], f"for a backbone of width {self.start.width}")
+
+        if self.is_few_shot:
+            draft.choose("optim.head_lr", recipes["few_shot"]["head_lr"], "for few rows")
+        elif is_partial:
+            draft.choose("optim.head_lr", draft["optim.lr"], "all that learns is new")
+        else:
+            faster = float(f"{float(draft['optim.lr']) * recipes['head_lr_factor']:.6g}")
+            draft.choose("optim.head_lr", faster, "a new head has further to go than the backbone")
+
+    @property
+    def _for_model(self) -> dict[str, float]:
+        """What ranks already gets the gentler recipe."""
+        model = self.draft["model.name"]
+        return self.for_width["sbert" if self.is_search and self.start.model == model else model]
+
+    def choose_epochs(self) -> None:
+        asked, recipes, draft = self.asked, self.asked.recipes, self.draft
+        if asked.trainer.max_epochs or asked.trainer.max_steps:
+            return
+        rows = [len(each.train) for each in self.datasets]
+        epochs, reason = self._for_model["epochs"], f"for a backbone of width {self.start.width}"
+        if recipes["most_epochs"].get(asked.dataset.name, epochs) < epochs:
+            epochs, reason = recipes["most_epochs"][asked.dataset.name], f"enough for {asked.dataset.name}"
+        if self.is_few_shot:
+            taught = sum(len(each.unlabelled or ()) for each in self.datasets) if asked.teachers else 0
+            steps, recipe = ceil((sum(rows) + taught) / asked.batch_size), recipes["few_shot"]
+            epochs = max(recipe["epochs"], ceil(recipe["least_steps"] / steps))
+            reason = f"for few rows, and at least {recipe['least_steps']} steps"
+        elif self.is_users and rows[0] >= MANY_ROWS and epochs > EPOCHS_FOR_MANY:
+            epochs, reason = EPOCHS_FOR_MANY, f"enough for {MANY_ROWS:,} rows or more"
+
+        # Such a head reads vectors that were computed once, so its steps cost little. Evaluations do not.
+        if asked.backbone.freeze and self.has_labels and not (self.is_search or draft["head.prototypes"]):
+            steps, least = (
+                sum(ceil(each / asked.batch_size) for each in rows),
+                recipes["frozen"]["least_steps"],
+            )
+            epochs = max(epochs, min(ceil(least / steps), MOST_FROZEN_EPOCHS))
+            is_chosen = draft.choose(
+                "trainer.max_epochs", epochs, f"a head alone needs about {least:,} steps"
+            )
+            if is_chosen and asked.trainer.check_val_every_n_epoch == 1 and not draft.is_outdated:
+                every = ceil(epochs / FROZEN_EVALUATIONS)
+                draft.set("trainer.check_val_every_n_epoch", every, "an evaluation costs more than an epoch")
+        else:
+            draft.choose("trainer.max_epochs", epochs, reason)
+
+
+def _has_class_means(task: TaskSpec) -> bool:
+    return bool(task.classes) and not task.is_pair
