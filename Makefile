@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist loadfile
 
 .PHONY: install train lint test test-slow gpu-check bench
 
@@ -17,10 +18,10 @@ lint: $(VENV)/installed-dev
 	$(BIN)/lint-imports --no-cache
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest $(PARALLEL) -m "not slow"
 
 test-slow: $(VENV)/installed-dev  ## real processes, real data, a browser and packaging
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest $(PARALLEL) -m slow
 
 gpu-check: $(VENV)/installed
 	$(BIN)/python experiments/gpu_check.py

@@ -4,7 +4,7 @@ dev: null           # null: held out of train
 test: null
 text: null          # one column, or [a,b]; null: inferred, as are the other keys
 label: null
-kind: null          # binary, multiclass, multilabel, regression or ranking
+kind: null          # of task, such as multiclass, regression or ranking
 negatives: null     # of a ranking: the columns of wrong documents
 symmetric: false    # whether swapping a pair keeps its label
 dev_fraction: null  # null: 0.1, or with few rows cross-validation

@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from sloth import telemetry
-from sloth.errors import SlothError
+from sloth.errors import SlothError, SlothWarning
 
 if TYPE_CHECKING:
     from sloth.api import fit
     from sloth.model import Model, load
 
-__all__ = ["Model", "SlothError", "fit", "load"]
+__all__ = ["Model", "SlothError", "SlothWarning", "fit", "load"]
 __version__ = "0.1.0"
 
 telemetry.switch_off()

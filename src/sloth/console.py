@@ -4,6 +4,8 @@ import logging
 import shlex
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +41,16 @@ def speak_as_a_command() -> None:
         log.warning(message) if isinstance(message, SlothWarning) else usual(message, *details, **more)
 
     warnings.showwarning = show
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    level = log.level
+    log.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def shell_word(value: str | Path) -> str:

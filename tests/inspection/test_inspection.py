@@ -1,14 +1,17 @@
 """`sloth inspect`, and its short form."""
 
 import json
+import shutil
 
 import pytest
 import typer
 from typer.testing import CliRunner
 
+import sloth
 from sloth.commands.inspect import inspect
 from sloth.datasets.from_tables import load_user_dataset
-from sloth.inspection.report import brief
+from sloth.datasets.health import brief
+from sloth.runs.reading import Run, flatten
 
 TRAIN = """id;text1;text2;same
 a;How are you?;Are you well?;ja
@@ -63,13 +66,26 @@ def test_for_people(run):
         assert part in printed
 
 
-def test_tokens_and_truncation(run, tmp_path, monkeypatch):
-    (tmp_path / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "b"]))
-    monkeypatch.setattr("sloth.inspection.report.locate", {"google/bert_uncased_L-2_H-128_A-2": tmp_path}.get)
-    lengths = json.loads(run("train.csv", "--json", "--backbone=bert-tiny", "--max-length=11").stdout)[
-        "lengths"
-    ]
+def test_tokens_and_truncation(run, tiny_bert, tmp_path, monkeypatch):
+    folder = shutil.copytree(tiny_bert, tmp_path / "bert")
+    (folder / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "b"]))
+    monkeypatch.setattr("sloth.inspection.report.presets", lambda: {"preset": str(folder)})
+    lengths = json.loads(run("train.csv", "--json", "--backbone=preset", "--max-length=11").stdout)["lengths"]
     assert (lengths["unit"], lengths["longest"], lengths["truncated"]) == ("tokens", 19, 1)
+
+
+def test_it_prints_the_plan_that_a_run_follows(run, tiny_bert, tmp_path):
+    rows = (f"review number {row},{'bad' if row < 10 else 'good'}\n" for row in range(100))
+    (tmp_path / "uneven.csv").write_text("text,label\n" + "".join(rows))
+    words = ["uneven.csv", f"--backbone={tiny_bert}"]
+    planned = {each["key"]: each["value"] for each in json.loads(run(*words, "--json").stdout)["plan"]}
+    sloth.fit("uneven.csv", backbone=tiny_bert, output_dir="run", wandb={"mode": "disabled"})
+    followed = Run.read(tmp_path / "run")
+    assert planned.pop("dev") == f"{followed.metrics['dev']['file']['rows']} rows held out"
+    assert planned.keys() == {"metric", "head.pooling", "optim.lr", "optim.head_lr", "trainer.max_epochs"}
+    assert planned.items() <= flatten(followed.config).items()
+    printed = run(*words)
+    assert "  metric=macro_f1: the classes are uneven" in printed.stdout and not printed.stderr
 
 
 def test_flags_reach_the_reader(run):

@@ -42,7 +42,7 @@ def inspect(
     ] = None,
     options: ReadOptions = DETECT,
 ) -> None:
-    """Show how a file is read, and what is wrong with it."""
+    """Show how a file is read, what training on it would do, and what is wrong with it."""
     from sloth.files import check_no_overwrite
     from sloth.inspection.report import inspect_file
     from sloth.runs.records import records_of

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from sloth.console import log
-from sloth.data.examples import Examples, Label, TaskSpec, Texts
+from sloth.config import as_overrides, compose_settings
+from sloth.console import log, silenced
+from sloth.data.examples import Dataset, Examples, Label, TaskSpec, Texts
 from sloth.data.labels import describe_kind
 from sloth.datasets.beir import is_beir
 from sloth.datasets.example_table import ExampleTable
@@ -20,6 +21,9 @@ from sloth.datasets.health import (
 )
 from sloth.errors import SlothError
 from sloth.nn.architecture import read_architecture
+from sloth.planning.draft import Choice
+from sloth.planning.plan import plan
+from sloth.planning.start import read_start
 from sloth.store.hub import locate, presets
 from sloth.tables import DETECT, ReadOptions, Source, cell_text, count_of
 
@@ -35,6 +39,7 @@ class Inspection:
     examples: Examples
     health: Health
     problems: list[str]
+    plan: list[Choice]  # of a default run on the file; empty if there could be none
 
     @property
     def label(self) -> str | None:
@@ -67,6 +72,7 @@ class Inspection:
             "conflicts": len(health.conflicts),
             "dev": None if health.dev_rows is None else dev,
             "problems": self.problems,
+            "plan": [choice._asdict() for choice in self.plan],
             "examples": self.first_examples(),
         }
 
@@ -92,6 +98,8 @@ class Inspection:
         for example in self.first_examples():
             texts = " | ".join(map(excerpt, example["text"]))
             lines.append(f"  {texts}" + (f" -> {cell_text(example['label'])}" if self.task else ""))
+        if self.plan:
+            lines += ["", "Plan", *(f"  {key}={cell_text(value)}: {why}" for key, value, why in self.plan)]
         if self.problems or not has_suspects:
             lines += ["", "Problems" if self.problems else "No problems found."]
         return lines + [f"  {problem}" for problem in self.problems]
@@ -135,12 +143,28 @@ def inspect_file(
         tables.append(loaded_dev.table)
         is_labelled = task and loaded_dev.label is not None and any(loaded_dev.label_column.texts)
         dev_examples = loaded_dev.labelled(task) if task and is_labelled else loaded_dev.unlabelled()
-    health = check_health(examples, dev_examples, task, _measure(examples.texts, backbone, max_length))
+    name, lengths = _measure(examples.texts, backbone, max_length)
+    health, choices = check_health(examples, dev_examples, task, lengths), []
+    if task and name:
+        scored = dev_examples if dev_examples and dev_examples.labels else None
+        try:
+            choices = _default_plan(Dataset("file", task, examples, scored), name)
+        except SlothError as error:
+            problems.append(f"Training would stop: {error}")
     doubts = [f"Check: {table.name}: {doubt}." for table in tables for doubt in table.doubts]
-    return Inspection(loaded, task, examples, health, doubts + problems + list_problems(health))
+    return Inspection(loaded, task, examples, health, doubts + problems + list_problems(health), choices)
 
 
-def _measure(rows: Sequence[Texts], backbone: str | None, max_length: int | None) -> Lengths:
+def _default_plan(dataset: Dataset, backbone: str) -> list[Choice]:
+    settings = compose_settings(["dataset=file", *as_overrides({"backbone.name": backbone})])
+    with silenced():  # the choices say what a run would
+        return plan(settings, [dataset], read_start(settings)).choices
+
+
+def _measure(
+    rows: Sequence[Texts], backbone: str | None, max_length: int | None
+) -> tuple[str | None, Lengths]:
+    """With the backbone whose tokens they count, if there is one."""
     from sloth.data.tokenizer import Tokenizer
 
     try:
@@ -149,11 +173,11 @@ def _measure(rows: Sequence[Texts], backbone: str | None, max_length: int | None
         max_length = max_length or read_architecture(folder).max_length
         tokenizer = Tokenizer.load(folder, max_length)
     except SlothError as error:
-        log.info(f"Lengths are in words, not tokens. {error}")
-        return measure_lengths([sum(len(text.split()) for text in row) for row in rows], "words", None)
+        log.info(f"Lengths are in words, not tokens, and there is no plan. {error}")
+        return None, measure_lengths([sum(len(text.split()) for text in row) for row in rows], "words", None)
     chunks = (rows[start : start + TOKENIZED_AT_ONCE] for start in range(0, len(rows), TOKENIZED_AT_ONCE))
     lengths = [tokenizer.length(row) for chunk in chunks for row in tokenizer.tokenize(chunk)]
-    return measure_lengths(lengths, "tokens", max_length)
+    return name, measure_lengths(lengths, "tokens", max_length)
 
 
 def _downloaded_default() -> str:

@@ -54,7 +54,10 @@ class Draft:
 
     def set(self, key: str, value: Any, reason: str) -> None:
         self[key] = value
-        self.choices.append(Choice(key, value, reason))
+        self.explain(key, value, reason)
+
+    def explain(self, key: str, value: Any, reason: str) -> None:
+        self.choices.append(Choice(key, False if value is None else value, reason))
 
     def keep_moved_defaults(self) -> None:
         # To the first two releases, this share was the same as leaving the key out.

@@ -53,10 +53,21 @@ def plan(
     needs_dev = keys.shots or keys.limit or keys.dev_fraction or settings.watches_dev
     holds_out = bool(needs_dev) or not (can_cross_validate and recipes.is_few_shot)
     is_current = not draft.is_outdated
-    recipes.datasets = split = [
-        cut_down(each, keys, settings.seed, holds_out, inherited if is_current else None, is_current)
-        for each in recipes.datasets
-    ]
+    given, recipes.datasets = (
+        recipes.datasets,
+        [
+            cut_down(each, keys, settings.seed, holds_out, inherited if is_current else None, is_current)
+            for each in recipes.datasets
+        ],
+    )
+    split = recipes.datasets
+    has_folds = recipes.is_few_shot and not (
+        any(each.dev for each in split) or settings.trainer.is_distributed
+    )
+    if has_folds:
+        draft.explain("dev", "cross-validation", "so that none of the few rows is lost to training")
+    elif split and (dev := split[0].dev) and given[0].dev is None:
+        draft.explain("dev", f"{len(dev):,} rows held out", "no dev set was given")
     if recipes.is_few_shot:
         log.info(
             f"Few-shot, for {sum(len(each.train) for each in split):,} rows: the head starts at each class's "
@@ -67,9 +78,6 @@ def plan(
     recipes.choose_oversampling()
     recipes.choose_rates()
     recipes.choose_epochs()
-    has_folds = recipes.is_few_shot and not (
-        any(each.dev for each in split) or settings.trainer.is_distributed
-    )
     return Plan(parse_settings(draft.config), split, draft.choices, has_folds, inherited or TrainedOn())
 
 
