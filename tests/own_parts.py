@@ -23,3 +23,8 @@ class Recorder(pl.Callback):
 
     def on_train_batch_start(self, trainer, module, batch, batch_idx):
         self.batches.append(batch)
+
+
+class Holder(pl.Callback):
+    def __init__(self, held, note):
+        self.held, self.note = held, note

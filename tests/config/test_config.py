@@ -1,10 +1,11 @@
 import sys
 
 import pytest
+import pytorch_lightning as pl
 from helpers import TRAIN, planned, run
 
 import sloth
-from sloth.config import compose_settings
+from sloth.config import as_overrides, compose_settings, instantiate
 from sloth.errors import SlothError
 from sloth.planning.plan import read_and_plan
 from sloth.train import main
@@ -132,3 +133,10 @@ def test_the_papers_presets_use_bert_base(hub):
     hub("google-bert/bert-base-uncased")
     for name in ("sloth_sts", "sbert_pairs"):
         assert planned([f"experiment={name}"]).presets["backbone"] == "bert-base"
+
+
+def test_an_argument_may_name_a_class_and_its_text_stays_text():
+    keys = {"_target_": "own_parts.Holder", "held._target_": "torch.nn.Dropout", "held.p": 0.3}
+    settings = compose_settings(as_overrides({"callbacks": {"own": keys | {"note": "${seed}"}}}))
+    holder = instantiate(settings.callbacks["own"], "callbacks.own", pl.Callback)
+    assert (holder.held.p, holder.note) == (0.3, "${seed}")

@@ -89,6 +89,15 @@ def test_a_head_that_the_user_names_needs_no_trust(train, foreign, capsys):
     assert "continuing with the head" in capsys.readouterr().err
 
 
+def test_a_class_among_a_stored_terms_arguments_needs_trust_too(foreign):
+    stored = checkpoint(foreign)
+    stored["hyper_parameters"]["reg"]["rdrop"]["parts"] = [{"inner": {"_target_": "stranger.RDrop"}}]
+    torch.save(stored, foreign / "nested.ckpt")
+    with pytest.raises(SlothError, match=r"stranger\.RDrop.*trust_code=True"):
+        SbertModule.load_from_checkpoint(foreign / "nested.ckpt")
+    assert "stranger" not in sys.modules
+
+
 @pytest.mark.parametrize("part", ["head", "term"])
 def test_a_checkpoint_cannot_vouch_for_itself(foreign, part):
     stored = checkpoint(foreign)

@@ -97,9 +97,9 @@ def test_a_sweep_trains_again_after_an_edit(quick, edit, tmp_path):
     assert sweep() == 2
 
 
-def test_loading_says_when_the_head_has_changed(train, edit, capsys):
+@pytest.mark.filterwarnings("error::sloth.SlothWarning")
+def test_loading_says_when_the_head_has_changed(train, edit):
     sloth.load(run := train(*KEYS))
-    assert "has changed" not in capsys.readouterr().err
     edit("SCALE = 1.0", "SCALE = -1.0")
-    sloth.load(run, trust_code=True)
-    assert "their_parts.Head has changed" in capsys.readouterr().err
+    with pytest.warns(sloth.SlothWarning, match=r"their_parts\.Head has changed"):
+        sloth.load(run, trust_code=True)

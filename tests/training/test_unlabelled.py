@@ -85,13 +85,14 @@ def test_the_student_imitates_the_teacher_on_them(quick, teacher, more):
     assert term(step).item() == pytest.approx(expected, rel=1e-3, abs=1e-6)
 
 
-def test_an_epoch_covers_them_and_a_resume_notices_a_change(train, teacher, more, capsys):
+@pytest.mark.filterwarnings("error::sloth.SlothWarning")
+def test_an_epoch_covers_them_and_a_resume_notices_a_change(train, teacher, more):
     keys = [*FILES, "few_shot=false", "trainer.max_steps=-1", "trainer.max_epochs=1"]
     assert metrics(train(*keys))["steps"] == 3
 
     keys += [f"dataset.unlabelled={more}", "aux=distill", f"aux.distill.teacher={teacher}"]
     run = train(*keys)
-    assert metrics(run)["steps"] == 4 and "does not use" not in capsys.readouterr().err
+    assert metrics(run)["steps"] == 4
     save(more, NEW[1:])
     with pytest.raises(SlothError, match="unlabelled rows: was"):
         train(*keys, f"output_dir={run}", "resume=true")

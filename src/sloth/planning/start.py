@@ -36,7 +36,5 @@ def read_start(settings: ModuleSettings) -> Start:
         )
     folder = locate(name := settings.backbone.name)
     shape, whole = read_architecture(folder), read_whole(folder)
-    vectors = whole.pooling if whole.model == "sbert" else None
-    return Start(
-        name, shape.model_type, shape.hidden_size, whole.model, not whole.lost, whole.pooling, vectors
-    )
+    own = whole.pooling if whole.model == "sbert" else None
+    return Start(name, shape.model_type, shape.hidden_size, whole.model, not whole.lost, whole.pooling, own)
