@@ -1,8 +1,8 @@
 """Rows and named columns, from whatever the user has and into whatever they want."""
 
-from sloth.tables.cells import cell_text, escape_cell, unescape_cell
-from sloth.tables.opening import names_in, open_table
-from sloth.tables.table import DETECT, Additions, Cell, ReadOptions, Row, Source, Table, count_of
+from sloth.tables.cells import Cell, cell_text, escape_cell, unescape_cell
+from sloth.tables.reading import names_in, open_table
+from sloth.tables.table import DETECT, Additions, ReadOptions, Row, Source, Table, count_of
 from sloth.tables.writing import check_can_extend, write_extended, write_table
 
 __all__ = [

@@ -3,11 +3,15 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeGuard
 
 from sloth.errors import SlothError
-from sloth.tables.table import MAX_CELL_CHARS, Cell, whole_characters
+
+Cell = Any  # a string from CSV; from the other formats also a number, a boolean, a date, None...
+
+MAX_CELL_CHARS = 1_000_000
+MAX_DEPTH = 16  # of objects inside objects
 
 # Digits with any decimal and thousands marks. Which mark is which is decided for a whole column.
 NUMBER_LIKE = re.compile(r"[-+−]?(?:\d+(?:[.,'’ \xa0\u202f]\d+)*[.,]?|[.,]\d+)(?:[eE][-+]?\d+)?\s?%?")
@@ -24,7 +28,12 @@ def cell_text(cell: Cell) -> str:
             f"The text that starts {text[:40]!r} is over the limit of {MAX_CELL_CHARS:,} characters. "
             "Shorten or remove it."
         )
-    return whole_characters(text)
+    return without_surrogates(text)
+
+
+def without_surrogates(text: str) -> str:
+    """JSON can hold half of a surrogate pair, which no tokenizer or file format accepts."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def spell(cell: Cell) -> str:
@@ -62,6 +71,15 @@ def is_sequence(value: object) -> TypeGuard[Iterable[Any]]:
     return (
         not isinstance(value, NOT_SEQUENCES) and isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
     )
+
+
+def leaves(name: str, cell: Any, depth: int = 1) -> Iterator[tuple[str, Cell]]:
+    """The dotted name and the value of each field of an object. Any other cell has none."""
+    for key, value in cell.items() if isinstance(cell, Mapping) else ():
+        if isinstance(value, Mapping) and depth < MAX_DEPTH:
+            yield from leaves(f"{name}.{key}", value, depth + 1)
+        else:
+            yield f"{name}.{key}", value
 
 
 def looks_numeric(text: str) -> bool:

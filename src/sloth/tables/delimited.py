@@ -1,76 +1,94 @@
 """CSV and its relatives. The separator comes from the first rows, the quoting from all of them."""
 
 import csv
-from collections import Counter
-from collections.abc import Iterator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import Any, Self
 
 from sloth.errors import SlothError, setting
-from sloth.tables.cells import looks_numeric, unescape_cell
-from sloth.tables.dialect import NO_SEPARATOR, Dialect, has_quoted_column, quotes_enclose
-from sloth.tables.extending import extended_delimited
-from sloth.tables.grid import SAMPLE_ROWS, Layout, Tally, find_layout, is_empty
-from sloth.tables.header import CERTAIN, count_title_rows, header_evidence
+from sloth.tables.cells import MAX_CELL_CHARS, looks_numeric, unescape_cell
+from sloth.tables.grid import (
+    CERTAIN,
+    SAMPLE_ROWS,
+    Grid,
+    count_title_rows,
+    find_grid,
+    header_evidence,
+    is_empty,
+)
+from sloth.tables.input_file import MAX_LINE_CHARS, InputFile
 from sloth.tables.names import is_familiar
-from sloth.tables.stream import Stream
-from sloth.tables.table import MAX_CELL_CHARS, MAX_LINE_CHARS, ReadOptions, Row, Table
+from sloth.tables.table import Original, ReadOptions, Row, Table
 
+NO_SEPARATOR = "\x1f"  # one column is read with a separator that no text holds
 # Rarest in prose first, which breaks ties.
 SEPARATORS = {"tab": "\t", "pipe": "|", "semicolon": ";", "comma": ",", "none": NO_SEPARATOR}
-
-Reading = tuple[Layout, Tally]
+QUOTED = r'"(?:[^"]|"")*+"'
+QUOTATION = re.compile(r'"[^"]+"')
 
 
 class CellTooLong(SlothError):
     """One line alone holds a cell that is over the limit, so no quote is to blame."""
 
 
-def read_delimited(stream: Stream, encoding: str, options: ReadOptions) -> Table:
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    quoting: bool
+    is_padded: bool = False  # spaces stand outside the quotes, as in `1, "text", "good"`
+
+    @classmethod
+    def of(cls, sample: list[str], separator: str, quoting: bool, least_padded: int = 1) -> Self:
+        """Padded, if that many cells of the file's first lines are."""
+        if not quoting or separator == " ":
+            return cls(separator, quoting)
+        other = f"[^{re.escape(separator)}\\r\\n]"
+        cells = re.findall(f"( *){QUOTED}( *)(?!{other})|{other}+", "".join(sample))
+        return cls(separator, quoting, sum(map(any, cells)) >= least_padded)
+
+    def reader(self, lines: Iterable[str], *, strict: bool) -> Any:
+        if self.is_padded:  # the csv module can skip spaces before a quote, but not after one
+            closing = re.compile(f'" +(?![^{re.escape(self.separator)}\\r\\n])')
+            lines = (closing.sub('"', line) for line in lines)
+        return csv.reader(
+            lines,
+            delimiter=self.separator,
+            quotechar='"' if self.quoting else None,
+            skipinitialspace=self.is_padded,
+            strict=strict,
+        )
+
+
+def read_delimited(file: InputFile, options: ReadOptions) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
-    sample = list(islice((line for line in stream.lines(encoding) if line.strip("\r\n")), SAMPLE_ROWS))
-    separator = _given_separator(options.separator) or _guess_separator(stream.name, sample)
+    sample = list(islice((line for line in file.lines() if line.strip("\r\n")), SAMPLE_ROWS))
+    separator = _given_separator(options.separator) or _guess_separator(file.name, sample)
 
-    def read(quoting: bool) -> Reading:
-        dialect = Dialect.of(sample, separator, quoting)
-        grid = partial(_parse, stream, encoding, dialect, options.unescape)
-        layout = find_layout(stream.name, grid, options.header)
-        return layout, layout.check()
+    def read(quoting: bool) -> Grid:
+        raw_rows = partial(_parse, file, Dialect.of(sample, separator, quoting), options.unescape)
+        return find_grid(file.name, raw_rows, options.header)
 
-    def attempt(quoting: bool) -> Reading | SlothError:
-        try:
-            return read(quoting)
-        except SlothError as error:
-            return error
-
-    # CSV has a standard, by which quotes enclose cells. Other files are as common without quoting as with it.
-    is_csv = separator in ",;" or (separator == NO_SEPARATOR and ".csv" in stream.name.lower())
-    quoting = options.quoting is not False
-    if options.quoting is not None or not any('"' in line for line in stream.lines(encoding)):
-        layout, tally = read(quoting)
-    else:
-        if has_quoted_column(sample, separator):
-            layout, tally = read(True)
-        else:
-            quoting, (layout, tally) = _choose_quoting(attempt(True), attempt(False), is_csv)
-        if quoting and not is_csv:
-            verdict = quotes_enclose(islice(stream.lines(encoding), layout.first_line - 1, None), separator)
-            if verdict is None:
-                raise _doubtful_quotes(stream.name, "has quotes around some texts that need none")
-            if not verdict:
-                quoting, (layout, tally) = False, read(False)
+    if options.quoting is None and any('"' in line for line in file.lines()):
+        quoting, grid = _guess_quoting(file, sample, separator, read)
         if not quoting:
-            layout.notes.append("read quotes as ordinary text, because they do not enclose cells")
+            grid.notes.append("read quotes as ordinary text, because they do not enclose cells")
+    else:
+        quoting = options.quoting is not False
+        grid = read(quoting)
     shown = next((name for name, mark in SEPARATORS.items() if mark == separator), separator)
-    read_as = {"format": "csv", "encoding": encoding, "separator": shown, "quoting": quoting}
-    extended = partial(extended_delimited, stream, encoding, Dialect.of(sample, separator, quoting), layout)
-    return replace(layout.table(tally, read_as), stream=stream, extended=extended)
+    return grid.table(
+        {"format": "csv", "encoding": file.encoding, "separator": shown, "quoting": quoting},
+        Original(file, not grid.has_title, (Dialect.of(sample, separator, quoting), grid)),
+    )
 
 
-def _parse(stream: Stream, encoding: str, dialect: Dialect, unescape: bool) -> Iterator[tuple[int, Row]]:
-    reader = dialect.reader(stream.lines(encoding), strict=True)
+def _parse(file: InputFile, dialect: Dialect, unescape: bool) -> Iterator[tuple[int, Row]]:
+    reader = dialect.reader(file.lines(), strict=True)
     too_long = f"has a cell over the limit of {MAX_CELL_CHARS:,} characters. Shorten or remove it"
     line = 1
     try:
@@ -79,7 +97,7 @@ def _parse(stream: Stream, encoding: str, dialect: Dialect, unescape: bool) -> I
             # The csv module's own limit is the whole process's, and any library may have raised it.
             if len(cells) > MAX_CELL_CHARS and max(map(len, row)) > MAX_CELL_CHARS:
                 if reader.line_num == line:
-                    raise CellTooLong(f"{stream.name}, line {line:,}, {too_long}.")
+                    raise CellTooLong(f"{file.name}, line {line:,}, {too_long}.")
                 raise csv.Error("field limit")
             yield line, list(map(unescape_cell, row)) if unescape and "\n'" in cells else row
             line = reader.line_num + 1
@@ -91,39 +109,7 @@ def _parse(stream: Stream, encoding: str, dialect: Dialect, unescape: bool) -> I
                 'has a quoted cell that is not closed properly. Write a quote inside one as "", '
                 f"or if quotes are ordinary text in this file, pass {setting('quoting', False)}."
             )
-        raise SlothError(f"{stream.name}, line {line:,}, {problem}") from error
-
-
-def _choose_quoting(
-    quoted: Reading | SlothError, literal: Reading | SlothError, is_csv: bool
-) -> tuple[bool, Reading]:
-    """Quotes enclose cells, as in CSV, unless the rows fit better with quotes as text, as in GLUE."""
-    if isinstance(quoted, SlothError):
-        if isinstance(literal, CellTooLong):
-            raise literal
-        if isinstance(literal, SlothError) or literal[1].short:
-            raise quoted
-        return False, literal
-    if isinstance(literal, SlothError) or literal[0].width != quoted[0].width:
-        return True, quoted
-    (layout, tally), (_, literal_tally) = quoted, literal
-    if literal_tally.misfits < tally.misfits:
-        return False, literal
-    if literal_tally.misfits == tally.misfits and literal_tally.rows != tally.rows:
-        problem = (
-            f"has {tally.rows:,} rows if quotes enclose cells and {literal_tally.rows:,} if they are text"
-        )
-        if not is_csv:
-            raise _doubtful_quotes(layout.name, problem)
-        layout.notes.append(f"{problem}; for the latter, pass {setting('quoting', False)}")
-    return True, quoted
-
-
-def _doubtful_quotes(name: str, problem: str) -> SlothError:
-    return SlothError(
-        f"{name} {problem}. If quotes enclose cells, pass {setting('quoting', True)}; "
-        f"if they are part of the text, {setting('quoting', False)}."
-    )
+        raise SlothError(f"{file.name}, line {line:,}, {problem}") from error
 
 
 def _given_separator(given: str | None) -> str | None:
@@ -134,7 +120,7 @@ def _given_separator(given: str | None) -> str | None:
 
 
 def _guess_separator(name: str, sample: list[str]) -> str:
-    fits = {SEPARATORS["none"]: 0.6}  # the least that a separator must reach
+    fits = {NO_SEPARATOR: 0.6}  # the least that a separator must reach
     for separator in "\t|;,":
         for quoting in (True, False):
             with suppress(csv.Error):
@@ -176,3 +162,84 @@ def _is_prose(rows: list[Row]) -> bool:
     spaced = [cell for cell in later_cells if cell.startswith(" ") and not looks_numeric(cell.strip())]
     is_varied = all(2 * len({row[end] for row in rows}) > len(rows) for end in (0, -1))
     return is_varied and len(spaced) > 0.8 * len(later_cells)
+
+
+def _guess_quoting(
+    file: InputFile, sample: list[str], separator: str, read: Callable[[bool], Grid]
+) -> tuple[bool, Grid]:
+    """Quotes enclose cells, as in CSV, unless the rows fit better with quotes as text, as in GLUE."""
+    # CSV has a standard, by which quotes enclose cells. Other files are as common without quoting as with it.
+    is_csv = separator in ",;" or (separator == NO_SEPARATOR and ".csv" in file.name.lower())
+    quoting, grid = (True, read(True)) if _has_quoted_column(sample, separator) else _best_fit(read, is_csv)
+    if is_csv or not quoting:
+        return quoting, grid
+    enclose = _quotes_enclose(islice(file.lines(), grid.first_line - 1, None), separator)
+    if enclose is None:
+        raise _doubtful_quotes(file.name, "has quotes around some texts that need none")
+    return (True, grid) if enclose else (False, read(False))
+
+
+def _best_fit(read: Callable[[bool], Grid], is_csv: bool) -> tuple[bool, Grid]:
+    def attempt(quoting: bool) -> Grid | SlothError:
+        try:
+            return read(quoting)
+        except SlothError as error:
+            return error
+
+    quoted, literal = attempt(True), attempt(False)
+    if isinstance(quoted, SlothError):
+        if isinstance(literal, Grid) and not literal.tally.short:
+            return False, literal
+        raise literal if isinstance(literal, CellTooLong) else quoted
+    if isinstance(literal, SlothError) or literal.width != quoted.width:
+        return True, quoted
+    if literal.tally.misfits < quoted.tally.misfits:
+        return False, literal
+    rows = quoted.tally.rows
+    if literal.tally.misfits == quoted.tally.misfits and literal.tally.rows != rows:
+        problem = f"has {rows:,} rows if quotes enclose cells and {literal.tally.rows:,} if they are text"
+        if not is_csv:
+            raise _doubtful_quotes(quoted.name, problem)
+        quoted.notes.append(f"{problem}; for the latter, pass {setting('quoting', False)}")
+    return True, quoted
+
+
+def _has_quoted_column(sample: list[str], separator: str) -> bool:
+    """If most cells of a column are in quotes, then quotes enclose cells, and a stray one is a mistake."""
+    if not any(separator in line for line in sample):  # lines of speech are often whole quotations
+        return False
+    quoted = Counter(
+        position
+        for line in sample
+        for position, cell in enumerate(line.split(separator))
+        if re.fullmatch(QUOTED, cell.strip())
+    )
+    return 2 * max(quoted.values(), default=0) >= max(len(sample), 3)
+
+
+def _quotes_enclose(lines: Iterable[str], separator: str) -> bool | None:
+    """For rows that can be read either way. None if nothing tells a quoted cell from a quotation.
+
+    A program quotes the cells that need it, or a whole column; Excel also those with a comma.
+    """
+    quoted, bare = defaultdict[int, set[bool]](set), defaultdict[int, set[bool]](set)  # if they have commas
+    has_loose_quote = False
+    for line in lines:
+        for position, cell in enumerate(map(str.strip, line.split(separator))):
+            if QUOTATION.fullmatch(cell):
+                quoted[position].add("," in cell)
+            elif cell.startswith('"'):  # around a separator, a line break or a doubled quote
+                return True
+            elif cell not in ("", "NA") and not looks_numeric(cell):
+                bare[position].add("," in cell)
+                has_loose_quote |= '"' in cell
+    if all(not bare[at] or (quoted[at], bare[at]) == ({True}, {False}) for at in quoted):
+        return True
+    return False if has_loose_quote else None
+
+
+def _doubtful_quotes(name: str, problem: str) -> SlothError:
+    return SlothError(
+        f"{name} {problem}. If quotes enclose cells, pass {setting('quoting', True)}; "
+        f"if they are part of the text, {setting('quoting', False)}."
+    )

@@ -1,17 +1,21 @@
-"""From the raw rows of a CSV file or a sheet to a table, accounting for every one of them."""
+"""From the raw rows of a CSV file or a sheet to a table, telling a title from a header from data."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
 from sloth.errors import SlothError, setting
-from sloth.tables.cells import spell
-from sloth.tables.header import CERTAIN, count_title_rows, header_evidence
-from sloth.tables.table import Cell, Row, Table, column_names, count_of
+from sloth.tables.cells import Cell, looks_numeric, spell
+from sloth.tables.names import is_familiar
+from sloth.tables.table import Original, Row, Table, column_names, count_of
 
-Grid = Callable[[], Iterator[tuple[int, Row]]]  # each row with the line on which it starts
+RawRows = Callable[[], Iterator[tuple[int, Row]]]  # each with the line on which it starts
+Sample = Sequence[Sequence[str]]  # the first rows as stripped text, none of them empty
 
 SAMPLE_ROWS = 200
+MAX_TITLE_ROWS = 10
+CERTAIN = 2  # how much evidence of a header needs no comment
 
 
 @dataclass
@@ -31,25 +35,30 @@ class Tally:
 
 
 @dataclass
-class Layout:
+class Grid:
     """Where the header and the body are."""
 
     name: str
-    grid: Grid
+    raw_rows: RawRows
     header: Row | None
     first_line: int
     width: int
-    has_title: bool = False
-    notes: list[str] = field(default_factory=list)
+    has_title: bool
+    notes: list[str]
+    tally: Tally = field(default_factory=Tally)
+
+    def __post_init__(self) -> None:
+        for _ in self.body(self.tally):  # so that a bad row is found before any work is done on the good ones
+            pass
 
     def is_header(self, row: Row) -> bool:
         return self.header is not None and _folded(row) == _folded(self.header)
 
     def body(self, tally: Tally) -> Iterator[tuple[int, Row]]:
         width, gap = self.width, 0
-        header = _folded(self.header) if self.header and width > 1 else [None]
+        header: Sequence[str | None] = _folded(self.header) if self.header and width > 1 else [None]
         ends_nameless = header[-1] == ""
-        for line, row in self.grid():
+        for line, row in self.raw_rows():
             if line < self.first_line:
                 continue
             first = _fold(row[0]) if row else ""
@@ -83,15 +92,8 @@ class Layout:
             f"or pass {setting('separator', 'SEPARATOR')}."
         )
 
-    def check(self) -> Tally:
-        """Walk the whole body, so that a bad row is found before any work is done on the good ones."""
-        tally = Tally()
-        for _ in self.body(tally):
-            pass
-        return tally
-
-    def table(self, tally: Tally, read_as: dict[str, object]) -> Table:
-        notes = list(self.notes)
+    def table(self, read_as: dict[str, object], original: Original | None = None) -> Table:
+        notes, tally = list(self.notes), self.tally
         if tally.empty:
             notes.append(f"skipped {count_of(tally.empty, 'empty row')}")
         if tally.headers:
@@ -101,15 +103,14 @@ class Layout:
                 f"filled up {count_of(tally.short, 'short row')} with empty cells, "
                 f"the first on line {tally.first_short_line:,}"
             )
-        columns = column_names(self.header or [""] * self.width)
         return Table(
             self.name,
-            columns,
+            column_names(self.header or [""] * self.width),
             lambda: (row for _, row in self.body(Tally())),
             has_header=self.header is not None,
             read_as=read_as,
             notes=notes,
-            is_whole=not self.has_title,
+            original=original,
         )
 
 
@@ -117,7 +118,7 @@ def _fold(cell: Cell) -> str:
     return spell(cell).strip().casefold()
 
 
-def _folded(row: Row) -> list[str | None]:
+def _folded(row: Row) -> list[str]:
     return list(map(_fold, row))
 
 
@@ -125,8 +126,8 @@ def is_empty(row: Row) -> bool:
     return not any(map(str.strip, map(spell, row)))
 
 
-def find_layout(name: str, grid: Grid, has_header: bool | None) -> Layout:
-    sample = list(islice(((line, row) for line, row in grid() if not is_empty(row)), SAMPLE_ROWS))
+def find_grid(name: str, raw_rows: RawRows, has_header: bool | None) -> Grid:
+    sample = list(islice(((line, row) for line, row in raw_rows() if not is_empty(row)), SAMPLE_ROWS))
     if not sample:
         raise SlothError(f"{name} is empty. It needs at least one row of text.")
     texts = [[spell(cell).strip() for cell in row] for _, row in sample]
@@ -141,8 +142,8 @@ def find_layout(name: str, grid: Grid, has_header: bool | None) -> Layout:
     has_title = any(not row[0].startswith("sep=") for row in texts[:start])  # Excel's hint is no content
     if not has_header:
         widths = [len(row) for row in texts]
-        return Layout(name, grid, None, line, max(widths, key=widths.count), has_title, notes)
-    return Layout(name, grid, first, line + 1, len(first), has_title, notes)
+        return Grid(name, raw_rows, None, line, max(widths, key=widths.count), has_title, notes)
+    return Grid(name, raw_rows, first, line + 1, len(first), has_title, notes)
 
 
 def _guess_header(name: str, first: list[str], body: list[list[str]], notes: list[str]) -> bool:
@@ -158,3 +159,48 @@ def _guess_header(name: str, first: list[str], body: list[list[str]], notes: lis
     elif evidence < CERTAIN:
         notes.append(f"read {shown!r} as the header; if it is data, pass {setting('header', False)}")
     return evidence > 0
+
+
+def header_evidence(first: Sequence[str], body: Sample) -> int:
+    """Above zero if `first` names the columns of `body`, and below zero if it is one more row of it."""
+    names = [cell.casefold() for cell in first]
+    body = [row for row in body if [cell.casefold() for cell in row] != names]
+    columns = [[row[i] for row in body if i < len(row) and row[i]] for i in range(len(first))]
+    counting = list(map(str, range(len(first))))
+    if len(first) > 1 and list(first) in (counting, ["", *counting[:-1]]):
+        return CERTAIN  # what pandas writes for columns that have no names
+    return sum(_vote(cell, values) for cell, values in zip(first, columns, strict=True) if cell)
+
+
+def _vote(cell: str, values: list[str]) -> int:
+    if looks_numeric(cell) or cell in values:
+        return -2
+    if _shape(cell) != cell and 2 * sum(_shape(value) == _shape(cell) for value in values) > len(values):
+        return -2  # query_1 above query_2
+    if is_familiar(cell):
+        return 0 if not values and re.search(r"[-_]\d+$", cell) else 3  # with nothing below, it may be an id
+    if values and sum(map(looks_numeric, values)) > 0.8 * len(values):
+        return 3
+    words = len(cell.split())
+    if words > 4 or re.search(r"[.?!。？！]$", cell) or (not values and words > 1):
+        return -1
+    is_much_shorter = 2 * len(cell) * len(values) < sum(map(len, values))
+    is_odd_one_out = 0 < 3 * len(set(values)) <= len(values)
+    is_lone_word = words == 1 and sum(" " in value for value in values) > len(values) / 2
+    return int(is_much_shorter or is_odd_one_out or is_lone_word)
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"\d+|(?<=[-_])[a-z]$", "#", cell)
+
+
+def count_title_rows(rows: Sample) -> int:
+    """A title is whatever lies above a header and fills fewer cells than the header does."""
+    start = widest = 0
+    for position, row in enumerate(rows[: MAX_TITLE_ROWS + 1]):
+        # An index column often has no name, which must not make the header look like a title.
+        filled = len(row) if all(row[1:]) else sum(map(bool, row))
+        if position and filled > widest and header_evidence(row, rows[position + 1 :]) >= CERTAIN:
+            start = position
+        widest = max(widest, filled)
+    return start

@@ -3,43 +3,43 @@
 import json
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from sloth.errors import SlothError
-from sloth.tables.cells import spell
-from sloth.tables.stream import Stream
-from sloth.tables.table import Additions, Cell, Row, Table, column_names
+from sloth.tables.cells import Cell, spell
+from sloth.tables.input_file import InputFile
+from sloth.tables.table import Additions, Original, Row, Rows, Table, column_names
 
 GROUP_ROWS = 20_000
 
 
-def read_parquet(stream: Stream) -> Table:
+def read_parquet(file: InputFile) -> Table:
     def rows() -> Iterator[Row]:
-        with _opened(stream) as parquet:
+        with _opened(file) as parquet:
             for batch in parquet.iter_batches(batch_size=4096, use_threads=False):
                 yield from map(list, zip(*map(_cells, batch.columns), strict=True))
 
-    with _opened(stream) as parquet:
+    with _opened(file) as parquet:
         columns = column_names(parquet.schema_arrow.names)
         # Arrow reads Spark's old timestamps right only from the year 1677 to 2262.
-        is_whole = all(column.physical_type != "INT96" for column in parquet.schema)
-    return Table(stream.name, columns, rows, read_as={"format": "parquet"}, is_whole=is_whole, stream=stream)
+        original = Original(file, all(column.physical_type != "INT96" for column in parquet.schema))
+    return Table(file.name, columns, rows, read_as={"format": "parquet"}, original=original)
 
 
 @contextmanager
-def _opened(stream: Stream) -> Iterator[Any]:
+def _opened(file: InputFile) -> Iterator[Any]:
     import pyarrow
     from pyarrow.parquet import ParquetFile
 
-    with stream.open() as file:
+    with file.open() as raw:
         try:
-            yield ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+            yield ParquetFile(raw, buffer_size=2**20, pre_buffer=False)
         except pyarrow.ArrowException as error:
-            raise SlothError(f"{stream.name} is damaged Parquet ({error}). Copy it again.") from error
+            raise SlothError(f"{file.name} is damaged Parquet ({error}). Copy it again.") from error
 
 
 def _cells(column: Any) -> list[Cell]:
@@ -48,7 +48,7 @@ def _cells(column: Any) -> list[Cell]:
     return (column.cast("string") if any(tick % 1000 for tick in ticks) else column).to_pylist()
 
 
-def write_parquet(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+def write_parquet(path: Path, columns: Sequence[str], rows: Rows) -> None:
     from pyarrow.parquet import ParquetWriter
 
     groups = _typed_groups(columns, rows, path.parent)
@@ -57,16 +57,16 @@ def write_parquet(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Ce
             writer.write_table(group)
 
 
-def extend_parquet(stream: Stream, new: Additions, path: Path) -> None:
+def extend_parquet(file: InputFile, new: Additions, path: Path) -> None:
     """The file's own columns never leave Arrow, and so keep their types."""
     import pyarrow as arrow
     from pyarrow.parquet import ParquetWriter
 
     def batches() -> Iterator[Any]:
-        with _opened(stream) as parquet:
+        with _opened(file) as parquet:
             yield from parquet.iter_batches(batch_size=GROUP_ROWS, use_threads=False)
 
-    with _opened(stream) as parquet:
+    with _opened(file) as parquet:
         own, about = parquet.schema_arrow, parquet.metadata
     groups = _typed_groups(new.columns, new.rows, path.parent)
     pending = next(groups)
@@ -97,7 +97,7 @@ def _metadata(own: Mapping[bytes, bytes], renamed: Mapping[str, str]) -> dict[by
     return kept
 
 
-def _typed_groups(columns: Sequence[str], rows: Iterable[Sequence[Cell]], folder: Path) -> Iterator[Any]:
+def _typed_groups(columns: Sequence[str], rows: Rows, folder: Path) -> Iterator[Any]:
     """An Arrow table with no rows, and then one for each group of rows.
 
     A column has one type, known only after its last row: so park the rows, then convert.

@@ -1,30 +1,37 @@
-"""Tables that come as objects: JSON, JSON Lines, Python lists and DataFrames."""
+"""Tables that come as objects: JSON, JSON Lines, YAML, Python lists and DataFrames."""
 
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from itertools import islice
 from typing import Any
 
-from sloth.errors import SlothError
-from sloth.tables.cells import is_sequence
-from sloth.tables.extending import extended_json
-from sloth.tables.grid import find_layout
-from sloth.tables.label_studio import is_label_studio_task, read_label_studio
-from sloth.tables.squad import is_squad, read_squad
-from sloth.tables.stream import Stream
-from sloth.tables.table import MAX_LINE_CHARS, ReadOptions, Row, Table, column_names
+import yaml
+
+from sloth.errors import SlothError, setting
+from sloth.tables import labelling_tools as tools
+from sloth.tables.cells import Cell, is_sequence, leaves
+from sloth.tables.grid import find_grid
+from sloth.tables.input_file import MAX_LINE_CHARS, InputFile
+from sloth.tables.table import Original, Row, Table, column_names
 
 DECODER = json.JSONDecoder(strict=False)  # hand-made files have raw tabs inside their strings
+NESTED_SAMPLE_ROWS = 2000
+MAX_FIELDS = 1000  # in one column; with more, its keys are data, such as words and their counts
 
 
-def read_records(name: str, records: Callable[[], Iterable[Any]], has_header: bool | None = False) -> Table:
+def read_records(
+    name: str,
+    records: Callable[[], Iterable[Any]],
+    has_header: bool | None = False,
+    original: Original | None = None,
+) -> Table:
     """Dictionaries, whose keys are the columns; or sequences or single texts, which have no names."""
-    if is_label_studio_task(first := next(iter(records()), None)):
-        return read_label_studio(name, records)
-    if is_squad(first):
-        return read_squad(name, records)
+    if tools.is_label_studio_task(first := next(iter(records()), None)):
+        return tools.read_label_studio(name, records)
+    if tools.is_squad(first):
+        return tools.read_squad(name, records)
     keys: dict[Any, None] = {}
     shapes: set[int | None] = set()
     for number, record in enumerate(records(), 1):
@@ -42,12 +49,11 @@ def read_records(name: str, records: Callable[[], Iterable[Any]], has_header: bo
         raise SlothError(f"{name} is empty. It needs at least one row of text.")
     if (width := shapes.pop()) is None:
         columns = column_names(list(keys))
-        return Table(name, columns, lambda: (list(map(each.get, keys)) for each in records()), is_whole=True)
+        return Table(name, columns, lambda: ([*map(row.get, keys)] for row in records()), original=original)
     if has_header is False:
         columns = column_names([""] * width)
         return Table(name, columns, lambda: map(_cells, records()), has_header=False)
-    layout = find_layout(name, lambda: enumerate(map(_cells, records()), 1), has_header)
-    return replace(layout.table(layout.check(), {}), is_whole=False)
+    return find_grid(name, lambda: enumerate(map(_cells, records()), 1), has_header).table({})
 
 
 def _cells(record: Any) -> Row:
@@ -65,37 +71,51 @@ def read_dataframe(frame: Any) -> Table:
     return Table("the DataFrame", column_names(list(frame.columns)), rows, read_as={"format": "dataframe"})
 
 
-def read_json_lines(stream: Stream, encoding: str, options: ReadOptions) -> Table:
+def read_json_lines(file: InputFile, has_header: bool | None) -> Table:
     def records() -> Iterator[Any]:
-        for number, line in enumerate(stream.lines(encoding), 1):
+        for number, line in enumerate(file.lines(), 1):
             if line.strip():
-                yield _parse(stream.name, line.strip(), number)
+                yield _parse(file.name, line.strip(), number)
 
-    table = read_records(stream.name, records, options.header or False)
-    return _from_file(table, stream, encoding, "jsonl")
-
-
-def read_json(stream: Stream, encoding: str, options: ReadOptions) -> Table:
-    with stream.text(encoding) as text:
-        document = _parse(stream.name, text.read().removeprefix("\ufeff"), 1)
-    records = find_records(stream.name, document)
-    has_lists = bool(records) and isinstance(records[0], list)
-    table = read_records(stream.name, lambda: records, options.header if has_lists else False)
-    return _from_file(
-        replace(table, is_whole=table.is_whole and records is document), stream, encoding, "json"
-    )
+    return _read_as("jsonl", file, read_records(file.name, records, has_header or False, Original(file)))
 
 
-def _from_file(table: Table, stream: Stream, encoding: str, kind: str) -> Table:
-    extended = partial(extended_json, stream, encoding, kind == "jsonl") if table.is_whole else None
-    read_as = {"format": kind, "encoding": encoding} | table.read_as
-    return replace(table, read_as=read_as, stream=stream, extended=extended)
+def read_json(file: InputFile, has_header: bool | None) -> Table:
+    document = _parse(file.name, file.read(), 1)
+    records = find_records(file.name, document)
+    if not (records and isinstance(records[0], list)):
+        has_header = False
+    original = Original(file) if records is document else None
+    return _read_as("json", file, read_records(file.name, lambda: records, has_header, original))
 
 
-def is_json_lines(stream: Stream, encoding: str, suffix: str) -> bool:
+def read_yaml(file: InputFile) -> Table:
+    """Every value stays a text: YAML's own types would make the class `no` false, and 1.10 a number."""
+    try:
+        with file.text() as text:
+            documents = list(yaml.load_all(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
+    except yaml.YAMLError as error:
+        raise SlothError(
+            f"{file.name} is not valid YAML ({' '.join(str(error).split())}). "
+            f"Mend it; or if each line is a text, pass {setting('separator', 'none')}."
+        ) from error
+    records: list[Any] = []
+    for document in documents:
+        if isinstance(document, Mapping) and "nlu" in document:
+            records += tools.rasa_examples(file.name, document["nlu"])
+        else:
+            records += find_records(file.name, document)
+    return _read_as("yaml", file, read_records(file.name, lambda: records))
+
+
+def _read_as(kind: str, file: InputFile, table: Table) -> Table:
+    return replace(table, read_as={"format": kind, "encoding": file.encoding} | table.read_as)
+
+
+def is_json_lines(file: InputFile, suffix: str) -> bool:
     """Whether a whole value is on the first line, with more after it. Extensions often get this wrong."""
-    with stream.open() as file:
-        head = file.read(MAX_LINE_CHARS).decode(encoding, errors="ignore").removeprefix("\ufeff")
+    with file.open() as raw:
+        head = raw.read(MAX_LINE_CHARS).decode(file.encoding, errors="ignore").removeprefix("\ufeff")
     lines = re.split(r"[\r\n]+", head.strip(), maxsplit=1)
     try:
         first = DECODER.decode(lines[0])
@@ -124,7 +144,7 @@ def find_records(name: str, document: Any) -> list[Any]:
     values = list(document.values())
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         return [document["columns"], *document["data"]]
-    if is_label_studio_task(document) or is_squad(document):
+    if tools.is_label_studio_task(document) or tools.is_squad(document):
         return [document]
     tables = [key for key, value in document.items() if _is_list_of_rows(value)]
     if _has_column_of_lists(values):
@@ -160,3 +180,28 @@ def _has_column_of_lists(values: list[Any]) -> bool:
 
 def _is_list_of_rows(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], Mapping | list)
+
+
+def with_nested_fields(table: Table) -> Table:
+    """`text` inside `data` becomes the column `data.text`. The objects stay too, to be written back."""
+    if table.read_as.get("format") in ("csv", "spreadsheet", "fasttext", "folders"):
+        return table
+    sample = islice(table.rows(), NESTED_SAMPLE_ROWS)
+    fields: dict[int, dict[str, Cell]] = {
+        position: {} for row in sample for position, cell in enumerate(row) if isinstance(cell, dict)
+    }
+    if not fields:
+        return table
+    for row in table.rows():
+        for position, found in fields.items():
+            if len(found) <= MAX_FIELDS:
+                found.update(leaves(table.columns[position], row[position]))
+    names = {position: list(found) for position, found in sorted(fields.items()) if len(found) <= MAX_FIELDS}
+
+    def rows() -> Iterator[Row]:
+        for row in table.rows():
+            inner = [(dict(leaves(table.columns[at], row[at])), own) for at, own in names.items()]
+            yield [*row, *(found.get(name) for found, own in inner for name in own)]
+
+    added = [name for own in names.values() for name in own]
+    return replace(table, columns=column_names([*table.columns, *added]), rows=rows, nested=len(added))

@@ -1,49 +1,61 @@
-"""Excel and OpenDocument workbooks. Their library is imported late, so that CSV starts fast."""
+"""Excel and OpenDocument workbooks. Their libraries are imported late, so that CSV starts fast."""
 
+import io
+import re
+import tempfile
+import traceback
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from datetime import date, datetime
+from itertools import chain
+from pathlib import Path
+from typing import Any
 
 from sloth.errors import SlothError, setting, suggest
-from sloth.tables.grid import find_layout, is_empty
-from sloth.tables.header import MAX_TITLE_ROWS
-from sloth.tables.stream import Stream
-from sloth.tables.table import Cell, ReadOptions, Row, Table
+from sloth.tables.cells import Cell, for_json, spell, without_surrogates
+from sloth.tables.grid import MAX_TITLE_ROWS, find_grid, is_empty
+from sloth.tables.input_file import InputFile
+from sloth.tables.table import ReadOptions, Row, Rows, Table
+
+EXCEL_MAX_ROWS = 1_048_576
+EXCEL_MAX_CELL_CHARS = 32_767
+EXCEL_DATES = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss"}
+EXCEL_DATE = re.compile(r"(19|[2-9]\d)[-\d :]+")  # from 1900, with no zone and no part of a second
 
 
-def sheet_names(stream: Stream) -> list[str]:
+def sheet_names(file: InputFile) -> list[str]:
     from python_calamine import CalamineError, CalamineWorkbook
 
-    with suppress(CalamineError), stream.open() as file:
-        return CalamineWorkbook.from_filelike(file).sheet_names
+    with suppress(CalamineError), file.open() as raw:
+        return CalamineWorkbook.from_filelike(raw).sheet_names
     return []
 
 
-def read_spreadsheet(stream: Stream, options: ReadOptions) -> Table:
+def read_spreadsheet(file: InputFile, options: ReadOptions) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with stream.open() as file:
-            book = CalamineWorkbook.from_filelike(file)
+        with file.open() as raw:
+            book = CalamineWorkbook.from_filelike(raw)
         names = book.sheet_names if options.sheet is None else [_sheet_name(book.sheet_names, options.sheet)]
         sheets = {name: book.get_sheet_by_name(name).to_python() for name in names}
     except CalamineError as error:
         raise SlothError(
-            f"{stream.name} is no readable spreadsheet ({error}). If it is a zip archive, unpack it; "
+            f"{file.name} is no readable spreadsheet ({error}). If it is a zip archive, unpack it; "
             "if it has a password, save it without."
         ) from error
     filled = [name for name, rows in sheets.items() if not all(map(is_empty, rows))] or names[:1]
     tables = [name for name in filled if not _is_cover(sheets[name])] or filled
     if len(tables) > 1:
         raise SlothError(
-            f"{stream.name} has several sheets: {', '.join(tables)}. "
+            f"{file.name} has several sheets: {', '.join(tables)}. "
             f"Choose one with {setting('sheet', 'NAME')}."
         )
-    rows = [[_whole(cell) for cell in row] for row in sheets[tables[0]]]
-    layout = find_layout(stream.name, lambda: enumerate(map(list, rows), 1), options.header)
+    rows = [[_int_if_integral(cell) for cell in row] for row in sheets[tables[0]]]
+    grid = find_grid(file.name, lambda: enumerate(map(list, rows), 1), options.header)
     if len(filled) > 1:
-        layout.notes.append(f"read the sheet {tables[0]}; for another, pass {setting('sheet', 'NAME')}")
-    table = layout.table(layout.check(), {"format": "spreadsheet", "sheet": tables[0]})
-    return replace(table, is_whole=False)  # a workbook also has formulas, formatting and other sheets
+        grid.notes.append(f"read the sheet {tables[0]}; for another, pass {setting('sheet', 'NAME')}")
+    return grid.table({"format": "spreadsheet", "sheet": tables[0]})
 
 
 def _is_cover(rows: list[Row]) -> bool:
@@ -59,6 +71,46 @@ def _sheet_name(names: list[str], wanted: str | int) -> str:
     raise SlothError(f"There is no sheet {wanted!r}. {suggest(str(wanted), names)}")
 
 
-def _whole(cell: Cell) -> Cell:
+def _int_if_integral(cell: Cell) -> Cell:
     """A spreadsheet stores 3 as 3.0."""
     return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53 else cell
+
+
+def write_excel(path: Path, columns: Sequence[str], rows: Rows) -> None:
+    from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
+
+    # On a full disk, the library leaves its temporary files behind and its archive open.
+    archive = io.BytesIO()
+    try:
+        with (
+            tempfile.TemporaryDirectory(prefix=path.name, dir=path.parent) as parts,
+            Workbook(archive, {"constant_memory": True, "tmpdir": parts}) as book,
+        ):
+            _fill_sheet(book, chain([columns], rows))
+    except FileCreateError as error:
+        cause = error.args[0]
+        traceback.clear_frames(cause.__traceback__)  # closes the archive now, and not noisily at exit
+        raise cause from None
+    path.write_bytes(archive.getbuffer())
+
+
+def _fill_sheet(book: Any, rows: Rows) -> None:
+    sheet = book.add_worksheet()
+    dates = {kind: book.add_format({"num_format": shown}) for kind, shown in EXCEL_DATES.items()}
+    for number, row in enumerate(rows):
+        for position, cell in enumerate(map(for_json, row)):
+            # Excel keeps 15 digits of a number, which would change a long id.
+            if isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < 10**15):
+                failed = sheet.write(number, position, cell)
+            elif type(cell) in dates and EXCEL_DATE.fullmatch(str(cell)):
+                failed = sheet.write_datetime(number, position, cell, dates[type(cell)])
+                sheet.set_column(position, position, 19)  # or Excel shows ####
+            else:  # stored as a string, it is never run as a formula
+                text = without_surrogates(spell(cell))
+                failed = text and sheet.write_string(number, position, text)
+            if failed:
+                raise SlothError(
+                    f"Row {number:,} does not fit in Excel, which holds {EXCEL_MAX_ROWS:,} rows and "
+                    f"{EXCEL_MAX_CELL_CHARS:,} characters in a cell. Write .csv or .parquet instead."
+                )

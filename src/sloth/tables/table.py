@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sloth.console import log
 from sloth.errors import SlothError
+from sloth.tables.cells import Cell, without_surrogates
+from sloth.tables.input_file import InputFile
 
 if TYPE_CHECKING:
-    from sloth.tables.stream import Stream
+    from sloth.tables.delimited import Dialect
+    from sloth.tables.grid import Grid
 
-Cell = Any  # a string from CSV; from the other formats also a number, a boolean, a date, None...
 Row = list[Cell]
+Rows = Iterable[Sequence[Cell]]
 Source = Any  # a path, "-", a list or a DataFrame, which has no type here as pandas is optional
-
-MAX_CELL_CHARS = 1_000_000
-MAX_LINE_CHARS = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,14 @@ class Additions(NamedTuple):
     renamed: Mapping[str, str]  # new names for those of the table's columns that would be hidden
 
 
+class Original(NamedTuple):
+    """A table's file, where it can be copied with more columns and the rest of it left as it is."""
+
+    file: InputFile
+    is_replaceable: bool = True  # by that copy
+    delimited: "tuple[Dialect, Grid] | None" = None
+
+
 @dataclass(frozen=True)
 class Table:
     """Each call of `rows` starts again from the top. Every row has one cell for each column."""
@@ -68,9 +76,7 @@ class Table:
     labels: Sequence[str] = ()  # the columns that hold labels, where the format says so
     answers: int | None = None  # the column that says whether a row's label was accepted
     nested: int = 0  # how many of the last columns only repeat a field from inside another
-    is_whole: bool = False  # whether the file is nothing but this table, and can take more columns in place
-    stream: "Stream | None" = None  # of such a file
-    extended: Callable[[Additions], Iterator[str]] | None = None  # its text with those columns
+    original: Original | None = None
 
     @property
     def own_columns(self) -> list[str]:
@@ -100,16 +106,11 @@ def column_names(header: Sequence[Cell]) -> list[str]:
     """The header's names, with a blank one named after its position and a repeated one numbered."""
     names: dict[str, None] = {}
     for position, cell in enumerate(header, 1):
-        name = whole_characters("" if cell is None else str(cell)).strip() or f"column{position}"
+        name = without_surrogates("" if cell is None else str(cell)).strip() or f"column{position}"
         while name in names:
             name = f"{name}_{position}"
         names[name] = None
     return list(names)
-
-
-def whole_characters(text: str) -> str:
-    """JSON can hold half of a surrogate pair, which no tokenizer or file format accepts."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def count_of(count: int, noun: str) -> str:

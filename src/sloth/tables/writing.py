@@ -1,4 +1,4 @@
-"""Writing a table row by row, in the format that its extension names."""
+"""Writing a table in the format that its extension names, or a copy of its file with more columns."""
 
 import csv
 import gzip
@@ -6,11 +6,8 @@ import io
 import json
 import re
 import sys
-import tempfile
-import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import date, datetime
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -18,16 +15,16 @@ from typing import IO, Any
 
 from sloth.errors import SlothError
 from sloth.files import check_no_overwrite, is_same_file, replacing
-from sloth.tables.cells import escape_cell, for_json, spell
+from sloth.tables.cells import Cell, escape_cell, for_json, spell, unescape_cell
+from sloth.tables.delimited import NO_SEPARATOR, Dialect
+from sloth.tables.grid import Grid, Tally
+from sloth.tables.input_file import InputFile
 from sloth.tables.parquet import extend_parquet, write_parquet
-from sloth.tables.table import Additions, Cell, Table, column_names, whole_characters
+from sloth.tables.spreadsheets import write_excel
+from sloth.tables.table import Additions, Row, Rows, Table, column_names
 
-Rows = Iterable[Sequence[Cell]]
-
-EXCEL_MAX_ROWS = 1_048_576
-EXCEL_MAX_CELL_CHARS = 32_767
-EXCEL_DATES = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss"}
-EXCEL_DATE = re.compile(r"(19|[2-9]\d)[-\d :]+")  # from 1900, with no zone and no part of a second
+# A text, which is a key if a colon follows; a bracket; or the end of an object, with the space before it.
+JSON_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|[\[\]{]|(?<!\s)\s*+\}', re.DOTALL)
 
 
 def write_table(path: Path | None, columns: Sequence[str], rows: Rows) -> None:
@@ -35,7 +32,7 @@ def write_table(path: Path | None, columns: Sequence[str], rows: Rows) -> None:
     if path is None:
         if isinstance(sys.stdout, io.TextIOWrapper):  # the same bytes as a file, whatever the locale
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
-        _write_delimited(",", sys.stdout, columns, rows)
+        write_csv(sys.stdout, columns, rows)
         return
     suffix = _format_suffix(path)
     if path.is_dir():
@@ -51,42 +48,6 @@ def write_table(path: Path | None, columns: Sequence[str], rows: Rows) -> None:
             f"Cannot tell which format to write from the name {path.name}. End it with "
             f"{', '.join(TEXT_WRITERS)} (each may be followed by .gz), {' or '.join(BINARY_WRITERS)}."
         )
-
-
-def check_can_extend(table: Table, source: str, path: Path | None) -> None:
-    """Before any work: `path` may be the table's own file only if that can keep all that it holds."""
-    if path is None:
-        check_no_overwrite([source], ["-"])
-    elif not (table.is_whole and _is_copied(table, path, is_in_place=True)):
-        check_no_overwrite(
-            [source], [path], loss="all but the rows, such as its layout, a title or other sheets"
-        )
-
-
-def write_extended(table: Table, source: str, path: Path | None, new: Additions) -> None:
-    """The table with more columns. Over its own file, or in its own typed format, the rest is only copied."""
-    is_in_place = path is not None and is_same_file(source, path)
-    if not (path and table.stream and _is_copied(table, path, is_in_place)):
-        names = [new.renamed.get(name, name) for name in table.own_columns]
-        rows = ([*row[: len(names)], *added] for row, added in zip(table.rows(), new.rows, strict=True))
-        write_table(path, [*names, *new.columns], rows)
-    elif table.extended:
-        own = table.stream.written_as(table.read_as["encoding"]) if is_in_place else ()
-        with _replacing_text(path, *own) as file:
-            file.writelines(table.extended(new))
-    else:
-        with replacing(path) as partial_path:
-            extend_parquet(table.stream, new, partial_path)
-
-
-def _is_copied(table: Table, path: Path, is_in_place: bool) -> bool:
-    """A new CSV file is always the plain kind, whatever the input's separator and encoding."""
-    kind, suffix = table.read_as.get("format"), _format_suffix(path)
-    if not table.extended:
-        return kind == "parquet" and path.suffix.lower() == ".parquet"
-    if is_in_place:  # but a file of plain lines has no columns to add to
-        return suffix in TEXT_WRITERS or table.read_as.get("separator") != "none"
-    return kind != "csv" and suffix == f".{kind}"
 
 
 def _format_suffix(path: Path) -> str:
@@ -108,12 +69,12 @@ def _replacing_text(path: Path, mark: bytes = b"", encoding: str = "utf-8") -> I
         ) from error
 
 
-def _write_delimited(separator: str, file: IO[str], columns: Sequence[str], rows: Rows) -> None:
+def write_csv(file: IO[str], columns: Sequence[str], rows: Rows, separator: str = ",") -> None:
     minimal = csv.writer(file, delimiter=separator, lineterminator="\n")
     # Before Python 3.13, the writer does not quote a lone carriage return, which then ends the row.
     quoted = csv.writer(file, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for row in chain([columns], rows):
-        cells = [escape_cell(spell(cell)) for cell in row]
+        cells = _escaped(row)
         (quoted if "\r" in "".join(cells) else minimal).writerow(cells)
 
 
@@ -134,50 +95,134 @@ def _write_json(file: IO[str], columns: Sequence[str], rows: Rows) -> None:
     file.write("\n]\n")
 
 
-def _write_excel(path: Path, columns: Sequence[str], rows: Rows) -> None:
-    from xlsxwriter import Workbook
-    from xlsxwriter.exceptions import FileCreateError
-
-    # On a full disk, the library leaves its temporary files behind and its archive open.
-    archive = io.BytesIO()
-    try:
-        with (
-            tempfile.TemporaryDirectory(prefix=path.name, dir=path.parent) as parts,
-            Workbook(archive, {"constant_memory": True, "tmpdir": parts}) as book,
-        ):
-            _fill_sheet(book, chain([columns], rows))
-    except FileCreateError as error:
-        cause = error.args[0]
-        traceback.clear_frames(cause.__traceback__)  # closes the archive now, and not noisily at exit
-        raise cause from None
-    path.write_bytes(archive.getbuffer())
-
-
-def _fill_sheet(book: Any, rows: Rows) -> None:
-    sheet = book.add_worksheet()
-    dates = {kind: book.add_format({"num_format": shown}) for kind, shown in EXCEL_DATES.items()}
-    for number, row in enumerate(rows):
-        for position, cell in enumerate(map(for_json, row)):
-            # Excel keeps 15 digits of a number, which would change a long id.
-            if isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < 10**15):
-                failed = sheet.write(number, position, cell)
-            elif type(cell) in dates and EXCEL_DATE.fullmatch(str(cell)):
-                failed = sheet.write_datetime(number, position, cell, dates[type(cell)])
-                sheet.set_column(position, position, 19)  # or Excel shows ####
-            else:  # stored as a string, it is never run as a formula
-                text = whole_characters(spell(cell))
-                failed = text and sheet.write_string(number, position, text)
-            if failed:
-                raise SlothError(
-                    f"Row {number:,} does not fit in Excel, which holds {EXCEL_MAX_ROWS:,} rows and "
-                    f"{EXCEL_MAX_CELL_CHARS:,} characters in a cell. Write .csv or .parquet instead."
-                )
-
-
 TEXT_WRITERS: dict[str, Callable[[IO[str], Sequence[str], Rows], None]] = {
-    ".csv": partial(_write_delimited, ","),
-    ".tsv": partial(_write_delimited, "\t"),
+    ".csv": write_csv,
+    ".tsv": partial(write_csv, separator="\t"),
     ".jsonl": _write_json_lines,
     ".json": _write_json,
 }
-BINARY_WRITERS = {".parquet": write_parquet, ".xlsx": _write_excel}
+BINARY_WRITERS = {".parquet": write_parquet, ".xlsx": write_excel}
+
+
+def check_can_extend(table: Table, source: str, path: Path | None) -> None:
+    """Before any work: `path` may be the table's own file only if that can keep all that it holds."""
+    if path is None:
+        check_no_overwrite([source], ["-"])
+    elif not (table.original and table.original.is_replaceable and _is_copied(table, path, is_in_place=True)):
+        loss = "all but the rows, such as its layout, a title or other sheets"
+        check_no_overwrite([source], [path], loss=loss)
+
+
+def write_extended(table: Table, source: str, path: Path | None, new: Additions) -> None:
+    """The table with more columns. Over its own file, or in its own typed format, the rest is only copied."""
+    is_in_place = path is not None and is_same_file(source, path)
+    if not (path and table.original and _is_copied(table, path, is_in_place)):
+        names = [new.renamed.get(name, name) for name in table.own_columns]
+        rows = ([*row[: len(names)], *added] for row, added in zip(table.rows(), new.rows, strict=True))
+        write_table(path, [*names, *new.columns], rows)
+        return
+    (file, _, delimited), kind = table.original, table.read_as["format"]
+    if kind == "parquet":
+        with replacing(path) as partial_path:
+            extend_parquet(file, new, partial_path)
+        return
+    with _replacing_text(path, *(file.written_as() if is_in_place else ())) as copy:
+        if delimited:
+            copy.writelines(_extended_delimited(file, *delimited, new))
+        else:
+            copy.writelines(_extended_json(file, kind == "jsonl", new))
+
+
+def _is_copied(table: Table, path: Path, is_in_place: bool) -> bool:
+    """A new CSV file is always the plain kind, whatever the input's separator and encoding."""
+    kind, suffix = table.read_as["format"], _format_suffix(path)
+    if kind == "parquet":
+        return path.suffix.lower() == ".parquet"
+    if is_in_place:  # but a file of plain lines has no columns to add to
+        return suffix in TEXT_WRITERS or table.read_as.get("separator") != "none"
+    return kind != "csv" and suffix == f".{kind}"
+
+
+def _extended_json(file: InputFile, is_lines: bool, new: Additions) -> Iterator[str]:
+    """For a list of objects, or an object on each line."""
+    row_depth, depth, answers = 1 if is_lines else 2, 0, iter(new.rows)
+    is_ascii = not file.encoding.lower().startswith("utf")
+
+    def change(token: re.Match[str]) -> str:
+        nonlocal depth
+        if token[1]:
+            key = json.loads(token[1], strict=False).strip() if token[2] and depth == row_depth else ""
+            return json.dumps(new.renamed[key]) + token[2] if key in new.renamed else token[0]
+        depth += 1 if token[0] in "[{" else -1
+        if depth != row_depth - 1 or not token[0].endswith("}"):
+            return token[0]
+        added = dict(zip(new.columns, map(for_json, next(answers)), strict=True))
+        members = json.dumps(added, ensure_ascii=is_ascii, default=spell)[1:-1]
+        return ("" if token.string[token.start() - 1] == "{" else ", ") + members + token[0]
+
+    for text in file.lines() if is_lines else [file.read()]:
+        yield JSON_TOKEN.sub(change, text)
+
+
+def _extended_delimited(file: InputFile, dialect: Dialect, grid: Grid, new: Additions) -> Iterator[str]:
+    """Lines that are no rows stay as they are. A file with no header gets one, which names what is added."""
+    written = dialect
+    if dialect.separator == NO_SEPARATOR:  # a second column needs a separator, and then texts need quotes
+        written = Dialect("\t" if ".tsv" in file.name.lower() else ",", quoting=True)
+
+    def extended(own: str, cells: Row, added: Sequence[Cell]) -> str:
+        if written is not dialect:
+            return _joined(written, [*(cells or [""]), *_escaped(added)])
+        missing = grid.width - max(len(cells), 1)  # below zero, the row ends in empty cells
+        kept = own.rsplit(dialect.separator, max(-missing, 0))[0] + dialect.separator * missing
+        return kept + _joined(written, ["", *_escaped(added)])
+
+    answers = zip((line for line, _ in grid.body(Tally())), new.rows, strict=True)
+    next_line, answer = next(answers, (0, []))
+    for line, record, cells in _records(file.lines(), dialect):
+        own = record.rstrip("\r\n")
+        ending = record.removeprefix(own)
+        if line == 1 and grid.header is None:
+            yield _joined(written, [*column_names([""] * grid.width), *new.columns]) + (ending or "\n")
+        if line == next_line:
+            yield extended(own, cells, answer) + ending
+            next_line, answer = next(answers, (0, []))
+        elif grid.is_header(list(map(unescape_cell, cells))):
+            if new.renamed:
+                cells = [new.renamed.get(cell.strip(), cell) for cell in cells]
+                own = _joined(written, cells)
+            yield extended(own, cells, new.columns) + ending
+        else:
+            yield record
+
+
+def _records(lines: Iterable[str], dialect: Dialect) -> Iterator[tuple[int, str, Row]]:
+    """Each row's first line number, its text as the file has it, and its cells."""
+    taken: list[str] = []
+
+    def watched() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line
+
+    number = 1
+    for cells in dialect.reader(watched(), strict=True):
+        yield number, "".join(taken), cells
+        number += len(taken)
+        taken.clear()
+
+
+def _escaped(cells: Sequence[Cell]) -> list[str]:
+    return [escape_cell(spell(cell)) for cell in cells]
+
+
+def _joined(dialect: Dialect, cells: Sequence[str]) -> str:
+    line = io.StringIO()
+    writer = csv.writer(line, delimiter=dialect.separator, quotechar='"' if dialect.quoting else None)
+    try:
+        writer.writerow(cells)
+    except csv.Error as error:
+        raise SlothError(
+            f"A file without quoting cannot hold {' '.join(cells).strip()!r:.80}. Write to another file."
+        ) from error
+    return line.getvalue().removesuffix("\r\n")
