@@ -6,7 +6,7 @@ import pytest
 from fake_runs import Task, write_run, write_sweep
 from rich.console import Console
 
-from sloth.analysis.ranking import ranked_table
+from sloth.analysis.summary import sweep_table
 from sloth.errors import SlothError
 from sloth.runs.reading import find_runs, flatten
 
@@ -60,11 +60,11 @@ def test_flatten():
     assert flatten({"a": {"b": {"c": [1]}, "d": None}, "empty": {}}) == {"a.b.c": [1], "a.d": None}
 
 
-def test_the_ranking_puts_the_best_first_and_failures_last(tmp_path):
+def test_a_sweeps_table_puts_the_best_first_and_failures_last(tmp_path):
     write_run(tmp_path / "broken", {"reg": "smart", "seed": 1}, error="[red]Out of memory\x1b[2J")
     write_sweep(tmp_path, ({"reg": "none"}, Task()), ({"reg": "smart"}, Task(skill=1)), seeds=[0])
     console = Console(file=io.StringIO(), width=80)
-    console.print(ranked_table(find_runs([tmp_path])))
+    console.print(sweep_table(find_runs([tmp_path])))
     text = console.file.getvalue()
     assert [line.split()[:3] for line in text.splitlines()[3:6]] == [
         ["smart", "0", "finished"],
@@ -80,6 +80,6 @@ def test_analysis_loads_no_training_library_and_its_commands_load_nothing_heavy(
     code = """if True:
         import sys, sloth.commands.compare, sloth.commands.report, sloth.commands.dashboard
         print({"numpy", "scipy", "matplotlib", "wandb"} & set(sys.modules))
-        import sloth.analysis.report, sloth.analysis.formats, sloth.analysis.ranking
+        import sloth.analysis.report, sloth.analysis.formats, sloth.analysis.summary, sloth.analysis.dashboard
         print({"torch", "pytorch_lightning", "hydra", "wandb"} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["set()", "set()"]

@@ -11,7 +11,7 @@ from scipy import stats
 
 from sloth.analysis import intervals
 from sloth.analysis.intervals import resampled, scorer
-from sloth.analysis.significance import Scores, difference, holm, verdict
+from sloth.analysis.significance import SeedScores, difference, holm, verdict
 
 ROWS = 400
 SHARED, OWN_SETTING, OWN_SEED = 0.92, 0.25, 0.3  # standard deviations of the parts of the difficulty
@@ -30,7 +30,7 @@ def true_score(metric, skill, seed_noise):
     return np.average(1 / np.hypot(1, difficulty * np.exp(-skill - seed_noise * shifts)), weights=weights)
 
 
-def sweep(random, skills, seeds, seed_noise, metric="accuracy", luck=0.0) -> list[Scores]:
+def sweep(random, skills, seeds, seed_noise, metric="accuracy", luck=0.0) -> list[SeedScores]:
     """`luck` is what each seed adds to the skill of every setting alike."""
     shared, labels = SHARED * random.normal(size=ROWS), random.normal(size=ROWS)
     scorers = []
@@ -45,7 +45,8 @@ def sweep(random, skills, seeds, seed_noise, metric="accuracy", luck=0.0) -> lis
     observed = np.array([score(np.ones((1, ROWS)))[0] for score in scorers])
     draws = resampled(scorers, ROWS, seed=random.integers(2**32))
     return [
-        Scores(observed[runs], draws[:, runs]) for runs in np.split(range(sum(seeds)), np.cumsum(seeds)[:-1])
+        SeedScores(observed[runs], draws[:, runs])
+        for runs in np.split(range(sum(seeds)), np.cumsum(seeds)[:-1])
     ]
 
 
@@ -132,13 +133,15 @@ def test_holm_steps_down():
 
 def test_with_no_example_noise_it_is_welchs_test():
     ours, theirs = np.array([0.80, 0.83, 0.81]), np.array([0.70, 0.78, 0.75, 0.77])
-    found = difference(*(Scores(scores, np.tile(scores, (5, 1))) for scores in (ours, theirs)))
+    found = difference(*(SeedScores(scores, np.tile(scores, (5, 1))) for scores in (ours, theirs)))
     welch = stats.ttest_ind(ours, theirs, equal_var=False)
     assert (found.low, found.high, found.p) == pytest.approx((*welch.confidence_interval(), welch.pvalue))
 
 
 def test_paired_and_with_no_example_noise_it_is_the_paired_t_test():
     ours, theirs = np.array([0.80, 0.83, 0.81]), np.array([0.70, 0.78, 0.75])
-    found = difference(*(Scores(scores, np.tile(scores, (5, 1))) for scores in (ours, theirs)), paired=True)
+    found = difference(
+        *(SeedScores(scores, np.tile(scores, (5, 1))) for scores in (ours, theirs)), paired=True
+    )
     student = stats.ttest_rel(ours, theirs)
     assert (found.low, found.high, found.p) == pytest.approx((*student.confidence_interval(), student.pvalue))

@@ -3,7 +3,8 @@
 import zlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from os.path import commonpath
 from pathlib import Path
 from statistics import fmean, stdev
@@ -11,17 +12,31 @@ from typing import TypeVar
 
 import numpy as np
 
-from sloth.analysis import baselines
-from sloth.analysis.groups import DevSet, Group, LeftOut, group_runs
-from sloth.analysis.intervals import resampled, scorer
-from sloth.analysis.settings import Setting, describe, differences, keys_of
-from sloth.analysis.significance import Difference, Scores, difference, holm, verdict
+from sloth.analysis.groups import (
+    DevSet,
+    Group,
+    LeftOut,
+    Setting,
+    by_value,
+    describe,
+    differences,
+    group_runs,
+    identity,
+    keys_of,
+    setting_of,
+    shorten_paths,
+)
+from sloth.analysis.intervals import can_resample, resampled, scorer
+from sloth.analysis.significance import Difference, SeedScores, difference, holm, verdict
+from sloth.analysis.wording import show
 from sloth.data.scores import RANKING_METRICS, from_0_to_1
-from sloth.errors import SlothError
-from sloth.runs.reading import Run
+from sloth.errors import SlothError, suggest
+from sloth.runs.reading import Run, find_runs
 
 Score = TypeVar("Score", float, np.ndarray)
 Draws = dict[tuple[Run, str], np.ndarray]  # the resampled main scores of a run on a task
+
+PLAIN_VALUES: tuple[object, ...] = (None, 0, [], "none", "cross", "linear", "labels")  # 0 is false too
 
 
 @dataclass(eq=False)
@@ -70,20 +85,24 @@ class Standings:
     rows: list[Entry]  # best first
 
     @property
-    def tasks(self) -> list[str]:
-        return [task for task, _ in self.dev_sets]
+    def is_overall(self) -> bool:
+        return len(self.metrics) > 1
 
     @property
     def task(self) -> str:
-        return self.tasks[0] if len(self.tasks) == 1 else "overall"
+        return "overall" if self.is_overall else next(iter(self.metrics))
 
     @property
     def metric(self) -> str:
-        return self.metrics[self.task] if len(self.tasks) == 1 else "overall"
+        return "overall" if self.is_overall else self.metrics[self.task]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for row in self.rows for run in row.group.runs]
 
     @property
     def examples(self) -> int:
-        return sum(self.rows[0].group.runs[0].metrics["dev"][task]["rows"] for task in self.tasks)
+        return sum(self.runs[0].metrics["dev"][task]["rows"] for task in self.metrics)
 
     @property
     def keys(self) -> list[str]:
@@ -98,20 +117,20 @@ class Standings:
 class Comparison:
     tables: list[Standings]
     left_out: list[LeftOut]
-    tested: list[Entry] = field(default_factory=list)  # the family that the correction is over
+    tested: list[Entry]  # the family that the correction is over
 
 
 def compare_runs(runs: Sequence[Run], baseline: Sequence[str] = (), pair_seeds: bool = False) -> Comparison:
     """`baseline` holds key=value pairs or folders. Without any, each table's plainest setting is used."""
     groups, left_out = group_runs(runs)
-    candidates = baselines.matching(groups, baseline) if baseline else []
+    candidates = _fitting_groups(groups, baseline) if baseline else []
     targets = [group.dev_sets for group in groups if len(group.dev_sets) > 1]
     targets += [(dev_set,) for group in groups for dev_set in group.dev_sets]
     tables = [_table(target, groups, candidates) for target in dict.fromkeys(targets)]
 
     draws: Draws = {}
     for table in tables:
-        if len(table.dev_sets) == 1 and len(table.rows) > 1:
+        if not table.is_overall and len(table.rows) > 1 and can_resample(table.metric):
             draws |= _resample(table)
     tested: dict[Entry, Difference] = {}
     for table in tables:
@@ -131,27 +150,23 @@ def compare_runs(runs: Sequence[Run], baseline: Sequence[str] = (), pair_seeds: 
 
 
 def _table(dev_sets: tuple[DevSet, ...], groups: Sequence[Group], candidates: Sequence[Group]) -> Standings:
-    tasks = [task for task, _ in dev_sets]
     members = [group for group in groups if set(dev_sets) <= set(group.dev_sets)]
-    metrics = {task: _shared_metric([run for group in members for run in group.runs], task) for task in tasks}
-    rows = [
+    runs = [run for group in members for run in group.runs]
+    metrics = {task: _shared_metric(runs, task) for task, _ in dev_sets}
+
+    def score(run: Run) -> float:
         # A correlation is undefined when a model predicts a constant, which is no correlation at all.
-        Entry(
-            group,
-            values,
-            [
-                _combine(metrics, {t: run.scores(t).get(metrics[t]) or 0.0 for t in tasks})
-                for run in group.runs
-            ],
-        )
+        return _combine(metrics, {task: run.scores(task).get(metrics[task]) or 0.0 for task in metrics})
+
+    rows = [
+        Entry(group, values, list(map(score, group.runs)))
         for group, values in zip(members, differences([group.setting for group in members]), strict=True)
     ]
-    chosen = [row.values for row in rows if row.group in candidates]
-    chosen = chosen or [baselines.plainest([row.values for row in rows])]
+    baselines = [row for row in rows if row.group in candidates] or [min(rows, key=_complexity)]
     for row in rows:
-        if row.values not in chosen:
-            values = baselines.nearest(row.values, chosen)
-            row.baseline = next(other for other in rows if other.values == values)
+        if all(row.values != baseline.values for baseline in baselines):
+            nearest = _nearest(row, baselines)
+            row.baseline = next(other for other in rows if other.values == nearest.values)
     return Standings(dev_sets, metrics, sorted(rows, key=lambda row: -row.mean))
 
 
@@ -172,7 +187,7 @@ def _combine(metrics: dict[str, str], scores: dict[str, Score]) -> Score:
 
 def _resample(table: Standings) -> Draws:
     scorers, first = {}, None
-    for run in (run for row in table.rows for run in row.group.runs):
+    for run in table.runs:
         if predictions := run.predictions(table.task):
             first = first or (run, predictions.ids)
             if predictions.ids != first[1]:
@@ -181,9 +196,8 @@ def _resample(table: Standings) -> Draws:
                     "examples, though their dev checksums agree. Restore the one that was edited."
                 )
             if (answers := predictions.answers_for(table.metric)) is not None:
-                scorers[run, table.task] = scorer(
-                    table.metric, predictions.labels, answers, len(predictions.classes)
-                )
+                classes = len(predictions.classes)
+                scorers[run, table.task] = scorer(table.metric, predictions.labels, answers, classes)
     if not scorers:
         return {}
     # Seeded by task, so that the parts of an overall score are resampled independently.
@@ -191,8 +205,72 @@ def _resample(table: Standings) -> Draws:
     return dict(zip(scorers, np.nan_to_num(scores).T, strict=True))
 
 
-def _scores(row: Entry, metrics: dict[str, str], draws: Draws) -> Scores | None:
+def _scores(row: Entry, metrics: dict[str, str], draws: Draws) -> SeedScores | None:
     if any((run, task) not in draws for run in row.group.runs for task in metrics):
         return None
     columns = [_combine(metrics, {task: draws[run, task] for task in metrics}) for run in row.group.runs]
-    return Scores(np.array(row.scores), np.column_stack(columns))
+    return SeedScores(np.array(row.scores), np.column_stack(columns))
+
+
+def baseline_folders(choices: Sequence[str]) -> list[str]:
+    """The choices that are folders. Hydra can name one after its overrides, so an `=` does not settle it."""
+    folders = [choice for choice in choices if Path(choice).is_dir()]
+    for choice in choices:
+        if choice not in folders and "=" not in choice:
+            raise SlothError(f"The baseline {choice} is not a folder. Give one, or a value such as reg=none.")
+    return folders
+
+
+def _fitting_groups(groups: Sequence[Group], choices: Sequence[str]) -> list[Group]:
+    """The groups that fit every choice: key=value, or a folder."""
+    candidates, folders = list(groups), baseline_folders(choices)
+    for choice in choices:
+        fitting = _in_folder(groups, choice) if choice in folders else _with_value(groups, choice)
+        candidates = [group for group in candidates if group in fitting]
+    if not candidates:
+        raise SlothError(
+            f"No finished run fits the baseline {' '.join(choices)}. "
+            "Run sloth compare without --baseline to see the settings."
+        )
+    return candidates
+
+
+def _in_folder(groups: Sequence[Group], folder: str) -> list[Group]:
+    wanted = {identity(setting_of(run)) for run in find_runs([folder])}
+    return [group for group in groups if identity(group.setting) in wanted]
+
+
+def _with_value(groups: Sequence[Group], choice: str) -> list[Group]:
+    key, _, typed = choice.partition("=")
+    settings = [group.setting for group in groups]
+    if key == "seed":
+        raise SlothError("A baseline is a setting over all of its seeds. Name another key, such as reg=none.")
+    if key not in keys_of(settings):
+        raise SlothError(f"No finished run has the key {key}. {suggest(key, keys_of(settings))}")
+    spellings = {typed}
+    with suppress(ValueError):
+        spellings.add(show(float(typed)))  # 1e-3 is 0.001
+    values = {
+        group: (show(group.setting[key]), show(short[key]))
+        for group, short in zip(groups, shorten_paths(settings), strict=True)
+        if key in short
+    }
+    if fitting := [group for group, written in values.items() if spellings.intersection(written)]:
+        return fitting
+    known = ", ".join(dict.fromkeys(short for _, short in values.values()))
+    raise SlothError(f"No finished run has {choice}. Choose from: {known}.")
+
+
+def _complexity(row: Entry) -> tuple[bool, int, list[tuple[float, str]]]:
+    """Least for the setting with the most turned off, then the lowest values. Scores play no part."""
+    turned_off = sum(value in PLAIN_VALUES for value in row.values.values())
+    return "models" in row.values, -turned_off, [by_value(show(value)) for value in row.values.values()]
+
+
+def _nearest(row: Entry, baselines: Sequence[Entry]) -> Entry:
+    """The plainest of those that agree on the most keys, so that like is compared with like."""
+
+    def disagreement(other: Entry) -> int:
+        return sum(item not in other.values.items() for item in row.values.items())
+
+    return min(baselines, key=lambda other: (disagreement(other), _complexity(other)))

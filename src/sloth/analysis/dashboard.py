@@ -1,14 +1,50 @@
-"""A saved W&B workspace for sloth's runs. Building it makes no request; only saving it does."""
+"""What W&B shows: a finished run's tables, and a workspace. Only saving a workspace makes a request."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from sloth.analysis.settings import setting_of, varying_keys
+from sloth.analysis.groups import setting_of, varying_keys
+from sloth.analysis.mistakes import worst_first
 from sloth.errors import SlothError, import_extra
+from sloth.runs.predictions import Predictions
 from sloth.runs.reading import Run
 
 PAPER_TASKS = {"sst": ["accuracy", "f1"], "quora": ["accuracy", "f1"], "sts": ["pearson", "spearman"]}
 HEAD_GRID = ["head.layers", "head.dropout", "head.layernorm", "head.pooling"]
+MOST_MISTAKES = 100
+
+ColumnsAndRows = tuple[list[Any], list[list[Any]]]
+
+
+def tracking_tables(run: Run, with_rows: bool) -> dict[str, ColumnsAndRows]:
+    tables = {}
+    for task in run.tasks:
+        if (found := run.predictions(task)) is None:
+            continue
+        if with_rows:
+            tables[f"mistakes/{task}"] = _mistakes(found)
+        if (names := found.classes) and not found.has_sets:
+            counts = Counter(zip(found.labels.tolist(), found.predicted.tolist(), strict=True))
+            rows = [[names[label], names[guess], count] for (label, guess), count in sorted(counts.items())]
+            tables[f"confusion/{task}"] = ["label", "prediction", "rows"], rows
+    return tables
+
+
+def _mistakes(found: Predictions) -> ColumnsAndRows:
+    queries, worst = found.queries, worst_first(found)[:MOST_MISTAKES]
+
+    def answers(row: int) -> list[Any]:
+        if queries:
+            return [queries.relevant[row], queries.first[row], int(queries.ranks[row]) or None]
+        confidence = None if found.confidence is None else float(found.confidence[row])
+        return [found.shown(found.labels[row]), found.shown(found.predicted[row]), confidence]
+
+    texts = [f"text{place}" for place, _ in enumerate(found.texts[0], 1)]
+    columns = [*texts, "label", "prediction", "confidence"]
+    if queries:
+        columns = ["query", "relevant", "first", "rank"]
+    return ["id", *columns], [[found.ids[row], *found.texts[row], *answers(row)] for row in worst]
 
 
 def build_workspace(runs: Sequence[Run], entity: str, project: str, name: str) -> Any:

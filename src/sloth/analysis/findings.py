@@ -1,52 +1,49 @@
 """A comparison in plain words, and its tables as text cells. Every output format shares them."""
 
+from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from sloth.analysis.comparison import Comparison, Entry, Standings
-from sloth.analysis.groups import LeftOut
-from sloth.analysis.settings import describe, show
-from sloth.analysis.wording import NOTHING, count, metric_name, points, seconds
+from sloth.analysis.groups import LeftOut, cell_of, describe
+from sloth.analysis.intervals import can_resample
+from sloth.analysis.wording import metric_name, points, seconds
 from sloth.data.scores import QUERY_METRICS
+from sloth.tables import count_of
 
 MOST_NAMED = 3  # settings in one sentence; the table has the rest
 
 
+class Column(NamedTuple):
+    heading: str
+    cells: list[str]
+    role: str = "number"  # or "setting", or "verdict"
+
+
 def title(table: Standings) -> str:
     scored = f"{table.task}, {metric_name(table.metric)}"
-    if len(table.tasks) > 1:
-        scored = f"overall score of {', '.join(table.tasks)}"
-    rows = (
-        f"{table.examples:,} dev queries"
-        if table.metric in QUERY_METRICS
-        else count(table.examples, "dev row")
-    )
-    return f"{scored} × 100 on {rows}"
+    if table.is_overall:
+        scored = f"overall score of {', '.join(table.metrics)}"
+    if table.metric in QUERY_METRICS:
+        return f"{scored} × 100 on {table.examples:,} dev queries"
+    return f"{scored} × 100 on {count_of(table.examples, 'dev row')}"
 
 
-def setting_cells(table: Standings) -> dict[str, list[str]]:
-    """A column for each varying key."""
-    columns = {
-        key: [show(row.values[key]) if key in row.values else NOTHING for row in table.rows]
-        for key in table.keys
-    }
-    if len(table.baselines) > 1:
-        columns["against"] = [row.baseline.name if row.baseline else "" for row in table.rows]
-    return columns
-
-
-def result_cells(table: Standings) -> dict[str, list[str]]:
+def columns_of(table: Standings) -> Iterator[Column]:
+    """One for each varying key, and then the results."""
     rows = table.rows
-    columns = {
-        "seeds": [str(len(row.scores)) for row in rows],
-        "mean": [points(row.mean) for row in rows],
-        "sd": [points(row.sd) for row in rows],
-        "seconds": [seconds(row.train_seconds) for row in rows],
-    }
+    for key in table.keys:
+        yield Column(key, [cell_of(row.values, key) for row in rows], "setting")
+    if len(table.baselines) > 1:
+        yield Column("against", [row.baseline.name if row.baseline else "" for row in rows], "setting")
+    yield Column("seeds", [str(len(row.scores)) for row in rows])
+    yield Column("mean", [points(row.mean) for row in rows])
+    yield Column("sd", [points(row.sd) for row in rows])
+    yield Column("seconds", [seconds(row.train_seconds) for row in rows])
     if len(rows) > 1:
-        columns["gain"] = [points(row.gain, "+") if row.baseline else "" for row in rows]
-        columns["95% interval"] = [_interval(row) for row in rows]
-        columns["verdict"] = [row.verdict for row in rows]
-    return columns
+        yield Column("gain", [points(row.gain, "+") if row.baseline else "" for row in rows])
+        yield Column("95% interval", [_interval(row) for row in rows])
+        yield Column("verdict", [row.verdict for row in rows], "verdict")
 
 
 def findings(table: Standings) -> Iterator[str]:
@@ -55,9 +52,12 @@ def findings(table: Standings) -> Iterator[str]:
         yield "Only one setting has this dev set, so there is nothing to compare it with."
         return
     baseline, *others = table.baselines
-    rival = (
-        "the matching baseline" if others else baseline.name if len(baseline.values) < 3 else "the baseline"
-    )
+    base = baseline.name if len(baseline.values) < 3 else "the baseline"
+    if others:
+        base = "the matching baseline"
+    untested = "a run has no dev predictions"
+    if unknown := [metric for metric in table.metrics.values() if not can_resample(metric)]:
+        untested = f"{unknown[0]} cannot be resampled"
 
     def change(row: Entry) -> str:
         """Against a single baseline, what was changed says it all."""
@@ -67,12 +67,12 @@ def findings(table: Standings) -> Iterator[str]:
         return row.name if others or not changed else describe(changed)
 
     openings = {
-        "better": f"Better than {rival}, beyond noise",
-        "worse": f"Worse than {rival}, beyond noise",
+        "better": f"Better than {base}, beyond noise",
+        "worse": f"Worse than {base}, beyond noise",
         "unclear": "Would stand out alone, but could be luck among this many comparisons",
         "needs seeds": "Beyond the noise of the dev set, but one seed cannot show that it would repeat",
-        "within noise": f"Cannot be told apart from {rival}",
-        "not tested": "Not tested, because a run has no dev predictions",
+        "within noise": f"Cannot be told apart from {base}",
+        "not tested": f"Not tested, because {untested}",
     }
     for verdict, opening in openings.items():
         rows = [row for row in table.rows if row.verdict == verdict]
@@ -91,7 +91,7 @@ def notes(comparison: Comparison) -> Iterator[str]:
         )
     if paired := sum(row.is_paired for row in comparison.tested):
         others = len(comparison.tested) - paired
-        but = f", but for {count(others, 'comparison')} whose sides have different seeds" if others else ""
+        but = f", but for {count_of(others, 'comparison')} whose sides have different seeds" if others else ""
         yield f"Runs are paired by seed{but}."
     seeds = {
         tuple(sorted((len(row.scores) > 1, len(row.baseline.scores) > 1)))
@@ -108,18 +108,18 @@ def notes(comparison: Comparison) -> Iterator[str]:
     if any(row.verdict == "within noise" for row in comparison.tested):
         yield "Within noise does not mean equal: the true gain may be anywhere in the interval."
 
-    by_task = [table for table in comparison.tables if len(table.tasks) == 1]
-    tasks = [table.task for table in by_task]
-    for task in dict.fromkeys(tasks):
-        if tasks.count(task) > 1:
+    by_task = [table for table in comparison.tables if not table.is_overall]
+    for task, dev_sets in Counter(table.task for table in by_task).items():
+        if dev_sets > 1:
             yield (
-                f"The runs have {tasks.count(task)} different dev sets for {task}. "
+                f"The runs have {dev_sets} different dev sets for {task}. "
                 "Each has its own table, and runs in different tables are not compared."
             )
-    for task, run in ((t.task, run) for t in by_task for row in t.rows for run in row.group.runs):
+    scored = [(table.task, run) for table in by_task for run in table.runs]
+    for task, run in scored:
         if known := run.metrics["dev"][task].get("trained_rows"):
             yield f"The model of {run.folder.name} trained on {known:,} of the rows, so it scores too well."
-    if any(run.main_score(t.task) is None for t in by_task for row in t.rows for run in row.group.runs):
+    if any(run.main_score(task) is None for task, run in scored):
         yield "A run whose correlation is undefined, because it predicts a constant, counts as 0."
 
 

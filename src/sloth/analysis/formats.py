@@ -1,6 +1,5 @@
 """A comparison for a terminal, a program or a paper."""
 
-import csv
 import io
 import json
 import re
@@ -13,10 +12,10 @@ from rich.console import Console
 from rich.text import Text
 
 from sloth.analysis.comparison import Comparison, Entry, Standings
-from sloth.analysis.findings import absence, findings, notes, result_cells, setting_cells, title
-from sloth.analysis.settings import show
-from sloth.analysis.wording import one_line
-from sloth.tables import escape_cell
+from sloth.analysis.findings import absence, columns_of, findings, notes, title
+from sloth.analysis.wording import one_line, show
+from sloth.tables.cells import spell
+from sloth.tables.writing import write_csv
 
 JSON_FORMAT = 1
 VERDICT_STYLES = {"better": "green", "worse": "red", "baseline": "bold"}
@@ -73,7 +72,7 @@ def as_csv(comparison: Comparison) -> str:
     keys = list(dict.fromkeys(key for table in comparison.tables for key in table.keys))
     lines = [
         {"task": table.task, "metric": table.metric, "rows": table.examples}
-        | {key: show(value) if _is_text(value) else value for key, value in row.values.items()}
+        | {key: value if type(value) in (int, float) else show(value) for key, value in row.values.items()}
         | _record(row)
         | {"seeds": len(row.scores)}
         for table in comparison.tables
@@ -82,12 +81,9 @@ def as_csv(comparison: Comparison) -> str:
     lines += [{"name": run.setting, "verdict": run.status} for run in comparison.left_out]
     results = ["seeds", "mean", "sd", "train_seconds", "baseline", "difference", "low", "high"]
     columns = ["task", "metric", "rows", "name", *keys, *results, "p", "corrected_p", "verdict"]
+    rows = ([one_line(spell(line.get(column))) for column in columns] for line in lines)
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(escape_cell(one_line(column)) for column in columns)
-    for line in lines:
-        cells = map(line.get, columns)
-        writer.writerow(escape_cell(one_line(cell)) if isinstance(cell, str) else cell for cell in cells)
+    write_csv(text, list(map(one_line, columns)), rows)
     return text.getvalue()
 
 
@@ -131,14 +127,15 @@ def _terminal_lines(table: Standings, width: int) -> Iterator[Text]:
     """A column for each key where that fits, else each setting's name on a line above its numbers."""
     grid = [[one_line(cell) for cell in cells] for cells in _grid(table)]
     widths = [max(map(cell_len, column)) for column in zip(*grid, strict=True)]
-    hidden = len(setting_cells(table)) if sum(widths) + 2 * (len(widths) - 1) > width else 0
+    sides = _alignment(table)
+    hidden = sides.index("r") if sum(widths) + 2 * (len(widths) - 1) > width else 0  # the setting's columns
     for row, cells in zip([None, *table.rows], grid, strict=True):
         style = VERDICT_STYLES.get(row.verdict, "") if row else "dim"
         if row and hidden:
             against = f" (against {row.baseline.name})" if row.baseline and len(table.baselines) > 1 else ""
             yield Text(one_line(row.name + against), style)
         texts = [Text(cell) for cell in cells]
-        for text, side, size in zip(texts, _alignment(table), widths, strict=True):
+        for text, side, size in zip(texts, sides, widths, strict=True):
             text.align("left" if side == "l" else "right", size)
         yield Text("  ".join(text.plain for text in texts[hidden:]).rstrip(), style)
 
@@ -166,17 +163,13 @@ def _record(row: Entry) -> dict[str, Any]:
     }
 
 
-def _is_text(value: Any) -> bool:
-    return type(value) not in (int, float)
-
-
 def _grid(table: Standings) -> list[tuple[str, ...]]:
-    columns = setting_cells(table) | result_cells(table)
-    return [tuple(columns), *zip(*columns.values(), strict=True)]
+    """The headings, and then each row."""
+    return list(zip(*([heading, *cells] for heading, cells, _ in columns_of(table)), strict=True))
 
 
 def _alignment(table: Standings) -> str:
-    return "l" * len(setting_cells(table)) + "".join("rl"[name == "verdict"] for name in result_cells(table))
+    return "".join("r" if column.role == "number" else "l" for column in columns_of(table))
 
 
 def _closing(comparison: Comparison) -> Iterator[str]:

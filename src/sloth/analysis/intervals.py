@@ -12,8 +12,10 @@ from scipy import sparse
 from scipy.special import betaincinv
 
 from sloth.data.scores import CORRELATIONS, QUERY_METRICS, RANKING_METRICS, are_right
+from sloth.errors import SlothError
 
 CLASS_METRICS = ("accuracy", "precision", "recall", "f1", "macro_f1", "micro_f1")
+BUILT_IN_METRICS = (*CLASS_METRICS, *CORRELATIONS, *RANKING_METRICS, *QUERY_METRICS)
 RESAMPLES = 1000
 WEIGHTS_AT_ONCE = 250_000  # keeps memory flat, and each block in the processor's cache
 
@@ -31,10 +33,7 @@ def score_interval(
     """
     labels, predictions = np.asarray(labels), np.asarray(predictions)
     are_classes = not (np.any(labels % 1) or np.any(predictions % 1))
-    if len(labels) < 2 or not (
-        metric in (*CORRELATIONS, *RANKING_METRICS, *QUERY_METRICS)
-        or (metric in CLASS_METRICS and are_classes)
-    ):
+    if len(labels) < 2 or not can_resample(metric) or (metric in CLASS_METRICS and not are_classes):
         return None
     scores = resampled([scorer(metric, labels, predictions, classes)], len(labels))[:, 0]
     if np.isnan(scores).all():
@@ -42,10 +41,12 @@ def score_interval(
     low, high = map(float, np.nanpercentile(scores, [2.5, 97.5]))
     if high - low > 1e-9:
         return low, high
+    if metric not in (*CLASS_METRICS, *RANKING_METRICS, *QUERY_METRICS):  # which are shares of rows
+        return None
     # Every resample agrees, as when a few rows are all right. That shows too few rows, not an exact score.
     is_of_one_class = metric in ("precision", "recall", "f1") and labels.ndim == 1 and (classes or 2) == 2
     rows = int(np.count_nonzero(labels == 1)) if is_of_one_class else len(labels)
-    return None if metric in CORRELATIONS else _exact_interval(low, max(rows, 1))
+    return _exact_interval(low, max(rows, 1))
 
 
 def _exact_interval(share: float, rows: int) -> tuple[float, float]:
@@ -93,6 +94,10 @@ def resampled(scorers: Sequence[Scorer], examples: int, seed: int = 0) -> np.nda
     return np.concatenate(scores)
 
 
+def can_resample(metric: str) -> bool:
+    return metric in BUILT_IN_METRICS
+
+
 def scorer(metric: str, labels: np.ndarray, predictions: np.ndarray, classes: int | None = None) -> Scorer:
     if metric == "accuracy":
         correct = are_right(labels, predictions) / len(labels)
@@ -105,7 +110,9 @@ def scorer(metric: str, labels: np.ndarray, predictions: np.ndarray, classes: in
         return _spearman(labels, predictions)
     if metric == "average_precision":
         return _average_precision(labels.astype(int), predictions)
-    return _by_class(metric, labels.astype(int), predictions.astype(int), classes)
+    if metric in CLASS_METRICS:
+        return _by_class(metric, labels.astype(int), predictions.astype(int), classes)
+    raise SlothError(f"The metric {metric} cannot be resampled. Choose another with metric=NAME.")
 
 
 def _pearson(x: np.ndarray, y: np.ndarray) -> Scorer:

@@ -49,9 +49,9 @@ def slices(predictions: Predictions) -> Iterator[Slice]:
             continue  # one slice would be the whole dev set again
         for name, mask in masks.items():
             labels, predicted = predictions.labels[mask], answers[mask]
-            if len(labels) >= FEWEST_ROWS and (
-                interval := score_interval(metric, labels, predicted, classes)
-            ):
+            if len(labels) < FEWEST_ROWS:
+                continue
+            if interval := score_interval(metric, labels, predicted, classes):
                 (score,) = scorer(metric, labels, predicted, classes)(np.ones((1, len(labels))))
                 yield Slice(by, name, len(labels), float(score), interval)
 

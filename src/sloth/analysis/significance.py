@@ -11,14 +11,14 @@ ALPHA = 0.05
 
 
 @dataclass(frozen=True)
-class Scores:
+class SeedScores:
     """One setting's scores: a column for each seed."""
 
     observed: np.ndarray  # (seeds,)
     resampled: np.ndarray  # (resamples, seeds); every setting's come from the same resamples
 
-    def __sub__(self, other: "Scores") -> "Scores":
-        return Scores(self.observed - other.observed, self.resampled - other.resampled)
+    def __sub__(self, other: "SeedScores") -> "SeedScores":
+        return SeedScores(self.observed - other.observed, self.resampled - other.resampled)
 
     @property
     def seeds(self) -> int:
@@ -45,7 +45,7 @@ class Difference:
     covers_seeds: bool
 
 
-def difference(setting: Scores, baseline: Scores, paired: bool = False) -> Difference:
+def difference(setting: SeedScores, baseline: SeedScores, paired: bool = False) -> Difference:
     """The setting's mean minus the baseline's, with a 95% t interval over examples and seeds.
 
     If `paired`, the two have the same seeds, and only the spread of the gains seed by seed counts.
@@ -55,13 +55,13 @@ def difference(setting: Scores, baseline: Scores, paired: bool = False) -> Diffe
 
     sides = [setting - baseline] if paired else [setting, baseline]
     repeated = [side for side in sides if side.seeds > 1]
-    doubt = 0.0  # about the variance itself, from having few seeds (Satterthwaite)
+    uncertainty = 0.0  # about the variance itself, from having few seeds (Satterthwaite)
     for side in repeated:
         # A lone run shows no spread, so it is taken to vary as much as the other side's runs.
         share = 1 / side.seeds + (len(repeated) < len(sides))
         variance += share * side.spread_beyond_bootstrap
-        doubt += (share * side.spread) ** 2 / (side.seeds - 1)
-    freedom = max(1.0, variance**2 / doubt) if doubt > 0 else math.inf
+        uncertainty += (share * side.spread) ** 2 / (side.seeds - 1)
+    freedom = max(1.0, variance**2 / uncertainty) if uncertainty > 0 else math.inf
 
     error = max(math.sqrt(variance), 1e-9)  # runs with the very same predictions have none
     margin = float(stdtrit(freedom, 1 - ALPHA / 2)) * error
@@ -86,3 +86,6 @@ def verdict(found: Difference, corrected_p: float) -> str:
     if corrected_p > ALPHA:
         return "unclear"
     return "better" if found.estimate > 0 else "worse"
+
+
+Scores = SeedScores  # until experiments/robustness.py takes the new name

@@ -1,18 +1,22 @@
-"""The table of scores that ends a run, and what to try next."""
+"""Scores in the terminal: those that end a run, with what to try next, and those that end a sweep."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from sloth.analysis.wording import against_untouched, clip
+from sloth.analysis.groups import cell_of, describe, differences, keys_of, setting_of
+from sloth.analysis.wording import against_untouched, clip, metric_name, one_line, points, seconds
 from sloth.console import shell_word, stdout
 from sloth.data.scores import QUERY_METRICS, Scores, distinct_figures, main_metric
 from sloth.runs.reading import Run
 
 SHOWN_CLASSES = 10
+MOST_KEY_COLUMNS = 4  # more would not fit a terminal, and share one column that wraps
 
 
 def print_summary(folder: Path) -> None:
@@ -23,9 +27,8 @@ def print_summary(folder: Path) -> None:
     if "test" in metrics:
         stdout.print("On the test file:", score_table(metrics["test"]))
     lines = [f"{_outcome(run)} Saved in {folder}, with report.html."]
-    ranked = [task for task in run.tasks if metrics["tasks"][task]["kind"] == "ranking"]
-    if ranked:
-        lines += _about_search(run, ranked[0])
+    if searches := [task for task in run.tasks if run.main_metric(task) in QUERY_METRICS]:
+        lines += _about_search(run, searches[0])
     elif run.config["objective"] == "mlm":
         lines.append(f"Next, fine-tune it in a new folder: sloth train init_from={where} dataset=...")
     elif run.config["dataset"]["name"] == "sample":
@@ -72,64 +75,100 @@ def score_table(
 ) -> Table:
     """Each task's main score with its interval, then its other scores."""
     rows = "queries" if all(main_metric(scores) in QUERY_METRICS for scores in dev.values()) else "rows"
-    others = {
-        heading: scores for heading, scores in (("untouched", untouched), ("on train", train)) if scores
-    }
-    table = Table(
-        "task", rows, "metric", "score", "95% interval", *others, box=box.SIMPLE_HEAD, show_edge=False
-    )
+    others = {name: scores for name, scores in (("untouched", untouched), ("on train", train)) if scores}
+    table = _table("task", rows, "metric", "score", "95% interval", *others)
     for task, scores in dev.items():
         for name in distinct_figures(scores):
             is_main = name == main_metric(scores)
             interval = " to ".join(map(_figure, scores.get("intervals", {}).get(name, ())))
             cells = [task, f"{scores['rows']:,}"] if is_main else ["", ""]
             cells += [name, _figure(scores[name]), interval]
-            cells += [
-                _figure(each[task][name]) if name in each.get(task, ()) else "" for each in others.values()
-            ]
+            for other in others.values():
+                cells.append(_figure(other[task][name]) if name in other.get(task, ()) else "")
             table.add_row(*cells, style="bold" if is_main else "dim")
     return table
 
 
 def detail_tables(scores: Scores) -> Iterator[Table]:
-    """The weakest classes, what noise costs, and what declining gains."""
+    """The weakest classes, what noise costs, and what declining gains. A blank title sets each apart."""
     if by_class := scores.get("per_class"):
-        weakest = sorted(
-            (name for name in by_class if by_class[name]["rows"]), key=lambda name: by_class[name]["f1"]
-        )
+        present = [name for name, own in by_class.items() if own["rows"]]
+        weakest = sorted(present, key=lambda name: by_class[name]["f1"])
         heading = "class" if len(weakest) <= SHOWN_CLASSES else f"weakest of {len(weakest):,} classes"
-        table = _detail_table(heading, "rows", "precision", "recall", "f1")
+        table = _table(heading, "rows", "precision", "recall", "f1", title=" ")
         for name in weakest[:SHOWN_CLASSES]:
             values = (_figure(by_class[name][metric]) for metric in ("precision", "recall", "f1"))
             table.add_row(Text(clip(name, 40)), f"{by_class[name]['rows']:,}", *values)
         yield table
     if robustness := scores.get("robustness"):
-        table = _detail_table("with", main_metric(scores), "change", "95% interval")
+        table = _table("with", main_metric(scores), "change", "95% interval", title=" ")
         for noise, found in robustness.items():
-            interval = " to ".join(f"{end:+z.3f}" for end in found["interval"])
-            table.add_row(
-                noise.replace("_", " "), _figure(found["score"]), f"{found['change']:+z.3f}", interval
-            )
+            change, low, high = (f"{each:+z.3f}" for each in (found["change"], *found["interval"]))
+            table.add_row(noise.replace("_", " "), _figure(found["score"]), change, f"{low} to {high}")
         yield table
     if coverage := scores.get("coverage"):
-        table = _detail_table("declining", "--min-confidence", "coverage", "accuracy")
-        points = [("", point) for point in coverage["curve"]]
-        points += [
-            (f"for {float(target):.0%} accuracy", point) for target, point in coverage["for_accuracy"].items()
-        ]
-        points += [("as asked", coverage["asked"])] if "asked" in coverage else []
-        for name, point in points:
-            cells = point and (
-                f"{point['min_confidence']:g}",
-                _figure(point["coverage"]),
-                _figure(point["accuracy"]),
-            )
-            table.add_row(name, *(cells or ["none, on enough rows"]))
+        table = _table("declining", "--min-confidence", "coverage", "accuracy", title=" ")
+        for point in coverage["curve"]:
+            table.add_row("", *_coverage_cells(point))
+        for target, point in coverage["for_accuracy"].items():
+            table.add_row(f"for {float(target):.0%} accuracy", *_coverage_cells(point))
+        if "asked" in coverage:
+            table.add_row("as asked", *_coverage_cells(coverage["asked"]))
         yield table
 
 
-def _detail_table(*headings: str) -> Table:
-    return Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, title=" ")
+def _coverage_cells(point: Scores | None) -> list[str]:
+    if not point:
+        return ["none, on enough rows"]
+    return [f"{point['min_confidence']:g}", _figure(point["coverage"]), _figure(point["accuracy"])]
+
+
+def sweep_table(runs: Sequence[Run]) -> Table:
+    """Every run, best first. Those that did not finish come last, and their errors under the table."""
+
+    def rank(run: Run) -> tuple[bool, float]:
+        overall = run.metrics.get("overall")
+        return run.status != "finished", math.inf if overall is None else -overall
+
+    runs = sorted(runs, key=rank)
+    settings = _setting_columns(runs)
+    numbers = {"overall": [points(run.metrics.get("overall")) for run in runs]}
+    for task, metric in {task: run.main_metric(task) for run in runs for task in run.tasks}.items():
+        scores = [points(run.main_score(task) if task in run.tasks else None) for run in runs]
+        numbers[f"{one_line(task)}\n{metric_name(metric)}"] = scores
+    numbers["seconds"] = [seconds(run.metrics.get("train_seconds")) for run in runs]
+
+    table = _table(padding=0, caption_justify="left")
+    for heading in settings:
+        table.add_column(Text(heading), overflow="fold")
+    table.add_column("status", no_wrap=True)
+    for heading in numbers:
+        table.add_column(Text(heading), justify="right", no_wrap=True)
+    table.add_column("folder", overflow="fold")
+    statuses, folders = [run.status for run in runs], [run.folder.name for run in runs]
+    for run, *cells in zip(runs, *settings.values(), statuses, *numbers.values(), folders, strict=True):
+        style = None if run.status == "finished" else "red"
+        table.add_row(*(Text(one_line(cell)) for cell in cells), style=style)
+
+    by_error: dict[str, list[str]] = {}  # one cause often stops many jobs
+    for run in runs:
+        if run.error:
+            by_error.setdefault(f"{run.status}: {clip(run.error, 400)}", []).append(one_line(run.folder.name))
+    table.caption = Text("\n".join(f"{', '.join(names)} {why}" for why, names in by_error.items()), "red")
+    return table
+
+
+def _setting_columns(runs: Sequence[Run]) -> dict[str, list[str]]:
+    settings = differences([setting_of(run) | {"seed": run.seed} for run in runs])
+    keys = keys_of(settings)
+    if len(keys) > MOST_KEY_COLUMNS:
+        return {"setting": [describe(setting) for setting in settings]}
+    dot = ".\n" if sum(map(len, keys)) > 24 else "."  # long headings go on two lines
+    return {one_line(key).replace(".", dot): [cell_of(each, key) for each in settings] for key in keys}
+
+
+def _table(*headings: str, **options: Any) -> Table:
+    return Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, **options)
 
 
 def _figure(value: float | None) -> str:

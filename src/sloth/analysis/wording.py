@@ -1,6 +1,8 @@
-"""How numbers and users' text are written for people."""
+"""How numbers, config values and users' text are written for people."""
 
+import json
 import re
+from typing import Any
 
 from sloth.data.scores import Scores, main_metric
 
@@ -34,6 +36,15 @@ def metric_name(metric: str) -> str:
     return METRIC_NAMES.get(metric, metric)
 
 
+def show(value: Any) -> str:
+    """A value as it is typed on the command line."""
+    if isinstance(value, list):
+        return f"[{','.join(map(show, value))}]"
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
+
+
 def no_better_than_a_constant(scores: Scores) -> str | None:
     metric, constant = main_metric(scores), scores.get("constant_score")
     score = scores.get(metric) or 0.0
@@ -61,6 +72,11 @@ def against_untouched(scores: Scores, untouched: Scores) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def without_folders(message: str) -> str:
+    """The message with each absolute path cut to its last part."""
+    return re.sub(r"(?<![\w/:.~…])(?:/[^\s/'\"]+)+(?=/[^\s/])", "…", message)
 
 
 def one_line(text: str) -> str:

@@ -22,7 +22,12 @@ RUN_FORMAT = 1
 # Of the automatic choices. 1 drew dev rows once, among all of train, and gave a frozen backbone few steps.
 PLAN_VERSION = 2
 
-Curve = list[tuple[float, float]]  # (epoch, value)
+# What sloth reads back from a run or model folder.
+SAVED_FILES = ("model.json", "model.safetensors", "tokenizer.json", "trained_on.npy")
+MODEL_FILES = (*SAVED_FILES, "config.json", "modules.json", "vocab.*")
+RUN_FILES = ("config.yaml", "metrics.json", "history.csv", "predictions/*-dev.csv")
+
+Series = list[tuple[float, float]]  # (epoch, value)
 
 
 @dataclass(eq=False)
@@ -62,8 +67,7 @@ class Run:
 
     def scores(self, task: str, split: str = "dev") -> dict[str, float | None]:
         """The metrics alone, without the number of rows and the intervals."""
-        recorded = (self.metrics.get(split) or {}).get(task) or {}
-        return figures(recorded)
+        return figures((self.metrics.get(split) or {}).get(task) or {})
 
     def named_scores(self, prefix: str) -> dict[str, float]:
         """The saved model's dev scores, as `PREFIX/overall` and `PREFIX/TASK/METRIC`."""
@@ -78,10 +82,10 @@ class Run:
         return self.metrics["dev"][task].get(self.main_metric(task))
 
     @cached_property
-    def history(self) -> dict[str, Curve]:
+    def history(self) -> dict[str, Series]:
         """Each column of history.csv that has values, against the epoch."""
         path = self.folder / "history.csv"
-        curves: dict[str, Curve] = {}
+        curves: dict[str, Series] = {}
         if not path.exists():
             return curves
         try:
@@ -119,6 +123,14 @@ def find_runs(folders: Iterable[Path | str]) -> list[Run]:
         for run_folder in run_folders:
             found.setdefault(run_folder.resolve(), run_folder)
     return [Run.read(folder) for folder in found.values()]
+
+
+def records_of(folders: Iterable[str | Path]) -> list[Path]:
+    """The files that no output may replace. Not all in the folders: users keep their own results there."""
+    patterns = [*RUN_FILES, *MODEL_FILES, *(f"model/{name}" for name in MODEL_FILES)]
+    return [
+        file for folder in folders for pattern in patterns for file in Path(folder).expanduser().glob(pattern)
+    ]
 
 
 def flatten(config: Mapping[str, Any]) -> dict[str, Any]:

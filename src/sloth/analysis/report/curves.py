@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from sloth.analysis.comparison import Standings
 from sloth.analysis.report.svg import GREY, PALETTE, Plot, finish, new_axes
 from sloth.analysis.wording import clip, metric_name
-from sloth.runs.reading import Curve, Run
+from sloth.runs.reading import Run, Series
 
 MOST_POINTS = 300
 MOST_SETTINGS = 6
@@ -30,7 +30,7 @@ def run_curves(run: Run) -> Iterator[Plot]:
 
 
 def sweep_curves(table: Standings) -> Iterator[Plot]:
-    name = "dev/overall" if len(table.tasks) > 1 else f"dev/{table.task}/{table.metric}"
+    name = "dev/overall" if table.is_overall else f"dev/{table.task}/{table.metric}"
     rows = list(dict.fromkeys([table.baselines[0], *table.rows]))[:MOST_SETTINGS]
     curves = {row.name: [run.history[name] for run in row.group.runs if name in run.history] for row in rows}
     if curves := {name: seeds for name, seeds in curves.items() if seeds}:
@@ -60,18 +60,17 @@ def _losses(run: Run) -> Iterator[Plot]:
 
 def _scores(run: Run) -> Iterator[Plot]:
     # From the history, because a run that failed has curves but no scores.
-    logged = [
-        name.split("/", 1)[1].rpartition("/") for name in run.history if re.fullmatch("dev/.+/.+", name)
-    ]
-    mains = {task: metric for task, _, metric in logged if metric in ("accuracy", "pearson")}
+    logged = [found.groups() for name in run.history if (found := re.fullmatch("dev/(.+)/(.+)", name))]
+    mains = {task: metric for task, metric in logged if metric in ("accuracy", "pearson")}
     mains |= {task: run.main_metric(task) for task in run.tasks}
-    names = [f"{task}/{metric}" for task, _, metric in logged if mains.get(task) == metric]
+    names = {
+        f"{task}/{metric}": f"{task} {metric_name(metric)}"
+        for task, metric in logged
+        if mains.get(task) == metric
+    }
     if not names:
         return
-    labels = [" ".join(map(metric_name, name.rsplit("/", 1))) for name in names]
-    axes = _lines(
-        {label: [run.history[f"dev/{name}"]] for label, name in zip(labels, names, strict=True)}, 100
-    )
+    axes = _lines({label: [run.history[f"dev/{name}"]] for name, label in names.items()}, scale=100)
     for name, colour in zip(names, cycle(PALETTE)):
         if curve := run.history.get(f"train/{name}"):
             _draw(axes, curve, 100, color=colour, linestyle="--", linewidth=1, markerfacecolor="white")
@@ -83,7 +82,7 @@ def _scores(run: Run) -> Iterator[Plot]:
     yield finish(axes, "Scores × 100", caption)
 
 
-def _lines(groups: Mapping[str, Sequence[Curve]], scale: float = 1) -> Axes:
+def _lines(groups: Mapping[str, Sequence[Series]], scale: float = 1) -> Axes:
     labels = [clip(name, 54) for name in groups]
     columns = 54 // (max(map(len, labels)) + 7) or 1
     legend_height = 0.2 * math.ceil(len(labels) / columns)
@@ -99,7 +98,7 @@ def _lines(groups: Mapping[str, Sequence[Curve]], scale: float = 1) -> Axes:
     return axes
 
 
-def _draw(axes: Axes, curve: Curve, scale: float, **style: Any) -> Line2D:
+def _draw(axes: Axes, curve: Series, scale: float, **style: Any) -> Line2D:
     blocks = np.array_split(np.array(curve), min(len(curve), MOST_POINTS))
     epochs, values = np.array([block.mean(axis=0) for block in blocks]).T
     return axes.plot(epochs, scale * values, marker="o" if len(curve) < 15 else "", **style)[0]

@@ -2,7 +2,8 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator, Sequence
+import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,24 +11,25 @@ import jinja2
 from markupsafe import escape
 
 from sloth.analysis import findings, wording
-from sloth.analysis.baselines import baseline_folders
-from sloth.analysis.comparison import Comparison, compare_runs
-from sloth.analysis.intervals import score_interval
+from sloth.analysis.comparison import baseline_folders, compare_runs
+from sloth.analysis.groups import setting_of, shorten_paths
+from sloth.analysis.intervals import BUILT_IN_METRICS, score_interval
 from sloth.analysis.mistakes import flip_rate, worst_first
-from sloth.analysis.report.curves import run_curves, sweep_curves
+from sloth.analysis.report.curves import run_curves
 from sloth.analysis.report.svg import Plot, styled
-from sloth.analysis.report.sweep_plots import forest, heat_map, learning_curve
+from sloth.analysis.report.sweep_plots import sweep_plots
 from sloth.analysis.report.task_plots import task_plots
-from sloth.analysis.settings import setting_of, shorten_paths, show, without_folders
 from sloth.data.scores import distinct_figures
 from sloth.files import check_no_overwrite, write_text
 from sloth.runs.predictions import Predictions
-from sloth.runs.reading import Run, find_runs
-from sloth.runs.records import records_of
+from sloth.runs.reading import Run, find_runs, records_of
+from sloth.tables import count_of
 
 HERE = Path(__file__).parent
 MOST_MISTAKES = 500  # for each task
 MISTAKE_BYTES = 2_000_000  # of text on the whole page
+# Shown × 100, as the main metric is. Any other, such as an error, has a scale of its own.
+IN_POINTS = (*BUILT_IN_METRICS, "auroc", "threshold", "accuracy_at_threshold")
 
 
 @dataclass
@@ -50,20 +52,17 @@ def write_report(
     runs = find_runs([*folders, *baseline_folders(baseline)])
     check_no_overwrite(records_of(run.folder for run in runs), [output])
     comparison = compare_runs(runs, baseline, pair_seeds) if len(runs) > 1 else None
-    examined = list(_best_runs(comparison)) if comparison else [(task, runs[0]) for task in runs[0].tasks]
-    detailed = list(dict.fromkeys(run for _, run in examined)) if comparison else runs
+    if comparison:  # for each dev set, the best setting's first seed: its best seed would flatter it
+        examined = [(table.task, table.runs[0]) for table in comparison.tables if not table.is_overall]
+        detailed = list(dict.fromkeys(run for _, run in examined))
+    else:
+        examined, detailed = [(task, runs[0]) for task in runs[0].tasks], runs
     script = (HERE / "search.js").read_text(encoding="utf-8")
     with styled():
         page = _template().render(
             name=", ".join(Path(folder).resolve().name for folder in folders),
             runs=runs,
             comparison=comparison,
-            sweep_plots=lambda table: [
-                *learning_curve(table),
-                *forest(table),
-                *heat_map(table),
-                *sweep_curves(table),
-            ],
             tasks=[_examine(run, task, MISTAKE_BYTES // len(examined)) for task, run in examined],
             curves={run: list(run_curves(run)) for run in detailed},
             settings={run: shorten_paths([setting_of(run) | {"seed": run.seed}])[0] for run in detailed},
@@ -71,13 +70,6 @@ def write_report(
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
     write_text(output, page)
-
-
-def _best_runs(comparison: Comparison) -> Iterator[tuple[str, Run]]:
-    """For each dev set, the best setting's first seed: its best seed would flatter it."""
-    for table in comparison.tables:
-        if len(table.tasks) == 1:
-            yield table.task, table.rows[0].group.runs[0]
 
 
 def _examine(run: Run, task: str, room: int) -> TaskView:
@@ -116,16 +108,7 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(HERE), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.globals["words"] = findings
-    filters = [
-        wording.points,
-        wording.seconds,
-        wording.metric_name,
-        wording.clip,
-        wording.count,
-        wording.against_untouched,
-        wording.no_better_than_a_constant,
-        distinct_figures,
-    ]
-    environment.filters |= {function.__name__: function for function in [*filters, show, without_folders]}
+    environment.globals |= {"words": findings, "sweep_plots": sweep_plots, "in_points": IN_POINTS}
+    environment.filters |= dict(inspect.getmembers(wording, inspect.isfunction))
+    environment.filters |= {"count_of": count_of, "distinct_figures": distinct_figures}
     return environment.get_template("page.html")

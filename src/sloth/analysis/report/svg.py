@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -20,6 +21,7 @@ INK, GREY, RULE = "#1f2933", "#66727f", "#e1e5ea"
 BLUE, GREEN, RED, AMBER = "#2563a8", "#1b7f5c", "#b5402f", "#c07f12"
 PALETTE = [BLUE, AMBER, GREEN, RED, "#7a5aa6", "#3a9fb5", "#b0628f", GREY]
 SHADES = LinearSegmentedColormap.from_list("shades", ["#f3f7fb", "#8db4dc", "#17457a"])
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": ":"}  # a line to judge the data by
 WIDTH = 4.4  # inches: three abreast on a wide screen, and still legible alone on a phone
 
 STYLE = {
@@ -61,10 +63,10 @@ def styled() -> Iterator[None]:
         yield
 
 
-def new_axes(height: float = 2.7, width: float = WIDTH, left: float = 0.65, bottom: float = 0.5) -> Axes:
+def new_axes(height: float = 2.7, left: float = 0.65, bottom: float = 0.5) -> Axes:
     """Margins are in inches, and fixed: a layout engine would double the time a page takes."""
-    box = (left / width, bottom / height, (width - left - 0.2) / width, (height - bottom - 0.1) / height)
-    axes = Figure(figsize=(width, height)).add_axes(box)
+    box = (left / WIDTH, bottom / height, (WIDTH - left - 0.2) / WIDTH, (height - bottom - 0.1) / height)
+    axes = Figure(figsize=(WIDTH, height)).add_axes(box)
     axes.locator_params(nbins=5)
     return axes
 
@@ -92,11 +94,9 @@ def shaded_grid(shades: np.ndarray, texts: list[list[str]], rows: list[str], col
     longest = max(len(text) for line in texts for text in line)
     size = min(10.0, 100 * cell_width / max(longest, 1))
     for (row, column), shade in np.ndenumerate(shades):
-        if texts[row][column] and size >= 5:
+        if (text := texts[row][column]) and size >= 5:
             colour = "white" if shade > 0.65 else INK
-            axes.text(
-                column + 0.5, row + 0.5, texts[row][column], ha="center", va="center", c=colour, size=size
-            )
+            axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", c=colour, size=size)
     axes.set_xticks(np.arange(len(columns)) + 0.5, columns, rotation=90 if upright else 0, size=9)
     axes.set_yticks(np.arange(len(rows)) + 0.5, rows, size=9)
     axes.invert_yaxis()

@@ -1,43 +1,55 @@
 """A comparison as pictures: the differences, and the grid."""
 
 from collections.abc import Iterator
-from itertools import islice
 from statistics import fmean
 
 import numpy as np
 
 from sloth.analysis.comparison import Entry, Standings
-from sloth.analysis.report.svg import AMBER, GREEN, GREY, PALETTE, RED, Plot, finish, new_axes, shaded_grid
-from sloth.analysis.settings import by_value, describe, show
-from sloth.analysis.wording import NOTHING, clip, metric_name, points
+from sloth.analysis.groups import by_value, cell_of, describe
+from sloth.analysis.report.curves import sweep_curves
+from sloth.analysis.report.svg import (
+    AMBER,
+    GREEN,
+    GREY,
+    GUIDE,
+    PALETTE,
+    RED,
+    Plot,
+    finish,
+    new_axes,
+    shaded_grid,
+)
+from sloth.analysis.wording import clip, metric_name, points
 
 VERDICT_COLOURS = {"better": GREEN, "worse": RED, "unclear": AMBER, "needs seeds": AMBER}
 MOST_LINES = 30
 SHOTS = "dataset.shots"
 
 
-def learning_curve(table: Standings) -> Iterator[Plot]:
+def sweep_plots(table: Standings) -> Iterator[Plot]:
+    for plots in (_learning_curve, _forest, _heat_map, sweep_curves):
+        yield from plots(table)
+
+
+def _learning_curve(table: Standings) -> Iterator[Plot]:
     """A line for each setting of the other keys."""
     if SHOTS not in table.keys or not all(_train_rows(row) for row in table.rows):
         return
-    lines: dict[str, list[Entry]] = {}
+    by_name: dict[str, list[Entry]] = {}
     for row in sorted(table.rows, key=_train_rows):
-        lines.setdefault(describe({key: own for key, own in row.values.items() if key != SHOTS}), []).append(
-            row
-        )
-    if not (
-        lines := dict(islice(((name, rows) for name, rows in lines.items() if len(rows) > 1), len(PALETTE)))
-    ):
+        name = describe({key: value for key, value in row.values.items() if key != SHOTS})
+        by_name.setdefault(name, []).append(row)
+    lines = dict([(name, rows) for name, rows in by_name.items() if len(rows) > 1][: len(PALETTE)])
+    if not lines:
         return
     axes = new_axes()
     for (name, rows), colour in zip(lines.items(), PALETTE, strict=False):
-        means, spreads = 100 * np.array([(row.mean, row.sd or 0) for row in rows]).T
-        axes.errorbar(
-            list(map(_train_rows, rows)), means, spreads, marker="o", c=colour, label=clip(name, 40)
-        )
-    sizes = sorted({round(_train_rows(row)) for row in next(iter(lines.values()))})
+        sizes, means, spreads = np.array([(_train_rows(row), row.mean, row.sd or 0) for row in rows]).T
+        axes.errorbar(sizes, 100 * means, 100 * spreads, marker="o", c=colour, label=clip(name, 40))
+    ticks = sorted({round(_train_rows(row)) for row in next(iter(lines.values()))})
     axes.set(xscale="log", xlabel="train rows", ylabel=f"{metric_name(table.metric)} × 100")
-    axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
     axes.minorticks_off()
     if len(lines) > 1:
         axes.legend()
@@ -53,7 +65,7 @@ def _train_rows(row: Entry) -> float:
     return fmean(run.metrics.get("train_rows", 0) for run in row.group.runs)
 
 
-def forest(table: Standings) -> Iterator[Plot]:
+def _forest(table: Standings) -> Iterator[Plot]:
     tested = [(row, row.difference) for row in table.rows if row.difference]
     if not tested:
         return
@@ -67,7 +79,7 @@ def forest(table: Standings) -> Iterator[Plot]:
         backing = {"facecolor": "white", "linewidth": 0, "pad": 1}
         place = axes.get_yaxis_transform()
         axes.text(0, line - 0.25, clip(row.name, 60), transform=place, size=9, bbox=backing)
-    axes.axvline(0, color=GREY, linewidth=0.8, linestyle=":")
+    axes.axvline(0, **GUIDE)
     axes.set(ylim=(len(shown) - 0.6, -0.8), yticks=[], xlabel="points gained over the baseline")
     axes.spines["left"].set_visible(False)
     caption = "Green and red hold after the correction; amber is undecided; grey is within noise."
@@ -76,13 +88,14 @@ def forest(table: Standings) -> Iterator[Plot]:
     yield finish(axes, "Differences, with 95% intervals", caption)
 
 
-def heat_map(table: Standings) -> Iterator[Plot]:
+def _heat_map(table: Standings) -> Iterator[Plot]:
     """The key with the most values runs across, and the combinations of the others run down."""
     if len(table.keys) < 2:
         return
-    across = max(table.keys, key=lambda key: len({_cell(row, key) for row in table.rows}))
+    cells = [({key: cell_of(row.values, key) for key in table.keys}, row.mean) for row in table.rows]
+    across = max(table.keys, key=lambda key: len({own[key] for own, _ in cells}))
     down = [key for key in table.keys if key != across]
-    means = {(tuple(_cell(row, key) for key in down), _cell(row, across)): row.mean for row in table.rows}
+    means = {(tuple(own[key] for key in down), own[across]): mean for own, mean in cells}
     lines = sorted({line for line, _ in means}, key=lambda line: [by_value(cell) for cell in line])
     columns = sorted({column for _, column in means}, key=by_value)
     if len(means) < len(lines) * len(columns) / 2 or max(len(lines), len(columns)) > MOST_LINES:
@@ -97,7 +110,3 @@ def heat_map(table: Standings) -> Iterator[Plot]:
         f"Rows: {', '.join(down)}. Shades run from the worst mean to the best, even if that gap is noise."
     )
     yield finish(axes, "The grid", caption)
-
-
-def _cell(row: Entry, key: str) -> str:
-    return show(row.values[key]) if key in row.values else NOTHING

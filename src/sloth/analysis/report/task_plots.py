@@ -1,6 +1,7 @@
 """One model's dev predictions as pictures."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -8,7 +9,7 @@ from matplotlib.colors import LogNorm
 
 from sloth.analysis.coverage import TARGETS, Curve
 from sloth.analysis.mistakes import slices
-from sloth.analysis.report.svg import BLUE, GREY, INK, SHADES, Plot, finish, new_axes, shaded_grid
+from sloth.analysis.report.svg import BLUE, GREY, GUIDE, INK, SHADES, Plot, finish, new_axes, shaded_grid
 from sloth.analysis.wording import metric_name
 from sloth.runs.predictions import Predictions
 
@@ -24,7 +25,7 @@ def task_plots(predictions: Predictions) -> Iterator[Plot]:
         yield _predicted_against_true(predictions)
     else:
         if not predictions.has_sets:
-            yield _confusion(predictions)
+            yield _confusion(predictions.classes, predictions.labels, predictions.predicted)
         if predictions.confidence is not None:
             yield _calibration(predictions.confidence, predictions.is_right)
             yield _declining(Curve.of(predictions.confidence, predictions.is_right))
@@ -45,8 +46,7 @@ def _found_by_rank(ranks: np.ndarray) -> Plot:
     return finish(axes, "Where the answer is", caption)
 
 
-def _confusion(predictions: Predictions) -> Plot:
-    names, labels, predicted = predictions.classes, predictions.labels, predictions.predicted
+def _confusion(names: list[str], labels: np.ndarray, predicted: np.ndarray) -> Plot:
     caption = "Counts, shaded by their share of the true class."
     if len(names) > MOST_CLASSES:
         wrong = labels != predicted
@@ -55,11 +55,8 @@ def _confusion(predictions: Predictions) -> Plot:
         position = np.full(len(names), len(kept))
         position[kept] = range(len(kept))
         caption += f" The {len(kept)} most confused of {len(names)} classes are shown apart."
-        names, labels, predicted = (
-            [*(names[i] for i in kept), "(others)"],
-            position[labels],
-            position[predicted],
-        )
+        names = [*(names[i] for i in kept), "(others)"]
+        labels, predicted = position[labels], position[predicted]
     counts = np.zeros((len(names), len(names)), dtype=int)
     np.add.at(counts, (labels, predicted), 1)
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
@@ -70,13 +67,11 @@ def _confusion(predictions: Predictions) -> Plot:
 
 def _calibration(confidence: np.ndarray, correct: np.ndarray) -> Plot:
     bins = np.array_split(np.argsort(confidence), np.clip(len(correct) // 20, 1, CALIBRATION_BINS))
-    claimed, achieved = (
-        100 * np.array([values[rows].mean() for rows in bins]) for values in (confidence, correct)
-    )
+    claimed, achieved = 100 * np.array([(confidence[rows].mean(), correct[rows].mean()) for rows in bins]).T
     error = np.average(np.abs(claimed - achieved), weights=[len(rows) for rows in bins])
     lowest = max(0, min(claimed.min(), achieved.min()) - 10)
     axes = new_axes()
-    axes.plot([lowest, 100], [lowest, 100], color=GREY, linewidth=0.8, linestyle=":")
+    axes.plot([lowest, 100], [lowest, 100], **GUIDE)
     axes.plot(claimed, achieved, "o-", color=BLUE)
     axes.set(xlabel="confidence, %", ylabel="accuracy, %")
     caption = f"Bins of equal size; below the line is overconfident. The mean gap is {error:.1f} points."
@@ -112,7 +107,7 @@ def _predicted_against_true(predictions: Predictions) -> Plot:
         axes.hist2d(true, predicted, bins=30, cmin=1, cmap=SHADES, norm=LogNorm(vmin=0.5))
         caption = "Darker cells hold more rows."
     ends = [true.min(), true.max()]
-    axes.plot(ends, ends, color=GREY, linewidth=0.8, linestyle=":")
+    axes.plot(ends, ends, **GUIDE)
     axes.set(xlabel="true", ylabel="predicted")
     caption += f" The mean absolute error is {np.abs(true - predicted).mean():.3g}."
     return finish(axes, "Predicted against true", caption)
@@ -124,15 +119,14 @@ def _by_slice(predictions: Predictions) -> Iterator[Plot]:
         return
     lines = sum(1 + len(parts) for parts in ways.values())
     axes = new_axes(max(2.7, 0.6 + 0.2 * lines), left=1.7)
-    margin, line = axes.get_yaxis_transform(), 0
+    in_margin = partial(axes.text, transform=axes.get_yaxis_transform(), va="center", size=9)
+    line = 0
     for by, parts in ways.items():
-        axes.text(-0.67, line, by, transform=margin, va="center", size=9, weight="bold", color=INK)
+        in_margin(-0.67, line, by, weight="bold")
         for part in parts:
             line += 1
-            axes.text(-0.62, line, part.name, transform=margin, va="center", size=9)
-            axes.text(
-                -0.05, line, f"{part.rows:,}", transform=margin, va="center", ha="right", size=9, c=GREY
-            )
+            in_margin(-0.62, line, part.name)
+            in_margin(-0.05, line, f"{part.rows:,}", ha="right", color=GREY)
             axes.plot(100 * np.array(part.interval), [line, line], color=BLUE)
             axes.plot(100 * part.score, line, "o", color=BLUE, markersize=5)
         line += 1
