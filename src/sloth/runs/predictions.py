@@ -2,9 +2,11 @@
 
 import csv
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import compress
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,7 +40,7 @@ class Predictions:
     probabilities: np.ndarray | None
     seen: np.ndarray | None
     truncated: np.ndarray | None
-    queries: Queries | None = None  # of a ranking. A row is then a query, and `predicted` its score, out of 1
+    queries: Queries | None  # of a ranking. A row is then a query, and `predicted` its score, out of 1
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -64,11 +66,14 @@ class Predictions:
 
 def read_predictions(path: Path, task: Mapping[str, Any], scores: Scores) -> Predictions:
     """`task` and `scores` are the task's entries in metrics.json."""
-    expected_rows = scores["rows"]
+    csv.field_size_limit(2**31 - 1)  # a text may be a whole book
     try:
-        columns = _read_columns(path)
-        if len(columns["id"]) != expected_rows:
-            raise ValueError(f"it has {len(columns['id'])} rows, and metrics.json says {expected_rows}")
+        with path.open(newline="", encoding="utf-8-sig") as file:
+            header, *rows = csv.reader(file)
+        rows.sort(key=itemgetter(header.index("id")))
+        columns = {name: [unescape_cell(row[at]) for row in rows] for at, name in enumerate(header)}
+        if len(rows) != scores["rows"]:
+            raise ValueError(f"it has {len(rows)} rows, and metrics.json says {scores['rows']}")
         return _parse(columns, task, main_metric(scores))
     except (OSError, ValueError, LookupError, csv.Error) as error:
         raise SlothError(
@@ -76,57 +81,39 @@ def read_predictions(path: Path, task: Mapping[str, Any], scores: Scores) -> Pre
         ) from error
 
 
-def _read_columns(path: Path) -> dict[str, Sequence[str]]:
-    csv.field_size_limit(2**31 - 1)  # a text may be a whole book
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        header, *rows = csv.reader(file)
-    id_column = header.index("id")
-    rows.sort(key=lambda row: row[id_column])
-    return {name: [row[index] for row in rows] for index, name in enumerate(header)}
-
-
-def _parse(columns: dict[str, Sequence[str]], task: Mapping[str, Any], metric: str) -> Predictions:
+def _parse(columns: dict[str, list[str]], task: Mapping[str, Any], metric: str) -> Predictions:
     classes = [spell(label) for label in task.get("classes") or ()]
     class_index = {name: index for index, name in enumerate(classes)}
 
-    queries = _queries(columns) if task.get("kind") == "ranking" else None
+    def answers(cells: list[str]) -> np.ndarray:
+        if task.get("kind") != "multilabel":
+            return np.array([class_index[cell] if classes else float(cell) for cell in cells])
+        marks = np.zeros((len(cells), len(classes)), dtype=bool)
+        for row, cell in enumerate(cells):
+            marks[row, [class_index[name] for name in LabelSet.names_in(cell)]] = True
+        return marks
 
-    def answers(name: str) -> np.ndarray:
-        cells = map(unescape_cell, columns[name])
-        if queries:
-            return np.ones(len(queries.ranks)) if name == "label" else queries.values[metric]
-        if task.get("kind") == "multilabel":
-            marks = np.zeros((len(columns[name]), len(classes)), dtype=bool)
-            for row, cell in enumerate(cells):
-                marks[row, [class_index[part] for part in LabelSet.names_in(cell)]] = True
-            return marks
-        return np.array([class_index[cell] if classes else float(cell) for cell in cells])
+    def optional(name: str, parse: Callable[[str], Any]) -> np.ndarray | None:
+        return np.array(list(map(parse, columns[name]))) if any(columns.get(name, ())) else None
 
-    def has(name: str) -> bool:
-        return any(columns.get(name, ()))
-
-    text_columns = [map(unescape_cell, columns[name]) for name in ("text1", "text2") if name in columns]
+    queries = None
+    if metric in QUERY_METRICS:
+        values = {name: np.array(columns[name], dtype=float) for name in QUERY_METRICS}
+        ranks = np.array([int(rank or 0) for rank in columns["rank"]])
+        queries = Queries(values, ranks, columns["label"], columns["prediction"])
+    texts = [cells for name, cells in columns.items() if re.fullmatch(r"text\d+", name)]
+    swapped = columns.get("swapped_prediction", [])
     return Predictions(
-        ids=list(map(unescape_cell, columns["id"])),
-        texts=list(zip(*text_columns, strict=True)),
+        ids=columns["id"],
+        texts=list(zip(*texts, strict=True)),
         classes=classes,
         metric=metric,
-        labels=answers("label"),
-        predicted=answers("prediction"),
-        swapped=answers("swapped_prediction") if has("swapped_prediction") else None,
-        confidence=np.array(columns["confidence"], dtype=float) if has("confidence") else None,
-        probabilities=np.array(list(map(json.loads, columns["probabilities"])))
-        if has("probabilities")
-        else None,
-        seen=np.array(columns["seen"]) == "true" if has("seen") else None,
-        truncated=np.array(columns["truncated"]) == "true" if has("truncated") else None,
+        labels=np.ones(len(queries.ranks)) if queries else answers(columns["label"]),
+        predicted=queries.values[metric] if queries else answers(columns["prediction"]),
+        swapped=answers(swapped) if any(swapped) else None,
+        confidence=optional("confidence", float),
+        probabilities=optional("probabilities", json.loads),
+        seen=optional("seen", lambda cell: cell == "true"),
+        truncated=optional("truncated", lambda cell: cell == "true"),
         queries=queries,
-    )
-
-
-def _queries(columns: dict[str, Sequence[str]]) -> Queries:
-    return Queries(
-        {name: np.array(columns[name], dtype=float) for name in QUERY_METRICS},
-        np.array([int(rank or 0) for rank in columns["rank"]]),
-        *(list(map(unescape_cell, columns[name])) for name in ("label", "prediction")),
     )

@@ -10,8 +10,8 @@ class Stream:
     def __init__(self, source: Path) -> None:
         self.file = InputFile(source)
 
-    def encoding(self, given: None) -> None:
-        return given
+    def encoding(self, given: None) -> str:
+        return self.file.encoding
 
-    def lines(self, encoding: None) -> Iterator[str]:
+    def lines(self, encoding: str) -> Iterator[str]:
         return self.file.lines()
