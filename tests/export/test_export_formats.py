@@ -16,15 +16,13 @@ import sloth
 from sloth.data.examples import TaskSpec
 from sloth.data.scores import Calibration, Familiarity
 from sloth.errors import SlothError
-from sloth.export.padded import PaddedModel, padding_tokenizer
-from sloth.export.plan import Original
+from sloth.export.original import Original
 from sloth.export.samples import Data, find_examples
-from sloth.inference.ensemble import Ensemble, open_predictors
+from sloth.export.to_onnx import PaddedModel
 from sloth.nn.bert import MinBert
-from sloth.nn.encoders import ENCODERS
 from sloth.settings import HeadSettings
-from sloth.store.hf_config import Whole
-from sloth.store.hf_weights import Checkpoint
+from sloth.store.pretrained import read_pretrained
+from sloth.store.pretrained_weights import Pretrained
 from sloth.store.saved import SavedModel
 
 SPECS = {
@@ -48,10 +46,10 @@ def save(tiny_bert, tiny_roberta, tmp_path):
         torch.manual_seed(0)
         plain = {"layers": 0, "width": None, "dropout": 0.1, "layernorm": False, "pair": "auto"}
         settings = HeadSettings(**plain | {"pooling": "mean"} | head)
-        encoder = Checkpoint(checkpoint, Whole()).encoder(ENCODERS[model], [SPECS[task]], settings, 32)
+        keys = {"tasks": [SPECS[task]], "head": settings, "max_length": 32, "both_orders": both_orders}
+        encoder = Pretrained(read_pretrained(checkpoint).replace(model=model, **keys)).encoder()
         for parameter in encoder.heads.parameters():
             parameter.data += 0.1 * torch.randn_like(parameter)
-        encoder.both_orders = both_orders
         saved = SavedModel.of(encoder, tmp_path / "model", "tiny")
         if SPECS[task].classes:
             saved.spec.calibration[task] = Calibration(
@@ -113,12 +111,12 @@ HEADS = [
 @pytest.mark.parametrize(("model", "task", "options"), HEADS)
 def test_the_padded_model_is_the_packed_one(save, model, task, options, pooling, family):
     folder = save(model, task, family, pooling=pooling, **options)
-    source, rows = Original(Ensemble(open_predictors([folder], "cpu"), None)), rows_of(task)
-    if source.layout == "each_text":
+    source, rows = Original(sloth.load(folder, device="cpu").ensemble()), rows_of(task)
+    if source.layout_name == "each_text":
         rows = [text for pair in rows for text in pair]
-    if source.layout == "both_orders":
+    if source.layout_name == "both_orders":
         rows = [order for pair in rows for order in (pair, pair[::-1])]
-    encoded = padding_tokenizer(source).encode_batch(rows)
+    encoded = source.padding_tokenizer().encode_batch(rows)
     fields = ("ids", "attention_mask", "type_ids")
     with torch.no_grad():
         found = PaddedModel(source).eval()(
@@ -316,7 +314,7 @@ def test_a_missing_extra_is_named(save, tmp_path, monkeypatch):
 
 def test_rows_come_from_the_users_file_then_from_dev(trained, tmp_path):
     def rows(model, **data):
-        return find_examples(Original(Ensemble(open_predictors([model]), "paraphrase")), Data(**data))
+        return find_examples(Original(sloth.load(model).ensemble("paraphrase")), Data(**data))
 
     (tmp_path / "labelled.csv").write_text("text1,text2,label\nmy cat,my dog,1\nyes,no,0\n")
     (tmp_path / "bare.csv").write_text("text1,text2\nmy cat,my dog\n")

@@ -6,10 +6,10 @@ import torch
 from helpers import assemble, batch_of, checkpoint, identical
 from scipy.special import expit, rel_entr, softmax
 
+from sloth.lightning.assembly import make_terms
 from sloth.losses import Step
 from sloth.losses.adversarial import Adversarial
 from sloth.losses.bregman import Bregman
-from sloth.losses.term import make_terms
 
 EVERY_CASE = pytest.mark.parametrize(
     ("model", "task"),
@@ -85,7 +85,7 @@ def test_the_term_is_the_published_algorithm_worked_one_example_at_a_time(quick,
 def test_the_published_radius_is_dropout_consistency_and_ours_acts(quick):
     def value(*overrides):
         settings, datasets, encoder = assemble(*quick, *overrides)
-        return make_terms({"reg": settings.reg})["siar"](
+        return make_terms(settings)["siar"](
             Step.run(encoder, batch_of(encoder, datasets, "sentiment"))
         ).item()
 

@@ -9,19 +9,19 @@ from families import FAMILIES, PAIRS, TEXTS, write_checkpoint
 from transformers import AutoModel, AutoTokenizer
 
 from sloth.data.batch import pack
-from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError
 from sloth.nn import encoders
 from sloth.nn.architecture import read_architecture
-from sloth.nn.backbones import make_backbone
-from sloth.nn.weights import read_checkpoint
+from sloth.nn.encoders import make_backbone
 from sloth.store.hub import locate
+from sloth.store.pretrained_weights import read_checkpoint
+from sloth.store.tokenizer_files import auto_tokenizer
 
 
 def load(folder, max_length=100):
-    backbone = make_backbone(architecture := read_architecture(locate(str(folder))))
-    backbone.load(folder, read_checkpoint(folder))
-    return backbone.eval(), Tokenizer.of_checkpoint(folder, max_length, architecture.has_segments)
+    backbone = make_backbone(read_architecture(locate(str(folder))))
+    backbone.load(read_checkpoint(folder))
+    return backbone.eval(), auto_tokenizer(folder, max_length)
 
 
 def both_states(folder, rows, slack=8, max_length=100, dtype=torch.float32):
@@ -161,7 +161,7 @@ def test_token_ids_are_autotokenizers(tiny_bert, tmp_path, options, has_json):
     if has_json:  # one that knows nothing of the options
         AutoTokenizer.from_pretrained(tiny_bert).backend_tokenizer.save(str(tmp_path / "tokenizer.json"))
     edit(tmp_path / "tokenizer_config.json", **options)
-    ours, theirs = Tokenizer.of_checkpoint(tmp_path, 500, True), AutoTokenizer.from_pretrained(tmp_path)
+    ours, theirs = auto_tokenizer(tmp_path, 500), AutoTokenizer.from_pretrained(tmp_path)
     found = [ours.join(row).ids.tolist() for row in ours.tokenize(PAIRS)]
     assert found == theirs(PAIRS)["input_ids"] != AutoTokenizer.from_pretrained(tiny_bert)(PAIRS)["input_ids"]
 

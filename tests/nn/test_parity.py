@@ -10,12 +10,12 @@ import torch
 from transformers import AutoModel, AutoTokenizer, BertModel
 
 from sloth.data.batch import pack
-from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError
 from sloth.nn.architecture import read_architecture
-from sloth.nn.backbones import make_backbone
-from sloth.nn.weights import read_checkpoint
+from sloth.nn.encoders import make_backbone
 from sloth.store.hub import locate
+from sloth.store.pretrained_weights import read_checkpoint
+from sloth.store.tokenizer_files import auto_tokenizer, read_tokenizer
 
 PAIRS = [
     ("The café's soup was cold.", "Nobody warmed the soup, and we left before the dessert came."),
@@ -27,9 +27,9 @@ PAIRS = [
 
 def load(folder):
     torch.manual_seed(0)  # of the pooler
-    backbone = make_backbone(architecture := read_architecture(folder))
-    backbone.load(folder, read_checkpoint(folder))
-    return backbone.eval(), Tokenizer.of_checkpoint(folder, 64, architecture.has_segments)
+    backbone = make_backbone(read_architecture(folder))
+    backbone.load(read_checkpoint(folder))
+    return backbone.eval(), auto_tokenizer(folder, 64)
 
 
 def reference(folder):
@@ -109,7 +109,7 @@ def test_gradients_match(tiny_bert, recompute):
 
 
 def test_a_text_has_the_same_tokens_alone_and_among_many(tiny_bert):
-    tokenizer, rows = Tokenizer.load(tiny_bert, 64), [(f"The film was {n} hours long.",) for n in range(99)]
+    tokenizer, rows = read_tokenizer(tiny_bert, 64), [(f"The film was {n} hours long.",) for n in range(99)]
     together = [ids.tolist() for (ids,) in tokenizer.tokenize(rows)]
     assert together == [tokenizer.tokenize([row])[0][0].tolist() for row in rows]
 
@@ -119,7 +119,7 @@ def test_truncation_is_that_of_the_tokenizers_library(request, family):
     folder = request.getfixturevalue(family)
     random = np.random.default_rng(0)
     for limit in (8, 9, 16, 17):
-        ours, theirs = Tokenizer.load(folder, limit), Tokenizer.load(folder, limit).backend
+        ours, theirs = read_tokenizer(folder, limit), read_tokenizer(folder, limit).backend
         theirs.enable_truncation(limit)
         for _ in range(100):
             texts = tuple(

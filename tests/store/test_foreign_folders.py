@@ -16,6 +16,7 @@ import sloth
 from sloth.errors import SlothError
 from sloth.lightning import build
 from sloth.nn.pipeline import Pipeline
+from sloth.store.identity import pipeline_text
 from sloth.store.opening import open_model
 
 MODEL, TRANSFORMER = "config_sentence_transformers.json", "sentence_bert_config.json"
@@ -166,7 +167,7 @@ def test_a_document_without_a_prompt_gets_none(folder, prompts):
 def test_an_earlier_model_keeps_the_prompts_that_it_learnt_with_and_its_index():
     stored = Pipeline(prompts={"query": "q: ", "document": ""}, default_prompt="q: ")
     assert stored.side_prompts == ("q: ", "q: ")
-    assert repr(stored) == (
+    assert pipeline_text(stored) == (
         "Pipeline(neck=[], normalize=False, prompts={'query': 'q: ', 'document': ''}, default_prompt='q: ')"
     )
 

@@ -51,14 +51,8 @@ class Batch(NamedTuple):
     seed: int = 0  # of everything random in the batch's step
 
     def to(self, device: torch.device) -> "Batch":
-        return self._replace(
-            tokens=_move(self.tokens, device),
-            targets=_move(self.targets, device),
-            masked=_move(self.masked, device),
-            vectors=_move(self.vectors, device),
-            shared=_move(self.shared, device),
-            chunks=_move(self.chunks, device),
-        )
+        with_tensors = ("tokens", "targets", "masked", "vectors", "shared", "chunks")
+        return self._replace(**{name: _move(getattr(self, name), device) for name in with_tensors})
 
     @property
     def row_offsets(self) -> Tensor:
@@ -94,7 +88,7 @@ def pack(sequences: Sequence[Joined], slack: int) -> Tokens:
 
 
 def pack_in_chunks(sequences: Sequence[Joined], slack: int, most_tokens: float) -> list[Tokens]:
-    """None if all fit in one. They are filled from the end, since the last is the one not computed twice."""
+    """Empty if all fit in one. They are filled from the end, since only the last is not computed twice."""
     from_the_end = np.cumsum([len(sequence.ids) for sequence in reversed(sequences)])[::-1]
     starts = [0, *(np.flatnonzero(np.diff((from_the_end - 1) // most_tokens)) + 1), len(sequences)]
     return [pack(sequences[start:stop], slack) for start, stop in pairwise(starts)] if len(starts) > 2 else []

@@ -11,7 +11,7 @@ from torch import Tensor
 from sloth.data.examples import Examples, Texts
 from sloth.data.scores import main_metric
 from sloth.errors import SlothError
-from sloth.export.plan import Original, Written
+from sloth.export.original import Original, Written
 from sloth.export.samples import Data, probes, unseen_rows
 from sloth.inference.evaluation import scored_choices
 from sloth.tasks import TOP_SCORE
@@ -27,7 +27,7 @@ def check(
     own_rows, probe_rows = examples.texts if examples else [], probes(source)
     rows = [*own_rows, *probe_rows]
     if written.vectors:
-        rows = [(text,) for row in rows for text in row] if source.layout == "each_text" else rows
+        rows = [(text,) for row in rows for text in row] if source.layout.is_siamese else rows
         expected = written.vectors(rows)
     else:
         expected = source.ensemble.estimate(rows).estimates

@@ -11,17 +11,18 @@ from pathlib import Path
 from sloth.console import log
 from sloth.export.check import check
 from sloth.export.folder import new_folder
-from sloth.export.plan import Original
+from sloth.export.original import Original
 from sloth.export.readme import CARD_COPY, readme, summary
 from sloth.export.samples import Data, find_examples
 from sloth.files import write_json, write_text
-from sloth.inference.ensemble import Ensemble, open_predictors
+from sloth.model import Model
+from sloth.nn.adapter import quiet_transformers
 from sloth.store.card import CARD
 
 
 def export_model(model: Path, format: str, output: Path, task: str | None, data: Data) -> list[str]:
     """Write the export, and return the sentences that say what it holds and how well it matches."""
-    source = Original(Ensemble(open_predictors([model], "cpu"), task, len(data.text or ())))
+    source = Original(Model.open([model], "cpu").ensemble(task, len(data.text or ())))
     examples = find_examples(source, data)
     with new_folder(output) as folder, _quiet_libraries():
         log.info(f"Exporting {source.spec.name} to {format}.")
@@ -44,15 +45,10 @@ def export_model(model: Path, format: str, output: Path, task: str | None, data:
 @contextmanager
 def _quiet_libraries() -> Iterator[None]:
     """The exporters warn of much that a user cannot act on. The check tells if the result is right."""
-    from transformers.utils import logging as transformers_logging
-
-    had_bars, disabled = transformers_logging.is_progress_bar_enabled(), logging.root.manager.disable
-    transformers_logging.disable_progress_bar()
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
+    disabled = logging.root.manager.disable
+    with quiet_transformers(), warnings.catch_warnings(action="ignore"):
+        logging.disable(logging.WARNING)
+        try:
             yield
-    finally:
-        logging.disable(disabled)
-        if had_bars:
-            transformers_logging.enable_progress_bar()
+        finally:
+            logging.disable(disabled)

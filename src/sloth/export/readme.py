@@ -4,9 +4,10 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
-from sloth.analysis.wording import count, metric_name
-from sloth.export.plan import Original, Written
+from sloth.analysis.wording import metric_name
+from sloth.export.original import Original, Written
 from sloth.store.card import code
+from sloth.tables import count_of
 
 CARD_COPY = "MODEL_CARD.md"
 
@@ -34,14 +35,14 @@ def summary(source: Original, written: Written, report: dict[str, Any]) -> Itera
     yield written.holds
     if written.lacks:
         yield written.lacks
-    elif source.layout == "both_orders":
+    elif source.layout_name == "both_orders":
         yield (
             "The model averages over both orders of a pair, so it must be given both, "
             "as the code in the README does."
         )
-    rows = f"{count(report['rows'], 'row')} and " if report["rows"] else ""
+    rows = f"{count_of(report['rows'], 'row')} and " if report["rows"] else ""
     yield (
-        f"Checked on {rows}{count(report['probes'], 'built-in probe')}: its "
+        f"Checked on {rows}{count_of(report['probes'], 'built-in probe')}: its "
         f"{'vectors' if written.lacks else 'outputs'} differ from the original's by at most "
         f"{report['largest_difference']:.1e}."
     )
@@ -50,12 +51,12 @@ def summary(source: Original, written: Written, report: dict[str, Any]) -> Itera
 
 
 def _int8_cost(cost: dict[str, Any], rows: int) -> str:
-    where = f"On {count(cost['rows'], 'row')}" if cost["rows"] else "On the probes"
+    where = f"On {count_of(cost['rows'], 'row')}" if cost["rows"] else "On the probes"
     if trained := rows - cost["rows"]:
-        where += f" (leaving out {count(trained, 'row')} that the model trained on)"
+        where += f" (leaving out {count_of(trained, 'row')} that the model trained on)"
     moved = f"{where}, int8 moves an output by {cost['mean_difference']:.2g} on average"
     if "changed" in cost:
-        moved += f", and changes {cost['changed']:,} of {count(cost['rows'], 'prediction')}"
+        moved += f", and changes {cost['changed']:,} of {count_of(cost['rows'], 'prediction')}"
     if cost.get("fp32") is None or cost["int8"] is None:
         return f"{moved}. For its cost in score, export with `--data` and a file of new labelled rows."
     return (
@@ -65,7 +66,7 @@ def _int8_cost(cost: dict[str, Any], rows: int) -> str:
 
 
 def _example(source: Original, written: Written) -> str:
-    reads_pairs = source.spec.is_pair and not (written.lacks and source.layout == "each_text")
+    reads_pairs = source.spec.is_pair and not (written.lacks and source.layout.is_siamese)
     texts = '"Where is my parcel?", "My order has not arrived."'
     lines = [
         'model = Model(".")',

@@ -11,7 +11,7 @@ from sloth.datasets.example_table import ExampleTable
 from sloth.datasets.from_settings import sample_rows
 from sloth.datasets.from_tables import read_examples
 from sloth.errors import SlothError
-from sloth.export.plan import Original
+from sloth.export.original import Original
 from sloth.runs.reading import Run
 from sloth.store.lineage import rows_of
 from sloth.tables import DETECT, ReadOptions

@@ -3,25 +3,25 @@
 from pathlib import Path
 
 import torch
+from torch import Tensor, nn
 
 from sloth.errors import import_extra
-from sloth.export.padded import PaddedModel, padding_tokenizer
-from sloth.export.plan import Original, Written
+from sloth.export.original import Original, Written
+from sloth.export.recipes import onnx_graph
 from sloth.files import write_text
+from sloth.nn.adapter import transformers_model
 
 FP32, INT8 = "model.onnx", "model.int8.onnx"
 INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
 OPSET = 18
+MASKED = -1e9  # finite, so that no runtime meets inf - inf
 
 
 def write(source: Original, folder: Path) -> Written:
-    for module in ("onnx", "onnxscript", "onnxruntime"):
-        import_extra(module, "onnx")
-    from sloth.export.recipes import onnx_graph
-
+    import_extra("onnxscript", "onnx")
     output = "probabilities" if source.spec.classes else "score"
     _quantize(folder, _export(source, folder / FP32, output))
-    write_text(folder / "tokenizer.json", padding_tokenizer(source).to_str())
+    write_text(folder / "tokenizer.json", source.padding_tokenizer().to_str())
     return Written(
         onnx_graph,
         requires="onnxruntime tokenizers",
@@ -34,10 +34,46 @@ def write(source: Original, folder: Path) -> Written:
     )
 
 
+class PaddedModel(nn.Module):
+    """From padded [sequences, length] tokens to sloth's estimates, through Transformers' own model."""
+
+    def __init__(self, source: Original) -> None:
+        super().__init__()
+        self.source, backbone = source, source.encoder.backbone
+        self.model = transformers_model(backbone.architecture, attn_implementation="eager")
+        self.model.load_state_dict(backbone.export())
+        self.pooler, self.neck, self.head = backbone.pooler, source.encoder.neck, source.head
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor) -> Tensor:
+        segments = {"token_type_ids": token_type_ids} if self.source.architecture.has_segments else {}
+        x = self.model(input_ids=input_ids, attention_mask=attention_mask, **segments)[0]
+        outputs = self._answer(self.source.encoder.finish(self._pool(x, attention_mask[:, :, None].float())))
+        spec, estimates = self.source.spec, self.source.task.estimate(outputs, self.source.calibration)
+        if spec.classes or spec.activation:
+            return estimates
+        # The exporter rounds Python's floats to fp32, which could carry a score just past its scale's end.
+        return estimates.clamp(estimates.new_tensor(spec.low), estimates.new_tensor(spec.high))
+
+    def _pool(self, x: Tensor, is_real: Tensor) -> Tensor:
+        match self.head.pooling:
+            case "mean":
+                return (x * is_real).sum(1) / is_real.sum(1)
+            case "max":
+                return (x + (1 - is_real) * MASKED).amax(1)
+        return x[:, 0]
+
+    def _answer(self, vectors: Tensor) -> Tensor:
+        layout = self.source.layout
+        if layout.both_orders and layout.is_siamese:  # they serve the other order too
+            u, v = vectors[0::2], vectors[1::2]
+            vectors = torch.stack([u, v, v, u], dim=1).flatten(0, 1)
+        return layout.mean_over_orders(self.head(vectors))
+
+
 def _export(source: Original, path: Path, output: str) -> list[str]:
     """Write the graph, and name the nodes that hold the backbone's large weights."""
     rows = torch.export.Dim("rows")
-    axes = {0: rows if source.layout == "whole" else 2 * rows, 1: torch.export.Dim("length")}
+    axes = {0: rows if source.layout_name == "whole" else 2 * rows, 1: torch.export.Dim("length")}
     example = tuple(torch.full((6, 5), value) for value in (0, 1, 0))
     model = PaddedModel(source).eval()
     table = next(

@@ -11,22 +11,23 @@ from torch import Tensor, nn
 
 from sloth.data.examples import Texts
 from sloth.errors import SlothError, import_extra
-from sloth.export.plan import Original, Written
+from sloth.export.original import Original, Written
 from sloth.export.to_transformers import write_backbone
-from sloth.nn.heads import CosineHead, DenseHead
-from sloth.nn.neck import PLAIN_LAYERS, Normalize
+from sloth.nn.heads import PLAIN_LAYERS, CosineHead, DenseHead, Normalize
+from sloth.nn.layouts import Single
 from sloth.nn.pipeline import Pipeline
 
 REQUIRES = "'sentence-transformers>=6'"
 
 
 def write(source: Original, folder: Path) -> Written:
-    if source.encoder.name == "cross" and not source.spec.is_pair:
+    is_cross = source.encoder.name == "cross"
+    if is_cross and isinstance(source.layout, Single):
         raise SlothError(
             f"{source.spec.name} reads single texts. A CrossEncoder reads pairs, and a SentenceTransformer "
             "gives vectors, not predictions. Use --format onnx, or for vectors, train with model=sbert."
         )
-    if source.encoder.name == "cross" and not isinstance(source.head, DenseHead):
+    if is_cross and not isinstance(source.head, DenseHead):
         raise SlothError("A CrossEncoder cannot hold a head of your own class. Use --format onnx.")
     library = import_extra("sentence_transformers", "sentence-transformers")
     from sloth.export.recipes import cosine_pairs, cross_encoder, sentence_vectors
@@ -35,7 +36,7 @@ def write(source: Original, folder: Path) -> Written:
     with TemporaryDirectory(dir=folder) as backbone:  # their Transformer module loads only from a folder
         write_backbone(source, Path(backbone))
         modules = list(_pooled_backbone(source, backbone))
-        if source.encoder.name == "cross":
+        if is_cross:
             assert isinstance(head, DenseHead)
             modules += [*_layers(head.hidden), _dense(*source.output_layer(), module_output_name="scores")]
             activation = nn.Sigmoid() if source.spec.activation == "sigmoid" else nn.Identity()
@@ -50,7 +51,7 @@ def write(source: Original, folder: Path) -> Written:
     for weights in folder.rglob("*.safetensors"):  # saved for their owner's eyes only, which a server is not
         shutil.copymode(folder / "modules.json", weights)
 
-    if source.encoder.name == "cross":
+    if is_cross:
         holds = (
             "The whole model, for `CrossEncoder`. The calibration or the scale is folded into its last layer."
         )
@@ -67,7 +68,7 @@ def write(source: Original, folder: Path) -> Written:
     )
 
     def vectors(rows: Sequence[Texts]) -> Tensor:
-        found = source.predictor.vectors(source.spec.name, source.encoder.tokenizer.tokenize(rows))
+        found = source.predictor.pool(source.encoder.tokenizer.tokenize(rows))
         return Normalize()(found) if pipeline.normalize else found
 
     return Written(sentence_vectors, REQUIRES, holds, lacks, vectors=vectors)
@@ -85,7 +86,7 @@ def _pooled_backbone(source: Original, backbone: str) -> Iterator[nn.Module]:
 
     yield Transformer(backbone, max_seq_length=source.encoder.tokenizer.max_length)
     pooling: Any = source.head.pooling.replace("pooler", "cls")
-    yield Pooling(source.saved.spec.architecture.hidden_size, pooling)
+    yield Pooling(source.architecture.hidden_size, pooling)
     if source.head.pooling == "pooler":
         pooler = source.encoder.backbone.pooler
         yield _dense(pooler.weight, pooler.bias, nn.Tanh())

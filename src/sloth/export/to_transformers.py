@@ -16,14 +16,13 @@ from transformers import (
 )
 
 from sloth.data.examples import Texts
-from sloth.export.padded import padding_tokenizer
-from sloth.export.plan import Original, Written
+from sloth.export.original import Original, Written
 from sloth.export.recipes import backbone_vectors, sequence_classifier
 from sloth.files import write_json
 from sloth.nn.architecture import read_json
 from sloth.nn.heads import PrototypeHead
 from sloth.nn.weights import Weights
-from sloth.store.hf_config import CLASSIFIERS
+from sloth.store.from_transformers import CLASSIFIERS
 
 SPECIAL_TOKENS = {
     "cls_token": ("[CLS]", "<s>"),
@@ -72,8 +71,8 @@ def write_backbone(source: Original, folder: Path) -> None:
 
 def _pooler_name(source: Original) -> str | None:
     """Where `AutoModel` has BERT's pooler, if it has one."""
-    layout = CLASSIFIERS.get(family := source.saved.spec.architecture.model_type)
-    return ("pooler" if family == "albert" else "pooler.dense") if layout and layout.pooler else None
+    classifier = CLASSIFIERS.get(family := source.architecture.model_type)
+    return ("pooler" if family == "albert" else "pooler.dense") if classifier and classifier.pooler else None
 
 
 @torch.no_grad()
@@ -87,37 +86,41 @@ def _pooled(source: Original, pooling: str, rows: Sequence[Texts]) -> Tensor:
 
 def _obstacle(source: Original) -> str | None:
     """Each family's classifier has fixed layers, on one sequence."""
-    manifest, pooling = source.saved.spec, source.head.pooling
-    layout = CLASSIFIERS.get(manifest.architecture.model_type)
-    neck = [layer.kind for layer in manifest.pipeline.neck] if manifest.pipeline else []
-    if source.layout == "each_text":
+    encoder, pooling, family = source.encoder, source.head.pooling, source.architecture.model_type
+    classifier = CLASSIFIERS.get(family)
+    neck = [layer.kind for layer in encoder.pipeline.neck] if encoder.pipeline else []
+    if source.layout.is_siamese:
         return "reads a pair as one sequence, and a siamese model reads each text alone"
     if isinstance(source.head, PrototypeHead):
         return "ends in a linear layer, and this head takes cosines"
-    if layout is None or neck != [layer.kind for layer in layout.neck] or source.encoder.tokenizer.prompt:
-        return f"has other layers for a {manifest.architecture.model_type} model than this head has"
-    if layout.pooler and pooling != "pooler":
+    if classifier is None or neck != [layer.kind for layer in classifier.neck] or encoder.tokenizer.prompt:
+        return f"has other layers for a {family} model than this head has"
+    if classifier.pooler and pooling != "pooler":
         return f"reads the first token through BERT's pooler, and this head has {pooling} pooling"
-    if not layout.pooler and pooling != manifest.architecture.get("classifier_pooling", "cls"):
+    if not classifier.pooler and pooling != source.architecture.get("classifier_pooling", "cls"):
         return f"has no {pooling} pooling"
-    if manifest.head.own_class:
+    if encoder.head_settings.own_class:
         return "has one linear layer after the pooler, and this head is a class of your own"
-    if manifest.head.layers:
+    if encoder.head_settings.layers:
         return "has one linear layer after the pooler, and this head has hidden layers too"
     return None
 
 
 def _write_classifier(source: Original, folder: Path) -> None:
-    encoder, family = source.encoder, source.saved.spec.architecture.model_type
+    encoder, family = source.encoder, source.architecture.model_type
     theirs: Any = MODEL_MAPPING[CONFIG_MAPPING[family]]
-    layout, prefix = CLASSIFIERS[family], theirs.base_model_prefix
+    classifier, prefix = CLASSIFIERS[family], theirs.base_model_prefix
     weights = {f"{prefix}.{name}": tensor for name, tensor in encoder.backbone.export().items()}
-    if layout.pooler:  # BERT's belongs to the encoder, and RoBERTa's to the classifier
-        name = f"{prefix}.{layout.pooler}" if layout.pooler == _pooler_name(source) else layout.pooler
+    if classifier.pooler:  # BERT's belongs to the encoder, and RoBERTa's to the classifier
+        name = (
+            f"{prefix}.{classifier.pooler}"
+            if classifier.pooler == _pooler_name(source)
+            else classifier.pooler
+        )
         weights |= encoder.backbone.pooler.state_dict(prefix=f"{name}.")
-    for layer, module in zip(layout.neck, encoder.neck, strict=True):
+    for layer, module in zip(classifier.neck, encoder.neck, strict=True):
         weights |= module.state_dict(prefix=f"{layer.name}.")
-    weights[f"{layout.output}.weight"], weights[f"{layout.output}.bias"] = source.output_layer()
+    weights[f"{classifier.output}.weight"], weights[f"{classifier.output}.bias"] = source.output_layer()
     labels = [str(label) for label in source.spec.classes or [source.spec.label_column or "relevance"]]
     squashing = (
         {"sentence_transformers": {"activation_fn": SIGMOID}} if source.spec.activation == "sigmoid" else {}
@@ -135,14 +138,14 @@ def _write_classifier(source: Original, folder: Path) -> None:
 
 
 def _write_checkpoint(source: Original, folder: Path, classes: Any, weights: Weights, **config: Any) -> None:
-    architecture = source.saved.spec.architecture
+    architecture = source.architecture
     config["architectures"] = [classes[CONFIG_MAPPING[architecture.model_type]].__name__]
     # The keys as they came, since Transformers 5 would rewrite some in a way that Transformers 4 misreads.
     write_json(folder / "config.json", architecture.model_dump(exclude_none=True) | config)
     (folder / "model.safetensors").write_bytes(safetensors.torch.save(weights, {"format": "pt"}))
 
     # The generic class takes tokenizer.json as it is, where BertTokenizer would rebuild it from defaults.
-    tokenizer = padding_tokenizer(source)
+    tokenizer = source.padding_tokenizer()
     special = {
         role: token
         for role, tokens in SPECIAL_TOKENS.items()

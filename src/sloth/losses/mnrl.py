@@ -1,32 +1,26 @@
 """Multiple negatives ranking loss (Henderson et al., 2017)."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt, validate_call
-from torch import Tensor, distributed
-from torch.nn import functional as F
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
 
-from sloth.data.batch import to_device
-from sloth.data.collection import grades_of
 from sloth.data.examples import Dataset, plain
 from sloth.errors import SlothError
-from sloth.losses.rivals import NOT_POSITIVE, Graded, Key, Positives, duplicate_groups
+from sloth.losses.ranking import CROSS_NEGATIVES, Key, at_most, beside, preferring
+from sloth.losses.ranking import RankingLoss as RankingLoss  # OLD FORM
 from sloth.losses.term import Step, Term
-from sloth.nn.encoders import Encoder, SiameseEncoder
+from sloth.nn.encoders import Encoder
 from sloth.nn.heads import CosineHead
 from sloth.tasks import Task
 
-Gather = Callable[[Tensor], Tensor]
-
-# A cross-encoder pays a whole pass for each negative, and its scores are logits already.
-CROSS_NEGATIVES = 3
-DEFAULT_NEGATIVES: dict[str, int | Literal["all"]] = {"cross": CROSS_NEGATIVES, "sbert": "all"}
-DEFAULT_SCALE = {"cross": 1.0, "sbert": 20.0}
+NOT_POSITIVE = -1
 
 
 class MultipleNegativesRanking(Term):
@@ -75,19 +69,17 @@ class MultipleNegativesRanking(Term):
         is_negative = groups[rows, None] != groups[None, rows]
         if not is_negative.any():
             return 0 * step.outputs.sum()  # no loss, but still a graph to run backward through
-        negatives = self.negatives or DEFAULT_NEGATIVES[step.encoder.name]
+        negatives = self.negatives or ("all" if step.layout.is_siamese else CROSS_NEGATIVES)
         if negatives != "all":
-            is_negative = _at_most(is_negative, negatives)
+            is_negative = at_most(is_negative, negatives)
 
         anchors, candidates = np.nonzero(is_negative | np.eye(len(rows), dtype=bool))
         scores = step.encoder.score_pairs(
             step.batch, step.vectors, rows[anchors].tolist(), rows[candidates].tolist()
         )
         grid = scores.new_full(is_negative.shape, -torch.inf)
-        grid[_beside(grid, anchors), _beside(grid, candidates)] = scores * (
-            self.scale or DEFAULT_SCALE[step.encoder.name]
-        )
-        return _preferring(grid, range(len(rows)))
+        grid[beside(grid, anchors), beside(grid, candidates)] = scores
+        return preferring(step, grid, range(len(rows)), self.scale)
 
     def _groups_of(self, step: Step) -> np.ndarray:
         batch = step.batch
@@ -98,108 +90,15 @@ class MultipleNegativesRanking(Term):
         return duplicate_groups([[text.tobytes() for text in row] for row in batch.rows], positives)
 
 
-class RankingLoss:
-    """The same loss as a ranking's own: a query must prefer its document to its negatives and the batch's."""
-
-    def __init__(self, scale: float | None, datasets: list[Dataset], gather: Gather | None = None) -> None:
-        """`gather` stacks a tensor from every process, with its gradient."""
-        self.scale, self.gather = scale, gather
-        self.rows: dict[str, list[Graded]] = {}
-        for dataset in (each for each in datasets if each.task.ranks):
-            numbers: dict[str, int] = {}
-            texts = dict.fromkeys(text for row in dataset.train.texts for text in row)
-            keys = {text: numbers.setdefault(plain(text), len(numbers)) for text in texts}
-            self.rows[dataset.name] = [
-                Graded(keys[query], keys[document], grade > 0)
-                for (query, document), grade in zip(
-                    dataset.train.texts, grades_of(dataset.train), strict=True
-                )
-            ]
-        self.positives = {name: Positives(rows) for name, rows in self.rows.items()}
-
-    def __call__(self, step: Step) -> Tensor:
-        rows = self._rows_of(step)
-        anchors = [place for place, row in enumerate(rows) if row.is_positive]
-        contest = self._by_vectors if isinstance(step.encoder, SiameseEncoder) else self._by_pairs
-        grid, own = contest(step, rows, anchors)
-        return _preferring(grid * (self.scale or DEFAULT_SCALE[step.encoder.name]), own)
-
-    def _rows_of(self, step: Step) -> list[Graded]:
-        batch = step.batch
-        if batch.split == "train" and batch.dataset in self.rows:
-            return [self.rows[batch.dataset][example] for example in batch.examples]
-        # A user's own loader: only the batch can show which texts are the same.
-        assert batch.targets is not None
-        grades: Sequence[Any] = batch.labels or batch.targets.tolist()
-        return [
-            Graded(query.tobytes(), document.tobytes(), grade > 0)
-            for (query, document), grade in zip(batch.rows, grades, strict=True)
-        ]
-
-    def _negatives(self, step: Step, queries: list[Graded], rows: list[Graded]) -> np.ndarray:
-        known = self.positives.get(step.batch.dataset) if step.batch.split == "train" else None
-        return (known or Positives(rows)).negatives(
-            [q.query for q in queries], [row.document for row in rows]
-        )
-
-    def _by_vectors(self, step: Step, rows: list[Graded], anchors: list[int]) -> tuple[Tensor, list[int]]:
-        """Every document is a rival, those of the other processes too."""
-        assert isinstance(step.encoder, SiameseEncoder)
-        sides = step.encoder.directions(step.batch.task, step.vectors)
-        documents, everyone, start = sides[1::2], rows, 0
-        if self.gather and step.encoder.training:
-            shards: list[Any] = [None] * distributed.get_world_size()
-            distributed.all_gather_object(shards, rows)
-            stacked = self.gather(F.pad(documents, (0, 0, 0, max(map(len, shards)) - len(rows))))
-            documents = torch.cat([part[: len(shard)] for part, shard in zip(stacked, shards, strict=True)])
-            everyone = [row for shard in shards for row in shard]
-            start = sum(map(len, shards[: distributed.get_rank()]))
-        own = [start + anchor for anchor in anchors]
-        counts = self._negatives(step, [rows[anchor] for anchor in anchors], everyone)
-        counts[range(len(own)), own] = True
-        with torch.autocast(sides.device.type, enabled=False):
-            cosines = sides[0::2][_beside(sides, anchors)] @ documents.T
-        return cosines.where(_beside(cosines, counts), -torch.inf), own
-
-    def _by_pairs(self, step: Step, rows: list[Graded], anchors: list[int]) -> tuple[Tensor, list[int]]:
-        """A query's own rows have been read. Any other rival costs a pass, so those only make up a few."""
-        is_negative = self._negatives(step, [rows[anchor] for anchor in anchors], rows)
-        first = {row.document: place for place, row in reversed(list(enumerate(rows)))}
-        places: defaultdict[Key, dict[Key, int]] = defaultdict(dict)
-        for place, row in enumerate(rows):
-            places[row.query][row.document] = place
-        is_read = np.zeros_like(is_negative)
-        for line, anchor in enumerate(anchors):
-            for document, place in places[rows[anchor].query].items():
-                is_read[line, place], is_negative[line, first[document]] = (
-                    is_negative[line, first[document]],
-                    False,
-                )
-        is_drawn = _at_most(is_negative, CROSS_NEGATIVES - is_read.sum(1, keepdims=True))
-        is_read[range(len(anchors)), anchors] = True
-        grid = step.outputs[:, 0].where(_beside(step.outputs, is_read), -torch.inf)
-        lines, columns = np.nonzero(is_drawn)
-        if len(lines):
-            grid[_beside(grid, lines), _beside(grid, columns)] = step.encoder.score_pairs(
-                step.batch, step.vectors, [anchors[line] for line in lines], columns.tolist()
-            )
-        return grid, anchors
-
-
-def _preferring(grid: Tensor, own: Sequence[int]) -> Tensor:
-    """`grid` is [queries, documents], with minus infinity where a document is no rival."""
-    return F.cross_entropy(grid, _beside(grid, own)) if len(own) else grid.sum()
-
-
-def _beside(tensor: Tensor, values: np.ndarray | Sequence[int]) -> Tensor:
-    """Indices or a mask, on its device."""
-    array = values if isinstance(values, np.ndarray) else np.array(values, dtype=np.int64)
-    return to_device(torch.from_numpy(np.ascontiguousarray(array)), tensor.device)
-
-
-def _at_most(is_negative: np.ndarray, count: Any) -> np.ndarray:
-    priority = np.where(is_negative, torch.rand(is_negative.shape).numpy(), np.inf)
-    return is_negative & (priority.argsort(axis=1).argsort(axis=1) < count)
+def duplicate_groups(pairs: Sequence[Sequence[Key]], positives: list[int]) -> np.ndarray:
+    """A number for each positive pair, the same for pairs that a chain of known duplicates connects."""
+    nodes: dict[Key, int] = {}
+    ends = [nodes.setdefault(text, len(nodes)) for row in positives for text in pairs[row]]
+    first, second = np.array(ends, dtype=np.int64).reshape(-1, 2).T
+    links = coo_array((np.ones(len(first)), (first, second)), shape=(len(nodes), len(nodes)))
+    groups = np.full(len(pairs), NOT_POSITIVE)
+    groups[positives] = connected_components(links, directed=False)[1][first]
+    return groups
 
 
 def _positives(dataset: Dataset) -> list[int]:
@@ -213,7 +112,7 @@ def _positives(dataset: Dataset) -> list[int]:
 
 
 def _check_head_will_learn(encoder: Encoder, task: str) -> None:
-    if encoder.name == "sbert" and not isinstance(encoder.head(task), CosineHead):
+    if encoder.layouts[task].is_siamese and not isinstance(encoder.head(task), CosineHead):
         raise SlothError(
             "On positive pairs alone, MNRL trains a siamese model's cosine but never its classifier. "
             "Add head.pair=cosine."

@@ -1,6 +1,6 @@
 """A training step is the task's loss plus weighted terms. This is what a term is, and what it sees."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Annotated
@@ -11,9 +11,8 @@ from torch import Tensor, nn
 
 from sloth.data.batch import Batch
 from sloth.data.examples import Dataset
-from sloth.errors import SlothError
 from sloth.nn.encoders import Encoder
-from sloth.settings import TermSettings
+from sloth.nn.layouts import Layout
 from sloth.tasks import Task
 
 BatchShare = Annotated[float, Field(gt=0, le=1)]
@@ -44,6 +43,10 @@ class Step:
         return self.encoder.tasks[self.batch.task]
 
     @property
+    def layout(self) -> Layout:
+        return self.encoder.layouts[self.batch.task]
+
+    @property
     def embeddings(self) -> Tensor:
         """[tokens, hidden]. A batch in chunks holds them only if a term asks."""
         if self._embeddings is None:
@@ -53,9 +56,8 @@ class Step:
     def loss(self, vectors: Tensor | None = None) -> Tensor:
         """The task's own, for the clean pass or for other pooled vectors."""
         if vectors is not None:
-            return replace(
-                self, vectors=vectors, outputs=self.encoder.answer(self.batch.task, vectors)
-            ).loss()
+            outputs = self.encoder.answer(self.batch.task, vectors)
+            return replace(self, vectors=vectors, outputs=outputs).loss()
         return self.ranking_loss(self) if self.ranking_loss else self.task_loss(self.outputs)
 
     def task_loss(self, outputs: Tensor) -> Tensor:
@@ -63,7 +65,7 @@ class Step:
         return self.task.loss(outputs, self.batch.targets)
 
     def on_a_share(self, share: float, term: Callable[[], Tensor]) -> Tensor:
-        """A dear term on only some batches, weighted up to keep its mean. All terms get the same ones."""
+        """A costly term on only some batches, weighted up to keep its mean. All terms get the same ones."""
         return term() / share if self.batch.seed % 1000 < 1000 * share else self.outputs.new_zeros(())
 
     def rerun(self, embeddings: Tensor, *, same_dropout: bool = False) -> Tensor:
@@ -98,20 +100,6 @@ class Term(nn.Module):
 
     def after_update(self, encoder: Encoder, progress: float) -> None:
         """Called after each optimiser update, with the share of all updates that has been made."""
-
-
-def make_terms(groups: Mapping[str, Mapping[str, TermSettings]]) -> dict[str, Term]:
-    """Build the terms of the `reg` and `aux` groups, in the config's order."""
-    terms: dict[str, Term] = {}
-    for group, members in groups.items():
-        for name, settings in members.items():
-            if name in terms:
-                raise SlothError(f"Two loss terms are named {name}. Rename {group}.{name}.")
-            term = settings.make(f"{group}.{name}", Term)
-            term.weight = settings.weight
-            term.check_order(list(terms.values()))
-            terms[name] = term
-    return terms
 
 
 @contextmanager

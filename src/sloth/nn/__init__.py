@@ -1,1 +1,1 @@
-"""minBERT, the heads and the two pair encoders."""
+"""Backbones, layouts and heads, and the encoder that joins them."""

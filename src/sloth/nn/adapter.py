@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
@@ -18,9 +17,13 @@ from sloth.errors import SlothError
 from sloth.nn.architecture import FAMILIAR, TAKES, Architecture, check_is_encoder
 from sloth.nn.backbone import Backbone, Read, select
 from sloth.nn.dropout import dropout, use_cheap_dropout
-from sloth.nn.shared_rows import MaskForm, attention_mask, share_rows
 from sloth.nn.weights import Weights
 
+# An attention mask: added to the scores, 1 for each pair of tokens that meet, or 1 for each real token.
+# The last cannot keep sequences apart, so each then has a row of its own.
+MaskForm = Literal["bias", "pairs", "keys"]
+SHORTEST_ROW = 64  # shorter ones leave more gaps, and longer ones make attention slower
+PADDING = -1
 WINDOW_KEY = re.compile("window|local|block_size|chunk")  # of a config: how far a token may attend
 LONG_PROBE = 1024  # tokens. Some families attend in another way from several hundred on
 
@@ -96,7 +99,7 @@ class TransformersAdapter(Backbone):
 
     @torch.no_grad()
     def _densest_form(self) -> MaskForm:
-        """Families differ in the masks that they take. A whole one may replace the model's own window."""
+        """Families differ in the masks that they take. A full one may replace the model's own window."""
         probes = self._probes(longest=self._window() * 3 // 2)
         alone = self._probe("keys", probes)
         for form in get_args(MaskForm)[:-1]:
@@ -130,7 +133,7 @@ class TransformersAdapter(Backbone):
         stacks = (part for part in self.model.modules() if isinstance(part, nn.ModuleList))
         return list(reversed(next(stacks, [self.model])))
 
-    def load(self, folder: Path, checkpoint: Weights) -> None:
+    def load(self, checkpoint: Weights) -> None:
         with quiet_transformers(), self._refusing():
             theirs, report = type(self.model).from_pretrained(
                 None,  # in the folder it would look for adapters and code
@@ -179,6 +182,36 @@ class _Given(nn.Module):
     def forward(self, *arguments: Any, **named: Any) -> Tensor:
         given = (each for each in (*arguments, *named.values()) if isinstance(each, Tensor))
         return next(each for each in given if each.is_floating_point() and each.ndim == 3)
+
+
+def share_rows(lengths: list[int], form: MaskForm) -> tuple[Tensor, Tensor]:
+    """The slot of each packed token, and [rows, length] with the sequence that owns each slot."""
+    room = max(*lengths, SHORTEST_ROW)
+    used: list[int] = []
+    places = {}
+    for sequence in sorted(range(len(lengths)), key=lambda each: -lengths[each]):
+        fitting = (
+            row for row, taken in enumerate(used) if form != "keys" and taken + lengths[sequence] <= room
+        )
+        if (row := next(fitting, len(used))) == len(used):
+            used.append(0)
+        places[sequence] = row, used[row]
+        used[row] += lengths[sequence]
+
+    sizes, width = torch.tensor(lengths), max(used)
+    starts = torch.tensor(
+        [row * width + start for row, start in map(places.__getitem__, range(len(lengths)))]
+    )
+    sequences = torch.repeat_interleave(sizes)
+    slots = torch.arange(len(sequences)) + (starts - sizes.cumsum(0) + sizes)[sequences]
+    return slots, torch.full((len(used) * width,), PADDING).index_copy(0, slots, sequences).view(-1, width)
+
+
+def attention_mask(owners: Tensor, form: MaskForm, dtype: torch.dtype) -> Tensor:
+    if form == "keys":
+        return (owners != PADDING).long()
+    meets = owners[:, :, None] == owners[:, None, :]  # padding meets padding, so no row of scores is empty
+    return meets.long() if form == "pairs" else torch.where(meets, 0.0, -torch.inf)[:, None].to(dtype)
 
 
 def transformers_model(architecture: Architecture, **options: Any) -> Any:

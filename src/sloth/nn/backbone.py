@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Literal
 
 import torch
@@ -12,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from sloth.data.batch import Tokens
 from sloth.errors import SlothError
 from sloth.nn.architecture import Architecture
-from sloth.nn.shapes import with_filler
+from sloth.nn.devices import with_filler
 from sloth.nn.weights import Weights
 
 # The tokens whose final states are wanted: all, the first of each sequence, or those at these places.
@@ -20,7 +19,7 @@ Read = Literal["all", "first"] | Tensor
 
 
 class Backbone(nn.Module, ABC):
-    """A new kind is one file with a subclass, and its place in `backbones.py`."""
+    """A new kind is one file with a subclass, and its place in `encoders.BACKBONES`."""
 
     pooler: nn.Linear  # BERT's dense layer for the first token; new if the checkpoint has none
 
@@ -53,7 +52,7 @@ class Backbone(nn.Module, ABC):
     def layers_from_the_top(self) -> list[nn.Module]: ...
 
     @abstractmethod
-    def load(self, folder: Path, checkpoint: Weights) -> None:
+    def load(self, checkpoint: Weights) -> None:
         """All but the pooler, strictly: only heads may be left over."""
 
     @abstractmethod
@@ -83,6 +82,15 @@ class Backbone(nn.Module, ABC):
         trained = {each for part in (*layers[:count], self.pooler) for each in part.parameters()}
         for parameter in set(self.parameters()) - trained:
             parameter.requires_grad_(False)
+
+    def add_lora(self, rank: int, alpha: float) -> None:
+        """Freeze it, and give each matrix of its layers a low-rank update to learn (Hu et al., 2021)."""
+        from peft import LoraConfig, inject_adapter_in_model
+
+        trains_pooler = self.pooler.weight.requires_grad
+        config = LoraConfig(r=rank, lora_alpha=alpha, target_modules=self.linear_layers())  # type: ignore[arg-type]
+        inject_adapter_in_model(config, self)
+        self.pooler.requires_grad_(trains_pooler)
 
     def depths(self) -> dict[nn.Parameter, int]:
         """0 for the top layer and what follows it. The embeddings are the deepest."""

@@ -1,27 +1,75 @@
 """minBERT: the BERT, RoBERTa and DistilBERT encoder, on packed tokens."""
 
+import re
 from collections.abc import Callable
-from functools import partial
-from pathlib import Path
+from functools import cache, partial
+from typing import Any, Literal, Self
 
+import torch
+from pydantic import AliasChoices, BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sloth.console import log
 from sloth.data.batch import Tokens
+from sloth.errors import SlothError
 from sloth.nn.architecture import Architecture
 from sloth.nn.attention import attend, attend_from_first
 from sloth.nn.backbone import Backbone, Read, select
-from sloth.nn.bert_checkpoints import FAMILIES, BertShape, their_names
-from sloth.nn.compiling import Compiled
 from sloth.nn.dropout import dropout
 from sloth.nn.weights import Weights, export_weights, import_weights
+from sloth.settings import describe
 
+FAMILIES = ("bert", "roberta", "xlm-roberta", "camembert", "distilbert")
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
     "gelu_new": partial(F.gelu, approximate="tanh"),
     "gelu_pytorch_tanh": partial(F.gelu, approximate="tanh"),
     "relu": F.relu,
 }
+# Transformers' names for our modules: of the embeddings, and in a layer of BERT and of DistilBERT.
+EMBEDDINGS = {
+    "words": "word_embeddings",
+    "segments": "token_type_embeddings",
+    "positions": "position_embeddings",
+    "norm": "LayerNorm",
+}
+LAYER = {
+    "qkv": (
+        ["attention.self.query", "attention.self.key", "attention.self.value"],
+        ["attention.q_lin", "attention.k_lin", "attention.v_lin"],
+    ),
+    "attention_out": (["attention.output.dense"], ["attention.out_lin"]),
+    "attention_norm": (["attention.output.LayerNorm"], ["sa_layer_norm"]),
+    "up": (["intermediate.dense"], ["ffn.lin1"]),
+    "down": (["output.dense"], ["ffn.lin2"]),
+    "norm": (["output.LayerNorm"], ["output_layer_norm"]),
+}
+
+
+class BertShape(BaseModel):
+    """Each under BERT's name or DistilBERT's."""
+
+    heads: PositiveInt = Field(validation_alias=AliasChoices("num_attention_heads", "n_heads"))
+    inner_size: PositiveInt = Field(validation_alias=AliasChoices("intermediate_size", "hidden_dim"))
+    segments: NonNegativeInt = Field(2, validation_alias="type_vocab_size")
+    activation: str = Field("gelu", validation_alias=AliasChoices("hidden_act", "activation"))
+    dropout: float = Field(0.1, validation_alias=AliasChoices("hidden_dropout_prob", "dropout"))
+    attention_dropout: float = Field(
+        0.1, validation_alias=AliasChoices("attention_probs_dropout_prob", "attention_dropout")
+    )
+    norm_eps: float = Field(1e-12, validation_alias="layer_norm_eps")
+    position_embedding_type: Literal["absolute"] = "absolute"  # Transformers 5 runs no other either
+
+    @classmethod
+    def of(cls, architecture: Architecture) -> Self:
+        lacks = {"type_vocab_size": 0} if architecture.model_type == "distilbert" else {}
+        try:
+            return cls.model_validate(architecture.model_dump() | lacks)
+        except ValidationError as error:
+            raise SlothError(
+                f"The backbone is not a plain {architecture.model_type}:\n{describe(error)}"
+            ) from None
 
 
 class Embeddings(nn.Module):
@@ -101,10 +149,36 @@ class MinBert(Backbone):
         for layer in self.layers:
             layer.compiles = True  # type: ignore[assignment]
 
-    def load(self, folder: Path, checkpoint: Weights) -> None:
-        import_weights(
-            self, checkpoint, their_names(self.architecture), ("embeddings.", "encoder.", "transformer.")
-        )
+    def load(self, checkpoint: Weights) -> None:
+        import_weights(self, checkpoint, self._their_names, ("embeddings.", "encoder.", "transformer."))
 
     def export(self) -> Weights:
-        return export_weights(self, their_names(self.architecture))
+        return export_weights(self, self._their_names)
+
+    def _their_names(self, module: str) -> list[str]:
+        if not (layer := re.fullmatch(r"layers\.(\d+)\.(\w+)", module)):
+            return [f"embeddings.{EMBEDDINGS[module.removeprefix('embeddings.')]}"]
+        berts, distilberts = LAYER[layer[2]]
+        if self.architecture.model_type == "distilbert":
+            return [f"transformer.layer.{layer[1]}.{part}" for part in distilberts]
+        return [f"encoder.layer.{layer[1]}.{part}" for part in berts]
+
+
+@cache
+class Compiled:
+    """A function for any number of tokens. If the compiler fails, the plain one."""
+
+    def __init__(self, function: Callable[..., Tensor]) -> None:
+        self.plain = function
+        # Torch's own random numbers, so that a second pass can replay the dropout of the first.
+        self.chosen = torch.compile(function, dynamic=True, options={"fallback_random": True})
+
+    def __call__(self, *arguments: Any) -> Tensor:
+        try:
+            return self.chosen(*arguments)
+        except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit) as error:
+            log.info(
+                f"torch.compile failed, so training goes on without it: {str(error).splitlines()[0]:.200}"
+            )
+            self.chosen = self.plain
+            return self.plain(*arguments)

@@ -1,4 +1,6 @@
-"""Heads: from pooled vectors [sequences, hidden] to a task's outputs."""
+"""From pooled vectors [sequences, hidden] to outputs: a neck that all tasks share, and a head for each."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -8,11 +10,37 @@ from sloth.data.batch import Batch
 from sloth.errors import SlothError
 from sloth.nn.backbone import Backbone, Read
 from sloth.nn.bert import ACTIVATIONS
+from sloth.nn.layouts import Layout, Single
+from sloth.nn.pipeline import NeckLayer
 from sloth.settings import HeadSettings
 from sloth.tasks import ClassTask, Task
 
 JOINED_VECTORS = {None: 1, "concat": 2, "difference": 3}
 PROTOTYPE_SCALE = 10.0  # so soft that training never stops pulling a class together
+PLAIN_LAYERS: dict[str, type[nn.Module]] = {
+    "tanh": nn.Tanh,
+    "gelu": nn.GELU,
+    "relu": nn.ReLU,
+    "sigmoid": nn.Sigmoid,
+}
+
+
+class Normalize(nn.Module):
+    def forward(self, vectors: Tensor) -> Tensor:
+        return F.normalize(vectors, dim=-1)
+
+
+def make_neck(width: int, layers: Sequence[NeckLayer]) -> tuple[nn.Sequential, int]:
+    """The layers that a pre-trained model has after its pooling, and the width of what they give."""
+    neck = nn.Sequential()
+    for layer in layers:
+        if layer.kind == "linear":
+            neck.append(nn.Linear(width, width := layer.size or width, layer.bias))
+        elif layer.kind == "layernorm":
+            neck.append(nn.LayerNorm(width, layer.eps, bias=layer.bias))
+        else:
+            neck.append((PLAIN_LAYERS | {"normalize": Normalize})[layer.kind]())
+    return neck, width
 
 
 class Head(nn.Module):
@@ -50,7 +78,7 @@ def joined(vectors: Tensor, join: str | None) -> Tensor:
 class DenseHead(Head):
     """Hidden layers, then a linear output."""
 
-    def __init__(self, hidden: int, task: Task, settings: HeadSettings, join: str | None = None) -> None:
+    def __init__(self, hidden: int, task: Task, settings: HeadSettings, join: str | None) -> None:
         super().__init__()
         self.pooling = settings.pooling
         self.join = join
@@ -68,7 +96,7 @@ class DenseHead(Head):
 class OwnHead(Head):
     """A user's module from `head._target_`, in place of the dense head's layers."""
 
-    def __init__(self, hidden: int, task: Task, settings: HeadSettings, join: str | None = None) -> None:
+    def __init__(self, hidden: int, task: Task, settings: HeadSettings, join: str | None) -> None:
         super().__init__()
         self.pooling, self.join, self.size = settings.pooling, join, task.size
         assert settings.own_class
@@ -151,3 +179,30 @@ class MaskedLanguageHead(Head):
 
     def forward(self, vectors: Tensor) -> Tensor:
         return F.linear(self.norm(self.activation(self.transform(vectors))), self.words.weight, self.bias)
+
+
+def make_head(task: Task, layout: Layout, backbone: Backbone, width: int, settings: HeadSettings) -> Head:
+    if task.reads_tokens:
+        return MaskedLanguageHead(backbone)
+    if settings.prototypes and isinstance(task, ClassTask) and isinstance(layout, Single):
+        return PrototypeHead(width, task, settings)
+    join = _siamese_join(task, settings) if layout.is_siamese else None
+    if join == "cosine":
+        return CosineHead(width, task, settings)
+    return (OwnHead if settings.own_class else DenseHead)(width, task, settings, join)
+
+
+def _siamese_join(task: Task, settings: HeadSettings) -> str:
+    join: str = settings.pair
+    if join == "auto":
+        join = "difference" if settings.own_class else task.siamese_join
+    if join != "cosine" and task.spec.ranks:
+        raise SlothError(
+            "A siamese ranker compares vectors by their cosine. Leave head.pair and head._target_ out."
+        )
+    if join == "cosine" and task.size > 1:
+        raise SlothError(
+            f"One cosine cannot choose among the {len(task.spec.classes)} classes of {task.spec.name}. "
+            "Use head.pair=difference."
+        )
+    return join

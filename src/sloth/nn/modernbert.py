@@ -1,7 +1,6 @@
 """ModernBERT (Warner et al., 2024) on packed tokens."""
 
 import re
-from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -13,8 +12,8 @@ from sloth.nn.architecture import Architecture
 from sloth.nn.attention import attend
 from sloth.nn.backbone import Backbone, Read, select
 from sloth.nn.bert import ACTIVATIONS
+from sloth.nn.devices import with_filler
 from sloth.nn.dropout import dropout
-from sloth.nn.shapes import with_filler
 from sloth.nn.weights import Weights, export_weights, import_weights
 
 THEIR_NAMES = {
@@ -160,7 +159,7 @@ class ModernBert(Backbone):
     def layers_from_the_top(self) -> list[nn.Module]:
         return list(reversed(self.layers))
 
-    def load(self, folder: Path, checkpoint: Weights) -> None:
+    def load(self, checkpoint: Weights) -> None:
         import_weights(self, checkpoint, _their_names, ("embeddings.", "layers.", "final_norm."))
 
     def export(self) -> Weights:

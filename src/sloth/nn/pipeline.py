@@ -1,7 +1,6 @@
-"""What a model has kept of a checkpoint that was more than an encoder. Saved with the model."""
+"""The part of a `ModelSpec` that comes from a checkpoint that was more than an encoder. Needs no torch."""
 
-from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, PositiveInt
 
@@ -29,7 +28,3 @@ class Pipeline(BaseModel):
             stated = [list(filter(None, [*found, self.default_prompt])) for found in stated]
         query, document = (found[0] if found else "" for found in stated)
         return query, document
-
-    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
-        """Stored indexes are known by a hash of the `repr`, which stays as it was where the meaning does."""
-        return (each for each in super().__repr_args__() if each != ("falls_back", True))

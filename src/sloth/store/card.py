@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
-from sloth.analysis.wording import against_untouched, count, metric_name, one_line
+from sloth.analysis.wording import against_untouched, metric_name, one_line
 from sloth.data.examples import TaskSpec
 from sloth.data.scores import Scores, distinct_figures
 from sloth.datasets.catalog import SAMPLE_TASKS
 from sloth.files import write_text
 from sloth.runs.reading import Run
 from sloth.store.spec import ModelSpec, read_spec
+from sloth.tables import count_of
 from sloth.tasks import make_task
 
 CARD = "README.md"
@@ -18,14 +19,14 @@ PRETRAINED_ON_QUORA = re.compile("all-(MiniLM-L|mpnet-base)")  # sentence-transf
 
 
 def write_card(run_folder: Path) -> None:
-    run, manifest = Run.read(run_folder), read_spec(run_folder / "model")
+    run, saved = Run.read(run_folder), read_spec(run_folder / "model")
     blocks = [
-        *_introduction(manifest),
+        *_introduction(saved),
         "## Data and training",
         _bullets(_training(run)),
-        *(block for spec in manifest.tasks for block in _task(run, manifest, spec)),
+        *(block for spec in saved.tasks for block in _task(run, saved, spec)),
         "## Limits",
-        _bullets(_limits(run, manifest)),
+        _bullets(_limits(run, saved)),
     ]
     write_text(run_folder / "model" / CARD, "\n\n".join(blocks) + "\n")
 
@@ -38,16 +39,16 @@ def code(value: object) -> str:
     return f"{fence}{padding}{text}{padding}{fence}"
 
 
-def _introduction(manifest: ModelSpec) -> Iterator[str]:
-    shape, head, backbone = manifest.architecture, manifest.head, _public_name(manifest.backbone)
-    size = f"{count(shape.num_hidden_layers, 'layer')} of width {shape.hidden_size}"
-    if _is_pretraining(manifest):
+def _introduction(saved: ModelSpec) -> Iterator[str]:
+    shape, head, backbone = saved.architecture, saved.head, _public_name(saved.backbone)
+    size = f"{count_of(shape.num_hidden_layers, 'layer')} of width {shape.hidden_size}"
+    if _is_pretraining(saved):
         yield "# A masked-language model"
         yield f"{code(backbone)} ({size}), pre-trained further with sloth. To fine-tune it:"
         yield "```sh\nsloth train init_from=MODEL dataset=file dataset.train=FILE\n```"
         return
-    yield "# A siamese encoder" if manifest.model == "sbert" else "# A cross-encoder"
-    layers = count(head.layers, "hidden layer")
+    yield "# A siamese encoder" if saved.model == "sbert" else "# A cross-encoder"
+    layers = count_of(head.layers, "hidden layer")
     if head.prototypes:
         layers = "a vector for each class, which it compares by cosine"
     if head.own_class:
@@ -56,7 +57,7 @@ def _introduction(manifest: ModelSpec) -> Iterator[str]:
         f"{code(backbone)} ({size}), fine-tuned with sloth. The head has {code(head.pooling)} pooling and "
         f"{layers}."
     )
-    task = f" --task {manifest.tasks[0].name}" if len(manifest.tasks) > 1 else ""
+    task = f" --task {saved.tasks[0].name}" if len(saved.tasks) > 1 else ""
     yield f"```sh\nsloth predict MODEL FILE{task} -o predictions.csv\n```"
 
 
@@ -74,15 +75,15 @@ def _training(run: Run) -> Iterator[str]:
     elif dataset["name"] == "file" and not dataset.get("dev"):
         yield "No dev file was named, so dev is held out of the training rows or was passed from Python."
     if dataset.get("shots"):
-        yield f"Train was cut to {count(dataset['shots'], 'row')} of each class."
+        yield f"Train was cut to {count_of(dataset['shots'], 'row')} of each class."
     if dataset.get("limit"):
-        yield f"At most {count(dataset['limit'], 'row')} of each split were used."
+        yield f"At most {count_of(dataset['limit'], 'row')} of each split were used."
     if config.get("init_from"):
         yield f"Training continued from an earlier run, {code(_last_part(config['init_from']))}."
     if config["backbone"]["freeze"]:
         yield "The backbone was frozen."
     if top := config["backbone"].get("top_layers"):
-        yield f"Only the backbone's top {count(top, 'layer')} learnt."
+        yield f"Only the backbone's top {count_of(top, 'layer')} learnt."
     if rank := config["backbone"].get("lora", {}).get("rank"):
         yield f"The backbone was adapted by LoRA of rank {rank}, which is merged into its weights."
     if terms := [*config["reg"], *config["aux"]]:
@@ -95,14 +96,14 @@ def _training(run: Run) -> Iterator[str]:
         yield f"Trained with sloth {version}. The run's `config.yaml` has every setting."
 
 
-def _task(run: Run, manifest: ModelSpec, spec: TaskSpec) -> Iterator[str]:
+def _task(run: Run, saved: ModelSpec, spec: TaskSpec) -> Iterator[str]:
     yield f"## Task {code(spec.name)}"
-    yield _describe(spec, manifest)
+    yield _describe(spec, saved)
     if not (scores := run.metrics.get("dev", {}).get(spec.name)):
         yield "It was not scored, and its probabilities are not calibrated."
         return
     among = f", among {scores['documents']:,} documents" if "documents" in scores else ""
-    rows = f"{scores['rows']:,} dev queries{among}" if spec.ranks else count(scores["rows"], "dev row")
+    rows = f"{scores['rows']:,} dev queries{among}" if spec.ranks else count_of(scores["rows"], "dev row")
     yield f"Scores on {rows}:"
     yield _score_table(scores)
     if untouched := run.metrics.get("untouched", {}).get(spec.name):
@@ -112,22 +113,22 @@ def _task(run: Run, manifest: ModelSpec, spec: TaskSpec) -> Iterator[str]:
             "These scores are at the plain threshold, 0.5. At the fitted one, accuracy is "
             f"{scores['accuracy_at_threshold']:.3f} on the rows that it was fitted on, which flatters it."
         )
-    if spec.name == "quora" and PRETRAINED_ON_QUORA.search(manifest.backbone):
+    if spec.name == "quora" and PRETRAINED_ON_QUORA.search(saved.backbone):
         yield (
             "The backbone was pre-trained on Quora duplicates, so it may have seen these dev pairs. "
             "The scores are not comparable with BERT's."
         )
 
 
-def _describe(spec: TaskSpec, manifest: ModelSpec) -> str:
+def _describe(spec: TaskSpec, saved: ModelSpec) -> str:
     if (task := make_task(spec)).reads_tokens:
         return "Guesses the masked tokens of a text. Accuracy and loss are over those tokens."
-    columns, calibration = " and ".join(map(code, spec.text_columns)), manifest.calibration.get(spec.name)
+    columns, calibration = " and ".join(map(code, spec.text_columns)), saved.calibration.get(spec.name)
     reads = f"Reads {'a pair of texts' if spec.is_pair else 'one text'} ({columns})"
     sentences = [
         f"{reads} and predicts {code(spec.label_column or 'relevance')}: {task.describe(code, calibration)}."
     ]
-    if manifest.both_orders and spec.symmetric:
+    if saved.both_orders and spec.symmetric:
         sentences.append("Both orders of a pair are read, and their outputs averaged.")
     if calibration and spec.classes:
         sentences.append(f"Probabilities have the temperature {calibration.temperature:.3f}.")
@@ -145,29 +146,29 @@ def _score_table(scores: Scores) -> str:
     return "\n".join(lines)
 
 
-def _limits(run: Run, manifest: ModelSpec) -> Iterator[str]:
+def _limits(run: Run, saved: ModelSpec) -> Iterator[str]:
     if SAMPLE_TASKS.keys() & set(run.config["dataset"].get("weights") or ()):
         yield (
             "The sample data is a small, model-labelled demonstration, not a benchmark. "
             "Scores on it say little about real text."
         )
-    reads_pairs_whole = manifest.model == "cross" and any(spec.is_pair for spec in manifest.tasks)
+    joins_pairs = saved.model == "cross" and any(spec.is_pair for spec in saved.tasks)
     yield (
-        f"The model reads at most {manifest.max_length} tokens (`max_length`) of a text"
-        f"{' or of a pair together, cutting the longer text first' if reads_pairs_whole else ''}. "
+        f"The model reads at most {saved.max_length} tokens (`max_length`) of a text"
+        f"{' or of a pair together, cutting the longer text first' if joins_pairs else ''}. "
         "What comes after is truncated"
-        f"{'' if _is_pretraining(manifest) else '; `sloth predict` flags such rows'}."
+        f"{'' if _is_pretraining(saved) else '; `sloth predict` flags such rows'}."
     )
-    fitted = ", and to calibrate the probabilities and any threshold" if manifest.calibration else ""
+    fitted = ", and to calibrate the probabilities and any threshold" if saved.calibration else ""
     if not _has_no_dev(run):
         yield (
             f"Dev was used to select the best step{fitted}, so its scores are optimistic. Test on fresh rows."
         )
-    if _is_pretraining(manifest):
+    if _is_pretraining(saved):
         yield "The model has no head for labels, so it cannot predict until it is fine-tuned."
     else:
         yield "The intervals cover the choice of dev rows, not the variation between training seeds."
-    if PRETRAINED_ON_QUORA.search(manifest.backbone) and run.config["dataset"]["name"] in ("file", "hub"):
+    if PRETRAINED_ON_QUORA.search(saved.backbone) and run.config["dataset"]["name"] in ("file", "hub"):
         yield (
             "The backbone was pre-trained on public sentence pairs, Quora duplicates among them. "
             "If the dev rows come from such data, it may have seen them."
@@ -182,12 +183,12 @@ def _has_no_dev(run: Run) -> bool:
     return not run.tasks or "cross_validation_seconds" in run.metrics
 
 
-def _is_pretraining(manifest: ModelSpec) -> bool:
-    return any(make_task(spec).reads_tokens for spec in manifest.tasks)
+def _is_pretraining(saved: ModelSpec) -> bool:
+    return any(make_task(spec).reads_tokens for spec in saved.tasks)
 
 
 def _public_name(name: str) -> str:
-    """A hub id whole. Of a folder, only the name: a card travels, and a path tells of its owner."""
+    """A hub id in full. Of a folder, only the name: a card travels, and a path tells of its owner."""
     return name if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) else _last_part(name)
 
 

@@ -6,6 +6,8 @@ import json
 import torch
 
 from sloth.nn.encoders import Encoder
+from sloth.nn.pipeline import Pipeline
+from sloth.settings import HeadSettings
 
 
 def identity(encoder: Encoder) -> str:
@@ -25,8 +27,31 @@ def config_identity(encoder: Encoder) -> str:
 def weights_identity(encoder: Encoder) -> str:
     """The same on any device. Stored indexes hold it, and are rebuilt if the way to compute it changes."""
     tokenizer = encoder.tokenizer
-    about = encoder.head_settings, encoder.pipeline, tokenizer.max_length, tokenizer.backend.to_str()
-    digest = hashlib.sha256(repr(about).encode())
+    head, pipeline = head_text(encoder.head_settings), pipeline_text(encoder.pipeline)
+    about = f"({head}, {pipeline}, {tokenizer.max_length}, {tokenizer.backend.to_str()!r})"
+    digest = hashlib.sha256(about.encode())
     for tensor in encoder.state_dict().values():
         digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+# These texts are a stored format, whatever the classes come to be called.
+# Add a new key only where it is not at its default, as `falls_back` is added.
+
+
+def head_text(head: HeadSettings) -> str:
+    keys = ["layers", "width", "dropout", "layernorm", "pooling", "pair", "prototypes"]
+    own = (f", {key}={value!r}" for key, value in (head.model_extra or {}).items())
+    return f"HeadSettings({_listed(head, keys)}{''.join(own)})"
+
+
+def pipeline_text(pipeline: Pipeline | None) -> str:
+    if pipeline is None:
+        return "None"
+    neck = (f"NeckLayer({_listed(layer, ['kind', 'size', 'bias', 'eps'])})" for layer in pipeline.neck)
+    keys = ["normalize", "prompts", "default_prompt", *([] if pipeline.falls_back else ["falls_back"])]
+    return f"Pipeline(neck=[{', '.join(neck)}], {_listed(pipeline, keys)})"
+
+
+def _listed(owner: object, keys: list[str]) -> str:
+    return ", ".join(f"{key}={getattr(owner, key)!r}" for key in keys)

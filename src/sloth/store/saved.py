@@ -1,4 +1,7 @@
-"""The model folder: plain JSON, safetensors and a tokenizer. It holds no code, but may name a head's."""
+"""From a `ModelSpec` to an encoder, and the folder that keeps one: JSON, safetensors and a tokenizer.
+
+The folder holds no code, but may name a head's.
+"""
 
 import warnings
 from dataclasses import dataclass
@@ -8,20 +11,26 @@ from pathlib import Path
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
-from torch import Tensor
 
 from sloth.data.scores import UNCALIBRATED, Calibration
 from sloth.data.tokenizer import Tokenizer
 from sloth.data.trained_on import TrainedOn
 from sloth.errors import SlothError, SlothWarning
 from sloth.files import replacing, write_json, write_text
-from sloth.nn.backbones import make_backbone
-from sloth.nn.encoders import ENCODERS, Encoder
-from sloth.nn.lora import merged_parameters
-from sloth.nn.weights import load_parameters
+from sloth.nn.encoders import Encoder, make_backbone
+from sloth.nn.weights import Weights, load_parameters, merged_parameters
 from sloth.runs.own_code import code_checksum
-from sloth.runs.records import SAVED_FILES
-from sloth.store.spec import ModelSpec, find_model, read_spec
+from sloth.runs.reading import SAVED_FILES
+from sloth.store.spec import MODEL_FORMAT, ModelSpec, find_model, read_spec
+from sloth.store.tokenizer_files import read_tokenizer
+
+
+def build(spec: ModelSpec, tokenizer: Tokenizer, checkpoint: Weights | None = None) -> Encoder:
+    """With new weights, but for a backbone that `checkpoint` has under Transformers' names."""
+    backbone = make_backbone(spec.architecture)
+    if checkpoint is not None:  # Transformers may draw random numbers as it loads, and the heads' come after
+        backbone.load(checkpoint)
+    return Encoder(spec.model, backbone, tokenizer, spec.tasks, spec.head, spec.pipeline, spec.both_orders)
 
 
 @dataclass
@@ -47,7 +56,6 @@ class SavedModel:
             pipeline=encoder.pipeline,
             head_code=code_checksum("head", own_class) if own_class else None,
         )
-        spec.format = spec.oldest_format
         return cls(folder, spec, encoder)
 
     @classmethod
@@ -60,7 +68,7 @@ class SavedModel:
                 warnings.warn(
                     f"{own_class.target} has changed since {folder} was saved with it.", SlothWarning, 1
                 )
-        encoder = _build(spec, Tokenizer.load(folder, spec.max_length))
+        tokenizer = read_tokenizer(folder, spec.max_length)
         weights_file = folder / "model.safetensors"
         try:
             weights = safetensors.torch.load_file(weights_file)
@@ -68,14 +76,12 @@ class SavedModel:
             raise SlothError(
                 f"{weights_file} is missing or damaged ({error}). Restore it from a copy."
             ) from error
-        load_parameters(encoder, weights, f"The model in {folder}")
-        return cls(folder, spec, encoder.eval())
+        return cls(folder, spec, _restored(spec, tokenizer, weights, f"The model in {folder}"))
 
     def as_reloaded(self) -> Encoder:
         """The encoder that reading would give, after a `write`."""
-        encoder = _build(self.spec, Tokenizer(self.encoder.tokenizer.backend, self.spec.max_length))
-        load_parameters(encoder, merged_parameters(self.encoder), "The model")
-        return encoder.eval()
+        tokenizer = Tokenizer(self.encoder.tokenizer.backend, self.spec.max_length)
+        return _restored(self.spec, tokenizer, merged_parameters(self.encoder), "The model")
 
     def check_folder_is_ours(self) -> None:
         """For a folder that the user named: only an earlier model of sloth's may be replaced."""
@@ -96,7 +102,7 @@ class SavedModel:
         return TrainedOn.read(self.folder)
 
     def write(self) -> None:
-        """Each file is replaced whole and the spec comes last, so a kill leaves a model that loads."""
+        """Each file is replaced atomically and the spec comes last, so a kill leaves a model that loads."""
         weights = {name: each.cpu().contiguous() for name, each in merged_parameters(self.encoder).items()}
         with replacing(self.folder / "model.safetensors") as partial:
             _stream_weights(weights, partial)
@@ -105,8 +111,7 @@ class SavedModel:
         self.write_spec()
 
     def write_spec(self) -> None:
-        unknown = None if self.spec.head.prototypes else {"head": {"prototypes"}}  # to format 1's readers
-        write_json(self.folder / "model.json", self.spec.model_dump(mode="json", exclude=unknown))
+        write_json(self.folder / "model.json", {"format": MODEL_FORMAT, **self.spec.model_dump(mode="json")})
 
     def require_cosines(self) -> None:
         if self.similarity != "cosine":
@@ -119,15 +124,14 @@ class SavedModel:
         return self.spec.calibration.get(task, UNCALIBRATED)
 
 
-def _build(spec: ModelSpec, tokenizer: Tokenizer) -> Encoder:
+def _restored(spec: ModelSpec, tokenizer: Tokenizer, weights: Weights, owner: str) -> Encoder:
     with torch.random.fork_rng([]):  # new layers draw weights, which must not use up the caller's stream
-        backbone = make_backbone(spec.architecture)
-        encoder = ENCODERS[spec.model](backbone, tokenizer, spec.tasks, spec.head, spec.pipeline)
-    encoder.both_orders = spec.both_orders
-    return encoder
+        encoder = build(spec, tokenizer)
+    load_parameters(encoder, weights, owner)
+    return encoder.eval()
 
 
-def _stream_weights(weights: dict[str, Tensor], path: Path) -> None:
+def _stream_weights(weights: Weights, path: Path) -> None:
     """Straight to the file: as bytes they would take twice their size, and set a run's peak memory."""
     path.touch()
     usual_mode = path.stat().st_mode  # safetensors makes its files private

@@ -1,9 +1,9 @@
-"""model.json: what a saved model is. Read without importing torch."""
+"""What a model is: all that is needed to build it, less its weights and its tokenizer. Needs no torch."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
@@ -12,7 +12,7 @@ from sloth.data.scores import Calibration
 from sloth.errors import SlothError
 from sloth.files import read_versioned_json
 from sloth.nn.architecture import Architecture
-from sloth.nn.pipeline import Pipeline
+from sloth.nn.pipeline import NeckLayer, Pipeline
 from sloth.settings import HeadSettings, describe
 from sloth.store.hub import locate, presets
 
@@ -20,7 +20,8 @@ MODEL_FORMAT = 2
 
 
 class ModelSpec(BaseModel):
-    format: int = MODEL_FORMAT
+    """Its fields are the keys of model.json, so a new one needs a default that means the old behaviour."""
+
     model: Literal["cross", "sbert"]
     backbone: str  # the checkpoint that training started from
     architecture: Architecture
@@ -29,22 +30,87 @@ class ModelSpec(BaseModel):
     max_length: PositiveInt
     both_orders: bool
     calibration: dict[str, Calibration] = {}
-    pipeline: Pipeline | None = None
+    pipeline: Pipeline | None = None  # None: that checkpoint gave its encoder and no more
     head_code: str | None = None  # a checksum of a head of the user's own
 
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def bare(self) -> Self:
+        """Without what it has of a checkpoint beyond the encoder."""
+        return self.replace(pipeline=None, max_length=self.architecture.max_length)
+
     @property
-    def oldest_format(self) -> int:
-        """A model is written in the oldest format that can hold it, so that more releases open it."""
-        is_bert = self.architecture.model_type in ("bert", "roberta", "xlm-roberta")
-        is_bert &= self.architecture.get("hidden_act", "gelu") in (
-            "gelu",
-            "gelu_new",
-            "gelu_pytorch_tanh",
-            "relu",
+    def trained_as(self) -> Literal["cross", "sbert"] | None:
+        """None for an encoder that is only pre-trained."""
+        return self.model
+
+    @property
+    def vector_pooling(self) -> str | None:
+        """The pooling by which it makes sentence vectors that a few rows can be classified by."""
+        return self.head.pooling if self.head.prototypes else None
+
+    def pooling_for(self, model: str) -> str | None:
+        """Its pooling, if a run of this `model` can keep what it has beyond the encoder."""
+        return self.head.pooling if self.pipeline and self.model == model else None
+
+
+def linear_head(pooling: str, pair: str) -> HeadSettings:
+    keys = {"layers": 0, "width": None, "dropout": 0, "layernorm": False, "pooling": pooling, "pair": pair}
+    return HeadSettings.model_validate(keys)
+
+
+class PretrainedSpec(ModelSpec):
+    """A checkpoint as its own library runs it, and where its weights have each part. It is never stored.
+
+    The defaults are those of a bare encoder. The reader of each format fills in the rest.
+    """
+
+    folder: Path
+    model: Literal["cross", "sbert"] = "sbert"
+    head: HeadSettings = linear_head("mean", "cosine")
+    tasks: list[TaskSpec] = []
+    both_orders: bool = False
+    # Of weights. Those in a module's folder have that folder in front.
+    pooler_name: str | None = None
+    neck_names: list[str] = []
+    output_name: str | None = None
+    labels: list[str] = []  # of the output layer; one, for a score
+    is_regression: bool = False  # whether a score is on the scale of its training labels
+    has_vectors: bool = False  # whether the cosine of two texts is an answer already
+    similarity: str = "cosine"
+    lowercase: bool = False
+    # What sloth cannot run. Training then takes the encoder alone, or keeps all but what is set aside.
+    lost: list[str] = []
+    set_aside: list[str] = []
+
+    @classmethod
+    def of_encoder(cls, folder: Path, name: str, architecture: Architecture) -> Self:
+        return cls(
+            folder=folder, backbone=name, architecture=architecture, max_length=architecture.max_length
         )
-        is_plain = not (self.head.own_class or self.head.prototypes or self.pipeline)
-        is_plain &= not any(task.activation or task.kind in ("multilabel", "ranking") for task in self.tasks)
-        return 1 if is_bert and is_plain else 2
+
+    def bare(self) -> Self:
+        return self.of_encoder(self.folder, self.backbone, self.architecture)
+
+    @property
+    def trained_as(self) -> Literal["cross", "sbert"] | None:
+        return self.model if self.pipeline else None
+
+    @property
+    def vector_pooling(self) -> str | None:
+        return self.head.pooling if self.has_vectors else None
+
+    def pooling_for(self, model: str) -> str | None:
+        return None if self.lost else super().pooling_for(model)
+
+    def add_to_neck(self, kind: str, name: str = "", size: int | None = None, bias: bool = False) -> None:
+        assert self.pipeline
+        eps = 1e-5 if "/" in name else self.architecture.get("norm_eps", 1e-5)
+        self.pipeline.neck.append(
+            NeckLayer.model_validate({"kind": kind, "size": size, "bias": bias, "eps": eps})
+        )
+        self.neck_names.append(name)
 
 
 def find_model(path: str | Path) -> Path:

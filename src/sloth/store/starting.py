@@ -1,50 +1,45 @@
-"""The encoder that a fit starts from."""
+"""The encoder that a fit starts from: the spec of its starting point, changed as the settings ask."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import tokenizers
 
-from sloth.analysis.settings import show
+from sloth.analysis.wording import show
 from sloth.console import log
 from sloth.data.examples import TaskSpec
 from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError
-from sloth.nn.architecture import Architecture
 from sloth.nn.backbone import dropout_keys
-from sloth.nn.backbones import make_backbone
-from sloth.nn.encoders import CrossEncoder, Encoder, SiameseEncoder
-from sloth.nn.lora import add_lora
+from sloth.nn.encoders import Encoder
 from sloth.nn.pipeline import Pipeline
-from sloth.nn.weights import Weights, find_mlm_head, load_parameters
+from sloth.nn.weights import load_parameters
 from sloth.settings import HeadSettings, ModuleSettings
-from sloth.store.hf_config import Whole, read_whole
-from sloth.store.hf_weights import Checkpoint
 from sloth.store.hub import locate
-from sloth.store.saved import SavedModel
+from sloth.store.pretrained import read_pretrained
+from sloth.store.pretrained_weights import Pretrained
+from sloth.store.saved import SavedModel, build
+from sloth.store.spec import ModelSpec, PretrainedSpec
 
-EncoderClass = type[CrossEncoder | SiameseEncoder]
+Spec = TypeVar("Spec", bound=ModelSpec)
+EncoderClass = Any  # OLD FORM
 
 
-def build_encoder(
-    encoder_class: EncoderClass,
-    settings: ModuleSettings,
-    specs: list[TaskSpec],
-    blueprint: Mapping[str, Any] | None,
+def build_encoder(*arguments: Any) -> Encoder:  # OLD FORM: it took a class first
+    return _build_encoder(*arguments[-3:])
+
+
+def _build_encoder(
+    settings: ModuleSettings, tasks: list[TaskSpec], blueprint: Mapping[str, Any] | None
 ) -> Encoder:
+    """With a `blueprint`, its weights are new: a Lightning checkpoint is about to replace them."""
     if blueprint:
-        encoder = _from_blueprint(encoder_class, settings, specs, blueprint)
+        encoder = _from_blueprint(settings, tasks, blueprint)
     elif settings.init_from:
-        encoder = _from_saved(encoder_class, settings, specs, SavedModel.read(settings.init_from))
+        encoder = _from_saved(settings, tasks, SavedModel.read(settings.init_from))
     else:
-        encoder = _from_checkpoint(encoder_class, settings, specs, locate(settings.backbone.name))
-    encoder.both_orders = settings.pairs.both_orders
-    given = {"query": settings.ranking.query_prompt, "document": settings.ranking.document_prompt}
-    if prompts := {side: prompt for side, prompt in given.items() if prompt is not None}:
-        pipeline = encoder.pipeline or Pipeline()
-        encoder.pipeline = pipeline.model_copy(update={"prompts": pipeline.prompts | prompts})
+        encoder = _from_pretrained(settings, tasks, read_pretrained(locate(settings.backbone.name)))
     if settings.backbone.activation_checkpointing:
         encoder.backbone.recompute_activations()
     if settings.compile:
@@ -54,12 +49,39 @@ def build_encoder(
     if settings.backbone.top_layers:
         encoder.backbone.train_only_top(settings.backbone.top_layers)
     if (lora := settings.backbone.lora).rank:
-        add_lora(encoder.backbone, lora.rank, lora.alpha or 2 * lora.rank)
+        encoder.backbone.add_lora(lora.rank, lora.alpha or 2 * lora.rank)
     return encoder.train()
 
 
+def _for_run(start: Spec, settings: ModuleSettings, tasks: list[TaskSpec]) -> Spec:
+    architecture, pipeline = start.architecture, start.pipeline
+    if (rate := settings.backbone.dropout) is not None:
+        architecture = architecture.model_copy(update=dict.fromkeys(dropout_keys(architecture), rate))
+    max_length = settings.max_length or start.max_length
+    if max_length > architecture.max_length:
+        raise SlothError(
+            f"max_length={max_length} is more than this backbone's {architecture.max_length} positions."
+        )
+    given = {"query": settings.ranking.query_prompt, "document": settings.ranking.document_prompt}
+    if prompts := {side: prompt for side, prompt in given.items() if prompt is not None}:
+        pipeline = pipeline or Pipeline()
+        pipeline = pipeline.model_copy(update={"prompts": pipeline.prompts | prompts})
+    return start.replace(
+        model=settings.model.name,
+        architecture=architecture,
+        head=settings.head,
+        tasks=tasks,
+        max_length=max_length,
+        both_orders=settings.pairs.both_orders,
+        pipeline=pipeline,
+    )
+
+
 def blueprint_of(encoder: Encoder) -> dict[str, Any]:
-    """What a Lightning checkpoint needs beside its weights, to open where the backbone's files are not."""
+    """Its tokenizer, and the fields of its `ModelSpec` that a module's settings do not give.
+
+    A Lightning checkpoint keeps them under that name, to open where the backbone's files are not.
+    """
     return {
         "model": encoder.name,
         "architecture": encoder.backbone.architecture.model_dump(),
@@ -69,109 +91,102 @@ def blueprint_of(encoder: Encoder) -> dict[str, Any]:
     }
 
 
-def _from_blueprint(
-    encoder_class: EncoderClass, settings: ModuleSettings, specs: list[TaskSpec], blueprint: Mapping[str, Any]
-) -> Encoder:
-    if blueprint["model"] != encoder_class.name:
+def _from_blueprint(settings: ModuleSettings, tasks: list[TaskSpec], blueprint: Mapping[str, Any]) -> Encoder:
+    if blueprint["model"] != settings.model.name:
         raise SlothError(
             f"The checkpoint holds model={blueprint['model']}. Load it with that module's class."
         )
-    shape, max_length = _shape(settings, Architecture(**blueprint["architecture"]), blueprint["max_length"])
-    tokenizer = Tokenizer(tokenizers.Tokenizer.from_str(blueprint["tokenizer"]), max_length)
-    pipeline = blueprint["pipeline"] and Pipeline(**blueprint["pipeline"])
-    return encoder_class(make_backbone(shape), tokenizer, specs, settings.head, pipeline)
-
-
-def _from_checkpoint(
-    encoder_class: EncoderClass, settings: ModuleSettings, specs: list[TaskSpec], folder: Path
-) -> Encoder:
-    name, whole = settings.backbone.name, read_whole(folder)
-    wanted = (
-        whole.for_training(encoder_class.name, settings.head.pooling) if settings.backbone.whole else Whole()
+    stored = ModelSpec(
+        **blueprint, backbone=settings.backbone.name, head=settings.head, tasks=[], both_orders=False
     )
-    if left := whole.left_out_of(wanted):
+    spec = _for_run(stored, settings, tasks)
+    return build(spec, Tokenizer(tokenizers.Tokenizer.from_str(blueprint["tokenizer"]), spec.max_length))
+
+
+def _from_pretrained(settings: ModuleSettings, tasks: list[TaskSpec], found: PretrainedSpec) -> Encoder:
+    """The checkpoint's encoder, and those of its other parts that keep their meaning in this run."""
+    name, pooling = settings.backbone.name, settings.head.pooling
+    if not (settings.backbone.whole and found.pooling_for(settings.model.name)):
+        start = found.bare()
+    elif found.has_vectors or found.head.pooling == pooling:
+        start = found
+    else:  # a classifier is of use only on its own pooling
+        start = found.bare().replace(max_length=found.max_length)
+    if left := _left_out(found, is_bare=start is not found):
         log.info(f"Training starts from {name} without {' or '.join(left)}.")
-    checkpoint = Checkpoint(folder, wanted)
-    shape, max_length = _shape(settings, checkpoint.architecture, wanted.max_length)
-    encoder = checkpoint.encoder(encoder_class, specs, settings.head, max_length, shape)
-    if settings.head.pooling == "pooler" and not checkpoint.pooler:
+
+    pretrained = Pretrained(_for_run(start, settings, tasks))
+    encoder = pretrained.encoder()
+    if pooling == "pooler" and not pretrained.pooler:
         log.info(f"{name} has no pooler, so head.pooling=pooler trains a new one.")
-    for spec in specs:
-        if encoder.tasks[spec.name].reads_tokens:
-            _load_mlm_head(encoder, spec, checkpoint.weights)
-        elif wanted.output and spec.name in encoder.kept:
-            log.info(f"{spec.name}: continuing with the head of {name}.")
-        elif wanted.output:
-            labels = f"the labels {', '.join(wanted.labels):.200}" if len(wanted.labels) > 1 else "one score"
-            log.info(f"{spec.name}: a new head, since that of {name} is one linear layer for {labels}.")
+    for key, task in encoder.tasks.items():
+        if task.reads_tokens:
+            _load_mlm_head(encoder, key, pretrained)
+        elif start.output_name and key in encoder.kept:
+            log.info(f"{key}: continuing with the head of {name}.")
+        elif start.output_name:
+            labels = f"the labels {', '.join(start.labels):.200}" if len(start.labels) > 1 else "one score"
+            log.info(f"{key}: a new head, since that of {name} is one linear layer for {labels}.")
     return encoder
 
 
-def _load_mlm_head(encoder: Encoder, spec: TaskSpec, weights: Weights) -> None:
-    if head := find_mlm_head(weights):
+def _left_out(found: PretrainedSpec, is_bare: bool) -> list[str]:
+    """In words. Mean pooling and a length are not worth naming: a run has its own."""
+    pipeline, pooling = found.pipeline or Pipeline(), found.head.pooling
+    parts = {
+        f"its similarity_fn_name={found.similarity}": found.similarity != "cosine",
+        "its classifier": is_bare and found.output_name,
+        f"its {pooling} pooling": is_bare and found.has_vectors and pooling != "mean",
+        "the layers after its pooling": is_bare and found.has_vectors and pipeline.neck,
+        "its prompts": is_bare and any(pipeline.prompts.values()),
+        "its lower-casing": is_bare and found.lowercase,
+    }
+    return [*found.lost, *found.set_aside, *(part for part, is_left in parts.items() if is_left)]
+
+
+def _load_mlm_head(encoder: Encoder, task: str, pretrained: Pretrained) -> None:
+    if head := pretrained.mlm_head():
         head["words.weight"] = encoder.backbone.words.weight.data
-        load_parameters(encoder.head(spec.name), head, "The checkpoint's masked-language head")
+        load_parameters(encoder.head(task), head, "The checkpoint's masked-language head")
         log.info("Using the checkpoint's masked-language head.")
     else:
         log.info("The checkpoint has no masked-language head: training a new one, tied to the embeddings.")
 
 
-def _from_saved(
-    encoder_class: EncoderClass, settings: ModuleSettings, specs: list[TaskSpec], saved: SavedModel
-) -> Encoder:
+def _from_saved(settings: ModuleSettings, tasks: list[TaskSpec], saved: SavedModel) -> Encoder:
     """The saved backbone, and each saved head that would mean the same here."""
-    manifest, old_specs = saved.spec, {spec.name: spec for spec in saved.spec.tasks}
-    old, new = (
-        {"model": model} | _shape_of(head)
-        for model, head in ((manifest.model, manifest.head), (settings.model.name, settings.head))
-    )
+    found, name = saved.spec, settings.init_from
+    old, new = _head_keys(found.model, found.head), _head_keys(settings.model.name, settings.head)
     other_keys = [f"{key}={show(old.get(key))}" for key in old | new if old.get(key) != new.get(key)]
-    alike = [
-        spec.name for spec in specs if spec.name in old_specs and old_specs[spec.name].answers_like(spec)
-    ]
+    earlier = {task.name: task for task in found.tasks}
+    alike = [task.name for task in tasks if task.name in earlier and earlier[task.name].answers_like(task)]
     kept = [] if other_keys else alike
-    specs = [
-        replace(each, activation=old_specs[each.name].activation) if each.name in kept else each
-        for each in specs
+    tasks = [
+        replace(task, activation=earlier[task.name].activation) if task.name in kept else task
+        for task in tasks
     ]
-    pipeline = manifest.pipeline if manifest.model == settings.model.name else None
-    if manifest.pipeline and not pipeline and (manifest.pipeline.neck or manifest.pipeline.default_prompt):
-        log.info(
-            f"Training starts from {settings.init_from} without the layers after its pooling, or its prompt."
-        )
+    start = found if found.pooling_for(settings.model.name) else found.bare()
+    if found.pipeline and not start.pipeline and (found.pipeline.neck or found.pipeline.default_prompt):
+        log.info(f"Training starts from {name} without the layers after its pooling, or its prompt.")
 
-    shape, max_length = _shape(settings, manifest.architecture, manifest.max_length if pipeline else None)
-    tokenizer = Tokenizer.load(saved.folder, max_length)
-    encoder = encoder_class(make_backbone(shape), tokenizer, specs, settings.head, pipeline)
+    spec = _for_run(start, settings, tasks)
+    encoder = build(spec, Tokenizer(saved.encoder.tokenizer.backend, spec.max_length))
     encoder.backbone.load_state_dict(saved.encoder.backbone.state_dict())
-    if pipeline:
+    if start.pipeline:
         encoder.neck.load_state_dict(saved.encoder.neck.state_dict())
-    for name in (spec.name for spec in specs):
-        if name in kept:
-            encoder.head(name).load_state_dict(saved.encoder.head(name).state_dict())
-            log.info(f"{name}: continuing with the head of {settings.init_from}.")
-        elif name in alike:
-            log.info(f"{name}: a new head. To keep that of {settings.init_from}, set {' '.join(other_keys)}.")
+    for key in encoder.tasks:
+        if key in kept:
+            encoder.head(key).load_state_dict(saved.encoder.head(key).state_dict())
+            log.info(f"{key}: continuing with the head of {name}.")
+        elif key in alike:
+            log.info(f"{key}: a new head. To keep that of {name}, set {' '.join(other_keys)}.")
         else:
-            log.info(f"{name}: a new head, since {settings.init_from} has none for these labels.")
+            log.info(f"{key}: a new head, since {name} has none for these labels.")
     encoder.kept = kept
     return encoder
 
 
-def _shape_of(head: HeadSettings) -> dict[str, Any]:
+def _head_keys(model: str, head: HeadSettings) -> dict[str, Any]:
+    """Those that decide what a head's weights mean."""
     keys = head.model_dump(exclude={"dropout"}) | {"prototypes": bool(head.prototypes)}
-    return {f"head.{key}": value for key, value in keys.items()}
-
-
-def _shape(
-    settings: ModuleSettings, shape: Architecture, own_length: int | None = None
-) -> tuple[Architecture, int]:
-    """With the dropout that was asked for, and the most tokens in a sequence."""
-    if (rate := settings.backbone.dropout) is not None:
-        shape = shape.model_copy(update=dict.fromkeys(dropout_keys(shape), rate))
-    max_length = settings.max_length or own_length or shape.max_length
-    if max_length > shape.max_length:
-        raise SlothError(
-            f"max_length={max_length} is more than this backbone's {shape.max_length} positions."
-        )
-    return shape, max_length
+    return {"model": model} | {f"head.{key}": value for key, value in keys.items()}

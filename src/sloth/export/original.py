@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
+from tokenizers import Tokenizer
 from torch import Tensor
 
 from sloth.data.examples import Texts
+from sloth.errors import SlothError
 from sloth.inference.ensemble import Ensemble
 from sloth.nn.heads import DenseHead
 
@@ -22,16 +24,16 @@ class Original:
         (self.predictor,) = ensemble.members
         self.saved, self.encoder = self.predictor.saved, self.predictor.encoder
         self.task, self.spec = ensemble.task, ensemble.task.spec
-        self.head = self.encoder.head(self.spec.name)
+        self.head, self.layout = self.encoder.head(self.spec.name), self.encoder.layouts[self.spec.name]
+        self.architecture = self.encoder.backbone.architecture
         self.calibration = self.saved.calibration(self.spec.name)
-        self.both_orders = self.encoder.reads_twice(self.spec.name)
 
     @property
-    def layout(self) -> str:
-        """How a row becomes the backbone's sequences: one for each text, one for each order, or just one."""
-        if self.spec.is_pair and self.encoder.name == "sbert":
-            return "each_text"
-        return "both_orders" if self.both_orders else "whole"
+    def layout_name(self) -> str:
+        """In sloth.json: whether a row is a sequence for each text, one for each order, or just one."""
+        return (
+            "each_text" if self.layout.is_siamese else "both_orders" if self.layout.both_orders else "whole"
+        )
 
     def describe(self) -> dict[str, Any]:
         """sloth.json: what a program needs beside the weights."""
@@ -41,7 +43,7 @@ class Original:
             "task": spec.name,
             "kind": spec.kind,
             "text_columns": spec.text_columns,
-            "layout": self.layout,
+            "layout": self.layout_name,
             "max_length": self.encoder.tokenizer.max_length,
             "pooling": self.head.pooling,
         }
@@ -51,6 +53,17 @@ class Original:
         elif prompt:
             about["prompt"] = prompt
         return about | self.task.about(self.ensemble.threshold)
+
+    def padding_tokenizer(self) -> Tokenizer:
+        """A copy of the model's own that truncates and pads by itself."""
+        tokenizer = Tokenizer.from_str(self.encoder.tokenizer.backend.to_str())
+        tokenizer.enable_truncation(self.encoder.tokenizer.max_length, strategy="longest_first")
+        # RoBERTa's positions start just after its padding id. BERT masks its padding, so any id would do.
+        pad_id = self.architecture.pad_token_id or max(self.architecture.first_position - 1, 0)
+        if (pad_token := tokenizer.id_to_token(pad_id)) is None:
+            raise SlothError(f"The padding id {pad_id} is not in the tokenizer of {self.saved.folder}.")
+        tokenizer.enable_padding(pad_id=pad_id, pad_token=pad_token)
+        return tokenizer
 
     def fold(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         return self.task.fold(weight.detach(), bias.detach(), self.calibration)
