@@ -13,21 +13,18 @@ from sloth.data.collection import Corpus
 from sloth.data.examples import Label, TaskSpec, Texts, for_python
 from sloth.data.scores import Scores
 from sloth.datasets.corpus import read_corpus
-from sloth.datasets.from_tables import as_rows, read_examples
+from sloth.datasets.from_tables import as_rows
 from sloth.errors import SlothError, as_argument, options_spelled, suggest
+from sloth.evaluation import evaluate
 from sloth.inference.ensemble import Ensemble, open_predictors, task_names
-from sloth.inference.evaluation import score_with_intervals
 from sloth.inference.predictor import Predictor
 from sloth.nn.pipeline import Pipeline
-from sloth.search import judging
-from sloth.search.evaluation import with_intervals
 from sloth.search.scorers import Embedder, Reranker, Scorer, ranker_of, scorer_of
 from sloth.search.searcher import DENSE, Method, Searcher
 from sloth.settings import trusting_code
 from sloth.store.spec import ranked_columns
 from sloth.tables import ReadOptions, cell_text
 from sloth.tables.cells import is_sequence
-from sloth.tasks import make_task
 
 READ_OPTIONS = [field.name for field in fields(ReadOptions)]
 
@@ -138,36 +135,20 @@ class Model:
         """
         if unknown := [name for name in options if name not in READ_OPTIONS]:
             raise SlothError(f"evaluate has no argument {unknown[0]}. {suggest(unknown[0], READ_OPTIONS)}")
-        method, read_as = self._method(hybrid, rerank, index), ReadOptions(**options)
-        data = judging.opened(data, read_as)
-        if spec := judging.ranking_task(
-            self.predictors, data, kind or method.kind, task, bool(label or labels)
-        ):
-            if labels or robustness or min_confidence is not None:
-                raise SlothError("labels, robustness and min_confidence are not for a ranking.")
-            spec, judged = judging.judge_data(
-                self.predictors,
-                spec,
-                data,
-                method,
-                task=task,
-                split=split,
-                text=text,
-                label=label,
-                options=read_as,
-            )
-            return with_intervals(judged, make_task(spec).metric)
-        ensemble = Ensemble(self.predictors, task, _count(text), labels)
-        ensemble.check_min_confidence(min_confidence)
-        with judging.suggesting_a_ranking(own := ensemble.task.spec):
-            examples = read_examples(data, own, labelled=True, text=text, label=label, options=read_as)
-        estimates = ensemble.estimate(examples.texts).estimates
-        scores = score_with_intervals(ensemble, examples, estimates, None, min_confidence)
-        if robustness:
-            from sloth.inference.robustness import measure_robustness
-
-            scores["robustness"] = measure_robustness(ensemble, examples)
-        return scores
+        return evaluate(
+            self,
+            data,
+            task,
+            text=text,
+            label=label,
+            options=ReadOptions(**options),
+            kind=kind,
+            split=split,
+            method=self._method(hybrid, rerank, index),
+            labels=labels,
+            min_confidence=min_confidence,
+            robustness=robustness,
+        ).scores
 
     @options_spelled(as_argument)
     def encode(

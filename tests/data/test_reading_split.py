@@ -4,12 +4,14 @@ from collections import Counter
 
 import pytest
 
+from sloth.datasets.from_settings import with_dev
 from sloth.datasets.from_tables import load_user_dataset
 from sloth.errors import SlothError
 
 
-def split(rows, **options):
-    data = load_user_dataset([{"text1": a, "text2": b, "label": label} for a, b, label in rows], **options)
+def split(rows, split_seed=0):
+    data = load_user_dataset([{"text1": a, "text2": b, "label": label} for a, b, label in rows])
+    data = with_dev(data, seed=split_seed)
     assert sorted(data.train.ids + data.dev.ids, key=int) == [str(row + 1) for row in range(len(rows))]
     return data.train, data.dev
 

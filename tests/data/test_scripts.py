@@ -12,7 +12,7 @@ from sloth.datasets.example_table import ExampleTable
 from sloth.datasets.few_rows import as_words, with_class_names
 from sloth.datasets.from_tables import load_user_dataset
 from sloth.datasets.health import check_health, measure_lengths
-from sloth.inference.noise import with_typos
+from sloth.evaluation.robustness import with_typos
 from sloth.tables import DETECT, open_table
 
 
@@ -44,7 +44,7 @@ def test_columns_are_told_apart_by_their_marks():
 def test_class_names_in_any_script_become_rows():
     classes = ["किराया", "बिजली"]
     rows = [{"text": f"This is row {row}.", "label": classes[row % 2]} for row in range(4)]
-    dataset = with_class_names(load_user_dataset(rows, dev_fraction=None))
+    dataset = with_class_names(load_user_dataset(rows))
     assert dataset.train.texts[4:] == [("किराया",), ("बिजली",)]
     assert as_words("ВозвратТовара") == "Возврат Товара"
 

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from sloth.data.examples import Examples, LabelSet
-from sloth.data.splitting import split_examples
 from sloth.datasets.from_tables import load_user_dataset, read_examples
 from sloth.errors import SlothError
 from sloth.tables import ReadOptions, write_table
+from sloth.tasks import make_task
 
 NAMES = ("bill", "bug", "late")
 SETS = [["bug"], ["late", "bill"], ["bill"], ["bug", "late"], ["late"], ["bill", "bug", "late"]] * 4
@@ -104,5 +104,5 @@ def test_a_set_is_joined_in_a_table_and_a_list_in_json(tmp_path):
 def test_a_group_is_never_split():
     dataset = read(table(SETS * 5, "pipes"))
     grouped = Examples(*list(vars(dataset.train).values())[:3], [str(row // 3) for row in range(120)])
-    train, dev = split_examples(grouped, dataset.task, 0.25, seed=0)
+    train, dev = make_task(dataset.task).split(grouped, 0.25, seed=0)
     assert len(dev) >= 15 and not set(train.groups) & set(dev.groups)

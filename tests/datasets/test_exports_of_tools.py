@@ -227,5 +227,5 @@ def test_the_titles_of_flat_squad_rows_are_no_classes():
         | {"question": f"Where is house {row}?", "answers": {"text": ["a river"], "answer_start": [26]}}
         for row in range(16)
     ]
-    task = load_user_dataset(table, dev_fraction=None).task
+    task = load_user_dataset(table).task
     assert (task.kind, task.text_columns) == ("ranking", ("question", "context"))

@@ -2,10 +2,17 @@
 
 import pytest
 
-from sloth.datasets.from_tables import load_hub_dataset
+from sloth.config import compose_plain
+from sloth.datasets.from_settings import load_datasets
 from sloth.errors import SlothError
+from sloth.settings import DatasetSettings
 
 datasets = pytest.importorskip("datasets")
+
+
+def load_hub_dataset(path, **keys):
+    defaults = compose_plain(["dataset=hub"])["dataset"]
+    return load_datasets(DatasetSettings(**defaults | keys | {"path": path}))[0]
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from sloth.data.collection import NEGATIVE
 from sloth.data.examples import plain
 from sloth.datasets.beir import BeirFolder
 from sloth.datasets.corpus import read_corpus
+from sloth.datasets.from_settings import with_dev
 from sloth.datasets.from_tables import load_user_dataset
 from sloth.errors import SlothError
 
@@ -23,7 +24,7 @@ LAYOUTS = {
 
 
 def whole(source, **keys):
-    return load_user_dataset(source, dev_fraction=None, **keys)
+    return load_user_dataset(source, **keys)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -68,7 +69,7 @@ def test_scores_are_no_grades():
 
 def test_no_query_is_in_both_train_and_dev():
     rows = [(spell(query), f"{answer} {spell}") for query, answer in FAQ for spell in (str.lower, str.upper)]
-    dataset = load_user_dataset(rows)
+    dataset = with_dev(load_user_dataset(rows))
     train, dev = ({plain(query) for query, _ in split.texts} for split in (dataset.train, dataset.dev))
     assert len(dev) == 4 and len(train) == 36 and train.isdisjoint(dev)
 

@@ -7,6 +7,7 @@ import pytest
 from helpers import absent
 
 from sloth.datasets.example_table import ExampleTable
+from sloth.datasets.from_settings import with_dev
 from sloth.datasets.from_tables import load_user_dataset
 from sloth.datasets.health import Lengths, check_health
 from sloth.errors import SlothError
@@ -56,7 +57,7 @@ def test_sick_asks_which_label(name, rows):
     with pytest.raises(SlothError, match="relatedness_score, entailment_judgment"):
         load_user_dataset(path)
     for label, kind in [("relatedness_score", "regression"), ("entailment_judgment", "multiclass")]:
-        data = load_user_dataset(path, label=label)
+        data = with_dev(load_user_dataset(path, label=label))
         assert (data.task.text_columns, data.task.kind) == (("sentence_A", "sentence_B"), kind)
         assert len(data.train) + len(data.dev) == rows
 

@@ -5,9 +5,11 @@ import json
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import regex
+
+from sloth.tables.names import folded
 
 JOINER = "|"  # between the labels of a row that has several
 # `re` has no class for combining marks, the vowels of Hindi and Thai. After an emoji, one is no word.
@@ -33,8 +35,6 @@ class LabelSet(tuple[Class, ...]):
 
 Label = Class | LabelSet  # a class, a score or a set of classes
 Texts = tuple[str, ...]  # any number
-Kind = Literal["binary", "multiclass", "multilabel", "regression", "ranking", "mlm"]
-LABELLED_KINDS = tuple(kind for kind in get_args(Kind) if kind != "mlm")
 
 
 def classes_in(label: Label) -> tuple[Class, ...]:
@@ -50,7 +50,7 @@ class TaskSpec:
     """What a head reads and answers, in the user's own terms. Saved with the model."""
 
     name: str
-    kind: Kind
+    kind: str  # a name in tasks.KINDS
     text_columns: tuple[str, ...]
     label_column: str
     classes: tuple[Class, ...] = ()  # for a binary task, the negative class comes first
@@ -66,11 +66,11 @@ class TaskSpec:
         return len(self.text_columns) == 2
 
     @property
-    def ranks(self) -> bool:
+    def ranks(self) -> bool:  # SHIM
         """Whether its rows are a query and a document, which count only beside the query's other rows."""
         return self.kind == "ranking"
 
-    def can_read(self, other: "TaskSpec") -> bool:
+    def can_read(self, other: "TaskSpec") -> bool:  # SHIM
         """Whether the other's rows are rows of this task too."""
         forms = {
             (len(each.text_columns), each.kind.replace("binary", "multiclass")) for each in (self, other)
@@ -126,11 +126,6 @@ class Dataset:
 def plain(text: str) -> str:
     """The text without case, punctuation or spacing, for telling whether two texts are the same."""
     return " ".join(WORD.findall(folded(text))) or unicodedata.normalize("NFC", text.strip())
-
-
-def folded(text: str) -> str:
-    """Equal for texts that differ only in case, or in whether an accent is a character of its own."""
-    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold())
 
 
 def row_key(texts: Texts) -> Texts:

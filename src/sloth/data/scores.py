@@ -11,15 +11,8 @@ DETAILS: tuple[str, ...] = ("metric", "rows", "folds", "intervals", "constant_sc
 DETAILS += ("documents", "by_query", "gain", "bm25_weight", "robustness", "trained_rows")
 CORRELATIONS = ("pearson", "spearman")
 RANKING_METRICS = ("average_precision",)  # they need probabilities, not choices
-QUERY_METRICS = (
-    "ndcg@10",
-    "mrr",
-    "mrr@10",
-    "map",
-    "recall@1",
-    "recall@10",
-    "recall@100",
-)  # means over queries
+# Means over queries.
+QUERY_METRICS = ("ndcg@10", "mrr", "mrr@10", "map", "recall@1", "recall@10", "recall@100")
 METRIC_ALIASES = {"ndcg": "ndcg@10"}
 
 Probability = Annotated[float, Field(ge=0, le=1)]
@@ -52,7 +45,7 @@ def figures(scores: Scores) -> dict[str, float | None]:
 def distinct_figures(scores: Scores) -> dict[str, float | None]:
     """For a reader: the main metric first, and macro F1 under one name only."""
     main, found = main_metric(scores), figures(scores)
-    if "macro_f1" in found and found["f1"] == found["macro_f1"]:
+    if {"f1", "macro_f1"} <= found.keys() and found["f1"] == found["macro_f1"]:
         del found["macro_f1" if main == "f1" else "f1"]
     return {main: found.get(main)} | found
 

@@ -1,81 +1,30 @@
-"""Holding out a dev set that is balanced like the whole, and that the model has not already seen."""
+"""Holding out a dev set that is balanced like all the rows, and that the model has not already seen."""
 
 import math
 import random
-from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
-from contextlib import suppress
-from dataclasses import replace
-from functools import partial
-from typing import Any
 
-from sloth.console import log
-from sloth.data.collection import grades_of
-from sloth.data.examples import Dataset, Examples, TaskSpec, classes_in, plain
-from sloth.data.trained_on import TrainedOn, can_stand_for
+from sloth.data.examples import Examples, Label, classes_in, plain
 from sloth.errors import SlothError, dataset_key
 from sloth.tables import count_of
 
 Groups = list[list[int]]  # rows that stay together
 
-MAX_SCORE_BANDS = 10
-DEV_FRACTION = 0.1
-MOST_QUERIES = 2000  # enough for an interval of a point or so
 # Large groups can skew a draw. Skews are in standard errors: the first needs no other draw, and past the
 # second the groups are broken up.
 DRAWS, EVEN, SKEWED = 20, 0.5, 2.0
 
 
-def with_dev(
-    dataset: Dataset,
-    dev_fraction: float,
-    seed: int,
-    inherited: TrainedOn | None = None,
-    evens_out: bool = True,
-) -> Dataset:
-    """No row that an earlier model trained on is held out. There is no dev set if too few others are left."""
-    if dataset.dev is not None:
-        return dataset
-    split = partial(split_examples, dataset.train, dataset.task, dev_fraction, seed, evens_out)
-    train, dev = split()
-    # The usual rows where they will do, so that the run can be compared with the earlier one.
-    if inherited and any(inherited.has(dev.texts, dataset.task)):
-        unseen, wanted, is_enough = inherited.unseen(dataset.train, dataset.task), len(dev), False
-        earlier = f"An earlier model trained on {len(dataset.train) - len(unseen):,} of these rows"
-        with suppress(SlothError):
-            train, dev = split(set(unseen))
-            is_enough = can_stand_for(len(dev), wanted)
-        if not is_enough:
-            log.info(f"{earlier}, so this run is not scored. For a score, give {dataset_key('dev', 'FILE')}.")
-            return dataset
-        log.info(f"{earlier}, so dev is drawn from the other {len(unseen):,}.")
-    size = f"{len(set(dev.groups)):,} queries" if dev.groups else f"{len(dev):,} rows"
-    log.info(f"With no dev set given, {size} are held out as one.")
-    seen = {key for row in train.texts for text in row if (key := plain(text))}
-    if not dataset.task.ranks and (shared := sum(not seen.isdisjoint(map(plain, row)) for row in dev.texts)):
-        log.info(
-            f"Texts repeat too much to keep apart: {shared:,} of {len(dev):,} dev rows share one with "
-            f"train, so dev scores may flatter the model. "
-            f"For a clean test, give {dataset_key('dev', 'FILE')}."
-        )
-    return replace(dataset, train=train, dev=dev)
-
-
-def split_examples(
+def split_evenly(
     examples: Examples,
-    task: TaskSpec,
+    strata: Sequence[Hashable],
     dev_fraction: float,
     seed: int,
-    evens_out: bool = True,
-    among: Set[int] | None = None,
+    evens_out: bool,
+    among: Set[int] | None,
 ) -> tuple[Examples, Examples]:
-    """Train and dev, each in the file's order. Of the rows `among`, dev leaves half to learn from."""
-    if not 0 < dev_fraction < 1:
-        raise SlothError(f"dataset.dev_fraction is a share between 0 and 1, such as 0.1, not {dev_fraction}.")
-    if task.ranks:
-        return split_by_query(examples, dev_fraction, seed, among)
-    strata = _strata(examples, task, dev_fraction)
+    """Dev gets its share of each stratum, and as far as that allows, no text that train has."""
     sizes = Counter(strata)
     quota = {stratum: min(size - 1, max(1, round(size * dev_fraction))) for stratum, size in sizes.items()}
     if among is not None:
@@ -114,48 +63,10 @@ def split_examples(
     return examples.take(train), examples.take(sorted(dev))
 
 
-def split_by_query(
-    examples: Examples, dev_fraction: float, seed: int, among: Set[int] | None = None
-) -> tuple[Examples, Examples]:
-    queries = [plain(query) for query, _ in examples.texts]
-    answered = sorted({query for query, grade in zip(queries, grades_of(examples), strict=True) if grade > 0})
-    if len(answered) < 4:
-        raise SlothError(
-            f"Only {len(answered)} different queries have a relevant document, too few to split into train "
-            f"and dev. Add rows, or give a dev file with {dataset_key('dev', 'FILE')}."
-        )
-    count = min(max(round(dev_fraction * len(answered)), 2), MOST_QUERIES, len(answered) - 2)
-    if among is not None:
-        answered = sorted({queries[row] for row in among}.intersection(answered))
-        if (count := min(count, len(answered) // 2)) < 2:
-            raise SlothError("Too few of the queries can be held out.")
-    held = set(random.Random(seed).sample(answered, count))
-    train, dev = ([row for row, query in enumerate(queries) if (query in held) == side] for side in (0, 1))
-    return examples.take(train), examples.take(dev)
-
-
-def _strata(examples: Examples, task: TaskSpec, dev_fraction: float) -> Sequence[Hashable]:
-    """Each row's rarest class, or for scores which of some equally full bands it is in."""
-    if examples.labels is None:
-        return [None] * len(examples)
-    if task.classes:
-        return rarest_classes(examples)
-    scores: list[Any] = examples.labels
-    ranked = sorted(scores)
-    bands = max(2, min(MAX_SCORE_BANDS, int(len(scores) * dev_fraction)))
-    edges = [min(ranked[len(ranked) * band // bands - 1], _below_top(ranked)) for band in range(1, bands)]
-    return [bisect_left(edges, score) for score in scores]
-
-
-def rarest_classes(examples: Examples) -> list[Hashable]:
-    classes = [classes_in(label) for label in examples.labels or []]
+def rarest_classes(labels: Sequence[Label]) -> list[Hashable]:
+    classes = list(map(classes_in, labels))
     counts = Counter(each for own in classes for each in own)
     return [min(own, key=counts.__getitem__, default=None) for own in classes]
-
-
-def _below_top(ranked: list[float]) -> float:
-    """No edge may be higher, or scores that are mostly the highest one would all fall in one band."""
-    return ranked[max(0, bisect_left(ranked, ranked[-1]) - 1)]
 
 
 def _groupings(texts: Sequence[tuple[str, ...]]) -> Iterator[Groups]:

@@ -1,5 +1,6 @@
 """BEIR's layout: corpus.jsonl, queries.jsonl, and a file of judgements for each split in qrels/."""
 
+import os
 from functools import cached_property
 from pathlib import Path
 
@@ -10,14 +11,16 @@ from sloth.datasets.corpus import read_corpus
 from sloth.errors import SlothError, suggest
 from sloth.files import checksum
 from sloth.tables import count_of
-from sloth.tables.stream import Stream
+from sloth.tables.input_file import InputFile
 
 MOST_MISSING = 0.05  # of the judgements. Some of BEIR's own sets name a few ids that they lack
 TASK = TaskSpec("beir", "ranking", ("query", "document"), "score", activation="identity")
 
 
-def is_beir(path: str | Path) -> bool:
-    return any((Path(path).expanduser() / name).exists() for name in ("qrels", "corpus.jsonl"))
+def is_beir(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and any(
+        Path(source, name).expanduser().exists() for name in ("qrels", "corpus.jsonl")
+    )
 
 
 class BeirFolder:
@@ -91,8 +94,7 @@ class BeirFolder:
 def _read_judgements(file: Path) -> list[tuple[str, str, int]]:
     """A query's id, a document's and a grade. TREC's form has one more column, after the first."""
     found = []
-    stream = Stream(file)
-    for number, line in enumerate(stream.lines(stream.encoding(None)), 1):
+    for number, line in enumerate(InputFile(file).lines(), 1):
         cells = [cell.strip() for cell in line.strip().split("\t" if "\t" in line else None)]
         try:
             if len(cells) not in (3, 4) or not float(cells[-1]).is_integer():

@@ -8,11 +8,10 @@ from statistics import fmean
 
 from sloth.console import log
 from sloth.data.examples import TaskSpec
-from sloth.data.labels.lists import as_list, label_texts
+from sloth.data.labels.column import as_list, label_texts
 from sloth.errors import SlothError, setting, suggest
 from sloth.tables import Cell, Row, Table, cell_text, names
-from sloth.tables.cells import is_sequence, looks_numeric
-from sloth.tables.nested import MAX_DEPTH
+from sloth.tables.cells import MAX_DEPTH, is_sequence, looks_numeric
 
 SAMPLE_ROWS = 2000
 # A word, or one character of a script that is written without spaces (Thai to Burmese, and CJK).

@@ -7,12 +7,14 @@ from typing import Self
 
 from sloth.console import log
 from sloth.data.examples import Examples, Label, LabelSet, TaskSpec, Texts
-from sloth.data.labels import LabelColumn, convert_labels, infer_task, without_markers, without_summaries
-from sloth.data.labels.missing import with_empty_sets
+from sloth.data.labels.column import LabelColumn
+from sloth.data.labels.missing import with_empty_sets, without_markers
+from sloth.data.labels.summaries import without_summaries
 from sloth.datasets import columns, label_choice
 from sloth.datasets import ranking_tables as pairs
 from sloth.errors import SlothError, setting
 from sloth.tables import ReadOptions, Row, Source, Table, cell_text, count_of, open_table
+from sloth.tasks import infer_task, kind_named, make_task
 
 
 @dataclass
@@ -36,10 +38,11 @@ class ExampleTable:
         negatives: Sequence[str] | None = None,
     ) -> Self:
         """For a table that defines its own task."""
+        ranks = bool(kind and kind_named(kind, labelled=True).has_queries)
         table, rows = _load(source, options)
         named = [] if label is None else label_choice.require_label_columns(table, rows, label)
         others = [c for c in columns.describe_columns(table, rows) if c.position not in named]
-        texts, ranks = columns.require_text_columns(table, text) if text else [], kind == "ranking"
+        texts = columns.require_text_columns(table, text) if text else []
         may_rank = ranks or negatives or not (kind or named or len(texts) == 1)
         wrong = pairs.negative_columns(table, others, negatives, ranks) if may_rank else []
         wrong = [position for position in wrong if position not in texts]
@@ -49,17 +52,13 @@ class ExampleTable:
         if set(named) & set(texts):
             raise SlothError(f"The column {label} cannot be both a text and the label. Name another.")
         others = [column for column in others if column.position not in texts]
-        if (
-            len(texts) == 2
-        ):  # beside a pair, a column with one value is a remark, unless it is named as a label
+        # Beside a pair, a column with one value is a remark, unless it is named as a label.
+        if len(texts) == 2:
             grades = pairs.grade_columns(table, others)
             others = grades if ranks else [c for c in others if c.distinct > 1 or c in grades]
         labels = named or label_choice.infer_label_columns(table, rows, others)
-        if (
-            may_rank
-            and not (ranks or text or labels or table.has_header)
-            and len(texts) == 2 < len(table.columns)
-        ):
+        is_unexplained = not (ranks or text or labels or table.has_header)
+        if may_rank and is_unexplained and len(texts) == 2 < len(table.columns):
             return cls.infer(table, text, label, options, "ranking")  # so that a third text is not lost
         return cls(table, rows, options, texts, labels, negatives=wrong)
 
@@ -83,26 +82,28 @@ class ExampleTable:
             table, rows, self.options, texts, label, task, [at for at in named if at is not None]
         )
 
-    def find_label(self, task: TaskSpec, label: str | None = None) -> None:
-        """The column named by `label`, else by the task, else the likeliest."""
+    def find_label(self, task: TaskSpec, label: str | None = None) -> Self:
+        """Choose the column named by `label`, else by the task, else the likeliest."""
+        table, rows = self.table, self.rows
         if label is not None:
-            self.label = label_choice.require_label_columns(self.table, self.rows, label)
-        elif self.label is None and self.table.has_header and not self.table.labels:
-            self.label = label_choice.find_label_columns(self.table, task.label_column)
-        elif self.label is None and task.label_column in self.table.labels:
-            self.label = [self.table.columns.index(task.label_column)]
+            self.label = label_choice.require_label_columns(table, rows, label)
+        elif self.label is None and table.has_header and not table.labels:
+            self.label = label_choice.find_label_columns(table, task.label_column)
+        elif self.label is None and task.label_column in table.labels:
+            self.label = [table.columns.index(task.label_column)]
         if self.label is None:
-            others = [
-                c for c in columns.describe_columns(self.table, self.rows) if c.position not in self.text
-            ]
-            if task.ranks:
-                self.negatives = self.negatives or pairs.negative_columns(
-                    self.table, others, None, True, skip=0
-                )
-                others = pairs.grade_columns(self.table, others)
-            self.label = label_choice.infer_label_columns(self.table, self.rows, others)
+            others = [c for c in columns.describe_columns(table, rows) if c.position not in self.text]
+            if make_task(task).has_queries:
+                self.negatives = self.negatives or pairs.negative_columns(table, others, None, True, skip=0)
+                others = pairs.grade_columns(table, others)
+            self.label = label_choice.infer_label_columns(table, rows, others)
             if self.label is not None:
-                log.info(f"{self.table.name}: reading the label from {self.label_name}.")
+                log.info(f"{self.name}: reading the label from {self.label_name}.")
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.table.name
 
     @property
     def label_name(self) -> str:
@@ -135,39 +136,38 @@ class ExampleTable:
             raise SlothError(
                 f"A ranking has a query and a document. Name them with {setting('text', ['A', 'B'])}."
             )
-        pairs.check_has_queries(self.table, *self.text_names)
-        return TaskSpec("file", "ranking", tuple(self.text_names), self.label_name, activation="identity")
+        query, document = self.text_names
+        pairs.check_has_queries(self.table, query, document)
+        return TaskSpec("file", kind or "ranking", (query, document), self.label_name, activation="identity")
 
     def poses_ranking(self, kind: str | None) -> bool:
-        return kind == "ranking" if kind else bool(self.negatives) or pairs.holds_only_matches(self)
+        if kind:
+            return kind_named(kind).has_queries
+        return bool(self.negatives) or pairs.holds_only_matches(self)
 
     def unlabelled(self) -> Examples:
         return Examples(
             columns.read_ids(self.table, self.rows, [*self.text, *(self.label or ())]), self.texts
         )
 
-    def labelled(self, task: TaskSpec) -> Examples:
+    def labelled(self, spec: TaskSpec) -> Examples:
         """The rows that have a label."""
         for side, position in enumerate(self.text):
             if not any(texts[side] for texts in self.texts):
                 raise columns.empty_text_error(self.table, position)
-        if task.ranks:
+        if (task := make_task(spec)).has_queries:
             return pairs.graded_rows(self)
-        labels = convert_labels(self.label_column, task)
+        labels = task.read_column(self.label_column)
         kept = [row for row, label in enumerate(labels) if label is not None]
         if not kept:
-            raise SlothError(
-                f"The column {self.label_column.name} of {self.table.name} is empty. Fill it in."
-            )
-        has_sets = task.kind == "multilabel"
-        if has_sets:
-            self._check_sets(task, labels)
+            raise SlothError(f"The column {self.label_column.name} of {self.name} is empty. Fill it in.")
+        if task.has_sets:
+            self._check_sets(spec, labels)
         if skipped := len(labels) - len(kept):
-            cure = f" If none applies to them, pass {setting('missing', [])}." * (
-                has_sets and self.options.missing is None
-            )
+            may_be_empty_sets = task.has_sets and self.options.missing is None
+            cure = f" If none applies to them, pass {setting('missing', [])}." if may_be_empty_sets else ""
             log.info(
-                f"{self.table.name}: skipped {count_of(skipped, 'row')} with no label, "
+                f"{self.name}: skipped {count_of(skipped, 'row')} with no label, "
                 f"starting with row {labels.index(None) + 1:,}.{cure}"
             )
         examples = self.unlabelled().take(kept)
@@ -177,12 +177,12 @@ class ExampleTable:
         columns, empty = len(self.label or ()), labels.count(LabelSet())
         if 1 < columns < len(task.classes):
             raise SlothError(
-                f"The model has {len(task.classes):,} labels, and {self.table.name} has a column for only "
+                f"The model has {len(task.classes):,} labels, and {self.name} has a column for only "
                 f"{columns:,}. Add the others, with zeros where they do not apply."
             )
         if empty and columns == 1 and self.options.missing is None:
             log.info(
-                f"{self.table.name}: no label applies to {count_of(empty, 'row')}. If an empty list means "
+                f"{self.name}: no label applies to {count_of(empty, 'row')}. If an empty list means "
                 f"that a row is not labelled yet, pass {setting('missing', ['[]'])}."
             )
 

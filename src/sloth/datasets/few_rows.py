@@ -7,10 +7,11 @@ from dataclasses import replace
 import regex
 
 from sloth.console import log
-from sloth.data.examples import Class, Dataset, Examples, Label, LabelSet, classes_in, folded, plain
+from sloth.data.examples import Class, Dataset, Examples, Label, LabelSet, classes_in, plain
 from sloth.data.splitting import group_by, rarest_classes
 from sloth.errors import SlothError
-from sloth.tables.names import LONG_WORD
+from sloth.tables.names import LONG_WORD, folded
+from sloth.tasks import make_task
 
 EMPTY_WORDS = {"yes", "true", "false", "label", "class", "category", "other", "none", "pos", "neg"}
 
@@ -50,7 +51,8 @@ def with_class_names(dataset: Dataset) -> Dataset:
         for label, own in zip(classes, words, strict=True)
         if own - EMPTY_WORDS and plain(as_words(label)) not in texts
     ]
-    labels: list[Label] = [LabelSet([each]) if dataset.task.kind == "multilabel" else each for each in named]
+    has_sets = make_task(dataset.task).has_sets
+    labels: list[Label] = [LabelSet([each]) if has_sets else each for each in named]
     rows = Examples(
         [*train.ids, *(f"name of {label}" for label in named)],
         [*train.texts, *((as_words(label),) for label in named)],
@@ -62,7 +64,7 @@ def with_class_names(dataset: Dataset) -> Dataset:
 def deal_folds(examples: Examples, folds: int, seed: int) -> list[list[int]]:
     """Each class is spread evenly. Copies of a text stay together, and a class's only text is in no fold."""
     copies = group_by(tuple(map(plain, texts)) for texts in examples.texts)
-    classes, by_class = rarest_classes(examples), dict[object, list[list[int]]]()
+    classes, by_class = rarest_classes(examples.labels or []), dict[object, list[list[int]]]()
     for rows in random.Random(seed).sample(copies, len(copies)):
         by_class.setdefault(classes[rows[0]], []).append(rows)
     dealt: list[list[int]] = [[] for _ in range(folds)]

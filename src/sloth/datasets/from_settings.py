@@ -1,23 +1,29 @@
 """From the `dataset` settings of a run to its data sets."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from sloth.console import log
 from sloth.data.collection import grades_of
-from sloth.data.examples import Dataset, Examples, TaskSpec
-from sloth.data.splitting import DEV_FRACTION, group_by, with_dev
-from sloth.data.trained_on import TrainedOn
+from sloth.data.examples import Dataset, Examples, TaskSpec, plain, row_key, row_keys
+from sloth.data.splitting import group_by
 from sloth.datasets.beir import BeirFolder, is_beir
 from sloth.datasets.catalog import load_named
 from sloth.datasets.few_rows import draw_shots
-from sloth.datasets.from_tables import load_hub_dataset, load_user_dataset
-from sloth.datasets.unlabelled import new_rows, with_unlabelled
+from sloth.datasets.from_tables import load_user_dataset, read_examples
+from sloth.datasets.hub import open_hub_tables
+from sloth.datasets.trained_on import TrainedOn, can_stand_for
 from sloth.errors import SlothError, dataset_key
 from sloth.settings import DatasetSettings
-from sloth.tables import ReadOptions
+from sloth.tables import ReadOptions, Source
+from sloth.tasks import kind_named, make_task
 
+DEV_FRACTION = 0.1
 MLM_TASK = TaskSpec("mlm", "mlm", ("text",), "")
 
 
@@ -41,10 +47,35 @@ def read_datasets(settings: DatasetSettings, in_memory: dict[str, Any], needs_la
         raise SlothError(
             f"dataset.weights.{name}: only named data sets can be mixed, and this run has your own."
         )
+    if settings.kind:
+        kind_named(settings.kind, labelled=True)
     splits = settings.model_dump(include={"train", "dev", "test", "unlabelled"}) | in_memory
     unlabelled = splits.pop("unlabelled")
     datasets = [_load_users(settings, splits, needs_labels)] if settings.is_users else _load_named(settings)
-    return datasets if unlabelled is None else with_unlabelled(datasets, unlabelled, read_options(settings))
+    return datasets if unlabelled is None else _with_unlabelled(datasets, unlabelled, read_options(settings))
+
+
+def read_options(settings: DatasetSettings) -> ReadOptions:
+    return ReadOptions(**settings.model_dump(include={key.name for key in fields(ReadOptions)}))
+
+
+def _load_users(settings: DatasetSettings, splits: dict[str, Any], needs_labels: bool) -> Dataset:
+    train, dev, test = splits["train"], splits["dev"], splits["test"]
+    if settings.name == "beir":
+        if not settings.path:
+            raise SlothError("dataset=beir needs a folder: dataset.path=FOLDER.")
+        return BeirFolder(settings.path).dataset(settings.train or "train", settings.dev)
+    if settings.name == "hub":
+        if not settings.path:
+            raise SlothError("dataset=hub needs a data set, such as dataset.path=SetFit/sst5.")
+        train, dev, test = open_hub_tables(settings.path, settings.subset, train, dev, test)
+    elif train is None:
+        raise SlothError(f"There are no rows to train on. Give them with {dataset_key('train', 'FILE')}.")
+    elif is_beir(train):
+        raise SlothError(f"{train} is a BEIR folder. Train on it with dataset=beir, as its dataset.path.")
+    keys = settings.model_dump(include={"name", "text", "label", "kind", "negatives", "symmetric"})
+    options = read_options(settings)
+    return load_user_dataset(train, dev, test, **keys, options=options, needs_labels=needs_labels)
 
 
 def _load_named(settings: DatasetSettings) -> list[Dataset]:
@@ -54,6 +85,16 @@ def _load_named(settings: DatasetSettings) -> list[Dataset]:
         name, task = unscored[0].name, unscored[0].task.name
         raise SlothError(f"{name} has no dev split. Train it beside {task}: dataset.weights.{task}=1.")
     return datasets
+
+
+def _with_unlabelled(datasets: list[Dataset], source: Source, options: ReadOptions) -> list[Dataset]:
+    """The rows go to the data set that the task is scored on, whose dev rows they must not repeat."""
+    if len(tasks := dict.fromkeys(each.task.name for each in datasets)) > 1:
+        raise SlothError(f"dataset.unlabelled holds rows of one task, and this run has {', '.join(tasks)}.")
+    owner = next((each for each in datasets if each.dev), datasets[0])
+    rows = read_examples(source, owner.task, labelled=False, options=options)
+    files = owner.checksums() | {"unlabelled rows": rows.checksum()}
+    return [replace(each, unlabelled=rows, files=files) if each is owner else each for each in datasets]
 
 
 def cut_down(
@@ -71,11 +112,64 @@ def cut_down(
         )
     if settings.shots:
         dataset = replace(dataset, train=draw_shots(dataset, settings.shots, seed))
-    cut = _limited(dataset, settings.limit)
+    dev, test = (split and sample_rows(split, settings.limit) for split in (dataset.dev, dataset.test))
+    cut = replace(dataset, train=sample_rows(dataset.train, settings.limit), dev=dev, test=test)
     if dataset.unlabelled:  # train rows that were cut may come back without their labels; dev's never do
-        new = new_rows(dataset.unlabelled, known=(cut.train, dataset.dev, dataset.test))
+        new = _new_rows(dataset.unlabelled, known=(cut.train, dataset.dev, dataset.test))
         cut = replace(cut, unlabelled=sample_rows(new, settings.limit))
     return cut
+
+
+def with_dev(
+    dataset: Dataset,
+    dev_fraction: float = DEV_FRACTION,
+    seed: int = 0,
+    inherited: TrainedOn | None = None,
+    evens_out: bool = True,
+) -> Dataset:
+    """No row that an earlier model trained on is held out. There is no dev set if too few others are left."""
+    if dataset.dev is not None:
+        return dataset
+    task, give_dev = make_task(dataset.task), f"give {dataset_key('dev', 'FILE')}"
+    split = partial(task.split, dataset.train, dev_fraction, seed, evens_out)
+    train, dev = split()
+    # The usual rows where they will do, so that the run can be compared with the earlier one.
+    if inherited and any(inherited.has(dev.texts, dataset.task)):
+        unseen, wanted, is_enough = inherited.unseen(dataset.train, dataset.task), len(dev), False
+        earlier = f"An earlier model trained on {len(dataset.train) - len(unseen):,} of these rows"
+        with suppress(SlothError):
+            train, dev = split(set(unseen))
+            is_enough = can_stand_for(len(dev), wanted)
+        if not is_enough:
+            log.info(f"{earlier}, so this run is not scored. For a score, {give_dev}.")
+            return dataset
+        log.info(f"{earlier}, so dev is drawn from the other {len(unseen):,}.")
+    size = f"{len(set(dev.groups)):,} queries" if dev.groups else f"{len(dev):,} rows"
+    log.info(f"With no dev set given, {size} are held out as one.")
+    if not dev.groups:  # queries are meant to share their documents
+        seen = {key for row in train.texts for text in row if (key := plain(text))}
+        if shared := sum(not seen.isdisjoint(map(plain, row)) for row in dev.texts):
+            log.info(
+                f"Texts repeat too much to keep apart: {shared:,} of {len(dev):,} dev rows share one with "
+                f"train, so dev scores may flatter the model. For a clean test, {give_dev}."
+            )
+    return replace(dataset, train=train, dev=dev)
+
+
+def _new_rows(rows: Examples, known: Iterable[Examples | None]) -> Examples:
+    """Without those that lack a text, repeat an earlier one, or are in a `known` split."""
+    seen = row_keys(*known)
+    kept = []
+    for place, texts in enumerate(rows.texts):
+        if all(key := row_key(texts)) and key not in seen:
+            seen.add(key)
+            kept.append(place)
+    reason = "empty, repeated, or in train, dev or test"
+    if not kept:
+        raise SlothError(f"dataset.unlabelled adds nothing: each of its rows is {reason}.")
+    if left_out := len(rows) - len(kept):
+        log.info(f"Leaving out {left_out:,} of {len(rows):,} unlabelled rows: {reason}.")
+    return rows.take(kept)
 
 
 def as_unlabelled_text(datasets: list[Dataset]) -> Dataset:
@@ -102,39 +196,8 @@ def sample_rows(examples: Examples, count: int | None) -> Examples:
         return examples.take(sorted(random.permutation(len(examples))[:count].tolist()))
     grades, kept = grades_of(examples), list[int]()
     answered = [rows for rows in group_by(examples.groups) if any(grades[row] > 0 for row in rows)]
-    for taken, place in enumerate(random.permutation(len(answered))):  # whole queries, and two at least
+    for taken, place in enumerate(random.permutation(len(answered))):  # entire queries, and two at least
         if taken >= 2 and len(kept) + len(answered[place]) > count:
             break
         kept += answered[place]
     return examples.take(sorted(kept))
-
-
-def _limited(dataset: Dataset, limit: int | None) -> Dataset:
-    dev, test = (
-        None if split is None else sample_rows(split, limit) for split in (dataset.dev, dataset.test)
-    )
-    return replace(dataset, train=sample_rows(dataset.train, limit), dev=dev, test=test)
-
-
-def read_options(settings: DatasetSettings) -> ReadOptions:
-    return ReadOptions(**settings.model_dump(include={key.name for key in fields(ReadOptions)}))
-
-
-def _load_users(settings: DatasetSettings, splits: dict[str, Any], needs_labels: bool) -> Dataset:
-    if settings.name == "beir":
-        if not settings.path:
-            raise SlothError("dataset=beir needs a folder: dataset.path=FOLDER.")
-        return BeirFolder(settings.path).dataset(settings.train or "train", settings.dev)
-    keys = splits | settings.model_dump(include={"text", "label", "kind", "negatives", "symmetric"})
-    keys |= {"dev_fraction": None, "options": read_options(settings), "needs_labels": needs_labels}
-    if settings.name == "hub":
-        if not settings.path:
-            raise SlothError("dataset=hub needs a data set, such as dataset.path=SetFit/sst5.")
-        return load_hub_dataset(settings.path, subset=settings.subset, **keys)
-    if keys["train"] is None:
-        raise SlothError(f"There are no rows to train on. Give them with {dataset_key('train', 'FILE')}.")
-    if isinstance(keys["train"], str) and is_beir(keys["train"]):
-        raise SlothError(
-            f"{keys['train']} is a BEIR folder. Train on it with dataset=beir, as its dataset.path."
-        )
-    return load_user_dataset(**keys)

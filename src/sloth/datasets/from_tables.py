@@ -8,25 +8,13 @@ from typing import Any
 
 from sloth.console import log
 from sloth.data.examples import Dataset, Examples, TaskSpec, Texts
-from sloth.data.labels import describe_kind
-from sloth.data.splitting import with_dev
 from sloth.datasets.columns import find_column, find_text_columns
 from sloth.datasets.example_table import ExampleTable
-from sloth.datasets.hub import open_hub_tables
 from sloth.errors import SlothError, dataset_key
 from sloth.files import checksum
 from sloth.tables import DETECT, ReadOptions, Source, cell_text, open_table
 from sloth.tables.cells import is_sequence
-
-__all__ = [
-    "as_rows",
-    "cell_text",
-    "find_text_columns",
-    "load_hub_dataset",
-    "load_user_dataset",
-    "read_examples",
-    "read_ranking",
-]
+from sloth.tasks import make_task
 
 
 def read_examples(
@@ -39,11 +27,8 @@ def read_examples(
     options: ReadOptions = DETECT,
 ) -> Examples:
     """One split of a known task. `text` and `label` name columns to read in place of the task's own."""
-    loaded = ExampleTable.for_task(source, task, text, options)
-    if not labelled:
-        return loaded.unlabelled()
-    loaded.find_label(task, label)
-    return loaded.labelled(task)
+    table = ExampleTable.for_task(source, task, text, options)
+    return table.find_label(task, label).labelled(task) if labelled else table.unlabelled()
 
 
 def read_ranking(
@@ -54,7 +39,7 @@ def read_ranking(
     has_them = table.has_header and all(find_column(table, name) is not None for name in known)
     loaded = ExampleTable.infer(table, text or (known if has_them else None), label, options, "ranking")
     task = loaded.infer_task("ranking")
-    log.info(f"{table.name}: {describe_kind(task)}; label: {task.label_column or 'none'}.")
+    log.info(f"{table.name}: {make_task(task).summary()}; label: {task.label_column or 'none'}.")
     return task, loaded.labelled(task)
 
 
@@ -97,87 +82,54 @@ def load_user_dataset(
     kind: str | None = None,
     negatives: Sequence[str] | None = None,
     symmetric: bool = False,
-    dev_fraction: float | None = 0.1,
-    split_seed: int = 0,
     options: ReadOptions = DETECT,
     name: str = "file",
     needs_labels: bool = True,
 ) -> Dataset:
-    """The task that `train` poses, and its splits. With no `dev`, a `dev_fraction` of `train` is held out."""
-    loaded = ExampleTable.infer(train, text, label, options, kind, negatives)
-    if needs_labels or loaded.label is not None or loaded.poses_ranking(kind):
-        dataset = _labelled(loaded, dev, test, kind, symmetric, name)
+    """The task that `train` poses, and its splits. Without `needs_labels`, bare texts pose one too."""
+    table = ExampleTable.infer(train, text, label, options, kind, negatives)
+    if needs_labels or table.label is not None or table.poses_ranking(kind):
+        task = replace(table.infer_task(kind), name=name, symmetric=symmetric)
+        _introduce(table, task)
+        train_rows = table.labelled(task)
+        dev_rows = None if dev is None else table.companion(dev, task).find_label(task).labelled(task)
+        test_rows = None if test is None else _read_test(table.companion(test, task), task)
     else:
-        dataset = _texts_alone(loaded, dev, name)
-    files = _checksums((train, dataset.train), (dev, dataset.dev), (test, dataset.test))
-    dataset = replace(dataset, files=files)
-    return dataset if dev_fraction is None else with_dev(dataset, dev_fraction, split_seed)
+        task = TaskSpec(name, "mlm", tuple(table.text_names), "")
+        log.info(f"{table.name}: text: {' and '.join(task.text_columns)}. To change it, set dataset.text.")
+        dev_rows = None if dev is None else table.companion(dev, task).unlabelled()
+        train_rows, test_rows = table.unlabelled(), None
+    files = _checksums((train, train_rows), (dev, dev_rows), (test, test_rows))
+    return Dataset(name, task, train_rows, dev_rows, test_rows, files=files)
 
 
-def _texts_alone(loaded: ExampleTable, dev: Source | None, name: str) -> Dataset:
-    task = TaskSpec(name, "mlm", tuple(loaded.text_names), "")
-    log.info(f"{loaded.table.name}: text: {' and '.join(task.text_columns)}. To change it, set dataset.text.")
-    dev_examples = None if dev is None else loaded.companion(dev, task).unlabelled()
-    return Dataset(name, task, loaded.unlabelled(), dev_examples)
-
-
-def _labelled(
-    loaded: ExampleTable,
-    dev: Source | None,
-    test: Source | None,
-    kind: str | None,
-    symmetric: bool,
-    name: str,
-) -> Dataset:
-    task = replace(loaded.infer_task(kind), name=name, symmetric=symmetric)
-    if symmetric and not task.is_pair:
-        raise SlothError(
-            f"{dataset_key('symmetric', True)} is for pairs, and {loaded.table.name} is read as single texts."
-        )
-    if symmetric and task.ranks:
-        raise SlothError(
-            f"A query and a document cannot change places. Leave {dataset_key('symmetric', True)} out."
-        )
-    wrong = ", ".join(loaded.table.columns[position] for position in loaded.negatives)
+def _introduce(table: ExampleTable, spec: TaskSpec) -> None:
+    """Say how the table is read, unless that cannot be as the user asked."""
+    task, symmetric = make_task(spec), dataset_key("symmetric", True)
+    if spec.symmetric and not spec.is_pair:
+        raise SlothError(f"{symmetric} is for pairs, and {table.name} is read as single texts.")
+    if spec.symmetric and task.has_queries:
+        raise SlothError(f"A query and a document cannot change places. Leave {symmetric} out.")
+    wrong = ", ".join(table.table.columns[position] for position in table.negatives)
     log.info(
-        f"{loaded.table.name}: text: {' and '.join(task.text_columns)}; "
-        f"{f'negatives: {wrong}; ' if wrong else ''}label: {task.label_column or 'none'}; "
-        f"kind: {describe_kind(task)}. To change these, set dataset.text, dataset.label or dataset.kind."
+        f"{table.name}: text: {' and '.join(spec.text_columns)}; "
+        f"{f'negatives: {wrong}; ' if wrong else ''}label: {spec.label_column or 'none'}; "
+        f"kind: {task.summary()}. To change these, set dataset.text, dataset.label or dataset.kind."
     )
-    train_examples = loaded.labelled(task)
-    dev_examples = None
-    if dev is not None:
-        loaded_dev = loaded.companion(dev, task)
-        loaded_dev.find_label(task)
-        dev_examples = loaded_dev.labelled(task)
-    test_examples = None if test is None else _read_test(loaded.companion(test, task), task)
-    return Dataset(name, task, train_examples, dev_examples, test_examples)
 
 
-def load_hub_dataset(
-    path: str,
-    *,
-    subset: str | None = None,
-    train: str = "train",
-    dev: str | None = None,
-    test: str | None = None,
-    **keys: Any,
-) -> Dataset:
-    """As `load_user_dataset`, from the splits of a Hugging Face data set."""
-    return load_user_dataset(*open_hub_tables(path, subset, train, dev, test), **keys, name="hub")
-
-
-def _read_test(loaded: ExampleTable, task: TaskSpec) -> Examples:
+def _read_test(table: ExampleTable, spec: TaskSpec) -> Examples:
     """Every test row gets a prediction, so the labels are used only if every row has one."""
-    if task.ranks and loaded.label is None and not task.label_column:  # matching pairs, as in train
-        return loaded.labelled(task)
-    labels = [] if loaded.label is None else loaded.label_column.texts
-    blank = {row for row, label in enumerate(labels) if not label}
-    if any(labels) and blank <= set(loaded.label_column.without_classes if task.kind == "multilabel" else ()):
-        return loaded.labelled(task)
-    if any(labels):
-        log.info(f"{loaded.table.name}: some rows have no label, so all are predicted and none is scored.")
-    return loaded.unlabelled()
+    task = make_task(spec)
+    if task.has_queries and table.label is None and not spec.label_column:  # matching pairs, as in train
+        return table.labelled(spec)
+    if table.label is None or not any((column := table.label_column).texts):
+        return table.unlabelled()
+    empty_sets = column.without_classes if task.has_sets else ()
+    if all(text or row in empty_sets for row, text in enumerate(column.texts)):
+        return table.labelled(spec)
+    log.info(f"{table.name}: some rows have no label, so all are predicted and none is scored.")
+    return table.unlabelled()
 
 
 def _checksums(*splits: tuple[Source, Examples | None]) -> dict[str, str]:

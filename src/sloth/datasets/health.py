@@ -9,11 +9,11 @@ from typing import Any
 from sloth.data.collection import grades_of
 from sloth.data.examples import Dataset, Examples, TaskSpec, Texts, classes_in, plain
 from sloth.tables import cell_text, count_of
+from sloth.tasks import make_task
 
 SHOWN_CLASSES = 8
 SHOWN_IDS = 3
 IMBALANCE = 5  # how many times commoner than another a class must be to deserve a warning
-CONFLICTING_SCORES = 0.2  # how far apart two scores for one row must be, as a share of the scale
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,10 @@ def check_health(train: Examples, dev: Examples | None, task: TaskSpec | None, l
         same[tuple(sorted(key)) if task and task.symmetric else key].append(row)
     repeated = [rows for rows in same.values() if len(rows) > 1]
     labels = train.labels if task else None
-    conflicts = [
-        rows for rows in repeated if task and labels and _disagree([labels[row] for row in rows], task)
-    ]
+    conflicts = []
+    if task and labels:
+        conflict = make_task(task).conflict
+        conflicts = [rows for rows in repeated if conflict([labels[row] for row in rows])]
 
     overlap, shared_texts = [], 0
     if dev is not None:
@@ -96,12 +97,6 @@ def check_health(train: Examples, dev: Examples | None, task: TaskSpec | None, l
         shared_texts=shared_texts,
         judgements=judgements,
     )
-
-
-def _disagree(labels: list[Any], task: TaskSpec) -> bool:
-    if task.classes or task.ranks:
-        return len(set(labels)) > 1
-    return max(labels) - min(labels) > CONFLICTING_SCORES * (task.high - task.low)
 
 
 def describe_labels(health: Health) -> str | None:

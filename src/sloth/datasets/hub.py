@@ -7,7 +7,7 @@ from sloth.errors import SlothError, import_extra, suggest
 from sloth.tables import Row, Table
 from sloth.tables.names import names_label
 
-PLAN_VERSIONS = ("validation", "dev", "valid", "val")
+DEV_SPLITS = ("validation", "dev", "valid", "val")
 HIDDEN = -1  # the label of a row whose answer the publisher keeps
 
 
@@ -29,7 +29,7 @@ def open_hub_tables(
             raise SlothError(f"{path} has no split {split!r}. {suggest(split, splits)}")
         return _as_table(f"{path} ({split})", splits[split])
 
-    dev = dev or next((name for name in PLAN_VERSIONS if name in splits and not _hidden(splits[name])), None)
+    dev = dev or next((name for name in DEV_SPLITS if name in splits and not _hidden(splits[name])), None)
     return table(train), table(dev) if dev else None, table(test) if test else None
 
 

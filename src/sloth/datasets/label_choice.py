@@ -1,8 +1,8 @@
 """Which column holds the label; or which several do, one for each class."""
 
+import re
 from collections.abc import Sequence
 
-from sloth.data.labels.one_hot import MAX_SPELLINGS, flagged_labels, is_flag_column, is_one_hot, overlap
 from sloth.data.labels.several import is_named_list
 from sloth.datasets.columns import Column, find_column, require_column, separator_hint
 from sloth.errors import SlothError, setting
@@ -10,6 +10,11 @@ from sloth.tables import Cell, Row, Table, cell_text, names
 from sloth.tables.cells import looks_numeric
 
 LABEL_NAMES = ("label", "labels")
+# Flags: a column for each class, with a 1 in the rows that have it.
+SET = re.compile(r"1([.,]0+)?(e[-+]?0+)?|true|yes|x", re.IGNORECASE)
+UNSET = re.compile(r"0([.,]0+)?(e[-+]?0+)?|false|no|", re.IGNORECASE)
+MAX_SPELLINGS = 12  # of the two, in one column
+LEAST_MARKED = 0.8  # with fewer rows marked, "none of them" is a class, and these are separate flags
 
 
 def find_label_columns(table: Table, name: str) -> list[int] | None:
@@ -24,7 +29,7 @@ def require_label_columns(table: Table, rows: Sequence[Row], name: str) -> list[
     name = str(name)
     positions = find_label_columns(table, name) or [require_column(table, part) for part in name.split(",")]
     for position in positions if len(positions) > 1 else ():
-        if not is_flag_column(rows, position):
+        if not _is_flag_column(rows, position):
             raise SlothError(
                 f"The column {table.columns[position]} of {table.name} does not hold 0 and 1, as each of "
                 f"several label columns must. Name one column with {setting('label', 'NAME')}."
@@ -45,11 +50,11 @@ def infer_label_columns(table: Table, rows: Sequence[Row], columns: list[Column]
     repeating = [c for c in varying if c.is_numeric or c.repeats]
 
     few = [] if stated else [c for c in possible if c.distinct <= MAX_SPELLINGS]
-    flags = [c for c in few if is_flag_column(rows, c.position)] if len(few) > 1 else []
+    flags = [c for c in few if _is_flag_column(rows, c.position)] if len(few) > 1 else []
     positions = [c.position for c in flags]
-    are_classes = len(flags) > 1 and is_one_hot(rows, positions)
+    are_classes = len(flags) > 1 and _is_one_hot(rows, positions)
     # Two flags, or one named like a label among others, may as well be a label and a note about it.
-    are_labels = len(flags) > 2 and len(named) != 1 and overlap(rows, positions)
+    are_labels = len(flags) > 2 and len(named) != 1 and any(len(_marked(row, positions)) > 1 for row in rows)
     if (are_classes or are_labels) and all(c in flags for c in named or repeating):
         table.note(f"read {', '.join(c.name for c in flags)} as one column for each class")
         return positions
@@ -74,7 +79,7 @@ def infer_label_columns(table: Table, rows: Sequence[Row], columns: list[Column]
 def label_cells(table: Table, rows: Sequence[Row], positions: list[int]) -> list[Cell]:
     """For each row its label, or a list of them. A row whose label was turned down has none."""
     if len(positions) > 1:
-        cells = flagged_labels(table, rows, positions)
+        cells = _flagged_labels(table, rows, positions)
     elif len(namesakes := table.namesakes(positions[0])) > 1:
         cells = _gathered(table, rows, namesakes)
     else:
@@ -124,3 +129,38 @@ def no_label_error(table: Table) -> SlothError:
         f"{table.name} seems to have no label column. Its columns are: {', '.join(table.columns)}. "
         f"Add one, or name it with {setting('label', 'NAME')}.{separator_hint(table)}"
     )
+
+
+def _is_flag_column(rows: Sequence[Row], position: int) -> bool:
+    found = {cell_text(row[position]) for row in rows}
+    unset = set(filter(UNSET.fullmatch, found))
+    return bool(unset) and all(map(SET.fullmatch, found - unset)) and found != {""}
+
+
+def _is_one_hot(rows: Sequence[Row], positions: Sequence[int]) -> bool:
+    """Whether no row has several of these flags, and nearly all have one."""
+    marked = [_marked(row, positions) for row in rows]
+    return (
+        all(len(own) < 2 for own in marked)
+        and sum(map(len, marked)) >= LEAST_MARKED * len(rows)
+        and len({own[0] for own in marked if own}) > 1
+    )
+
+
+def _flagged_labels(table: Table, rows: Sequence[Row], positions: Sequence[int]) -> list[Cell]:
+    """For each row, the names of its marked columns, without a shared start such as `label_`.
+
+    In a table that writes its zeros, a row that is all blank has no label yet.
+    """
+    names = [table.columns[position] for position in positions]
+    starts = [names[0][: mark.end()] for mark in re.finditer(r"[_.:= ]", names[0])]
+    shared = [each for each in starts if all(name.startswith(each) and name != each for name in names)]
+    start = max(map(len, shared), default=0)
+    filled = [sum(bool(cell_text(row[position])) for position in positions) for row in rows]
+    marked = [[table.columns[position][start:] for position in _marked(row, positions)] for row in rows]
+    has_zeros = sum(filled) > sum(map(len, marked))
+    return [own if cells or not has_zeros else None for own, cells in zip(marked, filled, strict=True)]
+
+
+def _marked(row: Row, positions: Sequence[int]) -> list[int]:
+    return [position for position in positions if SET.fullmatch(cell_text(row[position]))]

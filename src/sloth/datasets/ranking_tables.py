@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from sloth.console import log
 from sloth.data.collection import NEGATIVE, grades_of, groups_of
 from sloth.data.examples import Examples, plain
-from sloth.data.labels import convert_labels, infer_task
 from sloth.datasets.columns import Column, require_column
 from sloth.errors import SlothError, setting
 from sloth.tables import Cell, Table, cell_text, count_of, names
 from sloth.tables.cells import is_sequence
+from sloth.tasks import infer_task, make_task
 
 if TYPE_CHECKING:
     from sloth.datasets.example_table import ExampleTable
@@ -94,7 +94,7 @@ def graded_rows(loaded: "ExampleTable") -> Examples:
             (f"{ids[number]}.{place}" if place else ids[number], (query, text), grade, number)
             for place, (text, grade) in enumerate(own)
         ]
-    name = loaded.table.name
+    name = loaded.name
     if not any(grade > 0 for _, _, grade, _ in rows):
         raise SlothError(f"No query of {name} has a relevant document with any text. Add some.")
     if skipped:
@@ -121,16 +121,17 @@ def _grades(loaded: "ExampleTable") -> Sequence[int | None]:
         return [1 if text else None for text in column.texts]
     if len(column.counts) < 2 and not any(text.isdecimal() and int(text) for text in column.counts):
         return [0 if text else None for text in column.texts]
-    task = infer_task(column, loaded.text_names) if len(column.counts) > 1 else None
-    labels: list[Any] = (
-        convert_labels(column, task) if task else [int(t) if t else None for t in column.texts]
-    )
-    if task and task.kind == "binary" and isinstance(task.classes[0], str):
-        return [None if label is None else task.classes.index(label) for label in labels]
+    if len(column.counts) > 1:
+        task = make_task(infer_task(column, loaded.text_names))
+        labels: list[Any] = task.read_column(column)
+        if isinstance(task.match, str):  # a word for yes, and one for no
+            return [None if label is None else int(label == task.match) for label in labels]
+    else:
+        labels = [int(text) if text else None for text in column.texts]
     for label in set(labels) - {None}:
         if not (isinstance(label, int | float) and label == int(label) and label <= TOP_GRADE):
             raise SlothError(
-                f"The column {column.name} of {loaded.table.name} holds {label!r:.60}, which is no grade. "
+                f"The column {column.name} of {loaded.name} holds {label!r:.60}, which is no grade. "
                 f"Use 0 for irrelevant and whole numbers from 1 to {TOP_GRADE} for relevant, "
                 f"or name another column with {setting('label', 'NAME')}."
             )

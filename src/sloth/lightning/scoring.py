@@ -1,4 +1,4 @@
-"""Scores over whole splits. A mean over batches or processes would be wrong for a correlation or an F1."""
+"""Scores over entire splits. A mean over batches or processes would be wrong for a correlation or an F1."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,6 @@ from sloth.data.examples import Examples, Label, Texts
 from sloth.data.scores import UNCALIBRATED, Calibration, Scores, figures, overall
 from sloth.nn.encoders import Encoder
 from sloth.nn.heads import PrototypeHead
-from sloth.search.evaluation import judge_rows
 
 SplitScores = dict[str, dict[str, Scores]]  # by split, then task
 
@@ -79,23 +78,11 @@ def score(
     scores: SplitScores = {}
     for (split, name), batches in sorted(groups.items(), key=lambda group: group[0][0] != "dev"):
         task, (rows, outputs) = encoder.tasks[name], _joined(batches)
-        if task.spec.ranks:
-            judged = judge_rows(rows, outputs)
-            by_query = {"by_query": judged.by_query(task.metric)}
-            scores.setdefault(split, {})[name] = judged.scores(task.metric) | by_query
-            continue
-        estimates, labels = task.estimate(outputs), rows.labels or []
-        if split == "dev":
-            if task.spec.classes:
-                calibration[name] = task.calibrate(
-                    outputs, labels, isinstance(encoder.head(name), PrototypeHead)
-                )
-            choices = task.held_out_choices(estimates, labels)
-        else:
-            fitted = calibration.get(name, UNCALIBRATED) if task.is_scored_at_threshold else UNCALIBRATED
-            choices = task.choose(task.estimate(outputs, fitted), fitted.threshold)
-        metrics = task.metrics(estimates, labels, choices)
-        scores.setdefault(split, {})[name] = metrics | {"rows": len(outputs)}
+        if split == "dev" and task.has_classes:
+            are_cosines = isinstance(encoder.head(name), PrototypeHead)
+            calibration[name] = task.calibrate(outputs, rows.labels or [], are_cosines)
+        fitted = None if split == "dev" else calibration.get(name, UNCALIBRATED)
+        scores.setdefault(split, {})[name] = task.score(rows, outputs, fitted)
     return scores, calibration
 
 

@@ -3,20 +3,23 @@
 import math
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from sloth.data.examples import Label, TaskSpec
 from sloth.data.scores import Calibration, Scores
+from sloth.data.splitting import rarest_classes
+from sloth.errors import SlothError
 from sloth.tables import cell_text
+from sloth.tasks.late import Tensor, torch
 from sloth.tasks.task import Task
 
 # A small dev set with no mistakes would otherwise drive the temperature to zero.
 TEMPERATURES = (0.25, 10.0)
 LISTED_CLASSES = 20
+BINS = 512
+SMOOTHING = 0.1  # of the logits' spread. The exact best F1 on a few dozen positives is mostly luck
 
 
 class ClassTask(Task):
@@ -28,6 +31,9 @@ class ClassTask(Task):
         self.class_weights: Tensor | None = None
         self.places: dict[Label, int] = {label: place for place, label in enumerate(spec.classes)}
 
+    def strata(self, labels: Sequence[Label], dev_fraction: float) -> Sequence[Hashable]:
+        return rarest_classes(labels)
+
     @abstractmethod
     def marks(self, targets: Tensor) -> Tensor:
         """[rows, classes]: whether the row has the class."""
@@ -36,12 +42,15 @@ class ClassTask(Task):
     def balance(self, labels: Sequence[Label]) -> None:
         """Weigh the loss so that rare classes count as much as common ones."""
 
-    def weights_on(self, device: torch.device) -> Tensor | None:
+    def weights_on(self, device: "torch.device") -> Tensor | None:
         if self.class_weights is not None:
             self.class_weights = self.class_weights.to(device)
         return self.class_weights
 
     def from_class_logits(self, logits: Tensor) -> Tensor:
+        """Outputs, from a logit for each class, which is what a head of prototypes gives."""
+        if logits.shape[1] != self.size:
+            raise SlothError(f"A {self.spec.kind} task cannot have prototypes. Set head.prototypes=false.")
         return logits
 
     def class_biases(self, logits: Tensor, marks: Tensor) -> Tensor:
@@ -65,7 +74,7 @@ class ClassTask(Task):
         return scaled.model_copy(update={"threshold": threshold})
 
     def figures(self, estimates: Tensor, choices: Tensor, labels: Sequence[Label]) -> Scores:
-        """Means over the classes that are a label or a choice; for a ranking, over those with both sides."""
+        """Means over the classes that are a label or a choice; for AP and AUROC, those with both sides."""
         from sklearn.metrics import average_precision_score, roc_auc_score
 
         targets = self.targets(labels)
@@ -94,7 +103,7 @@ class ClassTask(Task):
         commonest = self.targets([Counter(labels).most_common(1)[0][0]] * len(labels))
         constants = (commonest, self.choose(flat, threshold=0.0))  # F1 rewards saying yes to everything
         return {
-            "constant_score": max(self.figures(flat, each, labels)[self.metric] or 0.0 for each in constants),
+            "constant_score": max(self.metrics(flat, labels, each)[self.metric] or 0.0 for each in constants),
             "per_class": {
                 cell_text(label): {name: values[place].item() for name, values in by_class.items()}
                 for label, place in self.places.items()
@@ -108,6 +117,39 @@ class ClassTask(Task):
         more = len(self.spec.classes) - LISTED_CLASSES
         shown = ", ".join(map(quote, self.spec.classes[:LISTED_CLASSES]))
         return f"{shown} and {more:,} more" if more > 0 else shown
+
+
+def most_accurate(probabilities: np.ndarray, truth: np.ndarray) -> float:
+    """The most accurate threshold, unless its gain over 0.5 is within one standard error."""
+    values = np.unique(probabilities)
+    candidates = np.concatenate([[0.5], (values[1:] + values[:-1]) / 2])
+    negatives, positives = np.sort(probabilities[~truth]), np.sort(probabilities[truth])
+    right = negatives.searchsorted(candidates, "right") - positives.searchsorted(candidates, "right")
+    best = np.lexsort((abs(candidates - 0.5), -right))[0]
+    changed = np.count_nonzero((probabilities > candidates[best]) != (probabilities > 0.5))
+    return float(candidates[best]) if right[best] - right[0] > math.sqrt(changed) else 0.5
+
+
+def best_f1(probabilities: np.ndarray, truth: np.ndarray, of_both_classes: bool = False) -> float:
+    """The peak of the smoothed F1; of several, the one nearest 0.5."""
+    from scipy.ndimage import gaussian_filter1d
+    from scipy.special import expit, logit
+
+    logits = logit(probabilities.clip(1e-15, 1 - 1e-15))
+    if truth.all() or not truth.any() or (spread := logits.std()) < 1e-9:
+        return 0.5
+    span = logits.min() - spread / 2, logits.max() + spread / 2
+    edges = np.linspace(*span, BINS + 1)
+    misses, rejected = (
+        gaussian_filter1d(
+            np.histogram(logits[side], BINS, span)[0].astype(float),
+            SMOOTHING * spread / (edges[1] - edges[0]),
+        ).cumsum()
+        for side in (truth, ~truth)
+    )
+    hits, errors = misses[-1] - misses, misses + rejected[-1] - rejected
+    f1 = hits / (2 * hits + errors) + of_both_classes * rejected / (2 * rejected + errors)
+    return float(expit(edges[1:][np.lexsort((abs(edges[1:]), -f1.round(9)))[0]]))
 
 
 def _by_class(truth: np.ndarray, chosen: np.ndarray) -> dict[str, np.ndarray]:

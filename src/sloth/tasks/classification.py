@@ -2,18 +2,19 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, ClassVar
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional as F
 
-from sloth.data.examples import Examples, Label, TaskSpec
+from sloth.data.examples import Class, Examples, Label, TaskSpec
+from sloth.data.labels.classes import check_varies, find_classes, match_classes, negative_first
+from sloth.data.labels.column import LabelColumn
 from sloth.data.scores import UNCALIBRATED, Calibration, Familiarity, Threshold
-from sloth.errors import SlothError
-from sloth.tasks.classes import ClassTask
-from sloth.tasks.thresholds import best_f1, most_accurate
+from sloth.errors import SlothError, setting
+from sloth.tables import cell_text
+from sloth.tasks.classes import ClassTask, best_f1, most_accurate
+from sloth.tasks.late import F, Tensor, torch
 
 UNEVEN = 3  # how many times as common as the rarest the commonest class is, when accuracy starts to mislead
 MOST_REPEATS = 4  # of a rare class's rows. A few rows drawn more often would only be learnt by heart
@@ -23,9 +24,18 @@ STRANGE, FALL_OFF = 3.0, 0.5
 
 class Classification(ClassTask):
     metric_names: tuple[str, ...] = ("accuracy", "f1", "macro_f1", "average_precision")
-    problem_type = "single_label_classification"
+    problem_type: ClassVar[str | None] = "single_label_classification"
     decoding_code = '[model.about["classes"][place] for place in outputs.argmax(1)]'
     repeats: Tensor | None = None  # how often each class's rows are drawn
+
+    @classmethod
+    def pose(cls, spec: TaskSpec, column: LabelColumn) -> TaskSpec:
+        """Numbers come in their order, and words in the alphabet's."""
+        check_varies(column)
+        return replace(spec, classes=tuple(find_classes(column)))
+
+    def read_column(self, column: LabelColumn) -> list[Label | None]:
+        return list(map(match_classes(column, self.spec.classes).get, column.texts))
 
     def read_label(self, label: Any) -> Label:
         if label not in self.spec.classes:
@@ -34,6 +44,12 @@ class Classification(ClassTask):
                 f"{list(self.spec.classes)!r:.200}."
             )
         return label
+
+    def summary(self) -> str:
+        classes = self.spec.classes
+        may_be_ratings = len(classes) >= 5 and all(type(label) is int for label in classes)
+        hint = "; for ordered ratings, consider kind regression" if may_be_ratings else ""
+        return f"{self.spec.kind} ({len(classes):,} classes{hint})"
 
     def targets(self, labels: Sequence[Label]) -> Tensor:
         return torch.tensor([self.places[label] for label in labels], dtype=torch.int64)
@@ -111,6 +127,15 @@ class Classification(ClassTask):
     def disagreement(self, estimates: Tensor, labels: Sequence[Label]) -> Tensor:
         return estimates.amax(-1) - self.confidence(estimates, self.targets(labels))
 
+    @classmethod
+    def adopt(
+        cls, spec: TaskSpec, layer: Tensor, labels: list[str], is_regression: bool
+    ) -> tuple[TaskSpec, Tensor] | None:
+        order = _places_among(labels, spec.classes)
+        if order is None or cls.problem_type is None:
+            return None
+        return spec, cls(spec).from_class_logits(layer[order].T).T
+
     def about(self, threshold: Threshold) -> dict[str, Any]:
         return {"classes": self.spec.classes}
 
@@ -127,6 +152,22 @@ class Binary(Classification):
     def __init__(self, spec: TaskSpec) -> None:
         super().__init__(spec)
         self.size = 1
+
+    @classmethod
+    def pose(cls, spec: TaskSpec, column: LabelColumn) -> TaskSpec:
+        if len(classes := super().pose(spec, column).classes) > 2:
+            raise SlothError(
+                f"A binary task has two classes, and {column.name} has {len(classes):,}. "
+                f"Pass {setting('kind', 'multiclass')}."
+            )
+        return replace(spec, classes=negative_first(*classes))
+
+    @classmethod
+    def requirements(cls, spec: TaskSpec) -> dict[str, bool]:
+        return {f"the classes of a {spec.kind} task": len(spec.classes) == 2}
+
+    def summary(self) -> str:
+        return "binary ({} or {}, the positive class)".format(*map(cell_text, self.spec.classes))
 
     @property
     def match(self) -> Label | None:
@@ -158,6 +199,14 @@ class Binary(Classification):
         metric = super().better_metric(labels)
         return "f1" if metric and 2 * self.targets(labels).sum() < len(labels) else metric
 
+    @classmethod
+    def adopt(
+        cls, spec: TaskSpec, layer: Tensor, labels: list[str], is_regression: bool
+    ) -> tuple[TaskSpec, Tensor] | None:
+        if len(layer) == 1:
+            return None if is_regression else (spec, layer)
+        return super().adopt(spec, layer, labels, is_regression)
+
     def fold(self, weight: Tensor, bias: Tensor, calibration: Calibration) -> tuple[Tensor, Tensor]:
         """The first class's logit is always 0."""
         return super().fold(F.pad(weight, (0, 0, 1, 0)), F.pad(bias, (1, 0)), calibration)
@@ -168,3 +217,15 @@ class Binary(Classification):
     def describe(self, quote: Callable[[object], str], calibration: Calibration | None) -> str:
         rule = calibration and f". It answers {quote(self.spec.classes[1])} above {calibration.threshold:.3f}"
         return super().describe(quote, calibration) + (rule or "")
+
+
+def _places_among(labels: list[str], classes: Sequence[Class]) -> list[int] | None:
+    """A checkpoint's place of each class: by name in any case, or by number."""
+    if len(classes) != len(labels):
+        return None
+    for spell in (str, lambda label: str(label).casefold()):
+        names = [spell(label) for label in labels]
+        if sorted(names) == sorted(map(spell, classes)):
+            return [names.index(spell(label)) for label in classes]
+    numbers = [str(int(label) if isinstance(label, bool) else label) for label in classes]
+    return list(map(int, numbers)) if sorted(numbers) == sorted(map(str, range(len(labels)))) else None

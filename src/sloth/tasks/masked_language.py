@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 
-import torch
-from torch import Tensor
-from torch.nn import functional as F
+import numpy as np
 
-from sloth.data.batch import Batch
 from sloth.data.examples import Label
 from sloth.data.scores import UNCALIBRATED, Calibration, Scores
-from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError
 from sloth.tasks.classification import Classification
-from sloth.tasks.masking import mask_tokens
+from sloth.tasks.late import Batch, F, Tensor, Tokenizer, torch
+
+MASKED_SHARE = 0.15
 
 
 class MaskedLanguage(Classification):
@@ -21,9 +19,29 @@ class MaskedLanguage(Classification):
     metric_names = ("accuracy",)
     has_classes = False
     reads_tokens = True
+    problem_type = None
 
     def prepare(self, batch: Batch, tokenizer: Tokenizer) -> Batch:
-        return mask_tokens(batch, tokenizer)
+        """Choose 15% of each text's tokens, at least one: 80% become the mask, 10% random, 10% stay."""
+        random = np.random.default_rng(batch.seed)
+        offsets = batch.tokens.offsets.numpy()
+        chosen = []
+        for start, length in zip(offsets[:-1], np.diff(offsets), strict=True):
+            words = max(length - 2, 1)  # between the first and last special token
+            count = max(round(MASKED_SHARE * words), 1)
+            chosen.append(start + 1 + np.sort(random.choice(words, count, replace=False)))
+        masked = np.concatenate(chosen)
+
+        ids = batch.tokens.ids.numpy().copy()
+        targets = ids[masked]
+        fate = random.random(len(masked))
+        any_token = random.integers(tokenizer.backend.get_vocab_size(), size=len(masked))
+        ids[masked] = np.select([fate < 0.8, fate < 0.9], [tokenizer.mask_id, any_token], targets)
+        return batch._replace(
+            tokens=batch.tokens._replace(ids=torch.from_numpy(ids)),
+            targets=torch.from_numpy(targets),
+            masked=torch.from_numpy(masked),
+        )
 
     def by_row(self, outputs: Tensor, batch: Batch) -> Tensor:
         """Each row's masked tokens: how many, how many right, and their summed loss."""

@@ -1,30 +1,54 @@
 """Any number of classes to a row: a yes or no for each."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
-import torch
-from torch import Tensor
-from torch.nn import functional as F
-
-from sloth.data.examples import Label, LabelSet, classes_in
+from sloth.data.examples import Label, LabelSet, TaskSpec, classes_in
+from sloth.data.labels.classes import check_varies, find_classes, match_classes
+from sloth.data.labels.column import LabelColumn
+from sloth.data.labels.several import parts_of, separate
 from sloth.data.scores import UNCALIBRATED, Calibration, Scores, Threshold
 from sloth.errors import SlothError
-from sloth.tasks.classes import ClassTask
-from sloth.tasks.thresholds import best_f1, most_accurate
+from sloth.tasks.classes import ClassTask, best_f1, most_accurate
+from sloth.tasks.late import F, Tensor, torch
 
+MAX_LABELS = 5000  # since targets and scores are dense
 FEWEST_POSITIVES = 5  # a label with fewer takes the threshold that is best for all labels together
 
 
 class MultiLabel(ClassTask):
     """Losses are summed over labels, so that they weigh against a term as a softmax's does."""
 
+    has_sets = True
     metric_names = ("macro_f1", "micro_f1", "f1", "accuracy", "average_precision")
     problem_type = "multi_label_classification"
     decoding_code = (
         '[np.array(model.about["classes"])[row].tolist() for row in outputs > model.about["threshold"]]'
     )
+
+    @classmethod
+    def pose(cls, spec: TaskSpec, column: LabelColumn) -> TaskSpec:
+        check_varies(column := separate(column, parts_of(column)))
+        if len(classes := find_classes(column)) > MAX_LABELS:
+            raise SlothError(
+                f"The column {column.name} of {column.table.name} has {len(classes):,} different labels, "
+                f"and the limit is {MAX_LABELS:,}. Leave the rarest out."
+            )
+        return replace(spec, classes=tuple(classes))
+
+    def read_column(self, column: LabelColumn) -> list[Label | None]:
+        parts = parts_of(column, self.spec.classes)
+        classes = match_classes(separate(column, parts), self.spec.classes)
+        sets = {
+            own: LabelSet(sorted({classes[part] for part in own}, key=self.places.__getitem__))
+            for own in set(parts)
+        }
+        return [
+            sets[own] if text or row in column.without_classes else None
+            for row, (text, own) in enumerate(zip(column.texts, parts, strict=True))
+        ]
 
     def read_label(self, label: Any) -> Label:
         if not isinstance(label, list | tuple | set) or any(each not in self.spec.classes for each in label):
@@ -33,6 +57,9 @@ class MultiLabel(ClassTask):
                 f"{list(self.spec.classes)!r:.200}."
             )
         return LabelSet(each for each in self.spec.classes if each in label)
+
+    def summary(self) -> str:
+        return f"{self.spec.kind} ({self.size:,} labels, any number to a row)"
 
     def targets(self, labels: Sequence[Label]) -> Tensor:
         cells = [(row, self.places[each]) for row, label in enumerate(labels) for each in classes_in(label)]

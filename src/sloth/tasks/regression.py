@@ -1,32 +1,55 @@
 """A score on any scale."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
-
-import torch
-from torch import Tensor
-from torch.nn import functional as F
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
 
 from sloth.data.examples import Label, TaskSpec
+from sloth.data.labels.classes import check_varies, nothing_to_learn
+from sloth.data.labels.column import LabelColumn
+from sloth.data.labels.numbers import read_scores
 from sloth.data.scores import UNCALIBRATED, Calibration, Scores, Threshold
 from sloth.errors import SlothError
+from sloth.tables import count_of
+from sloth.tasks.late import F, Tensor, torch
 from sloth.tasks.task import TOP_SCORE, Task
 
-FAR_OFF = 0.25  # of the scale
+MAX_BANDS = 10  # of scores, for a split to keep even
+# As shares of the scale: how far apart two labels of one row conflict, and an estimate speaks against one.
+CONFLICTING, FAR_OFF = 0.2, 0.25
 
 
 class Regression(Task):
     metric_names: tuple[str, ...] = ("pearson", "spearman")
     start_bias = TOP_SCORE / 2
     siamese_join = "cosine"
-    problem_type = "regression"
+    problem_type: ClassVar[str | None] = "regression"
     decoding_code = "outputs[:, 0]"
     size = 1
 
     def __init__(self, spec: TaskSpec) -> None:
         super().__init__(spec)
         self.unit = (spec.high - spec.low) / TOP_SCORE
+
+    @classmethod
+    def pose(cls, spec: TaskSpec, column: LabelColumn) -> TaskSpec:
+        check_varies(column)
+        scores = sorted(set(read_scores(column).values()))
+        if len(scores) < 2:
+            raise nothing_to_learn(column, scores)
+        return replace(spec, low=scores[0], high=scores[-1])
+
+    def read_column(self, column: LabelColumn) -> list[Label | None]:
+        low, high = self.spec.low, self.spec.high
+        scores = read_scores(column, (low, high))
+        outside = sum(rows for text, rows in column.counts.items() if not low <= scores[text] <= high)
+        if self.spec.activation != "identity" and 2 * outside > column.counts.total():
+            column.table.doubt(
+                f"found {count_of(outside, 'score')} outside the model's scale of {low:g} to {high:g}"
+            )
+        return list(map(scores.get, column.texts))
 
     def read_label(self, label: Any) -> Label:
         low, high = self.spec.low, self.spec.high
@@ -40,8 +63,26 @@ class Regression(Task):
             )
         return label
 
+    def conflict(self, labels: Sequence[Any]) -> bool:
+        return max(labels) - min(labels) > CONFLICTING * (self.spec.high - self.spec.low)
+
+    def summary(self) -> str:
+        return f"{self.spec.kind} ({self.spec.low:g} to {self.spec.high:g})"
+
+    def strata(self, labels: Sequence[Any], dev_fraction: float) -> Sequence[Hashable]:
+        """Which of some equally full bands each score is in."""
+        ranked = sorted(labels)
+        bands = max(2, min(MAX_BANDS, int(len(labels) * dev_fraction)))
+        # No edge may be higher, or scores that are mostly the highest one would all fall in one band.
+        below_top = ranked[max(0, bisect_left(ranked, ranked[-1]) - 1)]
+        edges = [min(ranked[len(ranked) * band // bands - 1], below_top) for band in range(1, bands)]
+        return [bisect_left(edges, score) for score in labels]
+
+    def truth(self, labels: Sequence[Label]) -> Tensor:
+        return torch.tensor(labels, dtype=torch.float64)
+
     def targets(self, labels: Sequence[Label]) -> Tensor:
-        return self._to_our_scale(torch.tensor(labels, dtype=torch.float64)).float()
+        return self._to_our_scale(self.truth(labels)).float()
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return F.mse_loss(self._scores(outputs)[:, 0], targets)
@@ -65,7 +106,7 @@ class Regression(Task):
     def figures(self, estimates: Tensor, choices: Tensor, labels: Sequence[Label]) -> Scores:
         from scipy.stats import pearsonr, spearmanr
 
-        truth = torch.tensor(labels, dtype=torch.float64)
+        truth = self.truth(labels)
         guess, gold = self._to_our_scale(choices), self._to_our_scale(truth)
         both_vary = guess.max() - guess.min() > 1e-5 and gold.max() > gold.min()
         correlations = {
@@ -78,6 +119,17 @@ class Regression(Task):
 
     def disagreement(self, estimates: Tensor, labels: Sequence[Label]) -> Tensor:
         return (self._to_our_scale(estimates[:, 0]) - self.targets(labels)).abs() / TOP_SCORE - FAR_OFF
+
+    @classmethod
+    def adopt(
+        cls, spec: TaskSpec, layer: Tensor, labels: list[str], is_regression: bool
+    ) -> tuple[TaskSpec, Tensor] | None:
+        if len(layer) > 1 or spec.activation or cls.has_queries:  # which have no scale to map it to
+            return super().adopt(spec, layer, labels, is_regression)
+        if not is_regression:
+            return replace(spec, activation="sigmoid"), layer
+        shifted = torch.cat([layer[:, :-1], layer[:, -1:] - spec.low], dim=1)
+        return spec, shifted * (TOP_SCORE / (spec.high - spec.low))
 
     def fold(self, weight: Tensor, bias: Tensor, calibration: Calibration) -> tuple[Tensor, Tensor]:
         if self.spec.activation == "sigmoid":  # the scale comes after it

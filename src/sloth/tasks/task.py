@@ -2,21 +2,22 @@
 
 A head gives `outputs`: logits, or a score on the 0 to 5 scale. A task turns them into `estimates`,
 probabilities or a score on the user's scale, which can be averaged across models. From those it makes
-`choices`, the answers in the form of its targets, and `decode` puts them in the user's own terms.
+`choices`, the answers as tensors, and `decode` puts them in the user's own terms.
+
+A new kind subclasses the nearest one and overrides what differs. It takes torch from `sloth.tasks.late`.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from typing import Any, ClassVar
 
-import torch
-from torch import Tensor
-
-from sloth.data.batch import Batch
-from sloth.data.examples import Examples, Label, TaskSpec
+from sloth.data.examples import Examples, Label, TaskSpec, Texts
+from sloth.data.labels.column import LabelColumn
 from sloth.data.scores import METRIC_ALIASES, UNCALIBRATED, Calibration, Scores, Threshold
-from sloth.data.tokenizer import Tokenizer
+from sloth.data.splitting import split_evenly
 from sloth.errors import SlothError, suggest
+from sloth.tasks.late import Batch, Step, Tensor, Tokenizer, torch
 
 FOLDS = 10
 TOP_SCORE = 5.0  # every scale is mapped onto STS's, so losses and radii mean the same on any data
@@ -29,16 +30,29 @@ def fold_masks(rows: int, folds: int) -> list[Tensor]:
 
 
 class Task(ABC):
-    metric_names: tuple[str, ...]  # what `metric` may name; the first is the default
-    has_classes: ClassVar[bool] = False  # in its spec
+    # What its rows are. Code outside tasks/ may ask these, and never the kind's name.
+    has_classes: ClassVar[bool] = False  # in its spec. Its estimates are then a probability for each
+    has_sets: ClassVar[bool] = False  # a label is any number of those classes
+    has_queries: ClassVar[bool] = False  # a row is a query and a document, scored beside the query's others
     reads_tokens: ClassVar[bool] = False  # its head answers for tokens, so there is no answer for a row
+    default_text_columns: ClassVar[tuple[str, ...]] = ("text",)
+
+    # What `metric` may name, the default first: figures that are better the higher, up to 1.
+    metric_names: tuple[str, ...]
+    # More figures, called as scikit-learn's are: f(truth, choices, sample_weight=) on arrays. Resampling
+    # finds them here, so they get intervals and tests with no code elsewhere.
+    own_metrics: ClassVar[Mapping[str, Callable[..., float]]] = {}
+
+    # Its head
+    size: int  # of the outputs
     start_bias: ClassVar[float] = 0.0  # of a new head's outputs
     siamese_join: ClassVar[str] = "difference"
     cosine_start: ClassVar[tuple[float, float] | None] = None  # a cosine's scale and boundary, if learnt
     cosine_scale: ClassVar[float] = TOP_SCORE  # if not
-    problem_type: ClassVar[str]  # Transformers' name
-    decoding_code: str  # an export's README: from `outputs` to answers
-    size: int  # of a head's output
+
+    # Its export
+    problem_type: ClassVar[str | None]  # Transformers' name; None if no `fold` gives one of its heads
+    decoding_code: str  # for the README: from `outputs`, which are estimates, to answers
 
     def __init__(self, spec: TaskSpec) -> None:
         self.spec = spec
@@ -49,11 +63,72 @@ class Task(ABC):
                 + suggest("", self.metric_names)
             )
 
-    # Training
+    # Reading labels
+
+    @classmethod
+    @abstractmethod
+    def pose(cls, spec: TaskSpec, column: LabelColumn) -> TaskSpec:
+        """`spec`, with the classes or the scale that a train file's labels have."""
+
+    @abstractmethod
+    def read_column(self, column: LabelColumn) -> list[Label | None]:
+        """Each row's label in the task's terms, or None where it has none."""
 
     @abstractmethod
     def read_label(self, label: Any) -> Label:
         """A label from a user's own loader, checked."""
+
+    def read_labels(self, labels: Sequence[Any]) -> list[Label]:
+        """Those of a batch, or none if it is only to be predicted."""
+        return [] if all(label is None for label in labels) else list(map(self.read_label, labels))
+
+    @classmethod
+    def requirements(cls, spec: TaskSpec) -> dict[str, bool]:
+        """What a spec that a user wrote needs, and whether it has that."""
+        return {f"the classes of a {spec.kind} task": bool(spec.classes) == cls.has_classes}
+
+    def can_read(self, other: TaskSpec) -> bool:
+        """Whether the other's rows are rows of this task too."""
+        own = self.spec
+        kinds = {each.kind.replace("binary", "multiclass") for each in (own, other)}
+        is_alike = len(kinds) == 1 and len(own.text_columns) == len(other.text_columns)
+        return is_alike and {*other.classes} <= {*own.classes}
+
+    def conflict(self, labels: Sequence[Label]) -> bool:
+        """Whether these labels, of rows with the same texts, cannot all be right."""
+        return len(set(labels)) > 1
+
+    @abstractmethod
+    def summary(self) -> str:
+        """The kind, and in brackets how the labels were read."""
+
+    # Splitting
+
+    def split(
+        self,
+        examples: Examples,
+        dev_fraction: float,
+        seed: int,
+        evens_out: bool = True,
+        among: Set[int] | None = None,
+    ) -> tuple[Examples, Examples]:
+        """Train and dev, each in the file's order. Of the rows `among`, dev leaves half to learn from."""
+        strata = self.strata(examples.labels, dev_fraction) if examples.labels else [None] * len(examples)
+        return split_evenly(examples, strata, dev_fraction, seed, evens_out, among)
+
+    @abstractmethod
+    def strata(self, labels: Sequence[Label], dev_fraction: float) -> Sequence[Hashable]:
+        """For each row, which rows it is like. Dev gets its share of each such group."""
+
+    @staticmethod
+    def scored_unit(row: Texts) -> Texts:
+        """What a row is scored as a part of. No model is scored on one that it has trained on a part of."""
+        return row
+
+    def can_score(self, examples: Examples) -> bool:
+        return True
+
+    # Training
 
     @abstractmethod
     def targets(self, labels: Sequence[Label]) -> Tensor: ...
@@ -70,7 +145,12 @@ class Task(ABC):
         return None
 
     @abstractmethod
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor: ...
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The mean over rows, each taken alone."""
+
+    def batch_loss(self, step: Step) -> Tensor:
+        """What a training step minimises. It sees the batch, and so can set rows against each other."""
+        return step.task_loss(step.outputs)
 
     @abstractmethod
     def divergence(self, outputs: Tensor, others: Tensor) -> Tensor:
@@ -122,11 +202,31 @@ class Task(ABC):
         return outputs
 
     @abstractmethod
-    def figures(self, estimates: Tensor, choices: Tensor, labels: Sequence[Label]) -> Scores: ...
+    def figures(self, estimates: Tensor, choices: Tensor, labels: Sequence[Label]) -> Scores:
+        """The value of each metric, or None where it is undefined."""
 
     def metrics(self, estimates: Tensor, labels: Sequence[Label], choices: Tensor | None = None) -> Scores:
         choices = self.choose(estimates) if choices is None else choices
-        return {"metric": self.metric} | self.figures(estimates, choices, labels)
+        scores = {"metric": self.metric} | self.figures(estimates, choices, labels)
+        for name, metric in self.own_metrics.items():
+            value = float(metric(self.truth(labels).numpy(), choices.numpy()))
+            scores[name] = None if math.isnan(value) else value
+        return scores
+
+    def score(self, rows: Examples, outputs: Tensor, calibration: Calibration | None) -> Scores:
+        """A split's metrics during training. With no `calibration`, thresholds are cross-validated on it."""
+        estimates, labels = self.estimate(outputs), rows.labels or []
+        if calibration is None:
+            choices = self.held_out_choices(estimates, labels)
+        elif self.is_scored_at_threshold:
+            choices = self.choose(self.estimate(outputs, calibration), calibration.threshold)
+        else:
+            choices = self.choose(estimates)
+        return self.metrics(estimates, labels, choices) | {"rows": len(outputs)}
+
+    def scored_choices(self, estimates: Tensor, threshold: Threshold) -> Tensor:
+        """Accuracy is given at the plain threshold, as the papers give it."""
+        return self.choose(estimates, threshold if self.is_scored_at_threshold else 0.5)
 
     def held_out_choices(self, estimates: Tensor, labels: Sequence[Label]) -> Tensor:
         """Each row's, at a threshold that was fitted on the other rows and so does not flatter it."""
@@ -137,6 +237,10 @@ class Task(ABC):
                 threshold = self.fit_threshold(estimates[~is_held], others)
                 choices[is_held] = self.choose(estimates[is_held], threshold)
         return choices
+
+    def truth(self, labels: Sequence[Label]) -> Tensor:
+        """The labels in the form of choices."""
+        return self.targets(labels)
 
     def details(self, estimates: Tensor, choices: Tensor, labels: Sequence[Label]) -> Scores:
         """What a final evaluation adds. `constant_score` is the best main score of one answer for all."""
@@ -150,7 +254,17 @@ class Task(ABC):
     def disagreement(self, estimates: Tensor, labels: Sequence[Label]) -> Tensor:
         """For each row, up to 1. Above 0 where the estimate speaks against the label."""
 
-    # Exporting and describing
+    # Importing, exporting and describing
+
+    @classmethod
+    def adopt(
+        cls, spec: TaskSpec, layer: Tensor, labels: list[str], is_regression: bool
+    ) -> tuple[TaskSpec, Tensor] | None:
+        """A checkpoint's last layer in this task's terms, or None if it answers something else.
+
+        `layer` has a row for each of the checkpoint's `labels`: the weights, and then the bias.
+        """
+        return (spec, layer) if len(layer) == 1 and spec.activation else None
 
     @abstractmethod
     def fold(self, weight: Tensor, bias: Tensor, calibration: Calibration) -> tuple[Tensor, Tensor]:

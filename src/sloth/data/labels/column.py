@@ -1,13 +1,16 @@
-"""A label column as text, whatever its cells were."""
+"""A label column as text, whatever its cells were: values, lists, or lists as some program printed them."""
 
+import ast
+import json
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 from sloth.data.examples import JOINER
-from sloth.data.labels.lists import STARTS, as_lists, label_texts
 from sloth.errors import SlothError, setting
 from sloth.tables import Cell, Table, cell_text
 from sloth.tables.cells import is_sequence, looks_numeric
@@ -15,6 +18,15 @@ from sloth.tables.names import words
 
 SCORE_WORDS = {"score", "similarity", "relatedness"}
 FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
+
+QUOTED = re.compile(r""""([^"]+)"|'([^']+)'""")
+STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+ITEM = re.compile(rf"{STRING}|[^\s,]+")  # NumPy prints no commas
+LIST = re.compile(r"""\[\s*(?:["'\]\[{]|-?\d|true|false|True|False|np\.).*(?<=\])""", re.DOTALL)
+TUPLE_OR_SET = re.compile(r"""\(\)|\(["'].*,.*\)|\([01](?:, [01])+\)|\{["'][^:]*\}""", re.DOTALL)
+ARRAY = re.compile(r"(?:array|tensor)\((\[.*\])[^\]]*\)", re.DOTALL)
+SCALAR = re.compile(rf"np\.\w+\(({STRING}|[^()]*)\)")
+STARTS = ("[", "(", "{", '"', "'", "array(", "tensor(")  # of a cell that may be more than it spells
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +36,7 @@ class LabelColumn:
     texts: list[str]  # for each row; empty where it has no label
     decimal: str | None = None  # the mark, if the user has named it
     typed: Collection[str] = ()  # texts of cells that were numbers already
-    # By row, the labels of a cell that was a list. They are whole, whatever marks they hold.
+    # By row, the labels of a cell that was a list. They are never cut, whatever marks they hold.
     lists: Mapping[int, Sequence[str]] = field(default_factory=dict)
     without_classes: Collection[int] = ()  # rows that hold an empty list, as opposed to nothing
     rows: Sequence[int] = ()  # where `texts` are not one for each row: the row of each
@@ -38,7 +50,7 @@ class LabelColumn:
         has_lists = any(is_sequence(distinct[text]) for text in typed)
         if not (is_stated or has_lists or any(text.startswith(STARTS) for text in distinct)):
             return cls(table, name, spelled, decimal, typed)
-        distinct = as_lists(distinct)
+        distinct = _as_lists(distinct)
         listed = {text for text, cell in distinct.items() if is_stated or is_sequence(cell)}
         lists = {text: label_texts(cell) for text, cell in distinct.items()}
         if nested := next((text for text, labels in lists.items() if labels is None), None):
@@ -78,8 +90,8 @@ class LabelColumn:
     @cached_property
     def joinable(self) -> list[str]:
         """The texts in which a mark may stand between labels: all that no list holds as one label."""
-        whole = {label for labels in self.lists.values() for label in labels}
-        return [text for text in self.counts if text not in whole]
+        single = {label for labels in self.lists.values() for label in labels}
+        return [text for text in self.counts if text not in single]
 
     @cached_property
     def numeric(self) -> dict[str, None]:
@@ -99,6 +111,43 @@ class LabelColumn:
         place = self.texts.index(text)
         row = (self.rows[place] if self.rows else place) + 1
         return SlothError(f"{self.table.name}, row {row:,}: {self.name} {text[:80]!r} {problem}")
+
+
+def label_texts(cell: Cell) -> list[str] | None:
+    """The labels in a cell: none, one, or a list's. None if it holds objects or lists instead."""
+    cell = as_list(cell)
+    items = list(cell) if is_sequence(cell) else [cell]
+    if any(isinstance(item, Mapping) or is_sequence(item) for item in items):
+        return None
+    return [_unquoted(text) for text in map(cell_text, items) if text]
+
+
+def as_list(cell: Cell) -> Cell:
+    """In CSV, a list is written as JSON, or as Python, NumPy or torch prints it. Any other cell stays."""
+    if not isinstance(cell, str):
+        return cell
+    text = found[1] if (found := ARRAY.fullmatch(cell.strip())) else cell.strip()
+    if LIST.fullmatch(text) or TUPLE_OR_SET.fullmatch(text):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+        items = ITEM.findall(SCALAR.sub(r"\1", text[1:-1]))
+        for spelling in (f"[{','.join(items)}]", text):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return ast.literal_eval(spelling)
+    return cell
+
+
+def _as_lists(cells: Mapping[str, Cell]) -> dict[str, Cell]:
+    """A column's distinct cells, by their texts. Spark prints [a, b], beside which [a] is a list too."""
+    parsed = {text: as_list(cell) for text, cell in cells.items()}
+    left = [text for text, cell in parsed.items() if text and isinstance(cell, str)]
+    if all(text[0] + text[-1] == "[]" for text in left) and any(", " in text for text in left):
+        parsed |= {text: text[1:-1].split(", ") for text in left}
+    return parsed
+
+
+def _unquoted(text: str) -> str:
+    return (found[1] or found[2]).strip() if (found := QUOTED.fullmatch(text)) else text
 
 
 def _as_sets(lists: Mapping[str, list[str] | None]) -> dict[str, list[str]]:

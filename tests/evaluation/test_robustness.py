@@ -5,7 +5,7 @@ from helpers import command, rows
 
 import sloth
 from sloth.datasets.catalog import SAMPLE_DIR
-from sloth.inference.noise import NOISES, noisy
+from sloth.evaluation.robustness import NOISES, noisy
 
 DEV = SAMPLE_DIR / "similarity-dev.csv"
 TEXT = " ".join(f"word{letter}" for letter in "abcdefghijklmnopqrst")

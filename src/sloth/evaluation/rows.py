@@ -1,0 +1,119 @@
+"""Scoring a model row by row, and the files that record its answers."""
+
+from collections.abc import Mapping, Set
+from pathlib import Path
+
+from sloth.analysis.coverage import Curve
+from sloth.analysis.wording import no_better_than_a_constant
+from sloth.console import log
+from sloth.data.examples import Examples, plain
+from sloth.data.scores import RANKING_METRICS, Scores, are_right, figures
+from sloth.inference.ensemble import Answers, Ensemble
+from sloth.inference.predictor import Reading
+from sloth.nn.heads import PrototypeHead
+from sloth.tables import write_table
+
+
+class RowEvaluation:
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        examples: Examples,
+        min_confidence: float | None,
+        calibrate: bool,
+        reading: Reading | None,
+        test: Examples | None,
+    ) -> None:
+        self.ensemble, self.task, self.spec = ensemble, ensemble.task, ensemble.task.spec
+        self.examples, self.labels, self.test = examples, examples.labels or [], test
+        if calibrate:
+            reading = reading or ensemble.members[0].read(self.spec.name, examples.texts)
+            self._calibrate(reading)
+        self.answers = answers_of(ensemble, reading) if reading else ensemble.estimate(examples.texts)
+        if calibrate:
+            self.choices, overlap = self.task.held_out_choices(self.answers.estimates, self.labels), {}
+        else:
+            self.choices = self.task.scored_choices(self.answers.estimates, ensemble.threshold)
+            overlap = self._overlap()
+        self.scores = self._score(overlap, min_confidence)
+        if warning := no_better_than_a_constant(self.scores):
+            log.warning(f"{self.spec.name}: {warning}")
+
+    def write(self, run: Path, split: str = "dev", seen: Set[str] | None = None) -> None:
+        """Each row, with all that a report needs. `seen` holds the plain texts of train."""
+        ensemble, task, texts = self.ensemble, self.task, self.examples.texts
+        columns = {"id": self.examples.ids, **ensemble.columns(self.answers, self.choices)}
+        columns["label"] = self.labels
+        columns |= {f"text{side}": list(own) for side, own in enumerate(zip(*texts, strict=True), start=1)}
+        if seen is not None:
+            columns["seen"] = [any(plain(text) in seen for text in row) for row in texts]
+        if self.spec.is_pair:
+            swapped = ensemble.estimate([row[::-1] for row in texts]).estimates
+            columns["swapped_prediction"] = task.name(task.scored_choices(swapped, ensemble.threshold))
+        if task.metric in RANKING_METRICS:
+            columns["probabilities"] = self.answers.estimates.tolist()
+        _write_columns(run, ensemble, split, columns)
+        if self.test:
+            write_test_predictions(run, ensemble, self.test, ensemble.estimate(self.test.texts))
+
+    def _calibrate(self, reading: Reading) -> None:
+        if self.task.has_classes:
+            (model,), name = self.ensemble.members, self.spec.name
+            are_cosines = isinstance(model.encoder.head(name), PrototypeHead)
+            fitted = self.task.calibrate(reading.outputs, self.labels, are_cosines)
+            fitted = fitted.model_copy(update={"fitted_on": self.examples.checksum()})
+            model.saved.spec.calibration[name] = fitted
+
+    def _overlap(self) -> Scores:
+        """Tell of rows that the model or its thresholds were fitted on."""
+        rows, models = self.examples, [member.saved for member in self.ensemble.members]
+        records = (model.trained_on.has(rows.texts, self.spec) for model in models)
+        if known := sum(map(any, zip(*records, strict=True))):
+            log.info(f"The model trained on {known:,} of these {len(rows):,} rows, so they score too well.")
+        fitted_on = (model.calibration(self.spec.name).fitted_on for model in models)
+        if self.task.is_scored_at_threshold and rows.checksum() in fitted_on:
+            log.info(
+                "The thresholds were fitted on these rows, so they score too well. "
+                "The run's dev scores do not."
+            )
+        return {"trained_rows": known} if known else {}
+
+    def _score(self, overlap: Scores, min_confidence: float | None) -> Scores:
+        from sloth.analysis.intervals import score_intervals
+
+        task, labels, threshold = self.task, self.labels, self.ensemble.threshold
+        estimates, choices, truth = self.answers.estimates, self.choices, task.truth(labels)
+        scores: Scores = task.metrics(estimates, labels, choices) | {"rows": len(labels)} | overlap
+        wanted = [name for name, value in figures(scores).items() if value is not None]
+        intervals = score_intervals(wanted, task.metric, truth.numpy(), choices.numpy(), estimates.numpy())
+        scores |= {"intervals": intervals} | task.details(estimates, choices, labels)
+
+        given = choices if task.is_scored_at_threshold else task.choose(estimates, threshold)  # by predict
+        is_right = are_right(truth, given).numpy()
+        if isinstance(threshold, list):
+            for own, at in zip(scores["per_class"].values(), threshold, strict=True):
+                own["threshold"] = at
+        elif threshold != 0.5:
+            scores["threshold"] = threshold
+            if not task.is_scored_at_threshold:
+                scores["accuracy_at_threshold"] = float(is_right.mean())
+        if (confidence := self.ensemble.confidence(estimates, given)) is not None:
+            curve = Curve.of(confidence.numpy(), is_right)
+            scores["coverage"] = curve.summary()
+            if min_confidence is not None:
+                scores["coverage"]["asked"] = curve.at(min_confidence)
+        return scores
+
+
+def answers_of(ensemble: Ensemble, reading: Reading) -> Answers:
+    """From the outputs of its only member."""
+    return Answers(ensemble.mean_estimate({ensemble.members[0]: reading.outputs}), reading.truncated)
+
+
+def write_test_predictions(run: Path, ensemble: Ensemble, test: Examples, answers: Answers) -> None:
+    _write_columns(run, ensemble, "test", {"id": test.ids, **ensemble.columns(answers)})
+
+
+def _write_columns(run: Path, ensemble: Ensemble, split: str, columns: Mapping[str, list]) -> None:
+    path = run / "predictions" / f"{ensemble.task.spec.name}-{split}.csv"
+    write_table(path, list(columns), zip(*columns.values(), strict=True))

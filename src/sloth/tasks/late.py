@@ -1,0 +1,27 @@
+"""torch, imported at its first use. Tasks also read and split data, which must not wait seconds for it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["Batch", "F", "Step", "Tensor", "Tokenizer", "torch"]
+
+
+class LateModule:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(import_module(self._name), attribute)
+
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+    from torch.nn import functional as F
+
+    from sloth.data.batch import Batch
+    from sloth.data.tokenizer import Tokenizer
+    from sloth.losses.term import Step
+else:
+    torch, F = LateModule("torch"), LateModule("torch.nn.functional")
+    Batch = Step = Tensor = Tokenizer = Any  # for annotations
