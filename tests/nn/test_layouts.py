@@ -3,6 +3,8 @@ import torch
 
 from sloth.data.examples import TaskSpec
 from sloth.nn.layouts import JoinedPair, QueryDocument, Siamese, Single, make_layout
+from sloth.nn.spec import Pipeline
+from sloth.store.pretrained import read_pretrained
 from sloth.store.tokenizer_files import read_tokenizer
 
 TEXT = TaskSpec("text", "binary", ("text",), "label", (0, 1))
@@ -13,7 +15,9 @@ RANKING = TaskSpec("ranking", "ranking", ("query", "document"), "")
 @pytest.fixture(scope="module")
 def layout_of(tiny_bert):
     tokenizer = read_tokenizer(tiny_bert, 16)
-    return lambda model, task: make_layout(model, task, tokenizer, both_orders=True, prompts=("q ", "d "))
+    pipeline = Pipeline(prompts={"query": "q ", "document": "d "})
+    spec = read_pretrained(tiny_bert).replace(both_orders=True, pipeline=pipeline)
+    return lambda model, task: make_layout(spec.replace(model=model), task, tokenizer)
 
 
 @pytest.mark.parametrize(

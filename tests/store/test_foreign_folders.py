@@ -15,7 +15,7 @@ from transformers import AutoModel, AutoTokenizer
 import sloth
 from sloth.errors import SlothError
 from sloth.lightning import build
-from sloth.nn.pipeline import Pipeline
+from sloth.nn.spec import Pipeline
 from sloth.store.identity import pipeline_text
 from sloth.store.opening import open_model
 

@@ -7,7 +7,7 @@ import pytest
 from families import write_checkpoint, write_sentence_model
 from helpers import run
 
-from sloth.nn.pipeline import NeckLayer, Pipeline
+from sloth.nn.spec import NeckLayer, Pipeline
 from sloth.store.identity import head_text, pipeline_text
 from sloth.store.opening import open_model
 from sloth.store.pretrained import starting_spec

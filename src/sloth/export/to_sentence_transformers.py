@@ -15,7 +15,7 @@ from sloth.export.original import Original, Written
 from sloth.export.to_transformers import write_backbone
 from sloth.nn.heads import PLAIN_LAYERS, CosineHead, DenseHead, Normalize
 from sloth.nn.layouts import Single
-from sloth.nn.pipeline import Pipeline
+from sloth.nn.spec import Pipeline
 
 REQUIRES = "'sentence-transformers>=6'"
 

@@ -20,8 +20,8 @@ from sloth.export.original import Original, Written
 from sloth.export.recipes import backbone_vectors, sequence_classifier
 from sloth.files import write_json
 from sloth.nn.architecture import read_json
+from sloth.nn.backbone import Weights
 from sloth.nn.heads import PrototypeHead
-from sloth.nn.weights import Weights
 from sloth.store.from_transformers import CLASSIFIERS
 
 SPECIAL_TOKENS = {
@@ -111,12 +111,8 @@ def _write_classifier(source: Original, folder: Path) -> None:
     theirs: Any = MODEL_MAPPING[CONFIG_MAPPING[family]]
     classifier, prefix = CLASSIFIERS[family], theirs.base_model_prefix
     weights = {f"{prefix}.{name}": tensor for name, tensor in encoder.backbone.export().items()}
-    if classifier.pooler:  # BERT's belongs to the encoder, and RoBERTa's to the classifier
-        name = (
-            f"{prefix}.{classifier.pooler}"
-            if classifier.pooler == _pooler_name(source)
-            else classifier.pooler
-        )
+    if name := classifier.pooler:  # BERT's belongs to the encoder, and RoBERTa's to the classifier
+        name = f"{prefix}.{name}" if name == _pooler_name(source) else name
         weights |= encoder.backbone.pooler.state_dict(prefix=f"{name}.")
     for layer, module in zip(classifier.neck, encoder.neck, strict=True):
         weights |= module.state_dict(prefix=f"{layer.name}.")

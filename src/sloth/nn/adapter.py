@@ -15,9 +15,8 @@ from sloth.data.batch import Tokens, pack, to_device
 from sloth.data.tokenizer import Joined
 from sloth.errors import SlothError
 from sloth.nn.architecture import FAMILIAR, TAKES, Architecture, check_is_encoder
-from sloth.nn.backbone import Backbone, Read, select
+from sloth.nn.backbone import Backbone, Read, Weights, misfit, select
 from sloth.nn.dropout import dropout, use_cheap_dropout
-from sloth.nn.weights import Weights
 
 # An attention mask: added to the scores, 1 for each pair of tokens that meet, or 1 for each real token.
 # The last cannot keep sequences apart, so each then has a row of its own.
@@ -155,7 +154,7 @@ class TransformersAdapter(Backbone):
             # DeBERTa's checkpoints hold embeddings that its model never reads.
             for name in (name for name in sorted(names) if name.startswith(own)):
                 if fault != "is left over" or not name.startswith("embeddings."):
-                    raise SlothError(f"The backbone's weights do not fit its config.json: {name} {fault}.")
+                    raise misfit(name, fault)
         loaded = theirs.state_dict()
         for name, tensor in self.export().items():
             tensor.copy_(loaded[name])

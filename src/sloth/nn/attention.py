@@ -69,8 +69,8 @@ def _padded_groups(x: Tensor, plan: AttentionPlan) -> list[tuple[Tensor, Tensor]
     ]
 
 
-def _joined(parts: list[Tensor]) -> Tensor:
-    return torch.cat(parts) if len(parts) > 1 else parts[0]
+def _joined(parts: list[Tensor], dim: int = 0) -> Tensor:
+    return torch.cat(parts, dim) if len(parts) > 1 else parts[0]
 
 
 def _local_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, rate: float, reach: int) -> Tensor:
@@ -86,18 +86,14 @@ def _local_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, rate: float,
         own_keys, own_values = (_with_edges(each, block, reach) for each in (keys, values))
         own_mask = mask[..., near].masked_fill(is_far, FAR)
         contexts.append(_softmax_attention(own, own_keys, own_values, own_mask, rate))
-    return torch.cat(contexts, dim=2) if len(contexts) > 1 else contexts[0]
+    return _joined(contexts, dim=2)
 
 
 def _with_edges(blocks: tuple[Tensor, ...], block: int, reach: int) -> Tensor:
     """Not a slice of the whole, whose gradient would be as large as the whole for every block."""
     before, after = blocks[max(block - 1, 0) : block], blocks[block + 1 : block + 2]
-    parts = [
-        *(each[:, :, -reach:] for each in before),
-        blocks[block],
-        *(each[:, :, :reach] for each in after),
-    ]
-    return torch.cat(parts, dim=2) if len(parts) > 1 else parts[0]
+    left, right = [each[:, :, -reach:] for each in before], [each[:, :, :reach] for each in after]
+    return _joined([*left, blocks[block], *right], dim=2)
 
 
 def _softmax_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, rate: float) -> Tensor:

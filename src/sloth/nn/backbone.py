@@ -1,8 +1,8 @@
 """What the rest of sloth knows of an encoder's network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Mapping
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -12,10 +12,14 @@ from sloth.data.batch import Tokens
 from sloth.errors import SlothError
 from sloth.nn.architecture import Architecture
 from sloth.nn.devices import with_filler
-from sloth.nn.weights import Weights
 
+Weights = dict[str, Tensor]
 # The tokens whose final states are wanted: all, the first of each sequence, or those at these places.
 Read = Literal["all", "first"] | Tensor
+BUFFERS = {
+    "embeddings.position_ids",
+    "embeddings.token_type_ids",
+}  # which a checkpoint may have beside weights
 
 
 class Backbone(nn.Module, ABC):
@@ -27,7 +31,6 @@ class Backbone(nn.Module, ABC):
         super().__init__()
         self.architecture = architecture
         self.width = architecture.hidden_size
-        self._recomputes = False
 
     @classmethod
     @abstractmethod
@@ -59,13 +62,13 @@ class Backbone(nn.Module, ABC):
     def export(self) -> Weights:
         """The weights of Transformers' `AutoModel`, but for its pooler."""
 
+    @abstractmethod
+    def recompute_activations(self) -> None:
+        """From now on keep only each layer's input for the backward pass."""
+
     @property
     def has_dropout(self) -> bool:
         return any(self.architecture.get(key, 0.1) for key in dropout_keys(self.architecture))
-
-    def recompute_activations(self) -> None:
-        """From now on keep only each layer's input for the backward pass."""
-        self._recomputes = True
 
     def compile_layers(self) -> None:
         raise SlothError(
@@ -104,11 +107,27 @@ class Backbone(nn.Module, ABC):
         inner = {module for layer in self.layers_from_the_top() for module in layer.modules()}
         return [name for name, each in self.named_modules() if each in inner and isinstance(each, nn.Linear)]
 
-    def run_layers(
-        self, layers: Iterable[nn.Module], x: Tensor, tokens: Tokens, read: Read, *more: object
-    ) -> Tensor:
-        """For a packed backbone. Only its last layer may skip tokens."""
-        *lower, top = layers
+
+class PackedBackbone(Backbone):
+    """One of our own: a stack of layers on packed tokens."""
+
+    prefixes: ClassVar[tuple[str, ...]]  # of the encoder's own weights in a checkpoint
+    layers: nn.ModuleList
+    _recomputes = False
+
+    @abstractmethod
+    def their_names(self, module: str) -> list[str]:
+        """Of Transformers' modules that are stacked to make this one of ours."""
+
+    def layers_from_the_top(self) -> list[nn.Module]:
+        return list(reversed(self.layers))
+
+    def recompute_activations(self) -> None:
+        self._recomputes = True
+
+    def run_layers(self, x: Tensor, tokens: Tokens, read: Read, *more: object) -> Tensor:
+        """Only the last layer may skip tokens."""
+        *lower, top = self.layers
         recompute = self._recomputes and torch.is_grad_enabled()
         tokens, count = with_filler(tokens), len(x)
         if filler := len(tokens.positions) - count:
@@ -117,6 +136,60 @@ class Backbone(nn.Module, ABC):
             inputs = (x, tokens, wanted, *more)
             x = checkpoint(layer, *inputs, use_reentrant=False) if recompute else layer(*inputs)
         return x[:count] if filler else x
+
+    def load(self, checkpoint: Weights) -> None:
+        unused = {name for name in checkpoint if name.startswith(self.prefixes)} - BUFFERS
+        ours = self.pooler.state_dict(prefix="pooler.")
+        for name, names in self._names().items():
+            if missing := [each for each in names if each not in checkpoint]:
+                raise misfit(missing[0], "is missing")
+            ours[name] = torch.cat([checkpoint[each] for each in names])
+            unused -= set(names)
+        if unused:
+            raise misfit(min(unused), "is left over")
+        load_parameters(self, ours, "The backbone")
+
+    def export(self) -> Weights:
+        theirs: Weights = {}
+        for name, names in self._names().items():
+            chunks = self.get_parameter(name).detach().chunk(len(names))
+            theirs.update(zip(names, (chunk.clone() for chunk in chunks), strict=True))
+        return theirs
+
+    def _names(self) -> dict[str, list[str]]:
+        places = (name.rsplit(".", 1) for name, _ in self.named_parameters())
+        return {
+            f"{module}.{kind}": [f"{each}.{kind}" for each in self.their_names(module)]
+            for module, kind in places
+            if module != "pooler"
+        }
+
+
+def misfit(weight: str, fault: str) -> SlothError:
+    return SlothError(f"The backbone's weights do not fit its config.json: {weight} {fault}.")
+
+
+def load_parameters(module: nn.Module, weights: Mapping[str, Tensor], owner: str) -> None:
+    """Like a strict `load_state_dict`, but tied parameters count once and the error is short."""
+    parameters = dict(module.named_parameters())
+    if odd := parameters.keys() ^ weights.keys():
+        raise SlothError(f"{owner} has weights that do not fit its settings: see {min(odd)}.")
+    for name, parameter in parameters.items():
+        if weights[name].shape != parameter.shape:
+            shapes = f"{list(weights[name].shape)}, not {list(parameter.shape)}"
+            raise SlothError(f"{owner} has weights that do not fit its settings: {name} is {shapes}.")
+        parameter.data.copy_(weights[name])
+
+
+@torch.no_grad()
+def merged_parameters(module: nn.Module) -> Weights:
+    """The parameters of the same model without LoRA's adapters. The model itself keeps them."""
+    merged = {name: each.detach() for name, each in module.named_parameters() if ".lora_" not in name}
+    for name, layer in module.named_modules():
+        if hasattr(layer, "get_delta_weight"):
+            key = f"{name}.base_layer.weight"
+            merged[key] = merged[key] + layer.get_delta_weight("default")
+    return {name.replace(".base_layer.", "."): each for name, each in merged.items()}
 
 
 def select(x: Tensor, tokens: Tokens, read: Read) -> Tensor:

@@ -15,9 +15,8 @@ from sloth.data.batch import Tokens
 from sloth.errors import SlothError
 from sloth.nn.architecture import Architecture
 from sloth.nn.attention import attend, attend_from_first
-from sloth.nn.backbone import Backbone, Read, select
+from sloth.nn.backbone import PackedBackbone, Read, select
 from sloth.nn.dropout import dropout
-from sloth.nn.weights import Weights, export_weights, import_weights
 from sloth.settings import describe
 
 FAMILIES = ("bert", "roberta", "xlm-roberta", "camembert", "distilbert")
@@ -119,7 +118,9 @@ class Layer(nn.Module):
         return self.norm(x + dropout(update, shape.dropout, self.training))
 
 
-class MinBert(Backbone):
+class MinBert(PackedBackbone):
+    prefixes = ("embeddings.", "encoder.", "transformer.")
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
         self.shape = shape = BertShape.of(architecture)
@@ -140,22 +141,13 @@ class MinBert(Backbone):
 
     def forward(self, tokens: Tokens, embeddings: Tensor | None = None, read: Read = "all") -> Tensor:
         x = self.embed(tokens) if embeddings is None else embeddings
-        return self.run_layers(self.layers, dropout(x, self.shape.dropout, self.training), tokens, read)
-
-    def layers_from_the_top(self) -> list[nn.Module]:
-        return list(reversed(self.layers))
+        return self.run_layers(dropout(x, self.shape.dropout, self.training), tokens, read)
 
     def compile_layers(self) -> None:
         for layer in self.layers:
             layer.compiles = True  # type: ignore[assignment]
 
-    def load(self, checkpoint: Weights) -> None:
-        import_weights(self, checkpoint, self._their_names, ("embeddings.", "encoder.", "transformer."))
-
-    def export(self) -> Weights:
-        return export_weights(self, self._their_names)
-
-    def _their_names(self, module: str) -> list[str]:
+    def their_names(self, module: str) -> list[str]:
         if not (layer := re.fullmatch(r"layers\.(\d+)\.(\w+)", module)):
             return [f"embeddings.{EMBEDDINGS[module.removeprefix('embeddings.')]}"]
         berts, distilberts = LAYER[layer[2]]

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from sloth.data.batch import Batch, Tokens, pack, pack_in_chunks, to_device
-from sloth.data.examples import TaskSpec, Texts
+from sloth.data.examples import Texts
 from sloth.data.tokenizer import Tokenizer, TokenRow
 from sloth.nn.adapter import TransformersAdapter
 from sloth.nn.architecture import Architecture
@@ -19,8 +19,7 @@ from sloth.nn.bert import MinBert
 from sloth.nn.heads import Head, make_head, make_neck
 from sloth.nn.layouts import QueryDocument, Single, make_layout
 from sloth.nn.modernbert import ModernBert
-from sloth.nn.pipeline import Pipeline
-from sloth.settings import HeadSettings
+from sloth.nn.spec import ModelSpec
 from sloth.tasks import Task, make_task
 
 BACKBONES: list[type[Backbone]] = [MinBert, ModernBert, TransformersAdapter]  # the fastest first
@@ -37,32 +36,20 @@ class Chunking(NamedTuple):
 
 
 class Encoder(nn.Module):
-    """Built from a `ModelSpec` by `sloth.store.saved.build`."""
+    """Made by `sloth.store.saved.build`."""
 
-    def __init__(
-        self,
-        name: Literal["cross", "sbert"],
-        backbone: Backbone,
-        tokenizer: Tokenizer,
-        specs: Sequence[TaskSpec],
-        settings: HeadSettings,
-        pipeline: Pipeline | None,
-        both_orders: bool,
-    ) -> None:
+    def __init__(self, spec: ModelSpec, backbone: Backbone, tokenizer: Tokenizer) -> None:
         super().__init__()
-        self.name, self.backbone, self.tokenizer = name, backbone, tokenizer
-        self.head_settings, self.pipeline, self.both_orders = settings, pipeline, both_orders
-        pipeline = pipeline or Pipeline()
-        tokenizer.prompt = pipeline.default_prompt or ""
-        self.side_prompts = pipeline.side_prompts if name == "sbert" else ("", "")
-        self.neck, self.width = make_neck(backbone.width, pipeline.neck)
-        self.tasks = {spec.name: make_task(spec) for spec in specs}
-        self.layouts = {
-            spec.name: make_layout(name, spec, tokenizer, both_orders, self.side_prompts) for spec in specs
-        }
+        self.spec, self.backbone, self.tokenizer = spec, backbone, tokenizer
+        self.name, self.head_settings, self.pipeline = spec.model, spec.head, spec.pipeline
+        tokenizer.prompt = (spec.pipeline and spec.pipeline.default_prompt) or ""
+        self.side_prompts = spec.side_prompts
+        self.neck, self.width = make_neck(backbone.width, spec.pipeline.neck if spec.pipeline else [])
+        self.tasks = {task.name: make_task(task) for task in spec.tasks}
+        self.layouts = {task.name: make_layout(spec, task, tokenizer) for task in spec.tasks}
         self.heads = nn.ModuleDict()
-        for key, task in self.tasks.items():
-            self.heads[key] = make_head(task, self.layouts[key], backbone, self.width, settings)
+        for name, task in self.tasks.items():
+            self.heads[name] = make_head(task, self.layouts[name], backbone, self.width, spec.head)
         self.kept: list[str] = []  # the tasks whose heads came with the weights, and so answer already
         self.frozen = False
         backbone.pooler.requires_grad_(any(head.pooling == "pooler" for head in self.heads.values()))

@@ -11,7 +11,7 @@ from sloth.errors import SlothError
 from sloth.nn.backbone import Backbone, Read
 from sloth.nn.bert import ACTIVATIONS
 from sloth.nn.layouts import Layout, Single
-from sloth.nn.pipeline import NeckLayer
+from sloth.nn.spec import NeckLayer
 from sloth.settings import HeadSettings
 from sloth.tasks import ClassTask, Task
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sloth.data.examples import TaskSpec, Texts
 from sloth.data.tokenizer import Tokenizer, TokenRow
+from sloth.nn.spec import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -83,12 +84,12 @@ class QueryDocument(Siamese):
         return list(distinct.values()), torch.tensor([places[key] for key in keys])
 
 
-def make_layout(
-    model: str, task: TaskSpec, tokenizer: Tokenizer, both_orders: bool, prompts: tuple[str, str]
-) -> Layout:
-    both_orders = both_orders and task.symmetric
+def make_layout(spec: ModelSpec, task: TaskSpec, tokenizer: Tokenizer) -> Layout:
     if not task.is_pair:
         return Single(tokenizer)
-    if model == "cross":
+    both_orders = spec.both_orders and task.symmetric
+    if spec.model == "cross":
         return JoinedPair(tokenizer, both_orders)
-    return QueryDocument(tokenizer, both_orders, prompts) if task.ranks else Siamese(tokenizer, both_orders)
+    if task.ranks:
+        return QueryDocument(tokenizer, both_orders, spec.side_prompts)
+    return Siamese(tokenizer, both_orders)

@@ -10,11 +10,10 @@ from torch import Tensor, nn
 from sloth.data.batch import Tokens
 from sloth.nn.architecture import Architecture
 from sloth.nn.attention import attend
-from sloth.nn.backbone import Backbone, Read, select
+from sloth.nn.backbone import PackedBackbone, Read, select
 from sloth.nn.bert import ACTIVATIONS
 from sloth.nn.devices import with_filler
 from sloth.nn.dropout import dropout
-from sloth.nn.weights import Weights, export_weights, import_weights
 
 THEIR_NAMES = {
     "words": "tok_embeddings",
@@ -117,7 +116,9 @@ def _rotate(qkv: Tensor, heads: int, cos: Tensor, sin: Tensor, way: int) -> Tens
     return turned
 
 
-class ModernBert(Backbone):
+class ModernBert(PackedBackbone):
+    prefixes = ("embeddings.", "layers.", "final_norm.")
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
         self.shape = shape = ModernShape.of(architecture)
@@ -148,7 +149,7 @@ class ModernBert(Backbone):
         x = dropout(x, self.shape.embedding_dropout, self.training)
         positions = with_filler(tokens).positions
         angles = {is_local: self._angles(positions, is_local) for is_local in (False, True)}
-        return self.final_norm(self.run_layers(self.layers, x, tokens, read, angles))
+        return self.final_norm(self.run_layers(x, tokens, read, angles))
 
     def _angles(self, positions: Tensor, is_local: bool) -> tuple[Tensor, Tensor]:
         size = self.width // self.shape.num_attention_heads
@@ -156,15 +157,5 @@ class ModernBert(Backbone):
         angles = positions[:, None, None] * rates
         return angles.cos(), angles.sin()
 
-    def layers_from_the_top(self) -> list[nn.Module]:
-        return list(reversed(self.layers))
-
-    def load(self, checkpoint: Weights) -> None:
-        import_weights(self, checkpoint, _their_names, ("embeddings.", "layers.", "final_norm."))
-
-    def export(self) -> Weights:
-        return export_weights(self, _their_names)
-
-
-def _their_names(module: str) -> list[str]:
-    return [re.sub(r"\w+$", lambda last: THEIR_NAMES.get(last[0], last[0]), module)]
+    def their_names(self, module: str) -> list[str]:
+        return [re.sub(r"\w+$", lambda last: THEIR_NAMES.get(last[0], last[0]), module)]

@@ -9,8 +9,9 @@ from sloth.data.examples import TaskSpec
 from sloth.data.scores import Scores, distinct_figures
 from sloth.datasets.catalog import SAMPLE_TASKS
 from sloth.files import write_text
+from sloth.nn.spec import ModelSpec
 from sloth.runs.reading import Run
-from sloth.store.spec import ModelSpec, read_spec
+from sloth.store.spec import read_spec
 from sloth.tables import count_of
 from sloth.tasks import make_task
 

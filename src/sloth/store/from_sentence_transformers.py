@@ -3,7 +3,7 @@
 from typing import Any
 
 from sloth.nn.architecture import read_json
-from sloth.nn.pipeline import Pipeline
+from sloth.nn.spec import Pipeline
 from sloth.store.hub import inside
 from sloth.store.spec import PretrainedSpec, linear_head
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-from sloth.nn.pipeline import Pipeline
+from sloth.nn.spec import Pipeline
 from sloth.store.spec import PretrainedSpec, linear_head
 
 

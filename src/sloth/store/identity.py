@@ -6,7 +6,7 @@ import json
 import torch
 
 from sloth.nn.encoders import Encoder
-from sloth.nn.pipeline import Pipeline
+from sloth.nn.spec import Pipeline
 from sloth.settings import HeadSettings
 
 

@@ -9,7 +9,7 @@ from sloth.console import log
 from sloth.data.examples import TaskSpec
 from sloth.errors import SlothError
 from sloth.nn.heads import CosineHead
-from sloth.nn.pipeline import Pipeline
+from sloth.nn.spec import Pipeline
 from sloth.nn.threads import within_quota
 from sloth.store.pretrained import read_pretrained
 from sloth.store.pretrained_weights import Pretrained

@@ -7,10 +7,11 @@ from typing import Any, Literal
 
 from sloth.data.examples import TaskSpec
 from sloth.nn.architecture import read_architecture, read_json
+from sloth.nn.spec import ModelSpec
 from sloth.store import from_sentence_transformers as sentence
 from sloth.store.from_transformers import read_head
 from sloth.store.hub import ADD_ONS, locate
-from sloth.store.spec import ModelSpec, PretrainedSpec, find_model, read_spec
+from sloth.store.spec import PretrainedSpec, find_model, read_spec
 from sloth.tasks import TOP_SCORE
 
 TEXT, PAIR = ("text",), ("text1", "text2")

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from sloth.data.examples import TaskSpec
 from sloth.errors import SlothError
+from sloth.nn.backbone import Weights, load_parameters
 from sloth.nn.encoders import Encoder
 from sloth.nn.heads import CosineHead, DenseHead
-from sloth.nn.weights import Weights, load_parameters
+from sloth.nn.spec import ModelSpec
 from sloth.store.hub import weight_files
 from sloth.store.saved import build
 from sloth.store.spec import PretrainedSpec
@@ -50,7 +51,7 @@ class Pretrained:
         is_plain = not (spec.head.has_layers or spec.head.prototypes)
         outputs = {task.name: self._output_for(task) for task in spec.tasks if spec.output_name and is_plain}
         tasks = [found[0] if (found := outputs.get(task.name)) else task for task in spec.tasks]
-        encoder = build(spec.replace(tasks=tasks), tokenizer, self.weights)
+        encoder = build(ModelSpec.model_validate(dict(spec, tasks=tasks)), tokenizer, self.weights)
 
         if self.pooler and self.pooler["weight"].shape == encoder.backbone.pooler.weight.shape:
             load_parameters(encoder.backbone.pooler, self.pooler, "The checkpoint's pooler")

@@ -17,11 +17,12 @@ from sloth.data.tokenizer import Tokenizer
 from sloth.data.trained_on import TrainedOn
 from sloth.errors import SlothError, SlothWarning
 from sloth.files import replacing, write_json, write_text
+from sloth.nn.backbone import Weights, load_parameters, merged_parameters
 from sloth.nn.encoders import Encoder, make_backbone
-from sloth.nn.weights import Weights, load_parameters, merged_parameters
+from sloth.nn.spec import ModelSpec
 from sloth.runs.own_code import code_checksum
 from sloth.runs.reading import SAVED_FILES
-from sloth.store.spec import MODEL_FORMAT, ModelSpec, find_model, read_spec
+from sloth.store.spec import MODEL_FORMAT, find_model, read_spec
 from sloth.store.tokenizer_files import read_tokenizer
 
 
@@ -30,7 +31,7 @@ def build(spec: ModelSpec, tokenizer: Tokenizer, checkpoint: Weights | None = No
     backbone = make_backbone(spec.architecture)
     if checkpoint is not None:  # Transformers may draw random numbers as it loads, and the heads' come after
         backbone.load(checkpoint)
-    return Encoder(spec.model, backbone, tokenizer, spec.tasks, spec.head, spec.pipeline, spec.both_orders)
+    return Encoder(spec, backbone, tokenizer)
 
 
 @dataclass
@@ -44,16 +45,11 @@ class SavedModel:
     @classmethod
     def of(cls, encoder: Encoder, folder: Path, backbone: str) -> "SavedModel":
         """An encoder in memory, ready to `write` to `folder`."""
-        own_class = encoder.head_settings.own_class
-        spec = ModelSpec(
-            model=encoder.name,
+        own_class = encoder.spec.head.own_class
+        spec = encoder.spec.replace(
             backbone=backbone,
-            architecture=encoder.backbone.architecture,
-            head=encoder.head_settings,
             tasks=[task.spec for task in encoder.tasks.values()],
-            max_length=encoder.tokenizer.max_length,
-            both_orders=encoder.both_orders,
-            pipeline=encoder.pipeline,
+            calibration={},
             head_code=code_checksum("head", own_class) if own_class else None,
         )
         return cls(folder, spec, encoder)

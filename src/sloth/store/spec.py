@@ -1,58 +1,22 @@
-"""What a model is: all that is needed to build it, less its weights and its tokenizer. Needs no torch."""
+"""Finding a model, and its `ModelSpec` as model.json or a checkpoint has it. Needs no torch."""
+# ruff: noqa: RUF012  (pydantic copies a field's default)
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-from pydantic import BaseModel, PositiveInt, ValidationError
+from pydantic import ValidationError
 
 from sloth.data.examples import TaskSpec
-from sloth.data.scores import Calibration
 from sloth.errors import SlothError
 from sloth.files import read_versioned_json
 from sloth.nn.architecture import Architecture
-from sloth.nn.pipeline import NeckLayer, Pipeline
+from sloth.nn.spec import ModelSpec, NeckLayer
 from sloth.settings import HeadSettings, describe
 from sloth.store.hub import locate, presets
 
 MODEL_FORMAT = 2
-
-
-class ModelSpec(BaseModel):
-    """Its fields are the keys of model.json, so a new one needs a default that means the old behaviour."""
-
-    model: Literal["cross", "sbert"]
-    backbone: str  # the checkpoint that training started from
-    architecture: Architecture
-    head: HeadSettings
-    tasks: list[TaskSpec]
-    max_length: PositiveInt
-    both_orders: bool
-    calibration: dict[str, Calibration] = {}
-    pipeline: Pipeline | None = None  # None: that checkpoint gave its encoder and no more
-    head_code: str | None = None  # a checksum of a head of the user's own
-
-    def replace(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
-
-    def bare(self) -> Self:
-        """Without what it has of a checkpoint beyond the encoder."""
-        return self.replace(pipeline=None, max_length=self.architecture.max_length)
-
-    @property
-    def trained_as(self) -> Literal["cross", "sbert"] | None:
-        """None for an encoder that is only pre-trained."""
-        return self.model
-
-    @property
-    def vector_pooling(self) -> str | None:
-        """The pooling by which it makes sentence vectors that a few rows can be classified by."""
-        return self.head.pooling if self.head.prototypes else None
-
-    def pooling_for(self, model: str) -> str | None:
-        """Its pooling, if a run of this `model` can keep what it has beyond the encoder."""
-        return self.head.pooling if self.pipeline and self.model == model else None
 
 
 def linear_head(pooling: str, pair: str) -> HeadSettings:

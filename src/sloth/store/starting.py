@@ -11,16 +11,15 @@ from sloth.console import log
 from sloth.data.examples import TaskSpec
 from sloth.data.tokenizer import Tokenizer
 from sloth.errors import SlothError
-from sloth.nn.backbone import dropout_keys
+from sloth.nn.backbone import dropout_keys, load_parameters
 from sloth.nn.encoders import Encoder
-from sloth.nn.pipeline import Pipeline
-from sloth.nn.weights import load_parameters
+from sloth.nn.spec import ModelSpec, Pipeline
 from sloth.settings import HeadSettings, ModuleSettings
 from sloth.store.hub import locate
 from sloth.store.pretrained import read_pretrained
 from sloth.store.pretrained_weights import Pretrained
 from sloth.store.saved import SavedModel, build
-from sloth.store.spec import ModelSpec, PretrainedSpec
+from sloth.store.spec import PretrainedSpec
 
 Spec = TypeVar("Spec", bound=ModelSpec)
 EncoderClass = Any  # OLD FORM
@@ -82,13 +81,8 @@ def blueprint_of(encoder: Encoder) -> dict[str, Any]:
 
     A Lightning checkpoint keeps them under that name, to open where the backbone's files are not.
     """
-    return {
-        "model": encoder.name,
-        "architecture": encoder.backbone.architecture.model_dump(),
-        "tokenizer": encoder.tokenizer.backend.to_str(),
-        "max_length": encoder.tokenizer.max_length,
-        "pipeline": encoder.pipeline and encoder.pipeline.model_dump(),
-    }
+    fields = encoder.spec.model_dump(include={"model", "architecture", "max_length", "pipeline"})
+    return fields | {"tokenizer": encoder.tokenizer.backend.to_str()}
 
 
 def _from_blueprint(settings: ModuleSettings, tasks: list[TaskSpec], blueprint: Mapping[str, Any]) -> Encoder:

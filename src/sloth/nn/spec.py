@@ -1,0 +1,78 @@
+"""What a model is: all that is needed to build it, less its weights and its tokenizer. Needs no torch."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, PositiveInt
+
+from sloth.data.examples import TaskSpec
+from sloth.data.scores import Calibration
+from sloth.nn.architecture import Architecture
+from sloth.settings import HeadSettings
+
+
+class NeckLayer(BaseModel):
+    kind: Literal["linear", "layernorm", "normalize", "tanh", "gelu", "relu", "sigmoid"]
+    size: PositiveInt | None = None  # of a linear layer's output
+    bias: bool = True
+    eps: float = 1e-5
+
+
+class Pipeline(BaseModel):
+    """What a model has kept of a checkpoint that was more than an encoder."""
+
+    neck: list[NeckLayer] = []
+    normalize: bool = False  # whether `encode` gives vectors of length 1
+    prompts: dict[str, str] = {}
+    default_prompt: str | None = None  # put before each text
+    falls_back: bool = True  # whether an empty prompt gives way. Models saved without this key learnt so
+
+    @property
+    def side_prompts(self) -> tuple[str, str]:
+        """For a query and for a document, under the names that sentence-transformers looks for."""
+        sides = (["query"], ["document", "passage", "corpus"])
+        stated = [[self.prompts[name] for name in names if name in self.prompts] for names in sides]
+        if self.falls_back:
+            stated = [list(filter(None, [*found, self.default_prompt])) for found in stated]
+        query, document = (found[0] if found else "" for found in stated)
+        return query, document
+
+
+class ModelSpec(BaseModel):
+    """Its fields are the keys of model.json, so a new one needs a default that means the old behaviour."""
+
+    model: Literal["cross", "sbert"]
+    backbone: str  # the checkpoint that training started from
+    architecture: Architecture
+    head: HeadSettings
+    tasks: list[TaskSpec]
+    max_length: PositiveInt
+    both_orders: bool
+    calibration: dict[str, Calibration] = {}
+    pipeline: Pipeline | None = None
+    head_code: str | None = None  # a checksum of a head of the user's own
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def bare(self) -> Self:
+        """Without what it has of a checkpoint beyond the encoder."""
+        return self.replace(pipeline=None, max_length=self.architecture.max_length)
+
+    @property
+    def side_prompts(self) -> tuple[str, str]:
+        """For a query and for a document. A cross-encoder reads them together, with none."""
+        return self.pipeline.side_prompts if self.pipeline and self.model == "sbert" else ("", "")
+
+    @property
+    def trained_as(self) -> Literal["cross", "sbert"] | None:
+        """None for an encoder that is only pre-trained."""
+        return self.model
+
+    @property
+    def vector_pooling(self) -> str | None:
+        """The pooling by which it makes sentence vectors that a few rows can be classified by."""
+        return self.head.pooling if self.head.prototypes else None
+
+    def pooling_for(self, model: str) -> str | None:
+        """Its pooling, if a run of this `model` can keep what it has beyond the encoder."""
+        return self.head.pooling if self.pipeline and self.model == model else None
