@@ -6,6 +6,7 @@ from sloth.nn.layouts import JoinedPair, QueryDocument, Siamese, Single, make_la
 from sloth.nn.spec import Pipeline
 from sloth.store.pretrained import read_pretrained
 from sloth.store.tokenizer_files import read_tokenizer
+from sloth.tasks import make_task
 
 TEXT = TaskSpec("text", "binary", ("text",), "label", (0, 1))
 PAIR = TaskSpec("pair", "binary", ("a", "b"), "label", (0, 1), symmetric=True)
@@ -17,7 +18,7 @@ def layout_of(tiny_bert):
     tokenizer = read_tokenizer(tiny_bert, 16)
     pipeline = Pipeline(prompts={"query": "q ", "document": "d "})
     spec = read_pretrained(tiny_bert).replace(both_orders=True, pipeline=pipeline)
-    return lambda model, task: make_layout(spec.replace(model=model), task, tokenizer)
+    return lambda model, task: make_layout(spec.replace(model=model), make_task(task), tokenizer)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,6 @@ from sloth.data.scores import main_metric
 from sloth.errors import SlothError
 from sloth.export.original import Original, Written
 from sloth.export.samples import Data, probes, unseen_rows
-from sloth.inference.evaluation import scored_choices
 from sloth.tasks import TOP_SCORE
 
 TOLERANCE = 1e-4
@@ -73,8 +72,9 @@ def _cost(source: Original, exact: Tensor, rounded: Tensor, examples: Examples |
         answers = zip(source.ensemble.decode(exact), source.ensemble.decode(rounded), strict=True)
         cost["changed"] = sum(before != after for before, after in answers)
     if examples and examples.labels:
+        threshold = source.ensemble.threshold
         before, after = (
-            source.task.metrics(each, examples.labels, scored_choices(source.ensemble, each))
+            source.task.metrics(each, examples.labels, source.task.scored_choices(each, threshold))
             for each in (exact, rounded)
         )
         metric = main_metric(before)

@@ -48,7 +48,7 @@ class Original:
             "pooling": self.head.pooling,
         }
         prompt, sides = self.encoder.tokenizer.prompt, self.encoder.side_prompts
-        if spec.ranks and (prompt or any(sides)):
+        if self.task.has_queries and (prompt or any(sides)):
             about["prompts"] = sides
         elif prompt:
             about["prompt"] = prompt

@@ -6,10 +6,10 @@ from itertools import product
 
 from sloth.console import log
 from sloth.data.examples import Examples, Texts
-from sloth.data.trained_on import TrainedOn
 from sloth.datasets.example_table import ExampleTable
 from sloth.datasets.from_settings import sample_rows
 from sloth.datasets.from_tables import read_examples
+from sloth.datasets.trained_on import TrainedOn
 from sloth.errors import SlothError
 from sloth.export.original import Original
 from sloth.runs.reading import Run
@@ -52,7 +52,7 @@ def _dev(source: Original) -> Examples | None:
     dev = folder.parent / "predictions" / f"{spec.name}-dev.csv"
     if folder.name != "model" or not dev.is_file():
         return None
-    if spec.ranks:  # whose file has a row for each query
+    if source.task.has_queries:  # whose file has a row for each query
         return read_examples(dev, spec, labelled=False, text=["text1", "label"])
     text = ["text1", "text2"][: len(spec.text_columns)]
     as_written = ReadOptions(missing=[])  # every row has a label, though it may be an empty set
@@ -68,7 +68,7 @@ def probes(source: Original) -> list[Texts]:
 
 def _read(source: Original, data: Data) -> Examples:
     table = ExampleTable.for_task(data.file, source.spec, data.text, data.options)
-    if source.spec.ranks:  # only its scores are compared
+    if source.task.has_queries:  # only its scores are compared
         return table.unlabelled()
     try:
         table.find_label(source.spec, data.label)

@@ -29,6 +29,8 @@ def write(source: Original, folder: Path) -> Written:
         )
     if is_cross and not isinstance(source.head, DenseHead):
         raise SlothError("A CrossEncoder cannot hold a head of your own class. Use --format onnx.")
+    if is_cross and source.task.problem_type is None:
+        raise SlothError(f"A CrossEncoder has no head for the kind {source.spec.kind}. Use --format onnx.")
     library = import_extra("sentence_transformers", "sentence-transformers")
     from sloth.export.recipes import cosine_pairs, cross_encoder, sentence_vectors
 

@@ -91,6 +91,8 @@ def _obstacle(source: Original) -> str | None:
     neck = [layer.kind for layer in encoder.pipeline.neck] if encoder.pipeline else []
     if source.layout.is_siamese:
         return "reads a pair as one sequence, and a siamese model reads each text alone"
+    if source.task.problem_type is None:
+        return f"has no head for a task of the kind {source.spec.kind}"
     if isinstance(source.head, PrototypeHead):
         return "ends in a linear layer, and this head takes cosines"
     if classifier is None or neck != [layer.kind for layer in classifier.neck] or encoder.tokenizer.prompt:

@@ -73,9 +73,10 @@ class Distill(Term):
                 f"The teacher knows {', '.join(teachers.tasks) or 'other labels'}, and this run trains "
                 f"{', '.join(encoder.tasks)}. They must share a task."
             )
-        if self.mined_pairs and any(each.task.ranks for each in datasets):
+        rankings = [each for each in datasets if encoder.tasks[each.task.name].has_queries]
+        if self.mined_pairs and rankings:
             raise SlothError("aux.distill.mined_pairs is not for a ranking. Add negatives with `sloth mine`.")
-        if any(each.unlabelled and each.task.ranks for each in datasets):
+        if any(each.unlabelled for each in rankings):
             raise SlothError("A teacher cannot rank dataset.unlabelled. Add negatives with `sloth mine`.")
         taught = [each for each in datasets if each.task.name in self.taught]
         if self.mined_pairs and not any(map(_can_be_mined, taught)):
@@ -88,7 +89,8 @@ class Distill(Term):
                     f"The teacher's {dataset.task.name} has other labels or texts than this run's."
                 )
             own = dataset.task.low, dataset.task.high
-            if dataset.task.kind == "regression" and not same_scale(teacher.scale, own, LEAST_OVERLAP):
+            has_scale = not (teacher.task.has_classes or teacher.task.has_queries)
+            if has_scale and not same_scale(teacher.scale, own, LEAST_OVERLAP):
                 raise SlothError(
                     f"The teacher gives {describe_scale(teacher.scale)}, and {dataset.name} has "
                     f"{describe_scale(own)}. Train the teacher on the same scale."

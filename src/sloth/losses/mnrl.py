@@ -52,7 +52,7 @@ class MultipleNegativesRanking(Term):
                 texts = [tuple(map(plain, row)) for row in dataset.train.texts]
                 self.groups[dataset.name] = duplicate_groups(texts, _positives(dataset))
             prepared.append(dataset)
-        if all(task.spec.ranks for task in encoder.tasks.values()):
+        if all(task.has_queries for task in encoder.tasks.values()):
             raise SlothError(
                 "A ranking is trained by MNRL already. Leave aux=mnrl out, and see the ranking keys."
             )

@@ -13,6 +13,7 @@ from sloth.data.batch import to_device
 from sloth.data.collection import grades_of
 from sloth.data.examples import Dataset, plain
 from sloth.losses.term import Step
+from sloth.tasks import kind_named
 
 Key = Hashable  # equal for texts that are the same
 Gather = Callable[[Tensor], Tensor]
@@ -55,7 +56,7 @@ class RankingLoss:
         """`gather` stacks a tensor from every process, with its gradient."""
         self.scale, self.gather = scale, gather
         self.rows: dict[str, list[Graded]] = {}
-        for dataset in (each for each in datasets if each.task.ranks):
+        for dataset in (each for each in datasets if kind_named(each.task.kind).has_queries):
             numbers: dict[str, int] = {}
             texts = dict.fromkeys(text for row in dataset.train.texts for text in row)
             keys = {text: numbers.setdefault(plain(text), len(numbers)) for text in texts}

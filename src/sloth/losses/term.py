@@ -58,7 +58,7 @@ class Step:
         if vectors is not None:
             outputs = self.encoder.answer(self.batch.task, vectors)
             return replace(self, vectors=vectors, outputs=outputs).loss()
-        return self.ranking_loss(self) if self.ranking_loss else self.task_loss(self.outputs)
+        return self.task.batch_loss(self)
 
     def task_loss(self, outputs: Tensor) -> Tensor:
         assert self.batch.targets is not None

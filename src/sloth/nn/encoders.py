@@ -46,7 +46,7 @@ class Encoder(nn.Module):
         self.side_prompts = spec.side_prompts
         self.neck, self.width = make_neck(backbone.width, spec.pipeline.neck if spec.pipeline else [])
         self.tasks = {task.name: make_task(task) for task in spec.tasks}
-        self.layouts = {task.name: make_layout(spec, task, tokenizer) for task in spec.tasks}
+        self.layouts = {name: make_layout(spec, task, tokenizer) for name, task in self.tasks.items()}
         self.heads = nn.ModuleDict()
         for name, task in self.tasks.items():
             self.heads[name] = make_head(task, self.layouts[name], backbone, self.width, spec.head)

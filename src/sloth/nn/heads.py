@@ -196,7 +196,7 @@ def _siamese_join(task: Task, settings: HeadSettings) -> str:
     join: str = settings.pair
     if join == "auto":
         join = "difference" if settings.own_class else task.siamese_join
-    if join != "cosine" and task.spec.ranks:
+    if join != "cosine" and task.has_queries:
         raise SlothError(
             "A siamese ranker compares vectors by their cosine. Leave head.pair and head._target_ out."
         )

@@ -7,9 +7,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from sloth.data.examples import TaskSpec, Texts
+from sloth.data.examples import Texts
 from sloth.data.tokenizer import Tokenizer, TokenRow
 from sloth.nn.spec import ModelSpec
+from sloth.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -84,12 +85,12 @@ class QueryDocument(Siamese):
         return list(distinct.values()), torch.tensor([places[key] for key in keys])
 
 
-def make_layout(spec: ModelSpec, task: TaskSpec, tokenizer: Tokenizer) -> Layout:
-    if not task.is_pair:
+def make_layout(spec: ModelSpec, task: Task, tokenizer: Tokenizer) -> Layout:
+    if not task.spec.is_pair:
         return Single(tokenizer)
-    both_orders = spec.both_orders and task.symmetric
+    both_orders = spec.both_orders and task.spec.symmetric
     if spec.model == "cross":
         return JoinedPair(tokenizer, both_orders)
-    if task.ranks:
+    if task.has_queries:
         return QueryDocument(tokenizer, both_orders, spec.side_prompts)
     return Siamese(tokenizer, both_orders)

@@ -104,7 +104,8 @@ def _task(run: Run, saved: ModelSpec, spec: TaskSpec) -> Iterator[str]:
         yield "It was not scored, and its probabilities are not calibrated."
         return
     among = f", among {scores['documents']:,} documents" if "documents" in scores else ""
-    rows = f"{scores['rows']:,} dev queries{among}" if spec.ranks else count_of(scores["rows"], "dev row")
+    has_queries = make_task(spec).has_queries
+    rows = f"{scores['rows']:,} dev queries{among}" if has_queries else count_of(scores["rows"], "dev row")
     yield f"Scores on {rows}:"
     yield _score_table(scores)
     if untouched := run.metrics.get("untouched", {}).get(spec.name):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from sloth.data.trained_on import TrainedOn
+from sloth.datasets.trained_on import TrainedOn
 from sloth.errors import SlothError
 from sloth.settings import ModuleSettings
 from sloth.store.migrations import lacks_trained_on, recover_trained_on

@@ -6,13 +6,14 @@ A key that model.json gained needs nothing here, only a default in `ModelSpec` t
 import warnings
 from pathlib import Path
 
-from sloth.data.trained_on import FILE, TrainedOn
 from sloth.datasets.from_settings import read_options
 from sloth.datasets.from_tables import read_examples
+from sloth.datasets.trained_on import FILE, TrainedOn
 from sloth.errors import SlothError, SlothWarning
 from sloth.runs.reading import Run
 from sloth.settings import parse_settings
 from sloth.store.spec import read_spec
+from sloth.tasks import kind_named
 
 
 def lacks_trained_on(folder: Path) -> bool:
@@ -23,18 +24,18 @@ def lacks_trained_on(folder: Path) -> bool:
 def recover_trained_on(folder: Path) -> tuple[TrainedOn, list[str]]:
     """Its own rows, from its run's train file less its dev rows; and the models that it learnt from."""
     try:
-        run, task = Run.around(folder), read_spec(folder).tasks[0]
+        run, spec = Run.around(folder), read_spec(folder).tasks[0]
         settings = parse_settings({key: value for key, value in run.config.items() if key != "provenance"})
-        record, keys = TrainedOn(), settings.dataset
-        if keys.is_users and task.kind != "mlm":  # a named data set has its own dev rows
+        record, keys, kind = TrainedOn(), settings.dataset, kind_named(spec.kind)
+        if keys.is_users and not kind.reads_tokens:  # a named data set has its own dev rows
             if not (keys.name == "file" and keys.train and Path(keys.train).expanduser().exists()):
                 raise SlothError("Its train file is not here.")
-            rows = read_examples(keys.train, task, labelled=False, options=read_options(keys))
-            record.add(rows.texts, task)
+            rows = read_examples(keys.train, spec, labelled=False, options=read_options(keys))
+            record.add(rows.texts, spec)
             was_held_out = run.tasks and not (keys.dev or "cross_validation_seconds" in run.metrics)
-            if was_held_out and (dev := run.predictions(task.name)):
-                queries, held = set(dev.texts), TrainedOn()  # a ranking lists each query once
-                held.add([row for row in rows.texts if row[:1] in queries] if task.ranks else dev.texts, task)
+            if was_held_out and (dev := run.predictions(spec.name)):
+                listed, held = set(dev.texts), TrainedOn()  # a ranking lists each query once
+                held.add([*listed, *(row for row in rows.texts if kind.scored_unit(row) in listed)], spec)
                 record.hashes -= held.hashes
     except SlothError:
         warnings.warn(

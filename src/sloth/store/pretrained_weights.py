@@ -1,7 +1,6 @@
 """From a checkpoint's weights to an encoder, keeping all of them that fit."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import safetensors.torch
@@ -18,7 +17,7 @@ from sloth.store.hub import weight_files
 from sloth.store.saved import build
 from sloth.store.spec import PretrainedSpec
 from sloth.store.tokenizer_files import auto_tokenizer
-from sloth.tasks import TOP_SCORE
+from sloth.tasks import kind_named
 
 # Where checkpoints keep a masked-language head's dense layer, its norm, and the bias of its logits.
 MLM_HEADS = [
@@ -62,7 +61,8 @@ class Pretrained:
                 load_parameters(layer, self._require(name), f"The checkpoint's {name}")
         for name, head in encoder.heads.items():
             if (found := outputs.get(name)) and isinstance(head, DenseHead):
-                load_parameters(head.output, found[1], "The checkpoint's classifier")
+                output = {"weight": found[1][:, :-1], "bias": found[1][:, -1]}
+                load_parameters(head.output, output, "The checkpoint's classifier")
                 encoder.kept.append(name)
             elif spec.has_vectors and isinstance(head, CosineHead) and is_plain:
                 encoder.kept.append(name)
@@ -90,40 +90,14 @@ class Pretrained:
             )
         return found
 
-    def _output_for(self, spec: TaskSpec) -> tuple[TaskSpec, Weights] | None:
-        """The output layer in this task's terms, if it answers this task."""
-        own, output = self.spec, self._require(self.spec.output_name or "")
+    def _output_for(self, task: TaskSpec) -> tuple[TaskSpec, Tensor] | None:
+        """The output layer in this task's terms, with its bias as a last column, if it answers this task."""
+        spec, output = self.spec, self._require(self.spec.output_name or "")
         weight = output["weight"].float()
-        rows: Tensor = torch.cat(
-            [weight, output.get("bias", torch.zeros(len(weight))).float()[:, None]], dim=1
-        )
-        if len(rows) != len(own.labels):
-            raise SlothError(f"{own.folder} has {len(own.labels)} labels, and a head for {len(rows)}.")
-        if len(rows) > 1:
-            if spec.kind == "multilabel" or (order := _order_of(spec, own.labels)) is None:
-                return None
-            rows = rows[order[1:]] - rows[order[0]] if spec.kind == "binary" else rows[order]
-        elif spec.kind == "regression" and spec.activation is None:
-            if own.is_regression:  # from the scale of the labels to ours
-                rows[:, -1] -= spec.low
-                rows *= TOP_SCORE / (spec.high - spec.low)
-            else:
-                spec = replace(spec, activation="sigmoid")
-        elif spec.activation is None and (spec.kind != "binary" or own.is_regression):
-            return None
-        return spec, {"weight": rows[:, :-1], "bias": rows[:, -1]}
-
-
-def _order_of(spec: TaskSpec, labels: list[str]) -> list[int] | None:
-    """The checkpoint's place of each class: by name in any case, or by number."""
-    if len(spec.classes) != len(labels):
-        return None
-    for spell in (str, lambda label: str(label).casefold()):
-        names = [spell(label) for label in labels]
-        if sorted(names) == sorted(map(spell, spec.classes)):
-            return [names.index(spell(label)) for label in spec.classes]
-    numbers = [str(int(label) if isinstance(label, bool) else label) for label in spec.classes]
-    return list(map(int, numbers)) if sorted(numbers) == sorted(map(str, range(len(labels)))) else None
+        if len(weight) != len(spec.labels):
+            raise SlothError(f"{spec.folder} has {len(spec.labels)} labels, and a head for {len(weight)}.")
+        layer = torch.column_stack([weight, output.get("bias", torch.zeros(len(weight))).float()])
+        return kind_named(task.kind).adopt(task, layer, spec.labels, spec.is_regression)
 
 
 def read_checkpoint(folder: Path) -> Weights:

@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 
 from sloth.data.scores import UNCALIBRATED, Calibration
 from sloth.data.tokenizer import Tokenizer
-from sloth.data.trained_on import TrainedOn
+from sloth.datasets.trained_on import TrainedOn
 from sloth.errors import SlothError, SlothWarning
 from sloth.files import replacing, write_json, write_text
 from sloth.nn.backbone import Weights, load_parameters, merged_parameters

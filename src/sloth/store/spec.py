@@ -15,6 +15,7 @@ from sloth.nn.architecture import Architecture
 from sloth.nn.spec import ModelSpec, NeckLayer
 from sloth.settings import HeadSettings, describe
 from sloth.store.hub import locate, presets
+from sloth.tasks import kind_named
 
 MODEL_FORMAT = 2
 
@@ -107,4 +108,6 @@ def read_spec(folder: Path) -> ModelSpec:
 
 def ranked_columns(tasks: Sequence[TaskSpec]) -> tuple[str | None, str | None]:
     """Those of the query and of the document, in the file that a ranker was trained on."""
-    return next(((task.text_columns[0], task.text_columns[1]) for task in tasks if task.ranks), (None, None))
+    ranked = (task.text_columns for task in tasks if kind_named(task.kind).has_queries)
+    query, document = next(ranked, (None, None))
+    return query, document
