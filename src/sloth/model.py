@@ -14,12 +14,12 @@ from sloth.data.examples import Label, TaskSpec, Texts, for_python
 from sloth.data.scores import Scores
 from sloth.datasets.corpus import read_corpus
 from sloth.datasets.from_tables import as_rows
-from sloth.errors import SlothError, as_argument, options_spelled, suggest
+from sloth.errors import SlothError, as_argument, flag, options_spelled, suggest
 from sloth.evaluation import evaluate
-from sloth.inference.ensemble import Ensemble, open_predictors, task_names
-from sloth.inference.predictor import Predictor
+from sloth.inference.ensemble import Ensemble, task_names
+from sloth.inference.predictor import Predictor, choose_device, choose_precision
 from sloth.nn.pipeline import Pipeline
-from sloth.search.scorers import Embedder, Reranker, Scorer, ranker_of, scorer_of
+from sloth.search.scorers import Embedder, Reranker, Scorer
 from sloth.search.searcher import DENSE, Method, Searcher
 from sloth.settings import trusting_code
 from sloth.store.spec import ranked_columns
@@ -30,7 +30,10 @@ READ_OPTIONS = [field.name for field in fields(ReadOptions)]
 
 
 class Model:
-    """A trained model or an ensemble. Where it has several tasks, name one with `task`."""
+    """A trained model or an ensemble. Where it has several tasks, name one with `task`.
+
+    It can be pickled. The weights travel, since a worker may not see the folder.
+    """
 
     def __init__(self, predictors: Sequence[Predictor]) -> None:
         self.predictors = predictors
@@ -46,15 +49,14 @@ class Model:
         specs: Sequence[TaskSpec] = (),
     ) -> Self:
         """`load`, for sloth's own use: the caller's trust holds, and messages name the caller's options."""
-        return cls(open_predictors(paths, device, int8, specs, bf16=bf16))
+        target = choose_device(device, int8)
+        precision = choose_precision(target, int8, bf16)
+        opened = {path: Predictor.open(path, target, precision, specs) for path in dict.fromkeys(paths)}
+        return cls([opened[path] for path in paths])
 
     @property
     def tasks(self) -> list[str]:
         return task_names(self.predictors)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """The weights travel, since a worker may not see the folder. Each copy starts its own cache."""
-        return Model, (self.predictors,)
 
     @property
     def folder(self) -> Path:
@@ -64,7 +66,7 @@ class Model:
     @options_spelled(as_argument)
     def classes(self, task: str | None = None) -> list[Label]:
         """The labels, in the order of `predict_proba`'s columns. Empty for a task with scores."""
-        return list(Ensemble(self.predictors, task).task.spec.classes)
+        return list(self.ensemble(task).task.spec.classes)
 
     @options_spelled(as_argument)
     def predict(
@@ -99,17 +101,6 @@ class Model:
         if not ensemble.task.spec.classes:
             raise SlothError(f"{ensemble.task.spec.name} gives scores, not classes. Use predict.")
         return ensemble.estimate(rows).estimates.numpy()
-
-    def _read(
-        self, texts: Any, task: str | None, text: Sequence[str] | None, labels: Sequence[str] | None
-    ) -> tuple[Ensemble, list[Texts]]:
-        count = _count(text)
-        if is_sequence(texts) and not hasattr(texts, "columns") and (texts := list(texts)):
-            count = count or (
-                1 if isinstance(texts[0], str) else len(list(texts[0])) if is_sequence(texts[0]) else None
-            )
-        ensemble = Ensemble(self.predictors, task, count, labels)
-        return ensemble, as_rows(texts, ensemble.task.spec, text)
 
     @options_spelled(as_argument)
     def evaluate(
@@ -165,7 +156,7 @@ class Model:
 
         `normalize` and the prompt are the checkpoint's own, unless given. `width` keeps the first dimensions.
         """
-        embedder = Embedder(self.predictors, task)
+        embedder = self.embedder(task)
         pipeline = embedder.encoder.pipeline or Pipeline()
         if width is not None and not (isinstance(width, int) and 0 < width <= embedder.width):
             raise SlothError(f"width is a whole number from 1 to {embedder.width}, not {width!r}.")
@@ -199,7 +190,7 @@ class Model:
         rows = as_rows(
             [queries] if is_one else queries, TaskSpec("search", "regression", ("query",), "label")
         )
-        documents = read_corpus(corpus, "document", text, known_column=ranked_columns(self._specs)[1])
+        documents = self._read_documents(corpus, text)
         documents = documents if copies else documents.without_copies()
         method = self._method(hybrid, rerank, index)
         found = list(self.best_documents([query for (query,) in rows], documents, k, task, method))
@@ -216,15 +207,18 @@ class Model:
         candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
         if isinstance(candidates, Sized) and not len(candidates):
             return []
-        documents = read_corpus(candidates, "document", known_column=ranked_columns(self._specs)[1])
-        ranker = ranker_of(self.predictors, task)
+        documents = self._read_documents(candidates)
+        ranker = self.ranker(task)
         hits = ranker.rank(cell_text(query), documents.texts)
         ranker.tell_of_cuts()
         return hits.listed(documents)
 
+    # What the methods above are made of. The commands, the server and training use it too.
+
     def ensemble(
         self, task: str | None = None, texts: int | None = None, labels: Sequence[str] | None = None
     ) -> Ensemble:
+        """The members that answer a task, or that choose among `labels`. A row has this many `texts`."""
         return Ensemble(self.predictors, task, texts, labels)
 
     @property
@@ -232,16 +226,34 @@ class Model:
         return len(self.predictors) == 1 and self.predictors[0].encoder.name == "sbert"
 
     def embedder(self, task: str | None = None) -> Embedder:
-        return Embedder(self.predictors, task)
+        if not self.has_vectors:
+            raise SlothError("Only a single siamese model has sentence vectors. Train one with model=sbert.")
+        name = self.ensemble(task or self.tasks[0]).task.spec.name
+        return Embedder(self.predictors[0], name, projects=bool(task) or len(self.tasks) == 1)
 
     def reranker(self, task: str | None = None, option: str | None = None) -> Reranker:
-        return Reranker(self.predictors, task, option)
+        """`option` is how the user can name the task, if at all."""
+        able = self._pair_scorers(task)
+        if not able:
+            raise SlothError(
+                "This needs a task that gives a pair of texts a score, or a yes or no. "
+                f"The task {task or ' or '.join(task_names(self.predictors, 2))} does not. "
+                "Give a model trained on pairs."
+            )
+        if len(able) > 1:
+            listed = ", ".join(each.task.spec.name for each in able)
+            cure = f"Name one with {flag(option, 'NAME')}" if option else "Rerank with a model that has one"
+            raise SlothError(f"The model has several tasks: {listed}. {cure}.")
+        return Reranker(able[0])
 
     def scorer(self, task: str | None = None) -> Embedder | Reranker:
-        return scorer_of(self.predictors, task)
+        """To search a corpus with."""
+        return self.embedder(task) if self.has_vectors else self.reranker(task, "task")
 
     def ranker(self, task: str | None = None) -> Scorer:
-        return ranker_of(self.predictors, task)
+        """To order a query's candidates: by the model's prediction for the pair, or else by cosine."""
+        able = self._pair_scorers(task)
+        return Reranker(able[0]) if len(able) == 1 else self.scorer(task)
 
     def searcher(self, documents: Sequence[str], task: str | None = None, method: Method = DENSE) -> Searcher:
         return Searcher(documents, self.scorer(task), method)
@@ -257,9 +269,22 @@ class Model:
             log.info(f"k is {k:,}, more than the corpus has. Each query gets all {len(documents.texts):,}.")
         return (hits.listed(documents) for hits in searcher.search(queries, k))
 
-    @property
-    def _specs(self) -> list[TaskSpec]:
-        return self.predictors[0].saved.spec.tasks
+    def _pair_scorers(self, task: str | None) -> list[Ensemble]:
+        tasks = map(self.ensemble, [task] if task else task_names(self.predictors, 2))
+        return [each for each in tasks if each.task.spec.is_pair and each.task.size == 1]
+
+    def _read(
+        self, texts: Any, task: str | None, text: Sequence[str] | None, labels: Sequence[str] | None
+    ) -> tuple[Ensemble, list[Texts]]:
+        count = 1 if isinstance(text, str) else len(text or ())
+        if is_sequence(texts) and not hasattr(texts, "columns") and (texts := list(texts)) and not count:
+            count = 1 if isinstance(texts[0], str) else len(list(texts[0])) if is_sequence(texts[0]) else 0
+        ensemble = self.ensemble(task, count, labels)
+        return ensemble, as_rows(texts, ensemble.task.spec, text)
+
+    def _read_documents(self, corpus: Any, text: Sequence[str] | None = None) -> Corpus:
+        _, column = ranked_columns(self.predictors[0].saved.spec.tasks)
+        return read_corpus(corpus, "document", text, known_column=column)
 
     def _method(self, hybrid: bool, rerank: "Model | str | Path | None", index: str | Path | None) -> Method:
         if rerank is not None and not isinstance(rerank, Model):
@@ -269,10 +294,6 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({[str(each.saved.folder) for each in self.predictors]}, tasks={self.tasks})"
-
-
-def _count(columns: Sequence[str] | None) -> int | None:
-    return 1 if isinstance(columns, str) else len(columns) if columns else None
 
 
 @options_spelled(as_argument)
@@ -296,4 +317,4 @@ def load(
     if not paths:
         raise SlothError("sloth.load needs at least one run or model folder.")
     with trusting_code(trust_code):
-        return Model(open_predictors(paths, device, int8, bf16=bf16))
+        return Model.open(paths, device, int8=int8, bf16=bf16)

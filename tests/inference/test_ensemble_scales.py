@@ -4,10 +4,9 @@ import torch
 
 import sloth
 from sloth.data.examples import TaskSpec
-from sloth.nn.encoders import ENCODERS
 from sloth.settings import HeadSettings
-from sloth.store.hf_config import Whole
-from sloth.store.hf_weights import Checkpoint
+from sloth.store.pretrained import read_pretrained
+from sloth.store.pretrained_weights import Pretrained
 from sloth.store.saved import SavedModel
 
 PAIRS = [("the cat", "a dog"), ("where is my order?", "it is late")]
@@ -21,7 +20,8 @@ def save(tiny_bert, tmp_path_factory):
         torch.manual_seed(0)
         spec = TaskSpec("file", kind, ("a", "b"), "label", **keys)
         head = HeadSettings(layers=0, width=None, dropout=0, layernorm=False, pair="auto", pooling="mean")
-        encoder = Checkpoint(tiny_bert, Whole()).encoder(ENCODERS[model], [spec], head, 32)
+        start = read_pretrained(tiny_bert).bare().replace(model=model, tasks=[spec], head=head, max_length=32)
+        encoder = Pretrained(start).encoder()
         (saved := SavedModel.of(encoder, tmp_path_factory.mktemp("member"), "tiny")).write()
         return saved.folder
 

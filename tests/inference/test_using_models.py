@@ -157,8 +157,8 @@ def test_an_ensemble_averages_across_architectures_and_tokenizers_and_compares_l
 
 def test_a_model_named_twice_counts_twice_and_runs_once(cross, siamese, monkeypatch):
     first, second = (np.array(sloth.load(each).predict(PAIRS, "similarity")) for each in (cross, siamese))
-    outputs, ran = Predictor.outputs, []
-    monkeypatch.setattr(Predictor, "outputs", lambda *call: ran.append(call[0]) or outputs(*call))
+    read, ran = Predictor.read, []
+    monkeypatch.setattr(Predictor, "read", lambda *call: ran.append(call[0]) or read(*call))
     together = sloth.load(cross, siamese, cross).predict(PAIRS, "similarity")
     np.testing.assert_allclose(together, (2 * first + second) / 3, rtol=1e-6)
     assert len(ran) == 2

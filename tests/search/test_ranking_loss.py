@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 from sloth.errors import SlothError
 from sloth.lightning import CrossEncoderModule, SbertModule, build
-from sloth.losses.rivals import Graded, Positives
+from sloth.losses.ranking import Graded, Positives
 
 TRIPLETS = [
     {"query": q, "positive": a, "negative": f"Not {w}"} for (q, a), (_, w) in zip(FAQ, FAQ[::-1], strict=True)

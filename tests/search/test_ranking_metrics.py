@@ -5,7 +5,7 @@ import torch
 from sloth.data.collection import Collection, Corpus, Hits
 from sloth.search import neighbours
 from sloth.search.lexical import Bm25
-from sloth.search.metrics import WANTED, judge
+from sloth.tasks.ranking import WANTED, judge
 
 
 def collection(grades, size, **keys):

@@ -36,8 +36,7 @@ def compare(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")] = None,
 ) -> None:
     """Compare runs over their seeds, and say which differences are more than noise."""
-    from sloth.analysis.baselines import baseline_folders
-    from sloth.analysis.comparison import compare_runs
+    from sloth.analysis.comparison import baseline_folders, compare_runs
     from sloth.analysis.findings import absence
     from sloth.analysis.formats import FORMATS, print_comparison
     from sloth.analysis.wording import one_line

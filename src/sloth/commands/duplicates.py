@@ -48,12 +48,11 @@ def duplicates(
     from sloth.data.examples import TaskSpec
     from sloth.datasets.example_table import ExampleTable
     from sloth.datasets.from_tables import read_examples
-    from sloth.store.hf_config import read_whole
-    from sloth.store.spec import read_spec
+    from sloth.store.pretrained import read_any_spec
 
     check_output(output, files=[file, against], folders=[model, rescore])
     (folder,) = find_models(model)
-    if (read_spec(folder) if (folder / "model.json").is_file() else read_whole(folder)).model == "cross":
+    if read_any_spec(folder).trained_as == "cross":
         raise SlothError(
             f"{model} is a cross-encoder, which would have to read every pair. Search with a model trained "
             "with model=sbert, and give this one as --rescore."

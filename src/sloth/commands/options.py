@@ -12,7 +12,6 @@ import typer
 
 from sloth.errors import SlothError
 from sloth.files import check_no_overwrite
-from sloth.runs.records import records_of
 from sloth.tables import ReadOptions
 
 if TYPE_CHECKING:
@@ -185,6 +184,8 @@ def check_output(
     index: Path | None = None,
 ) -> None:
     """Refuse an output, or else standard output, that would destroy something that the command reads."""
+    from sloth.runs.reading import records_of
+
     check_no_overwrite([*filter(None, files), *records_of(filter(None, folders))], [output or "-"])
     if index:
         from sloth.search.index import check_outside_index

@@ -53,7 +53,8 @@ def search(
     """Find each query's best documents in a corpus."""
     from sloth.data.collection import Corpus
     from sloth.datasets.corpus import read_corpus
-    from sloth.store.spec import ranked_columns, read_spec
+    from sloth.store.pretrained import read_any_spec
+    from sloth.store.spec import ranked_columns
 
     if (queries is None) == (not query):
         raise SlothError("Give either a file of queries after the corpus, or --query TEXT.")
@@ -63,8 +64,7 @@ def search(
         raise SlothError(f"There is no file {queries}. If that is the query itself, put --query before it.")
     check_output(output, files=[corpus, queries], folders=[model, retrieval.rerank], index=retrieval.index)
     folder, *_ = find_models(model, retrieval.rerank)
-    tasks = read_spec(folder).tasks if (folder / "model.json").is_file() else []
-    query_column, document_column = ranked_columns(tasks)
+    query_column, document_column = ranked_columns(read_any_spec(folder).tasks)
     documents = read_corpus(corpus, "document", text, options, document_column)
     documents = documents if copies else documents.without_copies()
     if query:

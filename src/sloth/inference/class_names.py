@@ -1,11 +1,9 @@
 """Classifying with no rows: a text gets the label whose name is nearest."""
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 
 import torch
-from torch import nn
 
 from sloth.console import log
 from sloth.data.examples import TaskSpec
@@ -30,7 +28,7 @@ def with_labels(predictor: Predictor, labels: Sequence[str]) -> Predictor:
         or not all(isinstance(n, str) and as_words(n) for n in names)
     ):
         raise SlothError(f"The labels are a list of two or more different names, not {labels!r:.200}.")
-    saved, encoder = predictor.saved, copy(predictor.encoder)
+    saved, encoder = predictor.saved, predictor.encoder
     name = saved.folder if (saved.folder / "model.json").is_file() else saved.spec.backbone
     if encoder.name != "sbert" and not encoder.head_settings.prototypes:
         raise SlothError(
@@ -47,7 +45,5 @@ def with_labels(predictor: Predictor, labels: Sequence[str]) -> Predictor:
     with torch.random.fork_rng([]):
         head = PrototypeHead(encoder.width, task, encoder.head_settings)
     head.start_from(vectors, torch.eye(len(names), dtype=torch.bool))
-    encoder._modules = {**encoder._modules, "heads": nn.ModuleDict({TASK: head.to(encoder.device)})}
-    encoder.tasks = {TASK: task}
-    manifest = saved.spec.model_copy(update={"tasks": [task.spec], "calibration": {TASK: SHARPER}})
-    return predictor.with_other_heads(replace(saved, spec=manifest, encoder=encoder))
+    spec = saved.spec.replace(tasks=[task.spec], calibration={TASK: SHARPER})
+    return predictor.with_other_heads(replace(saved, spec=spec, encoder=encoder.with_only(task, head)))

@@ -1,6 +1,5 @@
 """Answering one task with any number of saved models. A single model is an ensemble of one."""
 
-import os
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from numbers import Real
@@ -12,16 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sloth.console import log
-from sloth.data.examples import Label, TaskSpec, Texts
+from sloth.data.examples import Label, Texts
 from sloth.data.scores import Threshold
 from sloth.data.tokenizer import TokenRow
 from sloth.errors import SlothError, flag, suggest
 from sloth.inference.class_names import TASK, with_labels
-from sloth.inference.predictor import Precision, Predictor
-from sloth.nn.devices import has_fast_bf16
-from sloth.store.opening import open_model
-from sloth.store.saved import SavedModel
+from sloth.inference.predictor import Predictor, choose_device, require_answers
 
 Scale = tuple[float, float] | str  # the ends of a score's; or what a score with no ends is
 # The ends are the lowest and highest label that a model met, so two samples of one data set differ a little.
@@ -34,30 +29,8 @@ class Answers(NamedTuple):
     truncated: list[bool]
 
 
-def open_predictors(
-    paths: Sequence[str | Path],
-    device: str | None = None,
-    int8: bool = False,
-    specs: Sequence[TaskSpec] = (),
-    *,
-    bf16: bool = False,
-) -> list[Predictor]:
-    """A checkpoint has no tasks of its own names, so it takes those of `specs` that it can answer."""
-    target = _choose_device(device, int8)
-    precision, predictors = _choose_precision(target, int8, bf16), {}
-    for path in dict.fromkeys(paths):
-        saved = open_model(path, specs)
-        _check_has_answers(saved)
-        saved.encoder.to(target)
-        predictors[path] = Predictor(saved, precision)
-    return [predictors[path] for path in paths]
-
-
-def _check_has_answers(saved: SavedModel) -> None:
-    if any(task.reads_tokens for task in saved.encoder.tasks.values()):
-        raise SlothError(
-            f"{saved.folder} is only pre-trained, so it has no answers. Train on with it as init_from."
-        )
+def open_predictors(paths: Sequence[str | Path]) -> list[Predictor]:  # OLD FORM
+    return [Predictor.open(path, choose_device(None, False), "fp32") for path in paths]
 
 
 def task_names(predictors: Sequence[Predictor], texts: int | None = None) -> list[str]:
@@ -71,7 +44,7 @@ def task_names(predictors: Sequence[Predictor], texts: int | None = None) -> lis
     return list(dict.fromkeys(names))
 
 
-def scale_of(predictor: Predictor, task: str) -> Scale:
+def _scale_of(predictor: Predictor, task: str) -> Scale:
     spec = predictor.encoder.tasks[task].spec
     if spec.classes:
         return "probabilities"
@@ -102,7 +75,7 @@ class Ensemble:
         labels: Sequence[str] | None = None,
     ) -> None:
         for predictor in predictors:
-            _check_has_answers(predictor.saved)
+            require_answers(predictor.saved)
         if labels is not None:
             named = {predictor: with_labels(predictor, labels) for predictor in dict.fromkeys(predictors)}
             predictors, task = [named[predictor] for predictor in predictors], TASK
@@ -122,7 +95,7 @@ class Ensemble:
                     f"{member.saved.folder} and {self.members[0].saved.folder} cannot answer {name} "
                     "together: they differ in their labels, or in the number of texts that they read."
                 )
-        scales = {member: scale_of(member, name) for member in self.members}
+        scales = {member: _scale_of(member, name) for member in self.members}
         self.scale = scales[self.members[0]]
         for (one, ours), (other, theirs) in combinations(scales.items(), 2):
             if not same_scale(ours, theirs):
@@ -204,26 +177,3 @@ class Ensemble:
             raise SlothError("This model gives scores, which have no confidence to decline by.")
         if limit is not None and not (isinstance(limit, Real) and 0 <= limit <= 1):
             raise SlothError(f"The least confidence is a probability from 0 to 1, not {limit!r}.")
-
-
-def _choose_device(name: str | None, int8: bool) -> torch.device:
-    if name is None:
-        if int8 or not torch.cuda.is_available():
-            return torch.device("cpu")
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-    try:
-        device = torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, TypeError) as error:
-        raise SlothError(f"The device {name} cannot be used here ({error}). Try cpu.") from error
-    if int8 and device.type != "cpu":
-        raise SlothError("int8 prediction runs on the CPU only. Leave the device out.")
-    return device
-
-
-def _choose_precision(device: torch.device, int8: bool, bf16: bool) -> Precision:
-    if int8 and bf16:
-        raise SlothError(f"Choose {flag('int8', True)} or {flag('bf16', True)}, not both.")
-    if bf16 and not has_fast_bf16(device.type):
-        log.info("This device has no bf16 arithmetic, so bf16 would be slower. Predicting in fp32.")
-        return "fp32"
-    return "int8" if int8 else "bf16" if bf16 else "fp32"

@@ -1,23 +1,29 @@
-"""Running one saved model over many rows."""
+"""Running one saved model over many rows, on a device and in a precision."""
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from typing import Literal, NamedTuple
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sloth.console import log
 from sloth.data.batch import to_device
-from sloth.data.examples import Texts
+from sloth.data.examples import TaskSpec, Texts
 from sloth.data.tokenizer import TokenRow
+from sloth.errors import SlothError, flag
 from sloth.inference.runtime.bert_engine import BertEngine
 from sloth.nn.bert import MinBert
+from sloth.nn.devices import has_fast_bf16
 from sloth.nn.encoders import Encoder
 from sloth.nn.threads import thread_count, within_quota
+from sloth.store.opening import open_model
 from sloth.store.saved import SavedModel
 
 Precision = Literal["fp32", "bf16", "int8"]
@@ -68,6 +74,15 @@ class Predictor:
         self._cache_lock = threading.Lock()
         self._engine = _prepare(self.encoder, precision)
 
+    @classmethod
+    def open(
+        cls, path: str | Path, device: torch.device, precision: Precision, specs: Sequence[TaskSpec] = ()
+    ) -> Self:
+        """A checkpoint has no tasks of its own names, so it takes those of `specs` that it can answer."""
+        require_answers(saved := open_model(path, specs))
+        saved.encoder.to(device)
+        return cls(saved, precision)
+
     def __reduce__(self) -> tuple[type["Predictor"], tuple[SavedModel, Precision]]:
         return Predictor, (self.saved, self.precision)  # a copy gets a cache and a lock of its own
 
@@ -82,28 +97,26 @@ class Predictor:
         return twin
 
     def read(self, task: str, texts: Sequence[Texts]) -> Reading:
-        encoder, outputs, truncated = self.encoder, [], []
+        encoder, layout, outputs, truncated = self.encoder, self.encoder.layouts[task], [], []
         for start in range(0, len(texts), CHUNK):
-            rows = encoder.tokenize(task, texts[start : start + CHUNK])
-            outputs.append(self.outputs(task, rows))
-            truncated += [encoder.longest_sequence(row) > encoder.tokenizer.max_length for row in rows]
+            rows = layout.tokenize(texts[start : start + CHUNK])
+            outputs.append(self.answer(task, self.pool(self.sequences(task, rows))))
+            truncated += [layout.longest_sequence(row) > encoder.tokenizer.max_length for row in rows]
         return Reading(torch.cat(outputs or [torch.empty(0, encoder.tasks[task].size)]), truncated)
 
-    def outputs(self, task: str, rows: Sequence[TokenRow]) -> Tensor:
-        return self.answer(task, self.pool(self.sequences(task, rows)))
-
     def sequences(self, task: str, rows: Sequence[TokenRow]) -> list[TokenRow]:
-        return [part for row in self.encoder.orders(task, rows) for part in self.encoder.sequences(row)]
+        layout = self.encoder.layouts[task]
+        return layout.sequences(layout.orders(rows))
 
     @torch.inference_mode()
     @within_quota()
     def answer(self, task: str, vectors: Tensor) -> Tensor:
         """From the vectors of `sequences`."""
         self.saved.require_cosines()
-        encoder = self.encoder
-        return encoder.mean_over_orders(task, encoder.answer(task, vectors.to(encoder.device))).cpu()
+        outputs = self.encoder.answer(task, vectors.to(self.encoder.device))
+        return self.encoder.layouts[task].mean_over_orders(outputs).cpu()
 
-    def vectors(self, task: str, sequences: Sequence[TokenRow]) -> Tensor:
+    def vectors(self, task: str, sequences: Sequence[TokenRow]) -> Tensor:  # OLD FORM
         return self.pool(sequences)
 
     @torch.inference_mode()
@@ -150,3 +163,33 @@ def _prepare(encoder: Encoder, precision: Precision) -> BertEngine | None:
 
         quantize(backbone)
     return None
+
+
+def require_answers(saved: SavedModel) -> None:
+    if any(task.reads_tokens for task in saved.encoder.tasks.values()):
+        raise SlothError(
+            f"{saved.folder} is only pre-trained, so it has no answers. Train on with it as init_from."
+        )
+
+
+def choose_device(name: str | None, int8: bool) -> torch.device:
+    if name is None:
+        if int8 or not torch.cuda.is_available():
+            return torch.device("cpu")
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    try:
+        device = torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise SlothError(f"The device {name} cannot be used here ({error}). Try cpu.") from error
+    if int8 and device.type != "cpu":
+        raise SlothError("int8 prediction runs on the CPU only. Leave the device out.")
+    return device
+
+
+def choose_precision(device: torch.device, int8: bool, bf16: bool) -> Precision:
+    if int8 and bf16:
+        raise SlothError(f"Choose {flag('int8', True)} or {flag('bf16', True)}, not both.")
+    if bf16 and not has_fast_bf16(device.type):
+        log.info("This device has no bf16 arithmetic, so bf16 would be slower. Predicting in fp32.")
+        return "fp32"
+    return "int8" if int8 else "bf16" if bf16 else "fp32"

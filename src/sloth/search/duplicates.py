@@ -127,7 +127,7 @@ def _texts(sides: Sides, pair: Pair) -> Texts:
 
 
 def _rescore(judge: Reranker, sides: Sides, pairs: list[Pair]) -> list[Pair]:
-    spec = judge.ensemble.task.spec
+    spec = judge.spec
     meaning = (
         f"the probability of {spec.classes[1]}" if spec.classes else f"from {spec.low:g} to {spec.high:g}"
     )

@@ -13,8 +13,8 @@ from sloth.console import log, stderr
 from sloth.data.collection import Hits
 from sloth.data.examples import Texts
 from sloth.data.tokenizer import Tokenizer, TokenRow
-from sloth.errors import SlothError, flag, suggest
-from sloth.inference.ensemble import Ensemble, task_names
+from sloth.errors import SlothError, suggest
+from sloth.inference.ensemble import Ensemble
 from sloth.inference.predictor import CHUNK, Predictor
 from sloth.store.identity import config_identity, weights_identity
 from sloth.tables import count_of
@@ -66,15 +66,10 @@ class Scorer(ABC):
 
 
 class Embedder(Scorer):
-    """A siamese model's vectors. With a `task`, or if it has only one, after that head's projection."""
+    """A siamese model's vectors. If it `projects`, they are those that the head of `task` compares."""
 
-    def __init__(self, predictors: Sequence[Predictor], task: str | None = None) -> None:
-        if not has_vectors(predictors):
-            raise SlothError("Only a single siamese model has sentence vectors. Train one with model=sbert.")
-        (self.predictor,) = predictors
-        self.encoder, names = self.predictor.encoder, task_names(predictors)
-        self.task = Ensemble(predictors, task or names[0]).task.spec.name  # every head pools alike
-        self.projects = bool(task) or len(names) == 1
+    def __init__(self, predictor: Predictor, task: str, projects: bool) -> None:
+        self.predictor, self.encoder, self.task, self.projects = predictor, predictor.encoder, task, projects
         self.query_prompt, self.document_prompt = self.encoder.side_prompts
 
     def chunks(
@@ -145,23 +140,9 @@ class Embedder(Scorer):
 class Reranker(Scorer):
     """A task that gives a pair a score, or the probability of yes."""
 
-    def __init__(
-        self, predictors: Sequence[Predictor], task: str | None = None, option: str | None = "task"
-    ) -> None:
-        able = _scoring_tasks(predictors, task)
-        if not able:
-            raise SlothError(
-                "This needs a task that gives a pair of texts a score, or a yes or no. "
-                f"The task {task or ' or '.join(task_names(predictors, 2))} does not. "
-                "Give a model trained on pairs."
-            )
-        if len(able) > 1:
-            listed = ", ".join(each.task.spec.name for each in able)
-            cure = f"Name one with {flag(option, 'NAME')}" if option else "Rerank with a model that has one"
-            raise SlothError(f"The model has several tasks: {listed}. {cure}.")
-        (self.ensemble,) = able
-        self.spec = self.ensemble.task.spec
-        self.gives_logits, self.squashes = self.ensemble.scale == "logits", self.ensemble.squashes
+    def __init__(self, ensemble: Ensemble) -> None:
+        self.ensemble, self.spec = ensemble, ensemble.task.spec
+        self.gives_logits, self.squashes = ensemble.scale == "logits", ensemble.squashes
 
     def sequences(self, pairs: Sequence[Texts]) -> dict[Predictor, list[TokenRow]]:
         # A task with no scale is a search's, whose query and document each have their prompt.
@@ -170,26 +151,6 @@ class Reranker(Scorer):
     def finish(self, vectors: Vectors) -> Tensor:
         scores, raw = self.ensemble.finish(vectors)
         return torch.stack([scores[:, -1], raw[:, -1]], 1)
-
-
-def has_vectors(predictors: Sequence[Predictor]) -> bool:
-    return len(predictors) == 1 and predictors[0].encoder.name == "sbert"
-
-
-def scorer_of(predictors: Sequence[Predictor], task: str | None = None) -> Embedder | Reranker:
-    """To search a corpus with."""
-    return Embedder(predictors, task) if has_vectors(predictors) else Reranker(predictors, task)
-
-
-def ranker_of(predictors: Sequence[Predictor], task: str | None = None) -> Scorer:
-    """To order a query's candidates: by what the model predicts for the pair, and failing that by cosine."""
-    is_trained_to = len(_scoring_tasks(predictors, task)) == 1
-    return Reranker(predictors, task) if is_trained_to else scorer_of(predictors, task)
-
-
-def _scoring_tasks(predictors: Sequence[Predictor], task: str | None) -> list[Ensemble]:
-    tasks = [Ensemble(predictors, name) for name in ([task] if task else task_names(predictors, 2))]
-    return [each for each in tasks if each.task.spec.is_pair and each.task.size == 1]
 
 
 def best_first(finished: Tensor) -> Hits:

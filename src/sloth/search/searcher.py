@@ -1,10 +1,10 @@
 """One corpus, searched in one way."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -66,10 +66,7 @@ class Blend(NamedTuple):
 class Searcher:
     """A model with no vectors reranks what BM25 finds."""
 
-    def __init__(
-        self, documents: Sequence[str], scorer: Embedder | Reranker, method: Method = DENSE, **old: Any
-    ) -> None:
-        method = replace(method, **old)
+    def __init__(self, documents: Sequence[str], scorer: Embedder | Reranker, method: Method = DENSE) -> None:
         self.documents, self.method = documents, method
         self.embedder = scorer if isinstance(scorer, Embedder) else None
         self.reranker = scorer if isinstance(scorer, Reranker) else method.reranker

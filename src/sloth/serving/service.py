@@ -59,7 +59,7 @@ class Service:
             # huggingface_hub sends parameters, and expects a batch of one.
             return found if is_batch or request.parameters is not None else found[0]
 
-        return _job(ensemble.sequences(rows, as_sides=spec.ranks), request, finish)
+        return _job(ensemble.sequences(rows, as_sides=ensemble.task.has_queries), request, finish)
 
     def rerank(self, request: schemas.RerankRequest) -> Job:
         try:
