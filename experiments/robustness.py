@@ -7,30 +7,29 @@ from pathlib import Path
 import numpy as np
 from tables import RESULTS, TASK_NAMES, signed
 
+from sloth import load
 from sloth.analysis.intervals import resampled
-from sloth.analysis.significance import Scores, difference
+from sloth.analysis.significance import SeedScores, difference
 from sloth.datasets.catalog import load_named
+from sloth.evaluation.robustness import NOISES, scorers_under_noise
 from sloth.files import write_json
-from sloth.inference.ensemble import Ensemble, open_predictors
-from sloth.inference.noise import NOISES
-from sloth.inference.robustness import scorers_under_noise
 from sloth.runs.reading import Run
 
 COLUMNS = ["clean", *(noise.replace("_", " ") for noise in NOISES)]
 
 
-def scores_by_column(runs: list[Run], task: str) -> list[Scores]:
+def scores_by_column(runs: list[Run], task: str) -> list[SeedScores]:
     dev = load_named(task).dev
-    ensembles = (Ensemble(open_predictors([run.folder]), task) for run in runs)
+    ensembles = (load(run.folder).ensemble(task) for run in runs)
     by_seed = [scorers_under_noise(ensemble, dev) for ensemble in ensembles]
     every_row = np.ones((1, len(dev)))
     return [
-        Scores(np.array([each(every_row)[0] for each in scorers]), resampled(scorers, len(dev)))
+        SeedScores(np.array([each(every_row)[0] for each in scorers]), resampled(scorers, len(dev)))
         for scorers in zip(*by_seed, strict=True)
     ]
 
 
-def cell(own: Scores, baseline: Scores) -> str:
+def cell(own: SeedScores, baseline: SeedScores) -> str:
     if own is baseline:
         return f"{100 * own.observed.mean():.2f}"
     gain = difference(own, baseline, paired=True)

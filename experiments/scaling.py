@@ -25,7 +25,10 @@ from tempfile import TemporaryDirectory, TemporaryFile
 
 RESULTS = Path(__file__).parent / "results" / "scaling.json"
 SLOTH = [sys.executable, "-m", "sloth"]
-READ = "import sys; from sloth.datasets.from_tables import load_user_dataset; load_user_dataset(sys.argv[1])"
+READ = (
+    "import sys; from sloth.datasets import from_settings, from_tables; "
+    "from_settings.with_dev(from_tables.load_user_dataset(sys.argv[1]))"
+)
 TINY_FILE = 100
 WORDS_IN_A_TEXT = 3
 

@@ -105,12 +105,16 @@ def store_random_vectors(folder: Path, texts: list[str]) -> None:
     """As if the model had encoded them, which would take an hour."""
     import torch
 
-    from sloth.inference.ensemble import open_predictors
-    from sloth.search import index, scorers
+    from sloth import load
+    from sloth.search.index import Index
 
-    embedder: Any = scorers.Embedder(open_predictors([BACKBONE]))
-    embedder.chunks = lambda own, _: (torch.randn(index.CHUNK, 384) for _ in range(0, len(own), index.CHUNK))
-    index.stored_vectors(folder, texts, embedder)
+    def random_vectors(own: list[str], *_: Any, **__: Any) -> Iterator[Any]:
+        for _ in range(0, len(own), 4096):
+            yield torch.nn.functional.normalize(torch.randn(4096, 384)).numpy()
+
+    embedder: Any = load(BACKBONE).embedder()
+    embedder.chunks = random_vectors
+    Index(folder, texts, embedder).load()
 
 
 def measure_scale() -> Iterator[dict[str, Any]]:

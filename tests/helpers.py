@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 
 from sloth.cli import app
 from sloth.config import compose_settings
-from sloth.data.trained_on import TrainedOn
 from sloth.datasets.from_settings import load_datasets
+from sloth.datasets.trained_on import TrainedOn
 from sloth.lightning.building import from_plan
 from sloth.planning.plan import Plan, without_data
 

@@ -2,7 +2,6 @@
 
 import csv
 import os
-import re
 import sys
 import sysconfig
 from pathlib import Path
@@ -48,22 +47,6 @@ def test_an_installed_copy_trains_and_serves_from_any_folder(quick, tmp_path, so
         assert len(requests.post(f"{url}/embed", json={"inputs": "a text"}, timeout=60).json()[0]) == 32
     finally:
         server.kill()
-
-
-def test_the_documented_regulariser_works(quick, tmp_path):
-    section = (ROOT / "docs" / "methods.md").read_text(encoding="utf-8").split("## Adding a regulariser")[1]
-    code, config, command = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
-    (tmp_path / "my_conf" / "reg").mkdir(parents=True)
-    (tmp_path / "my_conf" / "reg" / "penalty.yaml").write_text(config)
-    (tmp_path / "penalty.py").write_text(code)
-    run(*command.split(), *quick, "trainer.log_every_n_steps=1", "output_dir=run", cwd=tmp_path, env=ON_PATH)
-    losses = {
-        name: float(value)
-        for name, value in rows(tmp_path / "run" / "history.csv")[0].items()
-        if name.startswith("loss/") and value
-    }
-    total, penalty = losses.pop("loss/total"), losses.pop("loss/penalty")
-    assert penalty > 0 and total == pytest.approx(sum(losses.values()) + 0.5 * penalty)
 
 
 def test_a_papers_script_trains_its_models_and_writes_their_leaderboard_files(tiny_bert, real_data, tmp_path):

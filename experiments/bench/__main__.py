@@ -20,11 +20,11 @@ from tables import bench_table  # noqa: E402
 from trial import examples_of  # noqa: E402
 from workloads import RANDOM_BASE, WORKLOADS, Workload  # noqa: E402
 
-from sloth.data.tokenizer import Tokenizer  # noqa: E402
 from sloth.files import write_json  # noqa: E402
 from sloth.nn.architecture import read_architecture  # noqa: E402
 from sloth.nn.devices import has_fast_bf16  # noqa: E402
 from sloth.store.hub import locate  # noqa: E402
+from sloth.store.tokenizer_files import read_tokenizer  # noqa: E402
 
 LIBRARIES = ("torch", "transformers", "sentence-transformers", "smart-pytorch", "onnxruntime", "openvino")
 
@@ -44,7 +44,7 @@ def matrix_rate(device: str) -> float:
 def needed_flops(workload: Workload, backbone: str) -> float:
     """Of the linear layers, on real tokens. Where only the first token is read, the last layer is free."""
     folder = locate(backbone)
-    shape, tokenizer = read_architecture(folder), Tokenizer.load(folder, 512)
+    shape, tokenizer = read_architecture(folder), read_tokenizer(folder, 512)
     rows = tokenizer.tokenize(examples_of(workload).texts)
     sequences = rows if workload.model == "cross" else [(text,) for row in rows for text in row]
     if workload.model == "sbert" and workload.passes == 1:

@@ -119,11 +119,10 @@ def sloth_smart_fast_train(trial: Trial) -> float:
 
 def sloth_predict(trial: Trial, int8: bool = False) -> float:
     from sloth.datasets.catalog import SOURCES
-    from sloth.nn.encoders import CrossEncoder
     from sloth.settings import HeadSettings
-    from sloth.store.hf_config import Whole
-    from sloth.store.hf_weights import Checkpoint
     from sloth.store.hub import locate
+    from sloth.store.pretrained import read_pretrained
+    from sloth.store.pretrained_weights import Pretrained
     from sloth.store.saved import SavedModel
 
     keys: dict[str, Any] = {"device": trial.device, "int8": int8, "bf16": trial.is_bf16}
@@ -133,9 +132,10 @@ def sloth_predict(trial: Trial, int8: bool = False) -> float:
 
     # Like the peer's, the backbone under a new head: training it here would spoil the memory figure.
     head = HeadSettings(layers=0, width=None, dropout=0.1, layernorm=False, pooling="pooler", pair="auto")
-    encoder = Checkpoint(locate(trial.backbone), Whole()).encoder(
-        CrossEncoder, [SOURCES["sts"].task], head, 512
-    )
+    bare = read_pretrained(locate(trial.backbone)).bare()
+    encoder = Pretrained(
+        bare.replace(model="cross", tasks=[SOURCES["sts"].task], head=head, max_length=512)
+    ).encoder()
     SavedModel.of(encoder, trial.scratch, trial.backbone).write()
     del encoder
 

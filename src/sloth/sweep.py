@@ -9,7 +9,7 @@ from typing import Any
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from sloth.analysis.ranking import ranked_table
+from sloth.analysis.summary import sweep_table
 from sloth.config import make_settings
 from sloth.console import log, shell_word, stdout
 from sloth.errors import SlothError
@@ -72,7 +72,7 @@ def finish_sweep() -> None:
     shutil.rmtree(ledger)
     if all(notes == {"started", "followed"} for notes in outcomes.values()):
         return  # torchrun or SLURM gave the same command to a first process, which prints the table
-    stdout.print(ranked_table([Run.read(ledger.parent / name) for name in sorted(outcomes)]))
+    stdout.print(sweep_table([Run.read(ledger.parent / name) for name in sorted(outcomes)]))
     log.info(f"Which differences hold? sloth compare {shell_word(ledger.parent)}")
     if unfinished := sum("finished" not in notes for notes in outcomes.values()):
         raise SlothError(

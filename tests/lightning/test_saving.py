@@ -8,7 +8,7 @@ from helpers import stock_trainer
 import sloth
 from sloth.errors import SlothError
 from sloth.lightning import CrossEncoderModule, build
-from sloth.nn.encoders import CrossEncoder
+from sloth.nn.encoders import Encoder
 
 
 def calibration(folder):
@@ -29,13 +29,15 @@ def test_it_is_calibrated_as_a_runs_model_is_and_stays_so_in_a_checkpoint(small,
     assert of_the_run["sentiment"] != [1, 0.5]
 
 
-class LastToken(CrossEncoder):
+class LastToken(Encoder):
     def reduce(self, batch, embeddings=None):
         return self.backbone(batch.tokens, embeddings)[batch.tokens.offsets[1:] - 1]
 
 
 class OwnPooling(CrossEncoderModule):
-    encoder_class = LastToken
+    def __init__(self, *arguments, **keys):
+        super().__init__(*arguments, **keys)
+        self.encoder.__class__ = LastToken
 
 
 def test_a_pooling_that_a_folder_cannot_hold_is_refused(tiny_bert, tmp_path):

@@ -7,8 +7,8 @@ import pytest
 from sloth.config import compose_settings
 from sloth.datasets.from_settings import read_datasets
 from sloth.planning.plan import plan
-from sloth.planning.start import read_start
 from sloth.runs.reading import flatten
+from sloth.store.pretrained import starting_spec
 
 ROWS = [(f"row {row}", f"intent {row % 4}") for row in range(200)]
 
@@ -17,7 +17,11 @@ ROWS = [(f"row {row}", f"intent {row % 4}") for row in range(200)]
 def inputs(tiny_bert):
     def read(*keys):
         settings = compose_settings(["dataset=file", f"backbone.name={tiny_bert}", *keys])
-        return settings, read_datasets(settings.dataset, {"train": ROWS}, True), read_start(settings)
+        return (
+            settings,
+            read_datasets(settings.dataset, {"train": ROWS}, True),
+            starting_spec(settings.backbone.name, settings.init_from),
+        )
 
     return read
 

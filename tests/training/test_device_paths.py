@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 import sloth
 from sloth.errors import Interrupted
 from sloth.lightning import CrossEncoderModule, build
-from sloth.nn import attention, compiling, flash
+from sloth.nn import attention, bert, flash
 
 aten = torch.ops.aten
 
@@ -141,13 +141,13 @@ def test_compiling_keeps_the_gradients_or_gives_way(small, backend, monkeypatch,
         "compile",
         lambda f, **_: real(f, dynamic=True, backend=broken if backend == "broken" else backend),
     )
-    compiling.Compiled.cache_clear()
+    bert.Compiled.cache_clear()
     gradients = []
     for compiles in (False, True):
         module, data = build(**small, compile=compiles, **{"backbone.dropout": 0})
         module.losses(batch_of(module.encoder, data.datasets, "similarity"))["total"].backward()
         gradients.append(module.encoder.backbone.layers[0].up.weight.grad)
-    compiling.Compiled.cache_clear()
+    bert.Compiled.cache_clear()
     torch.testing.assert_close(*gradients)
     assert ("goes on without it" in capsys.readouterr().err) == (backend == "broken")
 

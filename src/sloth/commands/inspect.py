@@ -6,12 +6,13 @@ from typing import Annotated
 
 import typer
 
-from sloth.commands.options import LabelOption, TextOption, with_read_options
+from sloth.commands.options import LabelOption, TextOption, check_output, model_command
 from sloth.errors import SlothError
 from sloth.tables import DETECT, ReadOptions
+from sloth.tasks import LABELLED_KINDS
 
 
-@with_read_options
+@model_command
 def inspect(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A table, or - for standard input.")],
     dev: Annotated[str | None, typer.Argument(metavar="DEV", help="A dev file to check for overlap.")] = None,
@@ -20,7 +21,7 @@ def inspect(
     label: LabelOption = None,
     kind: Annotated[
         str | None,
-        typer.Option(help="binary, multiclass, multilabel, regression or ranking. [default: inferred]"),
+        typer.Option(help=f"{', '.join(LABELLED_KINDS)}. [default: inferred]"),
     ] = None,
     backbone: Annotated[
         str | None,
@@ -43,15 +44,12 @@ def inspect(
     options: ReadOptions = DETECT,
 ) -> None:
     """Show how a file is read, what training on it would do, and what is wrong with it."""
-    from sloth.files import check_no_overwrite
     from sloth.inspection.report import inspect_file
-    from sloth.runs.records import records_of
 
     if output and not model:
         raise SlothError("-o writes the rows whose labels are likely wrong, so it needs --model.")
-    check_no_overwrite(
-        [file, *filter(None, [dev]), *records_of(filter(None, [model]))], [output] if output else []
-    )
+    if output:
+        check_output(output, files=[file, dev], folders=[model])
     report = inspect_file(
         file,
         dev,

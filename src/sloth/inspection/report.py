@@ -7,7 +7,6 @@ from typing import Any
 from sloth.config import as_overrides, compose_settings
 from sloth.console import log, silenced
 from sloth.data.examples import Dataset, Examples, Label, TaskSpec, Texts
-from sloth.data.labels import describe_kind
 from sloth.datasets.beir import is_beir
 from sloth.datasets.example_table import ExampleTable
 from sloth.datasets.health import (
@@ -23,9 +22,10 @@ from sloth.errors import SlothError
 from sloth.nn.architecture import read_architecture
 from sloth.planning.draft import Choice
 from sloth.planning.plan import plan
-from sloth.planning.start import read_start
 from sloth.store.hub import locate, presets
+from sloth.store.pretrained import starting_spec
 from sloth.tables import DETECT, ReadOptions, Source, cell_text, count_of
+from sloth.tasks import make_task
 
 SHOWN_EXAMPLES = 5
 SHOWN_CHARS = 70
@@ -87,7 +87,7 @@ class Inspection:
             "Columns": ", ".join(table.columns),
             "Text": " and ".join(self.loaded.text_names),
             "Label": self.label or "none",
-            "Kind": self.task and describe_kind(self.task),
+            "Kind": self.task and make_task(self.task).summary(),
             "Balance": describe_labels(health),
             "Lengths": describe_lengths(health.lengths),
             "Dev": health.dev_rows
@@ -158,20 +158,20 @@ def inspect_file(
 def _default_plan(dataset: Dataset, backbone: str) -> list[Choice]:
     settings = compose_settings(["dataset=file", *as_overrides({"backbone.name": backbone})])
     with silenced():  # the choices say what a run would
-        return plan(settings, [dataset], read_start(settings)).choices
+        return plan(settings, [dataset], starting_spec(settings.backbone.name, settings.init_from)).choices
 
 
 def _measure(
     rows: Sequence[Texts], backbone: str | None, max_length: int | None
 ) -> tuple[str | None, Lengths]:
     """With the backbone whose tokens they count, if there is one."""
-    from sloth.data.tokenizer import Tokenizer
+    from sloth.store.tokenizer_files import read_tokenizer
 
     try:
         name = presets().get(backbone, backbone) if backbone else _downloaded_default()
         folder = locate(name)
         max_length = max_length or read_architecture(folder).max_length
-        tokenizer = Tokenizer.load(folder, max_length)
+        tokenizer = read_tokenizer(folder, max_length)
     except SlothError as error:
         log.info(f"Lengths are in words, not tokens, and there is no plan. {error}")
         return None, measure_lengths([sum(len(text.split()) for text in row) for row in rows], "words", None)

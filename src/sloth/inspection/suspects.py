@@ -11,9 +11,10 @@ from sloth.analysis.wording import one_line
 from sloth.console import log
 from sloth.data.examples import Examples, Label, TaskSpec, Texts
 from sloth.errors import SlothError
-from sloth.inference.ensemble import open_predictors
 from sloth.inference.predictor import CHUNK, Predictor
 from sloth.inspection.report import Inspection, excerpt
+from sloth.model import Model
+from sloth.nn.layouts import make_layout
 from sloth.tables import write_table
 from sloth.tasks import Task, make_task
 from sloth.tasks.task import fold_masks
@@ -36,9 +37,9 @@ def suspects_of(report: Inspection, model: str) -> list[Suspect]:
         raise SlothError(
             f"To find wrong labels, {report.loaded.table.name} needs {2 * FOLDS} labelled rows or more."
         )
-    if report.task.ranks:
+    if make_task(report.task).has_queries:
         raise SlothError("--model checks classes and scores, and this file is a ranking. Leave it out.")
-    (predictor,) = open_predictors([model])
+    (predictor,) = Model.open([model]).predictors
     if (predictor.saved.folder / "model.json").is_file():
         log.info(
             f"If {model} was trained on these rows, it has learnt their mistakes. Then try --model minilm."
@@ -73,7 +74,7 @@ def write(path: Path, suspects: list[Suspect], text_columns: list[str]) -> None:
 def find_suspects(predictor: Predictor, spec: TaskSpec, examples: Examples) -> list[Suspect]:
     """The rows whose label the others speak against, the likeliest mistake first."""
     task, labels = make_task(spec), examples.labels or []
-    features, targets = _features(predictor, examples.texts), task.targets(labels)
+    features, targets = _features(predictor, task, examples.texts), task.targets(labels)
     outputs = torch.empty(len(labels), task.size)
     for is_held in fold_masks(len(labels), FOLDS):
         outputs[is_held] = F.linear(features[is_held], *_fit(task, features[~is_held], targets[~is_held]))
@@ -86,13 +87,14 @@ def find_suspects(predictor: Predictor, spec: TaskSpec, examples: Examples) -> l
     ]
 
 
-def _features(predictor: Predictor, texts: list[Texts]) -> Tensor:
+def _features(predictor: Predictor, task: Task, texts: list[Texts]) -> Tensor:
     encoder, chunks = predictor.encoder, []
+    layout = make_layout(encoder.spec, task, encoder.tokenizer)
     for start in range(0, len(texts), CHUNK):
-        rows = encoder.tokenizer.tokenize(texts[start : start + CHUNK])
-        sequences = [part for row in rows for part in encoder.sequences(row)]
-        vectors = F.normalize(predictor.vectors(next(iter(encoder.tasks)), sequences))
-        if len(sequences) > len(rows):
+        rows = layout.tokenize(texts[start : start + CHUNK])
+        sequences = layout.sequences(rows)
+        vectors = F.normalize(predictor.pool(sequences))
+        if layout.is_siamese:
             u, v = vectors[0::2], vectors[1::2]
             vectors = torch.cat([(u - v).abs(), u * v, (u * v).sum(1, keepdim=True)], dim=1)
         chunks.append(vectors)

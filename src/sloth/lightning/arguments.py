@@ -16,7 +16,7 @@ from sloth.data.examples import TaskSpec
 from sloth.errors import SlothError, suggest
 from sloth.planning.plan import without_data
 from sloth.settings import DatasetSettings, ModuleSettings, describe
-from sloth.tasks import KINDS
+from sloth.tasks import kind_named
 
 Plain = Mapping[str, Any]
 
@@ -79,8 +79,8 @@ def _task_spec(task: Plain) -> TaskSpec:
     if isinstance(task.get("classes"), int | str):
         raise SlothError("A task's classes are a list of its labels, such as [0, 1] or ['bad', 'good'].")
     classes = [scalar(label) for label in task.get("classes", ())]
-    kind = {0: "regression", 2: "binary"}.get(len(classes), "multiclass")
-    texts = ["query", "document"] if task.get("kind") == "ranking" else ["text"]
+    kind = task.get("kind", {0: "regression", 2: "binary"}.get(len(classes), "multiclass"))
+    texts = kind_named(kind).default_text_columns
     defaults = {"name": "task", "kind": kind, "text_columns": texts, "label_column": "label"}
     try:
         spec = TypeAdapter(TaskSpec).validate_python({**defaults, **task, "classes": classes})
@@ -91,10 +91,8 @@ def _task_spec(task: Plain) -> TaskSpec:
         and "." not in spec.name
         and not hasattr(nn.ModuleDict(), spec.name),
         "one or two text_columns": len(spec.text_columns) in (1, 2),
-        "a query and a document as its text_columns": spec.is_pair or not spec.ranks,
         "two or more different classes": len(set(classes)) == len(classes) != 1,
-        f"the classes of a {spec.kind} task": bool(classes) == KINDS[spec.kind].has_classes
-        and (spec.kind != "binary" or len(classes) == 2),
+        **kind_named(kind).requirements(spec),
         "low to be less than high": spec.low < spec.high,
     }
     for need in (need for need, is_met in needs.items() if not is_met):

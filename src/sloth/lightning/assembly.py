@@ -85,10 +85,8 @@ def check_tasks(settings: ModuleSettings, encoder: Encoder, terms: dict[str, Ter
 
 
 def _check_ranking(settings: ModuleSettings, encoder: Encoder) -> None:
-    keys, ranks = (
-        settings.ranking.model_dump(exclude_none=True),
-        any(t.spec.ranks for t in encoder.tasks.values()),
-    )
+    keys = settings.ranking.model_dump(exclude_none=True)
+    ranks = any(task.has_queries for task in encoder.tasks.values())
     if keys and not ranks:
         raise SlothError(
             f"ranking.{next(iter(keys))} needs a ranking task. For a file, set dataset.kind=ranking."

@@ -13,7 +13,7 @@ from torch import Tensor
 from sloth.data.batch import Batch
 from sloth.data.examples import for_python
 from sloth.data.scores import UNCALIBRATED, Calibration
-from sloth.data.trained_on import TrainedOn
+from sloth.datasets.trained_on import TrainedOn
 from sloth.errors import SlothError
 from sloth.lightning import assembly, scoring
 from sloth.lightning.collating import check_batch, collate, with_targets
@@ -46,10 +46,10 @@ class BaseModule(pl.LightningModule):
     def forward(self, batch: Batch) -> Tensor:
         """[rows, outputs]: logits, or a score on the scale 0 to 5. Two classes share one logit."""
         check_batch(encoder := self.encoder, batch)
-        if self.training or not encoder.reads_twice(batch.task):
+        if self.training or not (layout := encoder.layouts[batch.task]).both_orders:
             return encoder(batch)
-        both = encoder.pack(batch.task, encoder.orders(batch.task, batch.rows))
-        return encoder.mean_over_orders(batch.task, encoder(both.to(encoder.device)))
+        both = encoder.pack(batch.task, layout.orders(batch.rows))
+        return layout.mean_over_orders(encoder(both.to(encoder.device)))
 
     # Saving
 
@@ -135,7 +135,7 @@ class BaseModule(pl.LightningModule):
         if not batch.split:
             batch = self._own_loaders.placed(batch, split, number, loaders)
         task = self.encoder.tasks[batch.task]
-        outputs = self._finite(self.encoder.for_ranking if task.spec.ranks else self, batch)
+        outputs = self._finite(self.encoder.for_ranking if task.has_queries else self, batch)
         self._answers.append(scoring.Answers.of(batch, task.by_row(outputs, batch).cpu()))
 
     def _log(self, values: dict[str, float]) -> None:

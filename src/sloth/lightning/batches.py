@@ -37,7 +37,9 @@ class FrozenFeatures:
         """Whether they can stand in for the backbone and save work, if a process reads so many rows."""
         backbone = self.encoder.backbone
         inputs_vary = settings.pairs.swap or any(task.reads_tokens for task in self.encoder.tasks.values())
-        sequences = sum(len(rows) * len(self.encoder.sequences(rows[0])) for rows in self.rows)
+        sequences = sum(
+            len(rows) * len(self._sequences(source, rows[:1])) for source, rows in enumerate(self.rows)
+        )
         return (
             self.encoder.frozen
             and not any(parameter.requires_grad for parameter in backbone.parameters())
@@ -52,10 +54,14 @@ class FrozenFeatures:
         if source not in self._vectors:
             # All at once, in batches that no step decides, so that a resumed run gets the very same numbers.
             rows = self.rows[source]
-            sequences = [sequence for row in rows for sequence in self.encoder.sequences(row)]
-            vectors = pooled_vectors(self.encoder, self.datasets[source].task.name, sequences)
+            vectors = pooled_vectors(
+                self.encoder, self.datasets[source].task.name, self._sequences(source, rows)
+            )
             self._vectors[source] = vectors.unflatten(0, (len(rows), -1))
         return self._vectors[source][examples].flatten(0, 1)
+
+    def _sequences(self, source: int, rows: list[TokenRow]) -> list[TokenRow]:
+        return self.encoder.layouts[self.datasets[source].task.name].sequences(rows)
 
 
 class Feed:
@@ -108,17 +114,14 @@ class Feed:
             yield self._batch(step, *plan[step], part * self.processes + rank, uses_features)
 
     def _batch(self, step: int, source: int, drawn: np.ndarray, shard: int, uses_features: bool) -> Batch:
-        dataset, targets, shards = (
-            self.datasets[source],
-            self.targets[source],
-            self.accumulate * self.processes,
-        )
+        dataset, targets = self.datasets[source], self.targets[source]
+        shards = self.accumulate * self.processes
         examples = drawn[shard::shards].tolist()
         share = len(examples) * shards / len(drawn)
         # A shard left with no rows must still take the step: it gets one, with no weight.
         examples = examples or drawn[:1].tolist()
 
-        queries = len(examples) if dataset.task.ranks else 0
+        queries = len(examples) if self.encoder.tasks[dataset.task.name].has_queries else 0
         if draws := self.draws[source]:
             examples = [row for each in examples for row in self._with_negatives(step, *draws[each])]
         taken = dataset.train.take(examples)
@@ -129,7 +132,9 @@ class Feed:
         return self.encoder.pack(
             dataset.task.name,
             rows,
-            None if uses_features else chunking_for(self.encoder, self.settings, rows, queries),
+            None
+            if uses_features
+            else chunking_for(self.encoder, self.settings, dataset.task.name, rows, queries),
             targets=None if targets is None else targets[examples],
             vectors=self.features.of(source, examples) if uses_features else None,
             labels=taken.labels or (),
@@ -200,14 +205,15 @@ class SplitBatches:
         return len(self._share())
 
     def __iter__(self) -> Iterator[Batch]:
+        name = self.dataset.task.name
         for number, places in self._share():
             taken = self.examples.take(places)
             yield self.data.module.encoder.pack(
-                self.dataset.task.name,
+                name,
                 [self.rows[place] for place in places],
                 labels=taken.labels or (),
                 groups=taken.groups or (),
-                texts=taken.texts if self.dataset.task.ranks else (),
+                texts=taken.texts if self.data.module.encoder.tasks[name].has_queries else (),
                 dataset=self.dataset.name,
                 split=self.split,
                 examples=places,

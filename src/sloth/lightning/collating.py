@@ -24,16 +24,14 @@ BYTES_FOR_A_UNIT, BYTES_FOR_A_SCORE = 64, 9  # that a layer keeps for each token
 
 
 def chunking_for(
-    encoder: Encoder, settings: ModuleSettings, rows: Sequence[TokenRow], queries: int = 0
+    encoder: Encoder, settings: ModuleSettings, task: str, rows: Sequence[TokenRow], queries: int = 0
 ) -> Chunking:
     """Bounds a step's memory by its tokens, whatever the batch's rows. Only a ranking counts `queries`."""
     if queries and (size := settings.ranking.chunk_size):
         return Chunking(size / queries, math.inf)
     backbone, device, keys = encoder.backbone, encoder.device, settings.backbone
-    tokenizer = encoder.tokenizer
-    lengths = [
-        min(tokenizer.length(each), tokenizer.max_length) for row in rows for each in encoder.sequences(row)
-    ]
+    tokenizer, sequences = encoder.tokenizer, encoder.layouts[task].sequences(rows)
+    lengths = [min(tokenizer.length(each), tokenizer.max_length) for each in sequences]
     layers = keys.top_layers or backbone.architecture.num_hidden_layers
     layers = 2 if keys.freeze or keys.activation_checkpointing else layers
     each_layer, room = BYTES_FOR_A_UNIT * backbone.width, float(CPU_BYTES)
@@ -57,16 +55,13 @@ def collate(encoder: Encoder, settings: ModuleSettings, rows: Sequence[Any], tas
     if isinstance(rows, str) or not len(rows):
         raise SlothError("collate takes a list of one or more rows.")
     texts, found = zip(*(_read_row(row, spec) for row in rows), strict=True)
-    labels = (
-        [encoder.tasks[task].read_label(label) for label in found]
-        if spec.ranks or any(label is not None for label in found)
-        else []
-    )
+    labels = encoder.tasks[task].read_labels(found)
+    queries = len({row[0] for row in texts}) if encoder.tasks[task].has_queries else 0
     tokens = encoder.tokenize(task, texts)
     return encoder.pack(
         task,
         tokens,
-        chunking_for(encoder, settings, tokens, len({row[0] for row in texts}) if spec.ranks else 0),
+        chunking_for(encoder, settings, task, tokens, queries),
         texts=texts,
         targets=encoder.tasks[task].targets(labels) if labels else None,
         labels=labels,

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any, Literal
 import pytorch_lightning as pl
 
 from sloth.console import log
-from sloth.data.collection import grades_of
 from sloth.data.examples import Dataset, Examples, TaskSpec
-from sloth.data.trained_on import TrainedOn, can_stand_for
 from sloth.datasets.few_rows import with_class_names
 from sloth.datasets.from_settings import as_unlabelled_text, load_datasets, sample_rows
+from sloth.datasets.trained_on import TrainedOn, can_stand_for
 from sloth.errors import SlothError, as_argument, options_spelled
 from sloth.lightning.arguments import dataset_settings
 from sloth.lightning.batches import Feed, SplitBatches, TrainBatches
 from sloth.lightning.internals import running_trainer
-from sloth.search.rivals import among_rivals
+from sloth.search.distractors import with_distractors
+from sloth.tasks import make_task
 
 if TYPE_CHECKING:
     from sloth.lightning.module import SlothModule
@@ -78,13 +78,11 @@ class SlothDataModule(pl.LightningDataModule):
         return TrainedOn(known - TrainedOn.of(self._given).hashes if known else set())
 
     def _unseen(self, dataset: Dataset, split: str, examples: Examples | None) -> Examples | None:
-        if not examples or len(rows := self._trained_elsewhere.unseen(examples, dataset.task)) == len(
-            examples
-        ):
+        rows = self._trained_elsewhere.unseen(examples, dataset.task) if examples else []
+        if not examples or len(rows) == len(examples):
             return examples
         kept = examples.take(rows)
-        can_score = can_stand_for(len(kept), len(examples))
-        can_score &= not dataset.task.ranks or any(grade > 0 for grade in grades_of(kept))
+        can_score = can_stand_for(len(kept), len(examples)) and make_task(dataset.task).can_score(kept)
         known = f"{len(examples) - len(kept):,} of the {len(examples):,} {split} rows"
         outcome = "only the others are scored" if can_score else f"{split} is not scored"
         log.info(f"{dataset.name}: an earlier model trained on {known}, so {outcome}.")
@@ -135,7 +133,7 @@ class SlothDataModule(pl.LightningDataModule):
                 limit = self.dev_limit
                 count = limit if isinstance(limit, int) else ceil(limit * len(dataset.dev))
                 loaders.append(self._to_score(dataset, "dev", sample_rows(dataset.dev, count)))
-                if trainer and trainer.state.fn == "fit" and not dataset.task.ranks:
+                if trainer and trainer.state.fn == "fit" and not make_task(dataset.task).has_queries:
                     loaders.append(
                         SplitBatches(self, dataset, "train", sample_rows(dataset.train, TRAIN_SLICE))
                     )
@@ -166,10 +164,8 @@ class SlothDataModule(pl.LightningDataModule):
 
     def _as_scored(self, dataset: Dataset, examples: Examples) -> Examples:
         """A split, with what its queries are to choose among."""
-        if not dataset.task.ranks or examples.labels is None:
-            return examples
         size = self.module.settings.ranking.dev_documents
-        return among_rivals(dataset, examples, self.module.encoder.name == "cross", size)
+        return with_distractors(dataset, examples, self.module.encoder.name == "cross", size)
 
     def predict_dataloader(self) -> list[SplitBatches]:
         """The test split of each task, or else its dev split."""
@@ -182,10 +178,9 @@ class SlothDataModule(pl.LightningDataModule):
 
 def _check_can_read(module: "SlothModule", spec: TaskSpec) -> None:
     tasks = module.encoder.tasks
-    own = tasks[spec.name].spec if spec.name in tasks else None
-    if own is None:
+    if spec.name not in tasks:
         problem = f"The data feeds the task {spec.name}, and the module has only {', '.join(tasks)}"
-    elif not own.can_read(spec):
+    elif not tasks[spec.name].can_read(spec):
         problem = f"The data's {spec.name} has other labels or texts than the module's"
     else:
         return

@@ -14,7 +14,7 @@ from pytorch_lightning.callbacks import EarlyStopping
 from torch import Tensor, nn
 
 from sloth.data.batch import Batch
-from sloth.data.trained_on import TrainedOn
+from sloth.datasets.trained_on import TrainedOn
 from sloth.errors import SlothError, SlothWarning, as_argument, options_spelled
 from sloth.lightning import assembly, internals, scoring
 from sloth.lightning.arguments import Plain, module_settings, task_specs
@@ -24,12 +24,11 @@ from sloth.lightning.collating import batches_in, with_targets
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.meter import Meter
 from sloth.lightning.optim import Plateau, Schedule, make_optimizer, scaled_to, total_steps
-from sloth.losses.mnrl import RankingLoss
+from sloth.losses.ranking import RankingLoss
 from sloth.losses.term import Step, seeded
-from sloth.nn.encoders import CrossEncoder, SiameseEncoder
 from sloth.settings import trusting_code
 from sloth.store.lineage import inherited_rows
-from sloth.store.starting import EncoderClass, build_encoder
+from sloth.store.starting import build_encoder
 
 CPU = torch.device("cpu")
 
@@ -40,7 +39,7 @@ class SlothModule(BaseModule):
     Gradients are clipped as given here, unless the Trainer has a `gradient_clip_val` of its own.
     """
 
-    encoder_class: ClassVar[EncoderClass]
+    model_name: ClassVar[str]
 
     def __init__(
         self,
@@ -61,7 +60,7 @@ class SlothModule(BaseModule):
         super().__init__()
         keys = {"backbone": backbone, "head": head, "reg": reg, "aux": aux, "optim": optim} | keys
         specs, given = task_specs(tasks), {key: value for key, value in keys.items() if value is not None}
-        self.settings = settings = module_settings(self.encoder_class.name, given)
+        self.settings = settings = module_settings(self.model_name, given)
         self._trusts_code = trust_code
         with trusting_code(trust_code):
             for key, component in settings.components.items():
@@ -72,7 +71,7 @@ class SlothModule(BaseModule):
             with seeded(settings.seed, CPU):
                 self._terms = assembly.make_terms(settings)
             with seeded(settings.seed, CPU):
-                self.encoder = build_encoder(self.encoder_class, settings, specs, blueprint)
+                self.encoder = build_encoder(settings, specs, blueprint)
         self.terms = nn.ModuleDict(self._terms)
         assembly.check_tasks(settings, self.encoder, self._terms)
         # Complete, so that a checkpoint means the same after a default has moved.
@@ -182,7 +181,7 @@ class SlothModule(BaseModule):
     def on_train_start(self) -> None:
         # On a CPU, a new gradient for the embedding table costs up to a tenth of MiniLM's step.
         # So the table keeps its gradient, and a batch adds its rows to that. A ranking's are too many.
-        ranks = any(task.spec.ranks for task in self.encoder.tasks.values())
+        ranks = any(task.has_queries for task in self.encoder.tasks.values())
         self.encoder.backbone.words.sparse = self.device.type == "cpu" and not ranks
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
@@ -216,7 +215,7 @@ class SlothModule(BaseModule):
             )
         with seeded(batch.seed, self.device):
             step = Step.run(self.encoder, batch)
-            step.ranking_loss = self._ranking_loss if step.task.spec.ranks else None
+            step.ranking_loss = self._ranking_loss
             losses = {batch.task: step.loss()}
             total = self.settings.task_weight * losses[batch.task]
             for name, term in terms.items():
@@ -330,13 +329,13 @@ class SlothModule(BaseModule):
 class CrossEncoderModule(SlothModule):
     """Reads a pair as one sequence."""
 
-    encoder_class = CrossEncoder
+    model_name = "cross"
 
 
 class SbertModule(SlothModule):
     """Siamese: reads each text alone."""
 
-    encoder_class = SiameseEncoder
+    model_name = "sbert"
 
 
 MODULES: dict[str, type[SlothModule]] = {"cross": CrossEncoderModule, "sbert": SbertModule}

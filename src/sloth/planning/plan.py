@@ -7,16 +7,17 @@ from typing import Any
 from sloth.console import log
 from sloth.data.examples import Dataset
 from sloth.data.scores import METRIC_ALIASES, QUERY_METRICS
-from sloth.data.trained_on import TrainedOn
 from sloth.datasets.from_settings import cut_down, read_datasets
+from sloth.datasets.trained_on import TrainedOn
 from sloth.errors import SlothError
+from sloth.nn.spec import ModelSpec
 from sloth.planning.draft import Choice, Draft
 from sloth.planning.idle_keys import idle_keys
 from sloth.planning.recipes import Recipes
-from sloth.planning.start import Start, read_start
 from sloth.settings import Settings, parse_settings
 from sloth.store.hub import presets
 from sloth.store.lineage import inherited_rows
+from sloth.store.pretrained import starting_spec
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Plan:
 def plan(
     settings: Settings,
     datasets: list[Dataset],
-    start: Start,
+    start: ModelSpec,
     *,
     inherited: TrainedOn | None = None,
     earlier: Mapping[str, Any] | None = None,
@@ -90,7 +91,11 @@ def read_and_plan(
     in_sweep: bool = False,
 ) -> Plan:
     """`in_memory` holds lists or DataFrames that stand in for files."""
-    start, keys, has_labels = read_start(settings), settings.dataset, settings.objective == "labels"
+    start, keys, has_labels = (
+        starting_spec(settings.backbone.name, settings.init_from),
+        settings.dataset,
+        settings.objective == "labels",
+    )
     if settings.backbone.name not in (start.backbone, presets()["minilm"]):
         log.info(f"init_from brings {start.backbone}, so {settings.backbone.name} is not used.")
     if not keys.kind and METRIC_ALIASES.get(settings.metric, settings.metric) in QUERY_METRICS:
@@ -112,7 +117,7 @@ def read_and_plan(
 
 def without_data(settings: Settings) -> Settings:
     """With the choices that the starting point alone decides."""
-    return plan(settings, [], read_start(settings)).settings
+    return plan(settings, [], starting_spec(settings.backbone.name, settings.init_from)).settings
 
 
 def _drop_idle_defaults(settings: Settings, draft: Draft) -> None:

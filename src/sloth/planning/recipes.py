@@ -4,6 +4,7 @@
 """
 
 from dataclasses import replace
+from functools import cached_property
 from math import ceil
 
 from sloth.console import log
@@ -11,10 +12,11 @@ from sloth.data.collection import grades_of
 from sloth.data.examples import Dataset, TaskSpec
 from sloth.data.scores import METRIC_ALIASES
 from sloth.errors import SlothError, suggest
+from sloth.nn.spec import ModelSpec
 from sloth.planning.draft import Draft
-from sloth.planning.start import Start
 from sloth.settings import Settings
 from sloth.store.hub import presets
+from sloth.tasks import KINDS, Task, make_task
 
 FEW_ROWS, FEW_FOR_A_CLASS = 1000, 32  # rows are few up to whichever is more
 MANY_CLASSES = 20
@@ -23,15 +25,20 @@ MOST_FROZEN_EPOCHS, FROZEN_EVALUATIONS = 200, 8
 
 
 class Recipes:
-    def __init__(self, asked: Settings, datasets: list[Dataset], start: Start, draft: Draft) -> None:
+    def __init__(self, asked: Settings, datasets: list[Dataset], start: ModelSpec, draft: Draft) -> None:
         self.asked, self.datasets, self.start, self.draft = asked, datasets, start, draft
         self.has_labels = bool(datasets) and asked.objective == "labels"
         self.is_users = (
             self.has_labels and asked.dataset.is_users
         )  # the named data sets keep the papers' ways
-        self.is_search = self.has_labels and datasets[0].task.ranks
-        by_width = asked.recipes["by_width"]
-        self.for_width = next((row for row in by_width if start.width <= row["up_to"]), by_width[-1])
+        self.is_search = self.has_labels and self.task.has_queries
+        self.width, by_width = start.architecture.hidden_size, asked.recipes["by_width"]
+        self.for_width = next((row for row in by_width if self.width <= row["up_to"]), by_width[-1])
+
+    @cached_property
+    def task(self) -> Task:
+        """The first data set's. A user's own data has no other."""
+        return make_task(self.datasets[0].task)
 
     @property
     def is_few_shot(self) -> bool:
@@ -40,7 +47,7 @@ class Recipes:
     def choose_model(self) -> None:
         asked, start, draft = self.asked, self.start, self.draft
         if self.is_search and asked.model.name == "cross":
-            if start.model != "cross" and {"model", "model.name", "experiment"}.isdisjoint(asked.typed):
+            if start.trained_as != "cross" and {"model", "model.name", "experiment"}.isdisjoint(asked.typed):
                 draft.set("model.name", "sbert", "only a siamese model can search")
                 draft["presets.model"] = "sbert"
                 log.info("For search, this trains a siamese model. For a reranker, set model=cross.")
@@ -50,18 +57,14 @@ class Recipes:
                     "`sloth mine` finds hard ones."
                 )
         draft["backbone.name"] = start.backbone
-        draft["backbone.whole"] &= start.keeps_parts and start.model == draft["model.name"]
+        draft["backbone.whole"] &= start.pooling_for(draft["model.name"]) is not None
         # Comparisons and reports show the preset, so it must be the one that is really trained.
         draft["presets.backbone"] = {name: preset for preset, name in presets().items()}.get(start.backbone)
 
     def choose_metric(self) -> None:
         """Of several tasks, those that do not have the metric keep their own."""
-        if not (self.is_users or (self.datasets and self.asked.metric != "auto")):
-            return
-        from sloth.tasks import KINDS, make_task
-
         if self.is_users:
-            task = make_task(self.datasets[0].task)
+            task = self.task
             if not (better := task.better_metric(self.datasets[0].train.labels or [])):
                 self.draft.choose("metric", "auto", f"{task.metric}, as usual for such labels")
             elif self.draft.choose("metric", better, "the classes are uneven"):
@@ -69,7 +72,8 @@ class Recipes:
                     f"The classes are uneven, so the metric is {better}. "
                     f"For {task.metric}, set metric={task.metric}."
                 )
-        if (metric := METRIC_ALIASES.get(self.draft["metric"], self.draft["metric"])) == "auto":
+        metric = METRIC_ALIASES.get(self.draft["metric"], self.draft["metric"])
+        if metric == "auto" or not self.datasets:
             return
         kinds = [each.task.kind for each in self.datasets] if self.has_labels else ["mlm"]
         if metric not in (
@@ -115,7 +119,7 @@ class Recipes:
             reason = "few rows teach a new head little, so it starts at each class's mean"
         elif self.is_users and self._suits_prototypes and not asked.backbone.freeze:
             task = self.datasets[0].task
-            has_many = task.kind == "multiclass" and len(task.classes) >= MANY_CLASSES
+            has_many = not self.task.has_sets and len(task.classes) >= MANY_CLASSES
             if _has_class_means(task) and asked.init_from:
                 reason = "the earlier model has them"
             elif _has_class_means(task) and has_many and asked.few_shot is None:
@@ -125,7 +129,7 @@ class Recipes:
         if reason and self.start.vector_pooling and (self.is_few_shot or draft["head.prototypes"]):
             draft.choose("head.pooling", self.start.vector_pooling, "the backbone's sentence vectors have it")
         elif draft["backbone.whole"]:
-            draft.choose("head.pooling", self.start.pooling, "it is the checkpoint's own")
+            draft.choose("head.pooling", self.start.head.pooling, "it is the checkpoint's own")
         else:
             draft.choose("head.pooling", "mean", "it suits any backbone")
 
@@ -133,10 +137,7 @@ class Recipes:
         """A cross-encoder has yet to learn to compare texts, and few matches in a batch teach it slowly."""
         if not self.is_users or self.asked.dataset.class_weights or self.draft["model.name"] != "cross":
             return
-        from sloth.tasks import make_task
-
-        task = make_task(self.datasets[0].task)
-        is_rare = task.match is not None and task.better_metric(self.datasets[0].train.labels or [])
+        is_rare = self.task.match is not None and self.task.better_metric(self.datasets[0].train.labels or [])
         if is_rare and self.draft.choose("dataset.oversample", True, "one class of pairs is rare"):
             log.info(
                 "Rows of a rare class are drawn more often. To draw all alike, set dataset.oversample=false."
@@ -153,13 +154,11 @@ class Recipes:
         elif asked.backbone.lora.rank:
             draft.choose("optim.lr", recipes["lora_lr"], "only LoRA's matrices learn")
         elif self.is_few_shot:
-            draft.choose(
-                "optim.lr", self.for_width["few_shot_lr"], f"for few rows, at width {self.start.width}"
-            )
-        elif (family := self.start.family) in recipes["lr_by_type"]:
+            draft.choose("optim.lr", self.for_width["few_shot_lr"], f"for few rows, at width {self.width}")
+        elif (family := self.start.architecture.model_type) in recipes["lr_by_type"]:
             draft.choose("optim.lr", recipes["lr_by_type"][family], f"for a {family} model")
         else:
-            draft.choose("optim.lr", self._for_model["lr"], f"for a backbone of width {self.start.width}")
+            draft.choose("optim.lr", self._for_model["lr"], f"for a backbone of width {self.width}")
 
         if self.is_few_shot:
             draft.choose("optim.head_lr", recipes["few_shot"]["head_lr"], "for few rows")
@@ -173,14 +172,14 @@ class Recipes:
     def _for_model(self) -> dict[str, float]:
         """What ranks already gets the gentler recipe."""
         model = self.draft["model.name"]
-        return self.for_width["sbert" if self.is_search and self.start.model == model else model]
+        return self.for_width["sbert" if self.is_search and self.start.trained_as == model else model]
 
     def choose_epochs(self) -> None:
         asked, recipes, draft = self.asked, self.asked.recipes, self.draft
         if asked.trainer.max_epochs or asked.trainer.max_steps:
             return
         rows = [len(each.train) for each in self.datasets]
-        epochs, reason = self._for_model["epochs"], f"for a backbone of width {self.start.width}"
+        epochs, reason = self._for_model["epochs"], f"for a backbone of width {self.width}"
         if recipes["most_epochs"].get(asked.dataset.name, epochs) < epochs:
             epochs, reason = recipes["most_epochs"][asked.dataset.name], f"enough for {asked.dataset.name}"
         if self.is_few_shot:

@@ -15,8 +15,7 @@ from filelock import FileLock, Timeout
 from sloth.data.examples import Dataset
 from sloth.errors import Interrupted, SlothError
 from sloth.files import read_versioned_json, write_json, write_text
-from sloth.runs.reading import RUN_FORMAT, Run, flatten
-from sloth.runs.records import SAVED_FILES
+from sloth.runs.reading import RUN_FORMAT, SAVED_FILES, Run, flatten
 from sloth.settings import Settings, parse_settings
 
 FILES = ("config.yaml", "metrics.json", "history.csv", "report.html", "error.txt")

@@ -12,8 +12,8 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from sloth.console import log
 from sloth.data.examples import Examples
-from sloth.data.trained_on import can_stand_for
 from sloth.datasets.few_rows import deal_folds
+from sloth.datasets.trained_on import can_stand_for
 from sloth.errors import Interrupted
 from sloth.inference.predictor import Predictor, Reading
 from sloth.lightning.building import from_plan

@@ -26,7 +26,7 @@ def introduce(trainer: pl.Trainer, module: SlothModule, data: SlothDataModule) -
     for dataset, rows in zip(data.feed.datasets, data.feed.rows, strict=True):
         own = range(len(rows))[: sizes.get(dataset.name)]  # the classes' names come after them
         dataset = replace(dataset, train=dataset.train.take(own))
-        lengths = [encoder.longest_sequence(rows[row]) for row in own]
+        lengths = [encoder.layouts[dataset.task.name].longest_sequence(rows[row]) for row in own]
         log.info("\n".join(brief(dataset, lengths, encoder.tokenizer.max_length)))
     hardware = describe_hardware(trainer)
     log.info(

@@ -96,7 +96,7 @@ class RunTrainer(pl.Trainer):
         module.prepare_fit(self, data)
         self.timetable.apply(self, data)
         self.ckpt_to_resume = self.checkpoints.find_resume_point() if self.settings.resume else None
-        is_to_beat = module.encoder.kept or any(each.task.ranks for each in data.datasets)
+        is_to_beat = module.encoder.kept or any(task.has_queries for task in module.encoder.tasks.values())
         if is_to_beat and not self.ckpt_to_resume:
             self.num_sanity_val_steps = math.inf
 
