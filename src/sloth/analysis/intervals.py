@@ -13,6 +13,7 @@ from scipy.special import betaincinv
 
 from sloth.data.scores import CORRELATIONS, QUERY_METRICS, RANKING_METRICS, are_right
 from sloth.errors import SlothError
+from sloth.tasks import KINDS
 
 CLASS_METRICS = ("accuracy", "precision", "recall", "f1", "macro_f1", "micro_f1")
 BUILT_IN_METRICS = (*CLASS_METRICS, *CORRELATIONS, *RANKING_METRICS, *QUERY_METRICS)
@@ -41,7 +42,7 @@ def score_interval(
     low, high = map(float, np.nanpercentile(scores, [2.5, 97.5]))
     if high - low > 1e-9:
         return low, high
-    if metric not in (*CLASS_METRICS, *RANKING_METRICS, *QUERY_METRICS):  # which are shares of rows
+    if metric in CORRELATIONS or metric not in BUILT_IN_METRICS:  # the exact interval is that of a share
         return None
     # Every resample agrees, as when a few rows are all right. That shows too few rows, not an exact score.
     is_of_one_class = metric in ("precision", "recall", "f1") and labels.ndim == 1 and (classes or 2) == 2
@@ -95,7 +96,12 @@ def resampled(scorers: Sequence[Scorer], examples: int, seed: int = 0) -> np.nda
 
 
 def can_resample(metric: str) -> bool:
-    return metric in BUILT_IN_METRICS
+    return metric in BUILT_IN_METRICS or _own_metric(metric) is not None
+
+
+def _own_metric(name: str) -> Callable[..., float] | None:
+    """One that a kind of task brings. It scores one resample at a time, and so is slower than those here."""
+    return next((kind.own_metrics[name] for kind in KINDS.values() if name in kind.own_metrics), None)
 
 
 def scorer(metric: str, labels: np.ndarray, predictions: np.ndarray, classes: int | None = None) -> Scorer:
@@ -112,6 +118,10 @@ def scorer(metric: str, labels: np.ndarray, predictions: np.ndarray, classes: in
         return _average_precision(labels.astype(int), predictions)
     if metric in CLASS_METRICS:
         return _by_class(metric, labels.astype(int), predictions.astype(int), classes)
+    if own := _own_metric(metric):
+        return lambda weights: np.array(
+            [own(labels, predictions, sample_weight=row) for row in weights], float
+        )
     raise SlothError(f"The metric {metric} cannot be resampled. Choose another with metric=NAME.")
 
 

@@ -70,10 +70,6 @@ def against_untouched(scores: Scores, untouched: Scores) -> str:
     return f"{sentence}: {change}, {verdict} the noise of these queries."
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def without_folders(message: str) -> str:
     """The message with each absolute path cut to its last part."""
     return re.sub(r"(?<![\w/:.~…])(?:/[^\s/'\"]+)+(?=/[^\s/])", "…", message)

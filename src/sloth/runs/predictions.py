@@ -16,6 +16,7 @@ from sloth.data.examples import LabelSet, Texts
 from sloth.data.scores import QUERY_METRICS, RANKING_METRICS, Scores, are_right, main_metric
 from sloth.errors import SlothError
 from sloth.tables.cells import spell, unescape_cell
+from sloth.tasks import KINDS, Task
 
 
 class Queries(NamedTuple):
@@ -84,9 +85,11 @@ def read_predictions(path: Path, task: Mapping[str, Any], scores: Scores) -> Pre
 def _parse(columns: dict[str, list[str]], task: Mapping[str, Any], metric: str) -> Predictions:
     classes = [spell(label) for label in task.get("classes") or ()]
     class_index = {name: index for index, name in enumerate(classes)}
+    # The file cannot say, as a set of one label is written as a lone class is.
+    has_sets = KINDS.get(task.get("kind", ""), Task).has_sets
 
     def answers(cells: list[str]) -> np.ndarray:
-        if task.get("kind") != "multilabel":
+        if not has_sets:
             return np.array([class_index[cell] if classes else float(cell) for cell in cells])
         marks = np.zeros((len(cells), len(classes)), dtype=bool)
         for row, cell in enumerate(cells):

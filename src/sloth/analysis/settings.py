@@ -1,5 +1,0 @@
-"""Until store/starting.py takes it from wording.py."""
-
-from sloth.analysis.wording import show
-
-__all__ = ["show"]
