@@ -2,7 +2,7 @@
 
 from sloth.config.composing import compose_plain, compose_settings, make_settings, to_plain
 from sloth.config.instantiating import instantiate
-from sloth.config.keys import as_overrides, split_sources
+from sloth.config.overrides import as_overrides, split_sources
 
 __all__ = [
     "as_overrides",

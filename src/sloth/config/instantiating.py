@@ -6,7 +6,7 @@ import hydra.utils
 from hydra.errors import InstantiationException
 
 from sloth.config.overrides import literal
-from sloth.settings.components import Base, Component
+from sloth.settings.base import Base, Component
 
 
 def instantiate(component: Component, key: str, base: type[Base], **offered: Any) -> Base:

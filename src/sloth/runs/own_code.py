@@ -11,7 +11,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from sloth.settings import Settings, fingerprint
-from sloth.settings.components import Component
+from sloth.settings.base import Component
 
 # The provenance has their versions.
 LIBRARIES = ("sloth", "torch", "pytorch_lightning", "lightning_fabric")

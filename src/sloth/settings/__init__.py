@@ -1,23 +1,6 @@
 """The typed form of a training config. Defaults and explanations are in conf/."""
+# ruff: noqa: F401
 
-from sloth.settings.components import trusting_code
-from sloth.settings.dataset import DatasetSettings
+from sloth.settings.base import Component, Share, describe, trusting_code
 from sloth.settings.module import HeadSettings, ModuleSettings, OptimSettings, TermSettings
-from sloth.settings.run import Settings, fingerprint, parse_settings
-from sloth.settings.section import Share, describe
-from sloth.settings.trainer import TrainerSettings
-
-__all__ = [
-    "DatasetSettings",
-    "HeadSettings",
-    "ModuleSettings",
-    "OptimSettings",
-    "Settings",
-    "Share",
-    "TermSettings",
-    "TrainerSettings",
-    "describe",
-    "fingerprint",
-    "parse_settings",
-    "trusting_code",
-]
+from sloth.settings.run import DatasetSettings, Settings, TrainerSettings, fingerprint, parse_settings

@@ -13,8 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from sloth.settings.components import Component
-from sloth.settings.section import Automatic, Section, Share
+from sloth.settings.base import Automatic, Component, Section, Share
 
 
 class ModelSettings(Section):

@@ -1,18 +1,24 @@
-"""The settings of a whole run."""
+"""The keys of a run beyond its module: its data, its Trainer and its records."""
 
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, ValidationError, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from sloth.errors import SlothError
-from sloth.settings.components import Component
-from sloth.settings.dataset import DatasetSettings
+from sloth.settings.base import Batches, Component, Count, Section, describe
 from sloth.settings.module import ModuleSettings
-from sloth.settings.section import Section, describe
-from sloth.settings.trainer import TrainerSettings
 
 # These say where and how a run is recorded, never what it learns.
 BOOKKEEPING = {
@@ -20,6 +26,110 @@ BOOKKEEPING = {
     "trust_code": True,
     "trainer": {"enable_progress_bar", "enable_checkpointing", "log_every_n_steps", "profiler"},
 }
+
+
+class DatasetSettings(Section):
+    name: str
+    limit: PositiveInt | None
+    sampling: Literal["proportional", "round_robin", "annealed"]
+    class_weights: bool
+    oversample: bool | None = None
+    weights: dict[str, PositiveFloat] = Field(default_factory=dict)
+    weigh_by: Literal["draws", "loss"] = "loss"  # what runs did before there was a choice
+    shots: PositiveInt | None = None
+    unlabelled: str | None = None
+    # The rest is for `file`, `hub` and `beir`.
+    path: str | None = None
+    subset: str | None = None
+    train: str | None = None
+    dev: str | None = None
+    test: str | None = None
+    text: list[str] | None = None
+    label: str | None = None
+    kind: str | None = None
+    negatives: list[str] | None = None
+    symmetric: bool = False
+    dev_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
+    folds: Literal[0] | Annotated[int, Field(ge=2, le=100)] | None = None
+    split_seed: NonNegativeInt = 0
+    separator: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    quoting: bool | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+    missing: list[str] | None = None
+
+    @property
+    def is_users(self) -> bool:
+        return self.name in ("file", "hub", "beir")
+
+    @field_validator("text", "missing", "negatives", mode="before")
+    @classmethod
+    def _allow_one(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str | int | float) else value
+
+
+class TrainerSettings(Section):
+    max_epochs: PositiveInt | None
+    max_steps: PositiveInt | None
+    max_time: Annotated[str, Field(pattern=r"^\d+:\d+:\d+:\d+$")] | None  # DD:HH:MM:SS
+    accelerator: Literal["auto", "cpu", "gpu", "cuda"]
+    devices: Count | list[NonNegativeInt] | Literal["auto", -1]
+    num_nodes: PositiveInt
+    strategy: Literal["auto", "ddp", "ddp_find_unused_parameters_true"]
+    precision: Literal["auto", "32-true", "bf16-mixed", "16-mixed"]
+    accumulate_grad_batches: PositiveInt
+    gradient_clip_val: NonNegativeFloat | None
+    gradient_clip_algorithm: Literal["norm", "value"]
+    val_check_interval: Batches
+    check_val_every_n_epoch: PositiveInt
+    limit_train_batches: Batches
+    limit_val_batches: Batches
+    num_sanity_val_steps: NonNegativeInt
+    fast_dev_run: bool | NonNegativeInt
+    log_every_n_steps: PositiveInt
+    enable_progress_bar: bool
+    enable_checkpointing: bool
+    enable_model_summary: bool
+    deterministic: bool | Literal["warn"] | None
+    detect_anomaly: bool
+    profiler: Literal["simple", "advanced", "pytorch"] | None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_an_end(cls, keys: Any) -> Any:
+        if isinstance(keys, dict) and keys.get("max_epochs") == -1 and keys.get("max_steps") in (None, -1):
+            raise ValueError("the learning-rate schedule needs an end: set max_epochs or max_steps")
+        return keys
+
+    @field_validator("max_epochs", "max_steps", mode="before")
+    @classmethod
+    def _minus_one_means_no_limit(cls, limit: Any) -> Any:
+        return None if limit == -1 else limit
+
+    @field_validator("precision", mode="before")
+    @classmethod
+    def _spell_out(cls, precision: Any) -> Any:
+        short = {
+            "32": "32-true",
+            "fp32": "32-true",
+            "bf16": "bf16-mixed",
+            "16": "16-mixed",
+            "fp16": "16-mixed",
+        }
+        return short.get(str(precision), precision)
+
+    @property
+    def is_distributed(self) -> bool:
+        is_one_device = self.devices == 1 or (isinstance(self.devices, list) and len(self.devices) == 1)
+        return not is_one_device or self.num_nodes > 1 or self.strategy != "auto"
+
+    @model_validator(mode="after")
+    def _has_time(self) -> Self:
+        if self.max_time and not self.max_time.strip("0:"):
+            raise ValueError("max_time leaves no time to train")
+        return self
 
 
 class CheckpointSettings(Section):

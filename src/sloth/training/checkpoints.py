@@ -20,9 +20,9 @@ from sloth.lightning.internals import loops_after
 from sloth.lightning.meter import Diverged
 from sloth.runs.folder import RunFolder
 from sloth.settings import Settings
+from sloth.training.callbacks import Timetable
 from sloth.training.earlier_checkpoints import upgrade
 from sloth.training.process import handling_stop_signals
-from sloth.training.timetable import Timetable
 
 LAST, PREVIOUS = "last.ckpt", "previous.ckpt"
 AGREE_EVERY = 10  # steps, on whether a signal has come. Asking makes the host wait for its GPU

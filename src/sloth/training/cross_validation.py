@@ -19,8 +19,8 @@ from sloth.inference.predictor import Predictor, Reading
 from sloth.lightning.building import from_plan
 from sloth.planning.plan import Plan
 from sloth.store.saved import SavedModel
+from sloth.training.callbacks import Timetable
 from sloth.training.results import HeldOut
-from sloth.training.timetable import Timetable
 
 FOLDS, ENOUGH_ROWS = 5, 150  # unless told how many, it stops after the fold that brings it to so many rows
 

@@ -13,7 +13,7 @@ from sloth.datasets.catalog import are_published
 from sloth.runs.folder import RunFolder
 from sloth.runs.reading import Run, flatten
 from sloth.settings import Settings
-from sloth.training.timetable import Timetable
+from sloth.training.callbacks import Timetable
 
 
 class Tracker(WandbLogger):

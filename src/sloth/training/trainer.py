@@ -27,12 +27,10 @@ from sloth.lightning.module import SlothModule
 from sloth.runs.folder import RunFolder
 from sloth.runs.reading import Run
 from sloth.settings import Settings
-from sloth.training.best_model import BestModel
+from sloth.training.callbacks import BestModel, History, Timetable
 from sloth.training.checkpoints import Checkpoints, SafeCheckpointIO
 from sloth.training.hardware import refusals_explained
-from sloth.training.history import History
 from sloth.training.progress import Commentary, ProgressLines, TerminalBar, introduce
-from sloth.training.timetable import Timetable
 from sloth.training.tracking import Tracker
 
 # The other trainer keys are carried out by the timetable, the module or a callback.
