@@ -16,13 +16,13 @@ import sloth
 from sloth.data.examples import TaskSpec
 from sloth.data.scores import Calibration, Familiarity
 from sloth.errors import SlothError
+from sloth.export.check import Data, find_examples
 from sloth.export.original import Original
-from sloth.export.samples import Data, find_examples
 from sloth.export.to_onnx import PaddedModel
 from sloth.nn.bert import MinBert
 from sloth.settings import HeadSettings
+from sloth.store.opening import Pretrained
 from sloth.store.pretrained import read_pretrained
-from sloth.store.pretrained_weights import Pretrained
 from sloth.store.saved import SavedModel
 
 SPECS = {

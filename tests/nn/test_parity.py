@@ -14,7 +14,7 @@ from sloth.errors import SlothError
 from sloth.nn.architecture import read_architecture
 from sloth.nn.encoders import make_backbone
 from sloth.store.hub import locate
-from sloth.store.pretrained_weights import read_checkpoint
+from sloth.store.opening import read_checkpoint
 from sloth.store.tokenizer_files import auto_tokenizer, read_tokenizer
 
 PAIRS = [

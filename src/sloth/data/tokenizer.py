@@ -1,8 +1,7 @@
 """Texts to token ids. Each text is tokenised once, alone, so pairs can be rejoined in any order."""
 
-import importlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tokenizers
@@ -42,10 +41,6 @@ class Tokenizer:
         self._has_segments = any(probe.type_ids)
         if not len(self._start):
             raise SlothError("This tokenizer puts no [CLS] or <s> before a text, so it is not a BERT's.")
-
-    @classmethod
-    def load(cls, folder: Any, max_length: int) -> "Tokenizer":  # OLD FORM
-        return importlib.import_module("sloth.store.tokenizer_files").read_tokenizer(folder, max_length)
 
     def tokenize(self, rows: Sequence[Texts], prompt: str | None = None) -> list[TokenRow]:
         prompt = self.prompt if prompt is None else prompt

@@ -14,7 +14,6 @@ from torch import Tensor
 from sloth.data.examples import Dataset, plain
 from sloth.errors import SlothError
 from sloth.losses.ranking import CROSS_NEGATIVES, Key, at_most, beside, preferring
-from sloth.losses.ranking import RankingLoss as RankingLoss  # OLD FORM
 from sloth.losses.term import Step, Term
 from sloth.nn.encoders import Encoder
 from sloth.nn.heads import CosineHead

@@ -158,22 +158,6 @@ class Encoder(nn.Module):
     def head(self, task: str) -> Head:
         return cast(Head, self.heads[task])
 
-    # OLD FORMS, to delete once their callers ask the layout.
-    def sequences(self, row: TokenRow) -> list[TokenRow]:
-        return [(text,) for text in row] if self.name == "sbert" else [row]
-
-    def orders(self, task: str, rows: Sequence[TokenRow]) -> Sequence[TokenRow]:
-        return self.layouts[task].orders(rows)
-
-    def mean_over_orders(self, task: str, outputs: Tensor) -> Tensor:
-        return self.layouts[task].mean_over_orders(outputs)
-
-    def reads_twice(self, task: str) -> bool:
-        return self.layouts[task].both_orders
-
-    def longest_sequence(self, row: TokenRow) -> int:
-        return max(map(self.tokenizer.length, self.sequences(row)))
-
     @property
     def device(self) -> torch.device:
         return self.backbone.pooler.weight.device
@@ -202,11 +186,3 @@ def reduce_sequences(hidden: Tensor, how: str, offsets: Tensor) -> Tensor:
         return torch.segment_reduce(hidden, how, offsets=offsets, unsafe=True)
     parts = hidden.split(offsets.diff().tolist())
     return torch.stack([part.mean(0) if how == "mean" else part.amax(0) for part in parts])
-
-
-class CrossEncoder:  # OLD FORM
-    name = "cross"
-
-
-class SiameseEncoder:  # OLD FORM
-    name = "sbert"

@@ -16,20 +16,15 @@ from sloth.nn.encoders import Encoder
 from sloth.nn.spec import ModelSpec, Pipeline
 from sloth.settings import HeadSettings, ModuleSettings
 from sloth.store.hub import locate
+from sloth.store.opening import Pretrained
 from sloth.store.pretrained import read_pretrained
-from sloth.store.pretrained_weights import Pretrained
 from sloth.store.saved import SavedModel, build
 from sloth.store.spec import PretrainedSpec
 
 Spec = TypeVar("Spec", bound=ModelSpec)
-EncoderClass = Any  # OLD FORM
 
 
-def build_encoder(*arguments: Any) -> Encoder:  # OLD FORM: it took a class first
-    return _build_encoder(*arguments[-3:])
-
-
-def _build_encoder(
+def build_encoder(
     settings: ModuleSettings, tasks: list[TaskSpec], blueprint: Mapping[str, Any] | None
 ) -> Encoder:
     """With a `blueprint`, its weights are new: a Lightning checkpoint is about to replace them."""
