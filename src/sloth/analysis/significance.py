@@ -86,6 +86,3 @@ def verdict(found: Difference, corrected_p: float) -> str:
     if corrected_p > ALPHA:
         return "unclear"
     return "better" if found.estimate > 0 else "worse"
-
-
-Scores = SeedScores  # until experiments/robustness.py takes the new name

@@ -1,25 +1,7 @@
 """Rows and named columns, from whatever the user has and into whatever they want."""
 
+# ruff: noqa: F401
 from sloth.tables.cells import Cell, cell_text, escape_cell, unescape_cell
 from sloth.tables.reading import names_in, open_table
 from sloth.tables.table import DETECT, Additions, ReadOptions, Row, Source, Table, count_of
 from sloth.tables.writing import check_can_extend, write_extended, write_table
-
-__all__ = [
-    "DETECT",
-    "Additions",
-    "Cell",
-    "ReadOptions",
-    "Row",
-    "Source",
-    "Table",
-    "cell_text",
-    "check_can_extend",
-    "count_of",
-    "escape_cell",
-    "names_in",
-    "open_table",
-    "unescape_cell",
-    "write_extended",
-    "write_table",
-]

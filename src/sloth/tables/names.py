@@ -24,15 +24,8 @@ DETAIL_WORDS = {"date", "time", "year", "url", "author", "title", "type", "lengt
 # Names that say which text of a pair comes first, wherever the columns stand.
 ORDERED_PAIRS = [
     *(("premise", "hypothesis"), ("question", "answer"), ("question", "sentence"), ("prompt", "response")),
-    *(
-        ("question", "context"),
-        ("query", "passage"),
-        ("query", "document"),
-        ("query", "answer"),
-        ("first", "second"),
-        ("left", "right"),
-    ),
-    *(("1", "2"), ("a", "b")),
+    *(("question", "context"), ("query", "passage"), ("query", "document"), ("query", "answer")),
+    *(("first", "second"), ("left", "right"), ("1", "2"), ("a", "b")),
 ]
 
 

@@ -1,12 +1,13 @@
 """Matplotlib figures as inline SVG, all in one style."""
 
 import io
+import math
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from itertools import cycle
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -14,14 +15,17 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from sloth.analysis.wording import clip
+from sloth.runs.reading import Series
 
 INK, GREY, RULE = "#1f2933", "#66727f", "#e1e5ea"
 BLUE, GREEN, RED, AMBER = "#2563a8", "#1b7f5c", "#b5402f", "#c07f12"
 PALETTE = [BLUE, AMBER, GREEN, RED, "#7a5aa6", "#3a9fb5", "#b0628f", GREY]
 SHADES = LinearSegmentedColormap.from_list("shades", ["#f3f7fb", "#8db4dc", "#17457a"])
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": ":"}  # a line to judge the data by
+MOST_POINTS = 300  # of a curve
 WIDTH = 4.4  # inches: three abreast on a wide screen, and still legible alone on a phone
 
 STYLE = {
@@ -46,8 +50,7 @@ STYLE = {
 }
 
 
-@dataclass
-class Plot:
+class Plot(NamedTuple):
     title: str
     caption: str
     svg: Markup
@@ -103,3 +106,25 @@ def shaded_grid(shades: np.ndarray, texts: list[list[str]], rows: list[str], col
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     return axes
+
+
+def curves_by_epoch(groups: Mapping[str, Sequence[Series]], scale: float = 1) -> Axes:
+    labels = [clip(name, 54) for name in groups]
+    columns = 54 // (max(map(len, labels)) + 7) or 1
+    legend_height = 0.2 * math.ceil(len(labels) / columns)
+    axes = new_axes(2.55 + legend_height, bottom=0.55 + legend_height)
+    lines = [
+        [draw_curve(axes, curve, scale, color=colour) for curve in curves]
+        for curves, colour in zip(groups.values(), cycle(PALETTE))
+    ]
+    axes.set_xlabel("epoch")
+    axes.grid(axis="y")
+    handles = [first for first, *_ in lines]
+    axes.figure.legend(handles, labels, loc="lower center", ncols=columns, borderaxespad=0, columnspacing=1)
+    return axes
+
+
+def draw_curve(axes: Axes, curve: Series, scale: float, **style: Any) -> Line2D:
+    blocks = np.array_split(np.array(curve), min(len(curve), MOST_POINTS))
+    epochs, values = np.array([block.mean(axis=0) for block in blocks]).T
+    return axes.plot(epochs, scale * values, marker="o" if len(curve) < 15 else "", **style)[0]

@@ -1,4 +1,4 @@
-"""A comparison as pictures: the differences, and the grid."""
+"""A comparison as pictures: the differences, the grid, and the curves."""
 
 from collections.abc import Iterator
 from statistics import fmean
@@ -7,28 +7,18 @@ import numpy as np
 
 from sloth.analysis.comparison import Entry, Standings
 from sloth.analysis.groups import by_value, cell_of, describe
-from sloth.analysis.report.curves import sweep_curves
-from sloth.analysis.report.svg import (
-    AMBER,
-    GREEN,
-    GREY,
-    GUIDE,
-    PALETTE,
-    RED,
-    Plot,
-    finish,
-    new_axes,
-    shaded_grid,
-)
+from sloth.analysis.report import svg
+from sloth.analysis.report.svg import AMBER, GREEN, GREY, GUIDE, PALETTE, RED, Plot, finish, new_axes
 from sloth.analysis.wording import clip, metric_name, points
 
 VERDICT_COLOURS = {"better": GREEN, "worse": RED, "unclear": AMBER, "needs seeds": AMBER}
 MOST_LINES = 30
+MOST_CURVES = 6
 SHOTS = "dataset.shots"
 
 
-def sweep_plots(table: Standings) -> Iterator[Plot]:
-    for plots in (_learning_curve, _forest, _heat_map, sweep_curves):
+def comparison_plots(table: Standings) -> Iterator[Plot]:
+    for plots in (_learning_curve, _forest, _heat_map, _dev_curves):
         yield from plots(table)
 
 
@@ -104,9 +94,20 @@ def _heat_map(table: Standings) -> Iterator[Plot]:
     grid = np.array([[means.get((line, column), np.nan) for column in columns] for line in lines])
     shades = (grid - np.nanmin(grid)) / (np.nanmax(grid) - np.nanmin(grid) or 1)
     texts = [["" if np.isnan(mean) else points(mean) for mean in line] for line in grid]
-    axes = shaded_grid(shades, texts, [", ".join(line) for line in lines], columns)
+    axes = svg.shaded_grid(shades, texts, [", ".join(line) for line in lines], columns)
     axes.set_xlabel(clip(across, 40))
     caption = (
         f"Rows: {', '.join(down)}. Shades run from the worst mean to the best, even if that gap is noise."
     )
     yield finish(axes, "The grid", caption)
+
+
+def _dev_curves(table: Standings) -> Iterator[Plot]:
+    name = "dev/overall" if table.is_overall else f"dev/{table.task}/{table.metric}"
+    rows = list(dict.fromkeys([table.baselines[0], *table.rows]))[:MOST_CURVES]
+    curves = {row.name: [run.history[name] for run in row.group.runs if name in run.history] for row in rows}
+    if curves := {name: seeds for name, seeds in curves.items() if seeds}:
+        caption = "A line for each seed."
+        if len(rows) < len(table.rows):
+            caption += " Only the baseline and the best settings are shown."
+        yield finish(svg.curves_by_epoch(curves, scale=100), "Dev score during training", caption)

@@ -1,21 +1,74 @@
-"""One model's dev predictions as pictures."""
+"""One run as pictures: the course of its training, and its dev predictions."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
-from itertools import groupby
+from itertools import cycle, groupby
 
 import numpy as np
 from matplotlib.colors import LogNorm
 
 from sloth.analysis.coverage import TARGETS, Curve
 from sloth.analysis.mistakes import slices
-from sloth.analysis.report.svg import BLUE, GREY, GUIDE, INK, SHADES, Plot, finish, new_axes, shaded_grid
+from sloth.analysis.report import svg
+from sloth.analysis.report.svg import BLUE, GREY, GUIDE, INK, PALETTE, SHADES, Plot, finish, new_axes
 from sloth.analysis.wording import metric_name
 from sloth.runs.predictions import Predictions
+from sloth.runs.reading import Run
 
 MOST_CLASSES = 15
 MOST_DOTS = 2000
 CALIBRATION_BINS = 10
+
+
+def run_curves(run: Run) -> Iterator[Plot]:
+    yield from _losses(run)
+    yield from _scores(run)
+    if "lr" in run.history:
+        axes = svg.curves_by_epoch({"backbone": [run.history["lr"]]})
+        axes.yaxis.set_major_formatter(lambda rate, _: f"{rate:.1e}".replace("e-0", "e-") if rate else "0")
+        axes.set_ylim(bottom=0)
+        yield finish(axes, "Learning rate")
+
+
+def _losses(run: Run) -> Iterator[Plot]:
+    # Tasks first, so that each has the colour that its scores have.
+    order = [*(f"loss/{name.split('/')[1]}" for name in run.history if name.count("/") == 2), *run.history]
+    names = [name for name in dict.fromkeys(order) if name.startswith("loss/") and name in run.history]
+    if len(names) == 2:
+        names = [name for name in names if name != "loss/total"]  # it would lie on top of the only term
+    if not names:
+        return
+    axes = svg.curves_by_epoch({name.removeprefix("loss/"): [run.history[name]] for name in names})
+    values = np.array([value for name in names for _, value in run.history[name] if 0 < value < np.inf])
+    # A regulariser is often a thousandth of the task's loss.
+    if values.size and values.max() > 100 * np.quantile(values, 0.2):
+        axes.set_yscale("log", nonpositive="mask")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
+    yield finish(axes, "Training loss", "Each task and term before its weight.")
+
+
+def _scores(run: Run) -> Iterator[Plot]:
+    # From the history, because a run that failed has curves but no scores.
+    logged = [found.groups() for name in run.history if (found := re.fullmatch("dev/(.+)/(.+)", name))]
+    mains = {task: metric for task, metric in logged if metric in ("accuracy", "pearson")}
+    mains |= {task: run.main_metric(task) for task in run.tasks}
+    shown = [(task, metric) for task, metric in logged if mains.get(task) == metric]
+    names = {f"{task}/{metric}": f"{task} {metric_name(metric)}" for task, metric in shown}
+    if not names:
+        return
+    curves = {label: [run.history[f"dev/{name}"]] for name, label in names.items()}
+    axes = svg.curves_by_epoch(curves, scale=100)
+    for name, colour in zip(names, cycle(PALETTE)):
+        if curve := run.history.get(f"train/{name}"):
+            svg.draw_curve(axes, curve, 100, color=colour, ls="--", linewidth=1, markerfacecolor="white")
+    for epoch, step in run.history.get("step", []):
+        if step == run.metrics.get("best_step"):
+            axes.axvline(epoch, color=GREY, linewidth=1, linestyle=":")
+            break
+    caption = "Solid is dev, dashed a slice of train. The dotted line marks the model that was kept."
+    yield finish(axes, "Scores × 100", caption)
 
 
 def task_plots(predictions: Predictions) -> Iterator[Plot]:
@@ -60,7 +113,7 @@ def _confusion(names: list[str], labels: np.ndarray, predicted: np.ndarray) -> P
     counts = np.zeros((len(names), len(names)), dtype=int)
     np.add.at(counts, (labels, predicted), 1)
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
-    axes = shaded_grid(shares, [[str(n or "") for n in line] for line in counts], names, names)
+    axes = svg.shaded_grid(shares, [[str(n or "") for n in line] for line in counts], names, names)
     axes.set(xlabel="predicted", ylabel="true")
     return finish(axes, "Confusion matrix", caption)
 
