@@ -48,9 +48,12 @@ class ClassTask(Task):
         return self.class_weights
 
     def from_class_logits(self, logits: Tensor) -> Tensor:
-        """Outputs, from a logit for each class, which is what a head of prototypes gives."""
+        """Outputs, from a logit for each class, as prototypes and oversampling give them."""
         if logits.shape[1] != self.size:
-            raise SlothError(f"A {self.spec.kind} task cannot have prototypes. Set head.prototypes=false.")
+            raise SlothError(
+                f"The kind {self.spec.kind} has no logit for each class. "
+                "Set head.prototypes=false and dataset.oversample=false."
+            )
         return logits
 
     def class_biases(self, logits: Tensor, marks: Tensor) -> Tensor:

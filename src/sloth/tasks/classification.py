@@ -102,7 +102,7 @@ class Classification(ClassTask):
             return probabilities
         # A softmax sees only which class is nearest. Far from all of them, the answer tends to a guess.
         familiar = ((outputs.double().amax(-1, keepdim=True) - known.half_at) / known.width).sigmoid()
-        return familiar * probabilities + (1 - familiar) / self.size
+        return familiar * probabilities + (1 - familiar) / len(self.places)
 
     def calibrate(self, outputs: Tensor, labels: Sequence[Label], are_cosines: bool = False) -> Calibration:
         calibration, top = super().calibrate(outputs, labels), outputs.double().amax(-1)
@@ -122,7 +122,8 @@ class Classification(ClassTask):
 
     def better_metric(self, labels: Sequence[Label]) -> str | None:
         counts = Counter(labels).values()
-        return "macro_f1" if max(counts) >= UNEVEN * min(counts) else None
+        is_uneven = max(counts) >= UNEVEN * min(counts)
+        return "macro_f1" if is_uneven and self.metric_names[0] == "accuracy" else None
 
     def disagreement(self, estimates: Tensor, labels: Sequence[Label]) -> Tensor:
         return estimates.amax(-1) - self.confidence(estimates, self.targets(labels))

@@ -39,8 +39,8 @@ class Task(ABC):
 
     # What `metric` may name, the default first: figures that are better the higher, up to 1.
     metric_names: tuple[str, ...]
-    # More figures, called as scikit-learn's are: f(truth, choices, sample_weight=) on arrays. Resampling
-    # finds them here, so they get intervals and tests with no code elsewhere.
+    # More such figures, called as scikit-learn's are: f(truth, choices, sample_weight=) on arrays.
+    # Resampling finds them here, so they get intervals and tests with no code elsewhere.
     own_metrics: ClassVar[Mapping[str, Callable[..., float]]] = {}
 
     # Its head
