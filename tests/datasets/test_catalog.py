@@ -9,8 +9,7 @@ import pytest
 
 from sloth.data.examples import row_key
 from sloth.data.sampling import StepPlan
-from sloth.datasets.catalog import SAMPLE_TASKS, SOURCES, load_named
-from sloth.datasets.download import fetch
+from sloth.datasets.catalog import SAMPLE_TASKS, SOURCES, fetch, load_named
 from sloth.errors import SlothError
 from sloth.files import checksum
 

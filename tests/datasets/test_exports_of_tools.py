@@ -169,7 +169,7 @@ def test_squad_gives_questions_and_their_contexts(save):
     task, examples = read(
         save("dev.json", json.dumps({"version": "2", "data": list(map(article, range(3)))}))
     )
-    assert task.ranks
+    assert task.kind == "ranking"
     assert examples.texts == [(text, f"It is in room {n // 2}.") for n, text in enumerate(TEXTS[:5])]
 
 

@@ -92,6 +92,7 @@ def test_what_cannot_work_is_refused(train, keys, message):
 
 def test_reading_and_splitting_labels_does_not_import_torch():
     program = f"""import sys
-from sloth.datasets.from_settings import load_user_dataset, with_dev
+from sloth.datasets.from_settings import with_dev
+from sloth.datasets.from_tables import load_user_dataset
 print(len(with_dev(load_user_dataset({str(TRAIN)!r})).dev) > 0, "torch" in sys.modules)"""
     assert run(sys.executable, "-c", program).stdout.split() == ["True", "False"]

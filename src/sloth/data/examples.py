@@ -65,18 +65,6 @@ class TaskSpec:
     def is_pair(self) -> bool:
         return len(self.text_columns) == 2
 
-    @property
-    def ranks(self) -> bool:  # SHIM
-        """Whether its rows are a query and a document, which count only beside the query's other rows."""
-        return self.kind == "ranking"
-
-    def can_read(self, other: "TaskSpec") -> bool:  # SHIM
-        """Whether the other's rows are rows of this task too."""
-        forms = {
-            (len(each.text_columns), each.kind.replace("binary", "multiclass")) for each in (self, other)
-        }
-        return len(forms) == 1 and {*other.classes} <= {*self.classes}
-
     def answers_like(self, other: "TaskSpec") -> bool:
         """Whether the estimates of the two can stand in for each other."""
         return (self.kind, self.is_pair, self.classes) == (other.kind, other.is_pair, other.classes)

@@ -8,8 +8,7 @@ from typing import Self
 from sloth.console import log
 from sloth.data.examples import Examples, Label, LabelSet, TaskSpec, Texts
 from sloth.data.labels.column import LabelColumn
-from sloth.data.labels.missing import with_empty_sets, without_markers
-from sloth.data.labels.summaries import without_summaries
+from sloth.data.labels.missing import with_empty_sets, without_markers, without_summaries
 from sloth.datasets import columns, label_choice
 from sloth.datasets import ranking_tables as pairs
 from sloth.errors import SlothError, setting

@@ -1,6 +1,6 @@
-"""From the `dataset` settings of a run to its data sets."""
+"""From the `dataset` settings of a run to its data sets: reading them, holding out dev, and cutting down."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial
@@ -16,15 +16,17 @@ from sloth.datasets.beir import BeirFolder, is_beir
 from sloth.datasets.catalog import load_named
 from sloth.datasets.few_rows import draw_shots
 from sloth.datasets.from_tables import load_user_dataset, read_examples
-from sloth.datasets.hub import open_hub_tables
 from sloth.datasets.trained_on import TrainedOn, can_stand_for
-from sloth.errors import SlothError, dataset_key
+from sloth.errors import SlothError, dataset_key, import_extra, suggest
 from sloth.settings import DatasetSettings
-from sloth.tables import ReadOptions, Source
+from sloth.tables import ReadOptions, Row, Source, Table
+from sloth.tables.names import names_label
 from sloth.tasks import kind_named, make_task
 
 DEV_FRACTION = 0.1
 MLM_TASK = TaskSpec("mlm", "mlm", ("text",), "")
+DEV_SPLITS = ("validation", "dev", "valid", "val")
+HIDDEN = -1  # the label of a row whose answer the publisher keeps
 
 
 def load_datasets(
@@ -68,7 +70,7 @@ def _load_users(settings: DatasetSettings, splits: dict[str, Any], needs_labels:
     if settings.name == "hub":
         if not settings.path:
             raise SlothError("dataset=hub needs a data set, such as dataset.path=SetFit/sst5.")
-        train, dev, test = open_hub_tables(settings.path, settings.subset, train, dev, test)
+        train, dev, test = _open_hub_tables(settings.path, settings.subset, train, dev, test)
     elif train is None:
         raise SlothError(f"There are no rows to train on. Give them with {dataset_key('train', 'FILE')}.")
     elif is_beir(train):
@@ -201,3 +203,46 @@ def sample_rows(examples: Examples, count: int | None) -> Examples:
             break
         kept += answered[place]
     return examples.take(sorted(kept))
+
+
+def _open_hub_tables(
+    path: str, subset: str | None, train: str, dev: str | None, test: str | None
+) -> tuple[Table, Table | None, Table | None]:
+    """A Hugging Face data set. With no `dev` named, its validation split, if that shows its labels."""
+    datasets = import_extra("datasets", "hub")
+    try:
+        splits = datasets.load_dataset(path, subset)
+    except Exception as error:  # the library raises whatever its file readers and the network do
+        raise SlothError(
+            f"Could not load the data set {path} ({str(error).strip()}). "
+            "Check its name, dataset.subset and the network."
+        ) from error
+
+    def table(split: str) -> Table:
+        if split not in splits:
+            raise SlothError(f"{path} has no split {split!r}. {suggest(split, splits)}")
+        return _as_table(f"{path} ({split})", splits[split])
+
+    dev = dev or next((name for name in DEV_SPLITS if name in splits and not _hidden(splits[name])), None)
+    return table(train), table(dev) if dev else None, table(test) if test else None
+
+
+def _hidden(split: Any) -> list[str]:
+    """The label columns that hold nothing but the hidden label. Among other values, -1 is a label."""
+    labels = [name for name in split.column_names if names_label(name)]
+    return [name for name in labels if all(value == HIDDEN for value in split[name])]
+
+
+def _as_table(name: str, split: Any) -> Table:
+    meanings: dict[str, dict[Any, Any]] = {column: {HIDDEN: None} for column in _hidden(split)}
+    for column, feature in split.features.items():
+        if hasattr(feature, "int2str"):  # a ClassLabel
+            meanings[column] = {HIDDEN: None, **dict(enumerate(feature.names))}
+
+    def rows() -> Iterator[Row]:
+        for batch in split.iter(batch_size=4096):
+            for column, meaning in meanings.items():
+                batch[column] = [meaning.get(value, value) for value in batch[column]]
+            yield from map(list, zip(*(batch[column] for column in split.column_names), strict=True))
+
+    return Table(name, list(split.column_names), rows, read_as={"format": "hub"})

@@ -90,9 +90,8 @@ class Task(ABC):
     def can_read(self, other: TaskSpec) -> bool:
         """Whether the other's rows are rows of this task too."""
         own = self.spec
-        kinds = {each.kind.replace("binary", "multiclass") for each in (own, other)}
-        is_alike = len(kinds) == 1 and len(own.text_columns) == len(other.text_columns)
-        return is_alike and {*other.classes} <= {*own.classes}
+        is_alike = own.kind == other.kind or {own.kind, other.kind} == {"binary", "multiclass"}
+        return is_alike and own.is_pair == other.is_pair and {*other.classes} <= {*own.classes}
 
     def conflict(self, labels: Sequence[Label]) -> bool:
         """Whether these labels, of rows with the same texts, cannot all be right."""

@@ -1,1 +1,0 @@
-from sloth.evaluation.robustness import NOISES  # noqa: F401  # SHIM

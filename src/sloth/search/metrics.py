@@ -1,1 +1,0 @@
-from sloth.tasks.ranking import WANTED, Judged, judge  # noqa: F401  # SHIM

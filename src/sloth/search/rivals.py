@@ -1,1 +1,0 @@
-from sloth.search.distractors import with_distractors as among_rivals  # noqa: F401  # SHIM
