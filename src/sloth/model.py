@@ -99,7 +99,7 @@ class Model:
         """Calibrated probabilities, [rows, classes]."""
         ensemble, rows = self._read(texts, task, text, labels)
         if not ensemble.task.spec.classes:
-            raise SlothError(f"{ensemble.task.spec.name} gives scores, not classes. Use predict.")
+            raise SlothError(f"{ensemble.name} gives scores, not classes. Use predict.")
         return ensemble.estimate(rows).estimates.numpy()
 
     @options_spelled(as_argument)
@@ -228,7 +228,7 @@ class Model:
     def embedder(self, task: str | None = None) -> Embedder:
         if not self.has_vectors:
             raise SlothError("Only a single siamese model has sentence vectors. Train one with model=sbert.")
-        name = self.ensemble(task or self.tasks[0]).task.spec.name
+        name = self.ensemble(task or self.tasks[0]).name
         return Embedder(self.predictors[0], name, projects=bool(task) or len(self.tasks) == 1)
 
     def reranker(self, task: str | None = None, option: str | None = None) -> Reranker:
@@ -241,7 +241,7 @@ class Model:
                 "Give a model trained on pairs."
             )
         if len(able) > 1:
-            listed = ", ".join(each.task.spec.name for each in able)
+            listed = ", ".join(each.name for each in able)
             cure = f"Name one with {flag(option, 'NAME')}" if option else "Rerank with a model that has one"
             raise SlothError(f"The model has several tasks: {listed}. {cure}.")
         return Reranker(able[0])

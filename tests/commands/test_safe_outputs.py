@@ -38,7 +38,7 @@ def predict(model):
 
 
 @pytest.mark.parametrize("output", ["in.csv", "folder/../in.csv", "soft.csv", "hard.csv", "here/in.csv"])
-def test_duplicates_spares_its_table_under_any_name(model, output):
+def test_duplicates_protects_its_table_under_any_name(model, output):
     Path("folder").mkdir()
     Path("soft.csv").symlink_to("in.csv")
     Path("hard.csv").hardlink_to("in.csv")
@@ -48,7 +48,7 @@ def test_duplicates_spares_its_table_under_any_name(model, output):
     assert Path("in.csv").read_text() == TABLE
 
 
-def test_a_folder_that_holds_an_input_is_spared():
+def test_a_folder_that_holds_an_input_is_protected():
     Path("run/model").mkdir(parents=True)
     Path("run/model/train.csv").write_text(TABLE)
     Path("link.csv").symlink_to("run/model/train.csv")
@@ -58,7 +58,7 @@ def test_a_folder_that_holds_an_input_is_spared():
     check_no_overwrite(["in.csv", "run"], ["run/new.csv", "other"])
 
 
-def test_predict_spares_a_workbook(predict):
+def test_predict_protects_a_workbook(predict):
     with xlsxwriter.Workbook("book.xlsx") as book:
         for name in ("Jan", "Feb"):
             book.add_worksheet(name).write_column(0, 0, ["text", "a fine film"])
@@ -72,7 +72,7 @@ def test_predict_spares_a_workbook(predict):
     ("name", "content"),
     [("a.csv", f"Reviews of May\n{TABLE}"), ("a.json", json.dumps({"version": 1, "rows": [{"text": "a"}]}))],
 )
-def test_predict_spares_what_lies_around_the_rows(predict, name, content):
+def test_predict_protects_what_lies_around_the_rows(predict, name, content):
     Path(name).write_text(content)
     with pytest.raises(SlothError, match="all but the rows"):
         predict(name, name)

@@ -135,7 +135,7 @@ def test_an_index_encodes_only_what_changed(ranker, tiny_bert, tmp_path, capsys,
     assert "another model: encoding 40 of 40" in search(sloth.load(tiny_bert), ANSWERS)
 
 
-def test_an_index_spares_a_folder_of_other_files(ranker, faq):
+def test_an_index_protects_a_folder_of_other_files(ranker, faq):
     with pytest.raises(SlothError, match="holds other files"):
         sloth.load(ranker).search("why", ANSWERS, index=faq.parent)
 
@@ -148,7 +148,7 @@ def contents(folder):
     "about",
     [{"format": 1, "model": "all-MiniLM-L6-v2"}, {"format": 1}, {"format": 1, "model": None, "n": 2}, []],
 )
-def test_an_index_spares_another_tool_s(ranker, tmp_path, about):
+def test_an_index_protects_another_tool_s(ranker, tmp_path, about):
     (tmp_path / "index.json").write_text(json.dumps(about))
     np.save(tmp_path / "vectors.npy", np.ones((3, 4)))
     before = contents(tmp_path)
@@ -165,7 +165,7 @@ def test_an_unfinished_index_is_built_again(ranker, tmp_path, capsys):
 
 @pytest.mark.parametrize("is_new", [True, False])
 @pytest.mark.parametrize("name", ["search", "mine", "evaluate"])
-def test_an_output_spares_the_index(ranker, faq, tmp_path, name, is_new):
+def test_an_output_protects_the_index(ranker, faq, tmp_path, name, is_new):
     (folder := tmp_path / "ix").mkdir()
     (tmp_path / "link").symlink_to(folder)
     words = [name, ranker, faq, *[faq] * (name == "search"), "--index", folder]

@@ -55,6 +55,7 @@ TaskOption = Annotated[str | None, typer.Option(help="Which task, where the mode
 MinConfidenceOption = Annotated[
     float | None, typer.Option(min=0, max=1, metavar="X", help="Give no answer below this confidence.")
 ]
+HybridOption = Annotated[bool, typer.Option("--hybrid", help="Search by BM25 too, and blend the scores.")]
 IndexOption = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Keep the corpus's vectors here, and reuse those that still hold."),
@@ -85,9 +86,7 @@ class Runtime:
 class Retrieval:
     """How a command searches, beside its model."""
 
-    hybrid: Annotated[bool, typer.Option("--hybrid", help="Search by BM25 too, and blend the scores.")] = (
-        False
-    )
+    hybrid: HybridOption = False
     rerank: Annotated[
         Path | None,
         typer.Option(metavar="MODEL", help="Rank the best documents again with this cross-encoder."),

@@ -88,7 +88,7 @@ class Ensemble:
         if not any(name in predictor.encoder.tasks for predictor in predictors):
             raise SlothError(f"There is no task named {name}. {suggest(str(name), names)}")
         self.members = [predictor for predictor in predictors if name in predictor.encoder.tasks]
-        self.task = self.members[0].encoder.tasks[name]
+        self.name, self.task = name, self.members[0].encoder.tasks[name]
         for member in self.members[1:]:
             if not member.encoder.tasks[name].spec.answers_like(self.task.spec):
                 raise SlothError(
@@ -107,7 +107,7 @@ class Ensemble:
 
     @property
     def threshold(self) -> Threshold:
-        own = [member.saved.calibration(self.task.spec.name).threshold for member in self.members]
+        own = [member.saved.calibration(self.name).threshold for member in self.members]
         if len(own) == 1:
             return own[0]
         # The most accurate one for a single model says nothing about a mean of several.
@@ -116,7 +116,7 @@ class Ensemble:
         return np.mean(np.broadcast_arrays(*own), axis=0).tolist()
 
     def estimate(self, texts: Sequence[Texts]) -> Answers:
-        readings = {each: each.read(self.task.spec.name, texts) for each in dict.fromkeys(self.members)}
+        readings = {each: each.read(self.name, texts) for each in dict.fromkeys(self.members)}
         truncated = zip(*(reading.truncated for reading in readings.values()), strict=True)
         outputs = {member: reading.outputs for member, reading in readings.items()}
         return Answers(self.mean_estimate(outputs), list(map(any, truncated)))
@@ -126,21 +126,20 @@ class Ensemble:
         found = {}
         for member in dict.fromkeys(self.members):
             tokenize = member.encoder.tokenize_sides if as_sides else member.encoder.tokenizer.tokenize
-            found[member] = member.sequences(self.task.spec.name, tokenize(texts))
+            found[member] = member.sequences(self.name, tokenize(texts))
         return found
 
     def finish(self, vectors: Mapping[Predictor, Tensor]) -> tuple[Tensor, Tensor]:
         """From the vectors of `sequences`: the estimates, and in their shape the heads' mean outputs."""
-        outputs = {member: member.answer(self.task.spec.name, own) for member, own in vectors.items()}
+        outputs = {member: member.answer(self.name, own) for member, own in vectors.items()}
         estimates = self.mean_estimate(outputs)
         raw = torch.stack([outputs[member] for member in self.members]).mean(0).to(estimates.dtype)
         return estimates, F.pad(raw, (estimates.shape[1] - raw.shape[1], 0))  # two classes share one logit
 
     def mean_estimate(self, outputs: Mapping[Predictor, Tensor]) -> Tensor:
-        name = self.task.spec.name
         own = {
-            member: member.encoder.tasks[name].estimate(outputs[member], member.saved.calibration(name))
-            for member in self.members
+            each: each.encoder.tasks[self.name].estimate(outputs[each], each.saved.calibration(self.name))
+            for each in self.members
         }
         first, *others = (own[member] for member in self.members)
         return sum(others, first) / len(self.members) if others else first
@@ -148,7 +147,7 @@ class Ensemble:
     @property
     def squashes(self) -> bool:
         """Whether every member's outputs are logits, which its estimates are made from."""
-        specs = (member.encoder.tasks[self.task.spec.name].spec for member in self.members)
+        specs = (member.encoder.tasks[self.name].spec for member in self.members)
         return all(spec.classes or spec.activation == "sigmoid" for spec in specs)
 
     def decode(self, estimates: Tensor) -> list[Label]:

@@ -9,7 +9,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from sloth.console import log, stderr
 from sloth.data.examples import JOINER, for_python
-from sloth.datasets.from_tables import find_text_columns
+from sloth.datasets.columns import find_text_columns
 from sloth.inference.ensemble import Ensemble
 from sloth.inference.predictor import CHUNK
 from sloth.tables import Additions, Row, Table, cell_text, count_of, write_extended
@@ -25,12 +25,12 @@ def predict_table(
     text: Sequence[str] | None,
     min_confidence: float | None = None,
 ) -> None:
-    """Write the table's rows, in order and whole, with the model's columns added."""
+    """Write the table's rows, unchanged and in order, with the model's columns added."""
     places = find_text_columns(table, ensemble.task.spec, text)
     added = list(ensemble.columns(ensemble.estimate([]), min_confidence=min_confidence))
     # Beside the class a|b, the classes a and b cannot be joined either.
     needs_lists = any(JOINER in str(each) for each in ensemble.task.spec.classes)
-    renamed = _out_of_the_way(table.own_columns, added)
+    renamed = _renamed_columns(table.own_columns, added)
     counts: Counter[str] = Counter()
     columns = SpinnerColumn(), TextColumn("{task.completed:,} rows"), TimeElapsedColumn()
     progress = Progress(
@@ -66,7 +66,7 @@ def predict_table(
         log.info(f"{counts['empty']:,} of them have an empty text, so their predictions mean little.")
 
 
-def _out_of_the_way(columns: Sequence[str], added: Sequence[str]) -> dict[str, str]:
+def _renamed_columns(columns: Sequence[str], added: Sequence[str]) -> dict[str, str]:
     """New names for those of the user's columns that ours would hide."""
     hidden, prefix = [name for name in columns if name in added], "input_"
     while any(prefix + name in columns for name in hidden):  # one for all, so that they still pair up
