@@ -18,7 +18,7 @@ from sloth.errors import SlothError, as_argument, flag, options_spelled, suggest
 from sloth.evaluation import evaluate
 from sloth.inference.ensemble import Ensemble, task_names
 from sloth.inference.predictor import Predictor, choose_device, choose_precision
-from sloth.nn.pipeline import Pipeline
+from sloth.nn.spec import Pipeline
 from sloth.search.scorers import Embedder, Reranker, Scorer
 from sloth.search.searcher import DENSE, Method, Searcher
 from sloth.settings import trusting_code

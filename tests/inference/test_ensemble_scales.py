@@ -5,8 +5,8 @@ import torch
 import sloth
 from sloth.data.examples import TaskSpec
 from sloth.settings import HeadSettings
+from sloth.store.opening import Pretrained
 from sloth.store.pretrained import read_pretrained
-from sloth.store.pretrained_weights import Pretrained
 from sloth.store.saved import SavedModel
 
 PAIRS = [("the cat", "a dog"), ("where is my order?", "it is late")]

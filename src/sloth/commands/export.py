@@ -43,8 +43,8 @@ def export(
     if data is None and (text or label):
         raise SlothError("--text and --label name columns of a file, so they need --data FILE.")
 
+    from sloth.export.check import Data
     from sloth.export.exporting import export_model
-    from sloth.export.samples import Data
 
     lines = export_model(model, format, output, task, Data(data, text or None, label, options, rows))
     stdout.print(

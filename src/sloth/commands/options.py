@@ -151,9 +151,6 @@ def model_command(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-with_read_options = model_command
-
-
 def split_labels(given: list[str] | None) -> list[str] | None:
     """As lines of CSV, so a name in double quotes may hold a comma."""
     lines = csv.reader("\n".join(given or []).splitlines(), skipinitialspace=True)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from numbers import Real
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from sloth.data.scores import Threshold
 from sloth.data.tokenizer import TokenRow
 from sloth.errors import SlothError, flag, suggest
 from sloth.inference.class_names import TASK, with_labels
-from sloth.inference.predictor import Predictor, choose_device, require_answers
+from sloth.inference.predictor import Predictor, require_answers
 
 Scale = tuple[float, float] | str  # the ends of a score's; or what a score with no ends is
 # The ends are the lowest and highest label that a model met, so two samples of one data set differ a little.
@@ -27,10 +26,6 @@ LEAST_OVERLAP = 0.75
 class Answers(NamedTuple):
     estimates: Tensor  # [rows, classes] probabilities, or [rows, 1] scores on the user's scale
     truncated: list[bool]
-
-
-def open_predictors(paths: Sequence[str | Path]) -> list[Predictor]:  # OLD FORM
-    return [Predictor.open(path, choose_device(None, False), "fp32") for path in paths]
 
 
 def task_names(predictors: Sequence[Predictor], texts: int | None = None) -> list[str]:

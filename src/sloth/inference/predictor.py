@@ -116,9 +116,6 @@ class Predictor:
         outputs = self.encoder.answer(task, vectors.to(self.encoder.device))
         return self.encoder.layouts[task].mean_over_orders(outputs).cpu()
 
-    def vectors(self, task: str, sequences: Sequence[TokenRow]) -> Tensor:  # OLD FORM
-        return self.pool(sequences)
-
     @torch.inference_mode()
     @within_quota()
     def pool(self, sequences: Sequence[TokenRow], remember: bool = True) -> Tensor:
