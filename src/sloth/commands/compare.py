@@ -44,13 +44,12 @@ def compare(
 
     if json and form not in (None, "json"):
         raise SlothError(f"--json and --format {form} disagree. Give only one of them.")
-    if output and not (json or form) and output.suffix.lower() not in (*FORMAT_OF_SUFFIX, ".txt"):
+    suffix = output.suffix.lower() if output else ".txt"
+    if output and not (json or form) and suffix not in (*FORMAT_OF_SUFFIX, ".txt"):
         raise SlothError(
             f"{output.name} names no format. Use {', '.join(FORMAT_OF_SUFFIX)} or .txt, or --format."
         )
-    form = (
-        "json" if json else form or FORMAT_OF_SUFFIX.get(output.suffix.lower() if output else "", "terminal")
-    )
+    form = "json" if json else form or FORMAT_OF_SUFFIX.get(suffix, "terminal")
     if form not in FORMATS:
         raise SlothError(f"There is no format called {form}. {suggest(form, FORMATS)}")
 

@@ -47,6 +47,5 @@ def export(
     from sloth.export.exporting import export_model
 
     lines = export_model(model, format, output, task, Data(data, text or None, label, options, rows))
-    stdout.print(
-        "\n".join([*lines, f"Saved in {output}. Its README.md shows how to run it."]), soft_wrap=True
-    )
+    lines.append(f"Saved in {output}. Its README.md shows how to run it.")
+    stdout.print("\n".join(lines), soft_wrap=True)

@@ -68,9 +68,7 @@ def search(
     documents = read_corpus(corpus, "document", text, options, document_column)
     documents = documents if copies else documents.without_copies()
     if query:
-        asked = Corpus(
-            [str(number) for number in range(1, len(query) + 1)], read_corpus(query, "query").texts
-        )
+        asked = Corpus([str(at + 1) for at in range(len(query))], read_corpus(query, "query").texts)
     else:
         asked = read_corpus(queries, "query", query_text, options, query_column)
 

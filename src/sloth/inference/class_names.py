@@ -22,11 +22,8 @@ SHARPER = Calibration(temperature=0.5)  # texts lie further from a name than fro
 def with_labels(predictor: Predictor, labels: Sequence[str]) -> Predictor:
     """The same backbone, with one task: these labels."""
     names = list(labels) if is_sequence(labels) else []
-    if (
-        len({*names}) != len(names)
-        or len(names) < 2
-        or not all(isinstance(n, str) and as_words(n) for n in names)
-    ):
+    are_words = all(isinstance(each, str) and as_words(each) for each in names)
+    if not are_words or len(names) < 2 or len({*names}) != len(names):
         raise SlothError(f"The labels are a list of two or more different names, not {labels!r:.200}.")
     saved, encoder = predictor.saved, predictor.encoder
     name = saved.folder if (saved.folder / "model.json").is_file() else saved.spec.backbone

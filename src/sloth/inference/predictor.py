@@ -5,7 +5,6 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
@@ -135,15 +134,14 @@ class Predictor:
     def _encode(self, sequences: list[TokenRow]) -> Tensor:
         encoder, task = self.encoder, next(iter(self.encoder.tasks))  # every head pools alike
         if self._engine and (self.precision == "int8" or not torch.is_autocast_enabled("cpu")):
-            return encoder.neck(
-                torch.from_numpy(self._engine.pool(list(map(encoder.tokenizer.join, sequences))))
-            )
+            joined = list(map(encoder.tokenizer.join, sequences))
+            return encoder.neck(torch.from_numpy(self._engine.pool(joined)))
         if self.precision == "int8":
             return pooled_vectors(encoder, task, sequences, thread_count())
-        with (
-            torch.autocast(encoder.device.type, torch.bfloat16) if self.precision == "bf16" else nullcontext()
-        ):
-            return pooled_vectors(encoder, task, sequences)
+        if self.precision == "bf16":
+            with torch.autocast(encoder.device.type, torch.bfloat16):
+                return pooled_vectors(encoder, task, sequences)
+        return pooled_vectors(encoder, task, sequences)
 
 
 def _prepare(encoder: Encoder, precision: Precision) -> BertEngine | None:

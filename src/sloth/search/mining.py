@@ -18,14 +18,12 @@ CHECKED = 4  # candidates that a reranker reads for each one that is wanted
 
 
 class Miner:
-    def __init__(
-        self, examples: Examples, searcher: Searcher, margin: float, checker: Reranker | None
-    ) -> None:
+    def __init__(self, rows: Examples, searcher: Searcher, margin: float, checker: Reranker | None) -> None:
         self.searcher, self.margin, self.checker = searcher, margin, checker
         self.positives: dict[str, list[str]] = {}
         self.given: dict[str, list[str]] = {}  # the negatives that the rows have already
         self.matches: dict[str, set[str]] = {}
-        for (query, document), grade in zip(examples.texts, grades_of(examples), strict=True):
+        for (query, document), grade in zip(rows.texts, grades_of(rows), strict=True):
             (self.positives if grade > 0 else self.given).setdefault(query, []).append(document)
             if grade > 0:
                 self.matches.setdefault(plain(query), set()).add(plain(document))

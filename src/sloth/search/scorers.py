@@ -81,11 +81,9 @@ class Embedder(Scorer):
     def directions(self, texts: Sequence[str], prompt: str | None = None) -> Tensor:
         """Vectors of length 1."""
         self.predictor.saved.require_cosines()
-        vectors = torch.empty(len(texts), self.width)
-        for part, chunk in zip(
-            vectors.split(CHUNK), self.chunks(texts, prompt, normalize=True), strict=False
-        ):
-            part.numpy()[:] = chunk
+        vectors, chunks = torch.empty(len(texts), self.width), self.chunks(texts, prompt, normalize=True)
+        for part, chunk in zip(vectors.split(CHUNK), chunks, strict=False):
+            part.copy_(torch.from_numpy(chunk))
         return vectors
 
     def are_cut(self, texts: Sequence[str], prompt: str | None = None) -> np.ndarray:

@@ -85,9 +85,8 @@ class Service:
         return _job(ranker.sequences(pairs), request, finish)
 
     def embed(self, request: schemas.EmbedRequest) -> Job:
-        return self._embedding(
-            request.inputs, request, request.normalize is not False, lambda vectors, _: vectors
-        )
+        normalize = request.normalize is not False
+        return self._embedding(request.inputs, request, normalize, lambda vectors, _: vectors)
 
     def embeddings(self, request: schemas.OpenAiRequest) -> Job:
         def answer(vectors: np.ndarray, tokens: int) -> Any:
@@ -133,10 +132,7 @@ class Service:
         """Text Embeddings Inference's `Info`, and sloth's tasks."""
         spec, pooling = self.first.task.spec, self.encoder.head_settings.pooling
         labels = _labels(self.first)
-        names = {
-            "id2label": dict(enumerate(labels)),
-            "label2id": {label: at for at, label in enumerate(labels)},
-        }
+        names = {"id2label": dict(enumerate(labels)), "label2id": {x: at for at, x in enumerate(labels)}}
         kind = "reranker" if spec.is_pair and not spec.classes else "classifier"
         predictors = self.model.predictors
         known = {name: task.spec for each in predictors[::-1] for name, task in each.encoder.tasks.items()}
@@ -189,8 +185,7 @@ def _job(
 
 
 def _labels(ensemble: Ensemble) -> list[str]:
-    spec = ensemble.task.spec
-    return list(map(cell_text, spec.classes)) or ["score"]
+    return list(map(cell_text, ensemble.task.spec.classes)) or ["score"]
 
 
 def _predictions(ensemble: Ensemble, scores: Tensor, estimates: Tensor) -> list[list[dict[str, Any]]]:

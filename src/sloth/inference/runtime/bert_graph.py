@@ -31,13 +31,11 @@ class BertGraph(Builder):
                 (x, context), int8 = self.attend_from_first(x, layer.qkv), False
             else:
                 context = self.attend(self.linear(x, layer.qkv, int8))
-            x = self.norm(
-                self.op("Add", x, self.linear(context, layer.attention_out, int8)), layer.attention_norm
-            )
+            attended = self.linear(context, layer.attention_out, int8)
+            x = self.norm(self.op("Add", x, attended), layer.attention_norm)
             inner = self.activate(self.linear(x, layer.up, int8))
-            x = self.norm(
-                self.op("Add", x, self.linear(inner, layer.down, int8, LEAST_ACTIVATION)), layer.norm
-            )
+            fed_forward = self.linear(inner, layer.down, int8, LEAST_ACTIVATION)
+            x = self.norm(self.op("Add", x, fed_forward), layer.norm)
         # In torch, the pooler would wake threads that then spin on the cores that the next row needs.
         self.output = self.op("Tanh", self.linear(x, bert.pooler, False)) if pooling == "pooler" else x
 
@@ -58,9 +56,7 @@ class BertGraph(Builder):
     def attend(self, qkv: str) -> str:
         size = self.width // self.heads
         by_head = self.reshape(qkv, -1, size)
-        q, k, v = (
-            self.op("Gather", by_head, part) for part in self.parts
-        )  # [sequences, heads, length, size]
+        q, k, v = (self.op("Gather", by_head, at) for at in self.parts)  # [sequences, heads, length, size]
         scores = self.op("FusedMatMul", q, k, alpha=size**-0.5, transB=1, domain=CONTRIBUTED)
         context = self.op("MatMul", self.op("Softmax", self.op("Add", scores, "mask")), v)
         return self.reshape(self.op("Gather", self.reshape(context, -1, size), "unpad"), -1, self.width)

@@ -78,9 +78,8 @@ class Builder:
     def _name(self, value: Value) -> str:
         if isinstance(value, str):
             return value
-        self._constants[name := f"constant_{len(self._constants)}"] = np.ascontiguousarray(value).reshape(
-            value.shape
-        )
+        name = f"constant_{len(self._constants)}"
+        self._constants[name] = np.asarray(value, order="C")
         return name
 
     def session(self, output: str, threads: int) -> onnxruntime.InferenceSession:
@@ -97,9 +96,8 @@ class Builder:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # it is fused
         options.enable_mem_pattern = False  # planned for each shape, and nearly every batch has a new one
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.add_external_initializers(
-            list(large), held := list(map(onnxruntime.OrtValue.ortvalue_from_numpy, large.values()))
-        )
+        held = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, large.values()))
+        options.add_external_initializers(list(large), held)
         model = helper.make_model(graph, opset_imports=versions, ir_version=9).SerializeToString()
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         session.held = held
