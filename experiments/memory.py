@@ -23,11 +23,10 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (int(arguments.cap * 1e9),) * 2)
     with TemporaryDirectory() as folder:
         keys = ["dataset=file", f"dataset.train={arguments.file}", *arguments.keys]
-        found = measure(*SLOTH, "train", *keys, f"output_dir={folder}")
+        peak = measure(*SLOTH, "train", *keys, f"output_dir={folder}")["peak_mib"]
         record = json.loads(Path(folder, "metrics.json").read_text())
-    found |= {"cap_gb": arguments.cap} | {
-        key: record[key] for key in ("train_rows", "train_tokens", "hardware")
-    }
+    run = {key: record[key] for key in ("train_rows", "train_tokens", "hardware")}
+    found = {"peak_mib": peak, "cap_gb": arguments.cap, **run}
     print(text := json.dumps(found, indent=2))
     if arguments.output:
         arguments.output.write_text(text + "\n")

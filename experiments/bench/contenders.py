@@ -121,8 +121,8 @@ def sloth_predict(trial: Trial, int8: bool = False) -> float:
     from sloth.datasets.catalog import SOURCES
     from sloth.settings import HeadSettings
     from sloth.store.hub import locate
+    from sloth.store.opening import Pretrained
     from sloth.store.pretrained import read_pretrained
-    from sloth.store.pretrained_weights import Pretrained
     from sloth.store.saved import SavedModel
 
     keys: dict[str, Any] = {"device": trial.device, "int8": int8, "bf16": trial.is_bf16}

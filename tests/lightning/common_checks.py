@@ -47,7 +47,7 @@ def check_it_logs_every_loss_and_score(case):
     names = ["total", *case.module.encoder.tasks, *settings.reg, *settings.aux]
     assert {name for name in logged if name.startswith("loss/")} == {f"loss/{name}" for name in names}
     assert {"dev/overall", "lr", "tokens_per_second"} < logged.keys()
-    assert ("train/overall" in logged) != case.data.datasets[0].task.ranks
+    assert ("train/overall" in logged) != (case.data.datasets[0].task.kind == "ranking")
     assert all(value.isfinite() for value in logged.values())
 
 

@@ -9,7 +9,6 @@ import typer
 from sloth.commands.options import LabelOption, TextOption, check_output, model_command
 from sloth.errors import SlothError
 from sloth.tables import DETECT, ReadOptions
-from sloth.tasks import LABELLED_KINDS
 
 
 @model_command
@@ -21,7 +20,7 @@ def inspect(
     label: LabelOption = None,
     kind: Annotated[
         str | None,
-        typer.Option(help=f"{', '.join(LABELLED_KINDS)}. [default: inferred]"),
+        typer.Option(help="Of task, such as multiclass, regression or ranking. [default: inferred]"),
     ] = None,
     backbone: Annotated[
         str | None,
