@@ -1,8 +1,9 @@
-"""Finding a pre-trained checkpoint, and downloading all of it, without importing torch."""
+"""Finding a pre-trained checkpoint, and downloading what is needed of it, without importing torch."""
 
-from collections.abc import Callable
+import glob
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from http import HTTPStatus
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 import yaml
@@ -72,51 +73,36 @@ def _missing(folder: Path) -> str | None:
     return next((file for file in weights if not (folder / file).is_file()), None)
 
 
-def _gather(name: str, folder: Path, fetch: Callable[[str], bool]) -> None:
-    """Ask for each file that a checkpoint may have, as those before it show the need."""
-    for file in (*VOCABULARY_FILES, *OPTION_FILES, *OTHER_FILES):
-        fetch(file)
+def _to_fetch(name: str, folder: Path, may_have: Callable[[str], bool]) -> list[str]:
+    """What `folder` lacks of the files that its own show the need for. Of alternatives, only the first."""
+    modules = read_json(folder / "modules.json", absent=[])
+    files = [*VOCABULARY_FILES, *OPTION_FILES, *OTHER_FILES, *weight_files(folder)]
+    files += SENTENCE_TRANSFORMERS_FILES if modules else []
+    choices: list[Sequence[str]] = [WEIGHT_FILES]
     if name not in presets().values():  # they have none, and need not ask the hub to learn it
-        for files in ADD_ONS.values():
-            any(map(fetch, files))
-    if modules := read_json(folder / "modules.json", absent=[]):
-        for file in SENTENCE_TRANSFORMERS_FILES:
-            fetch(file)
+        choices += ADD_ONS.values()
     for module in (module for module in modules if module.get("path") and "Normalize" not in module["type"]):
-        fetch(f"{inside(module['path'])}/config.json")
+        files.append(f"{inside(module['path'])}/config.json")
         if "Pooling" not in module["type"]:
-            any(fetch(f"{module['path']}/{file}") for file in WEIGHT_FILES[::2])
-    any(map(fetch, WEIGHT_FILES))
-    for file in weight_files(folder):
-        fetch(file)
+            choices.append([f"{module['path']}/{file}" for file in WEIGHT_FILES[::2]])
+    files += [file for choice in choices for file in islice(filter(may_have, choice), 1)]
+    return [file for file in files if may_have(file) and not (folder / file).is_file()]
 
 
 def _from_hub(name: str) -> Path:
-    from huggingface_hub import try_to_load_from_cache
-
-    unknown: list[str] = []
-
-    def is_cached(file: str) -> bool:
-        if (found := try_to_load_from_cache(name, file)) is None:  # neither there, nor known to be absent
-            unknown.append(file)
-        return isinstance(found, str)
-
-    # A complete copy in the cache is used as it is, so that a run starts at once, and offline.
-    cached = None
-    with suppress(ValueError):
-        if isinstance(config := try_to_load_from_cache(name, "config.json"), str):
-            _gather(name, cached := Path(config).parent, is_cached)
-            if not unknown:
-                return cached
+    """A complete copy in the cache is used as it is, so that a run starts at once, and offline."""
+    cached, lacking = _from_cache(name)
+    if cached and not lacking:
+        return cached
     try:
         return _download(name)
     except SlothError:
         raise
     except Exception as error:  # the hub, its HTTP client and the disk each have errors of their own
-        if cached is None or _missing(cached) or any("/" in file for file in unknown):
+        if cached is None or _missing(cached) or any("/" in file for file in lacking):
             raise SlothError(_explain(name, error)) from error
         telling = {*OPTION_FILES, *SENTENCE_TRANSFORMERS_FILES}.union(*ADD_ONS.values())
-        if doubtful := [file for file in unknown if file in telling]:
+        if doubtful := [file for file in lacking if file in telling]:
             log.info(
                 f"The hub is out of reach, so {name} comes from the cache, which has no {doubtful[0]}. "
                 "If the hub has one, results will differ."
@@ -124,29 +110,32 @@ def _from_hub(name: str) -> Path:
         return cached
 
 
-def _download(name: str) -> Path:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+def _from_cache(name: str) -> tuple[Path | None, list[str]]:
+    """Its folder there, and the files that this may lack."""
+    import huggingface_hub as hub
+    from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
-    def fetch(file: str) -> bool:
+    def may_have(file: str) -> bool:
         try:
-            return (folder / file).is_file() or bool(hf_hub_download(name, file))
-        except LocalEntryNotFoundError as error:
-            # Usually the network is missing, but a mirror's bare 404 for a missing file ends here too.
-            if _status(error) != HTTPStatus.NOT_FOUND:
-                raise
-        except EntryNotFoundError:
-            pass
-        with suppress(OSError):  # the cache's own record of an absent file, which a mirror does not cause
-            (mark := folder.parents[1] / ".no_exist" / folder.name / file).parent.mkdir(
-                parents=True, exist_ok=True
-            )
-            mark.touch()
-        return False
+            return any(each.path == file for each in hub.get_cached_repo_tree(name))
+        except CachedRepoTreeNotFoundError:  # it was fetched file by file, with a mark for each absent one
+            return hub.try_to_load_from_cache(name, file) is not hub._CACHED_NO_EXIST
 
-    folder = Path(hf_hub_download(name, "config.json")).parent
+    with suppress(ValueError):  # no hub id
+        if isinstance(config := hub.try_to_load_from_cache(name, "config.json"), str):
+            return (folder := Path(config).parent), _to_fetch(name, folder, may_have)
+    return None, []
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import list_repo_files, snapshot_download
+
+    listed = list_repo_files(name)  # which fails without the hub, where `snapshot_download` takes the cache
+    folder = Path(snapshot_download(name, allow_patterns="config.json"))
     read_architecture(folder, name)  # refuse before downloading weights
-    _gather(name, folder, fetch)
+    for _ in range(2):  # the first files name the others: modules and shards
+        if files := _to_fetch(name, folder, listed.__contains__):
+            snapshot_download(name, revision=folder.name, allow_patterns=list(map(glob.escape, files)))
     return folder
 
 

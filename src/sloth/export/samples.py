@@ -1,1 +1,0 @@
-from sloth.export.check import Data as Data  # OLD FORM

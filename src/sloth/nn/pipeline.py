@@ -1,1 +1,0 @@
-from sloth.nn.spec import Pipeline as Pipeline  # OLD FORM
