@@ -1,1 +1,0 @@
-from sloth.store.opening import Pretrained as Pretrained  # OLD FORM
