@@ -208,16 +208,15 @@ def test_no_room_for_temporary_files(monkeypatch):
         tempfile.gettempdir()
 
 
-def test_a_signal_that_a_finaliser_swallows_still_ends_the_command():
+def test_a_signal_that_a_library_swallows_still_ends_the_command():
     program = """
-import signal, time
+import contextlib, signal, time
 from sloth.errors import unwinding_on_stop_signals, user_errors
-class Swallows:
-    def __del__(self):
-        signal.raise_signal(signal.SIGTERM)
 with user_errors(), unwinding_on_stop_signals():
-    Swallows()
+    with contextlib.suppress(BaseException):
+        signal.raise_signal(signal.SIGTERM)
+    print("swallowed")
     time.sleep(60)
 """
-    with start(sys.executable, "-c", program) as process:
-        assert "Exception ignored" in process.communicate()[0] and process.returncode == 143
+    result = run(sys.executable, "-c", program, ok=False)
+    assert (result.returncode, result.stdout) == (143, "swallowed\n")

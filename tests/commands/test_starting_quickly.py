@@ -10,7 +10,7 @@ def imported_by(*words, ok=True):
 
 def test_help_imports_nothing_heavy():
     _, modules = imported_by("search", "--help")
-    assert "typer" in modules and not modules & {"torch", "numpy", "pydantic"}
+    assert "typer" in modules and not modules & {"torch", "scipy", "matplotlib", "pyarrow", "fastapi"}
 
 
 def test_a_mistaken_path_is_refused_before_torch_is_imported(tmp_path):

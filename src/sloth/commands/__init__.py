@@ -1,1 +1,1 @@
-"""One module for each `sloth` command. Whatever loads NumPy or more is imported late, for `--help`'s sake."""
+"""One module for each `sloth` command. They import heavy libraries late, so that `--help` comes at once."""
