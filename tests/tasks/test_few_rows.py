@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import yaml
 from families import write_sentence_model
-from helpers import command, metrics, rows
+from helpers import command, metrics, planned, rows
 
 import sloth
 from sloth.config import compose_settings
@@ -17,7 +17,7 @@ from sloth.datasets.catalog import load_named
 from sloth.datasets.few_rows import deal_folds, draw_shots, with_class_names
 from sloth.errors import SlothError
 from sloth.lightning import build
-from sloth.planning.plan import plan
+from sloth.planning.plan import read_and_plan
 from sloth.tables import write_table
 
 WORDS = {"film": "film movie actor story", "food": "food soup bread coffee", "travel": "train bus hotel city"}
@@ -134,12 +134,14 @@ def test_it_is_not_for_pairs_or_many_rows_or_a_plain_encoder(embedder, tiny_bert
 def test_many_classes_get_prototypes_and_many_rows_two_epochs(embedder):
     table = [(f"row {row}", f"intent {row % 20}") for row in range(30_000)]
     keys = ["dataset=file", f"backbone.name={embedder}"]
+    before_these_defaults = planned([*keys, "trainer.max_epochs=4"]).as_dict()
     for more, earlier, expected in [
         ([], None, (True, 2)),
         (["trainer.max_epochs=7", "head.prototypes=false"], None, (False, 7)),
-        ([], {"trainer": {"max_epochs": 4}, "head": {}}, (None, 4)),  # a run that began before these defaults
+        ([], before_these_defaults, (None, 4)),
     ]:
-        settings, _ = plan(compose_settings(keys + more), {"train": table, "dev": table[:40]}, earlier)
+        splits = {"train": table, "dev": table[:40]}
+        settings = read_and_plan(compose_settings(keys + more), splits, earlier=earlier).settings
         assert (settings.head.prototypes, settings.trainer.max_epochs) == expected
 
 
