@@ -8,7 +8,7 @@ defaults:
   - aux: none
   - experiment: null
   - search: null
-  - override hydra/job_logging: none
+  - override hydra/job_logging: disabled
   - override hydra/hydra_logging: none
 
 backbone:
@@ -133,6 +133,8 @@ recipes:
 
 hydra:
   output_subdir: null
+  job_logging:
+    disable_existing_loggers: false   # sloth's own is one
   run:
     dir: .
   sweep:

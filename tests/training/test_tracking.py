@@ -19,7 +19,7 @@ def test_online_without_a_key_logs_offline_and_never_prompts(train, tmp_path, mo
     assert logged.summary["best/overall"] == metrics(folder)["overall"]
     assert not logged.tables
     (model,) = logged.artifacts
-    assert "model.safetensors" in [entry.path for entry in model.spec.contents]
+    assert "model.safetensors" in [entry.path for entry in model.manifest.contents]
 
 
 @pytest.mark.parametrize(("owner", "name"), [(wandb, "init"), (wandb.Run, "log")])

@@ -5,7 +5,6 @@ from typing import Any
 import hydra.utils
 from hydra.errors import InstantiationException
 
-from sloth.config.overrides import literal
 from sloth.settings.base import Base, Component
 
 
@@ -20,9 +19,9 @@ def instantiate(component: Component, key: str, base: type[Base], **offered: Any
 
 
 def _as_text(value: Any) -> Any:
-    """The config is resolved already, so a `${` that is left is the user's own text."""
+    """A `${` that is left is the user's own text. Hydra would resolve it, even escaped, but not a result."""
     if isinstance(value, dict):
         return {key: _as_text(each) for key, each in value.items()}
     if isinstance(value, list):
         return list(map(_as_text, value))
-    return literal(value) if isinstance(value, str) else value
+    return {"_target_": lambda: value} if isinstance(value, str) and "${" in value else value
