@@ -10,18 +10,21 @@ from sloth.settings.base import Base, Component
 
 def instantiate(component: Component, key: str, base: type[Base], **offered: Any) -> Base:
     """Of `offered`, the class gets what its constructor names and the config does not set."""
-    found, arguments = component.class_and_arguments(key, base, offered)
+    _, arguments = component.class_and_arguments(key, base, offered)
+    config = {"_target_": component.target.replace(":", "."), **_as_text(arguments)}
     with component.refusals_explained(key):
         try:
-            return hydra.utils.instantiate({"_target_": found, **_as_text(arguments)}, _convert_="all")
+            return hydra.utils.instantiate(config, _convert_="all")
         except InstantiationException as error:
             raise error.__cause__ or error from None
 
 
 def _as_text(value: Any) -> Any:
-    """A `${` that is left is the user's own text. Hydra would resolve it, even escaped, but not a result."""
+    """A `${` that is left is the user's own text. Hydra resolves even an escaped one, so it goes in parts."""
     if isinstance(value, dict):
         return {key: _as_text(each) for key, each in value.items()}
     if isinstance(value, list):
         return list(map(_as_text, value))
-    return {"_target_": lambda: value} if isinstance(value, str) and "${" in value else value
+    if isinstance(value, str) and ("${" in value or value == "???"):
+        return {"_target_": "builtins.str.join", "_args_": ["", list(value)]}
+    return value
