@@ -10,7 +10,7 @@ from sloth.runs.reading import Run
 HERE = Path(__file__).parent
 RESULTS = HERE / "results"
 LISTED = yaml.safe_load((HERE / "headline.yaml").read_text(encoding="utf-8"))
-HEADER = ["run", "dev", "95% interval", "papers", "seeds", "training", "hardware", "command"]
+HEADER = ["run", "dev (95% interval)", "minutes", "hardware", "`experiment`"]
 
 
 def rows(task: str) -> Iterator[list[str]]:
@@ -21,13 +21,10 @@ def rows(task: str) -> Iterator[list[str]]:
         trained = _members(run) if is_ensemble(run) else [run]
         yield [
             f"[{about['label']}](../experiments/results/{name})",
-            f"**{score:.2f}**",
-            f"{low:.1f} to {high:.1f}",
-            str(about.get("papers", "")),
-            "1",  # a folder is one run
-            f"{sum(each.metrics['train_seconds'] for each in trained) / 60:.0f} min",
-            f"{about['processor']}, {_threads(trained[0])}",
-            f"`{_command(run)}`",
+            f"**{score:.2f}** ({low:.1f} to {high:.1f})",
+            f"{sum(each.metrics['train_seconds'] for each in trained) / 60:.0f}",
+            f"{about['processor']}, {_hardware(trained[0])}",
+            "" if is_ensemble(run) else f"`{run.config['presets']['experiment']}`",
         ]
 
 
@@ -47,11 +44,7 @@ def _members(ensemble: Run) -> list[Run]:
     return [Run.read(RESULTS / Path(model).name) for model in dict.fromkeys(ensemble.config["models"])]
 
 
-def _command(run: Run) -> str:
-    if is_ensemble(run):
-        return " ".join(["sloth evaluate", *run.config["models"], run.config["data"]])
-    return " ".join(["sloth train", *overrides(run)])
-
-
-def _threads(run: Run) -> str:
-    return run.metrics["hardware"]["device"].removeprefix("CPU, ").replace("1 threads", "1 thread")
+def _hardware(run: Run) -> str:
+    hardware = run.metrics["hardware"]
+    threads = hardware["device"].removeprefix("CPU, ").replace("1 threads", "1 thread")
+    return f"{threads}, bf16" if hardware["precision"] == "bf16-mixed" else threads

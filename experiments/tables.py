@@ -10,30 +10,26 @@ from typing import Any
 import headline
 import yaml
 
-from sloth.runs.reading import Run
-
 HERE = Path(__file__).parent
 RESULTS = HERE / "results"
 PAGES = sorted((HERE.parent / "docs").glob("*.md"))
 MARKED_TABLE = re.compile(r"(<!-- table: (\S+) -->\n)(?:\|.*\n)*")
 TASK_NAMES = {"sts": "STS", "sst": "SST", "quora": "Quora"}
-TEACHERS = {"sts": "ensemble-sts", "sst": "averaged-sst"}
+CLAIM_HEADER = ["task", "setting", "paper", "ours", "difference (95% interval)", "verdict"]
 
 
 def markdown(header: list[str], rows: Iterable[list[str]]) -> str:
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in [header, ["---"] * len(header), *rows])
+    """Without the columns that are empty or repeat an earlier one."""
+    columns: dict[tuple[str, ...], str] = {}
+    for name, *cells in zip(header, *rows, strict=True):
+        if any(cells):
+            columns.setdefault(tuple(cells), name)
+    lines = [list(columns.values()), ["---"] * len(columns), *zip(*columns, strict=True)]
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
 def bench_table(results: dict[str, Any]) -> str:
-    header = [
-        "work",
-        "contender",
-        "seconds (range)",
-        "matrix rate",
-        "peak MiB",
-        "sloth's speed",
-        "sloth's memory",
-    ]
+    header = ["work", "contender", "seconds", "matrix rate", "peak MiB", "sloth's speed"]
     rate = results["machine"]["matrix_gflops"]
     return markdown(
         header, (row for item in results["workloads"].items() for row in _bench_rows(*item, rate))
@@ -41,33 +37,35 @@ def bench_table(results: dict[str, Any]) -> str:
 
 
 def _bench_rows(name: str, workload: dict[str, Any], rate: float) -> Iterator[list[str]]:
-    ours: dict[bool, tuple[float, float]] = {}  # sloth's first contender in each precision
+    ours: dict[bool, float] = {}  # the seconds of sloth's first contender in each precision
     for contender, trials in workload["trials"].items():
         times = [trial["seconds"] for trial in trials]
         seconds, memory = median(times), median(trial["peak_mib"] for trial in trials)
-        if own := ours.get("int8" in contender):
-            ratios = [f"{seconds / own[0]:.2f}x", f"{own[1] / memory:.2f}x"]
-        else:
-            ours["int8" in contender], ratios = (seconds, memory), ["", ""]
+        ratio = f"{seconds / own:.2f}x" if (own := ours.get("int8" in contender)) else ""
+        ours.setdefault("int8" in contender, seconds)
         label = contender.rsplit("_", 1)[0].replace("_", " ")
         share = workload["gflop"] / seconds / rate
-        yield [name, label, _seconds(times), f"{share:.0%}", f"{memory:,.0f}", *ratios]
+        yield [name, label, _seconds(times), f"{share:.0%}", f"{memory:,.0f}", ratio]
 
 
-def claim_table(comparison: dict[str, Any], labels: list[dict[str, Any]]) -> str:
+def claim_table(comparison: dict[str, Any], labels: list[dict[str, Any]], with_scores: bool) -> str:
     """Every setting of the comparison, in the order of `labels`: none can be left out."""
     rows = []
-    for table in comparison["tables"]:
-        if len(table["settings"]) == 1:  # a shared sweep's task that this claim is not about
-            continue
+    # A table of one setting is a shared sweep's task that this claim is not about.
+    tables = [table for table in comparison["tables"] if len(table["settings"]) > 1]
+    for table in tables:
         placed = {_place(setting, labels): setting for setting in table["settings"]}
         if len(placed) < len(table["settings"]):
             raise ValueError(f"Two {table['task']} settings fit one row of claims-rows.yaml.")
         for place, setting in sorted(placed.items()):
             label, task = labels[place], table["task"]
             paper = str(label.get("paper", {}).get(task, ""))
-            rows.append([TASK_NAMES[task], label["label"], paper, *_outcome(setting)])
-    return markdown(["task", "setting", "paper", "ours", "difference", "95% interval", "verdict"], rows)
+            name = TASK_NAMES[task] if len(tables) > 1 else ""
+            rows.append([name, label["label"], paper, *_outcome(setting)])
+    if not with_scores:
+        differences = [[*row[:2], *row[4:]] for row in rows if row[-1] != "baseline"]
+        return markdown([*CLAIM_HEADER[:2], *CLAIM_HEADER[4:]], differences)
+    return markdown(CLAIM_HEADER, rows)
 
 
 def _place(setting: dict[str, Any], labels: list[dict[str, Any]]) -> int:
@@ -89,33 +87,38 @@ def _outcome(setting: dict[str, Any]) -> list[str]:
         "" if setting["sd"] is None else f" ± {100 * setting['sd']:.2f}"
     )
     if setting["baseline"] is None:
-        return [score, "", "", "baseline"]
+        return [score, "", "baseline"]
     gain, low, high = (signed(setting[key]) for key in ("difference", "low", "high"))
-    return [score, gain, f"{low} to {high}", setting["verdict"]]
+    return [score, f"{gain} ({low} to {high})", setting["verdict"]]
 
 
-def student_table(task: str, speed: dict[str, Any]) -> str:
-    rows = []
-    for role, name in (("teacher", TEACHERS[task]), ("student", f"student-{task}")):
-        score, times = 100 * Run.read(RESULTS / name).main_score(task), speed["seconds"][role]
-        ratio = median(speed["seconds"]["teacher"]) / median(times)
-        rows.append([role, f"{score:.2f}", _seconds(times), f"{ratio:.1f}x"])
-    return markdown(["model", "dev", f"seconds for {speed['timed_rows']} rows (range)", "speed"], rows)
+def student_table(speed: dict[str, Any]) -> str:
+    teacher, student = (speed["seconds"][role] for role in ("teacher", "student"))
+    row = [_seconds(teacher), _seconds(student), f"{median(teacher) / median(student):.1f}x"]
+    return markdown([f"teacher's seconds for {speed['timed_rows']} rows", "student's", "speed"], [row])
 
 
 def few_shot_table(results: dict[str, Any]) -> str:
-    ours = median(trial["seconds"] for trial in results["trials"]["sloth"])
     rows = []
     for name, trials in results["trials"].items():
         scores, times = ([trial[key] for trial in trials] for key in ("accuracy", "seconds"))
         listed = ", ".join(f"{100 * score:.2f}" for score in scores)
-        rows.append([name, listed, _seconds(times), f"{median(times) / ours:.2f}x"])
-    return markdown(["contender", "accuracy, by seed", "seconds (range)", "time, against sloth's"], rows)
+        rows.append([name, listed, _seconds(times)])
+    return markdown(["contender", "accuracy, by seed", "seconds"], rows)
+
+
+def scaling_table(results: dict[str, Any]) -> str:
+    largest = {run["step"]: run for run in sorted(results["results"], key=lambda run: run["rows"])}
+    rows = (
+        [step, f"{run['rows']:,}", f"{run['seconds']:.1f}", f"{run['peak_mib']:,}"]
+        for step, run in largest.items()
+    )
+    return markdown(["step", "rows", "seconds", "peak MiB"], rows)
 
 
 def _seconds(times: list[float]) -> str:
-    spread = f"{min(times):.1f} to {max(times):.1f}" if len(times) > 1 else "one run"
-    return f"{median(times):.1f} ({spread})"
+    spread = f" ({min(times):.1f} to {max(times):.1f})" if len(times) > 1 else ""
+    return f"{median(times):.1f}{spread}"
 
 
 def table(name: str) -> str:
@@ -129,9 +132,12 @@ def table(name: str) -> str:
     if name.startswith("few-shot"):
         return few_shot_table(results)
     if name.startswith("student-speed-"):
-        return student_table(name.removeprefix("student-speed-"), results)
+        return student_table(results)
+    if name == "scaling":
+        return scaling_table(results)
     labels = yaml.safe_load((HERE / "claims-rows.yaml").read_text(encoding="utf-8"))
-    return claim_table(results, labels[name.removeprefix("claims/")])
+    # `frozen` compares the runs of `pairs` again, whose table has their scores.
+    return claim_table(results, labels[name.removeprefix("claims/")], with_scores=name != "claims/frozen")
 
 
 def with_current_tables(page: str) -> str:
