@@ -56,6 +56,14 @@ def test_the_pages_that_the_code_cites_exist():
             assert set(re.findall(r"docs/([\w-]+\.md)", file.read_text(encoding="utf-8"))) <= set(PAGES), file
 
 
+@pytest.mark.parametrize("page", ["architecture.md", "development.md"])
+def test_the_paths_in_the_contributors_pages_exist(page):
+    package = ROOT / "src" / "sloth"
+    for path in spans(BLOCK.sub("", text_of(page))):
+        if re.fullmatch(r"[\w/*-]+(\.py|\.yaml|/)", path):
+            assert any(ROOT.glob(path)) or any(package.rglob(path)), path
+
+
 def reference(section):
     """The cells of each row of its tables."""
     text = text_of("reference.md").split(f"\n## {section}\n")[1].split("\n## ")[0]
