@@ -7,7 +7,7 @@ from typing import Any
 from sloth.console import log
 from sloth.data.examples import Dataset
 from sloth.data.scores import METRIC_ALIASES, QUERY_METRICS
-from sloth.datasets.from_settings import cut_down, read_datasets
+from sloth.datasets.from_settings import read_datasets
 from sloth.datasets.trained_on import TrainedOn
 from sloth.errors import SlothError
 from sloth.nn.spec import ModelSpec
@@ -49,37 +49,13 @@ def plan(
     draft.keep_moved_defaults()
     recipes.choose_metric()
     recipes.choose_few_shot()
-
-    keys = parse_settings(draft.config).dataset
-    needs_dev = keys.shots or keys.limit or keys.dev_fraction or settings.watches_dev
-    holds_out = bool(needs_dev) or not (can_cross_validate and recipes.is_few_shot)
-    is_current = not draft.is_outdated
-    given, recipes.datasets = (
-        recipes.datasets,
-        [
-            cut_down(each, keys, settings.seed, holds_out, inherited if is_current else None, is_current)
-            for each in recipes.datasets
-        ],
-    )
-    split = recipes.datasets
-    has_folds = recipes.is_few_shot and not (
-        any(each.dev for each in split) or settings.trainer.is_distributed
-    )
-    if has_folds:
-        draft.explain("dev", "cross-validation", "so that none of the few rows is lost to training")
-    elif split and (dev := split[0].dev) and given[0].dev is None:
-        draft.explain("dev", f"{len(dev):,} rows held out", "no dev set was given")
-    if recipes.is_few_shot:
-        log.info(
-            f"Few-shot, for {sum(len(each.train) for each in split):,} rows: the head starts at each class's "
-            "mean, and a class's name counts as one more row of it. For the usual recipe, set few_shot=false."
-        )
-
+    recipes.choose_dev(inherited, can_cross_validate)
     recipes.choose_head()
     recipes.choose_oversampling()
     recipes.choose_rates()
     recipes.choose_epochs()
-    return Plan(parse_settings(draft.config), split, draft.choices, has_folds, inherited or TrainedOn())
+    chosen = parse_settings(draft.config)
+    return Plan(chosen, recipes.datasets, draft.choices, recipes.cross_validates, inherited or TrainedOn())
 
 
 def read_and_plan(
@@ -91,11 +67,8 @@ def read_and_plan(
     in_sweep: bool = False,
 ) -> Plan:
     """`in_memory` holds lists or DataFrames that stand in for files."""
-    start, keys, has_labels = (
-        starting_spec(settings.backbone.name, settings.init_from),
-        settings.dataset,
-        settings.objective == "labels",
-    )
+    start = starting_spec(settings.backbone.name, settings.init_from)
+    keys, has_labels = settings.dataset, settings.objective == "labels"
     if settings.backbone.name not in (start.backbone, presets()["minilm"]):
         log.info(f"init_from brings {start.backbone}, so {settings.backbone.name} is not used.")
     if not keys.kind and METRIC_ALIASES.get(settings.metric, settings.metric) in QUERY_METRICS:
@@ -106,11 +79,10 @@ def read_and_plan(
     made = plan(
         settings, datasets, start, inherited=inherited, earlier=earlier, can_cross_validate=can_cross_validate
     )
-    if not earlier and (
-        idle := "\n".join(idle_keys(settings, made.settings, datasets, made.cross_validates))
-    ):
-        if not in_sweep:  # whose other jobs may read the key
-            raise SlothError(idle)
+    idle = "" if earlier else "\n".join(idle_keys(settings, made.settings, datasets, made.cross_validates))
+    if idle and not in_sweep:  # whose other jobs may read the key
+        raise SlothError(idle)
+    if idle:
         log.info(idle)
     return made
 

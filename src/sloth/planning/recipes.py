@@ -1,7 +1,4 @@
-"""One function for each automatic choice. The rates and epochs that they start from are in conf/config.yaml.
-
-`datasets` is empty where there is no data to go by.
-"""
+"""One method for each automatic choice. The rates and epochs that they start from are in conf/config.yaml."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -11,10 +8,12 @@ from sloth.console import log
 from sloth.data.collection import grades_of
 from sloth.data.examples import Dataset, TaskSpec
 from sloth.data.scores import METRIC_ALIASES
+from sloth.datasets.from_settings import cut_down
+from sloth.datasets.trained_on import TrainedOn
 from sloth.errors import SlothError, suggest
 from sloth.nn.spec import ModelSpec
 from sloth.planning.draft import Draft
-from sloth.settings import Settings
+from sloth.settings import DatasetSettings, Settings
 from sloth.store.hub import presets
 from sloth.tasks import KINDS, Task, make_task
 
@@ -25,6 +24,8 @@ MOST_FROZEN_EPOCHS, FROZEN_EVALUATIONS = 200, 8
 
 
 class Recipes:
+    """`datasets` is empty where there is no data to go by."""
+
     def __init__(self, asked: Settings, datasets: list[Dataset], start: ModelSpec, draft: Draft) -> None:
         self.asked, self.datasets, self.start, self.draft = asked, datasets, start, draft
         self.has_labels = bool(datasets) and asked.objective == "labels"
@@ -113,10 +114,35 @@ class Recipes:
         is_open = not head.has_layers and head.prototypes is not False and head.pooling in (None, pooling)
         return bool(pooling) and is_open
 
+    def choose_dev(self, inherited: TrainedOn | None, can_cross_validate: bool) -> None:
+        """Split the data sets, and cut them to size."""
+        draft, keys, given = self.draft, DatasetSettings(**self.draft.config["dataset"]), self.datasets
+        needs_dev = keys.shots or keys.limit or keys.dev_fraction or self.asked.watches_dev
+        holds_out = bool(needs_dev) or not (can_cross_validate and self.is_few_shot)
+        inherited = None if draft.is_outdated else inherited  # an outdated run draws the rows that it drew
+        self.datasets = [
+            cut_down(each, keys, self.asked.seed, holds_out, inherited, not draft.is_outdated)
+            for each in given
+        ]
+        if self.cross_validates:
+            draft.explain("dev", "cross-validation", "so that none of the few rows is lost to training")
+        elif given and (dev := self.datasets[0].dev) and given[0].dev is None:
+            draft.explain("dev", f"{len(dev):,} rows held out", "no dev set was given")
+
+    @property
+    def cross_validates(self) -> bool:
+        has_dev = any(each.dev for each in self.datasets)
+        return self.is_few_shot and not (has_dev or self.asked.trainer.is_distributed)
+
     def choose_head(self) -> None:
         asked, draft, reason = self.asked, self.draft, None
         if self.is_few_shot:
             reason = "few rows teach a new head little, so it starts at each class's mean"
+            rows = sum(len(each.train) for each in self.datasets)
+            log.info(
+                f"Few-shot, for {rows:,} rows: the head starts at each class's mean, and a class's name "
+                "counts as one more row of it. For the usual recipe, set few_shot=false."
+            )
         elif self.is_users and self._suits_prototypes and not asked.backbone.freeze:
             task = self.datasets[0].task
             has_many = not self.task.has_sets and len(task.classes) >= MANY_CLASSES

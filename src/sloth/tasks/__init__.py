@@ -14,16 +14,7 @@ from sloth.tasks.ranking import Ranking
 from sloth.tasks.regression import Regression
 from sloth.tasks.task import TOP_SCORE, Task
 
-__all__ = [
-    "KINDS",
-    "LABELLED_KINDS",
-    "TOP_SCORE",
-    "ClassTask",
-    "Task",
-    "infer_task",
-    "kind_named",
-    "make_task",
-]
+__all__ = ["KINDS", "TOP_SCORE", "ClassTask", "Task", "infer_task", "kind_named", "make_task"]
 
 KINDS: dict[str, type[Task]] = {
     "binary": Binary,
@@ -33,12 +24,12 @@ KINDS: dict[str, type[Task]] = {
     "ranking": Ranking,
     "mlm": MaskedLanguage,
 }
-LABELLED_KINDS = [name for name, kind in KINDS.items() if not kind.reads_tokens]  # those that a file can pose
 
 
 def kind_named(name: str, labelled: bool = False) -> type[Task]:
     if name not in KINDS or (labelled and KINDS[name].reads_tokens):
-        raise SlothError(f"{name!r} is no kind of task. Choose from: {', '.join(LABELLED_KINDS)}.")
+        known = ", ".join(name for name, kind in KINDS.items() if not kind.reads_tokens)
+        raise SlothError(f"{name!r} is no kind of task. Choose from: {known}.")
     return KINDS[name]
 
 
