@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 import pytest
 from headline import LISTED, RESULTS, is_ensemble, overrides
+from helpers import planned
 from publish import WITH_PREDICTIONS, publish, published
 
-from sloth.config import compose_settings
 from sloth.datasets.catalog import load_named
 from sloth.errors import SlothError
 from sloth.settings import parse_settings
@@ -48,7 +48,7 @@ def test_the_best_is_the_run_with_the_highest_dev_score(task):
 def test_the_command_still_gives_the_published_settings(run, hub):
     hub(run.config["backbone"]["name"])
     stored = {key: value for key, value in run.config.items() if key != "provenance"}
-    assert compose_settings(overrides(run)).recipe() == parse_settings(stored).recipe()
+    assert planned(overrides(run)).recipe() == parse_settings(stored).recipe()
 
 
 @each_run(lambda run: WITH_PREDICTIONS.issuperset(run.tasks))
