@@ -81,11 +81,18 @@ def test_it_prints_the_plan_that_a_run_follows(run, tiny_bert, tmp_path):
     planned = {each["key"]: each["value"] for each in json.loads(run(*words, "--json").stdout)["plan"]}
     sloth.fit("uneven.csv", backbone=tiny_bert, output_dir="run", wandb={"mode": "disabled"})
     followed = Run.read(tmp_path / "run")
-    assert planned.pop("dev") == f"{followed.metrics['dev']['file']['rows']} rows held out"
-    assert planned.keys() == {"metric", "head.pooling", "optim.lr", "optim.head_lr", "trainer.max_epochs"}
+    assert planned.pop("dev set") == f"{followed.metrics['dev']['file']['rows']} rows held out"
+    assert planned.keys() == {
+        "backbone.name",
+        "metric",
+        "head.pooling",
+        "optim.lr",
+        "optim.head_lr",
+        "trainer.max_epochs",
+    }
     assert planned.items() <= flatten(followed.config).items()
     printed = run(*words)
-    assert "  metric=macro_f1: the classes are uneven" in printed.stdout and not printed.stderr
+    assert "macro_f1 (the classes are uneven)" in printed.stdout and not printed.stderr
 
 
 def test_flags_reach_the_reader(run):

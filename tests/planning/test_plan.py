@@ -38,7 +38,7 @@ def test_planning_changes_no_argument_and_explains_each_key_that_it_fills(inputs
 
 def test_the_users_keys_are_not_chosen(inputs):
     made = plan(*inputs("optim.lr=1e-5", "trainer.max_steps=7", "head.pooling=cls", "metric=f1"))
-    assert [each.key for each in made.choices] == ["dev", "optim.head_lr"]
+    assert [each.key for each in made.choices] == ["dev set", "optim.head_lr"]
     assert (made.settings.optim.head_lr, made.settings.trainer.max_epochs) == (1e-4, None)
 
 

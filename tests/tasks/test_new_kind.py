@@ -4,12 +4,14 @@ import json
 import sys
 
 import pytest
+import torch
 from fastapi.testclient import TestClient
 from helpers import command, metrics, rows, run
 from sklearn.metrics import cohen_kappa_score
 from torch.nn import functional as F
 
 import sloth
+from sloth.data.examples import TaskSpec
 from sloth.datasets.catalog import SAMPLE_DIR
 from sloth.errors import SlothError
 from sloth.serving import Limits
@@ -89,6 +91,27 @@ def test_it_predicts_serves_and_exports_its_encoder(runs, tmp_path):
 def test_what_cannot_work_is_refused(train, keys, message):
     with pytest.raises(SlothError, match=message):
         train(*FILES, *keys.split())
+
+
+class Stepwise(Pivoted):
+    """Output k is the logit of passing class k, having reached it."""
+
+    def log_probabilities(self, outputs):
+        return F.pad(F.logsigmoid(outputs).cumsum(-1), (1, 0)) + F.pad(F.logsigmoid(-outputs), (0, 1))
+
+
+def test_calibration_keeps_the_likeliest_class():
+    task = Stepwise(TaskSpec("stars", "pivoted", ("text",), "label", (1, 2, 3, 4, 5)))
+    outputs = torch.randn(200, 4, generator=torch.Generator().manual_seed(0)) + 1
+    calibration = task.calibrate(outputs, [row % 5 + 1 for row in range(200)])
+    assert calibration.temperature > 2
+    assert task.decode(task.estimate(outputs, calibration)) == task.decode(task.estimate(outputs))
+
+
+def test_a_kind_without_class_logits_gets_no_prototypes_unasked(train):
+    start = train(*FILES, "few_shot=true")
+    run = train(*FILES, "dataset.kind=pivoted", f"init_from={start}")
+    assert metrics(run)["dev"]["file"]["metric"] == "kappa"
 
 
 def test_reading_and_splitting_labels_does_not_import_torch():

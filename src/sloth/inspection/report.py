@@ -99,7 +99,11 @@ class Inspection:
             texts = " | ".join(map(excerpt, example["text"]))
             lines.append(f"  {texts}" + (f" -> {cell_text(example['label'])}" if self.task else ""))
         if self.plan:
-            lines += ["", "Plan", *(f"  {key}={cell_text(value)}: {why}" for key, value, why in self.plan)]
+            lines += [
+                "",
+                "Plan",
+                *(f"  {key:<20}{cell_text(value)} ({why})" for key, value, why in self.plan),
+            ]
         if self.problems or not has_suspects:
             lines += ["", "Problems" if self.problems else "No problems found."]
         return lines + [f"  {problem}" for problem in self.problems]
@@ -158,7 +162,8 @@ def inspect_file(
 def _default_plan(dataset: Dataset, backbone: str) -> list[Choice]:
     settings = compose_settings(["dataset=file", *as_overrides({"backbone.name": backbone})])
     with silenced():  # the choices say what a run would
-        return plan(settings, [dataset], starting_spec(settings.backbone.name, settings.init_from)).choices
+        choices = plan(settings, [dataset], starting_spec(backbone, None)).choices
+    return [Choice("backbone.name", backbone, "to plan for another, pass --backbone"), *choices]
 
 
 def _measure(

@@ -67,7 +67,7 @@ class Recipes:
         if self.is_users:
             task = self.task
             if not (better := task.better_metric(self.datasets[0].train.labels or [])):
-                self.draft.choose("metric", "auto", f"{task.metric}, as usual for such labels")
+                self.draft.choose("metric", "auto", f"this means {task.metric}, the default for such labels")
             elif self.draft.choose("metric", better, "the classes are uneven"):
                 log.info(
                     f"The classes are uneven, so the metric is {better}. "
@@ -104,15 +104,15 @@ class Recipes:
         )
         most = max(FEW_ROWS, FEW_FOR_A_CLASS * classes)
         self.draft.choose(
-            "few_shot", rows <= most or None, f"there are {rows:,} rows, and up to {most:,} are few"
+            "few_shot", rows <= most or None, f"there are {rows:,} rows, and the limit is {most:,}"
         )
 
     @property
     def _suits_prototypes(self) -> bool:
-        """Whether the start makes sentence vectors, and no key asks for another head."""
+        """Whether the start makes sentence vectors, the task takes logits, and no key forbids them."""
         head, pooling = self.asked.head, self.start.vector_pooling
         is_open = not head.has_layers and head.prototypes is not False and head.pooling in (None, pooling)
-        return bool(pooling) and is_open
+        return bool(pooling and self.task.problem_type) and is_open
 
     def choose_dev(self, inherited: TrainedOn | None, can_cross_validate: bool) -> None:
         """Split the data sets, and cut them to size."""
@@ -125,9 +125,9 @@ class Recipes:
             for each in given
         ]
         if self.cross_validates:
-            draft.explain("dev", "cross-validation", "so that none of the few rows is lost to training")
+            draft.explain("dev set", "cross-validation", "so that none of the few rows is lost to training")
         elif given and (dev := self.datasets[0].dev) and given[0].dev is None:
-            draft.explain("dev", f"{len(dev):,} rows held out", "no dev set was given")
+            draft.explain("dev set", f"{len(dev):,} rows held out", "no dev set was given")
 
     @property
     def cross_validates(self) -> bool:
@@ -153,7 +153,9 @@ class Recipes:
         if reason and not asked.head.has_layers:
             draft.choose("head.prototypes", True, reason)
         if reason and self.start.vector_pooling and (self.is_few_shot or draft["head.prototypes"]):
-            draft.choose("head.pooling", self.start.vector_pooling, "the backbone's sentence vectors have it")
+            draft.choose(
+                "head.pooling", self.start.vector_pooling, "the backbone makes its sentence vectors so"
+            )
         elif draft["backbone.whole"]:
             draft.choose("head.pooling", self.start.head.pooling, "it is the checkpoint's own")
         else:
@@ -180,11 +182,13 @@ class Recipes:
         elif asked.backbone.lora.rank:
             draft.choose("optim.lr", recipes["lora_lr"], "only LoRA's matrices learn")
         elif self.is_few_shot:
-            draft.choose("optim.lr", self.for_width["few_shot_lr"], f"for few rows, at width {self.width}")
+            draft.choose(
+                "optim.lr", self.for_width["few_shot_lr"], f"for few rows and hidden size {self.width}"
+            )
         elif (family := self.start.architecture.model_type) in recipes["lr_by_type"]:
             draft.choose("optim.lr", recipes["lr_by_type"][family], f"for a {family} model")
         else:
-            draft.choose("optim.lr", self._for_model["lr"], f"for a backbone of width {self.width}")
+            draft.choose("optim.lr", self._for_model["lr"], f"for a backbone of hidden size {self.width}")
 
         if self.is_few_shot:
             draft.choose("optim.head_lr", recipes["few_shot"]["head_lr"], "for few rows")
@@ -192,7 +196,7 @@ class Recipes:
             draft.choose("optim.head_lr", draft["optim.lr"], "all that learns is new")
         else:
             faster = float(f"{float(draft['optim.lr']) * recipes['head_lr_factor']:.6g}")
-            draft.choose("optim.head_lr", faster, "a new head has further to go than the backbone")
+            draft.choose("optim.head_lr", faster, "the head is new, so it learns faster than the backbone")
 
     @property
     def _for_model(self) -> dict[str, float]:
@@ -205,7 +209,7 @@ class Recipes:
         if asked.trainer.max_epochs or asked.trainer.max_steps:
             return
         rows = [len(each.train) for each in self.datasets]
-        epochs, reason = self._for_model["epochs"], f"for a backbone of width {self.width}"
+        epochs, reason = self._for_model["epochs"], f"for a backbone of hidden size {self.width}"
         if recipes["most_epochs"].get(asked.dataset.name, epochs) < epochs:
             epochs, reason = recipes["most_epochs"][asked.dataset.name], f"enough for {asked.dataset.name}"
         if self.is_few_shot:

@@ -60,12 +60,16 @@ class ClassTask(Task):
         """What to add to logits that say only how near each class a row lies."""
         return logits.new_zeros(marks.shape[1])
 
+    @abstractmethod
+    def log_loss(self, outputs: Tensor, targets: Tensor, temperature: float) -> float:
+        """What calibration minimises. Unlike `loss`, it weighs all rows alike."""
+
     def fit_temperature(self, outputs: Tensor, labels: Sequence[Label]) -> float:
         from scipy.optimize import minimize_scalar
 
-        plain, outputs, targets = type(self)(self.spec), outputs.double(), self.targets(labels)  # unweighted
+        outputs, targets = outputs.double(), self.targets(labels)
         best = minimize_scalar(
-            lambda log_temperature: plain.loss(outputs / math.exp(log_temperature), targets).item(),
+            lambda log_temperature: self.log_loss(outputs, targets, math.exp(log_temperature)),
             bounds=np.log(TEMPERATURES),
             method="bounded",
         )

@@ -48,7 +48,11 @@ class Classification(ClassTask):
     def summary(self) -> str:
         classes = self.spec.classes
         may_be_ratings = len(classes) >= 5 and all(type(label) is int for label in classes)
-        hint = "; for ordered ratings, consider kind regression" if may_be_ratings else ""
+        hint = (
+            "; for ordered ratings, consider kind regression"
+            if may_be_ratings and type(self) is Classification
+            else ""
+        )
         return f"{self.spec.kind} ({len(classes):,} classes{hint})"
 
     def targets(self, labels: Sequence[Label]) -> Tensor:
@@ -79,6 +83,13 @@ class Classification(ClassTask):
     def log_probabilities(self, outputs: Tensor) -> Tensor:
         return outputs.log_softmax(-1)
 
+    def tempered(self, outputs: Tensor, temperature: float) -> Tensor:
+        """Log-probabilities. Dividing the outputs could reorder the classes, where they are not logits."""
+        return (self.log_probabilities(outputs) / temperature).log_softmax(-1)
+
+    def log_loss(self, outputs: Tensor, targets: Tensor, temperature: float) -> float:
+        return F.nll_loss(self.tempered(outputs, temperature), targets).item()
+
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         weights, estimates = self.weights_on(outputs.device), self.log_probabilities(outputs)
         if self.repeats is not None:  # the outputs then keep the odds of the file, not those of the batches
@@ -93,11 +104,11 @@ class Classification(ClassTask):
 
     def imitation_loss(self, outputs: Tensor, estimates: Tensor, temperature: float) -> Tensor:
         teacher = (estimates.log() / temperature).softmax(-1)
-        student = self.log_probabilities(outputs / temperature)
+        student = self.tempered(outputs, temperature)
         return F.kl_div(student, teacher, reduction="batchmean") * temperature**2
 
     def estimate(self, outputs: Tensor, calibration: Calibration = UNCALIBRATED) -> Tensor:
-        probabilities = self.log_probabilities(outputs.double() / calibration.temperature).exp()
+        probabilities = self.tempered(outputs.double(), calibration.temperature).exp()
         if not (known := calibration.familiarity):
             return probabilities
         # A softmax sees only which class is nearest. Far from all of them, the answer tends to a guess.
@@ -106,7 +117,7 @@ class Classification(ClassTask):
 
     def calibrate(self, outputs: Tensor, labels: Sequence[Label], are_cosines: bool = False) -> Calibration:
         calibration, top = super().calibrate(outputs, labels), outputs.double().amax(-1)
-        if are_cosines and self.size > 1 and (spread := top.std(correction=0).item()) > 1e-3:
+        if are_cosines and self.size == len(self.places) and (spread := top.std(correction=0).item()) > 1e-3:
             known = Familiarity(half_at=top.mean().item() - STRANGE * spread, width=FALL_OFF * spread)
             return calibration.model_copy(update={"familiarity": known})
         return calibration

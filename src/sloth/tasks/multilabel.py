@@ -88,6 +88,9 @@ class MultiLabel(ClassTask):
         )
         return losses / len(targets)
 
+    def log_loss(self, outputs: Tensor, targets: Tensor, temperature: float) -> float:
+        return F.binary_cross_entropy_with_logits(outputs / temperature, targets.to(outputs.dtype)).item()
+
     def divergence(self, outputs: Tensor, others: Tensor) -> Tensor:
         return ((outputs.sigmoid() - others.sigmoid()) * (outputs - others)).sum(-1).mean()
 
