@@ -16,9 +16,9 @@ from typer.testing import CliRunner
 from sloth.cli import app
 from sloth.config import compose_settings
 from sloth.datasets.from_settings import load_datasets
-from sloth.datasets.trained_on import TrainedOn
 from sloth.lightning.building import from_plan
 from sloth.planning.plan import Plan, without_data
+from sloth.store.lineage import inherited_rows
 
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "COLUMNS": "200"}
 TRAIN = [sys.executable, "-m", "sloth.train"]
@@ -98,7 +98,9 @@ def planned(overrides):
 def assemble(*overrides):
     """The settings, data sets and encoder of a run, without training."""
     settings = planned(overrides)
-    module, data = from_plan(Plan(settings, load_datasets(settings.dataset), [], False, TrainedOn()))
+    module, data = from_plan(
+        Plan(settings, load_datasets(settings.dataset), [], False, inherited_rows(settings))
+    )
     return settings, data.datasets, module.encoder
 
 

@@ -121,3 +121,12 @@ def test_an_index_serves_without_being_rebuilt(expected):
 def test_a_stock_trainers_checkpoint_loads(expected):
     SbertModule.load_from_checkpoint("stock.ckpt").save("saved")
     assert_answers("saved", expected["stock.ckpt"])
+
+
+@pytest.mark.parametrize("release", ["a02ade5"])
+def test_a_start_whose_train_file_is_gone_is_warned_of_once():
+    Path("intents.csv").rename("moved.csv")
+    keys = {"trainer.max_steps": 1, "dataset.folds": 2, "wandb.mode": "disabled"}
+    with pytest.warns(sloth.SlothWarning, match="no record of the rows") as said:
+        sloth.fit("moved.csv", init_from="few-shot", output_dir="next", **keys)
+    assert [each.category for each in said].count(sloth.SlothWarning) == 1

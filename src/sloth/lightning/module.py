@@ -54,6 +54,7 @@ class SlothModule(BaseModule):
         gradient_clip_algorithm: Literal["norm", "value"] = "norm",
         trust_code: bool = False,
         _is_stored: bool = False,  # whether a checkpoint gave these arguments
+        _inherited: TrainedOn | None = None,  # where a plan has read those rows already
         blueprint: Plain | None = None,  # from a checkpoint, in place of the backbone's files
         **keys: Any,
     ) -> None:
@@ -84,7 +85,8 @@ class SlothModule(BaseModule):
             }
         )
         self.meter = Meter()
-        self.trained_on = TrainedOn() if blueprint else inherited_rows(settings)
+        inherited = TrainedOn() if blueprint else _inherited or inherited_rows(settings)
+        self.trained_on = TrainedOn(set(inherited.hashes))  # a fit adds to it, and folds share one plan
         self._ranking_loss = RankingLoss(settings.ranking.scale, [])
         self._new_heads = [name for name in self.encoder.tasks if name not in self.encoder.kept]
         self._is_prepared = False

@@ -74,7 +74,7 @@ def read_and_plan(
     if not keys.kind and METRIC_ALIASES.get(settings.metric, settings.metric) in QUERY_METRICS:
         keys = keys.model_copy(update={"kind": "ranking"})
     datasets = read_datasets(keys, in_memory, needs_labels=has_labels)
-    inherited = inherited_rows(settings) if has_labels else None
+    inherited = inherited_rows(settings)
 
     made = plan(
         settings, datasets, start, inherited=inherited, earlier=earlier, can_cross_validate=can_cross_validate

@@ -119,7 +119,8 @@ class Recipes:
         draft, keys, given = self.draft, DatasetSettings(**self.draft.config["dataset"]), self.datasets
         needs_dev = keys.shots or keys.limit or keys.dev_fraction or self.asked.watches_dev
         holds_out = bool(needs_dev) or not (can_cross_validate and self.is_few_shot)
-        inherited = None if draft.is_outdated else inherited  # an outdated run draws the rows that it drew
+        if draft.is_outdated or not self.has_labels:  # an outdated run draws the rows that it drew
+            inherited = None
         self.datasets = [
             cut_down(each, keys, self.asked.seed, holds_out, inherited, not draft.is_outdated)
             for each in given
