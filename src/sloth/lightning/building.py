@@ -29,9 +29,8 @@ def build(
     """The module and the data that `sloth.fit` would train, given the same arguments."""
     files, in_memory = split_sources(train, dev, test, unlabelled)
     settings = compose_settings(files + as_overrides(config))
-    if unused := [
-        key for key in settings.typed if key.startswith(KEYS_OF_A_RUN) and "gradient_clip" not in key
-    ]:
+    unused = [key for key in settings.typed if key.startswith(KEYS_OF_A_RUN) and "gradient_clip" not in key]
+    if unused:
         log.info(f"build makes no Trainer and no run folder, so it does not use {', '.join(unused)}.")
     return from_plan(read_and_plan(settings, in_memory, can_cross_validate=False))
 

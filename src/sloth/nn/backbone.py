@@ -16,10 +16,8 @@ from sloth.nn.devices import with_filler
 Weights = dict[str, Tensor]
 # The tokens whose final states are wanted: all, the first of each sequence, or those at these places.
 Read = Literal["all", "first"] | Tensor
-BUFFERS = {
-    "embeddings.position_ids",
-    "embeddings.token_type_ids",
-}  # which a checkpoint may have beside weights
+# A checkpoint may have these beside its weights.
+BUFFERS = {"embeddings.position_ids", "embeddings.token_type_ids"}
 
 
 class Backbone(nn.Module, ABC):

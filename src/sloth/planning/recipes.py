@@ -29,9 +29,8 @@ class Recipes:
     def __init__(self, asked: Settings, datasets: list[Dataset], start: ModelSpec, draft: Draft) -> None:
         self.asked, self.datasets, self.start, self.draft = asked, datasets, start, draft
         self.has_labels = bool(datasets) and asked.objective == "labels"
-        self.is_users = (
-            self.has_labels and asked.dataset.is_users
-        )  # the named data sets keep the papers' ways
+        # The named data sets keep the papers' ways.
+        self.is_users = self.has_labels and asked.dataset.is_users
         self.is_search = self.has_labels and self.task.has_queries
         self.width, by_width = start.architecture.hidden_size, asked.recipes["by_width"]
         self.for_width = next((row for row in by_width if self.width <= row["up_to"]), by_width[-1])
@@ -77,9 +76,8 @@ class Recipes:
         if metric == "auto" or not self.datasets:
             return
         kinds = [each.task.kind for each in self.datasets] if self.has_labels else ["mlm"]
-        if metric not in (
-            known := dict.fromkeys(name for kind in kinds for name in KINDS[kind].metric_names)
-        ):
+        known = dict.fromkeys(name for kind in kinds for name in KINDS[kind].metric_names)
+        if metric not in known:
             named = " or ".join(dict.fromkeys(kinds))
             raise SlothError(f"metric={metric} does not fit a {named} task. {suggest(metric, known)}")
         self.datasets = [
@@ -94,18 +92,14 @@ class Recipes:
         if self.datasets and self.asked.few_shot and not suits:
             raise SlothError("few_shot=true is for single texts with classes. Leave it out.")
         keys = self.asked.dataset
-        if not (
-            suits and len(self.datasets) == 1 and (keys.is_users or keys.shots) and self._suits_prototypes
-        ):
+        may_be_few = suits and len(self.datasets) == 1 and (keys.is_users or keys.shots)
+        if not (may_be_few and self._suits_prototypes):
             return
-        classes = len(self.datasets[0].task.classes)
-        rows = min(
-            filter(None, (len(self.datasets[0].train), keys.limit, keys.shots and keys.shots * classes))
-        )
+        train, classes = self.datasets[0].train, len(self.datasets[0].task.classes)
+        rows = min(filter(None, (len(train), keys.limit, keys.shots and keys.shots * classes)))
         most = max(FEW_ROWS, FEW_FOR_A_CLASS * classes)
-        self.draft.choose(
-            "few_shot", rows <= most or None, f"there are {rows:,} rows, and the limit is {most:,}"
-        )
+        reason = f"there are {rows:,} rows, and the limit is {most:,}"
+        self.draft.choose("few_shot", rows <= most or None, reason)
 
     @property
     def _suits_prototypes(self) -> bool:
