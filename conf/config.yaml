@@ -1,7 +1,7 @@
 defaults:
   - _self_
   - model: cross
-  - backbone: minilm
+  - backbone: auto
   - dataset: sample
   - head: linear
   - reg: none
@@ -17,6 +17,8 @@ backbone:
   dropout: null                     # null: the checkpoint's own
   activation_checkpointing: false   # less memory for long texts, for a second forward pass
   whole: true                       # keep the checkpoint's classifier, or its sentence-transformers modules
+  rows_in_use: null                 # of the word embeddings, train only the data's; null: if there are very many
+  check_language: true              # refuse your own data if the vocabulary cannot read it
   lora:
     rank: 0                         # above 0: freeze the backbone, and learn updates of this rank
     alpha: null                     # null: twice the rank
@@ -40,6 +42,8 @@ objective: labels                   # or mlm: masked-language modelling on the d
 metric: auto                        # picks the best model and the thresholds: accuracy, f1, macro_f1, micro_f1,
                                     # average_precision, pearson, spearman, ndcg, mrr or map
 few_shot: null                      # null: when the rows are few and the backbone makes sentence vectors
+baselines: auto                     # blend, report or none; auto: for your own data, blend, or report if you chose the model
+budget: null                        # about how long the run may take, such as 90s or 10m
 task_weight: 1.0                    # of the task's own loss, beside the reg and aux terms
 
 pairs:                              # for symmetric tasks
@@ -96,6 +100,7 @@ loggers: {}                         # the same way
 
 batch_size: 32                      # for each process
 max_length: null                    # tokens in a sequence; null: as many as the backbone takes
+long_texts: auto                    # windows or cut; auto: windows for your own data
 compile: false                      # torch.compile for the layers of a BERT or RoBERTa, outside attention
 seed: 0
 init_from: null                     # a run or model folder to continue from, in place of the backbone
@@ -126,6 +131,8 @@ recipes:
     - {up_to: 1024, cross: {lr: 1e-5, epochs: 3}, sbert: {lr: 1e-5, epochs: 3}, few_shot_lr: 2e-5}
   most_epochs: {sst: 2, quora: 2, quora_sts: 2, multitask: 2}   # SST overfits early; the others are large
   few_shot: {epochs: 4, least_steps: 20, head_lr: 3e-3}
+  # For few rows of few classes, where no model is named. `most_work` is tokens times weights, over all epochs.
+  few_classes: {lr_factor: 0.5, epochs: 3, batch_size: 16, least_steps: 64, most_work: 4e12}
   head_lr_factor: 10                # a new head has further to go than a pre-trained backbone
   frozen: {linear_lr: 1e-2, lr: 1e-3, least_steps: 2000}   # a head alone needs many, and they cost little
   lora_lr: 5e-4

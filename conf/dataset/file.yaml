@@ -3,7 +3,8 @@ train: null
 dev: null           # null: held out of train
 test: null
 text: null          # one column, or [a,b]; null: inferred, as are the other keys
-label: null
+label: null         # or [a,b]: a task for each, unless they are columns of 0 and 1
+fields: auto        # the further columns that describe a row; [] for none
 kind: null          # of task, such as multiclass, regression or ranking
 negatives: null     # of a ranking: the columns of wrong documents
 symmetric: false    # whether swapping a pair keeps its label

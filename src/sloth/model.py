@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from sloth.inference.predictor import Predictor, choose_device, choose_precision
 from sloth.nn.spec import Pipeline
 from sloth.search.scorers import Embedder, Reranker, Scorer
 from sloth.search.searcher import DENSE, Method, Searcher
-from sloth.settings import trusting_code
+from sloth.settings import LongTexts, trusting_code
 from sloth.store.spec import ranked_columns
 from sloth.tables import ReadOptions, cell_text
 from sloth.tables.cells import is_sequence
@@ -47,11 +47,16 @@ class Model:
         int8: bool = False,
         bf16: bool = False,
         specs: Sequence[TaskSpec] = (),
+        long_texts: LongTexts = "auto",
     ) -> Self:
         """`load`, for sloth's own use: the caller's trust holds, and messages name the caller's options."""
+        if long_texts not in get_args(LongTexts):
+            raise SlothError(f"Long texts are read in `windows` or `cut`, not {long_texts!r}.")
         target = choose_device(device, int8)
         precision = choose_precision(target, int8, bf16)
-        opened = {path: Predictor.open(path, target, precision, specs) for path in dict.fromkeys(paths)}
+        opened = {
+            path: Predictor.open(path, target, precision, specs, long_texts) for path in dict.fromkeys(paths)
+        }
         return cls([opened[path] for path in paths])
 
     @property
@@ -85,6 +90,10 @@ class Model:
         ensemble, rows = self._read(texts, task, text, labels)
         ensemble.check_min_confidence(min_confidence)
         found = ensemble.columns(ensemble.estimate(rows), min_confidence=min_confidence)
+        if count := sum(found["unreadable"]):
+            log.warning(
+                f"The model cannot read {count:,} of these {len(rows):,} rows, so it only guesses them."
+            )
         return list(map(for_python, found["prediction"]))
 
     @options_spelled(as_argument)
@@ -100,7 +109,8 @@ class Model:
         ensemble, rows = self._read(texts, task, text, labels)
         if not ensemble.task.spec.classes:
             raise SlothError(f"{ensemble.name} gives scores, not classes. Use predict.")
-        return ensemble.estimate(rows).estimates.numpy()
+        answers = ensemble.estimate(rows)
+        return ensemble.probabilities(answers.estimates, answers.unreadable).numpy()
 
     @options_spelled(as_argument)
     def evaluate(
@@ -182,6 +192,7 @@ class Model:
     ) -> list[Any]:
         """For each query its `k` best documents, as dicts of `doc_id`, `rank`, `score` and `text`.
 
+        Where some are too long to read at once, each also has its best `passage`.
         The corpus is a list, whose places are the ids, a dict from id to text, a table or a file. One query
         as a string gives one list. `index` is a folder to keep the corpus's vectors in. With
         `copies=False`, a text that the corpus repeats is listed once.
@@ -267,7 +278,8 @@ class Model:
         searcher = self.searcher(documents.texts, task, replace(method, reranked=max(method.reranked, k)))
         if k > len(documents.texts):
             log.info(f"k is {k:,}, more than the corpus has. Each query gets all {len(documents.texts):,}.")
-        return (hits.listed(documents) for hits in searcher.search(queries, k))
+        found = zip(searcher.search(queries, k), queries, strict=True)
+        return (searcher.with_passages(query, hits, hits.listed(documents)) for hits, query in found)
 
     def _pair_scorers(self, task: str | None) -> list[Ensemble]:
         tasks = map(self.ensemble, [task] if task else task_names(self.predictors, 2))
@@ -280,7 +292,7 @@ class Model:
         if is_sequence(texts) and not hasattr(texts, "columns") and (texts := list(texts)) and not count:
             count = 1 if isinstance(texts[0], str) else len(list(texts[0])) if is_sequence(texts[0]) else 0
         ensemble = self.ensemble(task, count, labels)
-        return ensemble, as_rows(texts, ensemble.task.spec, text)
+        return ensemble, as_rows(texts, ensemble.spec, text)
 
     def _read_documents(self, corpus: Any, text: Sequence[str] | None = None) -> Corpus:
         _, column = ranked_columns(self.predictors[0].saved.spec.tasks)
@@ -304,11 +316,13 @@ def load(
     int8: bool = False,
     bf16: bool = False,
     trust_code: bool = False,
+    long_texts: LongTexts = "auto",
 ) -> Model:
     """Open a run folder or its model/, a Transformers or sentence-transformers folder, or a hub id.
 
     Several make an ensemble. `int8` is faster, on a CPU only; and so is `bf16`, on a device that has it.
-    `trust_code` imports a head's class that the folder names.
+    `trust_code` imports a head's class that the folder names. `long_texts` is windows or cut, in place of
+    the model's own way.
     """
     paths: list[Any] = [*(path if is_sequence(path) else [path]), *others]
     for each in paths:
@@ -317,4 +331,4 @@ def load(
     if not paths:
         raise SlothError("sloth.load needs at least one run or model folder.")
     with trusting_code(trust_code):
-        return Model.open(paths, device, int8=int8, bf16=bf16)
+        return Model.open(paths, device, int8=int8, bf16=bf16, long_texts=long_texts)

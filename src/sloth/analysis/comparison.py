@@ -74,8 +74,11 @@ class Entry:
 
     @property
     def train_seconds(self) -> float | None:
-        durations = [run.metrics.get("train_seconds") for run in self.group.runs]
-        return None if None in durations else fmean(durations)  # type: ignore[arg-type]
+        return self.mean_of("train_seconds")
+
+    def mean_of(self, key: str) -> float | None:
+        values = [run.metrics.get(key) for run in self.group.runs]
+        return None if None in values else fmean(values)  # type: ignore[arg-type]
 
 
 @dataclass

@@ -40,6 +40,9 @@ def columns_of(table: Standings) -> Iterator[Column]:
     yield Column("mean", [points(row.mean) for row in rows])
     yield Column("sd", [points(row.sd) for row in rows])
     yield Column("seconds", [seconds(row.train_seconds) for row in rows])
+    for heading, key in (("MB", "megabytes"), ("rows/s", "rows_per_second")):
+        if any(values := [row.mean_of(key) for row in rows]):
+            yield Column(heading, list(map(seconds, values)))
     if len(rows) > 1:
         yield Column("gain", [points(row.gain, "+") if row.baseline else "" for row in rows])
         yield Column("95% interval", [_interval(row) for row in rows])

@@ -18,6 +18,7 @@ from sloth.tables.cells import spell
 from sloth.tables.writing import write_csv
 
 JSON_FORMAT = 1
+COSTS = ("megabytes", "rows_per_second")
 VERDICT_STYLES = {"better": "green", "worse": "red", "baseline": "bold"}
 LATEX_ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -81,6 +82,7 @@ def as_csv(comparison: Comparison) -> str:
     lines += [{"name": run.setting, "verdict": run.status} for run in comparison.left_out]
     results = ["seeds", "mean", "sd", "train_seconds", "baseline", "difference", "low", "high"]
     columns = ["task", "metric", "rows", "name", *keys, *results, "p", "corrected_p", "verdict"]
+    columns += [key for key in COSTS if any(key in line for line in lines)]
     rows = ([one_line(spell(line.get(column))) for column in columns] for line in lines)
     text = io.StringIO()
     write_csv(text, list(map(one_line, columns)), rows)
@@ -153,6 +155,7 @@ def _record(row: Entry) -> dict[str, Any]:
         "mean": rounded(row.mean),
         "sd": rounded(row.sd),
         "train_seconds": rounded(row.train_seconds, ".1f"),
+        **{key: round(value, 1) for key in COSTS if (value := row.mean_of(key)) is not None},
         "baseline": row.baseline.name if row.baseline else None,
         "difference": rounded(row.gain),
         "low": rounded(found.low) if found else None,

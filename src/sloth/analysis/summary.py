@@ -10,7 +10,16 @@ from rich.table import Table
 from rich.text import Text
 
 from sloth.analysis.groups import cell_of, describe, differences, keys_of, setting_of
-from sloth.analysis.wording import against_untouched, clip, metric_name, one_line, points, seconds
+from sloth.analysis.wording import (
+    against_untouched,
+    beside_baselines,
+    clip,
+    describe_blend,
+    metric_name,
+    one_line,
+    points,
+    seconds,
+)
 from sloth.console import shell_word, stdout
 from sloth.data.scores import QUERY_METRICS, Scores, distinct_figures, main_metric
 from sloth.runs.reading import Run
@@ -24,6 +33,12 @@ def print_summary(folder: Path) -> None:
     metrics, where = run.metrics, shell_word(folder)
     if run.tasks:
         stdout.print(score_table(metrics["dev"], metrics.get("train"), metrics.get("untouched")))
+    for task in (task for task in run.tasks if task in metrics.get("blend", ())):
+        table = _table("beside the baselines", f"{one_line(task)} {run.main_metric(task)}", title=" ")
+        for name, score in beside_baselines(metrics, task):
+            table.add_row(name, _figure(score))
+        stdout.print(table)
+        stdout.print(describe_blend(metrics["blend"][task]["shares"]), soft_wrap=True)
     if "test" in metrics:
         stdout.print("On the test file:", score_table(metrics["test"]))
     lines = [f"{_outcome(run)} Saved in {folder}, with report.html."]

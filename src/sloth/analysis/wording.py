@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from sloth.data.scores import Scores, main_metric
@@ -20,6 +21,15 @@ METRIC_NAMES = {
     "mrr": "MRR",
     "mrr@10": "MRR@10",
     "map": "MAP",
+}
+
+
+PART_NAMES = {
+    "majority": "a constant answer",
+    "ngrams": "word and character n-grams",
+    "frozen": "frozen embeddings",
+    "trees": "boosted trees on the other columns",
+    "encoder": "the fine-tuned encoder",
 }
 
 
@@ -54,8 +64,25 @@ def no_better_than_a_constant(scores: Scores) -> str | None:
     how = "no better than" if score <= constant + 1e-9 else "within noise of"
     return (
         f"Its {metric_name(metric)} of {score:.3f} is {how} always giving the same answer, "
-        f"which can score {constant:.3f}. Check the labels, or add rows."
+        f"which can score {constant:.3f}. It may need more training or more rows; or check the labels."
     )
+
+
+def describe_blend(shares: Mapping[str, float]) -> str:
+    if len(shares) == 1:
+        return f"It answers by {PART_NAMES[next(iter(shares))]} alone."
+    *others, last = (f"{PART_NAMES[name]} ({share:.0%})" for name, share in shares.items())
+    return f"It blends {', '.join(others)} and {last}, which did best on the held-out rows."
+
+
+def beside_baselines(metrics: Mapping[str, Any], task: str) -> list[tuple[str, float | None]]:
+    """From a run's metrics.json, the main score of each baseline, of the encoder, and of the saved model."""
+    if task not in metrics.get("blend", ()):
+        return []
+    found = {name: own[task] for name, own in metrics["baselines"].items() if task in own}
+    found["encoder"], dev = metrics["blend"][task]["encoder"], metrics["dev"][task]
+    named = {PART_NAMES[name]: scores for name, scores in found.items()} | {"the saved model": dev}
+    return [(name, scores[main_metric(dev)]) for name, scores in named.items()]
 
 
 def against_untouched(scores: Scores, untouched: Scores) -> str:

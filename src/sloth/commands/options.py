@@ -74,12 +74,18 @@ class Runtime:
     device: Annotated[
         str | None, typer.Option(help="Such as cpu or cuda:1. [default: a GPU, if there is one]")
     ] = None
+    long_texts: Annotated[
+        str,
+        typer.Option(
+            metavar="HOW", help="windows or cut. [default: as the model was trained]", show_default=False
+        ),
+    ] = "auto"
 
     def load(self, *paths: Path) -> "Model":
         """This imports torch, so a command checks what it can first."""
         from sloth.model import Model
 
-        return Model.open(paths, self.device, int8=self.int8, bf16=self.bf16)
+        return Model.open(paths, self.device, int8=self.int8, bf16=self.bf16, long_texts=self.long_texts)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)

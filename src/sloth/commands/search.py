@@ -1,6 +1,7 @@
 """`sloth search`"""
 
 import os
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -73,10 +74,12 @@ def search(
         asked = read_corpus(queries, "query", query_text, options, query_column)
 
     found = runtime.load(model).best_documents(asked.texts, documents, k, task, retrieval.method(runtime))
+    first = next(found)
     columns = ["query_id", "doc_id", "rank", "score", *["query", "document"] * with_text]
-    rows = (
-        [name, hit["doc_id"], hit["rank"], round(hit["score"], 6), words, hit["text"]][: len(columns)]
-        for name, words, hits in zip(*asked, found, strict=True)
+    columns += first[0].keys() & {"passage"}
+    records = (
+        hit | {"query_id": name, "score": round(hit["score"], 6), "query": words, "document": hit["text"]}
+        for name, words, hits in zip(*asked, chain([first], found), strict=True)
         for hit in hits
     )
-    write_table(output, columns, rows)
+    write_table(output, columns, ([record[column] for column in columns] for record in records))

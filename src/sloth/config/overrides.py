@@ -23,7 +23,7 @@ PATH_KEYS = {
     *("output_dir", "init_from", "backbone.name", "aux.distill.teacher", "hydra.sweep.dir", "hydra.run.dir"),
     *(f"dataset.{key}" for key in ("train", "dev", "test", "unlabelled", "path")),
 }
-COLUMN_KEYS = {"dataset.text", "dataset.label", "dataset.negatives", "dataset.sheet"}
+COLUMN_KEYS = {"dataset.text", "dataset.label", "dataset.fields", "dataset.negatives", "dataset.sheet"}
 TEXT_KEYS = {
     *PATH_KEYS,
     *COLUMN_KEYS,

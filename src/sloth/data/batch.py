@@ -42,6 +42,7 @@ class Batch(NamedTuple):
     groups: Sequence[str] = ()
     texts: Sequence[Texts] = ()
     shared: Tensor | None = None  # where a sequence that recurs is packed once: the packed one for each
+    windows: Tensor | None = None  # [sequences + 1] where each starts among the packed ones, if any is split
     chunks: Sequence[Tokens] = ()  # `tokens` in parts, whose activations are not held at the same time
     dataset: str = ""  # empty from a user's own loader, as `split` and `examples` are
     split: str = ""
@@ -51,13 +52,13 @@ class Batch(NamedTuple):
     seed: int = 0  # of everything random in the batch's step
 
     def to(self, device: torch.device) -> "Batch":
-        with_tensors = ("tokens", "targets", "masked", "vectors", "shared", "chunks")
+        with_tensors = ("tokens", "targets", "masked", "vectors", "shared", "windows", "chunks")
         return self._replace(**{name: _move(getattr(self, name), device) for name in with_tensors})
 
     @property
     def row_offsets(self) -> Tensor:
         """[rows + 1] where each row's tokens start, be it one sequence or two. A shared one is a row."""
-        offsets = self.tokens.offsets
+        offsets = self.tokens.offsets if self.windows is None else self.tokens.offsets[self.windows]
         if self.shared is not None:
             return offsets
         return offsets[:: (len(offsets) - 1) // len(self.rows)].contiguous()

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -37,6 +37,25 @@ Label = Class | LabelSet  # a class, a score or a set of classes
 Texts = tuple[str, ...]  # any number
 
 
+class Described(Texts):
+    """A row's texts, which carry the cells of its other columns along. It equals the bare texts."""
+
+    cells: dict[str, str]
+
+    @classmethod
+    def of(cls, texts: Iterable[str], cells: dict[str, str]) -> Texts:
+        """Empty cells are left out."""
+        if not any(cells.values()):
+            return tuple(texts)
+        row = cls(texts)
+        row.cells = {name: cell for name, cell in cells.items() if cell}
+        return row
+
+
+def cells_of(row: Texts) -> dict[str, str]:
+    return row.cells if isinstance(row, Described) else {}
+
+
 def classes_in(label: Label) -> tuple[Class, ...]:
     return label if isinstance(label, tuple) else (label,)  # DDP hands a LabelSet on as a plain tuple
 
@@ -60,6 +79,22 @@ class TaskSpec:
     # A score is cut off at the ends of its scale, unless a checkpoint's head squashes it or leaves it open.
     activation: Literal["identity", "sigmoid"] | None = None
     metric: str | None = None  # picks the best model and the thresholds; None: the kind's default
+    # Further columns that describe a row. Any of them may be missing.
+    text_fields: tuple[str, ...] = ()  # read before its first text
+    table_fields: tuple[str, ...] = ()  # categories and numbers
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return self.text_fields + self.table_fields
+
+    def has_cells(self, row: Texts) -> bool:
+        """Whether it has any of the categories and numbers."""
+        return not cells_of(row).keys().isdisjoint(self.table_fields)
+
+    def full_texts(self, row: Texts) -> Texts:
+        """With the text fields, a line each."""
+        cells = cells_of(row)
+        return "\n".join(filter(None, [*map(cells.get, self.text_fields), row[0]])), *row[1:]
 
     @property
     def is_pair(self) -> bool:
@@ -85,6 +120,9 @@ class Examples:
     def take(self, rows: Sequence[int]) -> "Examples":
         columns: list[Any] = [column and [column[row] for row in rows] for column in vars(self).values()]
         return Examples(*columns)
+
+    def without(self, rows: Iterable[int]) -> "Examples":
+        return self.take(sorted(set(range(len(self))).difference(rows)))
 
     def checksum(self) -> str:
         columns = [self.ids, self.texts, self.labels, *([self.groups] if self.groups else [])]

@@ -38,6 +38,36 @@ class Calibration(BaseModel):
 UNCALIBRATED = Calibration()
 
 
+ENCODER = "encoder"  # its name among the parts of a blend
+
+
+class Blend(BaseModel):
+    """How a task is answered: by a weighted sum of the outputs of the encoder and of baselines."""
+
+    weights: dict[str, float]
+    text_weights: dict[str, float]  # for a row with no categories or numbers
+    reason: str = ""
+    score: float | None = None  # on the held-out rows
+    # Of the encoder as an export holds it: alone, and reading only a text's start.
+    export_calibration: Calibration = UNCALIBRATED
+    export_score: float | None = None
+
+    @property
+    def baselines(self) -> list[str]:
+        return [name for name in self.weights | self.text_weights if name != ENCODER]
+
+    def mix(self, outputs: Mapping[str, Any], has_cells: Any) -> Any:
+        """From each part's tensor to the model's."""
+        full, bare = (
+            sum(
+                (weight * outputs[name].float() for name, weight in weights.items()),
+                0 * outputs[ENCODER].float(),
+            )
+            for weights in (self.weights, self.text_weights)
+        )
+        return full.where(has_cells[:, None], bare)
+
+
 def figures(scores: Scores) -> dict[str, float | None]:
     return {name: value for name, value in scores.items() if name not in DETAILS}
 

@@ -1,7 +1,7 @@
 """Texts to token ids. Each text is tokenised once, alone, so pairs can be rejoined in any order."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import tokenizers
@@ -10,8 +10,27 @@ from sloth.data.examples import Texts
 from sloth.errors import SlothError
 
 TokenRow = tuple[np.ndarray, ...]  # the ids of each text of a row, without special tokens
-CHUNK = 4096  # texts tokenised at a time; the library's encodings are far larger than their ids
+Item = TypeVar("Item")
+
+CHUNK, CHUNK_CHARACTERS = 4096, 1_000_000  # held at a time: encodings are far larger than their texts
 FEW_CHARACTERS = 1000  # take less time to tokenise than the library's threads take to wake
+
+
+def in_chunks(items: Iterable[Item], characters: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """Of bounded size, however long the texts."""
+    chunk, size = [], 0
+    for item in items:
+        chunk.append(item)
+        size += characters(item)
+        if len(chunk) >= CHUNK or size >= CHUNK_CHARACTERS:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def characters_in(row: Texts) -> int:
+    return sum(map(len, row))
 
 
 class Joined(NamedTuple):
@@ -29,6 +48,8 @@ class Tokenizer:
         self.max_length = max_length
         self.prompt = ""  # put before each text
 
+        unknown = (backend.token_to_id(token) for token in ("[UNK]", "<unk>"))
+        self.unknown_id = next((found for found in unknown if found is not None), -1)
         # Learn the checkpoint's own layout, [CLS] a [SEP] b [SEP] or <s> a </s></s> b </s>, from a probe.
         probe = backend.encode("a", "b")
         first, second = ([at for at, side in enumerate(probe.sequence_ids) if side == s] for s in (0, 1))
@@ -46,11 +67,16 @@ class Tokenizer:
         prompt = self.prompt if prompt is None else prompt
         texts = list(dict.fromkeys(text for row in rows for text in row))
         ids: dict[str, np.ndarray] = {}
-        for start in range(0, len(texts), CHUNK):
-            chunk = texts[start : start + CHUNK]
+        for chunk in in_chunks(texts, len):
             encodings = self._encode([prompt + text for text in chunk])
             ids.update(zip(chunk, (np.array(each.ids, dtype=np.int32) for each in encodings), strict=True))
         return [tuple(ids[text] for text in row) for row in rows]
+
+    def pieces(self, words: Iterable[str]) -> dict[str, list[int]]:
+        """The ids of each word as it stands inside a text, but in lower case."""
+        listed = list(words)
+        encodings = self._encode([f" {word.lower()}" for word in listed])
+        return {word: each.ids for word, each in zip(listed, encodings, strict=True)}
 
     def _encode(self, texts: list[str]) -> list[tokenizers.Encoding]:
         is_short = sum(map(len, texts)) < FEW_CHARACTERS
@@ -75,6 +101,37 @@ class Tokenizer:
         keep_a = keep_shorter if a <= b else room - keep_shorter
         return [keep_a, room - keep_a]
 
+    def cut(self, row: TokenRow, from_left: bool = False) -> TokenRow:
+        """A copy, so that a long query which comes with many documents is not held for each."""
+        if self.length(row) <= self.max_length:
+            return row
+        kept = zip(row, self.kept(row), strict=True)
+        return tuple((text[max(len(text) - n, 0) :] if from_left else text[:n]).copy() for text, n in kept)
+
+    def window_count(self, row: TokenRow) -> int:
+        if self.length(row) <= self.max_length:
+            return 1
+        side = _longer_side(row)
+        return -(-len(row[side]) // self.kept(row)[side])
+
+    def windows(self, rows: Sequence[TokenRow]) -> tuple[list[TokenRow], np.ndarray]:
+        """Each row in equal parts that fit, and where each row's parts start, then their total.
+
+        Of a pair, the longer text is split, and the other stands beside each part.
+        """
+        counts, parts = list(map(self.window_count, rows)), list[TokenRow]()
+        for row, count in zip(rows, counts, strict=True):
+            fitted, side = self.cut(row), _longer_side(row)
+            pieces = np.array_split(row[side], count) if count > 1 else [fitted[side]]
+            parts += [(*fitted[:side], piece, *fitted[side + 1 :]) for piece in pieces]
+        return parts, np.cumsum([0, *counts])
+
+    def loses_text(self, row: TokenRow, in_windows: bool) -> bool:
+        if not in_windows:
+            return self.length(row) > self.max_length
+        other = 1 - _longer_side(row)
+        return len(row) > 1 and len(row[other]) > self.kept(row)[other]
+
     def join(self, row: TokenRow) -> Joined:
         """Add the special tokens, and cut to `max_length`."""
         a, *second = (text[:count] for text, count in zip(row, self.kept(row), strict=True))
@@ -93,3 +150,7 @@ class Tokenizer:
 
     def _special_count(self, row: TokenRow) -> int:
         return len(self._start) + len(self._middle) * (len(row) - 1) + len(self._end)
+
+
+def _longer_side(row: TokenRow) -> int:
+    return int(len(row[-1]) > len(row[0]))

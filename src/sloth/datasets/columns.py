@@ -1,13 +1,13 @@
 """What each column looks like, and which ones hold the texts and the id."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise, permutations
 from statistics import fmean
 
 from sloth.console import log
-from sloth.data.examples import TaskSpec
+from sloth.data.examples import Described, TaskSpec, Texts
 from sloth.data.labels.column import as_list, label_texts
 from sloth.errors import SlothError, setting, suggest
 from sloth.tables import Cell, Row, Table, cell_text, names
@@ -142,8 +142,24 @@ def find_text_columns(table: Table, task: TaskSpec, text: Sequence[str] | None =
     return positions
 
 
-def infer_text_columns(table: Table, columns: list[Column], count: int | None = None) -> list[int]:
-    """`count` columns of text, or with no count, one or two."""
+def row_reader(table: Table, text: Sequence[int], task: TaskSpec | None) -> Callable[[Row], Texts]:
+    """From a table's row to its texts, with those of the task's fields that the table has."""
+    found = {name: find_column(table, name) for name in (task.fields if task else ())}
+    fields = {name: place for name, place in found.items() if place is not None and place not in text}
+    if missing := [name for name, place in found.items() if place is None]:
+        table.doubt(f"found no column {' or '.join(missing)}, so the model answers without, and less well")
+
+    def read(row: Row) -> Texts:
+        cells = {name: cell_text(row[place]) for name, place in fields.items()}
+        return Described.of((cell_text(row[place]) for place in text), cells)
+
+    return read
+
+
+def infer_text_columns(
+    table: Table, columns: list[Column], count: int | None = None, has_fields: bool = False
+) -> list[int]:
+    """`count` columns of text, or with no count, one or two. With `has_fields`, texts may be left over."""
     possible = [c for c in columns if c.words and not (c.is_numeric or c.is_id or c.is_named_label)]
     possible = [c for c in possible if c.name not in table.labels and c.position != table.answers]
     possible = [c for c in possible if not c.is_list] or possible
@@ -163,6 +179,10 @@ def infer_text_columns(table: Table, columns: list[Column], count: int | None = 
     choices = [pairs[0] if len(pairs) == 1 else [], likely, named]
     if not likely:  # the texts are very short
         choices += [[c for c in possible if not c.repeats], [c for c in possible if c.words > longest / 2]]
+    elif has_fields:  # a title and its body are no pair, and nor are two of three texts
+        bodies = [c for c in likely if not names.names_title(c.name)]
+        if bodies and (len(likely) > 2 or len(bodies) == 1):
+            choices.insert(1, [max(bodies, key=lambda c: c.words)])
     for choice in choices:
         if len(choice) in ([count] if count else [1, 2]):
             return [column.position for column in choice]

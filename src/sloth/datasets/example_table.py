@@ -1,7 +1,7 @@
 """A table held in memory, with its text and label columns chosen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -35,11 +35,12 @@ class ExampleTable:
         options: ReadOptions,
         kind: str | None = None,
         negatives: Sequence[str] | None = None,
+        has_fields: bool = False,
     ) -> Self:
-        """For a table that defines its own task."""
+        """For a table that defines its own task. With `has_fields`, other columns may describe a row."""
         ranks = bool(kind and kind_named(kind, labelled=True).has_queries)
         table, rows = _load(source, options)
-        named = [] if label is None else label_choice.require_label_columns(table, rows, label)
+        named = [] if label is None else label_choice.require_label_columns(table, label)
         others = [c for c in columns.describe_columns(table, rows) if c.position not in named]
         texts = columns.require_text_columns(table, text) if text else []
         may_rank = ranks or negatives or not (kind or named or len(texts) == 1)
@@ -47,7 +48,9 @@ class ExampleTable:
         wrong = [position for position in wrong if position not in texts]
         others, ranks = [c for c in others if c.position not in wrong], ranks or bool(wrong)
         texts = texts or pairs.query_and_positive(others)
-        texts = texts or columns.infer_text_columns(table, others, 2 if ranks else None)
+        is_labelled = bool(named) or any(c.is_named_label or (c.repeats and c.distinct > 1) for c in others)
+        has_fields = has_fields and is_labelled and table.has_header and not ranks
+        texts = texts or columns.infer_text_columns(table, others, 2 if ranks else None, has_fields)
         if set(named) & set(texts):
             raise SlothError(f"The column {label} cannot be both a text and the label. Name another.")
         others = [column for column in others if column.position not in texts]
@@ -69,6 +72,12 @@ class ExampleTable:
         table, rows = _load(source, options)
         return cls(table, rows, options, columns.find_text_columns(table, task, text), None, task)
 
+    def by_task(self) -> list[Self]:
+        """Itself; or one for each label column, where they are not a column for each class."""
+        if label_choice.are_one_label(self.rows, self.label or []):
+            return [self]
+        return [replace(self, label=[position]) for position in self.label or ()]
+
     def companion(self, source: Source, task: TaskSpec) -> Self:
         """This table's dev or test table. With no header and as many columns, it has the same ones."""
         table, rows = _load(source, self.options)
@@ -85,7 +94,8 @@ class ExampleTable:
         """Choose the column named by `label`, else by the task, else the likeliest."""
         table, rows = self.table, self.rows
         if label is not None:
-            self.label = label_choice.require_label_columns(table, rows, label)
+            self.label = label_choice.require_label_columns(table, label)
+            label_choice.check_are_one_label(table, rows, self.label)
         elif self.label is None and table.has_header and not table.labels:
             self.label = label_choice.find_label_columns(table, task.label_column)
         elif self.label is None and task.label_column in table.labels:
@@ -144,10 +154,11 @@ class ExampleTable:
             return kind_named(kind).has_queries
         return bool(self.negatives) or pairs.holds_only_matches(self)
 
-    def unlabelled(self) -> Examples:
-        return Examples(
-            columns.read_ids(self.table, self.rows, [*self.text, *(self.label or ())]), self.texts
-        )
+    def unlabelled(self, spec: TaskSpec | None = None) -> Examples:
+        ids, texts = columns.read_ids(self.table, self.rows, [*self.text, *(self.label or ())]), self.texts
+        if (spec := spec or self.task) and spec.fields:
+            texts = list(map(columns.row_reader(self.table, self.text, spec), self.rows))
+        return Examples(ids, texts)
 
     def labelled(self, spec: TaskSpec) -> Examples:
         """The rows that have a label."""
@@ -169,7 +180,7 @@ class ExampleTable:
                 f"{self.name}: skipped {count_of(skipped, 'row')} with no label, "
                 f"starting with row {labels.index(None) + 1:,}.{cure}"
             )
-        examples = self.unlabelled().take(kept)
+        examples = self.unlabelled(spec).take(kept)
         return Examples(examples.ids, examples.texts, [label for label in labels if label is not None])
 
     def _check_sets(self, task: TaskSpec, labels: list[Label | None]) -> None:

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from math import ceil
 
 import regex
 
@@ -13,6 +14,7 @@ from sloth.errors import SlothError
 from sloth.tables.names import LONG_WORD, folded
 from sloth.tasks import make_task
 
+FOLDS, ENOUGH_ROWS = 5, 150
 EMPTY_WORDS = {"yes", "true", "false", "label", "class", "category", "other", "none", "pos", "neg"}
 
 
@@ -59,6 +61,11 @@ def with_class_names(dataset: Dataset) -> Dataset:
         [*(train.labels or []), *labels],
     )
     return replace(dataset, train=rows)
+
+
+def folds_to_run(asked: int | None, rows: int) -> int:
+    """Unless told how many, it stops after the fold that brings the scored rows to enough."""
+    return min(ceil(ENOUGH_ROWS * FOLDS / rows), FOLDS) if asked is None else asked
 
 
 def deal_folds(examples: Examples, folds: int, seed: int) -> list[list[int]]:

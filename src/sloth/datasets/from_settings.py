@@ -1,6 +1,6 @@
 """From the `dataset` settings of a run to its data sets: reading them, holding out dev, and cutting down."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial
@@ -10,12 +10,12 @@ import numpy as np
 
 from sloth.console import log
 from sloth.data.collection import grades_of
-from sloth.data.examples import Dataset, Examples, TaskSpec, plain, row_key, row_keys
+from sloth.data.examples import Dataset, Examples, TaskSpec, Texts, plain, row_key, row_keys
 from sloth.data.splitting import group_by
 from sloth.datasets.beir import BeirFolder, is_beir
 from sloth.datasets.catalog import load_named
 from sloth.datasets.few_rows import draw_shots
-from sloth.datasets.from_tables import load_user_dataset, read_examples
+from sloth.datasets.from_tables import load_user_datasets, read_examples
 from sloth.datasets.trained_on import TrainedOn, can_stand_for
 from sloth.errors import SlothError, dataset_key, import_extra, suggest
 from sloth.settings import DatasetSettings
@@ -35,7 +35,7 @@ def load_datasets(
     seed: int = 0,
     needs_labels: bool = True,
 ) -> list[Dataset]:
-    return [cut_down(each, settings, seed) for each in read_datasets(settings, in_memory or {}, needs_labels)]
+    return cut_down(read_datasets(settings, in_memory or {}, needs_labels), settings, seed)
 
 
 def read_datasets(settings: DatasetSettings, in_memory: dict[str, Any], needs_labels: bool) -> list[Dataset]:
@@ -53,7 +53,7 @@ def read_datasets(settings: DatasetSettings, in_memory: dict[str, Any], needs_la
         kind_named(settings.kind, labelled=True)
     splits = settings.model_dump(include={"train", "dev", "test", "unlabelled"}) | in_memory
     unlabelled = splits.pop("unlabelled")
-    datasets = [_load_users(settings, splits, needs_labels)] if settings.is_users else _load_named(settings)
+    datasets = _load_users(settings, splits, needs_labels) if settings.is_users else _load_named(settings)
     return datasets if unlabelled is None else _with_unlabelled(datasets, unlabelled, read_options(settings))
 
 
@@ -61,12 +61,12 @@ def read_options(settings: DatasetSettings) -> ReadOptions:
     return ReadOptions(**settings.model_dump(include={key.name for key in fields(ReadOptions)}))
 
 
-def _load_users(settings: DatasetSettings, splits: dict[str, Any], needs_labels: bool) -> Dataset:
+def _load_users(settings: DatasetSettings, splits: dict[str, Any], needs_labels: bool) -> list[Dataset]:
     train, dev, test = splits["train"], splits["dev"], splits["test"]
     if settings.name == "beir":
         if not settings.path:
             raise SlothError("dataset=beir needs a folder: dataset.path=FOLDER.")
-        return BeirFolder(settings.path).dataset(settings.train or "train", settings.dev)
+        return [BeirFolder(settings.path).dataset(settings.train or "train", settings.dev)]
     if settings.name == "hub":
         if not settings.path:
             raise SlothError("dataset=hub needs a data set, such as dataset.path=SetFit/sst5.")
@@ -75,9 +75,9 @@ def _load_users(settings: DatasetSettings, splits: dict[str, Any], needs_labels:
         raise SlothError(f"There are no rows to train on. Give them with {dataset_key('train', 'FILE')}.")
     elif is_beir(train):
         raise SlothError(f"{train} is a BEIR folder. Train on it with dataset=beir, as its dataset.path.")
-    keys = settings.model_dump(include={"name", "text", "label", "kind", "negatives", "symmetric"})
+    keys = settings.model_dump(include={"name", "text", "label", "fields", "kind", "negatives", "symmetric"})
     options = read_options(settings)
-    return load_user_dataset(train, dev, test, **keys, options=options, needs_labels=needs_labels)
+    return load_user_datasets(train, dev, test, **keys, options=options, needs_labels=needs_labels)
 
 
 def _load_named(settings: DatasetSettings) -> list[Dataset]:
@@ -100,18 +100,42 @@ def _with_unlabelled(datasets: list[Dataset], source: Source, options: ReadOptio
 
 
 def cut_down(
-    dataset: Dataset,
+    datasets: list[Dataset],
     settings: DatasetSettings,
     seed: int,
     holds_out: bool = True,
     inherited: TrainedOn | None = None,
     evens_out: bool = True,
-) -> Dataset:
+) -> list[Dataset]:
     """Dev is held out before shots are drawn, so that all runs of a learning curve have the same."""
     if settings.is_users and holds_out:
-        dataset = with_dev(
-            dataset, settings.dev_fraction or DEV_FRACTION, settings.split_seed, inherited, evens_out
+        fraction, split_seed = settings.dev_fraction or DEV_FRACTION, settings.split_seed
+        datasets = _with_shared_dev(
+            datasets, lambda each: with_dev(each, fraction, split_seed, inherited, evens_out)
         )
+    return [_cut_to_size(each, settings, seed) for each in datasets]
+
+
+def _with_shared_dev(datasets: list[Dataset], split: Callable[[Dataset], Dataset]) -> list[Dataset]:
+    """A row of several tasks is held out for all of them or for none. The smallest task draws first."""
+    if len(datasets) < 2 or datasets[0].dev:
+        return list(map(split, datasets))
+    held, decided = set[Texts](), set[Texts]()
+    for dataset in sorted(datasets, key=lambda each: len(each.train)):
+        new = [row for row, texts in enumerate(dataset.train.texts) if row_key(texts) not in decided]
+        if 2 * len(new) > len(dataset.train):
+            held |= row_keys(split(replace(dataset, train=dataset.train.take(new))).dev)
+        decided |= row_keys(dataset.train)
+
+    def part(rows: Examples, is_dev: bool) -> Examples:
+        return rows.take([at for at, texts in enumerate(rows.texts) if (row_key(texts) in held) == is_dev])
+
+    return [
+        replace(each, train=part(each.train, False), dev=part(each.train, True) or None) for each in datasets
+    ]
+
+
+def _cut_to_size(dataset: Dataset, settings: DatasetSettings, seed: int) -> Dataset:
     if settings.shots:
         dataset = replace(dataset, train=draw_shots(dataset, settings.shots, seed))
     dev, test = (split and sample_rows(split, settings.limit) for split in (dataset.dev, dataset.test))

@@ -4,12 +4,15 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, cast
+
+import regex
 
 from sloth.console import log
 from sloth.data.examples import Dataset, Examples, TaskSpec, Texts
-from sloth.datasets.columns import find_column, find_text_columns
+from sloth.datasets.columns import find_column, find_text_columns, row_reader
 from sloth.datasets.example_table import ExampleTable
+from sloth.datasets.fields import with_named_fields, with_useful_fields
 from sloth.errors import SlothError, dataset_key
 from sloth.files import checksum
 from sloth.tables import DETECT, ReadOptions, Source, cell_text, open_table
@@ -59,8 +62,7 @@ def as_rows(texts: Any, spec: TaskSpec, text: Sequence[str] | None = None) -> li
             return []
     if is_table or (items and all(isinstance(item, Mapping) for item in items)):
         table = open_table(items)
-        columns = find_text_columns(table, spec, text)
-        return [tuple(cell_text(row[column]) for column in columns) for row in table.rows()]
+        return list(map(row_reader(table, find_text_columns(table, spec, text), spec), table.rows()))
     if text:
         raise SlothError("text= names columns, and a list has none. Leave it out, or pass a DataFrame.")
     rows = []
@@ -72,35 +74,62 @@ def as_rows(texts: Any, spec: TaskSpec, text: Sequence[str] | None = None) -> li
     return rows
 
 
-def load_user_dataset(
+def load_user_datasets(
     train: Source,
     dev: Source | None = None,
     test: Source | None = None,
     *,
     text: Sequence[str] | None = None,
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
+    fields: Literal["auto"] | Sequence[str] | None = None,
     kind: str | None = None,
     negatives: Sequence[str] | None = None,
     symmetric: bool = False,
     options: ReadOptions = DETECT,
     name: str = "file",
     needs_labels: bool = True,
-) -> Dataset:
-    """The task that `train` poses, and its splits. Without `needs_labels`, bare texts pose one too."""
-    table = ExampleTable.infer(train, text, label, options, kind, negatives)
-    if needs_labels or table.label is not None or table.poses_ranking(kind):
-        task = replace(table.infer_task(kind), name=name, symmetric=symmetric)
-        _introduce(table, task)
-        train_rows = table.labelled(task)
-        dev_rows = None if dev is None else table.companion(dev, task).find_label(task).labelled(task)
-        test_rows = None if test is None else _read_test(table.companion(test, task), task)
-    else:
+) -> list[Dataset]:
+    """The tasks that `train` poses, and their splits. Without `needs_labels`, bare texts pose one too."""
+    label = ",".join(label) or None if is_sequence(label) else cast(str | None, label)
+    has_fields = needs_labels and fields is not None
+    whole = ExampleTable.infer(train, text, label, options, kind, negatives, has_fields)
+    tables, datasets = whole.by_task(), list[Dataset]()
+    sources = [None if each is None else open_table(each, options) for each in (dev, test)]
+    for table in tables:
+        is_labelled = needs_labels or table.label is not None or table.poses_ranking(kind)
+        own_name = _task_name(table.label_name, datasets) if len(tables) > 1 else name
         task = TaskSpec(name, "mlm", tuple(table.text_names), "")
-        log.info(f"{table.name}: text: {' and '.join(task.text_columns)}. To change it, set dataset.text.")
-        dev_rows = None if dev is None else table.companion(dev, task).unlabelled()
-        train_rows, test_rows = table.unlabelled(), None
-    files = _checksums((train, train_rows), (dev, dev_rows), (test, test_rows))
-    return Dataset(name, task, train_rows, dev_rows, test_rows, files=files)
+        task = replace(table.infer_task(kind), name=own_name, symmetric=symmetric) if is_labelled else task
+        dev_table, test_table = (None if each is None else table.companion(each, task) for each in sources)
+        if not is_labelled:
+            log.info(
+                f"{table.name}: text: {' and '.join(task.text_columns)}. To change it, set dataset.text."
+            )
+            splits = [table.unlabelled(), dev_table and dev_table.unlabelled(), None]
+        else:
+            if has_fields and fields == "auto":
+                task = with_useful_fields(
+                    table, task, whole.label or (), [*filter(None, (dev_table, test_table))]
+                )
+            elif has_fields:
+                task = with_named_fields(table, task, fields or ())
+            _introduce(table, task)
+            splits = [
+                table.labelled(task),
+                dev_table and dev_table.find_label(task).labelled(task),
+                test_table and _read_test(test_table, task),
+            ]
+        files = _checksums(*zip((train, dev, test), splits, strict=True))  # type: ignore[arg-type]
+        datasets.append(Dataset(own_name, task, *splits, files=files))  # type: ignore[arg-type,misc]
+    return datasets
+
+
+def _task_name(column: str, earlier: list[Dataset]) -> str:
+    """Fit for a file's name and a logger's key."""
+    name = regex.sub(r"[^\w -]", "_", column)[:100]
+    while name.casefold() in ("total", "overall", *(each.name.casefold() for each in earlier)):
+        name += "_"
+    return name
 
 
 def _introduce(table: ExampleTable, spec: TaskSpec) -> None:
@@ -111,8 +140,10 @@ def _introduce(table: ExampleTable, spec: TaskSpec) -> None:
     if spec.symmetric and task.has_queries:
         raise SlothError(f"A query and a document cannot change places. Leave {symmetric} out.")
     wrong = ", ".join(table.table.columns[position] for position in table.negatives)
+    fields = ", ".join(spec.fields)
     log.info(
         f"{table.name}: text: {' and '.join(spec.text_columns)}; "
+        f"{f'fields: {fields}; ' if fields else ''}"
         f"{f'negatives: {wrong}; ' if wrong else ''}label: {spec.label_column or 'none'}; "
         f"kind: {task.summary()}. To change these, set dataset.text, dataset.label or dataset.kind."
     )
@@ -124,12 +155,12 @@ def _read_test(table: ExampleTable, spec: TaskSpec) -> Examples:
     if task.has_queries and table.label is None and not spec.label_column:  # matching pairs, as in train
         return table.labelled(spec)
     if table.label is None or not any((column := table.label_column).texts):
-        return table.unlabelled()
+        return table.unlabelled(spec)
     empty_sets = column.without_classes if task.has_sets else ()
     if all(text or row in empty_sets for row, text in enumerate(column.texts)):
         return table.labelled(spec)
     log.info(f"{table.name}: some rows have no label, so all are predicted and none is scored.")
-    return table.unlabelled()
+    return table.unlabelled(spec)
 
 
 def _checksums(*splits: tuple[Source, Examples | None]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from sloth.data.collection import grades_of
-from sloth.data.examples import Dataset, Examples, TaskSpec, Texts, classes_in, plain
+from sloth.data.examples import Dataset, Examples, TaskSpec, Texts, cells_of, classes_in, plain
 from sloth.tables import cell_text, count_of
 from sloth.tasks import make_task
 
@@ -24,6 +24,7 @@ class Lengths:
     longest: int
     max_length: int | None
     truncated: int | None
+    in_windows: int = 0
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,14 @@ class Health:
     judgements: dict[str, int] | None = None  # of a ranking
 
 
-def measure_lengths(lengths: Sequence[int], unit: str, max_length: int | None) -> Lengths:
+def measure_lengths(
+    lengths: Sequence[int], unit: str, max_length: int | None, has_windows: bool = False
+) -> Lengths:
     ranked = sorted(map(int, lengths))
     truncated = None if max_length is None else sum(length > max_length for length in ranked)
     median, p95 = (ranked[int(share * len(ranked))] for share in (0.5, 0.95))
+    if has_windows:
+        return Lengths(unit, median, p95, ranked[-1], max_length, 0, truncated or 0)
     return Lengths(unit, median, p95, ranked[-1], max_length, truncated)
 
 
@@ -89,7 +94,11 @@ def check_health(train: Examples, dev: Examples | None, task: TaskSpec | None, l
         classes=classes,
         scores=scores,
         lengths=lengths,
-        empty_texts=[name for name, texts in zip(train.ids, train.texts, strict=True) if not all(texts)],
+        empty_texts=[
+            name
+            for name, texts in zip(train.ids, train.texts, strict=True)
+            if not (all(texts) or cells_of(texts))
+        ],
         duplicates=[train.ids[row] for rows in repeated for row in rows[1:]],
         conflicts=[[train.ids[row] for row in rows] for rows in conflicts],
         dev_rows=None if dev is None else len(dev),
@@ -119,6 +128,8 @@ def describe_lengths(lengths: Lengths) -> str:
     )
     if lengths.truncated is None:
         return text
+    if lengths.in_windows:
+        return f"{text}; {count_of(lengths.in_windows, 'row')} read in windows of {lengths.max_length}"
     return f"{text}; {count_of(lengths.truncated, 'row')} truncated at max_length={lengths.max_length}"
 
 
@@ -132,7 +143,9 @@ def list_problems(health: Health) -> list[str]:
                 f"Imbalance: {count_of(most, 'row')} of class {common} and {least:,} of class {rare}."
             )
     if (cut := health.lengths.truncated) and cut > 0.05 * health.rows:
-        problems.append(f"Truncation: {cut / health.rows:.0%} of rows lose their end. Raise max_length.")
+        problems.append(
+            f"Truncation: {cut / health.rows:.0%} of rows lose their end. Set long_texts=windows."
+        )
     if empty := health.empty_texts:
         problems.append(f"Empty texts: {count_of(len(empty), 'row')} {_ids(empty)}.")
     if (repeats := health.duplicates) and not health.judgements:  # a query may come with a negative twice
@@ -157,9 +170,9 @@ def _ids(ids: list[str]) -> str:
     return f"({'id' if len(ids) == 1 else 'ids'} {', '.join(ids[:SHOWN_IDS])}{more})"
 
 
-def brief(dataset: Dataset, lengths: Sequence[int], max_length: int) -> list[str]:
+def brief(dataset: Dataset, lengths: Sequence[int], max_length: int, has_windows: bool = False) -> list[str]:
     """`lengths` holds the tokens of each train row before truncation."""
-    measured = measure_lengths(lengths, "tokens", max_length)
+    measured = measure_lengths(lengths, "tokens", max_length, has_windows)
     health = check_health(dataset.train, dataset.dev, dataset.task, measured)
     splits = {"train": dataset.train, "dev": dataset.dev, "test": dataset.test}
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in splits.items() if split is not None)

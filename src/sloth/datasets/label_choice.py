@@ -25,16 +25,23 @@ def find_label_columns(table: Table, name: str) -> list[int] | None:
     return listed if len(listed) > name.count(",") else None
 
 
-def require_label_columns(table: Table, rows: Sequence[Row], name: str) -> list[int]:
+def require_label_columns(table: Table, name: str) -> list[int]:
     name = str(name)
-    positions = find_label_columns(table, name) or [require_column(table, part) for part in name.split(",")]
+    found = find_label_columns(table, name) or [require_column(table, part) for part in name.split(",")]
+    return list(dict.fromkeys(found))
+
+
+def are_one_label(rows: Sequence[Row], positions: Sequence[int]) -> bool:
+    return len(positions) < 2 or all(_is_flag_column(rows, position) for position in positions)
+
+
+def check_are_one_label(table: Table, rows: Sequence[Row], positions: Sequence[int]) -> None:
     for position in positions if len(positions) > 1 else ():
         if not _is_flag_column(rows, position):
             raise SlothError(
                 f"The column {table.columns[position]} of {table.name} does not hold 0 and 1, as each of "
                 f"several label columns must. Name one column with {setting('label', 'NAME')}."
             )
-    return positions
 
 
 def infer_label_columns(table: Table, rows: Sequence[Row], columns: list[Column]) -> list[int] | None:
@@ -115,7 +122,7 @@ def _about_flags(flags: list[str], are_classes: bool) -> str:
             f" For a multi-label task, pass {setting('label', ','.join(flags))} "
             f"and {setting('kind', 'multilabel')}."
         )
-    return ""
+    return " To train a task for each, list several."
 
 
 def no_label_error(table: Table) -> SlothError:

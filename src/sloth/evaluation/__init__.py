@@ -55,11 +55,12 @@ def evaluate(
         if test or labels or robustness or min_confidence is not None:
             raise _not_for_a_ranking()
         spec, collection = _read_collection(data, spec, split, text, label, options)
+        method = replace(method, is_benchmark=beir.is_beir(data))
         return QueryEvaluation(model, task, spec, collection, method, calibrate, untouched)
 
     ensemble = model.ensemble(task, 1 if isinstance(text, str) else len(text or ()), labels)
     ensemble.check_min_confidence(min_confidence)
-    spec = ensemble.task.spec
+    spec = ensemble.spec
     examples = data if isinstance(data, Examples) else _read_rows(data, spec, text, label, options)
     test_rows = read_examples(test, spec, labelled=False, text=text, options=options) if test else None
     found = RowEvaluation(ensemble, examples, min_confidence, calibrate, reading, test_rows)

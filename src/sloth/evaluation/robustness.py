@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from sloth.analysis.intervals import Scorer, resampled, scorer
-from sloth.data.examples import Examples, Texts
+from sloth.data.examples import Described, Examples, Texts, cells_of
 from sloth.data.scores import RANKING_METRICS, Scores
 from sloth.inference.ensemble import Ensemble
 from sloth.tables.names import LONG_WORD
@@ -46,7 +46,10 @@ NOISES: dict[str, Callable[[str, random.Random], str]] = {
 
 def noisy(rows: Sequence[Texts], noise: str) -> list[Texts]:
     """The text alone decides, so that every model meets the same mistakes."""
-    return [tuple(NOISES[noise](text, random.Random(text)) for text in row) for row in rows]
+    return [
+        Described.of((NOISES[noise](text, random.Random(text)) for text in row), cells_of(row))
+        for row in rows
+    ]
 
 
 def _some(words: Iterable[re.Match[str]], draw: random.Random) -> list[re.Match[str]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from sloth.analysis.coverage import Curve
 from sloth.analysis.wording import no_better_than_a_constant
 from sloth.console import log
-from sloth.data.examples import Examples, plain
+from sloth.data.examples import Described, Examples, cells_of, plain
 from sloth.data.scores import RANKING_METRICS, Scores, are_right, figures
 from sloth.inference.ensemble import Answers, Ensemble
 from sloth.inference.predictor import Reading
@@ -29,7 +29,10 @@ class RowEvaluation:
         if calibrate:
             reading = reading or ensemble.members[0].read(self.spec.name, examples.texts)
             self._calibrate(reading)
-        self.answers = answers_of(ensemble, reading) if reading else ensemble.estimate(examples.texts)
+        texts = examples.texts
+        self.answers = (
+            ensemble.answers({ensemble.members[0]: reading}, texts) if reading else ensemble.estimate(texts)
+        )
         if calibrate:
             self.choices, overlap = self.task.held_out_choices(self.answers.estimates, self.labels), {}
         else:
@@ -48,7 +51,7 @@ class RowEvaluation:
         if seen is not None:
             columns["seen"] = [any(plain(text) in seen for text in row) for row in texts]
         if self.spec.is_pair:
-            swapped = ensemble.estimate([row[::-1] for row in texts]).estimates
+            swapped = ensemble.estimate([Described.of(row[::-1], cells_of(row)) for row in texts]).estimates
             columns["swapped_prediction"] = task.name(task.scored_choices(swapped, ensemble.threshold))
         if task.metric in RANKING_METRICS:
             columns["probabilities"] = self.answers.estimates.tolist()
@@ -60,7 +63,9 @@ class RowEvaluation:
         if self.task.has_classes:
             (model,), name = self.ensemble.members, self.spec.name
             are_cosines = isinstance(model.encoder.head(name), PrototypeHead)
-            fitted = self.task.calibrate(reading.outputs, self.labels, are_cosines)
+            fitted = self.task.calibrate(
+                model.blended(name, reading.outputs, self.examples.texts), self.labels, are_cosines
+            )
             fitted = fitted.model_copy(update={"fitted_on": self.examples.checksum()})
             model.saved.spec.calibration[name] = fitted
 
@@ -97,17 +102,12 @@ class RowEvaluation:
             scores["threshold"] = threshold
             if not task.is_scored_at_threshold:
                 scores["accuracy_at_threshold"] = float(is_right.mean())
-        if (confidence := self.ensemble.confidence(estimates, given)) is not None:
+        if (confidence := self.ensemble.confidence(self.answers, given)) is not None:
             curve = Curve.of(confidence.numpy(), is_right)
             scores["coverage"] = curve.summary()
             if min_confidence is not None:
                 scores["coverage"]["asked"] = curve.at(min_confidence)
         return scores
-
-
-def answers_of(ensemble: Ensemble, reading: Reading) -> Answers:
-    """From the outputs of its only member."""
-    return Answers(ensemble.mean_estimate({ensemble.members[0]: reading.outputs}), reading.truncated)
 
 
 def write_test_predictions(run: Path, ensemble: Ensemble, test: Examples, answers: Answers) -> None:

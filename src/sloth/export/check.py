@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,8 @@ class Data:
 
 def find_examples(source: Original, data: Data) -> Examples | None:
     examples = _dev(source) if data.file is None else _read(source, data)
-    return examples and sample_rows(examples, data.rows)
+    examples = examples and sample_rows(examples, data.rows)
+    return examples and replace(examples, texts=list(map(source.spec.full_texts, examples.texts)))
 
 
 def _unseen_rows(source: Original, examples: Examples, data: Data) -> list[int]:

@@ -79,6 +79,8 @@ def _readme(source: Original, written: Written, report: dict[str, Any], has_card
 
 def _summary(source: Original, written: Written, report: dict[str, Any]) -> Iterator[str]:
     yield written.holds
+    if source.left_behind:
+        yield " ".join(source.left_behind)
     if written.lacks:
         yield written.lacks
     elif source.layout_name == "both_orders":

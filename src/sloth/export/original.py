@@ -8,16 +8,18 @@ from typing import Any
 from tokenizers import Tokenizer
 from torch import Tensor
 
+from sloth.analysis.wording import PART_NAMES, metric_name
 from sloth.data.examples import Texts
 from sloth.errors import SlothError
 from sloth.inference.ensemble import Ensemble
 from sloth.nn.heads import DenseHead
+from sloth.store.card import code
 
 EXPORT_FORMAT = 1
 
 
 class Original:
-    """One task of one saved model."""
+    """One task of one saved model, reduced to what an export can hold: its encoder, which cuts long texts."""
 
     def __init__(self, ensemble: Ensemble) -> None:
         self.ensemble = ensemble
@@ -26,7 +28,31 @@ class Original:
         self.task, self.spec = ensemble.task, ensemble.task.spec
         self.head, self.layout = self.encoder.head(self.spec.name), self.encoder.layouts[self.spec.name]
         self.architecture = self.encoder.backbone.architecture
+        self.left_behind = self._reduce()
         self.calibration = self.saved.calibration(self.spec.name)
+
+    def _reduce(self) -> list[str]:
+        """Returns the sentences that say what is lost."""
+        stored, name, sentences = self.saved.spec, self.spec.name, []
+        blend = stored.blends.get(name)
+        parts = [PART_NAMES[each] for each in blend.baselines] if blend else []
+        if parts:
+            sentences.append(f"It holds the encoder alone, without the model's {' and '.join(parts)}.")
+        if self.encoder.has_windows:
+            sentences.append(
+                f"It cuts a text at {stored.max_length} tokens, where the model reads on in windows."
+            )
+        if blend and sentences:
+            stored.calibration[name] = blend.export_calibration
+            score = (
+                f"{metric_name(self.task.metric)} on the run's held-out rows is {blend.export_score or 0:.3f}"
+            )
+            sentences.append(f"Its {score}, against the whole model's {blend.score or 0:.3f}.")
+        if self.spec.text_fields:
+            listed = ", ".join(map(code, (*self.spec.text_fields, *self.spec.text_columns)))
+            sentences.append(f"Give it one text with a line for each of {listed} that is not empty.")
+        self.encoder.spec.long_texts, self.saved.baselines = "cut", {}
+        return sentences
 
     @property
     def layout_name(self) -> str:
@@ -52,6 +78,8 @@ class Original:
             about["prompts"] = sides
         elif prompt:
             about["prompt"] = prompt
+        if spec.text_fields:
+            about["text_fields"] = spec.text_fields
         return about | self.task.about(self.ensemble.threshold)
 
     def padding_tokenizer(self) -> Tokenizer:

@@ -42,5 +42,7 @@ def with_labels(predictor: Predictor, labels: Sequence[str]) -> Predictor:
     with torch.random.fork_rng([]):
         head = PrototypeHead(encoder.width, task, encoder.head_settings)
     head.start_from(vectors, torch.eye(len(names), dtype=torch.bool))
-    spec = saved.spec.replace(tasks=[task.spec], calibration={TASK: SHARPER})
-    return predictor.with_other_heads(replace(saved, spec=spec, encoder=encoder.with_only(task, head)))
+    spec = saved.spec.replace(tasks=[task.spec], calibration={TASK: SHARPER}, blends={}, lexicon=None)
+    return predictor.with_other_heads(
+        replace(saved, spec=spec, baselines={}, encoder=encoder.with_only(task, head))
+    )

@@ -1,6 +1,7 @@
 """Answering one task with any number of saved models. A single model is an ensemble of one."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 from numbers import Real
 from typing import NamedTuple
@@ -10,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sloth.data.examples import Label, Texts
+from sloth.data.examples import Label, TaskSpec, Texts
 from sloth.data.scores import Threshold
 from sloth.data.tokenizer import TokenRow
 from sloth.errors import SlothError, flag, suggest
 from sloth.inference.class_names import TASK, with_labels
-from sloth.inference.predictor import Predictor, require_answers
+from sloth.inference.predictor import Predictor, Reading, require_answers
 
 Scale = tuple[float, float] | str  # the ends of a score's; or what a score with no ends is
 # The ends are the lowest and highest label that a model met, so two samples of one data set differ a little.
@@ -23,9 +24,13 @@ Scale = tuple[float, float] | str  # the ends of a score's; or what a score with
 LEAST_OVERLAP = 0.75
 
 
+KEPT = 0.01  # of what a model thinks of a row that it cannot read: enough to keep the order of its classes
+
+
 class Answers(NamedTuple):
     estimates: Tensor  # [rows, classes] probabilities, or [rows, 1] scores on the user's scale
     truncated: list[bool]
+    unreadable: np.ndarray
 
 
 def task_names(predictors: Sequence[Predictor], texts: int | None = None) -> list[str]:
@@ -112,21 +117,52 @@ class Ensemble:
 
     def estimate(self, texts: Sequence[Texts]) -> Answers:
         readings = {each: each.read(self.name, texts) for each in dict.fromkeys(self.members)}
+        return self.answers(readings, texts)
+
+    def answers(self, readings: Mapping[Predictor, Reading], texts: Sequence[Texts]) -> Answers:
+        """From each member's `read`."""
         truncated = zip(*(reading.truncated for reading in readings.values()), strict=True)
-        outputs = {member: reading.outputs for member, reading in readings.items()}
-        return Answers(self.mean_estimate(outputs), list(map(any, truncated)))
+        outputs = {each: each.blended(self.name, own.outputs, texts) for each, own in readings.items()}
+        return Answers(self.mean_estimate(outputs), list(map(any, truncated)), self.are_unreadable(texts))
+
+    def are_unreadable(self, texts: Sequence[Texts]) -> np.ndarray:
+        return np.all([member.are_unreadable(self.name, texts) for member in dict.fromkeys(self.members)], 0)
+
+    def doubted(self, estimates: Tensor, unreadable: np.ndarray) -> Tensor:
+        """With all but even odds in the rows that cannot be read."""
+        if not (self.task.has_classes and unreadable.any()):
+            return estimates
+        even = self.task.estimate(torch.zeros(1, self.task.size))
+        return torch.where(torch.from_numpy(unreadable)[:, None], even.lerp(estimates, KEPT), estimates)
+
+    def probabilities(self, estimates: Tensor, unreadable: np.ndarray) -> Tensor:
+        """For a user. A model with no lexicon, such as a checkpoint, keeps its own."""
+        doubts = any(member.saved.spec.lexicon for member in self.members)
+        return self.doubted(estimates, unreadable & doubts)
+
+    @property
+    def spec(self) -> TaskSpec:
+        """The task's, with every field that a member reads."""
+        specs = [member.encoder.tasks[self.name].spec for member in self.members]
+        texts = dict.fromkeys(name for spec in specs for name in spec.text_fields)
+        others = dict.fromkeys(name for spec in specs for name in spec.table_fields)
+        return replace(self.task.spec, text_fields=(*texts,), table_fields=(*others,))
 
     def sequences(self, texts: Sequence[Texts], as_sides: bool) -> dict[Predictor, list[TokenRow]]:
         """What each member must read, for a caller that does the reading."""
         found = {}
         for member in dict.fromkeys(self.members):
-            tokenize = member.encoder.tokenize_sides if as_sides else member.encoder.tokenizer.tokenize
-            found[member] = member.sequences(self.name, tokenize(texts))
+            encoder = member.encoder
+            rows = encoder.tokenize_sides(texts) if as_sides else encoder.tokenize(self.name, texts)
+            found[member] = member.sequences(self.name, rows)
         return found
 
-    def finish(self, vectors: Mapping[Predictor, Tensor]) -> tuple[Tensor, Tensor]:
+    def finish(self, vectors: Mapping[Predictor, Tensor], texts: Sequence[Texts]) -> tuple[Tensor, Tensor]:
         """From the vectors of `sequences`: the estimates, and in their shape the heads' mean outputs."""
-        outputs = {member: member.answer(self.name, own) for member, own in vectors.items()}
+        outputs = {
+            member: member.blended(self.name, member.answer(self.name, own), texts)
+            for member, own in vectors.items()
+        }
         estimates = self.mean_estimate(outputs)
         raw = torch.stack([outputs[member] for member in self.members]).mean(0).to(estimates.dtype)
         return estimates, F.pad(raw, (estimates.shape[1] - raw.shape[1], 0))  # two classes share one logit
@@ -148,9 +184,9 @@ class Ensemble:
     def decode(self, estimates: Tensor) -> list[Label]:
         return self.task.decode(estimates, self.threshold)
 
-    def confidence(self, estimates: Tensor, choices: Tensor) -> Tensor | None:
+    def confidence(self, answers: Answers, choices: Tensor) -> Tensor | None:
         """Rounded as files hold it, so that a limit read from one keeps just the rows that it seems to."""
-        exact = self.task.confidence(estimates, choices)
+        exact = self.task.confidence(self.doubted(answers.estimates, answers.unreadable), choices)
         return None if exact is None else exact.round(decimals=6)
 
     def columns(
@@ -160,11 +196,11 @@ class Ensemble:
         self.check_min_confidence(min_confidence)
         choices = self.task.choose(answers.estimates, self.threshold) if choices is None else choices
         columns: dict[str, list] = {"prediction": self.task.name(choices)}
-        if (confidence := self.confidence(answers.estimates, choices)) is not None:
+        if (confidence := self.confidence(answers, choices)) is not None:
             columns["confidence"] = confidence.tolist()
             for row in (confidence < (min_confidence or 0)).nonzero()[:, 0].tolist():
                 columns["prediction"][row] = None
-        return columns | {"truncated": answers.truncated}
+        return columns | {"truncated": answers.truncated, "unreadable": answers.unreadable.tolist()}
 
     def check_min_confidence(self, limit: float | None) -> None:
         if limit is not None and not self.task.spec.classes:

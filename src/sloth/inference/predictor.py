@@ -15,13 +15,16 @@ from torch import Tensor
 from sloth.console import log
 from sloth.data.batch import to_device
 from sloth.data.examples import TaskSpec, Texts
-from sloth.data.tokenizer import TokenRow
+from sloth.data.legibility import UNREADABLE, lost_shares
+from sloth.data.scores import ENCODER
+from sloth.data.tokenizer import TokenRow, characters_in, in_chunks
 from sloth.errors import SlothError, flag
 from sloth.inference.runtime.bert_engine import BertEngine
 from sloth.nn.bert import MinBert
 from sloth.nn.devices import has_fast_bf16
-from sloth.nn.encoders import Encoder
+from sloth.nn.encoders import Encoder, reduce_sequences
 from sloth.nn.threads import thread_count, within_quota
+from sloth.settings import LongTexts
 from sloth.store.opening import open_model
 from sloth.store.saved import SavedModel
 
@@ -30,18 +33,21 @@ Precision = Literal["fp32", "bf16", "int8"]
 # Tokens in a batch: few enough on a CPU to stay in its cache, and enough to fill a GPU.
 CPU_TOKENS, GPU_TOKENS = 1024, 16384
 CACHED_VECTORS = 20_000
-CHUNK = 4096  # rows held as tokens and vectors at a time
 
 
 class Reading(NamedTuple):
     outputs: Tensor
     truncated: list[bool]
 
+    def take(self, rows: Sequence[int]) -> "Reading":
+        return Reading(self.outputs[list(rows)], [self.truncated[row] for row in rows])
+
 
 def by_length(encoder: Encoder, rows: Sequence[TokenRow]) -> Iterator[list[int]]:
     """Places in `rows`, in batches of similar rows and about equal work."""
     budget = CPU_TOKENS if encoder.device.type == "cpu" else GPU_TOKENS
-    lengths = np.array([min(encoder.tokenizer.length(row), 2 * encoder.tokenizer.max_length) for row in rows])
+    most = None if encoder.has_windows else 2 * encoder.tokenizer.max_length
+    lengths = np.array(list(map(encoder.tokenizer.length, rows))).clip(0, most)
     order = np.argsort(-lengths, kind="stable")
     starts = np.flatnonzero(np.diff(lengths[order].cumsum() // budget)) + 1
     return (batch.tolist() for batch in np.split(order, starts) if len(batch))
@@ -75,11 +81,18 @@ class Predictor:
 
     @classmethod
     def open(
-        cls, path: str | Path, device: torch.device, precision: Precision, specs: Sequence[TaskSpec] = ()
+        cls,
+        path: str | Path,
+        device: torch.device,
+        precision: Precision,
+        specs: Sequence[TaskSpec] = (),
+        long_texts: LongTexts = "auto",
     ) -> Self:
         """A checkpoint has no tasks of its own names, so it takes those of `specs` that it can answer."""
         require_answers(saved := open_model(path, specs))
         saved.encoder.to(device)
+        if long_texts != "auto":
+            saved.spec.long_texts = saved.encoder.spec.long_texts = long_texts
         return cls(saved, precision)
 
     def __reduce__(self) -> tuple[type["Predictor"], tuple[SavedModel, Precision]]:
@@ -90,18 +103,47 @@ class Predictor:
         if self.precision == "fp32":
             self._engine = None
 
+    def forget(self) -> None:
+        with self._cache_lock:
+            self._cache.clear()
+
     def with_other_heads(self, saved: SavedModel) -> "Predictor":
         twin = Predictor(saved, self.precision)
         twin._engine = self._engine
         return twin
 
-    def read(self, task: str, texts: Sequence[Texts]) -> Reading:
-        encoder, layout, outputs, truncated = self.encoder, self.encoder.layouts[task], [], []
-        for start in range(0, len(texts), CHUNK):
-            rows = layout.tokenize(texts[start : start + CHUNK])
-            outputs.append(self.answer(task, self.pool(self.sequences(task, rows))))
-            truncated += [layout.longest_sequence(row) > encoder.tokenizer.max_length for row in rows]
+    def read(self, task: str, texts: Sequence[Texts], in_windows: bool | None = None) -> Reading:
+        """The encoder's own outputs, before any blend."""
+        encoder, layout, outputs, truncated = self.encoder, self.encoder.layouts[task], [], list[bool]()
+        for chunk in in_chunks(texts, characters_in):
+            rows = layout.tokenize(chunk)
+            outputs.append(self.answer(task, self.pool(self.sequences(task, rows), in_windows=in_windows)))
+            truncated += map(any, self.lose_text(layout.sequences(rows)).reshape(len(rows), -1).tolist())
         return Reading(torch.cat(outputs or [torch.empty(0, encoder.tasks[task].size)]), truncated)
+
+    def lose_text(self, sequences: Sequence[TokenRow], in_windows: bool | None = None) -> np.ndarray:
+        """Whether each has tokens that `pool` does not read."""
+        in_windows = self.encoder.has_windows if in_windows is None else in_windows
+        return np.array([self.encoder.tokenizer.loses_text(each, in_windows) for each in sequences], bool)
+
+    def blended(self, task: str, outputs: Tensor, texts: Sequence[Texts]) -> Tensor:
+        """From the encoder's outputs for these rows to the model's."""
+        if not (texts and (baselines := self.saved.baselines.get(task))):
+            return outputs
+        parts = {name: torch.from_numpy(each.outputs(texts)) for name, each in baselines.items()}
+        has_cells = torch.tensor(list(map(self.encoder.tasks[task].spec.has_cells, texts)))
+        return self.saved.spec.blends[task].mix(parts | {ENCODER: outputs}, has_cells)
+
+    def are_unreadable(self, task: str, texts: Sequence[Texts]) -> np.ndarray:
+        """Whether each row has a text that is nonsense to it, and no other cells to go by."""
+        spec, tokenizer = self.encoder.tasks[task].spec, self.encoder.tokenizer
+        flat = [text for row in texts for text in spec.full_texts(row)]
+        if lexicon := self.saved.spec.lexicon:
+            found = lexicon.are_nonsense(flat, tokenizer)
+        else:
+            found = lost_shares(flat, tokenizer) > UNREADABLE
+        has_cells = np.array(list(map(spec.has_cells, texts)), dtype=bool)
+        return found.reshape(len(texts), len(spec.text_columns)).any(1) & ~has_cells
 
     def sequences(self, task: str, rows: Sequence[TokenRow]) -> list[TokenRow]:
         layout = self.encoder.layouts[task]
@@ -117,8 +159,18 @@ class Predictor:
 
     @torch.inference_mode()
     @within_quota()
-    def pool(self, sequences: Sequence[TokenRow], remember: bool = True) -> Tensor:
-        """The pooled vector of each sequence. One that was met lately is not encoded again."""
+    def pool(
+        self, sequences: Sequence[TokenRow], remember: bool = True, in_windows: bool | None = None
+    ) -> Tensor:
+        """The pooled vector of each sequence. A long one is read as the model's `long_texts` says."""
+        tokenizer = self.encoder.tokenizer
+        if not (self.encoder.has_windows if in_windows is None else in_windows):
+            return self._pool_short(list(map(tokenizer.cut, sequences)), remember)
+        windows, starts = tokenizer.windows(sequences)
+        return mean_of_windows(self._pool_short(windows, remember), starts)
+
+    def _pool_short(self, sequences: Sequence[TokenRow], remember: bool) -> Tensor:
+        """One that was met lately is not encoded again."""
         keys = [tuple(text.tobytes() for text in sequence) for sequence in sequences]
         with self._cache_lock:
             known = {key: self._cache.pop(key) for key in keys if key in self._cache}
@@ -144,14 +196,19 @@ class Predictor:
         return pooled_vectors(encoder, task, sequences)
 
 
+def mean_of_windows(vectors: Tensor, starts: np.ndarray) -> Tensor:
+    if len(vectors) < len(starts):  # none was split
+        return vectors
+    return reduce_sequences(vectors, "mean", torch.from_numpy(starts))
+
+
 def _prepare(encoder: Encoder, precision: Precision) -> BertEngine | None:
     """minBERT on a CPU runs as a graph. Any other runs in torch, with its matrices in this precision."""
     backbone = encoder.backbone
-    has_adapters = any(".lora_" in name for name, _ in backbone.named_parameters())
     if precision == "bf16":
         for name in backbone.linear_layers():
             backbone.get_submodule(name).bfloat16()  # or autocast would round them again for each batch
-    elif isinstance(backbone, MinBert) and encoder.device.type == "cpu" and not has_adapters:
+    elif isinstance(backbone, MinBert) and encoder.device.type == "cpu" and not backbone.has_adapters:
         return BertEngine(backbone, encoder.head_settings.pooling, precision == "int8")
     elif precision == "int8":
         from sloth.inference.runtime.int8_linear import quantize

@@ -2,19 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from sloth.console import log, stderr
-from sloth.data.examples import JOINER, for_python
-from sloth.datasets.columns import find_text_columns
+from sloth.data.examples import JOINER, cells_of, for_python
+from sloth.data.tokenizer import characters_in, in_chunks
+from sloth.datasets.columns import find_text_columns, row_reader
 from sloth.inference.ensemble import Ensemble
-from sloth.inference.predictor import CHUNK
-from sloth.tables import Additions, Row, Table, cell_text, count_of, write_extended
+from sloth.tables import Additions, Row, Table, count_of, write_extended
 
-FEW_ROWS = 500
+FEW_ROWS, FEW_CHARACTERS = 500, 100_000
 
 
 def predict_table(
@@ -26,7 +25,8 @@ def predict_table(
     min_confidence: float | None = None,
 ) -> None:
     """Write the table's rows, unchanged and in order, with the model's columns added."""
-    places = find_text_columns(table, ensemble.task.spec, text)
+    places = find_text_columns(table, ensemble.spec, text)
+    read_row = row_reader(table, places, ensemble.spec)
     added = list(ensemble.columns(ensemble.estimate([]), min_confidence=min_confidence))
     # Beside the class a|b, the classes a and b cannot be joined either.
     needs_lists = any(JOINER in str(each) for each in ensemble.task.spec.classes)
@@ -38,20 +38,27 @@ def predict_table(
     )
 
     def answered() -> Iterator[Row]:
-        rows, bar = iter(table.rows()), progress.add_task("", total=None)
-        while chunk := list(islice(rows, CHUNK)):
-            for member in ensemble.members if counts["rows"] + len(chunk) < FEW_ROWS else ():
+        bar = progress.add_task("", total=None)
+        for texts in in_chunks(map(read_row, table.rows()), characters_in):
+            is_all = (
+                not counts["rows"]
+                and len(texts) < FEW_ROWS
+                and sum(map(characters_in, texts)) < FEW_CHARACTERS
+            )
+            for member in ensemble.members if is_all else ():
                 member.expect_few_rows()
-            texts = [tuple(cell_text(row[place]) for place in places) for row in chunk]
             answers = ensemble.estimate(texts)
             found = ensemble.columns(answers, min_confidence=min_confidence)
             if needs_lists:
                 found["prediction"] = list(map(for_python, found["prediction"]))
             counts["declined"] += found["prediction"].count(None)
             counts.update(
-                rows=len(chunk), truncated=sum(answers.truncated), empty=sum(not all(row) for row in texts)
+                rows=len(texts),
+                truncated=sum(answers.truncated),
+                unreadable=int(answers.unreadable.sum()),
+                empty=sum(not (all(row) or cells_of(row)) for row in texts),
             )
-            progress.advance(bar, len(chunk))
+            progress.advance(bar, len(texts))
             yield from map(list, zip(*found.values(), strict=True))
 
     with progress:
@@ -62,6 +69,11 @@ def predict_table(
         log.info(f"{counts['declined']:,} of them have no prediction: their confidence is too low.")
     if counts["truncated"]:
         log.info(f"{counts['truncated']:,} of them were cut to the model's length; see the column truncated.")
+    if counts["unreadable"]:
+        log.warning(
+            f"The model cannot read {counts['unreadable']:,} of them: they are nonsense to it, or in a "
+            "script that it does not know. See the column unreadable."
+        )
     if counts["empty"]:
         log.info(f"{counts['empty']:,} of them have an empty text, so their predictions mean little.")
 

@@ -1,14 +1,16 @@
 """How a file is read and what is wrong with it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from sloth.config import as_overrides, compose_settings
 from sloth.console import log, silenced
 from sloth.data.examples import Dataset, Examples, Label, TaskSpec, Texts
+from sloth.data.tokenizer import characters_in, in_chunks
 from sloth.datasets.beir import is_beir
 from sloth.datasets.example_table import ExampleTable
+from sloth.datasets.fields import with_useful_fields
 from sloth.datasets.health import (
     Health,
     Lengths,
@@ -18,18 +20,19 @@ from sloth.datasets.health import (
     list_problems,
     measure_lengths,
 )
+from sloth.datasets.label_choice import check_are_one_label
 from sloth.errors import SlothError
 from sloth.nn.architecture import read_architecture
+from sloth.planning.cost import cpu_speed, in_words
 from sloth.planning.draft import Choice
-from sloth.planning.plan import plan
-from sloth.store.hub import locate, presets
-from sloth.store.pretrained import starting_spec
+from sloth.planning.plan import Plan, plan
+from sloth.planning.start import choose_start
+from sloth.store.hub import AUTO, locate, presets
 from sloth.tables import DETECT, ReadOptions, Source, cell_text, count_of
 from sloth.tasks import make_task
 
 SHOWN_EXAMPLES = 5
 SHOWN_CHARS = 70
-TOKENIZED_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Inspection:
             "rows": len(self.loaded.rows),
             "labelled_rows": len(self.examples) if self.task else 0,
             "text": self.loaded.text_names,
+            "fields": list(self.task.fields if self.task else ()),
             "label": self.label,
             "kind": self.task.kind if self.task else None,
             "classes": health.classes,
@@ -86,6 +90,7 @@ class Inspection:
             "Rows": f"{len(self.loaded.rows):,}" + (f", {unlabelled:,} with no label" if unlabelled else ""),
             "Columns": ", ".join(table.columns),
             "Text": " and ".join(self.loaded.text_names),
+            "Fields": self.task and ", ".join(self.task.fields),
             "Label": self.label or "none",
             "Kind": self.task and make_task(self.task).summary(),
             "Balance": describe_labels(health),
@@ -130,7 +135,8 @@ def inspect_file(
         raise SlothError(
             f"{source} is a BEIR folder, which training and evaluate check. Inspect one of its files."
         )
-    loaded = ExampleTable.infer(source, text, label, options, kind)
+    loaded = ExampleTable.infer(source, text, label, options, kind, has_fields=True)
+    check_are_one_label(loaded.table, loaded.rows, loaded.label or [])
     task, problems = None, []
     if loaded.poses_ranking(kind):
         task = loaded.infer_task(kind)
@@ -139,35 +145,48 @@ def inspect_file(
             task = loaded.infer_task(kind)
         else:
             problems.append(f"Nothing to learn: {loaded.label_column.name} has fewer than two values.")
+    task = task and with_useful_fields(loaded, task, loaded.label or ())
     examples = loaded.labelled(task) if task else loaded.unlabelled()
-
     dev_examples, tables = None, [loaded.table]
     if dev is not None:
         loaded_dev = loaded.companion(dev, task or TaskSpec("file", "mlm", tuple(loaded.text_names), ""))
         tables.append(loaded_dev.table)
         is_labelled = task and loaded_dev.label is not None and any(loaded_dev.label_column.texts)
         dev_examples = loaded_dev.labelled(task) if task and is_labelled else loaded_dev.unlabelled()
-    name, lengths = _measure(examples.texts, backbone, max_length)
-    health, choices = check_health(examples, dev_examples, task, lengths), []
+    texts = list(map(task.full_texts, examples.texts)) if task else examples.texts
+    name, lengths = _measure(texts, backbone, max_length)
+    choices: list[Choice] = []
     if task and name:
         scored = dev_examples if dev_examples and dev_examples.labels else None
         try:
-            choices = _default_plan(Dataset("file", task, examples, scored), name)
+            made = _default_plan(
+                Dataset("file", task, examples, scored), name if backbone else AUTO, max_length
+            )
+            choices, chosen = made.choices, made.settings
+            if chosen.long_texts == "windows":
+                _, lengths = _measure(texts, chosen.backbone.name, chosen.max_length, has_windows=True)
         except SlothError as error:
             problems.append(f"Training would stop: {error}")
+    health = check_health(examples, dev_examples, task, lengths)
     doubts = [f"Check: {table.name}: {doubt}." for table in tables for doubt in table.doubts]
     return Inspection(loaded, task, examples, health, doubts + problems + list_problems(health), choices)
 
 
-def _default_plan(dataset: Dataset, backbone: str) -> list[Choice]:
-    settings = compose_settings(["dataset=file", *as_overrides({"backbone.name": backbone})])
+def _default_plan(dataset: Dataset, backbone: str, max_length: int | None) -> Plan:
+    keys = {"backbone.name": backbone, "max_length": max_length}
+    settings = compose_settings(["dataset=file", *as_overrides(keys)])
     with silenced():  # the choices say what a run would
-        choices = plan(settings, [dataset], starting_spec(backbone, None)).choices
-    return [Choice("backbone.name", backbone, "to plan for another, pass --backbone"), *choices]
+        start = choose_start(settings, [dataset], None, speed := cpu_speed())
+        made = plan(settings, [dataset], start, speed=speed)
+    named = (
+        [] if start.reason else [Choice("backbone.name", backbone, "to plan for another, pass --backbone")]
+    )
+    time = Choice("time", f"about {in_words(made.seconds())}", "on this CPU")
+    return replace(made, choices=[*named, *made.choices, time])
 
 
 def _measure(
-    rows: Sequence[Texts], backbone: str | None, max_length: int | None
+    rows: Sequence[Texts], backbone: str | None, max_length: int | None, has_windows: bool = False
 ) -> tuple[str | None, Lengths]:
     """With the backbone whose tokens they count, if there is one."""
     from sloth.store.tokenizer_files import read_tokenizer
@@ -180,9 +199,9 @@ def _measure(
     except SlothError as error:
         log.info(f"Lengths are in words, not tokens, and there is no plan. {error}")
         return None, measure_lengths([sum(len(text.split()) for text in row) for row in rows], "words", None)
-    chunks = (rows[start : start + TOKENIZED_AT_ONCE] for start in range(0, len(rows), TOKENIZED_AT_ONCE))
+    chunks = in_chunks(rows, characters_in)
     lengths = [tokenizer.length(row) for chunk in chunks for row in tokenizer.tokenize(chunk)]
-    return name, measure_lengths(lengths, "tokens", max_length)
+    return name, measure_lengths(lengths, "tokens", max_length, has_windows)
 
 
 def _downloaded_default() -> str:

@@ -10,8 +10,9 @@ from torch.nn import functional as F
 from sloth.analysis.wording import one_line
 from sloth.console import log
 from sloth.data.examples import Examples, Label, TaskSpec, Texts
+from sloth.data.tokenizer import characters_in, in_chunks
 from sloth.errors import SlothError
-from sloth.inference.predictor import CHUNK, Predictor
+from sloth.inference.predictor import Predictor
 from sloth.inspection.report import Inspection, excerpt
 from sloth.model import Model
 from sloth.nn.layouts import make_layout
@@ -90,8 +91,8 @@ def find_suspects(predictor: Predictor, spec: TaskSpec, examples: Examples) -> l
 def _features(predictor: Predictor, task: Task, texts: list[Texts]) -> Tensor:
     encoder, chunks = predictor.encoder, []
     layout = make_layout(encoder.spec, task, encoder.tokenizer)
-    for start in range(0, len(texts), CHUNK):
-        rows = layout.tokenize(texts[start : start + CHUNK])
+    for chunk in in_chunks(texts, characters_in):
+        rows = layout.tokenize(chunk)
         sequences = layout.sequences(rows)
         vectors = F.normalize(predictor.pool(sequences))
         if layout.is_siamese:

@@ -9,7 +9,6 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
-from torch import nn
 
 from sloth.config import as_overrides, compose_plain, compose_settings, split_sources
 from sloth.data.examples import TaskSpec
@@ -87,9 +86,7 @@ def _task_spec(task: Plain) -> TaskSpec:
     except ValidationError as error:
         raise SlothError(describe(error, prefix="tasks.")) from None
     needs = {
-        "a name with no dot that is no attribute of a torch module": spec.name
-        and "." not in spec.name
-        and not hasattr(nn.ModuleDict(), spec.name),
+        "a name with no dot": spec.name and "." not in spec.name,
         "one or two text_columns": len(spec.text_columns) in (1, 2),
         "two or more different classes": len(set(classes)) == len(classes) != 1,
         **kind_named(kind).requirements(spec),

@@ -1,5 +1,6 @@
 """Making the loss terms, starting new heads, and refusing parts that do not go together."""
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -51,11 +52,22 @@ def start_head(encoder: Encoder, name: str, datasets: list[Dataset]) -> None:
     """Give a new head what the train rows say without any training."""
     head, task, (texts, labels) = encoder.head(name), encoder.tasks[name], _train_rows(datasets, name)
     if isinstance(head, PrototypeHead) and labels:
-        vectors = pooled_vectors(encoder.eval(), name, encoder.tokenizer.tokenize(texts))
+        starts = list(map(encoder.tokenizer.cut, encoder.tokenize(name, texts)))  # are enough for a mean
+        vectors = pooled_vectors(encoder.eval(), name, starts)
         head.start_from(vectors.to(encoder.device), head.task.marks(task.targets(labels)).to(encoder.device))
         encoder.train().kept.append(name)
     elif isinstance(head, DenseHead) and labels and (prior := task.prior(labels)) is not None:
         head.output.bias.copy_(prior)
+
+
+def tokens_in(encoder: Encoder, datasets: list[Dataset]) -> torch.Tensor:
+    """The ids that training will meet."""
+    is_met = np.zeros(encoder.backbone.words.num_embeddings, dtype=bool)
+    for dataset in datasets:
+        for split in filter(None, (dataset.train, dataset.unlabelled)):
+            for row in encoder.tokenize(dataset.task.name, split.texts):
+                is_met[np.concatenate([*row, encoder.tokenizer.join(row).ids])] = True
+    return torch.from_numpy(is_met.nonzero()[0])
 
 
 def _train_rows(datasets: list[Dataset], task: str) -> tuple[list[Texts], list[Label]]:

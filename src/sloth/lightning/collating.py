@@ -31,6 +31,7 @@ def chunking_for(
         return Chunking(size / queries, math.inf)
     backbone, device, keys = encoder.backbone, encoder.device, settings.backbone
     tokenizer, sequences = encoder.tokenizer, encoder.layouts[task].sequences(rows)
+    sequences = tokenizer.windows(sequences)[0] if encoder.has_windows else sequences
     lengths = [min(tokenizer.length(each), tokenizer.max_length) for each in sequences]
     layers = keys.top_layers or backbone.architecture.num_hidden_layers
     layers = 2 if keys.freeze or keys.activation_checkpointing else layers

@@ -94,7 +94,8 @@ class SlothDataModule(pl.LightningDataModule):
     @property
     def tasks(self) -> list[dict[str, Any]]:
         """The first argument of a module."""
-        return [asdict(spec) for spec in dict.fromkeys(dataset.task for dataset in self._given)]
+        specs = dict.fromkeys(dataset.task for dataset in self._given)
+        return [asdict(replace(spec, table_fields=())) for spec in specs]  # which no encoder reads
 
     def attach(self, module: "SlothModule") -> None:
         """Make batches for this module, with its tokenizer. A Trainer does this by itself."""

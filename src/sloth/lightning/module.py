@@ -1,6 +1,7 @@
 """The LightningModules. One step serves every model, task and loss term."""
 
 import os
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -31,6 +32,7 @@ from sloth.store.lineage import inherited_rows
 from sloth.store.starting import build_encoder
 
 CPU = torch.device("cpu")
+ROWS_IN_USE = re.compile(r"encoder\.backbone\..*\.ids")
 
 
 class SlothModule(BaseModule):
@@ -134,6 +136,8 @@ class SlothModule(BaseModule):
         datasets = data.to_train_on() if data else []
         if data:
             assembly.even_out_classes(self.encoder, datasets, data.settings)
+        if self.settings.backbone.rows_in_use and datasets:
+            self.encoder.backbone.train_only_rows(assembly.tokens_in(self.encoder, datasets))
         while self._new_heads:
             assembly.start_head(self.encoder, self._new_heads.pop(), datasets)
         with (
@@ -321,6 +325,8 @@ class SlothModule(BaseModule):
     ) -> Any:
         """Some of a term's state, such as SMART's teacher, has no place until a fit sets the term up."""
         self._new_heads = []
+        for name in filter(ROWS_IN_USE.fullmatch, state_dict):
+            self.encoder.backbone.train_only_rows(state_dict[name])
         if self._waiting_state is not None:
             early = {name for name in state_dict if name.startswith("terms.")} - self.state_dict().keys()
             self._waiting_state = {name: state_dict[name] for name in early}

@@ -69,7 +69,7 @@ class Schedule(LRScheduler):
         self.warmup = int(settings.warmup * self.steps) if settings.warmup else 0
         if self.warmup and (trainer.max_epochs, trainer.max_steps) == (LIGHTNINGS_DEFAULT_EPOCHS, -1):
             log.info(f"The rate warms up for {self.warmup:,} steps of a run of 1,000 epochs. Set max_epochs.")
-        self.factor = 1.0
+        self.warmup_share, self.factor = settings.warmup, 1.0
         super().__init__(optimizer)
         if trainer.global_step:  # a Trainer that has fitted before goes on counting
             self.load_state_dict({"last_epoch": trainer.global_step})
@@ -83,6 +83,12 @@ class Schedule(LRScheduler):
         groups = self.optimizer.param_groups
         # A group that a callback has added, to unfreeze a part, peaks at the rate that it came with.
         return [group.setdefault("peak_lr", group["lr"]) * share * self.factor for group in groups]
+
+    def resize(self, steps: int) -> None:
+        """A warm-up that is over is not taken up again."""
+        warmup = int(self.warmup_share * steps)
+        self.steps, self.warmup = steps, warmup if self.last_epoch < self.warmup else min(warmup, self.warmup)
+        self.load_state_dict({})
 
     def halve(self) -> None:
         self.load_state_dict(self.state_dict() | {"factor": self.factor / 2})

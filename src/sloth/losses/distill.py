@@ -23,7 +23,7 @@ from torch.nn import functional as F
 import sloth
 from sloth.console import log
 from sloth.data.batch import to_device
-from sloth.data.examples import Dataset, Examples, Texts, row_key, row_keys
+from sloth.data.examples import Dataset, Examples, Texts, cells_of, row_key, row_keys
 from sloth.errors import SlothError
 from sloth.files import replacing
 from sloth.inference.ensemble import Ensemble, describe_scale, same_scale
@@ -123,8 +123,10 @@ def _label(teacher: Ensemble, name: str, texts: list[Texts]) -> Tensor:
         log.info(f"The teacher is labelling {name}.")
         return teacher.estimate(texts).estimates
 
-    members = [[each.saved.spec.model_dump(), identity(each.encoder)] for each in teacher.members]
-    return _computed_once(estimate, members, teacher.task.spec.name, texts)
+    members = [[each.saved.spec.model_dump(mode="json"), identity(each.encoder)] for each in teacher.members]
+    return _computed_once(
+        estimate, members, teacher.task.spec.name, texts, [*filter(None, map(cells_of, texts))]
+    )
 
 
 def _can_be_mined(dataset: Dataset) -> bool:

@@ -27,7 +27,7 @@ class Matryoshka(Term):
         return task.spec.name in self.tasks
 
     def setup(self, encoder: Encoder, datasets: list[Dataset]) -> list[Dataset]:
-        self.tasks = [name for name, head in encoder.heads.items() if isinstance(head, CosineHead)]
+        self.tasks = [name for name in encoder.tasks if isinstance(encoder.head(name), CosineHead)]
         if not self.tasks or encoder.head_settings.layers:
             raise SlothError(
                 "aux=matryoshka shortens vectors that are compared by their cosine, so it needs model=sbert "

@@ -12,6 +12,7 @@ from sloth.data.batch import Tokens
 from sloth.errors import SlothError
 from sloth.nn.architecture import Architecture
 from sloth.nn.devices import with_filler
+from sloth.nn.rows_in_use import RowsInUse
 
 Weights = dict[str, Tensor]
 # The tokens whose final states are wanted: all, the first of each sequence, or those at these places.
@@ -83,6 +84,17 @@ class Backbone(nn.Module, ABC):
         trained = {each for part in (*layers[:count], self.pooler) for each in part.parameters()}
         for parameter in set(self.parameters()) - trained:
             parameter.requires_grad_(False)
+
+    def train_only_rows(self, ids: Tensor) -> None:
+        """Of the word embeddings, if they learn at all."""
+        if (words := self.words).weight.requires_grad:
+            name = next(name for name, each in self.named_modules() if each is words)
+            self.set_submodule(name, RowsInUse(words, ids))
+
+    @property
+    def has_adapters(self) -> bool:
+        """Whether it computes more than its matrices say."""
+        return isinstance(self.words, RowsInUse) or any(".lora_" in key for key, _ in self.named_parameters())
 
     def add_lora(self, rank: int, alpha: float) -> None:
         """Freeze it, and give each matrix of its layers a low-rank update to learn (Hu et al., 2021)."""
@@ -181,12 +193,15 @@ def load_parameters(module: nn.Module, weights: Mapping[str, Tensor], owner: str
 
 @torch.no_grad()
 def merged_parameters(module: nn.Module) -> Weights:
-    """The parameters of the same model without LoRA's adapters. The model itself keeps them."""
+    """The parameters of the same model without its adapters. The model itself keeps them."""
     merged = {name: each.detach() for name, each in module.named_parameters() if ".lora_" not in name}
     for name, layer in module.named_modules():
         if hasattr(layer, "get_delta_weight"):
             key = f"{name}.base_layer.weight"
             merged[key] = merged[key] + layer.get_delta_weight("default")
+        elif isinstance(layer, RowsInUse):
+            merged[f"{name}.weight"] = layer.merged()
+            del merged[f"{name}.updates"]
     return {name.replace(".base_layer.", "."): each for name, each in merged.items()}
 
 

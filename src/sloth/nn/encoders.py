@@ -25,6 +25,7 @@ from sloth.tasks import Task, make_task
 BACKBONES: list[type[Backbone]] = [MinBert, ModernBert, TransformersAdapter]  # the fastest first
 # Padding that is cheaper than one more attention call. A GPU pays for each call, a CPU for each token.
 CPU_SLACK, GPU_SLACK = 64, 16384
+RESERVED = frozenset(dir(nn.ModuleDict()))
 SEGMENT_DEVICES = ("cpu", "cuda")  # Apple's GPUs have no kernel for segment_reduce
 
 
@@ -33,6 +34,9 @@ class Chunking(NamedTuple):
 
     share: float
     most_tokens: float
+
+
+LONG_TEXTS = Chunking(1.0, 4096)
 
 
 class Encoder(nn.Module):
@@ -49,7 +53,7 @@ class Encoder(nn.Module):
         self.layouts = {name: make_layout(spec, task, tokenizer) for name, task in self.tasks.items()}
         self.heads = nn.ModuleDict()
         for name, task in self.tasks.items():
-            self.heads[name] = make_head(task, self.layouts[name], backbone, self.width, spec.head)
+            self.heads[_head_key(name)] = make_head(task, self.layouts[name], backbone, self.width, spec.head)
         self.kept: list[str] = []  # the tasks whose heads came with the weights, and so answer already
         self.frozen = False
         backbone.pooler.requires_grad_(any(head.pooling == "pooler" for head in self.heads.values()))
@@ -62,6 +66,10 @@ class Encoder(nn.Module):
         twin.tasks, twin.layouts = {name: task}, {name: Single(self.tokenizer)}
         return twin
 
+    @property
+    def has_windows(self) -> bool:
+        return self.spec.long_texts == "windows"
+
     def tokenize(self, task: str, texts: Sequence[Texts]) -> list[TokenRow]:
         return self.layouts[task].tokenize(texts)
 
@@ -73,6 +81,10 @@ class Encoder(nn.Module):
         self, task: str, rows: Sequence[TokenRow], chunking: Chunking | None = None, **fields: Any
     ) -> Batch:
         sequences, shared = self.layouts[task].to_pack(rows)
+        if self.has_windows:
+            sequences, starts = self.tokenizer.windows(sequences)
+            if len(sequences) >= len(starts):
+                fields["windows"], chunking = torch.from_numpy(starts), chunking or LONG_TEXTS
         joined = list(map(self.tokenizer.join, sequences))
         slack = CPU_SLACK if self.device.type == "cpu" else GPU_SLACK
         tokens = pack(joined, slack)
@@ -86,9 +98,11 @@ class Encoder(nn.Module):
 
     def pool(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
         """One fp32 vector for each sequence."""
-        reduced = self.reduce(batch, embeddings)
+        vectors = self.reduce(batch, embeddings)
         with self._fp32():
-            return reduced if self.head(batch.task).pooling == "none" else self.finish(reduced)
+            vectors = vectors if self.head(batch.task).pooling == "none" else self.finish(vectors)
+            vectors = vectors if batch.windows is None else reduce_sequences(vectors, "mean", batch.windows)
+        return vectors if batch.shared is None else vectors.index_select(0, batch.shared)
 
     def reduce(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
         """Gradient caching (Gao et al., 2021): the backward pass computes each chunk but the last again."""
@@ -109,10 +123,8 @@ class Encoder(nn.Module):
             *earlier, last = zip(chunks, parts, strict=True)
             again = [checkpoint(reduced, *inputs, use_reentrant=False) for inputs in earlier]
             vectors = torch.cat([*again, reduced(*last)])
-            vectors = vectors[batch.masked] if reads_masked else vectors
-        else:
-            vectors = reduced(batch.tokens, embeddings)
-        return vectors if batch.shared is None else vectors.index_select(0, batch.shared)
+            return vectors[batch.masked] if reads_masked else vectors
+        return reduced(batch.tokens, embeddings)
 
     def finish(self, pooled: Tensor) -> Tensor:
         """From a mean, a maximum or a first token to the vector that the heads read."""
@@ -156,7 +168,7 @@ class Encoder(nn.Module):
         return torch.cat(scores)[:, 0]
 
     def head(self, task: str) -> Head:
-        return cast(Head, self.heads[task])
+        return cast(Head, self.heads[_head_key(task)])
 
     @property
     def device(self) -> torch.device:
@@ -175,6 +187,11 @@ class Encoder(nn.Module):
 
     def _fp32(self) -> torch.autocast:
         return torch.autocast(self.device.type, enabled=False)
+
+
+def _head_key(task: str) -> str:
+    """A task may be named `type`, as a torch module's method is."""
+    return f"{task}_" if task in RESERVED else task
 
 
 def make_backbone(architecture: Architecture) -> Backbone:

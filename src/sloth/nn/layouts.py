@@ -7,7 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from sloth.data.examples import Texts
+from sloth.data.examples import TaskSpec, Texts
 from sloth.data.tokenizer import Tokenizer, TokenRow
 from sloth.nn.spec import ModelSpec
 from sloth.tasks import Task
@@ -49,6 +49,16 @@ class Single(Layout):
     """One text."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Fields(Single):
+    """One text, after the row's further texts."""
+
+    task: TaskSpec
+
+    def tokenize(self, texts: Sequence[Texts]) -> list[TokenRow]:
+        return super().tokenize(list(map(self.task.full_texts, texts)))
+
+
 class JoinedPair(Layout):
     """A cross-encoder's pair: one sequence, so that every token attends to both texts."""
 
@@ -87,7 +97,7 @@ class QueryDocument(Siamese):
 
 def make_layout(spec: ModelSpec, task: Task, tokenizer: Tokenizer) -> Layout:
     if not task.spec.is_pair:
-        return Single(tokenizer)
+        return Fields(tokenizer, task=task.spec) if task.spec.text_fields else Single(tokenizer)
     both_orders = spec.both_orders and task.spec.symmetric
     if spec.model == "cross":
         return JoinedPair(tokenizer, both_orders)

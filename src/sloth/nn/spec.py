@@ -5,9 +5,10 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, PositiveInt
 
 from sloth.data.examples import TaskSpec
-from sloth.data.scores import Calibration
+from sloth.data.legibility import Lexicon
+from sloth.data.scores import Blend, Calibration
 from sloth.nn.architecture import Architecture
-from sloth.settings import HeadSettings
+from sloth.settings import HeadSettings, LongTexts
 
 
 class NeckLayer(BaseModel):
@@ -47,7 +48,11 @@ class ModelSpec(BaseModel):
     tasks: list[TaskSpec]
     max_length: PositiveInt
     both_orders: bool
+    # With auto, a vector or an answer is from a text's start, but search and duplicates read all of it.
+    long_texts: LongTexts = "cut"
     calibration: dict[str, Calibration] = {}
+    blends: dict[str, Blend] = {}  # of the tasks whose baselines were fitted
+    lexicon: Lexicon | None = None
     pipeline: Pipeline | None = None
     head_code: str | None = None  # a checksum of a head of the user's own
 

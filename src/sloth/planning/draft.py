@@ -17,8 +17,10 @@ MOVED = {
     "reg.bregman.weight": (1.0, 0.1),
     "dataset.weigh_by": ("loss", "draws"),
     "backbone.whole": (False, True),
+    "dataset.fields": (None, "auto"),
 }
 BEFORE_THE_KEY = {"dataset.weigh_by": "loss", "backbone.whole": False, "metric": "auto"}
+BEFORE_THE_KEY |= {"baselines": "auto", "long_texts": "auto"}
 
 
 class Choice(NamedTuple):
@@ -57,6 +59,7 @@ class Draft:
         self.explain(key, value, reason)
 
     def explain(self, key: str, value: Any, reason: str) -> None:
+        self.choices = [each for each in self.choices if each.key != key]
         self.choices.append(Choice(key, False if value is None else value, reason))
 
     def keep_moved_defaults(self) -> None:

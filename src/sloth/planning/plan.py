@@ -1,23 +1,31 @@
 """From settings, data and a starting point to a `Plan`."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sloth.console import log
 from sloth.data.examples import Dataset
 from sloth.data.scores import METRIC_ALIASES, QUERY_METRICS
+from sloth.datasets.few_rows import folds_to_run
 from sloth.datasets.from_settings import read_datasets
 from sloth.datasets.trained_on import TrainedOn
 from sloth.errors import SlothError
-from sloth.nn.spec import ModelSpec
+from sloth.planning.budget import fit_to_budget
+from sloth.planning.cost import GPU_SPEED, Cost, cpu_speed
 from sloth.planning.draft import Choice, Draft
 from sloth.planning.idle_keys import idle_keys
 from sloth.planning.recipes import Recipes
+from sloth.planning.start import Start, choose_start
 from sloth.settings import Settings, parse_settings
-from sloth.store.hub import presets
+from sloth.store.hub import AUTO
 from sloth.store.lineage import inherited_rows
 from sloth.store.pretrained import starting_spec
+
+# At these values they are left out of a run's config, which then compares with an earlier release's.
+NEWER_KEYS = {"baselines": "auto", "long_texts": "auto", "budget": None, "compile": False}
+NEWER_KEYS |= {"backbone.rows_in_use": None, "backbone.check_language": True}
 
 
 @dataclass(frozen=True)
@@ -26,25 +34,46 @@ class Plan:
     datasets: list[Dataset]  # split, and cut to size
     choices: list[Choice]
     cross_validates: bool  # in place of a dev set
+    cost: Cost
     inherited: TrainedOn  # the rows that earlier models trained on, which are never scored
+
+    @property
+    def folds(self) -> int:
+        return (
+            folds_to_run(self.settings.dataset.folds, len(self.datasets[0].train))
+            if self.cross_validates
+            else 0
+        )
+
+    def seconds(self, has_gpu: bool = False) -> float:
+        """A rough estimate for the whole run. Regularisers and teachers add to it."""
+        settings, rows = self.settings, sum(len(each.train) for each in self.datasets)
+        by_steps = (settings.trainer.max_steps or math.inf) * settings.batch_size / rows
+        epochs = min(settings.trainer.max_epochs or math.inf, by_steps)
+        cost = replace(self.cost, speed=GPU_SPEED) if has_gpu else self.cost
+        estimate = cost.seconds(0 if settings.backbone.freeze else epochs, self.folds)
+        return min(estimate, settings.budget_seconds or math.inf)
 
 
 def plan(
     settings: Settings,
     datasets: list[Dataset],
-    start: ModelSpec,
+    start: Start,
     *,
     inherited: TrainedOn | None = None,
     earlier: Mapping[str, Any] | None = None,
     can_cross_validate: bool = True,
+    speed: float = GPU_SPEED,
 ) -> Plan:
     """Make every automatic choice. It reads no file and changes no argument.
 
-    `earlier` is the config of a run that is resumed.
+    `earlier` is the config of a run that is resumed. `speed`, in operations a second, matters to a budget.
     """
     draft = Draft(settings, earlier)
     recipes = Recipes(settings, datasets, start, draft)
     recipes.choose_model()
+    recipes.choose_baselines()
+    recipes.choose_windows()
     _drop_idle_defaults(settings, draft)
     draft.keep_moved_defaults()
     recipes.choose_metric()
@@ -53,9 +82,11 @@ def plan(
     recipes.choose_head()
     recipes.choose_oversampling()
     recipes.choose_rates()
-    recipes.choose_epochs()
-    chosen = parse_settings(draft.config)
-    return Plan(chosen, recipes.datasets, draft.choices, recipes.cross_validates, inherited or TrainedOn())
+    cost = recipes.cost(speed)
+    recipes.choose_epochs(cost)
+    fit_to_budget(settings, draft, cost, recipes.folds)
+    chosen, inherited = parse_settings(draft.config), inherited or TrainedOn()
+    return Plan(chosen, recipes.datasets, draft.choices, recipes.cross_validates, cost, inherited)
 
 
 def read_and_plan(
@@ -67,17 +98,24 @@ def read_and_plan(
     in_sweep: bool = False,
 ) -> Plan:
     """`in_memory` holds lists or DataFrames that stand in for files."""
-    start = starting_spec(settings.backbone.name, settings.init_from)
     keys, has_labels = settings.dataset, settings.objective == "labels"
-    if settings.backbone.name not in (start.backbone, presets()["minilm"]):
-        log.info(f"init_from brings {start.backbone}, so {settings.backbone.name} is not used.")
+    if settings.backbone.name != AUTO or settings.init_from:  # so that a mistake does not wait for the data
+        starting_spec(settings.backbone.name, settings.init_from)
+    if earlier and keys.fields == "auto" and not earlier["dataset"].get("fields"):
+        keys = keys.model_copy(update={"fields": None})
     if not keys.kind and METRIC_ALIASES.get(settings.metric, settings.metric) in QUERY_METRICS:
         keys = keys.model_copy(update={"kind": "ranking"})
     datasets = read_datasets(keys, in_memory, needs_labels=has_labels)
-    inherited = inherited_rows(settings)
-
+    speed = GPU_SPEED if settings.budget and _has_gpu(settings) else cpu_speed()
+    start = choose_start(settings, datasets, earlier, speed)
     made = plan(
-        settings, datasets, start, inherited=inherited, earlier=earlier, can_cross_validate=can_cross_validate
+        settings,
+        datasets,
+        start,
+        inherited=inherited_rows(settings),
+        earlier=earlier,
+        can_cross_validate=can_cross_validate,
+        speed=speed,
     )
     idle = "" if earlier else "\n".join(idle_keys(settings, made.settings, datasets, made.cross_validates))
     if idle and not in_sweep:  # whose other jobs may read the key
@@ -89,7 +127,13 @@ def read_and_plan(
 
 def without_data(settings: Settings) -> Settings:
     """With the choices that the starting point alone decides."""
-    return plan(settings, [], starting_spec(settings.backbone.name, settings.init_from)).settings
+    return plan(settings, [], choose_start(settings, [], None, GPU_SPEED)).settings
+
+
+def _has_gpu(settings: Settings) -> bool:
+    from sloth.tasks.late import torch
+
+    return settings.trainer.accelerator != "cpu" and torch.cuda.is_available()
 
 
 def _drop_idle_defaults(settings: Settings, draft: Draft) -> None:
@@ -98,5 +142,7 @@ def _drop_idle_defaults(settings: Settings, draft: Draft) -> None:
         draft.config["head"] |= {"layernorm": False, "width": None}
     if set(settings.dataset.weights.values()) <= {1}:
         del draft.config["dataset"]["weigh_by"]
-    if not settings.compile:
-        del draft.config["compile"]
+    for key, idle in NEWER_KEYS.items():
+        *section, name = key.split(".")
+        if draft[key] == idle:
+            (draft.config[section[0]] if section else draft.config).pop(name, None)

@@ -4,21 +4,29 @@ from dataclasses import replace
 from functools import cached_property
 from math import ceil
 
+import numpy as np
+
 from sloth.console import log
 from sloth.data.collection import grades_of
 from sloth.data.examples import Dataset, TaskSpec
 from sloth.data.scores import METRIC_ALIASES
+from sloth.datasets.few_rows import folds_to_run
 from sloth.datasets.from_settings import cut_down
 from sloth.datasets.trained_on import TrainedOn
 from sloth.errors import SlothError, suggest
-from sloth.nn.spec import ModelSpec
+from sloth.planning.cost import Cost, weights_of
 from sloth.planning.draft import Draft
+from sloth.planning.start import Start
 from sloth.settings import DatasetSettings, Settings
-from sloth.store.hub import presets
+from sloth.store.hub import AUTO, presets
 from sloth.tasks import KINDS, Task, make_task
 
 FEW_ROWS, FEW_FOR_A_CLASS = 1000, 32  # rows are few up to whichever is more
 MANY_CLASSES = 20
+MODEL_KEYS = ("model", "backbone", "head", "reg", "aux", "experiment")
+LARGE_VOCABULARY = 100_000
+# Attention over short windows is much cheaper, and MiniLM learnt on texts of that length.
+WINDOW, LONG_TEXT, LONG_SHARE = 128, 256, 0.05
 MANY_ROWS, EPOCHS_FOR_MANY = 30_000, 2
 MOST_FROZEN_EPOCHS, FROZEN_EVALUATIONS = 200, 8
 
@@ -26,18 +34,20 @@ MOST_FROZEN_EPOCHS, FROZEN_EVALUATIONS = 200, 8
 class Recipes:
     """`datasets` is empty where there is no data to go by."""
 
-    def __init__(self, asked: Settings, datasets: list[Dataset], start: ModelSpec, draft: Draft) -> None:
-        self.asked, self.datasets, self.start, self.draft = asked, datasets, start, draft
+    def __init__(self, asked: Settings, datasets: list[Dataset], start: Start, draft: Draft) -> None:
+        self.asked, self.datasets, self.start, self.draft = asked, datasets, start.spec, draft
+        self.lengths, self.why_this_backbone = start.lengths, start.reason
+        self.names_a_model = any(key.split(".")[0] in MODEL_KEYS for key in _named_keys(asked))
         self.has_labels = bool(datasets) and asked.objective == "labels"
         # The named data sets keep the papers' ways.
         self.is_users = self.has_labels and asked.dataset.is_users
         self.is_search = self.has_labels and self.task.has_queries
-        self.width, by_width = start.architecture.hidden_size, asked.recipes["by_width"]
+        self.width, by_width = start.spec.architecture.hidden_size, asked.recipes["by_width"]
         self.for_width = next((row for row in by_width if self.width <= row["up_to"]), by_width[-1])
 
     @cached_property
     def task(self) -> Task:
-        """The first data set's. A user's own data has no other."""
+        """The first data set's."""
         return make_task(self.datasets[0].task)
 
     @property
@@ -57,13 +67,49 @@ class Recipes:
                     "`sloth mine` finds hard ones."
                 )
         draft["backbone.name"] = start.backbone
+        if self.why_this_backbone:
+            draft.explain("backbone.name", start.backbone, self.why_this_backbone)
+            log.info(f"The backbone is {start.backbone}: {self.why_this_backbone}.")
+        if start.architecture.vocab_size > LARGE_VOCABULARY and asked.objective == "labels":
+            draft.choose("backbone.rows_in_use", True, "the data has few of the vocabulary's tokens")
         draft["backbone.whole"] &= start.pooling_for(draft["model.name"]) is not None
         # Comparisons and reports show the preset, so it must be the one that is really trained.
         draft["presets.backbone"] = {name: preset for preset, name in presets().items()}.get(start.backbone)
 
+    def choose_baselines(self) -> None:
+        """A model that the user has named is the one that is saved."""
+        asked, was_blended = self.asked, any(blend.baselines for blend in self.start.blends.values())
+        is_open = not self.names_a_model and (was_blended or not asked.init_from)
+        if is_open and asked.dataset.is_users and asked.objective == "labels" and not self.is_search:
+            self.draft.choose("baselines", "blend", "so that the model is no worse than a simple one")
+
+    def choose_windows(self) -> None:
+        """The named data sets and BEIR's are cut, as their published scores are."""
+        asked, draft = self.asked, self.draft
+        if not self.has_labels:
+            return
+        joins = self.datasets[0].task.is_pair and draft["model.name"] == "cross"
+        lengths = np.concatenate(
+            [each.sum(1) if joins else each.max(1) for each in self.lengths.values()] or [[0]]
+        )
+        if asked.dataset.name == "beir":
+            draft.choose("long_texts", "cut", "as in BEIR's published scores")
+        elif self.is_users and not asked.max_length:
+            is_long = lengths.max() > self.start.architecture.max_length
+            if is_long or self.start.long_texts == "windows" or not (self.names_a_model or asked.init_from):
+                draft.choose("long_texts", "windows", "so that no part of a long text is lost")
+        if draft["long_texts"] != "windows" or self.is_search or self.datasets[0].task.is_pair:
+            return
+        if self.start.long_texts == "windows":
+            draft.choose("max_length", self.start.max_length, "the earlier model's windows are so long")
+        elif self.start.architecture.max_length > WINDOW and (lengths > LONG_TEXT).mean() >= LONG_SHARE:
+            draft.choose("max_length", WINDOW, "short windows are read faster")
+
     def choose_metric(self) -> None:
         """Of several tasks, those that do not have the metric keep their own."""
-        if self.is_users:
+        if self.is_users and len(self.datasets) > 1 and self.asked.metric == "auto":
+            self.datasets = list(map(_with_better_metric, self.datasets))
+        elif self.is_users:
             task = self.task
             if not (better := task.better_metric(self.datasets[0].train.labels or [])):
                 self.draft.choose("metric", "auto", f"this means {task.metric}, the default for such labels")
@@ -115,10 +161,7 @@ class Recipes:
         holds_out = bool(needs_dev) or not (can_cross_validate and self.is_few_shot)
         if draft.is_outdated or not self.has_labels:  # an outdated run draws the rows that it drew
             inherited = None
-        self.datasets = [
-            cut_down(each, keys, self.asked.seed, holds_out, inherited, not draft.is_outdated)
-            for each in given
-        ]
+        self.datasets = cut_down(given, keys, self.asked.seed, holds_out, inherited, not draft.is_outdated)
         if self.cross_validates:
             draft.explain("dev set", "cross-validation", "so that none of the few rows is lost to training")
         elif given and (dev := self.datasets[0].dev) and given[0].dev is None:
@@ -128,6 +171,26 @@ class Recipes:
     def cross_validates(self) -> bool:
         has_dev = any(each.dev for each in self.datasets)
         return self.is_few_shot and not (has_dev or self.asked.trainer.is_distributed)
+
+    @property
+    def folds(self) -> int:
+        return (
+            folds_to_run(self.asked.dataset.folds, len(self.datasets[0].train)) if self.cross_validates else 0
+        )
+
+    @property
+    def _has_few_classes(self) -> bool:
+        """Many rows to a class, and subtler ones than topics: they take smaller and gentler steps."""
+        is_open = self.is_few_shot and self.draft["baselines"] == "blend" and not self.names_a_model
+        return is_open and len(self.datasets[0].train) > FEW_FOR_A_CLASS * len(self.datasets[0].task.classes)
+
+    def cost(self, speed: float) -> Cost:
+        most = self.draft["max_length"] or self.start.architecture.max_length
+        most = np.inf if self.draft["long_texts"] == "windows" else most
+        means = {name: float(own.clip(0, most).sum(1).mean()) for name, own in self.lengths.items()}
+        train = sum(len(each.train) * means.get(each.name, 0) for each in self.datasets)
+        dev = sum(len(each.dev or ()) * means.get(each.name, 0) for each in self.datasets)
+        return Cost(train, dev, weights_of(self.start.architecture), speed)
 
     def choose_head(self) -> None:
         asked, draft, reason = self.asked, self.draft, None
@@ -177,9 +240,10 @@ class Recipes:
         elif asked.backbone.lora.rank:
             draft.choose("optim.lr", recipes["lora_lr"], "only LoRA's matrices learn")
         elif self.is_few_shot:
-            draft.choose(
-                "optim.lr", self.for_width["few_shot_lr"], f"for few rows and hidden size {self.width}"
+            lr = self.for_width["few_shot_lr"] * (
+                recipes["few_classes"]["lr_factor"] if self._has_few_classes else 1
             )
+            draft.choose("optim.lr", lr, f"for few rows and hidden size {self.width}")
         elif (family := self.start.architecture.model_type) in recipes["lr_by_type"]:
             draft.choose("optim.lr", recipes["lr_by_type"][family], f"for a {family} model")
         else:
@@ -199,7 +263,7 @@ class Recipes:
         model = self.draft["model.name"]
         return self.for_width["sbert" if self.is_search and self.start.trained_as == model else model]
 
-    def choose_epochs(self) -> None:
+    def choose_epochs(self, cost: Cost) -> None:
         asked, recipes, draft = self.asked, self.asked.recipes, self.draft
         if asked.trainer.max_epochs or asked.trainer.max_steps:
             return
@@ -207,7 +271,14 @@ class Recipes:
         epochs, reason = self._for_model["epochs"], f"for a backbone of hidden size {self.width}"
         if recipes["most_epochs"].get(asked.dataset.name, epochs) < epochs:
             epochs, reason = recipes["most_epochs"][asked.dataset.name], f"enough for {asked.dataset.name}"
-        if self.is_few_shot:
+        if self._has_few_classes:
+            recipe = recipes["few_classes"]
+            affordable = round(recipe["most_work"] / max(cost.tokens * cost.weights, 1))
+            epochs, reason = min(max(affordable, 1), recipe["epochs"]), "for few rows of this length"
+            if "batch_size" not in asked.typed:
+                size = min(max(epochs * rows[0] // recipe["least_steps"], 8), recipe["batch_size"])
+                draft.set("batch_size", size, "so that few rows give enough steps")
+        elif self.is_few_shot:
             taught = sum(len(each.unlabelled or ()) for each in self.datasets) if asked.teachers else 0
             steps, recipe = ceil((sum(rows) + taught) / asked.batch_size), recipes["few_shot"]
             epochs = max(recipe["epochs"], ceil(recipe["least_steps"] / steps))
@@ -234,3 +305,14 @@ class Recipes:
 
 def _has_class_means(task: TaskSpec) -> bool:
     return bool(task.classes) and not task.is_pair
+
+
+def _named_keys(settings: Settings) -> list[str]:
+    """But for `backbone=auto`, which leaves the choice open."""
+    is_open = settings.backbone.name == AUTO
+    return [key for key in settings.typed if not (is_open and key in ("backbone", "backbone.name"))]
+
+
+def _with_better_metric(dataset: Dataset) -> Dataset:
+    metric = make_task(dataset.task).better_metric(dataset.train.labels or [])
+    return replace(dataset, task=replace(dataset.task, metric=metric))

@@ -23,7 +23,7 @@ RUN_FORMAT = 1
 PLAN_VERSION = 2
 
 # What sloth reads back from a run or model folder.
-SAVED_FILES = ("model.json", "model.safetensors", "tokenizer.json", "trained_on.npy")
+SAVED_FILES = ("model.json", "model.safetensors", "tokenizer.json", "trained_on.npy", "baselines.safetensors")
 MODEL_FILES = (*SAVED_FILES, "config.json", "modules.json", "vocab.*")
 RUN_FILES = ("config.yaml", "metrics.json", "history.csv", "predictions/*-dev.csv")
 

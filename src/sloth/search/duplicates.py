@@ -118,6 +118,7 @@ def _copy_key(text: str) -> str:
 
 def _encode(embedder: Embedder, examples: Examples, groups: Groups, plural: str) -> tuple[Tensor, Distinct]:
     texts = [examples.texts[rows[0]][0] for rows in groups]
+    embedder.in_windows = embedder.reads_all  # or texts that only begin alike would be copies
     embedder.tell_of_cut_texts(are_cut := embedder.are_cut(texts), plural)
     return embedder.directions(texts), Distinct(groups, list(map(_copy_key, texts)), are_cut)
 
@@ -133,6 +134,6 @@ def _rescore(judge: Reranker, sides: Sides, pairs: list[Pair]) -> list[Pair]:
     )
     meaning = "the model's own" if spec.activation == "identity" else meaning
     log.info(f"Re-scoring {count_of(len(pairs), 'pair')} for {spec.label_column}; the score is {meaning}.")
-    scores, are_cut = judge.ensemble.estimate([_texts(sides, pair) for pair in pairs])
+    scores, are_cut, _ = judge.ensemble.estimate([_texts(sides, pair) for pair in pairs])
     scored = sorted(zip(scores[:, -1].tolist(), pairs, are_cut, strict=True), key=lambda each: -each[0])
     return [pair._replace(score=score, truncated=pair.truncated or cut) for score, pair, cut in scored]

@@ -9,6 +9,7 @@ import os
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -47,7 +48,7 @@ class Index:
 
     def __init__(self, folder: Path, texts: Sequence[str], embedder: "Embedder") -> None:
         self.folder, self.texts, self.embedder = folder.expanduser(), texts, embedder
-        self.model = embedder.identity()
+        self.model = embedder.identity
         digests = [hashlib.blake2b(text.encode(), digest_size=16).digest() for text in texts]
         self.hashes = np.array(digests, "S16")
 
@@ -64,6 +65,13 @@ class Index:
             raise SlothError(
                 f"Could not keep an index in {self.folder}: {error.strerror or error}."
             ) from error
+
+    def may_be_long(self) -> list[int]:
+        """The places of all texts but those that it holds uncut, which so need no tokenising."""
+        with suppress(OSError):
+            if _is_ours(self.folder / ABOUT) and isinstance(stored := self._read(), Stored):
+                return np.flatnonzero((stored.rows < 0) | stored.are_cut).tolist()
+        return list(range(len(self.texts)))
 
     def _read(self) -> Stored | str:
         """What the index has of this corpus, or why it has nothing."""

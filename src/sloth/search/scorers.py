@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,10 +13,10 @@ from torch.nn import functional as F
 from sloth.console import log, stderr
 from sloth.data.collection import Hits
 from sloth.data.examples import Texts
-from sloth.data.tokenizer import Tokenizer, TokenRow
+from sloth.data.tokenizer import TokenRow, in_chunks
 from sloth.errors import SlothError, suggest
 from sloth.inference.ensemble import Ensemble
-from sloth.inference.predictor import CHUNK, Predictor
+from sloth.inference.predictor import Predictor
 from sloth.store.identity import config_identity, weights_identity
 from sloth.tables import count_of
 
@@ -34,7 +35,7 @@ class Scorer(ABC):
         """What each model must read: as many for each pair, and not yet cut."""
 
     @abstractmethod
-    def finish(self, vectors: Vectors) -> Tensor:
+    def finish(self, vectors: Vectors, pairs: Sequence[Texts]) -> Tensor:
         """[pairs, 2]: the score, and the output that it came from, before any squashing or clipping."""
 
     def score(self, pairs: Sequence[Texts]) -> np.ndarray:
@@ -53,14 +54,12 @@ class Scorer(ABC):
 
     def _read(self, pairs: Sequence[Texts]) -> Tensor:
         found = []
-        for start in range(0, len(pairs), CHUNK):
-            own, vectors = pairs[start : start + CHUNK], {}
-            is_cut = np.zeros(len(own), dtype=bool)
+        for own in in_chunks(pairs, lambda pair: len(pair[1])):  # a query is held once for all its pairs
+            vectors, is_cut = {}, np.zeros(len(own), dtype=bool)
             for model, sequences in self.sequences(own).items():
-                tokenizer = model.encoder.tokenizer
-                is_cut |= too_long(tokenizer, sequences).reshape(len(own), -1).any(1)
-                vectors[model] = model.pool([cut_to_fit(tokenizer, each) for each in sequences])
-            found.append(self.finish(vectors))
+                is_cut |= model.lose_text(sequences).reshape(len(own), -1).any(1)
+                vectors[model] = model.pool(sequences)
+            found.append(self.finish(vectors, own))
             self.pairs_read, self.pairs_cut = self.pairs_read + len(own), self.pairs_cut + int(is_cut.sum())
         return torch.cat(found or [torch.empty(0, 2)])
 
@@ -71,24 +70,30 @@ class Embedder(Scorer):
     def __init__(self, predictor: Predictor, task: str, projects: bool) -> None:
         self.predictor, self.encoder, self.task, self.projects = predictor, predictor.encoder, task, projects
         self.query_prompt, self.document_prompt = self.encoder.side_prompts
+        self.reads_all = self.encoder.spec.long_texts != "cut"  # in a search, and for duplicates
+        self.in_windows = self.encoder.has_windows
 
     def chunks(
         self, texts: Sequence[str], prompt: str | None, *, normalize: bool, width: int | None = None
     ) -> Iterator[np.ndarray]:
         for rows in self._tokenized(texts, prompt, "Encoding"):
-            yield self.project(self.predictor.pool(rows), normalize=normalize, width=width).numpy()
+            pooled = self.predictor.pool(rows, in_windows=self.in_windows)
+            yield self.project(pooled, normalize=normalize, width=width).numpy()
 
     def directions(self, texts: Sequence[str], prompt: str | None = None) -> Tensor:
         """Vectors of length 1."""
         self.predictor.saved.require_cosines()
-        vectors, chunks = torch.empty(len(texts), self.width), self.chunks(texts, prompt, normalize=True)
-        for part, chunk in zip(vectors.split(CHUNK), chunks, strict=False):
-            part.copy_(torch.from_numpy(chunk))
+        vectors, done = torch.empty(len(texts), self.width), 0
+        for chunk in self.chunks(texts, prompt, normalize=True):
+            vectors[done : done + len(chunk)] = torch.from_numpy(chunk)
+            done += len(chunk)
         return vectors
 
     def are_cut(self, texts: Sequence[str], prompt: str | None = None) -> np.ndarray:
         """Whether each text is longer than what its vector is made from."""
-        parts = (too_long(self.encoder.tokenizer, rows) for rows in self._tokenized(texts, prompt, "Reading"))
+        if self.in_windows:
+            return np.zeros(len(texts), dtype=bool)
+        parts = map(self.predictor.lose_text, self._tokenized(texts, prompt, "Reading"))
         return np.concatenate([np.empty(0, dtype=bool), *parts])
 
     def tell_of_cut_texts(self, are_cut: np.ndarray, plural: str) -> None:
@@ -99,9 +104,10 @@ class Embedder(Scorer):
             )
 
     def _tokenized(self, texts: Sequence[str], prompt: str | None, title: str) -> Iterator[list[TokenRow]]:
-        is_quiet, starts = len(texts) <= CHUNK or not stderr.is_terminal, range(0, len(texts), CHUNK)
-        for start in track(starts, title, console=stderr, transient=True, disable=is_quiet):
-            yield self.encoder.tokenizer.tokenize([(text,) for text in texts[start : start + CHUNK]], prompt)
+        chunks = list(in_chunks(texts, len))
+        is_quiet = len(chunks) < 2 or not stderr.is_terminal
+        for chunk in chunks if is_quiet else track(chunks, title, console=stderr, transient=True):
+            yield self.encoder.tokenizer.tokenize([(text,) for text in chunk], prompt)
 
     @torch.inference_mode()
     def project(self, pooled: Tensor, *, normalize: bool = False, width: int | None = None) -> Tensor:
@@ -121,6 +127,7 @@ class Embedder(Scorer):
             raise SlothError(f"The model has no prompt named {name:.100}. {suggest(name[:100], prompts)}")
         return prompts.get(name or "")
 
+    @cached_property
     def identity(self) -> dict[str, str]:
         """Equal for embedders that give the same vectors. An index stores it."""
         projection = self.task if self.projects else ""
@@ -130,7 +137,7 @@ class Embedder(Scorer):
     def sequences(self, pairs: Sequence[Texts]) -> dict[Predictor, list[TokenRow]]:
         return {self.predictor: [(text,) for row in self.encoder.tokenize_sides(pairs) for text in row]}
 
-    def finish(self, vectors: Vectors) -> Tensor:
+    def finish(self, vectors: Vectors, pairs: Sequence[Texts]) -> Tensor:
         sides = self.project(vectors[self.predictor], normalize=True)
         return (sides[0::2] * sides[1::2]).sum(1, keepdim=True).expand(-1, 2)
 
@@ -146,8 +153,8 @@ class Reranker(Scorer):
         # A task with no scale is a search's, whose query and document each have their prompt.
         return self.ensemble.sequences(pairs, as_sides=self.spec.activation == "identity")
 
-    def finish(self, vectors: Vectors) -> Tensor:
-        scores, raw = self.ensemble.finish(vectors)
+    def finish(self, vectors: Vectors, pairs: Sequence[Texts]) -> Tensor:
+        scores, raw = self.ensemble.finish(vectors, pairs)
         return torch.stack([scores[:, -1], raw[:, -1]], 1)
 
 
@@ -156,15 +163,3 @@ def best_first(finished: Tensor) -> Hits:
     scores, raw = finished.numpy().T
     places = np.lexsort((-raw, -scores))
     return Hits(places, scores[places])
-
-
-def too_long(tokenizer: Tokenizer, sequences: Sequence[TokenRow]) -> np.ndarray:
-    return np.array([tokenizer.length(each) > tokenizer.max_length for each in sequences], dtype=bool)
-
-
-def cut_to_fit(tokenizer: Tokenizer, sequence: TokenRow, from_left: bool = False) -> TokenRow:
-    """At once, so that a long query which comes with many documents is not held or copied for each."""
-    if tokenizer.length(sequence) <= tokenizer.max_length:
-        return sequence
-    kept = zip(sequence, tokenizer.kept(sequence), strict=True)
-    return tuple((text[max(len(text) - n, 0) :] if from_left else text[:n]).copy() for text, n in kept)

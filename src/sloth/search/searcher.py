@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from sloth.data.collection import Hits
 from sloth.errors import SlothError, flag
 from sloth.search.index import Index
 from sloth.search.lexical import Bm25, top_of
-from sloth.search.neighbours import top_k
+from sloth.search.passages import Passages
 from sloth.search.scorers import Embedder, Reranker
 
 BLENDED = 200  # documents that each half of a hybrid search puts forward
@@ -32,6 +32,7 @@ class Method:
     reranker: Reranker | None = None
     reranked: int = RERANKED
     index: Path | None = None
+    is_benchmark: bool = False  # whose published scores are from each document's start
 
     @property
     def flags(self) -> list[str]:
@@ -83,15 +84,25 @@ class Searcher:
             )
 
     @cached_property
+    def passages(self) -> Passages:
+        embedder, documents, to_split = self.embedder, self.documents, list[int]()
+        assert embedder
+        if embedder.encoder.has_windows or (embedder.reads_all and not self.method.is_benchmark):
+            index = self.method.index and Index(self.method.index, documents, embedder)
+            to_split = index.may_be_long() if index else list(range(len(documents)))
+        return Passages(documents, to_split, embedder.encoder.tokenizer, embedder.document_prompt)
+
+    @cached_property
     def vectors(self) -> Tensor:
-        embedder = self.embedder
+        """Of the passages."""
+        embedder, texts = self.embedder, self.passages.texts
         assert embedder
         if self.method.index:
-            stored = Index(self.method.index, self.documents, embedder).load()
+            stored = Index(self.method.index, texts, embedder).load()
             vectors, are_cut = torch.from_numpy(stored.vectors), stored.are_cut
         else:
-            vectors = embedder.directions(self.documents, embedder.document_prompt)
-            are_cut = embedder.are_cut(self.documents, embedder.document_prompt)
+            vectors = embedder.directions(texts, embedder.document_prompt)
+            are_cut = embedder.are_cut(texts, embedder.document_prompt)
         embedder.tell_of_cut_texts(are_cut, "documents")
         return vectors
 
@@ -118,14 +129,30 @@ class Searcher:
         """With the queries' vectors."""
         assert self.embedder
         vectors = self.embedder.directions(queries, self.embedder.query_prompt)
-        scores, places = top_k(vectors, self.vectors, count)
-        return vectors, list(map(Hits, places.numpy(), scores.clamp(-1, 1).numpy()))
+        scores, places = self.passages.top_k(vectors, self.vectors, count)
+        return vectors, list(map(Hits, places, scores))
+
+    def cosines(self, query: Tensor, places: np.ndarray) -> np.ndarray:
+        return self.passages.best(query, self.vectors, places)[0]
+
+    def best_texts(self, query: str, places: np.ndarray) -> list[str]:
+        """Of each document, the passage that is nearest the query."""
+        if not (self.embedder and self.passages.are_split):
+            return [self.documents[place] for place in places]
+        (vector,) = self.embedder.directions([query], self.embedder.query_prompt)
+        return [self.passages.texts[each] for each in self.passages.best(vector, self.vectors, places)[1]]
+
+    def with_passages(self, query: str, hits: Hits, listed: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        if not (self.embedder and self.passages.are_split):
+            return listed
+        texts = self.best_texts(query, hits.places)
+        return [hit | {"passage": text} for hit, text in zip(listed, texts, strict=True)]
 
     def blends(self, queries: Sequence[str], count: int = BLENDED) -> Iterator[Blend]:
         for vector, hits, lexical in zip(*self.dense(queries, count), self.bm25.scores(queries), strict=True):
             matching = top_of(lexical, count)
             places = np.union1d(hits.places, matching.places[matching.scores > 0])
-            dense = self.vectors.numpy()[places] @ vector.numpy()
+            dense = self.cosines(vector, places)
             yield Blend(places, _stretched(dense), _stretched(lexical[places]))
 
     def _retrieve(self, queries: Sequence[str], count: int) -> list[Hits]:
@@ -142,9 +169,9 @@ class Searcher:
             return
         depth = min(self.method.reranked, len(self.documents))
         pairs = [
-            (query, self.documents[place])
+            (query, text)
             for query, hits in zip(queries, found, strict=True)
-            for place in hits.places[:depth]
+            for text in self.best_texts(query, hits.places[:depth])
         ]
         for hits, scores in zip(found, self.reranker.score(pairs).reshape(len(found), -1), strict=True):
             rest = hits.scores[depth:] - hits.scores[0] + scores.min() - 1  # they follow, in their own order

@@ -7,7 +7,9 @@ import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.responses import Response
 
-Strings = Annotated[list[str], Field(fail_fast=True)]
+FAIL_FAST = Field(fail_fast=True)
+Strings = Annotated[list[str], FAIL_FAST]
+Columns = dict[str, str | bool | int | float | None]
 Flag = Annotated[bool | None, Field(description="true or false")]
 Inputs = Annotated[
     str | Strings,
@@ -42,7 +44,7 @@ class Refusal(Exception):
 class Request(BaseModel):
     model_config = ConfigDict(strict=True)
     task: str | None = Field(None, max_length=200, description="the name of one of the model's tasks")
-    truncate: bool | None = Field(None, description="true, or false to refuse a text that is too long")
+    truncate: bool | None = Field(None, description="true to cut a long text, or false to refuse to")
     truncation_direction: Literal["right", "left", "Right", "Left"] | None = Field(
         None, description="left or right"
     )
@@ -59,8 +61,11 @@ class Request(BaseModel):
 
 
 class PredictRequest(Request):
-    inputs: str | Strings | Annotated[list[Strings], Field(fail_fast=True)] = Field(
-        description='a text, a pair ["a", "b"], or a batch such as [["a"], ["b"]] or [["a", "b"], ["c", "d"]]'
+    inputs: (
+        str | Strings | Columns | Annotated[list[Strings], FAIL_FAST] | Annotated[list[Columns], FAIL_FAST]
+    ) = Field(
+        description='a text, a pair ["a", "b"], or a batch such as [["a"], ["b"]] or '
+        '[["a", "b"], ["c", "d"]]; or an object with the columns of a row, or a list of those'
     )
     raw_scores: Flag = False
     parameters: dict[str, int | str | None] | None = Field(
@@ -103,6 +108,7 @@ class Prediction(BaseModel):
     chosen: bool | None = Field(
         None, description="whether `sloth predict` answers this class, at its thresholds"
     )
+    unreadable: bool | None = Field(None, description="present where the model cannot read the text")
 
 
 class Rank(BaseModel):

@@ -2,25 +2,30 @@
 
 import base64
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 import sloth
-from sloth.data.examples import Texts
+from sloth.data.examples import Described, TaskSpec, Texts
 from sloth.data.tokenizer import TokenRow
 from sloth.errors import SlothError
 from sloth.inference.ensemble import Ensemble
-from sloth.inference.predictor import CPU_TOKENS, GPU_TOKENS, Predictor
+from sloth.inference.predictor import CPU_TOKENS, GPU_TOKENS, Predictor, mean_of_windows
 from sloth.model import Model
 from sloth.nn.threads import thread_count
-from sloth.search.scorers import Vectors, best_first, cut_to_fit, too_long
+from sloth.search.scorers import Vectors, best_first
 from sloth.serving import Limits, schemas
 from sloth.serving.batching import Job
 from sloth.serving.schemas import Refusal
 from sloth.tables import cell_text
+from sloth.tables.cells import spell
+from sloth.tables.names import name_key
 from sloth.tasks import ClassTask
+
+MOST_TOKENS = 2**21  # in a request's windows, after the first of each text
 
 
 class Service:
@@ -40,10 +45,15 @@ class Service:
     def predict(self, request: schemas.PredictRequest) -> Job:
         if (request.parameters or {}).get("function_to_apply") == "none":
             request.raw_scores = True
-        inputs: Any = [request.inputs] if isinstance(request.inputs, str) else request.inputs
-        is_batch = bool(inputs) and isinstance(inputs[0], list)
-        rows = _rows(inputs if is_batch else [inputs])
-        ensemble = self.model.ensemble(request.task or self.task, len(rows[0]))
+        inputs: Any = request.inputs if isinstance(request.inputs, list) else [request.inputs]
+        has_columns = bool(inputs) and isinstance(inputs[0], dict)
+        is_batch = inputs is request.inputs if has_columns else bool(inputs) and isinstance(inputs[0], list)
+        if has_columns:
+            ensemble = self.model.ensemble(request.task or self.task)
+            rows = _described_rows(inputs, ensemble.spec)
+        else:
+            rows = _rows(inputs if is_batch else [inputs])
+            ensemble = self.model.ensemble(request.task or self.task, len(rows[0]))
         spec = ensemble.task.spec
         if any(len(row) != len(spec.text_columns) for row in rows):
             if spec.is_pair:
@@ -53,9 +63,13 @@ class Service:
             raise Refusal(422, 'This task reads single texts. Send "a", or for several [["a"], ["b"]].')
 
         def finish(vectors: Vectors) -> Any:
-            estimates, raw = ensemble.finish(vectors)
-            scores = raw if request.raw_scores and ensemble.squashes else estimates
+            estimates, scores = ensemble.finish(vectors, rows)
+            unreadable = ensemble.are_unreadable(rows)
+            if not (request.raw_scores and ensemble.squashes):
+                scores = ensemble.probabilities(estimates, unreadable)
             found = [row[: request.top_k] for row in _predictions(ensemble, scores, estimates)]
+            for row in compress(found, unreadable):
+                row[:] = [each | {"unreadable": True} for each in row]
             # huggingface_hub sends parameters, and expects a batch of one.
             return found if is_batch or request.parameters is not None else found[0]
 
@@ -69,7 +83,7 @@ class Service:
         pairs = _rows([[request.query, text] for text in request.texts])
 
         def finish(vectors: Vectors) -> Any:
-            found = ranker.finish(vectors)
+            found = ranker.finish(vectors, pairs)
             scores, raw = found.T
             if request.raw_scores:
                 scores = raw if ranker.squashes else scores
@@ -116,7 +130,8 @@ class Service:
         texts = _rows([[each] for each in ([inputs] if isinstance(inputs, str) else inputs)])
         tokenizer = embedder.encoder.tokenizer
         sequences = tokenizer.tokenize(texts, embedder.prompt_named(request.prompt_name))
-        tokens = sum(min(tokenizer.length(each), tokenizer.max_length) for each in sequences)
+        most = MOST_TOKENS if embedder.in_windows and not request.truncate else tokenizer.max_length
+        tokens = sum(min(tokenizer.length(each), most) for each in sequences)
 
         def finish(found: Vectors) -> Any:
             vectors = embedder.project(found[embedder.predictor], normalize=normalize, width=width)
@@ -151,6 +166,7 @@ class Service:
             "version": sloth.__version__,
             "tasks": {
                 spec.name: {"kind": spec.kind, "texts": len(spec.text_columns), "classes": spec.classes}
+                | ({"columns": spec.text_columns + spec.fields} if spec.fields else {})
                 for spec in specs
             },
         }
@@ -166,22 +182,51 @@ def _rows(given: list[list[str]]) -> list[Texts]:
     return [tuple(cleaned[text] for text in row) for row in given]
 
 
+def _described_rows(given: list[dict[str, Any]], spec: TaskSpec) -> list[Texts]:
+    """Other keys are ignored, as a file's other columns are."""
+    names = {name_key(name): name for name in (*spec.fields, *spec.text_columns)}
+    rows = []
+    for place, row in enumerate(given):
+        cells = {name: cell for key, cell in row.items() if (name := names.get(name_key(key)))}
+        if absent := [name for name in spec.text_columns if name not in cells]:
+            raise Refusal(
+                422, f"Row {place} has no `{absent[0]}`. The model reads: {', '.join(names.values())}."
+            )
+        (texts,) = _rows([[spell(cell) for cell in cells.values()]])
+        cells = dict(zip(cells, texts, strict=True))
+        rows.append(Described.of([cells.pop(name) for name in spec.text_columns], cells))
+    return rows
+
+
 def _job(
     sequences: dict[Predictor, list[TokenRow]], request: schemas.Request, finish: Callable[[Vectors], Any]
 ) -> Job:
-    """With the sequences cut to each model's length."""
-    fitted, most_cut = {}, 0
+    """With the sequences in parts of each model's length, so that a long one holds no other request up."""
+    parts, starts, most_cut = {}, {}, 0
     from_left = (request.truncation_direction or "").lower() == "left"
     for model, own in sequences.items():
-        tokenizer = model.encoder.tokenizer
-        if (cut := int(too_long(tokenizer, own).sum())) and request.truncate is False:
+        tokenizer, in_windows = model.encoder.tokenizer, model.encoder.has_windows and not request.truncate
+        if (cut := int(model.lose_text(own, in_windows).sum())) and request.truncate is False:
             raise Refusal(
                 413,
                 f"An input has {max(map(tokenizer.length, own)):,} tokens, and the model reads "
                 f"{tokenizer.max_length:,}. Shorten it, or set truncate to true.",
             )
-        fitted[model], most_cut = [cut_to_fit(tokenizer, each, from_left) for each in own], max(most_cut, cut)
-    return Job(fitted, finish, most_cut)
+        own = own if in_windows else [tokenizer.cut(each, from_left) for each in own]
+        if (
+            tokens := (sum(map(tokenizer.window_count, own)) - len(own)) * tokenizer.max_length
+        ) > MOST_TOKENS:
+            raise Refusal(
+                413,
+                f"Its long texts come to {tokens:,} tokens, and the limit is {MOST_TOKENS:,}. "
+                "Send fewer, or set truncate to true.",
+            )
+        (parts[model], starts[model]), most_cut = tokenizer.windows(own), max(most_cut, cut)
+
+    def finish_windows(vectors: Vectors) -> Any:
+        return finish({model: mean_of_windows(own, starts[model]) for model, own in vectors.items()})
+
+    return Job(parts, finish_windows, most_cut)
 
 
 def _labels(ensemble: Ensemble) -> list[str]:

@@ -2,5 +2,5 @@
 # ruff: noqa: F401
 
 from sloth.settings.base import Component, Share, describe, trusting_code
-from sloth.settings.module import HeadSettings, ModuleSettings, OptimSettings, TermSettings
+from sloth.settings.module import HeadSettings, LongTexts, ModuleSettings, OptimSettings, TermSettings
 from sloth.settings.run import DatasetSettings, Settings, TrainerSettings, fingerprint, parse_settings

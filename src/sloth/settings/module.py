@@ -15,6 +15,8 @@ from pydantic import (
 
 from sloth.settings.base import Automatic, Component, Section, Share
 
+LongTexts = Literal["auto", "windows", "cut"]
+
 
 class ModelSettings(Section):
     name: Literal["cross", "sbert"]
@@ -32,6 +34,8 @@ class BackboneSettings(Section):
     activation_checkpointing: bool
     whole: bool = False  # what runs did before there was a choice
     top_layers: PositiveInt | None = None
+    rows_in_use: bool | None = None
+    check_language: bool = True
     lora: LoraSettings = LoraSettings()
 
     @model_validator(mode="after")
@@ -120,6 +124,7 @@ class ModuleSettings(Section):
     ranking: RankingSettings = RankingSettings()
     optim: OptimSettings
     max_length: Annotated[int, Field(ge=8)] | None
+    long_texts: LongTexts = "auto"
     compile: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**64)]
     init_from: str | None

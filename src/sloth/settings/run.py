@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -28,6 +29,9 @@ BOOKKEEPING = {
 }
 
 
+DURATION = r"(\d{1,6}(?:\.\d+)?)([smh])"
+
+
 class DatasetSettings(Section):
     name: str
     limit: PositiveInt | None
@@ -45,7 +49,8 @@ class DatasetSettings(Section):
     dev: str | None = None
     test: str | None = None
     text: list[str] | None = None
-    label: str | None = None
+    label: str | list[str] | None = None
+    fields: Literal["auto"] | list[str] | None = None  # None: as runs read a table before there was a choice
     kind: str | None = None
     negatives: list[str] | None = None
     symmetric: bool = False
@@ -68,6 +73,11 @@ class DatasetSettings(Section):
     @classmethod
     def _allow_one(cls, value: Any) -> Any:
         return [value] if isinstance(value, str | int | float) else value
+
+    @field_validator("fields", mode="before")
+    @classmethod
+    def _allow_one_field(cls, value: Any) -> Any:
+        return value if value == "auto" else cls._allow_one(value)
 
 
 class TrainerSettings(Section):
@@ -158,6 +168,8 @@ class Settings(ModuleSettings):
     objective: Literal["labels", "mlm"]
     metric: str = "auto"
     few_shot: bool | None = None
+    baselines: Literal["auto", "blend", "report", "none"] = "auto"
+    budget: str | None = None
     batch_size: PositiveInt
     trainer: TrainerSettings
     callbacks: dict[str, Component] = Field(default_factory=dict)
@@ -178,6 +190,17 @@ class Settings(ModuleSettings):
             raise ValueError("resume=true keeps a run and overwrite=true deletes it. Choose one")
         return self
 
+    @field_validator("budget")
+    @classmethod
+    def _is_a_time(cls, budget: str | None) -> str | None:
+        if budget is not None and not (re.fullmatch(f"(?:{DURATION})+", budget) and _seconds(budget)):
+            raise ValueError("should be a time above zero, such as 90s, 10m or 1h30m")
+        return budget
+
+    @property
+    def budget_seconds(self) -> float | None:
+        return _seconds(self.budget) if self.budget else None
+
     @property
     def watches_dev(self) -> bool:
         """Whether something may need dev scores during training."""
@@ -191,6 +214,10 @@ class Settings(ModuleSettings):
     def recipe(self) -> dict[str, Any]:
         """Everything that decides the result. A key added later, with its default, leaves it as it was."""
         return self.model_dump(mode="json", exclude=BOOKKEEPING, exclude_defaults=True)  # type: ignore[arg-type]
+
+
+def _seconds(duration: str) -> float:
+    return sum(float(count) * 60 ** "smh".index(unit) for count, unit in re.findall(DURATION, duration))
 
 
 def fingerprint(value: Any) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
-from sloth.analysis.wording import against_untouched, metric_name, one_line
+from sloth.analysis.wording import against_untouched, beside_baselines, metric_name, one_line
 from sloth.data.examples import TaskSpec
 from sloth.data.scores import Scores, distinct_figures
 from sloth.datasets.catalog import SAMPLE_TASKS
@@ -81,6 +81,8 @@ def _training(run: Run) -> Iterator[str]:
         yield f"At most {count_of(dataset['limit'], 'row')} of each split were used."
     if config.get("init_from"):
         yield f"Training continued from an earlier run, {code(_last_part(config['init_from']))}."
+    if any("frozen" in each["shares"] for each in metrics.get("blend", {}).values()):
+        yield "Fine-tuning did not help on dev, so the model has the backbone as it came, under a new head."
     if config["backbone"]["freeze"]:
         yield "The backbone was frozen."
     if top := config["backbone"].get("top_layers"):
@@ -108,6 +110,9 @@ def _task(run: Run, saved: ModelSpec, spec: TaskSpec) -> Iterator[str]:
     rows = f"{scores['rows']:,} dev queries{among}" if has_queries else count_of(scores["rows"], "dev row")
     yield f"Scores on {rows}:"
     yield _score_table(scores)
+    if others := beside_baselines(run.metrics, spec.name)[:-1]:
+        listed = ", ".join(f"{name} {score or 0:.3f}" for name, score in others)
+        yield f"{saved.blends[spec.name].reason} On the same rows: {listed}."
     if untouched := run.metrics.get("untouched", {}).get(spec.name):
         yield against_untouched(scores, untouched)
     if "accuracy_at_threshold" in scores:
@@ -130,6 +135,8 @@ def _describe(spec: TaskSpec, saved: ModelSpec) -> str:
     sentences = [
         f"{reads} and predicts {code(spec.label_column or 'relevance')}: {task.describe(code, calibration)}."
     ]
+    if spec.fields:
+        sentences.append(f"Where a row has them, it also reads {', '.join(map(code, spec.fields))}.")
     if saved.both_orders and spec.symmetric:
         sentences.append("Both orders of a pair are read, and their outputs averaged.")
     if calibration and spec.classes:
@@ -155,11 +162,16 @@ def _limits(run: Run, saved: ModelSpec) -> Iterator[str]:
             "Scores on it say little about real text."
         )
     joins_pairs = saved.model == "cross" and any(spec.is_pair for spec in saved.tasks)
+    in_windows = f"A text over {saved.max_length} tokens is read in windows, whose vectors are averaged."
     yield (
-        f"The model reads at most {saved.max_length} tokens (`max_length`) of a text"
-        f"{' or of a pair together, cutting the longer text first' if joins_pairs else ''}. "
-        "What comes after is truncated"
-        f"{'' if _is_pretraining(saved) else '; `sloth predict` flags such rows'}."
+        in_windows
+        if saved.long_texts == "windows"
+        else (
+            f"The model reads at most {saved.max_length} tokens (`max_length`) of a text"
+            f"{' or of a pair together, cutting the longer text first' if joins_pairs else ''}. "
+            "What comes after is truncated"
+            f"{'' if _is_pretraining(saved) else '; `sloth predict` flags such rows'}."
+        )
     )
     fitted = ", and to calibrate the probabilities and any threshold" if saved.calibration else ""
     if not _has_no_dev(run):

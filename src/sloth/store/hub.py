@@ -32,10 +32,17 @@ ADD_ONS = {
 }
 
 
+AUTO = "auto"  # in place of a checkpoint, until a plan has chosen one
+
+
 def presets() -> dict[str, str]:
     """The checkpoint of each preset in conf/backbone."""
     files = sorted((conf_dir() / "backbone").glob("*.yaml"))
-    return {file.stem: yaml.safe_load(file.read_text(encoding="utf-8"))["name"] for file in files}
+    return {
+        file.stem: yaml.safe_load(file.read_text(encoding="utf-8"))["name"]
+        for file in files
+        if file.stem != AUTO
+    }
 
 
 def locate(name: str) -> Path:

@@ -91,7 +91,8 @@ class Pretrained:
         for name, layer in zip(spec.neck_names, encoder.neck, strict=True):
             if hasattr(layer, "weight"):
                 load_parameters(layer, self._require(name), f"The checkpoint's {name}")
-        for name, head in encoder.heads.items():
+        for name in encoder.tasks:
+            head = encoder.head(name)
             if (found := outputs.get(name)) and isinstance(head, DenseHead):
                 output = {"weight": found[1][:, :-1], "bias": found[1][:, -1]}
                 load_parameters(head.output, output, "The checkpoint's classifier")

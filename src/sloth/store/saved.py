@@ -4,7 +4,7 @@ The folder holds no code, but may name a head's.
 """
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
+from sloth.baselines import Baseline
 from sloth.data.scores import UNCALIBRATED, Calibration
 from sloth.data.tokenizer import Tokenizer
 from sloth.datasets.trained_on import TrainedOn
@@ -22,6 +23,7 @@ from sloth.nn.encoders import Encoder, make_backbone
 from sloth.nn.spec import ModelSpec
 from sloth.runs.own_code import code_checksum
 from sloth.runs.reading import SAVED_FILES
+from sloth.store.baselines import read_baselines, write_baselines
 from sloth.store.spec import MODEL_FORMAT, find_model, read_spec
 from sloth.store.tokenizer_files import read_tokenizer
 
@@ -41,6 +43,7 @@ class SavedModel:
     encoder: Encoder
     reads_either: bool = False  # its tasks are one head's, for a text and for a pair; the likelier is first
     similarity: str = "cosine"  # what a checkpoint's own library compares its vectors by
+    baselines: dict[str, dict[str, Baseline]] = field(default_factory=dict)  # of each task's blend, by name
 
     @classmethod
     def of(cls, encoder: Encoder, folder: Path, backbone: str) -> "SavedModel":
@@ -50,6 +53,7 @@ class SavedModel:
             backbone=backbone,
             tasks=[task.spec for task in encoder.tasks.values()],
             calibration={},
+            blends={},
             head_code=code_checksum("head", own_class) if own_class else None,
         )
         return cls(folder, spec, encoder)
@@ -72,7 +76,8 @@ class SavedModel:
             raise SlothError(
                 f"{weights_file} is missing or damaged ({error}). Restore it from a copy."
             ) from error
-        return cls(folder, spec, _restored(spec, tokenizer, weights, f"The model in {folder}"))
+        encoder = _restored(spec, tokenizer, weights, f"The model in {folder}")
+        return cls(folder, spec, encoder, baselines=read_baselines(folder, spec))
 
     def as_reloaded(self) -> Encoder:
         """The encoder that reading would give, after a `write`."""
@@ -107,6 +112,8 @@ class SavedModel:
         self.write_spec()
 
     def write_spec(self) -> None:
+        """With the baselines that it names."""
+        write_baselines(self.folder, self.baselines)
         write_json(self.folder / "model.json", {"format": MODEL_FORMAT, **self.spec.model_dump(mode="json")})
 
     def require_cosines(self) -> None:

@@ -13,11 +13,11 @@ from sloth.errors import SlothError
 from sloth.files import read_versioned_json
 from sloth.nn.architecture import Architecture
 from sloth.nn.spec import ModelSpec, NeckLayer
-from sloth.settings import HeadSettings, describe
+from sloth.settings import HeadSettings, LongTexts, describe
 from sloth.store.hub import locate, presets
 from sloth.tasks import kind_named
 
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 
 
 def linear_head(pooling: str, pair: str) -> HeadSettings:
@@ -36,6 +36,7 @@ class PretrainedSpec(ModelSpec):
     head: HeadSettings = linear_head("mean", "cosine")
     tasks: list[TaskSpec] = []
     both_orders: bool = False
+    long_texts: LongTexts = "auto"
     # Of weights. Those in a module's folder have that folder in front.
     pooler_name: str | None = None
     neck_names: list[str] = []

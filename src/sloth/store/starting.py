@@ -60,7 +60,13 @@ def _for_run(start: Spec, settings: ModuleSettings, tasks: list[TaskSpec]) -> Sp
     if prompts := {side: prompt for side, prompt in given.items() if prompt is not None}:
         pipeline = pipeline or Pipeline()
         pipeline = pipeline.model_copy(update={"prompts": pipeline.prompts | prompts})
+    long_texts = settings.long_texts
+    if long_texts == "auto":
+        long_texts = "windows" if start.long_texts == "windows" else "cut" if settings.max_length else "auto"
     return start.replace(
+        long_texts=long_texts,
+        blends={},
+        lexicon=None,
         model=settings.model.name,
         architecture=architecture,
         head=settings.head,
@@ -76,7 +82,9 @@ def blueprint_of(encoder: Encoder) -> dict[str, Any]:
 
     A Lightning checkpoint keeps them under that name, to open where the backbone's files are not.
     """
-    fields = encoder.spec.model_dump(include={"model", "architecture", "max_length", "pipeline"})
+    fields = encoder.spec.model_dump(
+        include={"model", "architecture", "max_length", "long_texts", "pipeline"}
+    )
     return fields | {"tokenizer": encoder.tokenizer.backend.to_str()}
 
 

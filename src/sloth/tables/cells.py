@@ -86,6 +86,18 @@ def looks_numeric(text: str) -> bool:
     return NUMBER_LIKE.fullmatch(text) is not None
 
 
+def as_number(text: str) -> float:
+    """A lone number, perhaps with a currency; NaN for anything else. 1,500 is thousands, and 1,50 is not."""
+    bare = text.strip("$€£¥₹ \xa0")
+    if not looks_numeric(bare):
+        return math.nan
+    bare = re.sub(r"['’\s%]", "", bare).replace("−", "-")
+    has_thousands = re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", bare)
+    if "," in bare:
+        bare = bare.replace(",", "") if has_thousands else bare.replace(".", "").replace(",", ".")
+    return number if PLAIN_NUMBER.fullmatch(bare) and math.isfinite(number := float(bare)) else math.nan
+
+
 def escape_cell(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{text}" if _needs_escape(text) else text

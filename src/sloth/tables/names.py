@@ -21,6 +21,7 @@ LABEL_WORDS = {
 ID_WORDS = {"id", "idx", "index", "qid", "uid", "uuid", "guid", "unnamed"}
 # Words that make a column about a text rather than the text itself, as in review_date.
 DETAIL_WORDS = {"date", "time", "year", "url", "author", "title", "type", "length", "count", "language"}
+TITLE_WORDS = {"title", "subject", "headline", "heading", "summary"}
 # Names that say which text of a pair comes first, wherever the columns stand.
 ORDERED_PAIRS = [
     *(("premise", "hypothesis"), ("question", "answer"), ("question", "sentence"), ("prompt", "response")),
@@ -55,6 +56,10 @@ def names_label(name: str) -> bool:
 def names_text(name: str) -> bool:
     found = set(words(name))
     return bool(found & TEXT_WORDS) and not found & (LABEL_WORDS | ID_WORDS | DETAIL_WORDS)
+
+
+def names_title(name: str) -> bool:
+    return not TITLE_WORDS.isdisjoint(words(name))
 
 
 def is_familiar(cell: str) -> bool:

@@ -15,24 +15,26 @@ from sloth.data.scores import main_metric
 from sloth.datasets.health import brief
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.module import SlothModule
+from sloth.planning.cost import in_words
 from sloth.training.hardware import describe_hardware
 
 SECONDS_BETWEEN_LINES = 60
 
 
-def introduce(trainer: pl.Trainer, module: SlothModule, data: SlothDataModule) -> None:
+def introduce(trainer: pl.Trainer, module: SlothModule, data: SlothDataModule, seconds: float) -> None:
     settings, encoder = module.settings, module.encoder
     sizes = {each.name: len(each.train) for each in data.datasets}
     for dataset, rows in zip(data.feed.datasets, data.feed.rows, strict=True):
         own = range(len(rows))[: sizes.get(dataset.name)]  # the classes' names come after them
         dataset = replace(dataset, train=dataset.train.take(own))
         lengths = [encoder.layouts[dataset.task.name].longest_sequence(rows[row]) for row in own]
-        log.info("\n".join(brief(dataset, lengths, encoder.tokenizer.max_length)))
+        log.info("\n".join(brief(dataset, lengths, encoder.tokenizer.max_length, encoder.has_windows)))
     hardware = describe_hardware(trainer)
     log.info(
         f"Training {settings.model.name} on {settings.backbone.name}: "
         f"{trainer.max_steps:,} steps at lr {settings.optim.lr:g} "
-        f"on {hardware['processes']} x {hardware['device']}, {hardware['precision']}."
+        f"on {hardware['processes']} x {hardware['device']}, {hardware['precision']}. "
+        f"The run should take about {in_words(seconds)}."
     )
 
 

@@ -1,27 +1,37 @@
 """The end of a run: calibration, scores and predictions from the saved model itself, then its pages."""
 
+import time
 from collections.abc import Mapping
 from typing import NamedTuple
+
+import numpy as np
 
 from sloth.analysis.report import write_report
 from sloth.console import log
 from sloth.data.examples import Dataset, Examples, TaskSpec, plain
+from sloth.data.legibility import Lexicon
 from sloth.data.scores import Scores, overall
+from sloth.data.tokenizer import characters_in
+from sloth.datasets.from_settings import sample_rows
 from sloth.evaluation import describe_dev_sets, evaluate
-from sloth.evaluation.rows import answers_of, write_test_predictions
-from sloth.inference.predictor import Reading
+from sloth.evaluation.rows import write_test_predictions
+from sloth.inference.predictor import Predictor
 from sloth.lightning.data import SlothDataModule
 from sloth.model import Model
 from sloth.runs.folder import RunFolder
+from sloth.runs.reading import SAVED_FILES
 from sloth.store.card import write_card
 from sloth.tasks import make_task
+from sloth.training.floor import Floor, HeldReading
+
+TIMED_ROWS, TIMED_CHARACTERS = 256, 20_000
 
 
 class HeldOut(NamedTuple):
     """Rows of train that stand in for dev, each read by a model that was not trained on it."""
 
     examples: Examples
-    reading: Reading
+    reading: HeldReading
     folds: int
     seconds: float
 
@@ -30,6 +40,7 @@ def write_results(
     folder: RunFolder,
     data: SlothDataModule,
     device: str,
+    floor: Floor,
     held: HeldOut | None = None,
     untouched: Mapping[str, Scores] | None = None,
 ) -> None:
@@ -41,8 +52,10 @@ def write_results(
     if not make_task(datasets[0].task).reads_tokens:  # or else its scores are those of training
         if dev_sets:
             log.info("Scoring the best model.")
-        model = Model.open([folder.path], device)
-        _score_dev(folder, model, dev_sets, datasets, held, untouched or {})
+        (tuned,) = Model.open([folder.path], device).predictors
+        model, readings = _complete(folder, tuned, floor, dev_sets, datasets, held)
+        _score_dev(folder, model, dev_sets, datasets, readings, held.folds if held else None, untouched or {})
+        folder.update(**_measure(model, datasets[0]))
         test_scores = {
             given.task.name: scores
             for given, scored in zip(data.datasets, datasets, strict=True)
@@ -60,24 +73,65 @@ def write_results(
         log.info(f"The run finished, but its report failed ({error}). Try `sloth report` on its folder.")
 
 
+def _complete(
+    folder: RunFolder,
+    tuned: Predictor,
+    floor: Floor,
+    dev_sets: Mapping[TaskSpec, Examples],
+    datasets: list[Dataset],
+    held: HeldOut | None,
+) -> tuple[Model, dict[str, HeldReading]]:
+    """The model with its blends and its lexicon, and what its encoder makes of dev."""
+    tuned.saved.spec.calibration.clear()  # training, or an earlier attempt, has left some
+    tuned.saved.spec.blends, tuned.saved.baselines = {}, {}
+    readings = {
+        spec.name: held.reading if held else HeldReading.of(tuned, spec.name, dev)
+        for spec, dev in dev_sets.items()
+        if not make_task(spec).has_queries
+    }
+    saved, readings, record = floor.settle(tuned.saved, readings)
+    folder.update(**record)
+    if floor.settings.dataset.is_users and not make_task(datasets[0].task).has_queries:
+        texts = [text for each in datasets for row in each.train.texts for text in each.task.full_texts(row)]
+        saved.spec.lexicon = Lexicon.of(texts, saved.encoder.tokenizer)
+    if saved is not tuned.saved:
+        saved.write()
+    return Model([tuned if saved is tuned.saved else Predictor(saved)]), readings
+
+
 def _score_dev(
     folder: RunFolder,
     model: Model,
     dev_sets: Mapping[TaskSpec, Examples],
     datasets: list[Dataset],
-    held: HeldOut | None,
+    readings: Mapping[str, HeldReading],
+    folds: int | None,
     untouched: Mapping[str, Scores],
 ) -> None:
-    saved, reading, scores = model.predictors[0].saved, held.reading if held else None, {}
-    saved.spec.calibration.clear()  # training, or an earlier attempt, has left some
-    seen = None if held else {plain(text) for each in datasets for row in each.train.texts for text in row}
+    seen = None if folds else {plain(text) for each in datasets for row in each.train.texts for text in row}
+    scores = {}
     for name, dev in ((spec.name, dev) for spec, dev in dev_sets.items()):
+        reading = readings[name].reading if name in readings else None
         found = evaluate(model, dev, name, calibrate=True, reading=reading, untouched=untouched.get(name))
         found.write(folder.path, "dev", seen)
-        scores[name] = found.scores | ({"folds": held.folds} if held else {})
-    saved.write_spec()
+        scores[name] = found.scores | ({"folds": folds} if folds else {})
+    model.predictors[0].saved.write_spec()
     if scores:
         folder.update(dev=scores, overall=overall(scores))
+
+
+def _measure(model: Model, dataset: Dataset) -> dict[str, float]:
+    """Its size on disk, and its speed on some of the train rows."""
+    first, *rows = sample_rows(dataset.train, TIMED_ROWS).texts
+    rows = rows[: np.cumsum(list(map(characters_in, rows))).searchsorted(TIMED_CHARACTERS) + 1] or [first]
+    (predictor,), ensemble = model.predictors, model.ensemble(dataset.task.name)
+    ensemble.estimate(rows[:16])  # which starts its runtime
+    predictor.forget()
+    began = time.perf_counter()
+    ensemble.estimate(rows)
+    speed, files = len(rows) / (time.perf_counter() - began), (model.folder / name for name in SAVED_FILES)
+    size = sum(file.stat().st_size for file in files if file.is_file())
+    return {"megabytes": round(size / 1e6, 2), "rows_per_second": round(speed, 1)}
 
 
 def _score_test(
@@ -90,10 +144,11 @@ def _score_test(
         found.write(folder.path, "test")
         return found.scores
     reading = model.predictors[0].read(name, test.texts)
-    write_test_predictions(folder.path, ensemble, test, answers_of(ensemble, reading))
+    write_test_predictions(
+        folder.path, ensemble, test, ensemble.answers({model.predictors[0]: reading}, test.texts)
+    )
     if not scored:
         return None
     places = {each: place for place, each in enumerate(test.ids)}
     rows = [places[each] for each in scored.ids]
-    own = Reading(reading.outputs[rows], [reading.truncated[row] for row in rows])
-    return evaluate(model, scored, name, reading=own).scores
+    return evaluate(model, scored, name, reading=reading.take(rows)).scores

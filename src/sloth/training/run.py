@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from sloth.console import log
@@ -25,7 +26,7 @@ class Job:
 
 def run(job: Job, is_writer: bool = True) -> None:
     """Every process of a run calls this. Only the first one writes."""
-    asked, folder = job.settings, RunFolder(job.settings.output_dir, is_writer)
+    asked, folder, began = job.settings, RunFolder(job.settings.output_dir, is_writer), monotonic()
     # Two jobs of a sweep that come to the same model share a folder: the second waits, and finds it done.
     with folder.locked(wait=job.in_sweep):
         # 1. Read the data, and plan.
@@ -46,8 +47,11 @@ def run(job: Job, is_writer: bool = True) -> None:
 
         # Imported only now, so that a mistake in the config or the data does not wait for Lightning.
         from sloth.lightning.building import from_plan
-        from sloth.training.cross_validation import cross_validate
+        from sloth.training.clock import Clock
+        from sloth.training.cross_validation import cross_validate, folds_of
+        from sloth.training.floor import Floor
         from sloth.training.hardware import describe_hardware, hardware_arguments, sharing_the_quota
+        from sloth.training.progress import introduce
         from sloth.training.results import write_results
         from sloth.training.trainer import RunTrainer, quietly
 
@@ -59,20 +63,22 @@ def run(job: Job, is_writer: bool = True) -> None:
             trainer = RunTrainer(settings, hardware, folder)
             trainer.prepare(module, data)
 
-            # 3. Train. Only now that nothing can refuse the run is an earlier one touched.
+            # 3. Fit the baselines, and train. Nothing can refuse the run now, so an earlier one may go.
             if settings.overwrite:
                 folder.clear()
             folder.write_config(settings.as_dict() | {"provenance": origin})
             with _recorded(folder), out_of_memory_explained(), trainer.tracked():
                 folder.update(status="running", hardware=describe_hardware(trainer))
+                introduce(trainer, module, data, plan.seconds(hardware["accelerator"] != "cpu"))
+                device, folds, clock = str(trainer.strategy.root_device), folds_of(plan), Clock(plan, began)
+                floor = Floor(plan, data.datasets if is_writer else [], folds, device)
+                clock.limit(trainer, len(folds))
                 trainer.fit_or_resume(module, data)
-
-                # 4. Score the saved model, and write its pages.
+                # 4. Blend and score the saved model, and write its pages.
                 if is_writer:
-                    held = cross_validate(plan, hardware) if plan.cross_validates else None
+                    held = cross_validate(plan, folds, hardware, clock) if folds else None
                     folder.update(train_rows=sum(len(each.train) for each in plan.datasets))
-                    device = str(trainer.strategy.root_device)
-                    write_results(folder, data, device, held, trainer.best_model.untouched)
+                    write_results(folder, data, device, floor, held, trainer.best_model.untouched)
 
 
 def _inputs(settings: Settings) -> list[str | Path]:

@@ -29,8 +29,9 @@ from sloth.runs.reading import Run
 from sloth.settings import Settings
 from sloth.training.callbacks import BestModel, History, Timetable
 from sloth.training.checkpoints import Checkpoints, SafeCheckpointIO
+from sloth.training.clock import OnTime
 from sloth.training.hardware import refusals_explained
-from sloth.training.progress import Commentary, ProgressLines, TerminalBar, introduce
+from sloth.training.progress import Commentary, ProgressLines, TerminalBar
 from sloth.training.tracking import Tracker
 
 # The other trainer keys are carried out by the timetable, the module or a callback.
@@ -75,6 +76,7 @@ class RunTrainer(pl.Trainer):
                 **settings.trainer.model_dump(include=PASSED_ON),
                 **hardware,
                 callbacks=[
+                    OnTime(),
                     self.timetable,
                     history,
                     Commentary(),
@@ -119,7 +121,6 @@ class RunTrainer(pl.Trainer):
             logger.finalize("success")
 
     def fit_or_resume(self, module: SlothModule, data: SlothDataModule) -> None:
-        introduce(self, module, data)
         try:
             self.fit(module, datamodule=data, ckpt_path=self.ckpt_to_resume, weights_only=True)
         except SIGTERMException:  # it came before the first step

@@ -1,0 +1,56 @@
+"""How long a run will take, from its tokens, the backbone's size and the speed of this machine."""
+
+import time
+from dataclasses import dataclass
+from functools import cache
+from math import ceil
+
+import numpy as np
+
+from sloth.nn.architecture import Architecture
+
+EFFICIENCY = 0.7  # of a model on a CPU, beside a bare matrix product
+GPU_SPEED = 1e13  # operations a second. Small batches leave a GPU mostly idle
+TRAINING = 3.3  # what a pass costs with its gradients and the update
+SECONDS_TO_START, SECONDS_FOR_A_FOLD = 15.0, 4.0
+IN_A_FOLD = 0.8  # the share of the rows that it trains on
+
+
+@dataclass(frozen=True)
+class Cost:
+    tokens: float  # of train
+    dev_tokens: float
+    weights: float  # that each token is multiplied by
+    speed: float
+
+    @property
+    def reading(self) -> float:
+        """Seconds for one pass over train."""
+        return 2 * self.weights * self.tokens / self.speed
+
+    def seconds(self, epochs: float, folds: int = 0) -> float:
+        """With two passes more: for the head's start, and for the baseline of frozen embeddings."""
+        fit = self.reading * TRAINING * epochs * (1 + IN_A_FOLD * folds)
+        others = self.reading * (2 + (epochs + 2) * self.dev_tokens / max(self.tokens, 1))
+        return SECONDS_TO_START + SECONDS_FOR_A_FOLD * folds + fit + others
+
+
+def weights_of(architecture: Architecture) -> float:
+    return 12 * architecture.num_hidden_layers * architecture.hidden_size**2
+
+
+@cache
+def cpu_speed() -> float:
+    """Measured, in some hundredths of a second."""
+    left, right, times = np.ones((512, 384), np.float32), np.ones((384, 1536), np.float32), []
+    for _ in range(8):
+        began = time.perf_counter()
+        left @ right
+        times.append(time.perf_counter() - began)
+    return EFFICIENCY * 2 * left.size * right.shape[1] / min(times)
+
+
+def in_words(seconds: float) -> str:
+    if seconds < 90:
+        return f"{10 * ceil(seconds / 10)} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

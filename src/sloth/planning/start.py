@@ -1,0 +1,92 @@
+"""What a run starts from, and how its data looks to that tokenizer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sloth.console import log
+from sloth.data.examples import Dataset, Texts
+from sloth.data.tokenizer import Tokenizer
+from sloth.datasets.from_settings import sample_rows
+from sloth.nn.spec import ModelSpec
+from sloth.planning.cost import Cost
+from sloth.planning.language import check_can_read, not_english
+from sloth.settings import Settings
+from sloth.store.hub import AUTO, locate, presets
+from sloth.store.pretrained import starting_spec
+from sloth.store.spec import find_model
+from sloth.store.tokenizer_files import read_tokenizer
+
+SAMPLE_ROWS, SAMPLE_CHARACTERS = 500, 10_000  # of each data set, and of each of their texts
+LARGER, LARGER_WEIGHTS, LARGER_EPOCHS = "mpnet", 85e6, 3  # the English backbone that a budget may afford
+
+
+@dataclass(frozen=True)
+class Start:
+    spec: ModelSpec
+    reason: str | None = None  # why, if the backbone was left open
+    # By data set, the tokens of some train rows: [rows, texts in a row].
+    lengths: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+
+def choose_start(
+    settings: Settings, datasets: Sequence[Dataset], earlier: Mapping[str, Any] | None, speed: float
+) -> Start:
+    """A hub id is downloaded."""
+    name, reason = settings.backbone.name, None
+    samples = {each.name: _sample(each) for each in datasets}
+    texts = [text for rows in samples.values() for row in rows for text in row]
+    is_users = bool(datasets) and settings.dataset.is_users
+    if name == AUTO and earlier:
+        name = earlier["backbone"]["name"]
+    elif name == AUTO and is_users and not settings.init_from:
+        preset, reason = _suitable_preset(settings, datasets, samples, texts, speed)
+        name = presets()[preset]
+    spec = starting_spec(presets()["minilm"] if name == AUTO else name, settings.init_from)
+    if settings.backbone.name not in (spec.backbone, AUTO):
+        log.info(f"init_from brings {spec.backbone}, so {name} is not used.")
+    if not datasets:
+        return Start(spec)
+    folder = find_model(settings.init_from) if settings.init_from else locate(spec.backbone)
+    tokenizer = read_tokenizer(folder, spec.max_length)
+    if is_users and settings.backbone.check_language and not (earlier or reason):
+        cure = (
+            "Leave init_from out."
+            if settings.init_from
+            else "Use backbone=multilingual, or leave backbone out."
+        )
+        check_can_read(settings.init_from or spec.backbone, texts, tokenizer, cure)
+    return Start(spec, reason, {key: _lengths(rows, tokenizer) for key, rows in samples.items()})
+
+
+def _suitable_preset(
+    settings: Settings,
+    datasets: Sequence[Dataset],
+    samples: Mapping[str, list[Texts]],
+    texts: list[str],
+    speed: float,
+) -> tuple[str, str]:
+    english = read_tokenizer(locate(presets()["minilm"]), SAMPLE_CHARACTERS)
+    if evidence := not_english(texts, english):
+        return "multilingual", evidence
+    if budget := settings.budget_seconds:
+        rows = {
+            each.name: min(len(each.train), settings.dataset.limit or len(each.train)) for each in datasets
+        }
+        tokens = sum(rows[key] * _lengths(own, english).sum(1).mean() for key, own in samples.items())
+        if Cost(tokens, 0, LARGER_WEIGHTS, speed).seconds(LARGER_EPOCHS, folds=1) <= budget:
+            return LARGER, "the texts are English, and the budget allows a larger model"
+    return "minilm", "the texts are English"
+
+
+def _sample(dataset: Dataset) -> list[Texts]:
+    return list(map(dataset.task.full_texts, sample_rows(dataset.train, SAMPLE_ROWS).texts))
+
+
+def _lengths(rows: list[Texts], tokenizer: Tokenizer) -> np.ndarray:
+    """With the special tokens. Of a very long text, its start's are scaled up."""
+    starts = tokenizer.tokenize([tuple(text[:SAMPLE_CHARACTERS] for text in row) for row in rows])
+    scales = np.array([[max(len(text) / SAMPLE_CHARACTERS, 1) for text in row] for row in rows])
+    return scales * [list(map(len, row)) for row in starts] + 2

@@ -1,0 +1,176 @@
+"""The baselines of a run: fitting them on its split, and keeping a model that is no worse than any."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from sloth.analysis.wording import PART_NAMES, describe_blend
+from sloth.baselines import BASELINES, Baseline
+from sloth.console import log
+from sloth.data.examples import Dataset, Examples
+from sloth.data.scores import ENCODER, Blend, Scores
+from sloth.datasets.from_settings import sample_rows
+from sloth.inference.predictor import Predictor, Reading
+from sloth.nn.backbone import Weights, load_parameters
+from sloth.nn.heads import PrototypeHead
+from sloth.planning.plan import Plan
+from sloth.store.saved import SavedModel
+from sloth.tasks import make_task
+from sloth.training.blending import LEAST_GAIN, Blender, Weighed, held_out_scores
+from sloth.training.frozen import fit_head, untouched_encoder
+
+FROZEN = "frozen"
+MOST_FROZEN_ROWS = 20_000
+BUDGET_SHARE = 0.12  # for the frozen backbone's pass over train, which takes fewer rows if it must
+CHEAPER = 8  # the other baselines are, for a row
+
+
+class HeldReading(NamedTuple):
+    """What an encoder makes of rows that it was not trained on."""
+
+    reading: Reading
+    of_starts: Tensor  # its outputs if it cuts long texts, as an export does
+
+    @classmethod
+    def of(cls, predictor: Predictor, task: str, rows: Examples) -> Self:
+        reading, has_windows = predictor.read(task, rows.texts), predictor.encoder.has_windows
+        return cls(reading, (predictor.read(task, rows.texts, False) if has_windows else reading).outputs)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        outputs = torch.cat([each.reading.outputs for each in parts])
+        truncated = [row for each in parts for row in each.reading.truncated]
+        return cls(Reading(outputs, truncated), torch.cat([each.of_starts for each in parts]))
+
+
+class TaskFloor:
+    """One task's baselines, scored on its dev rows, or else on the `folds` of train."""
+
+    def __init__(self, dataset: Dataset, folds: Sequence[list[int]], frozen: Predictor, share: float) -> None:
+        self.task, self.train, self.share, self.folds = make_task(dataset.task), dataset.train, share, folds
+        self.held = dataset.dev or self.train.take([row for fold in folds for row in fold])
+        splits = [(self.train.without(fold), self.train.take(fold)) for fold in folds]
+        names = [name for name, kind in BASELINES.items() if kind.suits(self.task)]
+        outputs, readings = {name: list[Tensor]() for name in names}, []
+        for rows, held in splits or [(self.train, self.held)]:
+            self.fitted = {name: self._fit(name, rows) for name in names}
+            self.head = self._fit_head(frozen, rows)
+            readings.append(HeldReading.of(frozen, dataset.task.name, held))
+            for name, baseline in self.fitted.items():
+                outputs[name].append(torch.from_numpy(baseline.outputs(held.texts)))
+        self.head = self._fit_head(frozen, self.train) if folds else self.head
+        self.frozen = HeldReading.joined(readings)
+        self.outputs = {name: torch.cat(own) for name, own in outputs.items()}
+        everyones = self.outputs | {FROZEN: self.frozen.reading.outputs}
+        self.scores = {name: self.score(everyones[name]) for name in PART_NAMES if name in everyones}
+
+    def score(self, outputs: Tensor) -> Scores:
+        return held_out_scores(self.task, outputs, self.held.labels or [])
+
+    def weigh(self, encoder: HeldReading, allowed: Collection[str]) -> Weighed:
+        outputs = {name: own for name, own in self.outputs.items() if name in allowed}
+        to_reach = {
+            name: own[self.task.metric] or 0.0 for name, own in self.scores.items() if name in allowed
+        }
+        return Blender(self.task, self.held, {ENCODER: encoder.reading.outputs} | outputs).best(to_reach)
+
+    def final(self, name: str) -> Baseline:
+        """Fitted on every row that the encoder was."""
+        return self._fit(name, self.train) if self.folds else self.fitted[name]
+
+    def _fit(self, name: str, rows: Examples) -> Baseline:
+        rows = self._sample(rows, CHEAPER * self.share * len(rows))
+        return BASELINES[name].fit(self.task, rows.texts, rows.labels or [])
+
+    def _fit_head(self, frozen: Predictor, rows: Examples) -> Weights:
+        return fit_head(frozen, self.task, self._sample(rows, min(self.share * len(rows), MOST_FROZEN_ROWS)))
+
+    def _sample(self, rows: Examples, count: float) -> Examples:
+        return sample_rows(rows, int(max(count, 10 * self.task.size, 50)))
+
+
+class Floor:
+    """Made before the fit, so that a budget knows what time is left."""
+
+    def __init__(self, plan: Plan, datasets: list[Dataset], folds: Sequence[list[int]], device: str) -> None:
+        self.settings = settings = plan.settings
+        self.tasks: dict[str, TaskFloor] = {}
+        is_wanted = settings.baselines != "none" and (
+            settings.baselines != "auto" or settings.dataset.is_users
+        )
+        scored = [each for each in datasets if (each.dev or folds) and Baseline.suits(make_task(each.task))]
+        if not (is_wanted and scored) or settings.objective != "labels" or settings.trainer.fast_dev_run:
+            return
+        log.info("Fitting the baselines.")
+        share = BUDGET_SHARE * (settings.budget_seconds or 1e9) / max(plan.cost.reading, 1e-3)
+        encoder = untouched_encoder(settings, [each.task for each in scored]).to(device)
+        frozen = Predictor(SavedModel.of(encoder, Path(), settings.backbone.name))
+        if plan.cost.reading < 1:
+            frozen.expect_few_rows()
+        self.tasks = {each.task.name: TaskFloor(each, folds, frozen, min(share, 1)) for each in scored}
+
+    def settle(
+        self, tuned: SavedModel, readings: Mapping[str, HeldReading]
+    ) -> tuple[SavedModel, dict[str, HeldReading], dict[str, Any]]:
+        """The model to keep, its encoder's readings, and what metrics.json says of the choice."""
+        tasks = {name: own for name, own in self.tasks.items() if Baseline.suits(tuned.encoder.tasks[name])}
+        if not tasks:
+            return tuned, dict(readings), {}
+        blends_all = self.settings.baselines == "blend"
+        allowed = PART_NAMES.keys() if blends_all else {"trees"}  # which dataset.fields asks for
+        saved, kept = tuned, dict(readings)
+        weighed = {name: own.weigh(readings[name], allowed) for name, own in tasks.items()}
+        if blends_all and tasks.keys() == tuned.encoder.tasks.keys():
+            others = {name: own.weigh(own.frozen, allowed) for name, own in tasks.items()}
+            if _rank(others, weighed, 1 + LEAST_GAIN) < _rank(weighed, weighed, 1):
+                saved, weighed = self._frozen_model(tuned), others
+                kept = {name: own.frozen for name, own in tasks.items()}
+        record: dict[str, Any] = {"baselines": {}, "blend": {}}
+        for name, own in tasks.items():
+            for baseline, scores in own.scores.items():
+                record["baselines"].setdefault(baseline, {})[name] = scores
+            encoder = ENCODER if saved is tuned else FROZEN
+            shares = {
+                encoder if part == ENCODER else part: share for part, share in weighed[name].shares.items()
+            }
+            record["blend"][name] = {"shares": shares, ENCODER: own.score(readings[name].reading.outputs)}
+            _install(saved, own, weighed[name].blend, kept[name], describe_blend(shares))
+        return saved, kept, record
+
+    def _frozen_model(self, tuned: SavedModel) -> SavedModel:
+        encoder = untouched_encoder(self.settings, tuned.spec.tasks).to(tuned.encoder.device)
+        for name, own in self.tasks.items():
+            load_parameters(encoder.head(name), own.head, "The frozen head")
+        saved = SavedModel.of(encoder, tuned.folder, tuned.spec.backbone)
+        saved.trained_on = tuned.trained_on
+        return saved
+
+
+def _rank(ours: Mapping[str, Weighed], usual: Mapping[str, Weighed], handicap: float) -> tuple[float, float]:
+    losses = (handicap * own.loss / max(usual[name].loss, 1e-9) for name, own in ours.items())
+    return sum(own.shortfall for own in ours.values()), sum(losses)
+
+
+def _install(saved: SavedModel, floor: TaskFloor, blend: Blend, encoder: HeldReading, reason: str) -> None:
+    task, name, labels = floor.task, floor.task.spec.name, floor.held.labels or []
+    has_cells = torch.tensor(list(map(task.spec.has_cells, floor.held.texts)))
+    are_cosines = isinstance(saved.encoder.head(name), PrototypeHead)
+    saved.spec.blends[name] = blend.model_copy(
+        update={
+            "reason": reason,
+            "score": floor.score(blend.mix({ENCODER: encoder.reading.outputs} | floor.outputs, has_cells))[
+                task.metric
+            ],
+            "export_calibration": task.calibrate(encoder.of_starts, labels, are_cosines),
+            "export_score": floor.score(encoder.of_starts)[task.metric],
+        }
+    )
+    if blend.baselines:
+        saved.baselines[name] = {baseline: floor.final(baseline) for baseline in blend.baselines}
+    own = saved.encoder.tasks[name]
+    own.spec = replace(own.spec, table_fields=task.spec.table_fields if "trees" in blend.weights else ())
+    saved.spec.tasks = [each.spec for each in saved.encoder.tasks.values()]
