@@ -101,6 +101,7 @@ loggers: {}                         # the same way
 batch_size: 32                      # for each process
 max_length: null                    # tokens in a sequence; null: as many as the backbone takes
 long_texts: auto                    # windows or cut; auto: windows for your own data
+train_windows: null                 # the most that a step reads of a text, from a random place; null: all
 compile: false                      # torch.compile for the layers of a BERT or RoBERTa, outside attention
 seed: 0
 init_from: null                     # a run or model folder to continue from, in place of the backbone
@@ -131,8 +132,10 @@ recipes:
     - {up_to: 1024, cross: {lr: 1e-5, epochs: 3}, sbert: {lr: 1e-5, epochs: 3}, few_shot_lr: 2e-5}
   most_epochs: {sst: 2, quora: 2, quora_sts: 2, multitask: 2}   # SST overfits early; the others are large
   few_shot: {epochs: 4, least_steps: 20, head_lr: 3e-3}
-  # For few rows of few classes, where no model is named. `most_work` is tokens times weights, over all epochs.
-  few_classes: {lr_factor: 0.5, epochs: 3, batch_size: 16, least_steps: 64, most_work: 4e12}
+  # For few rows of few classes, where no model is named. It has one epoch, and one more for each limit
+  # that an epoch's tokens times the backbone's weights are within.
+  few_classes: {batch_size: 16, least_steps: 64, work_limits: [4.5e12, 1.2e12], train_windows: 2}
+  gentler: 0.5                      # scales the rate of that recipe, and of a deep backbone that `auto` chose
   head_lr_factor: 10                # a new head has further to go than a pre-trained backbone
   frozen: {linear_lr: 1e-2, lr: 1e-3, least_steps: 2000}   # a head alone needs many, and they cost little
   lora_lr: 5e-4

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import sloth
-from sloth.datasets.from_tables import load_user_dataset
+from sloth.datasets.from_tables import load_user_datasets
 from sloth.files import write_json
 from sloth.runs.reading import Run
 from sloth.training.process import reuse_freed_memory
@@ -30,13 +30,17 @@ def fit_sloth(texts: list[str], labels: list, backbone: str, seed: int, scratch:
     return model.predict, metrics["train_seconds"] + metrics.get("cross_validation_seconds", 0)
 
 
-def fit_setfit(texts: list[str], labels: list, backbone: str, seed: int, scratch: str) -> Fitted:
+def fit_setfit(
+    texts: list[str], labels: list, backbone: str, seed: int, scratch: str, iterations: int = 20
+) -> Fitted:
     """With the 20 iterations of its paper. The library's default takes every pair: 19 times as many here."""
     from datasets import Dataset
     from setfit import SetFitModel, Trainer, TrainingArguments
 
     model = SetFitModel.from_pretrained(backbone)
-    arguments = TrainingArguments(scratch, num_iterations=20, seed=seed, save_strategy="no", report_to="none")
+    arguments = TrainingArguments(
+        scratch, num_iterations=iterations, seed=seed, save_strategy="no", report_to="none"
+    )
     trainer = Trainer(model, arguments, Dataset.from_dict({"text": texts, "label": labels}))
     started = time.perf_counter()
     trainer.train()
@@ -66,7 +70,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     reuse_freed_memory()
-    data = load_user_dataset(arguments.train, arguments.test)
+    (data,) = load_user_datasets(arguments.train, arguments.test)
     train, test = ([text for (text,) in split.texts] for split in (data.train, data.dev))
     results = json.loads(arguments.output.read_bytes()) if arguments.output.exists() else {"trials": {}}
     results["versions"] = {name: metadata.version(name) for name in ("torch", "setfit", "scikit-learn")}

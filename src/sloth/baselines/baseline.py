@@ -63,8 +63,7 @@ def fit_linear(task: Task, features: Any, labels: Sequence[Label], c: float) -> 
     columns = target_columns(task, labels)
     weight = np.zeros((task.size, features.shape[1]), dtype=np.float32)
     bias = np.array([constant(task, column) for column in columns], dtype=np.float32)
-    # Where no threshold is fitted, a mean over classes needs the rare ones to be chosen too.
-    balanced = "balanced" if task.metric != "accuracy" and not task.is_scored_at_threshold else None
+    balanced = None if task.has_sets else "balanced"  # or the penalty would all but silence a rare class
     model = (
         LogisticRegression(
             C=c, class_weight=balanced, solver="liblinear", dual=True, tol=1e-2, random_state=0

@@ -11,12 +11,18 @@ from sloth.data.examples import WORD, Label, Texts
 from sloth.data.tokenizer import characters_in, in_chunks
 from sloth.tasks import Task
 
-KINDS = ("words", "characters")
+# Characters in two lengths, each with a norm of its own: the short ones are the words of Chinese.
+KINDS: dict[str, dict[str, Any]] = {
+    "words": {"tokenizer": WORD.findall, "token_pattern": None, "ngram_range": (1, 2)},
+    "short": {"analyzer": "char_wb", "ngram_range": (1, 2)},
+    "long": {"analyzer": "char_wb", "ngram_range": (3, 5)},
+}
 BUCKETS = 2**22
 MOST_WEIGHTS, MOST_NGRAMS = 2_000_000, 100_000  # of each kind: the commonest are kept
 MOST_CHARACTERS = 100_000  # that are read of a text
 FITTED_CHARACTERS = 10_000_000  # of the training rows. Of more, an even spread is taken
-C = 10.0
+FEW_TEXTS = 100  # among more, an n-gram must be in two of them
+C = 4.0
 COSINE_SCALE = 3.0  # a pair's cosine says more than any one n-gram, so it is penalised less
 
 
@@ -28,7 +34,7 @@ class Ngrams(Baseline):
         for kind, own in counts.items():
             buckets, texts = np.unique(own.indices, return_counts=True)
             commonest = np.argsort(-texts, kind="stable")[: min(MOST_WEIGHTS // task.size, MOST_NGRAMS)]
-            kept = np.sort(commonest)
+            kept = np.sort(commonest[texts[commonest] > (own.shape[0] > FEW_TEXTS)])
             arrays[kind] = buckets[kept]
             arrays[f"{kind}_idf"] = (np.log((1 + own.shape[0]) / (1 + texts[kept])) + 1).astype(np.float32)
         fitted = cls(task, arrays)
@@ -65,10 +71,9 @@ def _counts(task: Task, rows: Sequence[Texts]) -> dict[str, Any]:
 def _hasher(kind: str) -> Any:
     from sklearn.feature_extraction.text import HashingVectorizer
 
-    how: dict[str, Any] = {"analyzer": "char_wb", "ngram_range": (1, 4)}
-    if kind == "words":
-        how = {"tokenizer": WORD.findall, "token_pattern": None, "ngram_range": (1, 2)}
-    return HashingVectorizer(**how, n_features=BUCKETS, alternate_sign=False, norm=None, dtype=np.float32)
+    return HashingVectorizer(
+        **KINDS[kind], n_features=BUCKETS, alternate_sign=False, norm=None, dtype=np.float32
+    )
 
 
 def _tf_idf(counts: Any, buckets: np.ndarray, idf: np.ndarray) -> Any:

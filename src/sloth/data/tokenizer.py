@@ -126,6 +126,12 @@ class Tokenizer:
             parts += [(*fitted[:side], piece, *fitted[side + 1 :]) for piece in pieces]
         return parts, np.cumsum([0, *counts])
 
+    def stretch(self, row: TokenRow, windows: int, random: np.random.Generator) -> TokenRow:
+        """Of each long text, as many windows' worth from a random place."""
+        size = windows * (self.max_length - self._special_count(row[:1]))
+        starts = (random.integers(max(len(text) - size, 0) + 1) for text in row)
+        return tuple(text[start : start + size] for text, start in zip(row, starts, strict=True))
+
     def loses_text(self, row: TokenRow, in_windows: bool) -> bool:
         if not in_windows:
             return self.length(row) > self.max_length

@@ -129,6 +129,8 @@ class Feed:
         rows = [self.rows[source][example] for example in examples]
         if self.settings.pairs.swap and dataset.task.symmetric:
             rows = [row[::-1] if random.random() < 0.5 else row for row in rows]
+        if (count := self.settings.train_windows) and not uses_features:
+            rows = [self.encoder.tokenizer.stretch(row, count, random) for row in rows]
         return self.encoder.pack(
             dataset.task.name,
             rows,

@@ -9,9 +9,8 @@ import numpy as np
 
 from sloth.nn.architecture import Architecture
 
-EFFICIENCY = 0.7  # of a model on a CPU, beside a bare matrix product
 GPU_SPEED = 1e13  # operations a second. Small batches leave a GPU mostly idle
-TRAINING = 3.3  # what a pass costs with its gradients and the update
+TRAINING = 2.7  # what a pass costs with its gradients and the update: 3.3 in fp32, and 2.1 in bf16
 SECONDS_TO_START, SECONDS_FOR_A_FOLD = 15.0, 4.0
 IN_A_FOLD = 0.8  # the share of the rows that it trains on
 
@@ -22,15 +21,20 @@ class Cost:
     dev_tokens: float
     weights: float  # that each token is multiplied by
     speed: float
+    trained_share: float = 1.0  # of the tokens, in an epoch
 
     @property
     def reading(self) -> float:
         """Seconds for one pass over train."""
         return 2 * self.weights * self.tokens / self.speed
 
+    def work(self, folds: int) -> float:
+        """Tokens times weights in an epoch, and in one of each fold."""
+        return self.tokens * self.trained_share * self.weights * (1 + IN_A_FOLD * folds)
+
     def seconds(self, epochs: float, folds: int = 0) -> float:
         """With two passes more: for the head's start, and for the baseline of frozen embeddings."""
-        fit = self.reading * TRAINING * epochs * (1 + IN_A_FOLD * folds)
+        fit = 2 * self.work(folds) / self.speed * TRAINING * epochs
         others = self.reading * (2 + (epochs + 2) * self.dev_tokens / max(self.tokens, 1))
         return SECONDS_TO_START + SECONDS_FOR_A_FOLD * folds + fit + others
 
@@ -43,11 +47,11 @@ def weights_of(architecture: Architecture) -> float:
 def cpu_speed() -> float:
     """Measured, in some hundredths of a second."""
     left, right, times = np.ones((512, 384), np.float32), np.ones((384, 1536), np.float32), []
-    for _ in range(8):
+    for _ in range(12):
         began = time.perf_counter()
         left @ right
         times.append(time.perf_counter() - began)
-    return EFFICIENCY * 2 * left.size * right.shape[1] / min(times)
+    return 2 * left.size * right.shape[1] / min(times)
 
 
 def in_words(seconds: float) -> str:

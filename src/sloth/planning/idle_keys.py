@@ -19,7 +19,7 @@ def idle_keys(asked: Settings, planned: Settings, read: list[Dataset], has_folds
         f"{key} has no effect, because {reason}. Leave it out."
         for section, names, reason in _unread(planned, read, has_folds)
         for name in names.split()
-        if (key := f"{section}.{name}") in asked.typed and values.get(key) not in NEUTRAL
+        if (key := f"{section}.{name}".lstrip(".")) in asked.typed and values.get(key) not in NEUTRAL
     ]
 
 
@@ -63,5 +63,7 @@ def _unread(settings: Settings, read: list[Dataset], has_folds: bool) -> Iterato
         yield "optim", "layer_decay" * (settings.optim.layer_decay < 1), "the backbone is frozen"
     if not is_siamese:
         yield "ranking", "dev_documents", "a cross-encoder's dev queries choose among BM25's first documents"
+    if settings.long_texts != "windows":
+        yield "", "train_windows", "long texts are cut"
     if not settings.trainer.gradient_clip_val:
         yield "trainer", "gradient_clip_algorithm", "trainer.gradient_clip_val turns clipping off"

@@ -25,7 +25,7 @@ from sloth.store.pretrained import starting_spec
 
 # At these values they are left out of a run's config, which then compares with an earlier release's.
 NEWER_KEYS = {"baselines": "auto", "long_texts": "auto", "budget": None, "compile": False}
-NEWER_KEYS |= {"backbone.rows_in_use": None, "backbone.check_language": True}
+NEWER_KEYS |= {"train_windows": None, "backbone.rows_in_use": None, "backbone.check_language": True}
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,7 @@ def plan(
     recipes.choose_head()
     recipes.choose_oversampling()
     recipes.choose_rates()
+    recipes.choose_train_windows()
     cost = recipes.cost(speed)
     recipes.choose_epochs(cost)
     fit_to_budget(settings, draft, cost, recipes.folds)

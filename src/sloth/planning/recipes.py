@@ -16,14 +16,13 @@ from sloth.datasets.trained_on import TrainedOn
 from sloth.errors import SlothError, suggest
 from sloth.planning.cost import Cost, weights_of
 from sloth.planning.draft import Draft
-from sloth.planning.start import Start
+from sloth.planning.start import FEW_FOR_A_CLASS, MANY_CLASSES, Start, has_few_classes, names_a_model
 from sloth.settings import DatasetSettings, Settings
-from sloth.store.hub import AUTO, presets
+from sloth.store.hub import presets
 from sloth.tasks import KINDS, Task, make_task
 
-FEW_ROWS, FEW_FOR_A_CLASS = 1000, 32  # rows are few up to whichever is more
-MANY_CLASSES = 20
-MODEL_KEYS = ("model", "backbone", "head", "reg", "aux", "experiment")
+FEW_ROWS = 1000  # or FEW_FOR_A_CLASS of each class, whichever is more
+BASE_WIDTH, SHALLOW = 768, 6  # the rates of narrower backbones were chosen on one of so many layers
 LARGE_VOCABULARY = 100_000
 # Attention over short windows is much cheaper, and MiniLM learnt on texts of that length.
 WINDOW, LONG_TEXT, LONG_SHARE = 128, 256, 0.05
@@ -37,7 +36,7 @@ class Recipes:
     def __init__(self, asked: Settings, datasets: list[Dataset], start: Start, draft: Draft) -> None:
         self.asked, self.datasets, self.start, self.draft = asked, datasets, start.spec, draft
         self.lengths, self.why_this_backbone = start.lengths, start.reason
-        self.names_a_model = any(key.split(".")[0] in MODEL_KEYS for key in _named_keys(asked))
+        self.names_a_model = names_a_model(asked)
         self.has_labels = bool(datasets) and asked.objective == "labels"
         # The named data sets keep the papers' ways.
         self.is_users = self.has_labels and asked.dataset.is_users
@@ -180,17 +179,28 @@ class Recipes:
 
     @property
     def _has_few_classes(self) -> bool:
-        """Many rows to a class, and subtler ones than topics: they take smaller and gentler steps."""
+        """Such rows take smaller and gentler steps."""
         is_open = self.is_few_shot and self.draft["baselines"] == "blend" and not self.names_a_model
-        return is_open and len(self.datasets[0].train) > FEW_FOR_A_CLASS * len(self.datasets[0].task.classes)
+        return is_open and has_few_classes(self.datasets[0])
+
+    def choose_train_windows(self) -> None:
+        """Prediction reads every window all the same."""
+        most = self.asked.recipes["few_classes"]["train_windows"]
+        is_long = self.draft["long_texts"] == "windows" and sum(self._mean_lengths().values()) > most * WINDOW
+        if is_long and self._has_few_classes:
+            self.draft.choose("train_windows", most, "all of such long texts would take too long")
+
+    def _mean_lengths(self, windows: int | None = None) -> dict[str, float]:
+        windows = windows if self.draft["long_texts"] == "windows" else 1
+        most = windows and windows * (self.draft["max_length"] or self.start.architecture.max_length)
+        return {name: float(own.clip(0, most).sum(1).mean()) for name, own in self.lengths.items()}
 
     def cost(self, speed: float) -> Cost:
-        most = self.draft["max_length"] or self.start.architecture.max_length
-        most = np.inf if self.draft["long_texts"] == "windows" else most
-        means = {name: float(own.clip(0, most).sum(1).mean()) for name, own in self.lengths.items()}
-        train = sum(len(each.train) * means.get(each.name, 0) for each in self.datasets)
-        dev = sum(len(each.dev or ()) * means.get(each.name, 0) for each in self.datasets)
-        return Cost(train, dev, weights_of(self.start.architecture), speed)
+        whole, trained = self._mean_lengths(), self._mean_lengths(self.draft["train_windows"])
+        train = sum(len(each.train) * whole.get(each.name, 0) for each in self.datasets)
+        dev = sum(len(each.dev or ()) * whole.get(each.name, 0) for each in self.datasets)
+        share = sum(trained.values()) / max(sum(whole.values()), 1)
+        return Cost(train, dev, weights_of(self.start.architecture), speed, share)
 
     def choose_head(self) -> None:
         asked, draft, reason = self.asked, self.draft, None
@@ -240,10 +250,16 @@ class Recipes:
         elif asked.backbone.lora.rank:
             draft.choose("optim.lr", recipes["lora_lr"], "only LoRA's matrices learn")
         elif self.is_few_shot:
-            lr = self.for_width["few_shot_lr"] * (
-                recipes["few_classes"]["lr_factor"] if self._has_few_classes else 1
-            )
+            lr = self.for_width["few_shot_lr"] * (recipes["gentler"] if self._has_few_classes else 1)
             draft.choose("optim.lr", lr, f"for few rows and hidden size {self.width}")
+        elif (
+            self.why_this_backbone
+            and self.width < BASE_WIDTH
+            and self.start.architecture.num_hidden_layers > SHALLOW
+        ):
+            draft.choose(
+                "optim.lr", self._for_model["lr"] * recipes["gentler"], "for a deep, narrow backbone"
+            )
         elif (family := self.start.architecture.model_type) in recipes["lr_by_type"]:
             draft.choose("optim.lr", recipes["lr_by_type"][family], f"for a {family} model")
         else:
@@ -273,8 +289,8 @@ class Recipes:
             epochs, reason = recipes["most_epochs"][asked.dataset.name], f"enough for {asked.dataset.name}"
         if self._has_few_classes:
             recipe = recipes["few_classes"]
-            affordable = round(recipe["most_work"] / max(cost.tokens * cost.weights, 1))
-            epochs, reason = min(max(affordable, 1), recipe["epochs"]), "for few rows of this length"
+            epochs = 1 + sum(cost.work(self.folds) <= limit for limit in recipe["work_limits"])
+            reason = "for few rows of this length"
             if "batch_size" not in asked.typed:
                 size = min(max(epochs * rows[0] // recipe["least_steps"], 8), recipe["batch_size"])
                 draft.set("batch_size", size, "so that few rows give enough steps")
@@ -305,12 +321,6 @@ class Recipes:
 
 def _has_class_means(task: TaskSpec) -> bool:
     return bool(task.classes) and not task.is_pair
-
-
-def _named_keys(settings: Settings) -> list[str]:
-    """But for `backbone=auto`, which leaves the choice open."""
-    is_open = settings.backbone.name == AUTO
-    return [key for key in settings.typed if not (is_open and key in ("backbone", "backbone.name"))]
 
 
 def _with_better_metric(dataset: Dataset) -> Dataset:

@@ -1,5 +1,6 @@
 """What a run starts from, and how its data looks to that tokenizer."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,7 +21,10 @@ from sloth.store.spec import find_model
 from sloth.store.tokenizer_files import read_tokenizer
 
 SAMPLE_ROWS, SAMPLE_CHARACTERS = 500, 10_000  # of each data set, and of each of their texts
-LARGER, LARGER_WEIGHTS, LARGER_EPOCHS = "mpnet", 85e6, 3  # the English backbone that a budget may afford
+FEW_FOR_A_CLASS, MANY_CLASSES = 32, 20
+MODEL_KEYS = ("model", "backbone", "head", "reg", "aux", "experiment")
+# For a budget, before any download: a preset's weights, and the epochs that make it worth while.
+E5_SMALL, MPNET = (21e6, 2), (85e6, 3)
 
 
 @dataclass(frozen=True)
@@ -71,14 +75,36 @@ def _suitable_preset(
     english = read_tokenizer(locate(presets()["minilm"]), SAMPLE_CHARACTERS)
     if evidence := not_english(texts, english):
         return "multilingual", evidence
-    if budget := settings.budget_seconds:
-        rows = {
-            each.name: min(len(each.train), settings.dataset.limit or len(each.train)) for each in datasets
-        }
-        tokens = sum(rows[key] * _lengths(own, english).sum(1).mean() for key, own in samples.items())
-        if Cost(tokens, 0, LARGER_WEIGHTS, speed).seconds(LARGER_EPOCHS, folds=1) <= budget:
-            return LARGER, "the texts are English, and the budget allows a larger model"
+    limit, budget = settings.dataset.limit or math.inf, settings.budget_seconds
+    tokens = sum(
+        min(len(each.train), limit) * _lengths(samples[each.name], english).sum(1).mean() for each in datasets
+    )
+
+    def fits(weights: float, epochs: int) -> bool:
+        return Cost(tokens, 0, weights, speed).seconds(epochs, folds=1) <= (budget or math.inf)
+
+    is_open = settings.objective == "labels" and not (names_a_model(settings) or settings.dataset.shots)
+    if is_open and all(map(has_few_classes, datasets)) and fits(*E5_SMALL):
+        return "e5-small", "the texts are English, and it suits a few classes with many rows each"
+    if budget and fits(*MPNET):
+        return "mpnet", "the texts are English, and the budget allows a larger model"
     return "minilm", "the texts are English"
+
+
+def names_a_model(settings: Settings) -> bool:
+    """`backbone=auto` names none."""
+    left_open = {"backbone", "backbone.name"} if settings.backbone.name == AUTO else set()
+    return any(key.split(".")[0] in MODEL_KEYS for key in {*settings.typed} - left_open)
+
+
+def has_few_classes(dataset: Dataset) -> bool:
+    """With many rows each. They tend to be matters of tone or stance, where many classes are topics."""
+    classes = len(dataset.task.classes)
+    return (
+        not dataset.task.is_pair
+        and 0 < classes < MANY_CLASSES
+        and len(dataset.train) > FEW_FOR_A_CLASS * classes
+    )
 
 
 def _sample(dataset: Dataset) -> list[Texts]:

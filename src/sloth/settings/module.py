@@ -125,6 +125,7 @@ class ModuleSettings(Section):
     optim: OptimSettings
     max_length: Annotated[int, Field(ge=8)] | None
     long_texts: LongTexts = "auto"
+    train_windows: PositiveInt | None = None
     compile: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**64)]
     init_from: str | None

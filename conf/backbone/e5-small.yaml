@@ -1,0 +1,1 @@
+name: intfloat/e5-small-v2
