@@ -134,7 +134,8 @@ recipes:
   few_shot: {epochs: 4, least_steps: 20, head_lr: 3e-3}
   # For few rows of few classes, where no model is named. It has one epoch, and one more for each limit
   # that an epoch's tokens times the backbone's weights are within.
-  few_classes: {batch_size: 16, least_steps: 64, work_limits: [4.5e12, 1.2e12], train_windows: 2}
+  few_classes: {batch_size: 16, least_steps: 64, work_limits: [4.5e12, 1.2e12]}
+  train_windows: 2                  # for long single texts, where no model is named
   gentler: 0.5                      # scales the rate of that recipe, and of a deep backbone that `auto` chose
   head_lr_factor: 10                # a new head has further to go than a pre-trained backbone
   frozen: {linear_lr: 1e-2, lr: 1e-3, least_steps: 2000}   # a head alone needs many, and they cost little

@@ -27,7 +27,7 @@ RESULTS = Path(__file__).parent / "results" / "scaling.json"
 SLOTH = [sys.executable, "-m", "sloth"]
 READ = (
     "import sys; from sloth.datasets import from_settings, from_tables; "
-    "from_settings.with_dev(from_tables.load_user_dataset(sys.argv[1]))"
+    "from_settings.with_dev(*from_tables.load_user_datasets(sys.argv[1]))"
 )
 TINY_FILE = 100
 WORDS_IN_A_TEXT = 3

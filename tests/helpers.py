@@ -16,7 +16,9 @@ from typer.testing import CliRunner
 from sloth.cli import app
 from sloth.config import compose_settings
 from sloth.datasets.from_settings import load_datasets
+from sloth.datasets.from_tables import load_user_datasets
 from sloth.lightning.building import from_plan
+from sloth.planning.cost import Cost
 from sloth.planning.plan import Plan, without_data
 from sloth.store.lineage import inherited_rows
 
@@ -99,7 +101,7 @@ def assemble(*overrides):
     """The settings, data sets and encoder of a run, without training."""
     settings = planned(overrides)
     module, data = from_plan(
-        Plan(settings, load_datasets(settings.dataset), [], False, inherited_rows(settings))
+        Plan(settings, load_datasets(settings.dataset), [], False, Cost(0, 0, 0, 1), inherited_rows(settings))
     )
     return settings, data.datasets, module.encoder
 
@@ -117,3 +119,8 @@ def batch_of(encoder, datasets, task, examples=range(8)):
     targets = None if split.labels is None else encoder.tasks[task].targets(split.labels)
     tokens = encoder.tokenize(task, split.texts)
     return encoder.pack(task, tokens, targets=targets, dataset=task, examples=list(examples), seed=5)
+
+
+def load_user_dataset(*splits, **keys):
+    (dataset,) = load_user_datasets(*splits, **keys)
+    return dataset

@@ -10,10 +10,12 @@ from functools import reduce
 from multiprocessing import forkserver
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import typer
 import yaml
 from helpers import best_weights, metrics, rows
+from made_up import tickets
 from manual import BLOCK, FORKS, PAGES, PRELOADED, ROOT, Reader, examples, text_of
 from search_data import FAQ, JOBS, THINGS, save
 
@@ -169,6 +171,7 @@ def users_files(train, tmp_path_factory):
     save(folder / "intents.csv", ["id", "text", "label"], texts[:30])
     save(folder / "intents-test.csv", ["id", "text", "label"], texts[30:54])
     save(folder / "inbox.csv", ["id", "text"], [row[:-1] for row in texts[54:84]])
+    pd.DataFrame(tickets(60)).to_csv(folder / "support.csv", index=False)
     save(folder / "faq.csv", ["question", "answer"], FAQ[:16])
     tagged = [(f"How do I {verb} my {thing}?", f"{verb}|{thing}") for thing in THINGS[:4] for verb in JOBS]
     save(folder / "tags.csv", ["text", "tags"], tagged)

@@ -89,8 +89,8 @@ class Model:
         """
         ensemble, rows = self._read(texts, task, text, labels)
         ensemble.check_min_confidence(min_confidence)
-        found = ensemble.columns(ensemble.estimate(rows), min_confidence=min_confidence)
-        if count := sum(found["unreadable"]):
+        found = ensemble.columns(answers := ensemble.estimate(rows), min_confidence=min_confidence)
+        if count := answers.unreadable.sum():
             log.warning(
                 f"The model cannot read {count:,} of these {len(rows):,} rows, so it only guesses them."
             )
@@ -279,7 +279,7 @@ class Model:
         if k > len(documents.texts):
             log.info(f"k is {k:,}, more than the corpus has. Each query gets all {len(documents.texts):,}.")
         found = zip(searcher.search(queries, k), queries, strict=True)
-        return (searcher.with_passages(query, hits, hits.listed(documents)) for hits, query in found)
+        return (searcher.listed(query, hits, documents) for hits, query in found)
 
     def _pair_scorers(self, task: str | None) -> list[Ensemble]:
         tasks = map(self.ensemble, [task] if task else task_names(self.predictors, 2))

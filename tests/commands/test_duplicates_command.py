@@ -90,13 +90,18 @@ def test_canonically_equivalent_texts_are_copies(duplicates):
 
 def test_texts_that_differ_only_after_the_cut_are_flagged(duplicates, siamese, tmp_path):
     texts = ["the cat is late " * 100 + end for end in ("and won", "and left", "and won")] + TEXTS[:2]
-    flags = {(row["id1"], row["id2"]): row["truncated"] for row in duplicates(texts)}
+    flags = {(row["id1"], row["id2"]): row["truncated"] for row in duplicates(texts, "--long-texts=cut")}
     assert (flags["t0", "t1"], flags["t0", "t2"], flags["t3", "t4"]) == ("true", "false", "false")
-    words = ["duplicates", str(siamese), str(tmp_path / "texts.csv"), "--text", "body"]
+    words = ["duplicates", str(siamese), str(tmp_path / "texts.csv"), "--text", "body", "--long-texts=cut"]
     assert "Cut 2 of 4 different texts to the model's 128 tokens" in CliRunner().invoke(app, words).stderr
-    found = duplicates(texts, "--against", tmp_path / "texts.csv")
+    found = duplicates(texts, "--against", tmp_path / "texts.csv", "--long-texts=cut")
     flags = {(row["id1"], row["id2"]): row["truncated"] for row in found}
     assert (flags["t0", "t1"], flags["t0", "t0"], flags["t3", "t4"]) == ("true", "false", "false")
+
+
+def test_texts_that_only_begin_alike_are_told_apart(duplicates):
+    (pair,) = duplicates(["the cat is late " * 40 + end * 60 for end in ("and won ", "why not ")])
+    assert float(pair["similarity"]) < 0.999 and pair["truncated"] == "false"
 
 
 @pytest.mark.parametrize("texts", [["alone"], ["", ""]])

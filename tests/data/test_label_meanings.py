@@ -1,10 +1,11 @@
 """A label keeps its meaning, or a message names the key that settles it."""
 
 import pytest
+from helpers import load_user_dataset
 
 from sloth.data.examples import TaskSpec
 from sloth.datasets.example_table import ExampleTable
-from sloth.datasets.from_tables import load_user_dataset, read_examples
+from sloth.datasets.from_tables import read_examples
 from sloth.errors import SlothError, as_fit_argument, options_spelled
 from sloth.inspection.report import inspect_file
 from sloth.tables import ReadOptions, write_table

@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from helpers import command, metrics, rows
+from helpers import command, load_user_dataset, metrics, rows
 
 import sloth
-from sloth.datasets.from_tables import load_user_dataset, read_examples
+from sloth.datasets.from_tables import read_examples
 from sloth.runs.predictions import read_predictions
 from sloth.tables import write_table
 

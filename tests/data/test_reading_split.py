@@ -3,9 +3,9 @@
 from collections import Counter
 
 import pytest
+from helpers import load_user_dataset
 
 from sloth.datasets.from_settings import with_dev
-from sloth.datasets.from_tables import load_user_dataset
 from sloth.errors import SlothError
 
 

@@ -5,12 +5,12 @@ import re
 import unicodedata
 
 import pytest
+from helpers import load_user_dataset
 
 from sloth.data.examples import plain
 from sloth.datasets.columns import find_column
 from sloth.datasets.example_table import ExampleTable
 from sloth.datasets.few_rows import as_words, with_class_names
-from sloth.datasets.from_tables import load_user_dataset
 from sloth.datasets.health import check_health, measure_lengths
 from sloth.evaluation.robustness import with_typos
 from sloth.tables import DETECT, open_table

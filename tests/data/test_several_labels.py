@@ -3,9 +3,10 @@
 import json
 
 import pytest
+from helpers import load_user_dataset
 
 from sloth.data.examples import Examples, LabelSet
-from sloth.datasets.from_tables import load_user_dataset, read_examples
+from sloth.datasets.from_tables import read_examples
 from sloth.errors import SlothError
 from sloth.tables import ReadOptions, write_table
 from sloth.tasks import make_task

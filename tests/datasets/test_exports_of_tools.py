@@ -6,10 +6,10 @@ import numpy as np
 import pandas
 import pytest
 import torch
+from helpers import load_user_dataset
 
 from sloth.datasets.corpus import read_corpus
 from sloth.datasets.example_table import ExampleTable
-from sloth.datasets.from_tables import load_user_dataset
 from sloth.errors import SlothError
 from sloth.tables import DETECT, ReadOptions, open_table, write_table
 

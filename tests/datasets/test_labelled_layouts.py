@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pandas
 import pytest
+from helpers import load_user_dataset
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sloth.datasets.example_table import ExampleTable
-from sloth.datasets.from_tables import load_user_dataset, read_examples
+from sloth.datasets.from_tables import read_examples
 from sloth.errors import SlothError
 from sloth.tables import DETECT, names_in, open_table, write_table
 

@@ -1,9 +1,10 @@
 """Columns, labels and the kind of task are worked out, or asked about."""
 
 import pytest
+from helpers import load_user_dataset
 
 from sloth.data.examples import TaskSpec
-from sloth.datasets.from_tables import find_text_columns, load_user_dataset, read_examples
+from sloth.datasets.from_tables import find_text_columns, read_examples
 from sloth.errors import SlothError
 from sloth.files import checksum
 from sloth.tables import ReadOptions, open_table, write_table

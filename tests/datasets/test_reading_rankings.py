@@ -2,6 +2,7 @@ import json
 
 import pandas
 import pytest
+from helpers import load_user_dataset
 from search_data import FAQ, save, write_beir
 
 from sloth.data.collection import NEGATIVE
@@ -9,7 +10,6 @@ from sloth.data.examples import plain
 from sloth.datasets.beir import BeirFolder
 from sloth.datasets.corpus import read_corpus
 from sloth.datasets.from_settings import with_dev
-from sloth.datasets.from_tables import load_user_dataset
 from sloth.errors import SlothError
 
 WRONG = [answer for _, answer in FAQ[::-1]]

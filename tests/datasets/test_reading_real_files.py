@@ -4,11 +4,10 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import absent
+from helpers import absent, load_user_dataset
 
 from sloth.datasets.example_table import ExampleTable
 from sloth.datasets.from_settings import with_dev
-from sloth.datasets.from_tables import load_user_dataset
 from sloth.datasets.health import Lengths, check_health
 from sloth.errors import SlothError
 from sloth.tables import DETECT

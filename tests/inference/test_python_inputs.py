@@ -7,9 +7,9 @@ import shutil
 import numpy as np
 import pandas
 import pytest
+from helpers import load_user_dataset
 
 import sloth
-from sloth.datasets.from_tables import load_user_dataset
 from sloth.errors import SlothError
 
 TEXTS = ["a fine film", "", "a dull film"]

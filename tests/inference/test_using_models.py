@@ -43,7 +43,7 @@ def edit_manifest(folder, tmp_path, **changes):
 
 
 def test_predict_keeps_every_row_its_order_and_its_other_columns(cross, tmp_path, monkeypatch):
-    monkeypatch.setattr("sloth.inference.streaming.CHUNK", 2)
+    monkeypatch.setattr("sloth.data.tokenizer.CHUNK", 2)
     texts = ["A fine film.", "", "=HYPERLINK(1)", "null", "very " * 60]
     lines = ["prediction;text", *(f"00{at};{text}" for at, text in enumerate(texts))]
     (tmp_path / "in.csv").write_text("\n".join(lines))
@@ -72,7 +72,7 @@ def test_a_failure_part_way_leaves_the_earlier_output(cross, tmp_path, monkeypat
 
     estimate = Ensemble.estimate
     monkeypatch.setattr(Ensemble, "estimate", fail_late)
-    monkeypatch.setattr("sloth.inference.streaming.CHUNK", 1)
+    monkeypatch.setattr("sloth.data.tokenizer.CHUNK", 1)
     (tmp_path / "in.csv").write_text("text\nearly\nlate\n")
     (tmp_path / "out.csv").write_text("earlier")
     with pytest.raises(SlothError, match="planted"):
@@ -242,7 +242,7 @@ def test_a_damaged_model_is_named(cross, tmp_path, file):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"format": 3}, "Upgrade sloth"),
+        ({"format": 4}, "Upgrade sloth"),
         ({"model": "os.system"}, "damaged"),
         ({"model": "sbert"}, "do not fit"),
     ],

@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 import typer
+from helpers import load_user_dataset
 from typer.testing import CliRunner
 
 import sloth
 from sloth.commands.inspect import inspect
-from sloth.datasets.from_tables import load_user_dataset
 from sloth.datasets.health import brief
 from sloth.runs.reading import Run, flatten
 
@@ -82,6 +82,7 @@ def test_it_prints_the_plan_that_a_run_follows(run, tiny_bert, tmp_path):
     sloth.fit("uneven.csv", backbone=tiny_bert, output_dir="run", wandb={"mode": "disabled"})
     followed = Run.read(tmp_path / "run")
     assert planned.pop("dev set") == f"{followed.metrics['dev']['file']['rows']} rows held out"
+    assert planned.pop("time").startswith("about ")
     assert planned.keys() == {
         "backbone.name",
         "metric",

@@ -7,6 +7,7 @@ import pytest
 from sloth.config import compose_settings
 from sloth.datasets.from_settings import read_datasets
 from sloth.planning.plan import plan
+from sloth.planning.start import Start
 from sloth.runs.reading import flatten
 from sloth.store.pretrained import starting_spec
 
@@ -20,7 +21,7 @@ def inputs(tiny_bert):
         return (
             settings,
             read_datasets(settings.dataset, {"train": ROWS}, True),
-            starting_spec(settings.backbone.name, settings.init_from),
+            Start(starting_spec(settings.backbone.name, settings.init_from)),
         )
 
     return read
@@ -32,7 +33,7 @@ def test_planning_changes_no_argument_and_explains_each_key_that_it_fills(inputs
     before, made = copy.deepcopy(given), plan(*given)
     assert given == before and plan(*given) == made
     asked, planned = flatten(given[0].as_dict()), flatten(made.settings.as_dict())
-    filled = {key for key in asked if asked[key] is None and planned[key] is not None}
+    filled = {key for key in asked if asked[key] is None and planned.get(key) is not None}
     assert {"optim.lr", "head.pooling"} <= filled <= {each.key for each in made.choices if each.reason}
 
 

@@ -16,7 +16,6 @@ from sloth.analysis.summary import print_summary
 from sloth.cli import app
 from sloth.errors import SlothError
 from sloth.runs.reading import find_runs
-from sloth.search import scorers
 from sloth.store.identity import identity
 
 QUESTIONS, ANSWERS = map(list, zip(*FAQ, strict=True))
@@ -117,7 +116,7 @@ def test_a_reranker_orders_what_the_search_found(ranker, reranker):
 
 
 def test_an_index_encodes_only_what_changed(ranker, tiny_bert, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(scorers, "CHUNK", 7)
+    monkeypatch.setattr("sloth.data.tokenizer.CHUNK", 7)
 
     def search(model, corpus):
         found, plain = (model.search(QUESTIONS[:4], corpus, 50, index=place) for place in (tmp_path, None))
@@ -217,7 +216,10 @@ def test_the_key_of_cached_work_follows_the_config(ranker, tmp_path):
 
 
 def test_search_and_mine_count_the_texts_that_they_cut(ranker, reranker, tmp_path, capsys):
-    model, long = sloth.load(ranker), [f"{word} is late " * 200 for word in ("rug", "lamp", "oven")]
+    model, long = (
+        sloth.load(ranker, long_texts="cut"),
+        [f"{word} is late " * 200 for word in ("rug", "lamp", "oven")],
+    )
 
     def said(queries, corpus, **keys):
         model.search(queries, corpus, **keys)
@@ -232,7 +234,7 @@ def test_search_and_mine_count_the_texts_that_they_cut(ranker, reranker, tmp_pat
     model.rank("why", [long[0], *ANSWERS])
     assert "Cut 1 of 41 pairs" in capsys.readouterr().err
     pairs = save(tmp_path / "pairs.csv", ["question", "answer"], [*FAQ, (long[0], long[1])])
-    printed = CliRunner().invoke(app, ["mine", str(ranker), str(pairs)]).stderr
+    printed = CliRunner().invoke(app, ["mine", str(ranker), str(pairs), "--long-texts=cut"]).stderr
     assert "Cut 1 of 41 documents" in printed and "Cut 1 of 41 queries" in printed
 
 

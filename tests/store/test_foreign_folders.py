@@ -160,7 +160,9 @@ def test_a_document_without_a_prompt_gets_none(folder, prompts):
     theirs = SentenceTransformer(str(folder))
     expected = theirs.encode_document(TEXTS) @ theirs.encode_query("a cat")
     for each in (folder, saved_copy(folder)):
-        hits = sorted(sloth.load(each).search("a cat", TEXTS), key=lambda hit: hit["doc_id"])
+        hits = sorted(
+            sloth.load(each, long_texts="cut").search("a cat", TEXTS), key=lambda hit: hit["doc_id"]
+        )
         np.testing.assert_allclose([hit["score"] for hit in hits], expected, atol=1e-4)
 
 

@@ -179,10 +179,8 @@ def infer_text_columns(
     choices = [pairs[0] if len(pairs) == 1 else [], likely, named]
     if not likely:  # the texts are very short
         choices += [[c for c in possible if not c.repeats], [c for c in possible if c.words > longest / 2]]
-    elif has_fields:  # a title and its body are no pair, and nor are two of three texts
-        bodies = [c for c in likely if not names.names_title(c.name)]
-        if bodies and (len(likely) > 2 or len(bodies) == 1):
-            choices.insert(1, [max(bodies, key=lambda c: c.words)])
+    elif has_fields and len(likely) > 2:
+        choices.append([main_text(likely)])
     for choice in choices:
         if len(choice) in ([count] if count else [1, 2]):
             return [column.position for column in choice]
@@ -190,6 +188,10 @@ def infer_text_columns(
         f"Cannot tell where {table.name} has {_texts(count)}. Its columns are: {', '.join(table.columns)}. "
         f"Name {_text_setting(count)}.{separator_hint(table)}"
     )
+
+
+def main_text(columns: Sequence[Column]) -> Column:
+    return max(columns, key=lambda c: (not names.names_title(c.name), names.names_text(c.name), c.words))
 
 
 def _refuse_empty_texts(table: Table, columns: list[Column], possible: list[Column]) -> None:

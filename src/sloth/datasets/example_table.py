@@ -25,6 +25,7 @@ class ExampleTable:
     label: list[int] | None  # one column, or one for each class
     task: TaskSpec | None = None  # None if the table defines its own
     negatives: Sequence[int] = ()  # the columns of documents that do not answer their row's query
+    partner: int | None = None  # a text that is a field, though it might have made a pair
 
     @classmethod
     def infer(

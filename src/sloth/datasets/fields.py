@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -12,22 +13,54 @@ from sloth.baselines.baseline import target_columns
 from sloth.baselines.trees import MOST_CATEGORIES, NUMERIC_SHARE
 from sloth.console import log
 from sloth.data.examples import Label, TaskSpec, classes_in, plain
-from sloth.datasets.columns import Column, describe_columns, find_column, require_column
+from sloth.datasets.columns import Column, describe_columns, find_column, main_text, require_column
 from sloth.datasets.example_table import ExampleTable
 from sloth.datasets.few_rows import as_words
+from sloth.datasets.ranking_tables import QUERY_WORDS
 from sloth.errors import SlothError, dataset_key
-from sloth.tables import cell_text, names
+from sloth.tables import Row, cell_text, names
 from sloth.tables.cells import as_number
 from sloth.tasks import Task, make_task
 
 FEWEST_ROWS, SAMPLE_ROWS = 40, 2000  # that a column is judged on
 MOST_FIELDS = 200
+TABLE_COLUMNS = 2  # beside the texts, the label and ids
 # What a column alone must explain of the labels' variance, on rows that were left out, to give them away.
 GIVES_CLASS_AWAY, GIVES_SCORE_AWAY = 0.9, 0.98
 BEYOND_LUCK = 2.5  # standard errors of a correlation
 ANSWER_WORDS = {"label", "labels", "target", "gold", "prediction", "confidence", "guess", "annotator"}
 ANSWER_WORDS |= {"split", "fold"}
 DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}")
+
+
+def with_one_text(loaded: ExampleTable, kind: str | None) -> ExampleTable:
+    """Two texts are no pair if one is a title or there are more columns, unless their likeness counts."""
+    table, own = loaded.table, loaded.text_names
+    if (
+        len(own) != 2
+        or names.precedes(*own)
+        or not (table.has_header and loaded.label)
+        or loaded.poses_ranking(kind)
+    ):
+        return loaded
+    columns = describe_columns(table, loaded.rows)
+    texts = [columns[position] for position in loaded.text]
+    others = [
+        each for each in columns if each not in texts and each.position not in loaded.label and not each.is_id
+    ]
+    is_table = any(map(names.names_title, own)) or len(others) >= TABLE_COLUMNS
+    if not is_table or QUERY_WORDS & {word for name in own for word in names.words(name)}:
+        return loaded
+    first = loaded.by_task()[0]
+    if not (judge := Judge.of(first, make_task(first.infer_task(kind)))):
+        return loaded
+    words = ([{*plain(cell[:5000]).split()} for cell in judge.cells(each)] for each in texts)
+    if judge.cells_help(
+        [[str(len(a & b) / max(min(len(a), len(b)), 1)) for a, b in zip(*words, strict=True)]]
+    ):
+        return loaded
+    main = main_text(texts).position
+    return replace(loaded, text=[main], partner=next(each for each in loaded.text if each != main))
 
 
 def with_named_fields(loaded: ExampleTable, spec: TaskSpec, wanted: Sequence[str]) -> TaskSpec:
@@ -55,20 +88,26 @@ def with_useful_fields(
         return spec
     described = (each for each in describe_columns(table, loaded.rows) if each.position not in taken)
     columns = [each for each in described if each.filled and not (each.is_list or each.is_nested)]
-    labels = task.read_column(loaded.label_column) if columns else []
-    labelled = [(row, label) for row, label in zip(loaded.rows, labels, strict=False) if label is not None]
-    if len(labelled) < FEWEST_ROWS:
+    if not (columns and (judge := Judge.of(loaded, task))):
         return spec
     if len(columns) > MOST_FIELDS:
         log.info(f"{table.name} has over {MOST_FIELDS} other columns, and none is read. {_cure()}")
         return spec
-    sample = [labelled[at] for at in np.random.default_rng(0).permutation(len(labelled))[:SAMPLE_ROWS]]
-    judge = Judge(task, [label for _, label in sample])
-    cells = {each: [cell_text(row[each.position]) for row, _ in sample] for each in columns}
-    faults = {each: _fault(loaded, spec, each, others) or judge.leak(each, cells[each]) for each in columns}
+    cells = {each: judge.cells(each) for each in columns}
+    # Whole numbers that all differ look like ids. They are amounts if they say something of the label.
+    amounts = [each for each in columns if _may_be_amounts(loaded, each) and judge.cells_help([cells[each]])]
+    faults = {
+        each: _fault(loaded, spec, replace(each, is_id=False) if each in amounts else each, others)
+        or judge.leak(each, cells[each])
+        for each in columns
+    }
     texts = [each for each in columns if not faults[each] and _is_text(loaded, each)]
     rest = [each for each in columns if not faults[each] and each not in texts]
-    idle = [each for each in texts if spec.is_pair or not judge.text_helps(cells[each])]
+    idle = [
+        each
+        for each in texts
+        if each.position != loaded.partner and (spec.is_pair or not judge.text_helps(cells[each]))
+    ]
     idle += rest if rest and not judge.cells_help([cells[each] for each in rest]) else []
     faults |= dict.fromkeys(idle, "no help on held-out rows")
     if left_out := [f"{each.name} ({fault})" for each, fault in faults.items() if fault]:
@@ -96,7 +135,8 @@ def _are_numbers(cells: Sequence[str]) -> bool:
 
 
 def _is_prose(column: Column) -> bool:
-    return column.words > 3 or names.names_title(column.name) or names.names_text(column.name)
+    is_varied = column.distinct > MOST_CATEGORIES or not column.repeats
+    return (column.words > 3 and is_varied) or names.names_title(column.name) or names.names_text(column.name)
 
 
 def _is_text(loaded: ExampleTable, column: Column) -> bool:
@@ -107,6 +147,12 @@ def _is_text(loaded: ExampleTable, column: Column) -> bool:
         and (has_many or _is_prose(column))
         and not _are_numbers(_top_cells(loaded, column))
     )
+
+
+def _may_be_amounts(loaded: ExampleTable, column: Column) -> bool:
+    numbers = list(map(as_number, _top_cells(loaded, column)))
+    is_in_order = numbers in (sorted(numbers), sorted(numbers, reverse=True))
+    return column.is_id and column.is_numeric and not (names.names_id(column.name) or is_in_order)
 
 
 def _fault(
@@ -127,9 +173,22 @@ def _fault(
 class Judge:
     """What columns say of some rows' labels, by models that did not see those rows."""
 
-    def __init__(self, task: Task, labels: list[Label]) -> None:
-        self.task, self.labels = task, labels
+    def __init__(self, task: Task, rows: Sequence[Row], labels: Sequence[Label]) -> None:
+        self.task, self.rows, self.labels = task, rows, labels
         self.targets = target_columns(task, labels).T.astype(np.float32)
+
+    @classmethod
+    def of(cls, loaded: ExampleTable, task: Task) -> Self | None:
+        """On a sample of the labelled rows. None if they are too few."""
+        labels = task.read_column(loaded.label_column) if Baseline.suits(task) else []
+        labelled = [
+            (row, label) for row, label in zip(loaded.rows, labels, strict=False) if label is not None
+        ]
+        sample = [labelled[at] for at in np.random.default_rng(0).permutation(len(labelled))[:SAMPLE_ROWS]]
+        return cls(task, *zip(*sample, strict=True)) if len(sample) >= FEWEST_ROWS else None
+
+    def cells(self, column: Column) -> list[str]:
+        return [cell_text(row[column.position]) for row in self.rows]
 
     def leak(self, column: Column, cells: list[str]) -> str | None:
         if _is_prose(column) and not _are_numbers(cells):  # which may fairly tell the label, but not quote it

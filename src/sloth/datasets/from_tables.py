@@ -12,7 +12,7 @@ from sloth.console import log
 from sloth.data.examples import Dataset, Examples, TaskSpec, Texts
 from sloth.datasets.columns import find_column, find_text_columns, row_reader
 from sloth.datasets.example_table import ExampleTable
-from sloth.datasets.fields import with_named_fields, with_useful_fields
+from sloth.datasets.fields import with_named_fields, with_one_text, with_useful_fields
 from sloth.errors import SlothError, dataset_key
 from sloth.files import checksum
 from sloth.tables import DETECT, ReadOptions, Source, cell_text, open_table
@@ -93,6 +93,7 @@ def load_user_datasets(
     label = ",".join(label) or None if is_sequence(label) else cast(str | None, label)
     has_fields = needs_labels and fields is not None
     whole = ExampleTable.infer(train, text, label, options, kind, negatives, has_fields)
+    whole = with_one_text(whole, kind) if has_fields and not (text or symmetric) else whole
     tables, datasets = whole.by_task(), list[Dataset]()
     sources = [None if each is None else open_table(each, options) for each in (dev, test)]
     for table in tables:

@@ -63,9 +63,7 @@ class RowEvaluation:
         if self.task.has_classes:
             (model,), name = self.ensemble.members, self.spec.name
             are_cosines = isinstance(model.encoder.head(name), PrototypeHead)
-            fitted = self.task.calibrate(
-                model.blended(name, reading.outputs, self.examples.texts), self.labels, are_cosines
-            )
+            fitted = self.task.calibrate(reading.outputs, self.labels, are_cosines)
             fitted = fitted.model_copy(update={"fitted_on": self.examples.checksum()})
             model.saved.spec.calibration[name] = fitted
 

@@ -122,7 +122,7 @@ class Ensemble:
     def answers(self, readings: Mapping[Predictor, Reading], texts: Sequence[Texts]) -> Answers:
         """From each member's `read`."""
         truncated = zip(*(reading.truncated for reading in readings.values()), strict=True)
-        outputs = {each: each.blended(self.name, own.outputs, texts) for each, own in readings.items()}
+        outputs = {member: reading.outputs for member, reading in readings.items()}
         return Answers(self.mean_estimate(outputs), list(map(any, truncated)), self.are_unreadable(texts))
 
     def are_unreadable(self, texts: Sequence[Texts]) -> np.ndarray:
@@ -137,8 +137,11 @@ class Ensemble:
 
     def probabilities(self, estimates: Tensor, unreadable: np.ndarray) -> Tensor:
         """For a user. A model with no lexicon, such as a checkpoint, keeps its own."""
-        doubts = any(member.saved.spec.lexicon for member in self.members)
-        return self.doubted(estimates, unreadable & doubts)
+        return self.doubted(estimates, unreadable & self.has_lexicon)
+
+    @property
+    def has_lexicon(self) -> bool:
+        return any(member.saved.spec.lexicon for member in self.members)
 
     @property
     def spec(self) -> TaskSpec:
@@ -159,10 +162,7 @@ class Ensemble:
 
     def finish(self, vectors: Mapping[Predictor, Tensor], texts: Sequence[Texts]) -> tuple[Tensor, Tensor]:
         """From the vectors of `sequences`: the estimates, and in their shape the heads' mean outputs."""
-        outputs = {
-            member: member.blended(self.name, member.answer(self.name, own), texts)
-            for member, own in vectors.items()
-        }
+        outputs = {member: member.answer(self.name, own, texts) for member, own in vectors.items()}
         estimates = self.mean_estimate(outputs)
         raw = torch.stack([outputs[member] for member in self.members]).mean(0).to(estimates.dtype)
         return estimates, F.pad(raw, (estimates.shape[1] - raw.shape[1], 0))  # two classes share one logit
@@ -186,13 +186,21 @@ class Ensemble:
 
     def confidence(self, answers: Answers, choices: Tensor) -> Tensor | None:
         """Rounded as files hold it, so that a limit read from one keeps just the rows that it seems to."""
-        exact = self.task.confidence(self.doubted(answers.estimates, answers.unreadable), choices)
+        doubts = not all(member.saved.is_checkpoint for member in self.members)
+        exact = self.task.confidence(self.doubted(answers.estimates, answers.unreadable & doubts), choices)
         return None if exact is None else exact.round(decimals=6)
 
     def columns(
-        self, answers: Answers, choices: Tensor | None = None, min_confidence: float | None = None
+        self,
+        answers: Answers,
+        choices: Tensor | None = None,
+        min_confidence: float | None = None,
+        flags: bool = False,
     ) -> dict[str, list]:
-        """The columns that a prediction file adds. Below `min_confidence`, the prediction is None."""
+        """The columns that a prediction file adds. Below `min_confidence`, the prediction is None.
+
+        A model with no lexicon has the column `unreadable` only where a row needs it, or with `flags`.
+        """
         self.check_min_confidence(min_confidence)
         choices = self.task.choose(answers.estimates, self.threshold) if choices is None else choices
         columns: dict[str, list] = {"prediction": self.task.name(choices)}
@@ -200,7 +208,9 @@ class Ensemble:
             columns["confidence"] = confidence.tolist()
             for row in (confidence < (min_confidence or 0)).nonzero()[:, 0].tolist():
                 columns["prediction"][row] = None
-        return columns | {"truncated": answers.truncated, "unreadable": answers.unreadable.tolist()}
+        columns["truncated"] = answers.truncated
+        is_flagged = self.has_lexicon or flags or answers.unreadable.any()
+        return columns | ({"unreadable": answers.unreadable.tolist()} if is_flagged else {})
 
     def check_min_confidence(self, limit: float | None) -> None:
         if limit is not None and not self.task.spec.classes:

@@ -113,11 +113,12 @@ class Predictor:
         return twin
 
     def read(self, task: str, texts: Sequence[Texts], in_windows: bool | None = None) -> Reading:
-        """The encoder's own outputs, before any blend."""
         encoder, layout, outputs, truncated = self.encoder, self.encoder.layouts[task], [], list[bool]()
         for chunk in in_chunks(texts, characters_in):
             rows = layout.tokenize(chunk)
-            outputs.append(self.answer(task, self.pool(self.sequences(task, rows), in_windows=in_windows)))
+            outputs.append(
+                self.answer(task, self.pool(self.sequences(task, rows), in_windows=in_windows), chunk)
+            )
             truncated += map(any, self.lose_text(layout.sequences(rows)).reshape(len(rows), -1).tolist())
         return Reading(torch.cat(outputs or [torch.empty(0, encoder.tasks[task].size)]), truncated)
 
@@ -125,14 +126,6 @@ class Predictor:
         """Whether each has tokens that `pool` does not read."""
         in_windows = self.encoder.has_windows if in_windows is None else in_windows
         return np.array([self.encoder.tokenizer.loses_text(each, in_windows) for each in sequences], bool)
-
-    def blended(self, task: str, outputs: Tensor, texts: Sequence[Texts]) -> Tensor:
-        """From the encoder's outputs for these rows to the model's."""
-        if not (texts and (baselines := self.saved.baselines.get(task))):
-            return outputs
-        parts = {name: torch.from_numpy(each.outputs(texts)) for name, each in baselines.items()}
-        has_cells = torch.tensor(list(map(self.encoder.tasks[task].spec.has_cells, texts)))
-        return self.saved.spec.blends[task].mix(parts | {ENCODER: outputs}, has_cells)
 
     def are_unreadable(self, task: str, texts: Sequence[Texts]) -> np.ndarray:
         """Whether each row has a text that is nonsense to it, and no other cells to go by."""
@@ -151,11 +144,16 @@ class Predictor:
 
     @torch.inference_mode()
     @within_quota()
-    def answer(self, task: str, vectors: Tensor) -> Tensor:
-        """From the vectors of `sequences`."""
+    def answer(self, task: str, vectors: Tensor, texts: Sequence[Texts]) -> Tensor:
+        """The model's outputs for these rows, from the vectors of their `sequences`."""
         self.saved.require_cosines()
         outputs = self.encoder.answer(task, vectors.to(self.encoder.device))
-        return self.encoder.layouts[task].mean_over_orders(outputs).cpu()
+        outputs = self.encoder.layouts[task].mean_over_orders(outputs).cpu()
+        if not (baselines := self.saved.baselines.get(task)):
+            return outputs
+        parts = {name: torch.from_numpy(each.outputs(texts)) for name, each in baselines.items()}
+        has_cells = torch.tensor(list(map(self.encoder.tasks[task].spec.has_cells, texts)))
+        return self.saved.spec.blends[task].mix(parts | {ENCODER: outputs}, has_cells)
 
     @torch.inference_mode()
     @within_quota()

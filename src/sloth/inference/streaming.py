@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from sloth.console import log, stderr
-from sloth.data.examples import JOINER, cells_of, for_python
+from sloth.data.examples import JOINER, Texts, cells_of, for_python
 from sloth.data.tokenizer import characters_in, in_chunks
 from sloth.datasets.columns import find_text_columns, row_reader
 from sloth.inference.ensemble import Ensemble
@@ -27,7 +27,12 @@ def predict_table(
     """Write the table's rows, unchanged and in order, with the model's columns added."""
     places = find_text_columns(table, ensemble.spec, text)
     read_row = row_reader(table, places, ensemble.spec)
-    added = list(ensemble.columns(ensemble.estimate([]), min_confidence=min_confidence))
+
+    def chunks() -> Iterator[list[Texts]]:
+        return in_chunks(map(read_row, table.rows()), characters_in)
+
+    flags = ensemble.has_lexicon or any(ensemble.are_unreadable(texts).any() for texts in chunks())
+    added = list(ensemble.columns(ensemble.estimate([]), None, min_confidence, flags))
     # Beside the class a|b, the classes a and b cannot be joined either.
     needs_lists = any(JOINER in str(each) for each in ensemble.task.spec.classes)
     renamed = _renamed_columns(table.own_columns, added)
@@ -39,7 +44,7 @@ def predict_table(
 
     def answered() -> Iterator[Row]:
         bar = progress.add_task("", total=None)
-        for texts in in_chunks(map(read_row, table.rows()), characters_in):
+        for texts in chunks():
             is_all = (
                 not counts["rows"]
                 and len(texts) < FEW_ROWS
@@ -48,7 +53,7 @@ def predict_table(
             for member in ensemble.members if is_all else ():
                 member.expect_few_rows()
             answers = ensemble.estimate(texts)
-            found = ensemble.columns(answers, min_confidence=min_confidence)
+            found = ensemble.columns(answers, None, min_confidence, flags)
             if needs_lists:
                 found["prediction"] = list(map(for_python, found["prediction"]))
             counts["declined"] += found["prediction"].count(None)

@@ -10,7 +10,7 @@ from sloth.data.examples import Dataset, Examples, Label, TaskSpec, Texts
 from sloth.data.tokenizer import characters_in, in_chunks
 from sloth.datasets.beir import is_beir
 from sloth.datasets.example_table import ExampleTable
-from sloth.datasets.fields import with_useful_fields
+from sloth.datasets.fields import with_one_text, with_useful_fields
 from sloth.datasets.health import (
     Health,
     Lengths,
@@ -137,6 +137,7 @@ def inspect_file(
         )
     loaded = ExampleTable.infer(source, text, label, options, kind, has_fields=True)
     check_are_one_label(loaded.table, loaded.rows, loaded.label or [])
+    loaded = loaded if text else with_one_text(loaded, kind)
     task, problems = None, []
     if loaded.poses_ranking(kind):
         task = loaded.infer_task(kind)

@@ -178,16 +178,23 @@ class Recipes:
         )
 
     @property
+    def _is_automatic(self) -> bool:
+        """A run of an earlier release that is resumed never is."""
+        return self.is_users and not (self.names_a_model or self.draft.is_outdated)
+
+    @property
     def _has_few_classes(self) -> bool:
         """Such rows take smaller and gentler steps."""
-        is_open = self.is_few_shot and self.draft["baselines"] == "blend" and not self.names_a_model
-        return is_open and has_few_classes(self.datasets[0])
+        return self.is_few_shot and self._is_automatic and has_few_classes(self.datasets[0])
 
     def choose_train_windows(self) -> None:
         """Prediction reads every window all the same."""
-        most = self.asked.recipes["few_classes"]["train_windows"]
-        is_long = self.draft["long_texts"] == "windows" and sum(self._mean_lengths().values()) > most * WINDOW
-        if is_long and self._has_few_classes:
+        most = self.asked.recipes["train_windows"]
+        is_long = (
+            self.draft["long_texts"] == "windows"
+            and max(self._mean_lengths().values(), default=0) > most * WINDOW
+        )
+        if is_long and self._is_automatic and not self.datasets[0].task.is_pair:
             self.draft.choose("train_windows", most, "all of such long texts would take too long")
 
     def _mean_lengths(self, windows: int | None = None) -> dict[str, float]:

@@ -118,7 +118,7 @@ def _copy_key(text: str) -> str:
 
 def _encode(embedder: Embedder, examples: Examples, groups: Groups, plural: str) -> tuple[Tensor, Distinct]:
     texts = [examples.texts[rows[0]][0] for rows in groups]
-    embedder.in_windows = embedder.reads_all  # or texts that only begin alike would be copies
+    embedder = embedder.reading(in_windows=embedder.reads_all)  # or texts that begin alike would be copies
     embedder.tell_of_cut_texts(are_cut := embedder.are_cut(texts), plural)
     return embedder.directions(texts), Distinct(groups, list(map(_copy_key, texts)), are_cut)
 

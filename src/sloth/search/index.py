@@ -9,7 +9,6 @@ import os
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from sloth.search.scorers import Embedder
 
 ABOUT, VECTORS, HASHES, LOCK = FILES = "index.json", "vectors.npy", "hashes.npy", ".sloth.lock"
+PASSAGES = "passages"  # an index inside it, of the long documents' passages
 INDEX_FORMAT = 2
 MODEL = re.compile(r"[0-9a-f]{64} (fp32|bf16|int8)( .+)?")
 PROBES, TOLERANCE = 8, 2e-6  # documents that vouch for an index of format 1, and how far a vector may be off
@@ -48,7 +48,7 @@ class Index:
 
     def __init__(self, folder: Path, texts: Sequence[str], embedder: "Embedder") -> None:
         self.folder, self.texts, self.embedder = folder.expanduser(), texts, embedder
-        self.model = embedder.identity
+        self.model = embedder.identity()
         digests = [hashlib.blake2b(text.encode(), digest_size=16).digest() for text in texts]
         self.hashes = np.array(digests, "S16")
 
@@ -65,13 +65,6 @@ class Index:
             raise SlothError(
                 f"Could not keep an index in {self.folder}: {error.strerror or error}."
             ) from error
-
-    def may_be_long(self) -> list[int]:
-        """The places of all texts but those that it holds uncut, which so need no tokenising."""
-        with suppress(OSError):
-            if _is_ours(self.folder / ABOUT) and isinstance(stored := self._read(), Stored):
-                return np.flatnonzero((stored.rows < 0) | stored.are_cut).tolist()
-        return list(range(len(self.texts)))
 
     def _read(self) -> Stored | str:
         """What the index has of this corpus, or why it has nothing."""
@@ -165,7 +158,7 @@ def _is_ours(path: Path) -> bool:
 
 def check_outside_index(output: Path | None, folder: Path) -> None:
     """Refuse an output in the place of a file of the index, whether that exists yet or not."""
-    files = [Path(os.path.realpath(folder.expanduser() / name)) for name in FILES]
+    files = [Path(os.path.realpath(folder.expanduser() / name)) for name in (*FILES, PASSAGES)]
     if output is None:
         check_no_overwrite(files, ["-"], loss="the index")
         return

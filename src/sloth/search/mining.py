@@ -43,7 +43,7 @@ class Miner:
             for query, vector, by_vector, by_word in found:
                 turns = zip_longest(by_vector.places, by_word.places[by_word.scores > 0])
                 places = np.array(list(dict.fromkeys(at for turn in turns for at in turn if at is not None)))
-                cosines = searcher.cosines(vector, places)
+                cosines = searcher.nearest_parts(vector, places)[0]
                 for positive in self.positives[query]:
                     own_cosine = float(next(answer_vectors) @ vector)
                     is_safe = cosines < own_cosine - self.margin * abs(own_cosine)

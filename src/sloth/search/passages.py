@@ -1,66 +1,83 @@
-"""Long documents in overlapping passages, so that a query can match any part of one."""
+"""The rest of long documents in overlapping passages, so that a query can match any part of one."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sloth.data.tokenizer import Tokenizer, in_chunks
+from sloth.data.collection import Hits
+from sloth.data.tokenizer import in_chunks
+from sloth.search.index import PASSAGES, Index
 from sloth.search.neighbours import top_k
+from sloth.search.scorers import Embedder
 
 OVERLAP = 0.125  # of a passage, so that a sentence at its end is whole in the next
-MARGIN = 4  # tokens, since a passage that starts inside a word may be tokenised otherwise
+MOST_HITS = 2**22  # held at a time
 
 
 class Passages:
-    """A document that fits is its own only passage."""
+    """Of the documents at `places`. Each one's own vector stands for its first passage."""
 
     def __init__(
-        self, documents: Sequence[str], to_split: Sequence[int], tokenizer: Tokenizer, prompt: str
+        self, documents: Sequence[str], places: list[int], embedder: Embedder, index: Path | None
     ) -> None:
-        room = tokenizer.max_length - tokenizer.length(tokenizer.tokenize([("",)], prompt)[0])
-        # No token is shorter than a byte, but for a mark of the start.
-        may_be_long = [place for place in to_split if len(documents[place].encode()) >= room]
-        parts = {}
-        for chunk in in_chunks(may_be_long, lambda place: len(documents[place])):
-            texts = [documents[place] for place in chunk]
-            encodings = tokenizer.backend.encode_batch(texts, add_special_tokens=False)
-            for place, text, encoding in zip(chunk, texts, encodings, strict=True):
-                if len(encoding) > room:
-                    parts[place] = _split(text, encoding.offsets, max(room - MARGIN, 1))
-        self.are_split = bool(parts)
-        self.texts = [part for place, text in enumerate(documents) for part in parts.get(place, (text,))]
-        self.counts = np.ones(len(documents), dtype=np.int64)
-        self.counts[list(parts)] = list(map(len, parts.values()))
-        self.starts = np.concatenate([[0], self.counts.cumsum()])
-        self.owners = np.repeat(np.arange(len(documents)), self.counts)
+        self.firsts: dict[int, str] = {}
+        self.spans: dict[int, slice] = {}  # of each document's other passages, in `texts`
+        self.texts: list[str] = []
+        for place, (first, *others) in zip(
+            places, _split([documents[at] for at in places], embedder), strict=True
+        ):
+            self.firsts[place], self.spans[place] = (
+                first,
+                slice(len(self.texts), len(self.texts) + len(others)),
+            )
+            self.texts += others
+        self.counts = [span.stop - span.start for span in self.spans.values()]
+        self.owners = np.repeat(places, self.counts)
+        if index:
+            self.vectors = torch.from_numpy(Index(index / PASSAGES, self.texts, embedder).load().vectors)
+        else:
+            self.vectors = embedder.directions(self.texts, embedder.document_prompt)
 
-    def top_k(self, queries: Tensor, vectors: Tensor, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The cosines and places of each query's best documents. Each is as good as its best passage."""
-        count = min(count, len(self.counts))
-        enough = int(np.sort(self.counts)[-count:].sum()) if self.are_split else count
-        scores, places = [], []
-        for some in queries.split(max(2**22 // enough, 1)):
-            for cosines, passages in zip(*map(torch.Tensor.numpy, top_k(some, vectors, enough)), strict=True):
-                owners = self.owners[passages]
-                firsts = np.sort(np.unique(owners, return_index=True)[1])[:count]
-                scores.append(cosines[firsts].clip(-1, 1))
-                places.append(owners[firsts])
-        return np.array(scores), np.array(places)
+    def merged(self, queries: Tensor, by_start: list[Hits], count: int) -> Iterator[Hits]:
+        """Each query's best documents, where a document is as good as its best passage."""
+        enough, usual = sum(sorted(self.counts)[-count:]), iter(by_start)
+        for some in queries.split(max(MOST_HITS // enough, 1)):
+            for scores, rows in zip(
+                *(each.numpy() for each in top_k(some, self.vectors, enough)), strict=True
+            ):
+                own = next(usual)
+                both = Hits(
+                    np.append(own.places, self.owners[rows]), np.append(own.scores, scores.clip(-1, 1))
+                ).best()
+                kept = np.sort(np.unique(both.places, return_index=True)[1])[:count]
+                yield Hits(both.places[kept], both.scores[kept])
 
-    def best(self, query: Tensor, vectors: Tensor, documents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each of these documents, the cosine and the place of its best passage."""
-        ends = self.counts[documents].cumsum()
-        places = np.arange(ends[-1]) + np.repeat(self.starts[documents + 1] - ends, self.counts[documents])
-        cosines = vectors.numpy()[places] @ query.numpy()
-        best = [start + cosines[start:end].argmax() for start, end in pairwise([0, *ends.tolist()])]
-        return cosines[best], places[best]
+    def best(self, query: Tensor, place: int, start: float) -> tuple[float, str]:
+        """The cosine and the text of a long document's best passage. `start` is the cosine of its first."""
+        span = self.spans[place]
+        cosines = self.vectors[span] @ query
+        best = int(cosines.argmax())
+        return (
+            (float(cosines[best]), self.texts[span.start + best])
+            if cosines[best] > start
+            else (start, self.firsts[place])
+        )
 
 
-def _split(text: str, spans: list[tuple[int, int]], size: int) -> list[str]:
-    """`spans` are those of its tokens. All passages have `size` of them."""
-    count = -(-(len(spans) - size) // max(int(size * (1 - OVERLAP)), 1)) + 1
-    firsts = np.linspace(0, len(spans) - size, count).round().astype(int)
-    return [text[spans[first][0] : spans[first + size - 1][1]].strip() for first in firsts]
+def _split(texts: list[str], embedder: Embedder) -> Iterator[list[str]]:
+    """Each in two or more passages of the model's length."""
+    tokenizer = embedder.encoder.tokenizer
+    size = max(
+        tokenizer.max_length - tokenizer.length(tokenizer.tokenize([("",)], embedder.document_prompt)[0]), 1
+    )
+    for chunk in in_chunks(texts, len):
+        for text, encoding in zip(
+            chunk, tokenizer.backend.encode_batch(chunk, add_special_tokens=False), strict=True
+        ):
+            spans, beyond = encoding.offsets or [(0, 0)], max(len(encoding) - size, 0)
+            count = max(-(-beyond // max(int(size * (1 - OVERLAP)), 1)), 1) + 1
+            firsts = np.linspace(0, beyond, count).round().astype(int)
+            yield [text[spans[at][0] : spans[at : at + size][-1][1]].strip() for at in firsts]

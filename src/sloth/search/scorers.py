@@ -1,8 +1,9 @@
 """The two ways in which a model says how well a document answers a query."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -73,6 +74,11 @@ class Embedder(Scorer):
         self.reads_all = self.encoder.spec.long_texts != "cut"  # in a search, and for duplicates
         self.in_windows = self.encoder.has_windows
 
+    def reading(self, *, in_windows: bool) -> Self:
+        twin = copy.copy(self)
+        twin.in_windows = in_windows
+        return twin
+
     def chunks(
         self, texts: Sequence[str], prompt: str | None, *, normalize: bool, width: int | None = None
     ) -> Iterator[np.ndarray]:
@@ -91,9 +97,8 @@ class Embedder(Scorer):
 
     def are_cut(self, texts: Sequence[str], prompt: str | None = None) -> np.ndarray:
         """Whether each text is longer than what its vector is made from."""
-        if self.in_windows:
-            return np.zeros(len(texts), dtype=bool)
-        parts = map(self.predictor.lose_text, self._tokenized(texts, prompt, "Reading"))
+        chunks = self._tokenized(texts, prompt, "Reading")
+        parts = (self.predictor.lose_text(rows, self.in_windows) for rows in chunks)
         return np.concatenate([np.empty(0, dtype=bool), *parts])
 
     def tell_of_cut_texts(self, are_cut: np.ndarray, plural: str) -> None:
@@ -127,7 +132,6 @@ class Embedder(Scorer):
             raise SlothError(f"The model has no prompt named {name:.100}. {suggest(name[:100], prompts)}")
         return prompts.get(name or "")
 
-    @cached_property
     def identity(self) -> dict[str, str]:
         """Equal for embedders that give the same vectors. An index stores it."""
         projection = self.task if self.projects else ""

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from sloth.console import log
-from sloth.data.collection import Hits
+from sloth.data.collection import Corpus, Hits
 from sloth.errors import SlothError, flag
 from sloth.search.index import Index
 from sloth.search.lexical import Bm25, top_of
+from sloth.search.neighbours import top_k
 from sloth.search.passages import Passages
 from sloth.search.scorers import Embedder, Reranker
 
@@ -84,27 +85,21 @@ class Searcher:
             )
 
     @cached_property
-    def passages(self) -> Passages:
-        embedder, documents, to_split = self.embedder, self.documents, list[int]()
-        assert embedder
-        if embedder.encoder.has_windows or (embedder.reads_all and not self.method.is_benchmark):
-            index = self.method.index and Index(self.method.index, documents, embedder)
-            to_split = index.may_be_long() if index else list(range(len(documents)))
-        return Passages(documents, to_split, embedder.encoder.tokenizer, embedder.document_prompt)
-
-    @cached_property
-    def vectors(self) -> Tensor:
-        """Of the passages."""
-        embedder, texts = self.embedder, self.passages.texts
-        assert embedder
-        if self.method.index:
-            stored = Index(self.method.index, texts, embedder).load()
+    def _corpus(self) -> tuple[Tensor, Passages | None]:
+        """The vector of each document's start, and the rest of those that are long."""
+        assert self.embedder
+        embedder, index = self.embedder.reading(in_windows=False), self.method.index
+        if index:
+            stored = Index(index, self.documents, embedder).load()
             vectors, are_cut = torch.from_numpy(stored.vectors), stored.are_cut
         else:
-            vectors = embedder.directions(texts, embedder.document_prompt)
-            are_cut = embedder.are_cut(texts, embedder.document_prompt)
+            vectors = embedder.directions(self.documents, embedder.document_prompt)
+            are_cut = embedder.are_cut(self.documents, embedder.document_prompt)
+        reads_all = embedder.encoder.has_windows if self.method.is_benchmark else embedder.reads_all
+        if reads_all and are_cut.any():
+            return vectors, Passages(self.documents, np.flatnonzero(are_cut).tolist(), embedder, index)
         embedder.tell_of_cut_texts(are_cut, "documents")
-        return vectors
+        return vectors, None
 
     @cached_property
     def bm25(self) -> Bm25:
@@ -129,30 +124,37 @@ class Searcher:
         """With the queries' vectors."""
         assert self.embedder
         vectors = self.embedder.directions(queries, self.embedder.query_prompt)
-        scores, places = self.passages.top_k(vectors, self.vectors, count)
-        return vectors, list(map(Hits, places, scores))
+        starts, passages = self._corpus
+        scores, places = top_k(vectors, starts, count)
+        found = list(map(Hits, places.numpy(), scores.clamp(-1, 1).numpy()))
+        return vectors, list(passages.merged(vectors, found, count)) if passages else found
 
-    def cosines(self, query: Tensor, places: np.ndarray) -> np.ndarray:
-        return self.passages.best(query, self.vectors, places)[0]
+    def nearest_parts(self, query: Tensor, places: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        """The cosine and the text of each of these documents; of a long one, those of its best passage."""
+        starts, passages = self._corpus
+        cosines, texts = starts.numpy()[places] @ query.numpy(), [self.documents[at] for at in places]
+        for row, place in enumerate(places.tolist()):
+            if passages and place in passages.spans:
+                cosines[row], texts[row] = passages.best(query, place, cosines[row])
+        return cosines, texts
 
-    def best_texts(self, query: str, places: np.ndarray) -> list[str]:
-        """Of each document, the passage that is nearest the query."""
-        if not (self.embedder and self.passages.are_split):
-            return [self.documents[place] for place in places]
-        (vector,) = self.embedder.directions([query], self.embedder.query_prompt)
-        return [self.passages.texts[each] for each in self.passages.best(vector, self.vectors, places)[1]]
+    def best_passages(self, query: str, places: np.ndarray) -> list[str] | None:
+        """None if no document of the corpus is read in passages."""
+        if not (self.embedder and self._corpus[1]):
+            return None
+        return self.nearest_parts(self.embedder.directions([query], self.embedder.query_prompt)[0], places)[1]
 
-    def with_passages(self, query: str, hits: Hits, listed: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        if not (self.embedder and self.passages.are_split):
-            return listed
-        texts = self.best_texts(query, hits.places)
-        return [hit | {"passage": text} for hit, text in zip(listed, texts, strict=True)]
+    def listed(self, query: str, hits: Hits, corpus: Corpus) -> list[dict[str, Any]]:
+        found = hits.listed(corpus)
+        for hit, text in zip(found, self.best_passages(query, hits.places) or (), strict=False):
+            hit["passage"] = text
+        return found
 
     def blends(self, queries: Sequence[str], count: int = BLENDED) -> Iterator[Blend]:
         for vector, hits, lexical in zip(*self.dense(queries, count), self.bm25.scores(queries), strict=True):
             matching = top_of(lexical, count)
             places = np.union1d(hits.places, matching.places[matching.scores > 0])
-            dense = self.cosines(vector, places)
+            dense = self.nearest_parts(vector, places)[0]
             yield Blend(places, _stretched(dense), _stretched(lexical[places]))
 
     def _retrieve(self, queries: Sequence[str], count: int) -> list[Hits]:
@@ -171,7 +173,8 @@ class Searcher:
         pairs = [
             (query, text)
             for query, hits in zip(queries, found, strict=True)
-            for text in self.best_texts(query, hits.places[:depth])
+            for text in self.best_passages(query, hits.places[:depth])
+            or (self.documents[at] for at in hits.places[:depth])
         ]
         for hits, scores in zip(found, self.reranker.score(pairs).reshape(len(found), -1), strict=True):
             rest = hits.scores[depth:] - hits.scores[0] + scores.min() - 1  # they follow, in their own order

@@ -58,6 +58,7 @@ def open_model(name: str | Path, specs: Sequence[TaskSpec] = ()) -> SavedModel:
         cosine.boundary.data.fill_(-1)
     saved = SavedModel.of(encoder.eval(), folder, str(name))
     saved.reads_either, saved.similarity = not (spec.has_vectors or specs), spec.similarity
+    saved.is_checkpoint = True
     return saved
 
 

@@ -43,6 +43,7 @@ class SavedModel:
     encoder: Encoder
     reads_either: bool = False  # its tasks are one head's, for a text and for a pair; the likelier is first
     similarity: str = "cosine"  # what a checkpoint's own library compares its vectors by
+    is_checkpoint: bool = False  # of another library, whose numbers it must give
     baselines: dict[str, dict[str, Baseline]] = field(default_factory=dict)  # of each task's blend, by name
 
     @classmethod

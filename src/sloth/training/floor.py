@@ -1,5 +1,6 @@
 """The baselines of a run: fitting them on its split, and keeping a model that is no worse than any."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -78,9 +79,28 @@ class TaskFloor:
         }
         return Blender(self.task, self.held, {ENCODER: encoder.reading.outputs} | outputs).best(to_reach)
 
-    def final(self, name: str) -> Baseline:
-        """Fitted on every row that the encoder was."""
-        return self._fit(name, self.train) if self.folds else self.fitted[name]
+    def install(self, saved: SavedModel, blend: Blend, encoder: HeldReading, reason: str) -> Reading:
+        """Put the blend in the model, with baselines that have learnt from every row that its encoder has."""
+        task, name, outputs = self.task, self.task.spec.name, encoder.reading.outputs
+        if blend.baselines:
+            has_cells = torch.tensor(list(map(task.spec.has_cells, self.held.texts)))
+            outputs = blend.mix({ENCODER: outputs} | self.outputs, has_cells)
+            saved.baselines[name] = {
+                each: self._fit(each, self.train) if self.folds else self.fitted[each]
+                for each in blend.baselines
+            }
+        are_cosines = isinstance(saved.encoder.head(name), PrototypeHead)
+        record = {
+            "reason": reason,
+            "score": self.score(outputs)[task.metric],
+            "export_calibration": task.calibrate(encoder.of_starts, self.held.labels or [], are_cosines),
+            "export_score": self.score(encoder.of_starts)[task.metric],
+        }
+        saved.spec.blends[name] = blend.model_copy(update=record)
+        own = saved.encoder.tasks[name]
+        own.spec = replace(own.spec, table_fields=task.spec.table_fields if "trees" in blend.weights else ())
+        saved.spec.tasks = [each.spec for each in saved.encoder.tasks.values()]
+        return encoder.reading._replace(outputs=outputs)
 
     def _fit(self, name: str, rows: Examples) -> Baseline:
         rows = self._sample(rows, CHEAPER * self.share * len(rows))
@@ -114,32 +134,32 @@ class Floor:
         self.tasks = {each.task.name: TaskFloor(each, folds, frozen, min(share, 1)) for each in scored}
 
     def settle(
-        self, tuned: SavedModel, readings: Mapping[str, HeldReading]
-    ) -> tuple[SavedModel, dict[str, HeldReading], dict[str, Any]]:
-        """The model to keep, its encoder's readings, and what metrics.json says of the choice."""
+        self, tuned: SavedModel, held: Mapping[str, HeldReading]
+    ) -> tuple[SavedModel, dict[str, Reading], dict[str, Any]]:
+        """The model to keep, its reading of the held-out rows, and what metrics.json says of the choice.
+
+        That reading is by parts that never saw the rows. The saved ones may have learnt from them since.
+        """
         tasks = {name: own for name, own in self.tasks.items() if Baseline.suits(tuned.encoder.tasks[name])}
-        if not tasks:
-            return tuned, dict(readings), {}
         blends_all = self.settings.baselines == "blend"
         allowed = PART_NAMES.keys() if blends_all else {"trees"}  # which dataset.fields asks for
-        saved, kept = tuned, dict(readings)
-        weighed = {name: own.weigh(readings[name], allowed) for name, own in tasks.items()}
+        saved, encoders = tuned, held
+        weighed = {name: own.weigh(held[name], allowed) for name, own in tasks.items()}
         if blends_all and tasks.keys() == tuned.encoder.tasks.keys():
             others = {name: own.weigh(own.frozen, allowed) for name, own in tasks.items()}
             if _rank(others, weighed, 1 + LEAST_GAIN) < _rank(weighed, weighed, 1):
                 saved, weighed = self._frozen_model(tuned), others
-                kept = {name: own.frozen for name, own in tasks.items()}
-        record: dict[str, Any] = {"baselines": {}, "blend": {}}
+                encoders = {name: own.frozen for name, own in tasks.items()}
+        readings = {name: each.reading for name, each in encoders.items()}
+        record = defaultdict[str, dict[str, Any]](dict)
         for name, own in tasks.items():
+            renamed = {} if saved is tuned else {ENCODER: FROZEN}
+            shares = {renamed.get(part, part): share for part, share in weighed[name].shares.items()}
+            readings[name] = own.install(saved, weighed[name].blend, encoders[name], describe_blend(shares))
+            record["blend"][name] = {"shares": shares, ENCODER: own.score(held[name].reading.outputs)}
             for baseline, scores in own.scores.items():
                 record["baselines"].setdefault(baseline, {})[name] = scores
-            encoder = ENCODER if saved is tuned else FROZEN
-            shares = {
-                encoder if part == ENCODER else part: share for part, share in weighed[name].shares.items()
-            }
-            record["blend"][name] = {"shares": shares, ENCODER: own.score(readings[name].reading.outputs)}
-            _install(saved, own, weighed[name].blend, kept[name], describe_blend(shares))
-        return saved, kept, record
+        return saved, readings, record
 
     def _frozen_model(self, tuned: SavedModel) -> SavedModel:
         encoder = untouched_encoder(self.settings, tuned.spec.tasks).to(tuned.encoder.device)
@@ -153,24 +173,3 @@ class Floor:
 def _rank(ours: Mapping[str, Weighed], usual: Mapping[str, Weighed], handicap: float) -> tuple[float, float]:
     losses = (handicap * own.loss / max(usual[name].loss, 1e-9) for name, own in ours.items())
     return sum(own.shortfall for own in ours.values()), sum(losses)
-
-
-def _install(saved: SavedModel, floor: TaskFloor, blend: Blend, encoder: HeldReading, reason: str) -> None:
-    task, name, labels = floor.task, floor.task.spec.name, floor.held.labels or []
-    has_cells = torch.tensor(list(map(task.spec.has_cells, floor.held.texts)))
-    are_cosines = isinstance(saved.encoder.head(name), PrototypeHead)
-    saved.spec.blends[name] = blend.model_copy(
-        update={
-            "reason": reason,
-            "score": floor.score(blend.mix({ENCODER: encoder.reading.outputs} | floor.outputs, has_cells))[
-                task.metric
-            ],
-            "export_calibration": task.calibrate(encoder.of_starts, labels, are_cosines),
-            "export_score": floor.score(encoder.of_starts)[task.metric],
-        }
-    )
-    if blend.baselines:
-        saved.baselines[name] = {baseline: floor.final(baseline) for baseline in blend.baselines}
-    own = saved.encoder.tasks[name]
-    own.spec = replace(own.spec, table_fields=task.spec.table_fields if "trees" in blend.weights else ())
-    saved.spec.tasks = [each.spec for each in saved.encoder.tasks.values()]

@@ -15,7 +15,7 @@ from sloth.data.tokenizer import characters_in
 from sloth.datasets.from_settings import sample_rows
 from sloth.evaluation import describe_dev_sets, evaluate
 from sloth.evaluation.rows import write_test_predictions
-from sloth.inference.predictor import Predictor
+from sloth.inference.predictor import Predictor, Reading
 from sloth.lightning.data import SlothDataModule
 from sloth.model import Model
 from sloth.runs.folder import RunFolder
@@ -80,16 +80,16 @@ def _complete(
     dev_sets: Mapping[TaskSpec, Examples],
     datasets: list[Dataset],
     held: HeldOut | None,
-) -> tuple[Model, dict[str, HeldReading]]:
-    """The model with its blends and its lexicon, and what its encoder makes of dev."""
+) -> tuple[Model, dict[str, Reading]]:
+    """The model with its blends and its lexicon, and what it makes of dev."""
     tuned.saved.spec.calibration.clear()  # training, or an earlier attempt, has left some
     tuned.saved.spec.blends, tuned.saved.baselines = {}, {}
-    readings = {
+    encoders = {
         spec.name: held.reading if held else HeldReading.of(tuned, spec.name, dev)
         for spec, dev in dev_sets.items()
         if not make_task(spec).has_queries
     }
-    saved, readings, record = floor.settle(tuned.saved, readings)
+    saved, readings, record = floor.settle(tuned.saved, encoders)
     folder.update(**record)
     if floor.settings.dataset.is_users and not make_task(datasets[0].task).has_queries:
         texts = [text for each in datasets for row in each.train.texts for text in each.task.full_texts(row)]
@@ -104,14 +104,14 @@ def _score_dev(
     model: Model,
     dev_sets: Mapping[TaskSpec, Examples],
     datasets: list[Dataset],
-    readings: Mapping[str, HeldReading],
+    readings: Mapping[str, Reading],
     folds: int | None,
     untouched: Mapping[str, Scores],
 ) -> None:
     seen = None if folds else {plain(text) for each in datasets for row in each.train.texts for text in row}
     scores = {}
     for name, dev in ((spec.name, dev) for spec, dev in dev_sets.items()):
-        reading = readings[name].reading if name in readings else None
+        reading = readings.get(name)
         found = evaluate(model, dev, name, calibrate=True, reading=reading, untouched=untouched.get(name))
         found.write(folder.path, "dev", seen)
         scores[name] = found.scores | ({"folds": folds} if folds else {})
