@@ -19,6 +19,7 @@ from sloth.runs.folder import RunFolder
 from sloth.runs.own_code import code_checksums
 from sloth.runs.reading import Run
 from sloth.settings import fingerprint
+from sloth.store.hub import AUTO
 from sloth.training.run import Job
 from sloth.training.worker import launch
 
@@ -47,7 +48,10 @@ def run_job(config: dict[str, Any], sweep_dir: Path) -> float:
         settings = make_settings(config)
         filled = without_data(settings)
         # Named by what decides the result: equal jobs meet in one folder, and a grown grid reuses old ones.
-        folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(filled.recipe() | code_checksums(filled))}")
+        recipe = filled.recipe() | code_checksums(filled)
+        if settings.dataset.is_users and settings.backbone.name == AUTO:  # the data will decide
+            recipe["backbone"]["name"] = AUTO
+        folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(recipe)}")
         _note(folder, "started")
         place = {"output_dir": str(folder.path)}
         recorded = filled.as_dict() | place

@@ -155,3 +155,23 @@ def test_a_title_makes_a_pair_only_if_its_likeness_to_the_body_counts():
     assert load_user_dataset(table, fields="auto").task.text_columns == ("headline", "body")
     task = load_user_dataset([row | {"label": draw.randrange(2)} for row in table], fields="auto").task
     assert (task.text_columns, task.fields) == (("body",), ("headline",))
+
+
+def test_a_category_that_is_named_like_a_title_can_give_the_label_away():
+    table = [
+        row | {"summary": {"urgent": "world news", "calm": "politics"}[row["label"]]} for row in tickets()
+    ]
+    assert "summary" not in load_user_dataset(table, fields="auto").task.fields
+
+
+def test_a_semicolon_file_has_decimal_commas(tmp_path):
+    (tmp_path / "rows.csv").write_text("text;weight;label\na red box;2,125;0\na blue box;2,12;1\n")
+    texts = load_user_dataset(tmp_path / "rows.csv", fields=["weight"]).train.texts
+    assert [as_number(row.cells["weight"]) for row in texts] == [2.125, 2.12]
+
+
+def test_rows_with_no_text_are_not_copies_of_one_row():
+    table = [row | {"text": row["text"] * (at % 4 > 0)} for at, row in enumerate(two_labels())]
+    keys = {"text": "text", "label": ["type", "level.now"], "dev_fraction": 0.3}
+    first, _ = load_datasets(SlothDataModule(train=table, **keys).settings, {"train": table})
+    assert ("",) in first.train.texts and ("",) in first.dev.texts

@@ -1,5 +1,7 @@
 """Choosing a backbone by the texts, and what a model cannot read."""
 
+import random
+
 import pandas as pd
 import pytest
 import torch
@@ -8,9 +10,12 @@ from made_up import fit, keyword_rows
 
 import sloth
 from sloth.config import compose_settings
+from sloth.data.legibility import Lexicon
 from sloth.lightning import CrossEncoderModule, build
 from sloth.planning.plan import read_and_plan
+from sloth.runs.reading import PLAN_VERSION
 from sloth.store.hub import presets
+from sloth.store.tokenizer_files import read_tokenizer
 
 ENGLISH = ["The room was clean and the staff were kind", "I would not stay at this hotel again"]
 FOREIGN = {
@@ -115,9 +120,28 @@ def test_a_fit_of_the_rows_in_use_resumes_exactly(tiny_bert, tmp_path):
         module, data = build(
             keyword_rows(), backbone=tiny_bert, reg="smart", optim=optim, **{"backbone.rows_in_use": True}
         )
-        (trainer := stock_trainer(max_epochs=epochs, limit_val_batches=0)).fit(module, datamodule=data, **keys)
+        (trainer := stock_trainer(max_epochs=epochs, limit_val_batches=0)).fit(
+            module, datamodule=data, **keys
+        )
         trainer.save_checkpoint(tmp_path / f"{epochs}.ckpt")
         return module.state_dict()
 
     fitted(1)
     assert identical(fitted(2), fitted(2, ckpt_path=tmp_path / "1.ckpt"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keys", [[], ["budget=10m"], ["few_shot=false"]])
+def test_a_resumed_run_plans_as_it_began(backbones, keys):
+    settings = compose_settings(["dataset=file", *keys])
+    first = read_and_plan(settings, data := {"train": table(FOREIGN["es"], 200)}).settings
+    earlier = first.as_dict() | {"provenance": {"plan": PLAN_VERSION}}
+    assert read_and_plan(settings, data, earlier=earlier).settings.recipe() == first.recipe()
+
+
+@pytest.mark.slow
+def test_among_names_a_new_name_is_no_nonsense(hub):
+    tokenizer, draw = read_tokenizer(hub(presets()["minilm"]), 128), random.Random(0)
+    names = ["".join(draw.choices("bdgkrzaou", k=8)) for _ in range(200)]
+    found = Lexicon.of(names[:100], tokenizer).are_nonsense([*names[100:], FOREIGN["zh"][0]], tokenizer)
+    assert found.tolist() == [False] * 100 + [True]

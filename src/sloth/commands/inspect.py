@@ -25,7 +25,7 @@ def inspect(
     backbone: Annotated[
         str | None,
         typer.Option(
-            help="Whose tokens to count: a preset, hub id or folder. [default: minilm, if downloaded]"
+            help="Whose tokens to count: a preset, hub id or folder. [default: auto, if minilm is downloaded]"
         ),
     ] = None,
     max_length: Annotated[

@@ -21,6 +21,7 @@ UNREADABLE = 0.6  # the share of a text's letters that is lost
 # A word is lost above so many tokens to a letter, or above this share of unknown tokens.
 FOR_LATIN, FOR_SYLLABLES, FOR_OTHERS, UNKNOWN_SHARE = 0.39, 1.6, 0.85, 0.15
 REAL_VOCABULARY = 10_000  # tokens. A smaller one spells out ordinary words too
+MOST_ODD = 0.03  # the share of training texts with only new, odd words, up to which such a text is nonsense
 SAMPLE, TOLERATED = 20_000, 99  # of the training texts: how many are read, and the percentile that passes
 
 
@@ -43,15 +44,16 @@ class Lexicon(BaseModel):
     limit: float  # the share of odd words that its own texts stay within
 
     @classmethod
-    def of(cls, texts: Sequence[str], tokenizer: Tokenizer) -> Self | None:
+    def of(cls, texts: Sequence[str], tokenizer: Tokenizer, earlier: "Lexicon | None" = None) -> Self | None:
         if tokenizer.backend.get_vocab_size() < REAL_VOCABULARY:
             return None
         rows = list(map(words_in, dict.fromkeys(texts[:: len(texts) // SAMPLE + 1])))
         counts = Counter(chain.from_iterable({*map(_hash, row)} for row in rows))
         odd = _lost(set(chain(*rows)), tokenizer, by_spelling=True)
         as_if_new = _shares(rows, {word for word in odd if counts[_hash(word)] == 1})
-        limit = np.clip(np.percentile(as_if_new, TOLERATED), UNREADABLE, 0.99)
-        hashes = np.array(sorted({*map(_hash, odd)}), "<u4").tobytes()
+        is_of_names = (as_if_new == 1).mean() > MOST_ODD  # or of codes, which no spelling tells from nonsense
+        limit = 1 if is_of_names else np.clip(np.percentile(as_if_new, TOLERATED), UNREADABLE, 0.99)
+        hashes = np.array(sorted({*map(_hash, odd), *(earlier._known if earlier else ())}), "<u4").tobytes()
         return cls.model_construct(hashes=hashes, limit=float(limit))
 
     @cached_property
@@ -59,6 +61,8 @@ class Lexicon(BaseModel):
         return set(np.frombuffer(self.hashes, "<u4").tolist())
 
     def are_nonsense(self, texts: Sequence[str], tokenizer: Tokenizer) -> np.ndarray:
+        if self.limit == 1:
+            return lost_shares(texts, tokenizer) > UNREADABLE
         rows = list(map(words_in, texts))
         new = {word for word in set(chain(*rows)) if _hash(word) not in self._known}
         return _shares(rows, _lost(new, tokenizer, by_spelling=True)) > self.limit

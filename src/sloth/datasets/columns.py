@@ -16,6 +16,7 @@ from sloth.tables.cells import MAX_DEPTH, is_sequence, looks_numeric
 SAMPLE_ROWS = 2000
 # A word, or one character of a script that is written without spaces (Thai to Burmese, and CJK).
 WORD = re.compile(r"[\u0e00-\u109f\u3040-\u9fff]|(?<!\S)[^\s\w]*[^\W\d_][^\s\u0e00-\u109f\u3040-\u9fff]*")
+DECIMAL_COMMA = re.compile(r"^([-+−]?\d+),(\d+)$")
 CODE = re.compile(r"[A-Za-z_#-]*[0-9][A-Za-z0-9_-]*(\.0)?")
 
 
@@ -151,6 +152,8 @@ def row_reader(table: Table, text: Sequence[int], task: TaskSpec | None) -> Call
 
     def read(row: Row) -> Texts:
         cells = {name: cell_text(row[place]) for name, place in fields.items()}
+        if table.read_as.get("separator") == "semicolon":  # as spreadsheets save where the mark is a comma
+            cells = {name: DECIMAL_COMMA.sub(r"\1.\2", cell) for name, cell in cells.items()}
         return Described.of((cell_text(row[place]) for place in text), cells)
 
     return read

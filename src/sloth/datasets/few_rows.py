@@ -70,7 +70,9 @@ def folds_to_run(asked: int | None, rows: int) -> int:
 
 def deal_folds(examples: Examples, folds: int, seed: int) -> list[list[int]]:
     """Each class is spread evenly. Copies of a text stay together, and a class's only text is in no fold."""
-    copies = group_by(tuple(map(plain, texts)) for texts in examples.texts)
+    copies = group_by(
+        tuple(map(plain, texts)) if any(texts) else row for row, texts in enumerate(examples.texts)
+    )
     classes, by_class = rarest_classes(examples.labels or []), dict[object, list[list[int]]]()
     for rows in random.Random(seed).sample(copies, len(copies)):
         by_class.setdefault(classes[rows[0]], []).append(rows)

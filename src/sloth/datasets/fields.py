@@ -33,7 +33,9 @@ ANSWER_WORDS |= {"split", "fold"}
 DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}")
 
 
-def with_one_text(loaded: ExampleTable, kind: str | None) -> ExampleTable:
+def with_one_text(
+    loaded: ExampleTable, kind: str | None, fields: str | Sequence[str] = "auto"
+) -> ExampleTable:
     """Two texts are no pair if one is a title or there are more columns, unless their likeness counts."""
     table, own = loaded.table, loaded.text_names
     if (
@@ -48,7 +50,10 @@ def with_one_text(loaded: ExampleTable, kind: str | None) -> ExampleTable:
     others = [
         each for each in columns if each not in texts and each.position not in loaded.label and not each.is_id
     ]
-    is_table = any(map(names.names_title, own)) or len(others) >= TABLE_COLUMNS
+    is_named = fields != "auto" and any(find_column(table, name) in loaded.text for name in fields)
+    is_table = (
+        is_named or any(map(names.names_title, own)) or (fields == "auto" and len(others) >= TABLE_COLUMNS)
+    )
     if not is_table or QUERY_WORDS & {word for name in own for word in names.words(name)}:
         return loaded
     first = loaded.by_task()[0]
@@ -191,7 +196,8 @@ class Judge:
         return [cell_text(row[column.position]) for row in self.rows]
 
     def leak(self, column: Column, cells: list[str]) -> str | None:
-        if _is_prose(column) and not _are_numbers(cells):  # which may fairly tell the label, but not quote it
+        is_category = column.repeats and column.distinct <= MOST_CATEGORIES
+        if _is_prose(column) and not (is_category or _are_numbers(cells)):  # it may tell, but not quote
             leaks = self._quoted_share(cells) >= GIVES_CLASS_AWAY
         else:
             unexplained = ((self._out_of_bag([cells], 1) - self.targets) ** 2).mean(0).sum()

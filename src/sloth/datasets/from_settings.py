@@ -120,19 +120,23 @@ def _with_shared_dev(datasets: list[Dataset], split: Callable[[Dataset], Dataset
     """A row of several tasks is held out for all of them or for none. The smallest task draws first."""
     if len(datasets) < 2 or datasets[0].dev:
         return list(map(split, datasets))
-    held, decided = set[Texts](), set[Texts]()
+
+    def keys(rows: Examples | None) -> list[Texts | str]:
+        pairs = zip(rows.texts, rows.ids, strict=True) if rows else ()
+        return [row_key(texts) if any(texts) else name for texts, name in pairs]
+
+    held, decided = set[Texts | str](), set[Texts | str]()
     for dataset in sorted(datasets, key=lambda each: len(each.train)):
-        new = [row for row, texts in enumerate(dataset.train.texts) if row_key(texts) not in decided]
+        new = [row for row, key in enumerate(keys(dataset.train)) if key not in decided]
         if 2 * len(new) > len(dataset.train):
-            held |= row_keys(split(replace(dataset, train=dataset.train.take(new))).dev)
-        decided |= row_keys(dataset.train)
+            held.update(keys(split(replace(dataset, train=dataset.train.take(new))).dev))
+        decided.update(keys(dataset.train))
 
-    def part(rows: Examples, is_dev: bool) -> Examples:
-        return rows.take([at for at, texts in enumerate(rows.texts) if (row_key(texts) in held) == is_dev])
+    def parted(dataset: Dataset) -> Dataset:
+        dev = [row for row, key in enumerate(keys(dataset.train)) if key in held]
+        return replace(dataset, train=dataset.train.without(dev), dev=dataset.train.take(dev) or None)
 
-    return [
-        replace(each, train=part(each.train, False), dev=part(each.train, True) or None) for each in datasets
-    ]
+    return list(map(parted, datasets))
 
 
 def _cut_to_size(dataset: Dataset, settings: DatasetSettings, seed: int) -> Dataset:

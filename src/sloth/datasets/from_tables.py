@@ -93,7 +93,7 @@ def load_user_datasets(
     label = ",".join(label) or None if is_sequence(label) else cast(str | None, label)
     has_fields = needs_labels and fields is not None
     whole = ExampleTable.infer(train, text, label, options, kind, negatives, has_fields)
-    whole = with_one_text(whole, kind) if has_fields and not (text or symmetric) else whole
+    whole = with_one_text(whole, kind, fields or ()) if has_fields and not (text or symmetric) else whole
     tables, datasets = whole.by_task(), list[Dataset]()
     sources = [None if each is None else open_table(each, options) for each in (dev, test)]
     for table in tables:

@@ -62,7 +62,9 @@ class RowEvaluation:
     def _calibrate(self, reading: Reading) -> None:
         if self.task.has_classes:
             (model,), name = self.ensemble.members, self.spec.name
-            are_cosines = isinstance(model.encoder.head(name), PrototypeHead)
+            blend = model.saved.spec.blends.get(name)
+            has_one_scale = not blend or blend.weights == blend.text_weights
+            are_cosines = isinstance(model.encoder.head(name), PrototypeHead) and has_one_scale
             fitted = self.task.calibrate(reading.outputs, self.labels, are_cosines)
             fitted = fitted.model_copy(update={"fitted_on": self.examples.checksum()})
             model.saved.spec.calibration[name] = fitted

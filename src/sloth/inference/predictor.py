@@ -128,15 +128,17 @@ class Predictor:
         return np.array([self.encoder.tokenizer.loses_text(each, in_windows) for each in sequences], bool)
 
     def are_unreadable(self, task: str, texts: Sequence[Texts]) -> np.ndarray:
-        """Whether each row has a text that is nonsense to it, and no other cells to go by."""
+        """Whether each row has a text that is nonsense to it, unless that is empty beside other cells."""
         spec, tokenizer = self.encoder.tasks[task].spec, self.encoder.tokenizer
         flat = [text for row in texts for text in spec.full_texts(row)]
         if lexicon := self.saved.spec.lexicon:
             found = lexicon.are_nonsense(flat, tokenizer)
         else:
             found = lost_shares(flat, tokenizer) > UNREADABLE
-        has_cells = np.array(list(map(spec.has_cells, texts)), dtype=bool)
-        return found.reshape(len(texts), len(spec.text_columns)).any(1) & ~has_cells
+        only_cells = np.array(
+            [spec.has_cells(row) and not any(spec.full_texts(row)) for row in texts], dtype=bool
+        )
+        return found.reshape(len(texts), len(spec.text_columns)).any(1) & ~only_cells
 
     def sequences(self, task: str, rows: Sequence[TokenRow]) -> list[TokenRow]:
         layout = self.encoder.layouts[task]

@@ -20,7 +20,6 @@ from sloth.datasets.health import (
     list_problems,
     measure_lengths,
 )
-from sloth.datasets.label_choice import check_are_one_label
 from sloth.errors import SlothError
 from sloth.nn.architecture import read_architecture
 from sloth.planning.cost import cpu_speed, in_words
@@ -136,8 +135,10 @@ def inspect_file(
             f"{source} is a BEIR folder, which training and evaluate check. Inspect one of its files."
         )
     loaded = ExampleTable.infer(source, text, label, options, kind, has_fields=True)
-    check_are_one_label(loaded.table, loaded.rows, loaded.label or [])
     loaded = loaded if text else with_one_text(loaded, kind)
+    labels_at, (loaded, *other_tasks) = loaded.label or (), loaded.by_task()
+    if other_tasks:
+        log.info(f"Each label column is a task. This shows the first, {loaded.label_name}.")
     task, problems = None, []
     if loaded.poses_ranking(kind):
         task = loaded.infer_task(kind)
@@ -146,7 +147,7 @@ def inspect_file(
             task = loaded.infer_task(kind)
         else:
             problems.append(f"Nothing to learn: {loaded.label_column.name} has fewer than two values.")
-    task = task and with_useful_fields(loaded, task, loaded.label or ())
+    task = task and with_useful_fields(loaded, task, labels_at)
     examples = loaded.labelled(task) if task else loaded.unlabelled()
     dev_examples, tables = None, [loaded.table]
     if dev is not None:

@@ -13,7 +13,7 @@ from sloth.datasets.from_settings import read_datasets
 from sloth.datasets.trained_on import TrainedOn
 from sloth.errors import SlothError
 from sloth.planning.budget import fit_to_budget
-from sloth.planning.cost import GPU_SPEED, Cost, cpu_speed
+from sloth.planning.cost import CPU_SPEED, GPU_SPEED, Cost, cpu_speed
 from sloth.planning.draft import Choice, Draft
 from sloth.planning.idle_keys import idle_keys
 from sloth.planning.recipes import Recipes
@@ -107,7 +107,8 @@ def read_and_plan(
     if not keys.kind and METRIC_ALIASES.get(settings.metric, settings.metric) in QUERY_METRICS:
         keys = keys.model_copy(update={"kind": "ranking"})
     datasets = read_datasets(keys, in_memory, needs_labels=has_labels)
-    speed = GPU_SPEED if settings.budget and _has_gpu(settings) else cpu_speed()
+    speed = CPU_SPEED if settings.trainer.is_distributed else cpu_speed()  # all processes must plan alike
+    speed = GPU_SPEED if settings.budget and _has_gpu(settings) else speed
     start = choose_start(settings, datasets, earlier, speed)
     made = plan(
         settings,

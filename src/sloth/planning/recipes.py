@@ -18,7 +18,7 @@ from sloth.planning.cost import Cost, weights_of
 from sloth.planning.draft import Draft
 from sloth.planning.start import FEW_FOR_A_CLASS, MANY_CLASSES, Start, has_few_classes, names_a_model
 from sloth.settings import DatasetSettings, Settings
-from sloth.store.hub import presets
+from sloth.store.hub import AUTO, presets
 from sloth.tasks import KINDS, Task, make_task
 
 FEW_ROWS = 1000  # or FEW_FOR_A_CLASS of each class, whichever is more
@@ -78,9 +78,19 @@ class Recipes:
     def choose_baselines(self) -> None:
         """A model that the user has named is the one that is saved."""
         asked, was_blended = self.asked, any(blend.baselines for blend in self.start.blends.values())
+        if was_blended and self.has_labels:
+            log.warning(
+                f"{asked.init_from} is a blend, and only its encoder is carried over. The baselines learn "
+                "from this run's rows alone, so include the earlier rows if you can."
+            )
         is_open = not self.names_a_model and (was_blended or not asked.init_from)
         if is_open and asked.dataset.is_users and asked.objective == "labels" and not self.is_search:
             self.draft.choose("baselines", "blend", "so that the model is no worse than a simple one")
+
+    @property
+    def _longest(self) -> int:
+        """A model that keeps a checkpoint's modules keeps its length."""
+        return (self.start if self.draft["backbone.whole"] else self.start.bare()).max_length
 
     def choose_windows(self) -> None:
         """The named data sets and BEIR's are cut, as their published scores are."""
@@ -94,14 +104,14 @@ class Recipes:
         if asked.dataset.name == "beir":
             draft.choose("long_texts", "cut", "as in BEIR's published scores")
         elif self.is_users and not asked.max_length:
-            is_long = lengths.max() > self.start.architecture.max_length
+            is_long = lengths.max() > self._longest
             if is_long or self.start.long_texts == "windows" or not (self.names_a_model or asked.init_from):
                 draft.choose("long_texts", "windows", "so that no part of a long text is lost")
         if draft["long_texts"] != "windows" or self.is_search or self.datasets[0].task.is_pair:
             return
         if self.start.long_texts == "windows":
             draft.choose("max_length", self.start.max_length, "the earlier model's windows are so long")
-        elif self.start.architecture.max_length > WINDOW and (lengths > LONG_TEXT).mean() >= LONG_SHARE:
+        elif self._longest > WINDOW and (lengths > LONG_TEXT).mean() >= LONG_SHARE:
             draft.choose("max_length", WINDOW, "short windows are read faster")
 
     def choose_metric(self) -> None:
@@ -156,7 +166,7 @@ class Recipes:
     def choose_dev(self, inherited: TrainedOn | None, can_cross_validate: bool) -> None:
         """Split the data sets, and cut them to size."""
         draft, keys, given = self.draft, DatasetSettings(**self.draft.config["dataset"]), self.datasets
-        needs_dev = keys.shots or keys.limit or keys.dev_fraction or self.asked.watches_dev
+        needs_dev = keys.shots or keys.limit or keys.dev_fraction or self.asked.watches_dev or len(given) > 1
         holds_out = bool(needs_dev) or not (can_cross_validate and self.is_few_shot)
         if draft.is_outdated or not self.has_labels:  # an outdated run draws the rows that it drew
             inherited = None
@@ -199,7 +209,7 @@ class Recipes:
 
     def _mean_lengths(self, windows: int | None = None) -> dict[str, float]:
         windows = windows if self.draft["long_texts"] == "windows" else 1
-        most = windows and windows * (self.draft["max_length"] or self.start.architecture.max_length)
+        most = windows and windows * (self.draft["max_length"] or self._longest)
         return {name: float(own.clip(0, most).sum(1).mean()) for name, own in self.lengths.items()}
 
     def cost(self, speed: float) -> Cost:
@@ -259,11 +269,7 @@ class Recipes:
         elif self.is_few_shot:
             lr = self.for_width["few_shot_lr"] * (recipes["gentler"] if self._has_few_classes else 1)
             draft.choose("optim.lr", lr, f"for few rows and hidden size {self.width}")
-        elif (
-            self.why_this_backbone
-            and self.width < BASE_WIDTH
-            and self.start.architecture.num_hidden_layers > SHALLOW
-        ):
+        elif self._is_deep_by_choice:
             draft.choose(
                 "optim.lr", self._for_model["lr"] * recipes["gentler"], "for a deep, narrow backbone"
             )
@@ -279,6 +285,11 @@ class Recipes:
         else:
             faster = float(f"{float(draft['optim.lr']) * recipes['head_lr_factor']:.6g}")
             draft.choose("optim.head_lr", faster, "the head is new, so it learns faster than the backbone")
+
+    @property
+    def _is_deep_by_choice(self) -> bool:
+        is_open = self.is_users and self.asked.backbone.name == AUTO and not self.asked.init_from
+        return is_open and self.width < BASE_WIDTH and self.start.architecture.num_hidden_layers > SHALLOW
 
     @property
     def _for_model(self) -> dict[str, float]:

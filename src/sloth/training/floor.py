@@ -124,6 +124,10 @@ class Floor:
         )
         scored = [each for each in datasets if (each.dev or folds) and Baseline.suits(make_task(each.task))]
         if not (is_wanted and scored) or settings.objective != "labels" or settings.trainer.fast_dev_run:
+            if unread := ", ".join(
+                dict.fromkeys(name for each in datasets for name in each.task.table_fields)
+            ):
+                log.warning(f"With no baselines or no rows to score, the model does not read {unread}.")
             return
         log.info("Fitting the baselines.")
         share = BUDGET_SHARE * (settings.budget_seconds or 1e9) / max(plan.cost.reading, 1e-3)

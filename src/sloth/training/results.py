@@ -21,6 +21,7 @@ from sloth.model import Model
 from sloth.runs.folder import RunFolder
 from sloth.runs.reading import SAVED_FILES
 from sloth.store.card import write_card
+from sloth.store.spec import find_model, read_spec
 from sloth.tasks import make_task
 from sloth.training.floor import Floor, HeldReading
 
@@ -93,7 +94,10 @@ def _complete(
     folder.update(**record)
     if floor.settings.dataset.is_users and not make_task(datasets[0].task).has_queries:
         texts = [text for each in datasets for row in each.train.texts for text in each.task.full_texts(row)]
-        saved.spec.lexicon = Lexicon.of(texts, saved.encoder.tokenizer)
+        earlier = (
+            read_spec(find_model(floor.settings.init_from)).lexicon if floor.settings.init_from else None
+        )
+        saved.spec.lexicon = Lexicon.of(texts, saved.encoder.tokenizer, earlier)
     if saved is not tuned.saved:
         saved.write()
     return Model([tuned if saved is tuned.saved else Predictor(saved)]), readings
