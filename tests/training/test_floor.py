@@ -32,6 +32,7 @@ def blended(tiny_bert, tmp_path_factory):
 def assert_no_worse(run, task="file"):
     found = metrics(run)
     metric = found["dev"][task]["metric"]
+    assert found["dev"][task][metric] >= (found["blend"][task]["encoder"][metric] or 0) - 1e-6
     for scores in found["baselines"].values():
         assert scores[task]["rows"] == found["dev"][task]["rows"]
         assert found["dev"][task][metric] >= (scores[task][metric] or 0) - 1e-6

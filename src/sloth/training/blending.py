@@ -19,7 +19,7 @@ class Weighed(NamedTuple):
     blend: Blend
     shares: dict[str, float]  # which add up to 1. The blend's weights also calibrate each part
     loss: float
-    shortfall: float  # of its score, below the best baseline's
+    shortfall: float  # of its score, below the best part's
 
 
 def held_out_scores(task: Task, outputs: Tensor, labels: Sequence[Label]) -> Scores:
@@ -38,7 +38,7 @@ class Blender:
         self.scales = {name: 1 / self._temperature(own) for name, own in outputs.items()}
 
     def best(self, to_reach: Mapping[str, float]) -> Weighed:
-        """The lowest loss, among the blends that score as well as each baseline in `to_reach`."""
+        """The lowest loss, among the blends that score as well as each part in `to_reach`."""
         of_texts = [name for name in self.outputs if name != "trees"]
         bare = self._search(of_texts, [score for name, score in to_reach.items() if name != "trees"], None)
         if "trees" not in self.outputs:
@@ -50,9 +50,8 @@ class Blender:
         # The majority class only joins where nothing else is as good as it.
         for parts in dict.fromkeys([tuple(name for name in names if name != "majority"), tuple(names)]):
             for each in sorted((self._weigh(shares, bare) for shares in _grid(parts)), key=lambda w: w.loss):
-                outputs = each.blend.mix(self.outputs, self.has_cells)
-                score = held_out_scores(self.task, outputs, self.labels)[self.task.metric] or 0.0
-                tried.append(each._replace(shortfall=max(max(to_reach, default=score) - score, 0.0)))
+                score = self._score(each.blend.mix(self.outputs, self.has_cells))
+                tried.append(each._replace(shortfall=max(max(to_reach) - score, 0.0)))
                 if not tried[-1].shortfall:
                     return tried[-1]
         return min(tried, key=lambda each: each.shortfall)
@@ -71,6 +70,9 @@ class Blender:
             loss = task.loss(outputs, self.targets).item()
         further = len(shares.keys() - {ENCODER})
         return Weighed(blend, shares, loss * (1 + further * max(2 / len(outputs), LEAST_GAIN)), 0.0)
+
+    def _score(self, outputs: Tensor) -> float:
+        return held_out_scores(self.task, outputs, self.labels)[self.task.metric] or 0.0
 
     def _temperature(self, outputs: Tensor) -> float:
         return self.task.fit_temperature(outputs, self.labels) if isinstance(self.task, ClassTask) else 1.0

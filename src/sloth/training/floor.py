@@ -72,11 +72,12 @@ class TaskFloor:
     def score(self, outputs: Tensor) -> Scores:
         return held_out_scores(self.task, outputs, self.held.labels or [])
 
-    def weigh(self, encoder: HeldReading, allowed: Collection[str]) -> Weighed:
+    def weigh(self, encoder: HeldReading, tuned: HeldReading, allowed: Collection[str]) -> Weighed:
+        """A blend of `encoder` that is no worse than the tuned one alone, or than an allowed baseline."""
         outputs = {name: own for name, own in self.outputs.items() if name in allowed}
-        to_reach = {
-            name: own[self.task.metric] or 0.0 for name, own in self.scores.items() if name in allowed
-        }
+        rivals = {name: own for name, own in self.scores.items() if name in allowed}
+        rivals[ENCODER] = self.score(tuned.reading.outputs)
+        to_reach = {name: own[self.task.metric] or 0.0 for name, own in rivals.items()}
         return Blender(self.task, self.held, {ENCODER: encoder.reading.outputs} | outputs).best(to_reach)
 
     def install(self, saved: SavedModel, blend: Blend, encoder: HeldReading, reason: str) -> Reading:
@@ -148,9 +149,9 @@ class Floor:
         blends_all = self.settings.baselines == "blend"
         allowed = PART_NAMES.keys() if blends_all else {"trees"}  # which dataset.fields asks for
         saved, encoders = tuned, held
-        weighed = {name: own.weigh(held[name], allowed) for name, own in tasks.items()}
+        weighed = {name: own.weigh(held[name], held[name], allowed) for name, own in tasks.items()}
         if blends_all and tasks.keys() == tuned.encoder.tasks.keys():
-            others = {name: own.weigh(own.frozen, allowed) for name, own in tasks.items()}
+            others = {name: own.weigh(own.frozen, held[name], allowed) for name, own in tasks.items()}
             if _rank(others, weighed, 1 + LEAST_GAIN) < _rank(weighed, weighed, 1):
                 saved, weighed = self._frozen_model(tuned), others
                 encoders = {name: own.frozen for name, own in tasks.items()}
