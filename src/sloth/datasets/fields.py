@@ -50,7 +50,8 @@ def with_one_text(
     others = [
         each for each in columns if each not in texts and each.position not in loaded.label and not each.is_id
     ]
-    is_named = fields != "auto" and any(find_column(table, name) in loaded.text for name in fields)
+    named = () if fields == "auto" else (columns[require_column(table, name)] for name in fields)
+    is_named = any(_is_text(loaded, each) for each in named)
     is_table = (
         is_named or any(map(names.names_title, own)) or (fields == "auto" and len(others) >= TABLE_COLUMNS)
     )

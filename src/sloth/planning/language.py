@@ -11,7 +11,7 @@ from sloth.errors import SlothError
 ENGLISH = "the and of is it you that this with for my i have are not what how be can your from but they we"
 SPELLED_OUT = 0.4  # the share of a foreign text's words that an English vocabulary splits, at the least
 # The shares of the texts that call for a multilingual model. In Latin letters, slang passes for foreign.
-OTHER_SCRIPTS, OTHER_LANGUAGES = 0.02, 0.12
+OTHER_SCRIPTS, OTHER_LANGUAGES = 0.02, 0.06
 MOST_UNREADABLE = 0.2
 
 
