@@ -25,7 +25,7 @@ from sloth.runs.reading import Run
 from sloth.tasks import make_task
 from sloth.tasks.late import torch
 
-SETFIT_ITERATIONS = 2  # which take about sloth's time; its paper's 20 take ten times as long
+SETFIT_ITERATIONS = 1  # which takes about as long as sloth, where its paper has 20
 
 
 def train(data: Path, run: Path) -> None:

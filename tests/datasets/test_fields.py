@@ -175,3 +175,9 @@ def test_rows_with_no_text_are_not_copies_of_one_row():
     keys = {"text": "text", "label": ["type", "level.now"], "dev_fraction": 0.3}
     first, _ = load_datasets(SlothDataModule(train=table, **keys).settings, {"train": table})
     assert ("",) in first.train.texts and ("",) in first.dev.texts
+
+
+def test_a_text_that_only_one_class_has_gives_the_label_away(capsys):
+    table = [row | {"comment": row["body"][::-1] * (row["label"] == "urgent")} for row in tickets()]
+    assert "comment" not in load_user_dataset(table, text=["body"], fields="auto").task.fields
+    assert "comment (it gives the label away)" in capsys.readouterr().err

@@ -71,13 +71,17 @@ class Trees(Baseline):
         return features
 
 
+def are_numbers(cells: Sequence[str]) -> bool:
+    filled = list(filter(None, cells))
+    return sum(not math.isnan(as_number(cell)) for cell in filled) >= NUMERIC_SHARE * len(filled)
+
+
 def _choose_features(names: Sequence[str], rows: Sequence[Texts]) -> Arrays:
     features = []
     for place, name in enumerate(names):
         cells = [cell for row in rows if (cell := cells_of(row).get(name))]
-        is_numeric = sum(not math.isnan(as_number(cell)) for cell in cells) >= NUMERIC_SHARE * len(cells)
         commonest = [each for each, _ in Counter(map(_hash, cells)).most_common(MOST_CATEGORIES)]
-        features += [(place, each) for each in ([NUMBER] if is_numeric else commonest)]
+        features += [(place, each) for each in ([NUMBER] if are_numbers(cells) else commonest)]
     fields, categories = np.array(features, dtype=np.int64).T.copy()
     return {"fields": fields, "categories": categories}
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import regex
 
@@ -90,38 +90,32 @@ def load_user_datasets(
     needs_labels: bool = True,
 ) -> list[Dataset]:
     """The tasks that `train` poses, and their splits. Without `needs_labels`, bare texts pose one too."""
-    label = ",".join(label) or None if is_sequence(label) else cast(str | None, label)
+    listed = label if label is None or isinstance(label, str) else ",".join(label) or None
     has_fields = needs_labels and fields is not None
-    whole = ExampleTable.infer(train, text, label, options, kind, negatives, has_fields)
+    whole = ExampleTable.infer(train, text, listed, options, kind, negatives, has_fields)
     whole = with_one_text(whole, kind, fields or ()) if has_fields and not (text or symmetric) else whole
     tables, datasets = whole.by_task(), list[Dataset]()
     sources = [None if each is None else open_table(each, options) for each in (dev, test)]
     for table in tables:
-        is_labelled = needs_labels or table.label is not None or table.poses_ranking(kind)
         own_name = _task_name(table.label_name, datasets) if len(tables) > 1 else name
-        task = TaskSpec(name, "mlm", tuple(table.text_names), "")
-        task = replace(table.infer_task(kind), name=own_name, symmetric=symmetric) if is_labelled else task
-        dev_table, test_table = (None if each is None else table.companion(each, task) for each in sources)
-        if not is_labelled:
-            log.info(
-                f"{table.name}: text: {' and '.join(task.text_columns)}. To change it, set dataset.text."
-            )
-            splits = [table.unlabelled(), dev_table and dev_table.unlabelled(), None]
-        else:
+        if needs_labels or table.label is not None or table.poses_ranking(kind):
+            task = replace(table.infer_task(kind), name=own_name, symmetric=symmetric)
+            others = [None if each is None else table.companion(each, task) for each in sources]
             if has_fields and fields == "auto":
-                task = with_useful_fields(
-                    table, task, whole.label or (), [*filter(None, (dev_table, test_table))]
-                )
-            elif has_fields:
-                task = with_named_fields(table, task, fields or ())
+                task = with_useful_fields(table, task, whole.label or (), [*filter(None, others)])
+            elif has_fields and fields:
+                task = with_named_fields(table, task, fields)
             _introduce(table, task)
-            splits = [
-                table.labelled(task),
-                dev_table and dev_table.find_label(task).labelled(task),
-                test_table and _read_test(test_table, task),
-            ]
-        files = _checksums(*zip((train, dev, test), splits, strict=True))  # type: ignore[arg-type]
-        datasets.append(Dataset(own_name, task, *splits, files=files))  # type: ignore[arg-type,misc]
+            train_rows = table.labelled(task)
+            dev_rows = others[0].find_label(task).labelled(task) if others[0] else None
+            test_rows = _read_test(others[1], task) if others[1] else None
+        else:
+            task = TaskSpec(name, "mlm", tuple(table.text_names), "")
+            log.info(f"{table.name}: text: {' and '.join(table.text_names)}. To change it, set dataset.text.")
+            dev_rows = table.companion(sources[0], task).unlabelled() if sources[0] else None
+            train_rows, test_rows = table.unlabelled(), None
+        files = _checksums((train, train_rows), (dev, dev_rows), (test, test_rows))
+        datasets.append(Dataset(own_name, task, train_rows, dev_rows, test_rows, files=files))
     return datasets
 
 

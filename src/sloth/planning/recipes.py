@@ -190,7 +190,8 @@ class Recipes:
     @property
     def _is_automatic(self) -> bool:
         """A run of an earlier release that is resumed never is."""
-        return self.is_users and not (self.names_a_model or self.draft.is_outdated)
+        is_new = not self.asked.init_from or self.draft["baselines"] == "blend"
+        return self.is_users and is_new and not (self.names_a_model or self.draft.is_outdated)
 
     @property
     def _has_few_classes(self) -> bool:
