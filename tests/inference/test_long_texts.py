@@ -93,7 +93,7 @@ def test_search_finds_the_passage(tiny_bert, tmp_path, keys, capsys):
     for _ in range(2):
         capsys.readouterr()
         hits = model.search(needle[:500], corpus, 4, **keys)
-        assert hits[0]["doc_id"] == 2 and hits[0]["passage"].count("password") > 20
+        assert hits[0]["doc_id"] == 2 and hits[0]["passage"].count("password") > 10
         assert sorted(hit["doc_id"] for hit in hits) == [0, 1, 2, 3]
         assert all(hit["passage"] in hit["text"] for hit in hits)
     assert "encoding" not in capsys.readouterr().err

@@ -46,6 +46,18 @@ def test_the_folds_share_the_budget(tiny_bert, tmp_path, slow_steps):
     assert 70 <= slow_steps[0] <= 90 and 25 <= metrics(tmp_path)["steps"] <= 35
 
 
+def test_no_fold_trains_further_than_the_model_that_it_scores(tiny_bert, tmp_path, slow_steps):
+    fit(
+        keyword_rows(),
+        tmp_path,
+        tiny_bert,
+        few_shot=True,
+        budget="46s",
+        **{"trainer.max_steps": 2000, "dataset.folds": 5},
+    )
+    assert slow_steps[0] <= 6 * metrics(tmp_path)["steps"]
+
+
 def test_more_time_buys_more_folds_and_epochs(tiny_bert):
     def planned(*keys):
         settings = compose_settings(["dataset=file", f"backbone.name={tiny_bert}", "few_shot=true", *keys])

@@ -22,10 +22,18 @@ from sloth.training.blending import Blender, held_out_scores
 BINARY = TaskSpec("file", "binary", ("text",), "label", (0, 1))
 
 
+def in_two_scripts(seed=0):
+    """Only n-grams can tell these classes apart: the tiny BERT has neither word."""
+    words = {"great": "хорошо", "awful": "плохо"}
+    return [
+        row | {"text": row["text"][:-5] + words[row["text"][-5:]]} for row in keyword_rows(words=8, seed=seed)
+    ]
+
+
 @pytest.fixture(scope="module")
 def blended(tiny_bert, tmp_path_factory):
     folder = tmp_path_factory.mktemp("blended") / "run"
-    fit(keyword_rows(), folder, tiny_bert, baselines="blend")
+    fit(in_two_scripts(), folder, tiny_bert, baselines="blend", **{"dataset.dev_fraction": 0.3})
     return folder
 
 
@@ -41,7 +49,7 @@ def assert_no_worse(run, task="file"):
 def test_an_encoder_that_has_learnt_nothing_is_carried_by_its_baselines(blended, capsys):
     assert list(metrics(blended)["baselines"]) == ["majority", "ngrams", "frozen"]
     assert_no_worse(blended)
-    model, new = sloth.load(blended), keyword_rows(seed=1)
+    model, new = sloth.load(blended), in_two_scripts(seed=1)
     assert accuracy(model, new) == accuracy(pickle.loads(pickle.dumps(model)), new) == 1
     print_summary(blended)
     pages = [(blended / name).read_text() for name in ("report.html", "model/README.md", "model/model.json")]
@@ -139,8 +147,8 @@ def test_a_model_without_its_baselines_is_refused(blended, tmp_path, content):
 
 def test_going_on_from_a_blend_keeps_the_floor(blended, tmp_path):
     keys = {"trainer.max_steps": 2, "wandb.mode": "disabled"}
-    model = sloth.fit(keyword_rows(seed=2), init_from=blended, output_dir=tmp_path, **keys)
-    assert accuracy(model, keyword_rows(seed=1)) == 1
+    model = sloth.fit(in_two_scripts(seed=2), init_from=blended, output_dir=tmp_path, **keys)
+    assert accuracy(model, in_two_scripts(seed=1)) == 1
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -188,3 +196,12 @@ def test_compare_shows_size_and_speed(blended):
     size = sum(each.stat().st_size for each in (blended / "model").iterdir() if each.suffix != ".md")
     assert setting["megabytes"] == pytest.approx(size / 1e6, abs=0.06) and setting["rows_per_second"] > 0
     assert {"MB", "rows/s"} <= set(command("compare", blended).split())
+
+
+def test_where_every_part_is_right_the_encoder_is_kept():
+    signs = torch.tensor([[-1.0], [1.0]]).repeat(40, 1)
+    rows, outputs = (
+        Examples([""] * 80, [("",)] * 80, [0, 1] * 40),
+        {"encoder": signs / 2, "ngrams": 9 * signs},
+    )
+    assert Blender(make_task(BINARY), rows, outputs).best({"ngrams": 1.0}).shares == {"encoder": 1}

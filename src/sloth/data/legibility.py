@@ -20,6 +20,7 @@ LOOKED_AT = 2000  # characters of a text
 UNREADABLE = 0.6  # the share of a text's letters that is lost
 # A word is lost above so many tokens to a letter, or above this share of unknown tokens.
 FOR_LATIN, FOR_SYLLABLES, FOR_OTHERS, UNKNOWN_SHARE = 0.39, 1.6, 0.62, 0.15
+WITHOUT_MARKS = 0.85  # an uncased tokenizer drops the marks that are Hindi's vowels
 REAL_VOCABULARY = 10_000  # tokens. A smaller one spells out ordinary words too
 MOST_ODD = 0.03  # the share of training texts with only new, odd words, up to which such a text is nonsense
 SAMPLE, TOLERATED = 20_000, 99  # of the training texts: how many are read, and the percentile that passes
@@ -82,7 +83,7 @@ def _lost(words: Set[str], tokenizer: Tokenizer, by_spelling: bool) -> set[str]:
             return by_spelling and len(ids) > max(FOR_LATIN * letters, 1)
         if SYLLABIC.search(word):
             return len(ids) > FOR_SYLLABLES * letters + 1
-        return len(ids) > max(FOR_OTHERS * len(word), 2)
+        return len(ids) > max(min(FOR_OTHERS * len(word), WITHOUT_MARKS * letters), 2)
 
     return {word for word, ids in tokenizer.pieces(words).items() if is_lost(word, ids)}
 

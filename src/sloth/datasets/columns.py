@@ -148,7 +148,7 @@ def row_reader(table: Table, text: Sequence[int], task: TaskSpec | None) -> Call
     found = {name: find_column(table, name) for name in (task.fields if task else ())}
     fields = {name: place for name, place in found.items() if place is not None and place not in text}
     if missing := [name for name, place in found.items() if place is None]:
-        table.doubt(f"found no column {' or '.join(missing)}, so the model answers without, and less well")
+        table.doubt(f"found no column {' or '.join(missing)}, which the model would read too")
 
     def read(row: Row) -> Texts:
         cells = {name: cell_text(row[place]) for name, place in fields.items()}

@@ -11,7 +11,7 @@ from sloth.nn.architecture import Architecture
 
 CPU_SPEED, GPU_SPEED = 1e11, 1e13  # operations a second. Small batches leave a GPU mostly idle
 TRAINING = 2.7  # what a pass costs with its gradients and the update: 3.3 in fp32, and 2.1 in bf16
-SECONDS_TO_START, SECONDS_FOR_A_FOLD = 15.0, 4.0
+SECONDS_TO_START, SECONDS_FOR_A_FOLD = 15.0, 2.0
 IN_A_FOLD = 0.8  # the share of the rows that it trains on
 
 

@@ -1,6 +1,7 @@
-"""The rest of long documents in overlapping passages, so that a query can match any part of one."""
+"""Long documents in overlapping passages, so that a query can match any part of one."""
 
 from collections.abc import Iterator, Sequence
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,13 @@ from sloth.search.index import PASSAGES, Index
 from sloth.search.neighbours import top_k
 from sloth.search.scorers import Embedder
 
-OVERLAP = 0.125  # of a passage, so that a sentence at its end is whole in the next
+TOKENS = 64  # in a passage. In a longer one, the sentence that answers is drowned
+OVERLAP = 0.25  # of a passage, so that a sentence at its end is whole in the next
 MOST_HITS = 2**22  # held at a time
 
 
 class Passages:
-    """Of the documents at `places`. Each one's own vector stands for its first passage."""
+    """Of the documents at `places`. Each one's start, whose vector it has already, counts as one more."""
 
     def __init__(
         self, documents: Sequence[str], places: list[int], embedder: Embedder, index: Path | None
@@ -68,16 +70,15 @@ class Passages:
 
 
 def _split(texts: list[str], embedder: Embedder) -> Iterator[list[str]]:
-    """Each in two or more passages of the model's length."""
+    """Each one's start, as far as the model reads, and then all of it in passages."""
     tokenizer = embedder.encoder.tokenizer
-    size = max(
-        tokenizer.max_length - tokenizer.length(tokenizer.tokenize([("",)], embedder.document_prompt)[0]), 1
-    )
+    (prompt,) = tokenizer.tokenize([("",)], embedder.document_prompt)
+    room = max(tokenizer.max_length - tokenizer.length(prompt), 1)
+    size = min(room, TOKENS)
     for chunk in in_chunks(texts, len):
-        for text, encoding in zip(
-            chunk, tokenizer.backend.encode_batch(chunk, add_special_tokens=False), strict=True
-        ):
+        encodings = tokenizer.backend.encode_batch(chunk, add_special_tokens=False)
+        for text, encoding in zip(chunk, encodings, strict=True):
             spans, beyond = encoding.offsets or [(0, 0)], max(len(encoding) - size, 0)
-            count = max(-(-beyond // max(int(size * (1 - OVERLAP)), 1)), 1) + 1
-            firsts = np.linspace(0, beyond, count).round().astype(int)
-            yield [text[spans[at][0] : spans[at : at + size][-1][1]].strip() for at in firsts]
+            firsts = np.linspace(0, beyond, ceil(beyond / (size * (1 - OVERLAP))) + 1).round().astype(int)
+            parts = [spans[:room], *(spans[first : first + size] for first in firsts)]
+            yield [text[part[0][0] : part[-1][1]].strip() for part in parts]

@@ -49,7 +49,7 @@ class Blender:
         tried = []
         # The majority class only joins where nothing else is as good as it.
         for parts in dict.fromkeys([tuple(name for name in names if name != "majority"), tuple(names)]):
-            for each in sorted((self._weigh(shares, bare) for shares in _grid(parts)), key=lambda w: w.loss):
+            for each in sorted((self._weigh(shares, bare) for shares in _grid(parts)), key=_preference):
                 score = self._score(each.blend.mix(self.outputs, self.has_cells))
                 tried.append(each._replace(shortfall=max(max(to_reach) - score, 0.0)))
                 if not tried[-1].shortfall:
@@ -68,6 +68,8 @@ class Blender:
             loss = task.log_loss(outputs, self.targets, 1.0)
         else:
             loss = task.loss(outputs, self.targets).item()
+        # A loss that so few rows cannot tell from none is a tie, which the encoder wins: it knows more words.
+        loss = max(loss, 2 / self.targets.numel())
         further = len(shares.keys() - {ENCODER})
         return Weighed(blend, shares, loss * (1 + further * max(2 / len(outputs), LEAST_GAIN)), 0.0)
 
@@ -76,6 +78,10 @@ class Blender:
 
     def _temperature(self, outputs: Tensor) -> float:
         return self.task.fit_temperature(outputs, self.labels) if isinstance(self.task, ClassTask) else 1.0
+
+
+def _preference(each: Weighed) -> tuple[float, float]:
+    return each.loss, -each.shares.get(ENCODER, 0)
 
 
 def _grid(names: Sequence[str]) -> Iterator[dict[str, float]]:

@@ -1,6 +1,7 @@
 """Sharing out a run's budget among its fits, and ending each one's schedule in time."""
 
 from datetime import timedelta
+from math import ceil
 from time import monotonic
 from typing import Any
 
@@ -21,11 +22,18 @@ SPARE = 0.03  # of a fit's time, so that its schedule ends before the Timer stop
 class Clock:
     def __init__(self, plan: Plan, began: float) -> None:
         self.budget, self.cost, self.began = plan.settings.budget_seconds, plan.cost, began
+        self.main: tuple[pl.Trainer, int] | None = None  # the saved model's fit, and its planned steps
 
-    def limit(self, trainer: pl.Trainer, folds_left: int, is_fold: bool = False) -> None:
+    def limit(self, trainer: pl.Trainer, folds_left: int) -> None:
         """Give a fit its share of what is left, beside the folds that follow it."""
         if not self.budget:
             return
+        is_fold = self.main is not None
+        if self.main:  # a fold must not train further than the model that it scores
+            main, planned = self.main
+            trainer.fit_loop.epoch_loop.max_steps = ceil(trainer.max_steps * main.global_step / planned)
+        else:
+            self.main = trainer, trainer.max_steps
         held = (1 - IN_A_FOLD) * (folds_left + is_fold) + 2 * self.cost.dev_tokens / max(self.cost.tokens, 1)
         reserve = (
             SECONDS_TO_END

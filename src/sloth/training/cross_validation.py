@@ -73,7 +73,7 @@ def _fit_and_read(
     )
     module.prepare_fit(trainer, data)
     timetable.apply(trainer, data)
-    clock.limit(trainer, folds_left, is_fold=True)
+    clock.limit(trainer, folds_left)
     try:
         trainer.fit(module, datamodule=data)
     except SIGTERMException:

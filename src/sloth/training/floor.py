@@ -98,6 +98,8 @@ class TaskFloor:
             "export_score": self.score(encoder.of_starts)[task.metric],
         }
         saved.spec.blends[name] = blend.model_copy(update=record)
+        if task.spec.table_fields and "trees" not in blend.weights:
+            log.info(f"{name}: the saved model does without {', '.join(task.spec.table_fields)}.")
         own = saved.encoder.tasks[name]
         own.spec = replace(own.spec, table_fields=task.spec.table_fields if "trees" in blend.weights else ())
         saved.spec.tasks = [each.spec for each in saved.encoder.tasks.values()]
