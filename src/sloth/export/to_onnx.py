@@ -26,7 +26,7 @@ def write(source: Original, folder: Path) -> Written:
         onnx_graph,
         requires="onnxruntime tokenizers",
         holds=(
-            f"The whole model is in `{FP32}`: backbone, pooling, head, and calibration or scale. "
+            f"`{FP32}` has the backbone, pooling, head, and calibration or scale. "
             f"`{INT8}` is the same with the backbone's weights in 8 bits."
         ),
         about={"inputs": INPUTS, "output": output},

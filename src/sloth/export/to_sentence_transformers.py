@@ -54,9 +54,7 @@ def write(source: Original, folder: Path) -> Written:
         shutil.copymode(folder / "modules.json", weights)
 
     if is_cross:
-        holds = (
-            "The whole model, for `CrossEncoder`. The calibration or the scale is folded into its last layer."
-        )
+        holds = "Backbone and head, for `CrossEncoder`, with the calibration or scale in its last layer."
         return Written(cross_encoder, REQUIRES, holds)
     holds = "The model's sentence vectors, for `SentenceTransformer`."
     if isinstance(head, CosineHead):

@@ -56,7 +56,7 @@ def write(source: Original, folder: Path) -> Written:
         sequence_classifier,
         REQUIRES,
         holds=(
-            "The whole model, for `AutoModelForSequenceClassification` and `AutoTokenizer`. "
+            "The backbone and head, for `AutoModelForSequenceClassification` and `AutoTokenizer`. "
             "The calibration or the scale is folded into its last layer."
         ),
     )
