@@ -48,10 +48,10 @@ def run_job(config: dict[str, Any], sweep_dir: Path) -> float:
         settings = make_settings(config)
         filled = without_data(settings)
         # Named by what decides the result: equal jobs meet in one folder, and a grown grid reuses old ones.
-        recipe = filled.recipe() | code_checksums(filled)
+        recipe = filled.recipe()
         if settings.dataset.is_users and settings.backbone.name == AUTO:  # the data will decide
             recipe["backbone"]["name"] = AUTO
-        folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(recipe)}")
+        folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(recipe | code_checksums(filled))}")
         _note(folder, "started")
         place = {"output_dir": str(folder.path)}
         recorded = filled.as_dict() | place
