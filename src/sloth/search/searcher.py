@@ -16,13 +16,12 @@ from sloth.errors import SlothError, flag
 from sloth.search.index import Index
 from sloth.search.lexical import Bm25, top_of
 from sloth.search.neighbours import top_k
-from sloth.search.passages import Passages
+from sloth.search.passages import MOST_HITS, Passages
 from sloth.search.scorers import Embedder, Reranker
 
 BLENDED = 200  # documents that each half of a hybrid search puts forward
 RERANKED = 50
 QUERIES_AT_ONCE = 2048
-MOST_HITS = 2**22  # held at a time
 
 
 @dataclass(frozen=True)
