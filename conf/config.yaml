@@ -25,6 +25,7 @@ backbone:
 
 dataset:
   limit: null                       # at most this many rows of each split
+  files: {}                         # your own data sets in a mix: dataset.files.NAME.train=FILE, and other keys of a file
   shots: null                       # the rows of each class that are kept in train, drawn by the seed
   unlabelled: null                  # a file of more rows, without labels, for aux=distill or objective=mlm
   sampling: proportional            # among data sets: proportional, round_robin or annealed
@@ -40,11 +41,12 @@ head:
 
 objective: labels                   # or mlm: masked-language modelling on the data set's text
 metric: auto                        # picks the best model and the thresholds: accuracy, f1, macro_f1, micro_f1,
-                                    # average_precision, pearson, spearman, ndcg, mrr or map
+                                    # average_precision, pearson, spearman, ndcg, mrr, map, or a name in `metrics`
 few_shot: null                      # null: when the rows are few and the backbone makes sentence vectors
 baselines: auto                     # blend, report or none; auto: for your own data, blend, or report if you chose the model
 budget: null                        # about how long the run may take, such as 90s or 10m
 task_weight: 1.0                    # of the task's own loss, beside the reg and aux terms
+label_smoothing: 0.0                # the share of each target that is spread over all classes
 
 pairs:                              # for symmetric tasks
   swap: false                       # train on each pair in a random order
@@ -65,7 +67,8 @@ optim:
   layer_decay: 1.0                  # each layer's rate, as a share of the one above it
   weight_decay: 0.01
   warmup: 0.1                       # share of the steps
-  schedule: linear                  # after warm-up: linear (to zero) or constant
+  schedule: linear                  # after warm-up: linear or cosine (to zero), or constant
+  betas: [0.9, 0.999]
   halve_after: null                 # evaluations without a gain before the rate is halved
   stop_after: null                  # evaluations without a gain before training stops
 
@@ -95,8 +98,16 @@ trainer:                            # Lightning's names and meanings
   detect_anomaly: false
   profiler: null
 
-callbacks: {}                       # Lightning's or your own: +callbacks.NAME._target_=CLASS, and its arguments
-loggers: {}                         # the same way
+# Any class in place of sloth's own: +optimizer._target_=CLASS, with its arguments beside it.
+optimizer: null
+scheduler: null
+loss: null
+pooling: null
+module: null
+# Any number of each, by name: +metrics.NAME._target_=CLASS.
+metrics: {}
+callbacks: {}
+loggers: {}
 
 batch_size: 32                      # for each process
 max_length: null                    # tokens in a sequence; null: as many as the backbone takes
@@ -117,8 +128,8 @@ wandb:
   mode: ${oc.env:WANDB_MODE,offline}      # online or disabled
   project: ${oc.env:WANDB_PROJECT,sloth}
   entity: null
-  group: null                       # null: the sweep's folder name, in a sweep
-  name: null                        # null: the run's folder name
+  group: null                       # null: in a sweep, its folder's name and the job's keys but for seed
+  name: null                        # null: the run's folder name; in a sweep, the job's keys
   tags: []
   log_tables: null                  # confusion matrix, and mistakes with their texts; null: those of public data only
   log_model: false
@@ -139,6 +150,7 @@ recipes:
   gentler: 0.5                      # scales the rate of that recipe, and of a deep backbone that `auto` chose
   head_lr_factor: 10                # a new head has further to go than a pre-trained backbone
   frozen: {linear_lr: 1e-2, lr: 1e-3, least_steps: 2000}   # a head alone needs many, and they cost little
+  static: {lr: 2e-3, epochs: 8, most_steps: 5000, width: 512, label_smoothing: 0.1}
   lora_lr: 5e-4
   lr_by_type: {modernbert: 5e-5}    # in place of the width's
 

@@ -194,6 +194,16 @@ def check_architecture(reader):
     assert scores["metric"] == "kappa" and "kappa" in scores["intervals"]
 
 
+def check_extending(reader):
+    own = [code for _, code in examples("extending.md")[:3]]
+    assert sum(len(code.splitlines()) for code in own) < 60
+    runs = sloth.read_runs("runs/mine")
+    assert len(runs) == 6 and runs["dev/sst/worst_recall"].between(0, 1).all()
+    assert all(metrics(Path(folder))["hardware"]["processes"] == 2 for folder in runs["folder"])
+    assert r"sst worst\_recall" in Path("table.tex").read_text(encoding="utf-8")
+    assert Path("curves.pdf").read_bytes().startswith(b"%PDF")
+
+
 def check_from_a_file(reader):
     answer = json.loads(next(out for line, out in reader.printed.items() if line.startswith("curl")))
     (expected,) = reader.names["model"].predict([("How do I reset my password?", "I forgot my password.")])
@@ -238,6 +248,7 @@ def check_shipping(reader):
 
 CHECKS = {
     "architecture.md": check_architecture,
+    "extending.md": check_extending,
     "from-a-file.md": check_from_a_file,
     "from-an-idea.md": check_from_an_idea,
     "lightning.md": check_lightning,

@@ -22,7 +22,8 @@ SCRIPTS = Path(__file__).parents[1] / "experiments" / "papers"
         ("sloth.sh table6", 12),
         ("sloth.sh preconcatenation", 2),
         ("sloth.sh mnrl", 4),
-        ("sbert.sh", 5),
+        ("sbert.sh table2", 5),
+        ("sbert.sh table3", 4),
     ],
 )
 def test_each_row_is_a_valid_model_of_its_own(tiny_bert, train, tmp_path, script, rows):

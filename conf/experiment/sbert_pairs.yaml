@@ -10,3 +10,7 @@ dataset:
     sick_as_sts: 0.3
 head:
   pooling: mean
+metrics:                            # their table 3
+  precision: {_target_: sloth.metrics.WithinTolerance, figure: precision, tasks: [sts]}
+  recall: {_target_: sloth.metrics.WithinTolerance, figure: recall, tasks: [sts]}
+  f1: {_target_: sloth.metrics.WithinTolerance, figure: f1, tasks: [sts]}

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Miao and Hou's results, with their settings: sloth.sh PART [OVERRIDES...]. It wants a GPU.
 set -euo pipefail
-part=${1:?Name a part: table2 to table6, preconcatenation or mnrl}
+part=${1:?Name a part: table1 to table6, preconcatenation or mnrl}
 more=("${@:2}")
 out=runs/sloth-paper/$part
 grid=(head.layers=0,2 head.layernorm=false,true head.dropout=0.1,0.4)
@@ -11,6 +11,7 @@ sweep() { sloth train -m "$@" "hydra.sweep.dir=$out" "${more[@]}"; }
 single() { sloth train "${@:2}" "output_dir=$out/$1" resume=true "${more[@]}"; }
 
 case $part in
+table1) exec python "$(dirname "$0")/sizes.py" sst cfimdb quora sts ;;
 table2) # the head grid, after all extensions
     sweep experiment=sloth_sst,sloth_sts "${grid[@]}"
     sweep experiment=sloth_quora head=linear,mlp
@@ -46,3 +47,4 @@ mnrl) # section 5.4: without, alone, added, and as a further stage
     exit 1
     ;;
 esac
+sloth compare "$out" --table "$out.tex" --figure "$out.pdf"

@@ -21,7 +21,7 @@ def fit(
 
     `train`, `dev` and `test` are files, lists or DataFrames; leave them out for a named data set. So is
     `unlabelled`, for a teacher or masked-language modelling. `config` takes the command line's keys, with a
-    dict or a dotted name for nested ones:
+    dict or a dotted name for nested ones, and `config_dir` for a folder of your own presets:
 
         sloth.fit("tickets.csv", model="sbert", optim={"lr": 3e-5})
         sloth.fit(dataset="sts", **{"dataset.limit": 500})
@@ -39,8 +39,8 @@ def fit(
         from sloth.model import Model, load
         from sloth.store.saved import SavedModel
 
-        if own_head := settings.head.own_class:  # the caller named it, though only a worker may have used it
-            own_head.resolve("head")
+        for key, component in settings.components.items():
+            component.resolve(key)  # the caller named it, though only a worker may have used it
         if settings.objective == "mlm":  # which has no answers to load, but a folder to go on from
             return Model([Predictor(SavedModel.read(settings.output_dir))])
         return load(settings.output_dir)

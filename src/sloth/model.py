@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self, get_args
 
 import numpy as np
+import torch
 
 from sloth.console import log
 from sloth.data.collection import Corpus
@@ -161,20 +162,62 @@ class Model:
         prompt_name: str | None = None,
         width: int | None = None,
         text: Sequence[str] | None = None,
-    ) -> np.ndarray:
+        prompt: str | None = None,
+        batch_size: int | None = None,
+        show_progress_bar: bool | None = None,
+        normalize_embeddings: bool = False,
+        truncate_dim: int | None = None,
+        convert_to_numpy: bool = True,
+        convert_to_tensor: bool = False,
+    ) -> Any:
         """A siamese model's vectors, [texts, size]. With a `task`, after that head's projection, if any.
 
         `normalize` and the prompt are the checkpoint's own, unless given. `width` keeps the first dimensions.
+        The arguments from `prompt` on are sentence-transformers', and one string gives one vector, as there.
         """
-        embedder = self.embedder(task)
+        embedder, width, is_one = (
+            self.embedder(task),
+            truncate_dim if width is None else width,
+            isinstance(texts, str),
+        )
+        if batch_size is not None and not (isinstance(batch_size, int) and batch_size > 0):
+            raise SlothError(f"batch_size is a whole number above 0, not {batch_size!r}.")
+        embedder.shows_progress = show_progress_bar
         pipeline = embedder.encoder.pipeline or Pipeline()
         if width is not None and not (isinstance(width, int) and 0 < width <= embedder.width):
             raise SlothError(f"width is a whole number from 1 to {embedder.width}, not {width!r}.")
-        normalize = pipeline.normalize if normalize is None else normalize
-        rows = as_rows(texts, TaskSpec(embedder.task, "regression", ("text",), "label"), text)
-        prompt = embedder.prompt_named(prompt_name)
-        chunks = list(embedder.chunks([each for (each,) in rows], prompt, normalize=normalize, width=width))
-        return np.concatenate(chunks) if chunks else np.empty((0, 0), dtype=np.float32)
+        normalize = normalize_embeddings or (pipeline.normalize if normalize is None else normalize)
+        rows = as_rows(
+            [texts] if is_one else texts, TaskSpec(embedder.task, "regression", ("text",), "label"), text
+        )
+        prompt = embedder.prompt_named(prompt_name) if prompt is None else prompt
+        chunks = list(
+            embedder.chunks(
+                [each for (each,) in rows], prompt, normalize=normalize, width=width, size=batch_size
+            )
+        )
+        vectors = np.concatenate(chunks) if chunks else np.empty((0, 0), dtype=np.float32)
+        vectors = vectors[0] if is_one else vectors
+        return vectors if convert_to_numpy and not convert_to_tensor else torch.from_numpy(vectors)
+
+    @options_spelled(as_argument)
+    def internals(self, texts: Any, task: str | None = None) -> list[dict[str, Any]]:
+        """For each sequence that the backbone reads, its `tokens`, `hidden_states` and `attentions`.
+
+        Those are [layers + 1, tokens, hidden] and [layers, heads, tokens, tokens]. A long text is cut.
+        """
+        ensemble, rows = self._read(texts, task, None, None)
+        if len(ensemble.members) > 1 or ensemble.members[0].precision != "fp32":
+            raise SlothError("internals needs one model, loaded without int8 or bf16.")
+        encoder, found = ensemble.members[0].encoder, []
+        layout, tokenizer = encoder.layouts[ensemble.name], encoder.tokenizer
+        for sequence in layout.sequences(layout.tokenize(rows)):
+            tokens = encoder.pack(ensemble.name, [tokenizer.cut(sequence)]).to(encoder.device).tokens
+            with torch.no_grad():
+                (inside,) = encoder.backbone.internals(tokens)
+            arrays = {name: each.cpu().numpy() for name, each in inside._asdict().items()}
+            found.append({"tokens": list(map(tokenizer.backend.id_to_token, tokens.ids.tolist())), **arrays})
+        return found
 
     @options_spelled(as_argument)
     def search(

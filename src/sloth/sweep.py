@@ -2,18 +2,23 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
+from sloth.analysis.groups import describe
 from sloth.analysis.summary import sweep_table
+from sloth.analysis.wording import clip, one_line, without_folders
 from sloth.config import make_settings
 from sloth.console import log, shell_word, stdout
 from sloth.errors import SlothError
 from sloth.files import write_text
+from sloth.nn.architecture import STATIC
 from sloth.planning.plan import without_data
 from sloth.runs.folder import RunFolder
 from sloth.runs.own_code import code_checksums
@@ -28,19 +33,39 @@ from sloth.training.worker import launch
 LEDGER = "SLOTH_SWEEP_LEDGER"
 
 
+SWEPT = "SLOTH_SWEEP_KEYS"
+NAME_LENGTH = 128  # W&B's limit
+
+
 class OpenLedger(Callback):
     """Hydra calls this in the process that launches the sweep. Every launcher passes the environment on."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         os.environ[LEDGER] = str(Path(config.hydra.sweep.dir) / f".jobs-{token_hex(4)}")
+        params = config.hydra.sweeper.get("params") or {}
+        typed = [*config.hydra.overrides.task, *(f"{key}={value}" for key, value in params.items())]
+        swept = (each for each in OverridesParser.create().parse_overrides(typed) if each.is_sweep_override())
+        os.environ[SWEPT] = " ".join(each.key_or_group for each in swept)
 
 
-def run_job(config: dict[str, Any], sweep_dir: Path) -> float:
+def job_name(overrides: Sequence[str], without: str = "") -> str:
+    """Those of a job's overrides that its sweep varies."""
+    swept = set(os.environ.get(SWEPT, "").split()) - {without}
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    return without_folders(
+        describe({each.key_or_group: each.value() for each in parsed if each.key_or_group in swept})
+    )
+
+
+def run_job(config: dict[str, Any], sweep_dir: Path, overrides: Sequence[str] = ()) -> float:
     """The overall dev score, for a sweeper to maximise; if the job failed 0, so that the others go on."""
     # A job that SLURM has put back in the queue has overwritten already.
     overwrites = config["overwrite"] and not int(os.environ.get("SLURM_RESTART_COUNT", 0))
     config = config | {"output_dir": str(sweep_dir), "overwrite": overwrites, "resume": not overwrites}
-    config["wandb"] = config["wandb"] | {"group": config["wandb"]["group"] or sweep_dir.resolve().name}
+    name, group = job_name(overrides), f"{sweep_dir.resolve().name} {job_name(overrides, without='seed')}"
+    named = {"name": clip(name, NAME_LENGTH) or None, "group": clip(group, NAME_LENGTH)}
+    config["wandb"] = config["wandb"] | {key: config["wandb"][key] or value for key, value in named.items()}
+    log.info(f"\n=== {one_line(name) or 'The only job'} ===")
     stem = f"{config['dataset']['name']}-{config['model']['name']}-seed{config['seed']}"
     folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(config | {'output_dir': None})}")
     recorded = {key: value for key, value in config.items() if key not in ("recipes", "typed")}
@@ -50,7 +75,7 @@ def run_job(config: dict[str, Any], sweep_dir: Path) -> float:
         # Named by what decides the result: equal jobs meet in one folder, and a grown grid reuses old ones.
         recipe = filled.recipe()
         if settings.dataset.is_users and settings.backbone.name == AUTO:  # the data will decide
-            recipe["backbone"]["name"] = AUTO
+            recipe["backbone"]["name"] = STATIC if settings.backbone.static else AUTO
         folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(recipe | code_checksums(filled))}")
         _note(folder, "started")
         place = {"output_dir": str(folder.path)}

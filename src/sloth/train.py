@@ -29,7 +29,7 @@ def train(config: DictConfig) -> float | None:
     runtime = HydraConfig.get()
     plain = to_plain(config, runtime)
     if runtime.mode == RunMode.MULTIRUN:
-        return run_job(plain, Path(runtime.sweep.dir))
+        return run_job(plain, Path(runtime.sweep.dir), runtime.overrides.task)
     with user_errors():  # here too, or Hydra would add a line of its own
         settings = make_settings(plain)
         reuse_freed_memory()

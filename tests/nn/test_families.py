@@ -56,6 +56,22 @@ def test_hidden_states_and_gradients_match(tiny_bert, tmp_path, family, slack):
             torch.testing.assert_close(gradients[name], parameter.grad, atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_attention_maps_and_each_layers_states_match(tiny_bert, tmp_path, family):
+    folder = write_checkpoint(tmp_path, tiny_bert, family)
+    backbone, _, tokens, _ = both_states(folder, PAIRS[:2])
+    model = AutoModel.from_pretrained(folder, attn_implementation="eager")
+    for ours, ids, segments in zip(
+        backbone.internals(tokens),
+        *(each.split(tokens.plan.lengths.tolist()) for each in tokens[:2]),
+        strict=True,
+    ):
+        given = {"token_type_ids": segments[None]} if segments.any() else {}
+        theirs = model(ids[None], **given, output_hidden_states=True, output_attentions=True)
+        torch.testing.assert_close(ours.hidden_states, torch.cat(theirs.hidden_states), atol=2e-5, rtol=0)
+        torch.testing.assert_close(ours.attentions, torch.cat(theirs.attentions), atol=2e-5, rtol=0)
+
+
 @pytest.mark.parametrize("read", ["all", "first"])
 @pytest.mark.parametrize("family", ["bert", "modernbert"])
 def test_bf16_on_a_cpu_rounds_the_token_count_and_changes_no_answer(tiny_bert, tmp_path, family, read):

@@ -1,5 +1,6 @@
 """Groups of runs side by side: one table for each dev set, and one for each overall score."""
 
+import math
 import zlib
 from collections import Counter
 from collections.abc import Sequence
@@ -26,16 +27,17 @@ from sloth.analysis.groups import (
     setting_of,
     shorten_paths,
 )
-from sloth.analysis.intervals import can_resample, resampled, scorer
+from sloth.analysis.intervals import RESAMPLES, can_resample, resampled, scorer
 from sloth.analysis.significance import Difference, SeedScores, difference, holm, verdict
-from sloth.analysis.wording import show
-from sloth.data.scores import RANKING_METRICS, from_0_to_1
+from sloth.analysis.wording import points, show
+from sloth.data.scores import RANKING_METRICS, from_0_to_1, is_error, overall
 from sloth.errors import SlothError, suggest
 from sloth.runs.reading import Run, find_runs
 
 Score = TypeVar("Score", float, np.ndarray)
-Draws = dict[tuple[Run, str], np.ndarray]  # the resampled main scores of a run on a task
+Draws = dict[tuple[Run, str, str], np.ndarray]  # the resampled scores of a run, by task and metric
 
+COSTS = ("train_seconds", "train_tokens", "cross_validation_seconds", "megabytes")
 PLAIN_VALUES: tuple[object, ...] = (None, 0, [], "none", "cross", "linear", "labels")  # 0 is false too
 
 
@@ -49,6 +51,7 @@ class Entry:
     corrected_p: float | None = None
     verdict: str = "baseline"
     is_paired: bool = False  # with its baseline, seed by seed
+    covers_rows: bool = True  # whether its interval covers the choice of dev rows
 
     @property
     def name(self) -> str:
@@ -88,6 +91,33 @@ class Standings:
     rows: list[Entry]  # best first
 
     @property
+    def is_error(self) -> bool:
+        """Whether lower is better."""
+        name, scores = self.metric.rpartition("/")[2], self.runs[0].metrics["dev"].get(self.task, {})
+        return name in COSTS or self.metric.startswith("loss/") or is_error(scores, name)
+
+    @property
+    def scale(self) -> int:
+        """100 for a share or a correlation, as the papers give them."""
+        is_bounded = all(abs(row.mean) <= 1 for row in self.rows) and self.metric != "lr"
+        return 100 if is_bounded and not self.is_error else 1
+
+    def show(self, value: float | None, sign: str = "") -> str:
+        if self.scale > 1 or value is None:
+            return points(value, sign)
+        size = max(abs(row.mean) for row in self.rows)
+        return f"{value:{sign}z,.{max(3 - math.floor(math.log10(size or 1)), 0)}f}"
+
+    @property
+    def can_resample(self) -> bool:
+        """From the dev predictions. An added metric's code is not at hand."""
+        return all(
+            can_resample(metric)
+            and all(metric not in run.metrics["dev"][task].get("added", ()) for run in self.runs)
+            for task, metric in self.metrics.items()
+        )
+
+    @property
     def is_overall(self) -> bool:
         return len(self.metrics) > 1
 
@@ -123,43 +153,81 @@ class Comparison:
     tested: list[Entry]  # the family that the correction is over
 
 
-def compare_runs(runs: Sequence[Run], baseline: Sequence[str] = (), pair_seeds: bool = False) -> Comparison:
-    """`baseline` holds key=value pairs or folders. Without any, each table's plainest setting is used."""
+def compare_runs(
+    runs: Sequence[Run], baseline: Sequence[str] = (), pair_seeds: bool = False, metrics: Sequence[str] = ()
+) -> Comparison:
+    """`baseline` holds key=value pairs or folders. Without any, each table's plainest setting is used.
+
+    With `metrics`, each task has a table for each of those that it has, in place of its main one.
+    """
     groups, left_out = group_runs(runs)
     candidates = _fitting_groups(groups, baseline) if baseline else []
     targets = [group.dev_sets for group in groups if len(group.dev_sets) > 1]
     targets += [(dev_set,) for group in groups for dev_set in group.dev_sets]
-    tables = [_table(target, groups, candidates) for target in dict.fromkeys(targets)]
-
+    names = [name.removeprefix("dev/") for name in metrics]
+    _check_logged(names, groups)
+    tables = [
+        table
+        for target in dict.fromkeys(targets)
+        for name in dict.fromkeys(names or [None])  # type: ignore[list-item]
+        if (table := _table(target, groups, candidates, name))
+    ]
     draws: Draws = {}
     for table in tables:
-        if not table.is_overall and len(table.rows) > 1 and can_resample(table.metric):
+        if not table.is_overall and len(table.rows) > 1 and table.can_resample:
             draws |= _resample(table)
     tested: dict[Entry, Difference] = {}
+    errors: set[Entry] = set()
     for table in tables:
-        scores = {row: _scores(row, table.metrics, draws) for row in table.rows}
+        over_seeds = not table.can_resample or (table.is_overall and bool(names))
+        scores = {
+            row: _by_seed(row) if over_seeds else _scores(row, table.metrics, draws) for row in table.rows
+        }
+        errors.update(table.rows if table.is_error else ())
         for row in table.rows:
             if row.baseline is None:
                 continue
             ours, theirs = scores[row], scores[row.baseline]
             if ours and theirs:
+                row.covers_rows = not over_seeds
                 row.is_paired = pair_seeds and row.seeds == row.baseline.seeds
                 tested[row] = difference(ours, theirs, row.is_paired)
             else:
                 row.verdict = "not tested"
     for (row, found), p in zip(tested.items(), holm([found.p for found in tested.values()]), strict=True):
-        row.difference, row.corrected_p, row.verdict = found, p, verdict(found, p)
+        row.difference, row.corrected_p, row.verdict = found, p, verdict(found, p, row in errors)
     return Comparison(tables, left_out, list(tested))
 
 
-def _table(dev_sets: tuple[DevSet, ...], groups: Sequence[Group], candidates: Sequence[Group]) -> Standings:
-    members = [group for group in groups if set(dev_sets) <= set(group.dev_sets)]
+def _check_logged(names: Sequence[str], groups: Sequence[Group]) -> None:
+    runs = [run for group in groups for run in group.runs] if names else []
+    known = dict.fromkeys(name for run in runs for task in run.tasks for name in run.values(task))
+    for name in (name for name in names if runs and name not in known):
+        raise SlothError(f"No run has logged {name}. {suggest(name, known)}")
+
+
+def _table(
+    dev_sets: tuple[DevSet, ...], groups: Sequence[Group], candidates: Sequence[Group], metric: str | None
+) -> Standings | None:
+    """Of the groups that have these dev sets, and `metric` if one is named."""
+    members, task = [group for group in groups if set(dev_sets) <= set(group.dev_sets)], dev_sets[0][0]
+    if metric == "overall":
+        members, metric = [group for group in members if group.dev_sets == dev_sets], None
+    elif metric:
+        members = [
+            group for group in members if all(run.values(task).get(metric) is not None for run in group.runs)
+        ]
+    if not members or (metric and len(dev_sets) > 1):
+        return None
     runs = [run for group in members for run in group.runs]
-    metrics = {task: _shared_metric(runs, task) for task, _ in dev_sets}
+    metrics = {task: metric or _shared_metric(runs, task) for task, _ in dev_sets}
 
     def score(run: Run) -> float:
+        if metric:
+            return run.values(task)[metric] or 0.0
+        own = {task: run.metrics["dev"][task] | {"metric": name} for task, name in metrics.items()}
         # A correlation is undefined when a model predicts a constant, which is no correlation at all.
-        return _combine(metrics, {task: run.scores(task).get(metrics[task]) or 0.0 for task in metrics})
+        return overall(own) if len(own) > 1 else own[task].get(metrics[task]) or 0.0
 
     rows = [
         Entry(group, values, list(map(score, group.runs)))
@@ -170,13 +238,19 @@ def _table(dev_sets: tuple[DevSet, ...], groups: Sequence[Group], candidates: Se
         if all(row.values != baseline.values for baseline in baselines):
             nearest = _nearest(row, baselines)
             row.baseline = next(other for other in rows if other.values == nearest.values)
-    return Standings(dev_sets, metrics, sorted(rows, key=lambda row: -row.mean))
+    table = Standings(dev_sets, metrics, rows)
+    table.rows = sorted(rows, key=lambda row: row.mean, reverse=not table.is_error)
+    return table
 
 
 def _shared_metric(runs: Sequence[Run], task: str) -> str:
     """Runs may have been selected by different metrics, but are compared by one: the commonest."""
     mains = [name for name, _ in Counter(run.main_metric(task) for run in runs).most_common()]
-    shared = [name for name in mains if all(name in run.scores(task) for run in runs)] or mains
+    candidates = (
+        [name for name in names if all(name in run.scores(task) for run in runs)]
+        for names in (mains, runs[0].scores(task))
+    )
+    shared = next(filter(None, candidates), mains)
     return min(shared, key=lambda name: name in RANKING_METRICS)  # only runs selected by it can be tested
 
 
@@ -200,7 +274,9 @@ def _resample(table: Standings) -> Draws:
                 )
             if (answers := predictions.answers_for(table.metric)) is not None:
                 classes = len(predictions.classes)
-                scorers[run, table.task] = scorer(table.metric, predictions.labels, answers, classes)
+                scorers[run, table.task, table.metric] = scorer(
+                    table.metric, predictions.labels, answers, classes
+                )
     if not scorers:
         return {}
     # Seeded by task, so that the parts of an overall score are resampled independently.
@@ -209,10 +285,19 @@ def _resample(table: Standings) -> Draws:
 
 
 def _scores(row: Entry, metrics: dict[str, str], draws: Draws) -> SeedScores | None:
-    if any((run, task) not in draws for run in row.group.runs for task in metrics):
+    if any((run, *scored) not in draws for run in row.group.runs for scored in metrics.items()):
         return None
-    columns = [_combine(metrics, {task: draws[run, task] for task in metrics}) for run in row.group.runs]
+    columns = [
+        _combine(metrics, {task: draws[run, task, metrics[task]] for task in metrics})
+        for run in row.group.runs
+    ]
     return SeedScores(np.array(row.scores), np.column_stack(columns))
+
+
+def _by_seed(row: Entry) -> SeedScores | None:
+    """With resamples that are all alike, `difference` is Welch's test."""
+    scores = np.array(row.scores)
+    return SeedScores(scores, np.tile(scores, (RESAMPLES, 1))) if len(scores) > 1 else None
 
 
 def baseline_folders(choices: Sequence[str]) -> list[str]:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from sloth.analysis.comparison import Comparison, Entry, Standings
 from sloth.analysis.groups import LeftOut, cell_of, describe
-from sloth.analysis.intervals import can_resample
-from sloth.analysis.wording import metric_name, points, seconds
+from sloth.analysis.wording import metric_name, seconds
 from sloth.data.scores import QUERY_METRICS
 from sloth.tables import count_of
 
@@ -24,9 +23,12 @@ def title(table: Standings) -> str:
     scored = f"{table.task}, {metric_name(table.metric)}"
     if table.is_overall:
         scored = f"overall score of {', '.join(table.metrics)}"
+    scored += " × 100" if table.scale > 1 else ""
+    if not (table.is_overall or table.metric in table.runs[0].scores(table.task)):
+        return scored
     if table.metric in QUERY_METRICS:
-        return f"{scored} × 100 on {table.examples:,} dev queries"
-    return f"{scored} × 100 on {count_of(table.examples, 'dev row')}"
+        return f"{scored} on {table.examples:,} dev queries"
+    return f"{scored} on {count_of(table.examples, 'dev row')}"
 
 
 def columns_of(table: Standings) -> Iterator[Column]:
@@ -37,15 +39,15 @@ def columns_of(table: Standings) -> Iterator[Column]:
     if len(table.baselines) > 1:
         yield Column("against", [row.baseline.name if row.baseline else "" for row in rows], "setting")
     yield Column("seeds", [str(len(row.scores)) for row in rows])
-    yield Column("mean", [points(row.mean) for row in rows])
-    yield Column("sd", [points(row.sd) for row in rows])
+    yield Column("mean", [table.show(row.mean) for row in rows])
+    yield Column("sd", [table.show(row.sd) for row in rows])
     yield Column("seconds", [seconds(row.train_seconds) for row in rows])
     for heading, key in (("MB", "megabytes"), ("rows/s", "rows_per_second")):
         if any(values := [row.mean_of(key) for row in rows]):
             yield Column(heading, list(map(seconds, values)))
     if len(rows) > 1:
-        yield Column("gain", [points(row.gain, "+") if row.baseline else "" for row in rows])
-        yield Column("95% interval", [_interval(row) for row in rows])
+        yield Column("gain", [table.show(row.gain, "+") if row.baseline else "" for row in rows])
+        yield Column("95% interval", [_interval(table, row) for row in rows])
         yield Column("verdict", [row.verdict for row in rows], "verdict")
 
 
@@ -59,8 +61,8 @@ def findings(table: Standings) -> Iterator[str]:
     if others:
         base = "the matching baseline"
     untested = "a run has no dev predictions"
-    if unknown := [metric for metric in table.metrics.values() if not can_resample(metric)]:
-        untested = f"{unknown[0]} cannot be resampled"
+    if not table.can_resample:
+        untested = f"{table.metric} cannot be resampled, and a side has only one seed"
 
     def change(row: Entry) -> str:
         """Against a single baseline, what was changed says it all."""
@@ -79,7 +81,7 @@ def findings(table: Standings) -> Iterator[str]:
     }
     for verdict, opening in openings.items():
         rows = [row for row in table.rows if row.verdict == verdict]
-        named = [f"{change(row)} ({points(row.gain, '+')})" for row in rows[:MOST_NAMED]]
+        named = [f"{change(row)} ({table.show(row.gain, '+')})" for row in rows[:MOST_NAMED]]
         more = f"; and {len(rows) - MOST_NAMED} more" if len(rows) > MOST_NAMED else ""
         if rows:
             yield f"{opening}: {'; '.join(named)}{more}."
@@ -92,6 +94,10 @@ def notes(comparison: Comparison) -> Iterator[str]:
             f"Verdicts are corrected for all {len(comparison.tested)} comparisons (Holm). "
             "Each interval is a 95% interval taken alone."
         )
+    if by_seed := [
+        table.metric for table in comparison.tables if not all(row.covers_rows for row in table.rows)
+    ]:
+        yield f"For {', '.join(dict.fromkeys(by_seed))}, intervals cover the seeds, not the choice of rows."
     if paired := sum(row.is_paired for row in comparison.tested):
         others = len(comparison.tested) - paired
         but = f", but for {count_of(others, 'comparison')} whose sides have different seeds" if others else ""
@@ -131,6 +137,6 @@ def absence(run: LeftOut) -> str:
     return f"{run.status}: {run.setting}{place}. {run.reason}".strip()
 
 
-def _interval(row: Entry) -> str:
+def _interval(table: Standings, row: Entry) -> str:
     found = row.difference
-    return f"{points(found.low, '+')} to {points(found.high, '+')}" if found else ""
+    return f"{table.show(found.low, '+')} to {table.show(found.high, '+')}" if found else ""

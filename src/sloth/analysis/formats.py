@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -20,11 +20,20 @@ from sloth.tables.writing import write_csv
 JSON_FORMAT = 1
 COSTS = ("megabytes", "rows_per_second")
 VERDICT_STYLES = {"better": "green", "worse": "red", "baseline": "bold"}
+LATEX_NEEDS = r"% Needs \usepackage{booktabs} and \usepackage{graphicx}."
+ROWS_ON_A_PAGE = 30
 LATEX_ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-    | {"×": r"$\times$", "–": "--", "…": r"\ldots{}"}
+    | {
+        "×": r"$\times$",
+        "–": "--",
+        "…": r"\ldots{}",
+        "±": r"$\pm$",
+        "↑": r"$^\uparrow$",
+        "↓": r"$^\downarrow$",
+    }
 )
 
 
@@ -89,29 +98,58 @@ def as_csv(comparison: Comparison) -> str:
     return text.getvalue()
 
 
-def as_markdown(comparison: Comparison) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"[\\`*\[\]<>|&$~#@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))
+def for_markdown(text: str) -> str:
+    return re.sub(r"[\\`*\[\]<>|&$~#@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))
 
+
+def as_markdown(comparison: Comparison) -> str:
     blocks = []
     for table in comparison.tables:
-        lines = ["| " + " | ".join(map(escape, cells)) + " |" for cells in _grid(table)]
+        lines = ["| " + " | ".join(map(for_markdown, cells)) + " |" for cells in _grid(table)]
         lines.insert(1, "|" + "".join(" --- |" if side == "l" else " ---: |" for side in _alignment(table)))
-        blocks += [f"**{escape(title(table))}**", "\n".join(lines), escape(" ".join(findings(table)))]
-    blocks.append("\n".join(f"- {escape(line)}" for line in _closing(comparison)))
+        blocks += [
+            f"**{for_markdown(title(table))}**",
+            "\n".join(lines),
+            for_markdown(" ".join(findings(table))),
+        ]
+    blocks.append("\n".join(f"- {for_markdown(line)}" for line in _closing(comparison)))
     return "\n\n".join(blocks).rstrip() + "\n"
 
 
-def as_latex(comparison: Comparison) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"(?<![\w-])-(?=\d)", "$-$", one_line(text).translate(LATEX_ESCAPES))
+def for_latex(text: str) -> str:
+    return re.sub(r"(?<![\w-])-(?=\d)", "$-$", one_line(text).translate(LATEX_ESCAPES))
 
-    lines = [r"% Needs \usepackage{booktabs}."]
+
+def latex_table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], sides: str, caption: str
+) -> Iterator[str]:
+    """Of cells that are escaped already. It shrinks to the line's width, and a long one comes in parts."""
+    for start in range(0, len(rows), ROWS_ON_A_PAGE):
+        first, *others = (
+            " & ".join(cells) + r" \\" for cells in (header, *rows[start : start + ROWS_ON_A_PAGE])
+        )
+        yield from (
+            r"\begin{table}",
+            r"\centering",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        )
+        yield from (
+            rf"\begin{{tabular}}{{{sides}}}",
+            r"\toprule",
+            first,
+            r"\midrule",
+            *others,
+            r"\bottomrule",
+        )
+        yield from (r"\end{tabular}}", rf"\caption{{{'Continued.' if start else caption}}}", r"\end{table}")
+
+
+def as_latex(comparison: Comparison) -> str:
+    lines = [LATEX_NEEDS]
     for table in comparison.tables:
-        header, *rows = (" & ".join(map(escape, cells)) + r" \\" for cells in _grid(table))
-        lines += [r"\begin{table}", r"\centering", rf"\begin{{tabular}}{{{_alignment(table)}}}"]
-        lines += [r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
-        lines += [rf"\caption{{{escape(' '.join([title(table) + '.', *findings(table)]))}}}", r"\end{table}"]
+        header, *rows = (list(map(for_latex, cells)) for cells in _grid(table))
+        caption = for_latex(" ".join([title(table) + ".", *findings(table)]))
+        lines += latex_table(header, rows, _alignment(table), caption)
     lines += [f"% {one_line(line)}" for line in _closing(comparison)]
     return "\n".join(lines) + "\n"
 

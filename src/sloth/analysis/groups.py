@@ -102,9 +102,17 @@ def _holes(settings: Sequence[Setting]) -> Iterator[LeftOut]:
     present = {tuple(identity(setting[key]) for key in keys) for setting in settings}
     if len(present) >= 0.75 * math.prod(map(len, axes)):
         for cell in itertools.product(*axes):
-            if cell not in present:
-                values = {key: axis[value] for key, axis, value in zip(keys, axes, cell, strict=True)}
+            values = {key: axis[value] for key, axis, value in zip(keys, axes, cell, strict=True)}
+            is_twin = tuple(identity(each) for each in _as_trained(values).values()) in present
+            if cell not in present and not is_twin:
                 yield LeftOut("missing", describe(values), None, "This cell of the grid has no run.")
+
+
+def _as_trained(values: Setting) -> Setting:
+    """With no hidden layer, the keys of hidden layers are dropped, and such jobs share one run."""
+    has_layers = values.get("head.layers", values.get("head") != "linear")
+    dropped = {} if has_layers else {"head.layernorm": False, "head.width": None}
+    return {key: dropped.get(key, value) for key, value in values.items()}
 
 
 def setting_of(run: Run) -> Setting:

@@ -78,11 +78,11 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return corrected
 
 
-def verdict(found: Difference, corrected_p: float) -> str:
+def verdict(found: Difference, corrected_p: float, is_error: bool = False) -> str:
     if found.p > ALPHA:
         return "within noise"
     if not found.covers_seeds:
         return "needs seeds"
     if corrected_p > ALPHA:
         return "unclear"
-    return "better" if found.estimate > 0 else "worse"
+    return "better" if (found.estimate > 0) != is_error else "worse"

@@ -11,10 +11,12 @@ from rich.text import Text
 
 from sloth.analysis.groups import cell_of, describe, differences, keys_of, setting_of
 from sloth.analysis.wording import (
+    NOTHING,
     against_untouched,
     beside_baselines,
     clip,
     describe_blend,
+    main_figure,
     metric_name,
     one_line,
     points,
@@ -149,7 +151,7 @@ def sweep_table(runs: Sequence[Run]) -> Table:
     settings = _setting_columns(runs)
     numbers = {"overall": [points(run.metrics.get("overall")) for run in runs]}
     for task, metric in {task: run.main_metric(task) for run in runs for task in run.tasks}.items():
-        scores = [points(run.main_score(task) if task in run.tasks else None) for run in runs]
+        scores = [main_figure(run.metrics["dev"][task]) if task in run.tasks else NOTHING for run in runs]
         numbers[f"{one_line(task)}\n{metric_name(metric)}"] = scores
     numbers["seconds"] = [seconds(run.metrics.get("train_seconds")) for run in runs]
 

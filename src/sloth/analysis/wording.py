@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sloth.data.scores import Scores, main_metric
+from sloth.data.scores import Scores, is_error, main_metric
 
 NOTHING = "–"
 METRIC_NAMES = {
@@ -36,6 +36,13 @@ PART_NAMES = {
 def points(score: float | None, sign: str = "") -> str:
     """A score from 0 to 1 as the papers give it, from 0 to 100."""
     return NOTHING if score is None else f"{100 * score:{sign}z.2f}"
+
+
+def main_figure(scores: Scores, value: float | None = None) -> str:
+    """The main score, or another `value` of that metric. An error keeps its own scale."""
+    metric = main_metric(scores)
+    value = scores.get(metric) if value is None else value
+    return f"{value:.4g}" if value is not None and is_error(scores, metric) else points(value)
 
 
 def seconds(duration: float | None) -> str:

@@ -34,11 +34,25 @@ def compare(
     ] = None,
     json: Annotated[bool, typer.Option("--json", help="Short for --format json.")] = False,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")] = None,
+    metric: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Such as macro_f1 or test/accuracy; repeat it for several. Default: the main one.",
+        ),
+    ] = None,
+    table: Annotated[
+        Path | None, typer.Option(metavar="OUT.md|csv|tex", help="Write a table of settings by tasks.")
+    ] = None,
+    figure: Annotated[
+        Path | None, typer.Option(metavar="OUT.pdf|svg", help="Draw the curves over seeds, and any grid.")
+    ] = None,
 ) -> None:
     """Compare runs over their seeds, and say which differences are more than noise."""
     from sloth.analysis.comparison import baseline_folders, compare_runs
     from sloth.analysis.findings import absence
     from sloth.analysis.formats import FORMATS, print_comparison
+    from sloth.analysis.paper_table import TABLE_FORMATS, PaperTable
     from sloth.analysis.wording import one_line
     from sloth.runs.reading import find_runs
 
@@ -53,14 +67,28 @@ def compare(
     if form not in FORMATS:
         raise SlothError(f"There is no format called {form}. {suggest(form, FORMATS)}")
 
+    for path, suffixes in ((table, TABLE_FORMATS), (figure, (".pdf", ".svg"))):
+        if path and path.suffix.lower() not in suffixes:
+            raise SlothError(f"{path.name} names no format. Use {' or '.join(suffixes)}.")
+    if output and table and output.resolve() == table.resolve():
+        raise SlothError("-o and --table name the same file. Choose another for one of them.")
     choices = baseline or []
     runs = find_runs([*folders, *baseline_folders(choices)])
-    check_output(output, folders=[run.folder for run in runs])
-    comparison = compare_runs(runs, choices, pair_seeds)
+    for path in (output, *filter(None, (table, figure))):
+        check_output(path, folders=[run.folder for run in runs])
+    comparison = compare_runs(runs, choices, pair_seeds, metric or ())
     if not comparison.tables:
         reasons = "".join(f"\n  {one_line(absence(run))}" for run in comparison.left_out)
         raise SlothError(f"No run has finished with dev scores. Finish or repeat one of these:{reasons}")
 
+    if table:
+        write_text(table, TABLE_FORMATS[table.suffix.lower()](PaperTable(comparison)))
+        log.info(f"Wrote {table}")
+    if figure:
+        from sloth.analysis.paper_figure import write_figure
+
+        write_figure(comparison, figure)
+        log.info(f"Wrote {figure}")
     if output:
         write_text(output, FORMATS[form](comparison))
         log.info(f"Wrote {output}")

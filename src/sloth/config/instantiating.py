@@ -8,15 +8,16 @@ from hydra.errors import InstantiationException
 from sloth.settings.base import Base, Component
 
 
-def instantiate(component: Component, key: str, base: type[Base], **offered: Any) -> Base:
+def instantiate(component: Component, key: str, base: type[Base], *leading: Any, **offered: Any) -> Base:
     """Of `offered`, the class gets what its constructor names and the config does not set."""
     _, arguments = component.class_and_arguments(key, base, offered)
     config = {"_target_": component.target.replace(":", "."), **_as_text(arguments)}
     with component.refusals_explained(key):
         try:
-            return hydra.utils.instantiate(config, _convert_="all")
+            make = hydra.utils.instantiate(config, _convert_="all", _partial_=True)
         except InstantiationException as error:
             raise error.__cause__ or error from None
+        return component.checked(key, base, make(*leading))
 
 
 def _as_text(value: Any) -> Any:

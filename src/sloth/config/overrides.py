@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from numbers import Number
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ TEXT_KEYS = {
 # In these, even a comma is text.
 CHARACTER_KEYS = {"dataset.separator", "dataset.decimal", "ranking.query_prompt", "ranking.document_prompt"}
 # They take new keys without Hydra's `+`, and known ones with it.
-OPEN_SECTIONS = ("optim.task_lr.", "dataset.weights.", "callbacks.", "loggers.")
+OPEN_SECTIONS = ("optim.task_lr.", "dataset.weights.", "dataset.files.", "callbacks.", "loggers.", "metrics.")
 # submitit ends a job after an hour. Under SLURM it then resumes in the next slot; elsewhere it has a year.
 LAUNCHER_LIMITS = {
     "submitit_slurm": ["hydra.launcher.max_num_timeout=1000"],
@@ -63,6 +64,8 @@ def _protect(override: str, open_sections: tuple[str, ...], typed: dict[str, str
         key = name = "hydra.sweep.dir" if is_sweep else "output_dir"
     if name.startswith(open_sections) or key.startswith("+trainer."):  # a habit from other Lightning apps
         key = f"++{name}"
+
+    name = re.sub(r"^dataset\.files\.[^.]+\.", "dataset.", name)
 
     def as_text(word: str) -> str:
         return quote(literal(word) if "${" in word and _exists(name, word, typed) else word)
@@ -131,11 +134,22 @@ def as_overrides(keys: Mapping[str, Any], prefix: str = "") -> list[str]:
         key = f"{prefix}{name}"
         if isinstance(value, Mapping):
             overrides += as_overrides(value, f"{key}.")
+        elif key == "config_dir":
+            overrides += _searching(value)
         elif key == "backbone" and _is_checkpoint(str(value)):
             overrides.append(f"backbone.name={_spell(key, value)}")
         else:
             overrides.append(f"{key}={_spell(key, value)}")
     return overrides
+
+
+def _searching(folder: str | os.PathLike[str] | None) -> list[str]:
+    """As Hydra's --config-dir."""
+    if folder is None:
+        return []
+    if not (path := Path(folder).expanduser()).is_dir():
+        raise SlothError(f"config_dir is {folder}, which is not a folder.")
+    return [f"hydra.searchpath=[{quote(literal(f'file://{path.resolve()}'))}]"]
 
 
 def split_sources(train: Any, dev: Any, test: Any, unlabelled: Any) -> tuple[list[str], dict[str, Any]]:
@@ -156,7 +170,7 @@ def _is_checkpoint(name: str) -> bool:
 def _spell(key: str, value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"[{','.join(_spell(key, item) for item in value)}]"
-    if isinstance(value, type):
+    if isinstance(value, type | FunctionType):
         return quote(f"{value.__module__}.{value.__qualname__}")
     if isinstance(value, str | os.PathLike):
         return quote(literal(str(value)))

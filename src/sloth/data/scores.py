@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 Scores = dict[str, Any]  # metric name to value, and beside them:
 DETAILS: tuple[str, ...] = ("metric", "rows", "folds", "intervals", "constant_score", "per_class", "coverage")
 DETAILS += ("documents", "by_query", "gain", "bm25_weight", "robustness", "trained_rows")
+DETAILS += ("added",)  # the user's own metrics, each with "min" or "max"
+ERRORS = ("mse", "loss")
 CORRELATIONS = ("pearson", "spearman")
 RANKING_METRICS = ("average_precision",)  # they need probabilities, not choices
 # Means over queries.
@@ -94,8 +96,19 @@ def from_0_to_1(metric: str, score: Any) -> Any:
     return (score + 1) / 2 if metric in CORRELATIONS else score
 
 
+def is_error(scores: Scores, metric: str) -> bool:
+    """Whether lower is better."""
+    return scores.get("added", {}).get(metric, "min" if metric in ERRORS else "max") == "min"
+
+
+def merit(scores: Scores) -> float:
+    """The main score, such that higher is better and 0 is the worst."""
+    metric = main_metric(scores)
+    if is_error(scores, metric):
+        return 0.0 if scores.get(metric) is None else 1 / (1 + max(scores[metric], 0))
+    return from_0_to_1(metric, scores.get(metric) or 0.0)
+
+
 def overall(by_task: Mapping[str, Scores]) -> float:
     """The mean of the main scores. With the default metrics, it is the papers' leaderboard score."""
-    return fmean(
-        from_0_to_1(main_metric(scores), scores[main_metric(scores)] or 0.0) for scores in by_task.values()
-    )
+    return fmean(map(merit, by_task.values()))

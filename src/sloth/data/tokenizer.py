@@ -1,6 +1,7 @@
 """Texts to token ids. Each text is tokenised once, alone, so pairs can be rejoined in any order."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -90,6 +91,14 @@ class Tokenizer:
     def length(self, row: TokenRow) -> int:
         """Of the joined row, before truncation."""
         return sum(map(len, row)) + self._special_count(row)
+
+    def all_fit(self, rows: Sequence[TokenRow]) -> bool:
+        """A quick test, which may say no of pairs that do."""
+        longest, texts = max(map(len, chain.from_iterable(rows)), default=0), max(map(len, rows), default=1)
+        return (
+            texts * longest + len(self._start) + len(self._middle) * (texts - 1) + len(self._end)
+            <= self.max_length
+        )
 
     def kept(self, row: TokenRow) -> list[int]:
         """How many tokens of each text fit in `max_length`. The longer is cut first."""

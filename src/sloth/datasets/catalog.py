@@ -36,6 +36,7 @@ class NamedDataset:
     folder: str
     url: str
     files: dict[str, str]  # train, dev and test, in that order, with their git blob ids
+    has_test_labels: bool = False
 
 
 SENTENCE, SENTENCES, SICK_SENTENCES = ("sentence",), ("sentence1", "sentence2"), ("sentence_A", "sentence_B")
@@ -90,6 +91,7 @@ SOURCES = {
         "sick",
         SICK_URL,
         SICK_FILES,
+        has_test_labels=True,
     ),
     "sick_entailment": NamedDataset(
         TaskSpec(
@@ -102,6 +104,7 @@ SOURCES = {
         "sick",
         SICK_URL,
         SICK_FILES,
+        has_test_labels=True,
     ),
 }
 SAMPLE_TASKS = {
@@ -136,7 +139,7 @@ def load_named(name: str) -> Dataset:
     found = fetch(source.url, source.files, folder, optional=test_file)
     read = partial(read_examples, task=source.task, options=AS_PUBLISHED)
     train, dev = (read(folder / file, labelled=True) for file in (train_file, dev_file))
-    test = read(folder / test_file, labelled=False) if test_file in found else None
+    test = read(folder / test_file, labelled=source.has_test_labels) if test_file in found else None
     return Dataset(name, source.task, train, dev, test, files=found)
 
 

@@ -15,7 +15,7 @@ from sloth.data.splitting import group_by
 from sloth.datasets.beir import BeirFolder, is_beir
 from sloth.datasets.catalog import load_named
 from sloth.datasets.few_rows import draw_shots
-from sloth.datasets.from_tables import load_user_datasets, read_examples
+from sloth.datasets.from_tables import load_user_datasets, read_examples, task_name
 from sloth.datasets.trained_on import TrainedOn, can_stand_for
 from sloth.errors import SlothError, dataset_key, import_extra, suggest
 from sloth.settings import DatasetSettings
@@ -40,14 +40,12 @@ def load_datasets(
 
 def read_datasets(settings: DatasetSettings, in_memory: dict[str, Any], needs_labels: bool) -> list[Dataset]:
     """As their files have them. `in_memory` holds lists or DataFrames that stand in for files."""
-    if not (settings.is_users or settings.weights):
+    if settings.path and settings.name not in ("file", "hub", "beir"):
+        raise SlothError(f"dataset.name={settings.name}: with dataset.path, the name must stay hub or beir.")
+    if settings.is_users and (settings.weights or settings.files):
         raise SlothError(
-            f"dataset.name={settings.name}: the name is the kind of data, and must stay file, hub or "
-            "beir. To name a run, use output_dir or wandb.name."
-        )
-    for name in settings.weights if settings.is_users else ():
-        raise SlothError(
-            f"dataset.weights.{name}: only named data sets can be mixed, and this run has your own."
+            f"dataset={settings.name} cannot be mixed. Start from dataset=files or a named data set, "
+            "and add each of your own with dataset.files.NAME.train=FILE."
         )
     if settings.kind:
         kind_named(settings.kind, labelled=True)
@@ -63,6 +61,8 @@ def read_options(settings: DatasetSettings) -> ReadOptions:
 
 def _load_users(settings: DatasetSettings, splits: dict[str, Any], needs_labels: bool) -> list[Dataset]:
     train, dev, test = splits["train"], splits["dev"], splits["test"]
+    if task_name(settings.name) != settings.name:
+        raise SlothError(f"A data set cannot be named {settings.name!r}. Try {task_name(settings.name)}.")
     if settings.name == "beir":
         if not settings.path:
             raise SlothError("dataset=beir needs a folder: dataset.path=FOLDER.")
@@ -81,12 +81,30 @@ def _load_users(settings: DatasetSettings, splits: dict[str, Any], needs_labels:
 
 
 def _load_named(settings: DatasetSettings) -> list[Dataset]:
-    datasets = [replace(load_named(name), weight=weight) for name, weight in settings.weights.items()]
+    own = settings.of_files
+    datasets = [
+        replace(dataset, weight=weight)
+        for name, weight in (dict.fromkeys(own, 1.0) | settings.weights).items()
+        for dataset in (_load_for_a_mix(own[name]) if name in own else [load_named(name)])
+    ]
+    if not datasets:
+        raise SlothError("dataset=files needs data sets: dataset.files.NAME.train=FILE for each.")
+    if len({each.name for each in datasets}) < len(datasets):
+        raise SlothError(f"Two data sets have the same name: {', '.join(each.name for each in datasets)}.")
     scored = {dataset.task.name for dataset in datasets if dataset.dev is not None}
     if unscored := [dataset for dataset in datasets if dataset.task.name not in scored]:
         name, task = unscored[0].name, unscored[0].task.name
         raise SlothError(f"{name} has no dev split. Train it beside {task}: dataset.weights.{task}=1.")
     return datasets
+
+
+def _load_for_a_mix(keys: DatasetSettings) -> list[Dataset]:
+    """With a dev set, as a named one has. Two data sets may both have a train.csv."""
+    read = _load_users(keys, keys.model_dump(include={"train", "dev", "test"}), needs_labels=True)
+    return [
+        replace(each, files={f"{keys.name}/{file}": digest for file, digest in each.checksums().items()})
+        for each in cut_down(read, keys.model_copy(update={"limit": None}), seed=0)
+    ]
 
 
 def _with_unlabelled(datasets: list[Dataset], source: Source, options: ReadOptions) -> list[Dataset]:

@@ -97,7 +97,7 @@ def load_user_datasets(
     tables, datasets = whole.by_task(), list[Dataset]()
     sources = [None if each is None else open_table(each, options) for each in (dev, test)]
     for table in tables:
-        own_name = _task_name(table.label_name, datasets) if len(tables) > 1 else name
+        own_name = task_name(table.label_name, datasets) if len(tables) > 1 else name
         if needs_labels or table.label is not None or table.poses_ranking(kind):
             task = replace(table.infer_task(kind), name=own_name, symmetric=symmetric)
             others = [None if each is None else table.companion(each, task) for each in sources]
@@ -119,7 +119,7 @@ def load_user_datasets(
     return datasets
 
 
-def _task_name(column: str, earlier: list[Dataset]) -> str:
+def task_name(column: str, earlier: Sequence[Dataset] = ()) -> str:
     """Fit for a file's name and a logger's key."""
     name = regex.sub(r"[^\w -]", "_", column)[:100]
     while name.casefold() in ("total", "overall", *(each.name.casefold() for each in earlier)):

@@ -14,7 +14,7 @@ from sloth.search.scorers import Scorer
 from sloth.search.searcher import Method, Searcher
 from sloth.tables import write_table
 from sloth.tasks import make_task
-from sloth.tasks.ranking import WANTED, Judged, judge
+from sloth.tasks.ranking import WANTED, Judged, Ranking, judge
 
 if TYPE_CHECKING:
     from sloth.model import Model
@@ -53,6 +53,8 @@ class QueryEvaluation:
             self.judged = _judge_candidates(collection, model.ranker(task))
         before = untouched["by_query"] if untouched else {}
         self.scores = _with_intervals(self.judged, metric, before) | fitted
+        if isinstance(own := model.predictors[0].encoder.tasks.get(spec.name), Ranking):
+            self.scores |= own.added_to(self.judged)
 
     @property
     def examples(self) -> Examples:

@@ -89,7 +89,9 @@ class RowEvaluation:
         task, labels, threshold = self.task, self.labels, self.ensemble.threshold
         estimates, choices, truth = self.answers.estimates, self.choices, task.truth(labels)
         scores: Scores = task.metrics(estimates, labels, choices) | {"rows": len(labels)} | overlap
-        wanted = [name for name, value in figures(scores).items() if value is not None]
+        wanted = [
+            name for name, value in figures(scores).items() if value is not None and name not in task.added
+        ]
         intervals = score_intervals(wanted, task.metric, truth.numpy(), choices.numpy(), estimates.numpy())
         scores |= {"intervals": intervals} | task.details(estimates, choices, labels)
 

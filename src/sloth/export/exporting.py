@@ -12,12 +12,14 @@ from typing import Any
 
 from sloth.analysis.wording import metric_name
 from sloth.console import log
+from sloth.errors import SlothError
 from sloth.export.check import Data, check, find_examples
 from sloth.export.folder import new_folder
 from sloth.export.original import Original, Written
 from sloth.files import write_json, write_text
 from sloth.model import Model
 from sloth.nn.adapter import quiet_transformers
+from sloth.nn.architecture import STATIC
 from sloth.store.card import CARD, code
 from sloth.tables import count_of
 
@@ -27,6 +29,10 @@ CARD_COPY = "MODEL_CARD.md"
 def export_model(model: Path, format: str, output: Path, task: str | None, data: Data) -> list[str]:
     """Write the export, and return the sentences that say what it holds and how well it matches."""
     source = Original(Model.open([model], "cpu").ensemble(task, len(data.text or ())))
+    if source.encoder.pooling and format != "onnx":
+        raise SlothError("Only --format onnx can hold a pooling of your own class.")
+    if source.architecture.model_type == STATIC and format == "transformers":
+        raise SlothError("Transformers has no static model. Use --format onnx or sentence-transformers.")
     examples = find_examples(source, data)
     with new_folder(output) as folder, _quiet_libraries():
         log.info(f"Exporting {source.spec.name} to {format}.")

@@ -1,6 +1,7 @@
 """ONNX: one graph from tokens to probabilities or scores, in fp32 and in int8."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from sloth.export.original import Original, Written
 from sloth.export.recipes import onnx_graph
 from sloth.files import write_text
 from sloth.nn.adapter import transformers_model
+from sloth.nn.static import StaticTable
 
 FP32, INT8 = "model.onnx", "model.int8.onnx"
 INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
@@ -34,15 +36,35 @@ def write(source: Original, folder: Path) -> Written:
     )
 
 
+class PaddedTable(nn.Module):
+    """A static backbone, called as Transformers' models are."""
+
+    def __init__(self, words: nn.Embedding) -> None:
+        super().__init__()
+        self.words = words
+
+    def get_input_embeddings(self) -> nn.Embedding:
+        return self.words
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor]:
+        places = attention_mask.cumsum(1)
+        is_word = (places > 1) & (places < places[:, -1:])
+        return (self.words(input_ids) * is_word[:, :, None].float(),)
+
+
 class PaddedModel(nn.Module):
     """From padded [sequences, length] tokens to sloth's estimates, through Transformers' own model."""
 
     def __init__(self, source: Original) -> None:
         super().__init__()
         self.source, backbone = source, source.encoder.backbone
-        self.model = transformers_model(backbone.architecture, attn_implementation="eager")
-        self.model.load_state_dict(backbone.export())
+        if isinstance(backbone, StaticTable):
+            self.model: Any = PaddedTable(backbone.words)
+        else:
+            self.model = transformers_model(backbone.architecture, attn_implementation="eager")
+            self.model.load_state_dict(backbone.export())
         self.pooler, self.neck, self.head = backbone.pooler, source.encoder.neck, source.head
+        self.pooling = source.encoder.pooling
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor) -> Tensor:
         segments = {"token_type_ids": token_type_ids} if self.source.architecture.has_segments else {}
@@ -58,6 +80,8 @@ class PaddedModel(nn.Module):
         match self.head.pooling:
             case "mean":
                 return (x * is_real).sum(1) / is_real.sum(1)
+            case "own":
+                return self.pooling.own(x * is_real, is_real[:, :, 0] > 0)  # type: ignore[union-attr]
             case "max":
                 return (x + (1 - is_real) * MASKED).amax(1)
         return x[:, 0]

@@ -16,6 +16,7 @@ from sloth.export.to_transformers import write_backbone
 from sloth.nn.heads import PLAIN_LAYERS, CosineHead, DenseHead, Normalize
 from sloth.nn.layouts import Single
 from sloth.nn.spec import Pipeline
+from sloth.nn.static import StaticTable
 
 REQUIRES = "'sentence-transformers>=6'"
 
@@ -36,7 +37,6 @@ def write(source: Original, folder: Path) -> Written:
 
     head, pipeline = source.head, source.encoder.pipeline or Pipeline()
     with TemporaryDirectory(dir=folder) as backbone:  # their Transformer module loads only from a folder
-        write_backbone(source, Path(backbone))
         modules = list(_pooled_backbone(source, backbone))
         if is_cross:
             assert isinstance(head, DenseHead)
@@ -82,8 +82,15 @@ def _prompts(pipeline: Pipeline) -> dict[str, Any]:
 
 
 def _pooled_backbone(source: Original, backbone: str) -> Iterator[nn.Module]:
-    from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
+    from sentence_transformers.sentence_transformer.modules import Pooling, StaticEmbedding, Transformer
 
+    if isinstance(table := source.encoder.backbone, StaticTable):
+        tokenizer = source.padding_tokenizer()
+        tokenizer.enable_truncation(source.encoder.tokenizer.max_length - 2)  # it adds no special tokens
+        yield StaticEmbedding(tokenizer, table.words.weight.detach())
+        yield from _layers(source.encoder.neck)
+        return
+    write_backbone(source, Path(backbone))
     yield Transformer(backbone, max_seq_length=source.encoder.tokenizer.max_length)
     pooling: Any = source.head.pooling.replace("pooler", "cls")
     yield Pooling(source.architecture.hidden_size, pooling)

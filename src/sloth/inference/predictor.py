@@ -22,7 +22,9 @@ from sloth.errors import SlothError, flag
 from sloth.inference.runtime.bert_engine import BertEngine
 from sloth.nn.bert import MinBert
 from sloth.nn.devices import has_fast_bf16
-from sloth.nn.encoders import Encoder, reduce_sequences
+from sloth.nn.encoders import Encoder
+from sloth.nn.pooling import reduce_sequences
+from sloth.nn.static import StaticTable
 from sloth.nn.threads import thread_count, within_quota
 from sloth.settings import LongTexts
 from sloth.store.opening import open_model
@@ -119,11 +121,13 @@ class Predictor:
             outputs.append(
                 self.answer(task, self.pool(self.sequences(task, rows), in_windows=in_windows), chunk)
             )
-            truncated += map(any, self.lose_text(layout.sequences(rows)).reshape(len(rows), -1).tolist())
+            truncated += self.lose_text(layout.sequences(rows)).reshape(len(rows), -1).any(1).tolist()
         return Reading(torch.cat(outputs or [torch.empty(0, encoder.tasks[task].size)]), truncated)
 
     def lose_text(self, sequences: Sequence[TokenRow], in_windows: bool | None = None) -> np.ndarray:
         """Whether each has tokens that `pool` does not read."""
+        if self.encoder.tokenizer.all_fit(sequences):
+            return np.zeros(len(sequences), bool)
         in_windows = self.encoder.has_windows if in_windows is None else in_windows
         return np.array([self.encoder.tokenizer.loses_text(each, in_windows) for each in sequences], bool)
 
@@ -164,6 +168,8 @@ class Predictor:
     ) -> Tensor:
         """The pooled vector of each sequence. A long one is read as the model's `long_texts` says."""
         tokenizer = self.encoder.tokenizer
+        if tokenizer.all_fit(sequences):
+            return self._pool_short(sequences, remember)
         if not (self.encoder.has_windows if in_windows is None else in_windows):
             return self._pool_short(list(map(tokenizer.cut, sequences)), remember)
         windows, starts = tokenizer.windows(sequences)
@@ -171,6 +177,13 @@ class Predictor:
 
     def _pool_short(self, sequences: Sequence[TokenRow], remember: bool) -> Tensor:
         """One that was met lately is not encoded again."""
+        encoder = self.encoder
+        if (
+            isinstance(table := encoder.backbone, StaticTable)
+            and sequences
+            and not (encoder.pooling or table.has_adapters)
+        ):
+            return encoder.neck(table.sums(sequences)).cpu()  # faster than looking them up
         keys = [tuple(text.tobytes() for text in sequence) for sequence in sequences]
         with self._cache_lock:
             known = {key: self._cache.pop(key) for key in keys if key in self._cache}
@@ -208,7 +221,11 @@ def _prepare(encoder: Encoder, precision: Precision) -> BertEngine | None:
     if precision == "bf16":
         for name in backbone.linear_layers():
             backbone.get_submodule(name).bfloat16()  # or autocast would round them again for each batch
-    elif isinstance(backbone, MinBert) and encoder.device.type == "cpu" and not backbone.has_adapters:
+    elif (
+        isinstance(backbone, MinBert)
+        and encoder.device.type == "cpu"
+        and not (backbone.has_adapters or encoder.pooling)
+    ):
         return BertEngine(backbone, encoder.head_settings.pooling, precision == "int8")
     elif precision == "int8":
         from sloth.inference.runtime.int8_linear import quantize

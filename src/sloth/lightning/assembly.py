@@ -41,6 +41,10 @@ def even_out_classes(encoder: Encoder, datasets: list[Dataset], keys: DatasetSet
         raise SlothError(
             "dataset.oversample=true needs a task with one class to a row, and this run has none."
         )
+    if (keys.class_weights or keys.oversample) and any(task.criterion for task in tasks):
+        raise SlothError(
+            "dataset.class_weights and dataset.oversample are for sloth's loss, not loss._target_."
+        )
     for task in tasks if keys.class_weights else ():
         task.balance(_train_rows(datasets, task.spec.name)[1])
     for task in one_to_a_row if keys.oversample else ():
@@ -137,7 +141,7 @@ def check_survives_saving(module: nn.Module, saved: SavedModel) -> None:
     except (AssertionError, SlothError) as error:
         raise SlothError(
             "This module computes something that a model folder cannot hold, such as a pooling of its own, "
-            "so the saved model would answer differently. Use head.pooling or head._target_, or keep the "
+            "so the saved model would answer differently. Use pooling._target_ or head._target_, or keep the "
             "module with trainer.save_checkpoint."
         ) from error
     finally:

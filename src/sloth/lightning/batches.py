@@ -43,7 +43,7 @@ class FrozenFeatures:
         return (
             self.encoder.frozen
             and not any(parameter.requires_grad for parameter in backbone.parameters())
-            and not inputs_vary
+            and not (inputs_vary or self.encoder.pooling)
             and not settings.reg  # a term's pass must round as the clean one does
             and rows_read >= 2 * sum(map(len, self.rows))
             and 4 * sequences * self.encoder.width <= MOST_FEATURE_BYTES

@@ -1,10 +1,12 @@
 """A module and its data, from the keys of a run."""
 
+from pathlib import Path
 from typing import Any
 
 from sloth.config import as_overrides, compose_settings, split_sources
 from sloth.console import log
 from sloth.errors import as_fit_argument, options_spelled
+from sloth.lightning.assembly import check_survives_saving
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.module import MODULES, SlothModule
 from sloth.planning.plan import Plan, read_and_plan
@@ -41,13 +43,20 @@ def from_plan(plan: Plan) -> tuple[SlothModule, SlothDataModule]:
         settings.dataset.model_dump(), **settings.model_dump(include={"batch_size", "objective", "seed"})
     )
     data.loaded, data.names_classes = plan.datasets, bool(settings.few_shot)
-    module = MODULES[settings.model.name](
+    kind, arguments = MODULES[settings.model.name], dict[str, Any]()
+    if own := settings.module:
+        kind, arguments = own.class_and_arguments("module", kind, {})
+    module = kind(
         data.tasks,
         **settings.model_dump(include=ModuleSettings.model_fields.keys() - {"model"}),
         gradient_clip_val=settings.trainer.gradient_clip_val or 0.0,
         gradient_clip_algorithm=settings.trainer.gradient_clip_algorithm,
         trust_code=settings.trust_code,
         _inherited=plan.inherited,
+        **arguments,
     )
+    if own:
+        module.hparams.update(arguments)
+        check_survives_saving(module, module.as_saved(Path()))  # now, and not after the fit
     data.attach(module)
     return module, data

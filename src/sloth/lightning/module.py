@@ -24,12 +24,14 @@ from sloth.lightning.batches import Feed
 from sloth.lightning.collating import batches_in, with_targets
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.meter import Meter
-from sloth.lightning.optim import Plateau, Schedule, make_optimizer, scaled_to, total_steps
+from sloth.lightning.optim import Plateau, make_optimizer, make_scheduler, scaled_to, total_steps
+from sloth.lightning.own_parts import add_losses, add_metrics
 from sloth.losses.ranking import RankingLoss
 from sloth.losses.term import Step, seeded
 from sloth.settings import trusting_code
 from sloth.store.lineage import inherited_rows
 from sloth.store.starting import build_encoder
+from sloth.tasks import with_metric
 
 CPU = torch.device("cpu")
 ROWS_IN_USE = re.compile(r"encoder\.backbone\..*\.ids")
@@ -64,6 +66,7 @@ class SlothModule(BaseModule):
         keys = {"backbone": backbone, "head": head, "reg": reg, "aux": aux, "optim": optim} | keys
         specs, given = task_specs(tasks), {key: value for key, value in keys.items() if value is not None}
         self.settings = settings = module_settings(self.model_name, given)
+        specs = specs if settings.metric in settings.metrics else with_metric(specs, settings.metric)
         self._trusts_code = trust_code
         with trusting_code(trust_code):
             for key, component in settings.components.items():
@@ -75,6 +78,8 @@ class SlothModule(BaseModule):
                 self._terms = assembly.make_terms(settings)
             with seeded(settings.seed, CPU):
                 self.encoder = build_encoder(settings, specs, blueprint)
+                self.criteria = add_losses(self.encoder.tasks, settings)
+            add_metrics(self.encoder.tasks, settings)
         self.terms = nn.ModuleDict(self._terms)
         assembly.check_tasks(settings, self.encoder, self._terms)
         # Complete, so that a checkpoint means the same after a default has moved.
@@ -170,9 +175,11 @@ class SlothModule(BaseModule):
             self.meter.stop()
 
     def configure_optimizers(self) -> Any:
-        optimizer = make_optimizer(self.parameters(), self.encoder, self.settings.optim)
-        schedule = Schedule(optimizer, self.settings.optim, self.trainer)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+        optimizer = make_optimizer(self.parameters(), self.encoder, self.settings)
+        return {
+            "optimizer": optimizer,
+            "lr_scheduler": make_scheduler(optimizer, self.settings, self.trainer),
+        }
 
     def configure_callbacks(self) -> list[pl.Callback]:
         optim = self.settings.optim

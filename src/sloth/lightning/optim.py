@@ -1,4 +1,4 @@
-"""AdamW's parameter groups, the learning-rate schedule, and what happens on a plateau."""
+"""The optimiser and its parameter groups, the learning-rate schedule, and what happens on a plateau."""
 
 import math
 import sys
@@ -10,20 +10,24 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import EarlyStopping
 from torch import nn
-from torch.optim.lr_scheduler import LRScheduler
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
+from sloth.config import instantiate
 from sloth.console import log
 from sloth.errors import SlothError
 from sloth.nn.encoders import Encoder
-from sloth.settings import OptimSettings
+from sloth.settings import ModuleSettings, OptimSettings
 
 LIGHTNINGS_DEFAULT_EPOCHS = 1000
+ADAMS_BETAS = OptimSettings.model_fields["betas"].default
 
 
 def make_optimizer(
-    parameters: Iterable[nn.Parameter], encoder: Encoder, settings: OptimSettings
-) -> torch.optim.AdamW:
+    parameters: Iterable[nn.Parameter], encoder: Encoder, keys: ModuleSettings
+) -> torch.optim.Optimizer:
     """Each group keeps its `peak_lr`, which the schedule scales."""
+    settings, own = keys.optim, keys.optimizer
+    weight_decay = getattr(own, "weight_decay", settings.weight_decay)
     backbone_lr = {
         each: settings.lr * settings.layer_decay**depth for each, depth in encoder.backbone.depths().items()
     }
@@ -31,15 +35,32 @@ def make_optimizer(
     groups = defaultdict(list)
     for parameter in parameters:
         if parameter.requires_grad:
-            decay = settings.weight_decay if parameter.ndim > 1 else 0.0  # as BERT: not biases or norms
+            decay = weight_decay if parameter.ndim > 1 else 0.0  # as BERT: not biases or norms
             groups[backbone_lr.get(parameter, settings.head_lr), decay].append(parameter)
-    return torch.optim.AdamW(
-        [
-            {"params": group, "lr": lr, "peak_lr": lr, "weight_decay": decay}
-            for (lr, decay), group in groups.items()
-        ],
-        fused=True,
-    )
+    listed = [
+        {"params": group, "lr": lr, "peak_lr": lr, "weight_decay": decay}
+        for (lr, decay), group in groups.items()
+    ]
+    if own is None:
+        return torch.optim.AdamW(listed, betas=settings.betas, fused=True)
+    betas = {} if settings.betas == ADAMS_BETAS else {"betas": list(settings.betas)}  # others have their own
+    return instantiate(own, "optimizer", torch.optim.Optimizer, listed, lr=settings.lr, **betas)
+
+
+def make_scheduler(
+    optimizer: torch.optim.Optimizer, keys: ModuleSettings, trainer: pl.Trainer
+) -> dict[str, Any]:
+    """As `configure_optimizers` gives it."""
+    if keys.scheduler is None:
+        return {"scheduler": Schedule(optimizer, keys.optim, trainer), "interval": "step"}
+    offered: dict[str, Any] = {"max_lr": [group["lr"] for group in optimizer.param_groups]}
+    if not math.isinf(steps := total_steps(trainer)):
+        offered |= dict.fromkeys(("total_steps", "T_max", "total_iters", "num_training_steps"), steps)
+    if keys.scheduler.resolve("scheduler") is ReduceLROnPlateau:
+        scheduler = instantiate(keys.scheduler, "scheduler", LRScheduler, optimizer, mode="max")
+        return {"scheduler": scheduler, "interval": "epoch", "monitor": "dev/overall", "strict": False}
+    scheduler = instantiate(keys.scheduler, "scheduler", LRScheduler, optimizer, **offered)
+    return {"scheduler": scheduler, "interval": "step"}
 
 
 def scaled_to(settings: OptimSettings, lr: float) -> OptimSettings:
@@ -55,12 +76,13 @@ def total_steps(trainer: pl.Trainer) -> float:
 
 
 class Schedule(LRScheduler):
-    """Warm-up, then a constant rate or a line to zero, over as many updates as the Trainer will make."""
+    """Warm-up, then a constant rate or a decay to zero, over as many updates as the Trainer will make."""
 
     def __init__(
         self, optimizer: torch.optim.Optimizer, settings: OptimSettings, trainer: pl.Trainer
     ) -> None:
-        self.steps, self.decays = total_steps(trainer), settings.schedule == "linear"
+        self.steps, self.shape = total_steps(trainer), settings.schedule
+        self.decays = self.shape != "constant"
         if (self.decays or settings.warmup) and math.isinf(self.steps):
             raise SlothError(
                 "The learning-rate schedule needs an end. Give the Trainer max_steps, "
@@ -80,6 +102,7 @@ class Schedule(LRScheduler):
             share = (step + 1) / self.warmup
         else:
             share = max(self.steps - step, 0) / max(self.steps - self.warmup, 1) if self.decays else 1.0
+            share = (1 - math.cos(math.pi * share)) / 2 if self.shape == "cosine" else share
         groups = self.optimizer.param_groups
         # A group that a callback has added, to unfreeze a part, peaks at the rate that it came with.
         return [group.setdefault("peak_lr", group["lr"]) * share * self.factor for group in groups]

@@ -1,37 +1,25 @@
 """Distillation from saved models, with extra pairs as in Augmented SBERT (Thakur et al., 2021)."""
 
-import hashlib
-import json
-import os
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-import platformdirs
-import safetensors.torch
 import torch
-from filelock import FileLock
 from pydantic import NonNegativeInt, PositiveFloat, validate_call
-from safetensors import SafetensorError
 from torch import Tensor
 from torch.nn import functional as F
 
-import sloth
 from sloth.console import log
 from sloth.data.batch import to_device
 from sloth.data.examples import Dataset, Examples, Texts, cells_of, row_key, row_keys
 from sloth.errors import SlothError
-from sloth.files import replacing
 from sloth.inference.ensemble import Ensemble, describe_scale, same_scale
 from sloth.inference.predictor import pooled_vectors
 from sloth.losses.term import Step, Term
 from sloth.model import Model
 from sloth.nn.encoders import Encoder
 from sloth.search.neighbours import nearest
+from sloth.store.cache import computed_once
 from sloth.store.identity import identity
 from sloth.tasks import Task
 
@@ -124,7 +112,7 @@ def _label(teacher: Ensemble, name: str, texts: list[Texts]) -> Tensor:
         return teacher.estimate(texts).estimates
 
     members = [[each.saved.spec.model_dump(mode="json"), identity(each.encoder)] for each in teacher.members]
-    return _computed_once(
+    return computed_once(
         estimate, members, teacher.task.spec.name, texts, [*filter(None, map(cells_of, texts))]
     )
 
@@ -139,7 +127,7 @@ def mine_pairs(encoder: Encoder, dataset: Dataset, count: int) -> list[Texts]:
     # Twice as many as needed, and more: each pair is found from both ends, and some are known already.
     each = 2 * count // len(texts) + 3
     search = partial(_neighbours, encoder, dataset.task.name, texts, each)
-    neighbours = _computed_once(search, identity(encoder), texts, each)
+    neighbours = computed_once(search, identity(encoder), texts, each)
     known = row_keys(dataset.train, dataset.dev, dataset.test, dataset.unlabelled)
     order = np.random.default_rng(0).permutation(len(texts))
     pairs: list[Texts] = []
@@ -159,23 +147,3 @@ def _neighbours(encoder: Encoder, task: str, texts: list[str], count: int) -> Te
     encoder.train()
     with torch.autocast(encoder.device.type, enabled=False):  # bf16 cannot rank cosines near 1
         return nearest(F.normalize(vectors.to(encoder.device)), count)[1].cpu()
-
-
-def _computed_once(compute: Callable[[], Tensor], *inputs: Any) -> Tensor:
-    """For all processes of a run, its resumes, and the jobs of a sweep. Whoever comes second waits and reads.
-
-    `inputs` is all that decides the result.
-    """
-    root = Path(os.environ.get("SLOTH_CACHE_DIR") or platformdirs.user_cache_dir("sloth")).expanduser()
-    key = hashlib.sha256(json.dumps([sloth.__version__, inputs]).encode()).hexdigest()
-    path = root / "distill" / f"{key}.safetensors"
-    # A cache that cannot be read or written costs time, never the run.
-    with ExitStack() as held:
-        with suppress(OSError, SafetensorError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            held.enter_context(FileLock(path.with_suffix(".lock")))
-            return safetensors.torch.load(path.read_bytes())["result"]
-        result = compute().contiguous()
-        with suppress(SlothError), replacing(path) as partial:
-            partial.write_bytes(safetensors.torch.save({"result": result}))
-        return result

@@ -62,7 +62,7 @@ class Step:
 
     def task_loss(self, outputs: Tensor) -> Tensor:
         assert self.batch.targets is not None
-        return self.task.loss(outputs, self.batch.targets)
+        return self.task.training_loss(outputs, self.batch.targets)
 
     def on_a_share(self, share: float, term: Callable[[], Tensor]) -> Tensor:
         """A costly term on only some batches, weighted up to keep its mean. All terms get the same ones."""

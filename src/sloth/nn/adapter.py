@@ -15,7 +15,7 @@ from sloth.data.batch import Tokens, pack, to_device
 from sloth.data.tokenizer import Joined
 from sloth.errors import SlothError
 from sloth.nn.architecture import FAMILIAR, TAKES, Architecture, check_is_encoder
-from sloth.nn.backbone import Backbone, Read, Weights, misfit, select
+from sloth.nn.backbone import Backbone, Internals, Read, Weights, misfit, select
 from sloth.nn.dropout import dropout, use_cheap_dropout
 
 # An attention mask: added to the scores, 1 for each pair of tokens that meet, or 1 for each real token.
@@ -87,6 +87,19 @@ class TransformersAdapter(Backbone):
             inputs_embeds=rows, attention_mask=attention_mask(owners, self.mask_form, x.dtype)
         )[0]
         return select(hidden.flatten(0, 1).index_select(0, slots), tokens, read)
+
+    def internals(self, tokens: Tokens) -> list[Internals]:
+        usual, found = self.model.config._attn_implementation, []
+        self.model.set_attn_implementation("eager")  # the others give no maps
+        try:
+            for own in self.embed(tokens).split(tokens.plan.lengths.tolist()):
+                output = self.model(
+                    inputs_embeds=own[None], output_hidden_states=True, output_attentions=True
+                )
+                found.append(Internals(torch.cat(output.hidden_states), torch.cat(output.attentions)))
+        finally:
+            self.model.set_attn_implementation(usual)
+        return found
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:

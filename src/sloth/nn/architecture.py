@@ -22,6 +22,7 @@ NOT_THE_ENCODERS = (
 # Known to be encoders, without asking Transformers, which takes seconds to import.
 FAMILIAR = {"bert", "roberta", "xlm-roberta", "camembert", "distilbert", "modernbert"}
 FAMILIAR |= {"mpnet", "deberta", "deberta-v2", "electra", "albert", "splinter", "bert-generation", "markuplm"}
+STATIC = "static"  # the type of a table that sloth distils. `static:NAME` is that of the checkpoint NAME
 FETCH_KERNELS = {"mra", "yoso"}  # from the hub, as they are built
 TAKES = "sloth takes BERT-like text encoders, such as RoBERTa, MPNet or ModernBERT."
 

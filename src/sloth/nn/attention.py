@@ -1,5 +1,7 @@
 """Self-attention over packed tokens."""
 
+from contextvars import ContextVar
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,12 +15,26 @@ from sloth.nn.flash import can_flash, flash_attend
 # Not cuDNN's, which is planned anew for each shape, and nearly every random batch has a new one.
 KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 FAR = -3e4  # as good as minus infinity before a softmax, and finite even in fp16
+# While it holds a list, each call of `attend` adds its sequences' maps to that.
+attention_maps: ContextVar[list[list[Tensor]] | None] = ContextVar("attention_maps", default=None)
 
 
 def attend(qkv: Tensor, plan: AttentionPlan, heads: int, rate: float, reach: int | None = None) -> Tensor:
     """[tokens, 3 * hidden] to [tokens, hidden]. A token sees its own sequence, as far as `reach` each way."""
+    if (maps := attention_maps.get()) is not None:
+        maps.append(
+            [_map(own, heads, reach) for own in qkv[: plan.lengths.sum()].split(plan.lengths.tolist())]
+        )
     kernel = flash_attend if can_flash(qkv, heads, reach, attend_padded) else attend_padded
     return kernel(qkv, plan, heads, rate, reach)
+
+
+def _map(qkv: Tensor, heads: int, reach: int | None) -> Tensor:
+    """One sequence's [heads, queries, keys]. The fast kernels never hold it."""
+    q, k, _ = qkv.float().unflatten(1, (3, heads, -1)).permute(1, 2, 0, 3)
+    places = torch.arange(len(qkv), device=qkv.device)
+    is_far = (places[:, None] - places).abs() > (len(qkv) if reach is None else reach)
+    return (q @ k.mT * q.shape[-1] ** -0.5).masked_fill(is_far, -torch.inf).softmax(-1)
 
 
 def attend_padded(qkv: Tensor, plan: AttentionPlan, heads: int, rate: float, reach: int | None) -> Tensor:

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar, Literal
+from contextlib import ExitStack
+from typing import ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from sloth.data.batch import Tokens
 from sloth.errors import SlothError
 from sloth.nn.architecture import Architecture
+from sloth.nn.attention import attention_maps
 from sloth.nn.devices import with_filler
 from sloth.nn.rows_in_use import RowsInUse
 
@@ -19,6 +21,13 @@ Weights = dict[str, Tensor]
 Read = Literal["all", "first"] | Tensor
 # A checkpoint may have these beside its weights.
 BUFFERS = {"embeddings.position_ids", "embeddings.token_type_ids"}
+
+
+class Internals(NamedTuple):
+    """What a backbone computes for one sequence, under Transformers' names."""
+
+    hidden_states: Tensor  # [layers + 1, tokens, hidden], from the embeddings to the final states
+    attentions: Tensor  # [layers, heads, queries, keys]
 
 
 class Backbone(nn.Module, ABC):
@@ -49,6 +58,10 @@ class Backbone(nn.Module, ABC):
 
         `embeddings` stands in for `self.embed(tokens)`, which lets a regulariser perturb them.
         """
+
+    @abstractmethod
+    def internals(self, tokens: Tokens) -> list[Internals]:
+        """For each sequence. They have gradients, as `forward` has."""
 
     @abstractmethod
     def layers_from_the_top(self) -> list[nn.Module]: ...
@@ -135,6 +148,18 @@ class PackedBackbone(Backbone):
     def recompute_activations(self) -> None:
         self._recomputes = True
 
+    def internals(self, tokens: Tokens) -> list[Internals]:
+        inputs, maps, lengths = list[Tensor](), list[list[Tensor]](), tokens.plan.lengths.tolist()
+        with ExitStack() as undo:
+            undo.callback(attention_maps.reset, attention_maps.set(maps))
+            undo.callback(setattr, self, "_recomputes", self._recomputes)
+            self._recomputes = False
+            for layer in self.layers:
+                undo.enter_context(layer.register_forward_pre_hook(lambda _, given: inputs.append(given[0])))
+            last = self(tokens)
+        states = torch.stack([each[: len(last)].float() for each in (*inputs, last)]).split(lengths, dim=1)
+        return list(map(Internals, states, map(torch.stack, zip(*maps, strict=True))))
+
     def run_layers(self, x: Tensor, tokens: Tokens, read: Read, *more: object) -> Tensor:
         """Only the last layer may skip tokens."""
         *lower, top = self.layers
@@ -181,7 +206,8 @@ def misfit(weight: str, fault: str) -> SlothError:
 
 def load_parameters(module: nn.Module, weights: Mapping[str, Tensor], owner: str) -> None:
     """Like a strict `load_state_dict`, but tied parameters count once and the error is short."""
-    parameters = dict(module.named_parameters())
+    buffers = {name: each for name, each in module.named_buffers() if name in weights}
+    parameters = dict(module.named_parameters()) | buffers
     if odd := parameters.keys() ^ weights.keys():
         raise SlothError(f"{owner} has weights that do not fit its settings: see {min(odd)}.")
     for name, parameter in parameters.items():
@@ -195,6 +221,7 @@ def load_parameters(module: nn.Module, weights: Mapping[str, Tensor], owner: str
 def merged_parameters(module: nn.Module) -> Weights:
     """The parameters of the same model without its adapters. The model itself keeps them."""
     merged = {name: each.detach() for name, each in module.named_parameters() if ".lora_" not in name}
+    merged |= {name: each for name, each in module.named_buffers() if ".own." in name}  # a user's class
     for name, layer in module.named_modules():
         if hasattr(layer, "get_delta_weight"):
             key = f"{name}.base_layer.weight"

@@ -19,14 +19,15 @@ from sloth.nn.bert import MinBert
 from sloth.nn.heads import Head, make_head, make_neck
 from sloth.nn.layouts import QueryDocument, Single, make_layout
 from sloth.nn.modernbert import ModernBert
+from sloth.nn.pooling import OwnPooling, reduce_sequences
 from sloth.nn.spec import ModelSpec
+from sloth.nn.static import StaticTable
 from sloth.tasks import Task, make_task
 
-BACKBONES: list[type[Backbone]] = [MinBert, ModernBert, TransformersAdapter]  # the fastest first
+BACKBONES: list[type[Backbone]] = [StaticTable, MinBert, ModernBert, TransformersAdapter]  # the fastest first
 # Padding that is cheaper than one more attention call. A GPU pays for each call, a CPU for each token.
 CPU_SLACK, GPU_SLACK = 64, 16384
 RESERVED = frozenset(dir(nn.ModuleDict()))
-SEGMENT_DEVICES = ("cpu", "cuda")  # Apple's GPUs have no kernel for segment_reduce
 
 
 class Chunking(NamedTuple):
@@ -48,7 +49,10 @@ class Encoder(nn.Module):
         self.name, self.head_settings, self.pipeline = spec.model, spec.head, spec.pipeline
         tokenizer.prompt = (spec.pipeline and spec.pipeline.default_prompt) or ""
         self.side_prompts = spec.side_prompts
-        self.neck, self.width = make_neck(backbone.width, spec.pipeline.neck if spec.pipeline else [])
+        self.pooling = OwnPooling(spec.pooling, backbone.width) if spec.pooling else None
+        self.neck, self.width = make_neck(
+            (self.pooling or backbone).width, spec.pipeline.neck if spec.pipeline else []
+        )
         self.tasks = {task.name: make_task(task) for task in spec.tasks}
         self.layouts = {name: make_layout(spec, task, tokenizer) for name, task in self.tasks.items()}
         self.heads = nn.ModuleDict()
@@ -114,6 +118,8 @@ class Encoder(nn.Module):
 
         def reduced(tokens: Tokens, embeddings: Tensor | None) -> Tensor:
             hidden = self.backbone(tokens, embeddings, "all" if reads_masked else head.reads(batch)).float()
+            if self.pooling and head.pooling == "own":
+                return self.pooling(hidden, tokens.plan.lengths.tolist())
             is_over_tokens = head.pooling in ("mean", "max")
             return reduce_sequences(hidden, head.pooling, tokens.offsets) if is_over_tokens else hidden
 
@@ -196,10 +202,3 @@ def _head_key(task: str) -> str:
 
 def make_backbone(architecture: Architecture) -> Backbone:
     return next(kind for kind in BACKBONES if kind.reads(architecture))(architecture)
-
-
-def reduce_sequences(hidden: Tensor, how: str, offsets: Tensor) -> Tensor:
-    if hidden.device.type in SEGMENT_DEVICES:
-        return torch.segment_reduce(hidden, how, offsets=offsets, unsafe=True)
-    parts = hidden.split(offsets.diff().tolist())
-    return torch.stack([part.mean(0) if how == "mean" else part.amax(0) for part in parts])

@@ -8,7 +8,7 @@ from sloth.data.examples import TaskSpec
 from sloth.data.legibility import Lexicon
 from sloth.data.scores import Blend, Calibration
 from sloth.nn.architecture import Architecture
-from sloth.settings import HeadSettings, LongTexts
+from sloth.settings import Component, HeadSettings, LongTexts
 
 
 class NeckLayer(BaseModel):
@@ -54,7 +54,13 @@ class ModelSpec(BaseModel):
     blends: dict[str, Blend] = {}  # of the tasks whose baselines were fitted
     lexicon: Lexicon | None = None
     pipeline: Pipeline | None = None
-    head_code: str | None = None  # a checksum of a head of the user's own
+    pooling: Component | None = None  # where the head's is `own`
+    head_code: str | None = None  # a checksum of the user's own classes
+
+    @property
+    def own_classes(self) -> dict[str, Component]:
+        named = {"head": self.head.own_class, "pooling": self.pooling}
+        return {key: each for key, each in named.items() if each}
 
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

@@ -7,7 +7,7 @@ from math import ceil
 
 import numpy as np
 
-from sloth.nn.architecture import Architecture
+from sloth.nn.architecture import STATIC, Architecture
 
 CPU_SPEED, GPU_SPEED = 1e11, 1e13  # operations a second. Small batches leave a GPU mostly idle
 TRAINING = 2.7  # what a pass costs with its gradients and the update: 3.3 in fp32, and 2.1 in bf16
@@ -40,6 +40,8 @@ class Cost:
 
 
 def weights_of(architecture: Architecture) -> float:
+    if architecture.model_type == STATIC:  # with a step's fixed cost, spread over its tokens
+        return 3e5
     return 12 * architecture.num_hidden_layers * architecture.hidden_size**2
 
 

@@ -30,7 +30,7 @@ def _unread(settings: Settings, read: list[Dataset], has_folds: bool) -> Iterato
         yield "dataset", f"train dev path subset kind {OF_A_TABLE}", f"{data.name} brings its own files"
     elif data.name == "beir":
         yield "dataset", f"subset {OF_A_TABLE}", "a BEIR folder has a fixed layout"
-    elif data.name == "file":
+    elif data.name != "hub":
         yield "dataset", "path subset", "dataset=file reads dataset.train"
     if any(each.dev for each in read):
         yield "dataset", "dev_fraction split_seed folds", "the data has a dev set of its own"
@@ -61,6 +61,10 @@ def _unread(settings: Settings, read: list[Dataset], has_folds: bool) -> Iterato
     if backbone.freeze:
         yield "backbone", "dropout activation_checkpointing", "the backbone is frozen"
         yield "optim", "layer_decay" * (settings.optim.layer_decay < 1), "the backbone is frozen"
+    if settings.scheduler:
+        yield "optim", "schedule warmup", "scheduler._target_ makes the schedule"
+    if not any(task.classes for task in tasks) and settings.objective == "labels":
+        yield "", "label_smoothing", "this run has no classes"
     if not is_siamese:
         yield "ranking", "dev_documents", "a cross-encoder's dev queries choose among BM25's first documents"
     if settings.long_texts != "windows":

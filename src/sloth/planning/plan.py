@@ -24,8 +24,12 @@ from sloth.store.lineage import inherited_rows
 from sloth.store.pretrained import starting_spec
 
 # At these values they are left out of a run's config, which then compares with an earlier release's.
-NEWER_KEYS = {"baselines": "auto", "long_texts": "auto", "budget": None, "compile": False}
+NEWER_KEYS: dict[str, Any] = {"baselines": "auto", "long_texts": "auto", "budget": None, "compile": False}
 NEWER_KEYS |= {"train_windows": None, "backbone.rows_in_use": None, "backbone.check_language": True}
+NEWER_KEYS |= {"label_smoothing": 0, "optim.betas": [0.9, 0.999]}
+NEWER_KEYS |= dict.fromkeys(
+    ["optimizer", "scheduler", "loss", "pooling", "module", "metrics", "dataset.files"]
+)
 
 
 @dataclass(frozen=True)
@@ -146,5 +150,6 @@ def _drop_idle_defaults(settings: Settings, draft: Draft) -> None:
         del draft.config["dataset"]["weigh_by"]
     for key, idle in NEWER_KEYS.items():
         *section, name = key.split(".")
-        if draft[key] == idle:
-            (draft.config[section[0]] if section else draft.config).pop(name, None)
+        owner = draft.config[section[0]] if section else draft.config
+        if owner.get(name) in (idle, {}):
+            owner.pop(name, None)

@@ -9,17 +9,17 @@ import numpy as np
 from sloth.console import log
 from sloth.data.collection import grades_of
 from sloth.data.examples import Dataset, TaskSpec
-from sloth.data.scores import METRIC_ALIASES
 from sloth.datasets.few_rows import folds_to_run
-from sloth.datasets.from_settings import cut_down
+from sloth.datasets.from_settings import MLM_TASK, cut_down
 from sloth.datasets.trained_on import TrainedOn
-from sloth.errors import SlothError, suggest
+from sloth.errors import SlothError
+from sloth.nn.architecture import STATIC
 from sloth.planning.cost import Cost, weights_of
 from sloth.planning.draft import Draft
 from sloth.planning.start import FEW_FOR_A_CLASS, MANY_CLASSES, Start, has_few_classes, names_a_model
 from sloth.settings import DatasetSettings, Settings
 from sloth.store.hub import AUTO, presets
-from sloth.tasks import KINDS, Task, make_task
+from sloth.tasks import Task, make_task, with_metric
 
 FEW_ROWS = 1000  # or FEW_FOR_A_CLASS of each class, whichever is more
 BASE_WIDTH, SHALLOW = 768, 6  # the rates of narrower backbones were chosen on one of so many layers
@@ -36,7 +36,10 @@ class Recipes:
     def __init__(self, asked: Settings, datasets: list[Dataset], start: Start, draft: Draft) -> None:
         self.asked, self.datasets, self.start, self.draft = asked, datasets, start.spec, draft
         self.lengths, self.why_this_backbone = start.lengths, start.reason
-        self.names_a_model = names_a_model(asked)
+        self.names_a_model, self.is_static = (
+            names_a_model(asked),
+            start.spec.architecture.model_type == STATIC,
+        )
         self.has_labels = bool(datasets) and asked.objective == "labels"
         # The named data sets keep the papers' ways.
         self.is_users = self.has_labels and asked.dataset.is_users
@@ -55,7 +58,11 @@ class Recipes:
 
     def choose_model(self) -> None:
         asked, start, draft = self.asked, self.start, self.draft
-        if self.is_search and asked.model.name == "cross":
+        draft.config["backbone"].pop("static", None)
+        if self.is_static and {"model", "model.name"}.isdisjoint(asked.typed):
+            draft.set("model.name", "sbert", "a static table reads each text alone")
+            draft["presets.model"] = "sbert"
+        elif self.is_search and asked.model.name == "cross":
             if start.trained_as != "cross" and {"model", "model.name", "experiment"}.isdisjoint(asked.typed):
                 draft.set("model.name", "sbert", "only a siamese model can search")
                 draft["presets.model"] = "sbert"
@@ -69,7 +76,9 @@ class Recipes:
         if self.why_this_backbone:
             draft.explain("backbone.name", start.backbone, self.why_this_backbone)
             log.info(f"The backbone is {start.backbone}: {self.why_this_backbone}.")
-        if start.architecture.vocab_size > LARGE_VOCABULARY and asked.objective == "labels":
+        if (
+            self.is_static or start.architecture.vocab_size > LARGE_VOCABULARY
+        ) and asked.objective == "labels":
             draft.choose("backbone.rows_in_use", True, "the data has few of the vocabulary's tokens")
         draft["backbone.whole"] &= start.pooling_for(draft["model.name"]) is not None
         # Comparisons and reports show the preset, so it must be the one that is really trained.
@@ -107,7 +116,12 @@ class Recipes:
             is_long = lengths.max() > self._longest
             if is_long or self.start.long_texts == "windows" or not (self.names_a_model or asked.init_from):
                 draft.choose("long_texts", "windows", "so that no part of a long text is lost")
-        if draft["long_texts"] != "windows" or self.is_search or self.datasets[0].task.is_pair:
+        if (
+            draft["long_texts"] != "windows"
+            or self.is_search
+            or self.is_static
+            or self.datasets[0].task.is_pair
+        ):
             return
         if self.start.long_texts == "windows":
             draft.choose("max_length", self.start.max_length, "the earlier model's windows are so long")
@@ -115,7 +129,6 @@ class Recipes:
             draft.choose("max_length", WINDOW, "short windows are read faster")
 
     def choose_metric(self) -> None:
-        """Of several tasks, those that do not have the metric keep their own."""
         if self.is_users and len(self.datasets) > 1 and self.asked.metric == "auto":
             self.datasets = list(map(_with_better_metric, self.datasets))
         elif self.is_users:
@@ -127,20 +140,13 @@ class Recipes:
                     f"The classes are uneven, so the metric is {better}. "
                     f"For {task.metric}, set metric={task.metric}."
                 )
-        metric = METRIC_ALIASES.get(self.draft["metric"], self.draft["metric"])
-        if metric == "auto" or not self.datasets:
+        if (metric := self.draft["metric"]) in self.asked.metrics or not self.datasets:
             return
-        kinds = [each.task.kind for each in self.datasets] if self.has_labels else ["mlm"]
-        known = dict.fromkeys(name for kind in kinds for name in KINDS[kind].metric_names)
-        if metric not in known:
-            named = " or ".join(dict.fromkeys(kinds))
-            raise SlothError(f"metric={metric} does not fit a {named} task. {suggest(metric, known)}")
-        self.datasets = [
-            replace(each, task=replace(each.task, metric=metric))
-            if metric in KINDS[each.task.kind].metric_names
-            else each
-            for each in self.datasets
-        ]
+        if not self.has_labels:
+            with_metric([MLM_TASK], metric)
+            return
+        specs = with_metric([each.task for each in self.datasets], metric)
+        self.datasets = [replace(each, task=spec) for each, spec in zip(self.datasets, specs, strict=True)]
 
     def choose_few_shot(self) -> None:
         suits = self.has_labels and all(_has_class_means(each.task) for each in self.datasets)
@@ -161,7 +167,21 @@ class Recipes:
         """Whether the start makes sentence vectors, the task takes logits, and no key forbids them."""
         head, pooling = self.asked.head, self.start.vector_pooling
         is_open = not head.has_layers and head.prototypes is not False and head.pooling in (None, pooling)
-        return bool(pooling and self.task.problem_type) and is_open
+        return (
+            bool(pooling and self.task.problem_type)
+            and is_open
+            and not (self.asked.pooling or self._has_hidden_layer)
+        )
+
+    @property
+    def _has_hidden_layer(self) -> bool:
+        """A static table has none of its own. Cosines need none."""
+        is_open = not any(key.split(".")[0] == "head" for key in self.asked.typed) and not self.asked.few_shot
+        are_cosines = self.datasets and not any(
+            each.task.classes or not each.task.is_pair for each in self.datasets
+        )
+        has_none = self.asked.init_from and not self.start.head.layers
+        return self.is_static and is_open and bool(self.datasets) and not (are_cosines or has_none)
 
     def choose_dev(self, inherited: TrainedOn | None, can_cross_validate: bool) -> None:
         """Split the data sets, and cut them to size."""
@@ -222,7 +242,20 @@ class Recipes:
 
     def choose_head(self) -> None:
         asked, draft, reason = self.asked, self.draft, None
-        if self.is_few_shot:
+        if self._has_hidden_layer:
+            recipe = asked.recipes["static"]
+            draft.set("head.layers", 1, "a static table has no layers of its own")
+            draft.config["head"] |= {"width": recipe["width"], "layernorm": True}
+            if not (
+                asked.loss
+                or "label_smoothing" in asked.typed
+                or self.task.has_sets
+                or not self.task.has_classes
+            ):
+                draft.set(
+                    "label_smoothing", recipe["label_smoothing"], "a table soon learns its rows by heart"
+                )
+        elif self.is_few_shot:
             reason = "few rows teach a new head little, so it starts at each class's mean"
             rows = sum(len(each.train) for each in self.datasets)
             log.info(
@@ -238,7 +271,9 @@ class Recipes:
                 reason = "among many classes, only cosines can tell a text that belongs to none"
         if reason and not asked.head.has_layers:
             draft.choose("head.prototypes", True, reason)
-        if reason and self.start.vector_pooling and (self.is_few_shot or draft["head.prototypes"]):
+        if asked.pooling:
+            draft.choose("head.pooling", "own", "pooling._target_ names a class")
+        elif reason and self.start.vector_pooling and (self.is_few_shot or draft["head.prototypes"]):
             draft.choose(
                 "head.pooling", self.start.vector_pooling, "the backbone makes its sentence vectors so"
             )
@@ -249,7 +284,12 @@ class Recipes:
 
     def choose_oversampling(self) -> None:
         """A cross-encoder has yet to learn to compare texts, and few matches in a batch teach it slowly."""
-        if not self.is_users or self.asked.dataset.class_weights or self.draft["model.name"] != "cross":
+        if (
+            not self.is_users
+            or self.asked.dataset.class_weights
+            or self.asked.loss
+            or self.draft["model.name"] != "cross"
+        ):
             return
         is_rare = self.task.match is not None and self.task.better_metric(self.datasets[0].train.labels or [])
         if is_rare and self.draft.choose("dataset.oversample", True, "one class of pairs is rare"):
@@ -260,6 +300,10 @@ class Recipes:
     def choose_rates(self) -> None:
         asked, recipes, draft = self.asked, self.asked.recipes, self.draft
         is_partial = asked.backbone.freeze or asked.backbone.lora.rank
+        if rate := getattr(asked.optimizer, "lr", None):
+            if "optim.lr" in asked.typed and asked.optim.lr != rate:
+                raise SlothError("optimizer.lr and optim.lr are the same rate. Set only one of them.")
+            draft.set("optim.lr", rate, "it is optimizer.lr")
         if asked.backbone.freeze:
             is_linear = not asked.head.has_layers and asked.objective == "labels"
             draft.choose(
@@ -267,6 +311,8 @@ class Recipes:
             )
         elif asked.backbone.lora.rank:
             draft.choose("optim.lr", recipes["lora_lr"], "only LoRA's matrices learn")
+        elif self.is_static:
+            draft.choose("optim.lr", recipes["static"]["lr"], "for a static table")
         elif self.is_few_shot:
             lr = self.for_width["few_shot_lr"] * (recipes["gentler"] if self._has_few_classes else 1)
             draft.choose("optim.lr", lr, f"for few rows and hidden size {self.width}")
@@ -281,7 +327,7 @@ class Recipes:
 
         if self.is_few_shot:
             draft.choose("optim.head_lr", recipes["few_shot"]["head_lr"], "for few rows")
-        elif is_partial:
+        elif is_partial or self.is_static:
             draft.choose("optim.head_lr", draft["optim.lr"], "all that learns is new")
         else:
             faster = float(f"{float(draft['optim.lr']) * recipes['head_lr_factor']:.6g}")
@@ -306,7 +352,13 @@ class Recipes:
         epochs, reason = self._for_model["epochs"], f"for a backbone of hidden size {self.width}"
         if recipes["most_epochs"].get(asked.dataset.name, epochs) < epochs:
             epochs, reason = recipes["most_epochs"][asked.dataset.name], f"enough for {asked.dataset.name}"
-        if self._has_few_classes:
+        if self.is_static:
+            steps, recipe = ceil(sum(rows) / asked.batch_size) or 1, recipes["static"]
+            epochs, reason = (
+                min(recipe["epochs"], max(recipe["most_steps"] // steps, 2)),
+                "for a static table",
+            )
+        elif self._has_few_classes:
             recipe = recipes["few_classes"]
             epochs = 1 + sum(cost.work(self.folds) <= limit for limit in recipe["work_limits"])
             reason = "for few rows of this length"

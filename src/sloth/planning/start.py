@@ -15,16 +15,17 @@ from sloth.nn.spec import ModelSpec
 from sloth.planning.cost import Cost
 from sloth.planning.language import check_can_read, not_english
 from sloth.settings import Settings
-from sloth.store.hub import AUTO, locate, presets
+from sloth.store.hub import AUTO, as_static, locate, presets, without_static
 from sloth.store.pretrained import starting_spec
 from sloth.store.spec import find_model
 from sloth.store.tokenizer_files import read_tokenizer
 
 SAMPLE_ROWS, SAMPLE_CHARACTERS = 500, 10_000  # of each data set, and of each of their texts
 FEW_FOR_A_CLASS, MANY_CLASSES = 32, 20
-MODEL_KEYS = ("model", "backbone", "head", "reg", "aux", "experiment")
+MODEL_KEYS = ("model", "backbone", "head", "reg", "aux", "experiment", "loss", "pooling", "module")
 # For a budget, before any download: a preset's weights, and the epochs that make it worth while.
 E5_SMALL, MPNET = (21e6, 2), (85e6, 3)
+MINILM = 11e6
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,9 @@ def choose_start(
     elif name == AUTO and is_users and not settings.init_from:
         preset, reason = _suitable_preset(settings, datasets, samples, texts, speed)
         name = presets()[preset]
-    spec = starting_spec(presets()["minilm"] if name == AUTO else name, settings.init_from)
-    if settings.backbone.name not in (spec.backbone, AUTO):
+    name = presets()["minilm"] if name == AUTO else name
+    spec = starting_spec(as_static(name) if settings.backbone.static else name, settings.init_from)
+    if settings.backbone.name not in (spec.backbone, without_static(spec.backbone), AUTO):
         log.info(f"init_from brings {spec.backbone}, so {name} is not used.")
     if not datasets:
         return Start(spec)
@@ -75,6 +77,8 @@ def _suitable_preset(
     english = read_tokenizer(locate(presets()["minilm"]), SAMPLE_CHARACTERS)
     if evidence := not_english(texts, english):
         return "multilingual", evidence
+    if settings.backbone.static:
+        return "minilm", "the texts are English"
     limit, budget = settings.dataset.limit or math.inf, settings.budget_seconds
     tokens = sum(
         min(len(each.train), limit) * _lengths(samples[each.name], english).sum(1).mean() for each in datasets
@@ -86,6 +90,9 @@ def _suitable_preset(
     is_open = settings.objective == "labels" and not (names_a_model(settings) or settings.dataset.shots)
     if is_open and all(map(has_few_classes, datasets)) and fits(*E5_SMALL):
         return "e5-small", "the texts are English, and it suits a few classes with many rows each"
+    are_single = not any(each.task.is_pair for each in datasets)
+    if is_open and are_single and budget and Cost(tokens, 0, MINILM, speed).reading > budget / 2:
+        return "static", "the budget is too short for a transformer to learn from these rows"
     if budget and fits(*MPNET):
         return "mpnet", "the texts are English, and the budget allows a larger model"
     return "minilm", "the texts are English"
@@ -93,7 +100,11 @@ def _suitable_preset(
 
 def names_a_model(settings: Settings) -> bool:
     """`backbone=auto` names none."""
-    left_open = {"backbone", "backbone.name"} if settings.backbone.name == AUTO else set()
+    left_open = (
+        {"backbone", "backbone.name"}
+        if settings.backbone.name == AUTO and not settings.backbone.static
+        else set()
+    )
     return any(key.split(".")[0] in MODEL_KEYS for key in {*settings.typed} - left_open)
 
 

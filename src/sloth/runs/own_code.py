@@ -14,13 +14,13 @@ from sloth.settings import Settings, fingerprint
 from sloth.settings.base import Component
 
 # The provenance has their versions.
-LIBRARIES = ("sloth", "torch", "pytorch_lightning", "lightning_fabric")
+LIBRARIES = ("sloth", "torch", "pytorch_lightning", "lightning_fabric", "torchmetrics", "transformers")
 INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib"))
 
 
 def code_checksums(settings: Settings) -> dict[str, str]:
-    """For each head, loss term and callback of the user's, under its key."""
-    parts = settings.components
+    """For each class of the user's, under its key."""
+    parts = settings.components | ({"module": settings.module} if settings.module else {})
     for name, callback in settings.callbacks.items():
         parts |= callback.with_nested(f"callbacks.{name}")
     return {f"{key}.code": found for key, part in parts.items() if (found := code_checksum(key, part))}

@@ -27,6 +27,7 @@ SAVED_FILES = ("model.json", "model.safetensors", "tokenizer.json", "trained_on.
 MODEL_FILES = (*SAVED_FILES, "config.json", "modules.json", "vocab.*")
 RUN_FILES = ("config.yaml", "metrics.json", "history.csv", "predictions/*-dev.csv")
 
+SPLITS = ("dev", "test", "train")
 Series = list[tuple[float, float]]  # (epoch, value)
 
 
@@ -80,6 +81,16 @@ class Run:
 
     def main_score(self, task: str) -> float | None:
         return self.metrics["dev"][task].get(self.main_metric(task))
+
+    def values(self, task: str) -> dict[str, float | None]:
+        """All that was logged of a task or of the run. A bare metric is dev's, and a curve gives its last."""
+        found: dict[str, Any] = {
+            name: curve[-1][1] for name, curve in self.history.items() if not name.startswith(SPLITS)
+        }
+        found |= {name: value for name, value in self.metrics.items() if type(value) in (int, float)}
+        for split in SPLITS:
+            found |= {f"{split}/{name}": value for name, value in self.scores(task, split).items()}
+        return found | self.scores(task)
 
     @cached_property
     def history(self) -> dict[str, Series]:

@@ -73,6 +73,7 @@ class Embedder(Scorer):
         self.query_prompt, self.document_prompt = self.encoder.side_prompts
         self.reads_all = self.encoder.spec.long_texts != "cut"  # in a search, and for duplicates
         self.in_windows = self.encoder.has_windows
+        self.shows_progress: bool | None = None  # None: in a terminal, for many texts
 
     def reading(self, *, in_windows: bool) -> Self:
         twin = copy.copy(self)
@@ -80,11 +81,20 @@ class Embedder(Scorer):
         return twin
 
     def chunks(
-        self, texts: Sequence[str], prompt: str | None, *, normalize: bool, width: int | None = None
+        self,
+        texts: Sequence[str],
+        prompt: str | None,
+        *,
+        normalize: bool,
+        width: int | None = None,
+        size: int | None = None,
     ) -> Iterator[np.ndarray]:
+        """`size` is the most texts that are read at once."""
         for rows in self._tokenized(texts, prompt, "Encoding"):
-            pooled = self.predictor.pool(rows, in_windows=self.in_windows)
-            yield self.project(pooled, normalize=normalize, width=width).numpy()
+            step = size or len(rows)
+            for start in range(0, len(rows), step):
+                pooled = self.predictor.pool(rows[start : start + step], in_windows=self.in_windows)
+                yield self.project(pooled, normalize=normalize, width=width).numpy()
 
     def directions(self, texts: Sequence[str], prompt: str | None = None) -> Tensor:
         """Vectors of length 1."""
@@ -110,8 +120,8 @@ class Embedder(Scorer):
 
     def _tokenized(self, texts: Sequence[str], prompt: str | None, title: str) -> Iterator[list[TokenRow]]:
         chunks = list(in_chunks(texts, len))
-        is_quiet = len(chunks) < 2 or not stderr.is_terminal
-        for chunk in chunks if is_quiet else track(chunks, title, console=stderr, transient=True):
+        shows = len(chunks) > 1 and stderr.is_terminal if self.shows_progress is None else self.shows_progress
+        for chunk in track(chunks, title, console=stderr, transient=True) if shows else chunks:
             yield self.encoder.tokenizer.tokenize([(text,) for text in chunk], prompt)
 
     @torch.inference_mode()

@@ -85,15 +85,24 @@ class Component(Section):
         """As `config.instantiate`, with plain arguments only: prediction builds heads, and loads no Hydra."""
         found, named = self.class_and_arguments(key, base, offered)
         with self.refusals_explained(key):
-            return found(*arguments, **named)
+            return self.checked(key, base, found(*arguments, **named))
+
+    def checked(self, key: str, base: type[Base], made: object) -> Base:
+        """A function may stand in for a class, as Transformers' schedules do."""
+        if not isinstance(made, base):
+            raise self._is_no(key, base)
+        return made
+
+    def _is_no(self, key: str, base: type) -> SlothError:
+        public_name = ".".join([*base.__module__.split(".")[:2], base.__name__])
+        return SlothError(f"{key}._target_: {self.target} is not a subclass of {public_name}.")
 
     def class_and_arguments(
         self, key: str, base: type[Base], offered: dict[str, Any]
-    ) -> tuple[type[Base], dict[str, Any]]:
+    ) -> tuple[Any, dict[str, Any]]:
         found = self.resolve(key)
-        if not (isinstance(found, type) and issubclass(found, base)):
-            public_name = ".".join([*base.__module__.split(".")[:2], base.__name__])
-            raise SlothError(f"{key}._target_: {self.target} is not a subclass of {public_name}.")
+        if not (inspect.isfunction(found) or (isinstance(found, type) and issubclass(found, base))):
+            raise self._is_no(key, base)
         named = {name: offered[name] for name in inspect.signature(found).parameters.keys() & offered.keys()}
         return found, named | (self.model_extra or {})
 
@@ -135,8 +144,8 @@ def trusting_code(is_trusted: bool) -> Iterator[None]:
 
 
 def _is_at_hand(target: str) -> bool:
-    """Whether it is one of sloth's loss terms, or a torch module's class that is imported already."""
-    from torch import nn
+    """Whether it is one of sloth's loss terms, or an imported class of module, optimiser or scheduler."""
+    from torch import nn, optim
 
     if ours := re.fullmatch(r"(sloth\.losses\.[a-z]\w*)\.\w+", target):
         with suppress(ImportError):
@@ -148,4 +157,6 @@ def _is_at_hand(target: str) -> bool:
         found = (
             vars(found).get(name) or sys.modules.get(path) if isinstance(found, ModuleType | type) else None
         )
-    return isinstance(found, type) and issubclass(found, nn.Module)
+    return isinstance(found, type) and issubclass(
+        found, nn.Module | optim.Optimizer | optim.lr_scheduler.LRScheduler
+    )

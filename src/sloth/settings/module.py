@@ -36,6 +36,7 @@ class BackboneSettings(Section):
     top_layers: PositiveInt | None = None
     rows_in_use: bool | None = None
     check_language: bool = True
+    static: bool = False  # until the plan has put that in the name
     lora: LoraSettings = LoraSettings()
 
     @model_validator(mode="after")
@@ -56,7 +57,7 @@ class HeadSettings(Section):
     width: Annotated[int, Field(gt=0, le=2**14)] | None
     dropout: Share
     layernorm: bool
-    pooling: Annotated[Literal["mean", "cls", "max", "pooler"], Automatic]
+    pooling: Annotated[Literal["mean", "cls", "max", "pooler", "own"], Automatic]
     pair: Literal["auto", "cosine", "concat", "difference"]
     prototypes: bool | None = None
 
@@ -93,7 +94,8 @@ class OptimSettings(Section):
     layer_decay: Annotated[float, Field(gt=0, le=1)]
     weight_decay: NonNegativeFloat
     warmup: Share
-    schedule: Literal["linear", "constant"]
+    schedule: Literal["linear", "cosine", "constant"]
+    betas: tuple[Share, Share] = (0.9, 0.999)
     halve_after: PositiveInt | None
     stop_after: PositiveInt | None
 
@@ -113,6 +115,10 @@ class TermSettings(Component):
     weight: NonNegativeFloat
 
 
+class ForTasks(Component):
+    tasks: list[str] | None = None  # None: all that it fits
+
+
 class ModuleSettings(Section):
     model: ModelSettings
     backbone: BackboneSettings
@@ -123,6 +129,13 @@ class ModuleSettings(Section):
     pairs: PairSettings
     ranking: RankingSettings = RankingSettings()
     optim: OptimSettings
+    label_smoothing: Share = 0.0
+    optimizer: Component | None = None
+    scheduler: Component | None = None
+    pooling: Component | None = None
+    loss: ForTasks | None = None
+    metrics: dict[str, ForTasks] = Field(default_factory=dict)
+    metric: str = "auto"
     max_length: Annotated[int, Field(ge=8)] | None
     long_texts: LongTexts = "auto"
     train_windows: PositiveInt | None = None
@@ -138,9 +151,11 @@ class ModuleSettings(Section):
     @property
     def components(self) -> dict[str, Component]:
         """The classes that it names, by key."""
-        head = {"head": own} if (own := self.head.own_class) else {}
-        return head | {
-            key: each for name, term in self.terms.items() for key, each in term.with_nested(name).items()
+        whole = {"head": self.head.own_class, "pooling": self.pooling}  # built without Hydra
+        parts = {"optimizer": self.optimizer, "scheduler": self.scheduler, "loss": self.loss, **self.terms}
+        parts |= {f"metrics.{name}": each for name, each in self.metrics.items()}
+        return {key: each for key, each in whole.items() if each} | {
+            key: each for name, part in parts.items() if part for key, each in part.with_nested(name).items()
         }
 
     @property
@@ -153,6 +168,21 @@ class ModuleSettings(Section):
         """The models that a fit learns from. A backbone's folder may be an export of an earlier one."""
         backbone = [self.backbone.name] if Path(self.backbone.name, "config.json").is_file() else []
         return [*([self.init_from] if self.init_from else backbone), *self.teachers]
+
+    @model_validator(mode="after")
+    def _classes_replace_keys(self) -> Self:
+        optim = self.optim
+        clashes = {
+            ("pooling", "head.pooling"): self.head.pooling not in (None, "own"),
+            ("loss", "label_smoothing"): self.label_smoothing,
+            ("scheduler", "optim.halve_after"): optim.halve_after,
+        }
+        for (part, key), is_set in clashes.items():
+            if is_set and getattr(self, part):
+                raise ValueError(f"{part}._target_ takes the place of {key}. Set only one of them")
+        if self.head.pooling == "own" and not self.pooling:
+            raise ValueError("head.pooling=own needs a class in pooling._target_")
+        return self
 
     @model_validator(mode="after")
     def _head_fits_the_model(self) -> Self:

@@ -40,6 +40,7 @@ class DatasetSettings(Section):
     oversample: bool | None = None
     weights: dict[str, PositiveFloat] = Field(default_factory=dict)
     weigh_by: Literal["draws", "loss"] = "loss"  # what runs did before there was a choice
+    files: dict[str, dict[str, Any]] = Field(default_factory=dict)  # more data sets, each with a file's keys
     shots: PositiveInt | None = None
     unlabelled: str | None = None
     # The rest is for `file`, `hub` and `beir`.
@@ -67,7 +68,21 @@ class DatasetSettings(Section):
 
     @property
     def is_users(self) -> bool:
-        return self.name in ("file", "hub", "beir")
+        """Whether it is one table or folder of the user's, under any name. If not, it is a mix."""
+        return self.name in ("file", "hub", "beir") or not (
+            self.weights or self.files or self.name == "files"
+        )
+
+    @property
+    def of_files(self) -> dict[str, "DatasetSettings"]:
+        shared = self.model_dump(include={"limit", "sampling", "class_weights"})
+        found = {}
+        for name, keys in self.files.items():
+            try:
+                found[name] = DatasetSettings.model_validate(shared | keys | {"name": name})
+            except ValidationError as error:
+                raise SlothError(describe(error, prefix=f"dataset.files.{name}.")) from None
+        return found
 
     @field_validator("text", "missing", "negatives", mode="before")
     @classmethod
@@ -166,7 +181,7 @@ class Settings(ModuleSettings):
     presets: dict[str, str | None]
     dataset: DatasetSettings
     objective: Literal["labels", "mlm"]
-    metric: str = "auto"
+    module: Component | None = None
     few_shot: bool | None = None
     baselines: Literal["auto", "blend", "report", "none"] = "auto"
     budget: str | None = None

@@ -54,10 +54,8 @@ def _introduction(saved: ModelSpec) -> Iterator[str]:
         layers = "a vector for each class, which it compares by cosine"
     if head.own_class:
         layers = f"the class {code(head.own_class.target)}, which loading imports with `--trust-code`"
-    yield (
-        f"{code(backbone)} ({size}), fine-tuned with sloth. The head has {code(head.pooling)} pooling and "
-        f"{layers}."
-    )
+    pooling = code(saved.pooling.target if saved.pooling else head.pooling)
+    yield (f"{code(backbone)} ({size}), fine-tuned with sloth. The head has {pooling} pooling and {layers}.")
     task = f" --task {saved.tasks[0].name}" if len(saved.tasks) > 1 else ""
     yield f"```sh\nsloth predict MODEL FILE{task} -o predictions.csv\n```"
 
@@ -67,13 +65,13 @@ def _training(run: Run) -> Iterator[str]:
     dataset, provenance = config["dataset"], config.get("provenance", {})
     if dataset.get("path"):
         yield f"Hugging Face data set: {code(_public_name(dataset['path']))}."
-    elif dataset.get("weights"):
-        yield f"Data sets: {', '.join(map(code, dataset['weights']))}."
+    elif mixed := dataset.get("weights", {}) | dataset.get("files", {}):
+        yield f"Data sets: {', '.join(map(code, mixed))}."
     for name, digest in provenance.get("data", {}).items():
         yield f"{code(_last_part(name))}, checksum {code(str(digest)[:12])}."
     if _has_no_dev(run):
         yield "Every row was trained on. Any scores are cross-validated, by models that saw fewer rows."
-    elif dataset["name"] == "file" and not dataset.get("dev"):
+    elif "train" in dataset and not dataset.get("path") and not dataset.get("dev"):
         yield "No dev file was named, so dev is held out of the training rows or was passed from Python."
     if dataset.get("shots"):
         yield f"Train was cut to {count_of(dataset['shots'], 'row')} of each class."

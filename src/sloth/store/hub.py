@@ -11,7 +11,7 @@ import yaml
 from sloth.console import log
 from sloth.errors import SlothError
 from sloth.files import conf_dir
-from sloth.nn.architecture import read_architecture, read_json
+from sloth.nn.architecture import STATIC, read_architecture, read_json
 
 WEIGHT_FILES = (
     *("model.safetensors", "model.safetensors.index.json"),
@@ -38,16 +38,23 @@ AUTO = "auto"  # in place of a checkpoint, until a plan has chosen one
 def presets() -> dict[str, str]:
     """The checkpoint of each preset in conf/backbone."""
     files = sorted((conf_dir() / "backbone").glob("*.yaml"))
-    return {
-        file.stem: yaml.safe_load(file.read_text(encoding="utf-8"))["name"]
-        for file in files
-        if file.stem != AUTO
+    names = {file.stem: yaml.safe_load(file.read_text(encoding="utf-8"))["name"] for file in files}
+    return {preset: name for preset, name in names.items() if name != AUTO} | {
+        STATIC: as_static(names["minilm"])
     }
+
+
+def as_static(name: str) -> str:
+    return f"{STATIC}:{without_static(name)}"
+
+
+def without_static(name: str) -> str:
+    return name.removeprefix(f"{STATIC}:")
 
 
 def locate(name: str) -> Path:
     """The folder of a checkpoint, given as a folder or as a hub id, which is downloaded on first use."""
-    folder = Path(name).expanduser()
+    folder = Path(name := without_static(name)).expanduser()
     if not folder.is_dir():
         folder = _from_hub(name)
     read_architecture(folder, name)

@@ -7,6 +7,7 @@ import torch
 
 from sloth.nn.encoders import Encoder
 from sloth.nn.spec import Pipeline
+from sloth.runs.own_code import code_checksum
 from sloth.settings import HeadSettings
 
 
@@ -29,6 +30,8 @@ def weights_identity(encoder: Encoder) -> str:
     tokenizer = encoder.tokenizer
     head, pipeline = head_text(encoder.head_settings), pipeline_text(encoder.pipeline)
     about = f"({head}, {pipeline}, {tokenizer.max_length}, {tokenizer.backend.to_str()!r})"
+    if pooling := encoder.spec.pooling:
+        about += f"{pooling.model_dump()} {code_checksum('pooling', pooling)}"
     digest = hashlib.sha256(about.encode())
     for tensor in encoder.state_dict().values():
         digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)

@@ -16,10 +16,11 @@ from sloth.nn.encoders import Encoder
 from sloth.nn.heads import CosineHead, DenseHead
 from sloth.nn.spec import ModelSpec, Pipeline
 from sloth.nn.threads import within_quota
-from sloth.store.hub import weight_files
+from sloth.store.hub import presets, weight_files, without_static
 from sloth.store.pretrained import read_pretrained
 from sloth.store.saved import SavedModel, build
 from sloth.store.spec import PretrainedSpec, find_any_model
+from sloth.store.static_table import distil
 from sloth.store.tokenizer_files import auto_tokenizer
 from sloth.tasks import TOP_SCORE, kind_named
 
@@ -38,8 +39,12 @@ def open_model(name: str | Path, specs: Sequence[TaskSpec] = ()) -> SavedModel:
     """A model of sloth's, or a checkpoint as its own library runs it, on those of `specs` that it fits."""
     folder = find_any_model(name)
     if (folder / "model.json").is_file():
+        if str(name) != without_static(str(name)):
+            raise SlothError(
+                f"A table is distilled from a checkpoint. First: sloth export {folder} --format transformers"
+            )
         return SavedModel.read(folder)
-    spec = read_pretrained(folder)
+    spec = read_pretrained(folder, presets().get(str(name), str(name)))
     if parts := spec.lost + spec.set_aside:
         raise SlothError(
             f"sloth cannot run {' or '.join(parts)}, so {name} would not answer as it should. "
@@ -66,7 +71,12 @@ class Pretrained:
     """The weights of a checkpoint. `spec` may have other tasks and another head than its own."""
 
     def __init__(self, spec: PretrainedSpec) -> None:
-        self.spec, self.weights = spec, read_checkpoint(spec.folder)
+        self.spec = spec
+        if spec.source:
+            with torch.random.fork_rng([]):
+                self.weights = {"embeddings.weight": distil(Pretrained(spec.source).encoder())}
+        else:
+            self.weights = read_checkpoint(spec.folder)
         names = [name for name in (spec.output_name, *spec.neck_names) if name]
         for path in {name.rpartition("/")[0] for name in names} - {""}:
             self.weights |= {

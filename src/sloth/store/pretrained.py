@@ -10,12 +10,10 @@ from sloth.nn.architecture import read_architecture, read_json
 from sloth.nn.spec import ModelSpec
 from sloth.store import from_sentence_transformers as sentence
 from sloth.store.from_transformers import read_head
-from sloth.store.hub import ADD_ONS, locate
-from sloth.store.spec import PretrainedSpec, find_model, read_spec
+from sloth.store.hub import ADD_ONS, locate, without_static
+from sloth.store.spec import PAIR, SIMILARITY, TEXT, PretrainedSpec, find_model, read_spec
 from sloth.tasks import TOP_SCORE
 
-TEXT, PAIR = ("text",), ("text1", "text2")
-SIMILARITY = TaskSpec("similarity", "regression", PAIR, "label", low=-1.0, high=1.0, activation="identity")
 ABOUT_PAIRS = re.compile("entail|contradict|duplicate|equivalent|paraphrase", re.IGNORECASE)
 
 
@@ -56,7 +54,7 @@ def read_pretrained(folder: Path, name: str | None = None) -> PretrainedSpec:
         stated = reading.get("max_seq_length") or cutting.get("model_max_length")
         spec.max_length = int(min(stated or spec.max_length, spec.max_length))
         spec.lowercase = bool(reading.get("do_lower_case"))
-    return spec
+    return spec.as_table(name) if name and name != without_static(name) else spec
 
 
 def _classifiers_tasks(

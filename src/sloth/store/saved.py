@@ -1,6 +1,6 @@
 """From a `ModelSpec` to an encoder, and the folder that keeps one: JSON, safetensors and a tokenizer.
 
-The folder holds no code, but may name a head's.
+The folder holds no code, but may name a head's or a pooling's.
 """
 
 import warnings
@@ -49,13 +49,12 @@ class SavedModel:
     @classmethod
     def of(cls, encoder: Encoder, folder: Path, backbone: str) -> "SavedModel":
         """An encoder in memory, ready to `write` to `folder`."""
-        own_class = encoder.spec.head.own_class
         spec = encoder.spec.replace(
             backbone=backbone,
             tasks=[task.spec for task in encoder.tasks.values()],
             calibration={},
             blends={},
-            head_code=code_checksum("head", own_class) if own_class else None,
+            head_code=_checksum_of_classes(encoder.spec),
         )
         return cls(folder, spec, encoder)
 
@@ -63,12 +62,11 @@ class SavedModel:
     def read(cls, path: str | Path) -> "SavedModel":
         folder = find_model(path)
         spec = read_spec(folder)
-        if own_class := spec.head.own_class:
+        for own_class in spec.own_classes.values():
             own_class.check_is_trusted(folder / "model.json")
-            if spec.head_code not in (None, code_checksum("head", own_class)):
-                warnings.warn(
-                    f"{own_class.target} has changed since {folder} was saved with it.", SlothWarning, 1
-                )
+        if spec.head_code not in (None, _checksum_of_classes(spec)):
+            named = " or ".join(each.target for each in spec.own_classes.values())
+            warnings.warn(f"{named} has changed since {folder} was saved with it.", SlothWarning, 1)
         tokenizer = read_tokenizer(folder, spec.max_length)
         weights_file = folder / "model.safetensors"
         try:
@@ -126,6 +124,10 @@ class SavedModel:
 
     def calibration(self, task: str) -> Calibration:
         return self.spec.calibration.get(task, UNCALIBRATED)
+
+
+def _checksum_of_classes(spec: ModelSpec) -> str | None:
+    return " ".join(filter(None, (code_checksum(*each) for each in spec.own_classes.items()))) or None
 
 
 def _restored(spec: ModelSpec, tokenizer: Tokenizer, weights: Weights, owner: str) -> Encoder:

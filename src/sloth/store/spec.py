@@ -11,13 +11,16 @@ from pydantic import ValidationError
 from sloth.data.examples import TaskSpec
 from sloth.errors import SlothError
 from sloth.files import read_versioned_json
-from sloth.nn.architecture import Architecture
-from sloth.nn.spec import ModelSpec, NeckLayer
+from sloth.nn.architecture import STATIC, Architecture
+from sloth.nn.spec import ModelSpec, NeckLayer, Pipeline
 from sloth.settings import HeadSettings, LongTexts, describe
-from sloth.store.hub import locate, presets
+from sloth.store.hub import locate, presets, without_static
 from sloth.tasks import kind_named
 
 MODEL_FORMAT = 3
+STATIC_LENGTH = 8192  # tokens
+TEXT, PAIR = ("text",), ("text1", "text2")
+SIMILARITY = TaskSpec("similarity", "regression", PAIR, "label", low=-1.0, high=1.0, activation="identity")
 
 
 def linear_head(pooling: str, pair: str) -> HeadSettings:
@@ -49,6 +52,7 @@ class PretrainedSpec(ModelSpec):
     # What sloth cannot run. Training then takes the encoder alone, or keeps all but what is set aside.
     lost: list[str] = []
     set_aside: list[str] = []
+    source: "PretrainedSpec | None" = None  # of a static table: the checkpoint that it is distilled from
 
     @classmethod
     def of_encoder(cls, folder: Path, name: str, architecture: Architecture) -> Self:
@@ -57,7 +61,19 @@ class PretrainedSpec(ModelSpec):
         )
 
     def bare(self) -> Self:
-        return self.of_encoder(self.folder, self.backbone, self.architecture)
+        return self if self.source else self.of_encoder(self.folder, self.backbone, self.architecture)
+
+    def as_table(self, name: str) -> Self:
+        """Of its sentence vectors if it makes any, and else of its mean token."""
+        has_own = self.has_vectors and not (self.lost or (self.pipeline and self.pipeline.neck))
+        source = self if has_own else self.bare().replace(tasks=[SIMILARITY])
+        shape = self.architecture.model_dump(include={"vocab_size", "hidden_size"})
+        shape |= {"model_type": STATIC, "num_hidden_layers": 1, "max_position_embeddings": STATIC_LENGTH}
+        table = self.of_encoder(self.folder, name, Architecture(**shape)).replace(
+            source=source, tasks=[SIMILARITY], has_vectors=True, lowercase=self.lowercase, pipeline=Pipeline()
+        )
+        table.add_to_neck("normalize")
+        return table
 
     @property
     def trained_as(self) -> Literal["cross", "sbert"] | None:
@@ -91,7 +107,7 @@ def find_model(path: str | Path) -> Path:
 
 def find_any_model(name: str | Path) -> Path:
     """As `find_model`, or else a checkpoint: a folder, a backbone's preset or a hub id."""
-    path = Path(name).expanduser()
+    path = Path(without_static(str(name))).expanduser()
     if (path / "config.json").is_file() and not (path / "model.json").is_file():
         return locate(str(path))
     # A typing mistake in runs/NAME is not worth asking the hub about.

@@ -14,12 +14,15 @@ from sloth.errors import SlothError
 from sloth.nn.backbone import dropout_keys, load_parameters
 from sloth.nn.encoders import Encoder
 from sloth.nn.spec import ModelSpec, Pipeline
-from sloth.settings import HeadSettings, ModuleSettings
+from sloth.nn.static import StaticTable
+from sloth.runs.reading import flatten
+from sloth.settings import Component, HeadSettings, ModuleSettings
 from sloth.store.hub import locate
 from sloth.store.opening import Pretrained
 from sloth.store.pretrained import read_pretrained
 from sloth.store.saved import SavedModel, build
 from sloth.store.spec import PretrainedSpec
+from sloth.tasks import kind_named
 
 Spec = TypeVar("Spec", bound=ModelSpec)
 
@@ -33,7 +36,11 @@ def build_encoder(
     elif settings.init_from:
         encoder = _from_saved(settings, tasks, SavedModel.read(settings.init_from))
     else:
-        encoder = _from_pretrained(settings, tasks, read_pretrained(locate(settings.backbone.name)))
+        encoder = _from_pretrained(
+            settings, tasks, read_pretrained(locate(settings.backbone.name), settings.backbone.name)
+        )
+    if isinstance(encoder.backbone, StaticTable):
+        _check_suits_a_table(settings, tasks)
     if settings.backbone.activation_checkpointing:
         encoder.backbone.recompute_activations()
     if settings.compile:
@@ -45,6 +52,17 @@ def build_encoder(
     if (lora := settings.backbone.lora).rank:
         encoder.backbone.add_lora(lora.rank, lora.alpha or 2 * lora.rank)
     return encoder.train()
+
+
+def _check_suits_a_table(settings: ModuleSettings, tasks: list[TaskSpec]) -> None:
+    misfits = {
+        "model=cross": settings.model.name == "cross",
+        f"head.pooling={settings.head.pooling}": settings.head.pooling not in ("mean", "own"),
+        "backbone.lora.rank": settings.backbone.lora.rank,
+        "objective=mlm": any(kind_named(task.kind).reads_tokens for task in tasks),
+    }
+    for key in (key for key, is_set in misfits.items() if is_set):
+        raise SlothError(f"{key} needs a backbone with attention, and a static table has none.")
 
 
 def _for_run(start: Spec, settings: ModuleSettings, tasks: list[TaskSpec]) -> Spec:
@@ -70,6 +88,7 @@ def _for_run(start: Spec, settings: ModuleSettings, tasks: list[TaskSpec]) -> Sp
         model=settings.model.name,
         architecture=architecture,
         head=settings.head,
+        pooling=settings.pooling,
         tasks=tasks,
         max_length=max_length,
         both_orders=settings.pairs.both_orders,
@@ -103,7 +122,9 @@ def _from_blueprint(settings: ModuleSettings, tasks: list[TaskSpec], blueprint: 
 def _from_pretrained(settings: ModuleSettings, tasks: list[TaskSpec], found: PretrainedSpec) -> Encoder:
     """The checkpoint's encoder, and those of its other parts that keep their meaning in this run."""
     name, pooling = settings.backbone.name, settings.head.pooling
-    if not (settings.backbone.whole and found.pooling_for(settings.model.name)):
+    if not (settings.backbone.whole and found.pooling_for(settings.model.name)) or (
+        settings.pooling and found.pipeline and found.pipeline.neck
+    ):
         start = found.bare()
     elif found.has_vectors or found.head.pooling == pooling:
         start = found
@@ -153,7 +174,8 @@ def _load_mlm_head(encoder: Encoder, task: str, pretrained: Pretrained) -> None:
 def _from_saved(settings: ModuleSettings, tasks: list[TaskSpec], saved: SavedModel) -> Encoder:
     """The saved backbone, and each saved head that would mean the same here."""
     found, name = saved.spec, settings.init_from
-    old, new = _head_keys(found.model, found.head), _head_keys(settings.model.name, settings.head)
+    old = _head_keys(found.model, found.head, found.pooling)
+    new = _head_keys(settings.model.name, settings.head, settings.pooling)
     other_keys = [f"{key}={show(old.get(key))}" for key in old | new if old.get(key) != new.get(key)]
     earlier = {task.name: task for task in found.tasks}
     alike = [task.name for task in tasks if task.name in earlier and earlier[task.name].answers_like(task)]
@@ -169,6 +191,8 @@ def _from_saved(settings: ModuleSettings, tasks: list[TaskSpec], saved: SavedMod
     spec = _for_run(start, settings, tasks)
     encoder = build(spec, Tokenizer(saved.encoder.tokenizer.backend, spec.max_length))
     encoder.backbone.load_state_dict(saved.encoder.backbone.state_dict())
+    if encoder.pooling and saved.encoder.pooling and found.pooling == settings.pooling:
+        encoder.pooling.load_state_dict(saved.encoder.pooling.state_dict())
     if start.pipeline:
         encoder.neck.load_state_dict(saved.encoder.neck.state_dict())
     for key in encoder.tasks:
@@ -183,7 +207,7 @@ def _from_saved(settings: ModuleSettings, tasks: list[TaskSpec], saved: SavedMod
     return encoder
 
 
-def _head_keys(model: str, head: HeadSettings) -> dict[str, Any]:
+def _head_keys(model: str, head: HeadSettings, pooling: Component | None) -> dict[str, Any]:
     """Those that decide what a head's weights mean."""
     keys = head.model_dump(exclude={"dropout"}) | {"prototypes": bool(head.prototypes)}
-    return {"model": model} | {f"head.{key}": value for key, value in keys.items()}
+    return flatten({"model": model, "head": keys, "pooling": pooling.model_dump() if pooling else {}})

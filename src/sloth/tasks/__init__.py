@@ -1,11 +1,13 @@
 """What labels mean. A kind of task is one file here, which subclasses `Task`, and its line in `KINDS`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from sloth.data.examples import TaskSpec
 from sloth.data.labels.column import LabelColumn
 from sloth.data.labels.guessing import guess_kind
-from sloth.errors import SlothError
+from sloth.data.scores import METRIC_ALIASES
+from sloth.errors import SlothError, suggest
 from sloth.tasks.classes import ClassTask
 from sloth.tasks.classification import Binary, Classification
 from sloth.tasks.masked_language import MaskedLanguage
@@ -14,7 +16,7 @@ from sloth.tasks.ranking import Ranking
 from sloth.tasks.regression import Regression
 from sloth.tasks.task import TOP_SCORE, Task
 
-__all__ = ["KINDS", "TOP_SCORE", "ClassTask", "Task", "infer_task", "kind_named", "make_task"]
+__all__ = ["KINDS", "TOP_SCORE", "ClassTask", "Task", "infer_task", "kind_named", "make_task", "with_metric"]
 
 KINDS: dict[str, type[Task]] = {
     "binary": Binary,
@@ -41,3 +43,15 @@ def infer_task(column: LabelColumn, text_columns: Sequence[str], kind: str | Non
     """The task that a label column poses. `kind` overrides the guess."""
     kind = kind or guess_kind(column)
     return kind_named(kind).pose(TaskSpec("file", kind, tuple(text_columns), column.name), column)
+
+
+def with_metric(specs: Sequence[TaskSpec], metric: str) -> list[TaskSpec]:
+    """Of several tasks, those that do not have the metric keep their own."""
+    metric = METRIC_ALIASES.get(metric, metric)
+    known = dict.fromkeys(name for spec in specs for name in KINDS[spec.kind].metric_names)
+    if metric not in ("auto", *known):
+        named = " or ".join(dict.fromkeys(spec.kind for spec in specs))
+        raise SlothError(f"metric={metric} does not fit a {named} task. {suggest(metric, known)}")
+    return [
+        replace(spec, metric=metric) if metric in KINDS[spec.kind].metric_names else spec for spec in specs
+    ]

@@ -8,11 +8,11 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 
 from sloth.data.examples import Label, TaskSpec
-from sloth.data.scores import Calibration, Scores
+from sloth.data.scores import Calibration, Scores, are_right
 from sloth.data.splitting import rarest_classes
 from sloth.errors import SlothError
 from sloth.tables import cell_text
-from sloth.tasks.late import Tensor, torch
+from sloth.tasks.late import Tensor, measures, torch
 from sloth.tasks.task import Task
 
 # A small dev set with no mistakes would otherwise drive the temperature to zero.
@@ -82,35 +82,40 @@ class ClassTask(Task):
 
     def figures(self, estimates: Tensor, choices: Tensor, labels: Sequence[Label]) -> Scores:
         """Means over the classes that are a label or a choice; for AP and AUROC, those with both sides."""
-        from sklearn.metrics import average_precision_score, roc_auc_score
-
         targets = self.targets(labels)
-        truth, chosen = self.marks(targets).numpy(), self.marks(choices).numpy()
-        by_class, occurs = _by_class(truth, chosen), (truth | chosen).sum(0) > 0
-        counted = self._counted(occurs)
-        ranked = [place for place in counted if 0 < truth[:, place].sum() < len(truth)]
+        counts, truth = self.counts(choices, targets), self.marks(targets)
+        by_class, occurs = _by_class(counts), counts.sum(0) > 0
+        counted, rows = self._counted(occurs), counts[0] + counts[2]
+        ranked = [_ranked(estimates[:, at], truth[:, at]) for at in counted if 0 < rows[at] < len(truth)]
         return {
-            "accuracy": float((truth == chosen).all(1).mean()),
+            "accuracy": are_right(targets, choices).double().mean().item(),
             **{name: _mean(values[counted]) or 0.0 for name, values in by_class.items()},
             "macro_f1": _mean(by_class["f1"][occurs]) or 0.0,
-            **{
-                name: _mean([metric(truth[:, place], estimates[:, place].numpy()) for place in ranked])
-                for name, metric in (("average_precision", average_precision_score), ("auroc", roc_auc_score))
-            },
+            "average_precision": _mean([precision for precision, _ in ranked]),
+            "auroc": _mean([area for _, area in ranked]),
         }
+
+    def counts(self, choices: Tensor, targets: Tensor) -> np.ndarray:
+        """[3, classes]: hits, false alarms and misses. torchmetrics would divide them in fp32."""
+        return self._stat_scores(choices, targets).view(-1, 5)[:, [0, 1, 3]].T.numpy()
+
+    def _stat_scores(self, choices: Tensor, targets: Tensor) -> Tensor:
+        return measures.stat_scores(
+            choices, targets, "multiclass", num_classes=len(self.places), average="none", validate_args=False
+        )
 
     def _counted(self, occurs: np.ndarray) -> list[int]:
         return np.flatnonzero(occurs).tolist()
 
     def details(self, estimates: Tensor, choices: Tensor, labels: Sequence[Label]) -> Scores:
-        targets = self.targets(labels)
-        truth = self.marks(targets).numpy()
-        by_class = _by_class(truth, self.marks(choices).numpy()) | {"rows": truth.sum(0)}
-        flat = estimates * 0 + 0.5
+        counts = self.counts(choices, self.targets(labels))
+        by_class = _by_class(counts) | {"rows": counts[0] + counts[2]}
+        flat = estimates.new_full((1, 1), 0.5).expand_as(estimates)
         commonest = self.targets([Counter(labels).most_common(1)[0][0]] * len(labels))
         constants = (commonest, self.choose(flat, threshold=0.0))  # F1 rewards saying yes to everything
+        best = max(self.metrics(flat, labels, each)[self.metric] or 0.0 for each in constants)
         return {
-            "constant_score": max(self.metrics(flat, labels, each)[self.metric] or 0.0 for each in constants),
+            **({} if self.picks_by else {"constant_score": best}),
             "per_class": {
                 cell_text(label): {name: values[place].item() for name, values in by_class.items()}
                 for label, place in self.places.items()
@@ -159,11 +164,23 @@ def best_f1(probabilities: np.ndarray, truth: np.ndarray, of_both_classes: bool 
     return float(expit(edges[1:][np.lexsort((abs(edges[1:]), -f1.round(9)))[0]]))
 
 
-def _by_class(truth: np.ndarray, chosen: np.ndarray) -> dict[str, np.ndarray]:
-    from sklearn.metrics import precision_recall_fscore_support
+def _by_class(counts: np.ndarray) -> dict[str, np.ndarray]:
+    hits, false_alarms, misses = counts
+    errors = {"precision": false_alarms, "recall": misses, "f1": (false_alarms + misses) / 2}
+    return {name: hits / np.maximum(hits + own, 0.5) for name, own in errors.items()}
 
-    *values, _ = precision_recall_fscore_support(truth, chosen, zero_division=0.0)
-    return dict(zip(("precision", "recall", "f1"), values, strict=True))
+
+def _ranked(scores: Tensor, truth: Tensor) -> tuple[float, float]:
+    """Average precision and AUROC. Rows below every positive, which are most, need no sorting."""
+    values, marks = scores.numpy().copy(), truth.numpy().copy()
+    lowest, negatives = values[marks].min(), len(marks) - marks.sum()
+    if lowest == values.max() == values.min():
+        return float(marks.mean()), 0.5
+    above = torch.from_numpy(np.flatnonzero(values >= lowest))
+    pair, rivals = (scores[above], truth[above].long()), len(above) - marks.sum()
+    area = measures.auroc(*pair, "binary", validate_args=False).item() if rivals else 1.0  # type: ignore[union-attr]
+    precision = measures.average_precision(*pair, "binary", validate_args=False).item()  # type: ignore[union-attr]
+    return precision, float(1 - (1 - area) * rivals / negatives)
 
 
 def _mean(values: Sequence[float] | np.ndarray) -> float | None:

@@ -96,7 +96,12 @@ class Classification(ClassTask):
             self.repeats = self.repeats.to(outputs.device)
             estimates = (estimates + self.repeats.log()).log_softmax(-1)
         # Divided by the rows, not by their weights, so that a batch gives the same however it is split.
-        return F.nll_loss(estimates, targets, weights, reduction="sum") / len(targets)
+        total = F.cross_entropy(estimates, targets, weights, reduction="sum", label_smoothing=self.smoothing)
+        return total / len(targets)
+
+    def for_criterion(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """A logit for each class, even of two."""
+        return self.log_probabilities(outputs) if self.size < len(self.places) else outputs, targets
 
     def divergence(self, outputs: Tensor, others: Tensor) -> Tensor:
         p, q = self.log_probabilities(outputs), self.log_probabilities(others)

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["Batch", "F", "Step", "Tensor", "Tokenizer", "torch"]
+__all__ = ["Batch", "F", "Step", "Tensor", "Tokenizer", "measures", "torch"]
 
 
 class LateModule:
@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     import torch
     from torch import Tensor
     from torch.nn import functional as F
+    from torchmetrics import functional as measures
 
     from sloth.data.batch import Batch
     from sloth.data.tokenizer import Tokenizer
     from sloth.losses.term import Step
 else:
     torch, F = LateModule("torch"), LateModule("torch.nn.functional")
+    measures = LateModule("torchmetrics.functional")
     Batch = Step = Tensor = Tokenizer = Any  # for annotations

@@ -12,7 +12,7 @@ from sloth.data.labels.several import parts_of, separate
 from sloth.data.scores import UNCALIBRATED, Calibration, Scores, Threshold
 from sloth.errors import SlothError
 from sloth.tasks.classes import ClassTask, best_f1, most_accurate
-from sloth.tasks.late import F, Tensor, torch
+from sloth.tasks.late import F, Tensor, measures, torch
 
 MAX_LABELS = 5000  # since targets and scores are dense
 FEWEST_POSITIVES = 5  # a label with fewer takes the threshold that is best for all labels together
@@ -83,9 +83,8 @@ class MultiLabel(ClassTask):
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         weights = self.weights_on(outputs.device)
-        losses = F.binary_cross_entropy_with_logits(
-            outputs, targets.to(outputs.dtype), pos_weight=weights, reduction="sum"
-        )
+        smoothed = targets.to(outputs.dtype) * (1 - self.smoothing) + self.smoothing / 2
+        losses = F.binary_cross_entropy_with_logits(outputs, smoothed, pos_weight=weights, reduction="sum")
         return losses / len(targets)
 
     def log_loss(self, outputs: Tensor, targets: Tensor, temperature: float) -> float:
@@ -128,9 +127,14 @@ class MultiLabel(ClassTask):
         return True
 
     def figures(self, estimates: Tensor, choices: Tensor, labels: Sequence[Label]) -> Scores:
-        truth = self.targets(labels)
-        micro_f1 = 2 * (truth & choices).sum().item() / max((truth.sum() + choices.sum()).item(), 1)
+        hits, false_alarms, misses = self.counts(choices, self.targets(labels)).sum(1).tolist()
+        micro_f1 = 2 * hits / max(2 * hits + false_alarms + misses, 1)
         return super().figures(estimates, choices, labels) | {"micro_f1": micro_f1}
+
+    def _stat_scores(self, choices: Tensor, targets: Tensor) -> Tensor:
+        return measures.stat_scores(
+            choices, targets, "multilabel", num_labels=self.size, average="none", validate_args=False
+        )
 
     def disagreement(self, estimates: Tensor, labels: Sequence[Label]) -> Tensor:
         return 2 * (estimates - self.targets(labels).double()).abs().amax(-1) - 1

@@ -114,7 +114,21 @@ class Ranking(Regression):
                 "To score this ranking, its queries need a relevant document and others, with the label 0."
             )
         judged = judge(collection, _hits(collection, rows, outputs))
-        return judged.scores(self.metric) | {"by_query": judged.by_query(self.metric)}
+        return judged.scores(self.metric) | self.added_to(judged) | {"by_query": judged.by_query(self.metric)}
+
+    def added_to(self, judged: "Judged") -> Scores:
+        """torchmetrics' retrieval metrics. A relevant document that was not found comes last."""
+        if not self.added:
+            return {}
+        cells = [
+            (query, rank, grades.get(place, 0) > 0)
+            for query, (ranking, grades) in enumerate(
+                zip(judged.rankings, judged.collection.grades, strict=True)
+            )
+            for rank, place in enumerate(dict.fromkeys([*ranking, *grades]), 1)
+        ]
+        queries, ranks, truth = torch.tensor(cells).unbind(1)
+        return self.added_scores(1 / ranks.double(), truth, indexes=queries)
 
     def describe(self, quote: Callable[[object], str], calibration: Calibration | None) -> str:
         return "a score that is higher the better the second text answers the first"

@@ -13,7 +13,7 @@ from sloth.data.labels.numbers import read_scores
 from sloth.data.scores import UNCALIBRATED, Calibration, Scores, Threshold
 from sloth.errors import SlothError
 from sloth.tables import count_of
-from sloth.tasks.late import F, Tensor, torch
+from sloth.tasks.late import F, Tensor, measures, torch
 from sloth.tasks.task import TOP_SCORE, Task
 
 MAX_BANDS = 10  # of scores, for a split to keep even
@@ -87,6 +87,9 @@ class Regression(Task):
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return F.mse_loss(self._scores(outputs)[:, 0], targets)
 
+    def for_criterion(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return self._scores(outputs)[:, 0], targets
+
     def divergence(self, outputs: Tensor, others: Tensor) -> Tensor:
         return F.mse_loss(self._scores(outputs), self._scores(others))
 
@@ -104,18 +107,18 @@ class Regression(Task):
         return choices.tolist()
 
     def figures(self, estimates: Tensor, choices: Tensor, labels: Sequence[Label]) -> Scores:
-        from scipy.stats import pearsonr, spearmanr
+        from scipy.stats import rankdata  # torchmetrics ranks in fp32
 
         truth = self.truth(labels)
         guess, gold = self._to_our_scale(choices), self._to_our_scale(truth)
         both_vary = guess.max() - guess.min() > 1e-5 and gold.max() > gold.min()
         correlations = {
-            name: float(correlation(guess.numpy(), gold.numpy()).statistic) if both_vary else None
-            for name, correlation in (("pearson", pearsonr), ("spearman", spearmanr))
+            name: measures.pearson_corrcoef(*map(of, (guess, gold))).item() if both_vary else None
+            for name, of in (("pearson", _standardised), ("spearman", lambda x: torch.tensor(rankdata(x))))
         }
         if self.spec.activation == "identity":  # the labels may be on any other scale
             return correlations
-        return correlations | {"mse": F.mse_loss(choices, truth).item()}
+        return correlations | {"mse": measures.mean_squared_error(choices.contiguous(), truth).item()}
 
     def disagreement(self, estimates: Tensor, labels: Sequence[Label]) -> Tensor:
         return (self._to_our_scale(estimates[:, 0]) - self.targets(labels)).abs() / TOP_SCORE - FAR_OFF
@@ -147,3 +150,8 @@ class Regression(Task):
 
     def _to_our_scale(self, scores: Tensor) -> Tensor:
         return (scores - self.spec.low) / self.unit
+
+
+def _standardised(scores: Tensor) -> Tensor:
+    """torchmetrics gives up on a small variance."""
+    return (scores - scores.mean()) / scores.std()

@@ -56,6 +56,11 @@ class Task(ABC):
 
     def __init__(self, spec: TaskSpec) -> None:
         self.spec = spec
+        # What a run sets, and a saved model does not keep.
+        self.smoothing = 0.0
+        self.criterion: Callable[[Tensor, Tensor], Tensor] | None = None  # in place of `loss`
+        self.added: dict[str, Any] = {}  # torchmetrics' metrics
+        self.picks_by: str | None = None  # one of those, in place of `metric`
         self.metric = METRIC_ALIASES.get(spec.metric or "", spec.metric) or self.metric_names[0]
         if self.metric not in self.metric_names:
             raise SlothError(
@@ -147,6 +152,15 @@ class Task(ABC):
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The mean over rows, each taken alone."""
 
+    def training_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if self.criterion is None:
+            return self.loss(outputs, targets)
+        return self.criterion(*self.for_criterion(outputs, targets)).mean()
+
+    def for_criterion(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """As torch's losses take them."""
+        return outputs, targets.to(outputs.dtype)
+
     def batch_loss(self, step: Step) -> Tensor:
         """What a training step minimises. It sees the batch, and so can set rows against each other."""
         return step.task_loss(step.outputs)
@@ -206,11 +220,23 @@ class Task(ABC):
 
     def metrics(self, estimates: Tensor, labels: Sequence[Label], choices: Tensor | None = None) -> Scores:
         choices = self.choose(estimates) if choices is None else choices
-        scores = {"metric": self.metric} | self.figures(estimates, choices, labels)
+        scores = {"metric": self.picks_by or self.metric} | self.figures(estimates, choices, labels)
         for name, metric in self.own_metrics.items():
             value = float(metric(self.truth(labels).numpy(), choices.numpy()))
             scores[name] = None if math.isnan(value) else value
-        return scores
+        return scores | self.added_scores(estimates, self.truth(labels))
+
+    def added_scores(self, estimates: Tensor, truth: Tensor, **more: Tensor) -> Scores:
+        """Every process has all the rows, so each metric is called once and never synchronised."""
+        scores: Scores = {}
+        for name, metric in self.added.items():
+            is_by_class = estimates.ndim == 1 or self.size > 1 or getattr(metric, "num_classes", None)
+            targets = truth.long() if truth.dtype == torch.bool else truth
+            value = float(metric(estimates if is_by_class else estimates[:, -1], targets, **more))
+            metric.reset()
+            scores[name] = value if math.isfinite(value) else None
+        ways = {name: "min" if each.higher_is_better is False else "max" for name, each in self.added.items()}
+        return scores | ({"added": ways} if ways else {})
 
     def score(self, rows: Examples, outputs: Tensor, calibration: Calibration | None) -> Scores:
         """A split's metrics during training. With no `calibration`, thresholds are cross-validated on it."""
@@ -243,7 +269,7 @@ class Task(ABC):
 
     def details(self, estimates: Tensor, choices: Tensor, labels: Sequence[Label]) -> Scores:
         """What a final evaluation adds. `constant_score` is the best main score of one answer for all."""
-        return {"constant_score": 0.0}
+        return {} if self.picks_by else {"constant_score": 0.0}
 
     def better_metric(self, labels: Sequence[Label]) -> str | None:
         """Where the default would mislead on these labels."""

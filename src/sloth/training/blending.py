@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sloth.data.examples import Examples, Label
-from sloth.data.scores import ENCODER, Blend, Scores
+from sloth.data.scores import ENCODER, Blend, Scores, merit
 from sloth.tasks import ClassTask, Task
 
 STEPS = 10  # a part's share is a multiple of a tenth
@@ -74,7 +74,7 @@ class Blender:
         return Weighed(blend, shares, loss * (1 + further * max(2 / len(outputs), LEAST_GAIN)), 0.0)
 
     def _score(self, outputs: Tensor) -> float:
-        return held_out_scores(self.task, outputs, self.labels)[self.task.metric] or 0.0
+        return merit(held_out_scores(self.task, outputs, self.labels))
 
     def _temperature(self, outputs: Tensor) -> float:
         return self.task.fit_temperature(outputs, self.labels) if isinstance(self.task, ClassTask) else 1.0

@@ -102,6 +102,10 @@ class History(Logger, pl.Callback):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rows = state["rows"]
+        for logger in self.timetable.trainer.loggers:
+            if log_row := getattr(logger, "log_row", None):  # W&B's
+                for row in self.rows:
+                    log_row(row)
 
 
 class BestModel(pl.Callback):

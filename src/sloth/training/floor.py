@@ -13,14 +13,15 @@ from sloth.analysis.wording import PART_NAMES, describe_blend
 from sloth.baselines import BASELINES, Baseline
 from sloth.console import log
 from sloth.data.examples import Dataset, Examples
-from sloth.data.scores import ENCODER, Blend, Scores
+from sloth.data.scores import ENCODER, Blend, Scores, merit
 from sloth.datasets.from_settings import sample_rows
 from sloth.inference.predictor import Predictor, Reading
+from sloth.lightning.own_parts import add_metrics
 from sloth.nn.backbone import Weights, load_parameters
 from sloth.nn.heads import PrototypeHead
 from sloth.planning.plan import Plan
 from sloth.store.saved import SavedModel
-from sloth.tasks import make_task
+from sloth.tasks import Task, make_task
 from sloth.training.blending import LEAST_GAIN, Blender, Weighed, held_out_scores
 from sloth.training.frozen import fit_head, untouched_encoder
 
@@ -51,8 +52,10 @@ class HeldReading(NamedTuple):
 class TaskFloor:
     """One task's baselines, scored on its dev rows, or else on the `folds` of train."""
 
-    def __init__(self, dataset: Dataset, folds: Sequence[list[int]], frozen: Predictor, share: float) -> None:
-        self.task, self.train, self.share, self.folds = make_task(dataset.task), dataset.train, share, folds
+    def __init__(
+        self, dataset: Dataset, task: Task, folds: Sequence[list[int]], frozen: Predictor, share: float
+    ) -> None:
+        self.task, self.train, self.share, self.folds = task, dataset.train, share, folds
         self.held = dataset.dev or self.train.take([row for fold in folds for row in fold])
         splits = [(self.train.without(fold), self.train.take(fold)) for fold in folds]
         names = [name for name, kind in BASELINES.items() if kind.suits(self.task)]
@@ -77,7 +80,7 @@ class TaskFloor:
         outputs = {name: own for name, own in self.outputs.items() if name in allowed}
         rivals = {name: own for name, own in self.scores.items() if name in allowed}
         rivals[ENCODER] = self.score(tuned.reading.outputs)
-        to_reach = {name: own[self.task.metric] or 0.0 for name, own in rivals.items()}
+        to_reach = {name: merit(own) for name, own in rivals.items()}
         return Blender(self.task, self.held, {ENCODER: encoder.reading.outputs} | outputs).best(to_reach)
 
     def install(self, saved: SavedModel, blend: Blend, encoder: HeldReading, reason: str) -> Reading:
@@ -138,7 +141,11 @@ class Floor:
         frozen = Predictor(SavedModel.of(encoder, Path(), settings.backbone.name))
         if plan.cost.reading < 1:
             frozen.expect_few_rows()
-        self.tasks = {each.task.name: TaskFloor(each, folds, frozen, min(share, 1)) for each in scored}
+        add_metrics(tasks := {each.task.name: make_task(each.task) for each in scored}, settings, False)
+        self.tasks = {
+            name: TaskFloor(each, task, folds, frozen, min(share, 1))
+            for each, (name, task) in zip(scored, tasks.items(), strict=True)
+        }
 
     def settle(
         self, tuned: SavedModel, held: Mapping[str, HeldReading]

@@ -33,7 +33,8 @@ def untouched_encoder(settings: Settings, tasks: Sequence[TaskSpec]) -> Encoder:
     changes = {
         "model": settings.model.model_copy(update={"name": "sbert"} if is_pair else {}),
         "backbone": settings.backbone.model_copy(update=plain),
-        "head": linear_head(pooling, "auto"),
+        "head": linear_head(pooling.replace("own", "mean"), "auto"),
+        "pooling": None,
         "compile": False,
     }
     with silenced(), seeded(settings.seed, torch.device("cpu")), trusting_code(settings.trust_code):

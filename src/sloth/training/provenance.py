@@ -18,7 +18,7 @@ from sloth.runs.reading import Run, plan_version_of
 from sloth.settings import Settings, fingerprint, parse_settings
 from sloth.store.hub import locate
 
-LIBRARIES = ("torch", "pytorch-lightning", "scikit-learn", "tokenizers", "numpy")
+LIBRARIES = ("torch", "pytorch-lightning", "torchmetrics", "scikit-learn", "tokenizers", "numpy")
 
 
 def provenance(

@@ -17,6 +17,7 @@ from sloth.evaluation import describe_dev_sets, evaluate
 from sloth.evaluation.rows import write_test_predictions
 from sloth.inference.predictor import Predictor, Reading
 from sloth.lightning.data import SlothDataModule
+from sloth.lightning.own_parts import add_metrics
 from sloth.model import Model
 from sloth.runs.folder import RunFolder
 from sloth.runs.reading import SAVED_FILES
@@ -55,6 +56,7 @@ def write_results(
             log.info("Scoring the best model.")
         (tuned,) = Model.open([folder.path], device).predictors
         model, readings = _complete(folder, tuned, floor, dev_sets, datasets, held)
+        add_metrics(model.predictors[0].encoder.tasks, floor.settings)
         _score_dev(folder, model, dev_sets, datasets, readings, held.folds if held else None, untouched or {})
         folder.update(**_measure(model, datasets[0]))
         test_scores = {

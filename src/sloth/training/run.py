@@ -84,6 +84,7 @@ def run(job: Job, is_writer: bool = True) -> None:
 def _inputs(settings: Settings) -> list[str | Path]:
     keys, models = settings.dataset, [settings.init_from, *settings.teachers]
     files = [keys.path] if keys.name == "beir" else [keys.train, keys.dev, keys.test]
+    files += [file for own in keys.of_files.values() for file in (own.train, own.dev, own.test)]
     return [*filter(None, [*files, keys.unlabelled, *models]), Path(settings.backbone.name, "config.json")]
 
 

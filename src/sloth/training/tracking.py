@@ -1,6 +1,7 @@
 """Weights & Biases. Nothing that goes wrong here ends a run."""
 
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -20,6 +21,8 @@ class Tracker(WandbLogger):
     def __init__(self, run: Any, timetable: Timetable) -> None:
         super().__init__(experiment=run)
         self.timetable, self.has_failed = timetable, False
+        # Online, W&B has a resumed run's history up to its stop, which may be past its checkpoint.
+        self.known_step = run.summary.get("step", -1) if run.resumed else -1
 
     @classmethod
     @contextmanager
@@ -51,10 +54,13 @@ class Tracker(WandbLogger):
         """The run has the whole config already."""
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        if not self.has_failed:
+        self.log_row({**metrics, **self.timetable.now()})
+
+    def log_row(self, row: Mapping[str, Any]) -> None:
+        """With our own step, since W&B's may never go back and a resumed run does."""
+        if not self.has_failed and row["step"] > self.known_step:
             with self._guard():
-                # With our own step, since W&B's may never go back and a resumed run does.
-                super().log_metrics({**metrics, **self.timetable.now()})
+                super().log_metrics(row)
 
     def log_results(self, settings: Settings, folder: Path) -> None:
         """The best scores, and for each task its confusion matrix and most confident mistakes."""
@@ -67,7 +73,8 @@ class Tracker(WandbLogger):
             totals = {name: run.metrics[name] for name in ("train_seconds", "train_tokens", "best_step")}
             self.experiment.summary.update(run.named_scores("best") | totals)
             if (asked := settings.wandb.log_tables) is not False:
-                is_public = not settings.dataset.is_users and are_published(run.config["provenance"]["data"])
+                is_named = not (settings.dataset.is_users or settings.dataset.files)
+                is_public = is_named and are_published(run.config["provenance"]["data"])
                 tables = tracking_tables(run, with_rows=asked or is_public).items()
                 self.experiment.log({name: wandb.Table(columns, rows) for name, (columns, rows) in tables})
             if settings.wandb.log_model:
@@ -92,6 +99,9 @@ def _start(settings: Settings, folder: Path, run_id: str) -> Any:
     if mode == "online" and not wandb.login(prompt=False, verify=False):
         log.info("W&B has no API key, so this run is logged offline. Run `wandb login`, then `wandb sync`.")
         mode = "offline"
+    # A resumed run logs its history again. A killed run's own file may lack the end, or break `wandb sync`.
+    for superseded in folder.glob(f"wandb/offline-run-*-{run_id}"):
+        shutil.rmtree(superseded)
     run = wandb.init(
         **settings.wandb.model_dump(include={"project", "entity", "group"}),
         name=settings.wandb.name or folder.resolve().name,

@@ -93,12 +93,24 @@ def shaded_grid(shades: np.ndarray, texts: list[list[str]], rows: list[str], col
     upright = label_width > cell_width
     bottom = 0.5 + (label_width if upright else 0)
     axes = new_axes(bottom + max(2.2, 0.19 * len(rows)), left=left, bottom=bottom)
+    return shade(axes, shades, texts, rows, columns, cell_width, upright)
+
+
+def shade(
+    axes: Axes,
+    shades: np.ndarray,
+    texts: list[list[str]],
+    rows: list[str],
+    columns: list[str],
+    cell_width: float,
+    upright: bool = False,
+) -> Axes:
     axes.pcolormesh(shades, cmap=SHADES, vmin=0, vmax=1, edgecolors="white", linewidth=1)
     longest = max(len(text) for line in texts for text in line)
     size = min(10.0, 100 * cell_width / max(longest, 1))
-    for (row, column), shade in np.ndenumerate(shades):
+    for (row, column), depth in np.ndenumerate(shades):
         if (text := texts[row][column]) and size >= 5:
-            colour = "white" if shade > 0.65 else INK
+            colour = "white" if depth > 0.65 else INK
             axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", c=colour, size=size)
     axes.set_xticks(np.arange(len(columns)) + 0.5, columns, rotation=90 if upright else 0, size=9)
     axes.set_yticks(np.arange(len(rows)) + 0.5, rows, size=9)

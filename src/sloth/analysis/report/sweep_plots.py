@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from sloth.analysis.comparison import Entry, Standings
 from sloth.analysis.groups import by_value, cell_of, describe
 from sloth.analysis.report import svg
 from sloth.analysis.report.svg import AMBER, GREEN, GREY, GUIDE, PALETTE, RED, Plot, finish, new_axes
-from sloth.analysis.wording import clip, metric_name, points
+from sloth.analysis.wording import clip, metric_name
 
 VERDICT_COLOURS = {"better": GREEN, "worse": RED, "unclear": AMBER, "needs seeds": AMBER}
 MOST_LINES = 30
@@ -36,9 +37,13 @@ def _learning_curve(table: Standings) -> Iterator[Plot]:
     axes = new_axes()
     for (name, rows), colour in zip(lines.items(), PALETTE, strict=False):
         sizes, means, spreads = np.array([(_train_rows(row), row.mean, row.sd or 0) for row in rows]).T
-        axes.errorbar(sizes, 100 * means, 100 * spreads, marker="o", c=colour, label=clip(name, 40))
+        axes.errorbar(
+            sizes, table.scale * means, table.scale * spreads, marker="o", c=colour, label=clip(name, 40)
+        )
     ticks = sorted({round(_train_rows(row)) for row in next(iter(lines.values()))})
-    axes.set(xscale="log", xlabel="train rows", ylabel=f"{metric_name(table.metric)} × 100")
+    axes.set(
+        xscale="log", xlabel="train rows", ylabel=metric_name(table.metric) + " × 100" * (table.scale > 1)
+    )
     axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
     axes.minorticks_off()
     if len(lines) > 1:
@@ -46,7 +51,7 @@ def _learning_curve(table: Standings) -> Iterator[Plot]:
     *_, before, last = max(lines.values(), key=lambda rows: rows[-1].mean)
     caption = (
         f"The last step, from {_train_rows(before):,.0f} to {_train_rows(last):,.0f} rows, gave "
-        f"{points(last.mean - before.mean, '+')} points. Bars are one standard deviation over seeds."
+        f"{table.show(last.mean - before.mean, '+')} points. Bars are one standard deviation over seeds."
     )
     yield finish(axes, "Would more labels help?", caption)
 
@@ -63,8 +68,8 @@ def _forest(table: Standings) -> Iterator[Plot]:
     axes = new_axes(0.7 + 0.4 * len(shown), left=0.2)
     for line, (row, found) in enumerate(shown):
         colour = VERDICT_COLOURS.get(row.verdict, GREY)
-        axes.plot([100 * found.low, 100 * found.high], [line, line], color=colour)
-        axes.plot(100 * found.estimate, line, "o", color=colour, markersize=6)
+        axes.plot([table.scale * found.low, table.scale * found.high], [line, line], color=colour)
+        axes.plot(table.scale * found.estimate, line, "o", color=colour, markersize=6)
         # Above its line, because a name may be as wide as the plot.
         backing = {"facecolor": "white", "linewidth": 0, "pad": 1}
         place = axes.get_yaxis_transform()
@@ -78,36 +83,62 @@ def _forest(table: Standings) -> Iterator[Plot]:
     yield finish(axes, "Differences, with 95% intervals", caption)
 
 
-def _heat_map(table: Standings) -> Iterator[Plot]:
+class Grid(NamedTuple):
+    shades: np.ndarray  # from 0 for the worst mean to 1 for the best
+    texts: list[list[str]]
+    rows: list[str]
+    columns: list[str]
+    down: str  # the keys of the rows
+    across: str
+
+
+def grid_of(table: Standings) -> Grid | None:
     """The key with the most values runs across, and the combinations of the others run down."""
-    if len(table.keys) < 2:
-        return
-    cells = [({key: cell_of(row.values, key) for key in table.keys}, row.mean) for row in table.rows]
-    across = max(table.keys, key=lambda key: len({own[key] for own, _ in cells}))
-    down = [key for key in table.keys if key != across]
+    if len(keys := [key for key in table.keys if not key.endswith(".code")]) < 2:
+        return None
+    cells = [({key: cell_of(row.values, key) for key in keys}, row.mean) for row in table.rows]
+    across = max(keys[::-1], key=lambda key: len({own[key] for own, _ in cells}))
+    down = [key for key in keys if key != across]
     means = {(tuple(own[key] for key in down), own[across]): mean for own, mean in cells}
     lines = sorted({line for line, _ in means}, key=lambda line: [by_value(cell) for cell in line])
     columns = sorted({column for _, column in means}, key=by_value)
-    if len(means) < len(lines) * len(columns) / 2 or max(len(lines), len(columns)) > MOST_LINES:
-        return  # a random search, or keys that move together: no grid to show
+    is_sparse = len(means) < max(len(lines) * len(columns) / 2, len(cells)) or len(means) == len(lines)
+    if is_sparse or max(len(lines), len(columns)) > MOST_LINES:
+        return None  # a random search, or keys that move together: no grid to show
 
     grid = np.array([[means.get((line, column), np.nan) for column in columns] for line in lines])
     shades = (grid - np.nanmin(grid)) / (np.nanmax(grid) - np.nanmin(grid) or 1)
-    texts = [["" if np.isnan(mean) else points(mean) for mean in line] for line in grid]
-    axes = svg.shaded_grid(shades, texts, [", ".join(line) for line in lines], columns)
-    axes.set_xlabel(clip(across, 40))
-    caption = (
-        f"Rows: {', '.join(down)}. Shades run from the worst mean to the best, even if that gap is noise."
+    texts = [["" if np.isnan(mean) else table.show(mean) for mean in line] for line in grid]
+    rows = [", ".join(line) for line in lines]
+    return Grid(1 - shades if table.is_error else shades, texts, rows, columns, ", ".join(down), across)
+
+
+def _heat_map(table: Standings) -> Iterator[Plot]:
+    if grid := grid_of(table):
+        axes = svg.shaded_grid(*grid[:4])
+        axes.set_xlabel(clip(grid.across, 40))
+        caption = f"Rows: {grid.down}. Shades run from the worst mean to the best, even if that gap is noise."
+        yield finish(axes, "The grid", caption)
+
+
+def curve_name(table: Standings) -> str:
+    """Of the table's metric, in history.csv."""
+    if table.is_overall:
+        return "dev/overall"
+    split, _, metric = table.metric.rpartition("/")
+    return (
+        table.metric
+        if table.metric in table.runs[0].history
+        else f"{'train' if split == 'train' else 'dev'}/{table.task}/{metric}"
     )
-    yield finish(axes, "The grid", caption)
 
 
 def _dev_curves(table: Standings) -> Iterator[Plot]:
-    name = "dev/overall" if table.is_overall else f"dev/{table.task}/{table.metric}"
+    name = curve_name(table)
     rows = list(dict.fromkeys([table.baselines[0], *table.rows]))[:MOST_CURVES]
     curves = {row.name: [run.history[name] for run in row.group.runs if name in run.history] for row in rows}
     if curves := {name: seeds for name, seeds in curves.items() if seeds}:
         caption = "A line for each seed."
         if len(rows) < len(table.rows):
             caption += " Only the baseline and the best settings are shown."
-        yield finish(svg.curves_by_epoch(curves, scale=100), "Dev score during training", caption)
+        yield finish(svg.curves_by_epoch(curves, table.scale), "Dev score during training", caption)

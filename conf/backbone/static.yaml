@@ -1,0 +1,2 @@
+name: auto      # the encoder that the table is distilled from
+static: true
