@@ -5,6 +5,7 @@ test: null
 text: null          # one column, or [a,b]; null: inferred, as are the other keys
 label: null         # or [a,b]: a task for each, unless they are columns of 0 and 1
 fields: auto        # the further columns that describe a row; [] for none
+id: null
 kind: null          # of task, such as multiclass, regression or ranking
 negatives: null     # of a ranking: the columns of wrong documents
 symmetric: false    # whether swapping a pair keeps its label
@@ -18,3 +19,4 @@ quoting: null
 decimal: null
 sheet: null
 missing: null       # the labels that mean "no label", such as [NA,-1]; [] for none
+rename: {}          # with init_from: dataset.rename.OLD=NEW keeps what the model knows of a renamed class

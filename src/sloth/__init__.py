@@ -26,6 +26,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "sklearn":
+        return importlib.import_module("sloth.sklearn")
     if name not in _HOMES:
         raise AttributeError(f"module 'sloth' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)

@@ -24,13 +24,19 @@ def fit(
     dict or a dotted name for nested ones, and `config_dir` for a folder of your own presets:
 
         sloth.fit("tickets.csv", model="sbert", optim={"lr": 3e-5})
+        sloth.fit(texts, labels)
         sloth.fit(dataset="sts", **{"dataset.limit": 500})
     """
     with _ONE_AT_A_TIME, warnings.catch_warnings():  # libraries add filters even as they are imported
         from sloth.config import as_overrides, compose_settings, split_sources
+        from sloth.datasets.arrays import are_labels, with_labels
         from sloth.training.run import Job
         from sloth.training.worker import launch
 
+        if "y" in config:
+            train = with_labels(train, config.pop("y"), config)
+        elif config.get("objective") != "mlm" and are_labels(dev, train):
+            train, dev = with_labels(train, dev, config), None
         files, in_memory = split_sources(train, dev, test, unlabelled)
         settings = compose_settings(files + as_overrides(config))
         launch(Job(settings, in_memory))

@@ -19,6 +19,7 @@ from sloth.commands.predict import predict
 from sloth.commands.report import report
 from sloth.commands.search import search
 from sloth.commands.serve import serve
+from sloth.commands.suggest import suggest
 from sloth.console import speak_as_a_command
 from sloth.errors import unwinding_on_stop_signals, user_errors
 
@@ -41,7 +42,7 @@ def train(context: typer.Context) -> None:
     main(context.args)
 
 
-ON_MODELS = predict, evaluate, search, mine, duplicates, serve, export, inspect
+ON_MODELS = predict, evaluate, suggest, search, mine, duplicates, serve, export, inspect
 ON_RUNS = compare, report, leaderboard, dashboard
 for command in (*ON_MODELS, *ON_RUNS):
     app.command()(command)

@@ -1,8 +1,9 @@
 """What `sloth.load` returns: one saved model, or several that answer together."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, get_args
 
@@ -13,18 +14,21 @@ from sloth.console import log
 from sloth.data.collection import Corpus
 from sloth.data.examples import Label, TaskSpec, Texts, for_python
 from sloth.data.scores import Scores
+from sloth.datasets.beir import is_beir
 from sloth.datasets.corpus import read_corpus
 from sloth.datasets.from_tables import as_rows
 from sloth.errors import SlothError, as_argument, flag, options_spelled, suggest
 from sloth.evaluation import evaluate
 from sloth.inference.ensemble import Ensemble, task_names
+from sloth.inference.explaining import explain
 from sloth.inference.predictor import Predictor, choose_device, choose_precision
+from sloth.labelling import Suggester
 from sloth.nn.spec import Pipeline
 from sloth.search.scorers import Embedder, Reranker, Scorer
 from sloth.search.searcher import DENSE, Method, Searcher
 from sloth.settings import LongTexts, trusting_code
 from sloth.store.spec import ranked_columns
-from sloth.tables import ReadOptions, cell_text
+from sloth.tables import ReadOptions, cell_text, open_table
 from sloth.tables.cells import is_sequence
 
 READ_OPTIONS = [field.name for field in fields(ReadOptions)]
@@ -91,6 +95,7 @@ class Model:
         ensemble, rows = self._read(texts, task, text, labels)
         ensemble.check_min_confidence(min_confidence)
         found = ensemble.columns(answers := ensemble.estimate(rows), min_confidence=min_confidence)
+        ensemble.tell_of_drift(rows)
         if count := answers.unreadable.sum():
             log.warning(
                 f"The model cannot read {count:,} of these {len(rows):,} rows, so it only guesses them."
@@ -114,6 +119,52 @@ class Model:
         return ensemble.probabilities(answers.estimates, answers.unreadable).numpy()
 
     @options_spelled(as_argument)
+    def explain(
+        self,
+        texts: Any,
+        task: str | None = None,
+        *,
+        text: Sequence[str] | None = None,
+        labels: Sequence[str] | None = None,
+    ) -> list[list[dict[str, Any]]]:
+        """For each row, what moved its answer, strongest first: dicts of `word`, `column` and `weight`.
+
+        The weight is the log-odds that the answer loses without it, or for a score how far that falls.
+        """
+        return [
+            [{"word": part.word, "column": part.column, "weight": weight} for part, weight in reasons]
+            for reasons in explain(*self._read(texts, task, text, labels))
+        ]
+
+    @options_spelled(as_argument)
+    def suggest(
+        self,
+        texts: Any,
+        n: int = 50,
+        *,
+        labelled: Any = (),
+        task: str | None = None,
+        text: Sequence[str] | None = None,
+    ) -> list[int]:
+        """The places of the `n` rows that are most worth labelling next, beside the `labelled` ones."""
+        sheet = Suggester(self, task, text)
+        return sheet.choose(
+            as_rows(texts, sheet.spec, text),
+            n,
+            as_rows(labelled, sheet.spec, text if hasattr(labelled, "columns") else None),
+        )
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder for `load`, or for the hub."""
+        (predictor, *others), saved = self.predictors, self.predictors[0].saved
+        if others or saved.is_checkpoint or predictor.precision != "fp32":
+            raise SlothError("save takes one model that sloth has trained, loaded without int8 or bf16.")
+        copy = replace(saved, folder=Path(folder).expanduser())
+        copy.check_folder_is_ours()
+        copy.trained_on = saved.trained_on
+        copy.write()
+
+    @options_spelled(as_argument)
     def evaluate(
         self,
         data: Any,
@@ -129,18 +180,22 @@ class Model:
         hybrid: bool = False,
         rerank: "Model | str | Path | None" = None,
         index: str | Path | None = None,
+        rename: Mapping[Any, Any] | None = None,
+        against: "Model | str | Path | None" = None,
         **options: Any,
     ) -> Scores:
         """Scores, and their 95% `intervals`, on a labelled file, list or DataFrame, or a BEIR folder.
 
-        `options` say how to read it: separator, encoding, header, quoting, decimal, sheet and missing.
+        `options` say how to read it: separator, encoding, header, quoting, decimal, sheet, missing and id.
+        `rename` has the data's name for some classes of the model, or of the older one that it is `against`.
         """
         if unknown := [name for name in options if name not in READ_OPTIONS]:
             raise SlothError(f"evaluate has no argument {unknown[0]}. {suggest(unknown[0], READ_OPTIONS)}")
-        return evaluate(
-            self,
-            data,
-            task,
+        names = {cell_text(old): cell_text(new) for old, new in (rename or {}).items()}
+        evaluate_model = partial(
+            evaluate,
+            data=data if is_beir(data) else open_table(data, ReadOptions(**options)),
+            task=task,
             text=text,
             label=label,
             options=ReadOptions(**options),
@@ -149,8 +204,15 @@ class Model:
             method=self._method(hybrid, rerank, index),
             labels=labels,
             min_confidence=min_confidence,
-            robustness=robustness,
-        ).scores
+        )
+        found = evaluate_model(self, rename={} if against else names, robustness=robustness)
+        if against:
+            from sloth.evaluation.against import compare_models
+
+            old = against if isinstance(against, Model) else load(against)
+            earlier = evaluate_model(old, rename=names, method=self._method(hybrid, rerank, None))
+            found.scores["against"] = compare_models(found, earlier, names)
+        return found.scores
 
     @options_spelled(as_argument)
     def encode(
@@ -232,13 +294,15 @@ class Model:
         copies: bool = True,
         task: str | None = None,
         text: Sequence[str] | None = None,
+        exact: bool = False,
     ) -> list[Any]:
         """For each query its `k` best documents, as dicts of `doc_id`, `rank`, `score` and `text`.
 
         Where some are too long to read at once, each also has its best `passage`.
         The corpus is a list, whose places are the ids, a dict from id to text, a table or a file. One query
         as a string gives one list. `index` is a folder to keep the corpus's vectors in. With
-        `copies=False`, a text that the corpus repeats is listed once.
+        `copies=False`, a text that the corpus repeats is listed once. A large index is searched
+        approximately, unless `exact`.
         """
         is_one = isinstance(queries, str)
         rows = as_rows(
@@ -246,7 +310,7 @@ class Model:
         )
         documents = self._read_documents(corpus, text)
         documents = documents if copies else documents.without_copies()
-        method = self._method(hybrid, rerank, index)
+        method = replace(self._method(hybrid, rerank, index), exact=exact)
         found = list(self.best_documents([query for (query,) in rows], documents, k, task, method))
         return found[0] if is_one else found
 

@@ -1,16 +1,18 @@
 import json
 
+import numpy as np
 import pandas
 import pytest
 from helpers import load_user_dataset
 from search_data import FAQ, save, write_beir
 
-from sloth.data.collection import NEGATIVE
+from sloth.data.collection import NEGATIVE, Hits
 from sloth.data.examples import plain
 from sloth.datasets.beir import BeirFolder
 from sloth.datasets.corpus import read_corpus
 from sloth.datasets.from_settings import with_dev
 from sloth.errors import SlothError
+from sloth.tasks.ranking import judge
 
 WRONG = [answer for _, answer in FAQ[::-1]]
 LAYOUTS = {
@@ -111,6 +113,15 @@ def test_judgements_of_missing_ids_are_counted_and_too_many_refused(tmp_path, ca
     qrels.write_text("1 0 1 1\n2\t2\n")
     with pytest.raises(SlothError, match="Line 2 of"):
         BeirFolder(tmp_path).collection("train")
+
+
+def test_a_relevant_document_that_the_corpus_lacks_counts_as_not_found(tmp_path):
+    qrels = write_beir(tmp_path) / "qrels" / "train.tsv"
+    qrels.write_text(qrels.read_text() + "1\tlost\t1\n")
+    collection = BeirFolder(tmp_path).collection("train")
+    judged = judge(collection, [Hits(np.array([*own]), np.ones(len(own))) for own in collection.grades])
+    assert sorted(judged.values["recall@10"])[:2] == [0.5, 1]
+    assert judged.values["ndcg@10"].min() == pytest.approx(1 / (1 + 1 / np.log2(3)))
 
 
 def test_a_beir_folder_may_have_numbers_for_ids_and_no_header(tmp_path):

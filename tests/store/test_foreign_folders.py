@@ -10,7 +10,7 @@ import torch
 from families import TEXTS, write_checkpoint, write_sentence_model
 from helpers import command
 from sentence_transformers import SentenceTransformer
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel, AutoTokenizer, pipeline
 
 import sloth
 from sloth.errors import SlothError
@@ -138,20 +138,42 @@ def test_a_tokenizer_file_that_cuts_the_start_is_refused(tiny_bert, tmp_path):
         sloth.load(tmp_path)
 
 
-def test_a_dot_product_is_refused_unless_it_is_the_cosine(folder):
-    edit(folder / MODEL, similarity_fn_name="dot")
-    sloth.load(folder)
+@pytest.mark.parametrize("similarity", ["dot", "euclidean", "manhattan"])
+def test_a_models_own_similarity_is_honoured(folder, tmp_path_factory, similarity):
+    edit(folder / MODEL, similarity_fn_name=similarity)
     *modules, _normalize = json.loads((folder / "modules.json").read_text())
     (folder / "modules.json").write_text(json.dumps(modules))
-    model = sloth.load(folder)
-    assert model.encode(["a film"]).shape[0] == 1
-    for use in (
-        lambda: model.search("a", ["b"]),
-        lambda: model.rank("a", ["b"]),
-        lambda: model.predict([("a", "b")]),
+    model, theirs = sloth.load(folder, long_texts="cut"), SentenceTransformer(str(folder))
+    expected = theirs.similarity(theirs.encode_query("a cat"), theirs.encode_document(TEXTS))[0]
+    index = tmp_path_factory.mktemp("index")
+    for hits in (
+        model.search("a cat", TEXTS),
+        model.search("a cat", TEXTS, index=index),
+        model.rank("a cat", TEXTS),
     ):
-        with pytest.raises(SlothError, match="similarity_fn_name=dot"):
-            use()
+        assert [hit["doc_id"] for hit in hits] == expected.argsort(descending=True).tolist()
+        assert [hit["score"] for hit in hits] == pytest.approx(
+            sorted(expected.tolist(), reverse=True), abs=1e-3
+        )
+    pair = theirs.similarity(*theirs.encode(["a", "the cat"])).item()
+    assert model.predict([("a", "the cat")]) == pytest.approx([pair], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "classes", [["contradiction", "ENTAILMENT", "neutral"], ["entailment", "not_entailment"]]
+)
+def test_zero_shot_by_entailment_agrees_with_the_pipeline(tiny_bert, tmp_path, classes):
+    ids = {"id2label": dict(enumerate(classes)), "label2id": {name: at for at, name in enumerate(classes)}}
+    write_checkpoint(tmp_path, tiny_bert, "bert", "AutoModelForSequenceClassification", **ids)
+    labels, theirs = (
+        ["late_order", "food", "the weather"],
+        pipeline("zero-shot-classification", str(tmp_path)),
+    )
+    expected = [
+        [dict(zip(each["labels"], each["scores"], strict=True))[name] for name in labels]
+        for each in theirs(TEXTS, labels)
+    ]
+    np.testing.assert_allclose(sloth.load(tmp_path).predict_proba(TEXTS, labels=labels), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("prompts", [{"query": "query: ", "document": ""}, {"query": "query: "}])

@@ -75,6 +75,14 @@ def test_only_the_needed_files_are_fetched_and_a_pickle_stays_on_the_hub(mirror)
     assert {"config.json", "model.safetensors"} <= set(mirror.locate().stdout.split()) == needed
 
 
+def test_an_uploaded_model_folder_loads_by_its_id(mirror, train, tmp_path):
+    mirror.files = {file.name: file.read_bytes() for file in (train() / "model").iterdir()}
+    env = {"HF_ENDPOINT": f"http://127.0.0.1:{mirror.server_port}", "HF_HUB_CACHE": str(tmp_path)}
+    mirror.requests, code = [], "import sloth; print(*sloth.load('some/bert').tasks)"
+    for offline in "01":
+        assert "sentiment" in run(sys.executable, "-c", code, env=env | {"HF_HUB_OFFLINE": offline}).stdout
+
+
 def test_a_refusal_is_not_taken_for_an_absent_file(mirror):
     mirror.files["tokenizer_config.json"], mirror.refused = b"{}", ["tokenizer_config.json"]
     assert "could not be fetched" in mirror.locate(ok=False).stderr

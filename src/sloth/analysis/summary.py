@@ -21,6 +21,7 @@ from sloth.analysis.wording import (
     one_line,
     points,
     seconds,
+    show,
 )
 from sloth.console import shell_word, stdout
 from sloth.data.scores import QUERY_METRICS, Scores, distinct_figures, main_metric
@@ -41,6 +42,8 @@ def print_summary(folder: Path) -> None:
             table.add_row(name, _figure(score))
         stdout.print(table)
         stdout.print(describe_blend(metrics["blend"][task]["shares"]), soft_wrap=True)
+    for task, found in metrics.get("update", {}).items():
+        stdout.print(f"{one_line(task)}, against the earlier model:", *against_tables(found))
     if "test" in metrics:
         stdout.print("On the test file:", score_table(metrics["test"]))
     lines = [f"{_outcome(run)} Saved in {folder}, with report.html."]
@@ -117,6 +120,13 @@ def detail_tables(scores: Scores) -> Iterator[Table]:
             values = (_figure(by_class[name][metric]) for metric in ("precision", "recall", "f1"))
             table.add_row(Text(clip(name, 40)), f"{by_class[name]['rows']:,}", *values)
         yield table
+    if unknown := scores.get("unknown"):
+        table = _table(
+            "unknown classes", "rows", "declined", "AUROC of confidence", "accuracy of all rows", title=" "
+        )
+        shares = (_figure(unknown[name]) for name in ("declined", "auroc", "accuracy_of_all"))
+        table.add_row(Text(clip(", ".join(unknown["classes"]), 30)), f"{unknown['rows']:,}", *shares)
+        yield table
     if robustness := scores.get("robustness"):
         table = _table("with", main_metric(scores), "change", "95% interval", title=" ")
         for noise, found in robustness.items():
@@ -132,6 +142,39 @@ def detail_tables(scores: Scores) -> Iterator[Table]:
         if "asked" in coverage:
             table.add_row("as asked", *_coverage_cells(coverage["asked"]))
         yield table
+
+
+def against_tables(found: Scores) -> Iterator[Table | Text]:
+    """Of `evaluate --against` or an update: the classes that changed most, rows that broke, the verdict."""
+    if by_class := {
+        name: own
+        for name, own in found.get("per_class", {}).items()
+        if own["rows"] or own["old"] != own["new"]
+    }:
+        names = sorted(by_class, key=lambda name: by_class[name]["new"] - by_class[name]["old"])
+        shown = names if len(names) <= 2 * SHOWN_CLASSES else names[:SHOWN_CLASSES] + names[-SHOWN_CLASSES:]
+        heading = "class" if shown is names else f"most changed of {len(names):,} classes"
+        table = _table(heading, "rows", "F1 before", "F1 after", title=" ")
+        for name, own in ((name, by_class[name]) for name in shown):
+            table.add_row(Text(clip(name, 40)), f"{own['rows']:,}", _figure(own["old"]), _figure(own["new"]))
+        yield table
+    if broke := found.get("broke"):
+        table = _table(f"{len(broke):,} rows broke", "text", "label", "old", "new", title=" ")
+        for row in broke[:SHOWN_CLASSES]:
+            answers = (
+                f"{row[key]:.3g}" if isinstance(row[key], float) else show(row[key])
+                for key in ("label", "old", "new")
+            )
+            table.add_row(
+                *(Text(clip(cell, 50)) for cell in (str(row["id"]), " | ".join(row["text"]), *answers))
+            )
+        yield table
+    low, high = found["interval"]
+    verdict = found["verdict"] if found["verdict"] == "within noise" else f"{found['verdict']}, beyond noise"
+    yield Text(
+        f"\n{metric_name(found['metric'])} went from {found['old']:.3f} to {found['new']:.3f} "
+        f"on {found['rows']:,} rows:\n{found['difference']:+z.3f} ({low:+z.3f} to {high:+z.3f}), {verdict}."
+    )
 
 
 def _coverage_cells(point: Scores | None) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from sloth.commands.options import (
+    ExactOption,
     OutputOption,
     Runtime,
     SiameseModel,
@@ -15,7 +16,7 @@ from sloth.commands.options import (
     model_command,
 )
 from sloth.errors import SlothError, options_spelled
-from sloth.tables import ReadOptions
+from sloth.tables import Additions, ReadOptions, write_extended
 
 
 @model_command
@@ -40,11 +41,25 @@ def duplicates(
         Path | None, typer.Option(metavar="CROSS_MODEL", help="Rank the closest pairs again with this model.")
     ] = None,
     rescore_task: Annotated[str | None, typer.Option(help="Which of its tasks, if it has several.")] = None,
+    groups: Annotated[
+        bool,
+        typer.Option(
+            "--groups", help="Write FILE's rows, each with its group; or with --against, its match."
+        ),
+    ] = False,
+    least: Annotated[
+        float | None,
+        typer.Option("--min-score", metavar="X", help="For --groups. [default: 0.9; 0.6 for a match]"),
+    ] = None,
+    one_to_one: Annotated[
+        bool, typer.Option("--one-to-one", help="Match each row of OTHER at most once.")
+    ] = False,
+    exact: ExactOption = False,
     *,
     runtime: Runtime,
     options: ReadOptions,
 ) -> None:
-    """Find the closest pairs of texts in one column, or between two files."""
+    """Find the closest pairs of texts in one column or between two files, or each row's group or match."""
     from sloth.data.examples import TaskSpec
     from sloth.datasets.example_table import ExampleTable
     from sloth.datasets.from_tables import read_examples
@@ -59,6 +74,11 @@ def duplicates(
         )
     if rescore_task and not rescore:
         raise SlothError("--rescore-task names a task of the model given as --rescore. Add that model.")
+    if one_to_one and not against:
+        raise SlothError("--one-to-one matches the rows of two files. Add --against OTHER.")
+    groups = groups or one_to_one
+    if least is not None and not groups:
+        raise SlothError("--min-score is for --groups. A list of pairs ends at --top.")
     one_column = TaskSpec("duplicates", "regression", ("text",), "label")
 
     loaded = ExampleTable.for_task(file, one_column, [text] if text else None, options)
@@ -67,14 +87,27 @@ def duplicates(
         same_column = replace(one_column, text_columns=tuple(loaded.text_names))
         with options_spelled(lambda key, value: f"--{'against-text' if key == 'text' else key} ..."):
             column = [against_text] if against_text else None
-            others = read_examples(against, same_column, labelled=False, text=column, options=options)
+            others = read_examples(
+                against, same_column, labelled=False, text=column, options=options.for_another_file()
+            )
 
     from sloth.search.duplicates import find_duplicates, find_matches, write_pairs
 
     embedder = runtime.load(model).embedder(task)
     judge = runtime.load(rescore).reranker(rescore_task, "rescore-task") if rescore else None
+    if groups:
+        from sloth.search.matching import Matcher
+
+        matcher, table = Matcher(embedder, judge, least, exact), loaded.table
+        if others:
+            columns = ["match_id", "match_text", "score" if judge else "similarity"]
+            found = matcher.matches((examples, others), one_to_one)
+        else:
+            columns, found = ["group"], [[group] for group in matcher.groups(examples)]
+        write_extended(table, file, output, Additions.beside(table, columns, found))
+        return
     if others:
-        pairs = find_matches(embedder, (examples, others), top, judge=judge, copies=copies)
+        pairs = find_matches(embedder, (examples, others), top, judge=judge, copies=copies, exact=exact)
     else:
-        pairs = find_duplicates(embedder, examples, top, judge=judge, copies=copies)
+        pairs = find_duplicates(embedder, examples, top, judge=judge, copies=copies, exact=exact)
     write_pairs(output, (examples, others or examples), pairs, scored=judge is not None)

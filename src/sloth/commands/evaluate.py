@@ -1,6 +1,8 @@
 """`sloth evaluate`"""
 
 import json
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -15,13 +17,14 @@ from sloth.commands.options import (
     Runtime,
     TaskOption,
     TextOption,
+    find_models,
     model_command,
     split_labels,
     split_paths,
 )
 from sloth.console import log, shell_word, stdout
 from sloth.errors import SlothError
-from sloth.tables import ReadOptions
+from sloth.tables import ReadOptions, open_table
 
 
 @model_command
@@ -45,14 +48,25 @@ def evaluate(
         str | None, typer.Option(help="ranking: score a file by query, with any model of pairs.")
     ] = None,
     split: Annotated[str, typer.Option(help="Of a BEIR folder: which file of qrels/.")] = "test",
+    against: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="OLD", help="Compare with this model. The status is 1 if that is better beyond noise."
+        ),
+    ] = None,
+    rename: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OLD=NEW", help="A class that the file has renamed; with --against, of OLD."),
+    ] = None,
     *,
     retrieval: Retrieval,
     runtime: Runtime,
     options: ReadOptions,
 ) -> None:
     """Score a model or an ensemble on a labelled file or a BEIR folder, with 95% intervals."""
-    from sloth.analysis.summary import detail_tables, score_table
+    from sloth.analysis.summary import against_tables, detail_tables, score_table
     from sloth.data.scores import overall
+    from sloth.datasets.beir import is_beir
     from sloth.runs.folder import RunFolder
     from sloth.search.index import check_outside_index
 
@@ -64,12 +78,17 @@ def evaluate(
     if output and RunFolder(output).contents():
         raise SlothError(f"{output} holds a run already. Choose another folder.")
 
+    find_models(against)
+    if any("=" not in pair for pair in rename or ()):
+        raise SlothError("--rename takes a class of the model and its name in the file: OLD=NEW.")
+    names = dict(pair.split("=", 1) for pair in rename or ())
+
     from sloth import evaluation
 
-    found = evaluation.evaluate(
-        runtime.load(*models),
-        file,
-        task,
+    evaluate_model = partial(
+        evaluation.evaluate,
+        data=file if is_beir(file) else open_table(file, options),
+        task=task,
         text=text or None,
         label=label,
         options=options,
@@ -78,9 +97,17 @@ def evaluate(
         method=retrieval.method(runtime),
         labels=split_labels(labels),
         min_confidence=min_confidence,
-        robustness=robustness,
-        test=test,
     )
+    found = evaluate_model(
+        runtime.load(*models), rename={} if against else names, robustness=robustness, test=test
+    )
+    if against:
+        from sloth.evaluation.against import compare_models
+
+        earlier = evaluate_model(
+            runtime.load(against), rename=names, method=replace(retrieval, index=None).method(runtime)
+        )
+        found.scores["against"] = compare_models(found, earlier, names)
     scores = {found.spec.name: found.scores}
     if output:
         found.write(output)
@@ -97,5 +124,9 @@ def evaluate(
         print(json.dumps({"task": found.spec.name, **found.scores}, indent=2))
     else:
         stdout.print(score_table(scores), *detail_tables(found.scores))
+        if against:
+            stdout.print(*against_tables(found.scores["against"]))
     if output:
         log.info(f"For a report: sloth report {shell_word(output)} -o report.html")
+    if against and found.scores["against"]["verdict"] == "worse":
+        raise SlothError(f"The model is worse than {against}, beyond noise.")

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from sloth.commands.options import (
+    ExactOption,
     IndexOption,
     LabelOption,
     OutputOption,
@@ -42,6 +43,7 @@ def mine(
         typer.Option(metavar="MODEL", help="Keep only those that this model puts below the positive."),
     ] = None,
     index: IndexOption = None,
+    exact: ExactOption = False,
     text: TextOption = None,
     label: LabelOption = None,
     corpus_text: Annotated[
@@ -67,11 +69,13 @@ def mine(
         spec, examples = read_ranking(file, (), text, label, options)
         documents = list(dict.fromkeys(document for _, document in examples.texts))
     if corpus:
-        documents = read_corpus(corpus, "document", corpus_text, options, spec.text_columns[1]).texts
+        documents = read_corpus(
+            corpus, "document", corpus_text, options.for_another_file(), spec.text_columns[1]
+        ).texts
 
     from sloth.search.mining import Miner, write_negatives
     from sloth.search.searcher import Method, Searcher
 
-    searcher = Searcher(documents, runtime.load(model).embedder(task), Method(index=index))
+    searcher = Searcher(documents, runtime.load(model).embedder(task), Method(index=index, exact=exact))
     checker = runtime.load(rerank).reranker() if rerank else None
     write_negatives(output, Miner(examples, searcher, margin, checker), negatives)

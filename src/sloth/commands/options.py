@@ -49,13 +49,16 @@ LabelOption = Annotated[
 ]
 LabelsOption = Annotated[
     list[str] | None,
-    typer.Option(metavar="A,B,...", help="Classify by these names alone, with an embedding model."),
+    typer.Option(metavar="A,B,...", help="Classify by these names alone, with an embedding or NLI model."),
 ]
 TaskOption = Annotated[str | None, typer.Option(help="Which task, where the model has several.")]
 MinConfidenceOption = Annotated[
     float | None, typer.Option(min=0, max=1, metavar="X", help="Give no answer below this confidence.")
 ]
 HybridOption = Annotated[bool, typer.Option("--hybrid", help="Search by BM25 too, and blend the scores.")]
+ExactOption = Annotated[
+    bool, typer.Option("--exact", help="Compare with every vector, however many there are.")
+]
 IndexOption = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Keep the corpus's vectors here, and reuse those that still hold."),
@@ -127,8 +130,11 @@ def read_options(
         list[str] | None,
         typer.Option(metavar="LABEL", help="A label that means no label; repeat it, or give '' for none."),
     ] = None,
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="COLUMN", help="The column of ids. [default: inferred]")
+    ] = None,
 ) -> ReadOptions:
-    return ReadOptions(separator, encoding, header, quoting, decimal, sheet, missing)
+    return ReadOptions(separator, encoding, header, quoting, decimal, sheet, missing, id)
 
 
 # A command's parameter of one of these names stands for a group of flags: the parameters of what makes it.

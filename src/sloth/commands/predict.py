@@ -1,5 +1,9 @@
 """`sloth predict`"""
 
+from typing import Annotated
+
+import typer
+
 from sloth.commands.options import (
     LabelsOption,
     MinConfidenceOption,
@@ -24,6 +28,12 @@ def predict(
     text: TextOption = None,
     min_confidence: MinConfidenceOption = None,
     labels: LabelsOption = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add `because`: the words that mattered most.")
+    ] = False,
+    top: Annotated[
+        int, typer.Option(min=0, metavar="K", help="Add the K likeliest classes, with their probabilities.")
+    ] = 0,
     *,
     runtime: Runtime,
     options: ReadOptions,
@@ -37,4 +47,4 @@ def predict(
     from sloth.inference.streaming import predict_table
 
     ensemble = runtime.load(*models).ensemble(task, len(text or ()), split_labels(labels))
-    predict_table(ensemble, table, file, output, text or None, min_confidence)
+    predict_table(ensemble, table, file, output, text or None, min_confidence, top, explain)

@@ -1,6 +1,7 @@
 """`sloth search`"""
 
 import os
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 
 from sloth.commands.options import (
+    ExactOption,
     OutputOption,
     Retrieval,
     Runtime,
@@ -34,6 +36,7 @@ def search(
     output: OutputOption = None,
     *,
     retrieval: Retrieval,
+    exact: ExactOption = False,
     copies: Annotated[
         bool, typer.Option(help="Whether a text that is in several rows is listed for each.")
     ] = True,
@@ -71,9 +74,11 @@ def search(
     if query:
         asked = Corpus([str(at + 1) for at in range(len(query))], read_corpus(query, "query").texts)
     else:
-        asked = read_corpus(queries, "query", query_text, options, query_column)
+        asked = read_corpus(queries, "query", query_text, options.for_another_file(), query_column)
 
-    found = runtime.load(model).best_documents(asked.texts, documents, k, task, retrieval.method(runtime))
+    found = runtime.load(model).best_documents(
+        asked.texts, documents, k, task, replace(retrieval.method(runtime), exact=exact)
+    )
     first = next(found)
     columns = ["query_id", "doc_id", "rank", "score", *["query", "document"] * with_text]
     columns += first[0].keys() & {"passage"}

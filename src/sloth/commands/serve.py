@@ -21,13 +21,16 @@ def serve(
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8080,
     task: Annotated[str | None, typer.Option(help="The task of requests that name none.")] = None,
+    name: Annotated[
+        str | None, typer.Option("--served-model-name", help="What clients see. [default: the folder's]")
+    ] = None,
     max_body_bytes: Annotated[int, typer.Option(min=1, help="Of a request.")] = Limits.max_body_bytes,
     max_rows: Annotated[int, typer.Option(min=2, help="In a request.")] = Limits.max_rows,
     max_queue: Annotated[int, typer.Option(min=1, help="Requests in hand at a time.")] = Limits.max_queue,
     *,
     runtime: Runtime,
 ) -> None:
-    """Answer over HTTP, as Text Embeddings Inference and OpenAI's embeddings do."""
+    """Answer over HTTP, as Text Embeddings Inference, OpenAI's embeddings and Cohere's reranking do."""
     for library in ("fastapi", "orjson", "prometheus_client", "uvicorn"):
         import_extra(library, "serve")
     find_models(*models)
@@ -35,7 +38,7 @@ def serve(
     from sloth.serving.server import run_server
     from sloth.serving.service import Service
 
-    service = Service(runtime.load(*models), "+".join(map(_public_name, models)), task)
+    service = Service(runtime.load(*models), name or "+".join(map(_public_name, models)), task)
     run_server(service, host, port, Limits(max_body_bytes, max_rows, max_queue))
 
 

@@ -40,6 +40,11 @@ def to_plain(config: DictConfig, hydra: Any) -> dict[str, Any]:
         plain[group] = plain.get(group) or {}
         if presets[group] in (None, "none") and plain[group]:
             presets[group] = "+".join(plain[group])
+    if renamed := plain["dataset"].get("rename"):  # as pairs, since a class's name may be no key to Hydra
+        plain["dataset"]["rename"] = {
+            str(old): str(new)
+            for old, new in (each if isinstance(each, list) else (key, each) for key, each in renamed.items())
+        }
     mention_overruled_presets(plain, hydra.overrides.task)
     typed = [override.lstrip("+").partition("=")[0] for override in hydra.overrides.task]
     return {"presets": presets, **plain, "typed": typed}

@@ -24,7 +24,14 @@ PATH_KEYS = {
     *("output_dir", "init_from", "backbone.name", "aux.distill.teacher", "hydra.sweep.dir", "hydra.run.dir"),
     *(f"dataset.{key}" for key in ("train", "dev", "test", "unlabelled", "path")),
 }
-COLUMN_KEYS = {"dataset.text", "dataset.label", "dataset.fields", "dataset.negatives", "dataset.sheet"}
+COLUMN_KEYS = {
+    "dataset.text",
+    "dataset.label",
+    "dataset.fields",
+    "dataset.negatives",
+    "dataset.sheet",
+    "dataset.id",
+}
 TEXT_KEYS = {
     *PATH_KEYS,
     *COLUMN_KEYS,
@@ -60,6 +67,9 @@ def _protect(override: str, open_sections: tuple[str, ...], typed: dict[str, str
     if not equals or key.startswith(("-", "~")):
         return override
     name = key.lstrip("+")
+    if (old := name.removeprefix("dataset.rename.")) != name:  # both sides are the user's text
+        new = value if _is_hydra_syntax(value) else quote(literal(value))
+        return f"++dataset.rename.x{old.encode().hex()}=[{quote(literal(old))},{new}]"
     if name == "hydra.run.dir" or (name == "output_dir" and is_sweep):
         key = name = "hydra.sweep.dir" if is_sweep else "output_dir"
     if name.startswith(open_sections) or key.startswith("+trainer."):  # a habit from other Lightning apps

@@ -1,5 +1,6 @@
 """Queries, documents, and which documents answer which query."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -50,6 +51,7 @@ class Collection:
     documents: Corpus
     grades: list[dict[int, int]]  # for each query, by the document's place
     is_closed: bool = False  # whether a query ranks only the documents in its `grades`
+    lost: Sequence[Sequence[int]] = ()  # for each query, the grades of documents that the corpus lacks
 
     @classmethod
     def of(cls, examples: Examples) -> Self:

@@ -3,12 +3,14 @@
 import hashlib
 import json
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import regex
 
+from sloth.errors import SlothError, suggest
+from sloth.tables.cells import cell_text
 from sloth.tables.names import folded
 
 JOINER = "|"  # between the labels of a row that has several
@@ -99,6 +101,14 @@ class TaskSpec:
     @property
     def is_pair(self) -> bool:
         return len(self.text_columns) == 2
+
+    def renamed(self, names: Mapping[str, str]) -> "TaskSpec":
+        """With these classes under other names. Two may come to the same."""
+        for name in names.keys() - set(map(cell_text, self.classes)):
+            raise SlothError(
+                f"The model has no class {name} to rename. {suggest(name, map(cell_text, self.classes))}"
+            )
+        return replace(self, classes=tuple(names.get(cell_text(label), label) for label in self.classes))
 
     def answers_like(self, other: "TaskSpec") -> bool:
         """Whether the estimates of the two can stand in for each other."""

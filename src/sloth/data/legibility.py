@@ -14,6 +14,7 @@ from pydantic import Base64Bytes, BaseModel
 from sloth.data.tokenizer import Tokenizer
 
 LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}]*")
+ONLY_LETTERS = [chr(code) if chr(code).isalpha() else " " for code in range(128)]
 NOT_WORDS = regex.compile(r"https?://\S+|[@#]\w+")
 LATIN, SYLLABIC = regex.compile(r"\p{Latin}"), regex.compile(r"[\p{Han}\p{Hangul}]")
 LOOKED_AT = 2000  # characters of a text
@@ -29,6 +30,8 @@ SAMPLE, TOLERATED = 20_000, 99  # of the training texts: how many are read, and 
 def words_in(text: str) -> list[str]:
     """Or the text itself, if it has no letters."""
     start = text[:LOOKED_AT]
+    if start.isascii() and not ("@" in start or "#" in start or "://" in start):  # the same, but quicker
+        return start.translate(ONLY_LETTERS).split() or [start]
     return LETTERS.findall(NOT_WORDS.sub(" ", start)) or LETTERS.findall(start) or [start]
 
 
@@ -93,4 +96,4 @@ def _shares(rows: list[list[str]], lost: Set[str]) -> np.ndarray:
         sizes = [len(word) or 1 for word in words]
         return sum(size for word, size in zip(words, sizes, strict=True) if word in lost) / (sum(sizes) or 1)
 
-    return np.array(list(map(share, rows)))
+    return np.array([0.0 if lost.isdisjoint(words) else share(words) for words in rows])

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 Scores = dict[str, Any]  # metric name to value, and beside them:
 DETAILS: tuple[str, ...] = ("metric", "rows", "folds", "intervals", "constant_score", "per_class", "coverage")
 DETAILS += ("documents", "by_query", "gain", "bm25_weight", "robustness", "trained_rows")
+DETAILS += ("unknown", "against")
 DETAILS += ("added",)  # the user's own metrics, each with "min" or "max"
 ERRORS = ("mse", "loss")
 CORRELATIONS = ("pearson", "spearman")

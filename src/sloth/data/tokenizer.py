@@ -1,7 +1,7 @@
 """Texts to token ids. Each text is tokenised once, alone, so pairs can be rejoined in any order."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ TokenRow = tuple[np.ndarray, ...]  # the ids of each text of a row, without spec
 Item = TypeVar("Item")
 
 CHUNK, CHUNK_CHARACTERS = 4096, 1_000_000  # held at a time: encodings are far larger than their texts
+MANY_TEXTS = 64
 FEW_CHARACTERS = 1000  # take less time to tokenise than the library's threads take to wake
 
 
@@ -51,6 +52,11 @@ class Tokenizer:
 
         unknown = (backend.token_to_id(token) for token in ("[UNK]", "<unk>"))
         self.unknown_id = next((found for found in unknown if found is not None), -1)
+        self._splits_at_spaces = (
+            isinstance(backend.pre_tokenizer, tokenizers.pre_tokenizers.BertPreTokenizer)
+            and isinstance(backend.normalizer, tokenizers.normalizers.BertNormalizer)
+            and not any(" " in each.content for each in backend.get_added_tokens_decoder().values())
+        )
         # Learn the checkpoint's own layout, [CLS] a [SEP] b [SEP] or <s> a </s></s> b </s>, from a probe.
         probe = backend.encode("a", "b")
         first, second = ([at for at, side in enumerate(probe.sequence_ids) if side == s] for s in (0, 1))
@@ -66,12 +72,27 @@ class Tokenizer:
 
     def tokenize(self, rows: Sequence[Texts], prompt: str | None = None) -> list[TokenRow]:
         prompt = self.prompt if prompt is None else prompt
-        texts = list(dict.fromkeys(text for row in rows for text in row))
+        texts = list(dict.fromkeys(chain.from_iterable(rows)))
         ids: dict[str, np.ndarray] = {}
         for chunk in in_chunks(texts, len):
-            encodings = self._encode([prompt + text for text in chunk])
-            ids.update(zip(chunk, (np.array(each.ids, dtype=np.int32) for each in encodings), strict=True))
-        return [tuple(ids[text] for text in row) for row in rows]
+            read = self._by_word if self._splits_at_spaces and len(chunk) >= MANY_TEXTS else self._by_text
+            ids.update(zip(chunk, read([prompt + text for text in chunk]), strict=True))
+        return [tuple(map(ids.__getitem__, row)) for row in rows]
+
+    def _by_text(self, texts: list[str]) -> list[np.ndarray]:
+        return [np.array(each.ids, dtype=np.int32) for each in self._encode(texts)]
+
+    def _by_word(self, texts: list[str]) -> list[np.ndarray]:
+        """The same ids, several times faster, since most words recur."""
+        words = " ".join(texts).split(" ")
+        numbers = {word: number for number, word in enumerate(dict.fromkeys(words))}
+        pieces = [each.ids for each in self._encode(list(numbers))]
+        sizes, met = np.array(list(map(len, pieces))), np.fromiter(map(numbers.__getitem__, words), int)
+        ends = sizes[met].cumsum()  # of each word, among all the ids
+        places = np.arange(ends[-1]) + (sizes.cumsum()[met] - ends).repeat(sizes[met])
+        ids = np.fromiter(chain.from_iterable(pieces), np.int32)[places]
+        stops = ends[np.cumsum([text.count(" ") + 1 for text in texts]) - 1].tolist()
+        return [ids[start:stop] for start, stop in pairwise([0, *stops])]
 
     def pieces(self, words: Iterable[str]) -> dict[str, list[int]]:
         """The ids of each word as it stands inside a text, but in lower case."""

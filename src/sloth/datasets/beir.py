@@ -50,28 +50,37 @@ class BeirFolder:
         queries = dict(zip(*self.queries, strict=True))
         places = {name: place for place, name in enumerate(self.documents.ids)}
         grades: dict[str, dict[int, int]] = {}
+        absent: dict[str, dict[str, int]] = {}
         missing = []
         for query, document, grade in judgements:
             if query not in queries:
                 missing.append(f"the query {query!r:.60}")
-            elif document not in places:
+                continue
+            if document not in places:
                 missing.append(f"the document {document!r:.60}")
-            else:
-                grades.setdefault(query, {})[places[document]] = grade
+                absent.setdefault(query, {})[document] = grade
+            own = grades.setdefault(query, {})
+            own |= {places[document]: grade} if document in places else {}
         if missing:
             fault = f"{len(missing):,} of {len(judgements):,} judgements name an id that is missing or empty"
             if len(missing) > MOST_MISSING * len(judgements):
                 raise SlothError(
                     f"{file}: {fault}, such as {missing[0]}. Check that the files belong together."
                 )
-            log.warning(f"{file}: {fault}, such as {missing[0]}. They are left out.")
-        kept = [query for query, own in grades.items() if max(own.values()) > 0]
+            log.warning(f"{file}: {fault}, such as {missing[0]}. An absent document counts as not found.")
+        lost = {query: list(absent.get(query, {}).values()) for query in grades}
+        kept = [query for query, own in grades.items() if max([*own.values(), *lost[query]]) > 0]
         if not kept:
             raise SlothError(f"{file} has no judgement above 0, so no query has a relevant document.")
         if lacking := len(grades) - len(kept):
             log.info(f"{file}: left out {count_of(lacking, 'query id')} with no relevant document.")
         own_queries = Corpus(kept, [queries[query] for query in kept])
-        return Collection(own_queries, self.documents, [grades[query] for query in kept])
+        return Collection(
+            own_queries,
+            self.documents,
+            [grades[query] for query in kept],
+            lost=[lost[query] for query in kept],
+        )
 
     def dataset(self, train: str, dev: str | None) -> Dataset:
         dev = dev or ("dev" if "dev" in self.splits and train != "dev" else None)

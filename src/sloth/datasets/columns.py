@@ -57,7 +57,7 @@ def describe_columns(table: Table, rows: Sequence[Row] | None = None) -> list[Co
         values = list(filter(None, map(_listed_text if is_list else cell_text, cells)))
         words = fmean([len(WORD.findall(value[:1000])) for value in values] or [0])
         is_numeric = sum(map(looks_numeric, values)) > 0.8 * len(values)
-        is_id = _holds_ids(name, position, values)
+        is_id = position == table.ids or _holds_ids(name, position, values)
         is_nested = position >= len(table.own_columns)
         columns.append(
             Column(
@@ -164,7 +164,7 @@ def infer_text_columns(
 ) -> list[int]:
     """`count` columns of text, or with no count, one or two. With `has_fields`, texts may be left over."""
     possible = [c for c in columns if c.words and not (c.is_numeric or c.is_id or c.is_named_label)]
-    possible = [c for c in possible if c.name not in table.labels and c.position != table.answers]
+    possible = [c for c in possible if c.name not in (*table.labels, "guess") and c.position != table.answers]
     possible = [c for c in possible if not c.is_list] or possible
     if sum(names.names_text(c.name) and not c.is_nested for c in possible) >= (count or 1):
         possible = [c for c in possible if not c.is_nested]
@@ -252,6 +252,8 @@ def separator_hint(table: Table) -> str:
 
 def read_ids(table: Table, rows: Sequence[Row], used: Sequence[int | None]) -> list[str]:
     """From a column that is named like an id and has a different value in each row; or row numbers."""
+    if table.ids is not None:
+        return checked_ids(table, [cell_text(row[table.ids]) for row in rows], table.columns[table.ids])
     named = [i for i, name in enumerate(table.columns) if names.names_id(name) and i not in used]
     # `id` before `pair_ID` before `index`, which a tool may have added.
     for position in sorted(named, key=lambda i: ("id" not in (w := names.words(table.columns[i])), len(w))):
@@ -259,3 +261,20 @@ def read_ids(table: Table, rows: Sequence[Row], used: Sequence[int | None]) -> l
         if all(ids) and len(set(ids)) == len(ids):
             return ids
     return [str(number) for number in range(1, len(rows) + 1)]
+
+
+def checked_ids(table: Table, ids: list[str], column: str) -> list[str]:
+    seen = set()
+    for row, name in enumerate(ids, 1):
+        if name in seen or not name:
+            fault = (
+                f"repeats the {column} {name!r:.60} of row {ids.index(name) + 1:,}"
+                if name
+                else f"has no {column}"
+            )
+            raise SlothError(
+                f"Row {row:,} of {table.name} {fault}. Give each row an id of its own, "
+                "or do without that column, for row numbers."
+            )
+        seen.add(name)
+    return ids

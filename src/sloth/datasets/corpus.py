@@ -56,12 +56,13 @@ def read_corpus(
     id_place = next((place for place in named if place is not None and place not in places), None)
     if is_file and not table.has_header and 0 not in places and _starts_with_ids(table):
         id_place = 0
+    id_place = id_place if table.ids is None else table.ids
     corpus = Corpus([], [])
     for name, row in zip(names, table.rows(), strict=False):
         corpus.ids.append(name if id_place is None else cell_text(row[id_place]))
         corpus.texts.append(" ".join([part for place in places for part in pairs.texts_in(row[place])]))
     if id_place is not None:
-        _check_ids(table, corpus.ids, table.columns[id_place])
+        columns.checked_ids(table, corpus.ids, table.columns[id_place])
     return _checked(table.name, side, corpus)
 
 
@@ -99,22 +100,6 @@ def _starts_with_ids(table: Table) -> bool:
     return len(set(values)) > 0.9 * len(values) and not any(
         re.search(r"\s|^-?\d+[.,]\d+$", v) for v in values
     )
-
-
-def _check_ids(table: Table, ids: list[str], column: str) -> None:
-    seen = set()
-    for row, name in enumerate(ids, 1):
-        if name in seen or not name:
-            fault = (
-                f"repeats the {column} {name!r:.60} of row {ids.index(name) + 1:,}"
-                if name
-                else f"has no {column}"
-            )
-            raise SlothError(
-                f"Row {row:,} of {table.name} {fault}. Give each row an id of its own, "
-                "or rename that column to get row numbers."
-            )
-        seen.add(name)
 
 
 def _checked(name: str, side: Side, corpus: Corpus) -> Corpus:

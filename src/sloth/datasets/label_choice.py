@@ -48,6 +48,8 @@ def infer_label_columns(table: Table, rows: Sequence[Row], columns: list[Column]
     """The one among `columns` that is named like a label, or else the one that could be a label."""
     repeats = {at for c in columns for at in table.namesakes(c.position) if at != c.position}
     possible = [c for c in columns if c.filled and not c.is_id and c.position not in repeats]
+    if {"guess", "label"} <= {*table.columns}:  # a sheet of `sloth suggest`, which may still be empty
+        return [c.position for c in columns if c.name == "label"] or None
     if {"question", "context"} <= {*table.columns}:  # SQuAD's rows, flat: these describe the context
         possible = [c for c in possible if c.name.partition(".")[0] not in ("title", "answers")]
     stated = [c for c in columns if c.name in table.labels]

@@ -13,6 +13,7 @@ from sloth.datasets import beir
 from sloth.datasets.example_table import ExampleTable
 from sloth.datasets.from_tables import read_examples, read_ranking
 from sloth.errors import SlothError, flag
+from sloth.evaluation.labels import Relabelled, read_labelled
 from sloth.evaluation.queries import QueryEvaluation
 from sloth.evaluation.rows import RowEvaluation
 from sloth.inference.predictor import Reading
@@ -39,6 +40,7 @@ def evaluate(
     labels: Sequence[str] | None = None,
     min_confidence: float | None = None,
     robustness: bool = False,
+    rename: Mapping[str, str] | None = None,
     test: Source | None = None,
     calibrate: bool = False,
     reading: Reading | None = None,
@@ -55,15 +57,23 @@ def evaluate(
         if test or labels or robustness or min_confidence is not None:
             raise _not_for_a_ranking()
         spec, collection = _read_collection(data, spec, split, text, label, options)
-        method = replace(method, is_benchmark=beir.is_beir(data))
+        method = replace(method, exact=True, is_benchmark=beir.is_beir(data))
         return QueryEvaluation(model, task, spec, collection, method, calibrate, untouched)
 
     ensemble = model.ensemble(task, 1 if isinstance(text, str) else len(text or ()), labels)
     ensemble.check_min_confidence(min_confidence)
     spec = ensemble.spec
-    examples = data if isinstance(data, Examples) else _read_rows(data, spec, text, label, options)
-    test_rows = read_examples(test, spec, labelled=False, text=text, options=options) if test else None
-    found = RowEvaluation(ensemble, examples, min_confidence, calibrate, reading, test_rows)
+    examples, unknown = (
+        (data, None)
+        if isinstance(data, Examples)
+        else _read_rows(data, spec, text, label, options, rename or {})
+    )
+    test_rows = (
+        read_examples(test, spec, labelled=False, text=text, options=options.for_another_file())
+        if test
+        else None
+    )
+    found = RowEvaluation(ensemble, examples, min_confidence, calibrate, reading, test_rows, unknown)
     if robustness:
         from sloth.evaluation.robustness import measure_robustness
 
@@ -110,10 +120,17 @@ def _not_for_a_ranking() -> SlothError:
 
 
 def _read_rows(
-    data: Source, spec: TaskSpec, text: Sequence[str] | None, label: str | None, options: ReadOptions
-) -> Examples:
+    data: Source,
+    spec: TaskSpec,
+    text: Sequence[str] | None,
+    label: str | None,
+    options: ReadOptions,
+    rename: Mapping[str, str],
+) -> Relabelled:
     try:
-        return read_examples(data, spec, labelled=True, text=text, label=label, options=options)
+        return read_labelled(
+            ExampleTable.for_task(data, spec, text, options).find_label(spec, label), spec, rename
+        )
     except SlothError as error:
         if not _has_no_scale(spec):
             raise

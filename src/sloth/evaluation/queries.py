@@ -52,7 +52,7 @@ class QueryEvaluation:
         else:
             self.judged = _judge_candidates(collection, model.ranker(task))
         before = untouched["by_query"] if untouched else {}
-        self.scores = _with_intervals(self.judged, metric, before) | fitted
+        self.scores: Scores = _with_intervals(self.judged, metric, before) | fitted
         if isinstance(own := model.predictors[0].encoder.tasks.get(spec.name), Ranking):
             self.scores |= own.added_to(self.judged)
 
@@ -66,8 +66,11 @@ class QueryEvaluation:
         queries, texts = collection.queries, collection.documents.texts
         for query, (own, ranking) in enumerate(zip(collection.grades, rankings, strict=True)):
             rank = next((rank for rank, place in enumerate(ranking, 1) if own.get(place, 0) > 0), None)
-            relevant = ranking[rank - 1] if rank else max(own, key=own.__getitem__)
-            shown = texts[ranking[0]][:SHOWN_CHARS] if ranking else "", texts[relevant][:SHOWN_CHARS]
+            relevant = ranking[rank - 1] if rank else max(own, key=own.__getitem__, default=None)
+            shown = (
+                "" if place is None else texts[place][:SHOWN_CHARS]
+                for place in (next(iter(ranking), None), relevant)
+            )
             scores = (round(float(each[query]), 6) for each in values.values())
             rows.append([queries.ids[query], *shown, queries.texts[query], rank, *scores])
         path = run / "predictions" / f"{self.spec.name}-{split}.csv"

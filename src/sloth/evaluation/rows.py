@@ -1,17 +1,27 @@
 """Scoring a model row by row, and the files that record its answers."""
 
+from collections import Counter
 from collections.abc import Mapping, Set
 from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from sloth.analysis.coverage import Curve
 from sloth.analysis.wording import no_better_than_a_constant
 from sloth.console import log
 from sloth.data.examples import Described, Examples, cells_of, plain
 from sloth.data.scores import RANKING_METRICS, Scores, are_right, figures
+from sloth.data.tokenizer import characters_in
 from sloth.inference.ensemble import Answers, Ensemble
+from sloth.inference.explaining import because, explain
 from sloth.inference.predictor import Reading
 from sloth.nn.heads import PrototypeHead
 from sloth.tables import write_table
+from sloth.tasks.late import measures
+
+EXPLAINED, MOST_WORK = 20, 300_000  # rows, and the sum of their squared lengths: each word costs a pass
 
 
 class RowEvaluation:
@@ -23,9 +33,11 @@ class RowEvaluation:
         calibrate: bool,
         reading: Reading | None,
         test: Examples | None,
+        unknown: Examples | None = None,
     ) -> None:
         self.ensemble, self.task, self.spec = ensemble, ensemble.task, ensemble.task.spec
         self.examples, self.labels, self.test = examples, examples.labels or [], test
+        self.unknown, self.unknown_answers = unknown, ensemble.estimate(unknown.texts) if unknown else None
         if calibrate:
             reading = reading or ensemble.members[0].read(self.spec.name, examples.texts)
             self._calibrate(reading)
@@ -55,9 +67,38 @@ class RowEvaluation:
             columns["swapped_prediction"] = task.name(task.scored_choices(swapped, ensemble.threshold))
         if task.metric in RANKING_METRICS:
             columns["probabilities"] = self.answers.estimates.tolist()
-        _write_columns(run, ensemble, split, columns)
+        _write_columns(run, ensemble, split, columns | self._about_the_worst())
         if self.test:
             write_test_predictions(run, ensemble, self.test, ensemble.estimate(self.test.texts))
+
+    def _about_the_worst(self) -> dict[str, list]:
+        """For a few of the worst errors, the words that mattered and the likeliest classes."""
+        ensemble, texts, estimates = self.ensemble, self.examples.texts, self.answers.estimates
+        doubts, worst, work = self.task.disagreement(estimates, self.labels), [], 0
+        for row in doubts.argsort(descending=True, stable=True)[:EXPLAINED].tolist():
+            # A cross-validated run's model has trained on the row since, and did not make this error.
+            is_known = any(each.saved.trained_on.has([texts[row]], self.spec)[0] for each in ensemble.members)
+            if (
+                doubts[row] > 0
+                and not is_known
+                and work + (cost := characters_in(texts[row]) ** 2) <= MOST_WORK
+            ):
+                worst.append(row)
+                work += cost
+        reasons = dict(
+            zip(worst, map(because, explain(ensemble, [texts[row] for row in worst])), strict=True)
+        )
+        top = estimates[worst].topk(min(3, len(self.spec.classes)))
+        likeliest = {
+            row: ", ".join(
+                f"{self.spec.classes[place]} {share:.0%}" for share, place in zip(*own, strict=True)
+            )
+            for row, *own in zip(worst, top.values.tolist(), top.indices.tolist(), strict=True)
+        }
+        return {
+            name: list(map(own.get, range(len(texts))))
+            for name, own in (("because", reasons), ("likeliest", likeliest))
+        }
 
     def _calibrate(self, reading: Reading) -> None:
         if self.task.has_classes:
@@ -105,11 +146,29 @@ class RowEvaluation:
             if not task.is_scored_at_threshold:
                 scores["accuracy_at_threshold"] = float(is_right.mean())
         if (confidence := self.ensemble.confidence(self.answers, given)) is not None:
+            if self.unknown and (strange := self.unknown_answers):
+                doubts = self.ensemble.confidence(strange, task.choose(strange.estimates, threshold))
+                assert doubts is not None
+                scores["unknown"] = _declining(confidence, is_right, doubts, min_confidence or 0)
+                scores["unknown"]["classes"] = dict(Counter(self.unknown.labels))
+                confidence, is_right = torch.cat([confidence, doubts]), np.pad(is_right, (0, len(doubts)))
             curve = Curve.of(confidence.numpy(), is_right)
             scores["coverage"] = curve.summary()
             if min_confidence is not None:
                 scores["coverage"]["asked"] = curve.at(min_confidence)
         return scores
+
+
+def _declining(known: Tensor, is_right: np.ndarray, unknown: Tensor, least: float) -> Scores:
+    """From the confidences. To decline is right for a row of an unknown class, and wrong for any other."""
+    declined, rows = int((unknown < least).sum()), len(known) + len(unknown)
+    is_known = (torch.arange(rows) < len(known)).long()
+    return {
+        "rows": len(unknown),
+        "declined": declined / len(unknown),
+        "auroc": float(measures.auroc(torch.cat([known, unknown]), is_known, "binary")),  # type: ignore[arg-type]
+        "accuracy_of_all": (int(is_right[(known >= least).numpy()].sum()) + declined) / rows,
+    }
 
 
 def write_test_predictions(run: Path, ensemble: Ensemble, test: Examples, answers: Answers) -> None:

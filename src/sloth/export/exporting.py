@@ -29,6 +29,8 @@ CARD_COPY = "MODEL_CARD.md"
 def export_model(model: Path, format: str, output: Path, task: str | None, data: Data) -> list[str]:
     """Write the export, and return the sentences that say what it holds and how well it matches."""
     source = Original(Model.open([model], "cpu").ensemble(task, len(data.text or ())))
+    if (similarity := source.saved.similarity) != "cosine":
+        raise SlothError(f"{model} has similarity_fn_name={similarity}, and an export takes cosines.")
     if source.encoder.pooling and format != "onnx":
         raise SlothError("Only --format onnx can hold a pooling of your own class.")
     if source.architecture.model_type == STATIC and format == "transformers":

@@ -13,12 +13,16 @@ from sloth.data.examples import Texts
 from sloth.errors import SlothError, import_extra
 from sloth.export.original import Original, Written
 from sloth.export.to_transformers import write_backbone
+from sloth.files import write_json
+from sloth.nn.architecture import read_json
 from sloth.nn.heads import PLAIN_LAYERS, CosineHead, DenseHead, Normalize
 from sloth.nn.layouts import Single
 from sloth.nn.spec import Pipeline
 from sloth.nn.static import StaticTable
+from sloth.store.from_sentence_transformers import POOLING_FLAGS
 
 REQUIRES = "'sentence-transformers>=6'"
+LASTING_KEYS = ("in_features", "out_features", "bias", "activation_function", "dimension")
 
 
 def write(source: Original, folder: Path) -> Written:
@@ -50,6 +54,8 @@ def write(source: Original, folder: Path) -> Written:
                 modules=modules, device="cpu", similarity_fn_name="cosine", **_prompts(pipeline)
             )
         model.save(str(folder), create_model_card=False)
+    if not is_cross:
+        _in_the_lasting_form(folder, source.encoder.tokenizer.max_length)
     for weights in folder.rglob("*.safetensors"):  # saved for their owner's eyes only, which a server is not
         shutil.copymode(folder / "modules.json", weights)
 
@@ -61,7 +67,7 @@ def write(source: Original, folder: Path) -> Written:
         slope, intercept = source.fold(head.scale.view(1, 1), -(head.scale * head.boundary).view(1))
         about = {"slope": slope[:, 0].tolist(), "intercept": intercept.tolist()}
         holds += " A prediction is a pair's cosine, rescaled by `slope` and `intercept` from `sloth.json`."
-        return Written(cosine_pairs, REQUIRES, holds, about=about)
+        return Written(cosine_pairs, "sentence-transformers", holds, about=about)
     lacks = (
         "The head is not in this export: a `SentenceTransformer` gives vectors and their cosines, and this "
         "head is layers on top of the vectors. For predictions, use `--format onnx`, which holds any head."
@@ -71,7 +77,31 @@ def write(source: Original, folder: Path) -> Written:
         found = source.predictor.pool(source.encoder.tokenizer.tokenize(rows))
         return Normalize()(found) if pipeline.normalize else found
 
-    return Written(sentence_vectors, REQUIRES, holds, lacks, vectors=vectors)
+    return Written(sentence_vectors, "sentence-transformers", holds, lacks, vectors=vectors)
+
+
+def _in_the_lasting_form(folder: Path, max_length: int) -> None:
+    """As sentence-transformers 2 wrote it. Every later version reads that, and so does TEI."""
+    modules = read_json(folder / "modules.json")
+    for module in modules:
+        name = module["type"].rpartition(".")[2]
+        module["type"], file = f"sentence_transformers.models.{name}", folder / module["path"] / "config.json"
+        if name == "Transformer":
+            write_json(
+                folder / "sentence_bert_config.json", {"max_seq_length": max_length, "do_lower_case": False}
+            )
+            options = folder / "tokenizer_config.json"
+            write_json(options, read_json(options) | {"tokenizer_class": "PreTrainedTokenizerFast"})
+        elif name == "Pooling":
+            config = read_json(file)
+            flags = {
+                f"pooling_mode_{key}": mode == config["pooling_mode"] for key, mode in POOLING_FLAGS.items()
+            }
+            size = {"word_embedding_dimension": config["embedding_dimension"]}
+            write_json(file, size | flags | {"pooling_mode_mean_sqrt_len_tokens": False})
+        elif file.is_file():
+            write_json(file, {key: value for key, value in read_json(file).items() if key in LASTING_KEYS})
+    write_json(folder / "modules.json", modules)
 
 
 def _prompts(pipeline: Pipeline) -> dict[str, Any]:

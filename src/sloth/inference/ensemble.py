@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from sloth.console import log
+from sloth.data.drift import Drift
 from sloth.data.examples import Label, TaskSpec, Texts
 from sloth.data.scores import Threshold
 from sloth.data.tokenizer import TokenRow
@@ -49,7 +51,12 @@ def _scale_of(predictor: Predictor, task: str) -> Scale:
     if spec.classes:
         return "probabilities"
     if spec.activation == "identity":
-        return "cosines" if predictor.encoder.name == "sbert" else "logits"
+        similarity = predictor.saved.similarity
+        return (
+            f"{similarity} similarities".replace("cosine similarities", "cosines")
+            if predictor.encoder.name == "sbert"
+            else "logits"
+        )
     return spec.low, spec.high
 
 
@@ -127,6 +134,32 @@ class Ensemble:
 
     def are_unreadable(self, texts: Sequence[Texts]) -> np.ndarray:
         return np.all([member.are_unreadable(self.name, texts) for member in dict.fromkeys(self.members)], 0)
+
+    def drift(self, texts: Sequence[Texts]) -> Drift | None:
+        """From the training rows of the member that is nearest."""
+        summaries = (member.saved.spec.word_counts.get(self.name) for member in self.members)
+        return min(filter(None, (each.drift(texts) for each in summaries if each)), default=None)
+
+    def tell_of_drift(self, texts: Sequence[Texts]) -> None:
+        if (drift := self.drift(texts)) and drift.is_large:
+            log.warning(str(drift))
+
+    def top_classes(self, answers: Answers, count: int) -> dict[str, list]:
+        """The columns `class1`, `probability1` and so on, the likeliest first."""
+        if not (classes := self.task.spec.classes):
+            raise SlothError("This model gives scores, so it has no top classes.")
+        values, places = self.probabilities(answers.estimates, answers.unreadable).topk(
+            min(count, len(classes))
+        )
+        columns: dict[str, list] = {}
+        for rank, (own, probabilities) in enumerate(
+            zip(places.T.tolist(), values.T.round(decimals=6).tolist(), strict=True), 1
+        ):
+            columns |= {
+                f"class{rank}": [classes[place] for place in own],
+                f"probability{rank}": probabilities,
+            }
+        return columns
 
     def doubted(self, estimates: Tensor, unreadable: np.ndarray) -> Tensor:
         """With all but even odds in the rows that cannot be read."""

@@ -23,7 +23,9 @@ from sloth.inference.runtime.bert_engine import BertEngine
 from sloth.nn.bert import MinBert
 from sloth.nn.devices import has_fast_bf16
 from sloth.nn.encoders import Encoder
+from sloth.nn.heads import CosineHead
 from sloth.nn.pooling import reduce_sequences
+from sloth.nn.similarity import compare_pairs
 from sloth.nn.static import StaticTable
 from sloth.nn.threads import thread_count, within_quota
 from sloth.settings import LongTexts
@@ -121,7 +123,7 @@ class Predictor:
             outputs.append(
                 self.answer(task, self.pool(self.sequences(task, rows), in_windows=in_windows), chunk)
             )
-            truncated += self.lose_text(layout.sequences(rows)).reshape(len(rows), -1).any(1).tolist()
+            truncated += self.lose_text(layout.sequences(rows)).reshape(len(rows), -1).max(1).tolist()
         return Reading(torch.cat(outputs or [torch.empty(0, encoder.tasks[task].size)]), truncated)
 
     def lose_text(self, sequences: Sequence[TokenRow], in_windows: bool | None = None) -> np.ndarray:
@@ -152,7 +154,8 @@ class Predictor:
     @within_quota()
     def answer(self, task: str, vectors: Tensor, texts: Sequence[Texts]) -> Tensor:
         """The model's outputs for these rows, from the vectors of their `sequences`."""
-        self.saved.require_cosines()
+        if self.saved.similarity != "cosine" and isinstance(head := self.encoder.head(task), CosineHead):
+            return head.scale.item() * (compare_pairs(self.saved.similarity, vectors) - head.boundary.item())
         outputs = self.encoder.answer(task, vectors.to(self.encoder.device))
         outputs = self.encoder.layouts[task].mean_over_orders(outputs).cpu()
         if not (baselines := self.saved.baselines.get(task)):

@@ -7,10 +7,12 @@ from pathlib import Path
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from sloth.console import log, stderr
+from sloth.data.drift import COMPARED, LOOKED_AT
 from sloth.data.examples import JOINER, Texts, cells_of, for_python
 from sloth.data.tokenizer import characters_in, in_chunks
 from sloth.datasets.columns import find_text_columns, row_reader
-from sloth.inference.ensemble import Ensemble
+from sloth.inference.ensemble import Answers, Ensemble
+from sloth.inference.explaining import because, explain
 from sloth.tables import Additions, Row, Table, count_of, write_extended
 
 FEW_ROWS, FEW_CHARACTERS = 500, 100_000
@@ -23,6 +25,8 @@ def predict_table(
     output: Path | None,
     text: Sequence[str] | None,
     min_confidence: float | None = None,
+    top: int = 0,
+    explains: bool = False,
 ) -> None:
     """Write the table's rows, unchanged and in order, with the model's columns added."""
     places = find_text_columns(table, ensemble.spec, text)
@@ -32,10 +36,15 @@ def predict_table(
         return in_chunks(map(read_row, table.rows()), characters_in)
 
     flags = ensemble.has_lexicon or any(ensemble.are_unreadable(texts).any() for texts in chunks())
-    added = list(ensemble.columns(ensemble.estimate([]), None, min_confidence, flags))
+
+    def columns_of(texts: list[Texts], answers: Answers) -> dict[str, list]:
+        found = ensemble.columns(answers, None, min_confidence, flags)
+        found |= ensemble.top_classes(answers, top) if top else {}
+        return found | ({"because": list(map(because, explain(ensemble, texts)))} if explains else {})
+
+    added, sample = list(columns_of([], ensemble.estimate([]))), list[Texts]()
     # Beside the class a|b, the classes a and b cannot be joined either.
     needs_lists = any(JOINER in str(each) for each in ensemble.task.spec.classes)
-    renamed = _renamed_columns(table.own_columns, added)
     counts: Counter[str] = Counter()
     columns = SpinnerColumn(), TextColumn("{task.completed:,} rows"), TimeElapsedColumn()
     progress = Progress(
@@ -53,7 +62,12 @@ def predict_table(
             for member in ensemble.members if is_all else ():
                 member.expect_few_rows()
             answers = ensemble.estimate(texts)
-            found = ensemble.columns(answers, None, min_confidence, flags)
+            found = columns_of(texts, answers)
+            sample.extend(
+                tuple(text[:LOOKED_AT] for text in row) for row in texts[:: len(texts) // COMPARED + 1]
+            )
+            if len(sample) > 100 * COMPARED:
+                del sample[::2]
             if needs_lists:
                 found["prediction"] = list(map(for_python, found["prediction"]))
             counts["declined"] += found["prediction"].count(None)
@@ -67,9 +81,10 @@ def predict_table(
             yield from map(list, zip(*found.values(), strict=True))
 
     with progress:
-        write_extended(table, source, output, Additions(added, answered(), renamed))
+        write_extended(table, source, output, Additions.beside(table, added, answered()))
     read_from = " and ".join(table.columns[place] for place in places)
     log.info(f"Predicted {count_of(counts['rows'], 'row')} from {read_from}.")
+    ensemble.tell_of_drift(sample)
     if min_confidence is not None:
         log.info(f"{counts['declined']:,} of them have no prediction: their confidence is too low.")
     if counts["truncated"]:
@@ -81,14 +96,3 @@ def predict_table(
         )
     if counts["empty"]:
         log.info(f"{counts['empty']:,} of them have an empty text, so their predictions mean little.")
-
-
-def _renamed_columns(columns: Sequence[str], added: Sequence[str]) -> dict[str, str]:
-    """New names for those of the user's columns that ours would hide."""
-    hidden, prefix = [name for name in columns if name in added], "input_"
-    while any(prefix + name in columns for name in hidden):  # one for all, so that they still pair up
-        prefix += "input_"
-    renamed = {name: prefix + name for name in hidden}
-    for name in hidden:
-        log.info(f"The file has a column {name} already; it is kept as {renamed[name]}.")
-    return renamed

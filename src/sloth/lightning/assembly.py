@@ -60,7 +60,12 @@ def start_head(encoder: Encoder, name: str, datasets: list[Dataset]) -> None:
         vectors = pooled_vectors(encoder.eval(), name, starts)
         head.start_from(vectors.to(encoder.device), head.task.marks(task.targets(labels)).to(encoder.device))
         encoder.train().kept.append(name)
-    elif isinstance(head, DenseHead) and labels and (prior := task.prior(labels)) is not None:
+    elif (
+        isinstance(head, DenseHead)
+        and labels
+        and not head.known_classes
+        and (prior := task.prior(labels)) is not None
+    ):
         head.output.bias.copy_(prior)
 
 

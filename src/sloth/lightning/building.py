@@ -52,6 +52,7 @@ def from_plan(plan: Plan) -> tuple[SlothModule, SlothDataModule]:
         gradient_clip_val=settings.trainer.gradient_clip_val or 0.0,
         gradient_clip_algorithm=settings.trainer.gradient_clip_algorithm,
         trust_code=settings.trust_code,
+        rename=settings.dataset.rename,
         _inherited=plan.inherited,
         **arguments,
     )

@@ -59,6 +59,8 @@ class SlothModule(BaseModule):
         trust_code: bool = False,
         _is_stored: bool = False,  # whether a checkpoint gave these arguments
         _inherited: TrainedOn | None = None,  # where a plan has read those rows already
+        rename: Mapping[str, str]
+        | None = None,  # the classes of `init_from` that `tasks` have under other names
         blueprint: Plain | None = None,  # from a checkpoint, in place of the backbone's files
         **keys: Any,
     ) -> None:
@@ -77,7 +79,7 @@ class SlothModule(BaseModule):
             with seeded(settings.seed, CPU):
                 self._terms = assembly.make_terms(settings)
             with seeded(settings.seed, CPU):
-                self.encoder = build_encoder(settings, specs, blueprint)
+                self.encoder = build_encoder(settings, specs, blueprint, rename)
                 self.criteria = add_losses(self.encoder.tasks, settings)
             add_metrics(self.encoder.tasks, settings)
         self.terms = nn.ModuleDict(self._terms)

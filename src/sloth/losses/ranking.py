@@ -1,5 +1,6 @@
 """A ranking's own loss, MNRL: a query must prefer its document to its negatives and to the batch's others."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -82,7 +83,7 @@ class RankingLoss:
         assert batch.targets is not None
         grades: Sequence[Any] = batch.labels or batch.targets.tolist()
         return [
-            Graded(query.tobytes(), document.tobytes(), grade > 0)
+            Graded(_number(query), _number(document), grade > 0)
             for (query, document), grade in zip(batch.rows, grades, strict=True)
         ]
 
@@ -97,12 +98,14 @@ class RankingLoss:
         sides = step.encoder.directions(step.batch.task, step.vectors)
         documents, everyone, start = sides[1::2], rows, 0
         if self.gather and step.encoder.training:
-            shards: list[Any] = [None] * distributed.get_world_size()
-            distributed.all_gather_object(shards, rows)
-            stacked = self.gather(F.pad(documents, (0, 0, 0, max(map(len, shards)) - len(rows))))
-            documents = torch.cat([part[: len(shard)] for part, shard in zip(stacked, shards, strict=True)])
-            everyone = [row for shard in shards for row in shard]
-            start = sum(map(len, shards[: distributed.get_rank()]))
+            gather, sizes = self.gather, self.gather(beside(sides, [len(rows)])).flatten().tolist()
+
+            def of_all(own: Tensor) -> Tensor:
+                stacked = gather(F.pad(own, (0, 0, 0, max(sizes) - len(rows))))
+                return torch.cat([part[:size] for part, size in zip(stacked, sizes, strict=True)])
+
+            documents, start = of_all(documents), sum(sizes[: distributed.get_rank()])
+            everyone = list(map(Graded._make, of_all(beside(sides, np.array(rows))).tolist()))
         own = [start + anchor for anchor in anchors]
         counts = self._negatives(step, [rows[anchor] for anchor in anchors], everyone)
         counts[range(len(own)), own] = True
@@ -149,3 +152,8 @@ def at_most(is_negative: np.ndarray, count: Any) -> np.ndarray:
     """A random `count` of each row's negatives."""
     priority = np.where(is_negative, torch.rand(is_negative.shape).numpy(), np.inf)
     return is_negative & (priority.argsort(axis=1).argsort(axis=1) < count)
+
+
+def _number(ids: np.ndarray) -> int:
+    """The same in every process, and so fit to be sent in a tensor."""
+    return int.from_bytes(hashlib.blake2b(ids.tobytes(), digest_size=7).digest())

@@ -17,7 +17,7 @@ from sloth.nn.architecture import Architecture
 from sloth.nn.backbone import Backbone
 from sloth.nn.bert import MinBert
 from sloth.nn.heads import Head, make_head, make_neck
-from sloth.nn.layouts import QueryDocument, Single, make_layout
+from sloth.nn.layouts import Layout, QueryDocument, Single, make_layout
 from sloth.nn.modernbert import ModernBert
 from sloth.nn.pooling import OwnPooling, reduce_sequences
 from sloth.nn.spec import ModelSpec
@@ -63,11 +63,11 @@ class Encoder(nn.Module):
         backbone.pooler.requires_grad_(any(head.pooling == "pooler" for head in self.heads.values()))
         self.neck.requires_grad_(any(head.pooling != "none" for head in self.heads.values()))
 
-    def with_only(self, task: Task, head: Head) -> Self:
+    def with_only(self, task: Task, head: Head, layout: Layout | None = None) -> Self:
         """The same backbone, not a copy of it, under one other task of single texts."""
         twin, name = copy.copy(self), task.spec.name
         twin._modules = {**self._modules, "heads": nn.ModuleDict({name: head.to(self.device)})}
-        twin.tasks, twin.layouts = {name: task}, {name: Single(self.tokenizer)}
+        twin.tasks, twin.layouts = {name: task}, {name: layout or Single(self.tokenizer)}
         return twin
 
     @property

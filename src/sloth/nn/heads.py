@@ -45,6 +45,7 @@ def make_neck(width: int, layers: Sequence[NeckLayer]) -> tuple[nn.Sequential, i
 
 class Head(nn.Module):
     pooling: str
+    known_classes: Sequence[int] = ()  # the places of those that an earlier model's head has brought
 
     def reads(self, batch: Batch) -> Read:
         return "first" if self.pooling in ("cls", "pooler") else "all"
@@ -147,8 +148,11 @@ class PrototypeHead(Head):
     def start_from(self, vectors: Tensor, marks: Tensor) -> None:
         """`marks` says which classes each row has. A class with no rows keeps a random direction."""
         vectors, has_rows = F.normalize(vectors), marks.any(0)
+        has_rows[list(self.known_classes)] = False
         self.prototypes[has_rows] = F.normalize(marks.T.float() @ vectors)[has_rows]
-        self.bias.copy_(self.task.class_biases(self._nearness(vectors), marks))
+        biases = self.task.class_biases(self._nearness(vectors), marks)
+        biases[list(self.known_classes)] = self.bias[list(self.known_classes)]
+        self.bias.copy_(biases)
 
     def forward(self, vectors: Tensor) -> Tensor:
         return self.task.from_class_logits(self._nearness(vectors) + self.bias)

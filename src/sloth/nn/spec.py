@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, PositiveInt
 
+from sloth.data.drift import WordCounts
 from sloth.data.examples import TaskSpec
 from sloth.data.legibility import Lexicon
 from sloth.data.scores import Blend, Calibration
@@ -53,6 +54,7 @@ class ModelSpec(BaseModel):
     calibration: dict[str, Calibration] = {}
     blends: dict[str, Blend] = {}  # of the tasks whose baselines were fitted
     lexicon: Lexicon | None = None
+    word_counts: dict[str, WordCounts] = {}  # of each task's training rows
     pipeline: Pipeline | None = None
     pooling: Component | None = None  # where the head's is `own`
     head_code: str | None = None  # a checksum of the user's own classes

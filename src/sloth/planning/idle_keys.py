@@ -7,7 +7,7 @@ from sloth.runs.reading import flatten
 from sloth.settings import Settings
 
 OF_A_TABLE = (
-    "text label fields negatives symmetric separator encoding header quoting decimal sheet missing test"
+    "text label id fields negatives symmetric separator encoding header quoting decimal sheet missing test"
 )
 NEUTRAL = (None, False, "auto", "proportional", "draws", "norm")  # values that ask for nothing
 

@@ -28,7 +28,17 @@ NEWER_KEYS: dict[str, Any] = {"baselines": "auto", "long_texts": "auto", "budget
 NEWER_KEYS |= {"train_windows": None, "backbone.rows_in_use": None, "backbone.check_language": True}
 NEWER_KEYS |= {"label_smoothing": 0, "optim.betas": [0.9, 0.999]}
 NEWER_KEYS |= dict.fromkeys(
-    ["optimizer", "scheduler", "loss", "pooling", "module", "metrics", "dataset.files"]
+    [
+        "optimizer",
+        "scheduler",
+        "loss",
+        "pooling",
+        "module",
+        "metrics",
+        "dataset.files",
+        "dataset.id",
+        "dataset.rename",
+    ]
 )
 
 
@@ -106,6 +116,8 @@ def read_and_plan(
     keys, has_labels = settings.dataset, settings.objective == "labels"
     if settings.backbone.name != AUTO or settings.init_from:  # so that a mistake does not wait for the data
         starting_spec(settings.backbone.name, settings.init_from)
+    if keys.rename and not settings.init_from:
+        raise SlothError("dataset.rename renames the classes of an earlier model. Name that with init_from.")
     if earlier and keys.fields == "auto" and not earlier["dataset"].get("fields"):
         keys = keys.model_copy(update={"fields": None})
     if not keys.kind and METRIC_ALIASES.get(settings.metric, settings.metric) in QUERY_METRICS:

@@ -41,6 +41,8 @@ class Predictions:
     probabilities: np.ndarray | None
     seen: np.ndarray | None
     truncated: np.ndarray | None
+    because: np.ndarray | None  # for some of the worst errors
+    likeliest: np.ndarray | None
     queries: Queries | None  # of a ranking. A row is then a query, and `predicted` its score, out of 1
 
     def __len__(self) -> int:
@@ -118,5 +120,7 @@ def _parse(columns: dict[str, list[str]], task: Mapping[str, Any], metric: str) 
         probabilities=optional("probabilities", json.loads),
         seen=optional("seen", lambda cell: cell == "true"),
         truncated=optional("truncated", lambda cell: cell == "true"),
+        because=optional("because", str),
+        likeliest=optional("likeliest", str),
         queries=queries,
     )

@@ -10,6 +10,7 @@ from torch import Tensor
 from sloth.console import log
 from sloth.data.examples import Examples, Texts
 from sloth.data.splitting import Groups
+from sloth.search.approximate import NARROW, Approximate, pays_off
 from sloth.search.neighbours import closest_pairs
 from sloth.search.scorers import Embedder, Reranker
 from sloth.tables import count_of, write_table
@@ -37,10 +38,16 @@ class Distinct(NamedTuple):
 
 
 def find_duplicates(
-    embedder: Embedder, examples: Examples, top: int, *, judge: Reranker | None = None, copies: bool = True
+    embedder: Embedder,
+    examples: Examples,
+    top: int,
+    *,
+    judge: Reranker | None = None,
+    copies: bool = True,
+    exact: bool = False,
 ) -> list[Pair]:
     """The `top` closest pairs. All copies of a text count as one text, and make one pair among themselves."""
-    groups = _group_copies(examples)
+    groups = group_copies(examples)
     repeated = sorted((group for group in groups if len(group) > 1), key=len, reverse=True)
     log.info(f"{count_of(len(groups), 'different text')}, {len(repeated):,} of them in more than one row.")
     wanted = top * CANDIDATES if judge else top
@@ -48,26 +55,42 @@ def find_duplicates(
     if copies and len(repeated) >= top:
         log.info("Copies alone can fill the list. To see other pairs, add --no-copies or raise --top.")
     if len(pairs) < wanted and len(groups) > 1:
-        vectors, texts = _encode(embedder, examples, groups, "different texts")
+        vectors, texts = encode_distinct(embedder, examples, groups, "different texts")
         log.info(f"Comparing {count_of(len(groups) * (len(groups) - 1) // 2, 'pair')}.")
-        pairs += _as_pairs(*closest_pairs(vectors, wanted - len(pairs)), texts, texts)
+        pairs += _as_pairs(*_closest(vectors, wanted - len(pairs), None, exact), texts, texts)
     return _rescore(judge, (examples, examples), pairs)[:top] if judge else pairs
 
 
 def find_matches(
-    embedder: Embedder, sides: Sides, top: int, *, judge: Reranker | None = None, copies: bool = True
+    embedder: Embedder,
+    sides: Sides,
+    top: int,
+    *,
+    judge: Reranker | None = None,
+    copies: bool = True,
+    exact: bool = False,
 ) -> list[Pair]:
     """The `top` closest pairs of a text of the first file and one of the second."""
-    ours, theirs = map(_group_copies, sides)
+    ours, theirs = map(group_copies, sides)
     log.info(f"Comparing {count_of(len(ours), 'different text')} with {len(theirs):,}.")
     (vectors, firsts), (others, seconds) = (
-        _encode(embedder, side, groups, f"different texts of the {name} file")
+        encode_distinct(embedder, side, groups, f"different texts of the {name} file")
         for side, groups, name in zip(sides, (ours, theirs), ("first", "second"), strict=True)
     )
     shared = 0 if copies else len({*firsts.keys} & {*seconds.keys})
-    found = closest_pairs(vectors, (top * CANDIDATES if judge else top) + shared, others)
+    found = _closest(vectors, (top * CANDIDATES if judge else top) + shared, others, exact)
     pairs = _as_pairs(*found, firsts, seconds, copies)
     return (_rescore(judge, sides, pairs) if judge else pairs)[:top]
+
+
+def are_many(queries: Tensor, vectors: Tensor) -> bool:
+    return pays_off(len(vectors)) and pays_off(5 * len(queries))
+
+
+def _closest(vectors: Tensor, count: int, others: Tensor | None, exact: bool) -> tuple[Tensor, Tensor]:
+    if exact or not are_many(vectors, searched := vectors if others is None else others):
+        return closest_pairs(vectors, count, others)
+    return Approximate(searched, NARROW).closest_pairs(vectors, count)
 
 
 def _as_pairs(
@@ -102,7 +125,7 @@ def write_pairs(path: Path | None, sides: Sides, pairs: Sequence[Pair], *, score
     log.info(f"Listed {count_of(len(pairs), 'pair')}, the closest first.")
 
 
-def _group_copies(examples: Examples) -> Groups:
+def group_copies(examples: Examples) -> Groups:
     """The rows of each text, ignoring case and spacing. Punctuation counts: C++ is no copy of C#."""
     groups: dict[str, list[int]] = {}
     for row, (text,) in enumerate(examples.texts):
@@ -116,9 +139,12 @@ def _copy_key(text: str) -> str:
     return " ".join(folded(text).split())
 
 
-def _encode(embedder: Embedder, examples: Examples, groups: Groups, plural: str) -> tuple[Tensor, Distinct]:
+def encode_distinct(
+    embedder: Embedder, examples: Examples, groups: Groups, plural: str
+) -> tuple[Tensor, Distinct]:
     texts = [examples.texts[rows[0]][0] for rows in groups]
     embedder = embedder.reading(in_windows=embedder.reads_all)  # or texts that begin alike would be copies
+    embedder.similarity = "cosine"  # by a dot product, a text need not be closest to itself
     embedder.tell_of_cut_texts(are_cut := embedder.are_cut(texts), plural)
     return embedder.directions(texts), Distinct(groups, list(map(_copy_key, texts)), are_cut)
 

@@ -66,6 +66,14 @@ class Index:
                 f"Could not keep an index in {self.folder}: {error.strerror or error}."
             ) from error
 
+    def clusters_file(self) -> Path:
+        """For an approximate search. It is named after its vectors, and those of earlier ones are removed."""
+        name = hashlib.sha256(json.dumps(self.model).encode() + self.hashes.tobytes()).hexdigest()[:16]
+        for file in self.folder.glob("clusters-*.faiss"):
+            if name not in file.name:
+                file.unlink(missing_ok=True)
+        return self.folder / f"clusters-{name}.faiss"
+
     def _read(self) -> Stored | str:
         """What the index has of this corpus, or why it has nothing."""
         folder, texts, embedder = self.folder, self.texts, self.embedder
@@ -104,7 +112,9 @@ class Index:
         stored.are_cut[stored.rows < 0] = embedder.are_cut(new, embedder.document_prompt)
 
         shape, earlier = (len(texts), embedder.width), np.asarray(stored.vectors)
-        encoded = chain.from_iterable(embedder.chunks(new, embedder.document_prompt, normalize=True))
+        encoded = chain.from_iterable(
+            embedder.chunks(new, embedder.document_prompt, normalize=embedder.is_cosine)
+        )
         with replacing(folder / VECTORS) as partial:
             # Not through a mapping, which a full disk would answer with a crash.
             with partial.open("wb", buffering=2**20) as file:

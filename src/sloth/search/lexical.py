@@ -2,24 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 import regex
 
 from sloth.data.collection import Hits
-
-# Scripts that put no space between words: Thai and its neighbours, and CJK. Korean joins particles to them.
-UNSPACED = r"[[\p{lb=SA}\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Hangul}]&&[\p{L}\p{Nl}]]"
-LETTER = rf"[[\p{{L}}\p{{N}}_]--{UNSPACED}]"
-WORD = regex.compile(rf"({LETTER}[{LETTER}\p{{M}}]*)|((?:{UNSPACED}\p{{M}}*)+)", regex.V1)
-CHARACTER = regex.compile(r".\p{M}*")
-INVISIBLE = regex.compile(r"[\u00ad\u200d\p{Variation_Selector}]")  # they change only how a word is drawn
+from sloth.data.words import words
 
 # Those that bm25s can recognise by their stop words and Snowball can stem, beside English.
 LANGUAGES = "danish dutch french german italian norwegian portuguese russian spanish swedish turkish"
+CODES = "da nl fr de it no pt ru es sv tr"
+SCRIPTS = {"ja": "Hiragana", "ko": "Hangul", "zh": "Han", "hi": "Devanagari", "th": "Thai", "el": "Greek"}
 SAMPLE = 1000  # documents that show a corpus's language, by their first SAMPLE characters
 STOP_SHARE, FOREIGN_SHARE = 0.15, 0.1
 
@@ -62,16 +56,6 @@ def top_of(scores: np.ndarray, count: int) -> Hits:
     return Hits(places, scores[places]).best()
 
 
-def words(text: str) -> Iterator[str]:
-    """Where a script has no spaces, each character and each two neighbours, as in Lucene's CJK analyser."""
-    for word, unspaced in WORD.findall(normalize("NFC", INVISIBLE.sub("", text).lower())):
-        if word:
-            yield word
-        else:
-            yield from (characters := CHARACTER.findall(unspaced))
-            yield from map("".join, pairwise(characters))
-
-
 def language_of(documents: Sequence[str]) -> str | None:
     """Whose stems fit most of the corpus. Titles and keywords show no language, and count as English."""
     from bm25s import stopwords
@@ -92,3 +76,23 @@ def language_of(documents: Sequence[str]) -> str | None:
         return best
     foreign = sum(number for word, number in counts.items() if not word.isascii())
     return None if foreign > max(english_hits, FOREIGN_SHARE * counts.total()) else "english"
+
+
+def language_code(documents: Sequence[str]) -> str | None:
+    """ISO's, where stop words or a script show the language."""
+    from bm25s.stopwords import STOPWORDS_EN_PLUS
+
+    if (language := language_of(documents)) not in (None, "english"):
+        return CODES.split()[LANGUAGES.split().index(language)]
+    text = " ".join(each[:SAMPLE] for each in documents)
+    found = list(words(text))
+    if language and sum(map(set(STOPWORDS_EN_PLUS).__contains__, found)) > STOP_SHARE * len(found):
+        return "en"
+    return next(
+        (
+            code
+            for code, name in SCRIPTS.items()
+            if 5 * len(regex.findall(rf"\p{{{name}}}", text)) > len(text)
+        ),
+        None,
+    )

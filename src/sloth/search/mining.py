@@ -1,19 +1,23 @@
 """Hard negatives: documents that look like a query's answer, and are not."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice, zip_longest
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from sloth.console import log
-from sloth.data.collection import grades_of
+from sloth.data.collection import Hits, grades_of
 from sloth.data.examples import Examples, plain
+from sloth.nn.similarity import compare
 from sloth.search.scorers import Reranker
 from sloth.search.searcher import QUERIES_AT_ONCE, Searcher
 from sloth.tables import count_of, write_table
 
 DEPTH = 100  # of each list that candidates come from, at the least
+ROUGH_DEPTH = 32
 CHECKED = 4  # candidates that a reranker reads for each one that is wanted
 
 
@@ -32,22 +36,26 @@ class Miner:
     def rows(self, count: int) -> Iterator[tuple[str, str, list[str]]]:
         """Each query, each of its positives, and up to `count` new negatives. Dense and BM25 take turns."""
         searcher, queries, depth = self.searcher, list(self.positives), max(DEPTH, 2 * CHECKED * count)
-        embedder = searcher.embedder
+        embedder, is_rough = searcher.embedder, searcher.expect(len(queries))
         assert embedder
+        depth = max(ROUGH_DEPTH, 2 * CHECKED * count) if is_rough else depth
         for start in range(0, len(queries), QUERIES_AT_ONCE):
             own = queries[start : start + QUERIES_AT_ONCE]
-            vectors, dense = searcher.dense(own, depth)
-            answers = [text for query in own for text in self.positives[query]]
-            answer_vectors = iter(embedder.directions(answers, embedder.document_prompt))
-            found = zip(own, vectors, dense, searcher.bm25.search(own, depth), strict=True)
-            for query, vector, by_vector, by_word in found:
-                turns = zip_longest(by_vector.places, by_word.places[by_word.scores > 0])
-                places = np.array(list(dict.fromkeys(at for turn in turns for at in turn if at is not None)))
-                cosines = searcher.nearest_parts(vector, places)[0]
-                for positive in self.positives[query]:
-                    own_cosine = float(next(answer_vectors) @ vector)
-                    is_safe = cosines < own_cosine - self.margin * abs(own_cosine)
-                    candidates = self._unknown(query, [searcher.documents[at] for at in places[is_safe]])
+            vectors, found = searcher.dense(own, depth)
+            if not is_rough:  # BM25 scores every document for each query
+                found = list(map(self._in_turns, vectors, found, searcher.bm25.search(own, depth)))
+            counts = [len(self.positives[query]) for query in own]
+            answers = embedder.directions(
+                [text for query in own for text in self.positives[query]], embedder.document_prompt
+            )
+            asked = vectors.repeat_interleave(torch.tensor(counts), dim=0)
+            own_scores = iter(
+                compare(embedder.similarity, asked[:, None], answers[:, None]).flatten().tolist()
+            )
+            for query, hits in zip(own, found, strict=True):
+                for positive, score in zip(self.positives[query], own_scores, strict=False):
+                    safe = hits.places[hits.scores < score - self.margin * abs(score)]
+                    candidates = self._unknown(query, map(searcher.documents.__getitem__, safe.tolist()))
                     yield query, positive, self._checked(query, positive, candidates, count)
         searcher.tell_of_cuts(queries)
         positives = list(dict.fromkeys(text for own in self.positives.values() for text in own))
@@ -55,7 +63,12 @@ class Miner:
         if self.checker:
             self.checker.tell_of_cuts()
 
-    def _unknown(self, query: str, documents: Sequence[str]) -> Iterator[str]:
+    def _in_turns(self, query: Tensor, by_vector: Hits, by_word: Hits) -> Hits:
+        turns = zip_longest(by_vector.places, by_word.places[by_word.scores > 0])
+        places = np.array(list(dict.fromkeys(at for turn in turns for at in turn if at is not None)))
+        return Hits(places, self.searcher.nearest_parts(query, places)[0])
+
+    def _unknown(self, query: str, documents: Iterable[str]) -> Iterator[str]:
         seen = {plain(query), *self.matches[plain(query)], *map(plain, self.given.get(query, ()))}
         for document in documents:
             if (key := plain(document)) not in seen:

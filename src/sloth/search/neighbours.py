@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from sloth.nn.similarity import compare
 from sloth.nn.threads import within_quota
 
 BLOCK = 2048  # rows and columns of the similarity matrix held at a time
@@ -10,9 +11,9 @@ BLOCK = 2048  # rows and columns of the similarity matrix held at a time
 
 @within_quota()
 def top_k(
-    queries: Tensor, vectors: Tensor, count: int, *, are_the_same: bool = False
+    queries: Tensor, vectors: Tensor, count: int, *, are_the_same: bool = False, similarity: str = "dot"
 ) -> tuple[Tensor, Tensor]:
-    """Each query's `count` largest dot products with `vectors`, best first, and which those are.
+    """Each query's `count` highest similarities with `vectors`, best first, and which those are.
 
     If they `are_the_same`, a vector does not find itself.
     """
@@ -23,7 +24,7 @@ def top_k(
         best = own.new_full((len(own), count), -torch.inf)
         places = torch.zeros_like(best, dtype=torch.int64)
         for left in range(0, len(vectors) if count else 0, BLOCK):
-            block = own @ vectors[left : left + BLOCK].T
+            block = compare(similarity, own, vectors[left : left + BLOCK])
             if are_the_same and left == top:
                 block.fill_diagonal_(-torch.inf)
             rows = _can_enter(block, best[:, -1])

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sloth.data.collection import Hits
 from sloth.data.tokenizer import in_chunks
+from sloth.nn.similarity import compare
 from sloth.search.index import PASSAGES, Index
 from sloth.search.neighbours import top_k
 from sloth.search.scorers import Embedder
@@ -25,6 +26,7 @@ class Passages:
     def __init__(
         self, documents: Sequence[str], places: list[int], embedder: Embedder, index: Path | None
     ) -> None:
+        self.embedder = embedder
         self.firsts: dict[int, str] = {}
         self.spans: dict[int, slice] = {}  # of each document's other passages, in `texts`
         self.texts: list[str] = []
@@ -48,11 +50,16 @@ class Passages:
         enough, usual = sum(sorted(self.counts)[-count:]), iter(by_start)
         for some in queries.split(max(MOST_HITS // enough, 1)):
             for scores, rows in zip(
-                *(each.numpy() for each in top_k(some, self.vectors, enough)), strict=True
+                *(
+                    each.numpy()
+                    for each in top_k(some, self.vectors, enough, similarity=self.embedder.similarity)
+                ),
+                strict=True,
             ):
                 own = next(usual)
                 both = Hits(
-                    np.append(own.places, self.owners[rows]), np.append(own.scores, scores.clip(-1, 1))
+                    np.append(own.places, self.owners[rows]),
+                    np.append(own.scores, self.embedder.clipped(scores)),
                 ).best()
                 kept = np.sort(np.unique(both.places, return_index=True)[1])[:count]
                 yield Hits(both.places[kept], both.scores[kept])
@@ -60,7 +67,7 @@ class Passages:
     def best(self, query: Tensor, place: int, start: float) -> tuple[float, str]:
         """The cosine and the text of a long document's best passage. `start` is the cosine of its first."""
         span = self.spans[place]
-        cosines = self.vectors[span] @ query
+        cosines = compare(self.embedder.similarity, query[None], self.vectors[span])[0]
         best = int(cosines.argmax())
         return (
             (float(cosines[best]), self.texts[span.start + best])

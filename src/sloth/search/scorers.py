@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from sloth.data.tokenizer import TokenRow, in_chunks
 from sloth.errors import SlothError, suggest
 from sloth.inference.ensemble import Ensemble
 from sloth.inference.predictor import Predictor
+from sloth.nn.similarity import compare_pairs
 from sloth.store.identity import config_identity, weights_identity
 from sloth.tables import count_of
 
@@ -73,7 +74,16 @@ class Embedder(Scorer):
         self.query_prompt, self.document_prompt = self.encoder.side_prompts
         self.reads_all = self.encoder.spec.long_texts != "cut"  # in a search, and for duplicates
         self.in_windows = self.encoder.has_windows
+        self.similarity = predictor.saved.similarity
         self.shows_progress: bool | None = None  # None: in a terminal, for many texts
+
+    @property
+    def is_cosine(self) -> bool:
+        return self.similarity == "cosine"
+
+    def clipped(self, scores: Any) -> Any:
+        """Rounding may carry a cosine past 1."""
+        return scores.clip(-1, 1) if self.is_cosine else scores
 
     def reading(self, *, in_windows: bool) -> Self:
         twin = copy.copy(self)
@@ -97,10 +107,9 @@ class Embedder(Scorer):
                 yield self.project(pooled, normalize=normalize, width=width).numpy()
 
     def directions(self, texts: Sequence[str], prompt: str | None = None) -> Tensor:
-        """Vectors of length 1."""
-        self.predictor.saved.require_cosines()
+        """The vectors to compare: for a cosine, of length 1."""
         vectors, done = torch.empty(len(texts), self.width), 0
-        for chunk in self.chunks(texts, prompt, normalize=True):
+        for chunk in self.chunks(texts, prompt, normalize=self.is_cosine):
             vectors[done : done + len(chunk)] = torch.from_numpy(chunk)
             done += len(chunk)
         return vectors
@@ -146,14 +155,17 @@ class Embedder(Scorer):
         """Equal for embedders that give the same vectors. An index stores it."""
         projection = self.task if self.projects else ""
         model = f"{weights_identity(self.encoder)} {self.predictor.precision} {projection}"
-        return {"model": model.strip(), "config": config_identity(self.encoder)}
+        return {
+            "model": model.strip(),
+            "config": config_identity(self.encoder) + " unscaled" * (not self.is_cosine),
+        }
 
     def sequences(self, pairs: Sequence[Texts]) -> dict[Predictor, list[TokenRow]]:
         return {self.predictor: [(text,) for row in self.encoder.tokenize_sides(pairs) for text in row]}
 
     def finish(self, vectors: Vectors, pairs: Sequence[Texts]) -> Tensor:
-        sides = self.project(vectors[self.predictor], normalize=True)
-        return (sides[0::2] * sides[1::2]).sum(1, keepdim=True).expand(-1, 2)
+        sides = self.project(vectors[self.predictor], normalize=self.is_cosine)
+        return compare_pairs(self.similarity, sides).expand(-1, 2)
 
 
 class Reranker(Scorer):

@@ -13,6 +13,8 @@ from torch import Tensor
 from sloth.console import log
 from sloth.data.collection import Corpus, Hits
 from sloth.errors import SlothError, flag
+from sloth.nn.similarity import compare
+from sloth.search.approximate import NARROW, WIDE, Approximate, pays_off
 from sloth.search.index import Index
 from sloth.search.lexical import Bm25, top_of
 from sloth.search.neighbours import top_k
@@ -32,6 +34,7 @@ class Method:
     reranker: Reranker | None = None
     reranked: int = RERANKED
     index: Path | None = None
+    exact: bool = False  # however large the corpus
     is_benchmark: bool = False  # whose published scores are from each document's start
 
     @property
@@ -71,14 +74,13 @@ class Searcher:
         self.documents, self.method = documents, method
         self.embedder = scorer if isinstance(scorer, Embedder) else None
         self.reranker = scorer if isinstance(scorer, Reranker) else method.reranker
-        if self.embedder:
-            self.embedder.predictor.saved.require_cosines()  # before a corpus is encoded
-        elif method.flags:
+        self._approximate: Approximate | None = None
+        if not self.embedder and method.flags:
             raise SlothError(
                 f"{method.flags[0]} needs a siamese model to search with, and this one only scores pairs. "
                 f"Search with one such as minilm, and give this one as {flag('rerank', 'MODEL')}."
             )
-        else:
+        if not self.embedder:
             log.info(
                 f"This model only scores pairs, so it reranks BM25's first {method.reranked:,} documents."
             )
@@ -89,8 +91,10 @@ class Searcher:
         assert self.embedder
         embedder, index = self.embedder.reading(in_windows=False), self.method.index
         if index:
-            stored = Index(index, self.documents, embedder).load()
+            stored = (kept := Index(index, self.documents, embedder)).load()
             vectors, are_cut = torch.from_numpy(stored.vectors), stored.are_cut
+            if self._may_approximate:
+                self._approximate = Approximate(vectors, WIDE, kept.clusters_file())
         else:
             vectors = embedder.directions(self.documents, embedder.document_prompt)
             are_cut = embedder.are_cut(self.documents, embedder.document_prompt)
@@ -99,6 +103,21 @@ class Searcher:
             return vectors, Passages(self.documents, np.flatnonzero(are_cut).tolist(), embedder, index)
         embedder.tell_of_cut_texts(are_cut, "documents")
         return vectors, None
+
+    @property
+    def _may_approximate(self) -> bool:
+        return bool(
+            self.embedder
+            and self.embedder.is_cosine
+            and not self.method.exact
+            and pays_off(len(self.documents))
+        )
+
+    def expect(self, queries: int) -> bool:
+        """Whether so many queries in so large a corpus call for a rough search, which it then makes."""
+        if is_rough := self._may_approximate and pays_off(5 * queries):
+            self._approximate = Approximate(self._corpus[0], NARROW)
+        return is_rough
 
     @cached_property
     def bm25(self) -> Bm25:
@@ -124,14 +143,19 @@ class Searcher:
         assert self.embedder
         vectors = self.embedder.directions(queries, self.embedder.query_prompt)
         starts, passages = self._corpus
-        scores, places = top_k(vectors, starts, count)
-        found = list(map(Hits, places.numpy(), scores.clamp(-1, 1).numpy()))
+        if self._approximate:
+            scores, places = self._approximate.top_k(vectors, count)
+        else:
+            scores, places = top_k(vectors, starts, count, similarity=self.embedder.similarity)
+        found = list(map(Hits, places.numpy(), self.embedder.clipped(scores).numpy()))
         return vectors, list(passages.merged(vectors, found, count)) if passages else found
 
     def nearest_parts(self, query: Tensor, places: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """The cosine and the text of each of these documents; of a long one, those of its best passage."""
+        assert self.embedder
         starts, passages = self._corpus
-        cosines, texts = starts.numpy()[places] @ query.numpy(), [self.documents[at] for at in places]
+        cosines = compare(self.embedder.similarity, query[None], starts[places])[0].numpy()
+        texts = [self.documents[at] for at in places]
         for row, place in enumerate(places.tolist()):
             if passages and place in passages.spans:
                 cosines[row], texts[row] = passages.best(query, place, cosines[row])

@@ -17,7 +17,7 @@ from sloth.console import log
 from sloth.errors import SlothError, options_spelled
 from sloth.serving import Limits, schemas
 from sloth.serving.batching import Batcher, Job
-from sloth.serving.guard import CLIENT_LEFT, ROUTES, Guard, Meters
+from sloth.serving.guard import CLIENT_LEFT, GETS, POSTS, Guard, Meters
 from sloth.serving.schemas import Refusal
 from sloth.serving.service import Service
 
@@ -48,7 +48,14 @@ def make_app(service: Service, limits: Limits, key: str | None = None) -> FastAP
     def post(path: str, schema: type[schemas.Request], start: Callable[[Any], Job], answers: Any) -> None:
         @options_spelled(lambda field, value: f'"{field}": "{value}" in the request')
         def read(body: bytes) -> Job:
-            return start(schema.parse(schemas.read_object(body, limits.max_rows)))
+            content = schemas.read_object(body, limits.max_rows)
+            if (
+                path == "/"
+                and isinstance(inputs := content.get("inputs"), dict)
+                and "source_sentence" in inputs
+            ):
+                return service.similarity(schemas.SimilarityRequest.parse(content))
+            return start(schema.parse(content))
 
         async def route(request: Request) -> Response:
             body, left = request.scope["body"], asyncio.ensure_future(request.receive())  # next, a disconnect
@@ -70,10 +77,19 @@ def make_app(service: Service, limits: Limits, key: str | None = None) -> FastAP
             finally:
                 left.cancel()
 
-        is_openai = path.startswith("/v1/")
+        is_openai = path in schemas.OPENAIS
         errors = {status: why for status, why in ERRORS.items() if not (is_openai and status in (422, 424))}
-        error = schemas.OpenAiError if is_openai else schemas.Error
-        body = {"required": True, "content": {"application/json": {"schema": schema.model_json_schema()}}}
+        error = (
+            schemas.OpenAiError
+            if is_openai
+            else schemas.CohereError
+            if path in schemas.COHERES
+            else schemas.Error
+        )
+        body = {
+            "required": True,
+            "content": {"application/json": {"schema": _inlined(schema.model_json_schema())}},
+        }
         app.post(
             path,
             name=path.strip("/") or "default",
@@ -88,9 +104,24 @@ def make_app(service: Service, limits: Limits, key: str | None = None) -> FastAP
     post("/predict", *predict)
     post("/embed", *embed)
     post("/rerank", schemas.RerankRequest, service.rerank, list[schemas.Rank])
-    post("/v1/embeddings", schemas.OpenAiRequest, service.embeddings, schemas.Embeddings)
+    post("/similarity", schemas.SimilarityRequest, service.similarity, list[float])
+    post("/tokenize", schemas.TokenizeRequest, service.tokenize, list[list[schemas.Token]])
+    for path in ("/v1/embeddings", "/embeddings"):
+        post(path, schemas.OpenAiRequest, service.embeddings, schemas.Embeddings)
+    for path in schemas.COHERES:
+        post(path, schemas.CohereRequest, service.rerank_documents, schemas.Results)
     post("/", *embed) if service.is_for_vectors else post("/", *predict)  # where huggingface_hub posts
 
+    @app.get("/v1/models")
+    async def models() -> Response:
+        return _json(
+            {
+                "object": "list",
+                "data": [{"id": service.name, "object": "model", "created": 0, "owned_by": "sloth"}],
+            }
+        )
+
+    @app.get("/ping")
     @app.get("/health")
     async def health() -> dict[str, str]:
         return {"status": "ok"}
@@ -101,11 +132,12 @@ def make_app(service: Service, limits: Limits, key: str | None = None) -> FastAP
 
     @app.get("/metrics")
     async def metrics() -> Response:
+        meters.drift.set(await asyncio.to_thread(service.drift))
         return Response(generate_latest(meters.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:
-        known = f"POST to {', '.join(ROUTES[1:5])}; or GET {', '.join(ROUTES[5:])} or /openapi.json."
+        known = f"POST to {', '.join(POSTS)}; or GET {', '.join(GETS)}."
         return Refusal(error.status_code, f"{error.detail}. {known}").response(request.url.path)
 
     return app
@@ -123,3 +155,11 @@ async def _unless(left: asyncio.Future[Any], submitted: Future[Any]) -> Any:
 def _json(content: Any, headers: dict[str, str] | None = None) -> Response:
     options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
     return Response(orjson.dumps(content, option=options), headers=headers, media_type="application/json")
+
+
+def _inlined(schema: dict[str, Any]) -> dict[str, Any]:
+    """Inside OpenAPI's document, a reference to the schema's own `$defs` would lead nowhere."""
+    definitions = schema.pop("$defs", {})
+    for field in schema["properties"].values():
+        field |= definitions.get(field.pop("$ref", "").rpartition("/")[2], {})
+    return schema

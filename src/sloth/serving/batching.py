@@ -67,6 +67,9 @@ class Batcher:
         self._thread.join()
 
     def submit(self, job: Job) -> Future[Any]:
+        if not job.waiting:  # it needs no model
+            job.settle()
+            return job.result
         with self._changed:
             self._jobs.append(job)
             self._changed.notify()

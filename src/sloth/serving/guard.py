@@ -9,9 +9,19 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sloth.serving import Limits
-from sloth.serving.schemas import Refusal
+from sloth.serving.schemas import COHERES, Refusal
 
-ROUTES = ("/", "/predict", "/rerank", "/embed", "/v1/embeddings", "/health", "/info", "/metrics")
+POSTS = (
+    "/predict",
+    "/rerank",
+    "/embed",
+    "/similarity",
+    "/tokenize",
+    "/embeddings",
+    "/v1/embeddings",
+    *COHERES,
+)
+GETS = ("/health", "/ping", "/info", "/metrics", "/v1/models", "/openapi.json")
 CLIENT_LEFT = 499  # nginx's code for it
 BODY_SECONDS = 30  # for a request's body to arrive
 
@@ -27,6 +37,9 @@ class Meters:
             "sloth_request_seconds", "From arrival to answer.", ["route"], registry=registry
         )
         self.queue = Gauge("sloth_queue_requests", "Being read, waiting or running.", registry=registry)
+        self.drift = Gauge(
+            "sloth_drift", "How unlike its training data the model's latest rows are.", registry=registry
+        )
         sizes = [4**power for power in range(2, 9)]
         self.batches = Histogram("sloth_batch_tokens", "Tokens in a batch.", buckets=sizes, registry=registry)
 
@@ -49,14 +62,14 @@ class Guard:
             await send(message)
 
         try:
-            if not (is_open := path == "/health"):  # needs no key, so it must never hold a place
+            if not (is_open := path in ("/health", "/ping")):  # needs no key, so it must never hold a place
                 self._check_key(Headers(scope=scope))
             is_work = scope["method"] == "POST" and not is_open
             await (self._admit if is_work else self.app)(scope, receive, noting)
         except Refusal as refusal:
             await refusal.response(path)(scope, receive, noting)
         finally:
-            route = path if path in ROUTES else "other"
+            route = path if path in ("/", *POSTS, *GETS) else "other"
             self.meters.requests.labels(route, status).inc()
             self.meters.seconds.labels(route).observe(time.perf_counter() - started)
 

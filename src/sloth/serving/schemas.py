@@ -13,12 +13,16 @@ Columns = dict[str, str | bool | int | float | None]
 Flag = Annotated[bool | None, Field(description="true or false")]
 Inputs = Annotated[
     str | Strings,
-    Field(description="a text or a list of texts. Token ids are refused, since they may be another model's"),
+    Field(
+        description="a text or a list of texts. Token ids are refused, since they may be another model's. "
+        "Give LangChain's OpenAIEmbeddings check_embedding_ctx_length=False, and it sends texts"
+    ),
 ]
 Count = Annotated[int | None, Field(gt=0, description="a whole number above 0")]
 
 # Text Embeddings Inference's names; any other status is a matter of validation.
 ERROR_TYPES = {424: "Backend", 429: "Overloaded", 500: "Backend"}
+OPENAIS, COHERES = ("/v1/embeddings", "/embeddings", "/v1/models"), ("/v1/rerank", "/v2/rerank")
 OPENAI_TYPES = {429: "rate_limit_error", 500: "server_error"}
 
 
@@ -32,7 +36,9 @@ class Refusal(Exception):
     def response(self, path: str) -> Response:
         status = self.status
         body: object = {"error": self.message, "error_type": ERROR_TYPES.get(status, "Validation")}
-        if path.startswith("/v1/"):
+        if path in COHERES:
+            body = {"message": self.message}
+        elif path in OPENAIS:
             kind = OPENAI_TYPES.get(status, "invalid_request_error")
             code = "invalid_api_key" if status == 401 else None
             body = {"error": {"message": self.message, "type": kind, "param": None, "code": code}}
@@ -86,6 +92,47 @@ class RerankRequest(Request):
     top_n: Count = None
 
 
+class CohereRequest(Request):
+    """Jina's is the same."""
+
+    query: str = Field(description="a text")
+    documents: Annotated[list[str | dict[str, Any]], FAIL_FAST] = Field(
+        description='a list of texts, or of objects such as {"text": "a"}'
+    )
+    model: str | None = Field(None, description="any text: the server has one model")
+    top_n: Count = None
+    return_documents: Flag = False
+    rank_fields: Strings | None = Field(None, description="the keys of a document to read")
+
+    def texts(self) -> list[str]:
+        keys = self.rank_fields or ["text"]
+        found = [
+            [each] if isinstance(each, str) else [each[key] for key in keys if key in each]
+            for each in self.documents
+        ]
+        if not all(parts and all(isinstance(part, str) for part in parts) for parts in found):
+            raise Refusal(
+                422, f"Each of `documents` must be a text, or have one under {' or '.join(keys):.200}."
+            )
+        return list(map("\n".join, found))
+
+
+class Sentences(BaseModel):
+    source_sentence: str
+    sentences: Strings
+
+
+class SimilarityRequest(Request):
+    inputs: Sentences = Field(description="an object with source_sentence and a list of sentences")
+    parameters: dict[str, Any] | None = Field(None, description="an object with prompt_name or truncate")
+
+
+class TokenizeRequest(Request):
+    inputs: Inputs
+    add_special_tokens: Flag = True
+    prompt_name: str | None = Field(None, description="the name of one of the model's prompts")
+
+
 class VectorRequest(Request):
     dimensions: Count = None
     prompt_name: str | None = Field(None, description="the name of one of the model's prompts")
@@ -117,6 +164,26 @@ class Rank(BaseModel):
     text: str | None = None
 
 
+class Result(BaseModel):
+    index: int
+    relevance_score: float
+    document: dict[str, Any] | None = None
+
+
+class Results(BaseModel):
+    id: str
+    model: str
+    results: list[Result]
+
+
+class Token(BaseModel):
+    id: int
+    text: str
+    special: bool
+    start: int | None = Field(description="in bytes")
+    stop: int | None
+
+
 class Embedding(BaseModel):
     object: Literal["embedding"]
     index: int
@@ -135,6 +202,10 @@ class Error(BaseModel):
     error_type: Literal["Backend", "Overloaded", "Validation"]
 
 
+class CohereError(BaseModel):
+    message: str
+
+
 class OpenAiError(BaseModel):
     error: dict[Literal["message", "type", "param", "code"], str | None]
 
@@ -146,8 +217,9 @@ def read_object(body: bytes, max_rows: int) -> dict[str, Any]:
         raise Refusal(400, f"The body is not valid JSON: {error}.") from None
     if not isinstance(content, dict):
         raise Refusal(422, 'The body must be a JSON object, such as {"inputs": "a text"}.')
-    for name in ("inputs", "input", "texts"):
-        if isinstance(rows := content.get(name), list) and len(rows) > max_rows:
+    inner = content["inputs"] if isinstance(content.get("inputs"), dict) else {}
+    for rows in (*map(content.get, ("inputs", "input", "texts", "documents")), inner.get("sentences")):
+        if isinstance(rows, list) and len(rows) > max_rows:
             raise Refusal(
                 413,
                 f"{len(rows):,} rows are over the limit of {max_rows:,}. Send fewer, or raise --max-rows.",

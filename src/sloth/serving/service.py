@@ -1,14 +1,18 @@
 """What each route asks of the model."""
 
 import base64
+import math
+import uuid
+from collections import deque
 from collections.abc import Callable
-from itertools import compress
+from itertools import accumulate, compress
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 import sloth
+from sloth.data.drift import LOOKED_AT
 from sloth.data.examples import Described, TaskSpec, Texts
 from sloth.data.tokenizer import TokenRow
 from sloth.errors import SlothError
@@ -16,21 +20,24 @@ from sloth.inference.ensemble import Ensemble
 from sloth.inference.predictor import CPU_TOKENS, GPU_TOKENS, Predictor, mean_of_windows
 from sloth.model import Model
 from sloth.nn.threads import thread_count
-from sloth.search.scorers import Vectors, best_first
+from sloth.search.scorers import Reranker, Vectors, best_first
 from sloth.serving import Limits, schemas
 from sloth.serving.batching import Job
 from sloth.serving.schemas import Refusal
 from sloth.tables import cell_text
-from sloth.tables.cells import spell
+from sloth.tables.cells import spell, without_surrogates
 from sloth.tables.names import name_key
 from sloth.tasks import ClassTask
 
 MOST_TOKENS = 2**21  # in a request's windows, after the first of each text
+MOST_TO_TOKENIZE = 200_000  # characters. The answer is fifty times their size
+LATEST = 500
 
 
 class Service:
     def __init__(self, model: Model, name: str, task: str | None = None) -> None:
         self.model, self.name, self.task = model, name, task
+        self.latest: deque[Texts] = deque(maxlen=LATEST)  # for the drift
         self.first = model.ensemble(task or model.tasks[0])
         self.encoder = encoder = self.first.members[0].encoder
         self.batch_tokens = CPU_TOKENS * thread_count() // 2 if encoder.device.type == "cpu" else GPU_TOKENS
@@ -65,6 +72,7 @@ class Service:
         def finish(vectors: Vectors) -> Any:
             estimates, scores = ensemble.finish(vectors, rows)
             unreadable = ensemble.are_unreadable(rows)
+            self.latest.extend(tuple(text[:LOOKED_AT] for text in row) for row in rows[-LATEST:])
             if not (request.raw_scores and ensemble.squashes):
                 scores = ensemble.probabilities(estimates, unreadable)
             found = [row[: request.top_k] for row in _predictions(ensemble, scores, estimates)]
@@ -75,7 +83,73 @@ class Service:
 
         return _job(ensemble.sequences(rows, as_sides=ensemble.task.has_queries), request, finish)
 
-    def rerank(self, request: schemas.RerankRequest) -> Job:
+    def drift(self) -> float:
+        """NaN where the model has no summary of its data, or too few rows have come."""
+        found = self.first.drift(list(self.latest))
+        return math.nan if found is None else found.distance
+
+    def rerank_documents(self, request: schemas.CohereRequest) -> Job:
+        keys = request.model_dump(include={"query", "top_n", "task", "truncate", "truncation_direction"})
+        job = self.rerank(
+            schemas.RerankRequest(**keys, texts=request.texts(), return_text=True), from_0_to_1=True
+        )
+        ranks = job.finish
+
+        def finish(vectors: Any) -> Any:
+            results = [
+                {"index": rank["index"], "relevance_score": rank["score"]}
+                | ({"document": {"text": rank["text"]}} if request.return_documents else {})
+                for rank in ranks(vectors)
+            ]
+            return {"id": str(uuid.uuid4()), "model": self.name, "results": results, "meta": {}, "usage": {}}
+
+        job.finish = finish
+        return job
+
+    def similarity(self, request: schemas.SimilarityRequest) -> Job:
+        texts, keys = [request.inputs.source_sentence, *request.inputs.sentences], request.model_dump()
+        if len(texts) < 2:
+            raise Refusal(400, "The request has no `sentences`.")
+        asked = schemas.VectorRequest.parse(keys | (request.parameters or {}))
+        return self._embedding(texts, asked, True, lambda vectors, _: vectors[1:] @ vectors[0])
+
+    def tokenize(self, request: schemas.TokenizeRequest) -> Job:
+        """Of each text as it was sent, and uncut."""
+        tokenizer, texts = (
+            self.encoder.tokenizer,
+            [request.inputs] if isinstance(request.inputs, str) else request.inputs,
+        )
+        if sum(map(len, texts)) > MOST_TO_TOKENIZE:
+            raise Refusal(413, f"/tokenize takes {MOST_TO_TOKENIZE:,} characters at a time. Send fewer.")
+        prompt = self.model.embedder().prompt_named(request.prompt_name) if request.prompt_name else None
+        found = []
+        for text in (
+            without_surrogates((tokenizer.prompt if prompt is None else prompt) + each) for each in texts
+        ):
+            encoding = tokenizer.backend.encode(
+                text, add_special_tokens=request.add_special_tokens is not False
+            )
+            bytes_before = [0, *accumulate(len(character.encode()) for character in text)]
+            tokens = zip(
+                encoding.ids, encoding.tokens, encoding.special_tokens_mask, encoding.offsets, strict=True
+            )
+            found.append(
+                [
+                    {"id": number, "text": name, "special": True, "start": None, "stop": None}
+                    if is_special
+                    else {
+                        "id": number,
+                        "text": text[start:stop],
+                        "special": False,
+                        "start": bytes_before[start],
+                        "stop": bytes_before[stop],
+                    }
+                    for number, name, is_special, (start, stop) in tokens
+                ]
+            )
+        return Job({}, lambda _: found, 0)
+
+    def rerank(self, request: schemas.RerankRequest, from_0_to_1: bool = False) -> Job:
         try:
             ranker = self.model.ranker(request.task or self.task)
         except SlothError as error:
@@ -89,6 +163,12 @@ class Service:
                 scores = raw if ranker.squashes else scores
             elif ranker.gives_logits:  # as in TEI, whose clients drop what is below zero
                 scores = scores.sigmoid()
+            elif (
+                from_0_to_1
+                and isinstance(ranker, Reranker)
+                and isinstance(scale := ranker.ensemble.scale, tuple)
+            ):
+                scores = (scores - scale[0]) / (scale[1] - scale[0])
             order = best_first(found).places[: request.top_n].tolist()
             ranks: list[dict[str, Any]] = [{"index": at, "score": scores[at].item()} for at in order]
             if request.return_text:  # JSON cannot hold half of a surrogate pair
@@ -148,12 +228,13 @@ class Service:
         spec, pooling = self.first.task.spec, self.encoder.head_settings.pooling
         labels = _labels(self.first)
         names = {"id2label": dict(enumerate(labels)), "label2id": {x: at for at, x in enumerate(labels)}}
-        kind = "reranker" if spec.is_pair and not spec.classes else "classifier"
+        kind = "reranker" if spec.is_pair and self.first.task.size == 1 else "classifier"
         predictors = self.model.predictors
         known = {name: task.spec for each in predictors[::-1] for name, task in each.encoder.tasks.items()}
         specs = [known[name] for name in self.model.tasks]
         return {
             "model_id": self.name,
+            "served_model_name": self.name,
             "model_dtype": {"fp32": "float32", "bf16": "bfloat16", "int8": "int8"}[predictors[0].precision],
             "model_type": {"embedding": {"pooling": pooling}} if self.is_for_vectors else {kind: names},
             "max_concurrent_requests": limits.max_queue,

@@ -65,6 +65,8 @@ class DatasetSettings(Section):
     decimal: str | None = None
     sheet: str | None = None
     missing: list[str] | None = None
+    id: str | None = None
+    rename: dict[str, str] | None = None  # an earlier model's classes, and their names in this data
 
     @property
     def is_users(self) -> bool:

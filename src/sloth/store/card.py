@@ -4,13 +4,17 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
+import yaml
+
 from sloth.analysis.wording import against_untouched, beside_baselines, metric_name, one_line
 from sloth.data.examples import TaskSpec
 from sloth.data.scores import Scores, distinct_figures
 from sloth.datasets.catalog import SAMPLE_TASKS
 from sloth.files import write_text
+from sloth.nn.architecture import STATIC
 from sloth.nn.spec import ModelSpec
 from sloth.runs.reading import Run
+from sloth.store.hub import without_static
 from sloth.store.spec import read_spec
 from sloth.tables import count_of
 from sloth.tasks import make_task
@@ -19,9 +23,10 @@ CARD = "README.md"
 PRETRAINED_ON_QUORA = re.compile("all-(MiniLM-L|mpnet-base)")  # sentence-transformers' general models
 
 
-def write_card(run_folder: Path) -> None:
+def write_card(run_folder: Path, language: str | None = None) -> None:
     run, saved = Run.read(run_folder), read_spec(run_folder / "model")
     blocks = [
+        f"---\n{yaml.safe_dump(_front_matter(run, saved, language), allow_unicode=True, sort_keys=False)}---",
         *_introduction(saved),
         "## Data and training",
         _bullets(_training(run)),
@@ -40,6 +45,42 @@ def code(value: object) -> str:
     return f"{fence}{padding}{text}{padding}{fence}"
 
 
+def _front_matter(run: Run, saved: ModelSpec, language: str | None) -> dict[str, object]:
+    """What the Hugging Face hub indexes a model by."""
+    dataset, base = run.config["dataset"], without_static(saved.backbone)
+    on_the_hub = dataset["path"] if dataset["name"] == "hub" and _is_hub_id(dataset["path"]) else None
+    results = [
+        {
+            "task": {"type": _hubs_task(saved, spec)},
+            "dataset": {"name": spec.name, "type": on_the_hub or dataset["name"], "split": "validation"},
+            "metrics": [
+                {"type": name, "value": round(value, 4)}
+                for name, value in distinct_figures(scores).items()
+                if value is not None and "threshold" not in name
+            ],
+        }
+        for spec in saved.tasks
+        if (scores := run.metrics.get("dev", {}).get(spec.name))
+    ]
+    found = {
+        "library_name": "sloth",
+        "pipeline_tag": _hubs_task(saved, saved.tasks[0]),
+        "language": language and [language],
+        "base_model": base if _is_hub_id(base) else None,
+        "datasets": on_the_hub and [on_the_hub],
+        "metrics": list(dict.fromkeys(map(run.main_metric, run.tasks))),
+        "model-index": results and [{"name": "sloth model", "results": results}],
+    }
+    return {key: value for key, value in found.items() if value}
+
+
+def _hubs_task(saved: ModelSpec, spec: TaskSpec) -> str:
+    task = make_task(spec)
+    if spec.is_pair and not spec.classes:
+        return "sentence-similarity" if saved.model == "sbert" else "text-ranking"
+    return "fill-mask" if task.reads_tokens else "text-classification"
+
+
 def _introduction(saved: ModelSpec) -> Iterator[str]:
     shape, head, backbone = saved.architecture, saved.head, _public_name(saved.backbone)
     size = f"{count_of(shape.num_hidden_layers, 'layer')} of width {shape.hidden_size}"
@@ -48,7 +89,12 @@ def _introduction(saved: ModelSpec) -> Iterator[str]:
         yield f"{code(backbone)} ({size}), pre-trained further with sloth. To fine-tune it:"
         yield "```sh\nsloth train init_from=MODEL dataset=file dataset.train=FILE\n```"
         return
-    yield "# A siamese encoder" if saved.model == "sbert" else "# A cross-encoder"
+    if shape.model_type == STATIC:
+        size = f"a vector of width {shape.hidden_size} for each token"
+    if any(spec.is_pair for spec in saved.tasks):
+        yield "# A siamese encoder" if saved.model == "sbert" else "# A cross-encoder"
+    else:
+        yield "# A text classifier" if saved.tasks[0].classes else "# A model that scores texts"
     layers = count_of(head.layers, "hidden layer")
     if head.prototypes:
         layers = "a vector for each class, which it compares by cosine"
@@ -64,7 +110,15 @@ def _training(run: Run) -> Iterator[str]:
     config, metrics = run.config, run.metrics
     dataset, provenance = config["dataset"], config.get("provenance", {})
     if dataset.get("path"):
-        yield f"Hugging Face data set: {code(_public_name(dataset['path']))}."
+        is_on_the_hub = dataset["name"] == "hub" and _is_hub_id(dataset["path"])
+        source = (
+            "Hugging Face data set"
+            if is_on_the_hub
+            else "BEIR folder"
+            if dataset["name"] == "beir"
+            else "Folder"
+        )
+        yield f"{source}: {code(_public_name(dataset['path']))}."
     elif mixed := dataset.get("weights", {}) | dataset.get("files", {}):
         yield f"Data sets: {', '.join(map(code, mixed))}."
     for name, digest in provenance.get("data", {}).items():
@@ -201,7 +255,11 @@ def _is_pretraining(saved: ModelSpec) -> bool:
 
 def _public_name(name: str) -> str:
     """A hub id in full. Of a folder, only the name: a card travels, and a path tells of its owner."""
-    return name if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) else _last_part(name)
+    return name if _is_hub_id(without_static(name)) else _last_part(name)
+
+
+def _is_hub_id(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)) and not Path(name).exists()
 
 
 def _last_part(path: str) -> str:

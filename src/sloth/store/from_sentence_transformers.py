@@ -14,7 +14,8 @@ POOLING_FLAGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
 Known = dict[str, tuple[Any, ...] | None]  # None: any value
 MODEL_KEYS: Known = {
     **dict.fromkeys(["__version__", "requirements", "keep_in_fp32_modules"]),
-    **dict.fromkeys(["prompts", "default_prompt_name", "activation_fn", "similarity_fn_name"]),
+    **dict.fromkeys(["prompts", "default_prompt_name", "activation_fn"]),
+    "similarity_fn_name": ("cosine", "dot", "dot_product", "euclidean", "manhattan"),
     "model_type": ("SentenceTransformer", "CrossEncoder"),
 }
 TRANSFORMER_KEYS: Known = {

@@ -12,6 +12,7 @@ from sloth.console import log
 from sloth.errors import SlothError
 from sloth.files import conf_dir
 from sloth.nn.architecture import STATIC, read_architecture, read_json
+from sloth.runs.reading import SAVED_FILES
 
 WEIGHT_FILES = (
     *("model.safetensors", "model.safetensors.index.json"),
@@ -52,11 +53,16 @@ def without_static(name: str) -> str:
     return name.removeprefix(f"{STATIC}:")
 
 
-def locate(name: str) -> Path:
-    """The folder of a checkpoint, given as a folder or as a hub id, which is downloaded on first use."""
+def locate(name: str, or_saved: bool = False) -> Path:
+    """The folder of a checkpoint, given as a folder or as a hub id, which is downloaded on first use.
+
+    With `or_saved`, the hub may also have a model that sloth has saved.
+    """
     folder = Path(name := without_static(name)).expanduser()
     if not folder.is_dir():
         folder = _from_hub(name)
+        if or_saved and (folder / "model.json").is_file():
+            return folder
     read_architecture(folder, name)
     if missing := _missing(folder):
         raise SlothError(f"The backbone {name} has no {missing}.")
@@ -136,6 +142,8 @@ def _from_cache(name: str) -> tuple[Path | None, list[str]]:
             return hub.try_to_load_from_cache(name, file) is not hub._CACHED_NO_EXIST
 
     with suppress(ValueError):  # no hub id
+        if isinstance(spec := hub.try_to_load_from_cache(name, "model.json"), str):
+            return Path(spec).parent, []
         if isinstance(config := hub.try_to_load_from_cache(name, "config.json"), str):
             return (folder := Path(config).parent), _to_fetch(name, folder, may_have)
     return None, []
@@ -145,6 +153,9 @@ def _download(name: str) -> Path:
     from huggingface_hub import list_repo_files, snapshot_download
 
     listed = list_repo_files(name)  # which fails without the hub, where `snapshot_download` takes the cache
+    if "model.json" in listed and "config.json" not in listed:
+        folder = Path(snapshot_download(name, allow_patterns=[*SAVED_FILES[1:], "README.md"]))
+        return Path(snapshot_download(name, revision=folder.name, allow_patterns="model.json"))  # last
     folder = Path(snapshot_download(name, allow_patterns="config.json"))
     read_architecture(folder, name)  # refuse before downloading weights
     for _ in range(2):  # the first files name the others: modules and shards

@@ -47,7 +47,7 @@ def read_pretrained(folder: Path, name: str | None = None) -> PretrainedSpec:
     ]
     # Between vectors of length 1, every measure gives the cosine's order.
     if not (spec.pipeline and spec.pipeline.normalize):
-        spec.similarity = options.get("similarity_fn_name") or "cosine"
+        spec.similarity = (options.get("similarity_fn_name") or "cosine").replace("dot_product", "dot")
     spec.tasks = _classifiers_tasks(spec, config, options) if spec.trained_as == "cross" else [SIMILARITY]
     if spec.pipeline:
         sentence.read_prompts(spec, options)

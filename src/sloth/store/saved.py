@@ -24,6 +24,7 @@ from sloth.nn.spec import ModelSpec
 from sloth.runs.own_code import code_checksum
 from sloth.runs.reading import SAVED_FILES
 from sloth.store.baselines import read_baselines, write_baselines
+from sloth.store.card import CARD
 from sloth.store.spec import MODEL_FORMAT, find_model, read_spec
 from sloth.store.tokenizer_files import read_tokenizer
 
@@ -45,6 +46,7 @@ class SavedModel:
     similarity: str = "cosine"  # what a checkpoint's own library compares its vectors by
     is_checkpoint: bool = False  # of another library, whose numbers it must give
     baselines: dict[str, dict[str, Baseline]] = field(default_factory=dict)  # of each task's blend, by name
+    card: str = ""
 
     @classmethod
     def of(cls, encoder: Encoder, folder: Path, backbone: str) -> "SavedModel":
@@ -76,7 +78,8 @@ class SavedModel:
                 f"{weights_file} is missing or damaged ({error}). Restore it from a copy."
             ) from error
         encoder = _restored(spec, tokenizer, weights, f"The model in {folder}")
-        return cls(folder, spec, encoder, baselines=read_baselines(folder, spec))
+        card = (folder / CARD).read_text("utf-8", "replace") if (folder / CARD).is_file() else ""
+        return cls(folder, spec, encoder, baselines=read_baselines(folder, spec), card=card)
 
     def as_reloaded(self) -> Encoder:
         """The encoder that reading would give, after a `write`."""
@@ -103,24 +106,20 @@ class SavedModel:
 
     def write(self) -> None:
         """Each file is replaced atomically and the spec comes last, so a kill leaves a model that loads."""
+        is_ours = (self.folder / "model.json").exists()  # and so is its README
         weights = {name: each.cpu().contiguous() for name, each in merged_parameters(self.encoder).items()}
         with replacing(self.folder / "model.safetensors") as partial:
             _stream_weights(weights, partial)
         write_text(self.folder / "tokenizer.json", self.encoder.tokenizer.backend.to_str())
         self.trained_on.write(self.folder)
+        if self.card and (is_ours or not (self.folder / CARD).exists()):
+            write_text(self.folder / CARD, self.card)
         self.write_spec()
 
     def write_spec(self) -> None:
         """With the baselines that it names."""
         write_baselines(self.folder, self.baselines)
         write_json(self.folder / "model.json", {"format": MODEL_FORMAT, **self.spec.model_dump(mode="json")})
-
-    def require_cosines(self) -> None:
-        if self.similarity != "cosine":
-            raise SlothError(
-                f"{self.spec.backbone} has similarity_fn_name={self.similarity}, and sloth takes "
-                "cosines. Compare the vectors of `encode` yourself, or train it with backbone.name."
-            )
 
     def calibration(self, task: str) -> Calibration:
         return self.spec.calibration.get(task, UNCALIBRATED)

@@ -112,7 +112,7 @@ def find_any_model(name: str | Path) -> Path:
         return locate(str(path))
     # A typing mistake in runs/NAME is not worth asking the hub about.
     is_path = os.path.lexists(path) or len(path.parts) not in (1, 2) or Path(path.parts[0]).is_dir()
-    return find_model(path) if is_path else locate(presets().get(str(name), path.as_posix()))
+    return find_model(path) if is_path else locate(presets().get(str(name), path.as_posix()), or_saved=True)
 
 
 def read_spec(folder: Path) -> ModelSpec:

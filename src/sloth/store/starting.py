@@ -22,19 +22,23 @@ from sloth.store.opening import Pretrained
 from sloth.store.pretrained import read_pretrained
 from sloth.store.saved import SavedModel, build
 from sloth.store.spec import PretrainedSpec
-from sloth.tasks import kind_named
+from sloth.store.updating import carry_over, earlier_tasks, shared_classes, tell_of_changes
+from sloth.tasks import ClassTask, kind_named
 
 Spec = TypeVar("Spec", bound=ModelSpec)
 
 
 def build_encoder(
-    settings: ModuleSettings, tasks: list[TaskSpec], blueprint: Mapping[str, Any] | None
+    settings: ModuleSettings,
+    tasks: list[TaskSpec],
+    blueprint: Mapping[str, Any] | None,
+    rename: Mapping[str, str] | None = None,
 ) -> Encoder:
     """With a `blueprint`, its weights are new: a Lightning checkpoint is about to replace them."""
     if blueprint:
         encoder = _from_blueprint(settings, tasks, blueprint)
     elif settings.init_from:
-        encoder = _from_saved(settings, tasks, SavedModel.read(settings.init_from))
+        encoder = _from_saved(settings, tasks, SavedModel.read(settings.init_from), rename or {})
     else:
         encoder = _from_pretrained(
             settings, tasks, read_pretrained(locate(settings.backbone.name), settings.backbone.name)
@@ -85,6 +89,7 @@ def _for_run(start: Spec, settings: ModuleSettings, tasks: list[TaskSpec]) -> Sp
         long_texts=long_texts,
         blends={},
         lexicon=None,
+        word_counts={},
         model=settings.model.name,
         architecture=architecture,
         head=settings.head,
@@ -171,13 +176,15 @@ def _load_mlm_head(encoder: Encoder, task: str, pretrained: Pretrained) -> None:
         log.info("The checkpoint has no masked-language head: training a new one, tied to the embeddings.")
 
 
-def _from_saved(settings: ModuleSettings, tasks: list[TaskSpec], saved: SavedModel) -> Encoder:
+def _from_saved(
+    settings: ModuleSettings, tasks: list[TaskSpec], saved: SavedModel, rename: Mapping[str, str]
+) -> Encoder:
     """The saved backbone, and each saved head that would mean the same here."""
     found, name = saved.spec, settings.init_from
     old = _head_keys(found.model, found.head, found.pooling)
     new = _head_keys(settings.model.name, settings.head, settings.pooling)
     other_keys = [f"{key}={show(old.get(key))}" for key in old | new if old.get(key) != new.get(key)]
-    earlier = {task.name: task for task in found.tasks}
+    earlier = earlier_tasks(found, tasks, rename)
     alike = [task.name for task in tasks if task.name in earlier and earlier[task.name].answers_like(task)]
     kept = [] if other_keys else alike
     tasks = [
@@ -196,10 +203,22 @@ def _from_saved(settings: ModuleSettings, tasks: list[TaskSpec], saved: SavedMod
     if start.pipeline:
         encoder.neck.load_state_dict(saved.encoder.neck.state_dict())
     for key in encoder.tasks:
-        if key in kept:
-            encoder.head(key).load_state_dict(saved.encoder.head(key).state_dict())
+        task, before = encoder.tasks[key], earlier.get(key)
+        shared = shared_classes(before, task.spec) if before else {}
+        if before and shared:
+            tell_of_changes(before, task.spec)
+        if before and key in kept:
+            encoder.head(key).load_state_dict(saved.encoder.head(before.name).state_dict())
             log.info(f"{key}: continuing with the head of {name}.")
-        elif key in alike:
+        elif (
+            before
+            and shared
+            and not other_keys
+            and isinstance(task, ClassTask)
+            and carry_over(saved.encoder.head(before.name), encoder.head(key), task, shared)
+        ):
+            log.info(f"{key}: continuing with what the head of {name} knows of {len(shared):,} classes.")
+        elif other_keys and (key in alike or shared):
             log.info(f"{key}: a new head. To keep that of {name}, set {' '.join(other_keys)}.")
         else:
             log.info(f"{key}: a new head, since {name} has none for these labels.")

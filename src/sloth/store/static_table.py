@@ -7,6 +7,7 @@ from torch import Tensor
 from sloth.console import log
 from sloth.nn.encoders import Encoder
 from sloth.store.cache import computed_once
+from sloth.store.hub import without_static
 from sloth.store.identity import config_identity, weights_identity
 
 AT_ONCE = 512
@@ -18,7 +19,7 @@ def distil(encoder: Encoder) -> Tensor:
 
     @torch.no_grad()
     def read_tokens() -> Tensor:
-        log.info(f"Distilling a static table from {encoder.spec.backbone}. It is kept for the next time.")
+        log.info(f"Distilling a static table from {without_static(encoder.spec.backbone)}, once.")
         task, ids = next(iter(encoder.tasks)), np.arange(encoder.backbone.words.num_embeddings)
         batches = (
             encoder.pack(task, [(each,) for each in ids[start : start + AT_ONCE, None]])
@@ -28,6 +29,13 @@ def distil(encoder: Encoder) -> Tensor:
             return torch.cat([encoder.pool(batch) for batch in batches])
 
     vectors = computed_once(read_tokens, "static", weights_identity(encoder.eval()), config_identity(encoder))
-    # Zipf's law, since a vocabulary lists its common tokens first.
-    frequencies = 1 / torch.arange(2, len(vectors) + 2)
-    return (vectors - vectors.mean(0)) * (COMMON / (COMMON + frequencies / frequencies.sum()))[:, None]
+    tokens = map(encoder.tokenizer.backend.id_to_token, range(len(vectors)))
+    return (vectors - vectors.mean(0)) * _weights([(each or "").lstrip("#▁Ġ") for each in tokens])[:, None]
+
+
+def _weights(tokens: list[str]) -> Tensor:
+    """By Zipf's law, since a vocabulary lists common tokens first. BERT's lists its alphabet before those."""
+    is_word = torch.tensor([len(each) > 1 and each[0] not in "[<" for each in tokens])
+    is_character = torch.tensor([len(each) == 1 and each.isalnum() and each not in "aiAI" for each in tokens])
+    frequencies = 1 / (1 + is_word.cumsum(0))
+    return (COMMON / (COMMON + frequencies / frequencies[is_word].sum())).masked_fill(is_character, 1)

@@ -8,12 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from sloth.console import log
-from sloth.errors import SlothError, setting
+from sloth.errors import SlothError, setting, suggest
 from sloth.tables import records
 from sloth.tables.cells import MAX_CELL_CHARS, is_sequence
 from sloth.tables.delimited import read_delimited
 from sloth.tables.input_file import InputFile
 from sloth.tables.labelling_tools import is_fasttext, read_fasttext, with_prodigy_answers
+from sloth.tables.names import name_key
 from sloth.tables.parquet import read_parquet
 from sloth.tables.spreadsheets import read_spreadsheet, sheet_names
 from sloth.tables.table import DETECT, ReadOptions, Row, Source, Table, count_of
@@ -40,7 +41,15 @@ def open_table(source: Source, options: ReadOptions = DETECT) -> Table:
     table = _read_file(source, options) if isinstance(source, str | os.PathLike) else _read_object(source)
     for note in table.notes:
         log.info(f"{table.name}: {note}.")
-    return records.with_nested_fields(with_prodigy_answers(table))
+    table = records.with_nested_fields(with_prodigy_answers(table))
+    if options.id is None:
+        return table
+    place = next(
+        (at for at, name in enumerate(table.columns) if name_key(name) == name_key(options.id)), None
+    )
+    if place is None and options.needs_id:
+        raise SlothError(f"{table.name} has no column {options.id}. {suggest(options.id, table.columns)}")
+    return replace(table, ids=place)
 
 
 def names_in(path: str | Path, options: ReadOptions = DETECT) -> set[str]:

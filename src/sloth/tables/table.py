@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sloth.console import log
@@ -30,6 +30,8 @@ class ReadOptions:
     decimal: str | None = None
     sheet: str | int | None = None
     missing: Sequence[str] | None = None  # the labels that mean "no label"
+    id: str | None = None  # the column of ids
+    needs_id: bool = True  # whether a file must have that column
     unescape: bool = True  # whether `'=1` in CSV is `=1`, as sloth writes it
 
     def __post_init__(self) -> None:
@@ -37,6 +39,9 @@ class ReadOptions:
             object.__setattr__(self, "missing", [self.missing])
         if self.decimal not in (None, ".", ",", "point", "comma"):
             raise SlothError(f"The decimal mark is point or comma, not {self.decimal!r}.")
+
+    def for_another_file(self) -> "ReadOptions":
+        return replace(self, needs_id=False)
 
     @property
     def decimal_mark(self) -> str | None:
@@ -52,6 +57,16 @@ class Additions(NamedTuple):
     columns: Sequence[str]
     rows: Iterable[Row]  # one for each row of the table
     renamed: Mapping[str, str]  # new names for those of the table's columns that would be hidden
+
+    @classmethod
+    def beside(cls, table: "Table", columns: Sequence[str], rows: Iterable[Row]) -> "Additions":
+        own = table.own_columns
+        hidden, prefix = [name for name in own if name in columns], "input_"
+        while any(prefix + name in own for name in hidden):  # one for all, so that they still pair up
+            prefix += "input_"
+        for name in hidden:
+            log.info(f"The file has a column {name} already; it is kept as {prefix + name}.")
+        return cls(columns, rows, {name: prefix + name for name in hidden})
 
 
 class Original(NamedTuple):
@@ -75,6 +90,7 @@ class Table:
     doubts: list[str] = field(default_factory=list)  # those notes that the user should check
     labels: Sequence[str] = ()  # the columns that hold labels, where the format says so
     answers: int | None = None  # the column that says whether a row's label was accepted
+    ids: int | None = None  # the column of ids, where the user has named it
     nested: int = 0  # how many of the last columns only repeat a field from inside another
     original: Original | None = None
 

@@ -182,6 +182,8 @@ def judge(collection: Collection, found: Sequence[Hits]) -> Judged:
         str(query): {str(place): max(grade, 0) for place, grade in own.items()}
         for query, own in enumerate(collection.grades)
     }
+    for query, grades in enumerate(collection.lost):
+        judgements[str(query)] |= {f"lost {number}": max(grade, 0) for number, grade in enumerate(grades)}
     names = {
         ir_measures.nDCG @ 10: "ndcg@10",
         ir_measures.RR: "mrr",

@@ -6,6 +6,7 @@ from time import monotonic
 from typing import Any
 
 import pytorch_lightning as pl
+import torch
 from pytorch_lightning.callbacks import Timer
 
 from sloth.console import log
@@ -67,7 +68,8 @@ class OnTime(pl.Callback):
             return
         left = min((1 - SPARE) * (timer.time_remaining() or 0) for timer in self.timers)
         fitting = step + int(max(left, 0) * (step - self.first[0]) / max(now - self.first[1], 1e-9))
-        steps = trainer.strategy.broadcast(min(fitting, self.planned))
+        own = torch.tensor(min(fitting, self.planned), device=trainer.strategy.root_device)
+        steps = int(trainer.strategy.reduce(own, reduce_op="min"))
         trainer.fit_loop.epoch_loop.max_steps = steps
         for config in trainer.lr_scheduler_configs:
             if isinstance(config.scheduler, Schedule):

@@ -8,21 +8,26 @@ import numpy as np
 
 from sloth.analysis.report import write_report
 from sloth.console import log
+from sloth.data.drift import WordCounts
 from sloth.data.examples import Dataset, Examples, TaskSpec, plain
 from sloth.data.legibility import Lexicon
 from sloth.data.scores import Scores, overall
 from sloth.data.tokenizer import characters_in
 from sloth.datasets.from_settings import sample_rows
 from sloth.evaluation import describe_dev_sets, evaluate
-from sloth.evaluation.rows import write_test_predictions
+from sloth.evaluation.against import compare_answers, renamed
+from sloth.evaluation.rows import RowEvaluation, write_test_predictions
 from sloth.inference.predictor import Predictor, Reading
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.own_parts import add_metrics
 from sloth.model import Model
 from sloth.runs.folder import RunFolder
 from sloth.runs.reading import SAVED_FILES
+from sloth.search.lexical import language_code
+from sloth.settings import Settings, trusting_code
 from sloth.store.card import write_card
 from sloth.store.spec import find_model, read_spec
+from sloth.store.updating import earlier_tasks, shared_classes
 from sloth.tasks import make_task
 from sloth.training.floor import Floor, HeldReading
 
@@ -57,7 +62,16 @@ def write_results(
         (tuned,) = Model.open([folder.path], device).predictors
         model, readings = _complete(folder, tuned, floor, dev_sets, datasets, held)
         add_metrics(model.predictors[0].encoder.tasks, floor.settings)
-        _score_dev(folder, model, dev_sets, datasets, readings, held.folds if held else None, untouched or {})
+        _score_dev(
+            folder,
+            model,
+            dev_sets,
+            datasets,
+            readings,
+            held.folds if held else None,
+            untouched or {},
+            floor.settings,
+        )
         folder.update(**_measure(model, datasets[0]))
         test_scores = {
             given.task.name: scores
@@ -67,7 +81,8 @@ def write_results(
         }
         if test_scores:
             folder.update(test=test_scores)
-    write_card(folder.path)
+    texts = [text for row in sample_rows(datasets[0].train, 500).texts for text in row]
+    write_card(folder.path, language_code(texts))
     folder.update(status="finished")
     (folder.path / "error.txt").unlink(missing_ok=True)
     try:
@@ -100,6 +115,9 @@ def _complete(
             read_spec(find_model(floor.settings.init_from)).lexicon if floor.settings.init_from else None
         )
         saved.spec.lexicon = Lexicon.of(texts, saved.encoder.tokenizer, earlier)
+    for name in dict.fromkeys(each.task.name for each in datasets):
+        rows = [row for each in datasets if each.task.name == name for row in each.train.texts]
+        saved.spec.word_counts[name] = WordCounts.of(rows)
     if saved is not tuned.saved:
         saved.write()
     return Model([tuned if saved is tuned.saved else Predictor(saved)]), readings
@@ -113,17 +131,40 @@ def _score_dev(
     readings: Mapping[str, Reading],
     folds: int | None,
     untouched: Mapping[str, Scores],
+    settings: Settings,
 ) -> None:
     seen = None if folds else {plain(text) for each in datasets for row in each.train.texts for text in row}
-    scores = {}
+    scores, updates = {}, {}
     for name, dev in ((spec.name, dev) for spec, dev in dev_sets.items()):
         reading = readings.get(name)
         found = evaluate(model, dev, name, calibrate=True, reading=reading, untouched=untouched.get(name))
         found.write(folder.path, "dev", seen)
         scores[name] = found.scores | ({"folds": folds} if folds else {})
+        if isinstance(found, RowEvaluation) and (update := _against_the_start(found, settings)):
+            updates[name] = update
     model.predictors[0].saved.write_spec()
+    if updates:
+        folder.update(update=updates)
     if scores:
         folder.update(dev=scores, overall=overall(scores))
+
+
+def _against_the_start(found: RowEvaluation, settings: Settings) -> Scores | None:
+    """Each class before and after, where a run goes on from a model that has some of them."""
+    if not (settings.init_from and found.spec.classes and settings.dataset.is_users):
+        return None
+    start, rename = read_spec(find_model(settings.init_from)), settings.dataset.rename or {}
+    before = earlier_tasks(start, [found.spec], rename if len(start.tasks) == 1 else {}).get(found.spec.name)
+    if not (before and shared_classes(before, found.spec)):
+        return None
+    with trusting_code(settings.trust_code):
+        earlier = Model.open([settings.init_from], str(found.ensemble.members[0].encoder.device)).ensemble(
+            before.name
+        )
+    rows, answers = found.examples, earlier.decode(earlier.estimate(found.examples.texts).estimates)
+    return compare_answers(found.task, rows, found.task.name(found.choices), renamed(answers, rename)) | {
+        "broke": []
+    }
 
 
 def _measure(model: Model, dataset: Dataset) -> dict[str, float]:

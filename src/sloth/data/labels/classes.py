@@ -103,8 +103,8 @@ def negative_first(first: Class, second: Class) -> tuple[Class, Class]:
     return first, second
 
 
-def match_classes(column: LabelColumn, classes: Sequence[Class]) -> dict[str, Class]:
-    """The class of each label, among those of a task."""
+def match_classes(column: LabelColumn, classes: Sequence[Class], refuses: bool = True) -> dict[str, Class]:
+    """The class of each label, among those of a task. Unless it `refuses` one, that is left out."""
     names = {label: JOINER.join(sorted(label_texts(label) or ())) for label in classes}
     # The task's classes are read as the file's labels are, so that both have one idea of a number.
     typed = {name for label, name in names.items() if not isinstance(label, str)}
@@ -125,6 +125,8 @@ def match_classes(column: LabelColumn, classes: Sequence[Class]) -> dict[str, Cl
     unused = {label: own_numbers.get(name) for label, name in names.items() if label not in firsts}
     for text in [text for text in column.counts if text not in matched]:
         fitting = [label for label, number in unused.items() if text in numbers and number == numbers[text]]
+        if len(fitting) != 1 and not (refuses or text in column.listed):
+            continue
         if len(fitting) != 1:
             raise _no_class(column, text, classes)
         column.table.doubt(f"took {text} for the class {fitting[0]}")

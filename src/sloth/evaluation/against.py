@@ -1,0 +1,116 @@
+"""Is the new model better? Two models on the same rows, with the rows that changed."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from sloth.analysis.intervals import resampled, scorer
+from sloth.data.examples import Examples, Label, LabelSet, classes_in, for_python
+from sloth.data.scores import RANKING_METRICS, Scores, are_right
+from sloth.errors import SlothError
+from sloth.evaluation import Evaluation
+from sloth.evaluation.queries import QueryEvaluation
+from sloth.evaluation.rows import RowEvaluation
+from sloth.tables import cell_text
+from sloth.tasks import Task
+
+ROUNDING = 1e-6
+FURTHER_OFF = 0.2  # of the scale: how much a score must lose to count as broken
+
+
+def compare_models(new: Evaluation, old: Evaluation, rename: Mapping[str, str]) -> Scores:
+    """`rename` is the old model's. A row of a class that a model lacks counts against it."""
+    if isinstance(new, QueryEvaluation) and isinstance(old, QueryEvaluation):
+        metric, (ids, texts) = new.scores["metric"], new.judged.collection.queries
+        after, before = (each.judged.values[metric] for each in (new, old))
+        rows = Examples(ids, [(text,) for text in texts], [1.0] * len(ids))
+        return _paired(metric, after, after, before, None) | _changes(
+            rows, after.tolist(), before.tolist(), after - before
+        )
+    if not (isinstance(new, RowEvaluation) and isinstance(old, RowEvaluation)) or _kind(new) != _kind(old):
+        raise SlothError("The two models answer different kinds of task, so they cannot be compared.")
+    (rows, ours), (their_rows, theirs) = _answered(new), _answered(old)
+    earlier = dict(zip(their_rows.ids, renamed(theirs, rename), strict=True))
+    both = [row for row, name in enumerate(rows.ids) if name in earlier]
+    return compare_answers(
+        new.task, rows.take(both), [ours[row] for row in both], [earlier[rows.ids[row]] for row in both]
+    )
+
+
+def compare_answers(task: Task, rows: Examples, new: Sequence[Label], old: Sequence[Label]) -> Scores:
+    spec, columns = task.spec, (rows.labels or [], new, old)
+    met = (each for column in columns for label in column for each in classes_in(label))
+    classes = list(dict.fromkeys(map(cell_text, (*spec.classes, *met)))) if spec.classes else []
+    truth, after, before = (_as_array(column, classes, task.has_sets) for column in columns)
+    if classes:
+        gains = are_right(truth, after).astype(float) - are_right(truth, before)
+    else:
+        gains = (abs(before - truth) - abs(after - truth)) / (spec.high - spec.low)
+    metric = "macro_f1" if task.metric in RANKING_METRICS else task.metric
+    found = _paired(metric, truth, after, before, len(classes) or None) | _changes(rows, new, old, gains)
+    return found | ({"per_class": _f1_by_class(classes, truth, before, after)} if classes else {})
+
+
+def renamed(labels: Sequence[Label], rename: Mapping[str, str]) -> list[Label]:
+    names = ([rename.get(cell_text(each), each) for each in classes_in(label)] for label in labels)
+    return [
+        LabelSet(own) if isinstance(label, LabelSet) else own[0]
+        for label, own in zip(labels, names, strict=True)
+    ]
+
+
+def _kind(found: RowEvaluation) -> tuple[bool, bool]:
+    return found.task.has_classes, found.task.has_sets
+
+
+def _answered(found: RowEvaluation) -> tuple[Examples, list[Label]]:
+    """The rows of unknown classes too, and what `predict` answers."""
+    rows, answers = found.examples, found.ensemble.decode(found.answers.estimates)
+    if found.unknown and found.unknown_answers:
+        more, answers = found.unknown, answers + found.ensemble.decode(found.unknown_answers.estimates)
+        rows = Examples(rows.ids + more.ids, rows.texts + more.texts, [*found.labels, *(more.labels or [])])
+    return rows, answers
+
+
+def _paired(
+    metric: str, truth: np.ndarray, after: np.ndarray, before: np.ndarray, classes: int | None
+) -> Scores:
+    scorers = [scorer(metric, truth, each, classes) for each in (after, before)]
+    new, old = (float(np.nan_to_num(each(np.ones((1, len(truth)))))[0]) for each in scorers)
+    draws = np.nan_to_num(resampled(scorers, len(truth)))
+    low, high = np.percentile(draws[:, 0] - draws[:, 1], [2.5, 97.5]).tolist()
+    verdict = "worse" if high < -ROUNDING else "better" if low > ROUNDING else "within noise"
+    found = {"metric": metric, "rows": len(truth), "old": old, "new": new, "difference": new - old}
+    return found | {"interval": [low, high], "verdict": verdict}
+
+
+def _changes(rows: Examples, new: Sequence[Label], old: Sequence[Label], gains: np.ndarray) -> Scores:
+    columns = {"label": rows.labels or [], "old": old, "new": new}
+    broke = [
+        {"id": rows.ids[row], "text": list(rows.texts[row])}
+        | {name: for_python(own[row]) for name, own in columns.items()}
+        for row in np.argsort(gains, kind="stable")[: np.count_nonzero(gains <= -FURTHER_OFF)]
+    ]
+    return {"fixed": int((gains >= FURTHER_OFF).sum()), "broke": broke}
+
+
+def _as_array(labels: Sequence[Label], classes: list[str], has_sets: bool) -> np.ndarray:
+    places = {name: place for place, name in enumerate(classes)}
+    if not has_sets:
+        return np.array([places[cell_text(label)] for label in labels] if classes else labels)
+    marks = np.zeros((len(labels), len(classes)), bool)
+    for row, label in enumerate(labels):
+        marks[row, [places[cell_text(each)] for each in classes_in(label)]] = True
+    return marks
+
+
+def _f1_by_class(classes: list[str], truth: np.ndarray, *answers: np.ndarray) -> dict[str, Scores]:
+    def marks(array: np.ndarray, place: int) -> np.ndarray:
+        return array == place if array.ndim == 1 else array[:, place]
+
+    found = {}
+    for place, name in enumerate(classes):
+        real, chosen = marks(truth, place), [marks(each, place) for each in answers]
+        old, new = (float(2 * (real & each).sum() / max(real.sum() + each.sum(), 1)) for each in chosen)
+        found[name] = {"rows": int(real.sum()), "old": old, "new": new}
+    return found

@@ -1,0 +1,145 @@
+"""scikit-learn estimators. X is a list or Series of texts, a list of pairs, or a DataFrame."""
+
+import re
+from collections.abc import Mapping
+from contextlib import nullcontext
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin
+from sklearn.utils import Tags, assert_all_finite, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+
+import sloth
+from sloth.console import silenced
+from sloth.data.examples import plain
+from sloth.datasets.arrays import as_columns
+
+ONLY_THE_MODEL = {"wandb.mode": "disabled", "trainer.enable_checkpointing": False}
+
+
+class _OfTexts(BaseEstimator):
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.one_d_array, tags.input_tags.two_d_array = True, True, False
+        return tags
+
+
+class _Trained(_OfTexts):
+    """None leaves a choice to sloth. `config` takes other keys of `sloth.fit`, whose result is `model_`."""
+
+    def __init__(
+        self,
+        backbone: str = "auto",
+        *,
+        max_epochs: int | None = None,
+        lr: float | None = None,
+        batch_size: int | None = None,
+        budget: str | None = None,
+        config: Mapping[str, Any] | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.backbone, self.max_epochs, self.lr, self.batch_size = backbone, max_epochs, lr, batch_size
+        self.budget, self.config, self.random_state, self.verbose = budget, config, random_state, verbose
+
+    def _fit(self, rows: Any, labels: list, kind: str) -> None:
+        check_consistent_length(rows, labels)
+        is_seed = isinstance(self.random_state, int)
+        keys = {
+            "backbone": self.backbone,
+            "trainer.max_epochs": self.max_epochs,
+            "optim.lr": self.lr,
+            "batch_size": self.batch_size,
+            "budget": self.budget,
+            "seed": self.random_state if is_seed else check_random_state(self.random_state).randint(2**31),
+        }
+        keys = {key: value for key, value in keys.items() if value is not None} | ONLY_THE_MODEL
+        keys |= {"dataset.kind": kind, "dataset.missing": []}
+        with TemporaryDirectory(prefix="sloth-") as folder, nullcontext() if self.verbose else silenced():
+            self.model_ = sloth.fit(rows, y=labels, **keys | {"output_dir": folder} | dict(self.config or {}))
+            _ = self.model_.predictors[0].saved.trained_on  # read while the folder is there, for `save`
+        self._columns = list(as_columns(rows))
+
+    def _rows(self, rows: Any) -> dict[str, list]:
+        """Columns that have no names are taken in the order of `fit`'s."""
+        check_is_fitted(self)
+        columns = as_columns(rows)
+        if (
+            not hasattr(rows, "columns")
+            and len(columns) == len(self._columns)
+            and "text" in next(iter(columns))
+        ):
+            return dict(zip(self._columns, columns.values(), strict=True))
+        return columns
+
+
+class SlothClassifier(ClassifierMixin, _Trained):
+    __doc__ = _Trained.__doc__
+
+    def fit(self, X: Any, y: Any) -> Self:
+        check_classification_targets(y := column_or_1d(y, warn=True))
+        self.classes_, places = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("A classifier needs two classes or more, and y has only one class.")
+        # Names tell a model with few rows something. A number keeps apart those that a file would not.
+        names = [" ".join(re.findall(r"[^\W_]+", str(label))) for label in self.classes_]
+        are_words = len(set(map(plain, names))) == len(names) and all(
+            re.match(r"[^\W\d]{3}", each) for each in names
+        )
+        are_words = are_words and not {*map(plain, names)} & {"true", "false", "yes", "none", "null", "nan"}
+        self._labels = names if are_words else list(range(len(names)))
+        self._fit(X, [self._labels[place] for place in places], "binary" if len(names) == 2 else "multiclass")
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Calibrated, in the order of `classes_`."""
+        rows = self._rows(X)
+        found = dict(zip(self.model_.classes(), self.model_.predict_proba(rows).T, strict=True))
+        return np.column_stack([found[label] for label in self._labels])
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class. `model_.predict` uses the threshold that sloth has fitted."""
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]
+
+
+class SlothRegressor(RegressorMixin, _Trained):
+    __doc__ = _Trained.__doc__
+
+    def fit(self, X: Any, y: Any) -> Self:
+        assert_all_finite(y := column_or_1d(y, dtype=float, warn=True), input_name="y")
+        self._fit(X, y.tolist(), "regression")
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        rows = self._rows(X)
+        return np.array(self.model_.predict(rows))
+
+
+class SlothEmbedder(TransformerMixin, _OfTexts):
+    """The vectors of a preset, hub id or siamese model, as it is. Those of several columns are joined."""
+
+    def __init__(
+        self, backbone: str = "minilm", *, normalize: bool | None = None, device: str | None = None
+    ) -> None:
+        self.backbone, self.normalize, self.device = backbone, normalize, device
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self.model_, self._columns = sloth.load(self.backbone, device=self.device), list(as_columns(X))
+        self._width = self.model_.embedder().width
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        columns = as_columns(X)
+        if len(columns) != len(self._columns):
+            raise ValueError(f"X has {len(columns)} columns, and fit had {len(self._columns)}.")
+        names = self._columns if set(columns) == set(self._columns) else columns
+        return np.hstack([self.model_.encode(columns[name], normalize=self.normalize) for name in names])
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        check_is_fitted(self)
+        return np.array([f"{name}_{place}" for name in self._columns for place in range(self._width)], object)
