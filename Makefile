@@ -23,7 +23,7 @@ test: $(VENV)/installed-dev
 test-slow: $(VENV)/installed-dev  ## real processes, real data, a browser and packaging
 	$(BIN)/pytest $(PARALLEL) -m slow
 
-gpu-check: $(VENV)/installed
+gpu-check: $(VENV)/installed  ## experiments/gpu.py adds the benchmark and the docs' tables
 	$(BIN)/python experiments/gpu_check.py
 
 # In an environment of its own: smart-pytorch brings NumPy stubs that mislead mypy.

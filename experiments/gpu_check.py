@@ -1,5 +1,9 @@
-"""`make gpu-check`: checks the GPU paths on a random BERT and the sample data. Needs no network."""
+"""`make gpu-check`: checks the GPU paths on random backbones and the sample data. Needs no network.
 
+With `--cpu` it runs those checks that a CPU can.
+"""
+
+import argparse
 import gc
 import os
 import subprocess
@@ -12,6 +16,7 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+from unittest import mock
 
 import torch
 from random_backbone import write_random_backbone
@@ -20,12 +25,17 @@ from rich.table import Table
 import sloth
 from sloth.console import stderr, stdout
 from sloth.datasets.catalog import load_named
+from sloth.files import write_json
 from sloth.losses import Step
 from sloth.losses.adversarial import Adversarial
+from sloth.nn import attention
+from sloth.nn.bert import Compiled, Layer
 from sloth.runs.reading import Run
 from sloth.store.saved import SavedModel
 
 Result = tuple[str, bool]  # what was measured, and whether it passes
+ON_A_CPU = "--cpu" in sys.argv
+STEPS = 40 if ON_A_CPU else 300
 
 
 def keys(run: Path) -> dict[str, Any]:
@@ -33,18 +43,45 @@ def keys(run: Path) -> dict[str, Any]:
         "backbone.name": run.parent / "backbone",
         "output_dir": run,
         "reg": "smart",
-        "trainer.accelerator": "gpu",
-        "trainer.max_steps": 300,
-        "trainer.check_val_every_n_epoch": 3,
+        "trainer.accelerator": "cpu" if ON_A_CPU else "gpu",
+        "trainer.max_steps": STEPS,
+        "trainer.log_every_n_steps": STEPS // 20,
+        "trainer.check_val_every_n_epoch": 99 if ON_A_CPU else 3,
+        **({"optim.lr": 2e-3, "dataset.limit": 32} if ON_A_CPU else {}),
         "wandb.mode": "disabled",
     }
 
 
-def check_training(run: Path, more: dict[str, Any]) -> Result:
-    sloth.fit(**keys(run) | more)
+def check_training(run: Path, more: dict[str, Any], rows: list | None = None) -> Result:
+    sloth.fit(rows, rows, **keys(run) | more)
     losses = [loss for _, loss in Run.read(run).history["loss/total"]]
     first, last = fmean(losses[:3]), fmean(losses[-3:])
     return f"loss {first:.2f} to {last:.2f} (must fall by a third)", last < first * 2 / 3
+
+
+def check_flash(run: Path, more: dict[str, Any]) -> Result:
+    with mock.patch.object(attention, "flash_attend", wraps=attention.flash_attend) as flash:
+        measured, has_learnt = check_training(run, more)
+    return f"{flash.call_count:,} calls; {measured}", has_learnt and flash.call_count >= STEPS
+
+
+def check_compile(run: Path) -> Result:
+    measured, has_learnt = check_training(run, {"compile": True, "reg": "none"})
+    compiled = Compiled(Layer.after_attention)
+    return measured, has_learnt and compiled.chosen is not compiled.plain
+
+
+def made_up_rows() -> dict[str, tuple[dict[str, Any], list]]:
+    """For each further kind of run, its keys and its rows."""
+    moods, pairs = load_named("sentiment").train, load_named("paraphrase").train
+    texts = [(text, label) for (text,), label in zip(moods.texts, moods.labels or [], strict=True)]
+    matches = [row for row, label in zip(pairs.texts, pairs.labels or [], strict=True) if label]
+    tags = [(text, [label, "long" if len(text) > 50 else "short"]) for text, label in texts]
+    return {
+        "ranking": ({"dataset.kind": "ranking", "reg": "none"}, matches),
+        "multi-label": ({"dataset.kind": "multilabel"}, tags),
+        "windows": ({"long_texts": "windows", "max_length": 12}, texts),
+    }
 
 
 def similarity_step(run: Path, device: str) -> Step:
@@ -89,7 +126,7 @@ def check_ascent(run: Path, precision: torch.dtype) -> Result:
 
 
 def check_resume(whole: Path, resumed: Path) -> Result:
-    exact = {"trainer.deterministic": True, "checkpoint.every_n_steps": 25}
+    exact = {"trainer.deterministic": True, "checkpoint.every_n_steps": STEPS // 10}
     overrides = [f"{key}={value}" for key, value in (keys(resumed) | exact).items()]
     process = subprocess.Popen([sys.executable, "-m", "sloth.train", *overrides], stderr=subprocess.DEVNULL)
     while process.poll() is None and not (resumed / "checkpoints" / "previous.ckpt").exists():
@@ -119,37 +156,49 @@ def check_out_of_memory(run: Path) -> Result:
 
 
 def checks(root: Path) -> Iterator[tuple[str, Callable[[], Result]]]:
+    modern = {"backbone.name": root / "modernbert"}
+    for name, (more, rows) in made_up_rows().items():
+        yield name, partial(check_training, root / name, more | {"baselines": "none"}, rows)
+    yield "SIGKILL and resume, with SMART", partial(check_resume, root / "whole", root / "resumed")
+    devices = 2 if ON_A_CPU else min(torch.cuda.device_count(), 2)
+    ddp = {"trainer.devices": devices, "trainer.strategy": "ddp", "backbone.activation_checkpointing": True}
+    yield (
+        f"DDP in {devices} processes, SMART and MNRL",
+        partial(check_training, root / "ddp", ddp | {"aux": "mnrl"}),
+    )
+    yield "torch.compile", partial(check_compile, root / "compiled")
+    if ON_A_CPU:
+        yield "ModernBERT", partial(check_training, root / "modern", modern)
+        return
+    yield "ModernBERT, with flash attention", partial(check_flash, root / "modern", modern)
     for model, precision in [("cross", "bf16-mixed"), ("sbert", "16-mixed")]:
         run, more = root / model, {"model": model, "trainer.precision": precision}
-        yield f"{model}, SMART, {precision}", partial(check_training, run, more)
+        yield f"{model}, SMART, {precision}, with flash attention", partial(check_flash, run, more)
         yield f"{model}, GPU against CPU: outputs", partial(check_outputs, run)
         yield f"{model}, GPU against CPU: gradients", partial(check_gradients, run, torch.float32, 1e-4)
     run = root / "cross"
     yield "bf16 against CPU fp32: gradients", partial(check_gradients, run, torch.bfloat16, 0.05)
     yield "ascent direction, bf16 against fp32", partial(check_ascent, run, torch.bfloat16)
     yield "ascent direction, fp16 against fp32", partial(check_ascent, run, torch.float16)
-    yield "SIGKILL and resume, with SMART", partial(check_resume, root / "whole", root / "resumed")
-    devices = min(torch.cuda.device_count(), 2)
-    ddp = {"trainer.devices": devices, "trainer.strategy": "ddp", "backbone.activation_checkpointing": True}
-    yield (
-        f"DDP on {devices} GPU, SMART and MNRL",
-        partial(check_training, root / "ddp", ddp | {"aux": "mnrl"}),
-    )
     yield "out of memory gives advice", partial(check_out_of_memory, root / "memory")
 
 
 def main() -> None:
-    if not torch.cuda.is_available():
-        sys.exit("error: torch sees no CUDA GPU, so there is nothing to check. `make test` covers the CPU.")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cpu", action="store_true")
+    parser.add_argument("-o", "--output", type=Path, help="a file for the table, as JSON")
+    output = parser.parse_args().output
+    if not (ON_A_CPU or torch.cuda.is_available()):
+        sys.exit("error: torch sees no CUDA GPU. With --cpu, this runs the checks that need none.")
     os.environ |= {"HF_HUB_OFFLINE": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}  # the second, for exact sums
     stderr.quiet = True
     started = time.perf_counter()
-    table = Table(
-        "check", "measured", "result", title=f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
-    )
-    passed = []
+    machine = f"{'CPU' if ON_A_CPU else torch.cuda.get_device_name()}, torch {torch.__version__}"
+    table, passed, rows = Table("check", "measured", "result", title=machine), [], []
     with tempfile.TemporaryDirectory() as scratch:
-        write_random_backbone(Path(scratch) / "backbone", hidden=256, layers=4)
+        size = {"hidden": 64, "layers": 2} if ON_A_CPU else {"hidden": 256, "layers": 4}
+        write_random_backbone(Path(scratch) / "backbone", **size)
+        write_random_backbone(Path(scratch) / "modernbert", **size, family="modernbert")
         for name, check in checks(Path(scratch)):
             try:
                 measured, is_good = check()
@@ -157,7 +206,10 @@ def main() -> None:
                 traceback.print_exc()
                 measured, is_good = f"{type(error).__name__}: {error}"[:200], False
             print(f"{time.perf_counter() - started:4.0f} s  {name}: {measured}", file=sys.stderr)
-            table.add_row(name, measured, "ok" if is_good else "FAILED")
+            rows.append({"check": name, "measured": measured, "result": "ok" if is_good else "FAILED"})
+            table.add_row(*rows[-1].values())
+            if output:
+                write_json(output, {"machine": machine, "rows": rows})
             passed.append(is_good)
     stdout.print(table)
     stdout.print(f"{sum(passed)} of {len(passed)} checks passed in {time.perf_counter() - started:.0f} s.")

@@ -1,4 +1,4 @@
-"""A BERT checkpoint with random weights, for checks and benchmarks on machines with no network."""
+"""A checkpoint with random weights, for checks and benchmarks on machines with no network."""
 
 import re
 import string
@@ -7,14 +7,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import torch
-from transformers import BertConfig, BertModel
+from transformers import AutoConfig, AutoModel
 
 from sloth.datasets.catalog import SAMPLE_DIR
 
 VOCABULARY_SIZE = 30522
 
 
-def write_random_backbone(folder: Path, hidden: int, layers: int, texts: Iterable[str] = ()) -> None:
+def write_random_backbone(
+    folder: Path, hidden: int, layers: int, texts: Iterable[str] = (), family: str = "bert"
+) -> None:
     """With BERT's vocabulary size. Its words are those of `texts`, or of the sample data."""
     text = " ".join(texts) or " ".join(
         file.read_text(encoding="utf-8") for file in sorted(SAMPLE_DIR.glob("*.csv"))
@@ -28,7 +30,11 @@ def write_random_backbone(folder: Path, hidden: int, layers: int, texts: Iterabl
 
     torch.manual_seed(0)
     shape = {"hidden_size": hidden, "intermediate_size": 4 * hidden, "num_attention_heads": hidden // 64}
-    BertModel(BertConfig(vocab_size=VOCABULARY_SIZE, num_hidden_layers=layers, **shape)).save_pretrained(
-        folder
-    )
+    if family == "modernbert":  # with a window that the sample's texts go beyond
+        shape |= {"local_attention": 8} | dict.fromkeys(
+            (f"{role}_token_id" for role in ("pad", "bos", "eos", "cls", "sep")), 0
+        )
+    config = AutoConfig.for_model(family, vocab_size=VOCABULARY_SIZE, num_hidden_layers=layers, **shape)
+    AutoModel.from_config(config).save_pretrained(folder)
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "BertTokenizer"}', encoding="utf-8")
     (folder / "vocab.txt").write_text("\n".join(vocabulary), encoding="utf-8")

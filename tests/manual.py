@@ -34,7 +34,7 @@ PRELOADED = [
     "sloth.inference.runtime.bert_graph",
     "sloth.training.results",
     "sloth.training.trainer",
-    "sklearn.metrics",
+    "sklearn.linear_model",
     "torch._dynamo",
 ]
 CHEAPER = {"backbone=roberta-base": "backbone=bert-tiny", "seed=0,1,2": "seed=0,1"}

@@ -218,6 +218,14 @@ def check_from_an_idea(reader):
     assert "penalty" in Path("table.tex").read_text(encoding="utf-8")
 
 
+def check_from_no_labels(reader):
+    first, second = ({row["id"] for row in rows(Path(f"round{number}.csv"))} for number in (1, 2))
+    assert len(first | second) == 60 and all(row["because"] for row in rows(Path("predictions.csv"))[:5])
+    assert "mixed" in metrics(Path("runs/third"))["update"]["file"]["per_class"]
+    assert any("chosen" in out for out in reader.printed.values() if out)
+    assert "accuracy went from" in reader.printed[[*reader.printed][-1]]
+
+
 def check_lightning(reader):
     logged = rows(Path("logs/lightning_logs/version_0/metrics.csv"))
     *during, validated = (float(row["dev/overall"]) for row in logged if row["dev/overall"])
@@ -251,6 +259,7 @@ CHECKS = {
     "extending.md": check_extending,
     "from-a-file.md": check_from_a_file,
     "from-an-idea.md": check_from_an_idea,
+    "from-no-labels.md": check_from_no_labels,
     "lightning.md": check_lightning,
     "search.md": check_search,
     "serving.md": check_serving,

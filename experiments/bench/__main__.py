@@ -79,7 +79,7 @@ def describe_machine(device: str) -> dict[str, Any]:
         "cpu": f"{cpu[1] if cpu else platform.processor()}, {torch.get_num_threads()} threads",
         "gpu": torch.cuda.get_device_name() if device == "cuda" else None,
         "matrix_gflops": round(matrix_rate(device) / 1e9),
-        **{name: metadata.version(name) for name in LIBRARIES},
+        **{each.name: each.version for each in metadata.distributions() if each.name in LIBRARIES},
     }
 
 

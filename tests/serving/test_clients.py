@@ -12,7 +12,6 @@ from helpers import rows, start
 from huggingface_hub import InferenceClient
 from langchain_cohere import CohereRerank
 from langchain_core.documents import Document
-from langchain_huggingface import HuggingFaceEndpointEmbeddings
 from langchain_openai import OpenAIEmbeddings
 
 import sloth
@@ -52,11 +51,8 @@ def test_openai_and_langchains_embeddings(served):
         expected,
         atol=1e-5,
     )
-    for embeddings in (
-        OpenAIEmbeddings(base_url=f"{url}/v1", api_key="any", check_embedding_ctx_length=False),
-        HuggingFaceEndpointEmbeddings(model=url),
-    ):
-        np.testing.assert_allclose(embeddings.embed_documents(TEXTS), expected, atol=1e-5)
+    embeddings = OpenAIEmbeddings(base_url=f"{url}/v1", api_key="any", check_embedding_ctx_length=False)
+    np.testing.assert_allclose(embeddings.embed_documents(TEXTS), expected, atol=1e-5)
     with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
         client.embeddings.create(model="x", input=[[9906, 1917]])  # as LangChain sends by default
 

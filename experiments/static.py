@@ -1,0 +1,86 @@
+"""The static backbone against MiniLM and model2vec, distilled from the same encoder.
+
+python experiments/static.py DATA_DIR -o experiments/results/static.json
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+from model2vec.distill import distill
+from model2vec.train import StaticModelForClassification
+from sklearn.metrics import f1_score
+
+import sloth
+from sloth.files import write_json
+from sloth.store.hub import locate, presets
+
+SETS = [
+    "banking77",
+    *(f"everyday/en-{name}" for name in ("irony", "offensive", "subjectivity", "films-long")),
+]
+
+
+def rows_a_second(answers: dict[str, Callable[[], Any]], rows: int) -> dict[str, float]:
+    """The best of five turns."""
+    times: dict[str, list[float]] = {name: [] for name in answers}
+    for name, answer in [*answers.items()] * 5:
+        began = time.perf_counter()
+        answer()
+        times[name].append(time.perf_counter() - began)
+    return {name: rows / min(own) for name, own in times.items()}
+
+
+def anew(model: sloth.Model, texts: list[str]) -> None:
+    model.predictors[0].forget()
+    model.predict(texts)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("-o", "--output", type=Path, required=True)
+    arguments = parser.parse_args()
+    table, scores = distill(str(locate(presets()["minilm"])), pca_dims=384), {}
+    for name in SETS:
+        train, test = (
+            pd.read_csv(arguments.data / name / f"{split}.csv", dtype=str) for split in ("train", "test")
+        )
+        texts, keys = list(test["text"]), {"wandb.mode": "disabled", "baselines": "none"}
+        theirs = StaticModelForClassification.from_static_model(model=table)
+        theirs.fit(list(train["text"]), list(train["label"]))
+        with TemporaryDirectory() as folder:
+            ours = sloth.fit(train, backbone="static", output_dir=f"{folder}/static", **keys)
+            if name == SETS[0]:  # its speed does not depend on its training
+                keys |= {"trainer.max_steps": 1, "dataset.limit": 300}
+                minilm = sloth.fit(train, backbone="minilm", output_dir=f"{folder}/minilm", **keys)
+                answers = {"sloth": partial(anew, ours, texts), "MiniLM": partial(anew, minilm, texts)}
+                speeds = rows_a_second(
+                    answers | {"model2vec": partial(theirs.to_pipeline().predict, texts)}, len(texts)
+                )
+        predicted = (list(map(str, each.predict(texts))) for each in (ours, theirs))
+        scores[Path(name).name] = [100 * f1_score(test["label"], each, average="macro") for each in predicted]
+    scores["mean"] = list(map(fmean, zip(*scores.values(), strict=True)))
+    rows = [
+        {"": f"{name}, macro F1", "static": f"{ours:.1f}", "model2vec": f"{theirs:.1f}", "MiniLM": ""}
+        for name, (ours, theirs) in scores.items()
+    ]
+    rows.append(
+        {"": "banking77, rows a second"}
+        | {
+            name: f"{speeds[name.replace('static', 'sloth')]:,.0f}"
+            for name in ("static", "model2vec", "MiniLM")
+        }
+    )
+    write_json(arguments.output, {"rows": rows})
+    print(*rows, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
