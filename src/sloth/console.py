@@ -4,14 +4,18 @@ import logging
 import shlex
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from time import monotonic
+from typing import Any, TypeVar
 
 from rich.console import Console
 
 from sloth.errors import SlothWarning
+
+Item = TypeVar("Item")
+SECONDS_BETWEEN_LINES = 30
 
 # Markup is off: users' text stays text.
 stdout = Console(markup=False, highlight=False, emoji=False)
@@ -56,3 +60,14 @@ def silenced() -> Iterator[None]:
 def shell_word(value: str | Path) -> str:
     """For a command that the user may paste."""
     return shlex.quote(str(value))
+
+
+def with_progress(chunks: Iterable[list[Item]], rows: int, done: str) -> Iterator[list[Item]]:
+    """Silent unless the work is long."""
+    count, last_line = 0, monotonic()
+    for chunk in chunks:
+        if count and monotonic() - last_line >= SECONDS_BETWEEN_LINES:
+            log.info(f"{done} {count:,} of {rows:,} rows.")
+            last_line = monotonic()
+        yield chunk
+        count += len(chunk)

@@ -8,7 +8,7 @@ from fake_runs import Task, write_sweep
 
 from sloth.analysis.comparison import compare_runs
 from sloth.analysis.dashboard import tracking_tables
-from sloth.analysis.findings import findings
+from sloth.analysis.findings import findings, notes
 from sloth.analysis.intervals import score_interval
 from sloth.analysis.report import write_report
 from sloth.analysis.summary import print_summary
@@ -66,6 +66,7 @@ def test_its_run_gets_an_interval_a_page_a_summary_and_tables(runs, graded, tmp_
 
 
 def test_a_metric_that_no_kind_brings_is_not_taken_for_another(runs):
-    (table,) = compare_runs(runs).tables
-    assert "Not tested, because closeness cannot be resampled" in next(findings(table))
+    (table,) = (comparison := compare_runs(runs)).tables
+    assert not table.can_resample and "reg=smart (+16.29)" in next(findings(table))
+    assert "For closeness, intervals cover the seeds, not the choice of rows." in notes(comparison)
     assert score_interval("closeness", [0, 1, 2], [0, 1, 1]) is None

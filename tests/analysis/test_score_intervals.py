@@ -84,3 +84,10 @@ def test_memory_stays_flat_for_40000_rows():
     tracemalloc.stop()
     assert low < 0.2 < high
     assert peak < 30e6  # all the resamples at once would take 320 MB
+
+
+def test_an_interval_holds_its_score_though_classes_have_one_row_each():
+    labels = np.arange(600)
+    predictions = np.where(labels % 3, labels, np.roll(labels, 1))
+    low, high = score_interval("recall", labels, predictions)
+    assert low < 2 / 3 <= high + 1e-12

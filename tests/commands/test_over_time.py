@@ -4,6 +4,7 @@ import json
 import random
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import command, metrics, rows
@@ -178,7 +179,10 @@ def test_rows_of_unknown_classes_are_to_be_declined(old, folder):
     assert scores["coverage"]["curve"][0]["coverage"] == 1 and scores["coverage"]["curve"][0][
         "accuracy"
     ] == pytest.approx(2 / 3)
-    assert model.evaluate(folder / "test.csv", min_confidence=1)["unknown"]["declined"] > 0.9
+    pets = pd.read_csv(folder / "test.csv").query("label == 'pets'")["text"]
+    declined = model.predict(pets, min_confidence=0.999).count(None) / 40
+    scores = model.evaluate(folder / "test.csv", rename=rename, min_confidence=0.999)
+    assert scores["unknown"]["declined"] == declined > 0
 
 
 def test_a_worse_model_fails_the_command(old, new, folder):

@@ -23,7 +23,7 @@ from sloth.train import main
         ("reg.siar.epsilon=1", "Add reg=siar"),
         ("dataset.train=a.csv", "Add dataset=file"),
         ("head.dropout=1.5", "head.dropout=1.5: should be less than 1"),
-        ("head.pooling=sum", "should be 'mean', 'cls', 'max' or 'pooler'"),
+        ("head.pooling=sum", "should be 'mean', 'cls', 'max', 'pooler' or 'own'"),
         ("optim.lr=fast", "optim.lr=fast: should be a valid number"),
         ("optim.lr=0", "optim.lr=0: should be greater than 0"),
         (f"seed={2**64}", "seed=18446744073709551616: should be less than"),

@@ -131,7 +131,8 @@ def test_the_sample_is_large_enough_and_shares_no_text(name):
 def test_real_data_sets_have_their_pinned_rows(real_data, name, sizes):
     dataset = load_named(name)
     assert (len(dataset.train), len(dataset.dev), len(dataset.test)) == sizes
-    assert dataset.files == SOURCES[name].files and dataset.test.labels is None
+    assert dataset.files == SOURCES[name].files
+    assert (dataset.test.labels is not None) == name.startswith("sick")
 
 
 def test_sick_as_extra_data_is_rescaled_and_holds_no_pair_of_sts_dev_or_test(real_data):

@@ -60,10 +60,10 @@ def test_load_needs_a_path(path):
         sloth.load(path)
 
 
-def test_messages_name_arguments_and_not_flags(model):
+def test_messages_name_arguments_and_not_flags(model, caplog):
     rows = [{"text": "a fine film", "label": "unsure"}, {"text": "a dull film", "label": "negative"}]
-    with pytest.raises(SlothError, match=r'pass missing=\["unsure"\]\.$'):
-        model.evaluate(rows, "sentiment")
+    assert model.evaluate(rows, "sentiment")["unknown"]["rows"] == 1
+    assert 'pass missing=["unsure"].' in caplog.text
     assert model.evaluate(rows, "sentiment", missing=["unsure"])["rows"] == 1
     with pytest.raises(SlothError, match="Did you mean separator"):
         model.evaluate(rows, "sentiment", seperator=";")
@@ -80,3 +80,14 @@ def test_a_copy_answers_alike_without_the_folder(run, tmp_path, clone, int8):
     np.testing.assert_array_equal(copied.predict_proba(TEXTS, "sentiment"), expected)
     first, second, third = copied.predictors
     assert first is third and first is not second and first.encoder is not original.predictors[0].encoder
+
+
+def test_long_scoring_tells_how_far_it_is_and_answers_alike(model, monkeypatch, caplog):
+    texts = [f"film number {number}" for number in range(7)]
+    expected = model.predict_proba(texts, "sentiment")
+    assert "Scored" not in caplog.text
+    monkeypatch.setattr("sloth.console.SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("sloth.data.tokenizer.CHUNK", 3)
+    monkeypatch.setattr("sloth.inference.ensemble.CELLS_AT_ONCE", 10)
+    assert model.predict_proba(texts, "sentiment") == pytest.approx(expected)
+    assert caplog.messages == ["Scored 3 of 7 rows.", "Scored 6 of 7 rows."]

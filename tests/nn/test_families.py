@@ -10,7 +10,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from sloth.data.batch import pack
 from sloth.errors import SlothError
-from sloth.nn import encoders
+from sloth.nn import pooling
 from sloth.nn.architecture import read_architecture
 from sloth.nn.encoders import make_backbone
 from sloth.store.hub import locate
@@ -197,7 +197,7 @@ def test_a_model_with_one_segment_reads_pairs(tiny_bert, tmp_path):
 @pytest.mark.parametrize("how", ["mean", "max"])
 def test_a_device_without_segment_reduce_pools_the_same(monkeypatch, how):
     hidden, offsets = torch.arange(18.0).view(6, 3).sin(), torch.tensor([0, 1, 4, 6])
-    expected = encoders.reduce_sequences(hidden, how, offsets)
-    monkeypatch.setattr(encoders, "SEGMENT_DEVICES", ())
+    expected = pooling.reduce_sequences(hidden, how, offsets)
+    monkeypatch.setattr(pooling, "SEGMENT_DEVICES", ())
     monkeypatch.delattr(torch, "segment_reduce")
-    torch.testing.assert_close(encoders.reduce_sequences(hidden, how, offsets), expected)
+    torch.testing.assert_close(pooling.reduce_sequences(hidden, how, offsets), expected)

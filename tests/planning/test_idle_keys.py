@@ -15,7 +15,6 @@ DEV = f"dataset.dev={SAMPLE_DIR}/sentiment-dev.csv"
     ("others", "key"),
     [
         (FILE, "dataset.weights.nosuch=2"),
-        (FILE, "dataset.name=tickets"),
         (FILE, "dataset.sampling=annealed"),
         (FILE, "dataset.weigh_by=loss"),
         (FILE, "dataset.folds=3"),

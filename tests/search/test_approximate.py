@@ -58,3 +58,12 @@ def test_the_commands_use_it_for_a_large_corpus(tiny_bert, tmp_path, monkeypatch
         for name, more in (("rough", []), ("exact", ["--exact"])):
             command(*words, *more, "-o", tmp_path / f"{name}.csv")
         assert len(rows(tmp_path / "rough.csv")) == len(rows(tmp_path / "exact.csv")) > 0
+
+
+@pytest.mark.parametrize("are_the_same", [False, True])
+def test_the_exact_search_skips_no_best_one(monkeypatch, are_the_same):
+    monkeypatch.setattr("sloth.search.neighbours.BLOCK", 40)
+    vectors = torch.randn(1507, 8, generator=torch.Generator().manual_seed(0))
+    scores = vectors @ vectors.T
+    expected = (scores.fill_diagonal_(-torch.inf) if are_the_same else scores).topk(5)
+    assert torch.equal(top_k(vectors, vectors, 5, are_the_same=are_the_same)[1], expected.indices)

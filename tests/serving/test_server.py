@@ -138,7 +138,7 @@ def test_the_threshold_chooses_what_comes_first(runs):
         model.predictors[0].saved.spec.calibration["paraphrase"] = Calibration(threshold=threshold)
         with serving(model, "paraphrase") as url:
             first, second = post(f"{url}/predict", inputs=PAIRS[0])
-            labels = requests.get(f"{url}/info").json()["model_type"]["classifier"]["id2label"]
+            labels = requests.get(f"{url}/info").json()["model_type"]["reranker"]["id2label"]
         assert (first["label"], first["chosen"], second["chosen"]) == (labels[str(place)], True, False)
 
 

@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+import yaml
 from markdown_it import MarkdownIt
 
 from sloth.store.card import write_card
@@ -45,7 +46,9 @@ def test_users_names_stay_text_and_paths_stay_home(train, tmp_path, tmp_path_fac
     rows = [{"# text_": f"ticket number {row}", "**label**": labels[row % 3]} for row in range(30)]
     (file := tmp_path / "__rows__.json").write_text(json.dumps(rows))
     card = card_of(train("dataset=file", f"dataset.train={file}"))
-    spans = [span for block in MarkdownIt().enable("table").parse(card) for span in block.children or []]
+    _, front, body = card.split("---\n", 2)
+    assert yaml.safe_load(front)["pipeline_tag"] == "text-classification"
+    spans = [span for block in MarkdownIt().enable("table").parse(body) for span in block.children or []]
     assert {span.type for span in spans} == {"text", "code_inline"}
     assert {*labels, *rows[0], file.name} <= {span.content for span in spans if span.type == "code_inline"}
     assert str(tmp_path_factory.getbasetemp()) not in card

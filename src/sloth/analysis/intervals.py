@@ -32,16 +32,35 @@ def score_interval(
     when the indices are of two classes, else macro means. Pass the number of `classes` if the last ones may
     be absent. For predictions, average precision takes probabilities, and nDCG and its like each query's.
     """
-    labels, predictions = np.asarray(labels), np.asarray(predictions)
-    are_classes = not (np.any(labels % 1) or np.any(predictions % 1))
-    if len(labels) < 2 or not can_resample(metric) or (metric in CLASS_METRICS and not are_classes):
-        return None
-    scores = resampled([scorer(metric, labels, predictions, classes)], len(labels))[:, 0]
+    return _intervals(np.asarray(labels), {metric: np.asarray(predictions)}, classes).get(metric)
+
+
+def _intervals(
+    labels: np.ndarray, predictions: dict[str, np.ndarray], classes: int | None
+) -> dict[str, tuple[float, float] | None]:
+    """For several metrics, from one set of resamples."""
+    scorers = {
+        metric: scorer(metric, labels, own, classes)
+        for metric, own in predictions.items()
+        if len(labels) > 1
+        and can_resample(metric)
+        and not (metric in CLASS_METRICS and (np.any(labels % 1) or np.any(own % 1)))
+    }
+    scores = resampled(list(scorers.values()), len(labels)).T if scorers else ()
+    return {
+        metric: _percentiles(metric, own, score(np.ones((1, len(labels))))[0], labels, classes)
+        for (metric, score), own in zip(scorers.items(), scores, strict=True)
+    }
+
+
+def _percentiles(
+    metric: str, scores: np.ndarray, observed: float, labels: np.ndarray, classes: int | None
+) -> tuple[float, float] | None:
     if np.isnan(scores).all():
         return None
     low, high = map(float, np.nanpercentile(scores, [2.5, 97.5]))
-    if high - low > 1e-9:
-        return low, high
+    if high - low > 1e-9:  # resamples lose classes of a row or two, so a macro mean may lie above them all
+        return min(low, float(observed)), max(high, float(observed))
     if metric in CORRELATIONS or metric not in BUILT_IN_METRICS:  # the exact interval is that of a share
         return None
     # Every resample agrees, as when a few rows are all right. That shows too few rows, not an exact score.
@@ -62,12 +81,12 @@ def score_intervals(
 ) -> dict[str, list[float]]:
     """Ranking many classes is slow to resample, so it gets an interval only as the `main` metric."""
     classes = estimates.shape[1]
-    found = {
-        name: score_interval(name, labels, estimates if name in RANKING_METRICS else choices, classes)
+    answers = {
+        name: estimates if name in RANKING_METRICS else choices
         for name in metrics
         if name not in RANKING_METRICS or name == main or classes == 2
     }
-    return {name: list(ends) for name, ends in found.items() if ends}
+    return {name: list(ends) for name, ends in _intervals(labels, answers, classes).items() if ends}
 
 
 def mean_interval(values: np.ndarray) -> list[float] | None:

@@ -82,13 +82,11 @@ class Collection:
             [queries.ids[query] for query, *_ in cells],
         )
 
-    def is_the_query(self, query: int, place: int) -> bool:
+    def copies_of(self, query: int, places: Sequence[int]) -> list[int]:
         """Some corpora hold their queries too. Finding itself is neither right nor wrong for one."""
-        ours, theirs = self.queries.texts[query], self.documents.texts[place]
-        has_its_id = self.queries.ids[query] == self.documents.ids[place]
-        return self.grades[query].get(place, 0) <= 0 and (
-            theirs.endswith(ours) if has_its_id else theirs == ours
-        )
+        name, text, (ids, texts) = self.queries.ids[query], self.queries.texts[query], self.documents
+        copies = (at for at in places if texts[at] == text or (ids[at] == name and texts[at].endswith(text)))
+        return [place for place in copies if self.grades[query].get(place, 0) <= 0]
 
 
 def groups_of(examples: Examples) -> list[str]:

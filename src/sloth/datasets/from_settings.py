@@ -43,8 +43,10 @@ def read_datasets(settings: DatasetSettings, in_memory: dict[str, Any], needs_la
     if settings.path and settings.name not in ("file", "hub", "beir"):
         raise SlothError(f"dataset.name={settings.name}: with dataset.path, the name must stay hub or beir.")
     if settings.is_users and (settings.weights or settings.files):
+        key = f"weights.{min(settings.weights)}" if settings.weights else "files"
         raise SlothError(
-            f"dataset={settings.name} cannot be mixed. Start from dataset=files or a named data set, "
+            f"dataset.{key}: dataset={settings.name} cannot be mixed. "
+            "Start from dataset=files or a named data set, "
             "and add each of your own with dataset.files.NAME.train=FILE."
         )
     if settings.kind:

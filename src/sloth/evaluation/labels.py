@@ -8,7 +8,7 @@ from sloth.console import log
 from sloth.data.examples import Class, Examples, Label, LabelSet, TaskSpec
 from sloth.data.labels.classes import match_classes
 from sloth.datasets.example_table import ExampleTable
-from sloth.errors import SlothError, suggest
+from sloth.errors import SlothError, setting, suggest
 from sloth.tables import cell_text, count_of
 from sloth.tasks import make_task
 from sloth.tasks.classification import Classification
@@ -44,9 +44,12 @@ def read_labelled(table: ExampleTable, spec: TaskSpec, rename: Mapping[str, str]
         hint = suggest(others[0], map(cell_text, theirs.classes))
         log.warning(
             f"{table.name} has {count_of(len(strangers), 'row')} of classes that the model lacks: "
-            f"{', '.join(others):.300}. They are scored apart, as rows to decline."
-            + f" {hint}"
-            * hint.startswith("Did")
+            f"{', '.join(others):.300}. They are scored apart, as rows to decline. "
+            + (
+                hint
+                if hint.startswith("Did")
+                else f"If it means no label, pass {setting('missing', others[:1])}."
+            )
         )
     return Relabelled(
         replace(known, labels=list(map(own, known.labels or []))), rows.take(strangers) if others else None

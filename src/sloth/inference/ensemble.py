@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 from numbers import Real
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -24,8 +24,7 @@ Scale = tuple[float, float] | str  # the ends of a score's; or what a score with
 # The ends are the lowest and highest label that a model met, so two samples of one data set differ a little.
 # This share of the whole range must be common to both: 0-5 goes with 1-5, but 0-4 does not.
 LEAST_OVERLAP = 0.75
-
-
+CELLS_AT_ONCE = 2**17
 KEPT = 0.01  # of what a model thinks of a row that it cannot read: enough to keep the order of its classes
 
 
@@ -201,8 +200,20 @@ class Ensemble:
         return estimates, F.pad(raw, (estimates.shape[1] - raw.shape[1], 0))  # two classes share one logit
 
     def mean_estimate(self, outputs: Mapping[Predictor, Tensor]) -> Tensor:
+        """A block at a time, since the steps in between are each as large as the result."""
+        rows, size = len(next(iter(outputs.values()))), max(CELLS_AT_ONCE // self.task.size, 1)
+        found = self._mean_estimate(outputs, slice(size))
+        if rows > size:
+            found = found.new_empty(rows, found.shape[1])
+            for block in (slice(start, start + size) for start in range(0, rows, size)):
+                found[block] = self._mean_estimate(outputs, block)
+        return found
+
+    def _mean_estimate(self, outputs: Mapping[Predictor, Tensor], rows: slice) -> Tensor:
         own = {
-            each: each.encoder.tasks[self.name].estimate(outputs[each], each.saved.calibration(self.name))
+            each: each.encoder.tasks[self.name].estimate(
+                outputs[each][rows], each.saved.calibration(self.name)
+            )
             for each in self.members
         }
         first, *others = (own[member] for member in self.members)
@@ -219,9 +230,13 @@ class Ensemble:
 
     def confidence(self, answers: Answers, choices: Tensor) -> Tensor | None:
         """Rounded as files hold it, so that a limit read from one keeps just the rows that it seems to."""
-        doubts = not all(member.saved.is_checkpoint for member in self.members)
-        exact = self.task.confidence(self.doubted(answers.estimates, answers.unreadable & doubts), choices)
-        return None if exact is None else exact.round(decimals=6)
+        if (exact := self.task.confidence(answers.estimates, choices)) is None:
+            return None
+        if answers.unreadable.any() and not all(member.saved.is_checkpoint for member in self.members):
+            rows = np.flatnonzero(answers.unreadable)
+            doubted = self.doubted(answers.estimates[rows], answers.unreadable[rows])
+            exact[rows] = cast(Tensor, self.task.confidence(doubted, choices[rows]))
+        return exact.round(decimals=6)
 
     def columns(
         self,

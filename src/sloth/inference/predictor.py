@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sloth.console import log
+from sloth.console import log, with_progress
 from sloth.data.batch import to_device
 from sloth.data.examples import TaskSpec, Texts
 from sloth.data.legibility import UNREADABLE, lost_shares
@@ -81,7 +81,9 @@ class Predictor:
         self.saved, self.encoder, self.precision = saved, saved.encoder, precision
         self._cache: OrderedDict[tuple[bytes, ...], np.ndarray] = OrderedDict()
         self._cache_lock = threading.Lock()
-        self._engine = _prepare(self.encoder, precision)
+        self._engine, backbone = _prepare(self.encoder, precision), self.encoder.backbone
+        work = len(backbone.layers_from_the_top()) * backbone.width**2  # MiniLM's is about a million
+        self._slowness = max(work // 10**6, 1) if self.encoder.device.type == "cpu" else 1
 
     @classmethod
     def open(
@@ -116,15 +118,20 @@ class Predictor:
         twin._engine = self._engine
         return twin
 
+    def chunks(self, texts: Iterable[Texts]) -> Iterator[list[Texts]]:
+        """Smaller for a slow model, so that there is progress to show."""
+        return in_chunks(texts, lambda row: self._slowness * characters_in(row))
+
     def read(self, task: str, texts: Sequence[Texts], in_windows: bool | None = None) -> Reading:
-        encoder, layout, outputs, truncated = self.encoder, self.encoder.layouts[task], [], list[bool]()
-        for chunk in in_chunks(texts, characters_in):
+        layout, truncated = self.encoder.layouts[task], list[bool]()
+        outputs = torch.empty(0, self.encoder.tasks[task].size)
+        for chunk in with_progress(self.chunks(texts), len(texts), "Scored"):
             rows = layout.tokenize(chunk)
-            outputs.append(
-                self.answer(task, self.pool(self.sequences(task, rows), in_windows=in_windows), chunk)
-            )
+            own = self.answer(task, self.pool(self.sequences(task, rows), in_windows=in_windows), chunk)
+            outputs = outputs if truncated else own.new_empty(len(texts), own.shape[1])
+            outputs[len(truncated) : len(truncated) + len(own)] = own
             truncated += self.lose_text(layout.sequences(rows)).reshape(len(rows), -1).max(1).tolist()
-        return Reading(torch.cat(outputs or [torch.empty(0, encoder.tasks[task].size)]), truncated)
+        return Reading(outputs, truncated)
 
     def lose_text(self, sequences: Sequence[TokenRow], in_windows: bool | None = None) -> np.ndarray:
         """Whether each has tokens that `pool` does not read."""

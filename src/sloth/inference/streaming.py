@@ -9,7 +9,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from sloth.console import log, stderr
 from sloth.data.drift import COMPARED, LOOKED_AT
 from sloth.data.examples import JOINER, Texts, cells_of, for_python
-from sloth.data.tokenizer import characters_in, in_chunks
+from sloth.data.tokenizer import characters_in
 from sloth.datasets.columns import find_text_columns, row_reader
 from sloth.inference.ensemble import Answers, Ensemble
 from sloth.inference.explaining import because, explain
@@ -33,7 +33,7 @@ def predict_table(
     read_row = row_reader(table, places, ensemble.spec)
 
     def chunks() -> Iterator[list[Texts]]:
-        return in_chunks(map(read_row, table.rows()), characters_in)
+        return ensemble.members[0].chunks(map(read_row, table.rows()))
 
     flags = ensemble.has_lexicon or any(ensemble.are_unreadable(texts).any() for texts in chunks())
 

@@ -7,6 +7,7 @@ from sloth.nn.similarity import compare
 from sloth.nn.threads import within_quota
 
 BLOCK = 2048  # rows and columns of the similarity matrix held at a time
+GROUP = 16
 
 
 @within_quota()
@@ -18,21 +19,30 @@ def top_k(
     If they `are_the_same`, a vector does not find itself.
     """
     count = min(count, len(vectors) - are_the_same)
-    found = []
-    for top in range(0, len(queries), BLOCK):
-        own = queries[top : top + BLOCK]
-        best = own.new_full((len(own), count), -torch.inf)
-        places = torch.zeros_like(best, dtype=torch.int64)
-        for left in range(0, len(vectors) if count else 0, BLOCK):
-            block = compare(similarity, own, vectors[left : left + BLOCK])
-            if are_the_same and left == top:
-                block.fill_diagonal_(-torch.inf)
-            rows = _can_enter(block, best[:, -1])
-            values, columns = block[rows].topk(min(count, block.shape[1]), sorted=False)
-            best[rows], kept = torch.cat([best[rows], values], 1).topk(count)
-            places[rows] = torch.cat([places[rows], columns + left], 1).gather(1, kept)
+    rows, columns, found = max(BLOCK // GROUP, 1), BLOCK * GROUP, []
+    for top in range(0, len(queries), rows):
+        own = queries[top : top + rows]
+        best, places = own.new_empty(len(own), 0), torch.empty(len(own), 0, dtype=torch.int64)
+        for left in range(0, len(vectors) if count else 0, columns):
+            block = compare(similarity, own, vectors[left : left + columns])
+            if are_the_same:
+                block.diagonal(top - left).fill_(-torch.inf)
+            at = _contenders(block, count)
+            best = torch.cat([best, block.gather(1, at)], 1)
+            best, kept = best.topk(min(count, best.shape[1]))
+            places = torch.cat([places, at + left], 1).gather(1, kept)
         found.append((best, places))
     return torch.cat([best for best, _ in found]), torch.cat([places for _, places in found])
+
+
+def _contenders(block: Tensor, count: int) -> Tensor:
+    """The columns that may hold each row's best: those of its best groups. A maximum is cheaper than topk."""
+    columns, groups = torch.arange(block.shape[1]), block.shape[1] // GROUP
+    if groups <= 2 * count:
+        return columns.expand_as(block)
+    leaders = block[:, : groups * GROUP].unflatten(1, (GROUP, groups)).amax(1).topk(count, sorted=False)[1]
+    members = (leaders[:, :, None] + groups * torch.arange(GROUP)).flatten(1)
+    return torch.cat([members, columns[groups * GROUP :].expand(len(block), -1)], 1)
 
 
 def nearest(vectors: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -53,15 +63,10 @@ def closest_pairs(vectors: Tensor, count: int, others: Tensor | None = None) -> 
             if others is None and left == top:  # each pair once
                 block.masked_fill_(torch.ones_like(block, dtype=torch.bool).tril_(), -torch.inf)
             floor = best[-1].item() if len(best) == count else -torch.inf
-            rows = _can_enter(block, floor)
+            rows = (block.amax(1) > floor).nonzero()[:, 0]  # once the list is full, they are few
             values, cells = block[rows].flatten().topk(min(count, len(rows) * block.shape[1]))
             values, cells = values[values > floor], cells[values > floor]
             found = torch.stack([top + rows[cells // block.shape[1]], left + cells % block.shape[1]], dim=1)
             best, kept = torch.cat([best, values]).topk(min(count, len(best) + len(values)))
             places = torch.cat([places, found])[kept]
     return best, places
-
-
-def _can_enter(block: Tensor, floor: Tensor | float) -> Tensor:
-    """Once a list is full, few rows of a block can still enter it, and only those are searched."""
-    return (block.amax(1) > floor).nonzero()[:, 0]

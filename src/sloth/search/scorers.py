@@ -11,7 +11,7 @@ from rich.progress import track
 from torch import Tensor
 from torch.nn import functional as F
 
-from sloth.console import log, stderr
+from sloth.console import log, stderr, with_progress
 from sloth.data.collection import Hits
 from sloth.data.examples import Texts
 from sloth.data.tokenizer import TokenRow, in_chunks
@@ -56,7 +56,8 @@ class Scorer(ABC):
 
     def _read(self, pairs: Sequence[Texts]) -> Tensor:
         found = []
-        for own in in_chunks(pairs, lambda pair: len(pair[1])):  # a query is held once for all its pairs
+        chunks = in_chunks(pairs, lambda pair: len(pair[1]))  # a query is held once for all its pairs
+        for own in with_progress(chunks, len(pairs), "Scored"):
             vectors, is_cut = {}, np.zeros(len(own), dtype=bool)
             for model, sequences in self.sequences(own).items():
                 is_cut |= model.lose_text(sequences).reshape(len(own), -1).any(1)
@@ -130,7 +131,8 @@ class Embedder(Scorer):
     def _tokenized(self, texts: Sequence[str], prompt: str | None, title: str) -> Iterator[list[TokenRow]]:
         chunks = list(in_chunks(texts, len))
         shows = len(chunks) > 1 and stderr.is_terminal if self.shows_progress is None else self.shows_progress
-        for chunk in track(chunks, title, console=stderr, transient=True) if shows else chunks:
+        bar = track(chunks, title, console=stderr, transient=True)
+        for chunk in bar if shows else with_progress(chunks, len(texts), f"{title}:"):
             yield self.encoder.tokenizer.tokenize([(text,) for text in chunk], prompt)
 
     @torch.inference_mode()

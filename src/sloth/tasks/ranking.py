@@ -173,11 +173,11 @@ def judge(collection: Collection, found: Sequence[Hits]) -> Judged:
 
     rankings = [_ranking(collection, query, hits) for query, hits in enumerate(found)]
     # trec_eval would break ties by the documents' ids, so it is given none.
-    run = {
-        str(query): {str(place): -float(rank) for rank, place in enumerate(ranking)}
-        for query, ranking in enumerate(rankings)
-        if ranking
-    }
+    run = {}
+    for query, (ranking, grades) in enumerate(zip(rankings, collection.grades, strict=True)):
+        # No metric looks past the last judged document.
+        if depth := max((rank for rank, place in enumerate(ranking, 1) if place in grades), default=0):
+            run[str(query)] = {str(place): -float(rank) for rank, place in enumerate(ranking[:depth])}
     judgements = {
         str(query): {str(place): max(grade, 0) for place, grade in own.items()}
         for query, own in enumerate(collection.grades)
@@ -200,12 +200,11 @@ def judge(collection: Collection, found: Sequence[Hits]) -> Judged:
 
 
 def _ranking(collection: Collection, query: int, hits: Hits) -> list[int]:
-    grades = collection.grades[query]
-    ranked = sorted(
-        (-score, grades.get(place, 0), place)
-        for place, score in zip(hits.places.tolist(), hits.scores.tolist(), strict=True)
-        if collection.is_closed or not collection.is_the_query(query, place)
-    )
-    if len(ranked) > DEPTH and not collection.is_closed:  # which of a tie made the cut is down to their order
-        ranked = [each for each in ranked if each[0] < ranked[DEPTH][0]]
-    return [place for *_, place in ranked]
+    grades, (places, scores) = collection.grades[query], hits
+    order = np.lexsort((places, [grades.get(place, 0) for place in places.tolist()], -scores))
+    if not collection.is_closed:
+        for place in collection.copies_of(query, places.tolist()):
+            order = order[places[order] != place]
+        if len(order) > DEPTH:  # which of a tie made the cut is down to their order
+            order = order[scores[order] > scores[order[DEPTH]]]
+    return places[order].tolist()
