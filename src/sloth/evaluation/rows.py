@@ -75,13 +75,14 @@ class RowEvaluation:
         """For a few of the worst errors, the words that mattered and the likeliest classes."""
         ensemble, texts, estimates = self.ensemble, self.examples.texts, self.answers.estimates
         doubts, worst, work = self.task.disagreement(estimates, self.labels), [], 0
+        most_work = MOST_WORK / sum(member.slowness for member in ensemble.members)
         for row in doubts.argsort(descending=True, stable=True)[:EXPLAINED].tolist():
             # A cross-validated run's model has trained on the row since, and did not make this error.
             is_known = any(each.saved.trained_on.has([texts[row]], self.spec)[0] for each in ensemble.members)
             if (
                 doubts[row] > 0
                 and not is_known
-                and work + (cost := characters_in(texts[row]) ** 2) <= MOST_WORK
+                and work + (cost := characters_in(texts[row]) ** 2) <= most_work
             ):
                 worst.append(row)
                 work += cost

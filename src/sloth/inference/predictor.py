@@ -4,7 +4,6 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
@@ -27,7 +26,7 @@ from sloth.nn.heads import CosineHead
 from sloth.nn.pooling import reduce_sequences
 from sloth.nn.similarity import compare_pairs
 from sloth.nn.static import StaticTable
-from sloth.nn.threads import thread_count, within_quota
+from sloth.nn.threads import on_a_core_each, thread_count, within_quota
 from sloth.settings import LongTexts
 from sloth.store.opening import open_model
 from sloth.store.saved import SavedModel
@@ -63,14 +62,19 @@ def pooled_vectors(encoder: Encoder, task: str, sequences: Sequence[TokenRow], t
     """[sequences, hidden], on the host. They stay on the device until the end, so no batch waits for it."""
     vectors = torch.empty(len(sequences), encoder.width, device=encoder.device)
 
+    device, batches = encoder.device.type, list(by_length(encoder, sequences))
+
     @torch.inference_mode(torch.is_inference_mode_enabled())
     @torch.no_grad()
+    @torch.autocast(device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device))
     def run(places: list[int]) -> None:
         batch = encoder.pack(task, [sequences[place] for place in places])
         vectors[to_device(torch.tensor(places), encoder.device)] = encoder.pool(batch.to(encoder.device))
 
-    with ThreadPoolExecutor(threads) as pool:
-        list((pool.map if threads > 1 else map)(run, by_length(encoder, sequences)))
+    if threads > 1 and len(batches) > 1:
+        on_a_core_each(run, batches, threads)
+    else:
+        list(map(run, batches))
     return vectors.cpu()
 
 
@@ -83,7 +87,7 @@ class Predictor:
         self._cache_lock = threading.Lock()
         self._engine, backbone = _prepare(self.encoder, precision), self.encoder.backbone
         work = len(backbone.layers_from_the_top()) * backbone.width**2  # MiniLM's is about a million
-        self._slowness = max(work // 10**6, 1) if self.encoder.device.type == "cpu" else 1
+        self.slowness = max(work // 10**6, 1) if self.encoder.device.type == "cpu" else 1
 
     @classmethod
     def open(
@@ -120,7 +124,7 @@ class Predictor:
 
     def chunks(self, texts: Iterable[Texts]) -> Iterator[list[Texts]]:
         """Smaller for a slow model, so that there is progress to show."""
-        return in_chunks(texts, lambda row: self._slowness * characters_in(row))
+        return in_chunks(texts, lambda row: self.slowness * characters_in(row))
 
     def read(self, task: str, texts: Sequence[Texts], in_windows: bool | None = None) -> Reading:
         layout, truncated = self.encoder.layouts[task], list[bool]()
@@ -215,7 +219,10 @@ class Predictor:
             return pooled_vectors(encoder, task, sequences, thread_count())
         if self.precision == "bf16":
             with torch.autocast(encoder.device.type, torch.bfloat16):
-                return pooled_vectors(encoder, task, sequences)
+                # Whole batches keep a CPU's cores a fifth busier, if there are enough for all.
+                is_much = sum(map(encoder.tokenizer.length, sequences)) > 4 * CPU_TOKENS * thread_count()
+                threads = thread_count() if is_much and encoder.device.type == "cpu" else 1
+                return pooled_vectors(encoder, task, sequences, threads)
         return pooled_vectors(encoder, task, sequences)
 
 

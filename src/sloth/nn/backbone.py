@@ -178,7 +178,8 @@ class PackedBackbone(Backbone):
         for name, names in self._names().items():
             if missing := [each for each in names if each not in checkpoint]:
                 raise misfit(missing[0], "is missing")
-            ours[name] = torch.cat([checkpoint[each] for each in names])
+            parts = [checkpoint[each] for each in names]
+            ours[name] = torch.cat(parts) if len(parts) > 1 else parts[0]  # a copy would set the peak memory
             unused -= set(names)
         if unused:
             raise misfit(min(unused), "is left over")

@@ -2,9 +2,11 @@
 
 import ctypes
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
+from typing import Any
 
 import torch
 
@@ -44,6 +46,15 @@ def within_quota() -> Iterator[None]:
     finally:
         if count != before:
             torch.set_num_threads(before)
+
+
+def on_a_core_each(work: Callable[[Any], None], items: Iterable[Any], threads: int) -> None:
+    before = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            list(pool.map(work, items))
+    finally:
+        torch.set_num_threads(before)  # it is also the count that new threads start with
 
 
 # A fork has none of its parent's threads, and GNU's OpenMP would wait for them for ever.

@@ -128,10 +128,11 @@ class RunTrainer(pl.Trainer):
         except Diverged as error:
             raise Diverged(f"{error} {self.best_model.whereabouts()}") from None
         self.best_model.record(self, module)
-        # Scoring loads the best model, which can have the room of the gradients and moments.
+        # Scoring loads the best model, which can have the room of this one.
         for optimizer in self.optimizers:
-            optimizer.zero_grad()
             optimizer.state.clear()
+        for weights in module.encoder.backbone.parameters():
+            weights.grad, weights.data = None, weights.new_empty(0)
 
 
 @contextmanager
