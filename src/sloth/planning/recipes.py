@@ -187,7 +187,7 @@ class Recipes:
         """Split the data sets, and cut them to size."""
         draft, keys, given = self.draft, DatasetSettings(**self.draft.config["dataset"]), self.datasets
         needs_dev = keys.shots or keys.limit or keys.dev_fraction or self.asked.watches_dev or len(given) > 1
-        holds_out = bool(needs_dev) or not (can_cross_validate and self.is_few_shot)
+        holds_out = bool(needs_dev) or not (can_cross_validate and self._needs_all_rows)
         if draft.is_outdated or not self.has_labels:  # an outdated run draws the rows that it drew
             inherited = None
         self.datasets = cut_down(given, keys, self.asked.seed, holds_out, inherited, not draft.is_outdated)
@@ -197,9 +197,15 @@ class Recipes:
             draft.explain("dev set", f"{len(dev):,} rows held out", "no dev set was given")
 
     @property
+    def _needs_all_rows(self) -> bool:
+        """A static table's folds cost seconds, and a small dev set would pick its epoch by luck."""
+        is_table = self.is_static and self.is_users and not self.is_search and len(self.datasets) == 1
+        return self.is_few_shot or (is_table and len(self.datasets[0].train) <= FEW_ROWS)
+
+    @property
     def cross_validates(self) -> bool:
         has_dev = any(each.dev for each in self.datasets)
-        return self.is_few_shot and not (has_dev or self.asked.trainer.is_distributed)
+        return self._needs_all_rows and not (has_dev or self.asked.trainer.is_distributed)
 
     @property
     def folds(self) -> int:
