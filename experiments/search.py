@@ -134,6 +134,7 @@ def measure_scale() -> Iterator[dict[str, Any]]:
                 "queries.csv",
                 "--index",
                 "index",
+                "--exact",
                 "-o",
                 "out.csv",
             ]
