@@ -2,6 +2,7 @@
 
 import pytorch_lightning as pl
 import torch
+import torchmetrics
 from torch import nn
 
 from sloth.lightning import CrossEncoderModule
@@ -78,3 +79,7 @@ class StopsOnce(pl.Callback):
     def on_train_batch_start(self, trainer, *_):
         if trainer.global_step == self.step and not trainer.ckpt_path:
             raise RuntimeError("planted")
+
+
+class Undecided(torchmetrics.MeanAbsoluteError):
+    higher_is_better = None

@@ -86,7 +86,8 @@ def test_any_labels_come_back_as_they_were(tiny_bert, classes):
         (copy := joblib.load("model.joblib")).predict_proba(TEXTS), fitted.predict_proba(TEXTS)
     )
     copy.model_.save("saved")
-    assert sloth.load("saved").predictors[0].saved.trained_on.hashes
+    assert (saved := sloth.load("saved")).predictors[0].saved.trained_on.hashes
+    assert saved.predict(TEXTS) == labels.tolist()
     with pytest.raises(NotFittedError):
         clone(fitted).predict(TEXTS)
 

@@ -48,9 +48,9 @@ def speak_as_a_command() -> None:
 
 
 @contextmanager
-def silenced() -> Iterator[None]:
+def silenced(warnings_too: bool = False) -> Iterator[None]:
     level = log.level
-    log.setLevel(logging.WARNING)
+    log.setLevel(logging.ERROR if warnings_too else logging.WARNING)
     try:
         yield
     finally:

@@ -191,6 +191,10 @@ class Model:
         """
         if unknown := [name for name in options if name not in READ_OPTIONS]:
             raise SlothError(f"evaluate has no argument {unknown[0]}. {suggest(unknown[0], READ_OPTIONS)}")
+        if not isinstance(task, str | None):
+            raise SlothError(
+                "evaluate takes one table with the labels in it, such as {'text': X, 'label': y}."
+            )
         names = {cell_text(old): cell_text(new) for old, new in (rename or {}).items()}
         evaluate_model = partial(
             evaluate,
@@ -207,10 +211,11 @@ class Model:
         )
         found = evaluate_model(self, rename={} if against else names, robustness=robustness)
         if against:
-            from sloth.evaluation.against import compare_models
+            from sloth.evaluation.against import as_the_old_model, compare_models
 
             old = against if isinstance(against, Model) else load(against)
-            earlier = evaluate_model(old, rename=names, method=self._method(hybrid, rerank, None))
+            with as_the_old_model():
+                earlier = evaluate_model(old, rename=names, method=self._method(hybrid, rerank, None))
             found.scores["against"] = compare_models(found, earlier, names)
         return found.scores
 
@@ -237,17 +242,16 @@ class Model:
         `normalize` and the prompt are the checkpoint's own, unless given. `width` keeps the first dimensions.
         The arguments from `prompt` on are sentence-transformers', and one string gives one vector, as there.
         """
-        embedder, width, is_one = (
-            self.embedder(task),
-            truncate_dim if width is None else width,
-            isinstance(texts, str),
-        )
+        embedder, is_one = self.embedder(task), isinstance(texts, str)
         if batch_size is not None and not (isinstance(batch_size, int) and batch_size > 0):
             raise SlothError(f"batch_size is a whole number above 0, not {batch_size!r}.")
         embedder.shows_progress = show_progress_bar
         pipeline = embedder.encoder.pipeline or Pipeline()
-        if width is not None and not (isinstance(width, int) and 0 < width <= embedder.width):
-            raise SlothError(f"width is a whole number from 1 to {embedder.width}, not {width!r}.")
+        for name, size in (("width", width), ("truncate_dim", truncate_dim)):
+            if size is not None and not (isinstance(size, int) and 0 < size <= embedder.width):
+                raise SlothError(f"{name} is a whole number from 1 to {embedder.width}, not {size!r}.")
+        # sentence-transformers cuts after the model's own scaling, and before one that is asked for.
+        width = width or (truncate_dim if normalize_embeddings or normalize else None)
         normalize = normalize_embeddings or (pipeline.normalize if normalize is None else normalize)
         rows = as_rows(
             [texts] if is_one else texts, TaskSpec(embedder.task, "regression", ("text",), "label"), text
@@ -258,7 +262,11 @@ class Model:
                 [each for (each,) in rows], prompt, normalize=normalize, width=width, size=batch_size
             )
         )
-        vectors = np.concatenate(chunks) if chunks else np.empty((0, 0), dtype=np.float32)
+        vectors = (
+            np.concatenate([each[:, :truncate_dim] for each in chunks])
+            if chunks
+            else np.empty((0, 0), dtype=np.float32)
+        )
         vectors = vectors[0] if is_one else vectors
         return vectors if convert_to_numpy and not convert_to_tensor else torch.from_numpy(vectors)
 
@@ -268,12 +276,16 @@ class Model:
 
         Those are [layers + 1, tokens, hidden] and [layers, heads, tokens, tokens]. A long text is cut.
         """
-        ensemble, rows = self._read(texts, task, None, None)
-        if len(ensemble.members) > 1 or ensemble.members[0].precision != "fp32":
+        if len(self.predictors) > 1 or self.predictors[0].precision != "fp32":
             raise SlothError("internals needs one model, loaded without int8 or bf16.")
-        encoder, found = ensemble.members[0].encoder, []
-        layout, tokenizer = encoder.layouts[ensemble.name], encoder.tokenizer
-        for sequence in layout.sequences(layout.tokenize(rows)):
+        encoder, found = self.predictors[0].encoder, []
+        tokenizer = encoder.tokenizer
+        if self.has_vectors and isinstance(texts, list) and all(isinstance(each, str) for each in texts):
+            ensemble, sequences = self.ensemble(task), tokenizer.tokenize([(each,) for each in texts])
+        else:
+            ensemble, rows = self._read(texts, task, None, None)
+            sequences = encoder.layouts[ensemble.name].sequences(encoder.tokenize(ensemble.name, rows))
+        for sequence in sequences:
             tokens = encoder.pack(ensemble.name, [tokenizer.cut(sequence)]).to(encoder.device).tokens
             with torch.no_grad():
                 (inside,) = encoder.backbone.internals(tokens)

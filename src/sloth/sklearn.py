@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ import sloth
 from sloth.console import silenced
 from sloth.data.examples import plain
 from sloth.datasets.arrays import as_columns
+from sloth.tasks import make_task
 
 ONLY_THE_MODEL = {"wandb.mode": "disabled", "trainer.enable_checkpointing": False}
 
@@ -90,9 +92,19 @@ class SlothClassifier(ClassifierMixin, _Trained):
             re.match(r"[^\W\d]{3}", each) for each in names
         )
         are_words = are_words and not {*map(plain, names)} & {"true", "false", "yes", "none", "null", "nan"}
-        self._labels = names if are_words else list(range(len(names)))
-        self._fit(X, [self._labels[place] for place in places], "binary" if len(names) == 2 else "multiclass")
+        own = np.array(self.classes_.tolist()).tolist()
+        are_whole = all(type(label) is int for label in own)
+        stand_ins = names if are_words else own if are_whole else list(range(len(names)))
+        self._fit(X, [stand_ins[place] for place in places], "binary" if len(names) == 2 else "multiclass")
+        self._name_classes(dict(zip(stand_ins, own, strict=True)))
         return self
+
+    def _name_classes(self, labels: dict[Any, Any]) -> None:
+        """So that `model_` answers in y's own labels too."""
+        saved, self._labels = self.model_.predictors[0].saved, list(labels.values())
+        (task,) = saved.spec.tasks
+        task = replace(task, classes=tuple(labels[each] for each in task.classes))
+        saved.spec.tasks, saved.encoder.tasks[task.name] = [task], make_task(task)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated, in the order of `classes_`."""

@@ -54,6 +54,9 @@ def test_any_logged_metric(sweep, tmp_path):
         sweep, tmp_path / "t.md", "--metric", "train_seconds", "--metric", "pearson"
     ).splitlines()
     assert header.count("train_seconds") == 2 and "sst Pearson" not in header and "**12.50** ± 0.00" in none
+    assert "different dev sets" not in command(
+        "compare", sweep, "--metric", "dev/sst/accuracy", "--metric", "train_seconds"
+    )
     with pytest.raises(SlothError, match="Did you mean accuracy"):
         command("compare", sweep, "--metric", "acuracy")
 

@@ -145,9 +145,10 @@ def test_an_update_keeps_what_the_head_knew(train, folder, tmp_path, capsys, hea
     save(tmp_path / "old.csv", ["text", "label"], made_up(classes))
     before = train(*LEARN, head, f"dataset.train={tmp_path}/old.csv")
     keys = [f"init_from={before}", "dataset.rename.post=mail & co.", "optim.lr=1e-12", "trainer.max_steps=1"]
-    after = train(*LEARN, head, f"dataset.train={folder}/new.csv", *keys)
+    after = train(*LEARN, head, f"dataset.train={folder}/new.csv", *keys, "baselines=report")
     said = capsys.readouterr().err
     assert "new classes: pets" in said and ("no longer answer bank" in said) == ("bank" in classes)
+    assert said.count("no longer answer") == ("bank" in classes)
     texts, odds = [text for text, _ in made_up(["food", "post"], 20, 5)], []
     for model, name in ((sloth.load(before), "post"), (sloth.load(after), "mail & co.")):
         found = dict(zip(model.classes(), model.predict_proba(texts).T, strict=True))
@@ -266,3 +267,36 @@ def test_groups_and_matches_keep_the_files_ids(tiny_bert, tmp_path):
     assert "y z" in command("search", table, theirs, "--id", "code", "--query", "parcel")
     with pytest.raises(SlothError, match="no column sku"):
         command("predict", table, ours, "--id", "sku")
+
+
+def test_other_numbers_are_other_things(tiny_bert, tmp_path):
+    names = [f"the black cordless phone with a large screen, model {end}" for end in (41, 52, "41.", "")]
+    save(ours := tmp_path / "ours.csv", ["code", "name"], [(f"c{at}", x) for at, x in enumerate(names)])
+    save(theirs := tmp_path / "theirs.csv", ["ref", "name"], [("other", names[1])])
+    words = [
+        "duplicates",
+        f"static:{tiny_bert}",
+        ours,
+        "--groups",
+        "--id",
+        "code",
+        "-o",
+        tmp_path / "out.csv",
+    ]
+    command(*words, "--min-score", 0.81)
+    first, second, third, _ = (row["group"] for row in rows(tmp_path / "out.csv"))
+    assert first == third != second
+    command(*words, "--min-score", 0.81, "--against", theirs, "--against-id", "ref")
+    assert [row["match_id"] for row in rows(tmp_path / "out.csv")] == ["", "other", "", "other"]
+    with pytest.raises(SlothError, match="is a cosine"):
+        command(*words, "--min-score", 90)
+
+
+def test_messages_say_when_they_are_about_the_old_model(old, new, folder, caplog):
+    model = sloth.load(new)
+    model.evaluate(folder / "test.csv", against=old)
+    assert "The old model lacks" in caplog.text and "to decline" not in caplog.text
+    with pytest.raises(SlothError, match=r"^With the old model"):
+        model.evaluate(folder / "test.csv", against=old, rename={"pets": "post"})
+    with pytest.raises(SlothError, match="one table with the labels"):
+        model.evaluate(["a dog"], ["pets"])

@@ -158,8 +158,8 @@ def test_a_row_far_from_every_class_gets_no_confidence():
     own = task("multiclass", classes=("a", "b", "c"))
     known = torch.eye(3).repeat(10, 1) * torch.linspace(7, 9, 30)[:, None]
     calibration = own.calibrate(known, list("abc") * 10, are_cosines=True)
-    near, far = own.estimate(torch.tensor([[8.0, 6, 6], [2, 0, 0]]), calibration)
-    assert (near[0], far[0], far.sum()) == pytest.approx((1, 1 / 3, 1), abs=0.02)
+    near, far = own.estimate(torch.tensor([[8.0, 0, 0], [2, -6, -6]]), calibration)
+    assert (near[0], far[0], far.sum()) == pytest.approx((31 / 32, 1 / 3, 1), abs=0.02)
     assert far.argmax() == 0
 
 
@@ -170,3 +170,10 @@ def test_coverage_at_an_accuracy():
     assert curve.reaching(0.99) is None  # thirty right answers cannot show it
     assert curve.at(0.85) == {"min_confidence": 0.85, "coverage": 0.6, "accuracy": 1.0}
     assert curve.at(0.95)["accuracy"] is None
+
+
+def test_a_few_rows_without_a_mistake_do_not_make_a_model_certain():
+    task, labels = make_task(TaskSpec("t", "multiclass", ("text",), "label", (0, 1, 2))), [0, 1, 2] * 10
+    outputs = 6 * torch.eye(3)[labels]
+    confidence = task.estimate(outputs, task.calibrate(outputs, labels)).amax(1)
+    assert confidence.tolist() == pytest.approx([31 / 32] * 30, abs=1e-3)

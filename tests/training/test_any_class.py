@@ -149,6 +149,8 @@ def test_a_ranking_takes_retrieval_metrics(train, tmp_path):
             "not a subclass of sloth.lightning.SbertModule",
         ),
         ([*SIMILARITY, "label_smoothing=0.1"], "has no classes"),
+        ([*SIMILARITY, "+metrics.m._target_=own_parts.Undecided", "metric=m"], "which way is better"),
+        (["+optimizer=sgd"], "_target_"),
     ],
 )
 def test_a_part_that_does_not_fit_is_refused(train, keys, said):
@@ -233,6 +235,16 @@ def test_encode_takes_sentence_transformers_arguments(train):
     np.testing.assert_allclose(
         model.encode("text", prompt="one ", show_progress_bar=False), model.encode(texts)[0], atol=1e-6
     )
+    cut = model.encode(texts, truncate_dim=8)
+    np.testing.assert_allclose(cut, model.encode(texts)[:, :8], atol=1e-6)
     first, _ = model.internals([texts[:2]])
+    assert model.internals(texts)[0]["tokens"] == first["tokens"]
     assert first["tokens"][0] == "[CLS]" and first["attentions"].shape[:2] == (2, 2)
     np.testing.assert_allclose(first["hidden_states"][-1].mean(0), model.encode(texts[0]), atol=1e-5)
+
+
+def test_a_loss_takes_a_tensor(train):
+    weight = "+loss.weight={_target_:torch.tensor,data:[1.0,0.0,0.0]}"
+    runs = (train(*SENTIMENT, "+loss._target_=torch.nn.CrossEntropyLoss", *more) for more in ([], [weight]))
+    plain, weighed = (sloth.load(run).predict_proba(["a film"])[0, 0] for run in runs)
+    assert weighed > plain

@@ -164,7 +164,12 @@ def compare_runs(
     candidates = _fitting_groups(groups, baseline) if baseline else []
     targets = [group.dev_sets for group in groups if len(group.dev_sets) > 1]
     targets += [(dev_set,) for group in groups for dev_set in group.dev_sets]
+    tasks = {task for group in groups for task, _ in group.dev_sets}  # history.csv has them in its names
     names = [name.removeprefix("dev/") for name in metrics]
+    names = [
+        "/".join([*(each for each in name.split("/")[:-1] if each not in tasks), name.rpartition("/")[2]])
+        for name in names
+    ]
     _check_logged(names, groups)
     tables = [
         table

@@ -62,6 +62,7 @@ def _draw_curves(axes: Axes, table: Standings, colours: dict[str, str]) -> None:
         xlabel="epoch",
         ylabel=split if split in ("dev", "train") else None,
     )
+    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     axes.grid(axis="y")
 
 

@@ -67,7 +67,7 @@ class PaperTable:
         )
         sentences = [
             f"Mean ± standard deviation over {seeds} seeds" if most > 1 else "One seed",
-            "Scores are on dev" * (list(splits) == ["dev"]),
+            ("Scores are on dev" + " unless named otherwise" * (len(splits) > 1)) * ("dev" in splits),
             "Shares and correlations are × 100" * any(table.scale > 1 for table in self.tables),
             "The best mean is in bold",
         ]

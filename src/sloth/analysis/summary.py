@@ -58,6 +58,7 @@ def print_summary(folder: Path) -> None:
         lines.append("  sloth train dataset=sts")
     else:
         task = f" --task {run.tasks[0]}" if len(run.tasks) > 1 else ""
+        task += " --trust-code" * bool(run.config.get("pooling") or run.config["head"].get("_target_"))
         lines.append(f"Next: sloth predict {where} YOUR_FILE.csv{task} -o predictions.csv")
     stdout.print("\n".join(lines), soft_wrap=True)
 

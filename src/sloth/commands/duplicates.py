@@ -15,6 +15,7 @@ from sloth.commands.options import (
     find_models,
     model_command,
 )
+from sloth.console import log
 from sloth.errors import SlothError, options_spelled
 from sloth.tables import Additions, ReadOptions, write_extended
 
@@ -33,6 +34,9 @@ def duplicates(
     ] = None,
     against_text: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Its column. [default: as FILE's]")
+    ] = None,
+    against_id: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Its column of ids. [default: as FILE's]")
     ] = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="How many pairs to list.")] = 1000,
     copies: Annotated[bool, typer.Option(help="Whether a repeated text is listed as a pair.")] = True,
@@ -79,17 +83,20 @@ def duplicates(
     groups = groups or one_to_one
     if least is not None and not groups:
         raise SlothError("--min-score is for --groups. A list of pairs ends at --top.")
+    if least is not None and not (rescore or -1 <= least <= 1):
+        raise SlothError(f"--min-score is a cosine, up to 1, and not {least:g}.")
     one_column = TaskSpec("duplicates", "regression", ("text",), "label")
 
     loaded = ExampleTable.for_task(file, one_column, [text] if text else None, options)
     examples, others = loaded.unlabelled(), None
     if against:
         same_column = replace(one_column, text_columns=tuple(loaded.text_names))
-        with options_spelled(lambda key, value: f"--{'against-text' if key == 'text' else key} ..."):
+        with options_spelled(lambda key, value: f"--{'against-' * (key in ('text', 'id'))}{key} ..."):
             column = [against_text] if against_text else None
-            others = read_examples(
-                against, same_column, labelled=False, text=column, options=options.for_another_file()
-            )
+            theirs = replace(options, id=against_id) if against_id else options.for_another_file()
+            others = read_examples(against, same_column, labelled=False, text=column, options=theirs)
+        if options.id and others.ids == [str(number + 1) for number in range(len(others))]:
+            log.info(f"The ids of {against} are its row numbers. To name a column, pass --against-id.")
 
     from sloth.search.duplicates import find_duplicates, find_matches, write_pairs
 

@@ -102,11 +102,11 @@ def evaluate(
         runtime.load(*models), rename={} if against else names, robustness=robustness, test=test
     )
     if against:
-        from sloth.evaluation.against import compare_models
+        from sloth.evaluation.against import as_the_old_model, compare_models
 
-        earlier = evaluate_model(
-            runtime.load(against), rename=names, method=replace(retrieval, index=None).method(runtime)
-        )
+        with as_the_old_model():
+            method = replace(retrieval, index=None).method(runtime)
+            earlier = evaluate_model(runtime.load(against), rename=names, method=method)
         found.scores["against"] = compare_models(found, earlier, names)
     scores = {found.spec.name: found.scores}
     if output:

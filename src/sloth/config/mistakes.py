@@ -30,6 +30,8 @@ def hydra_errors() -> Iterator[None]:
     except (HydraException, OmegaConfBaseException) as error:
         if unknown := re.match(r"Could not override '([\w.]+)'", str(error)):
             raise SlothError(_unknown_key(unknown[1])) from None
+        if re.search(r"Could not override '\w+@experiment\.", str(error)):
+            raise SlothError("An experiment's file must start with the line: # @package _global_") from None
         if "missing EQUAL" in str(error):
             raise SlothError(
                 "Bad override: each is KEY=VALUE. For a file, use dataset=file dataset.train=FILE."
@@ -52,7 +54,8 @@ def check_flags(arguments: Sequence[str]) -> None:
 
 def _unknown_key(key: str) -> str:
     if owner := _owners().get(key):
-        return f"The key {key} belongs to a preset that this run does not use. Add {owner}."
+        in_a_mix = f" In a mix, set {key.replace('.', '.files.NAME.', 1)}." * (owner == "dataset=file")
+        return f"The key {key} belongs to a preset that this run does not use. Add {owner}.{in_a_mix}"
     closest = _closest_key(key)
     return f"There is no key {key}. {f'Did you mean {closest}?' if closest else 'See them all with --help.'}"
 

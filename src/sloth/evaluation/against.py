@@ -1,13 +1,15 @@
 """Is the new model better? Two models on the same rows, with the rows that changed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
 from sloth.analysis.intervals import resampled, scorer
+from sloth.console import log, silenced
 from sloth.data.examples import Examples, Label, LabelSet, classes_in, for_python
 from sloth.data.scores import RANKING_METRICS, Scores, are_right
-from sloth.errors import SlothError
+from sloth.errors import SlothError, flag
 from sloth.evaluation import Evaluation
 from sloth.evaluation.queries import QueryEvaluation
 from sloth.evaluation.rows import RowEvaluation
@@ -16,6 +18,16 @@ from sloth.tasks import Task
 
 ROUNDING = 1e-6
 FURTHER_OFF = 0.2  # of the scale: how much a score must lose to count as broken
+
+
+@contextmanager
+def as_the_old_model() -> Iterator[None]:
+    """Its messages would be taken for the new one's. `compare_models` tells what matters of them."""
+    try:
+        with silenced(warnings_too=True):
+            yield
+    except SlothError as error:
+        raise SlothError(f"With the old model: {error}") from None
 
 
 def compare_models(new: Evaluation, old: Evaluation, rename: Mapping[str, str]) -> Scores:
@@ -29,6 +41,13 @@ def compare_models(new: Evaluation, old: Evaluation, rename: Mapping[str, str]) 
         )
     if not (isinstance(new, RowEvaluation) and isinstance(old, RowEvaluation)) or _kind(new) != _kind(old):
         raise SlothError("The two models answer different kinds of task, so they cannot be compared.")
+    if known := old.scores.get("trained_rows"):
+        log.info(f"The old model trained on {known:,} of these rows, so it scores too well.")
+    if lacking := old.scores.get("unknown", {}).get("classes"):
+        log.warning(
+            f"The old model lacks {', '.join(map(str, lacking)):.300}, whose rows count against it. "
+            f"If it has one under another name, pass {flag('rename', 'OLD=NEW')}."
+        )
     (rows, ours), (their_rows, theirs) = _answered(new), _answered(old)
     earlier = dict(zip(their_rows.ids, renamed(theirs, rename), strict=True))
     both = [row for row, name in enumerate(rows.ids) if name in earlier]

@@ -60,6 +60,11 @@ def add_metrics(tasks: Mapping[str, Task], settings: ModuleSettings, is_whole_ru
                     raise SlothError(
                         f"A ranking's best model is picked by one of {', '.join(task.metric_names)}."
                     )
+                if task.added[name].higher_is_better is None:
+                    raise SlothError(
+                        f"metric={name}: {keys.target} does not say which way is better. "
+                        "Give its class higher_is_better = True or False."
+                    )
                 task.picks_by = name
         if is_whole_run and refusals and (keys.tasks or len(refusals) == len(tasks)):
             raise SlothError("\n".join(refusals))

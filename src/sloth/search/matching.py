@@ -1,5 +1,6 @@
 """An answer for every row: its group of duplicates, or its match in another file."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,13 @@ from sloth.tables import Row, count_of
 NEIGHBOURS = 10
 # The least cosine. Duplicates say the same, where two catalogues describe one thing in their own ways.
 IN_A_GROUP, FOR_A_MATCH = 0.9, 0.6
+OTHER_NUMBERS = 0.2  # what a cosine loses for them
+
+
+def differ_in_numbers(first: str, second: str) -> bool:
+    """Whether each has one that the other lacks. Two models, sizes or orders have all but the same vector."""
+    ours, theirs = ({*re.findall(r"\d+", text)} for text in (first, second))
+    return bool(ours - theirs and theirs - ours)
 
 
 @dataclass(frozen=True)
@@ -30,12 +38,16 @@ class Matcher:
         """Numbered from 1, in the order of their first rows. Each text is close to its group's first."""
         copies = group_copies(examples)
         vectors, _ = encode_distinct(self.embedder, examples, copies, "different texts")
-        scores, places = self._neighbours((examples, examples), (copies, copies), vectors, vectors)
         leaders, least = np.arange(len(copies)), self._least(IN_A_GROUP)
+        scores, places = self._neighbours((examples, examples), (copies, copies), vectors, vectors, least)
         # Not by chains, which would join texts that are nothing alike.
         for text, place in zip(*np.nonzero((scores >= least) & (places < leaders[:, None])), strict=True):
             leader = leaders[other := places[text, place]]
-            is_close = leader == other or (not self.judge and vectors[text] @ vectors[leader] >= least)
+            is_close = leader == other or (
+                not self.judge
+                and vectors[text] @ vectors[leader] >= least
+                and not differ_in_numbers(*(examples.texts[copies[each][0]][0] for each in (text, leader)))
+            )
             if leaders[text] == text and is_close:
                 leaders[text] = leader
         firsts = np.arange(len(examples))
@@ -54,8 +66,8 @@ class Matcher:
             encode_distinct(self.embedder, side, own, "different texts")
             for side, own in zip(sides, copies, strict=True)
         )
-        scores, places = self._neighbours(sides, copies, vectors, others)
         least, found = self._least(FOR_A_MATCH), list[Row]([[None] * 3] * len(sides[0]))
+        scores, places = self._neighbours(sides, copies, vectors, others, least)
         waiting, free = ([rows[::-1] for rows in side] for side in copies)
         for cell in np.argsort(-scores, axis=None, kind="stable")[: np.count_nonzero(scores >= least)]:
             text, other = cell // scores.shape[1], places.flat[cell]
@@ -71,7 +83,7 @@ class Matcher:
         return found
 
     def _neighbours(
-        self, sides: Sides, copies: tuple[list[list[int]], ...], vectors: Tensor, others: Tensor
+        self, sides: Sides, copies: tuple[list[list[int]], ...], vectors: Tensor, others: Tensor, least: float
     ) -> tuple[np.ndarray, np.ndarray]:
         if not (len(vectors) and len(others)):
             return np.empty((len(vectors), 0)), np.empty((len(vectors), 0), int)
@@ -82,11 +94,15 @@ class Matcher:
             scores, places = map(
                 torch.cat, zip(*(index.top_k(part, NEIGHBOURS) for part in vectors.split(2**14)), strict=True)
             )
-        if not self.judge:
-            return scores.clamp(max=1).numpy(), places.numpy()
         firsts, seconds = (
             [side.texts[rows[0]][0] for rows in own] for side, own in zip(sides, copies, strict=True)
         )
+        if not self.judge:
+            cosines, found = scores.clamp(max=1).numpy(), places.numpy()
+            for text, rank in np.argwhere(cosines >= least).tolist():
+                if differ_in_numbers(firsts[text], seconds[found[text, rank]]):
+                    cosines[text, rank] -= OTHER_NUMBERS
+            return cosines, found
         pairs = [
             (text, seconds[place]) for text, own in zip(firsts, places.tolist(), strict=True) for place in own
         ]

@@ -15,7 +15,6 @@ from sloth.tables import cell_text
 from sloth.tasks.late import Tensor, measures, torch
 from sloth.tasks.task import Task
 
-# A small dev set with no mistakes would otherwise drive the temperature to zero.
 TEMPERATURES = (0.25, 10.0)
 LISTED_CLASSES = 20
 BINS = 512
@@ -68,8 +67,10 @@ class ClassTask(Task):
         from scipy.optimize import minimize_scalar
 
         outputs, targets = outputs.double(), self.targets(labels)
+        # Rows without a mistake show only that about one in n + 2 is wrong (Laplace), and not that none is.
+        least = 0 if self.has_sets else 1 / (len(labels) + 2)
         best = minimize_scalar(
-            lambda log_temperature: self.log_loss(outputs, targets, math.exp(log_temperature)),
+            lambda log_temperature: abs(self.log_loss(outputs, targets, math.exp(log_temperature)) - least),
             bounds=np.log(TEMPERATURES),
             method="bounded",
         )

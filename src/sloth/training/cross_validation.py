@@ -9,7 +9,7 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from sloth.console import log
+from sloth.console import log, silenced
 from sloth.data.examples import Examples
 from sloth.datasets.few_rows import ENOUGH_ROWS, FOLDS, deal_folds
 from sloth.datasets.trained_on import can_stand_for
@@ -60,7 +60,8 @@ def cross_validate(plan: Plan, folds: list[list[int]], hardware: dict[str, Any],
 def _fit_and_read(
     plan: Plan, hardware: dict[str, Any], held: Examples, clock: Clock, folds_left: int
 ) -> tuple[HeldReading, float]:
-    settings, (module, data) = plan.settings, from_plan(plan)
+    with silenced(warnings_too=True):  # the run's own model has said it all
+        settings, (module, data) = plan.settings, from_plan(plan)
     timetable = Timetable(settings.trainer)
     trainer = pl.Trainer(
         **settings.trainer.model_dump(include={"max_time", "accumulate_grad_batches", "deterministic"}),

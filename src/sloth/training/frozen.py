@@ -37,9 +37,13 @@ def untouched_encoder(settings: Settings, tasks: Sequence[TaskSpec]) -> Encoder:
         "pooling": None,
         "compile": False,
     }
-    with silenced(), seeded(settings.seed, torch.device("cpu")), trusting_code(settings.trust_code):
+    with (
+        silenced(warnings_too=True),
+        seeded(settings.seed, torch.device("cpu")),
+        trusting_code(settings.trust_code),
+    ):
         specs = [replace(task, table_fields=()) for task in tasks]
-        return build_encoder(settings.model_copy(update=changes), specs, None).eval()
+        return build_encoder(settings.model_copy(update=changes), specs, None, settings.dataset.rename).eval()
 
 
 def vectors_of(predictor: Predictor, task: str, texts: Sequence[Texts]) -> Tensor:
