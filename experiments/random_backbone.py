@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import torch
-from transformers import AutoConfig, AutoModel
+from transformers import AutoConfig, AutoModel, BertTokenizer
 
 from sloth.datasets.catalog import SAMPLE_DIR
 
@@ -36,5 +36,4 @@ def write_random_backbone(
         )
     config = AutoConfig.for_model(family, vocab_size=VOCABULARY_SIZE, num_hidden_layers=layers, **shape)
     AutoModel.from_config(config).save_pretrained(folder)
-    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "BertTokenizer"}', encoding="utf-8")
-    (folder / "vocab.txt").write_text("\n".join(vocabulary), encoding="utf-8")
+    BertTokenizer({token: number for number, token in enumerate(vocabulary)}).save_pretrained(folder)

@@ -76,7 +76,7 @@ class Reader:
     def follow(self, language, code):
         if "localhost:8080" in code:
             code = code.replace("localhost:8080", self.address)
-        if named := re.match(r"# (\S+\.(?:py|yaml))\n", code):
+        if named := re.match(r"(?:# @package .*\n)?# (\S+\.(?:py|yaml))\n", code):
             Path(named[1]).parent.mkdir(parents=True, exist_ok=True)
             Path(named[1]).write_text(code, encoding="utf-8")
         elif language == "python":

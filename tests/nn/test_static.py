@@ -95,3 +95,11 @@ def test_tokenising_by_word_gives_the_same_ids(tiny_bert, texts):
     tokenizer = read_tokenizer(tiny_bert, 64)
     assert isinstance(tokenizer.backend.normalizer, tokenizers.normalizers.BertNormalizer)
     assert list(map(list, tokenizer._by_word(texts))) == list(map(list, tokenizer._by_text(texts)))
+
+
+def test_an_index_knows_a_model_without_a_pooler_again(tiny_bert):
+    def identity(seed):
+        torch.manual_seed(seed)
+        return sloth.load(f"static:{tiny_bert}").embedder().identity()
+
+    assert identity(1) == identity(2)

@@ -38,7 +38,8 @@ def test_a_grid_trains_each_distinct_model_once_and_only_what_is_unfinished(quic
     logged = [read_offline_run(each.folder) for each in runs]
     assert len({each.id for each in logged}) == 3
     for ours, theirs in zip(runs, logged, strict=True):
-        assert (theirs.group, theirs.exit_code, set(theirs.tags)) == ("heads", 0, {"grid", "cross", "sample"})
+        assert (theirs.exit_code, set(theirs.tags)) == (0, {"grid", "cross", "sample"})
+        assert theirs.group.startswith(f"heads head.layers={ours.config['head']['layers']}")
         assert theirs.config["head.layers"] == ours.config["head"]["layers"]
         assert theirs.config["head.layernorm"] == ours.config["head"]["layernorm"]
         assert theirs.summary["best/overall"] == ours.metrics["overall"]

@@ -55,8 +55,7 @@ def open_model(name: str | Path, specs: Sequence[TaskSpec] = ()) -> SavedModel:
         spec = spec.replace(pipeline=Pipeline(), has_vectors=True)
     if spec.has_vectors:  # a cosine gives scores, but knows no classes
         specs = [each for each in specs if each.is_pair and not each.classes]
-    with torch.random.fork_rng([]):
-        encoder = Pretrained(spec.replace(tasks=specs or spec.tasks)).encoder()
+    encoder = _untrained(spec.replace(tasks=specs or spec.tasks))
     encoder.tasks = {key: task for key, task in encoder.tasks.items() if key in encoder.kept}
     if not specs and isinstance(cosine := encoder.head(spec.tasks[0].name), CosineHead):
         cosine.scale.data.fill_(TOP_SCORE / 2)  # so that the score is the cosine itself
@@ -67,14 +66,20 @@ def open_model(name: str | Path, specs: Sequence[TaskSpec] = ()) -> SavedModel:
     return saved
 
 
+def _untrained(spec: PretrainedSpec) -> Encoder:
+    """The same each time, though the checkpoint lack a pooler, so that an index knows it again."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        return Pretrained(spec).encoder()
+
+
 class Pretrained:
     """The weights of a checkpoint. `spec` may have other tasks and another head than its own."""
 
     def __init__(self, spec: PretrainedSpec) -> None:
         self.spec = spec
         if spec.source:
-            with torch.random.fork_rng([]):
-                self.weights = {"embeddings.weight": distil(Pretrained(spec.source).encoder())}
+            self.weights = {"embeddings.weight": distil(_untrained(spec.source))}
         else:
             self.weights = read_checkpoint(spec.folder)
         names = [name for name in (spec.output_name, *spec.neck_names) if name]
