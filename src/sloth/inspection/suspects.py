@@ -22,7 +22,9 @@ from sloth.tasks.task import fold_masks
 
 FOLDS = 5
 C = 10.0  # the inverse of the penalty, as scikit-learn has it. A weaker one would fit the wrong labels too
-ITERATIONS = 60
+ITERATIONS, FEWEST_ITERATIONS = 60, 15
+MOST_WORK = 3 * 10**8  # iterations times rows times classes
+CELLS_AT_ONCE = 2**19  # of rows by classes, to stay in the cache
 
 
 class Suspect(NamedTuple):
@@ -107,15 +109,17 @@ def _fit(task: Task, features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]
     """By the task's own loss, so it is logistic or ridge regression as the labels need."""
     weight = torch.zeros(task.size, features.shape[1], requires_grad=True)
     bias = torch.full([task.size], task.start_bias, requires_grad=True)
-    optimizer = torch.optim.LBFGS([weight, bias], max_iter=ITERATIONS, line_search_fn="strong_wolfe")
+    iterations = min(max(MOST_WORK // (len(targets) * task.size), FEWEST_ITERATIONS), ITERATIONS)
+    optimizer = torch.optim.LBFGS([weight, bias], max_iter=iterations, line_search_fn="strong_wolfe")
+    blocks = [each.split(max(CELLS_AT_ONCE // task.size, 1)) for each in (features, targets)]
 
     def objective() -> Tensor:
         optimizer.zero_grad()
-        loss = task.loss(F.linear(features, weight, bias), targets) + weight.square().sum() / (
-            2 * C * len(targets)
-        )
-        loss.backward()
-        return loss
+        (total := weight.square().sum() / (2 * C * len(targets))).backward()
+        for rows, own in zip(*blocks, strict=True):
+            (loss := task.loss(F.linear(rows, weight, bias), own) * (len(own) / len(targets))).backward()
+            total = total.detach() + loss.detach()
+        return total
 
     optimizer.step(objective)
     return weight.detach(), bias.detach()
