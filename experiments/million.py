@@ -4,8 +4,7 @@ python experiments/million.py DATA_DIR -o experiments/results/million.json
 """
 
 import argparse
-import subprocess
-import sys
+import multiprocessing
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -66,9 +65,10 @@ def recalls(data: Path, folder: Path) -> dict[str, str]:
             for a, b in zip(*np.nonzero(vectors[rows] @ vectors.T > floor), strict=True)
         }
     exact = {pair for pair in exact if len(pair) == 2}
+    share, (ours, theirs) = len(exact & listed) / len(exact), (1000 * each for each in seconds)
     return {
-        "duplicates": f"{len(exact & listed) / len(exact):.1%} of {len(exact):,} exact pairs above {floor:.2f}",
-        "search": f"{1000 * seconds[0]:.1f} ms a query, at recall {hits:.3f}; exact, {1000 * seconds[1]:.0f} ms",
+        "duplicates": f"{share:.1%} of {len(exact):,} exact pairs above {floor:.2f}",
+        "search": f"{ours:.1f} ms a query, at recall {hits:.3f}; exact, {theirs:.0f} ms",
     }
 
 
@@ -79,10 +79,8 @@ def main() -> None:
     arguments = parser.parse_args()
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        write = f"import million; million.write_files(*map(million.Path, {[str(arguments.data.resolve()), scratch]}))"
-        subprocess.run(
-            [sys.executable, "-c", write], cwd=Path(__file__).parent, check=True
-        )  # so that this stays small
+        with multiprocessing.get_context("spawn").Pool(1) as pool:  # so that this process stays small
+            pool.apply(write_files, (arguments.data, folder))
         commands = {
             "duplicates": [
                 folder / "texts.csv",

@@ -1,6 +1,7 @@
 """Groups of runs side by side: one table for each dev set, and one for each overall score."""
 
 import math
+import re
 import zlib
 from collections import Counter
 from collections.abc import Sequence
@@ -164,12 +165,8 @@ def compare_runs(
     candidates = _fitting_groups(groups, baseline) if baseline else []
     targets = [group.dev_sets for group in groups if len(group.dev_sets) > 1]
     targets += [(dev_set,) for group in groups for dev_set in group.dev_sets]
-    tasks = {task for group in groups for task, _ in group.dev_sets}  # history.csv has them in its names
-    names = [name.removeprefix("dev/") for name in metrics]
-    names = [
-        "/".join([*(each for each in name.split("/")[:-1] if each not in tasks), name.rpartition("/")[2]])
-        for name in names
-    ]
+    # history.csv's names, SPLIT/TASK/METRIC, will do too.
+    names = [re.sub(r"^(dev|train|test)/[^/]+/", r"\1/", name).removeprefix("dev/") for name in metrics]
     _check_logged(names, groups)
     tables = [
         table

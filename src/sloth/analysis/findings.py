@@ -118,9 +118,8 @@ def notes(comparison: Comparison) -> Iterator[str]:
         yield "Within noise does not mean equal: the true gain may be anywhere in the interval."
 
     by_task = [table for table in comparison.tables if not table.is_overall]
-    for task, dev_sets in Counter(
-        task for task, _ in dict.fromkeys(table.dev_sets[0] for table in by_task)
-    ).items():
+    distinct = dict.fromkeys(table.dev_sets[0] for table in by_task)  # each metric has a table of one
+    for task, dev_sets in Counter(task for task, _ in distinct).items():
         if dev_sets > 1:
             yield (
                 f"The runs have {dev_sets} different dev sets for {task}. "

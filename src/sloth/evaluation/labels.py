@@ -41,15 +41,11 @@ def read_labelled(table: ExampleTable, spec: TaskSpec, rename: Mapping[str, str]
     strangers = [row for row, label in enumerate(rows.labels or []) if others and label not in ours]
     known = rows.without(strangers)
     if others:
-        hint = suggest(others[0], map(cell_text, theirs.classes))
+        if not (hint := suggest(others[0], map(cell_text, theirs.classes))).startswith("Did"):
+            hint = f"If it means no label, pass {setting('missing', others[:1])}."
         log.warning(
             f"{table.name} has {count_of(len(strangers), 'row')} of classes that the model lacks: "
-            f"{', '.join(others):.300}. They are scored apart, as rows to decline. "
-            + (
-                hint
-                if hint.startswith("Did")
-                else f"If it means no label, pass {setting('missing', others[:1])}."
-            )
+            f"{', '.join(others):.300}. They are scored apart, as rows to decline. {hint}"
         )
     return Relabelled(
         replace(known, labels=list(map(own, known.labels or []))), rows.take(strangers) if others else None

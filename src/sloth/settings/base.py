@@ -44,10 +44,7 @@ def describe(error: ValidationError, prefix: str = "") -> str:
             key += f"={value[:200]}..." if len(value) > 200 else f"={value}"
         is_unknown = problem["type"] in ("extra_forbidden", "unexpected_keyword_argument")
         message = "there is no such key" if is_unknown else problem["msg"]
-        if problem["type"] == "model_type" and problem.get("ctx", {}).get("class_name") in (
-            "Component",
-            "ForTasks",
-        ):
+        if problem.get("ctx", {}).get("class_name") in ("Component", "ForTasks"):
             message = 'should be a dict that names a class, as {"_target_": "torch.optim.SGD"} does'
         problems.setdefault(key, []).append(message.removeprefix("Value error, ").removeprefix("Input "))
     return "\n".join(

@@ -182,8 +182,8 @@ def judge(collection: Collection, found: Sequence[Hits]) -> Judged:
         str(query): {str(place): max(grade, 0) for place, grade in own.items()}
         for query, own in enumerate(collection.grades)
     }
-    for query, grades in enumerate(collection.lost):
-        judgements[str(query)] |= {f"lost {number}": max(grade, 0) for number, grade in enumerate(grades)}
+    for query, lost in enumerate(collection.lost):
+        judgements[str(query)] |= {f"lost {number}": max(grade, 0) for number, grade in enumerate(lost)}
     names = {
         ir_measures.nDCG @ 10: "ndcg@10",
         ir_measures.RR: "mrr",
@@ -201,7 +201,7 @@ def judge(collection: Collection, found: Sequence[Hits]) -> Judged:
 
 def _ranking(collection: Collection, query: int, hits: Hits) -> list[int]:
     grades, (places, scores) = collection.grades[query], hits
-    order = np.lexsort((places, [grades.get(place, 0) for place in places.tolist()], -scores))
+    order = np.lexsort((places, np.array([grades.get(place, 0) for place in places.tolist()]), -scores))
     if not collection.is_closed:
         for place in collection.copies_of(query, places.tolist()):
             order = order[places[order] != place]
