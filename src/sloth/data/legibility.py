@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence, Set
 from functools import cached_property
 from itertools import chain
+from string import ascii_letters
 from typing import Self
 
 import numpy as np
@@ -37,6 +38,8 @@ def words_in(text: str) -> list[str]:
 
 def lost_shares(texts: Sequence[str], tokenizer: Tokenizer) -> np.ndarray:
     """By script alone, so gibberish in Latin letters passes."""
+    if all(map(str.isascii, texts)):
+        return np.zeros(len(texts))
     rows = [[] if text.isascii() else words_in(text) for text in texts]
     return _shares(rows, _lost(set(chain(*rows)), tokenizer, by_spelling=False))
 
@@ -68,8 +71,8 @@ class Lexicon(BaseModel):
         if self.limit == 1:
             return lost_shares(texts, tokenizer) > UNREADABLE
         rows = list(map(words_in, texts))
-        new = {word for word in set(chain(*rows)) if _hash(word) not in self._known}
-        return _shares(rows, _lost(new, tokenizer, by_spelling=True)) > self.limit
+        odd = _lost(set(chain(*rows)), tokenizer, by_spelling=True)
+        return _shares(rows, {word for word in odd if _hash(word) not in self._known}) > self.limit
 
 
 def _hash(word: str) -> int:
@@ -77,12 +80,12 @@ def _hash(word: str) -> int:
 
 
 def _lost(words: Set[str], tokenizer: Tokenizer, by_spelling: bool) -> set[str]:
-    def is_lost(word: str, ids: list[int]) -> bool:
-        if not (letters := sum(map(str.isalpha, word))):
+    def is_lost(word: str, ids: Sequence[int]) -> bool:
+        if not (letters := len(word) if word.isalpha() else sum(map(str.isalpha, word))):
             return by_spelling
         if ids.count(tokenizer.unknown_id) > UNKNOWN_SHARE * len(ids):
             return True
-        if LATIN.match(word):
+        if word[0] in ascii_letters or LATIN.match(word):
             return by_spelling and len(ids) > max(FOR_LATIN * letters, 1)
         if SYLLABIC.search(word):
             return len(ids) > FOR_SYLLABLES * letters + 1

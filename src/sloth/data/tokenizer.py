@@ -1,7 +1,9 @@
 """Texts to token ids. Each text is tokenised once, alone, so pairs can be rejoined in any order."""
 
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, pairwise
+from functools import partial
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,7 +16,7 @@ TokenRow = tuple[np.ndarray, ...]  # the ids of each text of a row, without spec
 Item = TypeVar("Item")
 
 CHUNK, CHUNK_CHARACTERS = 4096, 1_000_000  # held at a time: encodings are far larger than their texts
-MANY_TEXTS = 64
+MANY_TEXTS, REMEMBERED_CHARACTERS = 64, 1_000_000
 FEW_CHARACTERS = 1000  # take less time to tokenise than the library's threads take to wake
 
 
@@ -49,6 +51,7 @@ class Tokenizer:
         self.backend = backend
         self.max_length = max_length
         self.prompt = ""  # put before each text
+        self.forget()
 
         unknown = (backend.token_to_id(token) for token in ("[UNK]", "<unk>"))
         self.unknown_id = next((found for found in unknown if found is not None), -1)
@@ -84,30 +87,36 @@ class Tokenizer:
 
     def _by_word(self, texts: list[str]) -> list[np.ndarray]:
         """The same ids, several times faster, since most words recur."""
-        words = " ".join(texts).split(" ")
-        numbers = {word: number for number, word in enumerate(dict.fromkeys(words))}
-        pieces = [each.ids for each in self._encode(list(numbers))]
-        sizes, met = np.array(list(map(len, pieces))), np.fromiter(map(numbers.__getitem__, words), int)
-        ends = sizes[met].cumsum()  # of each word, among all the ids
-        places = np.arange(ends[-1]) + (sizes.cumsum()[met] - ends).repeat(sizes[met])
-        ids = np.fromiter(chain.from_iterable(pieces), np.int32)[places]
-        stops = ends[np.cumsum([text.count(" ") + 1 for text in texts]) - 1].tolist()
-        return [ids[start:stop] for start, stop in pairwise([0, *stops])]
+        rows = [text.split(" ") for text in texts]
+        ids_of = self._ids_by_word(chain.from_iterable(rows)).__getitem__
+        return [np.frombuffer(b"".join(map(ids_of, row)), np.int32) for row in rows]
 
-    def pieces(self, words: Iterable[str]) -> dict[str, list[int]]:
+    def pieces(self, words: Iterable[str]) -> dict[str, Sequence[int]]:
         """The ids of each word as it stands inside a text, but in lower case."""
-        listed = list(words)
-        encodings = self._encode([f" {word.lower()}" for word in listed])
-        return {word: each.ids for word, each in zip(listed, encodings, strict=True)}
+        space = "" if self._splits_at_spaces else " "
+        spelled = {word: space + word.lower() for word in words}
+        known = self._ids_by_word(spelled.values())
+        return {word: array("i", known[each]) for word, each in spelled.items()}
+
+    def _ids_by_word(self, words: Iterable[str]) -> dict[str, bytes]:
+        """Of these words, and of others that were met lately."""
+        if self._remembered > REMEMBERED_CHARACTERS:
+            self.forget()
+        known = self._words  # which another thread may replace, but never empties
+        new = list(set(words).difference(known))
+        known.update(zip(new, [array("i", each.ids).tobytes() for each in self._encode(new)], strict=True))
+        self._remembered += sum(map(len, new))
+        return known
+
+    def forget(self) -> None:
+        self._words: dict[str, bytes] = {}
+        self._remembered = 0
 
     def _encode(self, texts: list[str]) -> list[tokenizers.Encoding]:
         is_short = sum(map(len, texts)) < FEW_CHARACTERS
         batches = [[text] for text in texts] if is_short else [texts]
-        return [
-            each
-            for batch in batches
-            for each in self.backend.encode_batch_fast(batch, add_special_tokens=False)
-        ]
+        encode = partial(self.backend.encode_batch_fast, add_special_tokens=False)
+        return list(chain.from_iterable(map(encode, batches)))
 
     def length(self, row: TokenRow) -> int:
         """Of the joined row, before truncation."""

@@ -114,6 +114,7 @@ class Predictor:
             self._engine = None
 
     def forget(self) -> None:
+        self.encoder.tokenizer.forget()
         with self._cache_lock:
             self._cache.clear()
 

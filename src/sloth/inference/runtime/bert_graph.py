@@ -12,7 +12,6 @@ INPUTS = {
     "unpad": np.int64,  # [tokens, heads] the place of each among [sequences, heads, length]
     "mask": np.float32,  # [sequences, 1, 1, length], added to the attention scores
 }
-LEAST_ACTIVATION = -0.171  # of GELU, and so of ReLU
 
 
 class BertGraph(Builder):
@@ -34,15 +33,14 @@ class BertGraph(Builder):
             attended = self.linear(context, layer.attention_out, int8)
             x = self.norm(self.op("Add", x, attended), layer.attention_norm)
             inner = self.activate(self.linear(x, layer.up, int8))
-            fed_forward = self.linear(inner, layer.down, int8, LEAST_ACTIVATION)
-            x = self.norm(self.op("Add", x, fed_forward), layer.norm)
+            x = self.norm(self.op("Add", x, self.linear(inner, layer.down, int8)), layer.norm)
         # In torch, the pooler would wake threads that then spin on the cores that the next row needs.
         self.output = self.op("Tanh", self.linear(x, bert.pooler, False)) if pooling == "pooler" else x
 
-    def linear(self, x: str, layer: nn.Linear, int8: bool, least: float | None = None) -> str:
+    def linear(self, x: str, layer: nn.Linear, int8: bool) -> str:
         weight, bias = _array(layer.weight), _array(layer.bias)
         if int8:
-            return self.op("Add", self.int8_product(x, *to_int8(weight), least), bias)
+            return self.op("Add", self.int8_product(x, *to_int8(weight)), bias)
         return self.op("Gemm", x, weight, bias, transB=1)
 
     def norm(self, x: str, layer: nn.LayerNorm) -> str:

@@ -58,22 +58,12 @@ class Builder:
     def reshape(self, x: str, *shape: int) -> str:
         return self.op("Reshape", x, np.array(shape))
 
-    def int8_product(self, x: str, weight: Value, scales: Value, least: float | None = None) -> str:
-        """Each row of `x` is rounded on a scale of its own, so that it does not depend on the others.
-
-        Where the `least` that `x` can be is known, it is not searched for.
-        """
-        rows, one, middle = np.array([1]), np.array(1, np.float32), np.array(128, np.uint8)
-        ends: list[Value] = [self.op("ReduceMax", x, rows), np.array(-(least or -1e-12), np.float32)]
-        if least is None:
-            ends.append(self.op("Neg", self.op("ReduceMin", x, rows)))
-        step = self.op("Mul", self.op("Max", *ends), np.array(1 / 127, np.float32))
-        steps = self.reshape(step, -1)
-        rounded = self.op(
-            "QuantizeLinear", x, steps, self.op("Expand", middle, self.op("Shape", steps)), axis=0
-        )
-        product = self.op("MatMulIntegerToFloat", rounded, weight, one, scales, middle, domain=CONTRIBUTED)
-        return self.op("Mul", product, step)
+    def int8_product(self, x: str, weight: Value, scales: Value) -> str:
+        """Each row of `x` is rounded on a scale of its own, so that it does not depend on the others."""
+        one, middle = np.array(1, np.float32), np.array(128, np.uint8)
+        step = self.op("Mul", self.op("ReduceMax", self.op("Abs", x), np.array([1])), one / np.float32(127))
+        rounded = self.op("QuantizeLinear", self.op("Div", x, step), one, middle)
+        return self.op("MatMulIntegerToFloat", rounded, weight, step, scales, middle, domain=CONTRIBUTED)
 
     def _name(self, value: Value) -> str:
         if isinstance(value, str):
