@@ -8,6 +8,7 @@ import multiprocessing
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from scaling import SLOTH, measure
 
@@ -67,9 +68,38 @@ def recalls(data: Path, folder: Path) -> dict[str, str]:
     exact = {pair for pair in exact if len(pair) == 2}
     share, (ours, theirs) = len(exact & listed) / len(exact), (1000 * each for each in seconds)
     return {
+        "mine": mining_recall(model, folder),
         "duplicates": f"{share:.1%} of {len(exact):,} exact pairs above {floor:.2f}",
         "search": f"{ours:.1f} ms a query, at recall {hits:.3f}; exact, {theirs:.0f} ms",
     }
+
+
+def mining_recall(model: Any, folder: Path) -> str:
+    """Against the negatives that an exact search by vectors gives, for a sample of rows."""
+    import numpy as np
+    import pandas as pd
+
+    from sloth.data.examples import plain
+
+    mined = pd.read_csv(folder / "mined.csv", na_filter=False, dtype=str)
+    sample = mined[~mined["query"].map(plain).duplicated(keep=False)].sample(SAMPLE, random_state=0)
+    documents = list(mined["positive"].unique())
+    searcher, found, gaps = model.searcher(documents), [], []
+    queries, by_query = searcher.dense(list(sample["query"]), 32)
+    for (query, positive, *ours), vector, hits in zip(sample.values, queries.numpy(), by_query, strict=True):
+        ours = list(filter(None, ours))
+        own, *cosines = model.encode([positive, *ours], normalize=True) @ vector
+        safe = {
+            plain(documents[place]): score
+            for place, score in zip(*hits, strict=True)
+            if score < own - 0.05 * abs(own)
+        }
+        exact = [text for text in safe if text not in (plain(query), plain(positive))][:3]
+        found += [text in map(plain, ours) for text in exact]
+        gaps += [safe[text] - cosine for text, cosine in zip(exact, cosines, strict=False)]
+    return (
+        f"{np.mean(found):.0%} of {len(found):,} exact negatives, at a mean cosine {np.mean(gaps):.3f} lower"
+    )
 
 
 def main() -> None:

@@ -101,7 +101,15 @@ def assemble(*overrides):
     """The settings, data sets and encoder of a run, without training."""
     settings = planned(overrides)
     module, data = from_plan(
-        Plan(settings, load_datasets(settings.dataset), [], False, Cost(0, 0, 0, 1), inherited_rows(settings))
+        Plan(
+            settings,
+            load_datasets(settings.dataset),
+            [],
+            False,
+            0,
+            Cost(0, 0, 0, 1),
+            inherited_rows(settings),
+        )
     )
     return settings, data.datasets, module.encoder
 

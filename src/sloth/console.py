@@ -15,7 +15,7 @@ from rich.console import Console
 from sloth.errors import SlothWarning
 
 Item = TypeVar("Item")
-SECONDS_BETWEEN_LINES = 30
+SECONDS_BETWEEN_LINES = 60  # of progress
 
 # Markup is off: users' text stays text.
 stdout = Console(markup=False, highlight=False, emoji=False)

@@ -102,6 +102,36 @@ def replacing(path: Path) -> Iterator[Path]:
         raise SlothError(f"Could not write {path}: {error.strerror or error}.{kept}") from error
 
 
+def require_free(path: Path) -> None:
+    try:
+        is_taken = path.exists() and (not path.is_dir() or any(path.iterdir()))
+    except OSError as error:
+        raise SlothError(f"Cannot use {path}: {error.strerror}. Choose another folder with -o.") from error
+    if is_taken:
+        raise SlothError(f"{path} exists and is not an empty folder. Choose another with -o, or delete it.")
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a folder to fill, which becomes `path` only if the block succeeds."""
+    require_free(path)
+    target = path.resolve()
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    try:
+        partial.mkdir(parents=True)
+        yield partial
+        require_free(path)
+        if target.is_dir():  # the user's own stays: it may be a mount, or their shell may be in it
+            for entry in list(partial.iterdir()):
+                shutil.move(entry, target)
+        else:
+            partial.rename(target)
+    except OSError as error:
+        raise SlothError(f"Could not write {path}: {error.strerror or error}.") from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8")
@@ -111,13 +141,25 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
+@contextmanager
+def damage_explained(
+    path: Path, *errors: type[Exception], cure: str = "Restore it from a copy"
+) -> Iterator[None]:
+    """Around the reading of a file, whose parser may raise these `errors` too."""
+    errors += (OSError, ValueError)
+    try:
+        yield
+    except errors as error:
+        raise SlothError(
+            f"{path} is {'damaged' if path.exists() else 'missing'} ({error}). {cure}."
+        ) from error
+
+
 def read_versioned_json(path: Path, newest: int) -> dict[str, Any]:
     """Read a JSON object whose `format` is at most `newest`."""
-    try:
+    with damage_explained(path, KeyError, TypeError):
         content = json.loads(path.read_text(encoding="utf-8"))
         is_newer = content["format"] > newest
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise SlothError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
     if is_newer:
         raise SlothError(
             f"{path} has format {content['format']}, and this sloth reads up to {newest}. Upgrade sloth."

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from sloth.data.examples import TaskSpec, Texts, row_key
-from sloth.data.tokenizer import characters_in, in_chunks
 from sloth.errors import SlothError
 
 if TYPE_CHECKING:
@@ -62,12 +60,8 @@ class Suggester:
         return [places[each] for each in chosen]
 
     def _vectors(self, rows: Sequence[Texts]) -> Tensor:
-        encoder, parts = self.predictor.encoder, []
-        layout = encoder.layouts[self.ensemble.name]
-        for chunk in in_chunks(rows, characters_in):
-            vectors = self.predictor.pool(layout.sequences(layout.tokenize(chunk)))
-            parts.append(F.normalize(vectors).view(len(chunk), -1))
-        return torch.cat(parts)
+        layout = self.predictor.encoder.layouts[self.ensemble.name]
+        return F.normalize(self.predictor.vectors(layout, rows)).view(len(rows), -1)
 
 
 def covering(vectors: Tensor, unlabelled: int, count: int) -> list[int]:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import fields, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Self, get_args
 
@@ -14,13 +13,11 @@ from sloth.console import log
 from sloth.data.collection import Corpus
 from sloth.data.examples import Label, TaskSpec, Texts, for_python
 from sloth.data.scores import Scores
-from sloth.datasets.beir import is_beir
 from sloth.datasets.corpus import read_corpus
 from sloth.datasets.from_tables import as_rows
 from sloth.errors import SlothError, as_argument, flag, options_spelled, suggest
-from sloth.evaluation import evaluate
 from sloth.inference.ensemble import Ensemble, task_names
-from sloth.inference.explaining import explain
+from sloth.inference.explaining import explain, internals_of
 from sloth.inference.predictor import Predictor, choose_device, choose_precision
 from sloth.labelling import Suggester
 from sloth.nn.spec import Pipeline
@@ -28,7 +25,7 @@ from sloth.search.scorers import Embedder, Reranker, Scorer
 from sloth.search.searcher import DENSE, Method, Searcher
 from sloth.settings import LongTexts, trusting_code
 from sloth.store.spec import ranked_columns
-from sloth.tables import ReadOptions, cell_text, open_table
+from sloth.tables import ReadOptions, cell_text
 from sloth.tables.cells import is_sequence
 
 READ_OPTIONS = [field.name for field in fields(ReadOptions)]
@@ -148,11 +145,8 @@ class Model:
     ) -> list[int]:
         """The places of the `n` rows that are most worth labelling next, beside the `labelled` ones."""
         sheet = Suggester(self, task, text)
-        return sheet.choose(
-            as_rows(texts, sheet.spec, text),
-            n,
-            as_rows(labelled, sheet.spec, text if hasattr(labelled, "columns") else None),
-        )
+        done = as_rows(labelled, sheet.spec, text if hasattr(labelled, "columns") else None)
+        return sheet.choose(as_rows(texts, sheet.spec, text), n, done)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder for `load`, or for the hub."""
@@ -195,10 +189,12 @@ class Model:
             raise SlothError(
                 "evaluate takes one table with the labels in it, such as {'text': X, 'label': y}."
             )
-        names = {cell_text(old): cell_text(new) for old, new in (rename or {}).items()}
-        evaluate_model = partial(
-            evaluate,
-            data=data if is_beir(data) else open_table(data, ReadOptions(**options)),
+        from sloth.evaluation.against import evaluate_against
+
+        return evaluate_against(
+            self,
+            self._other(against),
+            data,
             task=task,
             text=text,
             label=label,
@@ -208,16 +204,9 @@ class Model:
             method=self._method(hybrid, rerank, index),
             labels=labels,
             min_confidence=min_confidence,
-        )
-        found = evaluate_model(self, rename={} if against else names, robustness=robustness)
-        if against:
-            from sloth.evaluation.against import as_the_old_model, compare_models
-
-            old = against if isinstance(against, Model) else load(against)
-            with as_the_old_model():
-                earlier = evaluate_model(old, rename=names, method=self._method(hybrid, rerank, None))
-            found.scores["against"] = compare_models(found, earlier, names)
-        return found.scores
+            rename={cell_text(old): cell_text(new) for old, new in (rename or {}).items()},
+            robustness=robustness,
+        ).scores
 
     @options_spelled(as_argument)
     def encode(
@@ -253,20 +242,11 @@ class Model:
         # sentence-transformers cuts after the model's own scaling, and before one that is asked for.
         width = width or (truncate_dim if normalize_embeddings or normalize else None)
         normalize = normalize_embeddings or (pipeline.normalize if normalize is None else normalize)
-        rows = as_rows(
-            [texts] if is_one else texts, TaskSpec(embedder.task, "regression", ("text",), "label"), text
-        )
+        spec = TaskSpec(embedder.task, "regression", ("text",), "label")
+        rows = [each for (each,) in as_rows([texts] if is_one else texts, spec, text)]
         prompt = embedder.prompt_named(prompt_name) if prompt is None else prompt
-        chunks = list(
-            embedder.chunks(
-                [each for (each,) in rows], prompt, normalize=normalize, width=width, size=batch_size
-            )
-        )
-        vectors = (
-            np.concatenate([each[:, :truncate_dim] for each in chunks])
-            if chunks
-            else np.empty((0, 0), dtype=np.float32)
-        )
+        chunks = embedder.chunks(rows, prompt, normalize=normalize, width=width, size=batch_size)
+        vectors = np.concatenate([each[:, :truncate_dim] for each in chunks] or [np.empty((0, 0), "f4")])
         vectors = vectors[0] if is_one else vectors
         return vectors if convert_to_numpy and not convert_to_tensor else torch.from_numpy(vectors)
 
@@ -278,20 +258,13 @@ class Model:
         """
         if len(self.predictors) > 1 or self.predictors[0].precision != "fp32":
             raise SlothError("internals needs one model, loaded without int8 or bf16.")
-        encoder, found = self.predictors[0].encoder, []
-        tokenizer = encoder.tokenizer
+        encoder = self.predictors[0].encoder
         if self.has_vectors and isinstance(texts, list) and all(isinstance(each, str) for each in texts):
-            ensemble, sequences = self.ensemble(task), tokenizer.tokenize([(each,) for each in texts])
+            ensemble, sequences = self.ensemble(task), encoder.tokenizer.tokenize([(each,) for each in texts])
         else:
             ensemble, rows = self._read(texts, task, None, None)
             sequences = encoder.layouts[ensemble.name].sequences(encoder.tokenize(ensemble.name, rows))
-        for sequence in sequences:
-            tokens = encoder.pack(ensemble.name, [tokenizer.cut(sequence)]).to(encoder.device).tokens
-            with torch.no_grad():
-                (inside,) = encoder.backbone.internals(tokens)
-            arrays = {name: each.cpu().numpy() for name, each in inside._asdict().items()}
-            found.append({"tokens": list(map(tokenizer.backend.id_to_token, tokens.ids.tolist())), **arrays})
-        return found
+        return [internals_of(encoder, ensemble.name, each) for each in sequences]
 
     @options_spelled(as_argument)
     def search(
@@ -418,10 +391,13 @@ class Model:
         return read_corpus(corpus, "document", text, known_column=column)
 
     def _method(self, hybrid: bool, rerank: "Model | str | Path | None", index: str | Path | None) -> Method:
-        if rerank is not None and not isinstance(rerank, Model):
-            rerank = load(rerank, device=str(self.predictors[0].encoder.device))
-        reranker = rerank.reranker() if rerank else None
+        reranker = other.reranker() if (other := self._other(rerank)) else None
         return Method(hybrid, reranker, index=Path(index).expanduser() if index else None)
+
+    def _other(self, model: "Model | str | Path | None") -> "Model | None":
+        if model is None or isinstance(model, Model):
+            return model
+        return load(model, device=str(self.predictors[0].encoder.device))
 
     def __repr__(self) -> str:
         return f"Model({[str(each.saved.folder) for each in self.predictors]}, tasks={self.tasks})"

@@ -69,11 +69,8 @@ class _Trained(_OfTexts):
         """Columns that have no names are taken in the order of `fit`'s."""
         check_is_fitted(self)
         columns = as_columns(rows)
-        if (
-            not hasattr(rows, "columns")
-            and len(columns) == len(self._columns)
-            and "text" in next(iter(columns))
-        ):
+        are_unnamed = not hasattr(rows, "columns") and "text" in next(iter(columns), "")
+        if are_unnamed and len(columns) == len(self._columns):
             return dict(zip(self._columns, columns.values(), strict=True))
         return columns
 
@@ -101,7 +98,7 @@ class SlothClassifier(ClassifierMixin, _Trained):
 
     def _name_classes(self, labels: dict[Any, Any]) -> None:
         """So that `model_` answers in y's own labels too."""
-        saved, self._labels = self.model_.predictors[0].saved, list(labels.values())
+        saved = self.model_.predictors[0].saved
         (task,) = saved.spec.tasks
         task = replace(task, classes=tuple(labels[each] for each in task.classes))
         saved.spec.tasks, saved.encoder.tasks[task.name] = [task], make_task(task)
@@ -110,7 +107,7 @@ class SlothClassifier(ClassifierMixin, _Trained):
         """Calibrated, in the order of `classes_`."""
         rows = self._rows(X)
         found = dict(zip(self.model_.classes(), self.model_.predict_proba(rows).T, strict=True))
-        return np.column_stack([found[label] for label in self._labels])
+        return np.column_stack([found[label] for label in self.classes_.tolist()])
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class. `model_.predict` uses the threshold that sloth has fitted."""

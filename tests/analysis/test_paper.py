@@ -90,3 +90,16 @@ def test_wide_and_long_tables_compile_and_fit_a_page(tmp_path):
         (tmp_path / "main.tex").write_text(r"\documentclass{article}" + body)
         said = run("pdflatex", "-interaction=nonstopmode", "main.tex", cwd=tmp_path).stdout
         assert "too large" not in said and (name == "full" or "Overfull" not in said)
+
+
+@pytest.mark.parametrize(("way", "verdict"), [("max", "better"), ("min", "worse"), (None, "differs")])
+def test_an_added_metric_is_judged_only_in_the_direction_that_it_names(sweep, tmp_path, way, verdict):
+    runs = shutil.copytree(sweep, tmp_path / "runs")
+    for number, file in enumerate(sorted(runs.rglob("metrics.json"))):
+        metrics, is_smart = json.loads(file.read_text()), "smart" in file.with_name("config.yaml").read_text()
+        for scores in metrics["dev"].values():
+            scores |= {"own": 0.3 + 0.4 * is_smart + number / 1000, "added": {"own": way}}
+        file.write_text(json.dumps(metrics))
+    assert ("**" in table(runs, tmp_path / "t.md", "--metric", "own", "-o", tmp_path / "c.json")) == bool(way)
+    for found in json.loads((tmp_path / "c.json").read_text())["tables"]:
+        assert {each["verdict"] for each in found["settings"]} == {"baseline", verdict}

@@ -4,7 +4,7 @@ from helpers import assemble, batch_of
 from torch import nn
 
 from sloth.nn import attention
-from sloth.nn.dropout import dropout
+from sloth.nn.randomness import dropout
 
 TASKS = ["sentiment", "paraphrase", "similarity"]
 

@@ -1,5 +1,7 @@
 """A static table, as a backbone like any other."""
 
+import pickle
+
 import numpy as np
 import pytest
 import tokenizers
@@ -95,6 +97,17 @@ def test_tokenising_by_word_gives_the_same_ids(tiny_bert, texts):
     tokenizer = read_tokenizer(tiny_bert, 64)
     assert isinstance(tokenizer.backend.normalizer, tokenizers.normalizers.BertNormalizer)
     assert list(map(list, tokenizer._by_word(texts))) == list(map(list, tokenizer._by_text(texts)))
+
+
+def test_remembered_words_are_bounded_and_never_pickled(tiny_bert, monkeypatch):
+    monkeypatch.setattr("sloth.data.tokenizer.REMEMBERED_CHARACTERS", 1000)
+    tokenizer = read_tokenizer(tiny_bert, 64)
+    for chunk in range(20):
+        texts = [f"the secret{chunk}x{number} word" for number in range(64)]
+        rows = tokenizer.tokenize([(text,) for text in texts])
+        assert [list(ids) for (ids,) in rows] == list(map(list, tokenizer._by_text(texts)))
+        assert 64 <= len(tokenizer._words) < 200
+    assert b"secret19x" not in pickle.dumps(tokenizer)
 
 
 def test_an_index_knows_a_model_without_a_pooler_again(tiny_bert):

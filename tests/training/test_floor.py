@@ -141,7 +141,8 @@ def test_an_export_holds_the_encoder_and_says_what_that_scores(blended, tmp_path
 def test_a_model_without_its_baselines_is_refused(blended, tmp_path, content):
     file = shutil.copytree(blended / "model", tmp_path / "model") / "baselines.safetensors"
     file.write_bytes(content) if content else file.unlink()
-    with pytest.raises(sloth.SlothError, match=r"baselines\.safetensors is missing or damaged"):
+    state = "damaged" if content else "missing"
+    with pytest.raises(sloth.SlothError, match=rf"baselines\.safetensors is {state}"):
         sloth.load(file.parent)
 
 

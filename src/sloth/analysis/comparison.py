@@ -98,6 +98,12 @@ class Standings:
         return name in COSTS or self.metric.startswith("loss/") or is_error(scores, name)
 
     @property
+    def has_direction(self) -> bool:
+        """An added metric need not say which way is better."""
+        added = self.runs[0].metrics["dev"].get(self.task, {}).get("added", {})
+        return added.get(self.metric.rpartition("/")[2], "max") is not None
+
+    @property
     def scale(self) -> int:
         """100 for a share or a correlation, as the papers give them."""
         is_bounded = all(abs(row.mean) <= 1 for row in self.rows) and self.metric != "lr"
@@ -179,13 +185,13 @@ def compare_runs(
         if not table.is_overall and len(table.rows) > 1 and table.can_resample:
             draws |= _resample(table)
     tested: dict[Entry, Difference] = {}
-    errors: set[Entry] = set()
+    signs: dict[Entry, int] = {}
     for table in tables:
         over_seeds = not table.can_resample or (table.is_overall and bool(names))
         scores = {
             row: _by_seed(row) if over_seeds else _scores(row, table.metrics, draws) for row in table.rows
         }
-        errors.update(table.rows if table.is_error else ())
+        signs |= dict.fromkeys(table.rows, -1 if table.is_error else int(table.has_direction))
         for row in table.rows:
             if row.baseline is None:
                 continue
@@ -197,7 +203,7 @@ def compare_runs(
             else:
                 row.verdict = "not tested"
     for (row, found), p in zip(tested.items(), holm([found.p for found in tested.values()]), strict=True):
-        row.difference, row.corrected_p, row.verdict = found, p, verdict(found, p, row in errors)
+        row.difference, row.corrected_p, row.verdict = found, p, verdict(found, p, signs[row])
     return Comparison(tables, left_out, list(tested))
 
 

@@ -74,6 +74,7 @@ def findings(table: Standings) -> Iterator[str]:
     openings = {
         "better": f"Better than {base}, beyond noise",
         "worse": f"Worse than {base}, beyond noise",
+        "differs": f"Differs from {base} beyond noise, in a metric that does not say which way is better",
         "unclear": "Would stand out alone, but could be luck among this many comparisons",
         "needs seeds": "Beyond the noise of the dev set, but one seed cannot show that it would repeat",
         "within noise": f"Cannot be told apart from {base}",

@@ -26,14 +26,8 @@ LATEX_ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-    | {
-        "×": r"$\times$",
-        "–": "--",
-        "…": r"\ldots{}",
-        "±": r"$\pm$",
-        "↑": r"$^\uparrow$",
-        "↓": r"$^\downarrow$",
-    }
+    | {"×": r"$\times$", "–": "--", "…": r"\ldots{}", "±": r"$\pm$"}
+    | {"↑": r"$^\uparrow$", "↓": r"$^\downarrow$"}
 )
 
 
@@ -128,20 +122,11 @@ def latex_table(
         first, *others = (
             " & ".join(cells) + r" \\" for cells in (header, *rows[start : start + ROWS_ON_A_PAGE])
         )
-        yield from (
-            r"\begin{table}",
-            r"\centering",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        )
-        yield from (
-            rf"\begin{{tabular}}{{{sides}}}",
-            r"\toprule",
-            first,
-            r"\midrule",
-            *others,
-            r"\bottomrule",
-        )
-        yield from (r"\end{tabular}}", rf"\caption{{{'Continued.' if start else caption}}}", r"\end{table}")
+        yield from (r"\begin{table}", r"\centering")
+        yield r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+        yield from (rf"\begin{{tabular}}{{{sides}}}", r"\toprule", first, r"\midrule", *others)
+        yield from (r"\bottomrule", r"\end{tabular}}")
+        yield from (rf"\caption{{{'Continued.' if start else caption}}}", r"\end{table}")
 
 
 def as_latex(comparison: Comparison) -> str:

@@ -114,6 +114,13 @@ def resampled(scorers: Sequence[Scorer], examples: int, seed: int = 0) -> np.nda
     return np.concatenate(scores)
 
 
+def changes_from_first(scorers: Sequence[Scorer], examples: int) -> tuple[list[float], list[list[float]]]:
+    """Each score, and for each but the first the 95% interval of its difference from that, paired by row."""
+    scores = [float(np.nan_to_num(each(np.ones((1, examples))))[0]) for each in scorers]
+    draws = np.nan_to_num(resampled(scorers, examples))
+    return scores, np.percentile(draws[:, 1:] - draws[:, :1], [2.5, 97.5], axis=0).T.tolist()
+
+
 def can_resample(metric: str) -> bool:
     return metric in BUILT_IN_METRICS or _own_metric(metric) is not None
 

@@ -21,8 +21,8 @@ class Cell(NamedTuple):
 
     @property
     def is_best(self) -> bool:
-        rows = self.table.rows
-        return len(rows) > 1 and self.table.show(self.entry.mean) == self.table.show(rows[0].mean)
+        table, (best, *others) = self.table, self.table.rows
+        return bool(others) and table.has_direction and table.show(self.entry.mean) == table.show(best.mean)
 
     def text(self, escape: Callable[[str], str], bold: str) -> str:
         """`bold` is a format."""
@@ -84,19 +84,11 @@ class PaperTable:
         )
 
     def _grid(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
-        return [
-            list(map(escape, [*self.key_headings, *self.headings])),
-            *(
-                [
-                    *map(escape, name),
-                    *(
-                        cells[at].text(escape, bold) if at in cells else escape(NOTHING)
-                        for at in range(len(self.tables))
-                    ),
-                ]
-                for name, cells in self.rows.items()
-            ),
-        ]
+        lines = [list(map(escape, [*self.key_headings, *self.headings]))]
+        for name, cells in self.rows.items():
+            own = map(cells.get, range(len(self.tables)))
+            lines.append([*map(escape, name), *(c.text(escape, bold) if c else escape(NOTHING) for c in own)])
+        return lines
 
     def as_markdown(self) -> str:
         lines = [f"| {' | '.join(cells)} |" for cells in self._grid(for_markdown, "**%s**")]
@@ -134,9 +126,8 @@ def telling_keys(tables: list[Standings]) -> list[str]:
     plain = [key for key in keys if not key.endswith(".code")]
 
     def tells_apart(table: Standings) -> bool:
-        return len({tuple(cell_of(row.values, key) for key in plain) for row in table.rows}) == len(
-            table.rows
-        )
+        names = {tuple(cell_of(row.values, key) for key in plain) for row in table.rows}
+        return len(names) == len(table.rows)
 
     return plain if all(map(tells_apart, tables)) else keys
 

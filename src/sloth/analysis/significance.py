@@ -78,11 +78,12 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return corrected
 
 
-def verdict(found: Difference, corrected_p: float, is_error: bool = False) -> str:
+def verdict(found: Difference, corrected_p: float, sign: int = 1) -> str:
+    """`sign` is that of a change for the better, or 0 if that is not known."""
     if found.p > ALPHA:
         return "within noise"
     if not found.covers_seeds:
         return "needs seeds"
     if corrected_p > ALPHA:
         return "unclear"
-    return "better" if (found.estimate > 0) != is_error else "worse"
+    return "differs" if not sign else "better" if sign * found.estimate > 0 else "worse"

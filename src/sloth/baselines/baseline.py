@@ -64,12 +64,9 @@ def fit_linear(task: Task, features: Any, labels: Sequence[Label], c: float) -> 
     weight = np.zeros((task.size, features.shape[1]), dtype=np.float32)
     bias = np.array([constant(task, column) for column in columns], dtype=np.float32)
     balanced = None if task.has_sets else "balanced"  # or the penalty would all but silence a rare class
+    solver = {"solver": "liblinear", "dual": True, "tol": 1e-2, "random_state": 0}
     model = (
-        LogisticRegression(
-            C=c, class_weight=balanced, solver="liblinear", dual=True, tol=1e-2, random_state=0
-        )
-        if task.has_classes
-        else Ridge(alpha=10 / c)
+        LogisticRegression(C=c, class_weight=balanced, **solver) if task.has_classes else Ridge(alpha=10 / c)
     )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         for place, column in enumerate(columns):

@@ -1,8 +1,6 @@
 """`sloth evaluate`"""
 
 import json
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +22,7 @@ from sloth.commands.options import (
 )
 from sloth.console import log, shell_word, stdout
 from sloth.errors import SlothError
-from sloth.tables import ReadOptions, open_table
+from sloth.tables import ReadOptions
 
 
 @model_command
@@ -66,7 +64,6 @@ def evaluate(
     """Score a model or an ensemble on a labelled file or a BEIR folder, with 95% intervals."""
     from sloth.analysis.summary import against_tables, detail_tables, score_table
     from sloth.data.scores import overall
-    from sloth.datasets.beir import is_beir
     from sloth.runs.folder import RunFolder
     from sloth.search.index import check_outside_index
 
@@ -81,13 +78,14 @@ def evaluate(
     find_models(against)
     if any("=" not in pair for pair in rename or ()):
         raise SlothError("--rename takes a class of the model and its name in the file: OLD=NEW.")
-    names = dict(pair.split("=", 1) for pair in rename or ())
 
-    from sloth import evaluation
+    from sloth.evaluation import describe_dev_sets, open_data
+    from sloth.evaluation.against import evaluate_against
 
-    evaluate_model = partial(
-        evaluation.evaluate,
-        data=file if is_beir(file) else open_table(file, options),
+    found = evaluate_against(
+        data=open_data(file, options),
+        model=runtime.load(*models),
+        old=runtime.load(against) if against else None,
         task=task,
         text=text or None,
         label=label,
@@ -97,17 +95,10 @@ def evaluate(
         method=retrieval.method(runtime),
         labels=split_labels(labels),
         min_confidence=min_confidence,
+        rename=dict(pair.split("=", 1) for pair in rename or ()),
+        robustness=robustness,
+        test=test,
     )
-    found = evaluate_model(
-        runtime.load(*models), rename={} if against else names, robustness=robustness, test=test
-    )
-    if against:
-        from sloth.evaluation.against import as_the_old_model, compare_models
-
-        with as_the_old_model():
-            method = replace(retrieval, index=None).method(runtime)
-            earlier = evaluate_model(runtime.load(against), rename=names, method=method)
-        found.scores["against"] = compare_models(found, earlier, names)
     scores = {found.spec.name: found.scores}
     if output:
         found.write(output)
@@ -118,7 +109,7 @@ def evaluate(
         folder.write_config(
             {"models": list(map(str, models)), "data": file} | {k: v for k, v in how.items() if v}
         )
-        described = evaluation.describe_dev_sets({found.spec: found.examples})
+        described = describe_dev_sets({found.spec: found.examples})
         folder.update(status="finished", dev=scores, overall=overall(scores), **described)
     if as_json:
         print(json.dumps({"task": found.spec.name, **found.scores}, indent=2))

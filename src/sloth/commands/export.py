@@ -9,7 +9,7 @@ import typer
 from sloth.commands.options import LabelOption, TaskOption, TextOption, find_models, model_command
 from sloth.console import stdout
 from sloth.errors import SlothError
-from sloth.export.folder import require_free
+from sloth.files import require_free
 from sloth.tables import ReadOptions
 
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,7 +22,7 @@ from sloth.commands.options import (
 )
 from sloth.console import log, silenced
 from sloth.errors import SlothError
-from sloth.tables import ReadOptions, Row, cell_text, count_of, open_table, write_table
+from sloth.tables import ReadOptions, cell_text, count_of, open_table, write_table
 
 if TYPE_CHECKING:
     from sloth.datasets.example_table import ExampleTable
@@ -59,19 +60,10 @@ def suggest(
     table, rows = loaded.table, loaded.unlabelled().texts
     spec = replace(suggester.spec, text_columns=tuple(loaded.text_names))
     own = [at for at, name in enumerate(table.own_columns) if name.lower() not in (GUESS, LABEL)]
-    done = [
-        texts
-        for texts, row in zip(rows, loaded.rows, strict=True)
-        if _has_label(loaded, row, spec.label_column, False)
-    ]
-    for sheet in (
-        ExampleTable.for_task(each, spec, None, options.for_another_file()) for each in labelled or ()
-    ):
-        done += [
-            texts
-            for texts, row in zip(sheet.texts, sheet.rows, strict=True)
-            if _has_label(sheet, row, spec.label_column, True)
-        ]
+    done = _labelled(loaded, spec.label_column, False)
+    for each in labelled or ():
+        sheet = ExampleTable.for_task(each, spec, None, options.for_another_file())
+        done += _labelled(sheet, spec.label_column, True)
     if not (places := suggester.choose(rows, count, done)):
         raise SlothError(f"Every row of {table.name} is labelled already, or empty.")
     chosen, ensemble = [rows[place] for place in places], suggester.ensemble
@@ -86,10 +78,11 @@ def suggest(
     log.info(f"Picked {count_of(len(places), 'row')}. Fill in the column label, and train on the sheet.")
 
 
-def _has_label(loaded: "ExampleTable", row: Row, column: str, without_one: bool) -> bool:
-    """`without_one` is the answer where the table has no column of labels."""
+def _labelled(loaded: "ExampleTable", column: str, are_all: bool) -> list[tuple[str, ...]]:
+    """The texts that have a label. Where the table has no column of labels, all do or none."""
     places = [at for at, name in enumerate(loaded.table.columns) if name.lower() in (LABEL, column.lower())]
-    return any(cell_text(row[at]) for at in places) if places else without_one
+    marks = (any(cell_text(row[at]) for at in places) if places else are_all for row in loaded.rows)
+    return list(compress(loaded.texts, marks))
 
 
 def _has_labels(file: Path) -> bool:

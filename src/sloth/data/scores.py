@@ -10,7 +10,7 @@ Scores = dict[str, Any]  # metric name to value, and beside them:
 DETAILS: tuple[str, ...] = ("metric", "rows", "folds", "intervals", "constant_score", "per_class", "coverage")
 DETAILS += ("documents", "by_query", "gain", "bm25_weight", "robustness", "trained_rows")
 DETAILS += ("unknown", "against")
-DETAILS += ("added",)  # the user's own metrics, each with "min" or "max"
+DETAILS += ("added",)  # the user's own metrics, each with "min" or "max", or None if it does not say
 ERRORS = ("mse", "loss")
 CORRELATIONS = ("pearson", "spearman")
 RANKING_METRICS = ("average_precision",)  # they need probabilities, not choices
@@ -61,11 +61,9 @@ class Blend(BaseModel):
 
     def mix(self, outputs: Mapping[str, Any], has_cells: Any) -> Any:
         """From each part's tensor to the model's."""
+        nothing = 0 * outputs[ENCODER].float()
         full, bare = (
-            sum(
-                (weight * outputs[name].float() for name, weight in weights.items()),
-                0 * outputs[ENCODER].float(),
-            )
+            sum((weight * outputs[name].float() for name, weight in weights.items()), nothing)
             for weights in (self.weights, self.text_weights)
         )
         return full.where(has_cells[:, None], bare)

@@ -112,6 +112,9 @@ class Tokenizer:
         self._words: dict[str, bytes] = {}
         self._remembered = 0
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_words": {}, "_remembered": 0}  # a pickle must hold nobody's words
+
     def _encode(self, texts: list[str]) -> list[tokenizers.Encoding]:
         is_short = sum(map(len, texts)) < FEW_CHARACTERS
         batches = [[text] for text in texts] if is_short else [texts]

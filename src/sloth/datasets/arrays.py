@@ -9,20 +9,14 @@ from sloth.tables.cells import is_sequence
 
 def are_labels(second: Any, first: Any) -> bool:
     """Whether `fit`'s second argument is y, and no dev set, whose rows would have several cells."""
-    if (
-        not (is_sequence(second) and isinstance(second, Sized))
-        or hasattr(second, "columns")
-        or not len(second)
-    ):
+    if not (_is_list(second) and len(second)):
         return False
-    item = next(iter(second))
-    has_bare_texts = (
-        is_sequence(first)
-        and isinstance(first, Sized)
-        and not hasattr(first, "columns")
-        and isinstance(next(iter(first), None), str)
-    )
+    item, has_bare_texts = next(iter(second)), _is_list(first) and isinstance(next(iter(first), None), str)
     return not isinstance(item, Mapping) and (has_bare_texts or not is_sequence(item))
+
+
+def _is_list(rows: Any) -> bool:
+    return is_sequence(rows) and isinstance(rows, Sized) and not hasattr(rows, "columns")
 
 
 def as_columns(rows: Any) -> dict[str, list]:

@@ -267,11 +267,8 @@ def checked_ids(table: Table, ids: list[str], column: str) -> list[str]:
     seen = set()
     for row, name in enumerate(ids, 1):
         if name in seen or not name:
-            fault = (
-                f"repeats the {column} {name!r:.60} of row {ids.index(name) + 1:,}"
-                if name
-                else f"has no {column}"
-            )
+            first = ids.index(name) + 1
+            fault = f"repeats the {column} {name!r:.60} of row {first:,}" if name else f"has no {column}"
             raise SlothError(
                 f"Row {row:,} of {table.name} {fault}. Give each row an id of its own, "
                 "or do without that column, for row numbers."

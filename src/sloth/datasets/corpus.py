@@ -79,9 +79,8 @@ def _text_columns(table: Table, side: Side, text: Sequence[str] | None, known: s
             found = columns.describe_columns(table)
             wrong = pairs.negative_columns(table, found, None, ranks=True)
             found = [column for column in found if column.position not in wrong]
-            own = (pairs.query_and_positive(found) or columns.infer_text_columns(table, found))[
-                -(side == "document")
-            ]
+            sides = pairs.query_and_positive(found) or columns.infer_text_columns(table, found)
+            own = sides[-1 if side == "document" else 0]
         except SlothError:
             raise SlothError(
                 f"Cannot tell where {table.name} has its text. Its columns are: {', '.join(table.columns)}. "

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sloth.data.examples import Dataset, Examples, TaskSpec, Texts, row_key
-from sloth.errors import SlothError
-from sloth.files import replacing
+from sloth.files import damage_explained, replacing
 from sloth.tasks import Task, kind_named
 
 FILE = "trained_on.npy"
@@ -29,10 +28,8 @@ class TrainedOn:
 
     @classmethod
     def read(cls, folder: Path) -> "TrainedOn":
-        try:
+        with damage_explained(folder / FILE, EOFError, TypeError):
             return cls(set(np.load(folder / FILE).tolist()) if (folder / FILE).exists() else set())
-        except (OSError, ValueError, EOFError, TypeError) as error:
-            raise SlothError(f"{folder / FILE} is damaged ({error}). Restore it from a copy.") from error
 
     def write(self, folder: Path) -> None:
         with replacing(folder / FILE) as partial, partial.open("wb") as file:

@@ -51,8 +51,7 @@ def evaluate(
     The last three are for the end of a run: whether to fit the model's calibration on these rows, its
     outputs for them if they are known, and a ranker's scores before training.
     """
-    if not (isinstance(data, Examples) or beir.is_beir(data)):
-        data = open_table(data, options)  # so that it can be looked at twice, though it be a pipe
+    data = open_data(data, options)
     if spec := _ranking_task(model, data, kind or method.kind, task, names_label=bool(label or labels)):
         if test or labels or robustness or min_confidence is not None:
             raise _not_for_a_ranking()
@@ -62,23 +61,22 @@ def evaluate(
 
     ensemble = model.ensemble(task, 1 if isinstance(text, str) else len(text or ()), labels)
     ensemble.check_min_confidence(min_confidence)
-    spec = ensemble.spec
-    examples, unknown = (
-        (data, None)
-        if isinstance(data, Examples)
-        else _read_rows(data, spec, text, label, options, rename or {})
-    )
-    test_rows = (
-        read_examples(test, spec, labelled=False, text=text, options=options.for_another_file())
-        if test
-        else None
-    )
-    found = RowEvaluation(ensemble, examples, min_confidence, calibrate, reading, test_rows, unknown)
+    spec, unknown, test_rows = ensemble.spec, None, None
+    if not isinstance(data, Examples):
+        data, unknown = _read_rows(data, spec, text, label, options, rename or {})
+    if test:
+        test_rows = read_examples(test, spec, labelled=False, text=text, options=options.for_another_file())
+    found = RowEvaluation(ensemble, data, min_confidence, calibrate, reading, test_rows, unknown)
     if robustness:
         from sloth.evaluation.robustness import measure_robustness
 
-        found.scores["robustness"] = measure_robustness(ensemble, examples)
+        found.scores["robustness"] = measure_robustness(ensemble, data)
     return found
+
+
+def open_data(data: Source | Examples, options: ReadOptions) -> Source | Examples:
+    """So that it can be looked at twice, though it be a pipe."""
+    return data if isinstance(data, Examples) or beir.is_beir(data) else open_table(data, options)
 
 
 def describe_dev_sets(dev_sets: Mapping[TaskSpec, Examples]) -> dict[str, Any]:

@@ -1,44 +1,65 @@
 """Is the new model better? Two models on the same rows, with the rows that changed."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sloth.analysis.intervals import resampled, scorer
+from sloth.analysis.intervals import changes_from_first, scorer
 from sloth.console import log, silenced
 from sloth.data.examples import Examples, Label, LabelSet, classes_in, for_python
 from sloth.data.scores import RANKING_METRICS, Scores, are_right
 from sloth.errors import SlothError, flag
-from sloth.evaluation import Evaluation
+from sloth.evaluation import Evaluation, evaluate, open_data
 from sloth.evaluation.queries import QueryEvaluation
 from sloth.evaluation.rows import RowEvaluation
-from sloth.tables import cell_text
+from sloth.search.searcher import Method
+from sloth.tables import ReadOptions, Source, cell_text
 from sloth.tasks import Task
+
+if TYPE_CHECKING:
+    from sloth.model import Model
 
 ROUNDING = 1e-6
 FURTHER_OFF = 0.2  # of the scale: how much a score must lose to count as broken
 
 
-@contextmanager
-def as_the_old_model() -> Iterator[None]:
-    """Its messages would be taken for the new one's. `compare_models` tells what matters of them."""
-    try:
-        with silenced(warnings_too=True):
-            yield
-    except SlothError as error:
-        raise SlothError(f"With the old model: {error}") from None
+def evaluate_against(
+    model: "Model",
+    old: "Model | None",
+    data: Source,
+    *,
+    options: ReadOptions,
+    method: Method,
+    rename: Mapping[str, str],
+    robustness: bool,
+    test: Source | None = None,
+    **keys: Any,
+) -> Evaluation:
+    """`evaluate`, and with an `old` model the comparison of the two. `rename` is then that one's."""
+    data = open_data(data, options)
+    score: Callable[..., Evaluation] = partial(evaluate, options=options, **keys)
+    found = score(model, data, method=method, rename={} if old else rename, robustness=robustness, test=test)
+    if old:
+        try:
+            with silenced(warnings_too=True):  # its messages would be taken for the new one's
+                earlier = score(old, data, method=replace(method, index=None), rename=rename)
+        except SlothError as error:
+            raise SlothError(f"With the old model: {error}") from None
+        found.scores["against"] = _compare_models(found, earlier, rename)
+    return found
 
 
-def compare_models(new: Evaluation, old: Evaluation, rename: Mapping[str, str]) -> Scores:
-    """`rename` is the old model's. A row of a class that a model lacks counts against it."""
+def _compare_models(new: Evaluation, old: Evaluation, rename: Mapping[str, str]) -> Scores:
+    """A row of a class that a model lacks counts against it."""
     if isinstance(new, QueryEvaluation) and isinstance(old, QueryEvaluation):
         metric, (ids, texts) = new.scores["metric"], new.judged.collection.queries
         after, before = (each.judged.values[metric] for each in (new, old))
         rows = Examples(ids, [(text,) for text in texts], [1.0] * len(ids))
-        return _paired(metric, after, after, before, None) | _changes(
-            rows, after.tolist(), before.tolist(), after - before
-        )
+        changes = _changes(rows, after.tolist(), before.tolist(), after - before)
+        return _paired(metric, after, after, before, None) | changes
     if not (isinstance(new, RowEvaluation) and isinstance(old, RowEvaluation)) or _kind(new) != _kind(old):
         raise SlothError("The two models answer different kinds of task, so they cannot be compared.")
     if known := old.scores.get("trained_rows"):
@@ -94,10 +115,8 @@ def _answered(found: RowEvaluation) -> tuple[Examples, list[Label]]:
 def _paired(
     metric: str, truth: np.ndarray, after: np.ndarray, before: np.ndarray, classes: int | None
 ) -> Scores:
-    scorers = [scorer(metric, truth, each, classes) for each in (after, before)]
-    new, old = (float(np.nan_to_num(each(np.ones((1, len(truth)))))[0]) for each in scorers)
-    draws = np.nan_to_num(resampled(scorers, len(truth)))
-    low, high = np.percentile(draws[:, 0] - draws[:, 1], [2.5, 97.5]).tolist()
+    scorers = [scorer(metric, truth, each, classes) for each in (before, after)]
+    (old, new), ((low, high),) = changes_from_first(scorers, len(truth))
     verdict = "worse" if high < -ROUNDING else "better" if low > ROUNDING else "within noise"
     found = {"metric": metric, "rows": len(truth), "old": old, "new": new, "difference": new - old}
     return found | {"interval": [low, high], "verdict": verdict}

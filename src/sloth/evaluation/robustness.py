@@ -4,9 +4,7 @@ import random
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-import numpy as np
-
-from sloth.analysis.intervals import Scorer, resampled, scorer
+from sloth.analysis.intervals import Scorer, changes_from_first, scorer
 from sloth.data.examples import Described, Examples, Texts, cells_of
 from sloth.data.scores import RANKING_METRICS, Scores
 from sloth.inference.ensemble import Ensemble
@@ -75,10 +73,7 @@ def scorers_under_noise(ensemble: Ensemble, examples: Examples) -> list[Scorer]:
 
 def measure_robustness(ensemble: Ensemble, examples: Examples) -> dict[str, Scores]:
     """For each noise the main score, and its change from the clean one, with an interval paired by row."""
-    scorers = scorers_under_noise(ensemble, examples)
-    clean, *scores = (float(np.nan_to_num(each(np.ones((1, len(examples)))))[0]) for each in scorers)
-    draws = np.nan_to_num(resampled(scorers, len(examples)))
-    ends = np.percentile(draws[:, 1:] - draws[:, :1], [2.5, 97.5], axis=0).T.tolist()
+    (clean, *scores), ends = changes_from_first(scorers_under_noise(ensemble, examples), len(examples))
     return {
         noise: {"score": score, "change": score - clean, "interval": interval}
         for noise, score, interval in zip(NOISES, scores, ends, strict=True)

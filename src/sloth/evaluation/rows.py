@@ -79,27 +79,16 @@ class RowEvaluation:
         for row in doubts.argsort(descending=True, stable=True)[:EXPLAINED].tolist():
             # A cross-validated run's model has trained on the row since, and did not make this error.
             is_known = any(each.saved.trained_on.has([texts[row]], self.spec)[0] for each in ensemble.members)
-            if (
-                doubts[row] > 0
-                and not is_known
-                and work + (cost := characters_in(texts[row]) ** 2) <= most_work
-            ):
+            cost = characters_in(texts[row]) ** 2
+            if doubts[row] > 0 and not is_known and work + cost <= most_work:
                 worst.append(row)
                 work += cost
-        reasons = dict(
-            zip(worst, map(because, explain(ensemble, [texts[row] for row in worst])), strict=True)
-        )
-        top = estimates[worst].topk(min(3, len(self.spec.classes)))
-        likeliest = {
-            row: ", ".join(
-                f"{self.spec.classes[place]} {share:.0%}" for share, place in zip(*own, strict=True)
-            )
-            for row, *own in zip(worst, top.values.tolist(), top.indices.tolist(), strict=True)
-        }
-        return {
-            name: list(map(own.get, range(len(texts))))
-            for name, own in (("because", reasons), ("likeliest", likeliest))
-        }
+        columns: dict[str, list] = {name: [None] * len(texts) for name in ("because", "likeliest")}
+        for row, own in zip(worst, explain(ensemble, [texts[row] for row in worst]), strict=True):
+            top = zip(*estimates[row].topk(min(3, len(self.spec.classes))), strict=True)
+            columns["because"][row] = because(own)
+            columns["likeliest"][row] = ", ".join(f"{self.spec.classes[at]} {share:.0%}" for share, at in top)
+        return columns
 
     def _calibrate(self, reading: Reading) -> None:
         if self.task.has_classes:

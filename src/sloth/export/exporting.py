@@ -14,9 +14,8 @@ from sloth.analysis.wording import metric_name
 from sloth.console import log
 from sloth.errors import SlothError
 from sloth.export.check import Data, check, find_examples
-from sloth.export.folder import new_folder
 from sloth.export.original import Original, Written
-from sloth.files import write_json, write_text
+from sloth.files import new_folder, write_json, write_text
 from sloth.model import Model
 from sloth.nn.adapter import quiet_transformers
 from sloth.nn.architecture import STATIC

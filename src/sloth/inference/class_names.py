@@ -1,23 +1,26 @@
-"""Classifying with no rows: a text gets the label whose name is nearest."""
+"""Classifying with no rows: a text gets the label whose name is nearest, or that it entails."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
 from sloth.console import log
 from sloth.data.examples import TaskSpec
 from sloth.data.scores import UNCALIBRATED, Calibration
+from sloth.data.tokenizer import TokenRow
 from sloth.datasets.few_rows import as_words
 from sloth.errors import SlothError
-from sloth.inference.entailment import by_entailment
 from sloth.inference.predictor import Predictor
 from sloth.nn.heads import Head, PrototypeHead
 from sloth.nn.layouts import Layout
+from sloth.store.opening import open_model
 from sloth.tables.cells import is_sequence
 from sloth.tasks.classification import Classification
 
 TASK = "labels"
+HYPOTHESIS = "This example is {}."  # as in Transformers' zero-shot pipeline
 SHARPER = Calibration(temperature=0.5)  # texts lie further from a name than from their class's mean
 
 
@@ -36,7 +39,7 @@ def with_labels(predictor: Predictor, labels: Sequence[str]) -> Predictor:
         own = encoder.with_only(task, head, layout)
         return predictor.with_other_heads(replace(saved, spec=spec, baselines={}, encoder=own))
 
-    if found := by_entailment(predictor, names):
+    if found := _by_entailment(predictor, names):
         return answering(*found, UNCALIBRATED)
     if encoder.name != "sbert" and not encoder.head_settings.prototypes:
         raise SlothError(
@@ -53,3 +56,42 @@ def with_labels(predictor: Predictor, labels: Sequence[str]) -> Predictor:
         head = PrototypeHead(encoder.width, task, encoder.head_settings)
     head.start_from(vectors, torch.eye(len(names), dtype=torch.bool))
     return answering(head, None, SHARPER)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hypotheses(Layout):
+    """A text, once before each label's hypothesis."""
+
+    hypotheses: Sequence[TokenRow]
+
+    def sequences(self, rows: Sequence[TokenRow]) -> list[TokenRow]:
+        return [row + hypothesis for row in rows for hypothesis in self.hypotheses]
+
+    def to_pack(self, rows: Sequence[TokenRow]) -> tuple[list[TokenRow], Tensor | None]:
+        return list(rows), None  # a predictor packs the sequences themselves
+
+
+class EntailmentHead(Head):
+    def __init__(self, head: Head, entailment: int, labels: int) -> None:
+        super().__init__()
+        self.head, self.pooling, self.entailment, self.labels = head, head.pooling, entailment, labels
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        logits = self.head(vectors)
+        if logits.shape[1] == 1:  # of the second of two classes
+            return (logits if self.entailment else -logits).view(-1, self.labels)
+        return logits[:, self.entailment].view(-1, self.labels)
+
+
+def _by_entailment(predictor: Predictor, names: Sequence[str]) -> tuple[Head, Layout] | None:
+    """None if the model is no cross-encoder with a class named entailment."""
+    encoder, saved = predictor.encoder, predictor.saved
+    for key, task in encoder.tasks.items() if encoder.name == "cross" else ():
+        places = [at for at, label in enumerate(task.spec.classes) if str(label).lower().startswith("entail")]
+        if task.spec.is_pair and places:
+            head = encoder.head(key)
+            if saved.is_checkpoint and task.size == 1:  # sloth has kept only the difference of its logits
+                head = open_model(saved.folder, [replace(task.spec, kind="multiclass")]).encoder.head(key)
+            rows = encoder.tokenizer.tokenize([(HYPOTHESIS.format(name),) for name in names])
+            return EntailmentHead(head, places[0], len(names)), Hypotheses(encoder.tokenizer, hypotheses=rows)
+    return None

@@ -49,14 +49,13 @@ def _scale_of(predictor: Predictor, task: str) -> Scale:
     spec = predictor.encoder.tasks[task].spec
     if spec.classes:
         return "probabilities"
-    if spec.activation == "identity":
-        similarity = predictor.saved.similarity
-        return (
-            f"{similarity} similarities".replace("cosine similarities", "cosines")
-            if predictor.encoder.name == "sbert"
-            else "logits"
-        )
-    return spec.low, spec.high
+    if spec.activation != "identity":
+        return spec.low, spec.high
+    if predictor.encoder.name == "cross":
+        return "logits"
+    return (
+        "cosines" if (similarity := predictor.saved.similarity) == "cosine" else f"{similarity} similarities"
+    )
 
 
 def same_scale(ours: Scale, theirs: Scale, overlap: float = LEAST_OVERLAP) -> bool:
@@ -147,17 +146,11 @@ class Ensemble:
         """The columns `class1`, `probability1` and so on, the likeliest first."""
         if not (classes := self.task.spec.classes):
             raise SlothError("This model gives scores, so it has no top classes.")
-        values, places = self.probabilities(answers.estimates, answers.unreadable).topk(
-            min(count, len(classes))
-        )
+        top = self.probabilities(answers.estimates, answers.unreadable).topk(min(count, len(classes)))
         columns: dict[str, list] = {}
-        for rank, (own, probabilities) in enumerate(
-            zip(places.T.tolist(), values.T.round(decimals=6).tolist(), strict=True), 1
-        ):
-            columns |= {
-                f"class{rank}": [classes[place] for place in own],
-                f"probability{rank}": probabilities,
-            }
+        for rank, places in enumerate(top.indices.T.tolist()):
+            columns[f"class{rank + 1}"] = [classes[place] for place in places]
+            columns[f"probability{rank + 1}"] = top.values[:, rank].round(decimals=6).tolist()
         return columns
 
     def doubted(self, estimates: Tensor, unreadable: np.ndarray) -> Tensor:
@@ -202,21 +195,19 @@ class Ensemble:
     def mean_estimate(self, outputs: Mapping[Predictor, Tensor]) -> Tensor:
         """A block at a time, since the steps in between are each as large as the result."""
         rows, size = len(next(iter(outputs.values()))), max(CELLS_AT_ONCE // self.task.size, 1)
-        found = self._mean_estimate(outputs, slice(size))
-        if rows > size:
-            found = found.new_empty(rows, found.shape[1])
-            for block in (slice(start, start + size) for start in range(0, rows, size)):
-                found[block] = self._mean_estimate(outputs, block)
+        first = self._mean_estimate(outputs, slice(size))
+        if rows <= size:
+            return first
+        found = F.pad(first, (0, 0, 0, rows - size))
+        for block in (slice(start, start + size) for start in range(size, rows, size)):
+            found[block] = self._mean_estimate(outputs, block)
         return found
 
     def _mean_estimate(self, outputs: Mapping[Predictor, Tensor], rows: slice) -> Tensor:
-        own = {
-            each: each.encoder.tasks[self.name].estimate(
-                outputs[each][rows], each.saved.calibration(self.name)
-            )
+        first, *others = (
+            each.encoder.tasks[self.name].estimate(outputs[each][rows], each.saved.calibration(self.name))
             for each in self.members
-        }
-        first, *others = (own[member] for member in self.members)
+        )
         return sum(others, first) / len(self.members) if others else first
 
     @property

@@ -1,15 +1,18 @@
-"""Why a model answers as it does: what its answer loses without each word, and without each column."""
+"""Why a model answers as it does: what the answer loses without each word or column, and its internals."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import regex
+import torch
 from torch import Tensor
 
 from sloth.data.examples import JOINER, Described, TaskSpec, Texts, cells_of
+from sloth.data.tokenizer import TokenRow
 from sloth.data.words import LETTER, UNSPACED
 from sloth.inference.ensemble import Ensemble
+from sloth.nn.encoders import Encoder
 
 WORD = regex.compile(
     rf"{LETTER}(?:[{LETTER}\p{{M}}]|['’](?={LETTER}))*|{UNSPACED}\p{{M}}*|\p{{So}}", regex.V1
@@ -42,6 +45,14 @@ def explain(ensemble: Ensemble, rows: Sequence[Texts]) -> Iterator[list[Reason]]
 def because(reasons: Sequence[Reason]) -> str:
     names = (f"{part.column}={part.word}" if part.is_cell else part.word for part, _ in reasons)
     return JOINER.join([*dict.fromkeys(name.replace(JOINER, " ") for name in names)][:SHOWN])
+
+
+@torch.no_grad()
+def internals_of(encoder: Encoder, task: str, sequence: TokenRow) -> dict[str, Any]:
+    tokens = encoder.pack(task, [encoder.tokenizer.cut(sequence)]).to(encoder.device).tokens
+    (inside,) = encoder.backbone.internals(tokens)
+    arrays = {name: each.cpu().numpy() for name, each in inside._asdict().items()}
+    return {"tokens": list(map(encoder.tokenizer.backend.id_to_token, tokens.ids.tolist())), **arrays}
 
 
 def _explain(ensemble: Ensemble, rows: Sequence[Texts]) -> list[list[Reason]]:

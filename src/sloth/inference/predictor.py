@@ -4,6 +4,7 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
@@ -23,6 +24,7 @@ from sloth.nn.bert import MinBert
 from sloth.nn.devices import has_fast_bf16
 from sloth.nn.encoders import Encoder
 from sloth.nn.heads import CosineHead
+from sloth.nn.layouts import Layout
 from sloth.nn.pooling import reduce_sequences
 from sloth.nn.similarity import compare_pairs
 from sloth.nn.static import StaticTable
@@ -138,6 +140,10 @@ class Predictor:
             truncated += self.lose_text(layout.sequences(rows)).reshape(len(rows), -1).max(1).tolist()
         return Reading(outputs, truncated)
 
+    def vectors(self, layout: Layout, texts: Sequence[Texts]) -> Tensor:
+        """[sequences, hidden] of these rows."""
+        return torch.cat([self.pool(layout.sequences(layout.tokenize(each))) for each in self.chunks(texts)])
+
     def lose_text(self, sequences: Sequence[TokenRow], in_windows: bool | None = None) -> np.ndarray:
         """Whether each has tokens that `pool` does not read."""
         if self.encoder.tokenizer.all_fit(sequences):
@@ -148,15 +154,15 @@ class Predictor:
     def are_unreadable(self, task: str, texts: Sequence[Texts]) -> np.ndarray:
         """Whether each row has a text that is nonsense to it, unless that is empty beside other cells."""
         spec, tokenizer = self.encoder.tasks[task].spec, self.encoder.tokenizer
-        flat = [text for row in texts for text in spec.full_texts(row)]
+        flat = list(chain.from_iterable(map(spec.full_texts, texts) if spec.text_fields else texts))
         if lexicon := self.saved.spec.lexicon:
             found = lexicon.are_nonsense(flat, tokenizer)
         else:
             found = lost_shares(flat, tokenizer) > UNREADABLE
-        only_cells = np.array(
-            [spec.has_cells(row) and not any(spec.full_texts(row)) for row in texts], dtype=bool
-        )
-        return found.reshape(len(texts), len(spec.text_columns)).any(1) & ~only_cells
+        are_lost = np.zeros(len(texts), bool)
+        for row in (np.flatnonzero(found) // len(spec.text_columns)).tolist():
+            are_lost[row] = any(spec.full_texts(texts[row])) or not spec.has_cells(texts[row])
+        return are_lost
 
     def sequences(self, task: str, rows: Sequence[TokenRow]) -> list[TokenRow]:
         layout = self.encoder.layouts[task]
@@ -173,7 +179,7 @@ class Predictor:
         if not (baselines := self.saved.baselines.get(task)):
             return outputs
         parts = {name: torch.from_numpy(each.outputs(texts)) for name, each in baselines.items()}
-        has_cells = torch.tensor(list(map(self.encoder.tasks[task].spec.has_cells, texts)))
+        has_cells = self.encoder.tasks[task].with_cells(texts)
         return self.saved.spec.blends[task].mix(parts | {ENCODER: outputs}, has_cells)
 
     @torch.inference_mode()
@@ -193,11 +199,8 @@ class Predictor:
     def _pool_short(self, sequences: Sequence[TokenRow], remember: bool) -> Tensor:
         """One that was met lately is not encoded again."""
         encoder = self.encoder
-        if (
-            isinstance(table := encoder.backbone, StaticTable)
-            and sequences
-            and not (encoder.pooling or table.has_adapters)
-        ):
+        table = encoder.backbone
+        if isinstance(table, StaticTable) and sequences and not (encoder.pooling or table.has_adapters):
             return encoder.neck(table.sums(sequences)).cpu()  # faster than looking them up
         keys = [tuple(text.tobytes() for text in sequence) for sequence in sequences]
         with self._cache_lock:

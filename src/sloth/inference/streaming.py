@@ -54,12 +54,8 @@ def predict_table(
     def answered() -> Iterator[Row]:
         bar = progress.add_task("", total=None)
         for texts in chunks():
-            is_all = (
-                not counts["rows"]
-                and len(texts) < FEW_ROWS
-                and sum(map(characters_in, texts)) < FEW_CHARACTERS
-            )
-            for member in ensemble.members if is_all else ():
+            is_few = len(texts) < FEW_ROWS and sum(map(characters_in, texts)) < FEW_CHARACTERS
+            for member in ensemble.members if is_few and not counts["rows"] else ():
                 member.expect_few_rows()
             answers = ensemble.estimate(texts)
             found = columns_of(texts, answers)

@@ -10,7 +10,6 @@ from torch.nn import functional as F
 from sloth.analysis.wording import one_line
 from sloth.console import log
 from sloth.data.examples import Examples, Label, TaskSpec, Texts
-from sloth.data.tokenizer import characters_in, in_chunks
 from sloth.errors import SlothError
 from sloth.inference.predictor import Predictor
 from sloth.inspection.report import Inspection, excerpt
@@ -91,17 +90,11 @@ def find_suspects(predictor: Predictor, spec: TaskSpec, examples: Examples) -> l
 
 
 def _features(predictor: Predictor, task: Task, texts: list[Texts]) -> Tensor:
-    encoder, chunks = predictor.encoder, []
-    layout = make_layout(encoder.spec, task, encoder.tokenizer)
-    for chunk in in_chunks(texts, characters_in):
-        rows = layout.tokenize(chunk)
-        sequences = layout.sequences(rows)
-        vectors = F.normalize(predictor.pool(sequences))
-        if layout.is_siamese:
-            u, v = vectors[0::2], vectors[1::2]
-            vectors = torch.cat([(u - v).abs(), u * v, (u * v).sum(1, keepdim=True)], dim=1)
-        chunks.append(vectors)
-    features = torch.cat(chunks)
+    layout = make_layout(predictor.encoder.spec, task, predictor.encoder.tokenizer)
+    features = F.normalize(predictor.vectors(layout, texts))
+    if layout.is_siamese:
+        u, v = features[0::2], features[1::2]
+        features = torch.cat([(u - v).abs(), u * v, (u * v).sum(1, keepdim=True)], dim=1)
     return features - features.mean(0)
 
 

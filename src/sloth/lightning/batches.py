@@ -132,11 +132,9 @@ class Feed:
         if (count := self.settings.train_windows) and not uses_features:
             rows = [self.encoder.tokenizer.stretch(row, count, random) for row in rows]
         return self.encoder.pack(
-            dataset.task.name,
+            task := dataset.task.name,
             rows,
-            None
-            if uses_features
-            else chunking_for(self.encoder, self.settings, dataset.task.name, rows, queries),
+            None if uses_features else chunking_for(self.encoder, self.settings, task, rows, queries),
             targets=None if targets is None else targets[examples],
             vectors=self.features.of(source, examples) if uses_features else None,
             labels=taken.labels or (),

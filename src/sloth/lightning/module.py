@@ -27,13 +27,13 @@ from sloth.lightning.meter import Meter
 from sloth.lightning.optim import Plateau, make_optimizer, make_scheduler, scaled_to, total_steps
 from sloth.lightning.own_parts import add_losses, add_metrics
 from sloth.losses.ranking import RankingLoss
-from sloth.losses.term import Step, seeded
+from sloth.losses.term import Step
+from sloth.nn.randomness import seeded
 from sloth.settings import trusting_code
 from sloth.store.lineage import inherited_rows
 from sloth.store.starting import build_encoder
 from sloth.tasks import with_metric
 
-CPU = torch.device("cpu")
 ROWS_IN_USE = re.compile(r"encoder\.backbone\..*\.ids")
 
 
@@ -59,8 +59,7 @@ class SlothModule(BaseModule):
         trust_code: bool = False,
         _is_stored: bool = False,  # whether a checkpoint gave these arguments
         _inherited: TrainedOn | None = None,  # where a plan has read those rows already
-        rename: Mapping[str, str]
-        | None = None,  # the classes of `init_from` that `tasks` have under other names
+        rename: Mapping[str, str] | None = None,  # classes of `init_from`, and their names in `tasks`
         blueprint: Plain | None = None,  # from a checkpoint, in place of the backbone's files
         **keys: Any,
     ) -> None:
@@ -76,9 +75,9 @@ class SlothModule(BaseModule):
                     component.check_is_trusted("The checkpoint")
                 else:  # the caller named it. Once it is imported, init_from may name it too
                     component.resolve(key)
-            with seeded(settings.seed, CPU):
+            with seeded(settings.seed):
                 self._terms = assembly.make_terms(settings)
-            with seeded(settings.seed, CPU):
+            with seeded(settings.seed):
                 self.encoder = build_encoder(settings, specs, blueprint, rename)
                 self.criteria = add_losses(self.encoder.tasks, settings)
             add_metrics(self.encoder.tasks, settings)

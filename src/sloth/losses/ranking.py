@@ -61,12 +61,8 @@ class RankingLoss:
             numbers: dict[str, int] = {}
             texts = dict.fromkeys(text for row in dataset.train.texts for text in row)
             keys = {text: numbers.setdefault(plain(text), len(numbers)) for text in texts}
-            self.rows[dataset.name] = [
-                Graded(keys[query], keys[document], grade > 0)
-                for (query, document), grade in zip(
-                    dataset.train.texts, grades_of(dataset.train), strict=True
-                )
-            ]
+            rows = zip(dataset.train.texts, grades_of(dataset.train), strict=True)
+            self.rows[dataset.name] = [Graded(keys[a], keys[b], grade > 0) for (a, b), grade in rows]
         self.positives = {name: Positives(rows) for name, rows in self.rows.items()}
 
     def __call__(self, step: Step) -> Tensor:

@@ -1,11 +1,9 @@
 """A training step is the task's loss plus weighted terms. This is what a term is, and what it sees."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated
 
-import torch
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -13,6 +11,7 @@ from sloth.data.batch import Batch
 from sloth.data.examples import Dataset
 from sloth.nn.encoders import Encoder
 from sloth.nn.layouts import Layout
+from sloth.nn.randomness import reseed, seeded
 from sloth.tasks import Task
 
 BatchShare = Annotated[float, Field(gt=0, le=1)]
@@ -33,7 +32,7 @@ class Step:
     @classmethod
     def run(cls, encoder: Encoder, batch: Batch) -> "Step":
         # Seeding each batch makes a resumed run exact, and lets `rerun` replay the dropout masks.
-        _seed(encoder.device, batch.seed)
+        reseed(encoder.device, batch.seed)
         embeddings = None if batch.chunks else encoder.embed(batch)
         vectors = encoder.pool(batch, embeddings) if batch.vectors is None else batch.vectors
         return cls(encoder, batch, embeddings, vectors, encoder.answer(batch.task, vectors))
@@ -100,18 +99,3 @@ class Term(nn.Module):
 
     def after_update(self, encoder: Encoder, progress: float) -> None:
         """Called after each optimiser update, with the share of all updates that has been made."""
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """The block's draws follow from the seed. After it, the generators go on as if it had not run."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        _seed(device, seed)
-        yield
-
-
-def _seed(device: torch.device, seed: int) -> None:
-    # torch.manual_seed would queue a call, for ever, for each kind of device that is absent.
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.manual_seed(seed)

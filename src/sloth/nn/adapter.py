@@ -16,7 +16,7 @@ from sloth.data.tokenizer import Joined
 from sloth.errors import SlothError
 from sloth.nn.architecture import FAMILIAR, TAKES, Architecture, check_is_encoder
 from sloth.nn.backbone import Backbone, Internals, Read, Weights, misfit, select
-from sloth.nn.dropout import dropout, use_cheap_dropout
+from sloth.nn.randomness import dropout, use_cheap_dropout
 
 # An attention mask: added to the scores, 1 for each pair of tokens that meet, or 1 for each real token.
 # The last cannot keep sequences apart, so each then has a row of its own.

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError, model_validator
 
 from sloth.errors import SlothError
+from sloth.files import damage_explained
 from sloth.settings import describe
 
 # These count positions from just after their padding id.
@@ -93,10 +94,8 @@ def read_json(path: Path, absent: Any = None) -> Any:
     """One of a checkpoint's files. With `absent`, it is optional."""
     if absent is not None and not path.is_file():
         return absent
-    try:
+    with damage_explained(path, cure="Download it again"):
         return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise SlothError(f"{path} is missing or damaged ({error}). Download it again.") from error
 
 
 def read_architecture(folder: Path, name: str | None = None) -> Architecture:

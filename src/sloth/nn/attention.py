@@ -9,8 +9,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sloth.data.batch import AttentionPlan
 from sloth.nn.devices import for_small_products
-from sloth.nn.dropout import dropout
 from sloth.nn.flash import can_flash, flash_attend
+from sloth.nn.randomness import dropout
 
 # Not cuDNN's, which is planned anew for each shape, and nearly every random batch has a new one.
 KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]

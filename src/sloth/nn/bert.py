@@ -16,7 +16,7 @@ from sloth.errors import SlothError
 from sloth.nn.architecture import Architecture
 from sloth.nn.attention import attend, attend_from_first
 from sloth.nn.backbone import PackedBackbone, Read, select
-from sloth.nn.dropout import dropout
+from sloth.nn.randomness import dropout
 from sloth.settings import describe
 
 FAMILIES = ("bert", "roberta", "xlm-roberta", "camembert", "distilbert")

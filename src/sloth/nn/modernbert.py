@@ -13,7 +13,7 @@ from sloth.nn.attention import attend
 from sloth.nn.backbone import PackedBackbone, Read, select
 from sloth.nn.bert import ACTIVATIONS
 from sloth.nn.devices import with_filler
-from sloth.nn.dropout import dropout
+from sloth.nn.randomness import dropout
 
 THEIR_NAMES = {
     "words": "tok_embeddings",

@@ -1,4 +1,4 @@
-"""How long a run will take, from its tokens, the backbone's size and the speed of this machine."""
+"""How long a run will take, by its tokens, its backbone and this machine, and fitting that to a budget."""
 
 import time
 from dataclasses import dataclass
@@ -7,11 +7,15 @@ from math import ceil
 
 import numpy as np
 
+from sloth.datasets.few_rows import FOLDS
 from sloth.nn.architecture import STATIC, Architecture
+from sloth.planning.draft import Draft
+from sloth.settings import Settings
 
 CPU_SPEED, GPU_SPEED = 1e11, 1e13  # operations a second. Small batches leave a GPU mostly idle
 TRAINING = 2.7  # what a pass costs with its gradients and the update: 3.3 in fp32, and 2.1 in bf16
 SECONDS_TO_START, SECONDS_FOR_A_FOLD = 15.0, 2.0
+MOST_EPOCHS = 2  # times the usual number. More would only overfit
 IN_A_FOLD = 0.8  # the share of the rows that it trains on
 
 
@@ -60,3 +64,32 @@ def in_words(seconds: float) -> str:
     if seconds < 90:
         return f"{10 * ceil(seconds / 10)} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def fit_to_budget(asked: Settings, draft: Draft, cost: Cost, folds: int) -> None:
+    """Time that is left goes to every fold, which chooses a blend better, and then to more epochs.
+
+    The clock has the last word: a fit shortens its schedule if it runs late.
+    """
+    if not (budget := asked.budget_seconds) or not cost.tokens:
+        return
+    if draft.earlier:  # whatever this machine's speed is now
+        for key in {"dataset.folds", "trainer.max_epochs"} & draft.earlier.keys():
+            draft[key] = draft.earlier[key]
+        return
+    if asked.trainer.max_epochs or asked.trainer.max_steps:
+        return
+    usual, reason = draft["trainer.max_epochs"], f"for a budget of {asked.budget}"
+    if (
+        folds
+        and asked.dataset.is_users
+        and asked.dataset.folds is None
+        and cost.seconds(usual, FOLDS) <= budget
+    ):
+        draft.set("dataset.folds", folds := FOLDS, reason)
+    fitting = (
+        epochs for epochs in range(1, MOST_EPOCHS * usual + 1) if cost.seconds(epochs, folds) <= budget
+    )
+    # One more than fits, if that is no more than usual: the clock then ends it at the right step.
+    epochs = max(fitting, default=0)
+    draft.set("trainer.max_epochs", epochs + (epochs < usual), reason)

@@ -8,12 +8,10 @@ from typing import Any
 from sloth.console import log
 from sloth.data.examples import Dataset
 from sloth.data.scores import METRIC_ALIASES, QUERY_METRICS
-from sloth.datasets.few_rows import folds_to_run
 from sloth.datasets.from_settings import read_datasets
 from sloth.datasets.trained_on import TrainedOn
 from sloth.errors import SlothError
-from sloth.planning.budget import fit_to_budget
-from sloth.planning.cost import CPU_SPEED, GPU_SPEED, Cost, cpu_speed
+from sloth.planning.cost import CPU_SPEED, GPU_SPEED, Cost, cpu_speed, fit_to_budget
 from sloth.planning.draft import Choice, Draft
 from sloth.planning.idle_keys import idle_keys
 from sloth.planning.recipes import Recipes
@@ -27,19 +25,8 @@ from sloth.store.pretrained import starting_spec
 NEWER_KEYS: dict[str, Any] = {"baselines": "auto", "long_texts": "auto", "budget": None, "compile": False}
 NEWER_KEYS |= {"train_windows": None, "backbone.rows_in_use": None, "backbone.check_language": True}
 NEWER_KEYS |= {"label_smoothing": 0, "optim.betas": [0.9, 0.999]}
-NEWER_KEYS |= dict.fromkeys(
-    [
-        "optimizer",
-        "scheduler",
-        "loss",
-        "pooling",
-        "module",
-        "metrics",
-        "dataset.files",
-        "dataset.id",
-        "dataset.rename",
-    ]
-)
+NEWER_KEYS |= dict.fromkeys(["optimizer", "scheduler", "loss", "pooling", "module", "metrics"])
+NEWER_KEYS |= dict.fromkeys(["dataset.files", "dataset.id", "dataset.rename"])
 
 
 @dataclass(frozen=True)
@@ -48,16 +35,9 @@ class Plan:
     datasets: list[Dataset]  # split, and cut to size
     choices: list[Choice]
     cross_validates: bool  # in place of a dev set
+    folds: int  # that it expects to run
     cost: Cost
     inherited: TrainedOn  # the rows that earlier models trained on, which are never scored
-
-    @property
-    def folds(self) -> int:
-        return (
-            folds_to_run(self.settings.dataset.folds, len(self.datasets[0].train))
-            if self.cross_validates
-            else 0
-        )
 
     def seconds(self, has_gpu: bool = False) -> float:
         """A rough estimate for the whole run. Regularisers and teachers add to it."""
@@ -101,7 +81,9 @@ def plan(
     recipes.choose_epochs(cost)
     fit_to_budget(settings, draft, cost, recipes.folds)
     chosen, inherited = parse_settings(draft.config), inherited or TrainedOn()
-    return Plan(chosen, recipes.datasets, draft.choices, recipes.cross_validates, cost, inherited)
+    return Plan(
+        chosen, recipes.datasets, draft.choices, recipes.cross_validates, recipes.folds, cost, inherited
+    )
 
 
 def read_and_plan(

@@ -36,10 +36,8 @@ class Recipes:
     def __init__(self, asked: Settings, datasets: list[Dataset], start: Start, draft: Draft) -> None:
         self.asked, self.datasets, self.start, self.draft = asked, datasets, start.spec, draft
         self.lengths, self.why_this_backbone = start.lengths, start.reason
-        self.names_a_model, self.is_static = (
-            names_a_model(asked),
-            start.spec.architecture.model_type == STATIC,
-        )
+        self.names_a_model = names_a_model(asked)
+        self.is_static = start.spec.architecture.model_type == STATIC
         self.has_labels = bool(datasets) and asked.objective == "labels"
         # The named data sets keep the papers' ways.
         self.is_users = self.has_labels and asked.dataset.is_users
@@ -76,9 +74,8 @@ class Recipes:
         if self.why_this_backbone:
             draft.explain("backbone.name", start.backbone, self.why_this_backbone)
             log.info(f"The backbone is {start.backbone}: {self.why_this_backbone}.")
-        if (
-            self.is_static or start.architecture.vocab_size > LARGE_VOCABULARY
-        ) and asked.objective == "labels":
+        is_mostly_words = self.is_static or start.architecture.vocab_size > LARGE_VOCABULARY
+        if is_mostly_words and asked.objective == "labels":
             draft.choose("backbone.rows_in_use", True, "the data has few of the vocabulary's tokens")
         draft["backbone.whole"] &= start.pooling_for(draft["model.name"]) is not None
         # Comparisons and reports show the preset, so it must be the one that is really trained.
@@ -106,7 +103,7 @@ class Recipes:
         asked, draft = self.asked, self.draft
         if not self.has_labels:
             return
-        joins = self.datasets[0].task.is_pair and draft["model.name"] == "cross"
+        joins = (is_pair := self.task.spec.is_pair) and draft["model.name"] == "cross"
         lengths = np.concatenate(
             [each.sum(1) if joins else each.max(1) for each in self.lengths.values()] or [[0]]
         )
@@ -116,12 +113,7 @@ class Recipes:
             is_long = lengths.max() > self._longest
             if is_long or self.start.long_texts == "windows" or not (self.names_a_model or asked.init_from):
                 draft.choose("long_texts", "windows", "so that no part of a long text is lost")
-        if (
-            draft["long_texts"] != "windows"
-            or self.is_search
-            or self.is_static
-            or self.datasets[0].task.is_pair
-        ):
+        if draft["long_texts"] != "windows" or self.is_search or self.is_static or is_pair:
             return
         if self.start.long_texts == "windows":
             draft.choose("max_length", self.start.max_length, "the earlier model's windows are so long")
@@ -210,7 +202,9 @@ class Recipes:
     @property
     def folds(self) -> int:
         return (
-            folds_to_run(self.asked.dataset.folds, len(self.datasets[0].train)) if self.cross_validates else 0
+            folds_to_run(self.draft["dataset.folds"], len(self.datasets[0].train))
+            if self.cross_validates
+            else 0
         )
 
     @property
@@ -252,12 +246,8 @@ class Recipes:
             recipe = asked.recipes["static"]
             draft.set("head.layers", 1, "a static table has no layers of its own")
             draft.config["head"] |= {"width": recipe["width"], "layernorm": True}
-            if not (
-                asked.loss
-                or "label_smoothing" in asked.typed
-                or self.task.has_sets
-                or not self.task.has_classes
-            ):
+            has_own_loss = asked.loss or "label_smoothing" in asked.typed
+            if self.task.has_classes and not (self.task.has_sets or has_own_loss):
                 draft.set(
                     "label_smoothing", recipe["label_smoothing"], "a table soon learns its rows by heart"
                 )
@@ -290,12 +280,8 @@ class Recipes:
 
     def choose_oversampling(self) -> None:
         """A cross-encoder has yet to learn to compare texts, and few matches in a batch teach it slowly."""
-        if (
-            not self.is_users
-            or self.asked.dataset.class_weights
-            or self.asked.loss
-            or self.draft["model.name"] != "cross"
-        ):
+        has_own_way = self.asked.dataset.class_weights or self.asked.loss
+        if has_own_way or not self.is_users or self.draft["model.name"] != "cross":
             return
         is_rare = self.task.match is not None and self.task.better_metric(self.datasets[0].train.labels or [])
         if is_rare and self.draft.choose("dataset.oversample", True, "one class of pairs is rare"):
@@ -381,10 +367,8 @@ class Recipes:
 
         # Such a head reads vectors that were computed once, so its steps cost little. Evaluations do not.
         if asked.backbone.freeze and self.has_labels and not (self.is_search or draft["head.prototypes"]):
-            steps, least = (
-                sum(ceil(each / asked.batch_size) for each in rows),
-                recipes["frozen"]["least_steps"],
-            )
+            steps = sum(ceil(each / asked.batch_size) for each in rows)
+            least = recipes["frozen"]["least_steps"]
             epochs = max(epochs, min(ceil(least / steps), MOST_FROZEN_EPOCHS))
             is_chosen = draft.choose(
                 "trainer.max_epochs", epochs, f"a head alone needs about {least:,} steps"

@@ -58,11 +58,8 @@ def choose_start(
     folder = find_model(settings.init_from) if settings.init_from else locate(spec.backbone)
     tokenizer = read_tokenizer(folder, spec.max_length)
     if is_users and settings.backbone.check_language and not (earlier or reason):
-        cure = (
-            "Leave init_from out."
-            if settings.init_from
-            else "Use backbone=multilingual, or leave backbone out."
-        )
+        cure = "Use backbone=multilingual, or leave backbone out."
+        cure = "Leave init_from out." if settings.init_from else cure
         check_can_read(settings.init_from or spec.backbone, texts, tokenizer, cure)
     return Start(spec, reason, {key: _lengths(rows, tokenizer) for key, rows in samples.items()})
 
@@ -100,12 +97,9 @@ def _suitable_preset(
 
 def names_a_model(settings: Settings) -> bool:
     """`backbone=auto` names none."""
-    left_open = (
-        {"backbone", "backbone.name"}
-        if settings.backbone.name == AUTO and not settings.backbone.static
-        else set()
-    )
-    return any(key.split(".")[0] in MODEL_KEYS for key in {*settings.typed} - left_open)
+    is_open = settings.backbone.name == AUTO and not settings.backbone.static
+    keys = {*settings.typed} - ({"backbone", "backbone.name"} if is_open else set())
+    return any(key.split(".")[0] in MODEL_KEYS for key in keys)
 
 
 def has_few_classes(dataset: Dataset) -> bool:

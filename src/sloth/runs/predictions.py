@@ -14,7 +14,7 @@ import numpy as np
 
 from sloth.data.examples import LabelSet, Texts
 from sloth.data.scores import QUERY_METRICS, RANKING_METRICS, Scores, are_right, main_metric
-from sloth.errors import SlothError
+from sloth.files import damage_explained
 from sloth.tables.cells import spell, unescape_cell
 from sloth.tasks import KINDS, Task
 
@@ -70,7 +70,8 @@ class Predictions:
 def read_predictions(path: Path, task: Mapping[str, Any], scores: Scores) -> Predictions:
     """`task` and `scores` are the task's entries in metrics.json."""
     csv.field_size_limit(2**31 - 1)  # a text may be a whole book
-    try:
+    cure = "Restore it from a copy, or write it again with sloth evaluate -o"
+    with damage_explained(path, LookupError, csv.Error, cure=cure):
         with path.open(newline="", encoding="utf-8-sig") as file:
             header, *rows = csv.reader(file)
         rows.sort(key=itemgetter(header.index("id")))
@@ -78,10 +79,6 @@ def read_predictions(path: Path, task: Mapping[str, Any], scores: Scores) -> Pre
         if len(rows) != scores["rows"]:
             raise ValueError(f"it has {len(rows)} rows, and metrics.json says {scores['rows']}")
         return _parse(columns, task, main_metric(scores))
-    except (OSError, ValueError, LookupError, csv.Error) as error:
-        raise SlothError(
-            f"{path} is damaged ({error}). Restore it from a copy, or write it again with sloth evaluate -o."
-        ) from error
 
 
 def _parse(columns: dict[str, list[str]], task: Mapping[str, Any], metric: str) -> Predictions:

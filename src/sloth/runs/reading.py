@@ -13,7 +13,7 @@ import yaml
 
 from sloth.data.scores import figures, main_metric
 from sloth.errors import SlothError
-from sloth.files import read_versioned_json
+from sloth.files import damage_explained, read_versioned_json
 
 if TYPE_CHECKING:
     from sloth.runs.predictions import Predictions
@@ -99,14 +99,14 @@ class Run:
         curves: dict[str, Series] = {}
         if not path.exists():
             return curves
-        try:
-            with path.open(newline="", encoding="utf-8") as file:
-                for row in csv.DictReader(file):
-                    for name, cell in row.items():
-                        if cell:
-                            curves.setdefault(name, []).append((float(row["epoch"]), float(cell)))
-        except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
-            raise SlothError(f"{path} is damaged ({error}). Restore it from a copy, or delete it.") from error
+        cure = "Restore it from a copy, or delete it"
+        with (
+            damage_explained(path, KeyError, TypeError, csv.Error, cure=cure),
+            path.open(newline="", encoding="utf-8") as file,
+        ):
+            for row in csv.DictReader(file):
+                for name in filter(row.get, row):
+                    curves.setdefault(name, []).append((float(row["epoch"]), float(row[name])))
         return curves
 
     def predictions(self, task: str) -> "Predictions | None":
@@ -185,10 +185,8 @@ def plan_version_of(config: Mapping[str, Any] | None) -> int:
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    try:
+    with damage_explained(path, TypeError, yaml.YAMLError):
         config = dict(yaml.safe_load(path.read_text(encoding="utf-8")))
-    except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
-        raise SlothError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
     if flatten(config).get("dataset.dev_fraction") == 0.1 and "provenance.plan" not in flatten(config):
         config["dataset"]["dev_fraction"] = None  # as the first two releases wrote the default
     return config

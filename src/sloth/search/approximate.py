@@ -25,6 +25,7 @@ class Effort(NamedTuple):
 
 
 WIDE = Effort(0.3, 200)  # for a search
+MEDIUM = Effort(0.03, 16)  # for the negatives of many queries, which lie further off
 NARROW = Effort(0.004, 16)  # to find what is very near, for each of many vectors
 
 

@@ -88,11 +88,5 @@ def language_code(documents: Sequence[str]) -> str | None:
     found = list(words(text))
     if language and sum(map(set(STOPWORDS_EN_PLUS).__contains__, found)) > STOP_SHARE * len(found):
         return "en"
-    return next(
-        (
-            code
-            for code, name in SCRIPTS.items()
-            if 5 * len(regex.findall(rf"\p{{{name}}}", text)) > len(text)
-        ),
-        None,
-    )
+    letters = {code: len(regex.findall(rf"\p{{{name}}}", text)) for code, name in SCRIPTS.items()}
+    return next((code for code, count in letters.items() if 5 * count > len(text)), None)

@@ -73,11 +73,8 @@ class Matcher:
             text, other = cell // scores.shape[1], places.flat[cell]
             while waiting[text] and free[other]:
                 match = free[other].pop() if one_to_one else theirs[other][0]
-                found[waiting[text].pop()] = [
-                    sides[1].ids[match],
-                    sides[1].texts[match][0],
-                    round(float(scores.flat[cell]), 6),
-                ]
+                score = round(float(scores.flat[cell]), 6)
+                found[waiting[text].pop()] = [sides[1].ids[match], *sides[1].texts[match], score]
         matched = sum(score is not None for *_, score in found)
         log.info(f"{matched:,} of {len(found):,} rows have a match, at {least:g} or more.")
         return found

@@ -30,13 +30,10 @@ class Passages:
         self.firsts: dict[int, str] = {}
         self.spans: dict[int, slice] = {}  # of each document's other passages, in `texts`
         self.texts: list[str] = []
-        for place, (first, *others) in zip(
-            places, _split([documents[at] for at in places], embedder), strict=True
-        ):
-            self.firsts[place], self.spans[place] = (
-                first,
-                slice(len(self.texts), len(self.texts) + len(others)),
-            )
+        parts = _split([documents[at] for at in places], embedder)
+        for place, (first, *others) in zip(places, parts, strict=True):
+            self.firsts[place] = first
+            self.spans[place] = slice(len(self.texts), len(self.texts) + len(others))
             self.texts += others
         self.counts = [span.stop - span.start for span in self.spans.values()]
         self.owners = np.repeat(places, self.counts)
@@ -49,18 +46,9 @@ class Passages:
         """Each query's best documents, where a document is as good as its best passage."""
         enough, usual = sum(sorted(self.counts)[-count:]), iter(by_start)
         for some in queries.split(max(MOST_HITS // enough, 1)):
-            for scores, rows in zip(
-                *(
-                    each.numpy()
-                    for each in top_k(some, self.vectors, enough, similarity=self.embedder.similarity)
-                ),
-                strict=True,
-            ):
-                own = next(usual)
-                both = Hits(
-                    np.append(own.places, self.owners[rows]),
-                    np.append(own.scores, self.embedder.clipped(scores)),
-                ).best()
+            scores, rows = top_k(some, self.vectors, enough, similarity=self.embedder.similarity)
+            for hits in map(Hits, self.owners[rows.numpy()], self.embedder.clipped(scores).numpy()):
+                both = Hits(*map(np.append, next(usual), hits)).best()
                 kept = np.sort(np.unique(both.places, return_index=True)[1])[:count]
                 yield Hits(both.places[kept], both.scores[kept])
 
@@ -68,12 +56,9 @@ class Passages:
         """The cosine and the text of a long document's best passage. `start` is the cosine of its first."""
         span = self.spans[place]
         cosines = compare(self.embedder.similarity, query[None], self.vectors[span])[0]
-        best = int(cosines.argmax())
-        return (
-            (float(cosines[best]), self.texts[span.start + best])
-            if cosines[best] > start
-            else (start, self.firsts[place])
-        )
+        if cosines[best := int(cosines.argmax())] > start:
+            return float(cosines[best]), self.texts[span.start + best]
+        return start, self.firsts[place]
 
 
 def _split(texts: list[str], embedder: Embedder) -> Iterator[list[str]]:

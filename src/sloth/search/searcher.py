@@ -14,7 +14,7 @@ from sloth.console import log
 from sloth.data.collection import Corpus, Hits
 from sloth.errors import SlothError, flag
 from sloth.nn.similarity import compare
-from sloth.search.approximate import NARROW, WIDE, Approximate, pays_off
+from sloth.search.approximate import MEDIUM, WIDE, Approximate, pays_off
 from sloth.search.index import Index
 from sloth.search.lexical import Bm25, top_of
 from sloth.search.neighbours import top_k
@@ -106,17 +106,13 @@ class Searcher:
 
     @property
     def _may_approximate(self) -> bool:
-        return bool(
-            self.embedder
-            and self.embedder.is_cosine
-            and not self.method.exact
-            and pays_off(len(self.documents))
-        )
+        is_cosine = self.embedder is not None and self.embedder.is_cosine
+        return is_cosine and not self.method.exact and pays_off(len(self.documents))
 
     def expect(self, queries: int) -> bool:
         """Whether so many queries in so large a corpus call for a rough search, which it then makes."""
         if is_rough := self._may_approximate and pays_off(5 * queries):
-            self._approximate = Approximate(self._corpus[0], NARROW)
+            self._approximate = Approximate(self._corpus[0], MEDIUM)
         return is_rough
 
     @cached_property

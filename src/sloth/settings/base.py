@@ -121,16 +121,10 @@ class Component(Section):
 
 
 def _components_in(value: Any, key: str) -> dict[str, Component]:
-    items = (
-        value.items()
-        if isinstance(value, dict)
-        else enumerate(value)
-        if isinstance(value, list | tuple)
-        else ()
-    )
-    found = {
-        inner: each for name, part in items for inner, each in _components_in(part, f"{key}.{name}").items()
-    }
+    parts = dict(enumerate(value)) if isinstance(value, list | tuple) else value
+    found: dict[str, Component] = {}
+    for name, part in parts.items() if isinstance(parts, dict) else ():
+        found |= _components_in(part, f"{key}.{name}")
     is_component = isinstance(value, dict) and "_target_" in value
     return found | ({key: Component(_target_=str(value["_target_"]))} if is_component else {})
 

@@ -110,14 +110,9 @@ def _training(run: Run) -> Iterator[str]:
     config, metrics = run.config, run.metrics
     dataset, provenance = config["dataset"], config.get("provenance", {})
     if dataset.get("path"):
-        is_on_the_hub = dataset["name"] == "hub" and _is_hub_id(dataset["path"])
-        source = (
-            "Hugging Face data set"
-            if is_on_the_hub
-            else "BEIR folder"
-            if dataset["name"] == "beir"
-            else "Folder"
-        )
+        source = "BEIR folder" if dataset["name"] == "beir" else "Folder"
+        if dataset["name"] == "hub" and _is_hub_id(dataset["path"]):
+            source = "Hugging Face data set"
         yield f"{source}: {code(_public_name(dataset['path']))}."
     elif mixed := dataset.get("weights", {}) | dataset.get("files", {}):
         yield f"Data sets: {', '.join(map(code, mixed))}."
@@ -214,17 +209,15 @@ def _limits(run: Run, saved: ModelSpec) -> Iterator[str]:
             "Scores on it say little about real text."
         )
     joins_pairs = saved.model == "cross" and any(spec.is_pair for spec in saved.tasks)
-    in_windows = f"A text over {saved.max_length} tokens is read in windows, whose vectors are averaged."
-    yield (
-        in_windows
-        if saved.long_texts == "windows"
-        else (
+    if saved.long_texts == "windows":
+        yield f"A text over {saved.max_length} tokens is read in windows, whose vectors are averaged."
+    else:
+        yield (
             f"The model reads at most {saved.max_length} tokens (`max_length`) of a text"
             f"{' or of a pair together, cutting the longer text first' if joins_pairs else ''}. "
             "What comes after is truncated"
             f"{'' if _is_pretraining(saved) else '; `sloth predict` flags such rows'}."
         )
-    )
     fitted = ", and to calibrate the probabilities and any threshold" if saved.calibration else ""
     if not _has_no_dev(run):
         yield (

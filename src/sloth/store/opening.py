@@ -14,6 +14,7 @@ from sloth.errors import SlothError
 from sloth.nn.backbone import Weights, load_parameters
 from sloth.nn.encoders import Encoder
 from sloth.nn.heads import CosineHead, DenseHead
+from sloth.nn.randomness import seeded
 from sloth.nn.spec import ModelSpec, Pipeline
 from sloth.nn.threads import within_quota
 from sloth.store.hub import presets, weight_files, without_static
@@ -66,11 +67,10 @@ def open_model(name: str | Path, specs: Sequence[TaskSpec] = ()) -> SavedModel:
     return saved
 
 
+@seeded(0)
 def _untrained(spec: PretrainedSpec) -> Encoder:
     """The same each time, though the checkpoint lack a pooler, so that an index knows it again."""
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(0)
-        return Pretrained(spec).encoder()
+    return Pretrained(spec).encoder()
 
 
 class Pretrained:

@@ -4,29 +4,33 @@ The folder holds no code, but may name a head's or a pooling's.
 """
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import safetensors.numpy
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
-from sloth.baselines import Baseline
+from sloth.baselines import BASELINES, Baseline
 from sloth.data.scores import UNCALIBRATED, Calibration
 from sloth.data.tokenizer import Tokenizer
 from sloth.datasets.trained_on import TrainedOn
 from sloth.errors import SlothError, SlothWarning
-from sloth.files import replacing, write_json, write_text
+from sloth.files import damage_explained, replacing, write_json, write_text
 from sloth.nn.backbone import Weights, load_parameters, merged_parameters
 from sloth.nn.encoders import Encoder, make_backbone
 from sloth.nn.spec import ModelSpec
 from sloth.runs.own_code import code_checksum
 from sloth.runs.reading import SAVED_FILES
-from sloth.store.baselines import read_baselines, write_baselines
 from sloth.store.card import CARD
 from sloth.store.spec import MODEL_FORMAT, find_model, read_spec
 from sloth.store.tokenizer_files import read_tokenizer
+from sloth.tasks import make_task
+
+BASELINES_FILE = "baselines.safetensors"
 
 
 def build(spec: ModelSpec, tokenizer: Tokenizer, checkpoint: Weights | None = None) -> Encoder:
@@ -70,16 +74,11 @@ class SavedModel:
             named = " or ".join(each.target for each in spec.own_classes.values())
             warnings.warn(f"{named} has changed since {folder} was saved with it.", SlothWarning, 1)
         tokenizer = read_tokenizer(folder, spec.max_length)
-        weights_file = folder / "model.safetensors"
-        try:
-            weights = safetensors.torch.load_file(weights_file)
-        except (OSError, SafetensorError) as error:
-            raise SlothError(
-                f"{weights_file} is missing or damaged ({error}). Restore it from a copy."
-            ) from error
+        with damage_explained(file := folder / "model.safetensors", SafetensorError):
+            weights = safetensors.torch.load_file(file)
         encoder = _restored(spec, tokenizer, weights, f"The model in {folder}")
         card = (folder / CARD).read_text("utf-8", "replace") if (folder / CARD).is_file() else ""
-        return cls(folder, spec, encoder, baselines=read_baselines(folder, spec), card=card)
+        return cls(folder, spec, encoder, baselines=_read_baselines(folder, spec), card=card)
 
     def as_reloaded(self) -> Encoder:
         """The encoder that reading would give, after a `write`."""
@@ -118,7 +117,7 @@ class SavedModel:
 
     def write_spec(self) -> None:
         """With the baselines that it names."""
-        write_baselines(self.folder, self.baselines)
+        _write_baselines(self.folder, self.baselines)
         write_json(self.folder / "model.json", {"format": MODEL_FORMAT, **self.spec.model_dump(mode="json")})
 
     def calibration(self, task: str) -> Calibration:
@@ -145,3 +144,29 @@ def _stream_weights(weights: Weights, path: Path) -> None:
     except SafetensorError as error:
         raise OSError(str(error)) from error
     path.chmod(usual_mode)
+
+
+def _write_baselines(folder: Path, by_task: Mapping[str, Mapping[str, Baseline]]) -> None:
+    arrays = {
+        f"{task}/{name}/{key}": array
+        for task, own in by_task.items()
+        for name, baseline in own.items()
+        for key, array in baseline.arrays.items()
+    }
+    if arrays:
+        with replacing(folder / BASELINES_FILE) as partial:
+            partial.write_bytes(safetensors.numpy.save(arrays))
+
+
+def _read_baselines(folder: Path, spec: ModelSpec) -> dict[str, dict[str, Baseline]]:
+    blended = [task for task in spec.tasks if task.name in spec.blends and spec.blends[task.name].baselines]
+    found: dict[str, dict[str, Baseline]] = {task.name: {} for task in blended}
+    with damage_explained(folder / BASELINES_FILE, SafetensorError, LookupError):
+        arrays = safetensors.numpy.load_file(folder / BASELINES_FILE) if blended else {}
+        for task in blended:
+            for name in spec.blends[task.name].baselines:
+                start = f"{task.name}/{name}/"
+                own = {key.removeprefix(start): each for key, each in arrays.items() if key.startswith(start)}
+                found[task.name][name] = baseline = BASELINES[name](make_task(task), own)
+                baseline.outputs([("",) * len(task.text_columns)])  # so that a missing array shows now
+    return found

@@ -207,15 +207,15 @@ def _from_saved(
         shared = shared_classes(before, task.spec) if before else {}
         if before and shared:
             tell_of_changes(before, task.spec)
-        if before and key in kept:
-            encoder.head(key).load_state_dict(saved.encoder.head(before.name).state_dict())
+        head = saved.encoder.head(before.name) if before and not other_keys else None
+        if head and key in kept:
+            encoder.head(key).load_state_dict(head.state_dict())
             log.info(f"{key}: continuing with the head of {name}.")
         elif (
-            before
+            head
             and shared
-            and not other_keys
             and isinstance(task, ClassTask)
-            and carry_over(saved.encoder.head(before.name), encoder.head(key), task, shared)
+            and carry_over(head, encoder.head(key), task, shared)
         ):
             log.info(f"{key}: continuing with what the head of {name} knows of {len(shared):,} classes.")
         elif other_keys and (key in alike or shared):

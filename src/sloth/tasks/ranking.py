@@ -122,10 +122,8 @@ class Ranking(Regression):
             return {}
         cells = [
             (query, rank, grades.get(place, 0) > 0)
-            for query, (ranking, grades) in enumerate(
-                zip(judged.rankings, judged.collection.grades, strict=True)
-            )
-            for rank, place in enumerate(dict.fromkeys([*ranking, *grades]), 1)
+            for query, grades in enumerate(judged.collection.grades)
+            for rank, place in enumerate(dict.fromkeys([*judged.rankings[query], *grades]), 1)
         ]
         queries, ranks, truth = torch.tensor(cells).unbind(1)
         return self.added_scores(1 / ranks.double(), truth, indexes=queries)

@@ -192,6 +192,10 @@ class Task(ABC):
     def decode(self, estimates: Tensor, threshold: Threshold = 0.5) -> list[Label]:
         return self.name(self.choose(estimates, threshold))
 
+    def with_cells(self, rows: Sequence[Texts]) -> Tensor:
+        """Which rows a blend can answer by their categories and numbers too."""
+        return torch.tensor(list(map(self.spec.has_cells, rows)))
+
     def confidence(self, estimates: Tensor, choices: Tensor) -> Tensor | None:
         """The probability that each choice is right."""
         return None
@@ -235,7 +239,9 @@ class Task(ABC):
             value = float(metric(estimates if is_by_class else estimates[:, -1], targets, **more))
             metric.reset()
             scores[name] = value if math.isfinite(value) else None
-        ways = {name: "min" if each.higher_is_better is False else "max" for name, each in self.added.items()}
+        ways = {
+            name: {True: "max", False: "min"}.get(each.higher_is_better) for name, each in self.added.items()
+        }
         return scores | ({"added": ways} if ways else {})
 
     def score(self, rows: Examples, outputs: Tensor, calibration: Calibration | None) -> Scores:

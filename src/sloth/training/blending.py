@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from sloth.data.examples import Examples, Label
@@ -34,7 +33,7 @@ class Blender:
     def __init__(self, task: Task, rows: Examples, outputs: Mapping[str, Tensor]) -> None:
         self.task, self.labels, self.outputs = task, rows.labels or [], outputs
         self.targets = task.targets(self.labels)
-        self.has_cells = torch.tensor(list(map(task.spec.has_cells, rows.texts)))
+        self.has_cells = task.with_cells(rows.texts)
         self.scales = {name: 1 / self._temperature(own) for name, own in outputs.items()}
 
     def best(self, to_reach: Mapping[str, float]) -> Weighed:

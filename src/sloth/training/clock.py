@@ -36,11 +36,8 @@ class Clock:
         else:
             self.main = trainer, trainer.max_steps
         held = (1 - IN_A_FOLD) * (folds_left + is_fold) + 2 * self.cost.dev_tokens / max(self.cost.tokens, 1)
-        reserve = (
-            SECONDS_TO_END
-            + self.cost.reading * held
-            + folds_left * (SECONDS_FOR_A_FOLD + self.cost.reading / 2)
-        )
+        for_folds = folds_left * (SECONDS_FOR_A_FOLD + self.cost.reading / 2)
+        reserve = SECONDS_TO_END + self.cost.reading * held + for_folds
         left = max(self.budget - (monotonic() - self.began) - reserve, LEAST_SHARE * self.budget)
         share = 1 / (1 + folds_left * (1 if is_fold else IN_A_FOLD))
         trainer.callbacks.insert(0, BudgetTimer(timedelta(seconds=left * share), verbose=False))  # type: ignore[attr-defined]

@@ -87,8 +87,7 @@ class TaskFloor:
         """Put the blend in the model, with baselines that have learnt from every row that its encoder has."""
         task, name, outputs = self.task, self.task.spec.name, encoder.reading.outputs
         if blend.baselines:
-            has_cells = torch.tensor(list(map(task.spec.has_cells, self.held.texts)))
-            outputs = blend.mix({ENCODER: outputs} | self.outputs, has_cells)
+            outputs = blend.mix({ENCODER: outputs} | self.outputs, task.with_cells(self.held.texts))
             saved.baselines[name] = {
                 each: self._fit(each, self.train) if self.folds else self.fitted[each]
                 for each in blend.baselines

@@ -5,18 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn import functional as F
 
 from sloth.baselines.baseline import fit_linear
 from sloth.console import silenced
-from sloth.data.examples import Examples, TaskSpec, Texts
-from sloth.data.tokenizer import characters_in, in_chunks
+from sloth.data.examples import Examples, TaskSpec
 from sloth.inference.predictor import Predictor
-from sloth.losses.term import seeded
 from sloth.nn.backbone import Weights, load_parameters
 from sloth.nn.encoders import Encoder
 from sloth.nn.heads import CosineHead, DenseHead, joined
+from sloth.nn.randomness import seeded
 from sloth.settings import Settings, trusting_code
 from sloth.settings.module import LoraSettings
 from sloth.store.spec import linear_head
@@ -37,24 +35,15 @@ def untouched_encoder(settings: Settings, tasks: Sequence[TaskSpec]) -> Encoder:
         "pooling": None,
         "compile": False,
     }
-    with (
-        silenced(warnings_too=True),
-        seeded(settings.seed, torch.device("cpu")),
-        trusting_code(settings.trust_code),
-    ):
+    with silenced(warnings_too=True), seeded(settings.seed), trusting_code(settings.trust_code):
         specs = [replace(task, table_fields=()) for task in tasks]
         return build_encoder(settings.model_copy(update=changes), specs, None, settings.dataset.rename).eval()
 
 
-def vectors_of(predictor: Predictor, task: str, texts: Sequence[Texts]) -> Tensor:
-    layout = predictor.encoder.layouts[task]
-    chunks = (layout.sequences(layout.tokenize(chunk)) for chunk in in_chunks(texts, characters_in))
-    return torch.cat(list(map(predictor.pool, chunks)))
-
-
 def fit_head(predictor: Predictor, task: Task, rows: Examples) -> Weights:
     """Fit the task's head in place, and return a copy of its weights."""
-    head, vectors = predictor.encoder.head(task.spec.name), vectors_of(predictor, task.spec.name, rows.texts)
+    head = predictor.encoder.head(task.spec.name)
+    vectors = predictor.vectors(predictor.encoder.layouts[task.spec.name], rows.texts)
     if isinstance(head, DenseHead):
         features = joined(vectors, head.join).numpy()
     else:

@@ -29,14 +29,13 @@ def hardware_arguments(
         )
     if settings.precision == "16-mixed" and device == "cpu":
         raise SlothError("trainer.precision=16-mixed needs a GPU. On a CPU use bf16-mixed or 32-true.")
+    precision = _precision(device, width, began_on) if settings.precision == "auto" else settings.precision
     return {
         "accelerator": device,
         "devices": settings.devices,
         "num_nodes": settings.num_nodes,
         "strategy": "ddp" if settings.is_distributed and settings.strategy == "auto" else settings.strategy,
-        "precision": _precision(device, width, began_on)
-        if settings.precision == "auto"
-        else settings.precision,
+        "precision": precision,
     }
 
 
@@ -83,9 +82,6 @@ def refusals_explained() -> Iterator[None]:
 
 def describe_hardware(trainer: pl.Trainer) -> dict[str, str | int]:
     device = trainer.strategy.root_device
-    name = (
-        torch.cuda.get_device_name(device)
-        if device.type == "cuda"
-        else f"CPU, {torch.get_num_threads()} threads"
-    )
+    name = f"CPU, {torch.get_num_threads()} threads"
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else name
     return {"device": name, "processes": trainer.world_size, "precision": str(trainer.precision)}

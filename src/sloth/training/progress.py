@@ -10,15 +10,13 @@ import pytorch_lightning as pl
 import rich
 from pytorch_lightning.callbacks import RichProgressBar, Timer
 
-from sloth.console import log, stderr
+from sloth.console import SECONDS_BETWEEN_LINES, log, stderr
 from sloth.data.scores import main_metric
 from sloth.datasets.health import brief
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.module import SlothModule
 from sloth.planning.cost import in_words
 from sloth.training.hardware import describe_hardware
-
-SECONDS_BETWEEN_LINES = 60
 
 
 def introduce(trainer: pl.Trainer, module: SlothModule, data: SlothDataModule, seconds: float) -> None:

@@ -62,16 +62,8 @@ def write_results(
         (tuned,) = Model.open([folder.path], device).predictors
         model, readings = _complete(folder, tuned, floor, dev_sets, datasets, held)
         add_metrics(model.predictors[0].encoder.tasks, floor.settings)
-        _score_dev(
-            folder,
-            model,
-            dev_sets,
-            datasets,
-            readings,
-            held.folds if held else None,
-            untouched or {},
-            floor.settings,
-        )
+        folds = held.folds if held else None
+        _score_dev(folder, model, dev_sets, datasets, readings, folds, untouched or {}, floor.settings)
         folder.update(**_measure(model, datasets[0]))
         test_scores = {
             given.task.name: scores
@@ -158,13 +150,10 @@ def _against_the_start(found: RowEvaluation, settings: Settings) -> Scores | Non
     if not (before and shared_classes(before, found.spec)):
         return None
     with trusting_code(settings.trust_code):
-        earlier = Model.open([settings.init_from], str(found.ensemble.members[0].encoder.device)).ensemble(
-            before.name
-        )
-    rows, answers = found.examples, earlier.decode(earlier.estimate(found.examples.texts).estimates)
-    return compare_answers(found.task, rows, found.task.name(found.choices), renamed(answers, rename)) | {
-        "broke": []
-    }
+        model = Model.open([settings.init_from], str(found.ensemble.members[0].encoder.device))
+    rows, earlier = found.examples, model.ensemble(before.name)
+    answers = renamed(earlier.decode(earlier.estimate(rows.texts).estimates), rename)
+    return compare_answers(found.task, rows, found.task.name(found.choices), answers) | {"broke": []}
 
 
 def _measure(model: Model, dataset: Dataset) -> dict[str, float]:

@@ -71,19 +71,12 @@ class RunTrainer(pl.Trainer):
         if settings.trainer.enable_progress_bar and not has_bar:
             has_bar = stderr.is_terminal
             callbacks.append(TerminalBar() if has_bar else ProgressLines())
+        first = OnTime(), self.timetable, history, Commentary(), self.best_model
         with refusals_explained():
             super().__init__(
                 **settings.trainer.model_dump(include=PASSED_ON),
                 **hardware,
-                callbacks=[
-                    OnTime(),
-                    self.timetable,
-                    history,
-                    Commentary(),
-                    self.best_model,
-                    *callbacks,
-                    self.checkpoints,
-                ],
+                callbacks=[*first, *callbacks, self.checkpoints],
                 logger=[*loggers, history],
                 plugins=[SafeCheckpointIO()],
                 enable_progress_bar=has_bar,

@@ -125,12 +125,10 @@ def curve_name(table: Standings) -> str:
     """Of the table's metric, in history.csv."""
     if table.is_overall:
         return "dev/overall"
+    if table.metric in table.runs[0].history:
+        return table.metric
     split, _, metric = table.metric.rpartition("/")
-    return (
-        table.metric
-        if table.metric in table.runs[0].history
-        else f"{'train' if split == 'train' else 'dev'}/{table.task}/{metric}"
-    )
+    return f"{'train' if split == 'train' else 'dev'}/{table.task}/{metric}"
 
 
 def _dev_curves(table: Standings) -> Iterator[Plot]:

@@ -1,4 +1,7 @@
-"""Dropout that is cheap on a CPU, where drawing Bernoulli samples can cost more than a layer's arithmetic."""
+"""Seeded draws, and dropout that is cheap on a CPU, where Bernoulli samples can cost more than a layer."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -6,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 LEVELS = 2**16
+CPU = torch.device("cpu")
 
 
 def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
@@ -44,3 +48,18 @@ class _Masked(torch.autograd.Function):
     def backward(ctx, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[no-untyped-def]
         (keep,) = ctx.saved_tensors
         return keep.to(gradient.dtype).mul_(gradient).mul_(ctx.scale), None, None
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    """The block's draws follow from the seed. After it, the generators go on as if it had not run."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        reseed(device, seed)
+        yield
+
+
+def reseed(device: torch.device, seed: int) -> None:
+    # torch.manual_seed would queue a call, for ever, for each kind of device that is absent.
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
