@@ -18,6 +18,7 @@ MODULES = {
     "sbert-distill": {"model": "sbert", "reg": ["l2", "rdrop"], "aux": "distill", "head": "mlp"},
     "cross-three-classes": {"train": "pairs", "reg": "siar", "head.pooling": "pooler"},
     "sbert-three-classes": {"train": "pairs", "model": "sbert", "reg": "bregman", "head.pair": "concat"},
+    "ordinal": {"train": "stars", "dataset.kind": "ordinal", "reg": "smart"},
     "several-labels": {"train": "tags", "reg": "smart"},
     "sbert-several-labels": {"train": "tags", "model": "sbert", "reg": "rdrop", "aux": "distill"},
     "prototypes": {"head.prototypes": True, "reg": "smart"},
@@ -43,6 +44,7 @@ OWN_ROWS = {
     "pairs": lambda table: [
         (row["text1"], row["text2"], ["low", "mid", "high"][int(float(row["label"]) // 1.7)]) for row in table
     ],
+    "stars": lambda table: [(row["text1"], row["text2"], round(float(row["label"]))) for row in table],
     "triplets": lambda table: [
         {"query": row["text1"], "positive": row["text2"], "negative": other["text2"]}
         for row, other in zip(table, table[::-1], strict=True)

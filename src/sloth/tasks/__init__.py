@@ -12,6 +12,7 @@ from sloth.tasks.classes import ClassTask
 from sloth.tasks.classification import Binary, Classification
 from sloth.tasks.masked_language import MaskedLanguage
 from sloth.tasks.multilabel import MultiLabel
+from sloth.tasks.ordinal import Ordinal
 from sloth.tasks.ranking import Ranking
 from sloth.tasks.regression import Regression
 from sloth.tasks.task import TOP_SCORE, Task
@@ -22,6 +23,7 @@ KINDS: dict[str, type[Task]] = {
     "binary": Binary,
     "multiclass": Classification,
     "multilabel": MultiLabel,
+    "ordinal": Ordinal,
     "regression": Regression,
     "ranking": Ranking,
     "mlm": MaskedLanguage,
