@@ -103,3 +103,10 @@ def test_an_added_metric_is_judged_only_in_the_direction_that_it_names(sweep, tm
     assert ("**" in table(runs, tmp_path / "t.md", "--metric", "own", "-o", tmp_path / "c.json")) == bool(way)
     for found in json.loads((tmp_path / "c.json").read_text())["tables"]:
         assert {each["verdict"] for each in found["settings"]} == {"baseline", verdict}
+
+
+def test_settings_without_the_named_metric_are_listed(sweep, tmp_path):
+    command("compare", sweep, "--metric", "pearson", "-o", tmp_path / "c.json")
+    left_out = json.loads((tmp_path / "c.json").read_text())["left_out"]
+    assert [each["reason"] for each in left_out] == ["It has no pearson."] * 2
+    assert all("dataset=sst" in each["setting"] for each in left_out)

@@ -180,6 +180,10 @@ def compare_runs(
         for name in dict.fromkeys(names or [None])  # type: ignore[list-item]
         if (table := _table(target, groups, candidates, name))
     ]
+    shown = {row.group for table in tables for row in table.rows}
+    for group, values in zip(groups, differences([group.setting for group in groups]), strict=True):
+        if group not in shown:
+            left_out.append(LeftOut("unscored", describe(values), None, f"It has no {' or '.join(names)}."))
     draws: Draws = {}
     for table in tables:
         if not table.is_overall and len(table.rows) > 1 and table.can_resample:

@@ -54,7 +54,7 @@ def columns_of(table: Standings) -> Iterator[Column]:
 def findings(table: Standings) -> Iterator[str]:
     """Which differences hold."""
     if len(table.rows) == 1:
-        yield "Only one setting has this dev set, so there is nothing to compare it with."
+        yield "Only one setting has this dev set and metric, so there is nothing to compare it with."
         return
     baseline, *others = table.baselines
     base = baseline.name if len(baseline.values) < 3 else "the baseline"

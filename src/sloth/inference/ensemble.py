@@ -98,7 +98,7 @@ class Ensemble:
             if not member.encoder.tasks[name].spec.answers_like(self.task.spec):
                 raise SlothError(
                     f"{member.saved.folder} and {self.members[0].saved.folder} cannot answer {name} "
-                    "together: they differ in their labels, or in the number of texts that they read."
+                    "together: they differ in their kind, their labels, or how many texts they read."
                 )
         scales = {member: _scale_of(member, name) for member in self.members}
         self.scale = scales[self.members[0]]

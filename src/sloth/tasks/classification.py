@@ -49,7 +49,7 @@ class Classification(ClassTask):
         classes = self.spec.classes
         may_be_ratings = len(classes) >= 5 and all(type(label) is int for label in classes)
         hint = (
-            "; for ordered ratings, consider kind regression"
+            "; for ordered ratings, consider kind ordinal or regression"
             if may_be_ratings and type(self) is Classification
             else ""
         )
