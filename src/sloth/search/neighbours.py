@@ -19,7 +19,7 @@ def top_k(
     If they `are_the_same`, a vector does not find itself.
     """
     count = min(count, len(vectors) - are_the_same)
-    rows, columns, found = max(BLOCK // GROUP, 1), BLOCK * GROUP, []
+    rows, columns, found = max(BLOCK // 4, 1), BLOCK * 4, []  # with fewer rows, the products are slow
     for top in range(0, len(queries), rows):
         own = queries[top : top + rows]
         best, places = own.new_empty(len(own), 0), torch.empty(len(own), 0, dtype=torch.int64)
