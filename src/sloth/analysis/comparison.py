@@ -180,10 +180,8 @@ def compare_runs(
         for name in dict.fromkeys(names or [None])  # type: ignore[list-item]
         if (table := _table(target, groups, candidates, name))
     ]
-    shown = {row.group for table in tables for row in table.rows}
-    for group, values in zip(groups, differences([group.setting for group in groups]), strict=True):
-        if group not in shown:
-            left_out.append(LeftOut("unscored", describe(values), None, f"It has no {' or '.join(names)}."))
+    if names:
+        left_out += _without_the_metrics(groups, tables, names)
     draws: Draws = {}
     for table in tables:
         if not table.is_overall and len(table.rows) > 1 and table.can_resample:
@@ -209,6 +207,15 @@ def compare_runs(
     for (row, found), p in zip(tested.items(), holm([found.p for found in tested.values()]), strict=True):
         row.difference, row.corrected_p, row.verdict = found, p, verdict(found, p, signs[row])
     return Comparison(tables, left_out, list(tested))
+
+
+def _without_the_metrics(groups: list[Group], tables: list[Standings], names: list[str]) -> list[LeftOut]:
+    shown = {row.group for table in tables for row in table.rows}
+    return [
+        LeftOut("unscored", describe(values), None, f"It has no {' or '.join(names)}.")
+        for group, values in zip(groups, differences([group.setting for group in groups]), strict=True)
+        if group not in shown
+    ]
 
 
 def _check_logged(names: Sequence[str], groups: Sequence[Group]) -> None:

@@ -82,10 +82,11 @@ def evaluate(
     from sloth.evaluation import describe_dev_sets, open_data
     from sloth.evaluation.against import evaluate_against
 
+    data = open_data(file, options)  # so that a mistake in it does not wait for the models
     found = evaluate_against(
-        data=open_data(file, options),
-        model=runtime.load(*models),
-        old=runtime.load(against) if against else None,
+        runtime.load(*models),
+        runtime.load(against) if against else None,
+        data,
         task=task,
         text=text or None,
         label=label,

@@ -60,10 +60,10 @@ def suggest(
     table, rows = loaded.table, loaded.unlabelled().texts
     spec = replace(suggester.spec, text_columns=tuple(loaded.text_names))
     own = [at for at, name in enumerate(table.own_columns) if name.lower() not in (GUESS, LABEL)]
-    done = _labelled(loaded, spec.label_column, False)
+    done = list(compress(rows, _are_labelled(loaded, spec.label_column, False)))
     for each in labelled or ():
         sheet = ExampleTable.for_task(each, spec, None, options.for_another_file())
-        done += _labelled(sheet, spec.label_column, True)
+        done += compress(sheet.texts, _are_labelled(sheet, spec.label_column, True))
     if not (places := suggester.choose(rows, count, done)):
         raise SlothError(f"Every row of {table.name} is labelled already, or empty.")
     chosen, ensemble = [rows[place] for place in places], suggester.ensemble
@@ -78,11 +78,10 @@ def suggest(
     log.info(f"Picked {count_of(len(places), 'row')}. Fill in the column label, and train on the sheet.")
 
 
-def _labelled(loaded: "ExampleTable", column: str, are_all: bool) -> list[tuple[str, ...]]:
-    """The texts that have a label. Where the table has no column of labels, all do or none."""
+def _are_labelled(loaded: "ExampleTable", column: str, without_one: bool) -> list[bool]:
+    """For each row. `without_one` is the answer where the table has no column of labels."""
     places = [at for at, name in enumerate(loaded.table.columns) if name.lower() in (LABEL, column.lower())]
-    marks = (any(cell_text(row[at]) for at in places) if places else are_all for row in loaded.rows)
-    return list(compress(loaded.texts, marks))
+    return [any(cell_text(row[at]) for at in places) if places else without_one for row in loaded.rows]
 
 
 def _has_labels(file: Path) -> bool:

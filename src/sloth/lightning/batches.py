@@ -131,8 +131,9 @@ class Feed:
             rows = [row[::-1] if random.random() < 0.5 else row for row in rows]
         if (count := self.settings.train_windows) and not uses_features:
             rows = [self.encoder.tokenizer.stretch(row, count, random) for row in rows]
+        task = dataset.task.name
         return self.encoder.pack(
-            task := dataset.task.name,
+            task,
             rows,
             None if uses_features else chunking_for(self.encoder, self.settings, task, rows, queries),
             targets=None if targets is None else targets[examples],

@@ -58,8 +58,11 @@ def choose_start(
     folder = find_model(settings.init_from) if settings.init_from else locate(spec.backbone)
     tokenizer = read_tokenizer(folder, spec.max_length)
     if is_users and settings.backbone.check_language and not (earlier or reason):
-        cure = "Use backbone=multilingual, or leave backbone out."
-        cure = "Leave init_from out." if settings.init_from else cure
+        cure = (
+            "Leave init_from out."
+            if settings.init_from
+            else "Use backbone=multilingual, or leave backbone out."
+        )
         check_can_read(settings.init_from or spec.backbone, texts, tokenizer, cure)
     return Start(spec, reason, {key: _lengths(rows, tokenizer) for key, rows in samples.items()})
 

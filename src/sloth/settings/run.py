@@ -138,8 +138,14 @@ class TrainerSettings(Section):
     @field_validator("precision", mode="before")
     @classmethod
     def _spell_out(cls, precision: Any) -> Any:
-        short = {"32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed"}
-        return short.get(str(precision).removeprefix("fp"), precision)
+        short = {
+            "32": "32-true",
+            "fp32": "32-true",
+            "bf16": "bf16-mixed",
+            "16": "16-mixed",
+            "fp16": "16-mixed",
+        }
+        return short.get(str(precision), precision)
 
     @property
     def is_distributed(self) -> bool:

@@ -90,11 +90,16 @@ class Classification(ClassTask):
     def log_loss(self, outputs: Tensor, targets: Tensor, temperature: float) -> float:
         return F.nll_loss(self.tempered(outputs, temperature), targets).item()
 
+    def as_drawn(self, outputs: Tensor) -> Tensor:
+        """Log-probabilities at the odds of oversampled batches, so that the outputs keep the file's."""
+        estimates = self.log_probabilities(outputs)
+        if self.repeats is None:
+            return estimates
+        self.repeats = self.repeats.to(outputs.device)
+        return (estimates + self.repeats.log()).log_softmax(-1)
+
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        weights, estimates = self.weights_on(outputs.device), self.log_probabilities(outputs)
-        if self.repeats is not None:  # the outputs then keep the odds of the file, not those of the batches
-            self.repeats = self.repeats.to(outputs.device)
-            estimates = (estimates + self.repeats.log()).log_softmax(-1)
+        weights, estimates = self.weights_on(outputs.device), self.as_drawn(outputs)
         # Divided by the rows, not by their weights, so that a batch gives the same however it is split.
         total = F.cross_entropy(estimates, targets, weights, reduction="sum", label_smoothing=self.smoothing)
         return total / len(targets)

@@ -51,11 +51,8 @@ class Ordinal(Classification):
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Adds the ranked probability score: the squared error of P(class <= k), summed over k."""
-        logits = self.log_probabilities(outputs)
-        if self.repeats is not None:  # the odds of the batches, as in cross-entropy
-            logits = logits + self.repeats.to(outputs.device).log()
         is_at_most = targets[:, None] <= torch.arange(self.size, device=targets.device)
-        errors = (logits.softmax(-1).cumsum(-1) - is_at_most.float()).square().sum(-1)
+        errors = (self.as_drawn(outputs).softmax(-1).cumsum(-1) - is_at_most.float()).square().sum(-1)
         if (weights := self.weights_on(outputs.device)) is not None:
             errors = errors * weights[targets]
         return super().loss(outputs, targets) + ORDER_WEIGHT * errors.mean()

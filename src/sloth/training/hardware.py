@@ -82,6 +82,9 @@ def refusals_explained() -> Iterator[None]:
 
 def describe_hardware(trainer: pl.Trainer) -> dict[str, str | int]:
     device = trainer.strategy.root_device
-    name = f"CPU, {torch.get_num_threads()} threads"
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else name
+    name = (
+        torch.cuda.get_device_name(device)
+        if device.type == "cuda"
+        else f"CPU, {torch.get_num_threads()} threads"
+    )
     return {"device": name, "processes": trainer.world_size, "precision": str(trainer.precision)}
