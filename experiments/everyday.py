@@ -18,12 +18,12 @@ from few_shot import fit_setfit
 from sklearn.metrics import f1_score
 
 import sloth
-from sloth.baselines import BASELINES
-from sloth.datasets.from_tables import load_user_datasets
+from sloth.data.datasets.from_tables import load_user_datasets
 from sloth.files import write_json
-from sloth.runs.reading import Run
-from sloth.tasks import make_task
-from sloth.tasks.late import torch
+from sloth.models.tasks import make_task
+from sloth.models.tasks.late import torch
+from sloth.reports.runs.reading import Run
+from sloth.training.baselines import BASELINES
 
 SETFIT_ITERATIONS = 1  # which takes about as long as sloth, where its paper has 20
 

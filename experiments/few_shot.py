@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 import sloth
-from sloth.datasets.from_tables import load_user_datasets
+from sloth.data.datasets.from_tables import load_user_datasets
 from sloth.files import write_json
-from sloth.runs.reading import Run
+from sloth.reports.runs.reading import Run
 from sloth.training.process import reuse_freed_memory
 
 Fitted = tuple[Callable[[list[str]], list], float]  # predicts; and the seconds of training, without loading

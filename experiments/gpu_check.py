@@ -24,14 +24,14 @@ from rich.table import Table
 
 import sloth
 from sloth.console import stderr, stdout
-from sloth.datasets.catalog import load_named
+from sloth.data.datasets.catalog import load_named
 from sloth.files import write_json
 from sloth.losses import Step
 from sloth.losses.adversarial import Adversarial
-from sloth.nn import attention
-from sloth.nn.bert import Compiled, Layer
-from sloth.runs.reading import Run
-from sloth.store.saved import SavedModel
+from sloth.models.backbones import attention
+from sloth.models.backbones.bert import Compiled, Layer
+from sloth.models.store.saved import SavedModel
+from sloth.reports.runs.reading import Run
 
 Result = tuple[str, bool]  # what was measured, and whether it passes
 ON_A_CPU = "--cpu" in sys.argv

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from sloth.runs.reading import Run
+from sloth.reports.runs.reading import Run
 
 HERE = Path(__file__).parent
 RESULTS = HERE / "results"

@@ -16,7 +16,7 @@ from sklearn.metrics import f1_score
 import sloth
 from sloth.files import write_json
 from sloth.inference.explaining import WORD
-from sloth.labelling import covering, uncertain
+from sloth.inference.labelling import covering, uncertain
 
 SETS = ["banking77", "everyday/en-subjectivity", "everyday/en-offensive"]
 ROUND, RANDOM, SEEDS = 100, 1000, 3

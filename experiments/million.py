@@ -40,7 +40,7 @@ def recalls(data: Path, folder: Path) -> dict[str, str]:
     import pandas as pd
 
     import sloth
-    from sloth.search.searcher import Method
+    from sloth.inference.search.searcher import Method
 
     model, texts = sloth.load("static"), list(pd.read_csv(folder / "texts.csv", na_filter=False)["text"])
     queries = list(pd.read_csv(data / "quora" / "quora-dev.csv", sep="\t")["sentence1"].dropna())[:200]

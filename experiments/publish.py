@@ -4,9 +4,10 @@ import argparse
 import shutil
 from pathlib import Path
 
-from sloth.analysis.leaderboard import write_leaderboard
+from sloth.config.keys import flatten
 from sloth.errors import SlothError
-from sloth.runs.reading import Run, flatten
+from sloth.reports.leaderboard import write_leaderboard
+from sloth.reports.runs.reading import Run
 
 RESULTS = Path(__file__).parent / "results"
 WITH_PREDICTIONS = {"sst", "sts"}  # the leaderboard's tasks that are run in its splits

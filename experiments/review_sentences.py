@@ -6,7 +6,7 @@ import random
 import re
 from pathlib import Path
 
-from sloth.datasets.catalog import load_named
+from sloth.data.datasets.catalog import load_named
 
 SENTENCES, WORDS = 12_000, range(5, 46)  # about as long as SST's
 

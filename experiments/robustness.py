@@ -8,12 +8,12 @@ import numpy as np
 from tables import RESULTS, TASK_NAMES, signed
 
 from sloth import load
-from sloth.analysis.intervals import resampled
-from sloth.analysis.significance import SeedScores, difference
-from sloth.datasets.catalog import load_named
-from sloth.evaluation.robustness import NOISES, scorers_under_noise
+from sloth.data.datasets.catalog import load_named
 from sloth.files import write_json
-from sloth.runs.reading import Run
+from sloth.inference.evaluation.robustness import NOISES, scorers_under_noise
+from sloth.reports.intervals import resampled
+from sloth.reports.runs.reading import Run
+from sloth.reports.significance import SeedScores, difference
 
 COLUMNS = ["clean", *(noise.replace("_", " ") for noise in NOISES)]
 

@@ -26,7 +26,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 RESULTS = Path(__file__).parent / "results" / "scaling.json"
 SLOTH = [sys.executable, "-m", "sloth"]
 READ = (
-    "import sys; from sloth.datasets import from_settings, from_tables; "
+    "import sys; from sloth.data.datasets import from_settings, from_tables; "
     "from_settings.with_dev(*from_tables.load_user_datasets(sys.argv[1]))"
 )
 TINY_FILE = 100

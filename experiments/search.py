@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import Any
 
 from sloth.data.collection import Collection
-from sloth.datasets.from_tables import read_ranking
+from sloth.data.datasets.from_tables import read_ranking
+from sloth.data.tables import DETECT, write_table
 from sloth.files import write_json
-from sloth.tables import DETECT, write_table
 
 BACKBONE, LR, QUERIES = "sentence-transformers/all-MiniLM-L6-v2", 6e-5, 1000
 Rows = list[dict[str, str]]
@@ -106,7 +106,7 @@ def store_random_vectors(folder: Path, texts: list[str]) -> None:
     import torch
 
     from sloth import load
-    from sloth.search.index import Index
+    from sloth.inference.search.index import Index
 
     def random_vectors(own: list[str], *_: Any, **__: Any) -> Iterator[Any]:
         for _ in range(0, len(own), 4096):

@@ -147,7 +147,7 @@ async def flood(
 
 def main() -> None:
     import sloth
-    from sloth.datasets.catalog import load_named
+    from sloth.data.datasets.catalog import load_named
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--flood-seconds", type=int, default=60)

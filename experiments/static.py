@@ -19,7 +19,7 @@ from sklearn.metrics import f1_score
 
 import sloth
 from sloth.files import write_json
-from sloth.store.hub import locate, presets
+from sloth.models.store.hub import locate, presets
 
 SEEDS = 3  # and one for Banking77, whose score hardly varies
 KEYS = {"wandb.mode": "disabled", "baselines": "none"}

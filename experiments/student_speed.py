@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 
 import sloth
-from sloth.data.examples import Texts
-from sloth.datasets.catalog import load_named
-from sloth.runs.reading import Run
+from sloth.data.datasets.catalog import load_named
+from sloth.reports.runs.reading import Run
+from sloth.runtime.rows import Texts
 
 
 def seconds(folders: list[str], rows: list[Texts]) -> float:

@@ -9,10 +9,10 @@ import pytest
 import tokenizers
 import torch
 
-from sloth.config import compose_settings
-from sloth.datasets.catalog import SAMPLE_DIR
+from sloth.config.composing import compose_settings
+from sloth.data.datasets.catalog import SAMPLE_DIR
 from sloth.errors import SlothError
-from sloth.store.hub import locate
+from sloth.models.store.hub import locate
 from sloth.training.run import Job
 from sloth.training.worker import launch
 

@@ -13,14 +13,14 @@ import safetensors.torch
 import torch
 from typer.testing import CliRunner
 
-from sloth.cli import app
-from sloth.config import compose_settings
-from sloth.datasets.from_settings import load_datasets
-from sloth.datasets.from_tables import load_user_datasets
+from sloth.cli.app import app
+from sloth.config.composing import compose_settings
+from sloth.data.datasets.from_settings import load_datasets
+from sloth.data.datasets.from_tables import load_user_datasets
 from sloth.lightning.building import from_plan
-from sloth.planning.cost import Cost
-from sloth.planning.plan import Plan, without_data
-from sloth.store.lineage import inherited_rows
+from sloth.models.planning.cost import Cost
+from sloth.models.planning.plan import Plan, without_data
+from sloth.models.store.lineage import inherited_rows
 
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "COLUMNS": "200"}
 TRAIN = [sys.executable, "-m", "sloth.train"]

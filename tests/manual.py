@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 from helpers import ENVIRONMENT, run, start
 
-from sloth.cli import main
+from sloth.cli.app import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
@@ -28,10 +28,10 @@ FORKS = multiprocessing.get_context("forkserver")
 PRELOADED = [
     "sloth.cli",
     "sloth.train",
-    "sloth.model",
+    "sloth.inference.model",
     "sloth.lightning",
-    "sloth.analysis.report",
-    "sloth.inference.runtime.bert_graph",
+    "sloth.reports.html",
+    "sloth.inference.onnx_engine.bert_graph",
     "sloth.training.results",
     "sloth.training.trainer",
     "sklearn.linear_model",

@@ -2,7 +2,7 @@
 
 import json
 
-from sloth.tables import write_table
+from sloth.data.tables import write_table
 
 THINGS = ["kettle", "lamp", "sofa", "oven", "rug", "phone", "bike", "tent", "desk", "boot"]
 JOBS = {"clean": "wash", "return": "send back", "repair": "mend", "store": "keep"}

@@ -20,8 +20,8 @@ from manual import BLOCK, FORKS, PAGES, PRELOADED, ROOT, Reader, examples, text_
 from search_data import FAQ, JOBS, THINGS, save
 
 import sloth
-from sloth.cli import app
-from sloth.tasks import KINDS
+from sloth.cli.app import app
+from sloth.models.tasks import KINDS
 
 CONF = ROOT / "conf"
 SAMPLE = ROOT / "src" / "sloth" / "data" / "sample"

@@ -11,8 +11,8 @@ import requests
 from helpers import TRAIN, metrics, rows, run, start
 
 import sloth
-from sloth.datasets.catalog import load_named
-from sloth.runs.reading import find_runs
+from sloth.data.datasets.catalog import load_named
+from sloth.reports.runs.reading import find_runs
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]

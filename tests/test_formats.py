@@ -10,10 +10,10 @@ import safetensors.torch
 import torch
 
 import sloth
-from sloth.analysis.report import write_report
-from sloth.config import compose_settings
-from sloth.runs.reading import Run
-from sloth.settings import fingerprint, parse_settings
+from sloth.config.composing import compose_settings
+from sloth.config.settings import fingerprint, parse_settings
+from sloth.reports.html import write_report
+from sloth.reports.runs.reading import Run
 from sloth.training.run import Job
 from sloth.training.worker import launch
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import planned, run
 
-from sloth.settings import fingerprint
+from sloth.config.settings import fingerprint
 
 SCRIPTS = Path(__file__).parents[1] / "experiments" / "papers"
 

@@ -9,9 +9,9 @@ from headline import LISTED, RESULTS, is_ensemble, overrides
 from helpers import planned
 from publish import WITH_PREDICTIONS, publish, published
 
-from sloth.datasets.catalog import load_named
+from sloth.config.settings import parse_settings
+from sloth.data.datasets.catalog import load_named
 from sloth.errors import SlothError
-from sloth.settings import parse_settings
 
 RUNS = published()
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from sloth.export.recipes import onnx_graph
+from sloth.inference.export.recipes import onnx_graph
 
 pytestmark = pytest.mark.slow
 NEEDED = ("PATH", "PYTHONPATH", "SYSTEMROOT")  # no more: several libraries keep quiet in CI, and under pytest

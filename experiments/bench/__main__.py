@@ -21,10 +21,10 @@ from trial import examples_of  # noqa: E402
 from workloads import RANDOM_BASE, WORKLOADS, Workload  # noqa: E402
 
 from sloth.files import write_json  # noqa: E402
-from sloth.nn.architecture import read_architecture  # noqa: E402
-from sloth.nn.devices import has_fast_bf16  # noqa: E402
-from sloth.store.hub import locate  # noqa: E402
-from sloth.store.tokenizer_files import read_tokenizer  # noqa: E402
+from sloth.models.backbones.architecture import read_architecture  # noqa: E402
+from sloth.models.devices import has_fast_bf16  # noqa: E402
+from sloth.models.store.hub import locate  # noqa: E402
+from sloth.models.store.tokenizer_files import read_tokenizer  # noqa: E402
 
 LIBRARIES = ("torch", "transformers", "sentence-transformers", "smart-pytorch", "onnxruntime", "openvino")
 

@@ -17,7 +17,8 @@ from runtimes import Peer
 from workloads import MODERNBERT, Workload
 
 import sloth
-from sloth.data.examples import Examples, Texts
+from sloth.data.examples import Examples
+from sloth.runtime.rows import Texts
 from sloth.training.process import reuse_freed_memory
 
 LR = 3e-5
@@ -104,7 +105,7 @@ def _fit(trial: Trial, rows: int | None = None, **keys: Any) -> Path:
 
 
 def sloth_train(trial: Trial, reg: str = "none") -> float:
-    from sloth.runs.reading import Run
+    from sloth.reports.runs.reading import Run
 
     return Run.read(_fit(trial, reg=reg)).metrics["train_seconds"]
 
@@ -118,12 +119,12 @@ def sloth_smart_fast_train(trial: Trial) -> float:
 
 
 def sloth_predict(trial: Trial, int8: bool = False) -> float:
-    from sloth.datasets.catalog import SOURCES
-    from sloth.settings import HeadSettings
-    from sloth.store.hub import locate
-    from sloth.store.opening import Pretrained
-    from sloth.store.pretrained import read_pretrained
-    from sloth.store.saved import SavedModel
+    from sloth.config.settings import HeadSettings
+    from sloth.data.datasets.catalog import SOURCES
+    from sloth.models.store.hub import locate
+    from sloth.models.store.opening import Pretrained
+    from sloth.models.store.pretrained import read_pretrained
+    from sloth.models.store.saved import SavedModel
 
     keys: dict[str, Any] = {"device": trial.device, "int8": int8, "bf16": trial.is_bf16}
     if trial.workload.model == "sbert":
@@ -228,7 +229,7 @@ openvino_int8_predict = partial(_runtime_predict, is_onnx=False, int8=True)
 def _their_cross_encoder(trial: Trial) -> Any:
     from sentence_transformers import CrossEncoder
 
-    from sloth.store.hub import locate
+    from sloth.models.store.hub import locate
 
     # From the bare checkpoint, so that it gets a classifier on the pooler and no modules of its own.
     folder = trial.scratch / "checkpoint"

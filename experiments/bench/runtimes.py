@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
-from sloth.data.examples import Texts
-from sloth.store.hub import locate
+from sloth.models.store.hub import locate
+from sloth.runtime.rows import Texts
 
 os.environ |= {"CI": "true", "NNCF_CI": "1"}  # OpenVINO's switches for sending no telemetry
 INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}

@@ -10,8 +10,8 @@ import contenders
 import torch
 from workloads import WORKLOADS, Workload
 
+from sloth.data.datasets.catalog import load_named
 from sloth.data.examples import Examples
-from sloth.datasets.catalog import load_named
 
 
 def examples_of(workload: Workload) -> Examples:

@@ -2,7 +2,7 @@
 
 import sys
 
-from sloth.datasets.catalog import load_named
+from sloth.data.datasets.catalog import load_named
 
 print("| data set | task | train | dev | test |\n| --- | --- | ---: | ---: | ---: |")
 for name in sys.argv[1:]:

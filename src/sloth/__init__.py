@@ -5,23 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 from sloth import telemetry
 from sloth.errors import SlothError, SlothWarning
+from sloth.version import __version__  # noqa: F401
 
 if TYPE_CHECKING:
-    from sloth.analysis.frame import read_runs
-    from sloth.api import fit
-    from sloth.model import Model, load
+    from sloth.inference.model import Model, load
+    from sloth.reports.frame import read_runs
+    from sloth.training.api import fit
 
 __all__ = ["Model", "SlothError", "SlothWarning", "fit", "load", "read_runs"]
-__version__ = "0.1.0"
 
 telemetry.switch_off()
 
 # Imported on first use: torch takes seconds, and prediction needs neither Lightning nor Hydra.
 _HOMES = {
-    "fit": "sloth.api",
-    "load": "sloth.model",
-    "Model": "sloth.model",
-    "read_runs": "sloth.analysis.frame",
+    "fit": "sloth.training.api",
+    "load": "sloth.inference.model",
+    "Model": "sloth.inference.model",
+    "read_runs": "sloth.reports.frame",
 }
 
 

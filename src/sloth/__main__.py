@@ -1,5 +1,5 @@
 """`python -m sloth`"""
 
-from sloth.cli import main
+from sloth.cli.app import main
 
 main()

@@ -1,6 +1,5 @@
 """The error that a user can put right, and how it is worded."""
 
-import difflib
 import errno
 import importlib
 import json
@@ -9,10 +8,12 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import ModuleType
+
+from sloth.runtime.errors import SlothError, SlothWarning, suggest  # noqa: F401
 
 Value = str | bool | Sequence[str]
 Spelling = Callable[[str, Value], str]  # how a Python function takes an option and its value
@@ -20,14 +21,6 @@ Spelling = Callable[[str, Value], str]  # how a Python function takes an option 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 _spelling: ContextVar[Spelling | None] = ContextVar("spelling", default=None)
-
-
-class SlothError(Exception):
-    """A mistake in the input or the set-up. The message gives the cause and the cure."""
-
-
-class SlothWarning(UserWarning):
-    """The work goes on, but probably not as the caller meant."""
 
 
 class Interrupted(BaseException):
@@ -156,14 +149,6 @@ def as_fit_argument(key: str, value: Value) -> str:
 
 def _python_literal(value: Value) -> str:
     return str(value) if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)
-
-
-def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that names the closest known word, or else all of them."""
-    known = list(known)
-    if closest := difflib.get_close_matches(word, known, n=1):
-        return f"Did you mean {closest[0]}?"
-    return f"Choose from: {', '.join(known)}."
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -15,9 +15,9 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 
 import sloth
 from sloth.console import silenced
+from sloth.data.datasets.arrays import as_columns
 from sloth.data.examples import plain
-from sloth.datasets.arrays import as_columns
-from sloth.tasks import make_task
+from sloth.models.tasks import make_task
 
 ONLY_THE_MODEL = {"wandb.mode": "disabled", "trainer.enable_checkpointing": False}
 

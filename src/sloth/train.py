@@ -10,17 +10,17 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from sloth.analysis.summary import print_summary
-from sloth.config import make_settings, to_plain
+from sloth.config.composing import make_settings, to_plain
 from sloth.config.mistakes import check_flags, hydra_errors
 from sloth.config.overrides import protect
 from sloth.console import speak_as_a_command
 from sloth.errors import user_errors
 from sloth.files import conf_dir
-from sloth.runs.folder import RunFolder
-from sloth.sweep import finish_sweep, run_job
+from sloth.reports.runs.folder import RunFolder
+from sloth.reports.summary import print_summary
 from sloth.training.process import reuse_freed_memory
 from sloth.training.run import Job
+from sloth.training.sweep import finish_sweep, run_job
 from sloth.training.worker import launch
 
 

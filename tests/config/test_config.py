@@ -5,9 +5,11 @@ import pytorch_lightning as pl
 from helpers import TRAIN, planned, run
 
 import sloth
-from sloth.config import as_overrides, compose_settings, instantiate
+from sloth.config.composing import compose_settings
+from sloth.config.instantiating import instantiate
+from sloth.config.overrides import as_overrides
 from sloth.errors import SlothError
-from sloth.planning.plan import read_and_plan
+from sloth.models.planning.plan import read_and_plan
 from sloth.train import main
 
 

@@ -3,12 +3,12 @@
 import pytest
 from helpers import load_user_dataset
 
-from sloth.data.examples import TaskSpec
-from sloth.datasets.example_table import ExampleTable
-from sloth.datasets.from_tables import read_examples
+from sloth.data.columns.example_table import ExampleTable
+from sloth.data.datasets.from_tables import read_examples
+from sloth.data.tables import ReadOptions, write_table
 from sloth.errors import SlothError, as_fit_argument, options_spelled
-from sloth.inspection.report import inspect_file
-from sloth.tables import ReadOptions, write_table
+from sloth.runtime.task_spec import TaskSpec
+from sloth.training.inspection.report import inspect_file
 
 GOOD_BAD = ["good", "bad"] * 6
 

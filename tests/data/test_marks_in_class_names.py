@@ -6,9 +6,9 @@ import pytest
 from helpers import command, load_user_dataset, metrics, rows
 
 import sloth
-from sloth.datasets.from_tables import read_examples
-from sloth.runs.predictions import read_predictions
-from sloth.tables import write_table
+from sloth.data.datasets.from_tables import read_examples
+from sloth.data.tables import write_table
+from sloth.reports.runs.predictions import read_predictions
 
 SETS = [["a|b"], ["a", "b"], ["a"], ["a|b", "b"], ["b"], ["c;d", "e,f"]] * 4
 CLASSES = ("a", "a|b", "b", "c;d", "e,f")

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from helpers import load_user_dataset
 
-from sloth.datasets.from_settings import with_dev
+from sloth.data.datasets.from_settings import with_dev
 from sloth.errors import SlothError
 
 

@@ -7,13 +7,13 @@ import unicodedata
 import pytest
 from helpers import load_user_dataset
 
+from sloth.data.columns.example_table import ExampleTable
+from sloth.data.columns.roles import find_column
+from sloth.data.datasets.few_rows import as_words, with_class_names
+from sloth.data.datasets.health import check_health, measure_lengths
 from sloth.data.examples import plain
-from sloth.datasets.columns import find_column
-from sloth.datasets.example_table import ExampleTable
-from sloth.datasets.few_rows import as_words, with_class_names
-from sloth.datasets.health import check_health, measure_lengths
-from sloth.evaluation.robustness import with_typos
-from sloth.tables import DETECT, open_table
+from sloth.data.tables import DETECT, open_table
+from sloth.inference.evaluation.robustness import with_typos
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,12 @@ import json
 import pytest
 from helpers import load_user_dataset
 
-from sloth.data.examples import Examples, LabelSet
-from sloth.datasets.from_tables import read_examples
+from sloth.data.datasets.from_tables import read_examples
+from sloth.data.examples import Examples
+from sloth.data.tables import ReadOptions, write_table
 from sloth.errors import SlothError
-from sloth.tables import ReadOptions, write_table
-from sloth.tasks import make_task
+from sloth.models.tasks import make_task
+from sloth.runtime.labels import LabelSet
 
 NAMES = ("bill", "bug", "late")
 SETS = [["bug"], ["late", "bill"], ["bill"], ["bug", "late"], ["late"], ["bill", "bug", "late"]] * 4

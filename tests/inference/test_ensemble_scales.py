@@ -3,11 +3,11 @@ import pytest
 import torch
 
 import sloth
-from sloth.data.examples import TaskSpec
-from sloth.settings import HeadSettings
-from sloth.store.opening import Pretrained
-from sloth.store.pretrained import read_pretrained
-from sloth.store.saved import SavedModel
+from sloth.config.settings import HeadSettings
+from sloth.models.store.opening import Pretrained
+from sloth.models.store.pretrained import read_pretrained
+from sloth.models.store.saved import SavedModel
+from sloth.runtime.task_spec import TaskSpec
 
 PAIRS = [("the cat", "a dog"), ("where is my order?", "it is late")]
 LOGITS = {"activation": "identity"}

@@ -10,10 +10,10 @@ from helpers import command, rows
 from made_up import accuracy, filler, fit, keyword_rows
 
 import sloth
+from sloth.inference.serving import Limits
+from sloth.inference.serving.app import make_app
+from sloth.inference.serving.service import Service
 from sloth.lightning import build
-from sloth.serving import Limits
-from sloth.serving.app import make_app
-from sloth.serving.service import Service
 
 WINDOWS = {"max_length": 16, "long_texts": "windows"}
 

@@ -87,7 +87,7 @@ def test_long_scoring_tells_how_far_it_is_and_answers_alike(model, monkeypatch, 
     expected = model.predict_proba(texts, "sentiment")
     assert "Scored" not in caplog.text
     monkeypatch.setattr("sloth.console.SECONDS_BETWEEN_LINES", 0)
-    monkeypatch.setattr("sloth.data.tokenizer.CHUNK", 3)
+    monkeypatch.setattr("sloth.runtime.tokenizer.CHUNK", 3)
     monkeypatch.setattr("sloth.inference.ensemble.CELLS_AT_ONCE", 10)
     assert model.predict_proba(texts, "sentiment") == pytest.approx(expected)
     assert caplog.messages == ["Scored 3 of 7 rows.", "Scored 6 of 7 rows."]

@@ -7,7 +7,7 @@ from search_data import FAQ
 
 from sloth.inference.predictor import Predictor, pooled_vectors
 from sloth.lightning import build
-from sloth.store.saved import SavedModel
+from sloth.models.store.saved import SavedModel
 
 ROWS = [*FAQ, ("", ""), ("a", "long " * 500)]
 

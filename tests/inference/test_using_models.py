@@ -10,8 +10,8 @@ from helpers import metrics, rows, run
 from typer.testing import CliRunner
 
 import sloth
-from sloth.cli import app
-from sloth.datasets.catalog import SAMPLE_DIR, load_named
+from sloth.cli.app import app
+from sloth.data.datasets.catalog import SAMPLE_DIR, load_named
 from sloth.errors import SlothError
 from sloth.inference import predictor
 from sloth.inference.predictor import Predictor
@@ -43,7 +43,7 @@ def edit_manifest(folder, tmp_path, **changes):
 
 
 def test_predict_keeps_every_row_its_order_and_its_other_columns(cross, tmp_path, monkeypatch):
-    monkeypatch.setattr("sloth.data.tokenizer.CHUNK", 2)
+    monkeypatch.setattr("sloth.runtime.tokenizer.CHUNK", 2)
     texts = ["A fine film.", "", "=HYPERLINK(1)", "null", "very " * 60]
     lines = ["prediction;text", *(f"00{at};{text}" for at, text in enumerate(texts))]
     (tmp_path / "in.csv").write_text("\n".join(lines))
@@ -72,7 +72,7 @@ def test_a_failure_part_way_leaves_the_earlier_output(cross, tmp_path, monkeypat
 
     estimate = Ensemble.estimate
     monkeypatch.setattr(Ensemble, "estimate", fail_late)
-    monkeypatch.setattr("sloth.data.tokenizer.CHUNK", 1)
+    monkeypatch.setattr("sloth.runtime.tokenizer.CHUNK", 1)
     (tmp_path / "in.csv").write_text("text\nearly\nlate\n")
     (tmp_path / "out.csv").write_text("earlier")
     with pytest.raises(SlothError, match="planted"):

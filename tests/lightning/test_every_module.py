@@ -5,7 +5,7 @@ from common_checks import CHECKS, Case
 from families import write_checkpoint, write_sentence_model
 from helpers import rows
 
-from sloth.datasets.catalog import SAMPLE_DIR
+from sloth.data.datasets.catalog import SAMPLE_DIR
 from sloth.files import conf_dir
 from sloth.lightning import build
 

@@ -8,7 +8,7 @@ from helpers import stock_trainer
 import sloth
 from sloth.errors import SlothError
 from sloth.lightning import CrossEncoderModule, build
-from sloth.nn.encoders import Encoder
+from sloth.models.encoders import Encoder
 
 
 def calibration(folder):

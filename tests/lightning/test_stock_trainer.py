@@ -15,7 +15,7 @@ from pytorch_lightning.tuner import Tuner
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 import sloth
-from sloth.datasets.catalog import SAMPLE_DIR
+from sloth.data.datasets.catalog import SAMPLE_DIR
 from sloth.errors import SlothError
 from sloth.lightning import CrossEncoderModule, SbertModule, SlothDataModule, build
 from sloth.losses import Term

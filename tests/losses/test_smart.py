@@ -187,7 +187,7 @@ def test_in_fp16_the_ascent_and_the_final_pass_share_their_dropout_masks(quick, 
         masks.append(torch.rand(x.shape) > rate)
         return x * masks[-1]
 
-    monkeypatch.setattr("sloth.nn.bert.dropout", as_on_a_gpu)
+    monkeypatch.setattr("sloth.models.backbones.bert.dropout", as_on_a_gpu)
     with torch.autocast("cpu", torch.float16):
         step = start(quick, "cross", "sentiment")
         in_a_pass = len(masks)

@@ -14,7 +14,7 @@ from sklearn.metrics import cohen_kappa_score, mean_absolute_error
 from wandb_files import read_offline_run
 
 import sloth
-from sloth.datasets.catalog import SAMPLE_DIR
+from sloth.data.datasets.catalog import SAMPLE_DIR
 from sloth.errors import SlothError
 from sloth.lightning import CrossEncoderModule, build
 from sloth.metrics import WithinTolerance

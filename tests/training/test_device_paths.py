@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 import sloth
 from sloth.errors import Interrupted
 from sloth.lightning import CrossEncoderModule, build
-from sloth.nn import attention, bert, flash
+from sloth.models.backbones import attention, bert, flash
 
 aten = torch.ops.aten
 

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 import sloth
 from sloth.lightning.batches import FrozenFeatures
 from sloth.lightning.module import SlothModule
-from sloth.nn.bert import MinBert
+from sloth.models.backbones.bert import MinBert
 
 FROZEN = ["backbone.freeze=true", "trainer.max_steps=-1", "trainer.max_epochs=3"]
 

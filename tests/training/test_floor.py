@@ -13,11 +13,13 @@ from made_up import accuracy, filler, fit, keyword_rows, tickets
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import sloth
-from sloth.analysis.summary import print_summary
-from sloth.baselines import Ngrams, Trees, trees
-from sloth.data.examples import Described, Examples, TaskSpec
-from sloth.tasks import make_task
-from sloth.training.blending import Blender, held_out_scores
+from sloth.data.examples import Examples
+from sloth.models.tasks import make_task
+from sloth.reports.summary import print_summary
+from sloth.runtime.rows import RowWithFeatures
+from sloth.runtime.task_spec import TaskSpec
+from sloth.training.baselines import Ngrams, Trees, trees
+from sloth.training.baselines.blending import Blender, held_out_scores
 
 BINARY = TaskSpec("file", "binary", ("text",), "label", (0, 1))
 
@@ -178,9 +180,13 @@ def test_stored_trees_give_what_scikit_learn_does(monkeypatch):
     task = make_task(
         TaskSpec("file", "binary", ("body",), "label", ("calm", "urgent"), table_fields=("plan", "amount"))
     )
-    rows = [Described.of([""], {"plan": row["plan"], "amount": str(row["amount"])}) for row in tickets()]
+    rows = [
+        RowWithFeatures.of([""], {"plan": row["plan"], "amount": str(row["amount"])}) for row in tickets()
+    ]
     fitted = Trees.fit(task, rows, [row["label"] for row in tickets()])
-    features = fitted._features([*rows[:50], ("",), Described.of([""], {"plan": "new", "amount": "n/a"})])
+    features = fitted._features(
+        [*rows[:50], ("",), RowWithFeatures.of([""], {"plan": "new", "amount": "n/a"})]
+    )
     assert np.isnan(features[-2:]).all() and len(fitted.arrays["roots"]) == trees.ROUNDS
     np.testing.assert_allclose(fitted.walk(features)[:, 0], models[0].decision_function(features), atol=1e-9)
 

@@ -9,7 +9,7 @@ import torch
 from helpers import checkpoint, command, metrics
 
 import sloth
-from sloth.datasets.catalog import SAMPLE_DIR
+from sloth.data.datasets.catalog import SAMPLE_DIR
 from sloth.errors import SlothError
 from sloth.lightning import SbertModule
 

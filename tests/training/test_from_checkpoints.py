@@ -11,7 +11,7 @@ from helpers import best_weights, checkpoint, metrics, rows
 from safetensors.torch import load_file
 
 import sloth
-from sloth.config import compose_settings
+from sloth.config.composing import compose_settings
 from sloth.errors import SlothError
 from sloth.lightning import build
 

@@ -8,9 +8,9 @@ from search_data import FAQ
 from torch.utils.data import DataLoader
 
 import sloth
-from sloth.datasets.catalog import SAMPLE_DIR
+from sloth.data.datasets.catalog import SAMPLE_DIR
+from sloth.data.tables import write_table
 from sloth.lightning import CrossEncoderModule, SlothDataModule, build
-from sloth.tables import write_table
 
 REVIEWS = [(row["text"], row["label"]) for row in rows(SAMPLE_DIR / "sentiment-train.csv")]
 OLD, NEW = REVIEWS[:150], REVIEWS[150:]
@@ -119,7 +119,7 @@ def test_a_run_of_an_earlier_release_is_known_by_its_files(fit, tmp_path):
 
 
 def test_the_stored_hashes_never_change():
-    from sloth.datasets.trained_on import TrainedOn
+    from sloth.data.datasets.trained_on import TrainedOn
 
     assert TrainedOn({-7820602329603314910}).has([("Ça va?", "नमस्ते, World"), ("ca va", "नमस्ते world")]) == [
         True,

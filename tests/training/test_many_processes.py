@@ -11,8 +11,8 @@ from helpers import TRAIN, checkpoint, identical, metrics, rows, run, start
 from search_data import FAQ, save
 
 import sloth
-from sloth.datasets.catalog import SAMPLE_DIR, load_named
-from sloth.datasets.from_settings import sample_rows
+from sloth.data.datasets.catalog import SAMPLE_DIR, load_named
+from sloth.data.datasets.from_settings import sample_rows
 
 pytestmark = pytest.mark.slow
 PATH = {"PYTHONPATH": str(Path(__file__).parent)}

@@ -9,7 +9,7 @@ from helpers import TRAIN, command, metrics, run
 
 import sloth
 from sloth.errors import SlothError
-from sloth.runs.reading import find_runs
+from sloth.reports.runs.reading import find_runs
 
 PARTS = """
 from torch import nn

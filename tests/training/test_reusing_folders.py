@@ -11,9 +11,9 @@ import torch
 import yaml
 from helpers import checkpoint, identical, metrics, rows
 
-from sloth.datasets.catalog import SAMPLE_DIR
+from sloth.data.datasets.catalog import SAMPLE_DIR
 from sloth.errors import Interrupted, SlothError
-from sloth.runs.folder import RunFolder
+from sloth.reports.runs.folder import RunFolder
 
 EPOCHS = ["trainer.max_steps=-1", "trainer.max_epochs=3"]
 

@@ -10,11 +10,11 @@ from helpers import best_weights, checkpoint, identical, metrics, rows
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import sloth
-from sloth.datasets.catalog import SAMPLE_DIR, load_named
-from sloth.datasets.from_settings import sample_rows
+from sloth.data.datasets.catalog import SAMPLE_DIR, load_named
+from sloth.data.datasets.from_settings import sample_rows
 from sloth.errors import SlothError
 from sloth.losses import Term
-from sloth.store.saved import SavedModel
+from sloth.models.store.saved import SavedModel
 
 
 class Spy(Term):

@@ -8,7 +8,7 @@ import pytest
 from helpers import TRAIN, metrics, run, start, wait_for
 from wandb_files import read_offline_run
 
-from sloth.runs.reading import find_runs
+from sloth.reports.runs.reading import find_runs
 
 pytestmark = pytest.mark.slow
 

@@ -3,8 +3,8 @@ import wandb
 from helpers import TRAIN, metrics, rows, run
 from wandb_files import read_offline_run
 
-from sloth.config import compose_settings
-from sloth.datasets.catalog import SAMPLE_DIR
+from sloth.config.composing import compose_settings
+from sloth.data.datasets.catalog import SAMPLE_DIR
 
 
 def test_online_without_a_key_logs_offline_and_never_prompts(train, tmp_path, monkeypatch, capsys):

@@ -9,13 +9,13 @@ from helpers import assemble, batch_of, metrics, rows
 from scipy.special import rel_entr, softmax
 
 import sloth
-from sloth.config import compose_settings
-from sloth.datasets.catalog import SAMPLE_DIR
+from sloth.config.composing import compose_settings
+from sloth.data.datasets.catalog import SAMPLE_DIR
 from sloth.errors import SlothError
 from sloth.lightning import SlothDataModule, build
 from sloth.losses import Step
 from sloth.losses.distill import Distill
-from sloth.planning.plan import read_and_plan
+from sloth.models.planning.plan import read_and_plan
 
 TRAIN, DEV = (SAMPLE_DIR / f"sentiment-{split}.csv" for split in ("train", "dev"))
 FILES = ["dataset=file", f"dataset.train={TRAIN}", f"dataset.dev={DEV}"]

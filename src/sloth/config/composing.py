@@ -14,9 +14,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from sloth.config.mistakes import hydra_errors
 from sloth.config.overrides import GROUPS, mention_overruled_presets, protect
+from sloth.config.settings import Settings, parse_settings
 from sloth.errors import SlothError
 from sloth.files import conf_dir
-from sloth.settings import Settings, parse_settings
 
 _HYDRA_IS_GLOBAL = threading.Lock()
 

@@ -5,7 +5,7 @@ from typing import Any
 import hydra.utils
 from hydra.errors import InstantiationException
 
-from sloth.settings.base import Base, Component
+from sloth.config.settings.base import Base, Component
 
 
 def instantiate(component: Component, key: str, base: type[Base], *leading: Any, **offered: Any) -> Base:

@@ -11,11 +11,11 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from sloth.config.keys import flatten
 from sloth.config.overrides import GROUPS
 from sloth.console import shell_word
 from sloth.errors import SlothError, suggest
 from sloth.files import conf_dir
-from sloth.runs.reading import flatten
 
 
 @contextmanager

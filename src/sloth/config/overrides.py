@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from omegaconf import OmegaConf
 
+from sloth.config.keys import flatten
 from sloth.console import log
+from sloth.data.tables import ReadOptions, names_in
 from sloth.errors import SlothError
 from sloth.files import conf_dir
-from sloth.runs.reading import flatten
-from sloth.store.hub import presets
-from sloth.tables import ReadOptions, names_in
+from sloth.models.store.hub import presets
 
 GROUPS = ("model", "backbone", "dataset", "head", "reg", "aux", "experiment")
 # Their values are users' own text, in which Hydra's grammar must not see anything.

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sloth.data.examples import Label, Texts
-from sloth.data.tokenizer import Joined, TokenRow
+from sloth.runtime.labels import Label
+from sloth.runtime.rows import Texts
+from sloth.runtime.tokenizer import Joined, TokenRow
 
 
 class AttentionPlan(NamedTuple):

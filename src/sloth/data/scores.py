@@ -2,9 +2,7 @@
 
 from collections.abc import Mapping
 from statistics import fmean
-from typing import Annotated, Any
-
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
+from typing import Any
 
 Scores = dict[str, Any]  # metric name to value, and beside them:
 DETAILS: tuple[str, ...] = ("metric", "rows", "folds", "intervals", "constant_score", "per_class", "coverage")
@@ -17,56 +15,6 @@ RANKING_METRICS = ("average_precision",)  # they need probabilities, not choices
 # Means over queries.
 QUERY_METRICS = ("ndcg@10", "mrr", "mrr@10", "map", "recall@1", "recall@10", "recall@100")
 METRIC_ALIASES = {"ndcg": "ndcg@10"}
-
-Probability = Annotated[float, Field(ge=0, le=1)]
-Threshold = Probability | list[Probability]  # on the second of two classes, or on each of several labels
-
-
-class Familiarity(BaseModel):
-    """How a row's top logit compares with those of rows that belong to a class: a sigmoid of it."""
-
-    half_at: float
-    width: PositiveFloat
-
-
-class Calibration(BaseModel):
-    model_config = ConfigDict(frozen=True)
-    temperature: PositiveFloat = 1.0
-    threshold: Threshold = 0.5
-    familiarity: Familiarity | None = None
-    bm25_weight: Probability = 0.5  # in a hybrid search
-    fitted_on: str | None = None  # the checksum of the rows
-
-
-UNCALIBRATED = Calibration()
-
-
-ENCODER = "encoder"  # its name among the parts of a blend
-
-
-class Blend(BaseModel):
-    """How a task is answered: by a weighted sum of the outputs of the encoder and of baselines."""
-
-    weights: dict[str, float]
-    text_weights: dict[str, float]  # for a row with no categories or numbers
-    reason: str = ""
-    score: float | None = None  # on the held-out rows
-    # Of the encoder as an export holds it: alone, and reading only a text's start.
-    export_calibration: Calibration = UNCALIBRATED
-    export_score: float | None = None
-
-    @property
-    def baselines(self) -> list[str]:
-        return [name for name in self.weights | self.text_weights if name != ENCODER]
-
-    def mix(self, outputs: Mapping[str, Any], has_cells: Any) -> Any:
-        """From each part's tensor to the model's."""
-        nothing = 0 * outputs[ENCODER].float()
-        full, bare = (
-            sum((weight * outputs[name].float() for name, weight in weights.items()), nothing)
-            for weights in (self.weights, self.text_weights)
-        )
-        return full.where(has_cells[:, None], bare)
 
 
 def figures(scores: Scores) -> dict[str, float | None]:
@@ -100,7 +48,7 @@ def is_error(scores: Scores, metric: str) -> bool:
     return scores.get("added", {}).get(metric, "min" if metric in ERRORS else "max") == "min"
 
 
-def merit(scores: Scores) -> float:
+def normalized_score(scores: Scores) -> float:
     """The main score, such that higher is better and 0 is the worst."""
     metric = main_metric(scores)
     if is_error(scores, metric):
@@ -110,4 +58,4 @@ def merit(scores: Scores) -> float:
 
 def overall(by_task: Mapping[str, Scores]) -> float:
     """The mean of the main scores. With the default metrics, it is the papers' leaderboard score."""
-    return fmean(map(merit, by_task.values()))
+    return fmean(map(normalized_score, by_task.values()))

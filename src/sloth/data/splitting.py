@@ -5,9 +5,10 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 
-from sloth.data.examples import Examples, Label, classes_in, plain
+from sloth.data.examples import Examples, plain
+from sloth.data.tables import count_of
 from sloth.errors import SlothError, dataset_key
-from sloth.tables import count_of
+from sloth.runtime.labels import Label, classes_in
 
 Groups = list[list[int]]  # rows that stay together
 

@@ -7,17 +7,17 @@ import torch
 from torch import Tensor
 
 from sloth.console import log
-from sloth.data.examples import TaskSpec
-from sloth.data.scores import UNCALIBRATED, Calibration
-from sloth.data.tokenizer import TokenRow
-from sloth.datasets.few_rows import as_words
+from sloth.data.datasets.few_rows import as_words
 from sloth.errors import SlothError
 from sloth.inference.predictor import Predictor
-from sloth.nn.heads import Head, PrototypeHead
-from sloth.nn.layouts import Layout
-from sloth.store.opening import open_model
-from sloth.tables.cells import is_sequence
-from sloth.tasks.classification import Classification
+from sloth.models.heads import Head, PrototypeHead
+from sloth.models.layouts import Layout
+from sloth.models.store.opening import open_model
+from sloth.models.tasks.classification import Classification
+from sloth.runtime.calibration import UNCALIBRATED, Calibration
+from sloth.runtime.cells import is_sequence
+from sloth.runtime.task_spec import TaskSpec
+from sloth.runtime.tokenizer import TokenRow
 
 TASK = "labels"
 HYPOTHESIS = "This example is {}."  # as in Transformers' zero-shot pipeline

@@ -12,13 +12,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from sloth.console import log
-from sloth.data.drift import Drift
-from sloth.data.examples import Label, TaskSpec, Texts
-from sloth.data.scores import Threshold
-from sloth.data.tokenizer import TokenRow
 from sloth.errors import SlothError, flag, suggest
 from sloth.inference.class_names import TASK, with_labels
 from sloth.inference.predictor import Predictor, Reading, require_answers
+from sloth.runtime.calibration import Threshold
+from sloth.runtime.drift import Drift
+from sloth.runtime.labels import Label
+from sloth.runtime.rows import Texts
+from sloth.runtime.task_spec import TaskSpec
+from sloth.runtime.tokenizer import TokenRow
 
 Scale = tuple[float, float] | str  # the ends of a score's; or what a score with no ends is
 # The ends are the lowest and highest label that a model met, so two samples of one data set differ a little.
@@ -138,7 +140,7 @@ class Ensemble:
         summaries = (member.saved.spec.word_counts.get(self.name) for member in self.members)
         return min(filter(None, (each.drift(texts) for each in summaries if each)), default=None)
 
-    def tell_of_drift(self, texts: Sequence[Texts]) -> None:
+    def warn_on_drift(self, texts: Sequence[Texts]) -> None:
         if (drift := self.drift(texts)) and drift.is_large:
             log.warning(str(drift))
 

@@ -8,11 +8,13 @@ import regex
 import torch
 from torch import Tensor
 
-from sloth.data.examples import JOINER, Described, TaskSpec, Texts, cells_of
-from sloth.data.tokenizer import TokenRow
-from sloth.data.words import LETTER, UNSPACED
 from sloth.inference.ensemble import Ensemble
-from sloth.nn.encoders import Encoder
+from sloth.models.encoders import Encoder
+from sloth.runtime.labels import JOINER
+from sloth.runtime.rows import RowWithFeatures, Texts, cells_of
+from sloth.runtime.task_spec import TaskSpec
+from sloth.runtime.tokenizer import TokenRow
+from sloth.runtime.words import LETTER, UNSPACED
 
 WORD = regex.compile(
     rf"{LETTER}(?:[{LETTER}\p{{M}}]|['’](?={LETTER}))*|{UNSPACED}\p{{M}}*|\p{{So}}", regex.V1
@@ -119,4 +121,4 @@ def _without(row: Texts, spec: TaskSpec, parts: set[Part]) -> Texts:
         for name, cell in cells_of(row).items()
         if Part(name, cell, True) not in parts
     }
-    return Described.of(map(texts.__getitem__, spec.text_columns), cells)
+    return RowWithFeatures.of(map(texts.__getitem__, spec.text_columns), cells)

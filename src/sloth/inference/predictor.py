@@ -12,26 +12,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sloth.config.settings import LongTexts
 from sloth.console import log, with_progress
 from sloth.data.batch import to_device
-from sloth.data.examples import TaskSpec, Texts
-from sloth.data.legibility import UNREADABLE, lost_shares
-from sloth.data.scores import ENCODER
-from sloth.data.tokenizer import TokenRow, characters_in, in_chunks
 from sloth.errors import SlothError, flag
-from sloth.inference.runtime.bert_engine import BertEngine
-from sloth.nn.bert import MinBert
-from sloth.nn.devices import has_fast_bf16
-from sloth.nn.encoders import Encoder
-from sloth.nn.heads import CosineHead
-from sloth.nn.layouts import Layout
-from sloth.nn.pooling import reduce_sequences
-from sloth.nn.similarity import compare_pairs
-from sloth.nn.static import StaticTable
-from sloth.nn.threads import on_a_core_each, thread_count, within_quota
-from sloth.settings import LongTexts
-from sloth.store.opening import open_model
-from sloth.store.saved import SavedModel
+from sloth.inference.onnx_engine.bert_engine import BertEngine
+from sloth.models.backbones.bert import MinBert
+from sloth.models.backbones.static import StaticTable
+from sloth.models.devices import has_fast_bf16
+from sloth.models.encoders import Encoder
+from sloth.models.heads import CosineHead
+from sloth.models.layouts import Layout
+from sloth.models.pooling import reduce_sequences
+from sloth.models.similarity import compare_pairs
+from sloth.models.store.opening import open_model
+from sloth.models.store.saved import SavedModel
+from sloth.models.threads import on_a_core_each, thread_count, within_quota
+from sloth.runtime.calibration import ENCODER
+from sloth.runtime.legibility import UNREADABLE, lost_shares
+from sloth.runtime.rows import Texts
+from sloth.runtime.task_spec import TaskSpec
+from sloth.runtime.tokenizer import TokenRow, characters_in, in_chunks
 
 Precision = Literal["fp32", "bf16", "int8"]
 
@@ -137,14 +138,14 @@ class Predictor:
             own = self.answer(task, self.pool(self.sequences(task, rows), in_windows=in_windows), chunk)
             outputs = outputs if truncated else own.new_empty(len(texts), own.shape[1])
             outputs[len(truncated) : len(truncated) + len(own)] = own
-            truncated += self.lose_text(layout.sequences(rows)).reshape(len(rows), -1).max(1).tolist()
+            truncated += self.is_truncated(layout.sequences(rows)).reshape(len(rows), -1).max(1).tolist()
         return Reading(outputs, truncated)
 
     def vectors(self, layout: Layout, texts: Sequence[Texts]) -> Tensor:
         """[sequences, hidden] of these rows."""
         return torch.cat([self.pool(layout.sequences(layout.tokenize(each))) for each in self.chunks(texts)])
 
-    def lose_text(self, sequences: Sequence[TokenRow], in_windows: bool | None = None) -> np.ndarray:
+    def is_truncated(self, sequences: Sequence[TokenRow], in_windows: bool | None = None) -> np.ndarray:
         """Whether each has tokens that `pool` does not read."""
         if self.encoder.tokenizer.all_fit(sequences):
             return np.zeros(len(sequences), bool)
@@ -249,7 +250,7 @@ def _prepare(encoder: Encoder, precision: Precision) -> BertEngine | None:
     ):
         return BertEngine(backbone, encoder.head_settings.pooling, precision == "int8")
     elif precision == "int8":
-        from sloth.inference.runtime.int8_linear import quantize
+        from sloth.inference.onnx_engine.int8_linear import quantize
 
         quantize(backbone)
     return None

@@ -7,13 +7,14 @@ from pathlib import Path
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from sloth.console import log, stderr
-from sloth.data.drift import COMPARED, LOOKED_AT
-from sloth.data.examples import JOINER, Texts, cells_of, for_python
-from sloth.data.tokenizer import characters_in
-from sloth.datasets.columns import find_text_columns, row_reader
+from sloth.data.columns.roles import find_text_columns, row_reader
+from sloth.data.tables import Additions, Row, Table, count_of, write_extended
 from sloth.inference.ensemble import Answers, Ensemble
 from sloth.inference.explaining import because, explain
-from sloth.tables import Additions, Row, Table, count_of, write_extended
+from sloth.runtime.drift import COMPARED, LOOKED_AT
+from sloth.runtime.labels import JOINER, for_python
+from sloth.runtime.rows import Texts, cells_of
+from sloth.runtime.tokenizer import characters_in
 
 FEW_ROWS, FEW_CHARACTERS = 500, 100_000
 
@@ -80,7 +81,7 @@ def predict_table(
         write_extended(table, source, output, Additions.beside(table, added, answered()))
     read_from = " and ".join(table.columns[place] for place in places)
     log.info(f"Predicted {count_of(counts['rows'], 'row')} from {read_from}.")
-    ensemble.tell_of_drift(sample)
+    ensemble.warn_on_drift(sample)
     if min_confidence is not None:
         log.info(f"{counts['declined']:,} of them have no prediction: their confidence is too low.")
     if counts["truncated"]:

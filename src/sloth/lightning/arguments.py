@@ -10,12 +10,13 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from sloth.config import as_overrides, compose_plain, compose_settings, split_sources
-from sloth.data.examples import TaskSpec
+from sloth.config.composing import compose_plain, compose_settings
+from sloth.config.overrides import as_overrides, split_sources
+from sloth.config.settings import DatasetSettings, ModuleSettings, describe
 from sloth.errors import SlothError, suggest
-from sloth.planning.plan import without_data
-from sloth.settings import DatasetSettings, ModuleSettings, describe
-from sloth.tasks import kind_named
+from sloth.models.planning.plan import without_data
+from sloth.models.tasks import kind_named
+from sloth.runtime.task_spec import TaskSpec
 
 Plain = Mapping[str, Any]
 

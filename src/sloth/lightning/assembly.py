@@ -4,17 +4,19 @@ import numpy as np
 import torch
 from torch import nn
 
-from sloth.config import instantiate
-from sloth.data.examples import Dataset, Label, Texts
+from sloth.config.instantiating import instantiate
+from sloth.config.settings import DatasetSettings, ModuleSettings
+from sloth.data.examples import Dataset
 from sloth.errors import SlothError, suggest
 from sloth.inference.predictor import pooled_vectors
 from sloth.losses import Term
-from sloth.nn.encoders import Encoder
-from sloth.nn.heads import DenseHead, PrototypeHead
-from sloth.settings import DatasetSettings, ModuleSettings
-from sloth.store.saved import SavedModel
-from sloth.tasks import ClassTask
-from sloth.tasks.classification import Classification
+from sloth.models.encoders import Encoder
+from sloth.models.heads import DenseHead, PrototypeHead
+from sloth.models.store.saved import SavedModel
+from sloth.models.tasks import ClassTask
+from sloth.models.tasks.classification import Classification
+from sloth.runtime.labels import Label
+from sloth.runtime.rows import Texts
 
 PROBES = ("Where is my parcel?", "The soup was cold, and the waiter did not say sorry.")
 
@@ -32,7 +34,7 @@ def make_terms(settings: ModuleSettings) -> dict[str, Term]:
     return terms
 
 
-def even_out_classes(encoder: Encoder, datasets: list[Dataset], keys: DatasetSettings) -> None:
+def balance_classes(encoder: Encoder, datasets: list[Dataset], keys: DatasetSettings) -> None:
     tasks = [task for task in encoder.tasks.values() if isinstance(task, ClassTask) and task.spec.classes]
     one_to_a_row = [task for task in tasks if isinstance(task, Classification)]
     if keys.class_weights and not tasks:

@@ -10,18 +10,18 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
+from sloth.config.settings import ModuleSettings
 from sloth.data.batch import Batch
-from sloth.data.examples import for_python
-from sloth.data.scores import UNCALIBRATED, Calibration
-from sloth.datasets.trained_on import TrainedOn
+from sloth.data.datasets.trained_on import TrainedOn
 from sloth.errors import SlothError
 from sloth.lightning import assembly, scoring
 from sloth.lightning.collating import check_batch, collate, with_targets
 from sloth.lightning.meter import Diverged
-from sloth.nn.encoders import Encoder
-from sloth.settings import ModuleSettings
-from sloth.store.saved import SavedModel
-from sloth.store.starting import blueprint_of
+from sloth.models.encoders import Encoder
+from sloth.models.store.saved import SavedModel
+from sloth.models.store.starting import blueprint_of
+from sloth.runtime.calibration import UNCALIBRATED, Calibration
+from sloth.runtime.labels import for_python
 
 CHECKPOINT_FORMAT = 2
 

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import Tensor
 
+from sloth.config.settings import ModuleSettings
 from sloth.data.batch import Batch
 from sloth.data.examples import Dataset, Examples
 from sloth.data.sampling import StepPlan
-from sloth.data.tokenizer import TokenRow
 from sloth.inference.predictor import by_length, pooled_vectors
 from sloth.lightning.collating import chunking_for
 from sloth.lightning.internals import running_trainer
 from sloth.lightning.optim import total_steps
-from sloth.nn.encoders import Encoder
-from sloth.settings import ModuleSettings
+from sloth.models.encoders import Encoder
+from sloth.runtime.tokenizer import TokenRow
 
 if TYPE_CHECKING:
     from sloth.lightning.data import SlothDataModule

@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from sloth.config import as_overrides, compose_settings, split_sources
+from sloth.config.composing import compose_settings
+from sloth.config.overrides import as_overrides, split_sources
+from sloth.config.settings import ModuleSettings
 from sloth.console import log
 from sloth.errors import as_fit_argument, options_spelled
 from sloth.lightning.assembly import check_survives_saving
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.module import MODULES, SlothModule
-from sloth.planning.plan import Plan, read_and_plan
-from sloth.settings import ModuleSettings
+from sloth.models.planning.plan import Plan, read_and_plan
 
 KEYS_OF_A_RUN = (
     "trainer",

@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 
+from sloth.config.settings import ModuleSettings
 from sloth.data.batch import Batch
-from sloth.data.examples import TaskSpec, Texts
-from sloth.data.tokenizer import TokenRow
 from sloth.errors import SlothError, suggest
 from sloth.lightning.arguments import scalar
-from sloth.nn.encoders import Chunking, Encoder
-from sloth.settings import ModuleSettings
+from sloth.models.encoders import Chunking, Encoder
+from sloth.runtime.rows import Texts
+from sloth.runtime.task_spec import TaskSpec
+from sloth.runtime.tokenizer import TokenRow
 
 NOT_COLLATED = (
     "A sloth module reads what module.collate(rows) gives. A DataLoader needs collate_fn=module.collate."

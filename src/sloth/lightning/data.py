@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any, Literal
 import pytorch_lightning as pl
 
 from sloth.console import log
-from sloth.data.examples import Dataset, Examples, TaskSpec
-from sloth.datasets.few_rows import with_class_names
-from sloth.datasets.from_settings import as_unlabelled_text, load_datasets, sample_rows
-from sloth.datasets.trained_on import TrainedOn, can_stand_for
+from sloth.data.datasets.few_rows import with_class_names
+from sloth.data.datasets.from_settings import as_unlabelled_text, load_datasets, sample_rows
+from sloth.data.datasets.trained_on import TrainedOn, can_stand_for
+from sloth.data.examples import Dataset, Examples
 from sloth.errors import SlothError, as_argument, options_spelled
+from sloth.inference.search.distractors import with_distractors
 from sloth.lightning.arguments import dataset_settings
 from sloth.lightning.batches import Feed, SplitBatches, TrainBatches
 from sloth.lightning.internals import running_trainer
-from sloth.search.distractors import with_distractors
-from sloth.tasks import make_task
+from sloth.models.tasks import make_task
+from sloth.runtime.task_spec import TaskSpec
 
 if TYPE_CHECKING:
     from sloth.lightning.module import SlothModule

@@ -14,8 +14,9 @@ import torch
 from pytorch_lightning.callbacks import EarlyStopping
 from torch import Tensor, nn
 
+from sloth.config.settings import trusting_code
 from sloth.data.batch import Batch
-from sloth.datasets.trained_on import TrainedOn
+from sloth.data.datasets.trained_on import TrainedOn
 from sloth.errors import SlothError, SlothWarning, as_argument, options_spelled
 from sloth.lightning import assembly, internals, scoring
 from sloth.lightning.arguments import Plain, module_settings, task_specs
@@ -28,11 +29,10 @@ from sloth.lightning.optim import Plateau, make_optimizer, make_scheduler, scale
 from sloth.lightning.own_parts import add_losses, add_metrics
 from sloth.losses.ranking import RankingLoss
 from sloth.losses.term import Step
-from sloth.nn.randomness import seeded
-from sloth.settings import trusting_code
-from sloth.store.lineage import inherited_rows
-from sloth.store.starting import build_encoder
-from sloth.tasks import with_metric
+from sloth.models.randomness import seeded
+from sloth.models.store.lineage import inherited_rows
+from sloth.models.store.starting import build_encoder
+from sloth.models.tasks import with_metric
 
 ROWS_IN_USE = re.compile(r"encoder\.backbone\..*\.ids")
 
@@ -141,7 +141,7 @@ class SlothModule(BaseModule):
         self.to(device).train()
         datasets = data.to_train_on() if data else []
         if data:
-            assembly.even_out_classes(self.encoder, datasets, data.settings)
+            assembly.balance_classes(self.encoder, datasets, data.settings)
         if self.settings.backbone.rows_in_use and datasets:
             self.encoder.backbone.train_only_rows(assembly.tokens_in(self.encoder, datasets))
         while self._new_heads:

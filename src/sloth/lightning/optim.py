@@ -12,11 +12,11 @@ from pytorch_lightning.callbacks import EarlyStopping
 from torch import nn
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from sloth.config import instantiate
+from sloth.config.instantiating import instantiate
+from sloth.config.settings import ModuleSettings, OptimSettings
 from sloth.console import log
 from sloth.errors import SlothError
-from sloth.nn.encoders import Encoder
-from sloth.settings import ModuleSettings, OptimSettings
+from sloth.models.encoders import Encoder
 
 LIGHTNINGS_DEFAULT_EPOCHS = 1000
 ADAMS_BETAS = OptimSettings.model_fields["betas"].default

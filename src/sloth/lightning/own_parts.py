@@ -7,13 +7,13 @@ import torch
 from torch import nn
 from torchmetrics import Metric
 
-from sloth.config import instantiate
-from sloth.data.examples import Label, LabelSet
+from sloth.config.instantiating import instantiate
+from sloth.config.settings import ModuleSettings
+from sloth.config.settings.module import ForTasks
 from sloth.data.scores import DETAILS, figures
 from sloth.errors import SlothError, suggest
-from sloth.settings import ModuleSettings
-from sloth.settings.module import ForTasks
-from sloth.tasks import Task
+from sloth.models.tasks import Task
+from sloth.runtime.labels import Label, LabelSet
 
 PROBE_ROWS = 12
 

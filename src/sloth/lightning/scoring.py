@@ -11,10 +11,13 @@ from torch import Tensor, distributed
 from torch.utils.data import DistributedSampler
 
 from sloth.data.batch import Batch
-from sloth.data.examples import Examples, Label, Texts
-from sloth.data.scores import UNCALIBRATED, Calibration, Scores, figures, overall
-from sloth.nn.encoders import Encoder
-from sloth.nn.heads import PrototypeHead
+from sloth.data.examples import Examples
+from sloth.data.scores import Scores, figures, overall
+from sloth.models.encoders import Encoder
+from sloth.models.heads import PrototypeHead
+from sloth.runtime.calibration import UNCALIBRATED, Calibration
+from sloth.runtime.labels import Label
+from sloth.runtime.rows import Texts
 
 SplitScores = dict[str, dict[str, Scores]]  # by split, then task
 

@@ -6,12 +6,12 @@ import torch
 from pydantic import validate_call
 from torch import Tensor
 
+from sloth.config.settings import Share
 from sloth.data.examples import Dataset
 from sloth.errors import SlothError
 from sloth.losses.adversarial import Adversarial
 from sloth.losses.term import BatchShare, Step, Term
-from sloth.nn.encoders import Encoder
-from sloth.settings import Share
+from sloth.models.encoders import Encoder
 
 EARLY_SHARE = 0.1
 

@@ -11,17 +11,18 @@ from torch.nn import functional as F
 
 from sloth.console import log
 from sloth.data.batch import to_device
-from sloth.data.examples import Dataset, Examples, Texts, cells_of, row_key, row_keys
+from sloth.data.examples import Dataset, Examples, row_key, row_keys
 from sloth.errors import SlothError
 from sloth.inference.ensemble import Ensemble, describe_scale, same_scale
+from sloth.inference.model import Model
 from sloth.inference.predictor import pooled_vectors
+from sloth.inference.search.neighbours import nearest
 from sloth.losses.term import Step, Term
-from sloth.model import Model
-from sloth.nn.encoders import Encoder
-from sloth.search.neighbours import nearest
-from sloth.store.cache import computed_once
-from sloth.store.identity import identity
-from sloth.tasks import Task
+from sloth.models.encoders import Encoder
+from sloth.models.store.cache import computed_once
+from sloth.models.store.identity import identity
+from sloth.models.tasks import Task
+from sloth.runtime.rows import Texts, cells_of
 
 LEAST_OVERLAP = 0.5  # of the two ranges of scores. A student's few labels may not reach the ends of the scale
 
@@ -101,7 +102,7 @@ class Distill(Term):
 
     def forward(self, step: Step) -> Tensor:
         estimates = self.estimates[step.batch.dataset][list(step.batch.examples)]
-        return step.task.imitation_loss(
+        return step.task.distillation_loss(
             step.outputs, to_device(estimates, step.outputs.device), self.temperature
         )
 

@@ -7,9 +7,9 @@ from torch import Tensor
 from sloth.data.examples import Dataset
 from sloth.errors import SlothError
 from sloth.losses.term import Step, Term
-from sloth.nn.encoders import Encoder
-from sloth.nn.heads import CosineHead
-from sloth.tasks import Task
+from sloth.models.encoders import Encoder
+from sloth.models.heads import CosineHead
+from sloth.models.tasks import Task
 
 NARROWEST = 32
 

@@ -15,9 +15,9 @@ from sloth.data.examples import Dataset, plain
 from sloth.errors import SlothError
 from sloth.losses.ranking import CROSS_NEGATIVES, Key, at_most, beside, preferring
 from sloth.losses.term import Step, Term
-from sloth.nn.encoders import Encoder
-from sloth.nn.heads import CosineHead
-from sloth.tasks import Task
+from sloth.models.encoders import Encoder
+from sloth.models.heads import CosineHead
+from sloth.models.tasks import Task
 
 NOT_POSITIVE = -1
 

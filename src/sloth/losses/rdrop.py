@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from sloth.data.examples import Dataset
 from sloth.errors import SlothError
 from sloth.losses.term import Step, Term
-from sloth.nn.encoders import Encoder
+from sloth.models.encoders import Encoder
 
 
 class RDrop(Term):

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from sloth.data.batch import Batch
 from sloth.data.examples import Dataset
-from sloth.nn.encoders import Encoder
-from sloth.nn.layouts import Layout
-from sloth.nn.randomness import reseed, seeded
-from sloth.tasks import Task
+from sloth.models.encoders import Encoder
+from sloth.models.layouts import Layout
+from sloth.models.randomness import reseed, seeded
+from sloth.models.tasks import Task
 
 BatchShare = Annotated[float, Field(gt=0, le=1)]
 

@@ -7,15 +7,15 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.loggers import Logger
 
+from sloth.config.settings import TrainerSettings
 from sloth.console import log
 from sloth.data.scores import Scores, overall
+from sloth.data.tables import write_table
 from sloth.errors import SlothError
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.module import SlothModule
 from sloth.lightning.scoring import SplitScores, by_name
-from sloth.runs.folder import RunFolder
-from sloth.settings import TrainerSettings
-from sloth.tables import write_table
+from sloth.reports.runs.folder import RunFolder
 from sloth.training.hardware import describe_hardware
 
 

@@ -12,14 +12,14 @@ import torch
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
+from sloth.config.settings import Settings
 from sloth.console import log
 from sloth.errors import Interrupted, SlothError
 from sloth.files import replacing
 from sloth.lightning.base import CHECKPOINT_FORMAT
 from sloth.lightning.internals import loops_after
 from sloth.lightning.meter import Diverged
-from sloth.runs.folder import RunFolder
-from sloth.settings import Settings
+from sloth.reports.runs.folder import RunFolder
 from sloth.training.callbacks import Timetable
 from sloth.training.earlier_checkpoints import upgrade
 from sloth.training.process import handling_stop_signals

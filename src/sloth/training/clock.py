@@ -12,8 +12,8 @@ from pytorch_lightning.callbacks import Timer
 from sloth.console import log
 from sloth.lightning.internals import ends_update
 from sloth.lightning.optim import Schedule
-from sloth.planning.cost import IN_A_FOLD, SECONDS_FOR_A_FOLD
-from sloth.planning.plan import Plan
+from sloth.models.planning.cost import IN_A_FOLD, SECONDS_FOR_A_FOLD
+from sloth.models.planning.plan import Plan
 
 SECONDS_TO_END = 6.0  # for saving, calibrating and the report
 LEAST_SHARE = 0.1  # of the budget, that the fits get however late they start

@@ -10,17 +10,17 @@ import pytorch_lightning as pl
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from sloth.console import log, silenced
+from sloth.data.datasets.few_rows import ENOUGH_ROWS, FOLDS, deal_folds
+from sloth.data.datasets.trained_on import can_stand_for
 from sloth.data.examples import Examples
-from sloth.datasets.few_rows import ENOUGH_ROWS, FOLDS, deal_folds
-from sloth.datasets.trained_on import can_stand_for
 from sloth.errors import Interrupted
 from sloth.inference.predictor import Predictor
 from sloth.lightning.building import from_plan
-from sloth.planning.plan import Plan
-from sloth.store.saved import SavedModel
+from sloth.models.planning.plan import Plan
+from sloth.models.store.saved import SavedModel
+from sloth.training.baselines.selection import HeldOutPredictions
 from sloth.training.callbacks import Timetable
 from sloth.training.clock import Clock, OnTime
-from sloth.training.floor import HeldReading
 from sloth.training.results import HeldOut
 
 
@@ -54,12 +54,12 @@ def cross_validate(plan: Plan, folds: list[list[int]], hardware: dict[str, Any],
         readings.append(reading)
         seconds += spent
     held = dataset.train.take([row for fold in folds for row in fold])
-    return HeldOut(held, HeldReading.joined(readings), len(folds), seconds)
+    return HeldOut(held, HeldOutPredictions.joined(readings), len(folds), seconds)
 
 
 def _fit_and_read(
     plan: Plan, hardware: dict[str, Any], held: Examples, clock: Clock, folds_left: int
-) -> tuple[HeldReading, float]:
+) -> tuple[HeldOutPredictions, float]:
     with silenced(warnings_too=True):  # the run's own model has said it all
         settings, (module, data) = plan.settings, from_plan(plan)
     timetable = Timetable(settings.trainer)
@@ -82,4 +82,4 @@ def _fit_and_read(
     saved = SavedModel.of(
         module.encoder.eval().to(trainer.strategy.root_device), Path(), settings.backbone.name
     )
-    return HeldReading.of(Predictor(saved), plan.datasets[0].task.name, held), module.meter.seconds
+    return HeldOutPredictions.of(Predictor(saved), plan.datasets[0].task.name, held), module.meter.seconds

@@ -9,11 +9,11 @@ import pytorch_lightning as pl
 import torch
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 
+from sloth.config.settings import TrainerSettings
 from sloth.console import log
 from sloth.errors import SlothError
-from sloth.nn.devices import has_fast_bf16
-from sloth.nn.threads import thread_count, within_quota
-from sloth.settings import TrainerSettings
+from sloth.models.devices import has_fast_bf16
+from sloth.models.threads import thread_count, within_quota
 
 NARROWEST_FOR_BF16 = 256  # on a CPU. A narrower model spends its time outside the matrix products
 

@@ -11,11 +11,11 @@ import rich
 from pytorch_lightning.callbacks import RichProgressBar, Timer
 
 from sloth.console import SECONDS_BETWEEN_LINES, log, stderr
+from sloth.data.datasets.health import brief
 from sloth.data.scores import main_metric
-from sloth.datasets.health import brief
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.module import SlothModule
-from sloth.planning.cost import in_words
+from sloth.models.planning.cost import in_words
 from sloth.training.hardware import describe_hardware
 
 

@@ -9,14 +9,14 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import sloth
+from sloth.config.own_code import code_checksums
+from sloth.config.settings import Settings, fingerprint, parse_settings
 from sloth.data.examples import Dataset
 from sloth.errors import SlothError
 from sloth.files import checksum
-from sloth.runs.own_code import code_checksums
-from sloth.runs.reading import Run, plan_version_of
-from sloth.settings import Settings, fingerprint, parse_settings
-from sloth.store.hub import locate
+from sloth.models.store.hub import locate
+from sloth.reports.runs.reading import Run, plan_version_of
+from sloth.version import __version__
 
 LIBRARIES = ("torch", "pytorch-lightning", "torchmetrics", "scikit-learn", "tokenizers", "numpy")
 
@@ -25,7 +25,7 @@ def provenance(
     settings: Settings, datasets: list[Dataset], earlier: Mapping[str, Any] | None
 ) -> dict[str, Any]:
     """`earlier` is the config of a run that is resumed."""
-    versions = {"python": platform.python_version(), "sloth": sloth.__version__}
+    versions = {"python": platform.python_version(), "sloth": __version__}
     record: dict[str, Any] = {
         "versions": versions | {name: metadata.version(name) for name in LIBRARIES},
         "commit": _commit(),
@@ -64,7 +64,7 @@ def _setting(path: Path) -> str:
 
 
 def _commit() -> str | None:
-    checkout = Path(sloth.__file__).parents[2]
+    checkout = Path(__file__).parents[3]
     with suppress(OSError, subprocess.CalledProcessError, KeyError, metadata.PackageNotFoundError):
         if (checkout / ".git").exists() and (checkout / "src" / "sloth").is_dir():
             command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=12"]

@@ -6,30 +6,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sloth.analysis.report import write_report
+from sloth.config.settings import Settings, trusting_code
 from sloth.console import log
-from sloth.data.drift import WordCounts
-from sloth.data.examples import Dataset, Examples, TaskSpec, plain
-from sloth.data.legibility import Lexicon
+from sloth.data.datasets.from_settings import sample_rows
+from sloth.data.examples import Dataset, Examples, plain
 from sloth.data.scores import Scores, overall
-from sloth.data.tokenizer import characters_in
-from sloth.datasets.from_settings import sample_rows
-from sloth.evaluation import describe_dev_sets, evaluate
-from sloth.evaluation.against import compare_answers, renamed
-from sloth.evaluation.rows import RowEvaluation, write_test_predictions
+from sloth.inference.evaluation import describe_dev_sets, evaluate
+from sloth.inference.evaluation.against import compare_answers, renamed
+from sloth.inference.evaluation.rows import RowEvaluation, write_test_predictions
+from sloth.inference.model import Model
 from sloth.inference.predictor import Predictor, Reading
+from sloth.inference.search.lexical import language_code
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.own_parts import add_metrics
-from sloth.model import Model
-from sloth.runs.folder import RunFolder
-from sloth.runs.reading import SAVED_FILES
-from sloth.search.lexical import language_code
-from sloth.settings import Settings, trusting_code
-from sloth.store.card import write_card
-from sloth.store.spec import find_model, read_spec
-from sloth.store.updating import earlier_tasks, shared_classes
-from sloth.tasks import make_task
-from sloth.training.floor import Floor, HeldReading
+from sloth.models.store.filenames import SAVED_FILES
+from sloth.models.store.spec import find_model, read_spec
+from sloth.models.store.updating import earlier_tasks, shared_classes
+from sloth.models.tasks import make_task
+from sloth.reports.html import write_report
+from sloth.reports.model_card import write_card
+from sloth.reports.runs.folder import RunFolder
+from sloth.runtime.drift import WordCounts
+from sloth.runtime.legibility import Lexicon
+from sloth.runtime.task_spec import TaskSpec
+from sloth.runtime.tokenizer import characters_in
+from sloth.training.baselines.selection import Baselines, HeldOutPredictions
 
 TIMED_ROWS, TIMED_CHARACTERS = 256, 20_000
 
@@ -38,7 +39,7 @@ class HeldOut(NamedTuple):
     """Rows of train that stand in for dev, each read by a model that was not trained on it."""
 
     examples: Examples
-    reading: HeldReading
+    reading: HeldOutPredictions
     folds: int
     seconds: float
 
@@ -47,7 +48,7 @@ def write_results(
     folder: RunFolder,
     data: SlothDataModule,
     device: str,
-    floor: Floor,
+    floor: Baselines,
     held: HeldOut | None = None,
     untouched: Mapping[str, Scores] | None = None,
 ) -> None:
@@ -86,7 +87,7 @@ def write_results(
 def _complete(
     folder: RunFolder,
     tuned: Predictor,
-    floor: Floor,
+    floor: Baselines,
     dev_sets: Mapping[TaskSpec, Examples],
     datasets: list[Dataset],
     held: HeldOut | None,
@@ -95,11 +96,11 @@ def _complete(
     tuned.saved.spec.calibration.clear()  # training, or an earlier attempt, has left some
     tuned.saved.spec.blends, tuned.saved.baselines = {}, {}
     encoders = {
-        spec.name: held.reading if held else HeldReading.of(tuned, spec.name, dev)
+        spec.name: held.reading if held else HeldOutPredictions.of(tuned, spec.name, dev)
         for spec, dev in dev_sets.items()
         if not make_task(spec).has_queries
     }
-    saved, readings, record = floor.settle(tuned.saved, encoders)
+    saved, readings, record = floor.select_model(tuned.saved, encoders)
     folder.update(**record)
     if floor.settings.dataset.is_users and not make_task(datasets[0].task).has_queries:
         texts = [text for each in datasets for row in each.train.texts for text in each.task.full_texts(row)]

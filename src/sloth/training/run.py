@@ -7,12 +7,12 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from sloth.config.settings import Settings
 from sloth.console import log
-from sloth.datasets.from_settings import as_unlabelled_text
+from sloth.data.datasets.from_settings import as_unlabelled_text
 from sloth.files import check_no_overwrite
-from sloth.planning.plan import read_and_plan
-from sloth.runs.folder import RunFolder
-from sloth.settings import Settings
+from sloth.models.planning.plan import read_and_plan
+from sloth.reports.runs.folder import RunFolder
 from sloth.training.process import out_of_memory_explained
 from sloth.training.provenance import provenance
 
@@ -47,9 +47,9 @@ def run(job: Job, is_writer: bool = True) -> None:
 
         # Imported only now, so that a mistake in the config or the data does not wait for Lightning.
         from sloth.lightning.building import from_plan
+        from sloth.training.baselines.selection import Baselines
         from sloth.training.clock import Clock
         from sloth.training.cross_validation import cross_validate, folds_of
-        from sloth.training.floor import Floor
         from sloth.training.hardware import describe_hardware, hardware_arguments, sharing_the_quota
         from sloth.training.progress import introduce
         from sloth.training.results import write_results
@@ -71,7 +71,7 @@ def run(job: Job, is_writer: bool = True) -> None:
                 folder.update(status="running", hardware=describe_hardware(trainer))
                 introduce(trainer, module, data, plan.seconds(hardware["accelerator"] != "cpu"))
                 device, folds, clock = str(trainer.strategy.root_device), folds_of(plan), Clock(plan, began)
-                floor = Floor(plan, data.datasets if is_writer else [], folds, device)
+                floor = Baselines(plan, data.datasets if is_writer else [], folds, device)
                 clock.limit(trainer, len(folds))
                 trainer.fit_or_resume(module, data)
                 # 4. Blend and score the saved model, and write its pages.

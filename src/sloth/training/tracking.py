@@ -9,11 +9,12 @@ from typing import Any, Self
 
 from pytorch_lightning.loggers import WandbLogger
 
+from sloth.config.keys import flatten
+from sloth.config.settings import Settings
 from sloth.console import log
-from sloth.datasets.catalog import are_published
-from sloth.runs.folder import RunFolder
-from sloth.runs.reading import Run, flatten
-from sloth.settings import Settings
+from sloth.data.datasets.catalog import are_published
+from sloth.reports.runs.folder import RunFolder
+from sloth.reports.runs.reading import Run
 from sloth.training.callbacks import Timetable
 
 
@@ -67,7 +68,7 @@ class Tracker(WandbLogger):
         with self._guard():
             import wandb
 
-            from sloth.analysis.dashboard import tracking_tables
+            from sloth.reports.dashboard import tracking_tables
 
             run = Run.read(folder)
             totals = {name: run.metrics[name] for name in ("train_seconds", "train_tokens", "best_step")}

@@ -18,15 +18,15 @@ from pytorch_lightning.plugins.environments import SLURMEnvironment
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
-from sloth.config import instantiate
+from sloth.config.instantiating import instantiate
+from sloth.config.settings import Settings
 from sloth.console import stderr
 from sloth.errors import Interrupted
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.meter import Diverged
 from sloth.lightning.module import SlothModule
-from sloth.runs.folder import RunFolder
-from sloth.runs.reading import Run
-from sloth.settings import Settings
+from sloth.reports.runs.folder import RunFolder
+from sloth.reports.runs.reading import Run
 from sloth.training.callbacks import BestModel, History, Timetable
 from sloth.training.checkpoints import Checkpoints, SafeCheckpointIO
 from sloth.training.clock import OnTime

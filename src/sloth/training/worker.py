@@ -20,7 +20,7 @@ from pathlib import Path
 
 from sloth.console import shell_word, speak_as_a_command, stderr
 from sloth.errors import Interrupted, SlothError
-from sloth.runs.folder import RunFolder
+from sloth.reports.runs.folder import RunFolder
 from sloth.training.process import MEMORY_ADVICE, handling_stop_signals, raise_interrupted, reuse_freed_memory
 from sloth.training.run import Job, run
 

@@ -6,12 +6,12 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 
-from sloth.data.examples import JOINER, Class
 from sloth.data.labels.column import LabelColumn, label_texts
 from sloth.data.labels.numbers import Numbers, read_numbers
+from sloth.data.tables import cell_text
+from sloth.data.tables.names import words
 from sloth.errors import SlothError, setting, suggest
-from sloth.tables import cell_text
-from sloth.tables.names import words
+from sloth.runtime.labels import JOINER, Class
 
 CODE = re.compile(r"0\d.*|\d+[eE]\d+|.*%")  # 007, 2E1 and 5% would not come back from a number
 MAX_DIGITS = 100

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
-from sloth.data.examples import JOINER
+from sloth.data.tables import Cell, Table, cell_text
+from sloth.data.tables.names import words
 from sloth.errors import SlothError, setting
-from sloth.tables import Cell, Table, cell_text
-from sloth.tables.cells import is_sequence, looks_numeric
-from sloth.tables.names import words
+from sloth.runtime.cells import is_sequence, looks_numeric
+from sloth.runtime.labels import JOINER
 
 SCORE_WORDS = {"score", "similarity", "relatedness"}
 FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}

@@ -6,10 +6,10 @@ from sloth.data.labels.classes import check_varies, count_classes, is_whole, mea
 from sloth.data.labels.column import LabelColumn
 from sloth.data.labels.numbers import GROUPED, Numbers, read_numbers
 from sloth.data.labels.several import find_joiner, is_named_list
+from sloth.data.tables import count_of
+from sloth.data.tables.names import words
 from sloth.errors import SlothError, setting
-from sloth.tables import count_of
-from sloth.tables.cells import looks_numeric
-from sloth.tables.names import words
+from sloth.runtime.cells import looks_numeric
 
 MAX_INTEGER_CLASSES = 10  # with more, whole numbers are scores, unless the column's name says otherwise
 RARELY = 0.01  # with several labels in fewer rows, those may well be slips

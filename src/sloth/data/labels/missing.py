@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
-from sloth.data.examples import TaskSpec, Texts
 from sloth.data.labels.classes import meaning
 from sloth.data.labels.column import LabelColumn
+from sloth.data.tables import cell_text, count_of
+from sloth.data.tables.names import name_key, words
 from sloth.errors import setting
-from sloth.tables import cell_text, count_of
-from sloth.tables.cells import looks_numeric
-from sloth.tables.names import name_key, words
+from sloth.runtime.cells import looks_numeric
+from sloth.runtime.rows import Texts
+from sloth.runtime.task_spec import TaskSpec
 
 MACHINE_MADE = {"#n/a", "#na", "nan", "<na>", "nat", "\\n"}
 SIGNS = {"-", "--", "–", "—", "?"}

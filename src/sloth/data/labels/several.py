@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sloth.data.examples import JOINER, Class
 from sloth.data.labels.column import LabelColumn
 from sloth.data.labels.numbers import GROUPED, has_semicolons
-from sloth.tables.cells import cell_text, looks_numeric
-from sloth.tables.names import words
+from sloth.data.tables.names import words
+from sloth.runtime.cells import cell_text, looks_numeric
+from sloth.runtime.labels import JOINER, Class
 
 JOINERS = JOINER + ";,#"  # doccano's CSV has the last
 PLURALS = {"labels", "tags", "classes", "categories", "topics", "intents"}

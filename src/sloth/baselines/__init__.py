@@ -1,9 +1,0 @@
-"""Cheap models that a fit must beat, and may be blended with. A new one is a file, and its line here."""
-
-from sloth.baselines.baseline import Baseline, Majority
-from sloth.baselines.ngrams import Ngrams
-from sloth.baselines.trees import Trees
-
-__all__ = ["BASELINES", "Baseline", "Majority", "Ngrams", "Trees"]
-
-BASELINES: dict[str, type[Baseline]] = {"majority": Majority, "ngrams": Ngrams, "trees": Trees}

@@ -1,0 +1,1 @@
+"""The `sloth` command: one module for each subcommand."""

@@ -1,0 +1,58 @@
+"""The `sloth` command."""
+
+import atexit
+import gc
+import sys
+from contextlib import nullcontext
+
+import typer
+
+from sloth.cli.compare import compare
+from sloth.cli.dashboard import dashboard
+from sloth.cli.duplicates import duplicates
+from sloth.cli.evaluate import evaluate
+from sloth.cli.export import export
+from sloth.cli.inspect import inspect
+from sloth.cli.leaderboard import leaderboard
+from sloth.cli.mine import mine
+from sloth.cli.predict import predict
+from sloth.cli.report import report
+from sloth.cli.search import search
+from sloth.cli.serve import serve
+from sloth.cli.suggest import suggest
+from sloth.console import speak_as_a_command
+from sloth.errors import unwinding_on_stop_signals, user_errors
+
+app = typer.Typer(
+    help="Fine-tune BERT on sentences and sentence pairs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.command(
+    add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}
+)
+def train(context: typer.Context) -> None:
+    """Train a model, or with -m a sweep. Takes Hydra overrides."""
+    from sloth.train import main
+
+    main(context.args)
+
+
+ON_MODELS = predict, evaluate, suggest, search, mine, duplicates, serve, export, inspect
+ON_RUNS = compare, report, leaderboard, dashboard
+for command in (*ON_MODELS, *ON_RUNS):
+    app.command()(command)
+
+
+def main() -> None:
+    # Importing torch makes millions of objects that all stay. Sweeping them, then and at exit, frees nothing.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    speak_as_a_command()
+    is_training = sys.argv[1:2] == ["train"]  # which saves a checkpoint first
+    with user_errors(), nullcontext() if is_training else unwinding_on_stop_signals():
+        app()

@@ -1,0 +1,72 @@
+"""`sloth inspect`: how is this file read, and what is wrong with it?"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sloth.cli.options import LabelOption, TextOption, check_output, model_command
+from sloth.data.tables import DETECT, ReadOptions
+from sloth.errors import SlothError
+
+
+@model_command
+def inspect(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A table, or - for standard input.")],
+    dev: Annotated[str | None, typer.Argument(metavar="DEV", help="A dev file to check for overlap.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    text: TextOption = None,
+    label: LabelOption = None,
+    kind: Annotated[
+        str | None,
+        typer.Option(help="Of task, such as multiclass, regression or ranking. [default: inferred]"),
+    ] = None,
+    backbone: Annotated[
+        str | None,
+        typer.Option(
+            help="Whose tokens to count: a preset, hub id or folder. [default: auto, if minilm is downloaded]"
+        ),
+    ] = None,
+    max_length: Annotated[
+        int | None,
+        typer.Option(min=1, help="Longer rows count as truncated. [default: the backbone's limit]"),
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(help="An embedding model, such as minilm: list the labels that are likely wrong."),
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, help="How many of those to show. --json and -o give all.")] = 20,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write those rows to this file.")
+    ] = None,
+    options: ReadOptions = DETECT,
+) -> None:
+    """Show how a file is read, what training on it would do, and what is wrong with it."""
+    from sloth.training.inspection.report import inspect_file
+
+    if output and not model:
+        raise SlothError("-o writes the rows whose labels are likely wrong, so it needs --model.")
+    if output:
+        check_output(output, files=[file, dev], folders=[model])
+    report = inspect_file(
+        file,
+        dev,
+        text=text,
+        label=label,
+        kind=kind,
+        options=options,
+        backbone=backbone,
+        max_length=max_length,
+    )
+    facts, lines = report.as_json(), report.as_lines()
+    if model:
+        from sloth.training.inspection import suspects
+
+        found = suspects.suspects_of(report, model)
+        facts["suspects"] = [each._asdict() for each in found]
+        lines = report.as_lines(has_suspects=bool(found))
+        lines += suspects.as_lines(found, len(report.examples), top)
+        if output:
+            suspects.write(output, found, report.loaded.text_names)
+    typer.echo(json.dumps(facts, indent=2, ensure_ascii=False) if as_json else "\n".join(lines))

@@ -1,0 +1,23 @@
+"""`sloth leaderboard`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sloth.console import stdout
+
+
+def leaderboard(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs that each cover some tasks.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where the files go.")],
+) -> None:
+    """Write the course's prediction files, and give the overall dev score."""
+    from sloth.data.scores import overall
+    from sloth.reports.leaderboard import write_leaderboard
+    from sloth.reports.runs.reading import find_runs
+    from sloth.reports.summary import score_table
+
+    scores = write_leaderboard(find_runs(runs), output)
+    stdout.print(score_table(scores))
+    stdout.print(f"Overall {overall(scores):.4f} on dev, over {', '.join(scores)}.", soft_wrap=True)

@@ -1,0 +1,83 @@
+"""Making the most of a few labelled rows, and making a few out of many."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+from math import ceil
+
+import regex
+
+from sloth.console import log
+from sloth.data.examples import Dataset, Examples, plain
+from sloth.data.splitting import group_by, rarest_classes
+from sloth.data.tables.names import LONG_WORD, folded
+from sloth.errors import SlothError
+from sloth.models.tasks import make_task
+from sloth.runtime.labels import Class, Label, LabelSet, classes_in
+
+FOLDS, ENOUGH_ROWS = 5, 150
+EMPTY_WORDS = {"yes", "true", "false", "label", "class", "category", "other", "none", "pos", "neg"}
+
+
+def draw_shots(dataset: Dataset, shots: int, seed: int) -> Examples:
+    """With one seed, a larger draw holds each smaller one. A row with several labels counts for each."""
+    if not dataset.task.classes:
+        raise SlothError(
+            f"dataset.shots counts the rows of each class, and {dataset.name} has scores. Use dataset.limit."
+        )
+    labels, kept = dataset.train.labels or [], []
+    drawn: Counter[object] = Counter()
+    for row in random.Random(seed).sample(range(len(labels)), len(labels)):
+        classes = classes_in(labels[row]) or (None,)
+        if any(drawn[each] < shots for each in classes):
+            kept.append(row)
+        drawn.update(classes)
+    if short := [label for label in dataset.task.classes if drawn[label] < shots]:
+        log.info(f"{len(short):,} of {len(dataset.task.classes):,} classes have fewer than {shots:,} rows.")
+    return dataset.train.take(sorted(kept))
+
+
+def as_words(label: Class) -> str:
+    """`card_arrival` and `CardArrival` as a model would have met them in a text."""
+    return " ".join(regex.sub(r"(?<=\p{Ll})(?=\p{Lu}\p{Ll})|_", " ", str(label)).split())
+
+
+def with_class_names(dataset: Dataset) -> Dataset:
+    """Each class's name as one more row of it, unless the names are codes or say nothing of the texts."""
+    classes, train = dataset.task.classes, dataset.train
+    words = [frozenset(LONG_WORD.findall(folded(as_words(label)))) for label in classes]
+    if 2 * len({own for own in words if own - EMPTY_WORDS}) <= len(classes):
+        return dataset
+    texts = {plain(text) for (text,) in train.texts}
+    named = [
+        label
+        for label, own in zip(classes, words, strict=True)
+        if own - EMPTY_WORDS and plain(as_words(label)) not in texts
+    ]
+    has_sets = make_task(dataset.task).has_sets
+    labels: list[Label] = [LabelSet([each]) if has_sets else each for each in named]
+    rows = Examples(
+        [*train.ids, *(f"name of {label}" for label in named)],
+        [*train.texts, *((as_words(label),) for label in named)],
+        [*(train.labels or []), *labels],
+    )
+    return replace(dataset, train=rows)
+
+
+def folds_to_run(asked: int | None, rows: int) -> int:
+    """Unless told how many, it stops after the fold that brings the scored rows to enough."""
+    return min(ceil(ENOUGH_ROWS * FOLDS / rows), FOLDS) if asked is None else asked
+
+
+def deal_folds(examples: Examples, folds: int, seed: int) -> list[list[int]]:
+    """Each class is spread evenly. Copies of a text stay together, and a class's only text is in no fold."""
+    copies = group_by(
+        tuple(map(plain, texts)) if any(texts) else row for row, texts in enumerate(examples.texts)
+    )
+    classes, by_class = rarest_classes(examples.labels or []), dict[object, list[list[int]]]()
+    for rows in random.Random(seed).sample(copies, len(copies)):
+        by_class.setdefault(classes[rows[0]], []).append(rows)
+    dealt: list[list[int]] = [[] for _ in range(folds)]
+    for turn, rows in enumerate(rows for own in by_class.values() if len(own) > 1 for rows in own):
+        dealt[turn % folds] += rows
+    return [sorted(rows) for rows in dealt if rows]

@@ -1,0 +1,173 @@
+"""From tables to examples, for a task that is known or one that the table itself defines."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import regex
+
+from sloth.console import log
+from sloth.data.columns.example_table import ExampleTable
+from sloth.data.columns.fields import with_named_fields, with_one_text, with_useful_fields
+from sloth.data.columns.roles import find_column, find_text_columns, row_reader
+from sloth.data.examples import Dataset, Examples
+from sloth.data.tables import DETECT, ReadOptions, Source, cell_text, open_table
+from sloth.errors import SlothError, dataset_key
+from sloth.files import checksum
+from sloth.models.tasks import make_task
+from sloth.runtime.cells import is_sequence
+from sloth.runtime.rows import Texts
+from sloth.runtime.task_spec import TaskSpec
+
+
+def read_examples(
+    source: Source,
+    task: TaskSpec,
+    *,
+    labelled: bool,
+    text: Sequence[str] | None = None,
+    label: str | None = None,
+    options: ReadOptions = DETECT,
+) -> Examples:
+    """One split of a known task. `text` and `label` name columns to read in place of the task's own."""
+    table = ExampleTable.for_task(source, task, text, options)
+    return table.find_label(task, label).labelled(task) if labelled else table.unlabelled()
+
+
+def read_ranking(
+    source: Source, known: Sequence[str], text: Sequence[str] | None, label: str | None, options: ReadOptions
+) -> tuple[TaskSpec, Examples]:
+    """The `known` columns are read, if the table has them and `text` names no others."""
+    table = open_table(source, options)
+    has_them = table.has_header and all(find_column(table, name) is not None for name in known)
+    loaded = ExampleTable.infer(table, text or (known if has_them else None), label, options, "ranking")
+    task = loaded.infer_task("ranking")
+    log.info(f"{table.name}: {make_task(task).summary()}; label: {task.label_column or 'none'}.")
+    return task, loaded.labelled(task)
+
+
+def as_rows(texts: Any, spec: TaskSpec, text: Sequence[str] | None = None) -> list[Texts]:
+    """What a model reads, from a list of texts or pairs, or from the `text` columns of a table in memory."""
+    expected = "pairs, such as [('a', 'b')]" if spec.is_pair else "texts, such as ['a', 'b']"
+    if isinstance(texts, Mapping):
+        is_table = bool(texts) and all(map(is_sequence, texts.values()))
+    else:
+        is_table = hasattr(texts, "columns")
+    if not is_table and not is_sequence(texts):
+        raise SlothError(f"This model takes a list of {expected}, or a table, not {texts!r:.60}.")
+    items = texts if is_table else list(texts)
+    if isinstance(items, Mapping):
+        items = {name: list(column) for name, column in items.items()}
+        if not any(items.values()):
+            return []
+    if is_table or (items and all(isinstance(item, Mapping) for item in items)):
+        table = open_table(items)
+        return list(map(row_reader(table, find_text_columns(table, spec, text), spec), table.rows()))
+    if text:
+        raise SlothError("text= names columns, and a list has none. Leave it out, or pass a DataFrame.")
+    rows = []
+    for place, item in enumerate(items):
+        cells = list(item) if is_sequence(item) else [item]
+        if len(cells) != len(spec.text_columns) or isinstance(item, Mapping):
+            raise SlothError(f"This model takes a list of {expected}, and item {place} is not one of them.")
+        rows.append(tuple(map(cell_text, cells)))
+    return rows
+
+
+def load_user_datasets(
+    train: Source,
+    dev: Source | None = None,
+    test: Source | None = None,
+    *,
+    text: Sequence[str] | None = None,
+    label: str | Sequence[str] | None = None,
+    fields: Literal["auto"] | Sequence[str] | None = None,
+    kind: str | None = None,
+    negatives: Sequence[str] | None = None,
+    symmetric: bool = False,
+    options: ReadOptions = DETECT,
+    name: str = "file",
+    needs_labels: bool = True,
+) -> list[Dataset]:
+    """The tasks that `train` poses, and their splits. Without `needs_labels`, bare texts pose one too."""
+    listed = label if label is None or isinstance(label, str) else ",".join(label) or None
+    has_fields = needs_labels and fields is not None
+    whole = ExampleTable.infer(train, text, listed, options, kind, negatives, has_fields)
+    whole = with_one_text(whole, kind, fields or ()) if has_fields and not (text or symmetric) else whole
+    tables, datasets = whole.by_task(), list[Dataset]()
+    sources = [None if each is None else open_table(each, options) for each in (dev, test)]
+    for table in tables:
+        own_name = task_name(table.label_name, datasets) if len(tables) > 1 else name
+        if needs_labels or table.label is not None or table.poses_ranking(kind):
+            task = replace(table.infer_task(kind), name=own_name, symmetric=symmetric)
+            others = [None if each is None else table.companion(each, task) for each in sources]
+            if has_fields and fields == "auto":
+                task = with_useful_fields(table, task, whole.label or (), [*filter(None, others)])
+            elif has_fields and fields:
+                task = with_named_fields(table, task, fields)
+            _introduce(table, task)
+            train_rows = table.labelled(task)
+            dev_rows = others[0].find_label(task).labelled(task) if others[0] else None
+            test_rows = _read_test(others[1], task) if others[1] else None
+        else:
+            task = TaskSpec(name, "mlm", tuple(table.text_names), "")
+            log.info(f"{table.name}: text: {' and '.join(table.text_names)}. To change it, set dataset.text.")
+            dev_rows = table.companion(sources[0], task).unlabelled() if sources[0] else None
+            train_rows, test_rows = table.unlabelled(), None
+        files = _checksums((train, train_rows), (dev, dev_rows), (test, test_rows))
+        datasets.append(Dataset(own_name, task, train_rows, dev_rows, test_rows, files=files))
+    return datasets
+
+
+def task_name(column: str, earlier: Sequence[Dataset] = ()) -> str:
+    """Fit for a file's name and a logger's key."""
+    name = regex.sub(r"[^\w -]", "_", column)[:100]
+    while name.casefold() in ("total", "overall", *(each.name.casefold() for each in earlier)):
+        name += "_"
+    return name
+
+
+def _introduce(table: ExampleTable, spec: TaskSpec) -> None:
+    """Say how the table is read, unless that cannot be as the user asked."""
+    task, symmetric = make_task(spec), dataset_key("symmetric", True)
+    if spec.symmetric and not spec.is_pair:
+        raise SlothError(f"{symmetric} is for pairs, and {table.name} is read as single texts.")
+    if spec.symmetric and task.has_queries:
+        raise SlothError(f"A query and a document cannot change places. Leave {symmetric} out.")
+    wrong = ", ".join(table.table.columns[position] for position in table.negatives)
+    fields = ", ".join(spec.fields)
+    log.info(
+        f"{table.name}: text: {' and '.join(spec.text_columns)}; "
+        f"{f'fields: {fields}; ' if fields else ''}"
+        f"{f'negatives: {wrong}; ' if wrong else ''}label: {spec.label_column or 'none'}; "
+        f"kind: {task.summary()}. To change these, set dataset.text, dataset.label or dataset.kind."
+    )
+
+
+def _read_test(table: ExampleTable, spec: TaskSpec) -> Examples:
+    """Every test row gets a prediction, so the labels are used only if every row has one."""
+    task = make_task(spec)
+    if task.has_queries and table.label is None and not spec.label_column:  # matching pairs, as in train
+        return table.labelled(spec)
+    if table.label is None or not any((column := table.label_column).texts):
+        return table.unlabelled(spec)
+    empty_sets = column.without_classes if task.has_sets else ()
+    if all(text or row in empty_sets for row, text in enumerate(column.texts)):
+        return table.labelled(spec)
+    log.info(f"{table.name}: some rows have no label, so all are predicted and none is scored.")
+    return table.unlabelled(spec)
+
+
+def _checksums(*splits: tuple[Source, Examples | None]) -> dict[str, str]:
+    """Of each file's bytes, and of the rows that a folder gave."""
+    found = {}
+    for source, examples in splits:
+        if isinstance(source, str | os.PathLike) and examples is not None:
+            if (path := Path(source).expanduser()).is_file():
+                found[path] = checksum(path)
+            elif path.is_dir():
+                found[path] = examples.checksum()
+    are_names_unique = len({path.name for path in found}) == len(found)
+    return {path.name if are_names_unique else str(path): digest for path, digest in found.items()}

@@ -1,0 +1,51 @@
+"""Listening, until a signal."""
+
+import ipaddress
+import os
+import signal
+import socket
+
+import uvicorn
+
+from sloth.console import log
+from sloth.errors import SlothError
+from sloth.inference.serving import Limits
+from sloth.inference.serving.app import make_app
+from sloth.inference.serving.service import Service
+
+KEY_VARIABLE = "SLOTH_API_KEY"
+
+
+def run_server(service: Service, host: str, port: int, limits: Limits) -> None:
+    key = os.environ.get(KEY_VARIABLE, "").strip() or None
+    service.warm_up()
+    with _listen(host, port) as listener:
+        address, port, *_ = listener.getsockname()
+        if warning := exposure(address, key):
+            log.warning(warning)
+        app = make_app(service, limits, key)
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False, ws="none"))
+        # uvicorn finishes what is in flight, and then raises the signal again. That is a clean end.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+        log.info(f"Serving {service.name} at http://{f'[{address}]' if ':' in address else address}:{port}")
+        server.run([listener])
+
+
+def exposure(address: str, key: str | None) -> str | None:
+    if key or ipaddress.ip_address(address).is_loopback:
+        return None
+    return f"anyone who can reach {address} can use this model. Set {KEY_VARIABLE} to ask for a key."
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise SlothError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Try another --port or --host."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,1 @@
+"""Networks and what surrounds them: backbones, heads, layouts, tasks, recipes, saving and loading."""

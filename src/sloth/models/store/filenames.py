@@ -1,0 +1,4 @@
+"""The names of the files in a model folder."""
+
+SAVED_FILES = ("model.json", "model.safetensors", "tokenizer.json", "trained_on.npy", "baselines.safetensors")
+CARD = "README.md"

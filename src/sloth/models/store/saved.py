@@ -1,0 +1,171 @@
+"""From a `ModelSpec` to an encoder, and the folder that keeps one: JSON, safetensors and a tokenizer.
+
+The folder holds no code, but may name a head's or a pooling's.
+"""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import safetensors.numpy
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+
+from sloth.config.own_code import code_checksum
+from sloth.data.datasets.trained_on import TrainedOn
+from sloth.errors import SlothError, SlothWarning
+from sloth.files import damage_explained, replacing, write_json, write_text
+from sloth.models.backbones.backbone import Weights, load_parameters, merged_parameters
+from sloth.models.encoders import Encoder, make_backbone
+from sloth.models.spec import ModelSpec
+from sloth.models.store.filenames import CARD, SAVED_FILES
+from sloth.models.store.spec import MODEL_FORMAT, find_model, read_spec
+from sloth.models.store.tokenizer_files import read_tokenizer
+from sloth.models.tasks import make_task
+from sloth.runtime.calibration import UNCALIBRATED, Calibration
+from sloth.runtime.tokenizer import Tokenizer
+from sloth.training.baselines import BASELINES, Baseline
+
+BASELINES_FILE = "baselines.safetensors"
+
+
+def build(spec: ModelSpec, tokenizer: Tokenizer, checkpoint: Weights | None = None) -> Encoder:
+    """With new weights, but for a backbone that `checkpoint` has under Transformers' names."""
+    backbone = make_backbone(spec.architecture)
+    if checkpoint is not None:  # Transformers may draw random numbers as it loads, and the heads' come after
+        backbone.load(checkpoint)
+    return Encoder(spec, backbone, tokenizer)
+
+
+@dataclass
+class SavedModel:
+    folder: Path
+    spec: ModelSpec
+    encoder: Encoder
+    reads_either: bool = False  # its tasks are one head's, for a text and for a pair; the likelier is first
+    similarity: str = "cosine"  # what a checkpoint's own library compares its vectors by
+    is_checkpoint: bool = False  # of another library, whose numbers it must give
+    baselines: dict[str, dict[str, Baseline]] = field(default_factory=dict)  # of each task's blend, by name
+    card: str = ""
+
+    @classmethod
+    def of(cls, encoder: Encoder, folder: Path, backbone: str) -> "SavedModel":
+        """An encoder in memory, ready to `write` to `folder`."""
+        spec = encoder.spec.replace(
+            backbone=backbone,
+            tasks=[task.spec for task in encoder.tasks.values()],
+            calibration={},
+            blends={},
+            head_code=_checksum_of_classes(encoder.spec),
+        )
+        return cls(folder, spec, encoder)
+
+    @classmethod
+    def read(cls, path: str | Path) -> "SavedModel":
+        folder = find_model(path)
+        spec = read_spec(folder)
+        for own_class in spec.own_classes.values():
+            own_class.check_is_trusted(folder / "model.json")
+        if spec.head_code not in (None, _checksum_of_classes(spec)):
+            named = " or ".join(each.target for each in spec.own_classes.values())
+            warnings.warn(f"{named} has changed since {folder} was saved with it.", SlothWarning, 1)
+        tokenizer = read_tokenizer(folder, spec.max_length)
+        with damage_explained(file := folder / "model.safetensors", SafetensorError):
+            weights = safetensors.torch.load_file(file)
+        encoder = _restored(spec, tokenizer, weights, f"The model in {folder}")
+        card = (folder / CARD).read_text("utf-8", "replace") if (folder / CARD).is_file() else ""
+        return cls(folder, spec, encoder, baselines=_read_baselines(folder, spec), card=card)
+
+    def as_reloaded(self) -> Encoder:
+        """The encoder that reading would give, after a `write`."""
+        tokenizer = Tokenizer(self.encoder.tokenizer.backend, self.spec.max_length)
+        return _restored(self.spec, tokenizer, merged_parameters(self.encoder), "The model")
+
+    def check_folder_is_ours(self) -> None:
+        """For a folder that the user named: only an earlier model of sloth's may be replaced."""
+        if (self.folder / "config.json").exists():
+            raise SlothError(
+                f"{self.folder} holds a Hugging Face model, which saving would destroy. Choose another."
+            )
+        if taken := [name for name in SAVED_FILES if (self.folder / name).exists()]:
+            try:
+                read_spec(self.folder)
+            except SlothError:
+                raise SlothError(
+                    f"{self.folder} has a {taken[0]} that is not sloth's. Choose another."
+                ) from None
+
+    @cached_property
+    def trained_on(self) -> TrainedOn:
+        return TrainedOn.read(self.folder)
+
+    def write(self) -> None:
+        """Each file is replaced atomically and the spec comes last, so a kill leaves a model that loads."""
+        is_ours = (self.folder / "model.json").exists()  # and so is its README
+        weights = {name: each.cpu().contiguous() for name, each in merged_parameters(self.encoder).items()}
+        with replacing(self.folder / "model.safetensors") as partial:
+            _stream_weights(weights, partial)
+        write_text(self.folder / "tokenizer.json", self.encoder.tokenizer.backend.to_str())
+        self.trained_on.write(self.folder)
+        if self.card and (is_ours or not (self.folder / CARD).exists()):
+            write_text(self.folder / CARD, self.card)
+        self.write_spec()
+
+    def write_spec(self) -> None:
+        """With the baselines that it names."""
+        _write_baselines(self.folder, self.baselines)
+        write_json(self.folder / "model.json", {"format": MODEL_FORMAT, **self.spec.model_dump(mode="json")})
+
+    def calibration(self, task: str) -> Calibration:
+        return self.spec.calibration.get(task, UNCALIBRATED)
+
+
+def _checksum_of_classes(spec: ModelSpec) -> str | None:
+    return " ".join(filter(None, (code_checksum(*each) for each in spec.own_classes.items()))) or None
+
+
+def _restored(spec: ModelSpec, tokenizer: Tokenizer, weights: Weights, owner: str) -> Encoder:
+    with torch.random.fork_rng([]):  # new layers draw weights, which must not use up the caller's stream
+        encoder = build(spec, tokenizer)
+    load_parameters(encoder, weights, owner)
+    return encoder.eval()
+
+
+def _stream_weights(weights: Weights, path: Path) -> None:
+    """Straight to the file: as bytes they would take twice their size, and set a run's peak memory."""
+    path.touch()
+    usual_mode = path.stat().st_mode  # safetensors makes its files private
+    try:
+        safetensors.torch.save_file(weights, path)
+    except SafetensorError as error:
+        raise OSError(str(error)) from error
+    path.chmod(usual_mode)
+
+
+def _write_baselines(folder: Path, by_task: Mapping[str, Mapping[str, Baseline]]) -> None:
+    arrays = {
+        f"{task}/{name}/{key}": array
+        for task, own in by_task.items()
+        for name, baseline in own.items()
+        for key, array in baseline.arrays.items()
+    }
+    if arrays:
+        with replacing(folder / BASELINES_FILE) as partial:
+            partial.write_bytes(safetensors.numpy.save(arrays))
+
+
+def _read_baselines(folder: Path, spec: ModelSpec) -> dict[str, dict[str, Baseline]]:
+    blended = [task for task in spec.tasks if task.name in spec.blends and spec.blends[task.name].baselines]
+    found: dict[str, dict[str, Baseline]] = {task.name: {} for task in blended}
+    with damage_explained(folder / BASELINES_FILE, SafetensorError, LookupError):
+        arrays = safetensors.numpy.load_file(folder / BASELINES_FILE) if blended else {}
+        for task in blended:
+            for name in spec.blends[task.name].baselines:
+                start = f"{task.name}/{name}/"
+                own = {key.removeprefix(start): each for key, each in arrays.items() if key.startswith(start)}
+                found[task.name][name] = baseline = BASELINES[name](make_task(task), own)
+                baseline.outputs([("",) * len(task.text_columns)])  # so that a missing array shows now
+    return found

@@ -1,1 +1,0 @@
-"""Backbones, layouts and heads, and the encoder that joins them."""

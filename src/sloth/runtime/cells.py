@@ -1,0 +1,114 @@
+"""Single cells: as text, as numbers, and made safe for spreadsheets."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeGuard
+
+from sloth.runtime.errors import SlothError
+
+Cell = Any  # a string from CSV; from the other formats also a number, a boolean, a date, None...
+
+MAX_CELL_CHARS = 1_000_000
+MAX_DEPTH = 16  # of objects inside objects
+
+# Digits with any decimal and thousands marks. Which mark is which is decided for a whole column.
+NUMBER_LIKE = re.compile(r"[-+−]?(?:\d+(?:[.,'’ \xa0\u202f]\d+)*[.,]?|[.,]\d+)(?:[eE][-+]?\d+)?\s?%?")
+PLAIN_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
+FORMULA_START = re.compile(r"[\t\r]|\s*[-=+@]")
+NOT_SEQUENCES = (str, bytes, bytearray, memoryview, Mapping)
+
+
+def cell_text(cell: Cell) -> str:
+    """The cell as the text that a model reads."""
+    text = spell(cell).strip()
+    if len(text) > MAX_CELL_CHARS:
+        raise SlothError(
+            f"The text that starts {text[:40]!r} is over the limit of {MAX_CELL_CHARS:,} characters. "
+            "Shorten or remove it."
+        )
+    return without_surrogates(text)
+
+
+def without_surrogates(text: str) -> str:
+    """JSON can hold half of a surrogate pair, which no tokenizer or file format accepts."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def spell(cell: Cell) -> str:
+    """The cell as it is written in a CSV file."""
+    if isinstance(cell, str):
+        return cell
+    if type(cell) is int:
+        return str(cell)
+    if isinstance(cell, bool | list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=str)
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    if hasattr(cell, "as_py"):  # Arrow
+        return spell(cell.as_py())
+    if getattr(cell, "ndim", 0):  # what pandas makes of a list in Parquet
+        return spell(cell.tolist())
+    return "" if _is_missing(cell) else str(cell)
+
+
+def for_json(cell: Cell) -> Cell:
+    """JSON and Excel have neither NaN nor infinity."""
+    return (spell(cell) or None) if isinstance(cell, float) and not math.isfinite(cell) else cell
+
+
+def _is_missing(cell: Cell) -> bool:
+    """NaN and NaT of any library differ from themselves, and pandas' NA declines to say."""
+    try:
+        return cell is None or bool(cell != cell)
+    except TypeError:
+        return True
+
+
+def is_sequence(value: object) -> TypeGuard[Iterable[Any]]:
+    """Whether it is several cells in a row: a list, tuple, array, Series..."""
+    return (
+        not isinstance(value, NOT_SEQUENCES) and isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+    )
+
+
+def leaves(name: str, cell: Any, depth: int = 1) -> Iterator[tuple[str, Cell]]:
+    """The dotted name and the value of each field of an object. Any other cell has none."""
+    for key, value in cell.items() if isinstance(cell, Mapping) else ():
+        if isinstance(value, Mapping) and depth < MAX_DEPTH:
+            yield from leaves(f"{name}.{key}", value, depth + 1)
+        else:
+            yield f"{name}.{key}", value
+
+
+def looks_numeric(text: str) -> bool:
+    return NUMBER_LIKE.fullmatch(text) is not None
+
+
+def as_number(text: str) -> float:
+    """A lone number, perhaps with a currency; NaN for anything else. 1,500 is thousands, and 1,50 is not."""
+    bare = text.strip("$€£¥₹ \xa0")
+    if not looks_numeric(bare):
+        return math.nan
+    bare = re.sub(r"['’\s%]", "", bare).replace("−", "-")
+    has_thousands = re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", bare)
+    if "," in bare:
+        bare = bare.replace(",", "") if has_thousands else bare.replace(".", "").replace(",", ".")
+    return number if PLAIN_NUMBER.fullmatch(bare) and math.isfinite(number := float(bare)) else math.nan
+
+
+def escape_cell(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{text}" if _needs_escape(text) else text
+
+
+def unescape_cell(text: str) -> str:
+    """The exact inverse of `escape_cell`."""
+    return text[1:] if text.startswith("'") and _needs_escape(text) else text
+
+
+def _needs_escape(text: str) -> bool:
+    # Looking past apostrophes gives '=1 one more, so that it cannot be confused with an escaped =1.
+    bare = text.lstrip("'")
+    return FORMULA_START.match(bare) is not None and PLAIN_NUMBER.fullmatch(bare) is None

@@ -1,6 +1,0 @@
-"""The typed form of a training config. Defaults and explanations are in conf/."""
-# ruff: noqa: F401
-
-from sloth.settings.base import Component, Share, describe, trusting_code
-from sloth.settings.module import HeadSettings, LongTexts, ModuleSettings, OptimSettings, TermSettings
-from sloth.settings.run import DatasetSettings, Settings, TrainerSettings, fingerprint, parse_settings

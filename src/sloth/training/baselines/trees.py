@@ -1,0 +1,112 @@
+"""Boosted trees on a row's categories and numbers."""
+
+import math
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from sloth.data.tables.names import folded
+from sloth.models.tasks import Task
+from sloth.runtime.cells import as_number
+from sloth.runtime.labels import Label
+from sloth.runtime.rows import Texts, cells_of
+from sloth.training.baselines.baseline import Arrays, Baseline, constant, target_columns
+
+NUMBER = -1  # in place of a category's hash
+NUMERIC_SHARE = 0.8  # of a column's filled cells. The others, such as "n/a", then count as empty
+MOST_CATEGORIES = 64  # of a column: its commonest
+BLANKED = 0.25  # the share of cells that are emptied in a copy of the rows, so that the trees expect gaps
+ROUNDS, DEPTH = 80, 4
+MOST_WORK = 2_000_000  # rows times outputs. Of more rows, an even spread is taken
+NODES = ("feature_idx", "num_threshold", "missing_go_to_left", "left", "right", "is_leaf", "value")
+ROWS_AT_ONCE = 256
+
+
+class Trees(Baseline):
+    @classmethod
+    def suits(cls, task: Task) -> bool:
+        return super().suits(task) and bool(task.spec.table_fields)
+
+    @classmethod
+    def fit(cls, task: Task, rows: Sequence[Texts], labels: Sequence[Label]) -> Self:
+        stride = len(rows) * task.size // MOST_WORK + 1
+        rows, labels = rows[::stride], labels[::stride]
+        fitted = cls(task, _choose_features(task.spec.table_fields, rows))
+        features, fields = fitted._features(rows), fitted.arrays["fields"]
+        is_blank = np.random.default_rng(0).random((len(rows), len(task.spec.table_fields))) < BLANKED
+        features = np.concatenate([features, np.where(is_blank[:, fields], np.nan, features)])
+        fitted.arrays |= _grow(task, features, np.tile(target_columns(task, labels), 2))
+        return fitted
+
+    def outputs(self, rows: Sequence[Texts]) -> np.ndarray:
+        parts = (rows[start : start + ROWS_AT_ONCE] for start in range(0, len(rows), ROWS_AT_ONCE))
+        return np.concatenate([self.walk(self._features(part)) for part in parts])
+
+    def walk(self, features: np.ndarray) -> np.ndarray:
+        """Every row down every tree, a level at a time."""
+        feature, threshold, gaps_go_left, left, right, is_leaf, value = (self.arrays[key] for key in NODES)
+        roots = self.arrays["roots"]
+        nodes = np.tile(roots, (len(features), 1))
+        for _ in range(DEPTH):
+            cells = np.take_along_axis(features, feature[nodes], 1)
+            goes_left = np.where(np.isnan(cells), gaps_go_left[nodes], cells <= threshold[nodes])
+            nodes = np.where(is_leaf[nodes], nodes, roots + np.where(goes_left, left[nodes], right[nodes]))
+        outputs = np.tile(self.arrays["bias"], (len(features), 1))
+        np.add.at(outputs.T, self.arrays["outputs"], value[nodes].T)
+        return outputs
+
+    def _features(self, rows: Sequence[Texts]) -> np.ndarray:
+        """A number, or whether the cell is a category. NaN if it is empty, or an unknown category."""
+        features = np.full((len(rows), len(self.arrays["fields"])), np.nan)
+        for place, name in enumerate(self.task.spec.table_fields):
+            is_own = self.arrays["fields"] == place
+            cells, known = [cells_of(row).get(name, "") for row in rows], self.arrays["categories"][is_own]
+            if NUMBER in known:
+                features[:, is_own] = np.array(list(map(as_number, cells)))[:, None]
+            else:
+                matches = np.array(list(map(_hash, cells)))[:, None] == known
+                features[:, is_own] = np.where(matches.any(1, keepdims=True), matches, np.nan)
+        return features
+
+
+def are_numbers(cells: Sequence[str]) -> bool:
+    filled = list(filter(None, cells))
+    return sum(not math.isnan(as_number(cell)) for cell in filled) >= NUMERIC_SHARE * len(filled)
+
+
+def _choose_features(names: Sequence[str], rows: Sequence[Texts]) -> Arrays:
+    features = []
+    for place, name in enumerate(names):
+        cells = [cell for row in rows if (cell := cells_of(row).get(name))]
+        commonest = [each for each, _ in Counter(map(_hash, cells)).most_common(MOST_CATEGORIES)]
+        features += [(place, each) for each in ([NUMBER] if are_numbers(cells) else commonest)]
+    fields, categories = np.array(features, dtype=np.int64).T.copy()
+    return {"fields": fields, "categories": categories}
+
+
+def _hash(cell: str) -> int:
+    return zlib.crc32(folded(cell).encode())
+
+
+def _grow(task: Task, features: np.ndarray, columns: np.ndarray) -> Arrays:
+    """The nodes of all trees, end to end. scikit-learn has no way to store them but pickle."""
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+    kind = HistGradientBoostingClassifier if task.has_classes else HistGradientBoostingRegressor
+    model = kind(
+        max_iter=ROUNDS, max_depth=DEPTH, learning_rate=0.06, l2_regularization=3, early_stopping=False
+    )
+    features = np.where(np.isnan(features).all(0), 0, features)  # it refuses a column with no value
+    bias, trees, outputs = np.array([constant(task, column) for column in columns]), [], []
+    for place, column in enumerate(columns):
+        if column.min() < column.max():
+            model.fit(features, column)
+            bias[place] = model._baseline_prediction.item()
+            trees += [tree.nodes for (tree,) in model._predictors]
+            outputs += [place] * len(model._predictors)
+    nodes = {key: np.concatenate([tree[key] for tree in trees] or [np.zeros(0, int)]) for key in NODES}
+    roots = np.cumsum([0, *map(len, trees)])[:-1]
+    return nodes | {"roots": roots, "outputs": np.array(outputs, dtype=np.int64), "bias": bias}
