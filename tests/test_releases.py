@@ -1,5 +1,6 @@
 """Whole folders that each release wrote, weights and all. They are in SLOTH_RELEASES_DIR."""
 
+import csv
 import json
 import os
 import shutil
@@ -13,15 +14,23 @@ from helpers import absent, best_weights, command, metrics, rows
 import sloth
 from sloth.lightning import SbertModule
 
-# Each finished run's release, and the keys that continue it.
+# Each release's finished runs, and the keys that continue them.
 RUNS = {
-    "cross": ("b8e5937", {"head": "mlp"}),
-    "sbert": ("b8e5937", {"model": "sbert"}),
-    "few-shot": ("a02ade5", {"train": "intents.csv"}),
-    "multilabel": ("a02ade5", {"train": "tags.csv"}),
-    "ranking": ("a02ade5", {"train": "faq.csv"}),
+    ("b8e5937", "cross"): {"head": "mlp"},
+    ("b8e5937", "sbert"): {"model": "sbert"},
+    ("a02ade5", "few-shot"): {"train": "intents.csv"},
+    ("a02ade5", "multilabel"): {"train": "tags.csv"},
+    ("a02ade5", "ranking"): {"train": "faq.csv"},
+    ("deadc09", "blend"): {"train": "orders.csv"},
+    ("deadc09", "ngrams"): {"train": "words.csv"},
+    ("deadc09", "windows"): {"train": "long.csv"},
+    ("deadc09", "static"): {"train": "long.csv"},
+    ("deadc09", "ordinal"): {"train": "ratings.csv", "dataset.kind": "ordinal"},
+    ("deadc09", "two-tasks"): {"train": "two-labels.csv", "dataset.text": "text", "dataset.label": ["mood", "size"]},
+    ("deadc09", "ranking"): {"train": "faq.csv"},
 }
-EACH_RUN = pytest.mark.parametrize(("release", "run"), [(release, run) for run, (release, _) in RUNS.items()])
+EACH_RUN = pytest.mark.parametrize(("release", "run"), list(RUNS))
+EACH_RELEASE = pytest.mark.parametrize("release", ["b8e5937", "a02ade5", "deadc09"])
 RESUME = {
     "backbone.name": "backbone",
     "wandb.mode": "disabled",
@@ -52,7 +61,8 @@ def assert_answers(run, expected, tolerance=1e-4):
     if "query" in expected:
         hits = model.search(expected["query"], "faq.csv", k=3)
         assert [hit["score"] for hit in hits] == pytest.approx(expected["scores"], abs=tolerance)
-        assert hits[0]["doc_id"] == expected["doc_ids"][0]  # the next two tie
+        if "doc_ids" in expected:
+            assert hits[0]["doc_id"] == expected["doc_ids"][0]  # the next two tie
     elif "probabilities" in expected:
         found = model.predict_proba(expected["inputs"], expected.get("task"))
         np.testing.assert_allclose(found, expected["probabilities"], atol=tolerance, rtol=0)
@@ -71,10 +81,10 @@ def assert_answers(run, expected, tolerance=1e-4):
 
 
 @EACH_RUN
-def test_a_model_answers_as_it_did_and_can_be_continued(run, expected):
+def test_a_model_answers_as_it_did_and_can_be_continued(release, run, expected):
     assert_answers(run, expected[run])
     keys = {"optim.lr": 1e-12, "optim.head_lr": 1e-12, "trainer.max_steps": 1, "wandb.mode": "disabled"}
-    sloth.fit(**RUNS[run][1], init_from=run, output_dir="next", **keys)
+    sloth.fit(**RUNS[release, run], init_from=run, output_dir="next", **keys)
     torch.testing.assert_close(best_weights(Path("next")), best_weights(Path(run)))
 
 
@@ -93,7 +103,7 @@ def test_a_run_is_compared_and_reported(run):
     assert score in command("compare", run) and score in Path("page.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("release", ["b8e5937", "a02ade5"])
+@EACH_RELEASE
 @pytest.mark.parametrize("lost", [None, "last.ckpt"])
 def test_an_interrupted_run_ends_with_the_model_that_it_would_have_had(lost, expected):
     folder = Path("interrupted")
@@ -107,13 +117,13 @@ def test_an_interrupted_run_ends_with_the_model_that_it_would_have_had(lost, exp
     assert [float(row["epoch"]) for row in history if row["dev/overall"]] == [1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("release", ["a02ade5"])
-def test_an_index_serves_without_being_rebuilt(expected):
+@pytest.mark.parametrize(("release", "options"), [("a02ade5", []), ("deadc09", ["--text", "positive"])])
+def test_an_index_serves_without_being_rebuilt(options, expected):
     stored = {file: file.stat().st_mtime_ns for file in Path("index").glob("*.npy")}
-    found = command(
-        "search", "ranking", "faq.csv", "--index", "index", "--query", expected["ranking"]["query"]
-    )
-    assert f"{expected['ranking']['scores'][0]:.3f}" in found
+    query = expected["ranking"]["query"]
+    found = command("search", "ranking", "faq.csv", *options, "--index", "index", "--query", query)
+    scores = [float(hit["score"]) for hit in csv.DictReader(found.splitlines())]
+    assert scores[:3] == pytest.approx(expected["ranking"]["scores"], abs=1e-4)
     assert stored and stored == {file: file.stat().st_mtime_ns for file in stored}
 
 
