@@ -26,7 +26,11 @@ RUNS = {
     ("deadc09", "windows"): {"train": "long.csv"},
     ("deadc09", "static"): {"train": "long.csv"},
     ("deadc09", "ordinal"): {"train": "ratings.csv", "dataset.kind": "ordinal"},
-    ("deadc09", "two-tasks"): {"train": "two-labels.csv", "dataset.text": "text", "dataset.label": ["mood", "size"]},
+    ("deadc09", "two-tasks"): {
+        "train": "two-labels.csv",
+        "dataset.text": "text",
+        "dataset.label": ["mood", "size"],
+    },
     ("deadc09", "ranking"): {"train": "faq.csv"},
 }
 EACH_RUN = pytest.mark.parametrize(("release", "run"), list(RUNS))

@@ -10,6 +10,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import escape
 
+from sloth.config.keys import show
 from sloth.data.scores import distinct_figures
 from sloth.data.tables import count_of
 from sloth.files import check_no_overwrite, write_text
@@ -109,5 +110,5 @@ def _template() -> jinja2.Template:
     )
     environment.globals |= {"words": findings, "comparison_plots": comparison_plots, "in_points": IN_POINTS}
     environment.filters |= dict(inspect.getmembers(wording, inspect.isfunction))
-    environment.filters |= {"count_of": count_of, "distinct_figures": distinct_figures}
+    environment.filters |= {"count_of": count_of, "distinct_figures": distinct_figures, "show": show}
     return environment.get_template("page.html")
