@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from fake_runs import Task, write_sweep
 
-from sloth.models.tasks import KINDS
+from sloth.data.labels.kinds import KINDS
 from sloth.reports.comparison import compare_runs
 from sloth.reports.dashboard import tracking_tables
 from sloth.reports.findings import findings, notes

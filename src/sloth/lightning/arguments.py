@@ -13,9 +13,9 @@ from pydantic import TypeAdapter, ValidationError
 from sloth.config.composing import compose_plain, compose_settings
 from sloth.config.overrides import as_overrides, split_sources
 from sloth.config.settings import DatasetSettings, ModuleSettings, describe
+from sloth.data.labels.kinds import kind_named
 from sloth.errors import SlothError, suggest
 from sloth.models.planning.plan import without_data
-from sloth.models.tasks import kind_named
 from sloth.runtime.task_spec import TaskSpec
 
 Plain = Mapping[str, Any]

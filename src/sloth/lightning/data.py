@@ -12,12 +12,12 @@ from sloth.data.datasets.few_rows import with_class_names
 from sloth.data.datasets.from_settings import as_unlabelled_text, load_datasets, sample_rows
 from sloth.data.datasets.trained_on import TrainedOn, can_stand_for
 from sloth.data.examples import Dataset, Examples
+from sloth.data.labels.kinds import make_label_kind
 from sloth.errors import SlothError, as_argument, options_spelled
 from sloth.inference.search.distractors import with_distractors
 from sloth.lightning.arguments import dataset_settings
 from sloth.lightning.batches import Feed, SplitBatches, TrainBatches
 from sloth.lightning.internals import running_trainer
-from sloth.models.tasks import make_task
 from sloth.runtime.task_spec import TaskSpec
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ class SlothDataModule(pl.LightningDataModule):
         if not examples or len(rows) == len(examples):
             return examples
         kept = examples.take(rows)
-        can_score = can_stand_for(len(kept), len(examples)) and make_task(dataset.task).can_score(kept)
+        can_score = can_stand_for(len(kept), len(examples)) and make_label_kind(dataset.task).can_score(kept)
         known = f"{len(examples) - len(kept):,} of the {len(examples):,} {split} rows"
         outcome = "only the others are scored" if can_score else f"{split} is not scored"
         log.info(f"{dataset.name}: an earlier model trained on {known}, so {outcome}.")
@@ -135,7 +135,7 @@ class SlothDataModule(pl.LightningDataModule):
                 limit = self.dev_limit
                 count = limit if isinstance(limit, int) else ceil(limit * len(dataset.dev))
                 loaders.append(self._to_score(dataset, "dev", sample_rows(dataset.dev, count)))
-                if trainer and trainer.state.fn == "fit" and not make_task(dataset.task).has_queries:
+                if trainer and trainer.state.fn == "fit" and not make_label_kind(dataset.task).has_queries:
                     loaders.append(
                         SplitBatches(self, dataset, "train", sample_rows(dataset.train, TRAIN_SLICE))
                     )

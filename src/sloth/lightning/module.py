@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from sloth.config.settings import trusting_code
 from sloth.data.batch import Batch
 from sloth.data.datasets.trained_on import TrainedOn
+from sloth.data.labels.kinds import with_metric
 from sloth.errors import SlothError, SlothWarning, as_argument, options_spelled
 from sloth.lightning import assembly, internals, scoring
 from sloth.lightning.arguments import Plain, module_settings, task_specs
@@ -32,7 +33,6 @@ from sloth.losses.term import Step
 from sloth.models.randomness import seeded
 from sloth.models.store.lineage import inherited_rows
 from sloth.models.store.starting import build_encoder
-from sloth.models.tasks import with_metric
 
 ROWS_IN_USE = re.compile(r"encoder\.backbone\..*\.ids")
 

@@ -13,8 +13,8 @@ from torch.nn import functional as F
 from sloth.data.batch import to_device
 from sloth.data.collection import grades_of
 from sloth.data.examples import Dataset, plain
+from sloth.data.labels.kinds import kind_named
 from sloth.losses.term import Step
-from sloth.models.tasks import kind_named
 
 Key = Hashable  # equal for texts that are the same
 Gather = Callable[[Tensor], Tensor]

@@ -1,26 +1,25 @@
 """The bootstrap over examples.
 
-A resample is a row of weights that says how often each example was drawn. A score is then a few
-weighted sums, so a whole block of resamples costs one matrix product.
+A resample is a row of weights that says how often each example was drawn. `sloth.data.metrics` scores a whole
+block of them at once.
 """
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from scipy.special import betaincinv
 
-from sloth.data.scores import CORRELATIONS, QUERY_METRICS, RANKING_METRICS, are_right
+from sloth.data import metrics
+from sloth.data.labels.kinds import KINDS
+from sloth.data.metrics import Scorer
+from sloth.data.scores import CORRELATIONS, QUERY_METRICS, RANKING_METRICS
 from sloth.errors import SlothError
-from sloth.models.tasks import KINDS
 
 CLASS_METRICS = ("accuracy", "precision", "recall", "f1", "macro_f1", "micro_f1")
 BUILT_IN_METRICS = (*CLASS_METRICS, *CORRELATIONS, *RANKING_METRICS, *QUERY_METRICS)
 RESAMPLES = 1000
 WEIGHTS_AT_ONCE = 250_000  # keeps memory flat, and each block in the processor's cache
-
-Scorer = Callable[[np.ndarray], np.ndarray]  # weights (resamples, examples) -> scores (resamples,)
 
 
 def score_interval(
@@ -77,13 +76,13 @@ def _exact_interval(share: float, rows: int) -> tuple[float, float]:
 
 
 def score_intervals(
-    metrics: Sequence[str], main: str, labels: np.ndarray, choices: np.ndarray, estimates: np.ndarray
+    names: Sequence[str], main: str, labels: np.ndarray, choices: np.ndarray, estimates: np.ndarray
 ) -> dict[str, list[float]]:
     """Ranking many classes is slow to resample, so it gets an interval only as the `main` metric."""
     classes = estimates.shape[1]
     answers = {
         name: estimates if name in RANKING_METRICS else choices
-        for name in metrics
+        for name in names
         if name not in RANKING_METRICS or name == main or classes == 2
     }
     return {name: list(ends) for name, ends in _intervals(labels, answers, classes).items() if ends}
@@ -131,105 +130,37 @@ def _own_metric(name: str) -> Callable[..., float] | None:
 
 
 def scorer(metric: str, labels: np.ndarray, predictions: np.ndarray, classes: int | None = None) -> Scorer:
+    """Build the function that computes a metric under any weights of the rows.
+
+    Args:
+        metric: A built-in metric, or one that a kind of task brings.
+        labels: The right answers: class indices, [rows, classes] booleans, or scores.
+        predictions: The model's answers in the same form. Average precision takes probabilities instead, and
+            a ranking's metric takes each query's value.
+        classes: The number of classes. Pass it if the last ones may be absent from these rows.
+
+    Returns:
+        A function from [resamples, rows] weights to a score for each resample.
+
+    Raises:
+        SlothError: If the metric cannot be resampled.
+    """
     if metric == "accuracy":
-        correct = are_right(labels, predictions) / len(labels)
-        return lambda weights: (weights @ correct).clip(0, 1)
+        return metrics.accuracy_scorer(labels, predictions)
     if metric in QUERY_METRICS:
         return lambda weights: weights @ predictions / len(predictions)
     if metric == "pearson":
-        return _pearson(labels.astype(float), predictions.astype(float))
+        return metrics.pearson_scorer(labels.astype(float), predictions.astype(float))
     if metric == "spearman":
-        return _spearman(labels, predictions)
+        return metrics.spearman_scorer(labels, predictions)
     if metric == "average_precision":
-        return _average_precision(labels.astype(int), predictions)
+        return metrics.average_precision_scorer(labels.astype(int), predictions)
     if metric in CLASS_METRICS:
-        return _by_class(metric, labels.astype(int), predictions.astype(int), classes)
-    if own := _own_metric(metric):
-        return lambda weights: np.array(
-            [own(labels, predictions, sample_weight=row) for row in weights], float
-        )
-    raise SlothError(f"The metric {metric} cannot be resampled. Choose another with metric=NAME.")
+        return metrics.class_scorer(metric, labels.astype(int), predictions.astype(int), classes)
 
-
-def _pearson(x: np.ndarray, y: np.ndarray) -> Scorer:
-    x, y = x - np.median(x), y - np.median(y)  # centred, or the sums of squares would lose their digits
-    moments = np.column_stack([x, y, x * x, y * y, x * y]) / len(x)
-    return lambda weights: _correlation(*(weights @ moments).T)
-
-
-def _spearman(x: np.ndarray, y: np.ndarray) -> Scorer:
-    def ranker(values: np.ndarray) -> Scorer:
-        distinct, position = np.unique(values, return_inverse=True)
-        members = _one_hot(position, len(distinct))
-
-        def ranks(weights: np.ndarray) -> np.ndarray:
-            ties = weights @ members
-            return (ties.cumsum(axis=1) - ties / 2)[:, position] - len(values) / 2
-
-        return ranks
-
-    rank_x, rank_y = ranker(x), ranker(y)
-
-    def score(weights: np.ndarray) -> np.ndarray:
-        a, b = rank_x(weights), rank_y(weights)  # their weighted means are zero
-        squares = (np.einsum("re,re,re->r", weights, u, v) for u, v in [(a, a), (b, b), (a, b)])
-        return _correlation(*np.zeros((2, len(weights))), *squares)
-
-    return score
-
-
-def _correlation(x: np.ndarray, y: np.ndarray, xx: np.ndarray, yy: np.ndarray, xy: np.ndarray) -> np.ndarray:
-    """From the means of x, y and their products. NaN where a side is constant, up to rounding."""
-    variance_x, variance_y = xx - x * x, yy - y * y
-    defined = (variance_x > 1e-12 * xx) & (variance_y > 1e-12 * yy)
-    return ((xy - x * y) / np.sqrt(np.where(defined, variance_x * variance_y, np.nan))).clip(-1, 1)
-
-
-def _by_class(metric: str, labels: np.ndarray, predictions: np.ndarray, classes: int | None) -> Scorer:
-    classes = classes or max(2, labels.max() + 1, predictions.max() + 1)
-    is_label, is_prediction = _marks(labels, classes), _marks(predictions, classes)
-    is_hit = is_label * is_prediction
-
-    def score(weights: np.ndarray) -> np.ndarray:
-        hits, actual, predicted = weights @ is_hit, weights @ is_label, weights @ is_prediction
-        if metric == "micro_f1":
-            return 2 * hits.sum(axis=1) / (actual + predicted).sum(axis=1).clip(1)
-        total = {"precision": predicted, "recall": actual}.get(metric, (actual + predicted) / 2)
-        scores = np.divide(hits, total, out=np.zeros_like(hits), where=total > 0)
-        if labels.ndim == 1 and classes == 2 and metric != "macro_f1":
-            return scores[:, 1]
-        # A class that is neither a label nor a prediction is left out of the mean.
-        return scores.sum(axis=1) / (actual + predicted > 0).sum(axis=1).clip(1)
-
-    return score
-
-
-def _average_precision(labels: np.ndarray, probabilities: np.ndarray) -> Scorer:
-    marks = _marks(labels, classes := probabilities.shape[1]).toarray() > 0
-    rankings = []
-    for place in [1] if labels.ndim == 1 and classes == 2 else range(classes):
-        own, truth = -probabilities[:, place], marks[:, place]
-        steps = np.unique(own[truth])  # precision counts only where a positive is reached
-        members = _one_hot(steps.searchsorted(own), len(steps) + 1)
-        rankings.append((members, members * truth[:, None]))
-
-    def score(weights: np.ndarray) -> np.ndarray:
-        total, counted = np.zeros((2, len(weights)))
-        for members, positives in rankings:
-            reached, found = (weights @ members).cumsum(axis=1), weights @ positives
-            count = found.sum(axis=1)
-            is_defined = (count > 0) & (count < reached[:, -1])
-            total += is_defined * (found * found.cumsum(axis=1) / reached.clip(1)).sum(axis=1) / count.clip(1)
-            counted += is_defined
-        return total / np.where(counted, counted, np.nan)
-
-    return score
-
-
-def _marks(answers: np.ndarray, classes: int) -> sparse.csr_array:
-    return _one_hot(answers, classes) if answers.ndim == 1 else sparse.csr_array(answers.astype(float))
-
-
-def _one_hot(indices: np.ndarray, size: int) -> sparse.csr_array:
-    rows = np.arange(len(indices))
-    return sparse.csr_array((np.ones(len(indices)), (rows, indices)), shape=(len(indices), size))
+    own_metric = _own_metric(metric)
+    if own_metric is None:
+        raise SlothError(f"The metric {metric} cannot be resampled. Choose another with metric=NAME.")
+    return lambda weights: np.array(
+        [own_metric(labels, predictions, sample_weight=row) for row in weights], float
+    )

@@ -7,6 +7,8 @@ from pathlib import Path, PureWindowsPath
 import yaml
 
 from sloth.data.datasets.catalog import SAMPLE_TASKS
+from sloth.data.labels.kinds import LabelKind, make_label_kind
+from sloth.data.labels.kinds.classification import BinaryLabels
 from sloth.data.scores import Scores, distinct_figures
 from sloth.data.tables import count_of
 from sloth.files import write_text
@@ -15,9 +17,9 @@ from sloth.models.spec import ModelSpec
 from sloth.models.store.filenames import CARD
 from sloth.models.store.hub import without_static
 from sloth.models.store.spec import read_spec
-from sloth.models.tasks import make_task
 from sloth.reports.runs.reading import Run
 from sloth.reports.wording import against_untouched, beside_baselines, metric_name, one_line
+from sloth.runtime.calibration import Calibration
 from sloth.runtime.task_spec import TaskSpec
 
 PRETRAINED_ON_QUORA = re.compile("all-(MiniLM-L|mpnet-base)")  # sentence-transformers' general models
@@ -75,7 +77,7 @@ def _front_matter(run: Run, saved: ModelSpec, language: str | None) -> dict[str,
 
 
 def _hubs_task(saved: ModelSpec, spec: TaskSpec) -> str:
-    task = make_task(spec)
+    task = make_label_kind(spec)
     if spec.is_pair and not spec.classes:
         return "sentence-similarity" if saved.model == "sbert" else "text-ranking"
     return "fill-mask" if task.reads_tokens else "text-classification"
@@ -153,7 +155,7 @@ def _task(run: Run, saved: ModelSpec, spec: TaskSpec) -> Iterator[str]:
         yield "It was not scored, and its probabilities are not calibrated."
         return
     among = f", among {scores['documents']:,} documents" if "documents" in scores else ""
-    has_queries = make_task(spec).has_queries
+    has_queries = make_label_kind(spec).has_queries
     rows = f"{scores['rows']:,} dev queries{among}" if has_queries else count_of(scores["rows"], "dev row")
     yield f"Scores on {rows}:"
     yield _score_table(scores)
@@ -174,14 +176,31 @@ def _task(run: Run, saved: ModelSpec, spec: TaskSpec) -> Iterator[str]:
         )
 
 
+def _describe_answers(label_kind: LabelKind, calibration: Calibration | None) -> str:
+    """Say what a task predicts, in words that end a sentence."""
+    spec = label_kind.spec
+    if label_kind.has_queries:
+        return "a score that is higher the better the second text answers the first"
+    if not label_kind.has_classes:
+        return f"a score from {spec.low:g} to {spec.high:g}"
+
+    classes = label_kind.list_classes(code)
+    if label_kind.has_sets:
+        return f"any of {classes}, each above a threshold of its own"
+    if isinstance(label_kind, BinaryLabels) and calibration is not None:
+        return f"one of {classes}. It answers {code(spec.classes[1])} above {calibration.threshold:.3f}"
+    return f"one of {classes}"
+
+
 def _describe(spec: TaskSpec, saved: ModelSpec) -> str:
-    if (task := make_task(spec)).reads_tokens:
+    label_kind = make_label_kind(spec)
+    if label_kind.reads_tokens:
         return "Guesses the masked tokens of a text. Accuracy and loss are over those tokens."
-    columns, calibration = " and ".join(map(code, spec.text_columns)), saved.calibration.get(spec.name)
+    columns = " and ".join(map(code, spec.text_columns))
     reads = f"Reads {'a pair of texts' if spec.is_pair else 'one text'} ({columns})"
-    sentences = [
-        f"{reads} and predicts {code(spec.label_column or 'relevance')}: {task.describe(code, calibration)}."
-    ]
+    calibration = saved.calibration.get(spec.name)
+    answers = _describe_answers(label_kind, calibration)
+    sentences = [f"{reads} and predicts {code(spec.label_column or 'relevance')}: {answers}."]
     if spec.fields:
         sentences.append(f"Where a row has them, it also reads {', '.join(map(code, spec.fields))}.")
     if saved.both_orders and spec.symmetric:
@@ -243,7 +262,7 @@ def _has_no_dev(run: Run) -> bool:
 
 
 def _is_pretraining(saved: ModelSpec) -> bool:
-    return any(make_task(spec).reads_tokens for spec in saved.tasks)
+    return any(make_label_kind(spec).reads_tokens for spec in saved.tasks)
 
 
 def _public_name(name: str) -> str:

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 import sloth
 from sloth.data.datasets.catalog import SAMPLE_DIR
+from sloth.data.labels import kinds
 from sloth.errors import SlothError
 from sloth.inference.serving import Limits
 from sloth.inference.serving.app import make_app
@@ -22,6 +23,11 @@ from sloth.runtime.task_spec import TaskSpec
 
 TRAIN, DEV = (SAMPLE_DIR / f"sentiment-{split}.csv" for split in ("train", "dev"))
 FILES = ("dataset=file", f"dataset.train={TRAIN}", f"dataset.dev={TRAIN}")  # so that it scores above 0
+
+
+class PivotedLabels(kinds.MulticlassLabels):
+    metric_names = ("kappa", "accuracy")
+    own_metrics = {"kappa": cohen_kappa_score}  # noqa: RUF012
 
 
 class Pivoted(Classification):
@@ -43,6 +49,7 @@ class Pivoted(Classification):
 def registered():
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(KINDS, "pivoted", Pivoted)
+        patch.setitem(kinds.KINDS, "pivoted", PivotedLabels)
         patch.setattr("sloth.reports.intervals.RESAMPLES", 20)
         yield
 

@@ -7,9 +7,9 @@ from sloth.console import log
 from sloth.data.collection import NEGATIVE, grades_of, groups_of
 from sloth.data.columns.roles import Column, require_column
 from sloth.data.examples import Examples, plain
+from sloth.data.labels.kinds import infer_task, make_label_kind
 from sloth.data.tables import Cell, Table, cell_text, count_of, names
 from sloth.errors import SlothError, setting
-from sloth.models.tasks import infer_task, make_task
 from sloth.runtime.cells import is_sequence
 
 if TYPE_CHECKING:
@@ -122,10 +122,10 @@ def _grades(loaded: "ExampleTable") -> Sequence[int | None]:
     if len(column.counts) < 2 and not any(text.isdecimal() and int(text) for text in column.counts):
         return [0 if text else None for text in column.texts]
     if len(column.counts) > 1:
-        task = make_task(infer_task(column, loaded.text_names))
+        task = make_label_kind(infer_task(column, loaded.text_names))
         labels: list[Any] = task.read_column(column)
-        if isinstance(task.match, str):  # a word for yes, and one for no
-            return [None if label is None else int(label == task.match) for label in labels]
+        if isinstance(task.match_label, str):  # a word for yes, and one for no
+            return [None if label is None else int(label == task.match_label) for label in labels]
     else:
         labels = [int(text) if text else None for text in column.texts]
     for label in set(labels) - {None}:

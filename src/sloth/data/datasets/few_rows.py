@@ -9,10 +9,10 @@ import regex
 
 from sloth.console import log
 from sloth.data.examples import Dataset, Examples, plain
+from sloth.data.labels.kinds import make_label_kind
 from sloth.data.splitting import group_by, rarest_classes
 from sloth.data.tables.names import LONG_WORD, folded
 from sloth.errors import SlothError
-from sloth.models.tasks import make_task
 from sloth.runtime.labels import Class, Label, LabelSet, classes_in
 
 FOLDS, ENOUGH_ROWS = 5, 150
@@ -54,7 +54,7 @@ def with_class_names(dataset: Dataset) -> Dataset:
         for label, own in zip(classes, words, strict=True)
         if own - EMPTY_WORDS and plain(as_words(label)) not in texts
     ]
-    has_sets = make_task(dataset.task).has_sets
+    has_sets = make_label_kind(dataset.task).has_sets
     labels: list[Label] = [LabelSet([each]) if has_sets else each for each in named]
     rows = Examples(
         [*train.ids, *(f"name of {label}" for label in named)],

@@ -8,8 +8,8 @@ from typing import Any
 
 from sloth.data.collection import grades_of
 from sloth.data.examples import Dataset, Examples, plain
+from sloth.data.labels.kinds import make_label_kind
 from sloth.data.tables import cell_text, count_of
-from sloth.models.tasks import make_task
 from sloth.runtime.labels import classes_in
 from sloth.runtime.rows import Texts, cells_of
 from sloth.runtime.task_spec import TaskSpec
@@ -68,7 +68,7 @@ def check_health(train: Examples, dev: Examples | None, task: TaskSpec | None, l
     labels = train.labels if task else None
     conflicts = []
     if task and labels:
-        conflict = make_task(task).conflict
+        conflict = make_label_kind(task).conflict
         conflicts = [rows for rows in repeated if conflict([labels[row] for row in rows])]
 
     overlap, shared_texts = [], 0

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from sloth.data.examples import Dataset, Examples, row_key
+from sloth.data.labels.kinds import LabelKind, kind_named
 from sloth.files import damage_explained, replacing
-from sloth.models.tasks import Task, kind_named
 from sloth.runtime.rows import Texts
 from sloth.runtime.task_spec import TaskSpec
 
@@ -45,7 +45,7 @@ class TrainedOn:
         """Rows that are scored together all count, if one of them does or what they share does."""
         if not self.hashes:
             return [False] * len(rows)
-        kind = kind_named(spec.kind) if spec else Task
+        kind = kind_named(spec.kind) if spec else LabelKind
         units = list(map(kind.scored_unit, rows))
         known = {kind.scored_unit(each) for each in {*rows, *units} if _hash(each, kind) in self.hashes}
         return [unit in known for unit in units]
@@ -59,7 +59,7 @@ def can_stand_for(unseen: int, wanted: int) -> bool:
     return unseen >= max(min(wanted / 2, ENOUGH_ROWS), 2)
 
 
-def _hash(row: Texts, kind: type[Task]) -> int:
+def _hash(row: Texts, kind: type[LabelKind]) -> int:
     """Masked-language modelling shows a model a text and never its label, so it is recorded apart."""
     purpose = b"mlm" if kind.reads_tokens else b"labels"
     digest = hashlib.blake2b("\n".join(row_key(row)).encode(), digest_size=8, person=purpose).digest()

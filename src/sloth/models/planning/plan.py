@@ -131,7 +131,7 @@ def without_data(settings: Settings) -> Settings:
 
 
 def _has_gpu(settings: Settings) -> bool:
-    from sloth.models.tasks.late import torch
+    import torch  # slow to import, and only a budget needs to know
 
     return settings.trainer.accelerator != "cpu" and torch.cuda.is_available()
 

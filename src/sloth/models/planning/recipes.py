@@ -13,13 +13,14 @@ from sloth.data.datasets.few_rows import folds_to_run
 from sloth.data.datasets.from_settings import MLM_TASK, cut_down
 from sloth.data.datasets.trained_on import TrainedOn
 from sloth.data.examples import Dataset
+from sloth.data.labels.kinds import LabelKind, make_label_kind, with_metric
 from sloth.errors import SlothError
 from sloth.models.backbones.architecture import STATIC
 from sloth.models.planning.cost import Cost, weights_of
 from sloth.models.planning.draft import Draft
 from sloth.models.planning.start import FEW_FOR_A_CLASS, MANY_CLASSES, Start, has_few_classes, names_a_model
 from sloth.models.store.hub import AUTO, presets
-from sloth.models.tasks import Task, make_task, with_metric
+from sloth.runtime.decoding import make_decoder
 from sloth.runtime.task_spec import TaskSpec
 
 FEW_ROWS = 1000  # or FEW_FOR_A_CLASS of each class, whichever is more
@@ -42,14 +43,14 @@ class Recipes:
         self.has_labels = bool(datasets) and asked.objective == "labels"
         # The named data sets keep the papers' ways.
         self.is_users = self.has_labels and asked.dataset.is_users
-        self.is_search = self.has_labels and self.task.has_queries
+        self.is_search = self.has_labels and self.label_kind.has_queries
         self.width, by_width = start.spec.architecture.hidden_size, asked.recipes["by_width"]
         self.for_width = next((row for row in by_width if self.width <= row["up_to"]), by_width[-1])
 
     @cached_property
-    def task(self) -> Task:
+    def label_kind(self) -> LabelKind:
         """The first data set's."""
-        return make_task(self.datasets[0].task)
+        return make_label_kind(self.datasets[0].task)
 
     @property
     def is_few_shot(self) -> bool:
@@ -104,7 +105,7 @@ class Recipes:
         asked, draft = self.asked, self.draft
         if not self.has_labels:
             return
-        joins = (is_pair := self.task.spec.is_pair) and draft["model.name"] == "cross"
+        joins = (is_pair := self.label_kind.spec.is_pair) and draft["model.name"] == "cross"
         lengths = np.concatenate(
             [each.sum(1) if joins else each.max(1) for each in self.lengths.values()] or [[0]]
         )
@@ -125,7 +126,7 @@ class Recipes:
         if self.is_users and len(self.datasets) > 1 and self.asked.metric == "auto":
             self.datasets = list(map(_with_better_metric, self.datasets))
         elif self.is_users:
-            task = self.task
+            task = self.label_kind
             if not (better := task.better_metric(self.datasets[0].train.labels or [])):
                 self.draft.choose("metric", "auto", f"this means {task.metric}, the default for such labels")
             elif self.draft.choose("metric", better, "the classes are uneven"):
@@ -161,7 +162,7 @@ class Recipes:
         head, pooling = self.asked.head, self.start.vector_pooling
         is_open = not head.has_layers and head.prototypes is not False and head.pooling in (None, pooling)
         return (
-            bool(pooling and self.task.problem_type)
+            bool(pooling and make_decoder(self.label_kind.spec).has_standard_head)
             and is_open
             and not (self.asked.pooling or self._has_hidden_layer)
         )
@@ -248,7 +249,7 @@ class Recipes:
             draft.set("head.layers", 1, "a static table has no layers of its own")
             draft.config["head"] |= {"width": recipe["width"], "layernorm": True}
             has_own_loss = asked.loss or "label_smoothing" in asked.typed
-            if self.task.has_classes and not (self.task.has_sets or has_own_loss):
+            if self.label_kind.has_classes and not (self.label_kind.has_sets or has_own_loss):
                 draft.set(
                     "label_smoothing", recipe["label_smoothing"], "a table soon learns its rows by heart"
                 )
@@ -261,7 +262,7 @@ class Recipes:
             )
         elif self.is_users and self._suits_prototypes and not asked.backbone.freeze:
             task = self.datasets[0].task
-            has_many = not self.task.has_sets and len(task.classes) >= MANY_CLASSES
+            has_many = not self.label_kind.has_sets and len(task.classes) >= MANY_CLASSES
             if _has_class_means(task) and asked.init_from:
                 reason = "the earlier model has them"
             elif _has_class_means(task) and has_many and asked.few_shot is None:
@@ -284,7 +285,9 @@ class Recipes:
         has_own_way = self.asked.dataset.class_weights or self.asked.loss
         if has_own_way or not self.is_users or self.draft["model.name"] != "cross":
             return
-        is_rare = self.task.match is not None and self.task.better_metric(self.datasets[0].train.labels or [])
+        is_rare = self.label_kind.match_label is not None and self.label_kind.better_metric(
+            self.datasets[0].train.labels or []
+        )
         if is_rare and self.draft.choose("dataset.oversample", True, "one class of pairs is rare"):
             log.info(
                 "Rows of a rare class are drawn more often. To draw all alike, set dataset.oversample=false."
@@ -386,5 +389,5 @@ def _has_class_means(task: TaskSpec) -> bool:
 
 
 def _with_better_metric(dataset: Dataset) -> Dataset:
-    metric = make_task(dataset.task).better_metric(dataset.train.labels or [])
+    metric = make_label_kind(dataset.task).better_metric(dataset.train.labels or [])
     return replace(dataset, task=replace(dataset.task, metric=metric))

@@ -10,9 +10,9 @@ from sloth.config.settings import parse_settings
 from sloth.data.datasets.from_settings import read_options
 from sloth.data.datasets.from_tables import read_examples
 from sloth.data.datasets.trained_on import FILE, TrainedOn
+from sloth.data.labels.kinds import kind_named
 from sloth.errors import SlothError, SlothWarning
 from sloth.models.store.spec import read_spec
-from sloth.models.tasks import kind_named
 from sloth.reports.runs.reading import Run
 
 

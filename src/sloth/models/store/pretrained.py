@@ -11,7 +11,7 @@ from sloth.models.store import from_sentence_transformers as sentence
 from sloth.models.store.from_transformers import read_head
 from sloth.models.store.hub import ADD_ONS, locate, without_static
 from sloth.models.store.spec import PAIR, SIMILARITY, TEXT, PretrainedSpec, find_model, read_spec
-from sloth.models.tasks import TOP_SCORE
+from sloth.runtime.decoding import TOP_SCORE
 from sloth.runtime.task_spec import TaskSpec
 
 ABOUT_PAIRS = re.compile("entail|contradict|duplicate|equivalent|paraphrase", re.IGNORECASE)

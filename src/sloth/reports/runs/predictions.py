@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sloth.data.labels.kinds import KINDS, LabelKind
 from sloth.data.scores import QUERY_METRICS, RANKING_METRICS, Scores, are_right, main_metric
 from sloth.files import damage_explained
-from sloth.models.tasks import KINDS, Task
 from sloth.runtime.cells import spell, unescape_cell
 from sloth.runtime.labels import LabelSet
 from sloth.runtime.rows import Texts
@@ -86,7 +86,7 @@ def _parse(columns: dict[str, list[str]], task: Mapping[str, Any], metric: str) 
     classes = [spell(label) for label in task.get("classes") or ()]
     class_index = {name: index for index, name in enumerate(classes)}
     # The file cannot say, as a set of one label is written as a lone class is.
-    has_sets = KINDS.get(task.get("kind", ""), Task).has_sets
+    has_sets = KINDS.get(task.get("kind", ""), LabelKind).has_sets
 
     def answers(cells: list[str]) -> np.ndarray:
         if not has_sets:

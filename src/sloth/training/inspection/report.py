@@ -20,6 +20,7 @@ from sloth.data.datasets.health import (
     measure_lengths,
 )
 from sloth.data.examples import Dataset, Examples
+from sloth.data.labels.kinds import make_label_kind
 from sloth.data.tables import DETECT, ReadOptions, Source, cell_text, count_of
 from sloth.errors import SlothError
 from sloth.models.backbones.architecture import read_architecture
@@ -28,7 +29,6 @@ from sloth.models.planning.draft import Choice
 from sloth.models.planning.plan import Plan, plan
 from sloth.models.planning.start import choose_start
 from sloth.models.store.hub import AUTO, locate, presets
-from sloth.models.tasks import make_task
 from sloth.runtime.labels import Label
 from sloth.runtime.rows import Texts
 from sloth.runtime.task_spec import TaskSpec
@@ -95,7 +95,7 @@ class Inspection:
             "Text": " and ".join(self.loaded.text_names),
             "Fields": self.task and ", ".join(self.task.fields),
             "Label": self.label or "none",
-            "Kind": self.task and make_task(self.task).summary(),
+            "Kind": self.task and make_label_kind(self.task).summary(),
             "Balance": describe_labels(health),
             "Lengths": describe_lengths(health.lengths),
             "Dev": health.dev_rows
