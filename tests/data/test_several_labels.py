@@ -107,4 +107,4 @@ def test_a_group_is_never_split():
     dataset = read(table(SETS * 5, "pipes"))
     grouped = Examples(*list(vars(dataset.train).values())[:3], [str(row // 3) for row in range(120)])
     train, dev = make_task(dataset.task).split(grouped, 0.25, seed=0)
-    assert len(dev) >= 15 and not set(train.groups) & set(dev.groups)
+    assert len(dev) >= 15 and not set(train.queries) & set(dev.queries)

@@ -40,7 +40,7 @@ class Batch(NamedTuple):
     masked: Tensor | None = None  # the tokens that masked-language modelling predicts
     vectors: Tensor | None = None  # [sequences, hidden] where a frozen backbone has given them already
     labels: Sequence[Label] = ()  # in the user's own terms
-    groups: Sequence[str] = ()
+    queries: Sequence[str] = ()  # in a ranking, the name of each row's query
     texts: Sequence[Texts] = ()
     shared: Tensor | None = None  # where a sequence that recurs is packed once: the packed one for each
     windows: Tensor | None = None  # [sequences + 1] where each starts among the packed ones, if any is split

@@ -91,7 +91,7 @@ class Collection:
 
 def groups_of(examples: Examples) -> list[str]:
     """The name of each row's query."""
-    return examples.groups or [" ".join(query.casefold().split()) for query, _ in examples.texts]
+    return examples.queries or [" ".join(query.casefold().split()) for query, _ in examples.texts]
 
 
 def grades_of(examples: Examples) -> list[int]:

@@ -20,25 +20,50 @@ WORD = regex.compile(r"[\p{L}\p{N}_][\p{L}\p{N}\p{M}_]*")
 
 @dataclass(frozen=True)
 class Examples:
-    """One split. Ids are unique; labels are in the task's own classes, or floats on its scale."""
+    """The rows of one split. Each attribute is a column, with a value for every row.
+
+    Attributes:
+        ids: Unique names for the rows.
+        texts: A text or a pair of texts.
+        labels: The task's own classes, or floats on its scale.
+        queries: In a ranking, the name of the query that the row is a candidate for.
+        group_ids: The value of the group column, such as a customer id. None for a row that is in no group.
+        times: The value of the time column, as a number that is higher for later rows.
+    """
 
     ids: list[str]
     texts: list[Texts]
     labels: list[Label] | None = None
-    groups: list[str] | None = None  # rows that belong together, as a query's candidates do
+    queries: list[str] | None = None
+    group_ids: list[str | None] | None = None
+    times: list[float] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
 
+    @classmethod
+    def concatenate(cls, parts: Sequence["Examples"]) -> "Examples":
+        """Join splits end to end. Where only some of them have a column, the others' rows get None."""
+        columns: dict[str, Any] = {}
+        for name in vars(parts[0]):
+            if any(getattr(part, name) is not None for part in parts):
+                columns[name] = [cell for part in parts for cell in getattr(part, name) or [None] * len(part)]
+        return cls(**columns)
+
     def take(self, rows: Sequence[int]) -> "Examples":
+        """Return the rows with these indices, in that order."""
         columns: list[Any] = [column and [column[row] for row in rows] for column in vars(self).values()]
         return Examples(*columns)
 
     def without(self, rows: Iterable[int]) -> "Examples":
+        """Return all rows but those with these indices."""
         return self.take(sorted(set(range(len(self))).difference(rows)))
 
     def checksum(self) -> str:
-        columns = [self.ids, self.texts, self.labels, *([self.groups] if self.groups else [])]
+        """Return a digest of what is scored. Runs are compared only if their dev sets have the same one."""
+        columns: list[Any] = [self.ids, self.texts, self.labels]
+        if self.queries:
+            columns.append(self.queries)
         return hashlib.sha256(json.dumps(columns).encode()).hexdigest()[:16]
 
 

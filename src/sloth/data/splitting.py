@@ -45,7 +45,7 @@ def split_evenly(
         )
 
     # Loosen what holds rows together only as far as it takes to fill the dev set evenly.
-    for groups in [group_by(examples.groups)] if examples.groups else _groupings(texts):
+    for groups in [group_by(examples.queries)] if examples.queries else _groupings(texts):
         groups = [group for group in groups if among is None or among >= set(group)]
         shuffle, draws = random.Random(seed).shuffle, []
         for _ in range(DRAWS if evens_out else 1):

@@ -30,12 +30,12 @@ class Answers(NamedTuple):
     examples: Sequence[int]
     labels: Sequence[Label]
     texts: Sequence[Texts]
-    groups: Sequence[str]
+    queries: Sequence[str]
     outputs: Tensor
 
     @classmethod
     def of(cls, batch: Batch, outputs: Tensor) -> "Answers":
-        return cls(batch.split, batch.task, batch.examples, batch.labels, batch.texts, batch.groups, outputs)
+        return cls(batch.split, batch.task, batch.examples, batch.labels, batch.texts, batch.queries, outputs)
 
 
 class OwnLoaders:
@@ -91,11 +91,11 @@ def score(
 
 def _joined(batches: list[Answers]) -> tuple[Examples, Tensor]:
     outputs = torch.cat([batch.outputs for batch in batches])
-    places, texts, labels, groups = (
+    places, texts, labels, queries = (
         [cell for batch in batches for cell in getattr(batch, column)]
-        for column in ("examples", "texts", "labels", "groups")
+        for column in ("examples", "texts", "labels", "queries")
     )
-    rows = Examples([""] * len(outputs), texts, labels, groups)
+    rows = Examples([""] * len(outputs), texts, labels, queries)
     if not places:
         return rows, outputs
     once = np.unique(places, return_index=True)[1].tolist()  # an idle process repeats a batch

@@ -196,9 +196,9 @@ def with_dev(
             log.info(f"{earlier}, so this run is not scored. For a score, {give_dev}.")
             return dataset
         log.info(f"{earlier}, so dev is drawn from the other {len(unseen):,}.")
-    size = f"{len(set(dev.groups)):,} queries" if dev.groups else f"{len(dev):,} rows"
+    size = f"{len(set(dev.queries)):,} queries" if dev.queries else f"{len(dev):,} rows"
     log.info(f"With no dev set given, {size} are held out as one.")
-    if not dev.groups:  # queries are meant to share their documents
+    if not dev.queries:  # queries are meant to share their documents
         seen = {key for row in train.texts for text in row if (key := plain(text))}
         if shared := sum(not seen.isdisjoint(map(plain, row)) for row in dev.texts):
             log.info(
@@ -244,10 +244,10 @@ def sample_rows(examples: Examples, count: int | None) -> Examples:
     if count is None or count >= len(examples):
         return examples
     random = np.random.default_rng(0)
-    if not examples.groups:
+    if not examples.queries:
         return examples.take(sorted(random.permutation(len(examples))[:count].tolist()))
     grades, kept = grades_of(examples), list[int]()
-    answered = [rows for rows in group_by(examples.groups) if any(grades[row] > 0 for row in rows)]
+    answered = [rows for rows in group_by(examples.queries) if any(grades[row] > 0 for row in rows)]
     for taken, place in enumerate(random.permutation(len(answered))):  # entire queries, and two at least
         if taken >= 2 and len(kept) + len(answered[place]) > count:
             break

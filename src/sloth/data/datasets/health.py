@@ -82,9 +82,9 @@ def check_health(train: Examples, dev: Examples | None, task: TaskSpec | None, l
                 overlap.append(name)
 
     classes = scores = judgements = None
-    if train.groups:
+    if train.queries:
         positives = sum(grade > 0 for grade in grades_of(train))
-        queries = len(set(train.groups))
+        queries = len(set(train.queries))
         judgements = {"queries": queries, "positives": positives, "negatives": len(train) - positives}
     elif task and labels and not task.classes:
         values: list[Any] = labels

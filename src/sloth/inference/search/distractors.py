@@ -32,7 +32,7 @@ def with_distractors(dataset: Dataset, examples: Examples, reads_pairs: bool, si
         [*examples.ids, *(f"rival {number}" for number in range(len(fillers)))],
         [*examples.texts, *(("", text) for text in fillers)],
         [*grades_of(examples), *[NEGATIVE] * len(fillers)],
-        examples.groups and [*examples.groups, *[""] * len(fillers)],
+        examples.queries and [*examples.queries, *[""] * len(fillers)],
     )
 
 
