@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import command, metrics
+from helpers import command, load_user_dataset, metrics
 from made_up import accuracy, filler, fit, keyword_rows, tickets
 from sklearn.ensemble import HistGradientBoostingClassifier
 
@@ -16,7 +16,6 @@ import sloth
 from sloth.data.examples import Examples
 from sloth.models.tasks import make_task
 from sloth.reports.summary import print_summary
-from sloth.runtime.rows import RowWithFeatures
 from sloth.runtime.task_spec import TaskSpec
 from sloth.training.baselines import Ngrams, Trees, trees
 from sloth.training.baselines.blending import Blender, held_out_scores
@@ -177,15 +176,11 @@ def test_stored_trees_give_what_scikit_learn_does(monkeypatch):
     monkeypatch.setattr(
         HistGradientBoostingClassifier, "fit", lambda *given: models.append(fit_model(*given))
     )
-    task = make_task(
-        TaskSpec("file", "binary", ("body",), "label", ("calm", "urgent"), table_fields=("plan", "amount"))
-    )
-    rows = [
-        RowWithFeatures.of([""], {"plan": row["plan"], "amount": str(row["amount"])}) for row in tickets()
-    ]
-    fitted = Trees.fit(task, rows, [row["label"] for row in tickets()])
+    spec = load_user_dataset(tickets(), text=["body"], fields=["plan", "amount"]).task
+    rows = [spec.schema.read(row) for row in tickets()]
+    fitted = Trees.fit(make_task(spec), rows, [row["label"] for row in tickets()])
     features = fitted._features(
-        [*rows[:50], ("",), RowWithFeatures.of([""], {"plan": "new", "amount": "n/a"})]
+        [*rows[:50], ("",), spec.schema.read({"body": "", "plan": "new", "amount": "n/a"})]
     )
     assert np.isnan(features[-2:]).all() and len(fitted.arrays["roots"]) == trees.ROUNDS
     np.testing.assert_allclose(fitted.walk(features)[:, 0], models[0].decision_function(features), atol=1e-9)

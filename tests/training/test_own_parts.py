@@ -84,7 +84,7 @@ def test_the_mlflow_logger_needs_no_keys_and_ends_on_the_saved_models_score(trai
 def test_a_head_of_ones_own_is_trained_saved_and_loaded(train, model):
     run = train(f"model={model}", "head._target_=own_parts.GatedHead", "head.hidden=5")
     assert best_weights(run)["heads.sentiment.own.layers.1.weight"].shape == torch.Size([10, 32])
-    assert json.loads((run / "model" / "model.json").read_text())["format"] == 3
+    assert json.loads((run / "model" / "model.json").read_text())["format"] == 4
     written = rows(run / "predictions" / "similarity-dev.csv")
     predicted = sloth.load(run).predict([(row["text1"], row["text2"]) for row in written], "similarity")
     assert predicted == pytest.approx([float(row["prediction"]) for row in written], abs=1e-5)

@@ -58,7 +58,7 @@ def suggest(
     suggester = Suggester(runtime.load(*models), task, text, split_labels(labels))
     loaded = ExampleTable.for_task(file, suggester.spec, text or None, options)
     table, rows = loaded.table, loaded.unlabelled().texts
-    spec = replace(suggester.spec, text_columns=tuple(loaded.text_names))
+    spec = replace(suggester.spec.without_fields(), text_columns=tuple(loaded.text_names))
     own = [at for at, name in enumerate(table.own_columns) if name.lower() not in (GUESS, LABEL)]
     done = list(compress(rows, _are_labelled(loaded, spec.label_column, False)))
     for each in labelled or ():

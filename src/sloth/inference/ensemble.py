@@ -19,6 +19,7 @@ from sloth.runtime.calibration import Threshold
 from sloth.runtime.drift import Drift
 from sloth.runtime.labels import Label
 from sloth.runtime.rows import Texts
+from sloth.runtime.schema import merge_columns
 from sloth.runtime.task_spec import TaskSpec
 from sloth.runtime.tokenizer import TokenRow
 
@@ -172,11 +173,14 @@ class Ensemble:
 
     @property
     def spec(self) -> TaskSpec:
-        """The task's, with every field that a member reads."""
+        """The task's spec, with every field that a member reads."""
         specs = [member.encoder.tasks[self.name].spec for member in self.members]
-        texts = dict.fromkeys(name for spec in specs for name in spec.text_fields)
-        others = dict.fromkeys(name for spec in specs for name in spec.table_fields)
-        return replace(self.task.spec, text_fields=(*texts,), table_fields=(*others,))
+        text_fields = tuple(dict.fromkeys(name for spec in specs for name in spec.text_fields))
+        table_fields = tuple(dict.fromkeys(name for spec in specs for name in spec.table_fields))
+        typed_fields = merge_columns(column for spec in specs for column in spec.typed_fields)
+        return replace(
+            self.task.spec, text_fields=text_fields, table_fields=table_fields, typed_fields=typed_fields
+        )
 
     def sequences(self, texts: Sequence[Texts], as_sides: bool) -> dict[Predictor, list[TokenRow]]:
         """What each member must read, for a caller that does the reading."""

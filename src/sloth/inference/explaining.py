@@ -11,7 +11,7 @@ from torch import Tensor
 from sloth.inference.ensemble import Ensemble
 from sloth.models.encoders import Encoder
 from sloth.runtime.labels import JOINER
-from sloth.runtime.rows import RowWithFeatures, Texts, cells_of
+from sloth.runtime.rows import RowWithFeatures, Texts, Value, cells_of
 from sloth.runtime.task_spec import TaskSpec
 from sloth.runtime.tokenizer import TokenRow
 from sloth.runtime.words import LETTER, UNSPACED
@@ -92,7 +92,7 @@ def _estimate(ensemble: Ensemble, rows: Sequence[Texts]) -> Tensor:
 def _texts(row: Texts, spec: TaskSpec) -> dict[str, str]:
     cells = cells_of(row)
     return dict(zip(spec.text_columns, row, strict=True)) | {
-        name: cells[name] for name in spec.text_fields if name in cells
+        name: str(cells[name]) for name in spec.text_fields if name in cells
     }
 
 
@@ -100,8 +100,14 @@ def _parts(row: Texts, spec: TaskSpec) -> list[Part]:
     words = [
         Part(name, word.lower()) for name, text in _texts(row, spec).items() for word in WORD.findall(text)
     ]
-    cells = [Part(name, cell, True) for name, cell in cells_of(row).items() if name in spec.table_fields]
+    cells = [_cell_part(name, cell) for name, cell in cells_of(row).items() if name in spec.table_fields]
     return [*dict.fromkeys(words), *cells]
+
+
+def _cell_part(column: str, value: Value) -> Part:
+    if isinstance(value, float):
+        return Part(column, f"{value:.15g}", is_cell=True)
+    return Part(column, value, is_cell=True)
 
 
 def _groups(parts: list[Part]) -> list[list[Part]]:
@@ -119,6 +125,6 @@ def _without(row: Texts, spec: TaskSpec, parts: set[Part]) -> Texts:
     cells = {
         name: texts.get(name, cell)
         for name, cell in cells_of(row).items()
-        if Part(name, cell, True) not in parts
+        if _cell_part(name, cell) not in parts
     }
     return RowWithFeatures.of(map(texts.__getitem__, spec.text_columns), cells)

@@ -7,7 +7,8 @@ from pathlib import Path
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from sloth.console import log, stderr
-from sloth.data.columns.roles import find_text_columns, row_reader
+from sloth.data.columns.inputs import read_inputs
+from sloth.data.columns.roles import find_text_columns
 from sloth.data.tables import Additions, Row, Table, count_of, write_extended
 from sloth.inference.ensemble import Answers, Ensemble
 from sloth.inference.explaining import because, explain
@@ -31,10 +32,9 @@ def predict_table(
 ) -> None:
     """Write the table's rows, unchanged and in order, with the model's columns added."""
     places = find_text_columns(table, ensemble.spec, text)
-    read_row = row_reader(table, places, ensemble.spec)
 
     def chunks() -> Iterator[list[Texts]]:
-        return ensemble.members[0].chunks(map(read_row, table.rows()))
+        return ensemble.members[0].chunks(read_inputs(table, places, ensemble.spec))
 
     flags = ensemble.has_lexicon or any(ensemble.are_unreadable(texts).any() for texts in chunks())
 

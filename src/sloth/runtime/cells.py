@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeGuard
 
 from sloth.runtime.errors import SlothError
+from sloth.runtime.numbers import number_readings
 
 Cell = Any  # a string from CSV; from the other formats also a number, a boolean, a date, None...
 
@@ -87,15 +88,15 @@ def looks_numeric(text: str) -> bool:
 
 
 def as_number(text: str) -> float:
-    """A lone number, perhaps with a currency; NaN for anything else. 1,500 is thousands, and 1,50 is not."""
-    bare = text.strip("$€£¥₹ \xa0")
-    if not looks_numeric(bare):
-        return math.nan
-    bare = re.sub(r"['’\s%]", "", bare).replace("−", "-")
-    has_thousands = re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", bare)
-    if "," in bare:
-        bare = bare.replace(",", "") if has_thousands else bare.replace(".", "").replace(",", ".")
-    return number if PLAIN_NUMBER.fullmatch(bare) and math.isfinite(number := float(bare)) else math.nan
+    """Guess a cell's number, for judging whether its column is of use. A model's inputs use `Schema`.
+
+    Args:
+        text: The cell.
+
+    Returns:
+        The number, with a point as its decimal mark if that is possible. NaN if the cell is no number.
+    """
+    return next(iter(number_readings(text).values()), math.nan)
 
 
 def escape_cell(text: str) -> str:

@@ -1,24 +1,44 @@
 """The types of an input row: its texts, and the cells of its other columns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 Texts = tuple[str, ...]  # any number
+Value = str | float  # a cell as the schema has parsed it: a text, a category or a number
 
 
 class RowWithFeatures(Texts):
-    """A row's texts, which carry the cells of its other columns along. It equals the bare texts."""
+    """A row's texts, which carry the values of its other columns along. It equals the bare texts."""
 
-    cells: dict[str, str]
+    cells: dict[str, Value]
 
     @classmethod
-    def of(cls, texts: Iterable[str], cells: dict[str, str]) -> Texts:
-        """Empty cells are left out."""
-        if not any(cells.values()):
+    def of(cls, texts: Iterable[str], cells: Mapping[str, Value]) -> Texts:
+        """Attach the values of a row's other columns to its texts.
+
+        Args:
+            texts: The row's text, or its pair of texts.
+            cells: The parsed values by column. Empty ones are left out.
+
+        Returns:
+            The row, which is a plain tuple if it has no values.
+        """
+        filled = {name: cell for name, cell in cells.items() if cell != ""}
+        if not filled:
             return tuple(texts)
         row = cls(texts)
-        row.cells = {name: cell for name, cell in cells.items() if cell}
+        row.cells = filled
         return row
 
 
-def cells_of(row: Texts) -> dict[str, str]:
-    return row.cells if isinstance(row, RowWithFeatures) else {}
+def cells_of(row: Texts) -> dict[str, Value]:
+    """Give the values of a row's other columns.
+
+    Args:
+        row: A model's input.
+
+    Returns:
+        The value of each filled cell, by column. A bare text has none.
+    """
+    if isinstance(row, RowWithFeatures):
+        return row.cells
+    return {}

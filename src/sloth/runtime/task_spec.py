@@ -8,6 +8,7 @@ from sloth.runtime.cells import cell_text
 from sloth.runtime.errors import SlothError, suggest
 from sloth.runtime.labels import Class
 from sloth.runtime.rows import Texts, cells_of
+from sloth.runtime.schema import InputColumn, Schema
 
 
 @dataclass(frozen=True)
@@ -25,22 +26,45 @@ class TaskSpec:
     # A score is cut off at the ends of its scale, unless a checkpoint's head squashes it or leaves it open.
     activation: Literal["identity", "sigmoid"] | None = None
     metric: str | None = None  # picks the best model and the thresholds; None: the kind's default
-    # Further columns that describe a row. Any of them may be missing.
+    # Further columns that describe a row. Any of their cells may be empty.
     text_fields: tuple[str, ...] = ()  # read before its first text
     table_fields: tuple[str, ...] = ()  # categories and numbers
+    typed_fields: tuple[InputColumn, ...] = ()  # how each of the `table_fields` is parsed
+
+    def __post_init__(self) -> None:
+        # A column's type goes when the column does.
+        typed = tuple(column for column in self.typed_fields if column.name in self.table_fields)
+        object.__setattr__(self, "typed_fields", typed)
 
     @property
     def fields(self) -> tuple[str, ...]:
+        """The names of the columns that it reads beside its texts."""
         return self.text_fields + self.table_fields
 
+    @property
+    def schema(self) -> Schema:
+        """Every column that it reads, with its role and type. A field with no stated type is a category."""
+        typed = {column.name: column for column in self.typed_fields}
+        texts = [InputColumn(name, "text", "text") for name in self.text_columns]
+        context = [InputColumn(name, "context", "text") for name in self.text_fields]
+        features = [typed.get(name, InputColumn(name)) for name in self.table_fields]
+        return Schema((*texts, *context, *features))
+
+    def without_fields(self) -> "TaskSpec":
+        """Return the same task, reading nothing but its texts."""
+        return replace(self, text_fields=(), table_fields=())
+
     def has_cells(self, row: Texts) -> bool:
-        """Whether it has any of the categories and numbers."""
+        """Tell whether a row has any of the task's categories and numbers."""
         return not cells_of(row).keys().isdisjoint(self.table_fields)
 
     def full_texts(self, row: Texts) -> Texts:
-        """With the text fields, a line each."""
+        """Return a row's texts, with its text fields before the first one, a line each."""
         cells = cells_of(row)
-        return "\n".join(filter(None, [*map(cells.get, self.text_fields), row[0]])), *row[1:]
+        lines = [str(cells[name]) for name in self.text_fields if name in cells]
+        if row[0]:
+            lines.append(row[0])
+        return "\n".join(lines), *row[1:]
 
     @property
     def is_pair(self) -> bool:

@@ -9,6 +9,7 @@ from sloth.console import log
 from sloth.data.columns import label_choice
 from sloth.data.columns import ranking_tables as pairs
 from sloth.data.columns import roles as columns
+from sloth.data.columns.inputs import read_inputs
 from sloth.data.examples import Examples
 from sloth.data.labels.column import LabelColumn
 from sloth.data.labels.missing import with_empty_sets, without_markers, without_summaries
@@ -162,7 +163,7 @@ class ExampleTable:
     def unlabelled(self, spec: TaskSpec | None = None) -> Examples:
         ids, texts = columns.read_ids(self.table, self.rows, [*self.text, *(self.label or ())]), self.texts
         if (spec := spec or self.task) and spec.fields:
-            texts = list(map(columns.row_reader(self.table, self.text, spec), self.rows))
+            texts = list(read_inputs(self.table, self.text, spec, self.rows))
         return Examples(ids, texts)
 
     def labelled(self, spec: TaskSpec) -> Examples:

@@ -1,7 +1,7 @@
 """What each column looks like, and which ones hold the texts and the id."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise, permutations
 from statistics import fmean
@@ -11,13 +11,11 @@ from sloth.data.labels.column import as_list, label_texts
 from sloth.data.tables import Cell, Row, Table, cell_text, names
 from sloth.errors import SlothError, setting, suggest
 from sloth.runtime.cells import MAX_DEPTH, is_sequence, looks_numeric
-from sloth.runtime.rows import RowWithFeatures, Texts
 from sloth.runtime.task_spec import TaskSpec
 
 SAMPLE_ROWS = 2000
 # A word, or one character of a script that is written without spaces (Thai to Burmese, and CJK).
 WORD = re.compile(r"[\u0e00-\u109f\u3040-\u9fff]|(?<!\S)[^\s\w]*[^\W\d_][^\s\u0e00-\u109f\u3040-\u9fff]*")
-DECIMAL_COMMA = re.compile(r"^([-+−]?\d+),(\d+)$")
 CODE = re.compile(r"[A-Za-z_#-]*[0-9][A-Za-z0-9_-]*(\.0)?")
 
 
@@ -142,22 +140,6 @@ def find_text_columns(table: Table, task: TaskSpec, text: Sequence[str] | None =
     positions = infer_text_columns(table, [c for c in describe_columns(table) if c.position != label], count)
     log.info(f"{table.name}: reading the text from {' and '.join(table.columns[i] for i in positions)}.")
     return positions
-
-
-def row_reader(table: Table, text: Sequence[int], task: TaskSpec | None) -> Callable[[Row], Texts]:
-    """From a table's row to its texts, with those of the task's fields that the table has."""
-    found = {name: find_column(table, name) for name in (task.fields if task else ())}
-    fields = {name: place for name, place in found.items() if place is not None and place not in text}
-    if missing := [name for name, place in found.items() if place is None]:
-        table.doubt(f"found no column {' or '.join(missing)}, which the model would read too")
-
-    def read(row: Row) -> Texts:
-        cells = {name: cell_text(row[place]) for name, place in fields.items()}
-        if table.read_as.get("separator") == "semicolon":  # as spreadsheets save where the mark is a comma
-            cells = {name: DECIMAL_COMMA.sub(r"\1.\2", cell) for name, cell in cells.items()}
-        return RowWithFeatures.of((cell_text(row[place]) for place in text), cells)
-
-    return read
 
 
 def infer_text_columns(

@@ -9,9 +9,11 @@ from typing import Any, Literal
 import regex
 
 from sloth.console import log
+from sloth.data.columns.column_types import with_column_types
 from sloth.data.columns.example_table import ExampleTable
 from sloth.data.columns.fields import with_named_fields, with_one_text, with_useful_fields
-from sloth.data.columns.roles import find_column, find_text_columns, row_reader
+from sloth.data.columns.inputs import read_inputs
+from sloth.data.columns.roles import find_column, find_text_columns
 from sloth.data.examples import Dataset, Examples
 from sloth.data.tables import DETECT, ReadOptions, Source, cell_text, open_table
 from sloth.errors import SlothError, dataset_key
@@ -64,7 +66,7 @@ def as_rows(texts: Any, spec: TaskSpec, text: Sequence[str] | None = None) -> li
             return []
     if is_table or (items and all(isinstance(item, Mapping) for item in items)):
         table = open_table(items)
-        return list(map(row_reader(table, find_text_columns(table, spec, text), spec), table.rows()))
+        return list(read_inputs(table, find_text_columns(table, spec, text), spec))
     if text:
         raise SlothError("text= names columns, and a list has none. Leave it out, or pass a DataFrame.")
     rows = []
@@ -107,6 +109,7 @@ def load_user_datasets(
                 task = with_useful_fields(table, task, whole.label or (), [*filter(None, others)])
             elif has_fields and fields:
                 task = with_named_fields(table, task, fields)
+            task = with_column_types(task, table.table, table.rows)
             _introduce(table, task)
             train_rows = table.labelled(task)
             dev_rows = others[0].find_label(task).labelled(task) if others[0] else None

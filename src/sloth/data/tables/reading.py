@@ -42,6 +42,7 @@ def open_table(source: Source, options: ReadOptions = DETECT) -> Table:
     for note in table.notes:
         log.info(f"{table.name}: {note}.")
     table = records.with_nested_fields(with_prodigy_answers(table))
+    table = replace(table, decimal_mark=options.decimal_mark)
     if options.id is None:
         return table
     place = next(

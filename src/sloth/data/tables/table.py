@@ -93,6 +93,7 @@ class Table:
     ids: int | None = None  # the column of ids, where the user has named it
     nested: int = 0  # how many of the last columns only repeat a field from inside another
     original: Original | None = None
+    decimal_mark: str | None = None  # where the user has named it
 
     @property
     def own_columns(self) -> list[str]:

@@ -13,11 +13,12 @@ from sloth.errors import SlothError
 from sloth.files import read_versioned_json
 from sloth.models.backbones.architecture import STATIC, Architecture
 from sloth.models.spec import ModelSpec, NeckLayer, Pipeline
+from sloth.models.store.derived_schema import with_derived_schemas
 from sloth.models.store.hub import locate, presets, without_static
 from sloth.models.tasks import kind_named
 from sloth.runtime.task_spec import TaskSpec
 
-MODEL_FORMAT = 3
+MODEL_FORMAT = 4
 STATIC_LENGTH = 8192  # tokens
 TEXT, PAIR = ("text",), ("text1", "text2")
 SIMILARITY = TaskSpec("similarity", "regression", PAIR, "label", low=-1.0, high=1.0, activation="identity")
@@ -116,11 +117,23 @@ def find_any_model(name: str | Path) -> Path:
 
 
 def read_spec(folder: Path) -> ModelSpec:
+    """Read a model folder's model.json.
+
+    Args:
+        folder: The model folder, of this release or an earlier one.
+
+    Returns:
+        The spec, with a type for each column that its tasks read.
+
+    Raises:
+        SlothError: If the file is damaged, or of a newer format.
+    """
     path = folder / "model.json"
     try:
-        return ModelSpec.model_validate(read_versioned_json(path, MODEL_FORMAT))
+        spec = ModelSpec.model_validate(read_versioned_json(path, MODEL_FORMAT))
     except ValidationError as error:
         raise SlothError(f"{path} is damaged. Restore it from a copy.\n{describe(error)}") from None
+    return with_derived_schemas(spec, folder)
 
 
 def ranked_columns(tasks: Sequence[TaskSpec]) -> tuple[str | None, str | None]:

@@ -8,15 +8,17 @@ from typing import Self
 
 import numpy as np
 
-from sloth.data.tables.names import folded
 from sloth.models.tasks import Task
 from sloth.runtime.cells import as_number
 from sloth.runtime.labels import Label
-from sloth.runtime.rows import Texts, cells_of
+from sloth.runtime.rows import Texts
+from sloth.runtime.schema import category_key
+from sloth.runtime.task_spec import TaskSpec
 from sloth.training.baselines.baseline import Arrays, Baseline, constant, target_columns
 
 NUMBER = -1  # in place of a category's hash
-NUMERIC_SHARE = 0.8  # of a column's filled cells. The others, such as "n/a", then count as empty
+NO_CATEGORY = -2  # of a column that is empty in every row. No cell has this hash
+NUMERIC_SHARE = 0.8  # of a column's filled cells
 MOST_CATEGORIES = 64  # of a column: its commonest
 BLANKED = 0.25  # the share of cells that are emptied in a copy of the rows, so that the trees expect gaps
 ROUNDS, DEPTH = 80, 4
@@ -34,7 +36,7 @@ class Trees(Baseline):
     def fit(cls, task: Task, rows: Sequence[Texts], labels: Sequence[Label]) -> Self:
         stride = len(rows) * task.size // MOST_WORK + 1
         rows, labels = rows[::stride], labels[::stride]
-        fitted = cls(task, _choose_features(task.spec.table_fields, rows))
+        fitted = cls(task, _choose_features(task.spec, rows))
         features, fields = fitted._features(rows), fitted.arrays["fields"]
         is_blank = np.random.default_rng(0).random((len(rows), len(task.spec.table_fields))) < BLANKED
         features = np.concatenate([features, np.where(is_blank[:, fields], np.nan, features)])
@@ -59,15 +61,20 @@ class Trees(Baseline):
         return outputs
 
     def _features(self, rows: Sequence[Texts]) -> np.ndarray:
-        """A number, or whether the cell is a category. NaN if it is empty, or an unknown category."""
+        """Give each number, and a 0 or 1 for each known category. An empty or unknown value gives NaN."""
+        spec = self.task.spec
+        schema = spec.schema
         features = np.full((len(rows), len(self.arrays["fields"])), np.nan)
-        for place, name in enumerate(self.task.spec.table_fields):
-            is_own = self.arrays["fields"] == place
-            cells, known = [cells_of(row).get(name, "") for row in rows], self.arrays["categories"][is_own]
+        for index, name in enumerate(spec.table_fields):
+            is_own = self.arrays["fields"] == index
+            known = self.arrays["categories"][is_own]
+            values = schema.values(rows, name)
             if NUMBER in known:
-                features[:, is_own] = np.array(list(map(as_number, cells)))[:, None]
+                numbers = [math.nan if value == "" else value for value in values]
+                features[:, is_own] = np.array(numbers)[:, None]
             else:
-                matches = np.array(list(map(_hash, cells)))[:, None] == known
+                hashes = {value: _known_hash(str(value), known) for value in set(values)}
+                matches = np.array([hashes[value] for value in values])[:, None] == known
                 features[:, is_own] = np.where(matches.any(1, keepdims=True), matches, np.nan)
         return features
 
@@ -77,18 +84,30 @@ def are_numbers(cells: Sequence[str]) -> bool:
     return sum(not math.isnan(as_number(cell)) for cell in filled) >= NUMERIC_SHARE * len(filled)
 
 
-def _choose_features(names: Sequence[str], rows: Sequence[Texts]) -> Arrays:
+def _choose_features(spec: TaskSpec, rows: Sequence[Texts]) -> Arrays:
+    """Choose one feature for a number column, and one for each common category of any other."""
+    schema = spec.schema
     features = []
-    for place, name in enumerate(names):
-        cells = [cell for row in rows if (cell := cells_of(row).get(name))]
-        commonest = [each for each, _ in Counter(map(_hash, cells)).most_common(MOST_CATEGORIES)]
-        features += [(place, each) for each in ([NUMBER] if are_numbers(cells) else commonest)]
+    for index, column in enumerate(column for column in schema.columns if column.role == "feature"):
+        if column.type == "number":
+            features.append((index, NUMBER))
+            continue
+        counts = Counter(_hash(str(value)) for value in schema.values(rows, column.name) if value)
+        commonest = [category for category, _ in counts.most_common(MOST_CATEGORIES)]
+        features += [(index, category) for category in commonest or [NO_CATEGORY]]
     fields, categories = np.array(features, dtype=np.int64).T.copy()
     return {"fields": fields, "categories": categories}
 
 
-def _hash(cell: str) -> int:
-    return zlib.crc32(folded(cell).encode())
+def _hash(category: str) -> int:
+    return zlib.crc32(category_key(category).encode())
+
+
+def _known_hash(category: str, known: np.ndarray) -> int:
+    """Hash a category as the trees know it. Those of format 3 may have learnt the code 3 as `3.0`."""
+    if category.isdecimal() and _hash(category) not in known:
+        return _hash(f"{category}.0")
+    return _hash(category)
 
 
 def _grow(task: Task, features: np.ndarray, columns: np.ndarray) -> Arrays:
