@@ -1,3 +1,4 @@
+_target_: sloth.lightning.SlothDataModule
 name: beir
 path: null          # a folder with corpus.jsonl, queries.jsonl and qrels/
 train: train        # train and dev name files of qrels/

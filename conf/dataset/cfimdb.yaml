@@ -1,2 +1,3 @@
+_target_: sloth.lightning.SlothDataModule
 name: cfimdb
 weights: {cfimdb: 1.0}

@@ -1,3 +1,4 @@
+_target_: sloth.lightning.SlothDataModule
 name: file
 train: null
 dev: null           # null: held out of train

@@ -2,6 +2,7 @@ defaults:
   - file
   - _self_
 
+_target_: sloth.lightning.SlothDataModule
 name: hub
 path: null          # such as nyu-mll/glue
 subset: null        # such as qqp

@@ -1,2 +1,3 @@
+_target_: sloth.lightning.SlothDataModule
 name: quora
 weights: {quora: 1.0}

@@ -1,2 +1,3 @@
+_target_: sloth.lightning.SlothDataModule
 name: quora_sts
 weights: {quora: 1.0, sts: 1.0}

@@ -1,2 +1,3 @@
+_target_: sloth.lightning.SlothDataModule
 name: sick
 weights: {sick: 1.0}

@@ -1,2 +1,3 @@
+_target_: sloth.lightning.SlothDataModule
 name: sst
 weights: {sst: 1.0}

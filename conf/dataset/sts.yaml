@@ -1,2 +1,3 @@
+_target_: sloth.lightning.SlothDataModule
 name: sts
 weights: {sts: 1.0}

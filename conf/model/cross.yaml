@@ -1,2 +1,3 @@
-# Reads a pair as one pre-concatenated sequence.
+# A cross-encoder, which reads a pair as one pre-concatenated sequence.
+_target_: sloth.lightning.CrossEncoderModule
 name: cross

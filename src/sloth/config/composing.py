@@ -15,6 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 from sloth.config.mistakes import hydra_errors
 from sloth.config.overrides import GROUPS, mention_overruled_presets, protect
 from sloth.config.settings import Settings, parse_settings
+from sloth.config.settings.targets import preset_targets
 from sloth.errors import SlothError
 from sloth.files import conf_dir
 
@@ -47,7 +48,17 @@ def to_plain(config: DictConfig, hydra: Any) -> dict[str, Any]:
         }
     mention_overruled_presets(plain, hydra.overrides.task)
     typed = [override.lstrip("+").partition("=")[0] for override in hydra.overrides.task]
+    for group in ("model", "dataset"):
+        _drop_default_class(plain[group], group, is_typed=f"{group}._target_" in typed)
     return {"presets": presets, **plain, "typed": typed}
+
+
+def _drop_default_class(section: dict[str, Any], group: str, is_typed: bool) -> None:
+    """Let a preset's own `_target_` follow the section's name, which the user or the plan may change."""
+    targets = preset_targets(group)
+    target = section.get("_target_")
+    if target == targets.get(section.get("name", "")) or (target in targets.values() and not is_typed):
+        section.pop("_target_", None)
 
 
 def make_settings(plain: Mapping[str, Any]) -> Settings:

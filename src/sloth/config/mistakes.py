@@ -29,7 +29,7 @@ def hydra_errors() -> Iterator[None]:
         raise SlothError(f"There is no {group or 'config'} named {option}. {hint}") from None
     except (HydraException, OmegaConfBaseException) as error:
         if unknown := re.match(r"Could not override '([\w.]+)'", str(error)):
-            raise SlothError(_unknown_key(unknown[1])) from None
+            raise SlothError(explain_unknown_key(unknown[1])) from None
         if re.search(r"Could not override '\w+@experiment\.", str(error)):
             raise SlothError("An experiment's file must start with the line: # @package _global_") from None
         if "missing EQUAL" in str(error):
@@ -52,7 +52,8 @@ def check_flags(arguments: Sequence[str]) -> None:
             raise SlothError(f"Training takes KEY=VALUE, and has no flag {flag}. {hint}")
 
 
-def _unknown_key(key: str) -> str:
+def explain_unknown_key(key: str) -> str:
+    """Return a message that names the preset with this key, or else the key that was probably meant."""
     if owner := _owners().get(key):
         in_a_mix = f" In a mix, set {key.replace('.', '.files.NAME.', 1)}." * (owner == "dataset=file")
         return f"The key {key} belongs to a preset that this run does not use. Add {owner}.{in_a_mix}"

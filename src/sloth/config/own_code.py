@@ -21,6 +21,7 @@ INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", 
 def code_checksums(settings: Settings) -> dict[str, str]:
     """For each class of the user's, under its key."""
     parts = settings.components | ({"module": settings.module} if settings.module else {})
+    parts |= {"model": settings.model.component, "dataset": settings.dataset.component}
     for name, callback in settings.callbacks.items():
         parts |= callback.with_nested(f"callbacks.{name}")
     return {f"{key}.code": found for key, part in parts.items() if (found := code_checksum(key, part))}

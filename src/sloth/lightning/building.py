@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from sloth.config.composing import compose_settings
+from sloth.config.instantiating import find_class
 from sloth.config.overrides import as_overrides, split_sources
 from sloth.config.settings import ModuleSettings
 from sloth.console import log
@@ -46,7 +47,7 @@ def from_plan(plan: Plan) -> tuple[SlothModule, SlothDataModule]:
     data.loaded, data.names_classes = plan.datasets, bool(settings.few_shot)
     kind, arguments = MODULES[settings.model.name], dict[str, Any]()
     if own := settings.module:
-        kind, arguments = own.class_and_arguments("module", kind, {})
+        kind, arguments = find_class(own, "module", kind), own.arguments
     module = kind(
         data.tasks,
         **settings.model_dump(include=ModuleSettings.model_fields.keys() - {"model"}),

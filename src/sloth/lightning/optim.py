@@ -43,7 +43,7 @@ def make_optimizer(
     ]
     if own is None:
         return torch.optim.AdamW(listed, betas=settings.betas, fused=True)
-    betas = {} if settings.betas == ADAMS_BETAS else {"betas": list(settings.betas)}  # others have their own
+    betas: dict[str, Any] = {} if settings.betas == ADAMS_BETAS else {"betas": list(settings.betas)}
     return instantiate(own, "optimizer", torch.optim.Optimizer, listed, lr=settings.lr, **betas)
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import torch
 from torch import nn
@@ -100,7 +101,7 @@ def _named(tasks: Mapping[str, Task], keys: ForTasks, key: str) -> list[Task]:
     return [tasks[name] for name in names]
 
 
-def _shape(task: Task) -> dict[str, object]:
+def _shape(task: Task) -> dict[str, Any]:
     """Under torchmetrics' names."""
     if not (count := len(task.spec.classes)):
         return {"low": task.spec.low, "high": task.spec.high}

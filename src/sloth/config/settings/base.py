@@ -1,7 +1,6 @@
 """What all settings share: strictness, the wording of a bad value, and classes named with `_target_`."""
 
 import importlib
-import inspect
 import pkgutil
 import re
 import sys
@@ -58,7 +57,13 @@ class Component(Section):
     model_config = ConfigDict(extra="allow", serialize_by_alias=True)
     target: str = Field(alias="_target_")
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The keys beside `_target_`."""
+        return dict(self.model_extra or {})
+
     def resolve(self, key: str) -> Any:
+        """Import the class. `key` is where the config has it, for the error message."""
         try:
             return pkgutil.resolve_name(self.target)
         except (ImportError, AttributeError, ValueError) as error:
@@ -84,40 +89,14 @@ class Component(Section):
             )
 
     def make(self, key: str, base: type[Base], *arguments: Any, **offered: Any) -> Base:
-        """As `config.instantiate`, with plain arguments only: prediction builds heads, and loads no Hydra."""
-        found, named = self.class_and_arguments(key, base, offered)
-        with self.refusals_explained(key):
-            return self.checked(key, base, found(*arguments, **named))
+        from sloth.config.instantiating import instantiate
 
-    def checked(self, key: str, base: type[Base], made: object) -> Base:
-        """A function may stand in for a class, as Transformers' schedules do."""
-        if not isinstance(made, base):
-            raise self._is_no(key, base)
-        return made
+        return instantiate(self, key, base, *arguments, _recursive_=False, **offered)
 
-    def _is_no(self, key: str, base: type) -> SlothError:
-        public_name = ".".join([*base.__module__.split(".")[:2], base.__name__])
-        return SlothError(f"{key}._target_: {self.target} is not a subclass of {public_name}.")
+    def refusals_explained(self, key: str) -> Any:
+        from sloth.config.instantiating import constructor_errors_explained
 
-    def class_and_arguments(
-        self, key: str, base: type[Base], offered: dict[str, Any]
-    ) -> tuple[Any, dict[str, Any]]:
-        found = self.resolve(key)
-        if not (inspect.isfunction(found) or (isinstance(found, type) and issubclass(found, base))):
-            raise self._is_no(key, base)
-        named = {name: offered[name] for name in inspect.signature(found).parameters.keys() & offered.keys()}
-        return found, named | (self.model_extra or {})
-
-    @contextmanager
-    def refusals_explained(self, key: str) -> Iterator[None]:
-        try:
-            yield
-        except SlothError:
-            raise
-        except ValidationError as error:
-            raise SlothError(describe(error, prefix=f"{key}.")) from None
-        except Exception as error:  # anyone's class, which may refuse its keys in any way
-            raise SlothError(f"{key}: {self.target} refuses its keys: {error}") from error
+        return constructor_errors_explained(self, key)
 
 
 def _components_in(value: Any, key: str) -> dict[str, Component]:

@@ -14,12 +14,23 @@ from pydantic import (
 )
 
 from sloth.config.settings.base import Automatic, Component, Section, Share
+from sloth.config.settings.targets import SectionWithClass
 
 LongTexts = Literal["auto", "windows", "cut"]
 
 
-class ModelSettings(Section):
+class ModelSettings(SectionWithClass):
+    """Which LightningModule to train: a cross-encoder or a siamese encoder."""
+
+    group_name = "model"
+    fallback_preset = "cross"
+
     name: Literal["cross", "sbert"]
+
+    @property
+    def is_siamese(self) -> bool:
+        """Whether it reads each text of a pair alone. If not, it is a cross-encoder."""
+        return self.name == "sbert"
 
 
 class LoraSettings(Section):
@@ -151,7 +162,7 @@ class ModuleSettings(Section):
     @property
     def components(self) -> dict[str, Component]:
         """The classes that it names, by key."""
-        whole = {"head": self.head.own_class, "pooling": self.pooling}  # built without Hydra
+        whole = {"head": self.head.own_class, "pooling": self.pooling}  # whose arguments are never built
         parts = {"optimizer": self.optimizer, "scheduler": self.scheduler, "loss": self.loss, **self.terms}
         parts |= {f"metrics.{name}": each for name, each in self.metrics.items()}
         return {key: each for key, each in whole.items() if each} | {
@@ -186,7 +197,7 @@ class ModuleSettings(Section):
 
     @model_validator(mode="after")
     def _head_fits_the_model(self) -> Self:
-        if self.model.name == "cross" and self.head.pair != "auto":
+        if not self.model.is_siamese and self.head.pair != "auto":
             raise ValueError(
                 f"head.pair={self.head.pair} joins two sentence vectors, and a cross-encoder makes only "
                 "one vector for a pair. Use model=sbert, or leave head.pair out"

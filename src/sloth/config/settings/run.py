@@ -19,6 +19,7 @@ from pydantic import (
 
 from sloth.config.settings.base import Batches, Component, Count, Section, describe
 from sloth.config.settings.module import ModuleSettings
+from sloth.config.settings.targets import SectionWithClass
 from sloth.errors import SlothError
 
 # These say where and how a run is recorded, never what it learns.
@@ -32,8 +33,12 @@ BOOKKEEPING = {
 DURATION = r"(\d{1,6}(?:\.\d+)?)([smh])"
 
 
-class DatasetSettings(Section):
-    name: str
+class DatasetSettings(SectionWithClass):
+    """Which data to train on, how to read it, and the DataModule that serves it."""
+
+    group_name = "dataset"
+    fallback_preset = "file"
+
     limit: PositiveInt | None
     sampling: Literal["proportional", "round_robin", "annealed"]
     class_weights: bool
