@@ -101,7 +101,7 @@ def test_only_a_logging_step_reads_from_the_device(small, keys, tmp_path):
 def test_a_gpu_in_bf16_gets_flash_attention_on_packed_tokens(small, monkeypatch):
     module, data = build(**small)
     batch, called = batch_of(module.encoder, data.datasets, "similarity"), []
-    monkeypatch.setattr(flash, "agrees", lambda *_: True)
+    monkeypatch.setattr(flash, "matches_reference", lambda *_: True)
     monkeypatch.setattr(attention, "attend_padded", lambda *_: called.append("padded"))
     with FakeTensorMode(allow_non_fake_inputs=True):
         qkv = torch.empty(len(batch.tokens.ids), 96, device="cuda", dtype=torch.bfloat16)
@@ -124,7 +124,7 @@ def test_a_gpu_in_bf16_gets_flash_attention_on_packed_tokens(small, monkeypatch)
 def test_flash_attention_must_prove_itself(kernel, is_used, monkeypatch, capsys):
     monkeypatch.setattr(flash, "flash_attend", kernel)
     with torch.inference_mode():
-        found = flash.agrees.__wrapped__(
+        found = flash.matches_reference.__wrapped__(
             torch.device("cpu"), torch.float32, 48, 2, 4, attention.attend_padded
         )
     assert found == is_used != ("padded instead" in capsys.readouterr().err)

@@ -1,4 +1,8 @@
-"""bf16: where it is fast, and how to keep it so on a CPU."""
+"""Finding out whether a device computes bf16 fast, and keeping it fast on a CPU.
+
+Under CPU autocast, oneDNN compiles a kernel for each new shape of matrix product, which takes longer than
+the product itself. Packed batches have a new shape at nearly every step, so we limit the shapes it sees.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,37 +15,41 @@ from sloth.data.batch import Tokens
 
 
 def has_fast_bf16(device_type: str) -> bool:
-    """Without the instructions, torch emulates bf16 at a sixth of fp32's speed or less."""
+    """Return whether a device has bf16 instructions. Emulated bf16 is six times slower than fp32."""
     if device_type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device_type != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
     features = torch.cpu.get_capabilities()
-    return (
-        device_type == "cpu"
-        and torch.backends.mkldnn.is_available()
-        and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
-    )
+    return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
-def compiles_each_shape(x: Tensor) -> bool:
-    """oneDNN compiles a kernel for each new shape, which takes longer than the product itself."""
-    return x.device.type == "cpu" and torch.is_autocast_enabled("cpu")
+def pad_token_count(tokens: Tokens) -> Tokens:
+    """Under CPU autocast, round a batch's token count up, so that its products have few distinct shapes.
 
-
-def with_filler(tokens: Tokens) -> Tokens:
-    """Rounds the count up to one of eight in each doubling, with tokens that no other attends to."""
-    if not compiles_each_shape(tokens.ids):
+    There are eight sizes between one power of two and the next. No token attends to the added ones.
+    """
+    if not _is_under_cpu_autocast(tokens.ids):
         return tokens
     count = len(tokens.ids)
-    ends = (0, -count % max(16, 2 ** (count.bit_length() - 4)))
-    plan = tokens.plan._replace(unpad=F.pad(tokens.plan.unpad, ends))
-    return tokens._replace(positions=F.pad(tokens.positions, ends), plan=plan)
+    multiple = max(16, 2 ** (count.bit_length() - 4))
+    padding = (0, -count % multiple)
+    plan = tokens.plan._replace(unpad=F.pad(tokens.plan.unpad, padding))
+    return tokens._replace(positions=F.pad(tokens.positions, padding), plan=plan)
 
 
 @contextmanager
-def for_small_products(*factors: Tensor) -> Iterator[Sequence[Tensor]]:
-    """Attention's shapes are too many to keep, so it is computed in fp32, which needs no compiling."""
-    if compiles_each_shape(factors[0]):
-        with torch.autocast("cpu", enabled=False):
-            yield [each.to(torch.float32, memory_format=torch.contiguous_format) for each in factors]
-    else:
-        yield factors
+def fp32_under_cpu_autocast(*tensors: Tensor) -> Iterator[Sequence[Tensor]]:
+    """Leave CPU autocast for the block, and yield the tensors in fp32. Elsewhere, yield them unchanged.
+
+    This is for attention, whose products have too many shapes to compile.
+    """
+    if not _is_under_cpu_autocast(tensors[0]):
+        yield tensors
+        return
+    with torch.autocast("cpu", enabled=False):
+        yield [tensor.to(torch.float32, memory_format=torch.contiguous_format) for tensor in tensors]
+
+
+def _is_under_cpu_autocast(x: Tensor) -> bool:
+    return x.device.type == "cpu" and torch.is_autocast_enabled("cpu")

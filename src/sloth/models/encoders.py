@@ -117,7 +117,9 @@ class Encoder(nn.Module):
             embeddings = self.embed(batch)
 
         def reduced(tokens: Tokens, embeddings: Tensor | None) -> Tensor:
-            hidden = self.backbone(tokens, embeddings, "all" if reads_masked else head.reads(batch)).float()
+            hidden = self.backbone(
+                tokens, embeddings, "all" if reads_masked else head.token_selection(batch)
+            ).float()
             if self.pooling and head.pooling == "own":
                 return self.pooling(hidden, tokens.plan.lengths.tolist())
             is_over_tokens = head.pooling in ("mean", "max")
@@ -201,4 +203,4 @@ def _head_key(task: str) -> str:
 
 
 def make_backbone(architecture: Architecture) -> Backbone:
-    return next(kind for kind in BACKBONES if kind.reads(architecture))(architecture)
+    return next(kind for kind in BACKBONES if kind.supports(architecture))(architecture)

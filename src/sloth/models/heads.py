@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from sloth.config.settings import HeadSettings
 from sloth.data.batch import Batch
 from sloth.errors import SlothError
-from sloth.models.backbones.backbone import Backbone, Read
+from sloth.models.backbones.backbone import Backbone, TokenSelection
 from sloth.models.backbones.bert import ACTIVATIONS
 from sloth.models.layouts import Layout, Single
 from sloth.models.spec import NeckLayer
@@ -47,7 +47,7 @@ class Head(nn.Module):
     pooling: str
     known_classes: Sequence[int] = ()  # the places of those that an earlier model's head has brought
 
-    def reads(self, batch: Batch) -> Read:
+    def token_selection(self, batch: Batch) -> TokenSelection:
         return "first" if self.pooling in ("cls", "pooler") else "all"
 
     def project(self, vectors: Tensor) -> Tensor:
@@ -177,7 +177,7 @@ class MaskedLanguageHead(Head):
         self.words = backbone.words
         self.bias = nn.Parameter(torch.zeros(architecture.vocab_size))
 
-    def reads(self, batch: Batch) -> Read:
+    def token_selection(self, batch: Batch) -> TokenSelection:
         assert batch.masked is not None
         return batch.masked
 

@@ -1,4 +1,4 @@
-"""From the tokens' final states to one vector for each sequence."""
+"""Pooling: from the final states of a sequence's tokens to one vector for the sequence."""
 
 import torch
 from torch import Tensor, nn
@@ -11,35 +11,59 @@ SEGMENT_DEVICES = ("cpu", "cuda")  # Apple's GPUs have no kernel for segment_red
 
 
 def reduce_sequences(hidden: Tensor, how: str, offsets: Tensor) -> Tensor:
+    """Take the mean or the maximum over the tokens of each packed sequence.
+
+    Args:
+        hidden: The tokens' states, as [tokens, hidden].
+        how: "mean" or "max".
+        offsets: Where each sequence starts, and then the number of tokens.
+
+    Returns:
+        One vector for each sequence, as [sequences, hidden].
+    """
     if hidden.device.type in SEGMENT_DEVICES:
         return torch.segment_reduce(hidden, how, offsets=offsets, unsafe=True)
-    parts = hidden.split(offsets.diff().tolist())
-    return torch.stack([part.mean(0) if how == "mean" else part.amax(0) for part in parts])
+    reduce = torch.mean if how == "mean" else torch.amax
+    sequences = hidden.split(offsets.diff().tolist())
+    return torch.stack([reduce(sequence, 0) for sequence in sequences])
 
 
 class OwnPooling(nn.Module):
-    """A user's module from `pooling._target_`: `own(states, mask)`, on padded sequences."""
+    """A wrapper for the user's pooling module, which is called as `own(states, mask)` on padded sequences.
 
-    def __init__(self, named: Component, hidden: int) -> None:
+    Args:
+        component: The class and the arguments that `pooling._target_` names.
+        hidden: The width of the backbone's states.
+
+    Raises:
+        SlothError: If the module gives the wrong shape, or lets padding change a vector.
+    """
+
+    def __init__(self, component: Component, hidden: int) -> None:
         super().__init__()
-        self.own = named.make("pooling", nn.Module, width=hidden, hidden_size=hidden)
+        self.own = component.make("pooling", nn.Module, width=hidden, hidden_size=hidden)
+
+        # Pool a short sequence twice: padded beside a longer one, and alone.
         states = torch.linspace(-1, 1, 8 * hidden).view(8, hidden).sin()
-        with torch.no_grad(), named.refusals_explained("pooling"):
-            together, alone = self.eval()(states, [3, 5]), self(states[:3], [3])
+        self.eval()
+        with torch.no_grad(), component.refusals_explained("pooling"):
+            together = self(states, [3, 5])
+            alone = self(states[:3], [3])
+        self.train()
+
         if together.ndim != 2 or len(together) != 2:
             raise SlothError(
                 f"pooling._target_ must give [sequences, width], and gave {list(together.shape)} for 2."
             )
         if not torch.allclose(together[:1], alone, atol=1e-4):
             raise SlothError(
-                f"pooling: {named.target} reads padding, so a text's vector would depend on its batch. "
+                f"pooling: {component.target} reads padding, so a text's vector would depend on its batch. "
                 "Leave out the tokens where the mask is false."
             )
         self.width = together.shape[1]
-        self.train()
 
     def forward(self, hidden: Tensor, lengths: list[int]) -> Tensor:
-        states = pad_sequence(list(hidden.split(lengths)), batch_first=True)
+        states = pad_sequence(list(hidden.split(lengths)), batch_first=True)  # [sequences, length, hidden]
         mask = torch.arange(states.shape[1]) < torch.tensor(lengths)[:, None]
         with torch.autocast(hidden.device.type, enabled=False):
             return self.own(states, mask.to(hidden.device))

@@ -1,4 +1,4 @@
-"""Torch's threads in a container, and across a fork."""
+"""Keeping torch's threads within a container's CPU quota, and safe across a fork."""
 
 import ctypes
 import os
@@ -15,49 +15,68 @@ OMP_PAUSE_SOFT = 1
 
 @cache
 def usable_cpus() -> int:
-    """Within the affinity mask and a container's quota. Torch knows no quota."""
+    """Count the CPUs that this process may use, within its affinity mask and a container's quota."""
     import joblib
 
     return joblib.cpu_count()
 
 
-def is_users_choice() -> bool:
-    """Torch does not record whether it was told a count. Untold, it takes the machine's cores."""
+def thread_count() -> int:
+    """Return how many threads to compute with: torch's count, capped by the quota unless the user set it."""
+    threads = torch.get_num_threads()
+    if threads <= usable_cpus() or _user_set_thread_count():
+        return threads
+    return usable_cpus()
+
+
+def _user_set_thread_count() -> bool:
+    if os.environ.get("OMP_NUM_THREADS") or os.environ.get("MKL_NUM_THREADS"):
+        return True
+
+    # Torch does not record a call of `set_num_threads`, but its default is one of the machine's core counts.
     machine = torch.cpu.get_capabilities()
     defaults = [machine.get("num_physical_cores"), machine.get("num_logical_cores")]
-    defaults += [len(os.sched_getaffinity(0))] if hasattr(os, "sched_getaffinity") else []
-    is_set = os.environ.get("OMP_NUM_THREADS") or os.environ.get("MKL_NUM_THREADS")
-    return bool(is_set) or torch.get_num_threads() not in defaults
-
-
-def thread_count() -> int:
-    threads = torch.get_num_threads()
-    return threads if threads <= usable_cpus() or is_users_choice() else usable_cpus()
+    if hasattr(os, "sched_getaffinity"):
+        defaults.append(len(os.sched_getaffinity(0)))
+    return torch.get_num_threads() not in defaults
 
 
 @contextmanager
 def within_quota() -> Iterator[None]:
-    """More threads than the quota use it up by spinning, and then all wait. Puts the count back."""
-    before, count = torch.get_num_threads(), thread_count()
-    if count != before:
-        torch.set_num_threads(count)
+    """Limit torch to `thread_count()` threads for the block, and restore its count afterwards.
+
+    Torch knows nothing of quotas. Threads beyond one use it up by spinning, and then all of them wait.
+    """
+    previous = torch.get_num_threads()
+    count = thread_count()
+    if count == previous:
+        yield
+        return
+    torch.set_num_threads(count)
     try:
         yield
     finally:
-        if count != before:
-            torch.set_num_threads(before)
+        torch.set_num_threads(previous)
 
 
 def on_a_core_each(work: Callable[[Any], None], items: Iterable[Any], threads: int) -> None:
-    before = torch.get_num_threads()
+    """Call `work` on each item from a pool of threads, each of which runs torch on a single core."""
+    previous = torch.get_num_threads()
     try:
         with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
             list(pool.map(work, items))
     finally:
-        torch.set_num_threads(before)  # it is also the count that new threads start with
+        torch.set_num_threads(previous)  # the workers also changed the count that new threads start with
 
 
-# A fork has none of its parent's threads, and GNU's OpenMP would wait for them for ever.
-# Once they are dismissed, parent and child each start their own when they next need them.
-if hasattr(os, "register_at_fork") and (pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)):
-    os.register_at_fork(before=partial(pause, OMP_PAUSE_SOFT))
+def _release_openmp_threads_before_forks() -> None:
+    # A forked child has none of its parent's threads, and GNU's OpenMP would wait for them for ever.
+    # Once they are released, parent and child each start their own when they next need them.
+    if not hasattr(os, "register_at_fork"):
+        return
+    pause = getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)
+    if pause is not None:
+        os.register_at_fork(before=partial(pause, OMP_PAUSE_SOFT))
+
+
+_release_openmp_threads_before_forks()

@@ -19,7 +19,7 @@ from sloth.files import write_json
 from sloth.inference.export.original import Original, Written
 from sloth.inference.export.recipes import backbone_vectors, sequence_classifier
 from sloth.models.backbones.architecture import read_json
-from sloth.models.backbones.backbone import Weights
+from sloth.models.backbones.weights import Weights
 from sloth.models.heads import PrototypeHead
 from sloth.models.store.from_transformers import CLASSIFIERS
 from sloth.runtime.rows import Texts

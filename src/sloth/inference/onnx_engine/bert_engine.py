@@ -69,7 +69,7 @@ class BertEngine:
     def _run(self, session: Any, sequences: Sequence[Joined]) -> np.ndarray:
         lengths = tuple(len(each.ids) for each in sequences)
         x = np.concatenate(list(map(self._embed, sequences)))
-        (hidden,) = session.run(None, {"embeddings": x, **_layout(lengths, self.bert.shape.heads)})
+        (hidden,) = session.run(None, {"embeddings": x, **_layout(lengths, self.bert.config.heads)})
         if self.pooling not in ("mean", "max"):
             return hidden
         spans = pairwise(accumulate(lengths, initial=0))

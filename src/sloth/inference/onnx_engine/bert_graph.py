@@ -19,7 +19,7 @@ class BertGraph(Builder):
 
     def __init__(self, bert: MinBert, pooling: str, int8: bool) -> None:
         super().__init__(INPUTS)
-        self.width, self.heads, self.activation = bert.width, bert.shape.heads, bert.shape.activation
+        self.width, self.heads, self.activation = bert.width, bert.config.heads, bert.config.activation
         rows = self.op("Mul", "pad", np.array(3 * self.heads))  # of qkv, cut into one for each head
         self.parts = [self.op("Add", rows, own) for own in np.arange(3 * self.heads).reshape(3, -1, 1)]
         x = self.norm("embeddings", bert.embeddings.norm)

@@ -1,63 +1,72 @@
-"""Any other encoder, run by Transformers' own model on rows that several sequences share."""
+"""The backbone for every other encoder family, which runs Transformers' own model."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint as recomputed
+from torch.utils.checkpoint import checkpoint as checkpoint_activations
 
 from sloth.data.batch import Tokens, pack, to_device
 from sloth.errors import SlothError
-from sloth.models.backbones.architecture import FAMILIAR, TAKES, Architecture, check_is_encoder
-from sloth.models.backbones.backbone import Backbone, Internals, Read, Weights, misfit, select
+from sloth.models.backbones.architecture import (
+    KNOWN_ENCODER_TYPES,
+    SUPPORTED_MODELS_HINT,
+    Architecture,
+    check_is_encoder,
+)
+from sloth.models.backbones.backbone import Backbone, Internals, TokenSelection, select_tokens
+from sloth.models.backbones.shared_rows import MaskForm, attention_mask, share_rows
+from sloth.models.backbones.weights import Weights, checkpoint_mismatch
 from sloth.models.randomness import dropout, use_cheap_dropout
 from sloth.runtime.tokenizer import Joined
 
-# An attention mask: added to the scores, 1 for each pair of tokens that meet, or 1 for each real token.
-# The last cannot keep sequences apart, so each then has a row of its own.
-MaskForm = Literal["bias", "pairs", "keys"]
-SHORTEST_ROW = 64  # shorter ones leave more gaps, and longer ones make attention slower
-PADDING = -1
-WINDOW_KEY = re.compile("window|local|block_size|chunk")  # of a config: how far a token may attend
-LONG_PROBE = 1024  # tokens. Some families attend in another way from several hundred on
+WINDOW_KEY = re.compile("window|local|block_size|chunk")  # config keys that limit how far a token attends
+LONG_PROBE_TOKENS = 1024  # some families attend in another way from several hundred tokens on
 
 
 class TransformersAdapter(Backbone):
-    """The model's embeddings are taken out of it, so that a regulariser can perturb what they give.
+    """A backbone that wraps any BERT-like model of Transformers, such as MPNet or DeBERTa.
 
-    With them go all absolute positions, so a sequence can lie anywhere in a row, and little is padding.
+    The model's embedding layer is taken out and run separately, so that a regulariser can perturb its
+    output. Absolute positions go with it. A sequence can therefore start anywhere in a row of the padded
+    batch, several short ones can share a row, and little of the batch is padding.
     """
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
         model = transformers_model(architecture)
         embeddings = getattr(model, "embeddings", nn.Identity())
-        if not any(isinstance(part, nn.Embedding) for part in embeddings.children()):
+        if not any(isinstance(module, nn.Embedding) for module in embeddings.children()):
             raise SlothError(
-                f"sloth cannot run a {architecture.model_type} model: it has no BERT-like embeddings. {TAKES}"
+                f"sloth cannot run a {architecture.model_type} model: it has no BERT-like embeddings. "
+                f"{SUPPORTED_MODELS_HINT}"
             )
         self._words_name = next(
-            name for name, part in model.named_modules() if part is model.get_input_embeddings()
+            name for name, module in model.named_modules() if module is model.get_input_embeddings()
         )
-        self.embeddings, model.embeddings = embeddings, _Given()
+        self.embeddings = embeddings
+        model.embeddings = _PassEmbeddingsThrough()
+
+        # `embed` must be deterministic, so the embeddings' dropout moves into `forward`.
         self.embedding_dropout = 0.0
-        for name, part in self.embeddings.named_children():
-            if isinstance(part, nn.Dropout):
-                self.embedding_dropout = part.p
+        for name, module in self.embeddings.named_children():
+            if isinstance(module, nn.Dropout):
+                self.embedding_dropout = module.p
                 setattr(self.embeddings, name, nn.Identity())
+
         use_cheap_dropout(model)
         self.model = model
         self.pooler = nn.Linear(self.width, self.width)
-        with self._refusing():
-            self.mask_form: MaskForm = self._densest_form()
+        with self._failures_explained():
+            self.mask_form: MaskForm = self._find_mask_form()
 
     @classmethod
-    def reads(cls, architecture: Architecture) -> bool:
+    def supports(cls, architecture: Architecture) -> bool:
         return True
 
     @property
@@ -65,172 +74,183 @@ class TransformersAdapter(Backbone):
         return self.get_submodule(self._words_name)  # type: ignore[return-value]
 
     def embed(self, tokens: Tokens) -> Tensor:
-        # In one rectangle, since each call would build a gradient for the whole table.
-        lengths, longest = tokens.offsets.diff(), tokens.plan.masks[0].shape[-1]
-        places = torch.repeat_interleave(lengths, output_size=len(tokens.ids)), tokens.positions
+        # All sequences go in one padded call, since each call builds a gradient for the whole table.
+        lengths = tokens.offsets.diff()
+        longest = tokens.plan.masks[0].shape[-1]
+        sequence_of_token = torch.repeat_interleave(lengths, output_size=len(tokens.ids))
+        indices = (sequence_of_token, tokens.positions)
 
-        def padded(values: Tensor, filler: int) -> Tensor:
-            return values.new_full((len(lengths), longest), filler).index_put(places, values)
+        def padded(values: Tensor, padding: int) -> Tensor:
+            return values.new_full((len(lengths), longest), padding).index_put(indices, values)
 
-        segments = {"token_type_ids": padded(tokens.segments, 0)} if self.architecture.has_segments else {}
-        ids = padded(tokens.ids, self.architecture.pad_token_id or 0)
-        return self.embeddings(input_ids=ids, **segments)[places]
+        inputs = {"input_ids": padded(tokens.ids, self.architecture.pad_token_id or 0)}
+        if self.architecture.has_segments:
+            inputs["token_type_ids"] = padded(tokens.segments, 0)
+        return self.embeddings(**inputs)[indices]
 
-    def forward(self, tokens: Tokens, embeddings: Tensor | None = None, read: Read = "all") -> Tensor:
-        x = self.embed(tokens) if embeddings is None else embeddings
-        x = dropout(x, self.embedding_dropout, self.training)
-        slots, owners = (
-            to_device(each, x.device) for each in share_rows(tokens.plan.lengths.tolist(), self.mask_form)
-        )
-        rows = x.new_zeros(owners.numel(), x.shape[1]).index_copy(0, slots, x).unflatten(0, owners.shape)
-        hidden = self.model(
-            inputs_embeds=rows, attention_mask=attention_mask(owners, self.mask_form, x.dtype)
-        )[0]
-        return select(hidden.flatten(0, 1).index_select(0, slots), tokens, read)
+    def forward(
+        self, tokens: Tokens, embeddings: Tensor | None = None, selection: TokenSelection = "all"
+    ) -> Tensor:
+        if embeddings is None:
+            embeddings = self.embed(tokens)
+        x = dropout(embeddings, self.embedding_dropout, self.training)  # [tokens, hidden]
+
+        slots, owners = share_rows(tokens.plan.lengths.tolist(), self.mask_form)
+        slots = to_device(slots, x.device)
+        owners = to_device(owners, x.device)
+        rows = x.new_zeros(owners.numel(), x.shape[1]).index_copy(0, slots, x)
+        rows = rows.unflatten(0, owners.shape)  # [rows, length, hidden]
+
+        mask = attention_mask(owners, self.mask_form, x.dtype)
+        hidden = self.model(inputs_embeds=rows, attention_mask=mask)[0]
+        hidden = hidden.flatten(0, 1).index_select(0, slots)  # [tokens, hidden]
+        return select_tokens(hidden, tokens, selection)
 
     def internals(self, tokens: Tokens) -> list[Internals]:
-        usual, found = self.model.config._attn_implementation, []
-        self.model.set_attn_implementation("eager")  # the others give no maps
+        usual_attention = self.model.config._attn_implementation
+        self.model.set_attn_implementation("eager")  # the others give no attention maps
+        internals = []
         try:
-            for own in self.embed(tokens).split(tokens.plan.lengths.tolist()):
+            for embeddings in self.embed(tokens).split(tokens.plan.lengths.tolist()):
                 output = self.model(
-                    inputs_embeds=own[None], output_hidden_states=True, output_attentions=True
+                    inputs_embeds=embeddings[None], output_hidden_states=True, output_attentions=True
                 )
-                found.append(Internals(torch.cat(output.hidden_states), torch.cat(output.attentions)))
+                internals.append(Internals(torch.cat(output.hidden_states), torch.cat(output.attentions)))
         finally:
-            self.model.set_attn_implementation(usual)
-        return found
-
-    @contextmanager
-    def _refusing(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # anyone's model, which may fail in any way
-            family = self.architecture.model_type
-            raise SlothError(f"sloth cannot run a {family} model ({error!r:.200}). {TAKES}") from error
-
-    @torch.no_grad()
-    def _densest_form(self) -> MaskForm:
-        """Families differ in the masks that they take. A full one may replace the model's own window."""
-        probes = self._probes(longest=self._window() * 3 // 2)
-        alone = self._probe("keys", probes)
-        for form in get_args(MaskForm)[:-1]:
-            with suppress(Exception):  # and a convolution would reach across any
-                if torch.allclose(self._probe(form, probes), alone, atol=1e-5):
-                    return form
-        return "keys"
-
-    def _probe(self, form: MaskForm, probes: list[Joined]) -> Tensor:
-        self.mask_form, was_training = form, self.training
-        try:
-            return self.eval()(pack(probes, slack=0))
-        finally:
-            self.train(was_training)
-
-    def _probes(self, longest: int) -> list[Joined]:
-        """A long one, unless its length is 0, and two that can share a row."""
-        size, lengths = self.architecture.vocab_size, (min(longest, self.architecture.max_length), 7, 4)
-        return [Joined(size - 2 - np.arange(each) % (size // 2), each) for each in lengths if each]
-
-    def _window(self) -> int:
-        """The widest that the config names, or 0."""
-        stated = (value for key, value in self.architecture.model_dump().items() if WINDOW_KEY.search(key))
-        return max([0, *(size for each in stated for size in np.ravel(each).tolist() if type(size) is int)])
+            self.model.set_attn_implementation(usual_attention)
+        return internals
 
     def recompute_activations(self) -> None:
-        for layer in self.layers_from_the_top():  # not by their own switch, which MPNet and ALBERT lack
-            layer.forward = partial(recomputed, layer.forward, use_reentrant=False)
+        # Transformers has a switch for this, but MPNet and ALBERT do not support it.
+        for layer in self.layers_from_the_top():
+            layer.forward = partial(checkpoint_activations, layer.forward, use_reentrant=False)
 
     def layers_from_the_top(self) -> list[nn.Module]:
-        stacks = (part for part in self.model.modules() if isinstance(part, nn.ModuleList))
-        return list(reversed(next(stacks, [self.model])))
+        for module in self.model.modules():
+            if isinstance(module, nn.ModuleList):
+                return list(reversed(module))
+        return [self.model]
 
     def load(self, checkpoint: Weights) -> None:
-        with quiet_transformers(), self._refusing():
-            theirs, report = type(self.model).from_pretrained(
-                None,  # in the folder it would look for adapters and code
+        with quiet_transformers(), self._failures_explained():
+            reference, report = type(self.model).from_pretrained(
+                None,  # given the folder, it would look there for adapters and code
                 state_dict=dict(checkpoint),
                 config=self.model.config,
                 dtype=torch.float32,
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,
             )
-        own = tuple(f"{name}." for name, _ in theirs.named_children() if name != "pooler")
-        faults = {
-            "is missing": report["missing_keys"],
-            "has another shape": [name for name, *_ in report["mismatched_keys"]],
-            "is left over": [
-                name.removeprefix(f"{theirs.base_model_prefix}.") for name in report["unexpected_keys"]
-            ],
-        }
-        for fault, names in faults.items():
-            # DeBERTa's checkpoints hold embeddings that its model never reads.
-            for name in (name for name in sorted(names) if name.startswith(own)):
-                if fault != "is left over" or not name.startswith("embeddings."):
-                    raise misfit(name, fault)
-        loaded = theirs.state_dict()
+        _check_loading_report(reference, report)
+        loaded = reference.state_dict()
         for name, tensor in self.export().items():
             tensor.copy_(loaded[name])
-        self._check_equals(theirs.eval())
-
-    @torch.no_grad()
-    def _check_equals(self, theirs: nn.Module) -> None:
-        """Taking the embeddings out is sound for the families that we know. Any other must show it."""
-        family, window = self.architecture.model_type, self._window()
-        probes = self._probes(longest=max(window * 3 // 2, 0 if family in FAMILIAR else LONG_PROBE))
-        with self._refusing():
-            alone = [theirs(input_ids=torch.from_numpy(each.ids)[None])[0][0] for each in probes]
-            ours = [self._probe(self.mask_form, part) for part in (probes[:-2], probes[-2:]) if part]
-        if not torch.allclose(torch.cat(ours), torch.cat(alone), atol=1e-3, rtol=1e-3):
-            raise SlothError(f"sloth cannot run a {family} model as Transformers does. {TAKES}")
+        self._check_matches(reference.eval())
 
     def export(self) -> Weights:
         return self.model.state_dict() | self.embeddings.state_dict(prefix="embeddings.")
 
+    @contextmanager
+    def _failures_explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # an unknown family may fail in any way
+            raise SlothError(
+                f"sloth cannot run a {self.architecture.model_type} model ({error!r:.200}). "
+                f"{SUPPORTED_MODELS_HINT}"
+            ) from error
 
-class _Given(nn.Module):
-    """In the place of a model's embeddings, it hands on those that the model was called with."""
+    @torch.no_grad()
+    def _find_mask_form(self) -> MaskForm:
+        """Find an attention mask that lets sequences share a row without changing their outputs.
 
-    def forward(self, *arguments: Any, **named: Any) -> Tensor:
-        given = (each for each in (*arguments, *named.values()) if isinstance(each, Tensor))
-        return next(each for each in given if each.is_floating_point() and each.ndim == 3)
+        Families differ in the masks that they take. A full mask may also replace the model's own attention
+        window, and a convolution reaches across any mask, so each form is tried on test sequences.
+        """
+        probes = self._make_probes(longest=self._attention_window() * 3 // 2)
+        expected = self._run_probes("keys", probes)
+        row_sharing_forms: tuple[MaskForm, ...] = ("bias", "pairs")
+        for form in row_sharing_forms:
+            with suppress(Exception):
+                if torch.allclose(self._run_probes(form, probes), expected, atol=1e-5):
+                    return form
+        return "keys"
+
+    @torch.no_grad()
+    def _check_matches(self, reference: nn.Module) -> None:
+        """Raise SlothError unless this wrapper gives the same hidden states as the unchanged model."""
+        model_type = self.architecture.model_type
+        longest = self._attention_window() * 3 // 2
+        if model_type not in KNOWN_ENCODER_TYPES:
+            longest = max(longest, LONG_PROBE_TOKENS)
+        probes = self._make_probes(longest)
+
+        with self._failures_explained():
+            expected = [reference(input_ids=torch.from_numpy(probe.ids)[None])[0][0] for probe in probes]
+            # The long probe runs alone, and the two short ones share a row.
+            batches = [batch for batch in (probes[:-2], probes[-2:]) if batch]
+            actual = [self._run_probes(self.mask_form, batch) for batch in batches]
+        if not torch.allclose(torch.cat(actual), torch.cat(expected), atol=1e-3, rtol=1e-3):
+            raise SlothError(
+                f"sloth cannot run a {model_type} model as Transformers does. {SUPPORTED_MODELS_HINT}"
+            )
+
+    def _make_probes(self, longest: int) -> list[Joined]:
+        """Make test sequences: a long one, unless `longest` is 0, and two short ones."""
+        vocab_size = self.architecture.vocab_size
+        probes = []
+        for length in (min(longest, self.architecture.max_length), 7, 4):
+            if length:
+                ids = vocab_size - 2 - np.arange(length) % (vocab_size // 2)
+                probes.append(Joined(ids, length))
+        return probes
+
+    def _run_probes(self, form: MaskForm, probes: list[Joined]) -> Tensor:
+        self.mask_form = form
+        was_training = self.training
+        try:
+            return self.eval()(pack(probes, slack=0))
+        finally:
+            self.train(was_training)
+
+    def _attention_window(self) -> int:
+        """Return the widest attention window that the config names, or 0 if it names none."""
+        sizes = [0]
+        for key, value in self.architecture.model_dump().items():
+            if WINDOW_KEY.search(key):
+                sizes += [size for size in np.ravel(value).tolist() if type(size) is int]
+        return max(sizes)
 
 
-def share_rows(lengths: list[int], form: MaskForm) -> tuple[Tensor, Tensor]:
-    """The slot of each packed token, and [rows, length] with the sequence that owns each slot."""
-    room = max(*lengths, SHORTEST_ROW)
-    used: list[int] = []
-    places = {}
-    for sequence in sorted(range(len(lengths)), key=lambda each: -lengths[each]):
-        fitting = (
-            row for row, taken in enumerate(used) if form != "keys" and taken + lengths[sequence] <= room
-        )
-        if (row := next(fitting, len(used))) == len(used):
-            used.append(0)
-        places[sequence] = row, used[row]
-        used[row] += lengths[sequence]
+class _PassEmbeddingsThrough(nn.Module):
+    """A stand-in for a model's embedding layer, which returns the `inputs_embeds` that it is given."""
 
-    sizes, width = torch.tensor(lengths), max(used)
-    starts = torch.tensor(
-        [row * width + start for row, start in map(places.__getitem__, range(len(lengths)))]
-    )
-    sequences = torch.repeat_interleave(sizes)
-    slots = torch.arange(len(sequences)) + (starts - sizes.cumsum(0) + sizes)[sequences]
-    return slots, torch.full((len(used) * width,), PADDING).index_copy(0, slots, sequences).view(-1, width)
+    def forward(self, *arguments: Any, **keywords: Any) -> Tensor:
+        tensors = (value for value in (*arguments, *keywords.values()) if isinstance(value, Tensor))
+        return next(tensor for tensor in tensors if tensor.is_floating_point() and tensor.ndim == 3)
 
 
-def attention_mask(owners: Tensor, form: MaskForm, dtype: torch.dtype) -> Tensor:
-    if form == "keys":
-        return (owners != PADDING).long()
-    meets = owners[:, :, None] == owners[:, None, :]  # padding meets padding, so no row of scores is empty
-    return meets.long() if form == "pairs" else torch.where(meets, 0.0, -torch.inf)[:, None].to(dtype)
+def _check_loading_report(model: Any, report: dict[str, Any]) -> None:
+    """Raise SlothError if Transformers found an encoder weight missing, misshapen or left over."""
+    left_over = [name.removeprefix(f"{model.base_model_prefix}.") for name in report["unexpected_keys"]]
+    problems = {
+        "is missing": report["missing_keys"],
+        "has another shape": [name for name, *_ in report["mismatched_keys"]],
+        # DeBERTa's checkpoints hold embeddings that its model never reads.
+        "is left over": [name for name in left_over if not name.startswith("embeddings.")],
+    }
+    encoder_prefixes = tuple(f"{name}." for name, _ in model.named_children() if name != "pooler")
+    for problem, names in problems.items():
+        in_encoder = [name for name in names if name.startswith(encoder_prefixes)]
+        if in_encoder:
+            raise checkpoint_mismatch(min(in_encoder), problem)
 
 
 def transformers_model(architecture: Architecture, **options: Any) -> Any:
-    """`AutoModel` with new weights and no pooler. Only classes that are part of Transformers are run."""
+    """Build Transformers' `AutoModel` for a config, with random weights, no pooler and no remote code."""
     from transformers import AutoConfig, AutoModel
 
-    check_is_encoder(architecture.model_dump(), "The backbone")  # a saved model's config came another way
+    check_is_encoder(architecture.model_dump(), "The backbone")  # a saved model's config is unchecked so far
     try:
         with quiet_transformers():
             config = AutoConfig.for_model(**architecture.model_dump(exclude_none=True))
@@ -244,10 +264,11 @@ def transformers_model(architecture: Architecture, **options: Any) -> Any:
 
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """It reports each head's weights as unexpected, and draws a bar."""
+    """Silence Transformers' progress bars, and its warnings about the unused weights of heads."""
     from transformers.utils import logging
 
-    level, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    level = logging.get_verbosity()
+    had_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:

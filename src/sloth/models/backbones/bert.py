@@ -1,4 +1,8 @@
-"""minBERT: the BERT, RoBERTa and DistilBERT encoder, on packed tokens."""
+"""minBERT: our own implementation of the BERT, RoBERTa and DistilBERT encoder.
+
+It works on packed tokens. The sequences of a batch lie end to end in one [tokens, hidden] matrix, so the
+linear layers do no work on padding. Only attention needs to know where each sequence starts.
+"""
 
 import re
 from collections.abc import Callable
@@ -15,42 +19,49 @@ from sloth.console import log
 from sloth.data.batch import Tokens
 from sloth.errors import SlothError
 from sloth.models.backbones.architecture import Architecture
-from sloth.models.backbones.attention import attend, attend_from_first
-from sloth.models.backbones.backbone import PackedBackbone, Read, select
+from sloth.models.backbones.attention import attend, attend_from_first_token
+from sloth.models.backbones.backbone import TokenSelection, select_tokens
+from sloth.models.backbones.packed import PackedBackbone
 from sloth.models.randomness import dropout
 
-FAMILIES = ("bert", "roberta", "xlm-roberta", "camembert", "distilbert")
+MODEL_TYPES = ("bert", "roberta", "xlm-roberta", "camembert", "distilbert")
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
     "gelu_new": partial(F.gelu, approximate="tanh"),
     "gelu_pytorch_tanh": partial(F.gelu, approximate="tanh"),
     "relu": F.relu,
 }
-# Transformers' names for our modules: of the embeddings, and in a layer of BERT and of DistilBERT.
-EMBEDDINGS = {
+
+# Transformers' names for our modules. Its three projections of a layer are stacked into our `qkv`.
+HF_EMBEDDING_NAMES = {
     "words": "word_embeddings",
     "segments": "token_type_embeddings",
     "positions": "position_embeddings",
     "norm": "LayerNorm",
 }
-LAYER = {
-    "qkv": (
-        ["attention.self.query", "attention.self.key", "attention.self.value"],
-        ["attention.q_lin", "attention.k_lin", "attention.v_lin"],
-    ),
-    "attention_out": (["attention.output.dense"], ["attention.out_lin"]),
-    "attention_norm": (["attention.output.LayerNorm"], ["sa_layer_norm"]),
-    "up": (["intermediate.dense"], ["ffn.lin1"]),
-    "down": (["output.dense"], ["ffn.lin2"]),
-    "norm": (["output.LayerNorm"], ["output_layer_norm"]),
+HF_BERT_LAYER_NAMES = {
+    "qkv": ["attention.self.query", "attention.self.key", "attention.self.value"],
+    "attention_out": ["attention.output.dense"],
+    "attention_norm": ["attention.output.LayerNorm"],
+    "up": ["intermediate.dense"],
+    "down": ["output.dense"],
+    "norm": ["output.LayerNorm"],
+}
+HF_DISTILBERT_LAYER_NAMES = {
+    "qkv": ["attention.q_lin", "attention.k_lin", "attention.v_lin"],
+    "attention_out": ["attention.out_lin"],
+    "attention_norm": ["sa_layer_norm"],
+    "up": ["ffn.lin1"],
+    "down": ["ffn.lin2"],
+    "norm": ["output_layer_norm"],
 }
 
 
-class BertShape(BaseModel):
-    """Each under BERT's name or DistilBERT's."""
+class BertConfig(BaseModel):
+    """The hyperparameters of minBERT's layers, read from a BERT or a DistilBERT config.json."""
 
     heads: PositiveInt = Field(validation_alias=AliasChoices("num_attention_heads", "n_heads"))
-    inner_size: PositiveInt = Field(validation_alias=AliasChoices("intermediate_size", "hidden_dim"))
+    intermediate_size: PositiveInt = Field(validation_alias=AliasChoices("intermediate_size", "hidden_dim"))
     segments: NonNegativeInt = Field(2, validation_alias="type_vocab_size")
     activation: str = Field("gelu", validation_alias=AliasChoices("hidden_act", "activation"))
     dropout: float = Field(0.1, validation_alias=AliasChoices("hidden_dropout_prob", "dropout"))
@@ -58,13 +69,16 @@ class BertShape(BaseModel):
         0.1, validation_alias=AliasChoices("attention_probs_dropout_prob", "attention_dropout")
     )
     norm_eps: float = Field(1e-12, validation_alias="layer_norm_eps")
-    position_embedding_type: Literal["absolute"] = "absolute"  # Transformers 5 runs no other either
+    position_embedding_type: Literal["absolute"] = "absolute"  # Transformers 5 supports no other either
 
     @classmethod
-    def of(cls, architecture: Architecture) -> Self:
-        lacks = {"type_vocab_size": 0} if architecture.model_type == "distilbert" else {}
+    def from_architecture(cls, architecture: Architecture) -> Self:
+        """Read the hyperparameters from a checkpoint's config, or raise SlothError if they are invalid."""
+        config = architecture.model_dump()
+        if architecture.model_type == "distilbert":
+            config["type_vocab_size"] = 0  # DistilBERT has no segment embeddings
         try:
-            return cls.model_validate(architecture.model_dump() | lacks)
+            return cls.model_validate(config)
         except ValidationError as error:
             raise SlothError(
                 f"The backbone is not a plain {architecture.model_type}:\n{describe(error)}"
@@ -72,65 +86,94 @@ class BertShape(BaseModel):
 
 
 class Embeddings(nn.Module):
-    def __init__(self, architecture: Architecture, shape: BertShape) -> None:
+    """BERT's input layer: the normalised sum of the word, segment and position embeddings."""
+
+    def __init__(self, architecture: Architecture, config: BertConfig) -> None:
         super().__init__()
         hidden = architecture.hidden_size
         self.first_position = architecture.first_position
         self.words = nn.Embedding(architecture.vocab_size, hidden)
-        self.segments = nn.Embedding(shape.segments, hidden) if shape.segments else None
+        self.segments = nn.Embedding(config.segments, hidden) if config.segments else None
         self.positions = nn.Embedding(architecture.max_position_embeddings, hidden)
-        self.norm = nn.LayerNorm(hidden, shape.norm_eps)
+        self.norm = nn.LayerNorm(hidden, config.norm_eps)
 
     def forward(self, tokens: Tokens) -> Tensor:
-        x = self.words(tokens.ids) + (self.segments(tokens.segments) if self.segments else 0)
-        return self.norm(x + self.positions(tokens.positions + self.first_position))  # [tokens, hidden]
+        x = self.words(tokens.ids)  # [tokens, hidden]
+        if self.segments is not None:
+            x = x + self.segments(tokens.segments)
+        x = x + self.positions(tokens.positions + self.first_position)
+        return self.norm(x)
 
 
 class Layer(nn.Module):
-    def __init__(self, hidden: int, shape: BertShape) -> None:
+    """One Transformer layer: self-attention, then a feed-forward network, each with a residual and a norm."""
+
+    def __init__(self, hidden: int, config: BertConfig) -> None:
         super().__init__()
-        self.shape, self.compiles = shape, False
-        self.activation = ACTIVATIONS[shape.activation]
+        self.config = config
+        self.is_compiled = False
+        self.activation = ACTIVATIONS[config.activation]
 
         self.qkv = nn.Linear(hidden, 3 * hidden)
         self.attention_out = nn.Linear(hidden, hidden)
-        self.attention_norm = nn.LayerNorm(hidden, shape.norm_eps)
-        self.up = nn.Linear(hidden, shape.inner_size)
-        self.down = nn.Linear(shape.inner_size, hidden)
-        self.norm = nn.LayerNorm(hidden, shape.norm_eps)
+        self.attention_norm = nn.LayerNorm(hidden, config.norm_eps)
+        self.up = nn.Linear(hidden, config.intermediate_size)
+        self.down = nn.Linear(config.intermediate_size, hidden)
+        self.norm = nn.LayerNorm(hidden, config.norm_eps)
 
-    def forward(self, x: Tensor, tokens: Tokens, read: Read) -> Tensor:
-        shape = self.shape
-        rate = shape.attention_dropout if self.training else 0.0
-        # The shortcut reads the matrix itself, so it would bypass an adapter around it.
-        if isinstance(read, str) and read == "first" and type(self.qkv) is nn.Linear:
-            context = attend_from_first(x, self.qkv, tokens.plan, shape.heads, rate)
-        else:
-            context = select(attend(self.qkv(x), tokens.plan, shape.heads, rate), tokens, read)
-        # Tokens no longer meet after attention, so those that nobody reads stop there.
-        rest = Compiled(Layer.after_attention) if self.compiles and self.training else Layer.after_attention
-        return rest(self, select(x, tokens, read), context)
+    def forward(self, x: Tensor, tokens: Tokens, selection: TokenSelection) -> Tensor:
+        """Map hidden states [tokens, hidden] to the next layer's, for the tokens in `selection`."""
+        context = self.self_attention(x, tokens, selection)  # [selected tokens, hidden]
+
+        # Tokens do not interact after attention, so those that were not selected can be dropped here.
+        x = select_tokens(x, tokens, selection)
+        if self.is_compiled and self.training:
+            return Compiled(Layer.after_attention)(self, x, context)
+        return self.after_attention(x, context)
+
+    def self_attention(self, x: Tensor, tokens: Tokens, selection: TokenSelection) -> Tensor:
+        """Compute the attention context of the selected tokens."""
+        heads = self.config.heads
+        dropout_rate = self.config.attention_dropout if self.training else 0.0
+
+        # The shortcut for [CLS] reads the weight matrix directly, so it would bypass a LoRA adapter.
+        wants_only_cls = isinstance(selection, str) and selection == "first"
+        if wants_only_cls and type(self.qkv) is nn.Linear:
+            return attend_from_first_token(x, self.qkv, tokens.plan, heads, dropout_rate)
+
+        qkv = self.qkv(x)  # [tokens, 3 * hidden]
+        context = attend(qkv, tokens.plan, heads, dropout_rate)  # [tokens, hidden]
+        return select_tokens(context, tokens, selection)
 
     def after_attention(self, x: Tensor, context: Tensor) -> Tensor:
-        shape = self.shape
-        x = self.attention_norm(x + dropout(self.attention_out(context), shape.dropout, self.training))
-        update = self.down(self.activation(self.up(x)))
-        return self.norm(x + dropout(update, shape.dropout, self.training))
+        """Apply the attention's output projection and the feed-forward network to each token."""
+        attended = self.attention_out(context)
+        x = self.attention_norm(x + dropout(attended, self.config.dropout, self.training))
+
+        inner = self.activation(self.up(x))  # [tokens, intermediate size]
+        update = self.down(inner)  # [tokens, hidden]
+        return self.norm(x + dropout(update, self.config.dropout, self.training))
 
 
 class MinBert(PackedBackbone):
-    prefixes = ("embeddings.", "encoder.", "transformer.")
+    """The BERT encoder that the cross-encoder and SBERT share. It loads Transformers' checkpoints."""
+
+    checkpoint_prefixes = ("embeddings.", "encoder.", "transformer.")
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
-        self.shape = shape = BertShape.of(architecture)
-        self.embeddings = Embeddings(architecture, shape)
-        self.layers = nn.ModuleList(Layer(self.width, shape) for _ in range(architecture.num_hidden_layers))
+        self.config = BertConfig.from_architecture(architecture)
+        self.embeddings = Embeddings(architecture, self.config)
+        self.layers = nn.ModuleList(
+            Layer(self.width, self.config) for _ in range(architecture.num_hidden_layers)
+        )
         self.pooler = nn.Linear(self.width, self.width)
 
     @classmethod
-    def reads(cls, architecture: Architecture) -> bool:
-        return architecture.model_type in FAMILIES and BertShape.of(architecture).activation in ACTIVATIONS
+    def supports(cls, architecture: Architecture) -> bool:
+        if architecture.model_type not in MODEL_TYPES:
+            return False
+        return BertConfig.from_architecture(architecture).activation in ACTIVATIONS
 
     @property
     def words(self) -> nn.Embedding:
@@ -139,38 +182,44 @@ class MinBert(PackedBackbone):
     def embed(self, tokens: Tokens) -> Tensor:
         return self.embeddings(tokens)
 
-    def forward(self, tokens: Tokens, embeddings: Tensor | None = None, read: Read = "all") -> Tensor:
-        x = self.embed(tokens) if embeddings is None else embeddings
-        return self.run_layers(dropout(x, self.shape.dropout, self.training), tokens, read)
+    def forward(
+        self, tokens: Tokens, embeddings: Tensor | None = None, selection: TokenSelection = "all"
+    ) -> Tensor:
+        if embeddings is None:
+            embeddings = self.embed(tokens)  # [tokens, hidden]
+        x = dropout(embeddings, self.config.dropout, self.training)
+        return self.run_layers(x, tokens, selection)
 
     def compile_layers(self) -> None:
         for layer in self.layers:
-            layer.compiles = True  # type: ignore[assignment]
+            layer.is_compiled = True  # type: ignore[assignment]
 
     def hf_parameter_names(self, module: str) -> list[str]:
-        if not (layer := re.fullmatch(r"layers\.(\d+)\.(\w+)", module)):
-            return [f"embeddings.{EMBEDDINGS[module.removeprefix('embeddings.')]}"]
-        berts, distilberts = LAYER[layer[2]]
+        match = re.fullmatch(r"layers\.(\d+)\.(\w+)", module)
+        if match is None:
+            name = module.removeprefix("embeddings.")
+            return [f"embeddings.{HF_EMBEDDING_NAMES[name]}"]
+
+        depth, name = match.groups()
         if self.architecture.model_type == "distilbert":
-            return [f"transformer.layer.{layer[1]}.{part}" for part in distilberts]
-        return [f"encoder.layer.{layer[1]}.{part}" for part in berts]
+            return [f"transformer.layer.{depth}.{part}" for part in HF_DISTILBERT_LAYER_NAMES[name]]
+        return [f"encoder.layer.{depth}.{part}" for part in HF_BERT_LAYER_NAMES[name]]
 
 
 @cache
 class Compiled:
-    """A function for any number of tokens. If the compiler fails, the plain one."""
+    """A function run through `torch.compile`, which falls back to eager mode if compilation fails."""
 
     def __init__(self, function: Callable[..., Tensor]) -> None:
         self.plain = function
-        # Torch's own random numbers, so that a second pass can replay the dropout of the first.
+        # With torch's own random numbers, a second pass can replay the dropout of the first.
         self.chosen = torch.compile(function, dynamic=True, options={"fallback_random": True})
 
     def __call__(self, *arguments: Any) -> Tensor:
         try:
             return self.chosen(*arguments)
         except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit) as error:
-            log.info(
-                f"torch.compile failed, so training goes on without it: {str(error).splitlines()[0]:.200}"
-            )
+            reason = str(error).splitlines()[0]
+            log.info(f"torch.compile failed, so training goes on without it: {reason:.200}")
             self.chosen = self.plain
             return self.plain(*arguments)

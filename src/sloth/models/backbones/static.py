@@ -1,4 +1,4 @@
-"""A table of token vectors, with no attention, as in model2vec: a text is the mean of its tokens."""
+"""A backbone without attention, as in model2vec: a text's vector is the mean of its tokens' vectors."""
 
 from collections.abc import Sequence
 
@@ -9,24 +9,28 @@ from torch.nn import functional as F
 
 from sloth.data.batch import Tokens
 from sloth.models.backbones.architecture import STATIC, Architecture
-from sloth.models.backbones.backbone import Backbone, Internals, Read, Weights, load_parameters, select
+from sloth.models.backbones.backbone import Backbone, Internals, TokenSelection, select_tokens
+from sloth.models.backbones.weights import Weights, load_parameters
 from sloth.runtime.tokenizer import TokenRow
 
 
 class StaticTable(Backbone):
-    """The special tokens around a text count as zero, and its vector is scaled to length 1 afterwards."""
+    """A backbone that is only a table with one vector for each token.
+
+    The special tokens around a text count as zero. The pooled vector is normalised afterwards, so a sum
+    of the tokens serves as well as their mean.
+    """
 
     has_dropout = False
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
-        self.embeddings = nn.Embedding.from_pretrained(
-            torch.zeros(architecture.vocab_size, self.width), freeze=False
-        )
+        table = torch.zeros(architecture.vocab_size, self.width)
+        self.embeddings = nn.Embedding.from_pretrained(table, freeze=False)
         self.pooler = nn.Linear(self.width, self.width)
 
     @classmethod
-    def reads(cls, architecture: Architecture) -> bool:
+    def supports(cls, architecture: Architecture) -> bool:
         return architecture.model_type == STATIC
 
     @property
@@ -34,28 +38,39 @@ class StaticTable(Backbone):
         return self.embeddings
 
     def embed(self, tokens: Tokens) -> Tensor:
-        is_word = tokens.positions > 0
-        return self.embeddings(tokens.ids) * (is_word & is_word.roll(-1))[:, None]
+        is_first = tokens.positions == 0
+        is_last = is_first.roll(-1)
+        is_word = ~(is_first | is_last)
+        return self.embeddings(tokens.ids) * is_word[:, None]
 
-    def forward(self, tokens: Tokens, embeddings: Tensor | None = None, read: Read = "all") -> Tensor:
-        return select(self.embed(tokens) if embeddings is None else embeddings, tokens, read)
+    def forward(
+        self, tokens: Tokens, embeddings: Tensor | None = None, selection: TokenSelection = "all"
+    ) -> Tensor:
+        if embeddings is None:
+            embeddings = self.embed(tokens)
+        return select_tokens(embeddings, tokens, selection)
 
     def sums(self, sequences: Sequence[TokenRow]) -> Tensor:
-        """For prediction: the direction of each mean, with no batch to pack."""
-        texts, table = [text for (text,) in sequences], self.embeddings.weight
-        ids, starts = np.concatenate(texts), np.cumsum([0, *map(len, texts[:-1])], dtype=np.int32)
-        ids, starts = (torch.from_numpy(each).to(table.device) for each in (ids, starts))  # type: ignore[assignment]
-        return F.embedding_bag(ids, table, starts, mode="sum")  # type: ignore[arg-type]
+        """Sum the token vectors of each text directly, which is faster than packing a batch to predict."""
+        texts = [text for (text,) in sequences]
+        starts = np.cumsum([0, *map(len, texts[:-1])], dtype=np.int32)
+        table = self.embeddings.weight
+        ids = torch.from_numpy(np.concatenate(texts)).to(table.device)
+        offsets = torch.from_numpy(starts).to(table.device)
+        return F.embedding_bag(ids, table, offsets, mode="sum")
 
     def internals(self, tokens: Tokens) -> list[Internals]:
-        states = self(tokens).split(tokens.plan.lengths.tolist())
-        return [Internals(own[None], own.new_empty(0, 0, len(own), len(own))) for own in states]
+        internals = []
+        for states in self(tokens).split(tokens.plan.lengths.tolist()):
+            no_attention = states.new_empty(0, 0, len(states), len(states))
+            internals.append(Internals(states[None], no_attention))
+        return internals
 
     def layers_from_the_top(self) -> list[nn.Module]:
         return []
 
     def recompute_activations(self) -> None:
-        """It has none."""
+        """Do nothing, since a table has no layers to recompute."""
 
     def load(self, checkpoint: Weights) -> None:
         load_parameters(self.embeddings, {"weight": checkpoint["embeddings.weight"]}, "The static table")

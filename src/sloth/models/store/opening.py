@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sloth.console import log
 from sloth.errors import SlothError
-from sloth.models.backbones.backbone import Weights, load_parameters
+from sloth.models.backbones.weights import Weights, load_parameters
 from sloth.models.encoders import Encoder
 from sloth.models.heads import CosineHead, DenseHead
 from sloth.models.randomness import seeded

@@ -18,7 +18,7 @@ from sloth.config.own_code import code_checksum
 from sloth.data.datasets.trained_on import TrainedOn
 from sloth.errors import SlothError, SlothWarning
 from sloth.files import damage_explained, replacing, write_json, write_text
-from sloth.models.backbones.backbone import Weights, load_parameters, merged_parameters
+from sloth.models.backbones.weights import Weights, load_parameters, merged_parameters
 from sloth.models.encoders import Encoder, make_backbone
 from sloth.models.spec import ModelSpec
 from sloth.models.store.filenames import CARD, SAVED_FILES

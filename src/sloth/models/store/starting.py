@@ -10,8 +10,9 @@ from sloth.config.keys import flatten, show
 from sloth.config.settings import Component, HeadSettings, ModuleSettings
 from sloth.console import log
 from sloth.errors import SlothError
-from sloth.models.backbones.backbone import dropout_keys, load_parameters
+from sloth.models.backbones.backbone import dropout_keys
 from sloth.models.backbones.static import StaticTable
+from sloth.models.backbones.weights import load_parameters
 from sloth.models.encoders import Encoder
 from sloth.models.spec import ModelSpec, Pipeline
 from sloth.models.store.hub import locate

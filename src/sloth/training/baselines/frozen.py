@@ -12,7 +12,7 @@ from sloth.config.settings.module import LoraSettings
 from sloth.console import silenced
 from sloth.data.examples import Examples
 from sloth.inference.predictor import Predictor
-from sloth.models.backbones.backbone import Weights, load_parameters
+from sloth.models.backbones.weights import Weights, load_parameters
 from sloth.models.encoders import Encoder
 from sloth.models.heads import CosineHead, DenseHead, joined
 from sloth.models.randomness import seeded

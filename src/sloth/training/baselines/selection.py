@@ -15,7 +15,7 @@ from sloth.data.examples import Dataset, Examples
 from sloth.data.scores import Scores, normalized_score
 from sloth.inference.predictor import Predictor, Reading
 from sloth.lightning.own_parts import add_metrics
-from sloth.models.backbones.backbone import Weights, load_parameters
+from sloth.models.backbones.weights import Weights, load_parameters
 from sloth.models.heads import PrototypeHead
 from sloth.models.planning.plan import Plan
 from sloth.models.store.saved import SavedModel

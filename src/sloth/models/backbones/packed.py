@@ -1,0 +1,124 @@
+"""What minBERT and ModernBERT share: running a stack of layers, and converting Transformers' weights."""
+
+from abc import abstractmethod
+from contextlib import ExitStack
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from sloth.data.batch import Tokens
+from sloth.models.backbones.attention import recording_attention_maps
+from sloth.models.backbones.backbone import Backbone, Internals, TokenSelection
+from sloth.models.backbones.weights import Weights, checkpoint_mismatch, load_parameters
+from sloth.models.devices import pad_token_count
+
+# Some checkpoints store these buffers beside their weights.
+IGNORED_BUFFERS = {"embeddings.position_ids", "embeddings.token_type_ids"}
+
+
+class PackedBackbone(Backbone):
+    """The base class of sloth's own Transformer encoders, whose layers run on packed tokens."""
+
+    checkpoint_prefixes: ClassVar[tuple[str, ...]]  # which tell the encoder's weights from those of heads
+    layers: nn.ModuleList
+    _recomputes_activations = False
+
+    @abstractmethod
+    def hf_parameter_names(self, module: str) -> list[str]:
+        """Name the Transformers modules whose weights are stacked to make one of our modules."""
+
+    def layers_from_the_top(self) -> list[nn.Module]:
+        return list(reversed(self.layers))
+
+    def recompute_activations(self) -> None:
+        self._recomputes_activations = True
+
+    def run_layers(self, x: Tensor, tokens: Tokens, selection: TokenSelection, *extra: object) -> Tensor:
+        """Pass the embeddings through every layer.
+
+        Args:
+            x: The embeddings, as [tokens, hidden].
+            tokens: The packed sequences.
+            selection: The tokens whose final states are wanted.
+            *extra: Further arguments for each layer.
+
+        Returns:
+            The final states, as [selected tokens, hidden].
+        """
+        token_count = len(x)
+        tokens = pad_token_count(tokens)
+        padding = len(tokens.positions) - token_count
+        if padding:
+            x = torch.cat([x, x.new_zeros(padding, x.shape[1])])
+
+        # Each layer attends to all the states below it, so only the last one may skip tokens.
+        *lower_layers, last_layer = self.layers
+        for layer in lower_layers:
+            x = self._run_layer(layer, x, tokens, "all", *extra)
+        x = self._run_layer(last_layer, x, tokens, selection, *extra)
+
+        if padding:
+            x = x[:token_count]
+        return x
+
+    def _run_layer(self, layer: nn.Module, *inputs: object) -> Tensor:
+        if self._recomputes_activations and torch.is_grad_enabled():
+            return checkpoint(layer, *inputs, use_reentrant=False)
+        return layer(*inputs)
+
+    def internals(self, tokens: Tokens) -> list[Internals]:
+        layer_inputs: list[Tensor] = []
+
+        def record_input(_: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+            layer_inputs.append(arguments[0])
+
+        with recording_attention_maps() as maps_by_layer, ExitStack() as restore:
+            # Recomputing a layer in the backward pass would record it a second time.
+            restore.callback(setattr, self, "_recomputes_activations", self._recomputes_activations)
+            self._recomputes_activations = False
+            for layer in self.layers:
+                restore.enter_context(layer.register_forward_pre_hook(record_input))
+            final_states = self(tokens)
+
+        token_count = len(final_states)
+        states = torch.stack([x[:token_count].float() for x in (*layer_inputs, final_states)])
+        states_by_sequence = states.split(tokens.plan.lengths.tolist(), dim=1)
+        maps_by_sequence = zip(*maps_by_layer, strict=True)
+        return [
+            Internals(hidden_states, torch.stack(maps))
+            for hidden_states, maps in zip(states_by_sequence, maps_by_sequence, strict=True)
+        ]
+
+    def load(self, checkpoint: Weights) -> None:
+        unused = {name for name in checkpoint if name.startswith(self.checkpoint_prefixes)} - IGNORED_BUFFERS
+        weights = self.pooler.state_dict(prefix="pooler.")
+        for name, hf_names in self._hf_names_by_parameter().items():
+            missing = [hf_name for hf_name in hf_names if hf_name not in checkpoint]
+            if missing:
+                raise checkpoint_mismatch(missing[0], "is missing")
+            if len(hf_names) == 1:
+                weights[name] = checkpoint[hf_names[0]]  # not copied, which would raise the peak memory
+            else:
+                weights[name] = torch.cat([checkpoint[hf_name] for hf_name in hf_names])
+            unused -= set(hf_names)
+        if unused:
+            raise checkpoint_mismatch(min(unused), "is left over")
+        load_parameters(self, weights, "The backbone")
+
+    def export(self) -> Weights:
+        exported: Weights = {}
+        for name, hf_names in self._hf_names_by_parameter().items():
+            parts = self.get_parameter(name).detach().chunk(len(hf_names))
+            for hf_name, part in zip(hf_names, parts, strict=True):
+                exported[hf_name] = part.clone()
+        return exported
+
+    def _hf_names_by_parameter(self) -> dict[str, list[str]]:
+        hf_names = {}
+        for name, _ in self.named_parameters():
+            module, suffix = name.rsplit(".", 1)  # the suffix is "weight" or "bias"
+            if module != "pooler":
+                hf_names[name] = [f"{hf_module}.{suffix}" for hf_module in self.hf_parameter_names(module)]
+        return hf_names
