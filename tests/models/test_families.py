@@ -44,7 +44,7 @@ def test_hidden_states_and_gradients_match(tiny_bert, tmp_path, family, slack):
     if slack == 8:
         backbone.recompute_activations()
     torch.testing.assert_close(ours := backbone(tokens), theirs, atol=2e-5, rtol=0)
-    torch.testing.assert_close(backbone(tokens, read="first"), ours[tokens.offsets[:-1]], atol=2e-5, rtol=0)
+    torch.testing.assert_close(backbone(tokens, selection="first"), ours[tokens.offsets[:-1]], atol=2e-5, rtol=0)
 
     for hidden in (ours, theirs):
         (hidden * torch.linspace(-9, 9, hidden.numel()).view_as(hidden).sin()).mean(0).sum().backward()
@@ -83,7 +83,7 @@ def test_bf16_on_a_cpu_rounds_the_token_count_and_changes_no_answer(tiny_bert, t
     for is_bf16 in (False, True):
         torch.manual_seed(0)
         with torch.autocast("cpu", enabled=is_bf16):
-            hidden = backbone(tokens, read=read)
+            hidden = backbone(tokens, selection=read)
         loss = (hidden * torch.arange(hidden.numel()).view_as(hidden).sin()).sum()
         found.append((hidden, *torch.autograd.grad(loss, first.weight)))
     assert counts[0] == len(tokens.ids) < counts[1] < counts[0] + 32 and counts[1] % 16 == 0
