@@ -26,8 +26,8 @@ from tempfile import TemporaryDirectory, TemporaryFile
 RESULTS = Path(__file__).parent / "results" / "scaling.json"
 SLOTH = [sys.executable, "-m", "sloth"]
 READ = (
-    "import sys; from sloth.data.datasets import from_settings, from_tables; "
-    "from_settings.with_dev(*from_tables.load_user_datasets(sys.argv[1]))"
+    "import sys; from sloth.data.datasets import from_tables; from sloth.data.splits import dev_set; "
+    "dev_set.with_dev(*from_tables.load_user_datasets(sys.argv[1]))"
 )
 TINY_FILE = 100
 WORDS_IN_A_TEXT = 3

@@ -13,6 +13,9 @@ symmetric: false    # whether swapping a pair keeps its label
 dev_fraction: null  # null: 0.1, or with few rows cross-validation
 folds: null         # with few rows and no dev: of the cross-validation; 0 for none; null: enough to score 150 rows
 split_seed: 0
+group: auto         # a column, such as a customer id, whose rows stay on one side of every split; or none
+time: null          # a column of dates: the latest rows become dev
+split: auto         # a column that says whether each row is train, dev or test; or none
 separator: null
 encoding: null
 header: null

@@ -5,13 +5,14 @@ from collections import Counter
 import pytest
 from helpers import load_user_dataset
 
-from sloth.data.datasets.from_settings import with_dev
+from sloth.data.splits.dev_set import with_dev
+from sloth.data.splits.options import SplitOptions
 from sloth.errors import SlothError
 
 
 def split(rows, split_seed=0):
     data = load_user_dataset([{"text1": a, "text2": b, "label": label} for a, b, label in rows])
-    data = with_dev(data, seed=split_seed)
+    data = with_dev(data, SplitOptions(seed=split_seed))
     assert sorted(data.train.ids + data.dev.ids, key=int) == [str(row + 1) for row in range(len(rows))]
     return data.train, data.dev
 

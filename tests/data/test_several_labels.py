@@ -1,15 +1,16 @@
 """Several labels to a row read the same, however they were saved."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from helpers import load_user_dataset
 
 from sloth.data.datasets.from_tables import read_examples
-from sloth.data.examples import Examples
+from sloth.data.splits.dev_set import with_dev
+from sloth.data.splits.options import SplitOptions
 from sloth.data.tables import ReadOptions, write_table
 from sloth.errors import SlothError
-from sloth.models.tasks import make_task
 from sloth.runtime.labels import LabelSet
 
 NAMES = ("bill", "bug", "late")
@@ -105,6 +106,6 @@ def test_a_set_is_joined_in_a_table_and_a_list_in_json(tmp_path):
 
 def test_a_group_is_never_split():
     dataset = read(table(SETS * 5, "pipes"))
-    grouped = Examples(*list(vars(dataset.train).values())[:3], [str(row // 3) for row in range(120)])
-    train, dev = make_task(dataset.task).split(grouped, 0.25, seed=0)
-    assert len(dev) >= 15 and not set(train.queries) & set(dev.queries)
+    grouped = replace(dataset.train, group_ids=[str(row // 3) for row in range(120)])
+    split = with_dev(replace(dataset, train=grouped, dev=None), SplitOptions(dev_fraction=0.25))
+    assert len(split.dev) >= 15 and not set(split.train.group_ids) & set(split.dev.group_ids)

@@ -12,7 +12,7 @@ from search_data import FAQ, save
 
 import sloth
 from sloth.data.datasets.catalog import SAMPLE_DIR, load_named
-from sloth.data.datasets.from_settings import sample_rows
+from sloth.data.splits.subsets import sample_rows
 
 pytestmark = pytest.mark.slow
 PATH = {"PYTHONPATH": str(Path(__file__).parent)}

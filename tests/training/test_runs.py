@@ -11,7 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import sloth
 from sloth.data.datasets.catalog import SAMPLE_DIR, load_named
-from sloth.data.datasets.from_settings import sample_rows
+from sloth.data.splits.subsets import sample_rows
 from sloth.errors import SlothError
 from sloth.losses import Term
 from sloth.models.store.saved import SavedModel

@@ -9,10 +9,12 @@ import pytorch_lightning as pl
 
 from sloth.console import log
 from sloth.data.datasets.few_rows import with_class_names
-from sloth.data.datasets.from_settings import as_unlabelled_text, load_datasets, sample_rows
+from sloth.data.datasets.from_settings import load_datasets
 from sloth.data.datasets.trained_on import TrainedOn, can_stand_for
+from sloth.data.datasets.unlabelled import as_unlabelled_text
 from sloth.data.examples import Dataset, Examples
 from sloth.data.labels.kinds import make_label_kind
+from sloth.data.splits.subsets import sample_rows
 from sloth.errors import SlothError, as_argument, options_spelled
 from sloth.inference.search.distractors import with_distractors
 from sloth.lightning.arguments import dataset_settings

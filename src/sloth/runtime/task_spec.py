@@ -30,6 +30,7 @@ class TaskSpec:
     text_fields: tuple[str, ...] = ()  # read before its first text
     table_fields: tuple[str, ...] = ()  # categories and numbers
     typed_fields: tuple[InputColumn, ...] = ()  # how each of the `table_fields` is parsed
+    group_column: str | None = None  # no input: intervals resample the rows that share its value together
 
     def __post_init__(self) -> None:
         # A column's type goes when the column does.

@@ -10,9 +10,10 @@ import pytorch_lightning as pl
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from sloth.console import log, silenced
-from sloth.data.datasets.few_rows import ENOUGH_ROWS, FOLDS, deal_folds
+from sloth.data.datasets.cutting import split_options
 from sloth.data.datasets.trained_on import can_stand_for
 from sloth.data.examples import Examples
+from sloth.data.splits.folds import ENOUGH_ROWS, FOLDS, make_folds, rows_to_train_on
 from sloth.errors import Interrupted
 from sloth.inference.predictor import Predictor
 from sloth.lightning.building import from_plan
@@ -25,18 +26,22 @@ from sloth.training.results import HeldOut
 
 
 def folds_of(plan: Plan) -> list[list[int]]:
-    """The rows of train that each fold holds out."""
+    """Return the rows of train that each fold holds out. There are none if the run has a dev set."""
     if not plan.cross_validates:
         return []
-    keys, (dataset,) = plan.settings.dataset, plan.datasets
-    train, unseen = dataset.train, plan.inherited.unseen(dataset.train, dataset.task)
-    if known := len(train) - len(unseen):
+    settings = plan.settings.dataset
+    (dataset,) = plan.datasets
+    unseen = plan.inherited.unseen(dataset.train, dataset.task)
+    known = len(dataset.train) - len(unseen)
+    if known:
         log.info(f"An earlier model trained on {known:,} of these rows, which therefore are not scored.")
-    is_scored = keys.folds != 0 and can_stand_for(len(unseen), len(train))
+
     folds: list[list[int]] = []
-    for fold in deal_folds(train.take(unseen), keys.folds or FOLDS, keys.split_seed) if is_scored else []:
-        if keys.folds or sum(map(len, folds)) < ENOUGH_ROWS:
-            folds.append([unseen[place] for place in fold])
+    if settings.folds != 0 and can_stand_for(len(unseen), len(dataset.train)):
+        options = split_options(settings, plan.version)
+        for fold in make_folds(dataset, settings.folds or FOLDS, options, unseen):
+            if settings.folds or sum(map(len, folds)) < ENOUGH_ROWS:
+                folds.append(fold)
     if not folds:
         log.info("No row is held out, so there is no estimate, and the confidence is not calibrated.")
     return folds
@@ -46,7 +51,7 @@ def cross_validate(plan: Plan, folds: list[list[int]], hardware: dict[str, Any],
     (dataset,), readings, seconds = plan.datasets, [], 0.0
     for number, rows in enumerate(folds):
         log.info(f"Fold {number + 1}: training again without {len(rows):,} rows, to score them.")
-        fold = replace(plan, datasets=[replace(dataset, train=dataset.train.without(rows))])
+        fold = replace(plan, datasets=[replace(dataset, train=rows_to_train_on(dataset, rows))])
         reading, spent = _fit_and_read(
             fold, hardware, dataset.train.take(rows), clock, len(folds) - number - 1
         )

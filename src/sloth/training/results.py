@@ -8,9 +8,9 @@ import numpy as np
 
 from sloth.config.settings import Settings, trusting_code
 from sloth.console import log
-from sloth.data.datasets.from_settings import sample_rows
 from sloth.data.examples import Dataset, Examples, plain
 from sloth.data.scores import Scores, overall
+from sloth.data.splits.subsets import sample_rows
 from sloth.inference.evaluation import describe_dev_sets, evaluate
 from sloth.inference.evaluation.against import compare_answers, renamed
 from sloth.inference.evaluation.rows import RowEvaluation, write_test_predictions

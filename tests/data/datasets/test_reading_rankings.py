@@ -9,8 +9,8 @@ from search_data import FAQ, save, write_beir
 from sloth.data.collection import NEGATIVE, Hits
 from sloth.data.datasets.beir import BeirFolder
 from sloth.data.datasets.corpus import read_corpus
-from sloth.data.datasets.from_settings import with_dev
 from sloth.data.examples import plain
+from sloth.data.splits.dev_set import with_dev
 from sloth.errors import SlothError
 from sloth.models.tasks.ranking import judge
 

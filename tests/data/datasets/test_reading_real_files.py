@@ -7,8 +7,8 @@ import pytest
 from helpers import absent, load_user_dataset
 
 from sloth.data.columns.example_table import ExampleTable
-from sloth.data.datasets.from_settings import with_dev
 from sloth.data.datasets.health import Lengths, check_health
+from sloth.data.splits.dev_set import with_dev
 from sloth.data.tables import DETECT
 from sloth.errors import SlothError
 

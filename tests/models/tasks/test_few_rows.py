@@ -13,8 +13,10 @@ from helpers import command, metrics, planned, rows
 import sloth
 from sloth.config.composing import compose_settings
 from sloth.data.datasets.catalog import load_named
-from sloth.data.datasets.few_rows import deal_folds, draw_shots, with_class_names
+from sloth.data.datasets.few_rows import draw_shots, with_class_names
 from sloth.data.examples import Dataset, Examples
+from sloth.data.splits.folds import make_folds
+from sloth.data.splits.options import SplitOptions
 from sloth.data.tables import write_table
 from sloth.errors import SlothError
 from sloth.lightning import build
@@ -164,7 +166,8 @@ def test_names_are_rows_only_where_they_mean_something(classes, added):
 
 def test_folds_keep_copies_together_and_leave_a_lone_row_in_train():
     texts = [("a",), ("A!",), ("b",), ("c",), ("d",), ("e",)]
-    folds = deal_folds(Examples(list("012345"), texts, list("xxxyyz")), 2, seed=0)
+    task = TaskSpec("x", "multiclass", ("text",), "label", tuple("xyz"))
+    folds = make_folds(Dataset("x", task, Examples(list("012345"), texts, list("xxxyyz"))), 2, SplitOptions())
     assert sorted(row for fold in folds for row in fold) == [0, 1, 2, 3, 4]
     assert all((0 in fold) == (1 in fold) and (3 in fold) != (4 in fold) for fold in folds)
 

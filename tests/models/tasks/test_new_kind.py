@@ -123,7 +123,7 @@ def test_a_kind_without_class_logits_gets_no_prototypes_unasked(train):
 
 def test_reading_and_splitting_labels_does_not_import_torch():
     program = f"""import sys
-from sloth.data.datasets.from_settings import with_dev
+from sloth.data.splits.dev_set import with_dev
 from sloth.data.datasets.from_tables import load_user_datasets
 print(len(with_dev(*load_user_datasets({str(TRAIN)!r})).dev) > 0, "torch" in sys.modules)"""
     assert run(sys.executable, "-c", program).stdout.split() == ["True", "False"]

@@ -63,6 +63,9 @@ class DatasetSettings(SectionWithClass):
     dev_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
     folds: Literal[0] | Annotated[int, Field(ge=2, le=100)] | None = None
     split_seed: NonNegativeInt = 0
+    group: str | None = "auto"  # a column whose rows stay on one side of every split, or "none"
+    time: str | None = None  # a column of dates, whose latest rows become dev
+    split: str | None = "auto"  # a column that says whether a row is for train, dev or test, or "none"
     separator: str | None = None
     encoding: str | None = None
     header: bool | None = None

@@ -9,7 +9,9 @@ from sloth.console import log
 from sloth.data.columns import label_choice
 from sloth.data.columns import ranking_tables as pairs
 from sloth.data.columns import roles as columns
+from sloth.data.columns.group_column import read_group_id
 from sloth.data.columns.inputs import read_inputs
+from sloth.data.columns.time_column import read_times
 from sloth.data.examples import Examples
 from sloth.data.labels.column import LabelColumn
 from sloth.data.labels.missing import with_empty_sets, without_markers, without_summaries
@@ -31,6 +33,10 @@ class ExampleTable:
     task: TaskSpec | None = None  # None if the table defines its own
     negatives: Sequence[int] = ()  # the columns of documents that do not answer their row's query
     partner: int | None = None  # a text that is a field, though it might have made a pair
+    reserved: Sequence[int] = ()  # the group, time and split columns, which are no inputs
+    group: int | None = None
+    time: int | None = None
+    ids: list[str] | None = None  # in a part of a table, the ids that its rows have in the whole
 
     @classmethod
     def infer(
@@ -42,12 +48,13 @@ class ExampleTable:
         kind: str | None = None,
         negatives: Sequence[str] | None = None,
         has_fields: bool = False,
+        reserved: Sequence[int] = (),
     ) -> Self:
         """For a table that defines its own task. With `has_fields`, other columns may describe a row."""
         ranks = bool(kind and kind_named(kind, labelled=True).has_queries)
         table, rows = _load(source, options)
         named = [] if label is None else label_choice.require_label_columns(table, label)
-        others = [c for c in columns.describe_columns(table, rows) if c.position not in named]
+        others = [c for c in columns.describe_columns(table, rows) if c.position not in (*named, *reserved)]
         texts = columns.require_text_columns(table, text) if text else []
         may_rank = ranks or negatives or not (kind or named or len(texts) == 1)
         wrong = pairs.negative_columns(table, others, negatives, ranks) if may_rank else []
@@ -67,7 +74,7 @@ class ExampleTable:
         labels = named or label_choice.infer_label_columns(table, rows, others)
         is_unexplained = not (ranks or text or labels or table.has_header)
         if may_rank and is_unexplained and len(texts) == 2 < len(table.columns):
-            return cls.infer(table, text, label, options, "ranking")  # so that a third text is not lost
+            return cls.infer(table, text, label, options, "ranking", reserved=reserved)  # or a text is lost
         return cls(table, rows, options, texts, labels, negatives=wrong)
 
     @classmethod
@@ -83,6 +90,15 @@ class ExampleTable:
         if label_choice.are_one_label(self.rows, self.label or []):
             return [self]
         return [replace(self, label=[position]) for position in self.label or ()]
+
+    def part(self, split: str, indices: Sequence[int]) -> Self:
+        """Return the rows that the split column gives to one split, as a table of their own."""
+        rows = [self.rows[index] for index in indices]
+        table = self.table
+        if len(rows) < len(self.rows):
+            table = replace(table, name=f"{table.name} ({split} rows)", rows=lambda: iter(rows))
+        ids = self._row_ids()
+        return replace(self, table=table, rows=rows, ids=[ids[index] for index in indices])
 
     def companion(self, source: Source, task: TaskSpec) -> Self:
         """This table's dev or test table. With no header and as many columns, it has the same ones."""
@@ -125,6 +141,11 @@ class ExampleTable:
         return ",".join(self.table.columns[position] for position in self.label or ())
 
     @property
+    def group_name(self) -> str | None:
+        """The name of the group column, if there is one."""
+        return None if self.group is None else self.table.columns[self.group]
+
+    @property
     def text_names(self) -> list[str]:
         return [self.table.columns[position] for position in self.text]
 
@@ -161,10 +182,26 @@ class ExampleTable:
         return bool(self.negatives) or pairs.holds_only_matches(self)
 
     def unlabelled(self, spec: TaskSpec | None = None) -> Examples:
-        ids, texts = columns.read_ids(self.table, self.rows, [*self.text, *(self.label or ())]), self.texts
-        if (spec := spec or self.task) and spec.fields:
+        """Return every row without its label, and with the fields of `spec` or else of the table's task."""
+        spec = spec or self.task
+        texts = self.texts
+        if spec and spec.fields:
             texts = list(read_inputs(self.table, self.text, spec, self.rows))
-        return Examples(ids, texts)
+        times = None
+        if self.time is not None:
+            times = read_times(self.table, self.rows, self.time)
+        return Examples(self._row_ids(), texts, group_ids=self._group_ids(spec), times=times)
+
+    def _row_ids(self) -> list[str]:
+        return self.ids or columns.read_ids(self.table, self.rows, [*self.text, *(self.label or ())])
+
+    def _group_ids(self, spec: TaskSpec | None) -> list[str | None] | None:
+        position = self.group
+        if position is None and spec and spec.group_column:
+            position = columns.find_column(self.table, spec.group_column)
+        if position is None:
+            return None
+        return [read_group_id(row[position]) for row in self.rows]
 
     def labelled(self, spec: TaskSpec) -> Examples:
         """The rows that have a label."""
@@ -187,7 +224,7 @@ class ExampleTable:
                 f"starting with row {labels.index(None) + 1:,}.{cure}"
             )
         examples = self.unlabelled(spec).take(kept)
-        return Examples(examples.ids, examples.texts, [label for label in labels if label is not None])
+        return replace(examples, labels=[label for label in labels if label is not None])
 
     def _check_sets(self, task: TaskSpec, labels: list[Label | None]) -> None:
         columns, empty = len(self.label or ()), labels.count(LabelSet())

@@ -41,7 +41,7 @@ def with_one_text(
     may_be_one = len(own) == 2 and not (names.precedes(*own) or has_query)
     if not (may_be_one and table.has_header and loaded.label) or loaded.poses_ranking(kind):
         return loaded
-    columns, taken = describe_columns(table, loaded.rows), [*loaded.text, *loaded.label]
+    columns, taken = describe_columns(table, loaded.rows), [*loaded.text, *loaded.label, *loaded.reserved]
     if fields == "auto":
         is_table = sum(not (each.position in taken or each.is_id) for each in columns) >= TABLE_COLUMNS
     else:
@@ -74,7 +74,7 @@ def with_useful_fields(
     loaded: ExampleTable, spec: TaskSpec, labels_at: Sequence[int], others: Sequence[ExampleTable] = ()
 ) -> TaskSpec:
     """`labels_at` are the label columns of every task, and `others` the dev and test tables."""
-    table, task, taken = loaded.table, make_task(spec), {*loaded.text, *labels_at}
+    table, task, taken = loaded.table, make_task(spec), {*loaded.text, *labels_at, *loaded.reserved}
     taken |= {place for position in labels_at for place in table.namesakes(position)}
     is_pair_file = spec.is_pair and names.precedes(*spec.text_columns)  # whose other columns say its source
     if is_pair_file or table.labels or not (table.has_header and Baseline.suits(task)):

@@ -1,6 +1,7 @@
 """(query, positive), (query, positive, negative, ...) or (query, candidate, label), as graded rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sloth.console import log
@@ -80,7 +81,10 @@ def holds_only_matches(loaded: "ExampleTable") -> bool:
 
 
 def graded_rows(loaded: "ExampleTable") -> Examples:
-    ids, grades, groups = loaded.unlabelled().ids, _grades(loaded), _query_ids(loaded)
+    table_rows = loaded.unlabelled()
+    ids = table_rows.ids
+    grades = _grades(loaded)
+    query_ids = _query_ids(loaded)
     rows: list[tuple[str, tuple[str, str], int, int]] = []
     skipped = []
     for number, (row, grade) in enumerate(zip(loaded.rows, grades, strict=True)):
@@ -103,8 +107,10 @@ def graded_rows(loaded: "ExampleTable") -> Examples:
             f"starting with row {skipped[0]:,}."
         )
     row_ids, texts, labels, numbers = map(list, zip(*rows, strict=True))
-    examples = Examples(row_ids, texts, labels, groups and [groups[number] for number in numbers])
-    examples = Examples(row_ids, texts, labels, groups_of(examples))
+    queries = query_ids and [query_ids[number] for number in numbers]
+    # Each document keeps the group and the time of the row that it came from.
+    examples = replace(table_rows.take(numbers), ids=row_ids, texts=texts, labels=labels, queries=queries)
+    examples = replace(examples, queries=groups_of(examples))
     _mention_unanswered(name, examples)
     return examples
 

@@ -3,19 +3,16 @@
 import random
 from collections import Counter
 from dataclasses import replace
-from math import ceil
 
 import regex
 
 from sloth.console import log
 from sloth.data.examples import Dataset, Examples, plain
 from sloth.data.labels.kinds import make_label_kind
-from sloth.data.splitting import group_by, rarest_classes
 from sloth.data.tables.names import LONG_WORD, folded
 from sloth.errors import SlothError
 from sloth.runtime.labels import Class, Label, LabelSet, classes_in
 
-FOLDS, ENOUGH_ROWS = 5, 150
 EMPTY_WORDS = {"yes", "true", "false", "label", "class", "category", "other", "none", "pos", "neg"}
 
 
@@ -62,22 +59,3 @@ def with_class_names(dataset: Dataset) -> Dataset:
         [*(train.labels or []), *labels],
     )
     return replace(dataset, train=rows)
-
-
-def folds_to_run(asked: int | None, rows: int) -> int:
-    """Unless told how many, it stops after the fold that brings the scored rows to enough."""
-    return min(ceil(ENOUGH_ROWS * FOLDS / rows), FOLDS) if asked is None else asked
-
-
-def deal_folds(examples: Examples, folds: int, seed: int) -> list[list[int]]:
-    """Each class is spread evenly. Copies of a text stay together, and a class's only text is in no fold."""
-    copies = group_by(
-        tuple(map(plain, texts)) if any(texts) else row for row, texts in enumerate(examples.texts)
-    )
-    classes, by_class = rarest_classes(examples.labels or []), dict[object, list[list[int]]]()
-    for rows in random.Random(seed).sample(copies, len(copies)):
-        by_class.setdefault(classes[rows[0]], []).append(rows)
-    dealt: list[list[int]] = [[] for _ in range(folds)]
-    for turn, rows in enumerate(rows for own in by_class.values() if len(own) > 1 for rows in own):
-        dealt[turn % folds] += rows
-    return [sorted(rows) for rows in dealt if rows]

@@ -13,9 +13,10 @@ from sloth.data.columns.column_types import with_column_types
 from sloth.data.columns.example_table import ExampleTable
 from sloth.data.columns.fields import with_named_fields, with_one_text, with_useful_fields
 from sloth.data.columns.inputs import read_inputs
+from sloth.data.columns.reserved import FIND_COLUMNS, SplitColumns, read_divided
 from sloth.data.columns.roles import find_column, find_text_columns
 from sloth.data.examples import Dataset, Examples
-from sloth.data.tables import DETECT, ReadOptions, Source, cell_text, open_table
+from sloth.data.tables import DETECT, ReadOptions, Source, Table, cell_text, open_table
 from sloth.errors import SlothError, dataset_key
 from sloth.files import checksum
 from sloth.models.tasks import make_task
@@ -89,39 +90,105 @@ def load_user_datasets(
     kind: str | None = None,
     negatives: Sequence[str] | None = None,
     symmetric: bool = False,
+    split_columns: SplitColumns = FIND_COLUMNS,
     options: ReadOptions = DETECT,
     name: str = "file",
     needs_labels: bool = True,
 ) -> list[Dataset]:
-    """The tasks that `train` poses, and their splits. Without `needs_labels`, bare texts pose one too."""
-    listed = label if label is None or isinstance(label, str) else ",".join(label) or None
-    has_fields = needs_labels and fields is not None
-    whole = ExampleTable.infer(train, text, listed, options, kind, negatives, has_fields)
-    whole = with_one_text(whole, kind, fields or ()) if has_fields and not (text or symmetric) else whole
-    tables, datasets = whole.by_task(), list[Dataset]()
-    sources = [None if each is None else open_table(each, options) for each in (dev, test)]
+    """Read the tasks that a train table poses, with their splits.
+
+    Args:
+        train: A file, or rows in memory.
+        dev: The dev rows. They take the place of those that a split column of `train` marks as dev.
+        test: The test rows, likewise.
+        text: The text columns, or None to infer them.
+        label: The label columns, or None to infer them.
+        fields: The further columns that describe a row, `auto` to choose them, or None for none.
+        kind: The kind of task, or None to infer it.
+        negatives: A ranking's columns of wrong documents.
+        symmetric: Whether swapping a pair keeps its label.
+        split_columns: Which columns hold groups, times and splits.
+        options: How to read the files.
+        name: The name of the data set, if the table has one label column.
+        needs_labels: False if bare texts will do, as for masked-language modelling.
+
+    Returns:
+        A data set for each label column.
+
+    Raises:
+        SlothError: If a table cannot be read as such a task.
+    """
+    if label is not None and not isinstance(label, str):
+        label = ",".join(label) or None
+    if not needs_labels:
+        fields = None
+    divided = read_divided(
+        train,
+        split_columns,
+        text=text,
+        label=label,
+        options=options,
+        kind=kind,
+        negatives=negatives,
+        fields=fields,
+    )
+    whole = divided.train
+    if fields is not None and not (text or symmetric):
+        whole = with_one_text(whole, kind, fields)
+    dev_table = _open_split("dev", dev, divided.dev, options)
+    test_table = _open_split("test", test, divided.test, options)
+
+    tables = whole.by_task()
+    datasets: list[Dataset] = []
     for table in tables:
         own_name = task_name(table.label_name, datasets) if len(tables) > 1 else name
         if needs_labels or table.label is not None or table.poses_ranking(kind):
             task = replace(table.infer_task(kind), name=own_name, symmetric=symmetric)
-            others = [None if each is None else table.companion(each, task) for each in sources]
-            if has_fields and fields == "auto":
-                task = with_useful_fields(table, task, whole.label or (), [*filter(None, others)])
-            elif has_fields and fields:
+            task = replace(task, group_column=table.group_name)
+            dev_part = _read_like(table, dev_table, task)
+            test_part = _read_like(table, test_table, task)
+            if fields == "auto":
+                others = [part for part in (dev_part, test_part) if part]
+                task = with_useful_fields(table, task, whole.label or (), others)
+            elif fields:
                 task = with_named_fields(table, task, fields)
             task = with_column_types(task, table.table, table.rows)
             _introduce(table, task)
             train_rows = table.labelled(task)
-            dev_rows = others[0].find_label(task).labelled(task) if others[0] else None
-            test_rows = _read_test(others[1], task) if others[1] else None
+            dev_rows = dev_part.find_label(task).labelled(task) if dev_part else None
+            test_rows = _read_test(test_part, task) if test_part else None
         else:
             task = TaskSpec(name, "mlm", tuple(table.text_names), "")
             log.info(f"{table.name}: text: {' and '.join(table.text_names)}. To change it, set dataset.text.")
-            dev_rows = table.companion(sources[0], task).unlabelled() if sources[0] else None
-            train_rows, test_rows = table.unlabelled(), None
+            dev_part = _read_like(table, dev_table, task)
+            train_rows = table.unlabelled()
+            dev_rows = dev_part.unlabelled() if dev_part else None
+            test_rows = None
         files = _checksums((train, train_rows), (dev, dev_rows), (test, test_rows))
         datasets.append(Dataset(own_name, task, train_rows, dev_rows, test_rows, files=files))
     return datasets
+
+
+def _open_split(
+    split: str, source: Source | None, marked: ExampleTable | None, options: ReadOptions
+) -> Table | ExampleTable | None:
+    """Open the file of a dev or test split, or else take the rows that the split column marks for it."""
+    if source is None:
+        return marked
+    if marked is not None:
+        log.info(f"Leaving out {marked.name}, as a {split} set was given.")
+    return open_table(source, options)
+
+
+def _read_like(
+    train: ExampleTable, split: Table | ExampleTable | None, task: TaskSpec
+) -> ExampleTable | None:
+    """Give a dev or test split the text and label columns of its train table."""
+    if split is None:
+        return None
+    if isinstance(split, ExampleTable):
+        return replace(split, text=train.text, label=train.label, task=task, time=None)
+    return train.companion(split, task)
 
 
 def task_name(column: str, earlier: Sequence[Dataset] = ()) -> str:

@@ -8,7 +8,7 @@ from math import ceil
 import numpy as np
 
 from sloth.config.settings import Settings
-from sloth.data.datasets.few_rows import FOLDS
+from sloth.data.splits.folds import FOLDS
 from sloth.models.backbones.architecture import STATIC, Architecture
 from sloth.models.planning.draft import Draft
 

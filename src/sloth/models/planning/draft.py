@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sloth.config.keys import flatten
 from sloth.config.settings import Settings
 from sloth.console import log
-from sloth.reports.runs.reading import PLAN_VERSION, plan_version_of
+from sloth.reports.runs.reading import plan_version_of
 
 # Defaults in conf/ that have moved since a release: the value then, and the value now.
 MOVED = {
@@ -36,7 +36,8 @@ class Draft:
     def __init__(self, settings: Settings, earlier: Mapping[str, Any] | None) -> None:
         self.config, self.choices = settings.as_dict(), list[Choice]()
         self.earlier = BEFORE_THE_KEY | flatten(earlier) if earlier else {}
-        self.is_outdated = plan_version_of(earlier) < PLAN_VERSION
+        self.version = plan_version_of(earlier)
+        self.is_outdated = self.version == 1  # the first plan made few of today's choices
 
     def __getitem__(self, key: str) -> Any:
         return flatten(self.config).get(key)

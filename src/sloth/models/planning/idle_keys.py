@@ -7,7 +7,8 @@ from sloth.config.settings import Settings
 from sloth.data.examples import Dataset
 
 OF_A_TABLE = (
-    "text label id fields negatives symmetric separator encoding header quoting decimal sheet missing test"
+    "text label id fields negatives symmetric separator encoding header quoting decimal sheet missing test "
+    "group time split"
 )
 NEUTRAL = (None, False, "auto", "proportional", "draws", "norm")  # values that ask for nothing
 
@@ -33,9 +34,11 @@ def _unread(settings: Settings, read: list[Dataset], has_folds: bool) -> Iterato
     elif data.name != "hub":
         yield "dataset", "path subset", "dataset=file reads dataset.train"
     if any(each.dev for each in read):
-        yield "dataset", "dev_fraction split_seed folds", "the data has a dev set of its own"
+        yield "dataset", "dev_fraction split_seed folds time", "the data has a dev set of its own"
     elif not has_folds:
         yield "dataset", "folds", "only a few-shot run that holds no dev set out is cross-validated"
+    if data.time and not any(dataset.dev for dataset in read):
+        yield "dataset", "split_seed", "the latest rows are held out"
     if len(read) == 1:
         weights = " ".join(f"weights.{name}" for name, weight in data.weights.items() if weight != 1)
         yield "dataset", f"sampling weigh_by {weights}", "this run has one data set"

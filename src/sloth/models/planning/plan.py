@@ -20,12 +20,14 @@ from sloth.models.planning.start import Start, choose_start
 from sloth.models.store.hub import AUTO
 from sloth.models.store.lineage import inherited_rows
 from sloth.models.store.pretrained import starting_spec
+from sloth.reports.runs.reading import plan_version_of
 
 # At these values they are left out of a run's config, which then compares with an earlier release's.
 NEWER_KEYS: dict[str, Any] = {"baselines": "auto", "long_texts": "auto", "budget": None, "compile": False}
 NEWER_KEYS |= {"train_windows": None, "backbone.rows_in_use": None, "backbone.check_language": True}
 NEWER_KEYS |= {"label_smoothing": 0, "optim.betas": [0.9, 0.999]}
 NEWER_KEYS |= dict.fromkeys(["optimizer", "scheduler", "loss", "pooling", "module", "metrics"])
+NEWER_KEYS |= {"dataset.group": "auto", "dataset.time": None, "dataset.split": "auto"}
 NEWER_KEYS |= dict.fromkeys(["dataset.files", "dataset.id", "dataset.rename"])
 
 
@@ -38,6 +40,7 @@ class Plan:
     folds: int  # that it expects to run
     cost: Cost
     inherited: TrainedOn  # the rows that earlier models trained on, which are never scored
+    version: int  # of the automatic choices. A resumed run keeps the one that it began with
 
     def seconds(self, has_gpu: bool = False) -> float:
         """A rough estimate for the whole run. Regularisers and teachers add to it."""
@@ -82,7 +85,14 @@ def plan(
     fit_to_budget(settings, draft, cost, recipes.folds)
     chosen, inherited = parse_settings(draft.config), inherited or TrainedOn()
     return Plan(
-        chosen, recipes.datasets, draft.choices, recipes.cross_validates, recipes.folds, cost, inherited
+        chosen,
+        recipes.datasets,
+        draft.choices,
+        recipes.cross_validates,
+        recipes.folds,
+        cost,
+        inherited,
+        draft.version,
     )
 
 
@@ -104,7 +114,7 @@ def read_and_plan(
         keys = keys.model_copy(update={"fields": None})
     if not keys.kind and METRIC_ALIASES.get(settings.metric, settings.metric) in QUERY_METRICS:
         keys = keys.model_copy(update={"kind": "ranking"})
-    datasets = read_datasets(keys, in_memory, needs_labels=has_labels)
+    datasets = read_datasets(keys, in_memory, has_labels, plan_version_of(earlier))
     speed = CPU_SPEED if settings.trainer.is_distributed else cpu_speed()  # all processes must plan alike
     speed = GPU_SPEED if settings.budget and _has_gpu(settings) else speed
     start = choose_start(settings, datasets, earlier, speed)

@@ -9,11 +9,12 @@ import numpy as np
 from sloth.config.settings import DatasetSettings, Settings
 from sloth.console import log
 from sloth.data.collection import grades_of
-from sloth.data.datasets.few_rows import folds_to_run
-from sloth.data.datasets.from_settings import MLM_TASK, cut_down
+from sloth.data.datasets.cutting import cut_down
 from sloth.data.datasets.trained_on import TrainedOn
+from sloth.data.datasets.unlabelled import MLM_TASK
 from sloth.data.examples import Dataset
 from sloth.data.labels.kinds import LabelKind, make_label_kind, with_metric
+from sloth.data.splits.folds import folds_to_run
 from sloth.errors import SlothError
 from sloth.models.backbones.architecture import STATIC
 from sloth.models.planning.cost import Cost, weights_of
@@ -184,7 +185,7 @@ class Recipes:
         holds_out = bool(needs_dev) or not (can_cross_validate and self._needs_all_rows)
         if draft.is_outdated or not self.has_labels:  # an outdated run draws the rows that it drew
             inherited = None
-        self.datasets = cut_down(given, keys, self.asked.seed, holds_out, inherited, not draft.is_outdated)
+        self.datasets = cut_down(given, keys, self.asked.seed, holds_out, inherited, draft.version)
         if self.cross_validates:
             draft.explain("dev set", "cross-validation", "so that none of the few rows is lost to training")
         elif given and (dev := self.datasets[0].dev) and given[0].dev is None:

@@ -9,8 +9,8 @@ import numpy as np
 
 from sloth.config.settings import Settings
 from sloth.console import log
-from sloth.data.datasets.from_settings import sample_rows
 from sloth.data.examples import Dataset
+from sloth.data.splits.subsets import sample_rows
 from sloth.models.planning.cost import Cost
 from sloth.models.planning.language import check_can_read, not_english
 from sloth.models.spec import ModelSpec

@@ -21,8 +21,9 @@ if TYPE_CHECKING:
     from sloth.reports.runs.predictions import Predictions
 
 RUN_FORMAT = 1
-# Of the automatic choices. 1 drew dev rows once, among all of train, and gave a frozen backbone few steps.
-PLAN_VERSION = 2
+# The version of the automatic choices. 1 drew dev rows once, among all of train, and gave a frozen backbone
+# few steps. 2 kept only exact copies together, and followed no group, time or split column.
+PLAN_VERSION = 3
 
 # What sloth reads back from a run or model folder.
 MODEL_FILES = (*SAVED_FILES, "config.json", "modules.json", "vocab.*")

@@ -1,0 +1,110 @@
+"""Reading a train table whose group, time and split columns say how its rows are divided.
+
+These columns are reserved: they are never taken for a text, the label or a field.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from sloth.console import log
+from sloth.data.columns.example_table import ExampleTable
+from sloth.data.columns.group_column import find_group_column
+from sloth.data.columns.roles import find_column, require_column
+from sloth.data.columns.split_column import find_split_column, rows_by_split
+from sloth.data.tables import ReadOptions, Source, open_table
+from sloth.errors import SlothError, dataset_key
+
+
+@dataclass(frozen=True)
+class SplitColumns:
+    """The values of `dataset.group`, `dataset.time` and `dataset.split`. None turns one off."""
+
+    group: str | None = "auto"
+    time: str | None = None
+    split: str | None = "auto"
+
+
+FIND_COLUMNS = SplitColumns()
+NO_COLUMNS = SplitColumns(group=None, split=None)
+
+
+class DividedTable(NamedTuple):
+    """A table's rows, as its split column divides them. Without one, all rows are for train."""
+
+    train: ExampleTable
+    dev: ExampleTable | None = None
+    test: ExampleTable | None = None
+    split_column: str | None = None
+
+
+def read_divided(
+    source: Source,
+    columns: SplitColumns,
+    *,
+    text: Sequence[str] | None,
+    label: str | None,
+    options: ReadOptions,
+    kind: str | None = None,
+    negatives: Sequence[str] | None = None,
+    fields: str | Sequence[str] | None = None,
+) -> DividedTable:
+    """Read a table that defines its own task, and follow the columns that divide its rows.
+
+    Args:
+        source: A file, or rows in memory.
+        columns: Which columns hold groups, times and splits.
+        text: The text columns, or None to infer them.
+        label: The label columns, separated by commas, or None to infer them.
+        options: How to read the file.
+        kind: The kind of task, if the user has named it.
+        negatives: A ranking's columns of wrong documents.
+        fields: The value of `dataset.fields`. A column that it names is not taken for a group or a split.
+
+    Raises:
+        SlothError: If a named column is missing, has two roles, or holds something else than it should.
+    """
+    table = open_table(source, options)
+    rows = list(table.rows())
+    table = replace(table, rows=lambda: iter(rows))  # so that the file is parsed only once
+
+    texts_and_labels = [*([text] if isinstance(text, str) else text or ()), *(label or "").split(",")]
+    named_fields = [] if isinstance(fields, str) else fields or []
+    taken = {find_column(table, str(name)) for name in [*texts_and_labels, *named_fields]} - {None}
+    in_use = {position for position in taken if position is not None}
+
+    group = None
+    if columns.group not in (None, "auto", "none"):
+        group = require_column(table, str(columns.group))
+    time = None
+    if columns.time not in (None, "none"):
+        time = require_column(table, str(columns.time))
+    split = find_split_column(table, rows, columns.split, in_use) if rows else None
+    reserved = [position for position in (group, time, split) if position is not None]
+
+    whole = ExampleTable.infer(table, text, label, options, kind, negatives, fields is not None, reserved)
+    for position in set(reserved).intersection(whole.label or ()):
+        raise SlothError(f"{table.columns[position]} is the label, so it cannot also divide the rows.")
+    if columns.group == "auto":
+        others = {*in_use, *reserved, *whole.negatives}
+        group = find_group_column(
+            table, rows, whole.text, whole.label or (), others, whole.poses_ranking(kind)
+        )
+        if group is not None:
+            reserved.append(group)
+            log.info(
+                f"{table.name}: rows with the same {table.columns[group]} stay on one side of every split, "
+                f"and the column is no input. To change that, set {dataset_key('group', 'none')}."
+            )
+    whole = replace(whole, reserved=reserved, group=group, time=time)
+    if split is None:
+        return DividedTable(whole)
+
+    splits = rows_by_split(table, rows, split)
+    sizes = ", ".join(f"{len(indices):,} {name}" for name, indices in splits.items() if indices)
+    log.info(
+        f"{table.name}: following the column {table.columns[split]}, with {sizes} rows. "
+        f"To ignore it, set {dataset_key('split', 'none')}."
+    )
+    parts = {name: whole.part(name, indices) for name, indices in splits.items() if indices}
+    return DividedTable(parts["train"], parts.get("dev"), parts.get("test"), table.columns[split])

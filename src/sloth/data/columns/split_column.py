@@ -1,0 +1,118 @@
+"""A column that says whether each row is for train, dev or test."""
+
+from collections.abc import Collection, Sequence
+
+from sloth.data.columns.roles import require_column
+from sloth.data.tables import Row, Table, cell_text, names
+from sloth.errors import SlothError, dataset_key
+
+SPLIT_OF_WORD = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["dev", "development", "val", "valid", "validate", "validation", "eval", "trial"], "dev"),
+    **dict.fromkeys(["test", "testing", "holdout", "heldout"], "test"),
+}
+UNASSIGNED = ("", "unassigned")
+SPLIT_NAME_WORDS = {"split", "splits", "partition", "subset", "set", "fold", "dataset"}
+FLAG_VALUES = {
+    "1": True,
+    "1.0": True,
+    "true": True,
+    "yes": True,
+    "0": False,
+    "0.0": False,
+    "false": False,
+    "no": False,
+}
+FLAG_NAMES = ("istrain", "istest")  # `is_valid` may as well describe the row, so it has to be named
+MAX_VALUES = 20
+
+
+def find_split_column(
+    table: Table, rows: Sequence[Row], asked: str | None, taken: Collection[int]
+) -> int | None:
+    """Find the column that assigns rows to splits.
+
+    Args:
+        table: The table.
+        rows: Its rows.
+        asked: The value of `dataset.split`: a column, `auto`, or `none`.
+        taken: The columns that the user has given another role, which are not searched.
+
+    Returns:
+        Its position, or None if there is none.
+    """
+    if asked in (None, "none"):
+        return None
+    if asked != "auto":
+        return require_column(table, str(asked))
+    positions = [position for position in range(len(table.columns)) if position not in taken]
+    positions.sort(key=lambda position: not _is_named_split(table.columns[position]))
+    return next((position for position in positions if _holds_splits(table, rows, position)), None)
+
+
+def rows_by_split(table: Table, rows: Sequence[Row], position: int) -> dict[str, list[int]]:
+    """Return the indices of the rows of `train`, `dev` and `test`. A row with an empty cell is for train.
+
+    Raises:
+        SlothError: If a cell names no split, or no row is for train.
+    """
+    name = table.columns[position]
+    turn_off = f"To ignore the column, set {dataset_key('split', 'none')}."
+    splits: dict[str, list[int]] = {"train": [], "dev": [], "test": []}
+    split_of_cell: dict[str, str | None] = {}
+    for index, row in enumerate(rows):
+        cell = cell_text(row[position])
+        if cell not in split_of_cell:
+            split_of_cell[cell] = _read_flag(name, cell) or _read_split(cell)
+        split = split_of_cell[cell]
+        if split is None:
+            raise SlothError(
+                f"Row {index + 1:,} of {table.name} has {cell!r:.60} in the column {name}, which says how "
+                f"the rows are split. Write train, dev or test there. {turn_off}"
+            )
+        splits[split].append(index)
+    if not splits["train"]:
+        raise SlothError(f"The column {name} of {table.name} marks no row as train. {turn_off}")
+    return splits
+
+
+def _is_named_split(name: str) -> bool:
+    return not SPLIT_NAME_WORDS.isdisjoint(names.words(name))
+
+
+def _read_split(cell: str) -> str | None:
+    """Read `Train`, `test_set` or `dev-matched`."""
+    key = names.name_key(cell)
+    if key in UNASSIGNED:
+        return "train"
+    splits = {SPLIT_OF_WORD[word] for word in [key, *names.words(cell)] if word in SPLIT_OF_WORD}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def _read_flag(name: str, cell: str) -> str | None:
+    """Read a yes or a no in a column such as `is_test`."""
+    flagged = _read_split(name)
+    is_flagged = FLAG_VALUES.get(cell.casefold())
+    if flagged is None or is_flagged is None:
+        return None
+    if is_flagged:
+        return flagged
+    return "test" if flagged == "train" else "train"
+
+
+def _holds_splits(table: Table, rows: Sequence[Row], position: int) -> bool:
+    name = table.columns[position]
+    values: set[str] = set()
+    for row in rows:
+        values.add(cell_text(row[position]).casefold())
+        if len(values) > MAX_VALUES:
+            return False
+    if names.name_key(name) in FLAG_NAMES:
+        return {FLAG_VALUES.get(value) for value in values - {""}} == {True, False}
+    if _is_named_split(name):
+        splits = {_read_split(value) for value in values}
+        return "train" in splits and not splits.isdisjoint(["dev", "test"])
+
+    # Under another name, every value must be the name of a split, as "train" may also be a class.
+    splits = {SPLIT_OF_WORD.get(value) for value in values.difference(UNASSIGNED)}
+    return not names.names_label(name) and "train" in splits and len(splits) > 1 and None not in splits

@@ -1,0 +1,69 @@
+"""Rows without labels, for a teacher to label or for masked-language modelling."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from sloth.console import log
+from sloth.data.datasets.from_tables import read_examples
+from sloth.data.examples import Dataset, Examples, row_key, row_keys
+from sloth.data.tables import ReadOptions, Source
+from sloth.errors import SlothError
+from sloth.runtime.task_spec import TaskSpec
+
+MLM_TASK = TaskSpec("mlm", "mlm", ("text",), "")
+
+
+def with_unlabelled(datasets: list[Dataset], source: Source, options: ReadOptions) -> list[Dataset]:
+    """Read unlabelled rows into the data set that the task is scored on, whose dev rows they must not repeat.
+
+    Args:
+        datasets: The data sets of a run.
+        source: A file, or rows in memory.
+        options: How to read the file.
+
+    Raises:
+        SlothError: If the run has several tasks.
+    """
+    tasks = dict.fromkeys(dataset.task.name for dataset in datasets)
+    if len(tasks) > 1:
+        raise SlothError(f"dataset.unlabelled holds rows of one task, and this run has {', '.join(tasks)}.")
+    owner = next((dataset for dataset in datasets if dataset.dev), datasets[0])
+    rows = read_examples(source, owner.task, labelled=False, options=options)
+    extended = replace(owner, unlabelled=rows, files=owner.checksums() | {"unlabelled rows": rows.checksum()})
+    return [extended if dataset is owner else dataset for dataset in datasets]
+
+
+def new_rows(rows: Examples, known: Iterable[Examples | None]) -> Examples:
+    """Leave out the rows that lack a text, repeat an earlier one, or are in a `known` split.
+
+    Raises:
+        SlothError: If no row is left.
+    """
+    seen = row_keys(*known)
+    kept = []
+    for index, texts in enumerate(rows.texts):
+        key = row_key(texts)
+        if all(key) and key not in seen:
+            seen.add(key)
+            kept.append(index)
+    reason = "empty, repeated, or in train, dev or test"
+    if not kept:
+        raise SlothError(f"dataset.unlabelled adds nothing: each of its rows is {reason}.")
+    if len(kept) < len(rows):
+        log.info(f"Leaving out {len(rows) - len(kept):,} of {len(rows):,} unlabelled rows: {reason}.")
+    return rows.take(kept)
+
+
+def as_unlabelled_text(datasets: list[Dataset]) -> Dataset:
+    """Gather the data sets' distinct texts for masked-language modelling. Dev's are never trained on."""
+    train = _distinct_texts(split for dataset in datasets for split in (dataset.train, dataset.unlabelled))
+    dev = _distinct_texts(dataset.dev for dataset in datasets)
+    trained_on = set(train.texts)
+    unseen = dev.take([row for row, texts in enumerate(dev.texts) if texts not in trained_on])
+    files = {name: digest for dataset in datasets for name, digest in dataset.files.items()}
+    return Dataset("mlm", MLM_TASK, train, unseen or dev, files=files)
+
+
+def _distinct_texts(splits: Iterable[Examples | None]) -> Examples:
+    texts = dict.fromkeys(text for split in splits if split for row in split.texts for text in row if text)
+    return Examples([str(index) for index in range(len(texts))], [(text,) for text in texts])

@@ -1,0 +1,37 @@
+"""The choices that every way of splitting shares."""
+
+from dataclasses import dataclass
+
+DEV_FRACTION = 0.1
+
+# The versions of a run's plan that changed how rows are split. A resumed run keeps its own.
+BALANCED_DRAWS = 2  # dev is drawn again if it is skewed, and has no row that an earlier model trained on
+LINKED_ROWS = 3  # near-duplicates stay together, and group, time and split columns are followed
+
+
+@dataclass(frozen=True)
+class SplitOptions:
+    """How rows are held out.
+
+    Attributes:
+        dev_fraction: The share of the rows that dev should get.
+        seed: The seed of the draw.
+        requires_groups: Whether the user named the group column. A column that was only found gives way to a
+            time column where the two cannot both be followed.
+        plan_version: The version of the plan that the run began with.
+    """
+
+    dev_fraction: float = DEV_FRACTION
+    seed: int = 0
+    requires_groups: bool = False
+    plan_version: int = LINKED_ROWS
+
+    @property
+    def balances_draws(self) -> bool:
+        """Whether a skewed dev set is drawn again."""
+        return self.plan_version >= BALANCED_DRAWS
+
+    @property
+    def links_rows(self) -> bool:
+        """Whether near-duplicates and groups stay together. Before, only exact copies did."""
+        return self.plan_version >= LINKED_ROWS
