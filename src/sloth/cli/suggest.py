@@ -1,9 +1,8 @@
-"""`sloth suggest`"""
+"""The command `sloth suggest`, which picks rows to label next."""
 
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -20,14 +19,23 @@ from sloth.cli.options import (
     split_labels,
     split_paths,
 )
-from sloth.console import log, silenced
-from sloth.data.tables import ReadOptions, cell_text, count_of, open_table, write_table
+from sloth.console import log
+from sloth.data.tables import DETECT, ReadOptions, Table, cell_text, count_of, write_table
+from sloth.data.tables.sheets import (
+    GUESS,
+    LABEL,
+    check_no_added_columns,
+    is_same_guess,
+    open_unfilled_sheet,
+    overwrite_error,
+)
 from sloth.errors import SlothError
+from sloth.runtime.labels import Label
+from sloth.runtime.rows import Texts
 
 if TYPE_CHECKING:
     from sloth.data.columns.example_table import ExampleTable
-
-GUESS, LABEL = "guess", "label"
+    from sloth.inference.labelling import Suggester
 
 
 @model_command
@@ -49,43 +57,66 @@ def suggest(
     """Pick the rows that are worth labelling next, and write them as a sheet to fill in."""
     models, file = split_paths(paths)
     check_output(output, files=[file, *(labelled or ())], folders=models)
-    if output and output.is_file() and _has_labels(output):
-        raise SlothError(f"{output} has labels filled in, which would be lost. Choose another name.")
+    old_sheet = None
+    if output and output.is_file() and output.stat().st_size > 0:
+        old_sheet = open_unfilled_sheet(output)
 
     from sloth.data.columns.example_table import ExampleTable
     from sloth.inference.labelling import Suggester
 
     suggester = Suggester(runtime.load(*models), task, text, split_labels(labels))
-    loaded = ExampleTable.for_task(file, suggester.spec, text or None, options)
-    table, rows = loaded.table, loaded.unlabelled().texts
-    spec = replace(suggester.spec.without_fields(), text_columns=tuple(loaded.text_names))
-    own = [at for at, name in enumerate(table.own_columns) if name.lower() not in (GUESS, LABEL)]
-    done = list(compress(rows, _are_labelled(loaded, spec.label_column, False)))
-    for each in labelled or ():
-        sheet = ExampleTable.for_task(each, spec, None, options.for_another_file())
-        done += compress(sheet.texts, _are_labelled(sheet, spec.label_column, True))
-    if not (places := suggester.choose(rows, count, done)):
-        raise SlothError(f"Every row of {table.name} is labelled already, or empty.")
-    chosen, ensemble = [rows[place] for place in places], suggester.ensemble
-    guesses = (
-        ensemble.decode(ensemble.estimate(chosen).estimates) if suggester.guesses else [None] * len(chosen)
-    )
+    pool = ExampleTable.for_task(file, suggester.spec, text or None, options)
+    rows = pool.unlabelled().texts
+    kept = [index for index, name in enumerate(pool.table.own_columns) if name.lower() not in (GUESS, LABEL)]
+    columns = [*(pool.table.columns[index] for index in kept), GUESS, LABEL]
+    if old_sheet is not None:
+        check_no_added_columns(old_sheet, columns)
+        _check_guesses_are_unedited(old_sheet, suggester, pool.text_names)
+
+    spec = replace(suggester.spec.without_fields(), text_columns=tuple(pool.text_names))
+    done = list(compress(rows, _are_labelled(pool, spec.label_column, default=False)))
+    for path in labelled or ():
+        sheet = ExampleTable.for_task(path, spec, None, options.for_another_file())
+        done += compress(sheet.texts, _are_labelled(sheet, spec.label_column, default=True))
+    chosen = suggester.choose(rows, count, done)
+    if not chosen:
+        raise SlothError(f"Every row of {pool.name} is labelled already, or empty.")
+
+    guesses = _guess(suggester, [rows[row] for row in chosen])
     sheet_rows = (
-        [*(loaded.rows[place][at] for at in own), guess, None]
-        for place, guess in zip(places, guesses, strict=True)
+        [*(pool.rows[row][index] for index in kept), guess, None]
+        for row, guess in zip(chosen, guesses, strict=True)
     )
-    write_table(output, [*(table.columns[at] for at in own), GUESS, LABEL], sheet_rows)
-    log.info(f"Picked {count_of(len(places), 'row')}. Fill in the column label, and train on the sheet.")
+    write_table(output, columns, sheet_rows)
+    log.info(f"Picked {count_of(len(chosen), 'row')}. Fill in the column label, and train on the sheet.")
 
 
-def _are_labelled(loaded: "ExampleTable", column: str, without_one: bool) -> list[bool]:
-    """For each row. `without_one` is the answer where the table has no column of labels."""
-    places = [at for at, name in enumerate(loaded.table.columns) if name.lower() in (LABEL, column.lower())]
-    return [any(cell_text(row[at]) for at in places) if places else without_one for row in loaded.rows]
+def _guess(suggester: "Suggester", rows: list[Texts]) -> Sequence[Label | None]:
+    """Predict a label for each row, or None if the model has no labels to predict."""
+    if not suggester.guesses:
+        return [None] * len(rows)
+    ensemble = suggester.ensemble
+    return ensemble.decode(ensemble.estimate(rows).estimates)
 
 
-def _has_labels(file: Path) -> bool:
-    with silenced(), suppress(SlothError, ValueError):
-        place = (table := open_table(file)).columns.index(LABEL)
-        return any(cell_text(row[place]) for row in table.rows())
-    return False
+def _check_guesses_are_unedited(sheet: Table, suggester: "Suggester", text_names: list[str]) -> None:
+    """Raise an error if a guess is not this model's, because people also label by correcting the guesses."""
+    from sloth.data.columns.example_table import ExampleTable
+
+    position = sheet.columns.index(GUESS)
+    cells = [row[position] for row in sheet.rows()]
+    if not any(cell_text(cell) for cell in cells):
+        return
+    rows = ExampleTable.for_task(sheet, suggester.spec, text_names, DETECT).unlabelled().texts
+    for cell, guess in zip(cells, _guess(suggester, rows), strict=True):
+        if not is_same_guess(cell, guess):
+            raise overwrite_error(sheet.name, "its guesses are not this model's and may have been corrected")
+
+
+def _are_labelled(loaded: "ExampleTable", label_name: str, default: bool) -> list[bool]:
+    """Say for each row whether it has a label. `default` is the answer for a table with no label column."""
+    label_names = (LABEL, label_name.lower())
+    positions = [index for index, name in enumerate(loaded.table.columns) if name.lower() in label_names]
+    if not positions:
+        return [default] * len(loaded.rows)
+    return [any(cell_text(row[position]) for position in positions) for row in loaded.rows]
