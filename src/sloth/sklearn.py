@@ -1,7 +1,8 @@
 """scikit-learn estimators. X is a list or Series of texts, a list of pairs, or a DataFrame."""
 
 import re
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from tempfile import TemporaryDirectory
@@ -16,10 +17,17 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 import sloth
 from sloth.console import silenced
 from sloth.data.datasets.arrays import as_columns
+from sloth.data.datasets.in_memory import is_one_row
 from sloth.data.examples import plain
+from sloth.errors import SlothWarning, Value, options_spelled
 from sloth.models.tasks import make_task
 
 ONLY_THE_MODEL = {"wandb.mode": "disabled", "trainer.enable_checkpointing": False}
+
+
+def _as_config_key(key: str, value: Value) -> str:
+    """Spell an option in a message as the estimators take it."""
+    return f'config={{"dataset.{key}": {value!r}}}'
 
 
 class _OfTexts(BaseEstimator):
@@ -47,6 +55,7 @@ class _Trained(_OfTexts):
         self.backbone, self.max_epochs, self.lr, self.batch_size = backbone, max_epochs, lr, batch_size
         self.budget, self.config, self.random_state, self.verbose = budget, config, random_state, verbose
 
+    @options_spelled(_as_config_key)
     def _fit(self, rows: Any, labels: list, kind: str) -> None:
         check_consistent_length(rows, labels)
         is_seed = isinstance(self.random_state, int)
@@ -64,15 +73,41 @@ class _Trained(_OfTexts):
             self.model_ = sloth.fit(rows, y=labels, **keys | {"output_dir": folder} | dict(self.config or {}))
             _ = self.model_.predictors[0].saved.trained_on  # read while the folder is there, for `save`
         self._columns = list(as_columns(rows))
+        self._warn_of_unread_columns()
 
-    def _rows(self, rows: Any) -> dict[str, list]:
-        """Columns that have no names are taken in the order of `fit`'s."""
+    def _warn_of_unread_columns(self) -> None:
+        """A fit is silent, and in scikit-learn every column of X is expected to count."""
+        read = self.model_.ensemble().spec.schema.names
+        unread = [name for name in self._columns if str(name).strip() not in read]
+        if unread:
+            warnings.warn(
+                f"The model does not read {', '.join(map(str, unread))}. Set verbose=True to see why, "
+                'or name the columns to read with config={"dataset.fields": [...]}.',
+                SlothWarning,
+                stacklevel=2,
+            )
+
+    @property
+    def _decimal(self) -> str | None:
+        """The decimal mark that `config` names, which holds for predictions too."""
+        config = self.config or {}
+        if isinstance(config.get("dataset"), Mapping):
+            return config["dataset"].get("decimal", config.get("dataset.decimal"))
+        return config.get("dataset.decimal")
+
+    def _rows(self, rows: Any) -> Any:
+        """Name the columns of X that have no names, in the order of `fit`'s."""
         check_is_fitted(self)
+        if hasattr(rows, "columns") or is_one_row(rows, self._columns):
+            return rows
+        if isinstance(rows, Iterator):
+            rows = list(rows)
         columns = as_columns(rows)
-        are_unnamed = not hasattr(rows, "columns") and "text" in next(iter(columns), "")
-        if are_unnamed and len(columns) == len(self._columns):
+        if isinstance(next(iter(rows)), Mapping):
+            return rows
+        if len(columns) == len(self._columns):
             return dict(zip(self._columns, columns.values(), strict=True))
-        return columns
+        return list(zip(*columns.values(), strict=True))  # bare texts
 
 
 class SlothClassifier(ClassifierMixin, _Trained):
@@ -103,10 +138,12 @@ class SlothClassifier(ClassifierMixin, _Trained):
         task = replace(task, classes=tuple(labels[each] for each in task.classes))
         saved.spec.tasks, saved.encoder.tasks[task.name] = [task], make_task(task)
 
+    @options_spelled(_as_config_key)
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated, in the order of `classes_`."""
         rows = self._rows(X)
-        found = dict(zip(self.model_.classes(), self.model_.predict_proba(rows).T, strict=True))
+        probabilities = self.model_.predict_proba(rows, decimal=self._decimal)
+        found = dict(zip(self.model_.classes(), probabilities.T, strict=True))
         return np.column_stack([found[label] for label in self.classes_.tolist()])
 
     def predict(self, X: Any) -> np.ndarray:
@@ -123,9 +160,11 @@ class SlothRegressor(RegressorMixin, _Trained):
         self._fit(X, y.tolist(), "regression")
         return self
 
+    @options_spelled(_as_config_key)
     def predict(self, X: Any) -> np.ndarray:
+        """Predict a score for each row of X."""
         rows = self._rows(X)
-        return np.array(self.model_.predict(rows))
+        return np.array(self.model_.predict(rows, decimal=self._decimal))
 
 
 class SlothEmbedder(TransformerMixin, _OfTexts):

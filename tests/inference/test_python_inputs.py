@@ -43,7 +43,7 @@ def test_any_container_gives_the_answers_of_the_plain_list(model, texts):
     )
 
 
-@pytest.mark.parametrize("texts", [b"abc", {"text": "abc"}, None, np.array("abc")], ids=repr)
+@pytest.mark.parametrize("texts", [b"abc", {"a": "abc"}, None, np.array("abc")], ids=repr)
 def test_what_is_no_list_of_texts_is_refused(model, texts):
     with pytest.raises(SlothError, match="takes a list of texts"):
         model.predict(texts, "sentiment")

@@ -44,7 +44,9 @@ def test_hidden_states_and_gradients_match(tiny_bert, tmp_path, family, slack):
     if slack == 8:
         backbone.recompute_activations()
     torch.testing.assert_close(ours := backbone(tokens), theirs, atol=2e-5, rtol=0)
-    torch.testing.assert_close(backbone(tokens, selection="first"), ours[tokens.offsets[:-1]], atol=2e-5, rtol=0)
+    torch.testing.assert_close(
+        backbone(tokens, selection="first"), ours[tokens.offsets[:-1]], atol=2e-5, rtol=0
+    )
 
     for hidden in (ours, theirs):
         (hidden * torch.linspace(-9, 9, hidden.numel()).view_as(hidden).sin()).mean(0).sum().backward()

@@ -139,7 +139,8 @@ class Ensemble:
     def drift(self, texts: Sequence[Texts]) -> Drift | None:
         """From the training rows of the member that is nearest."""
         summaries = (member.saved.spec.word_counts.get(self.name) for member in self.members)
-        return min(filter(None, (each.drift(texts) for each in summaries if each)), default=None)
+        drifts = filter(None, (summary.drift(texts) for summary in summaries if summary))
+        return min(drifts, key=lambda drift: drift.distance, default=None)
 
     def warn_on_drift(self, texts: Sequence[Texts]) -> None:
         if (drift := self.drift(texts)) and drift.is_large:
@@ -187,7 +188,10 @@ class Ensemble:
         found = {}
         for member in dict.fromkeys(self.members):
             encoder = member.encoder
-            rows = encoder.tokenize_sides(texts) if as_sides else encoder.tokenize(self.name, texts)
+            if as_sides:
+                rows = encoder.tokenize_sides(texts)
+            else:
+                rows = encoder.tokenize(self.name, member.without_placeholders(self.name, texts))
             found[member] = member.sequences(self.name, rows)
         return found
 

@@ -13,7 +13,7 @@ from sloth.config.settings import LongTexts, trusting_code
 from sloth.console import log
 from sloth.data.collection import Corpus
 from sloth.data.datasets.corpus import read_corpus
-from sloth.data.datasets.from_tables import as_rows
+from sloth.data.datasets.in_memory import as_rows, texts_per_row
 from sloth.data.scores import Scores
 from sloth.data.tables import ReadOptions, cell_text
 from sloth.errors import SlothError, as_argument, flag, options_spelled, suggest
@@ -86,12 +86,25 @@ class Model:
         text: Sequence[str] | None = None,
         min_confidence: float | None = None,
         labels: Sequence[str] | None = None,
+        decimal: str | None = None,
     ) -> list[Any]:
-        """A label, a list of labels or a score for each text or pair of a list, or row of a table in memory.
+        """Predict a label, a list of labels or a score for each row.
 
-        Below `min_confidence` the answer is None. An embedding model can choose among `labels`, by name.
+        Args:
+            texts: A list of texts or of pairs, a table in memory, or one row as a dict or a Series.
+            task: The task, if the model has several.
+            text: The table's text columns, if they are not named as in training.
+            min_confidence: The confidence below which the answer is None.
+            labels: Class names for an embedding model to choose among.
+            decimal: `point` or `comma`, the decimal mark of numbers that are given as texts.
+
+        Returns:
+            One answer for each row, in a list even if there is one row.
+
+        Raises:
+            SlothError: If a row lacks a column that the model reads, or a filled cell cannot be read.
         """
-        ensemble, rows = self._read(texts, task, text, labels)
+        ensemble, rows = self._read(texts, task, text, labels, decimal)
         ensemble.check_min_confidence(min_confidence)
         found = ensemble.columns(answers := ensemble.estimate(rows), min_confidence=min_confidence)
         ensemble.warn_on_drift(rows)
@@ -109,9 +122,24 @@ class Model:
         *,
         text: Sequence[str] | None = None,
         labels: Sequence[str] | None = None,
+        decimal: str | None = None,
     ) -> np.ndarray:
-        """Calibrated probabilities, [rows, classes]."""
-        ensemble, rows = self._read(texts, task, text, labels)
+        """Predict each row's calibrated probabilities.
+
+        Args:
+            texts: The rows, in any form that `predict` takes.
+            task: The task, if the model has several.
+            text: The table's text columns, if they are not named as in training.
+            labels: Class names for an embedding model to choose among.
+            decimal: `point` or `comma`, the decimal mark of numbers that are given as texts.
+
+        Returns:
+            An array of shape [rows, classes], in the order of `classes`.
+
+        Raises:
+            SlothError: If the task has scores and no classes, or a row cannot be read.
+        """
+        ensemble, rows = self._read(texts, task, text, labels, decimal)
         if not ensemble.task.spec.classes:
             raise SlothError(f"{ensemble.name} gives scores, not classes. Use predict.")
         answers = ensemble.estimate(rows)
@@ -125,14 +153,27 @@ class Model:
         *,
         text: Sequence[str] | None = None,
         labels: Sequence[str] | None = None,
+        decimal: str | None = None,
     ) -> list[list[dict[str, Any]]]:
-        """For each row, what moved its answer, strongest first: dicts of `word`, `column` and `weight`.
+        """Find the words and cells that moved each row's answer.
 
-        The weight is the log-odds that the answer loses without it, or for a score how far that falls.
+        Args:
+            texts: The rows, in any form that `predict` takes.
+            task: The task, if the model has several.
+            text: The table's text columns, if they are not named as in training.
+            labels: Class names for an embedding model to choose among.
+            decimal: `point` or `comma`, the decimal mark of numbers that are given as texts.
+
+        Returns:
+            For each row, dicts of `word`, `column` and `weight`, the strongest first. The weight is the
+            log-odds that the answer loses without it, or for a score how far that falls.
+
+        Raises:
+            SlothError: If a row cannot be read.
         """
         return [
             [{"word": part.word, "column": part.column, "weight": weight} for part, weight in reasons]
-            for reasons in explain(*self._read(texts, task, text, labels))
+            for reasons in explain(*self._read(texts, task, text, labels, decimal))
         ]
 
     @options_spelled(as_argument)
@@ -144,11 +185,28 @@ class Model:
         labelled: Any = (),
         task: str | None = None,
         text: Sequence[str] | None = None,
+        decimal: str | None = None,
     ) -> list[int]:
-        """The places of the `n` rows that are most worth labelling next, beside the `labelled` ones."""
-        sheet = Suggester(self, task, text)
-        done = as_rows(labelled, sheet.spec, text if hasattr(labelled, "columns") else None)
-        return sheet.choose(as_rows(texts, sheet.spec, text), n, done)
+        """Choose the rows that are most worth labelling next.
+
+        Args:
+            texts: The rows to choose from, in any form that `predict` takes.
+            n: How many to choose.
+            labelled: Rows that have their labels already. Only their texts are read.
+            task: The task, if the model has several.
+            text: The table's text columns, if they are not named as in training.
+            decimal: `point` or `comma`, the decimal mark of numbers that are given as texts.
+
+        Returns:
+            The indices of the chosen rows.
+
+        Raises:
+            SlothError: If a row cannot be read.
+        """
+        suggester = Suggester(self, task, text)
+        labelled_text = text if hasattr(labelled, "columns") else None
+        done = as_rows(labelled, suggester.spec.without_fields(), labelled_text)
+        return suggester.choose(as_rows(texts, suggester.spec, text, decimal), n, done)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder for `load`, or for the hub."""
@@ -380,13 +438,18 @@ class Model:
         return [each for each in tasks if each.task.spec.is_pair and each.task.size == 1]
 
     def _read(
-        self, texts: Any, task: str | None, text: Sequence[str] | None, labels: Sequence[str] | None
+        self,
+        texts: Any,
+        task: str | None,
+        text: Sequence[str] | None,
+        labels: Sequence[str] | None,
+        decimal: str | None = None,
     ) -> tuple[Ensemble, list[Texts]]:
-        count = 1 if isinstance(text, str) else len(text or ())
-        if is_sequence(texts) and not hasattr(texts, "columns") and (texts := list(texts)) and not count:
-            count = 1 if isinstance(texts[0], str) else len(list(texts[0])) if is_sequence(texts[0]) else 0
-        ensemble = self.ensemble(task, count, labels)
-        return ensemble, as_rows(texts, ensemble.spec, text)
+        """Return the members that answer the rows, and the rows as their schema reads them."""
+        if isinstance(texts, Iterator):
+            texts = list(texts)
+        ensemble = self.ensemble(task, texts_per_row(texts, text), labels)
+        return ensemble, as_rows(texts, ensemble.spec, text, decimal)
 
     def _read_documents(self, corpus: Any, text: Sequence[str] | None = None) -> Corpus:
         _, column = ranked_columns(self.predictors[0].saved.spec.tasks)

@@ -30,7 +30,7 @@ from sloth.models.store.saved import SavedModel
 from sloth.models.threads import on_a_core_each, thread_count, within_quota
 from sloth.runtime.calibration import ENCODER
 from sloth.runtime.legibility import UNREADABLE, lost_shares
-from sloth.runtime.rows import Texts
+from sloth.runtime.rows import RowWithFeatures, Texts, cells_of
 from sloth.runtime.task_spec import TaskSpec
 from sloth.runtime.tokenizer import TokenRow, characters_in, in_chunks
 
@@ -134,7 +134,7 @@ class Predictor:
         layout, truncated = self.encoder.layouts[task], list[bool]()
         outputs = torch.empty(0, self.encoder.tasks[task].size)
         for chunk in with_progress(self.chunks(texts), len(texts), "Scored"):
-            rows = layout.tokenize(chunk)
+            rows = layout.tokenize(self.without_placeholders(task, chunk))
             own = self.answer(task, self.pool(self.sequences(task, rows), in_windows=in_windows), chunk)
             outputs = outputs if truncated else own.new_empty(len(texts), own.shape[1])
             outputs[len(truncated) : len(truncated) + len(own)] = own
@@ -153,17 +153,65 @@ class Predictor:
         return np.array([self.encoder.tokenizer.loses_text(each, in_windows) for each in sequences], bool)
 
     def are_unreadable(self, task: str, texts: Sequence[Texts]) -> np.ndarray:
-        """Whether each row has a text that is nonsense to it, unless that is empty beside other cells."""
-        spec, tokenizer = self.encoder.tasks[task].spec, self.encoder.tokenizer
-        flat = list(chain.from_iterable(map(spec.full_texts, texts) if spec.text_fields else texts))
-        if lexicon := self.saved.spec.lexicon:
-            found = lexicon.are_nonsense(flat, tokenizer)
+        """Find the rows that the model can only guess.
+
+        Args:
+            task: The task's name.
+            texts: The rows.
+
+        Returns:
+            For each row, whether it has a text that is nonsense to the model. Beside categories or numbers,
+            only a text in an unknown script counts, since any other is a placeholder.
+        """
+        spec = self.encoder.tasks[task].spec
+        is_nonsense = self._are_nonsense(spec, texts)
+        is_placeholder = self._are_placeholders(spec, texts, is_nonsense)
+        return np.asarray((is_nonsense & ~is_placeholder).any(axis=1))
+
+    def without_placeholders(self, task: str, texts: Sequence[Texts]) -> Sequence[Texts]:
+        """Empty each text such as `-` or `INV-20931`, so that the row's other columns decide its answer.
+
+        Args:
+            task: The task's name.
+            texts: The rows.
+
+        Returns:
+            The rows as the encoder is to read them.
+        """
+        spec = self.encoder.tasks[task].spec
+        if not (spec.table_fields and self.saved.spec.lexicon):
+            return texts
+        is_placeholder = self._are_placeholders(spec, texts, self._are_nonsense(spec, texts))
+        rows = list(texts)
+        for index, side in np.argwhere(is_placeholder).tolist():
+            sides = list(rows[index])
+            sides[side] = ""
+            cells = cells_of(rows[index])
+            if side == 0:  # the text fields are a part of the first text
+                cells = {name: cell for name, cell in cells.items() if name not in spec.text_fields}
+            rows[index] = RowWithFeatures.of(sides, cells)
+        return rows
+
+    def _are_nonsense(self, spec: TaskSpec, rows: Sequence[Texts]) -> np.ndarray:
+        """Return a flag for each text, [rows, texts in a row]."""
+        if spec.text_fields:
+            rows = [spec.full_texts(row) for row in rows]
+        texts = list(chain.from_iterable(rows))
+        lexicon = self.saved.spec.lexicon
+        if lexicon:
+            is_nonsense = lexicon.are_nonsense(texts, self.encoder.tokenizer)
         else:
-            found = lost_shares(flat, tokenizer) > UNREADABLE
-        are_lost = np.zeros(len(texts), bool)
-        for row in (np.flatnonzero(found) // len(spec.text_columns)).tolist():
-            are_lost[row] = any(spec.full_texts(texts[row])) or not spec.has_cells(texts[row])
-        return are_lost
+            is_nonsense = lost_shares(texts, self.encoder.tokenizer) > UNREADABLE
+        return is_nonsense.reshape(len(rows), len(spec.text_columns))
+
+    def _are_placeholders(self, spec: TaskSpec, rows: Sequence[Texts], is_nonsense: np.ndarray) -> np.ndarray:
+        """Flag the nonsense that stands beside filled cells, unless it is words in an unknown script."""
+        places = [(index, side) for index, side in np.argwhere(is_nonsense) if spec.has_cells(rows[index])]
+        texts = [spec.full_texts(rows[index])[side] for index, side in places]
+        is_placeholder = np.zeros_like(is_nonsense)
+        for place, lost_share in zip(places, lost_shares(texts, self.encoder.tokenizer), strict=True):
+            is_placeholder[place] = lost_share <= UNREADABLE
+        return is_placeholder
 
     def sequences(self, task: str, rows: Sequence[TokenRow]) -> list[TokenRow]:
         layout = self.encoder.layouts[task]

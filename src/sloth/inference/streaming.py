@@ -12,7 +12,7 @@ from sloth.data.columns.roles import find_text_columns
 from sloth.data.tables import Additions, Row, Table, count_of, write_extended
 from sloth.inference.ensemble import Answers, Ensemble
 from sloth.inference.explaining import because, explain
-from sloth.runtime.drift import COMPARED, LOOKED_AT
+from sloth.runtime.drift import COMPARED, for_drift
 from sloth.runtime.labels import JOINER, for_python
 from sloth.runtime.rows import Texts, cells_of
 from sloth.runtime.tokenizer import characters_in
@@ -60,9 +60,7 @@ def predict_table(
                 member.expect_few_rows()
             answers = ensemble.estimate(texts)
             found = columns_of(texts, answers)
-            sample.extend(
-                tuple(text[:LOOKED_AT] for text in row) for row in texts[:: len(texts) // COMPARED + 1]
-            )
+            sample.extend(map(for_drift, texts[:: len(texts) // COMPARED + 1]))
             if len(sample) > 100 * COMPARED:
                 del sample[::2]
             if needs_lists:

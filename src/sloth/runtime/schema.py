@@ -80,8 +80,10 @@ class InputColumn:
             return _category(text)
         if text.casefold() in NO_NUMBER:
             return ""
-        if isinstance(cell, Real | Decimal) and not isinstance(cell, bool) and math.isfinite(cell):
+        if isinstance(cell, float) and math.isfinite(cell):
             return self._scaled(text, float(cell))
+        if isinstance(cell, Real | Decimal):  # a number already, which Python spells with a point
+            decimal_mark = UNDECLARED
         return self._scaled(text, self._written_number(text, decimal_mark))
 
     def _written_number(self, text: str, decimal_mark: DecimalMark) -> float:

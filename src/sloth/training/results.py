@@ -110,7 +110,7 @@ def _complete(
         saved.spec.lexicon = Lexicon.of(texts, saved.encoder.tokenizer, earlier)
     for name in dict.fromkeys(each.task.name for each in datasets):
         rows = [row for each in datasets if each.task.name == name for row in each.train.texts]
-        saved.spec.word_counts[name] = WordCounts.of(rows)
+        saved.spec.word_counts[name] = WordCounts.of(rows, saved.encoder.tasks[name].spec.table_fields)
     if saved is not tuned.saved:
         saved.write()
     return Model([tuned if saved is tuned.saved else Predictor(saved)]), readings

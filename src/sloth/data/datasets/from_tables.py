@@ -1,10 +1,10 @@
 """From tables to examples, for a task that is known or one that the table itself defines."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import regex
 
@@ -12,16 +12,13 @@ from sloth.console import log
 from sloth.data.columns.column_types import with_column_types
 from sloth.data.columns.example_table import ExampleTable
 from sloth.data.columns.fields import with_named_fields, with_one_text, with_useful_fields
-from sloth.data.columns.inputs import read_inputs
 from sloth.data.columns.reserved import FIND_COLUMNS, SplitColumns, read_divided
-from sloth.data.columns.roles import find_column, find_text_columns
+from sloth.data.columns.roles import find_column
 from sloth.data.examples import Dataset, Examples
-from sloth.data.tables import DETECT, ReadOptions, Source, Table, cell_text, open_table
+from sloth.data.tables import DETECT, ReadOptions, Source, Table, open_table
 from sloth.errors import SlothError, dataset_key
 from sloth.files import checksum
 from sloth.models.tasks import make_task
-from sloth.runtime.cells import is_sequence
-from sloth.runtime.rows import Texts
 from sloth.runtime.task_spec import TaskSpec
 
 
@@ -49,34 +46,6 @@ def read_ranking(
     task = loaded.infer_task("ranking")
     log.info(f"{table.name}: {make_task(task).summary()}; label: {task.label_column or 'none'}.")
     return task, loaded.labelled(task)
-
-
-def as_rows(texts: Any, spec: TaskSpec, text: Sequence[str] | None = None) -> list[Texts]:
-    """What a model reads, from a list of texts or pairs, or from the `text` columns of a table in memory."""
-    expected = "pairs, such as [('a', 'b')]" if spec.is_pair else "texts, such as ['a', 'b']"
-    if isinstance(texts, Mapping):
-        is_table = bool(texts) and all(map(is_sequence, texts.values()))
-    else:
-        is_table = hasattr(texts, "columns")
-    if not is_table and not is_sequence(texts):
-        raise SlothError(f"This model takes a list of {expected}, or a table, not {texts!r:.60}.")
-    items = texts if is_table else list(texts)
-    if isinstance(items, Mapping):
-        items = {name: list(column) for name, column in items.items()}
-        if not any(items.values()):
-            return []
-    if is_table or (items and all(isinstance(item, Mapping) for item in items)):
-        table = open_table(items)
-        return list(read_inputs(table, find_text_columns(table, spec, text), spec))
-    if text:
-        raise SlothError("text= names columns, and a list has none. Leave it out, or pass a DataFrame.")
-    rows = []
-    for place, item in enumerate(items):
-        cells = list(item) if is_sequence(item) else [item]
-        if len(cells) != len(spec.text_columns) or isinstance(item, Mapping):
-            raise SlothError(f"This model takes a list of {expected}, and item {place} is not one of them.")
-        rows.append(tuple(map(cell_text, cells)))
-    return rows
 
 
 def load_user_datasets(

@@ -1,11 +1,13 @@
 """The bodies of requests, answers and refusals. A field's description is also what an error asks for."""
 
 import json
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.responses import Response
+
+from sloth.errors import suggest
 
 FAIL_FAST = Field(fail_fast=True)
 Strings = Annotated[list[str], FAIL_FAST]
@@ -48,7 +50,12 @@ class Refusal(Exception):
 
 
 class Request(BaseModel):
+    """The options that every route takes. An option that a route does not know is refused."""
+
     model_config = ConfigDict(strict=True)
+    # What the protocols' clients send for a hosted service, and has no bearing on the answer here.
+    idle_keys: ClassVar[frozenset[str]] = frozenset({"model", "user"})
+
     task: str | None = Field(None, max_length=200, description="the name of one of the model's tasks")
     truncate: bool | None = Field(None, description="true to cut a long text, or false to refuse to")
     truncation_direction: Literal["right", "left", "Right", "Left"] | None = Field(
@@ -57,6 +64,22 @@ class Request(BaseModel):
 
     @classmethod
     def parse(cls, content: dict[str, Any]) -> Self:
+        """Validate the body of a request.
+
+        Args:
+            content: The body.
+
+        Returns:
+            The request.
+
+        Raises:
+            Refusal: If an option is unknown, missing or of the wrong type.
+        """
+        for key, value in content.items():
+            is_known = key in cls.model_fields or key in cls.idle_keys
+            if not is_known and value not in (None, {}):
+                hint = suggest(key[:200], cls.model_fields)
+                raise Refusal(422, f"This route has no option `{key:.200}`. {hint}")
         try:
             return cls.model_validate(content)
         except ValidationError as error:
@@ -67,6 +90,8 @@ class Request(BaseModel):
 
 
 class PredictRequest(Request):
+    """The body of `/predict`."""
+
     inputs: (
         str | Strings | Columns | Annotated[list[Strings], FAIL_FAST] | Annotated[list[Columns], FAIL_FAST]
     ) = Field(
@@ -74,14 +99,22 @@ class PredictRequest(Request):
         '[["a", "b"], ["c", "d"]]; or an object with the columns of a row, or a list of those'
     )
     raw_scores: Flag = False
-    parameters: dict[str, int | str | None] | None = Field(
-        None, description="an object with top_k or function_to_apply"
+    min_confidence: float | None = Field(None, ge=0, le=1, description="a probability from 0 to 1")
+    decimal: Literal["point", "comma"] | None = Field(
+        None, description="point or comma: the decimal mark of numbers that are sent as texts"
     )
+    top_k: Count = None
+    function_to_apply: Literal["none", "sigmoid", "softmax"] | None = Field(
+        None, description="none for raw scores; sigmoid or softmax for the model's own probabilities"
+    )
+    parameters: dict[str, Any] | None = Field(None, description="an object with any of the other options")
 
-    @property
-    def top_k(self) -> int | None:
-        count = (self.parameters or {}).get("top_k")
-        return count if isinstance(count, int) and count > 0 else None
+    @classmethod
+    def parse(cls, content: dict[str, Any]) -> Self:
+        """Validate the body, whose options may stand under `parameters` as huggingface_hub sends them."""
+        if isinstance(content.get("parameters"), dict):
+            content = content["parameters"] | content
+        return super().parse(content)
 
 
 class RerankRequest(Request):
@@ -93,7 +126,10 @@ class RerankRequest(Request):
 
 
 class CohereRequest(Request):
-    """Jina's is the same."""
+    """The body of Cohere's rerank routes, and of Jina's."""
+
+    # The model's own setting decides how much of a long document is read.
+    idle_keys = Request.idle_keys | {"priority", "max_chunks_per_doc", "max_tokens_per_doc"}
 
     query: str = Field(description="a text")
     documents: Annotated[list[str | dict[str, Any]], FAIL_FAST] = Field(
@@ -156,6 +192,7 @@ class Prediction(BaseModel):
         None, description="whether `sloth predict` answers this class, at its thresholds"
     )
     unreadable: bool | None = Field(None, description="present where the model cannot read the text")
+    declined: bool | None = Field(None, description="present where the row is below `min_confidence`")
 
 
 class Rank(BaseModel):

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from sloth.data.tables import cell_text
+from sloth.data.columns.inputs import read_inputs
+from sloth.data.tables import ReadOptions, Table, cell_text
 from sloth.data.tables.names import name_key
 from sloth.errors import SlothError
-from sloth.inference.ensemble import Ensemble
+from sloth.inference.ensemble import Answers, Ensemble
 from sloth.inference.model import Model
 from sloth.inference.predictor import CPU_TOKENS, GPU_TOKENS, Predictor, mean_of_windows
 from sloth.inference.search.scorers import Reranker, Vectors, best_first
@@ -24,8 +25,8 @@ from sloth.inference.serving.schemas import Refusal
 from sloth.models.tasks import ClassTask
 from sloth.models.threads import thread_count
 from sloth.runtime.cells import spell, without_surrogates
-from sloth.runtime.drift import LOOKED_AT
-from sloth.runtime.rows import RowWithFeatures, Texts
+from sloth.runtime.drift import for_drift
+from sloth.runtime.rows import Texts
 from sloth.runtime.task_spec import TaskSpec
 from sloth.runtime.tokenizer import TokenRow
 from sloth.version import __version__
@@ -51,17 +52,59 @@ class Service:
                 predictor.pool(predictor.encoder.tokenizer.tokenize(texts), remember=False)
 
     def predict(self, request: schemas.PredictRequest) -> Job:
-        if (request.parameters or {}).get("function_to_apply") == "none":
-            request.raw_scores = True
-        inputs: Any = request.inputs if isinstance(request.inputs, list) else [request.inputs]
-        has_columns = bool(inputs) and isinstance(inputs[0], dict)
-        is_batch = inputs is request.inputs if has_columns else bool(inputs) and isinstance(inputs[0], list)
-        if has_columns:
-            ensemble = self.model.ensemble(request.task or self.task)
-            rows = _described_rows(inputs, ensemble.spec)
-        else:
-            rows = _rows(inputs if is_batch else [inputs])
-            ensemble = self.model.ensemble(request.task or self.task, len(rows[0]))
+        """Start answering a request to `/predict`.
+
+        Args:
+            request: Its body.
+
+        Returns:
+            The job that gives each row's classes and scores.
+
+        Raises:
+            Refusal: If the inputs do not have the shape that the task reads.
+            SlothError: If a cell cannot be read, or an option does not suit the model.
+        """
+        ensemble, rows, is_batch = self._read_inputs(request)
+        ensemble.check_min_confidence(request.min_confidence)
+        wants_raw_scores = request.raw_scores or request.function_to_apply == "none"
+
+        def finish(vectors: Vectors) -> Any:
+            estimates, scores = ensemble.finish(vectors, rows)
+            unreadable = ensemble.are_unreadable(rows)
+            self.latest.extend(map(for_drift, rows[-LATEST:]))
+            if not (wants_raw_scores and ensemble.squashes):
+                scores = ensemble.probabilities(estimates, unreadable)
+            predictions = [row[: request.top_k] for row in _predictions(ensemble, scores, estimates)]
+            for row in compress(predictions, unreadable):
+                row[:] = [each | {"unreadable": True} for each in row]
+            if request.min_confidence is not None:
+                answers = Answers(estimates, [False] * len(rows), unreadable)
+                labels = ensemble.columns(answers, min_confidence=request.min_confidence)["prediction"]
+                for row in compress(predictions, [label is None for label in labels]):
+                    row[:] = [each | {"chosen": False, "declined": True} for each in row]
+            # huggingface_hub sends parameters, and expects a batch of one.
+            if is_batch or request.parameters is not None:
+                return predictions
+            return predictions[0]
+
+        return _job(ensemble.sequences(rows, as_sides=ensemble.task.has_queries), request, finish)
+
+    def _read_inputs(self, request: schemas.PredictRequest) -> tuple[Ensemble, list[Texts], bool]:
+        """Return the models that answer the request, its rows, and whether it is a batch."""
+        task = request.task or self.task
+        inputs: Any = request.inputs
+        is_batch = isinstance(inputs, list) and bool(inputs) and not isinstance(inputs[0], str)
+        if isinstance(inputs, str):
+            inputs = [inputs]
+        if not is_batch:
+            inputs = [inputs]
+
+        if isinstance(inputs[0], dict):
+            ensemble = self.model.ensemble(task)
+            return ensemble, _read_records(inputs, ensemble.spec, request.decimal), is_batch
+
+        rows = _rows(inputs)
+        ensemble = self.model.ensemble(task, len(rows[0]))
         spec = ensemble.task.spec
         if any(len(row) != len(spec.text_columns) for row in rows):
             if spec.is_pair:
@@ -69,20 +112,7 @@ class Service:
                     422, 'This task reads pairs. Send ["a", "b"], or for several [["a", "b"], ["c", "d"]].'
                 )
             raise Refusal(422, 'This task reads single texts. Send "a", or for several [["a"], ["b"]].')
-
-        def finish(vectors: Vectors) -> Any:
-            estimates, scores = ensemble.finish(vectors, rows)
-            unreadable = ensemble.are_unreadable(rows)
-            self.latest.extend(tuple(text[:LOOKED_AT] for text in row) for row in rows[-LATEST:])
-            if not (request.raw_scores and ensemble.squashes):
-                scores = ensemble.probabilities(estimates, unreadable)
-            found = [row[: request.top_k] for row in _predictions(ensemble, scores, estimates)]
-            for row in compress(found, unreadable):
-                row[:] = [each | {"unreadable": True} for each in row]
-            # huggingface_hub sends parameters, and expects a batch of one.
-            return found if is_batch or request.parameters is not None else found[0]
-
-        return _job(ensemble.sequences(rows, as_sides=ensemble.task.has_queries), request, finish)
+        return ensemble, rows, is_batch
 
     def drift(self) -> float:
         """NaN where the model has no summary of its data, or too few rows have come."""
@@ -108,7 +138,9 @@ class Service:
         return job
 
     def similarity(self, request: schemas.SimilarityRequest) -> Job:
-        texts, keys = [request.inputs.source_sentence, *request.inputs.sentences], request.model_dump()
+        """Start comparing a sentence with others, for a request to `/similarity`."""
+        texts = [request.inputs.source_sentence, *request.inputs.sentences]
+        keys = request.model_dump(exclude={"inputs", "parameters"})
         if len(texts) < 2:
             raise Refusal(400, "The request has no `sentences`.")
         asked = schemas.VectorRequest.parse(keys | (request.parameters or {}))
@@ -264,20 +296,25 @@ def _rows(given: list[list[str]]) -> list[Texts]:
     return [tuple(cleaned[text] for text in row) for row in given]
 
 
-def _described_rows(given: list[dict[str, Any]], spec: TaskSpec) -> list[Texts]:
-    """Other keys are ignored, as a file's other columns are."""
-    names = {name_key(name): name for name in (*spec.fields, *spec.text_columns)}
+def _read_records(records: list[dict[str, Any]], spec: TaskSpec, decimal: str | None) -> list[Texts]:
+    """Read rows that come as objects. Each needs all of the model's columns, and may have others."""
+    names = spec.schema.names
     rows = []
-    for place, row in enumerate(given):
-        cells = {name: cell for key, cell in row.items() if (name := names.get(name_key(key)))}
-        if absent := [name for name in spec.text_columns if name not in cells]:
-            raise Refusal(
-                422, f"Row {place} has no `{absent[0]}`. The model reads: {', '.join(names.values())}."
-            )
-        (texts,) = _rows([[spell(cell) for cell in cells.values()]])
-        cells = dict(zip(cells, texts, strict=True))
-        rows.append(RowWithFeatures.of([cells.pop(name) for name in spec.text_columns], cells))
-    return rows
+    for number, record in enumerate(records, 1):
+        by_key = {name_key(key): cell for key, cell in record.items()}
+        row = []
+        for name in names:
+            if name not in record and name_key(name) not in by_key:
+                raise Refusal(
+                    422,
+                    f"Row {number:,} has no `{name}`. The model reads: {', '.join(names)}. "
+                    "Send null for a value that is unknown.",
+                )
+            row.append(record.get(name, by_key.get(name_key(name))))
+        _rows([list(map(spell, row))])  # which refuses a text that is too long
+        rows.append(row)
+    table = Table("the request", names, rows.__iter__, decimal_mark=ReadOptions(decimal=decimal).decimal_mark)
+    return list(read_inputs(table, range(len(spec.text_columns)), spec))
 
 
 def _job(

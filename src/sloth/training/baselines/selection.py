@@ -108,7 +108,8 @@ class TaskBaselines:
         if task.spec.table_fields and "trees" not in blend.weights:
             log.info(f"{name}: the saved model does without {', '.join(task.spec.table_fields)}.")
         own = saved.encoder.tasks[name]
-        own.spec = replace(own.spec, table_fields=task.spec.table_fields if "trees" in blend.weights else ())
+        table_fields = task.spec.table_fields if "trees" in blend.weights else ()
+        own.spec = replace(own.spec, table_fields=table_fields, typed_fields=task.spec.typed_fields)
         saved.spec.tasks = [each.spec for each in saved.encoder.tasks.values()]
         return encoder.reading._replace(outputs=outputs)
 

@@ -1,0 +1,150 @@
+"""Turning what a Python caller passes, such as lists, dicts, Series and DataFrames, into a model's inputs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from sloth.data.columns.inputs import read_inputs
+from sloth.data.columns.roles import find_column, find_text_columns
+from sloth.data.tables import ReadOptions, Table, cell_text, open_table
+from sloth.data.tables.names import name_key
+from sloth.errors import SlothError
+from sloth.runtime.cells import is_sequence
+from sloth.runtime.rows import Texts
+from sloth.runtime.task_spec import TaskSpec
+
+
+def as_rows(
+    given: Any, spec: TaskSpec, text: Sequence[str] | None = None, decimal: str | None = None
+) -> list[Texts]:
+    """Read rows that are in memory through a task's schema.
+
+    Args:
+        given: A list of texts, of pairs or of dicts; a DataFrame or a dict of columns; or one row, as a dict
+            or a Series.
+        spec: The task.
+        text: The names of the text columns, where they are not the task's own.
+        decimal: `point` or `comma`, the decimal mark of numbers that are given as texts.
+
+    Returns:
+        Each row's texts, which carry the values of its other columns.
+
+    Raises:
+        SlothError: If `given` has none of these forms, a column is absent, or a filled cell cannot be read.
+    """
+    options = ReadOptions(decimal=decimal)
+    names = [*spec.schema.names, *_as_names(text)]
+    if hasattr(given, "columns"):
+        return _read_table(open_table(given, options), spec, text)
+    if _is_dict_of_columns(given):
+        columns = {name: list(column) for name, column in given.items()}
+        if not any(columns.values()):
+            return []
+        return _read_table(open_table(columns, options), spec, text)
+
+    if is_one_row(given, names):
+        given = [given]
+    if not is_sequence(given):
+        raise SlothError(
+            f"This model takes {_expected(spec)}, a table, or one row with the keys "
+            f"{', '.join(spec.schema.names)}; not {given!r:.60}."
+        )
+    items = list(given)
+    if items and all(isinstance(item, Mapping) or is_one_row(item, names) for item in items):
+        records = [dict(item) for item in items]
+        return _read_table(open_table(records, options), spec, text, records)
+    if text:
+        raise SlothError("text= names columns, and a list has none. Leave it out, or pass a DataFrame.")
+    return _read_bare_texts(items, spec)
+
+
+def is_one_row(given: Any, names: Iterable[str]) -> bool:
+    """Tell a single row, such as `frame.iloc[0]` or a dict of cells, from a collection of texts.
+
+    Args:
+        given: What the caller passed.
+        names: The columns that a row would have.
+
+    Returns:
+        Whether `given` holds the cells of one row under their columns' names.
+    """
+    if not hasattr(given, "keys") or hasattr(given, "columns") or _is_dict_of_columns(given):
+        return False
+    keys = list(given.keys())
+    if not keys or not all(isinstance(key, str) for key in keys):
+        return False
+    known = {name_key(str(name)) for name in names}
+    # pandas names a column's Series after the column, and a row's after its index.
+    series_name = getattr(given, "name", None)
+    if isinstance(series_name, str) and name_key(series_name) in known:
+        return False
+    if series_name is not None and not isinstance(series_name, str):
+        return True
+    return not known.isdisjoint(map(name_key, keys))
+
+
+def texts_per_row(given: Any, text: Sequence[str] | None) -> int:
+    """Count the texts of a row, which picks the task of a model that reads either a text or a pair.
+
+    Args:
+        given: Rows as `as_rows` takes them, but no iterator.
+        text: The names of the text columns, if the caller gave them.
+
+    Returns:
+        The count, or 0 if the rows do not show it.
+    """
+    if text:
+        return len(_as_names(text))
+    if not is_sequence(given) or hasattr(given, "columns"):
+        return 0
+    first = next(iter(given), None)
+    if isinstance(first, str):
+        return 1
+    if is_sequence(first):
+        return len(list(first))
+    return 0
+
+
+def _as_names(text: Sequence[str] | None) -> list[str]:
+    if isinstance(text, str):
+        return [text]
+    return list(text or ())
+
+
+def _is_dict_of_columns(given: Any) -> bool:
+    return isinstance(given, Mapping) and bool(given) and all(map(is_sequence, given.values()))
+
+
+def _expected(spec: TaskSpec) -> str:
+    if spec.is_pair:
+        return "a list of pairs, such as [('a', 'b')]"
+    return "a list of texts, such as ['a', 'b']"
+
+
+def _read_table(
+    table: Table, spec: TaskSpec, text: Sequence[str] | None, records: Sequence[Mapping] = ()
+) -> list[Texts]:
+    """Read a table. If it was made of `records`, each must have every key that the model reads."""
+    text_positions = find_text_columns(table, spec, text)
+    rows = list(read_inputs(table, text_positions, spec))
+
+    positions = [*text_positions, *(find_column(table, name) for name in spec.fields)]
+    keys = {key for record in records for key in record}
+    needed = [name for position, name in enumerate(table.columns) if position in positions and name in keys]
+    for number, record in enumerate(records, 1):
+        for name in needed:
+            if name not in record:
+                raise SlothError(
+                    f"Row {number:,} of the list has no {name}, which the model reads. "
+                    "Add the key, with None for a value that is unknown."
+                )
+    return rows
+
+
+def _read_bare_texts(items: list[Any], spec: TaskSpec) -> list[Texts]:
+    rows = []
+    for index, item in enumerate(items):
+        cells = list(item) if is_sequence(item) else [item]
+        if len(cells) != len(spec.text_columns) or isinstance(item, Mapping):
+            raise SlothError(f"This model takes {_expected(spec)}, and item {index} is not one of them.")
+        rows.append(tuple(map(cell_text, cells)))
+    return rows
