@@ -11,85 +11,145 @@ from sloth.config.settings import Settings
 from sloth.console import log
 from sloth.data.datasets.from_settings import as_unlabelled_text
 from sloth.files import check_no_overwrite
-from sloth.models.planning.plan import read_and_plan
+from sloth.models.planning.plan import Plan, read_and_plan
 from sloth.reports.runs.folder import RunFolder
+from sloth.reports.runs.replacing import (
+    complete_replacement,
+    folder_for_new_run,
+    latest_run,
+    make_room,
+    replacement_of,
+)
 from sloth.training.process import out_of_memory_explained
 from sloth.training.provenance import provenance
+from sloth.training.resuming import check_has_model, check_is_unchanged, config_to_resume
 
 
 @dataclass
 class Job:
+    """A request to train one model.
+
+    Attributes:
+        settings: The settings as the user gave them, before any automatic choice.
+        in_memory: Splits that were given from Python in place of files, by their names.
+        in_sweep: Whether the job is one of a sweep's.
+    """
+
     settings: Settings
-    in_memory: dict[str, Any] = field(default_factory=dict)  # splits given from Python in place of files
+    in_memory: dict[str, Any] = field(default_factory=dict)
     in_sweep: bool = False
 
 
 def run(job: Job, is_writer: bool = True) -> None:
-    """Every process of a run calls this. Only the first one writes."""
-    asked, folder, began = job.settings, RunFolder(job.settings.output_dir, is_writer), monotonic()
+    """Plan, train and score a model, and write its run folder. Every process of a run calls this.
+
+    Args:
+        job: What to train.
+        is_writer: Whether this is the run's first process, the only one that writes.
+
+    Raises:
+        SlothError: If the settings, the data or the folder cannot be used, or training fails.
+        Interrupted: If a signal stops the run. It can then be resumed.
+    """
+    started_at = monotonic()
+    output = RunFolder(job.settings.output_dir, is_writer)
     # Two jobs of a sweep that come to the same model share a folder: the second waits, and finds it done.
-    with folder.locked(wait=job.in_sweep):
-        # 1. Read the data, and plan.
-        if not asked.resume:
-            folder.check_is_free(overwrite=asked.overwrite)
-            check_no_overwrite(_inputs(asked), folder.own_files())
-        earlier = folder.config_to_resume() if asked.resume else None
-        plan = read_and_plan(asked, job.in_memory, earlier=earlier, in_sweep=job.in_sweep)
-        settings = plan.settings
-        trained = [as_unlabelled_text(plan.datasets)] if settings.objective == "mlm" else plan.datasets
-        origin = provenance(settings, trained, earlier)
-        if settings.resume:
-            folder.check_can_resume(settings, origin, needs_finished_model=not job.in_sweep)
-            if folder.status == "finished":
-                log.info(f"{folder.path} is finished already.")
+    with output.locked(wait=job.in_sweep):
+        complete_replacement(output)  # an earlier run may have been killed as it moved its files
+        if job.settings.resume:
+            folder = latest_run(output)
+            earlier = config_to_resume(folder)
+        else:
+            output.check_is_free(overwrite=job.settings.overwrite)
+            replaced_files = [*output.own_files(), replacement_of(output).path]
+            check_no_overwrite(_input_paths(job.settings), replaced_files)
+            folder = folder_for_new_run(output)
+            earlier = None
+
+        plan = read_and_plan(job.settings, job.in_memory, earlier=earlier, in_sweep=job.in_sweep)
+        datasets = plan.datasets
+        if plan.settings.objective == "mlm":
+            datasets = [as_unlabelled_text(datasets)]
+        origin = provenance(plan.settings, datasets, earlier)
+
+        if job.settings.resume:
+            check_is_unchanged(folder, plan.settings, origin)
+            is_finished = folder.status == "finished"
+            if not (is_finished and job.in_sweep):  # a sweep needs only a finished job's scores
+                check_has_model(folder)
+            if is_finished:
+                log.info(f"{output.path} is finished already.")
                 return
-        folder.check_predictions_are_ours(trained)
+        output.check_predictions_are_ours(datasets)
 
-        # Imported only now, so that a mistake in the config or the data does not wait for Lightning.
-        from sloth.lightning.building import from_plan
-        from sloth.training.baselines.selection import Baselines
-        from sloth.training.clock import Clock
-        from sloth.training.cross_validation import cross_validate, folds_of
-        from sloth.training.hardware import describe_hardware, hardware_arguments, sharing_the_quota
-        from sloth.training.progress import introduce
-        from sloth.training.results import write_results
-        from sloth.training.trainer import RunTrainer, quietly
-
-        with quietly(), sharing_the_quota(settings.trainer):
-            # 2. Build the model, its data and a Trainer.
-            module, data = from_plan(plan)
-            began_on = folder.metrics.get("hardware", {}) if earlier else None
-            hardware = hardware_arguments(settings.trainer, module.encoder.backbone.width, began_on)
-            trainer = RunTrainer(settings, hardware, folder)
-            trainer.prepare(module, data)
-
-            # 3. Fit the baselines, and train. Nothing can refuse the run now, so an earlier one may go.
-            if settings.overwrite:
-                folder.clear()
-            folder.write_config(settings.as_dict() | {"provenance": origin})
-            with _recorded(folder), out_of_memory_explained(), trainer.tracked():
-                folder.update(status="running", hardware=describe_hardware(trainer))
-                introduce(trainer, module, data, plan.seconds(hardware["accelerator"] != "cpu"))
-                device, folds, clock = str(trainer.strategy.root_device), folds_of(plan), Clock(plan, began)
-                floor = Baselines(plan, data.datasets if is_writer else [], folds, device)
-                clock.limit(trainer, len(folds))
-                trainer.fit_or_resume(module, data)
-                # 4. Blend and score the saved model, and write its pages.
-                if is_writer:
-                    held = cross_validate(plan, folds, hardware, clock) if folds else None
-                    folder.update(train_rows=sum(len(each.train) for each in plan.datasets))
-                    write_results(folder, data, device, floor, held, trainer.best_model.untouched)
+        _train(plan, folder, origin, is_resumed=earlier is not None, started_at=started_at)
+        complete_replacement(output)
 
 
-def _inputs(settings: Settings) -> list[str | Path]:
-    keys, models = settings.dataset, [settings.init_from, *settings.teachers]
-    files = [keys.path] if keys.name == "beir" else [keys.train, keys.dev, keys.test]
-    files += [file for own in keys.of_files.values() for file in (own.train, own.dev, own.test)]
-    return [*filter(None, [*files, keys.unlabelled, *models]), Path(settings.backbone.name, "config.json")]
+def _train(
+    plan: Plan, folder: RunFolder, origin: dict[str, Any], *, is_resumed: bool, started_at: float
+) -> None:
+    """Build the model, fit it and its baselines, and write the results to `folder`."""
+    # Imported only now, so that a mistake in the config or the data does not wait for Lightning.
+    from sloth.lightning.building import from_plan
+    from sloth.training.baselines.selection import Baselines
+    from sloth.training.clock import Clock
+    from sloth.training.cross_validation import cross_validate, folds_of
+    from sloth.training.hardware import describe_hardware, hardware_arguments, sharing_the_quota
+    from sloth.training.progress import introduce
+    from sloth.training.results import write_results
+    from sloth.training.trainer import RunTrainer, quietly
+
+    settings = plan.settings
+    with quietly(), sharing_the_quota(settings.trainer):
+        module, data = from_plan(plan)
+        earlier_hardware = None
+        if is_resumed:
+            earlier_hardware = folder.metrics.get("hardware", {})
+        hardware = hardware_arguments(settings.trainer, module.encoder.backbone.width, earlier_hardware)
+        trainer = RunTrainer(settings, hardware, folder)
+        trainer.prepare(module, data)
+
+        # Nothing can refuse the run now, so it may write.
+        if settings.overwrite:
+            make_room(RunFolder(folder.final_path, folder.is_writer), folder)
+        folder.write_config(settings.as_dict() | {"provenance": origin})
+        with _recording_errors(folder), out_of_memory_explained(), trainer.tracked():
+            folder.update(status="running", hardware=describe_hardware(trainer))
+            has_gpu = hardware["accelerator"] != "cpu"
+            introduce(trainer, module, data, plan.seconds(has_gpu))
+            device = str(trainer.strategy.root_device)
+            folds = folds_of(plan)
+            clock = Clock(plan, started_at)
+
+            # Only the first process fits baselines, because only it writes the model.
+            baselines = Baselines(plan, data.datasets if folder.is_writer else [], folds, device)
+            clock.limit(trainer, len(folds))
+            trainer.fit_or_resume(module, data)
+            if not folder.is_writer:
+                return
+
+            held_out = None
+            if folds:
+                held_out = cross_validate(plan, folds, hardware, clock)
+            folder.update(train_rows=sum(len(dataset.train) for dataset in plan.datasets))
+            write_results(folder, data, device, baselines, held_out, trainer.best_model.untouched)
+
+
+def _input_paths(settings: Settings) -> list[str | Path]:
+    """List the files and model folders that a run reads."""
+    dataset = settings.dataset
+    paths = [dataset.train, dataset.dev, dataset.test]
+    if dataset.name == "beir":
+        paths = [dataset.path]
+    for files in dataset.of_files.values():
+        paths += [files.train, files.dev, files.test]
+    paths += [dataset.unlabelled, settings.init_from, *settings.teachers]
+    return [*filter(None, paths), Path(settings.backbone.name, "config.json")]
 
 
 @contextmanager
-def _recorded(folder: RunFolder) -> Iterator[None]:
+def _recording_errors(folder: RunFolder) -> Iterator[None]:
     try:
         yield
     except BaseException as error:

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from sloth.models.store.hub import AUTO
 from sloth.reports.groups import describe
 from sloth.reports.runs.folder import RunFolder
 from sloth.reports.runs.reading import Run
+from sloth.reports.runs.replacing import latest_run
 from sloth.reports.summary import sweep_table
 from sloth.reports.wording import clip, one_line, without_folders
 from sloth.training.run import Job
@@ -87,7 +89,10 @@ def finish_sweep() -> None:
     shutil.rmtree(ledger)
     if all(notes == {"started", "followed"} for notes in outcomes.values()):
         return  # torchrun or SLURM gave the same command to a first process, which prints the table
-    stdout.print(sweep_table([Run.read(ledger.parent / name) for name in sorted(outcomes)]))
+    folders = [latest_run(RunFolder(ledger.parent / name)) for name in sorted(outcomes)]
+    # A job that failed to replace an earlier run is listed as failed, under its own folder's name.
+    runs = [replace(Run.read(folder.path), folder=folder.final_path) for folder in folders]
+    stdout.print(sweep_table(runs))
     log.info(f"Which differences hold? sloth compare {shell_word(ledger.parent)}")
     if unfinished := sum("finished" not in notes for notes in outcomes.values()):
         raise SlothError(

@@ -34,11 +34,11 @@ class Tracker(WandbLogger):
         if settings.wandb.mode == "disabled" or not folder.is_writer:
             yield []
             return
-        with _environment(folder.path.resolve() / "wandb"):
+        with _environment(folder.final_path.resolve() / "wandb", run_id):
             trackers, exit_code = [], 1
             try:
                 folder.update(wandb_id=run_id)
-                trackers.append(cls(_start(settings, folder.path, run_id), timetable))
+                trackers.append(cls(_start(settings, folder.final_path, run_id), timetable))
             except Exception as error:
                 _give_up(error)
             try:
@@ -122,13 +122,13 @@ def _start(settings: Settings, folder: Path, run_id: str) -> Any:
 
 
 @contextmanager
-def _environment(folder: Path) -> Iterator[None]:
-    """W&B takes these only from the environment. The user's own values hold."""
+def _environment(folder: Path, run_id: str) -> Iterator[None]:
+    """Set the options that W&B reads only from environment variables, unless the user has set them."""
     wanted = {
         "WANDB_SILENT": "true",
         # Or it would stage dev texts and weights in the home folder.
-        "WANDB_DATA_DIR": str(folder / "data"),
-        "WANDB_CACHE_DIR": str(folder / "cache"),
+        "WANDB_DATA_DIR": str(folder / f"data-run-{run_id}"),
+        "WANDB_CACHE_DIR": str(folder / f"cache-run-{run_id}"),
     }
     with ExitStack() as undo:
         for name in wanted.keys() - os.environ.keys():

@@ -56,11 +56,12 @@ class RunTrainer(pl.Trainer):
         self.best_model = BestModel(folder)
         self.checkpoints = Checkpoints(settings, folder, self.timetable)
         history = History(folder, self.timetable)
+        checkpoints = folder.final_path / "checkpoints"
         callbacks = [
-            instantiate(each, f"callbacks.{name}", pl.Callback, dirpath=self.checkpoints.path / name)
+            instantiate(each, f"callbacks.{name}", pl.Callback, dirpath=checkpoints / name)
             for name, each in settings.callbacks.items()
         ]
-        logs = folder.path.resolve() / "logs"
+        logs = folder.final_path.resolve() / "logs"
         # MLflow has retired its file store, which Lightning would choose.
         database = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(str(logs / 'mlflow.db'))}"
         self.users_loggers = loggers = [
@@ -80,7 +81,7 @@ class RunTrainer(pl.Trainer):
                 logger=[*loggers, history],
                 plugins=[SafeCheckpointIO()],
                 enable_progress_bar=has_bar,
-                default_root_dir=folder.path,
+                default_root_dir=folder.final_path,
             )
         if isinstance(cluster := getattr(self.strategy, "cluster_environment", None), SLURMEnvironment):
             cluster.auto_requeue = False  # it would resume from a checkpoint of its own

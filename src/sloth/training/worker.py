@@ -21,6 +21,7 @@ from pathlib import Path
 from sloth.console import shell_word, speak_as_a_command, stderr
 from sloth.errors import Interrupted, SlothError
 from sloth.reports.runs.folder import RunFolder
+from sloth.reports.runs.replacing import latest_run
 from sloth.training.process import MEMORY_ADVICE, handling_stop_signals, raise_interrupted, reuse_freed_memory
 from sloth.training.run import Job, run
 
@@ -42,13 +43,14 @@ def launch(job: Job) -> bool:
         folder = Path(job.settings.output_dir)
         if job.in_sweep:
             keys = f"hydra.sweep.dir={shell_word(folder.parent)}"
-        elif RunFolder(folder).status == "interrupted":
+        elif latest_run(RunFolder(folder)).status == "interrupted":
             keys = f"output_dir={shell_word(folder)} resume=true"
+            if job.settings.overwrite:
+                keys += " overwrite=false"
         else:
             raise
-        raise Interrupted(
-            stop.number, f"{stop.advice} To continue, repeat the command with {keys}".strip()
-        ) from None
+        advice = f"{stop.advice} To continue, repeat the command with {keys}".strip()
+        raise Interrupted(stop.number, advice) from None
 
 
 def _run_in_worker(job: Job) -> bool:
@@ -73,7 +75,7 @@ def _run_in_worker(job: Job) -> bool:
         raise ending if isinstance(ending, Interrupted) else Interrupted(received[0])
     if ending or status:
         error = ending or _crash(status)
-        folder = RunFolder(job.settings.output_dir, is_first)
+        folder = latest_run(RunFolder(job.settings.output_dir, is_first))
         # The worker could not record a kill; and of another rank's failure it saw only a broken connection.
         if folder.status == "running" or (folder.status == "failed" and hasattr(error, "__notes__")):
             folder.record_end(error)

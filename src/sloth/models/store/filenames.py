@@ -2,3 +2,5 @@
 
 SAVED_FILES = ("model.json", "model.safetensors", "tokenizer.json", "trained_on.npy", "baselines.safetensors")
 CARD = "README.md"
+# The hidden folder, inside a run's, where a run with overwrite=true stays until it has finished.
+REPLACEMENT = ".replacement"

@@ -14,6 +14,7 @@ from sloth.files import read_versioned_json
 from sloth.models.backbones.architecture import STATIC, Architecture
 from sloth.models.spec import ModelSpec, NeckLayer, Pipeline
 from sloth.models.store.derived_schema import with_derived_schemas
+from sloth.models.store.filenames import REPLACEMENT
 from sloth.models.store.hub import locate, presets, without_static
 from sloth.models.tasks import kind_named
 from sloth.runtime.task_spec import TaskSpec
@@ -102,6 +103,9 @@ def find_model(path: str | Path) -> Path:
     for folder in (path, path / "model"):
         if (folder / "model.json").is_file():
             return folder
+    replacement = path / REPLACEMENT / "model"  # the only whole model, while it is copied over the old one
+    if (replacement / "model.json").is_file():
+        return replacement
     cause = "has no model.json and no model/model.json" if path.is_dir() else "is not a folder"
     raise SlothError(f"{path} {cause}. Give the output_dir of a run that has saved a model, or its model/.")
 

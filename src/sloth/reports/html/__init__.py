@@ -22,6 +22,7 @@ from sloth.reports.html.svg import Plot, styled
 from sloth.reports.html.sweep_plots import comparison_plots
 from sloth.reports.intervals import BUILT_IN_METRICS, score_interval
 from sloth.reports.mistakes import flip_rate, worst_first
+from sloth.reports.runs.folder import RunFolder
 from sloth.reports.runs.predictions import Predictions
 from sloth.reports.runs.reading import Run, find_runs, records_of
 
@@ -60,7 +61,7 @@ def write_report(
     script = (HERE / "search.js").read_text(encoding="utf-8")
     with styled():
         page = _template().render(
-            name=", ".join(Path(folder).resolve().name for folder in folders),
+            name=", ".join(RunFolder(folder).final_path.resolve().name for folder in folders),
             runs=runs,
             comparison=comparison,
             tasks=[_examine(run, task, MISTAKE_BYTES // len(examined)) for task, run in examined],

@@ -1,4 +1,4 @@
-"""The run folder: who may write to it, and its config and status."""
+"""A run's folder: who may write to it, which of its files are the run's own, and its config and status."""
 
 import codecs
 import os
@@ -12,46 +12,77 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from sloth.config.keys import flatten
-from sloth.config.settings import Settings, parse_settings
 from sloth.data.examples import Dataset
 from sloth.errors import Interrupted, SlothError
 from sloth.files import read_versioned_json, write_json, write_text
-from sloth.models.store.filenames import SAVED_FILES
+from sloth.models.store.filenames import CARD, REPLACEMENT, SAVED_FILES
 from sloth.reports.runs.reading import RUN_FORMAT, Run
 
 FILES = ("config.yaml", "metrics.json", "history.csv", "report.html", "error.txt")
 FOLDERS = ("model", "checkpoints", "predictions", "wandb")
-ONCE_GUESSED = ("dataset.encoding", "dataset.quoting", "dataset.separator")
+CHECKPOINT_FILES = ("last.ckpt", "previous.ckpt", "last.damaged", "previous.damaged")
+STATUSES = ("running", "finished", "failed", "interrupted")
 LOCK = ".sloth.lock"
 
 
 class RunFolder:
-    """Every process of a run reads it. Only the first one writes."""
+    """The folder that a run writes its config, scores, model and checkpoints to.
+
+    Every process of a run reads the folder, and only the first one writes to it.
+
+    Args:
+        path: The folder, which need not exist yet.
+        is_writer: Whether this process writes. If not, the methods that would write do nothing.
+    """
 
     def __init__(self, path: str | Path, is_writer: bool = True) -> None:
-        self.path, self.is_writer = Path(path).expanduser(), is_writer
+        self.path = Path(path).expanduser()
+        self.is_writer = is_writer
+
+    @property
+    def final_path(self) -> Path:
+        """The run's `output_dir`, which differs from `path` while the run is replacing another.
+
+        W&B and the user's own loggers and callbacks write here, because they record absolute paths.
+        """
+        if self.path.name == REPLACEMENT:
+            return self.path.parent
+        return self.path
 
     @property
     def holds_run(self) -> bool:
-        """Many programs write a config.yaml and a metrics.json, so it goes by what is in them."""
-        with suppress(SlothError):
-            config = Run.read(self.path).config
-            is_ours = {"model", "dataset", "trainer"} <= config.keys() or {"models", "data"} <= config.keys()
-            return is_ours and self.status in ("running", "finished", "failed", "interrupted")
-        return False
+        """Whether sloth wrote the config.yaml and metrics.json here. Many programs use those names."""
+        try:
+            keys = Run.read(self.path).config.keys()
+            is_training_run = {"model", "dataset", "trainer"} <= keys
+            is_evaluation = {"models", "data"} <= keys
+            return (is_training_run or is_evaluation) and self.status in STATUSES
+        except SlothError:
+            return False
 
     @property
     def metrics(self) -> dict[str, Any]:
+        """The contents of metrics.json, or an empty dict if there is none yet."""
         path = self.path / "metrics.json"
-        return read_versioned_json(path, RUN_FORMAT) if path.is_file() else {}
+        if not path.is_file():
+            return {}
+        return read_versioned_json(path, RUN_FORMAT)
 
     @property
     def status(self) -> str | None:
+        """One of `STATUSES`, or None if no run has begun here."""
         return self.metrics.get("status")
 
     @contextmanager
     def locked(self, *, wait: bool = False) -> Iterator[None]:
+        """Create the folder, and keep other runs out of it until the block ends.
+
+        Args:
+            wait: Whether to wait for a run that holds the folder, rather than fail.
+
+        Raises:
+            SlothError: If another run holds the folder, or it cannot be created.
+        """
         if not self.is_writer:
             yield
             return
@@ -77,15 +108,23 @@ class RunFolder:
                         folder.rmdir()
 
     def contents(self) -> list[str]:
-        """What a run would write over."""
+        """Return the names of the existing files and folders that a new run would write over."""
         return [name for name in (*FILES, *FOLDERS) if (self.path / name).exists()]
 
     def check_is_free(self, *, overwrite: bool) -> None:
+        """Check that a new run may write here.
+
+        Args:
+            overwrite: Whether the new run may replace an earlier run.
+
+        Raises:
+            SlothError: If the folder holds another program's files, or a run that may not be replaced.
+        """
         taken = self.contents()
-        if not (taken and self.is_writer):
+        if not taken or not self.is_writer:
             return
-        if set(taken) <= {"metrics.json", "error.txt"} and self._failed_as_it_began():
-            return
+        if set(taken) <= {"metrics.json", "error.txt"} and self._has_failed():
+            return  # on a full disk, there may have been room for the error but not for the config
         if not self.holds_run:
             raise SlothError(f"{self.path} has a {taken[0]} that is no run's. Choose another output_dir.")
         if not overwrite:
@@ -94,112 +133,127 @@ class RunFolder:
                 "or add resume=true to continue it or overwrite=true to replace it."
             )
 
-    def _failed_as_it_began(self) -> bool:
-        """On a full disk, say, with room for the error but not for the config."""
-        with suppress(SlothError):
-            return self.status == "failed"
-        return False
-
-    def config_to_resume(self) -> dict[str, Any] | None:
-        """None if no run has begun here."""
-        config = Run.read(self.path).config if self.holds_run else {}
-        return config if "provenance" in config else None
-
-    def check_can_resume(
-        self, settings: Settings, origin: dict[str, Any], needs_finished_model: bool
-    ) -> None:
-        self._check_is_unchanged(settings, origin)
-        files = (self.path / "model" / name for name in ("model.json", "model.safetensors", "tokenizer.json"))
-        needs_model = "best_step" in self.metrics and (needs_finished_model or self.status != "finished")
-        if needs_model and (gone := [file for file in files if not file.is_file()]):
-            raise SlothError(
-                f"{gone[0]} is gone, and with it the run's best model. "
-                "Restore model/ from a copy, or train again with overwrite=true in place of resume=true."
-            )
-
-    def _check_is_unchanged(self, settings: Settings, origin: dict[str, Any]) -> None:
-        if not self.holds_run:
-            # A config.yaml alone is ours if the run was killed as it began.
-            if self.contents() != ["config.yaml"] or "provenance" not in Run.read(self.path).config:
-                self.check_is_free(overwrite=False)
-            return
-        config = Run.read(self.path).config
-        provenance = config.pop("provenance", None)
-        if provenance is None and self.status == "failed":  # it never started, so there is nothing to match
-            return
-        before, now = flatten(parse_settings(config).recipe()), flatten(settings.recipe())
-        for part in origin.keys() & {"data", "code", "models"} & (provenance or {}).keys():
-            before, now = before | provenance[part], now | origin[part]
-        if provenance and "plan" not in provenance:  # its release guessed what may now have to be said
-            before |= {key: now[key] for key in ONCE_GUESSED if key in now and key not in before}
-        if changed := [key for key in before | now if before.get(key) != now.get(key)]:
-            lines = "".join(f"\n  {key}: was {before.get(key)}, is now {now.get(key)}" for key in changed[:8])
-            lines += f"\n  and {len(changed) - 8} more" if len(changed) > 8 else ""
-            raise SlothError(
-                f"Cannot resume {self.path}: its config, data or code has changed.{lines}\n"
-                "Repeat the run's own command with resume=true, or choose another output_dir."
-            )
-
-    def own_files(self) -> list[Path]:
-        """What the run in this folder wrote. Anything beside it is the user's."""
-        if not self.holds_run:
-            return [self.path / name for name in ("metrics.json", "error.txt")]
-        names = [*FILES, *(f"model/{name}" for name in (*SAVED_FILES, "README.md"))]
-        names += [f"checkpoints/{name}.{end}" for name in ("last", "previous") for end in ("ckpt", "damaged")]
-        found = [self.path / name for name in names] + self.partial_files()
-        tasks = {*self.metrics.get("tasks", ()), Run.read(self.path).config.get("dataset", {}).get("name")}
-        found += [file for file in self._predictions(tasks) if _is_runs_predictions(file)]
-        if tracking_id := self.metrics.get("wandb_id"):
-            logs = [each for each in self.path.glob("wandb/*run-*") if each.name.endswith(f"-{tracking_id}")]
-            found += [*logs, self.path / "wandb/data", self.path / "wandb/cache"]  # staged tables and weights
-        return [path for path in found if path.exists()]
-
-    def partial_files(self) -> list[Path]:
-        """Those that a run was writing when it was killed. The last kind is safetensors' own."""
-        places = ("", "model/", "checkpoints/", "checkpoints/*/", "predictions/")
-        patterns = [*(f"{place}.*.[0-9]*.partial" for place in places), "model/.tmp??????"]
-        return [file for pattern in patterns for file in self.path.glob(pattern)]
-
     def check_predictions_are_ours(self, datasets: list[Dataset]) -> None:
-        """A user's own file may have the very name that this run's predictions will get."""
-        tested = {f"{each.task.name}-test.csv" for each in datasets if each.test}
-        for file in self._predictions({each.task.name for each in datasets}):
-            if (file.name.endswith("-dev.csv") or file.name in tested) and not _is_runs_predictions(file):
+        """Check that no file of the user's has a name that this run's predictions will get.
+
+        Args:
+            datasets: The data sets that the run will predict.
+
+        Raises:
+            SlothError: If the run would replace a file that no run wrote.
+        """
+        tasks = {dataset.task.name for dataset in datasets}
+        test_files = {f"{dataset.task.name}-test.csv" for dataset in datasets if dataset.test}
+        for file in self._prediction_files(tasks):
+            will_be_written = file.name.endswith("-dev.csv") or file.name in test_files
+            if will_be_written and not _is_runs_predictions(file):
                 raise SlothError(f"This run would replace {file}, which no run wrote. Move it first.")
 
-    def _predictions(self, tasks: Set[str]) -> list[Path]:
-        names = {f"{task}-{split}.csv" for task in tasks for split in ("dev", "test")}
-        files = self.path.glob("predictions/*.csv") if self.is_writer else ()  # which may be deleting them
-        return [file for file in files if file.name in names]
+    def own_files(self) -> list[Path]:
+        """Return the files and folders that the run here wrote. Anything else in the folder is the user's.
+
+        They are in a safe order for deleting. model.json is first, so that half a model never loads. The
+        config and the metrics are last, because they tell which of the others are the run's.
+        """
+        if not self.holds_run:
+            return [self.path / "metrics.json", self.path / "error.txt"]
+        paths = [self.path / "model" / name for name in (*SAVED_FILES, CARD)]
+        paths += [self.path / "checkpoints" / name for name in CHECKPOINT_FILES]
+        paths += self.partial_files()
+        paths += self._own_predictions()
+        paths += self._wandb_folders()
+        paths += [self.path / name for name in reversed(FILES)]
+        return [path for path in paths if path.exists()]
+
+    def partial_files(self) -> list[Path]:
+        """Return the temporary files that a run was writing when it was killed."""
+        subfolders = ("", "model/", "checkpoints/", "checkpoints/*/", "predictions/")
+        patterns = [f"{subfolder}.*.[0-9]*.partial" for subfolder in subfolders]
+        patterns.append("model/.tmp??????")  # safetensors' own
+        return [file for pattern in patterns for file in self.path.glob(pattern)]
 
     def clear(self) -> None:
-        for path in self.own_files() if self.is_writer else ():
-            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
-        for name in FOLDERS if self.is_writer else ():
-            with suppress(OSError):
+        """Delete what the run here wrote, and keep the user's own files."""
+        if not self.is_writer:
+            return
+        for path in self.own_files():
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)
+        for name in FOLDERS:
+            with suppress(OSError):  # it is not empty
                 (self.path / name).rmdir()
 
     def write_config(self, config: dict[str, Any]) -> None:
+        """Write config.yaml.
+
+        Args:
+            config: The run's resolved config.
+        """
         if self.is_writer:
             write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
     def update(self, **metrics: Any) -> None:
-        if self.is_writer:
-            earlier = {key: value for key, value in self.metrics.items() if key != "error"}
-            write_json(self.path / "metrics.json", {"format": RUN_FORMAT} | earlier | metrics)
+        """Add entries to metrics.json, and drop the error of an earlier attempt.
+
+        Args:
+            **metrics: The entries to add or replace.
+        """
+        if not self.is_writer:
+            return
+        earlier = self.metrics
+        earlier.pop("error", None)
+        write_json(self.path / "metrics.json", {"format": RUN_FORMAT} | earlier | metrics)
 
     def record_end(self, error: BaseException) -> None:
-        """Say why the run ended early, if the disk still lets us."""
+        """Record that the run was interrupted or has failed, if the disk still allows it.
+
+        Args:
+            error: The exception that ended the run.
+        """
+        if not self.is_writer:
+            return
         with suppress(SlothError):
             if isinstance(error, Interrupted | KeyboardInterrupt):
                 self.update(status="interrupted")
-            elif self.is_writer:
-                cause = str(error) if isinstance(error, SlothError) else f"{type(error).__name__}: {error}"
-                self.update(status="failed", error=cause)
-                write_text(self.path / "error.txt", "".join(traceback.format_exception(error)))
+                return
+            cause = str(error)
+            if not isinstance(error, SlothError):
+                cause = f"{type(error).__name__}: {cause}"
+            self.update(status="failed", error=cause)
+            write_text(self.path / "error.txt", "".join(traceback.format_exception(error)))
+
+    def _has_failed(self) -> bool:
+        try:
+            return self.status == "failed"
+        except SlothError:  # the metrics.json is another program's
+            return False
+
+    def _own_predictions(self) -> list[Path]:
+        dataset_name = Run.read(self.path).config.get("dataset", {}).get("name")
+        tasks = {*self.metrics.get("tasks", ()), dataset_name}
+        return [file for file in self._prediction_files(tasks) if _is_runs_predictions(file)]
+
+    def _prediction_files(self, tasks: Set[str]) -> list[Path]:
+        if not self.is_writer:  # the writer may be deleting them
+            return []
+        names = {f"{task}-{split}.csv" for task in tasks for split in ("dev", "test")}
+        return [file for file in self.path.glob("predictions/*.csv") if file.name in names]
+
+    def _wandb_folders(self) -> list[Path]:
+        """Return the run's W&B logs, and the tables and weights that W&B has staged for it."""
+        wandb_id = self.metrics.get("wandb_id")
+        if not wandb_id:
+            return []
+        root = self.final_path / "wandb"
+        folders = [folder for folder in root.glob("*run-*") if folder.name.endswith(f"-{wandb_id}")]
+        if self.path == self.final_path:  # earlier releases staged them in folders without the run's id
+            folders += [root / "data", root / "cache"]
+        return folders
 
 
 def _is_runs_predictions(file: Path) -> bool:
-    """`sloth predict` writes the user's own columns first."""
+    """Tell a run's predictions from the output of `sloth predict`, which has the user's own columns first."""
     with file.open("rb") as content:
         return content.read(32).removeprefix(codecs.BOM_UTF8).startswith(b"id,prediction,")
