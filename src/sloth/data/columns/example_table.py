@@ -6,18 +6,16 @@ from functools import cached_property
 from typing import Self
 
 from sloth.console import log
-from sloth.data.columns import label_choice
-from sloth.data.columns import ranking_tables as pairs
-from sloth.data.columns import roles as columns
+from sloth.data.columns import label_choice, ranking_tables, roles
 from sloth.data.columns.group_column import read_group_id
 from sloth.data.columns.inputs import read_inputs
 from sloth.data.columns.time_column import read_times
 from sloth.data.examples import Examples
 from sloth.data.labels.column import LabelColumn
+from sloth.data.labels.kinds import infer_task, kind_named, make_label_kind
 from sloth.data.labels.missing import with_empty_sets, without_markers, without_summaries
 from sloth.data.tables import ReadOptions, Row, Source, Table, cell_text, count_of, open_table
 from sloth.errors import SlothError, setting
-from sloth.models.tasks import infer_task, kind_named, make_task
 from sloth.runtime.labels import Label, LabelSet
 from sloth.runtime.rows import Texts
 from sloth.runtime.task_spec import TaskSpec
@@ -25,18 +23,37 @@ from sloth.runtime.task_spec import TaskSpec
 
 @dataclass
 class ExampleTable:
+    """A table whose columns have been given their roles, from which a task's examples are read.
+
+    Use `infer` for a training table, which defines its own task, and `for_task` for any other.
+
+    Attributes:
+        table: The open table.
+        rows: All of its rows.
+        options: The options that it was read with.
+        text: The position of the text column, or of the two in a pair.
+        label: The position of the label column, or of a column for each class or task. None without labels.
+        task: The task that the table is read for. None if the table defines its own.
+        negatives: The positions of the columns of documents that do not answer their row's query.
+        partner: The position of a text that is read as a field, though it might have made a pair.
+        reserved: The positions of the group, time and split columns, which are no inputs.
+        group: The position of the column whose rows stay on one side of every split.
+        time: The position of the column of dates.
+        ids: In a part of a table, the ids that its rows have in the whole.
+    """
+
     table: Table
     rows: list[Row]
     options: ReadOptions
     text: list[int]
-    label: list[int] | None  # one column, or one for each class
-    task: TaskSpec | None = None  # None if the table defines its own
-    negatives: Sequence[int] = ()  # the columns of documents that do not answer their row's query
-    partner: int | None = None  # a text that is a field, though it might have made a pair
-    reserved: Sequence[int] = ()  # the group, time and split columns, which are no inputs
+    label: list[int] | None
+    task: TaskSpec | None = None
+    negatives: Sequence[int] = ()
+    partner: int | None = None
+    reserved: Sequence[int] = ()
     group: int | None = None
     time: int | None = None
-    ids: list[str] | None = None  # in a part of a table, the ids that its rows have in the whole
+    ids: list[str] | None = None
 
     @classmethod
     def infer(
@@ -50,49 +67,105 @@ class ExampleTable:
         has_fields: bool = False,
         reserved: Sequence[int] = (),
     ) -> Self:
-        """For a table that defines its own task. With `has_fields`, other columns may describe a row."""
-        ranks = bool(kind and kind_named(kind, labelled=True).has_queries)
+        """Read a table that defines its own task, and infer the roles that the user has not named.
+
+        Args:
+            source: A path, an open table, or rows in memory.
+            text: The names of the text columns, or None to infer them.
+            label: The name of the label column, or of several with commas between them, or None to infer it.
+            options: How to read the file.
+            kind: The kind of task, if the user has named it.
+            negatives: The names of a ranking's columns of negatives, or None to infer them.
+            has_fields: Whether further texts may be left over, to be read as fields.
+            reserved: The positions of columns that must not be chosen as a text or the label.
+
+        Returns:
+            The table. Its `label` is None if it has no label column.
+
+        Raises:
+            SlothError: If the table is empty, a named column is missing, or a role is unclear.
+        """
+        is_ranking = bool(kind and kind_named(kind, labelled=True).has_queries)
         table, rows = _load(source, options)
-        named = [] if label is None else label_choice.require_label_columns(table, label)
-        others = [c for c in columns.describe_columns(table, rows) if c.position not in (*named, *reserved)]
-        texts = columns.require_text_columns(table, text) if text else []
-        may_rank = ranks or negatives or not (kind or named or len(texts) == 1)
-        wrong = pairs.negative_columns(table, others, negatives, ranks) if may_rank else []
-        wrong = [position for position in wrong if position not in texts]
-        others, ranks = [c for c in others if c.position not in wrong], ranks or bool(wrong)
-        texts = texts or pairs.query_and_positive(others)
-        is_labelled = bool(named) or any(c.is_named_label or (c.repeats and c.distinct > 1) for c in others)
-        has_fields = has_fields and is_labelled and table.has_header and not ranks
-        texts = texts or columns.infer_text_columns(table, others, 2 if ranks else None, has_fields)
-        if set(named) & set(texts):
+        labels = []
+        if label is not None:
+            labels = label_choice.require_label_columns(table, label)
+        texts = []
+        if text:
+            texts = roles.require_text_columns(table, text)
+        unassigned = _without(roles.describe_columns(table, rows), [*labels, *reserved])
+
+        may_be_ranking = is_ranking or bool(negatives) or not (kind or labels or len(texts) == 1)
+        negative_positions = []
+        if may_be_ranking:
+            matches = ranking_tables.negative_columns(table, unassigned, negatives, is_ranking)
+            negative_positions = [position for position in matches if position not in texts]
+            unassigned = _without(unassigned, negative_positions)
+            is_ranking = is_ranking or bool(negative_positions)
+
+        texts = texts or ranking_tables.query_and_positive(unassigned)
+        if not texts and is_ranking:
+            texts = roles.infer_text_columns(table, unassigned, count=2)
+        elif not texts:
+            is_labelled = bool(labels) or any(_may_be_label(column) for column in unassigned)
+            has_fields = has_fields and is_labelled and table.has_header
+            texts = roles.infer_text_columns(table, unassigned, has_fields=has_fields)
+        if set(labels) & set(texts):
             raise SlothError(f"The column {label} cannot be both a text and the label. Name another.")
-        others = [column for column in others if column.position not in texts]
-        # Beside a pair, a column with one value is a remark, unless it is named as a label.
+        unassigned = _without(unassigned, texts)
+
         if len(texts) == 2:
-            grades = pairs.grade_columns(table, others)
-            others = grades if ranks else [c for c in others if c.distinct > 1 or c in grades]
-        labels = named or label_choice.infer_label_columns(table, rows, others)
-        is_unexplained = not (ranks or text or labels or table.has_header)
-        if may_rank and is_unexplained and len(texts) == 2 < len(table.columns):
-            return cls.infer(table, text, label, options, "ranking", reserved=reserved)  # or a text is lost
-        return cls(table, rows, options, texts, labels, negatives=wrong)
+            grades = ranking_tables.grade_columns(table, unassigned)
+            if is_ranking:
+                unassigned = grades
+            else:
+                # Beside a pair, a column with one value is a remark, unless it is named as a label.
+                unassigned = [column for column in unassigned if column.distinct > 1 or column in grades]
+        label_positions = labels or label_choice.infer_label_columns(table, rows, unassigned)
+
+        # With no header and no label, the texts after a pair are negatives, and would otherwise be lost.
+        is_unexplained = not (is_ranking or text or label_positions or table.has_header)
+        if may_be_ranking and is_unexplained and len(texts) == 2 and len(table.columns) > 2:
+            return cls.infer(table, text, label, options, "ranking", reserved=reserved)
+        return cls(table, rows, options, texts, label_positions, negatives=negative_positions)
 
     @classmethod
     def for_task(
         cls, source: Source, task: TaskSpec, text: Sequence[str] | None, options: ReadOptions
     ) -> Self:
-        """With no label column yet: `find_label` looks for one."""
+        """Read a table for a task that is already known.
+
+        Args:
+            source: A path, an open table, or rows in memory.
+            task: The task.
+            text: The names of the text columns, if they are not the task's own.
+            options: How to read the file.
+
+        Returns:
+            The table, with no label column yet. `find_label` looks for one.
+
+        Raises:
+            SlothError: If the table is empty, or its text columns cannot be found.
+        """
         table, rows = _load(source, options)
-        return cls(table, rows, options, columns.find_text_columns(table, task, text), None, task)
+        return cls(table, rows, options, roles.find_text_columns(table, task, text), None, task)
 
     def by_task(self) -> list[Self]:
-        """Itself; or one for each label column, where they are not a column for each class."""
+        """Split the table into one for each label column, unless those columns are the flags of one task."""
         if label_choice.are_one_label(self.rows, self.label or []):
             return [self]
         return [replace(self, label=[position]) for position in self.label or ()]
 
     def part(self, split: str, indices: Sequence[int]) -> Self:
-        """Return the rows that the split column gives to one split, as a table of their own."""
+        """Take the rows that the split column gives to one split, as a table of their own.
+
+        Args:
+            split: The name of the split, for messages.
+            indices: The indices of its rows.
+
+        Returns:
+            A table of those rows, which keep their ids.
+        """
         rows = [self.rows[index] for index in indices]
         table = self.table
         if len(rows) < len(self.rows):
@@ -101,62 +174,92 @@ class ExampleTable:
         return replace(self, table=table, rows=rows, ids=[ids[index] for index in indices])
 
     def companion(self, source: Source, task: TaskSpec) -> Self:
-        """This table's dev or test table. With no header and as many columns, it has the same ones."""
+        """Read the dev or test table that goes with this training table.
+
+        Args:
+            source: A path, an open table, or rows in memory.
+            task: The task that this table defines.
+
+        Returns:
+            The other table. Its columns are found by name, or by position if it has no header and as many
+            columns as this one.
+        """
         table, rows = _load(source, self.options)
         if not table.has_header and len(table.columns) == len(self.table.columns):
             return type(self)(table, rows, self.options, self.text, self.label, task, self.negatives)
-        label = label_choice.find_label_columns(table, task.label_column) if table.has_header else None
-        texts = columns.find_text_columns(table, task)
-        named = (columns.find_column(table, self.table.columns[position]) for position in self.negatives)
-        return type(self)(
-            table, rows, self.options, texts, label, task, [at for at in named if at is not None]
-        )
+        label = None
+        if table.has_header:
+            label = label_choice.find_label_columns(table, task.label_column)
+        texts = roles.find_text_columns(table, task)
+        matches = [roles.find_column(table, self.table.columns[position]) for position in self.negatives]
+        negatives = [position for position in matches if position is not None]
+        return type(self)(table, rows, self.options, texts, label, task, negatives)
 
     def find_label(self, task: TaskSpec, label: str | None = None) -> Self:
-        """Choose the column named by `label`, else by the task, else the likeliest."""
-        table, rows = self.table, self.rows
+        """Choose the label column of a table that was read for a known task.
+
+        Args:
+            task: The task, whose own label column is tried first. Failing that, the column is inferred.
+            label: The column that the user has named, which overrides the task's.
+
+        Returns:
+            This table, changed in place.
+
+        Raises:
+            SlothError: If the named column is missing, or several columns could be the label.
+        """
+        table = self.table
         if label is not None:
             self.label = label_choice.require_label_columns(table, label)
-            label_choice.check_are_one_label(table, rows, self.label)
+            label_choice.check_are_one_label(table, self.rows, self.label)
         elif self.label is None and table.has_header and not table.labels:
             self.label = label_choice.find_label_columns(table, task.label_column)
         elif self.label is None and task.label_column in table.labels:
             self.label = [table.columns.index(task.label_column)]
-        if self.label is None:
-            others = [c for c in columns.describe_columns(table, rows) if c.position not in self.text]
-            if make_task(task).has_queries:
-                self.negatives = self.negatives or pairs.negative_columns(table, others, None, True, skip=0)
-                others = pairs.grade_columns(table, others)
-            self.label = label_choice.infer_label_columns(table, rows, others)
-            if self.label is not None:
-                log.info(f"{self.name}: reading the label from {self.label_name}.")
+        if self.label is not None:
+            return self
+
+        unassigned = _without(roles.describe_columns(table, self.rows), self.text)
+        if make_label_kind(task).has_queries:
+            if not self.negatives:
+                self.negatives = ranking_tables.negative_columns(table, unassigned, None, ranks=True, skip=0)
+            unassigned = ranking_tables.grade_columns(table, unassigned)
+        self.label = label_choice.infer_label_columns(table, self.rows, unassigned)
+        if self.label is not None:
+            log.info(f"{self.name}: reading the label from {self.label_name}.")
         return self
 
     @property
     def name(self) -> str:
+        """The table's name, for messages."""
         return self.table.name
 
     @property
     def label_name(self) -> str:
+        """The name of the label column, or of several with commas between them. Empty without one."""
         return ",".join(self.table.columns[position] for position in self.label or ())
 
     @property
     def group_name(self) -> str | None:
         """The name of the group column, if there is one."""
-        return None if self.group is None else self.table.columns[self.group]
+        if self.group is None:
+            return None
+        return self.table.columns[self.group]
 
     @property
     def text_names(self) -> list[str]:
+        """The names of the text columns."""
         return [self.table.columns[position] for position in self.text]
 
     @cached_property
     def texts(self) -> list[Texts]:
-        sides = ([cell_text(row[position]) for row in self.rows] for position in self.text)
-        return list(zip(*sides, strict=True))
+        """The text or the pair of texts of each row."""
+        text_columns = [[cell_text(row[position]) for row in self.rows] for position in self.text]
+        return list(zip(*text_columns, strict=True))
 
     @cached_property
     def label_column(self) -> LabelColumn:
-        """With an empty label for each row that is no example."""
+        """The labels as text. A row that is no example, such as a footer, has an empty one."""
         if self.label is None:
             raise label_choice.no_label_error(self.table)
         cells = label_choice.label_cells(self.table, self.rows, self.label)
@@ -166,6 +269,17 @@ class ExampleTable:
         return without_markers(column, self.options.missing, self.task)
 
     def infer_task(self, kind: str | None = None) -> TaskSpec:
+        """Infer the task that the table's labels pose.
+
+        Args:
+            kind: The kind of task, or None to infer that too.
+
+        Returns:
+            The task, with no fields yet.
+
+        Raises:
+            SlothError: If the labels or the columns do not fit the kind.
+        """
         if not self.poses_ranking(kind):
             return infer_task(self.label_column, self.text_names, kind)
         if len(self.text) != 2:
@@ -173,16 +287,30 @@ class ExampleTable:
                 f"A ranking has a query and a document. Name them with {setting('text', ['A', 'B'])}."
             )
         query, document = self.text_names
-        pairs.check_has_queries(self.table, query, document)
+        ranking_tables.check_has_queries(self.table, query, document)
         return TaskSpec("file", kind or "ranking", (query, document), self.label_name, activation="identity")
 
     def poses_ranking(self, kind: str | None) -> bool:
+        """Whether the task is a ranking: by `kind`, or else as the table has negatives or only matches."""
         if kind:
             return kind_named(kind).has_queries
-        return bool(self.negatives) or pairs.holds_only_matches(self)
+        if self.negatives:
+            return True
+        return len(self.text) == 2 and self._as_ranking().holds_only_matches()
+
+    def read_labels(self, spec: TaskSpec) -> list[Label | None]:
+        """Read each row's label as a class, set or score of the task `spec`, or None where it has none."""
+        return make_label_kind(spec).read_column(self.label_column)
 
     def unlabelled(self, spec: TaskSpec | None = None) -> Examples:
-        """Return every row without its label, and with the fields of `spec` or else of the table's task."""
+        """Read every row as an example without a label.
+
+        Args:
+            spec: The task whose fields to read too. The default is the table's own task.
+
+        Returns:
+            An example for each row.
+        """
         spec = spec or self.task
         texts = self.texts
         if spec and spec.fields:
@@ -192,56 +320,86 @@ class ExampleTable:
             times = read_times(self.table, self.rows, self.time)
         return Examples(self._row_ids(), texts, group_ids=self._group_ids(spec), times=times)
 
+    def labelled(self, spec: TaskSpec) -> Examples:
+        """Read the rows that have a label as examples, and log how many have none.
+
+        Args:
+            spec: The task.
+
+        Returns:
+            The examples. A ranking has one for each query and document.
+
+        Raises:
+            SlothError: If a text column or the label column is empty, or a label does not fit the task.
+        """
+        for side, position in enumerate(self.text):
+            if not any(texts[side] for texts in self.texts):
+                raise roles.empty_text_error(self.table, position)
+        if make_label_kind(spec).has_queries:
+            return self._as_ranking().graded_examples(self.unlabelled())
+
+        labels = self.read_labels(spec)
+        labelled_rows = [row for row, label in enumerate(labels) if label is not None]
+        if not labelled_rows:
+            raise SlothError(f"The column {self.label_column.name} of {self.name} is empty. Fill it in.")
+        is_multilabel = make_label_kind(spec).has_sets
+        if is_multilabel:
+            self._check_label_sets(spec, labels)
+        if len(labelled_rows) < len(labels):
+            hint = ""
+            if is_multilabel and self.options.missing is None:
+                hint = f" If none applies to them, pass {setting('missing', [])}."
+            log.info(
+                f"{self.name}: skipped {count_of(len(labels) - len(labelled_rows), 'row')} with no label, "
+                f"starting with row {labels.index(None) + 1:,}.{hint}"
+            )
+        examples = self.unlabelled(spec).take(labelled_rows)
+        return replace(examples, labels=[label for label in labels if label is not None])
+
     def _row_ids(self) -> list[str]:
-        return self.ids or columns.read_ids(self.table, self.rows, [*self.text, *(self.label or ())])
+        return self.ids or roles.read_ids(self.table, self.rows, [*self.text, *(self.label or ())])
 
     def _group_ids(self, spec: TaskSpec | None) -> list[str | None] | None:
         position = self.group
         if position is None and spec and spec.group_column:
-            position = columns.find_column(self.table, spec.group_column)
+            position = roles.find_column(self.table, spec.group_column)
         if position is None:
             return None
         return [read_group_id(row[position]) for row in self.rows]
 
-    def labelled(self, spec: TaskSpec) -> Examples:
-        """The rows that have a label."""
-        for side, position in enumerate(self.text):
-            if not any(texts[side] for texts in self.texts):
-                raise columns.empty_text_error(self.table, position)
-        if (task := make_task(spec)).has_queries:
-            return pairs.graded_rows(self)
-        labels = task.read_column(self.label_column)
-        kept = [row for row, label in enumerate(labels) if label is not None]
-        if not kept:
-            raise SlothError(f"The column {self.label_column.name} of {self.name} is empty. Fill it in.")
-        if task.has_sets:
-            self._check_sets(spec, labels)
-        if skipped := len(labels) - len(kept):
-            may_be_empty_sets = task.has_sets and self.options.missing is None
-            cure = f" If none applies to them, pass {setting('missing', [])}." if may_be_empty_sets else ""
-            log.info(
-                f"{self.name}: skipped {count_of(skipped, 'row')} with no label, "
-                f"starting with row {labels.index(None) + 1:,}.{cure}"
-            )
-        examples = self.unlabelled(spec).take(kept)
-        return replace(examples, labels=[label for label in labels if label is not None])
+    def _as_ranking(self) -> ranking_tables.RankingTable:
+        label_column = None
+        if self.label is not None:
+            label_column = self.label_column
+        return ranking_tables.RankingTable(self.table, self.rows, self.text, self.negatives, label_column)
 
-    def _check_sets(self, task: TaskSpec, labels: list[Label | None]) -> None:
-        columns, empty = len(self.label or ()), labels.count(LabelSet())
-        if 1 < columns < len(task.classes):
+    def _check_label_sets(self, task: TaskSpec, labels: list[Label | None]) -> None:
+        """Refuse flag columns for only some of the classes, and log the rows to which no class applies."""
+        column_count = len(self.label or ())
+        if 1 < column_count < len(task.classes):
             raise SlothError(
                 f"The model has {len(task.classes):,} labels, and {self.name} has a column for only "
-                f"{columns:,}. Add the others, with zeros where they do not apply."
+                f"{column_count:,}. Add the others, with zeros where they do not apply."
             )
-        if empty and columns == 1 and self.options.missing is None:
+        empty_count = labels.count(LabelSet())
+        if empty_count and column_count == 1 and self.options.missing is None:
             log.info(
-                f"{self.name}: no label applies to {count_of(empty, 'row')}. If an empty list means "
+                f"{self.name}: no label applies to {count_of(empty_count, 'row')}. If an empty list means "
                 f"that a row is not labelled yet, pass {setting('missing', ['[]'])}."
             )
 
 
 def _load(source: Source, options: ReadOptions) -> tuple[Table, list[Row]]:
     table = open_table(source, options)
-    if rows := list(table.rows()):
-        return table, rows
-    raise SlothError(f"{table.name} has a header and no rows. Add some.")
+    rows = list(table.rows())
+    if not rows:
+        raise SlothError(f"{table.name} has a header and no rows. Add some.")
+    return table, rows
+
+
+def _without(columns: list[roles.Column], positions: Sequence[int]) -> list[roles.Column]:
+    return [column for column in columns if column.position not in positions]
+
+
+def _may_be_label(column: roles.Column) -> bool:
+    return column.is_named_label or (column.repeats and column.distinct > 1)

@@ -1,4 +1,4 @@
-"""Which column holds the label; or which several do, one for each class."""
+"""Finding a table's label column, or its several label columns with a 0/1 flag for each class."""
 
 import re
 from collections.abc import Sequence
@@ -10,33 +10,72 @@ from sloth.errors import SlothError, setting
 from sloth.runtime.cells import looks_numeric
 
 LABEL_NAMES = ("label", "labels")
-# Flags: a column for each class, with a 1 in the rows that have it.
-SET = re.compile(r"1([.,]0+)?(e[-+]?0+)?|true|yes|x", re.IGNORECASE)
-UNSET = re.compile(r"0([.,]0+)?(e[-+]?0+)?|false|no|", re.IGNORECASE)
-MAX_SPELLINGS = 12  # of the two, in one column
-LEAST_MARKED = 0.8  # with fewer rows marked, "none of them" is a class, and these are separate flags
+GOLD_LABEL_NAME = "goldlabel"  # as in SNLI and MNLI, beside each annotator's own label
+# A flag column stands for one class, and is set in the rows that have that class.
+SET_FLAG = re.compile(r"1([.,]0+)?(e[-+]?0+)?|true|yes|x", re.IGNORECASE)
+UNSET_FLAG = re.compile(r"0([.,]0+)?(e[-+]?0+)?|false|no|", re.IGNORECASE)
+MAX_FLAG_SPELLINGS = 12  # in one column
+MIN_ONE_HOT_SHARE = 0.8  # with fewer rows flagged, "none of them" is a class, and the flags are separate
 
 
 def find_label_columns(table: Table, name: str) -> list[int] | None:
-    """The column of that name; or with commas in it, the columns that it lists."""
-    if (position := find_column(table, name)) is not None:
+    """Find the label column of a given name.
+
+    Args:
+        table: The table to look in.
+        name: The name of one column, or of several with commas between them.
+
+    Returns:
+        The positions of the columns, or None if any is missing.
+    """
+    position = find_column(table, name)
+    if position is not None:
         return [position]
-    listed = [position for part in name.split(",") if (position := find_column(table, part)) is not None]
-    return listed if len(listed) > name.count(",") else None
+    matches = [find_column(table, part) for part in name.split(",")]
+    if None in matches:
+        return None
+    return [position for position in matches if position is not None]
 
 
 def require_label_columns(table: Table, name: str) -> list[int]:
+    """Find the label columns that the user has named.
+
+    Args:
+        table: The table to look in.
+        name: The name or number of one column, or of several with commas between them.
+
+    Returns:
+        The positions of the columns, each once.
+
+    Raises:
+        SlothError: If a column is missing.
+    """
     name = str(name)
-    found = find_label_columns(table, name) or [require_column(table, part) for part in name.split(",")]
-    return list(dict.fromkeys(found))
+    positions = find_label_columns(table, name)
+    if positions is None:
+        positions = [require_column(table, part) for part in name.split(",")]
+    return list(dict.fromkeys(positions))
 
 
 def are_one_label(rows: Sequence[Row], positions: Sequence[int]) -> bool:
+    """Whether the columns at `positions` make one task: a single column, or a flag for each class."""
     return len(positions) < 2 or all(_is_flag_column(rows, position) for position in positions)
 
 
 def check_are_one_label(table: Table, rows: Sequence[Row], positions: Sequence[int]) -> None:
-    for position in positions if len(positions) > 1 else ():
+    """Check that label columns make one task.
+
+    Args:
+        table: The table.
+        rows: Its rows.
+        positions: The label columns.
+
+    Raises:
+        SlothError: If there are several, and one of them is no 0/1 flag.
+    """
+    if len(positions) < 2:
+        return
+    for position in positions:
         if not _is_flag_column(rows, position):
             raise SlothError(
                 f"The column {table.columns[position]} of {table.name} does not hold 0 and 1, as each of "
@@ -45,89 +84,184 @@ def check_are_one_label(table: Table, rows: Sequence[Row], positions: Sequence[i
 
 
 def infer_label_columns(table: Table, rows: Sequence[Row], columns: list[Column]) -> list[int] | None:
-    """The one among `columns` that is named like a label, or else the one that could be a label."""
-    repeats = {at for c in columns for at in table.namesakes(c.position) if at != c.position}
-    possible = [c for c in columns if c.filled and not c.is_id and c.position not in repeats]
-    if {"guess", "label"} <= {*table.columns}:  # a sheet of `sloth suggest`, which may still be empty
-        return [c.position for c in columns if c.name == "label"] or None
-    if {"question", "context"} <= {*table.columns}:  # SQuAD's rows, flat: these describe the context
-        possible = [c for c in possible if c.name.partition(".")[0] not in ("title", "answers")]
-    stated = [c for c in columns if c.name in table.labels]
-    stated = stated or [c for c in possible if names.name_key(c.name) in LABEL_NAMES]
-    named = [c for c in possible if names.names_label(c.name)]
-    varying = [c for c in possible if c.distinct > 1]
-    repeating = [c for c in varying if c.is_numeric or c.repeats]
+    """Infer the label column: the one that is named like a label, or else the only one that could be.
 
-    few = [] if stated else [c for c in possible if c.distinct <= MAX_SPELLINGS]
-    flags = [c for c in few if _is_flag_column(rows, c.position)] if len(few) > 1 else []
-    positions = [c.position for c in flags]
-    are_classes = len(flags) > 1 and _is_one_hot(rows, positions)
+    Args:
+        table: The table.
+        rows: Its rows.
+        columns: Those of its columns that have no other role.
+
+    Returns:
+        The position of the label column, or of a flag column for each class. None if there is no label.
+
+    Raises:
+        SlothError: If several columns are equally likely.
+    """
+    if {"guess", "label"} <= set(table.columns):  # a sheet of `sloth suggest`, which may still be empty
+        return [column.position for column in columns if column.name == "label"] or None
+
+    possible = _possible_labels(table, columns)
+    stated = (
+        [column for column in columns if column.name in table.labels]
+        or [column for column in possible if names.name_key(column.name) in LABEL_NAMES]
+        or [column for column in possible if names.name_key(column.name) == GOLD_LABEL_NAME]
+    )
+    named = [column for column in possible if names.names_label(column.name)]
+    varying = [column for column in possible if column.distinct > 1]
+    repeating = [column for column in varying if column.is_numeric or column.repeats]
+
+    flags = []
+    if not stated:
+        flags = _flag_columns(rows, possible)
+    flag_positions = [column.position for column in flags]
+    are_one_hot = len(flags) > 1 and _is_one_hot(rows, flag_positions)
     # Two flags, or one named like a label among others, may as well be a label and a note about it.
-    are_labels = len(flags) > 2 and len(named) != 1 and any(len(_marked(row, positions)) > 1 for row in rows)
-    if (are_classes or are_labels) and all(c in flags for c in named or repeating):
-        table.note(f"read {', '.join(c.name for c in flags)} as one column for each class")
-        return positions
+    are_multi_hot = (
+        len(flags) > 2 and len(named) != 1 and any(len(_set_flags(row, flag_positions)) > 1 for row in rows)
+    )
+    if (are_one_hot or are_multi_hot) and all(column in flags for column in named or repeating):
+        table.note(f"read {', '.join(column.name for column in flags)} as one column for each class")
+        return flag_positions
 
-    short = [c for c in varying if c.words <= 3]
-    lone = possible if len(possible) == 1 and possible[0].words <= 3 else []
     # One flag of several says little by its name: `entailment` beside `neutral`, or `sentiment_good`.
-    is_one_of_classes = are_classes and any(c in flags for c in named)
-    # Spans count as empty. Choosing their column lets its reading say what is wrong.
-    spans = [c for c in columns if c.is_list and not c.filled and names.name_key(c.name) in LABEL_NAMES]
-    candidates = stated or ([] if is_one_of_classes else named) or repeating or short or lone or spans
-    candidates = [c for c in candidates if not c.is_nested] or candidates
+    if are_one_hot and any(column in flags for column in named):
+        named = []
+    candidates = stated or named or repeating or _unlikely_labels(columns, possible)
+    candidates = [column for column in candidates if not column.is_nested] or candidates
     if len(candidates) > 1:
+        flag_names = [column.name for column in flags if column in candidates]
         raise SlothError(
             f"{table.name} has several columns that could be the label: "
-            f"{', '.join(c.name for c in candidates)}. Choose one with {setting('label', 'NAME')}."
-            + _about_flags([c.name for c in flags if c in candidates], are_classes)
+            f"{', '.join(column.name for column in candidates)}. Choose one with {setting('label', 'NAME')}. "
+            + _several_columns_hint(flag_names, are_one_hot)
         )
-    return [candidates[0].position] if candidates else None
+    return [column.position for column in candidates] or None
+
+
+def _possible_labels(table: Table, columns: list[Column]) -> list[Column]:
+    """List the filled columns that are no ids. Of several with the same name, the first stands for all."""
+    namesakes = set()
+    for column in columns:
+        namesakes |= set(table.namesakes(column.position)) - {column.position}
+    possible = [
+        column
+        for column in columns
+        if column.filled and not column.is_id and column.position not in namesakes
+    ]
+    if {"question", "context"} <= set(table.columns):  # in SQuAD's rows, these two describe the context
+        return [column for column in possible if column.name.partition(".")[0] not in ("title", "answers")]
+    return possible
+
+
+def _unlikely_labels(columns: list[Column], possible: list[Column]) -> list[Column]:
+    """List the columns to fall back on, when none is named like a label or repeats its values."""
+    short = [column for column in possible if column.words <= 3]
+    varying = [column for column in short if column.distinct > 1]
+    if varying:
+        return varying
+    if short and len(possible) == 1:
+        return short
+    # Spans count as empty. Choosing their column lets its reader say what is wrong with it.
+    return [
+        column
+        for column in columns
+        if column.is_list and not column.filled and names.name_key(column.name) in LABEL_NAMES
+    ]
+
+
+def _several_columns_hint(flag_names: list[str], are_one_hot: bool) -> str:
+    if len(flag_names) < 2:
+        return "To train a task for each, list several."
+    label_setting = setting("label", ",".join(flag_names))
+    if are_one_hot:
+        return f"For one column for each class, pass {label_setting}."
+    return f"For a multi-label task, pass {label_setting} and {setting('kind', 'multilabel')}."
 
 
 def label_cells(table: Table, rows: Sequence[Row], positions: list[int]) -> list[Cell]:
-    """For each row its label, or a list of them. A row whose label was turned down has none."""
+    """Read the raw label of each row.
+
+    Args:
+        table: The table.
+        rows: Its rows.
+        positions: The label column, or a flag column for each class.
+
+    Returns:
+        For each row its label or a list of labels. It is None where an annotator turned the label down.
+
+    Raises:
+        SlothError: If several columns have the label's name and contradict each other.
+    """
+    namesakes = table.namesakes(positions[0])
     if len(positions) > 1:
-        cells = _flagged_labels(table, rows, positions)
-    elif len(namesakes := table.namesakes(positions[0])) > 1:
-        cells = _gathered(table, rows, namesakes)
+        cells = _labels_from_flags(table, rows, positions)
+    elif len(namesakes) > 1:
+        cells = _labels_from_namesakes(table, rows, namesakes)
     else:
         cells = [row[positions[0]] for row in rows]
     if table.answers is None:
         return cells
-    declined = {"ignore"} if positions == [table.answers] else {"ignore", "reject"}
+
+    declined = {"ignore", "reject"}
+    if positions == [table.answers]:  # the answer is itself the label, so "reject" is a class
+        declined = {"ignore"}
     table.note(f"took no label from rows whose answer is {' or '.join(sorted(declined))}")
     return [None if row[table.answers] in declined else cell for row, cell in zip(rows, cells, strict=True)]
 
 
-def _gathered(table: Table, rows: Sequence[Row], positions: list[int]) -> list[Cell]:
-    """Jira gives each of a row's labels a column of the same name, and leaves the rest blank."""
+def _labels_from_namesakes(table: Table, rows: Sequence[Row], positions: list[int]) -> list[Cell]:
+    """Gather each row's labels from several columns of one name, which is how Jira exports them."""
     name = table.columns[positions[0]]
-    lists = [[text for at in positions if (text := cell_text(row[at]))] for row in rows]
-    are_opinions = all(len(own) == len(positions) for own in lists if own) or all(
-        looks_numeric(text) for own in lists for text in own
-    )
-    if are_opinions and not is_named_list(name) and any(len(set(own)) > 1 for own in lists):
+    row_labels = []
+    for row in rows:
+        texts = [cell_text(row[position]) for position in positions]
+        row_labels.append([text for text in texts if text])
+
+    # Columns that are always filled together, or that hold numbers, are several raters' opinions.
+    are_filled_together = all(len(labels) == len(positions) for labels in row_labels if labels)
+    are_numbers = all(looks_numeric(text) for labels in row_labels for text in labels)
+    disagree = any(len(set(labels)) > 1 for labels in row_labels)
+    if (are_filled_together or are_numbers) and disagree and not is_named_list(name):
         raise SlothError(
             f"{table.name} has {len(positions)} columns named {name}, and they disagree. Rename all but the "
             "one to learn; or if they are several labels of a row, name each of them labels."
         )
     table.note(f"read the {len(positions)} columns named {name} as one")
-    return [own if len(own) > 1 else "".join(own) for own in lists]
+    return [labels if len(labels) > 1 else "".join(labels) for labels in row_labels]
 
 
-def _about_flags(flags: list[str], are_classes: bool) -> str:
-    if are_classes and len(flags) > 1:
-        return f" For one column for each class, pass {setting('label', ','.join(flags))}."
-    if len(flags) > 1:
-        return (
-            f" For a multi-label task, pass {setting('label', ','.join(flags))} "
-            f"and {setting('kind', 'multilabel')}."
-        )
-    return " To train a task for each, list several."
+def _labels_from_flags(table: Table, rows: Sequence[Row], positions: Sequence[int]) -> list[Cell]:
+    """List the names of each row's set flags, without a prefix that all share, such as `label_`."""
+    prefix = _shared_prefix([table.columns[position] for position in positions])
+    writes_zeros = any(
+        cell_text(row[position]) and not SET_FLAG.fullmatch(cell_text(row[position]))
+        for row in rows
+        for position in positions
+    )
+    cells: list[Cell] = []
+    for row in rows:
+        is_blank = not any(cell_text(row[position]) for position in positions)
+        if is_blank and writes_zeros:  # the row is not labelled yet
+            cells.append(None)
+        else:
+            flagged = [table.columns[position] for position in _set_flags(row, positions)]
+            cells.append([name.removeprefix(prefix) for name in flagged])
+    return cells
+
+
+def _shared_prefix(column_names: Sequence[str]) -> str:
+    """Find the longest start of all the names that ends in a separator, and leaves some of each name."""
+    first = column_names[0]
+    longest = ""
+    for separator in re.finditer(r"[_.:= ]", first):
+        prefix = first[: separator.end()]
+        if all(name.startswith(prefix) and name != prefix for name in column_names):
+            longest = prefix
+    return longest
 
 
 def no_label_error(table: Table) -> SlothError:
+    """Build the error for a table whose label column is empty or missing."""
     for position, name in enumerate(table.columns):
         if names.names_label(name) and not any(cell_text(row[position]) for row in table.rows()):
             return SlothError(
@@ -140,36 +274,27 @@ def no_label_error(table: Table) -> SlothError:
     )
 
 
+def _flag_columns(rows: Sequence[Row], columns: list[Column]) -> list[Column]:
+    few_valued = [column for column in columns if column.distinct <= MAX_FLAG_SPELLINGS]
+    if len(few_valued) < 2:
+        return []
+    return [column for column in few_valued if _is_flag_column(rows, column.position)]
+
+
 def _is_flag_column(rows: Sequence[Row], position: int) -> bool:
-    found = {cell_text(row[position]) for row in rows}
-    unset = set(filter(UNSET.fullmatch, found))
-    return bool(unset) and all(map(SET.fullmatch, found - unset)) and found != {""}
+    values = {cell_text(row[position]) for row in rows}
+    unset = {value for value in values if UNSET_FLAG.fullmatch(value)}
+    return bool(unset) and values != {""} and all(SET_FLAG.fullmatch(value) for value in values - unset)
 
 
 def _is_one_hot(rows: Sequence[Row], positions: Sequence[int]) -> bool:
-    """Whether no row has several of these flags, and nearly all have one."""
-    marked = [_marked(row, positions) for row in rows]
-    return (
-        all(len(own) < 2 for own in marked)
-        and sum(map(len, marked)) >= LEAST_MARKED * len(rows)
-        and len({own[0] for own in marked if own}) > 1
-    )
+    """Whether no row has several of these flags set, and nearly all have one."""
+    row_flags = [_set_flags(row, positions) for row in rows]
+    if any(len(flags) > 1 for flags in row_flags):
+        return False
+    classes = [flags[0] for flags in row_flags if flags]
+    return len(classes) >= MIN_ONE_HOT_SHARE * len(rows) and len(set(classes)) > 1
 
 
-def _flagged_labels(table: Table, rows: Sequence[Row], positions: Sequence[int]) -> list[Cell]:
-    """For each row, the names of its marked columns, without a shared start such as `label_`.
-
-    In a table that writes its zeros, a row that is all blank has no label yet.
-    """
-    names = [table.columns[position] for position in positions]
-    starts = [names[0][: mark.end()] for mark in re.finditer(r"[_.:= ]", names[0])]
-    shared = [each for each in starts if all(name.startswith(each) and name != each for name in names)]
-    start = max(map(len, shared), default=0)
-    filled = [sum(bool(cell_text(row[position])) for position in positions) for row in rows]
-    marked = [[table.columns[position][start:] for position in _marked(row, positions)] for row in rows]
-    has_zeros = sum(filled) > sum(map(len, marked))
-    return [own if cells or not has_zeros else None for own, cells in zip(marked, filled, strict=True)]
-
-
-def _marked(row: Row, positions: Sequence[int]) -> list[int]:
-    return [position for position in positions if SET.fullmatch(cell_text(row[position]))]
+def _set_flags(row: Row, positions: Sequence[int]) -> list[int]:
+    return [position for position in positions if SET_FLAG.fullmatch(cell_text(row[position]))]

@@ -1,92 +1,166 @@
-"""What a table's columns say of its labels, by models that did not see the rows that they answer."""
+"""Testing on held-out rows whether a table's further columns help to predict its labels."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from sloth.data.columns.example_table import ExampleTable
 from sloth.data.columns.roles import Column
-from sloth.data.datasets.few_rows import as_words
-from sloth.data.examples import plain
 from sloth.data.tables import Row, cell_text
-from sloth.models.tasks import Task, make_task
+from sloth.data.tables.names import folded
 from sloth.runtime.cells import as_number
-from sloth.runtime.labels import Label, classes_in
-from sloth.training.baselines import Baseline, Ngrams
-from sloth.training.baselines.baseline import target_columns
-from sloth.training.baselines.trees import are_numbers
+from sloth.runtime.labels import Class, Label, classes_in
 
-FEWEST_ROWS, SAMPLE_ROWS = 40, 2000
-# What a column alone must explain of the labels' variance to give them away.
-GIVES_CLASS_AWAY, GIVES_SCORE_AWAY = 0.9, 0.98
-BEYOND_LUCK = 2.5  # standard errors of a correlation
+MIN_ROWS = 40  # with fewer labelled rows, a useful column cannot be told from luck
+MAX_SAMPLE_ROWS = 2000
+MAX_TEXT_CHARS = 2000
+MIN_NUMERIC_SHARE = 0.8
+MIN_Z_SCORE = 2.5  # standard errors by which predictions must correlate with the labels
+FLOAT32_LIMIT = 1e30  # scikit-learn's trees work in float32
 
 
-class Judge:
-    def __init__(self, task: Task, rows: Sequence[Row], labels: Sequence[Label]) -> None:
-        self.task, self.rows, self.labels = task, rows, labels
-        self.targets = target_columns(task, labels).T.astype(np.float32)
+@dataclass(frozen=True)
+class LabelledSample:
+    """A random sample of a table's labelled rows, on which its columns are tested.
+
+    Attributes:
+        rows: The sampled rows.
+        labels: The label of each row.
+        classes: The task's classes. Empty if the labels are scores.
+    """
+
+    rows: Sequence[Row]
+    labels: Sequence[Label]
+    classes: Sequence[Class]
 
     @classmethod
-    def of(cls, loaded: ExampleTable, task: Task) -> Self | None:
-        """On a sample of the labelled rows. None if they are too few."""
-        labels = task.read_column(loaded.label_column) if Baseline.suits(task) else []
-        labelled = [
-            (row, label) for row, label in zip(loaded.rows, labels, strict=False) if label is not None
-        ]
-        sample = [labelled[at] for at in np.random.default_rng(0).permutation(len(labelled))[:SAMPLE_ROWS]]
-        return cls(task, *zip(*sample, strict=True)) if len(sample) >= FEWEST_ROWS else None
+    def draw(
+        cls, rows: Sequence[Row], labels: Sequence[Label | None], classes: Sequence[Class]
+    ) -> Self | None:
+        """Draw a sample, which is the same on every run.
+
+        Args:
+            rows: All rows of the table.
+            labels: The label of each row, or None where it has none.
+            classes: The task's classes. Empty if the labels are scores.
+
+        Returns:
+            The sample, or None if too few rows have a label.
+        """
+        labelled = [(row, label) for row, label in zip(rows, labels, strict=True) if label is not None]
+        if len(labelled) < MIN_ROWS:
+            return None
+        indices = np.random.default_rng(0).permutation(len(labelled))[:MAX_SAMPLE_ROWS]
+        sampled_rows, sampled_labels = zip(*(labelled[index] for index in indices), strict=True)
+        return cls(sampled_rows, sampled_labels, classes)
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """The labels as a matrix: a column of 0 and 1 for each class, or one column of scores."""
+        if not self.classes:
+            return np.array(self.labels, dtype=float)[:, None]
+        class_indices = {name: index for index, name in enumerate(self.classes)}
+        targets = np.zeros((len(self.labels), len(self.classes)))
+        for row, label in enumerate(self.labels):
+            targets[row, [class_indices[name] for name in classes_in(label)]] = 1
+        return targets
 
     def cells(self, column: Column) -> list[str]:
+        """Return the text of a column's cell in each sampled row."""
         return [cell_text(row[column.position]) for row in self.rows]
 
-    def gives_label_away(self, cells: list[str], is_free_text: bool) -> bool:
-        """A free text may fairly tell the label; but not by quoting it, or by being there at all."""
-        if is_free_text and self._quoted_share(cells) >= GIVES_CLASS_AWAY:
-            return True
-        values = [str(bool(cell)) for cell in cells] if is_free_text else cells
-        unexplained = ((self._out_of_bag([values], 1) - self.targets) ** 2).mean(0).sum()
-        limit = GIVES_CLASS_AWAY if self.task.has_classes else GIVES_SCORE_AWAY
-        return unexplained < (1 - limit) * self.targets.var(0).sum()
+    def features_help(self, columns: Sequence[Sequence[str]]) -> bool:
+        """Test whether columns of categories and numbers together predict the labels better than chance.
 
-    def cells_help(self, columns: list[list[str]]) -> bool:
-        return self._follows(self._out_of_bag(columns, 5))
+        Args:
+            columns: For each column, its cell in each sampled row.
 
-    def text_helps(self, cells: list[str]) -> bool:
-        task = make_task(replace(self.task.spec, text_columns=("text",)))
-        rows, outputs = [(cell[:2000],) for cell in cells], np.zeros_like(self.targets)
-        for half in (0, 1):
-            found = Ngrams.fit(task, rows[half::2], self.labels[half::2]).outputs(rows[1 - half :: 2])
-            outputs[1 - half :: 2] = found - found.mean(0)
-        return self._follows(outputs)
+        Returns:
+            Whether a random forest's out-of-bag predictions correlate with the labels.
+        """
+        predictions, _ = out_of_bag_predictions(columns, self.targets, min_leaf_rows=5)
+        return self._correlates_with_labels(predictions)
 
-    def _follows(self, outputs: np.ndarray) -> bool:
-        products = ((outputs - outputs.mean(0)) * (self.targets - self.targets.mean(0))).sum(1)
-        return bool(products.sum() > BEYOND_LUCK * np.linalg.norm(products))
+    def text_helps(self, cells: Sequence[str]) -> bool:
+        """Test whether a column of texts predicts the labels better than chance.
 
-    def _out_of_bag(self, columns: list[list[str]], leaf_rows: int) -> np.ndarray:
-        from sklearn.ensemble import RandomForestRegressor
+        Args:
+            cells: The column's cell in each sampled row.
 
-        features = [
-            np.clip(list(map(as_number, cells)), -1e30, 1e30)
-            if are_numbers(cells)
-            else np.unique(list(map(plain, cells)), return_inverse=True)[1]
-            for cells in columns
-        ]
-        forest = RandomForestRegressor(32, min_samples_leaf=leaf_rows, oob_score=True, random_state=0)
-        forest.fit(np.column_stack(features), self.targets.squeeze())
-        return forest.oob_prediction_.reshape(self.targets.shape)
+        Returns:
+            Whether ridge regression on character n-grams, fitted on each half of the rows, gives
+            predictions for the other half that correlate with the labels.
+        """
+        from sklearn.feature_extraction.text import TfidfVectorizer
+        from sklearn.kernel_ridge import KernelRidge
 
-    def _quoted_share(self, cells: list[str]) -> float:
-        """Of the rows whose cell has the names of just their own classes."""
-        spelled = {each: f" {plain(as_words(each))} " for each in self.task.spec.classes}
-        texts = (f" {plain(as_words(cell[:2000]))} " for cell in cells)
+        if not any(cells):
+            return False
+        vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 5), sublinear_tf=True)
+        features = vectorizer.fit_transform(cell[:MAX_TEXT_CHARS] for cell in cells)
 
-        def quotes(text: str, label: Label) -> bool:
-            own = "".join(spelled.get(each, "") for each in classes_in(label))
-            found = [name for name in spelled.values() if name in text]
-            return bool(found) and all(name in own for name in found)
+        predictions = np.zeros_like(self.targets)
+        is_even = np.arange(len(cells)) % 2 == 0
+        for is_train in (is_even, ~is_even):
+            targets = self.targets[is_train]
+            model = KernelRidge().fit(features[is_train], targets - targets.mean(0))
+            held_out = model.predict(features[~is_train])
+            predictions[~is_train] = held_out - held_out.mean(0)
+        return self._correlates_with_labels(predictions)
 
-        return sum(map(quotes, texts, self.labels)) / len(cells)
+    def _correlates_with_labels(self, predictions: np.ndarray) -> bool:
+        centred_predictions = predictions - predictions.mean(0)
+        centred_targets = self.targets - self.targets.mean(0)
+        products = (centred_predictions * centred_targets).sum(1)
+        return bool(products.sum() > MIN_Z_SCORE * np.linalg.norm(products))
+
+
+def parse_numbers(cells: Sequence[str]) -> np.ndarray | None:
+    """Read a column as numbers, if that is what nearly all of its filled cells hold.
+
+    Args:
+        cells: The column's cells.
+
+    Returns:
+        The numbers, with NaN for any other cell. None if this is no column of numbers.
+    """
+    numbers = np.array([as_number(cell) for cell in cells], dtype=float)
+    filled_count = len([cell for cell in cells if cell])
+    if np.isfinite(numbers).sum() < MIN_NUMERIC_SHARE * filled_count:
+        return None
+    return numbers.clip(-FLOAT32_LIMIT, FLOAT32_LIMIT)
+
+
+def category_codes(cells: Sequence[str]) -> np.ndarray:
+    """Number a column's distinct cells from 0, ignoring case, and return the number of each cell."""
+    codes: dict[str, int] = {}
+    return np.array([codes.setdefault(folded(cell), len(codes)) for cell in cells], dtype=int)
+
+
+def out_of_bag_predictions(
+    columns: Sequence[Sequence[str]], targets: np.ndarray, min_leaf_rows: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Predict each row's targets with those trees of a random forest that were not fitted on the row.
+
+    Args:
+        columns: For each column of categories or numbers, its cells.
+        targets: The values to predict, [rows, outputs].
+        min_leaf_rows: The fewest rows in a leaf of a tree.
+
+    Returns:
+        The predictions, [rows, outputs], and the importance of each column. The importances sum to 1.
+    """
+    from sklearn.ensemble import RandomForestRegressor
+
+    features = []
+    for cells in columns:
+        numbers = parse_numbers(cells)
+        if numbers is None:
+            features.append(category_codes(cells))
+        else:
+            features.append(numbers)
+    forest = RandomForestRegressor(32, min_samples_leaf=min_leaf_rows, oob_score=True, random_state=0)
+    forest.fit(np.column_stack(features), targets.squeeze())
+    return forest.oob_prediction_.reshape(targets.shape), forest.feature_importances_

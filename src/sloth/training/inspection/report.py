@@ -8,7 +8,7 @@ from sloth.config.composing import compose_settings
 from sloth.config.overrides import as_overrides
 from sloth.console import log, silenced
 from sloth.data.columns.example_table import ExampleTable
-from sloth.data.columns.fields import with_one_text, with_useful_fields
+from sloth.data.columns.fields import PossibleLeakError, with_one_text, with_useful_fields
 from sloth.data.datasets.beir import is_beir
 from sloth.data.datasets.health import (
     Health,
@@ -151,7 +151,11 @@ def inspect_file(
             task = loaded.infer_task(kind)
         else:
             problems.append(f"Nothing to learn: {loaded.label_column.name} has fewer than two values.")
-    task = task and with_useful_fields(loaded, task, labels_at)
+    if task:
+        try:
+            task = with_useful_fields(loaded, task, labels_at)
+        except PossibleLeakError as error:
+            problems.append(f"Training would stop: {error}")
     examples = loaded.labelled(task) if task else loaded.unlabelled()
     dev_examples, tables = None, [loaded.table]
     if dev is not None:
