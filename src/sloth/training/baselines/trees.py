@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
+from sloth.data.columns.fields import MAX_CATEGORIES
 from sloth.models.tasks import Task
-from sloth.runtime.cells import as_number
 from sloth.runtime.labels import Label
 from sloth.runtime.rows import Texts
 from sloth.runtime.schema import category_key
@@ -18,8 +18,6 @@ from sloth.training.baselines.baseline import Arrays, Baseline, constant, target
 
 NUMBER = -1  # in place of a category's hash
 NO_CATEGORY = -2  # of a column that is empty in every row. No cell has this hash
-NUMERIC_SHARE = 0.8  # of a column's filled cells
-MOST_CATEGORIES = 64  # of a column: its commonest
 BLANKED = 0.25  # the share of cells that are emptied in a copy of the rows, so that the trees expect gaps
 ROUNDS, DEPTH = 80, 4
 MOST_WORK = 2_000_000  # rows times outputs. Of more rows, an even spread is taken
@@ -79,11 +77,6 @@ class Trees(Baseline):
         return features
 
 
-def are_numbers(cells: Sequence[str]) -> bool:
-    filled = list(filter(None, cells))
-    return sum(not math.isnan(as_number(cell)) for cell in filled) >= NUMERIC_SHARE * len(filled)
-
-
 def _choose_features(spec: TaskSpec, rows: Sequence[Texts]) -> Arrays:
     """Choose one feature for a number column, and one for each common category of any other."""
     schema = spec.schema
@@ -93,7 +86,7 @@ def _choose_features(spec: TaskSpec, rows: Sequence[Texts]) -> Arrays:
             features.append((index, NUMBER))
             continue
         counts = Counter(_hash(str(value)) for value in schema.values(rows, column.name) if value)
-        commonest = [category for category, _ in counts.most_common(MOST_CATEGORIES)]
+        commonest = [category for category, _ in counts.most_common(MAX_CATEGORIES)]
         features += [(index, category) for category in commonest or [NO_CATEGORY]]
     fields, categories = np.array(features, dtype=np.int64).T.copy()
     return {"fields": fields, "categories": categories}
