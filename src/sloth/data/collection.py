@@ -52,6 +52,7 @@ class Collection:
     grades: list[dict[int, int]]  # for each query, by the document's place
     is_closed: bool = False  # whether a query ranks only the documents in its `grades`
     lost: Sequence[Sequence[int]] = ()  # for each query, the grades of documents that the corpus lacks
+    group_ids: list[str | None] | None = None  # for each query, the value of the group column
 
     @classmethod
     def of(cls, examples: Examples) -> Self:
@@ -65,11 +66,16 @@ class Collection:
             own, place = grades.setdefault(group, {}), places.setdefault(document, len(places))
             own[place] = max(grade, own.get(place, grade))
         kept = [group for group, own in grades.items() if max(own.values()) > 0]
+        group_ids = None
+        if examples.group_ids:
+            group_of_query = dict(zip(groups_of(examples), examples.group_ids, strict=True))
+            group_ids = [group_of_query[query] for query in kept]
         return cls(
             Corpus(kept, [texts[group] for group in kept]),
             Corpus([None] * len(places), list(places)),
             [grades[group] for group in kept],
             is_closed=0 in grades_of(examples),
+            group_ids=group_ids,
         )
 
     def as_examples(self) -> Examples:
@@ -80,6 +86,7 @@ class Collection:
             [(queries.texts[query], documents.texts[place]) for query, place, _ in cells],
             [grade if grade > 0 else 0 if self.is_closed else NEGATIVE for *_, grade in cells],
             [queries.ids[query] for query, *_ in cells],
+            self.group_ids and [self.group_ids[query] for query, *_ in cells],
         )
 
     def copies_of(self, query: int, places: Sequence[int]) -> list[int]:

@@ -56,7 +56,7 @@ class ClassCounts(NamedTuple):
         """
         occurrences = self.actual + self.predicted
         if metric == "micro_f1":
-            return 2 * self.true_positives.sum(-1) / occurrences.sum(-1).clip(1)
+            return 2 * self.true_positives.sum(-1) / occurrences.sum(-1).clip(1e-12)
         scores = self.per_class(metric)
         if is_binary and metric != "macro_f1":
             return scores[..., 1]
@@ -132,7 +132,7 @@ def binary_average_precision_scorer(is_positive: np.ndarray, scores: np.ndarray)
     def score(weights: np.ndarray) -> np.ndarray:
         reached = (weights @ row_bins).cumsum(axis=1)  # [resamples, bins]
         positives = weights @ positive_bins
-        precisions = positives.cumsum(axis=1) / reached.clip(1)
+        precisions = positives.cumsum(axis=1) / reached.clip(1e-12)
         total = positives.sum(axis=1)
         is_defined = (total > 0) & (total < reached[:, -1])
         return (positives * precisions).sum(axis=1) / np.where(is_defined, total, np.nan)

@@ -285,10 +285,14 @@ def _combine(metrics: dict[str, str], scores: dict[str, Score]) -> Score:
 
 
 def _resample(table: ComparisonTable) -> Draws:
-    scorers, first = {}, None
+    """Score every run of a table on the same resamples of its dev rows, or of their groups."""
+    scorers = {}
+    first = None
+    group_ids = None
     for run in table.runs:
         if predictions := run.predictions(table.task):
             first = first or (run, predictions.ids)
+            group_ids = group_ids or predictions.group_ids
             if predictions.ids != first[1]:
                 raise SlothError(
                     f"The {table.task} predictions in {run.folder} and {first[0].folder} are for different "
@@ -302,7 +306,8 @@ def _resample(table: ComparisonTable) -> Draws:
     if not scorers:
         return {}
     # Seeded by task, so that the parts of an overall score are resampled independently.
-    scores = resampled(list(scorers.values()), table.examples, seed=zlib.crc32(table.task.encode()))
+    seed = zlib.crc32(table.task.encode())
+    scores = resampled(list(scorers.values()), table.examples, seed, group_ids)
     return dict(zip(scorers, np.nan_to_num(scores).T, strict=True))
 
 

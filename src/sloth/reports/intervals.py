@@ -1,7 +1,8 @@
 """The bootstrap over examples.
 
 A resample is a row of weights that says how often each example was drawn. `sloth.data.metrics` scores a whole
-block of them at once.
+block of them at once. The examples of one group, such as a customer, are not independent, and so they are
+drawn together.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,102 +22,173 @@ BUILT_IN_METRICS = (*CLASS_METRICS, *CORRELATIONS, *RANKING_METRICS, *QUERY_METR
 RESAMPLES = 1000
 WEIGHTS_AT_ONCE = 250_000  # keeps memory flat, and each block in the processor's cache
 
+GroupIds = Sequence[str | None] | None  # the group of each example. One with None is a group of its own
+
 
 def score_interval(
-    metric: str, labels: ArrayLike, predictions: ArrayLike, classes: int | None = None
+    metric: str,
+    labels: ArrayLike,
+    predictions: ArrayLike,
+    classes: int | None = None,
+    group_ids: GroupIds = None,
 ) -> tuple[float, float] | None:
-    """A seeded 95% percentile interval, or None for a score that is undefined or has no interval here.
+    """Compute a seeded 95% percentile interval for a score.
 
-    Classes are given as indices, or as [rows, classes] marks. Precision, recall and F1 are those of class 1
-    when the indices are of two classes, else macro means. Pass the number of `classes` if the last ones may
-    be absent. For predictions, average precision takes probabilities, and nDCG and its like each query's.
+    Args:
+        metric: The name of the metric. Precision, recall and F1 are those of class 1 if there are two
+            classes, and otherwise macro means.
+        labels: Class indices, [rows, classes] booleans, or scores.
+        predictions: The same; but probabilities for average precision, and each query's value for nDCG
+            and its like.
+        classes: The number of classes, if the last ones may be absent.
+        group_ids: The group of each example.
+
+    Returns:
+        Its ends, or None for a score that is undefined or cannot be resampled.
     """
-    return _intervals(np.asarray(labels), {metric: np.asarray(predictions)}, classes).get(metric)
+    return _intervals(np.asarray(labels), {metric: np.asarray(predictions)}, classes, group_ids).get(metric)
 
 
 def _intervals(
-    labels: np.ndarray, predictions: dict[str, np.ndarray], classes: int | None
+    labels: np.ndarray, predictions: dict[str, np.ndarray], classes: int | None, group_ids: GroupIds
 ) -> dict[str, tuple[float, float] | None]:
-    """For several metrics, from one set of resamples."""
-    scorers = {
-        metric: scorer(metric, labels, own, classes)
-        for metric, own in predictions.items()
-        if len(labels) > 1
-        and can_resample(metric)
-        and not (metric in CLASS_METRICS and (np.any(labels % 1) or np.any(own % 1)))
-    }
-    scores = resampled(list(scorers.values()), len(labels)).T if scorers else ()
-    return {
-        metric: _percentiles(metric, own, score(np.ones((1, len(labels))))[0], labels, classes)
-        for (metric, score), own in zip(scorers.items(), scores, strict=True)
-    }
+    """Compute the intervals of several metrics from one set of resamples."""
+    scorers = {}
+    for metric, answers in predictions.items():
+        lacks_classes = metric in CLASS_METRICS and (np.any(labels % 1) or np.any(answers % 1))
+        if len(labels) > 1 and can_resample(metric) and not lacks_classes:
+            scorers[metric] = scorer(metric, labels, answers, classes)
+    if not scorers:
+        return {}
+
+    groups = _number_groups(group_ids, len(labels))
+    draws = resampled(list(scorers.values()), len(labels), group_ids=group_ids)
+    intervals = {}
+    for (metric, score), scores in zip(scorers.items(), draws.T, strict=True):
+        observed = float(score(np.ones((1, len(labels))))[0])
+        is_of_one_class = metric in ("precision", "recall", "f1") and labels.ndim == 1 and (classes or 2) == 2
+        counted_groups = groups[labels == 1] if is_of_one_class else groups
+        intervals[metric] = _percentiles(metric, scores, observed, trials=len(np.unique(counted_groups)))
+    return intervals
 
 
-def _percentiles(
-    metric: str, scores: np.ndarray, observed: float, labels: np.ndarray, classes: int | None
-) -> tuple[float, float] | None:
+def _percentiles(metric: str, scores: np.ndarray, observed: float, trials: int) -> tuple[float, float] | None:
     if np.isnan(scores).all():
         return None
     low, high = map(float, np.nanpercentile(scores, [2.5, 97.5]))
     if high - low > 1e-9:  # resamples lose classes of a row or two, so a macro mean may lie above them all
-        return min(low, float(observed)), max(high, float(observed))
+        return min(low, observed), max(high, observed)
     if metric in CORRELATIONS or metric not in BUILT_IN_METRICS:  # the exact interval is that of a share
         return None
     # Every resample agrees, as when a few rows are all right. That shows too few rows, not an exact score.
-    is_of_one_class = metric in ("precision", "recall", "f1") and labels.ndim == 1 and (classes or 2) == 2
-    rows = int(np.count_nonzero(labels == 1)) if is_of_one_class else len(labels)
-    return _exact_interval(low, max(rows, 1))
+    return _exact_interval(low, max(trials, 1))
 
 
-def _exact_interval(share: float, rows: int) -> tuple[float, float]:
-    """Clopper and Pearson's."""
-    right, wrong = share * rows, (1 - share) * rows
+def _exact_interval(share: float, trials: int) -> tuple[float, float]:
+    """Compute Clopper and Pearson's interval for a share of independent trials."""
+    right = share * trials
+    wrong = (1 - share) * trials
     low = betaincinv(right, wrong + 1, 0.025) if right > 1e-9 else 0.0
-    return float(low), float(betaincinv(right + 1, wrong, 0.975)) if wrong > 1e-9 else 1.0
+    high = betaincinv(right + 1, wrong, 0.975) if wrong > 1e-9 else 1.0
+    return float(low), float(high)
 
 
 def score_intervals(
-    names: Sequence[str], main: str, labels: np.ndarray, choices: np.ndarray, estimates: np.ndarray
+    names: Sequence[str],
+    main: str,
+    labels: np.ndarray,
+    choices: np.ndarray,
+    estimates: np.ndarray,
+    group_ids: GroupIds = None,
 ) -> dict[str, list[float]]:
-    """Ranking many classes is slow to resample, so it gets an interval only as the `main` metric."""
+    """Compute the intervals of a task's metrics.
+
+    Args:
+        names: The metrics.
+        main: The main one. A metric that ranks many classes is slow, and gets an interval only as this.
+        labels: Class indices, [rows, classes] booleans, or scores.
+        choices: The model's answers, in the same form.
+        estimates: Its probabilities or scores, with shape [rows, outputs].
+        group_ids: The group of each row.
+
+    Returns:
+        The ends of each interval that there is.
+    """
     classes = estimates.shape[1]
-    answers = {
-        name: estimates if name in RANKING_METRICS else choices
-        for name in names
-        if name not in RANKING_METRICS or name == main or classes == 2
-    }
-    return {name: list(ends) for name, ends in _intervals(labels, answers, classes).items() if ends}
+    answers = {}
+    for name in names:
+        if name not in RANKING_METRICS:
+            answers[name] = choices
+        elif name == main or classes == 2:
+            answers[name] = estimates
+    intervals = _intervals(labels, answers, classes, group_ids)
+    return {name: list(ends) for name, ends in intervals.items() if ends}
 
 
-def mean_interval(values: np.ndarray) -> list[float] | None:
-    """Of a metric that each query has a value of."""
-    ends = score_interval(QUERY_METRICS[0], values, values)
+def mean_interval(values: np.ndarray, group_ids: GroupIds = None) -> list[float] | None:
+    """Compute the interval of a metric that each query has a value of, from 0 to 1."""
+    ends = score_interval(QUERY_METRICS[0], values, values, group_ids=group_ids)
     return list(ends) if ends else None
 
 
-def gain_interval(gains: np.ndarray) -> list[float] | None:
-    """Of the mean of each query's gain, from -1 to 1."""
-    ends = mean_interval((gains + 1) / 2)
+def gain_interval(gains: np.ndarray, group_ids: GroupIds = None) -> list[float] | None:
+    """Compute the interval of the mean of each query's gain, from -1 to 1."""
+    ends = mean_interval((gains + 1) / 2, group_ids)
     return ends and [2 * end - 1 for end in ends]
 
 
-def resampled(scorers: Sequence[Scorer], examples: int, seed: int = 0) -> np.ndarray:
-    """Scores of shape (RESAMPLES, scorers). Every scorer sees the same resamples, which pairs them."""
-    random = np.random.default_rng(seed)
+def resampled(
+    scorers: Sequence[Scorer], examples: int, seed: int = 0, group_ids: GroupIds = None
+) -> np.ndarray:
+    """Score bootstrap resamples. Every scorer sees the same ones, which pairs them.
+
+    Args:
+        scorers: Functions from the examples' weights to scores.
+        examples: The number of examples.
+        seed: The seed of the resamples.
+        group_ids: The group of each example. Whole groups are drawn.
+
+    Returns:
+        Scores of shape [RESAMPLES, scorers].
+    """
+    generator = np.random.default_rng(seed)
+    groups = _number_groups(group_ids, examples)
+    count = int(groups.max()) + 1
     block = max(1, WEIGHTS_AT_ONCE // examples)
     scores = []
     for start in range(0, RESAMPLES, block):
         size = min(block, RESAMPLES - start)
-        drawn = random.integers(examples, size=(size, examples)) + examples * np.arange(size)[:, None]
+        drawn = generator.integers(count, size=(size, count)) + count * np.arange(size)[:, None]
         weights = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float)
+        if count < examples:
+            weights = weights[:, groups]
+            weights *= examples / weights.sum(axis=1, keepdims=True)  # scorers rely on this sum
         scores.append(np.column_stack([score(weights) for score in scorers]))
     return np.concatenate(scores)
 
 
-def changes_from_first(scorers: Sequence[Scorer], examples: int) -> tuple[list[float], list[list[float]]]:
-    """Each score, and for each but the first the 95% interval of its difference from that, paired by row."""
-    scores = [float(np.nan_to_num(each(np.ones((1, examples))))[0]) for each in scorers]
-    draws = np.nan_to_num(resampled(scorers, examples))
+def _number_groups(group_ids: GroupIds, examples: int) -> np.ndarray:
+    if group_ids is None:
+        return np.arange(examples)
+    numbers: dict[str | int, int] = {}
+    return np.array([numbers.setdefault(name or row, len(numbers)) for row, name in enumerate(group_ids)])
+
+
+def changes_from_first(
+    scorers: Sequence[Scorer], examples: int, group_ids: GroupIds = None
+) -> tuple[list[float], list[list[float]]]:
+    """Compare scores on the same examples with the first of them.
+
+    Args:
+        scorers: Functions from the examples' weights to scores.
+        examples: The number of examples.
+        group_ids: The group of each example.
+
+    Returns:
+        Each score, and for each but the first the 95% interval of its difference from that one.
+    """
+    scores = [float(np.nan_to_num(score(np.ones((1, examples))))[0]) for score in scorers]
+    draws = np.nan_to_num(resampled(scorers, examples, group_ids=group_ids))
     return scores, np.percentile(draws[:, 1:] - draws[:, :1], [2.5, 97.5], axis=0).T.tolist()
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -51,7 +52,9 @@ def slices(predictions: Predictions) -> Iterator[Slice]:
             labels, predicted = predictions.labels[mask], answers[mask]
             if len(labels) < FEWEST_ROWS:
                 continue
-            if interval := score_interval(metric, labels, predicted, classes):
+            group_ids = predictions.group_ids and list(compress(predictions.group_ids, mask))
+            interval = score_interval(metric, labels, predicted, classes, group_ids)
+            if interval:
                 (score,) = scorer(metric, labels, predicted, classes)(np.ones((1, len(labels))))
                 yield Slice(by, name, len(labels), float(score), interval)
 

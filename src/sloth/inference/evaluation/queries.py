@@ -76,7 +76,11 @@ class QueryEvaluation:
             scores = (round(float(each[query]), 6) for each in values.values())
             rows.append([queries.ids[query], *shown, queries.texts[query], rank, *scores])
         path = run / "predictions" / f"{self.spec.name}-{split}.csv"
-        write_table(path, ["id", "prediction", "label", "text1", "rank", *values], rows)
+        header = ["id", "prediction", "label", "text1", "rank", *values]
+        if collection.group_ids:
+            header.append("group")
+            rows = [[*row, group_id] for row, group_id in zip(rows, collection.group_ids, strict=True)]
+        write_table(path, header, rows)
 
 
 def _judge_candidates(collection: Collection, scorer: Scorer) -> Judged:
@@ -106,9 +110,15 @@ def _with_intervals(judged: Judged, metric: str, before: dict[str, float]) -> Sc
     """`before` has the untouched model's main score for each query."""
     from sloth.reports.intervals import gain_interval, mean_interval
 
-    intervals = {name: ends for name, values in judged.values.items() if (ends := mean_interval(values))}
-    scores = judged.scores(metric) | {"intervals": intervals}
+    group_ids = judged.collection.group_ids
+    intervals = {name: mean_interval(values, group_ids) for name, values in judged.values.items()}
+    scores = judged.scores(metric) | {"intervals": {name: ends for name, ends in intervals.items() if ends}}
+
     gains = [now - before[query] for query, now in judged.by_query(metric).items() if query in before]
-    if ends := gain_interval(np.array(gains)):
+    if group_ids:
+        queries = zip(judged.by_query(metric), group_ids, strict=True)
+        group_ids = [group_id for query, group_id in queries if query in before]
+    ends = gain_interval(np.array(gains), group_ids)
+    if ends:
         scores["gain"] = {"mean": float(np.mean(gains)), "interval": ends}
     return scores

@@ -74,7 +74,8 @@ def scorers_under_noise(ensemble: Ensemble, examples: Examples) -> list[Scorer]:
 
 def measure_robustness(ensemble: Ensemble, examples: Examples) -> dict[str, Scores]:
     """For each noise the main score, and its change from the clean one, with an interval paired by row."""
-    (clean, *scores), ends = changes_from_first(scorers_under_noise(ensemble, examples), len(examples))
+    scorers = scorers_under_noise(ensemble, examples)
+    (clean, *scores), ends = changes_from_first(scorers, len(examples), examples.group_ids)
     return {
         noise: {"score": score, "change": score - clean, "interval": interval}
         for noise, score, interval in zip(NOISES, scores, ends, strict=True)

@@ -61,6 +61,8 @@ class RowEvaluation:
         columns = {"id": self.examples.ids, **ensemble.columns(self.answers, self.choices)}
         columns["label"] = self.labels
         columns |= {f"text{side}": list(own) for side, own in enumerate(zip(*texts, strict=True), start=1)}
+        if self.examples.group_ids:
+            columns["group"] = self.examples.group_ids
         if seen is not None:
             columns["seen"] = [any(plain(text) in seen for text in row) for row in texts]
         if self.spec.is_pair:
@@ -126,7 +128,9 @@ class RowEvaluation:
         wanted = [
             name for name, value in figures(scores).items() if value is not None and name not in task.added
         ]
-        intervals = score_intervals(wanted, task.metric, truth.numpy(), choices.numpy(), estimates.numpy())
+        intervals = score_intervals(
+            wanted, task.metric, truth.numpy(), choices.numpy(), estimates.numpy(), self.examples.group_ids
+        )
         scores |= {"intervals": intervals} | task.details(estimates, choices, labels)
 
         given = choices if task.is_scored_at_threshold else task.choose(estimates, threshold)  # by predict

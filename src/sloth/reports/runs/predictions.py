@@ -45,6 +45,7 @@ class Predictions:
     because: np.ndarray | None  # for some of the worst errors
     likeliest: np.ndarray | None
     queries: Queries | None  # of a ranking. A row is then a query, and `predicted` its score, out of 1
+    group_ids: list[str | None] | None = None  # rows of one group are resampled together
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -121,4 +122,5 @@ def _parse(columns: dict[str, list[str]], task: Mapping[str, Any], metric: str) 
         because=optional("because", str),
         likeliest=optional("likeliest", str),
         queries=queries,
+        group_ids=[cell or None for cell in columns.get("group", ())] or None,
     )
