@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 from sloth.errors import SlothError
 
 
@@ -18,6 +20,11 @@ def conf_dir() -> Path:
     """conf/ is inside the package in a wheel, and at the top of a checkout."""
     package = Path(__file__).parent
     return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
+
+
+def cache_dir() -> Path:
+    """Return the folder where sloth keeps files for the user between runs. It may not exist yet."""
+    return Path(os.environ.get("SLOTH_CACHE_DIR") or platformdirs.user_cache_dir("sloth")).expanduser()
 
 
 def check_no_overwrite(

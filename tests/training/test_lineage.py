@@ -114,7 +114,7 @@ def test_a_stock_trainer_keeps_the_record_too(tiny_bert, tmp_path):
 def test_a_run_of_an_earlier_release_is_known_by_its_files(fit, tmp_path):
     write_table(tmp_path / "old.csv", ["text", "label"], OLD)
     first = fit(tmp_path / "old.csv")
-    (first / "model" / "trained_on.npy").unlink(missing_ok=True)
+    (first / "model" / "lineage.json").unlink()
     assert scored(fit(REVIEWS, few_shot=True, init_from=first)) == texts(NEW) | scored(first)
 
 

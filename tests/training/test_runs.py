@@ -49,7 +49,8 @@ def test_the_run_folder(finished):
     assert written == {
         *("config.yaml", "metrics.json", "history.csv", "checkpoints/last.ckpt"),
         *(f"model/{name}" for name in ("model.json", "model.safetensors", "tokenizer.json", "README.md")),
-        "model/trained_on.npy",
+        "model/lineage.json",
+        "trained_on.npy",
         *(f"predictions/{task}-dev.csv" for task in ("sentiment", "paraphrase", "similarity")),
     }
     record, config = metrics(finished), yaml.safe_load((finished / "config.yaml").read_text())

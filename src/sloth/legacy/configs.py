@@ -7,6 +7,19 @@ from typing import Any
 ONCE_GUESSED = ("dataset.encoding", "dataset.quoting", "dataset.separator")
 
 
+def upgrade_config(config: dict[str, Any]) -> None:
+    """Bring a run's config up to date, in place.
+
+    Args:
+        config: The contents of a config.yaml, which another program may have written.
+    """
+    dataset = config.get("dataset")
+    provenance = config.get("provenance")
+    has_plan_version = isinstance(provenance, dict) and "plan" in provenance
+    if isinstance(dataset, dict) and dataset.get("dev_fraction") == 0.1 and not has_plan_version:
+        dataset["dev_fraction"] = None  # the first two releases wrote their default out
+
+
 def guessed_keys(provenance: Mapping[str, Any] | None) -> tuple[str, ...]:
     """Return the keys that a run's release guessed, and that the command which resumes it may therefore add.
 

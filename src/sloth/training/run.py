@@ -125,9 +125,12 @@ def _train(
             # Only the first process fits baselines, because only it writes the model.
             baselines = Baselines(plan, data.datasets if folder.is_writer else [], folds, device)
             clock.limit(trainer, len(folds))
+            if folder.is_writer:
+                module.trained_on.write_to_run(folder.path)
             trainer.fit_or_resume(module, data)
             if not folder.is_writer:
                 return
+            module.trained_on.write_to_run(folder.path)  # with any rows that only the batches have shown
 
             held_out = None
             if folds:

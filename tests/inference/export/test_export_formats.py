@@ -177,7 +177,7 @@ def test_int8_is_never_scored_on_rows_that_the_model_trained_on(train, tmp_path,
         "dataset=file", f"dataset.train={old}", "few_shot=true", "dataset.limit=null", "dataset.folds=2"
     )
     if not has_record:
-        (run / "model" / "trained_on.npy").unlink(missing_ok=True)
+        (run / "model" / "lineage.json").unlink()
 
     def checked(name, *options):
         export(run, "onnx", tmp_path / name, *options)

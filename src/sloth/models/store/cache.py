@@ -2,20 +2,17 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import Any
 
-import platformdirs
 import safetensors.torch
 from filelock import FileLock
 from safetensors import SafetensorError
 from torch import Tensor
 
 from sloth.errors import SlothError
-from sloth.files import replacing
+from sloth.files import cache_dir, replacing
 from sloth.version import __version__
 
 
@@ -24,9 +21,8 @@ def computed_once(compute: Callable[[], Tensor], *inputs: Any) -> Tensor:
 
     `inputs` is all that decides the result.
     """
-    root = Path(os.environ.get("SLOTH_CACHE_DIR") or platformdirs.user_cache_dir("sloth")).expanduser()
     key = hashlib.sha256(json.dumps([__version__, inputs]).encode()).hexdigest()
-    path = root / "distill" / f"{key}.safetensors"
+    path = cache_dir() / "distill" / f"{key}.safetensors"
     # A cache that cannot be read or written costs time, never the run.
     with ExitStack() as held:
         with suppress(OSError, SafetensorError):

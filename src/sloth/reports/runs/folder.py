@@ -12,13 +12,14 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+from sloth.data.datasets.trained_on import RECORD_FILE
 from sloth.data.examples import Dataset
 from sloth.errors import Interrupted, SlothError
 from sloth.files import read_versioned_json, write_json, write_text
 from sloth.models.store.filenames import CARD, REPLACEMENT, SAVED_FILES
 from sloth.reports.runs.reading import RUN_FORMAT, Run
 
-FILES = ("config.yaml", "metrics.json", "history.csv", "report.html", "error.txt")
+FILES = ("config.yaml", "metrics.json", "history.csv", "report.html", "error.txt", RECORD_FILE)
 FOLDERS = ("model", "checkpoints", "predictions", "wandb")
 CHECKPOINT_FILES = ("last.ckpt", "previous.ckpt", "last.damaged", "previous.damaged")
 STATUSES = ("running", "finished", "failed", "interrupted")

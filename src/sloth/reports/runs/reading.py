@@ -9,9 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import yaml
-
-from sloth.config.keys import flatten
+from sloth.config.stored import read_run_config
 from sloth.data.scores import figures, main_metric
 from sloth.errors import SlothError
 from sloth.files import damage_explained, read_versioned_json
@@ -27,7 +25,7 @@ PLAN_VERSION = 3
 
 # What sloth reads back from a run or model folder.
 MODEL_FILES = (*SAVED_FILES, "config.json", "modules.json", "vocab.*")
-RUN_FILES = ("config.yaml", "metrics.json", "history.csv", "predictions/*-dev.csv")
+RUN_FILES = ("config.yaml", "metrics.json", "history.csv", "trained_on.npy", "predictions/*-dev.csv")
 
 SPLITS = ("dev", "test", "train")
 Series = list[tuple[float, float]]  # (epoch, value)
@@ -41,7 +39,7 @@ class Run:
 
     @classmethod
     def read(cls, folder: Path) -> "Run":
-        config, metrics = _read_config(folder / "config.yaml"), folder / "metrics.json"
+        config, metrics = read_run_config(folder / "config.yaml"), folder / "metrics.json"
         if not metrics.exists():
             return cls(folder, config, {"status": "missing", "error": "It has no metrics.json."})
         return cls(folder, config, read_versioned_json(metrics, RUN_FORMAT))
@@ -173,11 +171,3 @@ def _counting_order(name: str) -> list[Any]:
 def plan_version_of(config: Mapping[str, Any] | None) -> int:
     """A run keeps the version that it began with."""
     return PLAN_VERSION if config is None else config.get("provenance", {}).get("plan", 1)
-
-
-def _read_config(path: Path) -> dict[str, Any]:
-    with damage_explained(path, TypeError, yaml.YAMLError):
-        config = dict(yaml.safe_load(path.read_text(encoding="utf-8")))
-    if flatten(config).get("dataset.dev_fraction") == 0.1 and "provenance.plan" not in flatten(config):
-        config["dataset"]["dev_fraction"] = None  # as the first two releases wrote the default
-    return config
