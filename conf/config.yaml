@@ -44,6 +44,7 @@ metric: auto                        # picks the best model and the thresholds: a
                                     # average_precision, pearson, spearman, ndcg, mrr, map, or a name in `metrics`
 few_shot: null                      # null: when the rows are few and the backbone makes sentence vectors
 baselines: auto                     # blend, report or none; auto: for your own data, blend, or report if you chose the model
+update: null                        # keep what init_from knows; null: if the data is more of its task
 budget: null                        # about how long the run may take, such as 90s or 10m
 task_weight: 1.0                    # of the task's own loss, beside the reg and aux terms
 label_smoothing: 0.0                # the share of each target that is spread over all classes

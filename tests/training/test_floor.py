@@ -18,7 +18,8 @@ from sloth.models.tasks import make_task
 from sloth.reports.summary import print_summary
 from sloth.runtime.task_spec import TaskSpec
 from sloth.training.baselines import Ngrams, Trees, trees
-from sloth.training.baselines.blending import Blender, held_out_scores
+from sloth.training.baselines.blending import Blender
+from sloth.training.baselines.held_out import held_out_scores
 
 BINARY = TaskSpec("file", "binary", ("text",), "label", (0, 1))
 

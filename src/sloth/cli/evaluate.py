@@ -121,4 +121,7 @@ def evaluate(
     if output:
         log.info(f"For a report: sloth report {shell_word(output)} -o report.html")
     if against and found.scores["against"]["verdict"] == "worse":
-        raise SlothError(f"The model is worse than {against}, beyond noise.")
+        where = ""
+        if found.scores["against"].get("verdict_on_all", "worse") != "worse":
+            where = " on the classes that both have"
+        raise SlothError(f"The model is worse than {against}{where}, beyond noise.")

@@ -80,6 +80,7 @@ class Dataset:
     files: dict[str, str] = field(default_factory=dict)  # file name to checksum
     documents: Sequence[str] = ()  # of a ranking, where it has more than its rows name
     unlabelled: Examples | None = None  # for a teacher to label, or for masked-language modelling
+    is_update: bool = False  # whether its rows are more of a task that `init_from` answers already
 
     def checksums(self) -> dict[str, str]:
         """Of each file; or of the rows themselves, if they came from none."""

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from sloth.console import log
 from sloth.data.batch import to_device
+from sloth.data.datasets.earlier_models import unfilled_fields
 from sloth.data.examples import Dataset, Examples, row_key, row_keys
 from sloth.errors import SlothError
 from sloth.inference.ensemble import Ensemble, describe_scale, same_scale
@@ -77,6 +78,7 @@ class Distill(Term):
                 raise SlothError(
                     f"The teacher's {dataset.task.name} has other labels or texts than this run's."
                 )
+            _check_has_columns(teacher, dataset)
             own = dataset.task.low, dataset.task.high
             has_scale = not (teacher.task.has_classes or teacher.task.has_queries)
             if has_scale and not same_scale(teacher.scale, own, LEAST_OVERLAP):
@@ -105,6 +107,17 @@ class Distill(Term):
         return step.task.distillation_loss(
             step.outputs, to_device(estimates, step.outputs.device), self.temperature
         )
+
+
+def _check_has_columns(teacher: Ensemble, dataset: Dataset) -> None:
+    """Refuse rows that lack a column of the teacher's, without which its answers would be poor."""
+    for split, rows in (("train", dataset.train), ("unlabelled", dataset.unlabelled)):
+        unfilled = unfilled_fields(teacher.spec, rows.texts) if rows else []
+        if unfilled:
+            raise SlothError(
+                f"The teacher reads {', '.join(unfilled)}, which the {split} rows of {dataset.name} lack. "
+                "Add the columns, or use a teacher that was trained without them."
+            )
 
 
 def _label(teacher: Ensemble, name: str, texts: list[Texts]) -> Tensor:

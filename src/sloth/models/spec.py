@@ -53,6 +53,7 @@ class ModelSpec(BaseModel):
     long_texts: LongTexts = "cut"
     calibration: dict[str, Calibration] = {}
     blends: dict[str, Blend] = {}  # of the tasks whose baselines were fitted
+    awaits_blend: bool = False  # true while the run has saved its encoder, and not yet the rest
     lexicon: Lexicon | None = None
     word_counts: dict[str, WordCounts] = {}  # of each task's training rows
     pipeline: Pipeline | None = None

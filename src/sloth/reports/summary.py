@@ -170,11 +170,20 @@ def against_tables(found: Scores) -> Iterator[Table | Text]:
                 *(Text(clip(cell, 50)) for cell in (str(row["id"]), " | ".join(row["text"]), *answers))
             )
         yield table
-    low, high = found["interval"]
-    verdict = found["verdict"] if found["verdict"] == "within noise" else f"{found['verdict']}, beyond noise"
-    yield Text(
-        f"\n{metric_name(found['metric'])} went from {found['old']:.3f} to {found['new']:.3f} "
-        f"on {found['rows']:,} rows:\n{found['difference']:+z.3f} ({low:+z.3f} to {high:+z.3f}), {verdict}."
+    yield Text("\n" + _describe_difference(found, found.get("verdict_on_all") or found["verdict"]))
+    if "shared" in found:
+        difference = _describe_difference(found["shared"], found["shared"]["verdict"])
+        yield Text(f"\nOn the classes that both models have, {difference}")
+
+
+def _describe_difference(comparison: Scores, verdict: str) -> str:
+    low, high = comparison["interval"]
+    if verdict != "within noise":
+        verdict += ", beyond noise"
+    return (
+        f"{metric_name(comparison['metric'])} went from {comparison['old']:.3f} to {comparison['new']:.3f} "
+        f"on {comparison['rows']:,} rows:\n"
+        f"{comparison['difference']:+z.3f} ({low:+z.3f} to {high:+z.3f}), {verdict}."
     )
 
 

@@ -28,7 +28,10 @@ PART_NAMES = {
     "ngrams": "word and character n-grams",
     "frozen": "frozen embeddings",
     "trees": "boosted trees on the other columns",
+    "earlier": "the earlier model's baselines",
     "encoder": "the fine-tuned encoder",
+    "kept": "the earlier model",
+    "extended": "the earlier model, extended to the new classes",
 }
 
 
@@ -66,6 +69,8 @@ def no_better_than_a_constant(scores: Scores) -> str | None:
 
 
 def describe_blend(shares: Mapping[str, float]) -> str:
+    if "kept" in shares or "extended" in shares:
+        return f"It is {PART_NAMES[next(iter(shares))]}."
     if len(shares) == 1:
         return f"It answers by {PART_NAMES[next(iter(shares))]} alone."
     *others, last = (f"{PART_NAMES[name]} ({share:.0%})" for name, share in shares.items())

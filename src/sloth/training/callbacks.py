@@ -15,6 +15,7 @@ from sloth.errors import SlothError
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.module import SlothModule
 from sloth.lightning.scoring import SplitScores, by_name
+from sloth.models.store.unfinished import needs_blending
 from sloth.reports.runs.folder import RunFolder
 from sloth.training.hardware import describe_hardware
 
@@ -127,7 +128,7 @@ class BestModel(pl.Callback):
         if not self.scores or overall(module.scores["dev"]) > overall(self.scores["dev"]):
             self.step, self.scores = trainer.global_step, module.scores
             if trainer.is_global_zero:
-                module.as_saved(self.folder.path / "model").write()
+                self._save(trainer, module)
             self.record(trainer, module)
 
     def record(self, trainer: pl.Trainer, module: SlothModule) -> None:
@@ -145,11 +146,16 @@ class BestModel(pl.Callback):
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
         if not self.scores:  # there is no dev set to choose by
             self.step = trainer.global_step
-            module.as_saved(self.folder.path / "model").write()
+            self._save(trainer, module)
         elif self.step == 0:
             log.info(
                 "No evaluation beat the starting point on dev, so model/ holds that. Try a lower optim.lr."
             )
+
+    def _save(self, trainer: Any, module: SlothModule) -> None:
+        saved = module.as_saved(self.folder.path / "model")
+        saved.spec.awaits_blend = needs_blending(trainer.settings.as_dict(), saved.spec.tasks)
+        saved.write()
 
     def whereabouts(self) -> str:
         if self.scores:

@@ -19,7 +19,7 @@ from sloth.inference.predictor import Predictor
 from sloth.lightning.building import from_plan
 from sloth.models.planning.plan import Plan
 from sloth.models.store.saved import SavedModel
-from sloth.training.baselines.selection import HeldOutPredictions
+from sloth.training.baselines.held_out import HeldOutPredictions
 from sloth.training.callbacks import Timetable
 from sloth.training.clock import Clock, OnTime
 from sloth.training.results import HeldOut
@@ -59,7 +59,7 @@ def cross_validate(plan: Plan, folds: list[list[int]], hardware: dict[str, Any],
         readings.append(reading)
         seconds += spent
     held = dataset.train.take([row for fold in folds for row in fold])
-    return HeldOut(held, HeldOutPredictions.joined(readings), len(folds), seconds)
+    return HeldOut(held, HeldOutPredictions.concatenate(readings), len(folds), seconds)
 
 
 def _fit_and_read(

@@ -1,4 +1,4 @@
-"""The end of a run: calibration, scores and predictions from the saved model itself, then its pages."""
+"""The end of a run: the whole model is made, calibrated and scored, and then its pages are written."""
 
 import time
 from collections.abc import Mapping
@@ -6,40 +6,50 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sloth.config.settings import Settings, trusting_code
 from sloth.console import log
+from sloth.data.datasets.earlier_models import unfilled_fields
 from sloth.data.examples import Dataset, Examples, plain
+from sloth.data.labels.kinds import kind_named
 from sloth.data.scores import Scores, overall
 from sloth.data.splits.subsets import sample_rows
-from sloth.inference.evaluation import describe_dev_sets, evaluate
-from sloth.inference.evaluation.against import compare_answers, renamed
+from sloth.inference.evaluation import Evaluation, describe_dev_sets, evaluate
+from sloth.inference.evaluation.differences import compare_answers
 from sloth.inference.evaluation.rows import RowEvaluation, write_test_predictions
 from sloth.inference.model import Model
-from sloth.inference.predictor import Predictor, Reading
+from sloth.inference.predictor import Predictor
 from sloth.inference.search.lexical import language_code
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.own_parts import add_metrics
 from sloth.models.store.filenames import SAVED_FILES
-from sloth.models.store.spec import find_model, read_spec
-from sloth.models.store.updating import earlier_tasks, shared_classes
-from sloth.models.tasks import make_task
+from sloth.models.store.saved import SavedModel
 from sloth.reports.html import write_report
 from sloth.reports.model_card import write_card
 from sloth.reports.runs.folder import RunFolder
-from sloth.runtime.drift import WordCounts
-from sloth.runtime.legibility import Lexicon
 from sloth.runtime.task_spec import TaskSpec
 from sloth.runtime.tokenizer import characters_in
-from sloth.training.baselines.selection import Baselines, HeldOutPredictions
+from sloth.training.baselines.held_out import HeldOutPredictions
+from sloth.training.baselines.selection import Baselines, Selection
+from sloth.training.completing import complete_model
+from sloth.training.updates.earlier_model import EarlierModel
 
-TIMED_ROWS, TIMED_CHARACTERS = 256, 20_000
+TIMED_ROWS = 256
+TIMED_CHARACTERS = 20_000
+WARM_UP_ROWS = 16
+LANGUAGE_ROWS = 500  # that the model card's language is guessed from
 
 
 class HeldOut(NamedTuple):
-    """Rows of train that stand in for dev, each read by a model that was not trained on it."""
+    """The result of cross-validation: rows of train that stand in for a dev set.
+
+    Attributes:
+        examples: The rows of all folds.
+        predictions: The outputs for each row, from an encoder that was trained without its fold.
+        folds: The number of folds.
+        seconds: How long their training took.
+    """
 
     examples: Examples
-    reading: HeldOutPredictions
+    predictions: HeldOutPredictions
     folds: int
     seconds: float
 
@@ -48,33 +58,39 @@ def write_results(
     folder: RunFolder,
     data: SlothDataModule,
     device: str,
-    floor: Baselines,
-    held: HeldOut | None = None,
+    baselines: Baselines,
+    cross_validated: HeldOut | None = None,
     untouched: Mapping[str, Scores] | None = None,
 ) -> None:
+    """Finish a run whose training has ended, and mark it as finished.
+
+    Every score and prediction comes from the model that is saved, and not from the module in training.
+
+    Args:
+        folder: The run's folder, in which training has left its best encoder.
+        data: The run's data.
+        device: Where to run the model.
+        baselines: The run's fitted baselines.
+        cross_validated: The folds' predictions, where the run has no dev set.
+        untouched: Each task's dev scores before training, where they were measured.
+    """
     datasets = data.scored_datasets()
-    dev_sets = {each.task: dev for each in datasets if (dev := held.examples if held else each.dev)}
+    if cross_validated:
+        dev_sets = {dataset.task: cross_validated.examples for dataset in datasets}
+        folder.update(cross_validation_seconds=round(cross_validated.seconds, 3))
+    else:
+        dev_sets = {dataset.task: dataset.dev for dataset in datasets if dataset.dev}
     folder.update(**describe_dev_sets(dev_sets))
-    if held:
-        folder.update(cross_validation_seconds=round(held.seconds, 3))
-    if not make_task(datasets[0].task).reads_tokens:  # or else its scores are those of training
-        if dev_sets:
-            log.info("Scoring the best model.")
-        (tuned,) = Model.open([folder.path], device).predictors
-        model, readings = _complete(folder, tuned, floor, dev_sets, datasets, held)
-        add_metrics(model.predictors[0].encoder.tasks, floor.settings)
-        folds = held.folds if held else None
-        _score_dev(folder, model, dev_sets, datasets, readings, folds, untouched or {}, floor.settings)
-        folder.update(**_measure(model, datasets[0]))
-        test_scores = {
-            given.task.name: scores
-            for given, scored in zip(data.datasets, datasets, strict=True)
-            if given.test is not None
-            and (scores := _score_test(folder, model, given.task.name, given.test, scored.test))
-        }
-        if test_scores:
-            folder.update(test=test_scores)
-    texts = [text for row in sample_rows(datasets[0].train, 500).texts for text in row]
+
+    # A masked-language model has no answers to score, so its scores are those of training.
+    if not kind_named(datasets[0].task.kind).reads_tokens:
+        model = _save_whole_model(
+            folder, datasets, dev_sets, device, baselines, cross_validated, untouched or {}
+        )
+        folder.update(**_measure_size_and_speed(model, datasets[0]))
+        _score_test_sets(folder, model, data.datasets, datasets)
+
+    texts = [text for row in sample_rows(datasets[0].train, LANGUAGE_ROWS).texts for text in row]
     write_card(folder.path, language_code(texts))
     folder.update(status="finished")
     (folder.path / "error.txt").unlink(missing_ok=True)
@@ -84,108 +100,159 @@ def write_results(
         log.info(f"The run finished, but its report failed ({error}). Try `sloth report` on its folder.")
 
 
-def _complete(
+def _save_whole_model(
     folder: RunFolder,
-    tuned: Predictor,
-    floor: Baselines,
-    dev_sets: Mapping[TaskSpec, Examples],
     datasets: list[Dataset],
-    held: HeldOut | None,
-) -> tuple[Model, dict[str, Reading]]:
-    """The model with its blends and its lexicon, and what it makes of dev."""
-    tuned.saved.spec.calibration.clear()  # training, or an earlier attempt, has left some
-    tuned.saved.spec.blends, tuned.saved.baselines = {}, {}
-    encoders = {
-        spec.name: held.reading if held else HeldOutPredictions.of(tuned, spec.name, dev)
-        for spec, dev in dev_sets.items()
-        if not make_task(spec).has_queries
-    }
-    saved, readings, record = floor.select_model(tuned.saved, encoders)
-    folder.update(**record)
-    if floor.settings.dataset.is_users and not make_task(datasets[0].task).has_queries:
-        texts = [text for each in datasets for row in each.train.texts for text in each.task.full_texts(row)]
-        earlier = (
-            read_spec(find_model(floor.settings.init_from)).lexicon if floor.settings.init_from else None
-        )
-        saved.spec.lexicon = Lexicon.of(texts, saved.encoder.tokenizer, earlier)
-    for name in dict.fromkeys(each.task.name for each in datasets):
-        rows = [row for each in datasets if each.task.name == name for row in each.train.texts]
-        saved.spec.word_counts[name] = WordCounts.of(rows, saved.encoder.tasks[name].spec.table_fields)
-    if saved is not tuned.saved:
-        saved.write()
-    return Model([tuned if saved is tuned.saved else Predictor(saved)]), readings
-
-
-def _score_dev(
-    folder: RunFolder,
-    model: Model,
     dev_sets: Mapping[TaskSpec, Examples],
-    datasets: list[Dataset],
-    readings: Mapping[str, Reading],
-    folds: int | None,
+    device: str,
+    baselines: Baselines,
+    cross_validated: HeldOut | None,
     untouched: Mapping[str, Scores],
-    settings: Settings,
+) -> Model:
+    """Complete the model, calibrate and score it on the held-out rows, and write it."""
+    settings = baselines.settings
+    if dev_sets:
+        log.info("Scoring the best model.")
+    tuned = _open_encoder(folder, device)
+    held_out = {}
+    for task, dev in dev_sets.items():
+        if cross_validated:
+            held_out[task.name] = cross_validated.predictions
+        elif not kind_named(task.kind).has_queries:
+            held_out[task.name] = HeldOutPredictions.of(tuned, task.name, dev)
+
+    earlier = EarlierModel.open(settings, datasets, device)
+    selection = complete_model(tuned.saved, held_out, datasets, baselines, earlier)
+    folder.update(**baselines.report(selection, held_out))
+    saved = selection.saved
+    model = Model([tuned if saved is tuned.saved else Predictor(saved)])
+    add_metrics(saved.encoder.tasks, settings)
+
+    evaluations = {
+        task.name: evaluate(
+            model,
+            dev,
+            task.name,
+            calibrate=not selection.is_earlier_model,
+            reading=selection.readings.get(task.name),
+            untouched=untouched.get(task.name),
+        )
+        for task, dev in dev_sets.items()
+    }
+    _write_dev_results(folder, evaluations, datasets, cross_validated)
+    if earlier:
+        _write_comparisons(folder, evaluations, earlier, selection)
+
+    if saved is tuned.saved:
+        saved.write_spec()
+    else:
+        if selection.has_learnt:
+            saved.trained_on = tuned.saved.trained_on
+        saved.write()
+    return model
+
+
+def _open_encoder(folder: RunFolder, device: str) -> Predictor:
+    """Open what training saved, without the calibration and blends that it or an earlier attempt left."""
+    saved = SavedModel.read(folder.path, may_be_unfinished=True)
+    saved.spec.calibration.clear()
+    saved.spec.blends = {}
+    saved.baselines = {}
+    saved.encoder.to(device)
+    return Predictor(saved)
+
+
+def _write_dev_results(
+    folder: RunFolder,
+    evaluations: Mapping[str, Evaluation],
+    datasets: list[Dataset],
+    cross_validated: HeldOut | None,
 ) -> None:
-    seen = None if folds else {plain(text) for each in datasets for row in each.train.texts for text in row}
-    scores, updates = {}, {}
-    for name, dev in ((spec.name, dev) for spec, dev in dev_sets.items()):
-        reading = readings.get(name)
-        found = evaluate(model, dev, name, calibrate=True, reading=reading, untouched=untouched.get(name))
-        found.write(folder.path, "dev", seen)
-        scores[name] = found.scores | ({"folds": folds} if folds else {})
-        if isinstance(found, RowEvaluation) and (update := _against_the_start(found, settings)):
-            updates[name] = update
-    model.predictors[0].saved.write_spec()
-    if updates:
-        folder.update(update=updates)
+    train_texts = None
+    if not cross_validated:
+        train_texts = {plain(text) for dataset in datasets for row in dataset.train.texts for text in row}
+
+    scores = {}
+    for name, evaluation in evaluations.items():
+        evaluation.write(folder.path, "dev", train_texts)
+        scores[name] = dict(evaluation.scores)
+        if cross_validated:
+            scores[name]["folds"] = cross_validated.folds
     if scores:
         folder.update(dev=scores, overall=overall(scores))
 
 
-def _against_the_start(found: RowEvaluation, settings: Settings) -> Scores | None:
-    """Each class before and after, where a run goes on from a model that has some of them."""
-    if not (settings.init_from and found.spec.classes and settings.dataset.is_users):
-        return None
-    start, rename = read_spec(find_model(settings.init_from)), settings.dataset.rename or {}
-    before = earlier_tasks(start, [found.spec], rename if len(start.tasks) == 1 else {}).get(found.spec.name)
-    if not (before and shared_classes(before, found.spec)):
-        return None
-    with trusting_code(settings.trust_code):
-        model = Model.open([settings.init_from], str(found.ensemble.members[0].encoder.device))
-    rows, earlier = found.examples, model.ensemble(before.name)
-    answers = renamed(earlier.decode(earlier.estimate(rows.texts).estimates), rename)
-    return compare_answers(found.task, rows, found.task.name(found.choices), answers) | {"broke": []}
+def _write_comparisons(
+    folder: RunFolder, evaluations: Mapping[str, Evaluation], earlier: EarlierModel, selection: Selection
+) -> None:
+    """Compare the saved model with the whole earlier one, on the held-out rows of each shared task."""
+    comparisons = {}
+    for name, evaluation in evaluations.items():
+        if not (name in earlier.tasks and isinstance(evaluation, RowEvaluation)):
+            continue
+        rows = evaluation.examples
+        old_task = earlier.tasks[name].old
+        if old_task.fields and unfilled_fields(old_task, rows.texts) == list(old_task.fields):
+            continue  # without its columns, the earlier model would look worse than it is
+
+        if selection.is_earlier_model:
+            answers = evaluation.ensemble.decode(evaluation.answers.estimates)
+        else:
+            answers = evaluation.task.name(evaluation.choices)
+        comparison = compare_answers(
+            evaluation.task, rows, answers, earlier.answers(name, rows), old_task.classes
+        )
+        # The broken rows' texts belong in predictions/, and not in a file that gets shared.
+        comparisons[name] = comparison | {"broke": [], "kept": selection.is_earlier_model}
+    if comparisons:
+        folder.update(update=comparisons)
 
 
-def _measure(model: Model, dataset: Dataset) -> dict[str, float]:
-    """Its size on disk, and its speed on some of the train rows."""
-    first, *rows = sample_rows(dataset.train, TIMED_ROWS).texts
-    rows = rows[: np.cumsum(list(map(characters_in, rows))).searchsorted(TIMED_CHARACTERS) + 1] or [first]
-    (predictor,), ensemble = model.predictors, model.ensemble(dataset.task.name)
-    ensemble.estimate(rows[:16])  # which starts its runtime
-    predictor.forget()
-    began = time.perf_counter()
+def _measure_size_and_speed(model: Model, dataset: Dataset) -> dict[str, float]:
+    """Measure the model's size on disk, and its speed on some of the train rows."""
+    first_row, *rows = sample_rows(dataset.train, TIMED_ROWS).texts
+    row_count = np.cumsum([characters_in(row) for row in rows]).searchsorted(TIMED_CHARACTERS) + 1
+    rows = rows[:row_count] or [first_row]
+
+    ensemble = model.ensemble(dataset.task.name)
+    ensemble.estimate(rows[:WARM_UP_ROWS])  # which starts its runtime
+    model.predictors[0].forget()
+    started_at = time.perf_counter()
     ensemble.estimate(rows)
-    speed, files = len(rows) / (time.perf_counter() - began), (model.folder / name for name in SAVED_FILES)
+    rows_per_second = len(rows) / (time.perf_counter() - started_at)
+
+    files = [model.folder / name for name in SAVED_FILES]
     size = sum(file.stat().st_size for file in files if file.is_file())
-    return {"megabytes": round(size / 1e6, 2), "rows_per_second": round(speed, 1)}
+    return {"megabytes": round(size / 1e6, 2), "rows_per_second": round(rows_per_second, 1)}
+
+
+def _score_test_sets(folder: RunFolder, model: Model, given: list[Dataset], scored: list[Dataset]) -> None:
+    test_scores = {}
+    for dataset, scored_dataset in zip(given, scored, strict=True):
+        if dataset.test is not None:
+            scores = _score_test(folder, model, dataset.task.name, dataset.test, scored_dataset.test)
+            if scores:
+                test_scores[dataset.task.name] = scores
+    if test_scores:
+        folder.update(test=test_scores)
 
 
 def _score_test(
     folder: RunFolder, model: Model, name: str, test: Examples, scored: Examples | None
 ) -> Scores | None:
-    """Every row is predicted, and those with a label that no earlier model trained on are `scored`."""
+    """Predict every test row, and score those in `scored`: the labelled ones that no earlier model saw."""
     ensemble = model.ensemble(name)
     if scored and ensemble.task.has_queries:  # its file has a row for each query
-        found = evaluate(model, scored, name)
-        found.write(folder.path, "test")
-        return found.scores
-    reading = model.predictors[0].read(name, test.texts)
-    write_test_predictions(
-        folder.path, ensemble, test, ensemble.answers({model.predictors[0]: reading}, test.texts)
-    )
+        evaluation = evaluate(model, scored, name)
+        evaluation.write(folder.path, "test")
+        return evaluation.scores
+
+    (predictor,) = model.predictors
+    reading = predictor.read(name, test.texts)
+    write_test_predictions(folder.path, ensemble, test, ensemble.answers({predictor: reading}, test.texts))
     if not scored:
         return None
-    places = {each: place for place, each in enumerate(test.ids)}
-    rows = [places[each] for each in scored.ids]
-    return evaluate(model, scored, name, reading=reading.take(rows)).scores
+    indices = {row_id: index for index, row_id in enumerate(test.ids)}
+    return evaluate(
+        model, scored, name, reading=reading.take([indices[row_id] for row_id in scored.ids])
+    ).scores

@@ -194,6 +194,7 @@ class Settings(ModuleSettings):
     module: Component | None = None
     few_shot: bool | None = None
     baselines: Literal["auto", "blend", "report", "none"] = "auto"
+    update: bool | None = None
     budget: str | None = None
     batch_size: PositiveInt
     trainer: TrainerSettings

@@ -8,6 +8,7 @@ from sloth.data.columns.reserved import NO_COLUMNS, SplitColumns
 from sloth.data.datasets.beir import BeirFolder, is_beir
 from sloth.data.datasets.catalog import load_named
 from sloth.data.datasets.cutting import cut_down
+from sloth.data.datasets.earlier_models import NO_EARLIER_MODELS, EarlierModels
 from sloth.data.datasets.from_tables import load_user_datasets, task_name
 from sloth.data.datasets.hub import open_hub_tables
 from sloth.data.datasets.unlabelled import as_unlabelled_text as as_unlabelled_text
@@ -41,7 +42,11 @@ def load_datasets(
 
 
 def read_datasets(
-    settings: DatasetSettings, in_memory: dict[str, Any], needs_labels: bool, plan_version: int = LINKED_ROWS
+    settings: DatasetSettings,
+    in_memory: dict[str, Any],
+    needs_labels: bool,
+    plan_version: int = LINKED_ROWS,
+    earlier: EarlierModels = NO_EARLIER_MODELS,
 ) -> list[Dataset]:
     """Read data sets as their files have them.
 
@@ -50,6 +55,7 @@ def read_datasets(
         in_memory: Lists or DataFrames that stand in for files, by the name of their split.
         needs_labels: False if bare texts will do, as for masked-language modelling.
         plan_version: The version of the plan that the run began with.
+        earlier: The models that the run starts from or is taught by.
 
     Raises:
         SlothError: If the settings or the data cannot be used.
@@ -57,12 +63,12 @@ def read_datasets(
     _check_settings(settings)
     sources = settings.model_dump(include={"train", "dev", "test", "unlabelled"}) | in_memory
     if settings.is_users:
-        datasets = _read_user_data(settings, sources, needs_labels, plan_version)
+        datasets = _read_user_data(settings, sources, needs_labels, plan_version, earlier)
     else:
-        datasets = _read_mix(settings, plan_version)
+        datasets = _read_mix(settings, plan_version, earlier)
     if sources["unlabelled"] is None:
         return datasets
-    return with_unlabelled(datasets, sources["unlabelled"], read_options(settings))
+    return with_unlabelled(datasets, sources["unlabelled"], read_options(settings), earlier)
 
 
 def read_options(settings: DatasetSettings) -> ReadOptions:
@@ -85,7 +91,11 @@ def _check_settings(settings: DatasetSettings) -> None:
 
 
 def _read_user_data(
-    settings: DatasetSettings, sources: dict[str, Any], needs_labels: bool, plan_version: int
+    settings: DatasetSettings,
+    sources: dict[str, Any],
+    needs_labels: bool,
+    plan_version: int,
+    earlier: EarlierModels,
 ) -> list[Dataset]:
     """Read one table, hub data set or BEIR folder. Each label column gives a data set."""
     if task_name(settings.name) != settings.name:
@@ -116,17 +126,18 @@ def _read_user_data(
         split_columns=split_columns,
         options=read_options(settings),
         needs_labels=needs_labels,
+        earlier=earlier,
     )
 
 
-def _read_mix(settings: DatasetSettings, plan_version: int) -> list[Dataset]:
+def _read_mix(settings: DatasetSettings, plan_version: int, earlier: EarlierModels) -> list[Dataset]:
     """Read the named data sets of `dataset.weights`, and the user's own of `dataset.files`."""
     user_settings = settings.of_files
     weights = dict.fromkeys(user_settings, 1.0) | settings.weights
     datasets = []
     for name, weight in weights.items():
         if name in user_settings:
-            members = _read_member_of_mix(user_settings[name], plan_version)
+            members = _read_member_of_mix(user_settings[name], plan_version, earlier)
         else:
             members = [load_named(name)]
         datasets += [replace(dataset, weight=weight) for dataset in members]
@@ -146,10 +157,13 @@ def _read_mix(settings: DatasetSettings, plan_version: int) -> list[Dataset]:
     return datasets
 
 
-def _read_member_of_mix(settings: DatasetSettings, plan_version: int) -> list[Dataset]:
+def _read_member_of_mix(
+    settings: DatasetSettings, plan_version: int, earlier: EarlierModels
+) -> list[Dataset]:
     """Read a user's data set and give it a dev set, as the named ones beside it have."""
     sources = settings.model_dump(include={"train", "dev", "test"})
-    datasets = _read_user_data(settings, sources, needs_labels=True, plan_version=plan_version)
+    earlier = replace(earlier, updatable=())  # a mix has no baselines, and is plain transfer learning
+    datasets = _read_user_data(settings, sources, True, plan_version, earlier)
     datasets = cut_down(
         datasets, settings.model_copy(update={"limit": None}), seed=0, plan_version=plan_version
     )

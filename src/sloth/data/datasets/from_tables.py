@@ -13,7 +13,8 @@ from sloth.data.columns.column_types import with_column_types
 from sloth.data.columns.example_table import ExampleTable
 from sloth.data.columns.fields import with_named_fields, with_one_text, with_useful_fields
 from sloth.data.columns.reserved import FIND_COLUMNS, SplitColumns, read_divided
-from sloth.data.columns.roles import find_column
+from sloth.data.columns.roles import find_column, require_column
+from sloth.data.datasets.earlier_models import NO_EARLIER_MODELS, EarlierModels, with_earlier_fields
 from sloth.data.examples import Dataset, Examples
 from sloth.data.tables import DETECT, ReadOptions, Source, Table, open_table
 from sloth.errors import SlothError, dataset_key
@@ -63,6 +64,7 @@ def load_user_datasets(
     options: ReadOptions = DETECT,
     name: str = "file",
     needs_labels: bool = True,
+    earlier: EarlierModels = NO_EARLIER_MODELS,
 ) -> list[Dataset]:
     """Read the tasks that a train table poses, with their splits.
 
@@ -80,6 +82,7 @@ def load_user_datasets(
         options: How to read the files.
         name: The name of the data set, if the table has one label column.
         needs_labels: False if bare texts will do, as for masked-language modelling.
+        earlier: The models that the run starts from or is taught by.
 
     Returns:
         A data set for each label column.
@@ -91,8 +94,10 @@ def load_user_datasets(
         label = ",".join(label) or None
     if not needs_labels:
         fields = None
+    train_table = open_table(train, options)
+    text = text or earlier.text_columns(train_table)
     divided = read_divided(
-        train,
+        train_table,
         split_columns,
         text=text,
         label=label,
@@ -111,21 +116,31 @@ def load_user_datasets(
     datasets: list[Dataset] = []
     for table in tables:
         own_name = task_name(table.label_name, datasets) if len(tables) > 1 else name
+        updated = earlier.updated_task(table, kind, is_only_task=len(tables) == 1)
         if needs_labels or table.label is not None or table.poses_ranking(kind):
-            task = replace(table.infer_task(kind), name=own_name, symmetric=symmetric)
+            if updated:
+                own_name = updated.name
+                task = replace(updated, symmetric=symmetric or updated.symmetric)
+            else:
+                task = replace(
+                    earlier.with_new_names(table.infer_task(kind)), name=own_name, symmetric=symmetric
+                )
             task = replace(task, group_column=table.group_name)
             dev_part = _read_like(table, dev_table, task)
             test_part = _read_like(table, test_table, task)
             if fields == "auto":
                 others = [part for part in (dev_part, test_part) if part]
-                task = with_useful_fields(table, task, whole.label or (), others)
+                taken = [*(whole.label or ()), *(require_column(table.table, field) for field in task.fields)]
+                task = with_useful_fields(table, task.without_fields(), taken, others)
             elif fields:
                 task = with_named_fields(table, task, fields)
+            if updated:
+                task = with_earlier_fields(task, updated)
             task = with_column_types(task, table.table, table.rows)
             _introduce(table, task)
-            train_rows = table.labelled(task)
-            dev_rows = dev_part.find_label(task).labelled(task) if dev_part else None
-            test_rows = _read_test(test_part, task) if test_part else None
+            train_rows = earlier.labelled_rows(table, task)
+            dev_rows = earlier.labelled_rows(dev_part.find_label(task), task) if dev_part else None
+            test_rows = _read_test(test_part, task, earlier) if test_part else None
         else:
             task = TaskSpec(name, "mlm", tuple(table.text_names), "")
             log.info(f"{table.name}: text: {' and '.join(table.text_names)}. To change it, set dataset.text.")
@@ -134,7 +149,9 @@ def load_user_datasets(
             dev_rows = dev_part.unlabelled() if dev_part else None
             test_rows = None
         files = _checksums((train, train_rows), (dev, dev_rows), (test, test_rows))
-        datasets.append(Dataset(own_name, task, train_rows, dev_rows, test_rows, files=files))
+        datasets.append(
+            Dataset(own_name, task, train_rows, dev_rows, test_rows, files=files, is_update=bool(updated))
+        )
     return datasets
 
 
@@ -185,7 +202,7 @@ def _introduce(table: ExampleTable, spec: TaskSpec) -> None:
     )
 
 
-def _read_test(table: ExampleTable, spec: TaskSpec) -> Examples:
+def _read_test(table: ExampleTable, spec: TaskSpec, earlier: EarlierModels) -> Examples:
     """Every test row gets a prediction, so the labels are used only if every row has one."""
     task = make_task(spec)
     if task.has_queries and table.label is None and not spec.label_column:  # matching pairs, as in train
@@ -194,7 +211,7 @@ def _read_test(table: ExampleTable, spec: TaskSpec) -> Examples:
         return table.unlabelled(spec)
     empty_sets = column.without_classes if task.has_sets else ()
     if all(text or row in empty_sets for row, text in enumerate(column.texts)):
-        return table.labelled(spec)
+        return earlier.labelled_rows(table, spec)
     log.info(f"{table.name}: some rows have no label, so all are predicted and none is scored.")
     return table.unlabelled(spec)
 

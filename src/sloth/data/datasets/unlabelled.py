@@ -4,22 +4,26 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from sloth.console import log
+from sloth.data.datasets.earlier_models import EarlierModels
 from sloth.data.datasets.from_tables import read_examples
 from sloth.data.examples import Dataset, Examples, row_key, row_keys
-from sloth.data.tables import ReadOptions, Source
+from sloth.data.tables import ReadOptions, Source, open_table
 from sloth.errors import SlothError
 from sloth.runtime.task_spec import TaskSpec
 
 MLM_TASK = TaskSpec("mlm", "mlm", ("text",), "")
 
 
-def with_unlabelled(datasets: list[Dataset], source: Source, options: ReadOptions) -> list[Dataset]:
+def with_unlabelled(
+    datasets: list[Dataset], source: Source, options: ReadOptions, earlier: EarlierModels
+) -> list[Dataset]:
     """Read unlabelled rows into the data set that the task is scored on, whose dev rows they must not repeat.
 
     Args:
         datasets: The data sets of a run.
         source: A file, or rows in memory.
         options: How to read the file.
+        earlier: The run's teachers, whose columns are read too.
 
     Raises:
         SlothError: If the run has several tasks.
@@ -28,7 +32,10 @@ def with_unlabelled(datasets: list[Dataset], source: Source, options: ReadOption
     if len(tasks) > 1:
         raise SlothError(f"dataset.unlabelled holds rows of one task, and this run has {', '.join(tasks)}.")
     owner = next((dataset for dataset in datasets if dataset.dev), datasets[0])
-    rows = read_examples(source, owner.task, labelled=False, options=options)
+    table = open_table(source, options)
+    rows = read_examples(
+        table, earlier.with_readers_columns(owner.task, table), labelled=False, options=options
+    )
     extended = replace(owner, unlabelled=rows, files=owner.checksums() | {"unlabelled rows": rows.checksum()})
     return [extended if dataset is owner else dataset for dataset in datasets]
 

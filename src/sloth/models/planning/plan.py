@@ -17,6 +17,7 @@ from sloth.models.planning.draft import Choice, Draft
 from sloth.models.planning.idle_keys import idle_keys
 from sloth.models.planning.recipes import Recipes
 from sloth.models.planning.start import Start, choose_start
+from sloth.models.planning.updates import describe_earlier_models
 from sloth.models.store.hub import AUTO
 from sloth.models.store.lineage import inherited_rows
 from sloth.models.store.pretrained import starting_spec
@@ -26,7 +27,7 @@ from sloth.reports.runs.reading import plan_version_of
 NEWER_KEYS: dict[str, Any] = {"baselines": "auto", "long_texts": "auto", "budget": None, "compile": False}
 NEWER_KEYS |= {"train_windows": None, "backbone.rows_in_use": None, "backbone.check_language": True}
 NEWER_KEYS |= {"label_smoothing": 0, "optim.betas": [0.9, 0.999]}
-NEWER_KEYS |= dict.fromkeys(["optimizer", "scheduler", "loss", "pooling", "module", "metrics"])
+NEWER_KEYS |= dict.fromkeys(["optimizer", "scheduler", "loss", "pooling", "module", "metrics", "update"])
 NEWER_KEYS |= {"dataset.group": "auto", "dataset.time": None, "dataset.split": "auto"}
 NEWER_KEYS |= dict.fromkeys(["dataset.files", "dataset.id", "dataset.rename"])
 
@@ -69,6 +70,7 @@ def plan(
     draft = Draft(settings, earlier)
     recipes = Recipes(settings, datasets, start, draft)
     recipes.choose_model()
+    recipes.choose_update()
     recipes.choose_baselines()
     recipes.choose_windows()
     _drop_idle_defaults(settings, draft)
@@ -108,13 +110,12 @@ def read_and_plan(
     keys, has_labels = settings.dataset, settings.objective == "labels"
     if settings.backbone.name != AUTO or settings.init_from:  # so that a mistake does not wait for the data
         starting_spec(settings.backbone.name, settings.init_from)
-    if keys.rename and not settings.init_from:
-        raise SlothError("dataset.rename renames the classes of an earlier model. Name that with init_from.")
+    earlier_models = describe_earlier_models(settings, earlier)
     if earlier and keys.fields == "auto" and not earlier["dataset"].get("fields"):
         keys = keys.model_copy(update={"fields": None})
     if not keys.kind and METRIC_ALIASES.get(settings.metric, settings.metric) in QUERY_METRICS:
         keys = keys.model_copy(update={"kind": "ranking"})
-    datasets = read_datasets(keys, in_memory, has_labels, plan_version_of(earlier))
+    datasets = read_datasets(keys, in_memory, has_labels, plan_version_of(earlier), earlier_models)
     speed = CPU_SPEED if settings.trainer.is_distributed else cpu_speed()  # all processes must plan alike
     speed = GPU_SPEED if settings.budget and _has_gpu(settings) else speed
     start = choose_start(settings, datasets, earlier, speed)

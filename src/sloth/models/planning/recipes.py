@@ -20,6 +20,7 @@ from sloth.models.backbones.architecture import STATIC
 from sloth.models.planning.cost import Cost, weights_of
 from sloth.models.planning.draft import Draft
 from sloth.models.planning.start import FEW_FOR_A_CLASS, MANY_CLASSES, Start, has_few_classes, names_a_model
+from sloth.models.planning.updates import repeats_earlier_rows
 from sloth.models.store.hub import AUTO, presets
 from sloth.runtime.decoding import make_decoder
 from sloth.runtime.task_spec import TaskSpec
@@ -39,6 +40,7 @@ class Recipes:
     def __init__(self, asked: Settings, datasets: list[Dataset], start: Start, draft: Draft) -> None:
         self.asked, self.datasets, self.start, self.draft = asked, datasets, start.spec, draft
         self.lengths, self.why_this_backbone = start.lengths, start.reason
+        self.is_small_update = False
         self.names_a_model = names_a_model(asked)
         self.is_static = start.spec.architecture.model_type == STATIC
         self.has_labels = bool(datasets) and asked.objective == "labels"
@@ -84,17 +86,27 @@ class Recipes:
         # Comparisons and reports show the preset, so it must be the one that is really trained.
         draft["presets.backbone"] = {name: preset for preset, name in presets().items()}.get(start.backbone)
 
-    def choose_baselines(self) -> None:
-        """A model that the user has named is the one that is saved."""
-        asked, was_blended = self.asked, any(blend.baselines for blend in self.start.blends.values())
-        if was_blended and self.has_labels:
-            log.warning(
-                f"{asked.init_from} is a blend, and only its encoder is carried over. The baselines learn "
-                "from this run's rows alone, so include the earlier rows if you can."
+    def choose_update(self) -> None:
+        """Make the run an update if its rows are more of a task that `init_from` answers already."""
+        if any(dataset.is_update for dataset in self.datasets):
+            self.draft.choose("update", True, "the earlier model answers this task, and keeps what it knows")
+        elif self.asked.update and self.datasets:
+            raise SlothError(
+                f"update=true, but this data is not of a task that {self.asked.init_from} answers: its "
+                "labels or its columns differ. Leave update out, to start from the encoder alone."
             )
+
+    def choose_baselines(self) -> None:
+        """Blend a model of the user's own data, unless they have named the model that they want."""
+        asked = self.asked
+        was_blended = any(blend.baselines for blend in self.start.blends.values())
         is_open = not self.names_a_model and (was_blended or not asked.init_from)
+        if was_blended and self.draft["update"]:
+            is_open = True
         if is_open and asked.dataset.is_users and asked.objective == "labels" and not self.is_search:
             self.draft.choose("baselines", "blend", "so that the model is no worse than a simple one")
+        if was_blended and self.has_labels and not self.draft["update"]:
+            log.info(f"This run is no update of {asked.init_from}, so it takes only that blend's encoder.")
 
     @property
     def _longest(self) -> int:
@@ -181,6 +193,7 @@ class Recipes:
     def choose_dev(self, inherited: TrainedOn | None, can_cross_validate: bool) -> None:
         """Split the data sets, and cut them to size."""
         draft, keys, given = self.draft, DatasetSettings(**self.draft.config["dataset"]), self.datasets
+        self.is_small_update = self._is_small_update(inherited or TrainedOn())
         needs_dev = keys.shots or keys.limit or keys.dev_fraction or self.asked.watches_dev or len(given) > 1
         holds_out = bool(needs_dev) or not (can_cross_validate and self._needs_all_rows)
         if draft.is_outdated or not self.has_labels:  # an outdated run draws the rows that it drew
@@ -191,11 +204,19 @@ class Recipes:
         elif given and (dev := self.datasets[0].dev) and given[0].dev is None:
             draft.explain("dev set", f"{len(dev):,} rows held out", "no dev set was given")
 
+    def _is_small_update(self, inherited: TrainedOn) -> bool:
+        """Whether a tenth of the new rows would be too few to compare the earlier model with the new one."""
+        if not self.draft["update"] or len(self.datasets) != 1:
+            return False
+        return len(self.datasets[0].train) <= FEW_ROWS and not repeats_earlier_rows(inherited, self.datasets)
+
     @property
     def _needs_all_rows(self) -> bool:
         """A static table's folds cost seconds, and a small dev set would pick its epoch by luck."""
         is_table = self.is_static and self.is_users and not self.is_search and len(self.datasets) == 1
-        return self.is_few_shot or (is_table and len(self.datasets[0].train) <= FEW_ROWS)
+        return (
+            self.is_few_shot or self.is_small_update or (is_table and len(self.datasets[0].train) <= FEW_ROWS)
+        )
 
     @property
     def cross_validates(self) -> bool:

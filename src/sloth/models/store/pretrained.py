@@ -11,6 +11,7 @@ from sloth.models.store import from_sentence_transformers as sentence
 from sloth.models.store.from_transformers import read_head
 from sloth.models.store.hub import ADD_ONS, locate, without_static
 from sloth.models.store.spec import PAIR, SIMILARITY, TEXT, PretrainedSpec, find_model, read_spec
+from sloth.models.store.unfinished import check_is_whole
 from sloth.runtime.decoding import TOP_SCORE
 from sloth.runtime.task_spec import TaskSpec
 
@@ -18,8 +19,21 @@ ABOUT_PAIRS = re.compile("entail|contradict|duplicate|equivalent|paraphrase", re
 
 
 def starting_spec(backbone: str, init_from: str | None) -> ModelSpec:
-    """What a fit starts from. A hub id is downloaded."""
-    return read_spec(find_model(init_from)) if init_from else read_pretrained(locate(backbone), backbone)
+    """Describe what a fit starts from.
+
+    Args:
+        backbone: A checkpoint's folder, or a hub id, which is downloaded.
+        init_from: A run or model folder, which takes the backbone's place.
+
+    Raises:
+        SlothError: If it cannot be found or read, or is a run that has yet to blend its encoder.
+    """
+    if not init_from:
+        return read_pretrained(locate(backbone), backbone)
+    folder = find_model(init_from)
+    spec = read_spec(folder)
+    check_is_whole(folder, spec)
+    return spec
 
 
 def read_any_spec(folder: Path) -> ModelSpec:

@@ -24,6 +24,7 @@ from sloth.models.spec import ModelSpec
 from sloth.models.store.filenames import CARD, SAVED_FILES
 from sloth.models.store.spec import MODEL_FORMAT, find_model, read_spec
 from sloth.models.store.tokenizer_files import read_tokenizer
+from sloth.models.store.unfinished import check_is_whole
 from sloth.models.tasks import make_task
 from sloth.runtime.calibration import UNCALIBRATED, Calibration
 from sloth.runtime.tokenizer import Tokenizer
@@ -64,9 +65,20 @@ class SavedModel:
         return cls(folder, spec, encoder)
 
     @classmethod
-    def read(cls, path: str | Path) -> "SavedModel":
+    def read(cls, path: str | Path, may_be_unfinished: bool = False) -> "SavedModel":
+        """Read a whole model: its encoder, its baselines and its calibration.
+
+        Args:
+            path: A model folder, or the run folder that holds it.
+            may_be_unfinished: For the run itself, which is about to blend the encoder that it has saved.
+
+        Raises:
+            SlothError: If the folder is damaged, names untrusted code, or holds only a part of a model.
+        """
         folder = find_model(path)
         spec = read_spec(folder)
+        if not may_be_unfinished:
+            check_is_whole(folder, spec)
         for own_class in spec.own_classes.values():
             own_class.check_is_trusted(folder / "model.json")
         if spec.head_code not in (None, _checksum_of_classes(spec)):

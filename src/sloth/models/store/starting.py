@@ -20,7 +20,7 @@ from sloth.models.store.opening import Pretrained
 from sloth.models.store.pretrained import read_pretrained
 from sloth.models.store.saved import SavedModel, build
 from sloth.models.store.spec import PretrainedSpec
-from sloth.models.store.updating import carry_over, earlier_tasks, shared_classes, tell_of_changes
+from sloth.models.store.updating import carry_over, earlier_tasks, log_class_changes, shared_classes
 from sloth.models.tasks import ClassTask, kind_named
 from sloth.runtime.task_spec import TaskSpec
 from sloth.runtime.tokenizer import Tokenizer
@@ -206,7 +206,7 @@ def _from_saved(
         task, before = encoder.tasks[key], earlier.get(key)
         shared = shared_classes(before, task.spec) if before else {}
         if before and shared:
-            tell_of_changes(before, task.spec)
+            log_class_changes(before, task.spec)
         head = saved.encoder.head(before.name) if before and not other_keys else None
         if head and key in kept:
             encoder.head(key).load_state_dict(head.state_dict())

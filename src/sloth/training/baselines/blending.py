@@ -1,4 +1,4 @@
-"""Weighing a model's parts on held-out rows. Few weights are fitted, since the rows may be few."""
+"""Choosing the weights of a blend on held-out rows. Few weights are fitted, since the rows may be few."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
@@ -7,85 +7,122 @@ from typing import NamedTuple
 from torch import Tensor
 
 from sloth.data.examples import Examples
-from sloth.data.scores import Scores, normalized_score
+from sloth.data.scores import normalized_score
 from sloth.models.tasks import ClassTask, Task
 from sloth.runtime.calibration import ENCODER, Blend
-from sloth.runtime.labels import Label
+from sloth.training.baselines.held_out import held_out_scores
 
 STEPS = 10  # a part's share is a multiple of a tenth
-LEAST_GAIN = 0.01  # in loss, for each further part
+LEAST_GAIN = 0.01  # the share by which each part beside the encoder must lower the loss
 
 
-class Weighed(NamedTuple):
+class ScoredBlend(NamedTuple):
+    """A blend, and how it does on the held-out rows.
+
+    Attributes:
+        blend: The weights, which also calibrate each part.
+        shares: The parts' shares, which add up to 1.
+        loss: The held-out loss, with a penalty for each part beside the encoder.
+        shortfall: How far its score is below that of the best single part, or 0.
+    """
+
     blend: Blend
-    shares: dict[str, float]  # which add up to 1. The blend's weights also calibrate each part
+    shares: dict[str, float]
     loss: float
-    shortfall: float  # of its score, below the best part's
-
-
-def held_out_scores(task: Task, outputs: Tensor, labels: Sequence[Label]) -> Scores:
-    """As the end of a run scores its model."""
-    estimates = task.estimate(outputs, task.calibrate(outputs, labels))
-    return task.metrics(estimates, labels, task.held_out_choices(estimates, labels)) | {"rows": len(labels)}
+    shortfall: float = 0.0
 
 
 class Blender:
-    """`outputs` are each part's for the `rows`."""
+    """Searches a grid of shares for the best blend of some parts.
+
+    Args:
+        task: The task that the parts answer.
+        rows: Labelled rows that no part was trained on.
+        outputs: Each part's [rows, task.size] outputs, by its name. One of them is the encoder.
+    """
 
     def __init__(self, task: Task, rows: Examples, outputs: Mapping[str, Tensor]) -> None:
-        self.task, self.labels, self.outputs = task, rows.labels or [], outputs
+        self.task = task
+        self.labels = rows.labels or []
+        self.outputs = outputs
         self.targets = task.targets(self.labels)
         self.has_cells = task.with_cells(rows.texts)
-        self.scales = {name: 1 / self._temperature(own) for name, own in outputs.items()}
+        self.temperatures = {name: self._fit_temperature(logits) for name, logits in outputs.items()}
 
-    def best(self, to_reach: Mapping[str, float]) -> Weighed:
-        """The lowest loss, among the blends that score as well as each part in `to_reach`."""
-        of_texts = [name for name in self.outputs if name != "trees"]
-        bare = self._search(of_texts, [score for name, score in to_reach.items() if name != "trees"], None)
+    def best(self, scores_to_reach: Mapping[str, float]) -> ScoredBlend:
+        """Find the blend with the lowest loss among those that score as well as every single part.
+
+        Args:
+            scores_to_reach: The normalized scores of the single parts, by name.
+
+        Returns:
+            That blend or, if there is none, the one that comes closest. Where it has trees, it has a second
+            set of weights for rows that give the trees nothing to read.
+        """
+        text_parts = [name for name in self.outputs if name != "trees"]
+        text_score = max(score for name, score in scores_to_reach.items() if name != "trees")
+        text_blend = self._search(text_parts, text_score, text_weights=None)
         if "trees" not in self.outputs:
-            return bare
-        return self._search(list(self.outputs), list(to_reach.values()), bare.blend.weights)
+            return text_blend
+        return self._search(list(self.outputs), max(scores_to_reach.values()), text_blend.blend.weights)
 
-    def _search(self, names: list[str], to_reach: list[float], bare: dict[str, float] | None) -> Weighed:
-        tried = []
+    def _search(
+        self, parts: list[str], score_to_reach: float, text_weights: dict[str, float] | None
+    ) -> ScoredBlend:
         # The majority class only joins where nothing else is as good as it.
-        for parts in dict.fromkeys([tuple(name for name in names if name != "majority"), tuple(names)]):
-            for each in sorted((self._weigh(shares, bare) for shares in _grid(parts)), key=_preference):
-                score = self._score(each.blend.mix(self.outputs, self.has_cells))
-                tried.append(each._replace(shortfall=max(max(to_reach) - score, 0.0)))
-                if not tried[-1].shortfall:
-                    return tried[-1]
-        return min(tried, key=lambda each: each.shortfall)
+        searches = [[name for name in parts if name != "majority"]]
+        if "majority" in parts:
+            searches.append(parts)
 
-    def _weigh(self, shares: dict[str, float], bare: dict[str, float] | None) -> Weighed:
-        def blend_of(weights: dict[str, float]) -> Blend:
-            return Blend(weights=weights, text_weights=bare if bare and "trees" in weights else weights)
+        tried = []
+        for names in searches:
+            candidates = [self._calibrated(shares, text_weights) for shares in _grid(names)]
+            for candidate in sorted(candidates, key=_lowest_loss_then_most_encoder):
+                scores = held_out_scores(self.task, self._mix(candidate.blend), self.labels)
+                shortfall = score_to_reach - normalized_score(scores)
+                if shortfall <= 0:
+                    return candidate
+                tried.append(candidate._replace(shortfall=shortfall))
+        return min(tried, key=lambda candidate: candidate.shortfall)
 
-        weights = {name: share * self.scales[name] for name, share in shares.items()}
-        temperature = self._temperature(blend_of(weights).mix(self.outputs, self.has_cells))
-        blend = blend_of({name: weight / temperature for name, weight in weights.items()})
-        outputs, task = blend.mix(self.outputs, self.has_cells), self.task
-        if isinstance(task, ClassTask):
-            loss = task.log_loss(outputs, self.targets, 1.0)
+    def _calibrated(self, shares: dict[str, float], text_weights: dict[str, float] | None) -> ScoredBlend:
+        """Turn shares into weights, by calibrating each part and then their sum."""
+
+        def make_blend(weights: dict[str, float]) -> Blend:
+            if text_weights and "trees" in weights:
+                return Blend(weights=weights, text_weights=text_weights)
+            return Blend(weights=weights, text_weights=weights)
+
+        weights = {name: share * (1 / self.temperatures[name]) for name, share in shares.items()}
+        temperature = self._fit_temperature(self._mix(make_blend(weights)))
+        blend = make_blend({name: weight / temperature for name, weight in weights.items()})
+
+        outputs = self._mix(blend)
+        if isinstance(self.task, ClassTask):
+            loss = self.task.log_loss(outputs, self.targets, 1.0)
         else:
-            loss = task.loss(outputs, self.targets).item()
+            loss = self.task.loss(outputs, self.targets).item()
         # A loss that so few rows cannot tell from none is a tie, which the encoder wins: it knows more words.
         loss = max(loss, 2 / self.targets.numel())
-        further = len(shares.keys() - {ENCODER})
-        return Weighed(blend, shares, loss * (1 + further * max(2 / len(outputs), LEAST_GAIN)), 0.0)
+        baseline_count = len(shares.keys() - {ENCODER})
+        penalty = baseline_count * max(2 / len(outputs), LEAST_GAIN)
+        return ScoredBlend(blend, shares, loss * (1 + penalty))
 
-    def _score(self, outputs: Tensor) -> float:
-        return normalized_score(held_out_scores(self.task, outputs, self.labels))
+    def _mix(self, blend: Blend) -> Tensor:
+        return blend.mix(self.outputs, self.has_cells)
 
-    def _temperature(self, outputs: Tensor) -> float:
-        return self.task.fit_temperature(outputs, self.labels) if isinstance(self.task, ClassTask) else 1.0
+    def _fit_temperature(self, outputs: Tensor) -> float:
+        if isinstance(self.task, ClassTask):
+            return self.task.fit_temperature(outputs, self.labels)
+        return 1.0
 
 
-def _preference(each: Weighed) -> tuple[float, float]:
-    return each.loss, -each.shares.get(ENCODER, 0)
+def _lowest_loss_then_most_encoder(candidate: ScoredBlend) -> tuple[float, float]:
+    return candidate.loss, -candidate.shares.get(ENCODER, 0)
 
 
 def _grid(names: Sequence[str]) -> Iterator[dict[str, float]]:
+    """Yield every way to share out the whole among the parts, leaving out those that get nothing."""
     for counts in product(range(STEPS + 1), repeat=len(names)):
         if sum(counts) == STEPS:
             yield {name: count / STEPS for name, count in zip(names, counts, strict=True) if count}

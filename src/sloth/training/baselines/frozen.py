@@ -22,39 +22,71 @@ from sloth.models.tasks import Task
 from sloth.runtime.task_spec import TaskSpec
 from sloth.training.baselines.baseline import fit_linear
 
-C = 3.0  # for vectors of length 1
+C = 3.0  # the inverse strength of the L2 penalty, for vectors of length 1
+LEAST_COSINE_SCALE = 1e-3  # since a cosine head's boundary is a bias divided by its scale
 
 
 def untouched_encoder(settings: Settings, tasks: Sequence[TaskSpec]) -> Encoder:
-    """Siamese for pairs: a backbone compares two texts untaught only by their vectors."""
-    is_pair, pooling = any(task.is_pair for task in tasks), settings.head.pooling
-    plain = {"freeze": False, "top_layers": None, "lora": LoraSettings(), "activation_checkpointing": False}
+    """Build the encoder that a run starts from, with a linear head for each task.
+
+    It is siamese for pairs, because an untrained backbone can compare two texts only by their vectors.
+
+    Args:
+        settings: The run's settings. Those about how the backbone is trained are ignored.
+        tasks: The tasks to make heads for.
+
+    Returns:
+        The encoder in evaluation mode, on the CPU.
+    """
+    model = settings.model
+    if any(task.is_pair for task in tasks):
+        model = model.model_copy(update={"name": "sbert"})
+    untrained = {
+        "freeze": False,
+        "top_layers": None,
+        "lora": LoraSettings(),
+        "activation_checkpointing": False,
+    }
     changes = {
-        "model": settings.model.model_copy(update={"name": "sbert"} if is_pair else {}),
-        "backbone": settings.backbone.model_copy(update=plain),
-        "head": linear_head(pooling.replace("own", "mean"), "auto"),
+        "model": model,
+        "backbone": settings.backbone.model_copy(update=untrained),
+        "head": linear_head(settings.head.pooling.replace("own", "mean"), "auto"),
         "pooling": None,
         "compile": False,
     }
+    specs = [replace(task, table_fields=()) for task in tasks]
     with silenced(warnings_too=True), seeded(settings.seed), trusting_code(settings.trust_code):
-        specs = [replace(task, table_fields=()) for task in tasks]
         return build_encoder(settings.model_copy(update=changes), specs, None, settings.dataset.rename).eval()
 
 
 def fit_head(predictor: Predictor, task: Task, rows: Examples) -> Weights:
-    """Fit the task's head in place, and return a copy of its weights."""
+    """Fit a task's linear head in place, by logistic or ridge regression on the encoder's vectors.
+
+    Args:
+        predictor: Runs an encoder from `untouched_encoder`.
+        task: The task whose head is fitted.
+        rows: The labelled rows to fit it on.
+
+    Returns:
+        A copy of the head's new weights.
+    """
     head = predictor.encoder.head(task.spec.name)
     vectors = predictor.vectors(predictor.encoder.layouts[task.spec.name], rows.texts)
     if isinstance(head, DenseHead):
         features = joined(vectors, head.join).numpy()
     else:
         features = F.cosine_similarity(vectors[0::2], vectors[1::2])[:, None].numpy()
+
+    # The features are centred and scaled, so that one penalty suits every backbone.
     mean = features.mean(0)
     length = np.linalg.norm(features - mean, axis=1).mean() + 1e-9
-    slopes, at_mean = fit_linear(task, (features - mean) / length, rows.labels or [], C)
-    weight, bias = torch.from_numpy(slopes / length), torch.from_numpy(at_mean - slopes / length @ mean)
+    slopes, intercepts = fit_linear(task, (features - mean) / length, rows.labels or [], C)
+    weight = torch.from_numpy(slopes / length)
+    bias = torch.from_numpy(intercepts - slopes / length @ mean)
+
     if isinstance(head, CosineHead):
-        scale = weight.squeeze().where(weight.squeeze().abs() > 1e-3, 1e-3)
+        scale = weight.squeeze()
+        scale = scale.where(scale.abs() > LEAST_COSINE_SCALE, LEAST_COSINE_SCALE)
         weights = {"scale": scale, "boundary": -bias[0] / scale}
     else:
         weights = {"output.weight": weight, "output.bias": bias}

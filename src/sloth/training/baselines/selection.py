@@ -1,194 +1,186 @@
-"""The baselines of a run: fitting them on its split, and keeping a model that is no worse than any."""
+"""Fitting the baselines of a run, and selecting a model that is no worse than any of them."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
-
-import torch
-from torch import Tensor
+from typing import Any
 
 from sloth.console import log
-from sloth.data.datasets.from_settings import sample_rows
-from sloth.data.examples import Dataset, Examples
-from sloth.data.scores import Scores, normalized_score
+from sloth.data.examples import Dataset
 from sloth.inference.predictor import Predictor, Reading
 from sloth.lightning.own_parts import add_metrics
-from sloth.models.backbones.weights import Weights, load_parameters
-from sloth.models.heads import PrototypeHead
+from sloth.models.backbones.weights import load_parameters
 from sloth.models.planning.plan import Plan
 from sloth.models.store.saved import SavedModel
-from sloth.models.tasks import Task, make_task
+from sloth.models.tasks import make_task
 from sloth.reports.wording import PART_NAMES, describe_blend
-from sloth.runtime.calibration import ENCODER, Blend
-from sloth.training.baselines import BASELINES, Baseline
-from sloth.training.baselines.blending import LEAST_GAIN, Blender, Weighed, held_out_scores
-from sloth.training.baselines.frozen import fit_head, untouched_encoder
+from sloth.runtime.calibration import ENCODER
+from sloth.training.baselines import Baseline
+from sloth.training.baselines.blending import LEAST_GAIN, ScoredBlend
+from sloth.training.baselines.combined import EARLIER
+from sloth.training.baselines.frozen import untouched_encoder
+from sloth.training.baselines.held_out import HeldOutPredictions
+from sloth.training.baselines.task_baselines import FROZEN, TaskBaselines
 
-FROZEN = "frozen"
-MOST_FROZEN_ROWS = 20_000
-BUDGET_SHARE = 0.12  # for the frozen backbone's pass over train, which takes fewer rows if it must
-CHEAPER = 8  # the other baselines are, for a row
-
-
-class HeldOutPredictions(NamedTuple):
-    """What an encoder makes of rows that it was not trained on."""
-
-    reading: Reading
-    truncated_logits: Tensor  # its outputs if it cuts long texts, as an export does
-
-    @classmethod
-    def of(cls, predictor: Predictor, task: str, rows: Examples) -> Self:
-        reading, has_windows = predictor.read(task, rows.texts), predictor.encoder.has_windows
-        return cls(reading, (predictor.read(task, rows.texts, False) if has_windows else reading).outputs)
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        outputs = torch.cat([each.reading.outputs for each in parts])
-        truncated = [row for each in parts for row in each.reading.truncated]
-        return cls(Reading(outputs, truncated), torch.cat([each.truncated_logits for each in parts]))
+BUDGET_SHARE = 0.12  # for the frozen encoder's pass over train, which takes fewer rows if it must
 
 
-class TaskBaselines:
-    """One task's baselines, scored on its dev rows, or else on the `folds` of train."""
+@dataclass
+class Selection:
+    """The model that a run saves.
 
-    def __init__(
-        self, dataset: Dataset, task: Task, folds: Sequence[list[int]], frozen: Predictor, share: float
-    ) -> None:
-        self.task, self.train, self.share, self.folds = task, dataset.train, share, folds
-        self.held = dataset.dev or self.train.take([row for fold in folds for row in fold])
-        splits = [(self.train.without(fold), self.train.take(fold)) for fold in folds]
-        names = [name for name, kind in BASELINES.items() if kind.suits(self.task)]
-        outputs, readings = {name: list[Tensor]() for name in names}, []
-        for rows, held in splits or [(self.train, self.held)]:
-            self.fitted = {name: self._fit(name, rows) for name in names}
-            self.head = self._fit_head(frozen, rows)
-            readings.append(HeldOutPredictions.of(frozen, dataset.task.name, held))
-            for name, baseline in self.fitted.items():
-                outputs[name].append(torch.from_numpy(baseline.outputs(held.texts)))
-        self.head = self._fit_head(frozen, self.train) if folds else self.head
-        self.frozen = HeldOutPredictions.joined(readings)
-        self.outputs = {name: torch.cat(own) for name, own in outputs.items()}
-        everyones = self.outputs | {FROZEN: self.frozen.reading.outputs}
-        self.scores = {name: self.score(everyones[name]) for name in PART_NAMES if name in everyones}
+    Attributes:
+        saved: The whole model.
+        readings: For each task, its outputs for the held-out rows. They come from parts that never saw
+            those rows, although the saved parts may have learnt from them since.
+        shares: For each blended task, the share of each part.
+        is_earlier_model: Whether an update kept the model that it started from, with its calibration.
+        has_learnt: False if that model took nothing from the run's rows, not even a new class.
+    """
 
-    def score(self, outputs: Tensor) -> Scores:
-        return held_out_scores(self.task, outputs, self.held.labels or [])
-
-    def weigh(
-        self, encoder: HeldOutPredictions, tuned: HeldOutPredictions, allowed: Collection[str]
-    ) -> Weighed:
-        """A blend of `encoder` that is no worse than the tuned one alone, or than an allowed baseline."""
-        outputs = {name: own for name, own in self.outputs.items() if name in allowed}
-        rivals = {name: own for name, own in self.scores.items() if name in allowed}
-        rivals[ENCODER] = self.score(tuned.reading.outputs)
-        to_reach = {name: normalized_score(own) for name, own in rivals.items()}
-        return Blender(self.task, self.held, {ENCODER: encoder.reading.outputs} | outputs).best(to_reach)
-
-    def install(self, saved: SavedModel, blend: Blend, encoder: HeldOutPredictions, reason: str) -> Reading:
-        """Put the blend in the model, with baselines that have learnt from every row that its encoder has."""
-        task, name, outputs = self.task, self.task.spec.name, encoder.reading.outputs
-        if blend.baselines:
-            outputs = blend.mix({ENCODER: outputs} | self.outputs, task.with_cells(self.held.texts))
-            saved.baselines[name] = {
-                each: self._fit(each, self.train) if self.folds else self.fitted[each]
-                for each in blend.baselines
-            }
-        are_cosines = isinstance(saved.encoder.head(name), PrototypeHead)
-        record = {
-            "reason": reason,
-            "score": self.score(outputs)[task.metric],
-            "export_calibration": task.calibrate(
-                encoder.truncated_logits, self.held.labels or [], are_cosines
-            ),
-            "export_score": self.score(encoder.truncated_logits)[task.metric],
-        }
-        saved.spec.blends[name] = blend.model_copy(update=record)
-        if task.spec.table_fields and "trees" not in blend.weights:
-            log.info(f"{name}: the saved model does without {', '.join(task.spec.table_fields)}.")
-        own = saved.encoder.tasks[name]
-        table_fields = task.spec.table_fields if "trees" in blend.weights else ()
-        own.spec = replace(own.spec, table_fields=table_fields, typed_fields=task.spec.typed_fields)
-        saved.spec.tasks = [each.spec for each in saved.encoder.tasks.values()]
-        return encoder.reading._replace(outputs=outputs)
-
-    def _fit(self, name: str, rows: Examples) -> Baseline:
-        rows = self._sample(rows, CHEAPER * self.share * len(rows))
-        return BASELINES[name].fit(self.task, rows.texts, rows.labels or [])
-
-    def _fit_head(self, frozen: Predictor, rows: Examples) -> Weights:
-        return fit_head(frozen, self.task, self._sample(rows, min(self.share * len(rows), MOST_FROZEN_ROWS)))
-
-    def _sample(self, rows: Examples, count: float) -> Examples:
-        return sample_rows(rows, int(max(count, 10 * self.task.size, 50)))
+    saved: SavedModel
+    readings: dict[str, Reading]
+    shares: dict[str, dict[str, float]]
+    is_earlier_model: bool = False
+    has_learnt: bool = True
 
 
 class Baselines:
-    """Made before the fit, so that a budget knows what time is left."""
+    """The baselines of every task of a run. They are fitted before the encoder, so a budget knows their cost.
+
+    Args:
+        plan: The run's plan.
+        datasets: The data sets as training sees them. Empty in a process that does not write the results.
+        folds: The train rows that each fold holds out, where the run has no dev set.
+        device: Where the frozen encoder runs.
+
+    Attributes:
+        tasks: The baselines of each task that has any.
+    """
 
     def __init__(self, plan: Plan, datasets: list[Dataset], folds: Sequence[list[int]], device: str) -> None:
-        self.settings = settings = plan.settings
+        self.plan = plan
+        self.settings = plan.settings
         self.tasks: dict[str, TaskBaselines] = {}
-        is_wanted = settings.baselines != "none" and (
-            settings.baselines != "auto" or settings.dataset.is_users
-        )
-        scored = [each for each in datasets if (each.dev or folds) and Baseline.suits(make_task(each.task))]
-        if not (is_wanted and scored) or settings.objective != "labels" or settings.trainer.fast_dev_run:
-            if unread := ", ".join(
-                dict.fromkeys(name for each in datasets for name in each.task.table_fields)
-            ):
-                log.warning(f"With no baselines or no rows to score, the model does not read {unread}.")
+
+        scored = [dataset for dataset in datasets if dataset.dev or folds]
+        scored = [dataset for dataset in scored if Baseline.suits(make_task(dataset.task))]
+        if scored and self._are_wanted():
+            self._fit(scored, folds, device)
             return
-        log.info("Fitting the baselines.")
-        share = BUDGET_SHARE * (settings.budget_seconds or 1e9) / max(plan.cost.reading, 1e-3)
-        encoder = untouched_encoder(settings, [each.task for each in scored]).to(device)
-        frozen = Predictor(SavedModel.of(encoder, Path(), settings.backbone.name))
-        if plan.cost.reading < 1:
-            frozen.expect_few_rows()
-        add_metrics(tasks := {each.task.name: make_task(each.task) for each in scored}, settings, False)
-        self.tasks = {
-            name: TaskBaselines(each, task, folds, frozen, min(share, 1))
-            for each, (name, task) in zip(scored, tasks.items(), strict=True)
-        }
+        unread = dict.fromkeys(name for dataset in datasets for name in dataset.task.table_fields)
+        if unread and not self.settings.update:
+            log.warning(
+                f"With no baselines or no rows to score, the model does not read {', '.join(unread)}."
+            )
 
-    def select_model(
-        self, tuned: SavedModel, held: Mapping[str, HeldOutPredictions]
-    ) -> tuple[SavedModel, dict[str, Reading], dict[str, Any]]:
-        """The model to keep, its reading of the held-out rows, and what metrics.json says of the choice.
+    @property
+    def allowed(self) -> Collection[str]:
+        """The names of the baselines that the saved model may have."""
+        if self.settings.baselines == "blend":
+            return PART_NAMES.keys()
+        return {"trees", EARLIER}  # which dataset.fields and an update ask for
 
-        That reading is by parts that never saw the rows. The saved ones may have learnt from them since.
+    def select_model(self, tuned: SavedModel, held_out: Mapping[str, HeldOutPredictions]) -> Selection:
+        """Blend the fine-tuned encoder with the baselines, or the frozen encoder where that does better.
+
+        Args:
+            tuned: The fine-tuned encoder, with no blends. It is changed in place if it is selected.
+            held_out: Its predictions for each task's held-out rows.
+
+        Returns:
+            The selected model, which is not calibrated or written yet.
         """
-        tasks = {name: own for name, own in self.tasks.items() if Baseline.suits(tuned.encoder.tasks[name])}
-        blends_all = self.settings.baselines == "blend"
-        allowed = PART_NAMES.keys() if blends_all else {"trees"}  # which dataset.fields asks for
-        saved, encoders = tuned, held
-        weighed = {name: own.weigh(held[name], held[name], allowed) for name, own in tasks.items()}
-        if blends_all and tasks.keys() == tuned.encoder.tasks.keys():
-            others = {name: own.weigh(own.frozen, held[name], allowed) for name, own in tasks.items()}
-            if _rank(others, weighed, 1 + LEAST_GAIN) < _rank(weighed, weighed, 1):
-                saved, weighed = self._frozen_model(tuned), others
-                encoders = {name: own.frozen for name, own in tasks.items()}
-        readings = {name: each.reading for name, each in encoders.items()}
-        record = defaultdict[str, dict[str, Any]](dict)
-        for name, own in tasks.items():
-            renamed = {} if saved is tuned else {ENCODER: FROZEN}
-            shares = {renamed.get(part, part): share for part, share in weighed[name].shares.items()}
-            readings[name] = own.install(saved, weighed[name].blend, encoders[name], describe_blend(shares))
-            record["blend"][name] = {"shares": shares, ENCODER: own.score(held[name].reading.outputs)}
-            for baseline, scores in own.scores.items():
-                record["baselines"].setdefault(baseline, {})[name] = scores
-        return saved, readings, record
+        tasks = {name: self.tasks[name] for name in self.tasks if Baseline.suits(tuned.encoder.tasks[name])}
+        blends = {
+            name: tasks[name].best_blend(held_out[name], held_out[name], self.allowed) for name in tasks
+        }
+        saved = tuned
+        encoder_name = ENCODER
+        predictions = held_out
+
+        if self.settings.baselines == "blend" and tasks.keys() == tuned.encoder.tasks.keys():
+            frozen = {name: tasks[name].frozen_predictions for name in tasks}
+            frozen_blends = {
+                name: tasks[name].best_blend(frozen[name], held_out[name], self.allowed) for name in tasks
+            }
+            if _is_better(frozen_blends, blends):
+                saved = self._frozen_model(tuned)
+                encoder_name = FROZEN
+                predictions = frozen
+                blends = frozen_blends
+
+        selection = Selection(saved, {name: predictions[name].reading for name in predictions}, {})
+        for name, best in blends.items():
+            shares = {encoder_name if part == ENCODER else part: best.shares[part] for part in best.shares}
+            blend = best.blend.model_copy(update={"reason": describe_blend(shares)})
+            selection.readings[name] = tasks[name].install(saved, blend, predictions[name])
+            selection.shares[name] = shares
+        return selection
+
+    def report(self, selection: Selection, held_out: Mapping[str, HeldOutPredictions]) -> dict[str, Any]:
+        """Describe the selection for metrics.json, and log the columns that it does without.
+
+        Args:
+            selection: The model that is saved.
+            held_out: The fine-tuned encoder's predictions.
+
+        Returns:
+            Each task's shares and encoder scores under `blend`, and each baseline's scores under `baselines`.
+        """
+        record: dict[str, Any] = {}
+        for name, shares in selection.shares.items():
+            baselines = self.tasks[name]
+            baselines.log_unread_columns(selection.saved)
+            encoder_scores = baselines.score(held_out[name].reading.outputs)
+            record.setdefault("blend", {})[name] = {"shares": shares, ENCODER: encoder_scores}
+            for baseline, scores in baselines.scores.items():
+                record.setdefault("baselines", {}).setdefault(baseline, {})[name] = scores
+        return record
+
+    def _are_wanted(self) -> bool:
+        settings = self.settings
+        if settings.objective != "labels" or settings.trainer.fast_dev_run:
+            return False
+        if settings.update:
+            return True
+        if settings.baselines == "auto":
+            return settings.dataset.is_users
+        return settings.baselines != "none"
+
+    def _fit(self, datasets: list[Dataset], folds: Sequence[list[int]], device: str) -> None:
+        log.info("Fitting the baselines.")
+        settings = self.settings
+        seconds_to_read = self.plan.cost.reading
+        row_share = 1.0
+        if settings.budget_seconds:
+            row_share = min(BUDGET_SHARE * settings.budget_seconds / max(seconds_to_read, 1e-3), 1.0)
+
+        encoder = untouched_encoder(settings, [dataset.task for dataset in datasets]).to(device)
+        frozen = Predictor(SavedModel.of(encoder, Path(), settings.backbone.name))
+        if seconds_to_read < 1:
+            frozen.expect_few_rows()
+
+        tasks = {dataset.task.name: make_task(dataset.task) for dataset in datasets}
+        add_metrics(tasks, settings, False)
+        for dataset in datasets:
+            name = dataset.task.name
+            self.tasks[name] = TaskBaselines(dataset, tasks[name], folds, frozen, row_share)
 
     def _frozen_model(self, tuned: SavedModel) -> SavedModel:
         encoder = untouched_encoder(self.settings, tuned.spec.tasks).to(tuned.encoder.device)
-        for name, own in self.tasks.items():
-            load_parameters(encoder.head(name), own.head, "The frozen head")
+        for name, baselines in self.tasks.items():
+            load_parameters(encoder.head(name), baselines.frozen_head, "The frozen head")
         saved = SavedModel.of(encoder, tuned.folder, tuned.spec.backbone)
         saved.trained_on = tuned.trained_on
         return saved
 
 
-def _rank(ours: Mapping[str, Weighed], usual: Mapping[str, Weighed], handicap: float) -> tuple[float, float]:
-    losses = (handicap * own.loss / max(usual[name].loss, 1e-9) for name, own in ours.items())
-    return sum(own.shortfall for own in ours.values()), sum(losses)
+def _is_better(frozen: Mapping[str, ScoredBlend], tuned: Mapping[str, ScoredBlend]) -> bool:
+    """Whether the frozen encoder's blends score better, or as well at a clearly lower loss."""
+    frozen_shortfall = sum(blend.shortfall for blend in frozen.values())
+    tuned_shortfall = sum(blend.shortfall for blend in tuned.values())
+    if frozen_shortfall != tuned_shortfall:
+        return frozen_shortfall < tuned_shortfall
+    loss_ratios = [frozen[name].loss / max(tuned[name].loss, 1e-9) for name in tuned]
+    return (1 + LEAST_GAIN) * sum(loss_ratios) < len(loss_ratios)

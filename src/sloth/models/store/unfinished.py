@@ -1,0 +1,64 @@
+"""Recognising the half of a model that a run leaves behind if it stops before blending."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from sloth.console import shell_word
+from sloth.data.labels.kinds import kind_named
+from sloth.errors import SlothError
+from sloth.models.spec import ModelSpec
+from sloth.reports.runs.reading import Run
+from sloth.runtime.task_spec import TaskSpec
+
+
+def needs_blending(config: Mapping[str, Any], tasks: Sequence[TaskSpec]) -> bool:
+    """Tell whether a run's model is more than the encoder that it saves during training.
+
+    Args:
+        config: The run's resolved settings, as in its config.yaml.
+        tasks: The tasks of its encoder.
+
+    Returns:
+        True if the end of the run may add baselines to the encoder, or put another encoder in its place.
+    """
+    baselines = config.get("baselines", "auto")
+    kinds = [kind_named(task.kind) for task in tasks]
+    if all(kind.has_queries or kind.reads_tokens for kind in kinds):
+        return False
+    if baselines == "blend" or config.get("update"):
+        return True
+    return baselines != "none" and any(task.table_fields for task in tasks)
+
+
+def check_is_whole(folder: Path, spec: ModelSpec) -> None:
+    """Refuse an encoder whose run has not blended it yet.
+
+    Args:
+        folder: The model folder.
+        spec: Its model.json.
+
+    Raises:
+        SlothError: If the folder holds only a part of the model that its run is to make.
+    """
+    if spec.awaits_blend or _is_unmarked_half(folder, spec):
+        raise SlothError(
+            f"{folder} holds only the encoder of a run that has not finished. Its baselines and columns "
+            "come at the end, and it would answer badly without them. If the run has stopped, repeat its "
+            f"command with output_dir={shell_word(folder.resolve().parent)} resume=true."
+        )
+
+
+def _is_unmarked_half(folder: Path, spec: ModelSpec) -> bool:
+    """Earlier releases did not mark such an encoder, so only the run around it can tell."""
+    if spec.blends or "awaits_blend" in spec.model_fields_set:
+        return False
+    folder = folder.resolve()
+    if folder.name != "model":
+        return False
+    try:
+        run = Run.read(folder.parent)
+    except SlothError:
+        return False
+    is_unfinished = run.metrics.get("status") in ("running", "interrupted", "failed")
+    return is_unfinished and needs_blending(run.config, spec.tasks)

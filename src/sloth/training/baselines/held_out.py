@@ -1,0 +1,70 @@
+"""What a model makes of rows that it was not trained on, and how that is scored."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from sloth.data.examples import Examples
+from sloth.data.scores import Scores
+from sloth.inference.predictor import Predictor, Reading
+from sloth.models.tasks import Task
+from sloth.runtime.labels import Label
+
+
+class HeldOutPredictions(NamedTuple):
+    """A model's outputs for held-out rows.
+
+    Attributes:
+        reading: The outputs as the model gives them, and which rows it truncated.
+        truncated_logits: The outputs if it cuts long texts, as an export does.
+    """
+
+    reading: Reading
+    truncated_logits: Tensor
+
+    @classmethod
+    def of(cls, predictor: Predictor, task: str, rows: Examples) -> Self:
+        """Run a model on the rows, for the task of this name."""
+        reading = predictor.read(task, rows.texts)
+        if not predictor.encoder.has_windows:
+            return cls(reading, reading.outputs)
+        return cls(reading, predictor.read(task, rows.texts, in_windows=False).outputs)
+
+    @classmethod
+    def concatenate(cls, folds: Sequence[Self]) -> Self:
+        """Join the predictions of several folds, in their order."""
+        outputs = torch.cat([fold.reading.outputs for fold in folds])
+        truncated = [row for fold in folds for row in fold.reading.truncated]
+        return cls(Reading(outputs, truncated), torch.cat([fold.truncated_logits for fold in folds]))
+
+
+def held_out_scores(task: Task, outputs: Tensor, labels: Sequence[Label]) -> Scores:
+    """Score outputs as the end of a run does: calibrated, and at cross-validated thresholds.
+
+    Args:
+        task: The task that the outputs answer.
+        outputs: [rows, task.size] logits or scores.
+        labels: The rows' labels.
+
+    Returns:
+        Every metric of the task, and the number of `rows`.
+    """
+    estimates = task.estimate(outputs, task.calibrate(outputs, labels))
+    return task.metrics(estimates, labels, task.held_out_choices(estimates, labels)) | {"rows": len(labels)}
+
+
+def held_out_answers(task: Task, outputs: Tensor, labels: Sequence[Label]) -> list[Label]:
+    """Give the answers that `held_out_scores` scores.
+
+    Args:
+        task: The task that the outputs answer.
+        outputs: [rows, task.size] logits or scores.
+        labels: The rows' labels, which calibrate the outputs.
+
+    Returns:
+        An answer for each row.
+    """
+    estimates = task.estimate(outputs, task.calibrate(outputs, labels))
+    return task.name(task.held_out_choices(estimates, labels))

@@ -1,0 +1,138 @@
+"""Teaching a kept model its new and merged classes, without touching what it knows of the others."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sloth.data.examples import Examples
+from sloth.data.splits.subsets import sample_rows
+from sloth.inference.predictor import Predictor
+from sloth.models.heads import DenseHead, Head, PrototypeHead, joined
+from sloth.models.store.updating import carry_over, class_rows, set_class_rows
+from sloth.models.tasks import ClassTask
+from sloth.runtime.labels import Label
+from sloth.training.updates.earlier_model import EarlierTask
+
+MOST_ROWS = 20_000  # that a head is fitted on
+HEAD_PENALTY = 0.02  # the L2 penalty on a new class's weights, for vectors of length 1
+MERGE_PENALTY = 1.0  # the ridge penalty on the correction of a merged class
+# The standard deviations of the priors on a baseline's weight, around 1, and on the new classes' bias.
+WEIGHT_SPREAD = 2.0
+BIAS_SPREAD = 4.0
+
+
+def fit_changed_classes(predictor: Predictor, old_head: Head, change: EarlierTask, rows: Examples) -> None:
+    """Set a kept encoder's head: the old classes as they were, and the new and merged ones fitted.
+
+    Args:
+        predictor: Runs the earlier encoder under a head for the new classes, which is changed in place.
+        old_head: The earlier head.
+        change: The task before and after.
+        rows: The labelled rows to fit on.
+    """
+    name = change.new.name
+    encoder = predictor.encoder
+    head = encoder.head(name)
+    task = encoder.tasks[name]
+    assert isinstance(task, ClassTask)
+    carry_over(old_head, head, task, change.shared)
+
+    rows = sample_rows(rows, MOST_ROWS)
+    vectors = predictor.vectors(encoder.layouts[name], rows.texts).to(encoder.device)
+    targets = task.targets(rows.labels or [])
+    if isinstance(head, PrototypeHead):
+        head.start_from(vectors, task.marks(targets).to(encoder.device))
+        return
+
+    assert isinstance(head, DenseHead) and isinstance(old_head, DenseHead)
+    with torch.no_grad():
+        features = head.hidden(joined(vectors, head.join)).cpu()
+    layer = _with_merged_rows(class_rows(head).cpu(), class_rows(old_head).cpu(), features, change.shared)
+    if change.added:
+        layer = _with_new_rows(layer, features, task, targets, change.added)
+    set_class_rows(head, task, layer)
+
+
+def fit_new_class_weights(
+    task: ClassTask,
+    outputs: Tensor,
+    baselines: Mapping[str, Tensor],
+    labels: Sequence[Label],
+    added: Sequence[int],
+    temperature: float,
+) -> tuple[dict[str, float], float]:
+    """Choose how much each new baseline adds to the logits of the new classes.
+
+    Args:
+        task: The run's task.
+        outputs: The kept model's [rows, classes] logits for held-out rows.
+        baselines: Each new baseline's logits for them.
+        labels: Their labels.
+        added: The indices of the new classes.
+        temperature: That of the kept model's calibration.
+
+    Returns:
+        The weight of each baseline, and a bias. All new classes share them, since the rows may be few.
+    """
+    from scipy.optimize import minimize
+
+    targets = task.targets(labels)
+    new_logits = torch.stack([logits[:, added].double() for logits in baselines.values()], dim=-1)
+
+    def objective(parameters: np.ndarray) -> float:
+        weights, bias = parameters[:-1], parameters[-1]
+        logits = outputs.double().clone()
+        logits[:, added] += new_logits @ torch.tensor(weights) + bias
+        prior = np.square((weights - 1) / WEIGHT_SPREAD).sum() + np.square(bias / BIAS_SPREAD)
+        return targets.numel() * task.log_loss(logits, targets, temperature) + prior / 2
+
+    bounds = [(0, None)] * len(baselines) + [(None, None)]
+    *weights, bias = minimize(objective, [1.0] * len(baselines) + [0.0], bounds=bounds).x.tolist()
+    return dict(zip(baselines, weights, strict=True)), bias
+
+
+def _with_merged_rows(
+    layer: Tensor, old_layer: Tensor, features: Tensor, shared: Mapping[int, list[int]]
+) -> Tensor:
+    """Correct each merged class's mean row towards the log of its classes' summed odds."""
+    from sklearn.linear_model import Ridge
+
+    layer = layer.clone()
+    old_logits = features @ old_layer[:, :-1].T + old_layer[:, -1]
+    for index, old_indices in shared.items():
+        if len(old_indices) > 1:
+            merged = old_logits[:, old_indices]
+            ridge = Ridge(MERGE_PENALTY).fit(
+                old_logits.numpy(), (merged.logsumexp(1) - merged.mean(1)).numpy()
+            )
+            layer[index] += torch.from_numpy(ridge.coef_).float() @ old_layer
+            layer[index, -1] += float(ridge.intercept_)
+    return layer
+
+
+@torch.enable_grad()
+def _with_new_rows(
+    layer: Tensor, features: Tensor, task: ClassTask, targets: Tensor, added: list[int]
+) -> Tensor:
+    """Fit the new classes' rows by logistic regression, beside old rows that stay fixed."""
+    mean = features.mean(0)
+    length = (features - mean).norm(dim=1).mean() + 1e-9
+    logits = features @ layer[:, :-1].T + layer[:, -1]
+    indices = torch.tensor(added)
+    slopes = torch.zeros(len(added), features.shape[1], requires_grad=True)
+    intercepts = torch.zeros(len(added), requires_grad=True)
+    optimizer = torch.optim.LBFGS([slopes, intercepts], max_iter=100, line_search_fn="strong_wolfe")
+
+    def closure() -> Tensor:
+        optimizer.zero_grad()
+        changes = (features - mean) / length @ slopes.T + intercepts
+        penalty = HEAD_PENALTY * slopes.square().sum() + (intercepts / BIAS_SPREAD).square().sum() / 2
+        loss = task.loss(logits.index_add(1, indices, changes), targets) + penalty / len(targets)
+        loss.backward()
+        return loss
+
+    optimizer.step(closure)
+    weights = slopes.detach() / length
+    return layer.index_add(0, indices, torch.column_stack([weights, intercepts.detach() - weights @ mean]))
