@@ -1,3 +1,3 @@
-_target_: sloth.lightning.SlothDataModule
+_target_: sloth.lightning.CFIMDBDataModule
 name: cfimdb
 weights: {cfimdb: 1.0}

@@ -1,3 +1,3 @@
-_target_: sloth.lightning.SlothDataModule
+_target_: sloth.lightning.QuoraDataModule
 name: quora
 weights: {quora: 1.0}

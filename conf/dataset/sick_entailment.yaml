@@ -1,3 +1,3 @@
-_target_: sloth.lightning.SlothDataModule
+_target_: sloth.lightning.SICKDataModule
 name: sick_entailment
 weights: {sick_entailment: 1.0}

@@ -1,3 +1,3 @@
-_target_: sloth.lightning.SlothDataModule
+_target_: sloth.lightning.SSTDataModule
 name: sst
 weights: {sst: 1.0}

@@ -1,3 +1,3 @@
-_target_: sloth.lightning.SlothDataModule
+_target_: sloth.lightning.STSDataModule
 name: sts
 weights: {sts: 1.0}

@@ -18,6 +18,7 @@ import sloth
 from sloth.data.datasets.catalog import SAMPLE_DIR
 from sloth.errors import SlothError
 from sloth.lightning import CrossEncoderModule, SbertModule, SlothDataModule, build
+from sloth.lightning.preparation import prepare_fit
 from sloth.losses import Term
 
 
@@ -188,7 +189,7 @@ def test_the_teacher_labels_once_on_the_trainers_device(small, train, capsys, mo
         trainer = stock_trainer(max_steps=3)
         with monkeypatch.context() as patch:
             patch.setattr("sloth.inference.predictor.torch.cuda.is_available", lambda: True)
-            module.prepare_fit(trainer, data)  # a teacher that went to the GPU would fail here
+            prepare_fit(trainer, module, data)  # a teacher that went to the GPU would fail here
         trainer.fit(module, datamodule=data)
         assert capsys.readouterr().err.count("The teacher is labelling") == expected
         fits.append(module.state_dict())
@@ -198,7 +199,7 @@ def test_the_teacher_labels_once_on_the_trainers_device(small, train, capsys, mo
 def test_a_module_and_its_data_can_be_copied_for_spawned_processes(small):
     module, data = build(**small, reg="smart")
     for twin, twins_data in (pickle.loads(pickle.dumps((module, data))), copy.deepcopy((module, data))):
-        assert identical(twin.state_dict(), module.state_dict()) and twins_data.module is twin
+        assert identical(twin.state_dict(), module.state_dict()) and twins_data.collator is twin.collator
 
 
 @pytest.mark.parametrize(
@@ -212,7 +213,7 @@ def test_a_module_and_its_data_can_be_copied_for_spawned_processes(small):
         (lambda bert: SbertModule({"low": 1}, backbone=bert)(["text"]), r"module\.collate\(rows\)"),
         (lambda bert: SlothDataModule(num_workers=2), "has no argument num_workers"),
         (lambda bert: SlothDataModule("stss"), "Did you mean sts"),
-        (lambda bert: next(iter(SlothDataModule().train_dataloader())), r"data\.attach"),
+        (lambda bert: next(iter(SlothDataModule().train_dataloader())), r"data\.connect"),
         (lambda bert: fit({"backbone": bert}, max_epochs=-1), "needs an end"),
         (lambda bert: fit({"backbone": bert}, max_epochs=1, precision="bf16-true"), "mixed precision"),
     ],

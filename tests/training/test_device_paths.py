@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader
 import sloth
 from sloth.errors import Interrupted
 from sloth.lightning import CrossEncoderModule, build
+from sloth.lightning.preparation import prepare_fit
 from sloth.models.backbones import attention, bert, flash
 
 aten = torch.ops.aten
@@ -186,7 +187,7 @@ def test_smart_fast_is_smart_on_one_batch_in_three(small):
     losses = {}
     for reg in ("smart", "smart_fast"):
         module, data = build(**small, reg=reg)
-        module.prepare_fit(stock_trainer(), data)
+        prepare_fit(stock_trainer(), module, data)
         batch = batch_of(module.encoder, data.datasets, "similarity")
         found = [module.losses(batch._replace(seed=seed)) for seed in range(150, 1000, 300)]
         losses[reg] = torch.tensor([[each[name].item() for name in ("siar", "bregman")] for each in found])

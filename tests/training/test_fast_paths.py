@@ -8,7 +8,7 @@ from helpers import checkpoint, rows
 from sklearn.linear_model import LogisticRegression
 
 import sloth
-from sloth.lightning.batches import FrozenFeatures
+from sloth.lightning.frozen_features import FrozenFeatures
 from sloth.lightning.module import SlothModule
 from sloth.models.backbones.bert import MinBert
 
@@ -47,7 +47,7 @@ def training_passes(monkeypatch):
 def test_frozen_features_stand_in_for_the_backbone(train, monkeypatch, training_passes, keys):
     once = train(*FROZEN, *keys.split(), "optim.lr=1e-5")
     assert not training_passes
-    monkeypatch.setattr(FrozenFeatures, "pay_off", lambda *_: False)
+    monkeypatch.setattr(FrozenFeatures, "should_use", lambda *_: False)
     every_step = train(*FROZEN, *keys.split(), "optim.lr=1e-5")
     assert len(training_passes) == 27
     torch.testing.assert_close(moments(once), moments(every_step))

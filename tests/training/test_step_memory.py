@@ -5,6 +5,7 @@ import torch
 from helpers import stock_trainer
 
 from sloth.lightning import build
+from sloth.lightning.preparation import prepare_fit
 
 LONG = [(f"film {row} " + "the food was good " * 40, ["bad", "good"][row % 2]) for row in range(64)]
 
@@ -12,8 +13,8 @@ LONG = [(f"film {row} " + "the food was good " * 40, ["bad", "good"][row % 2]) f
 @pytest.fixture
 def little_room(monkeypatch):
     def shrink(tokens):
-        monkeypatch.setattr("sloth.lightning.collating.CPU_BYTES", 0, raising=False)
-        monkeypatch.setattr("sloth.lightning.collating.FEWEST_TOKENS", tokens, raising=False)
+        monkeypatch.setattr("sloth.lightning.chunking.CPU_BYTES", 0)
+        monkeypatch.setattr("sloth.lightning.chunking.FEWEST_TOKENS", tokens)
 
     return shrink
 
@@ -21,7 +22,7 @@ def little_room(monkeypatch):
 def first_step(*rows, **keys):
     """The bytes that it keeps for the backward pass, and its gradients."""
     module, data = build(*rows, **keys)
-    module.prepare_fit(stock_trainer(), data)
+    prepare_fit(stock_trainer(), module, data)
     kept = {}
 
     def note(tensor):

@@ -146,7 +146,7 @@ def as_overrides(keys: Mapping[str, Any], prefix: str = "") -> list[str]:
             overrides += as_overrides(value, f"{key}.")
         elif key == "config_dir":
             overrides += _searching(value)
-        elif key == "backbone" and _is_checkpoint(str(value)):
+        elif key == "backbone" and is_checkpoint(str(value)):
             overrides.append(f"backbone.name={_spell(key, value)}")
         else:
             overrides.append(f"{key}={_spell(key, value)}")
@@ -172,8 +172,8 @@ def split_sources(train: Any, dev: Any, test: Any, unlabelled: Any) -> tuple[lis
     return overrides, {name: data for name, data in splits.items() if name not in files}
 
 
-def _is_checkpoint(name: str) -> bool:
-    """A folder or a hub id, as opposed to a preset or a misspelt one."""
+def is_checkpoint(name: str) -> bool:
+    """Whether a backbone's name is a folder or a hub id, as opposed to a preset or a misspelt one."""
     return name not in presets() and ("/" in name or Path(name).is_dir())
 
 

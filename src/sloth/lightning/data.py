@@ -1,13 +1,14 @@
-"""The DataModule for every data set, and for any mix of them."""
+"""The DataModule for a user's own data, for any named data set, and for any mix of them."""
 
 from dataclasses import asdict, replace
 from functools import cached_property
 from math import ceil
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, ClassVar, Literal
 
 import pytorch_lightning as pl
 
 from sloth.console import log
+from sloth.data.datasets.catalog import download_named
 from sloth.data.datasets.few_rows import with_class_names
 from sloth.data.datasets.from_settings import load_datasets
 from sloth.data.datasets.trained_on import TrainedOn, can_stand_for
@@ -18,22 +19,32 @@ from sloth.data.splits.subsets import sample_rows
 from sloth.errors import SlothError, as_argument, options_spelled
 from sloth.inference.search.distractors import with_distractors
 from sloth.lightning.arguments import dataset_settings
-from sloth.lightning.batches import Feed, SplitBatches, TrainBatches
+from sloth.lightning.collating import Collator
 from sloth.lightning.internals import running_trainer
-from sloth.runtime.task_spec import TaskSpec
+from sloth.lightning.loaders import EvalLoader, TrainLoader
+from sloth.lightning.sampler import TrainBatchSampler
 
-if TYPE_CHECKING:
-    from sloth.lightning.module import SlothModule
-
-TRAIN_SLICE = 256  # rows of train that are scored at each evaluation of a fit
+TRAIN_SAMPLE_ROWS = 256  # of train, scored at each evaluation of a fit to show overfitting
 
 
 class SlothDataModule(pl.LightningDataModule):
-    """A named data set, or `train`, `dev`, `test` and `unlabelled` as files, lists or DataFrames.
+    """Serves your own files, lists or DataFrames, a named data set, or a mix of data sets.
 
-    Other arguments are `dataset` keys, such as `label` or `limit`. `seed` draws `shots`; the module's seed
-    shuffles the rows.
+    It is also the base of `SSTDataModule` and the other data sets of the papers.
+
+    Example:
+        >>> data = SlothDataModule(train="tickets.csv", label="queue", batch_size=16)
+        >>> module = CrossEncoderModule(data.tasks, backbone="minilm")
+        >>> pl.Trainer(max_epochs=3).fit(module, datamodule=data)
+
+    Attributes:
+        settings: The `dataset` keys, checked and with every default filled in.
+        dev_limit: How many rows of each dev set are scored during a fit, or as a float their share.
     """
+
+    presets: ClassVar[
+        tuple[str, ...]
+    ] = ()  # those in conf/dataset/ that a subclass serves, its default first
 
     def __init__(
         self,
@@ -46,148 +57,274 @@ class SlothDataModule(pl.LightningDataModule):
         batch_size: int = 32,
         objective: Literal["labels", "mlm"] = "labels",
         seed: int = 0,
+        collator: Collator | None = None,
         **keys: Any,
     ) -> None:
+        """Check the arguments. No data is read until it is needed.
+
+        Args:
+            dataset: A preset of conf/dataset/, such as "sts" or "multitask", or a dict of `dataset` keys.
+                Anything else is taken as `train`.
+            train: The rows to train on: a file, a DataFrame, or a list of tuples or dicts.
+            dev: The rows to validate on, in the same forms. By default they are held out of `train`.
+            test: The rows to test or predict, with or without labels.
+            unlabelled: Further rows without labels, for `aux="distill"` or `objective="mlm"`.
+            batch_size: The rows in a training batch, for each process.
+            objective: "labels", or "mlm" for masked-language modelling on the data's texts.
+            seed: The seed that draws `shots`. The module's own seed shuffles the rows.
+            collator: A module's `collator`, to iterate over the loaders yourself. A Trainer supplies it.
+            **keys: Any other `dataset` key, such as `text`, `label` or `limit`.
+
+        Raises:
+            SlothError: If an argument is unknown or invalid.
+        """
         super().__init__()
         if not (isinstance(batch_size, int) and batch_size > 0) or objective not in ("labels", "mlm"):
             raise SlothError("batch_size is a whole number above 0, and objective is 'labels' or 'mlm'.")
-        self.settings, self._in_memory = dataset_settings(dataset, (train, dev, test, unlabelled), keys)
-        self.batch_size, self.objective, self.seed = batch_size, objective, seed
-        self.dev_limit: int | float = 1.0  # the rows of each dev set that are scored, or their share
+        if self.presets:
+            dataset = self._own_preset(dataset, has_rows=any(rows is not None for rows in (train, dev, test)))
+        self.settings, self._in_memory = dataset_settings(dataset, train, dev, test, unlabelled, keys)
+        self.batch_size = batch_size
+        self.objective = objective
+        self.seed = seed
+        self.dev_limit: int | float = 1.0
         self.allow_zero_length_dataloader_with_multiple_devices = True  # fewer rows to predict than processes
-        self.names_classes = False  # whether a fit takes each class's name for one more row of it
-        self._module: SlothModule | None = None
-        dataset = self.settings.model_dump()  # Lightning saves what the name holds now, and so no rows
+
+        self._collator = collator
+        self._trained_on = TrainedOn()
+        self._loaded: list[Dataset] | None = None
+        self._sampler: TrainBatchSampler | None = None
+        self._adds_class_names = False
+
+        dataset = self.settings.model_dump()  # Lightning saves what this variable holds now, and so no rows
         self.save_hyperparameters("dataset", "batch_size", "objective", "seed")
 
-    @cached_property
-    @options_spelled(as_argument)
-    def loaded(self) -> list[Dataset]:
-        return load_datasets(self.settings, self._in_memory, self.seed, self.objective == "labels")
+    def _own_preset(self, dataset: Any, has_rows: bool) -> Any:
+        """Return a subclass's preset, and refuse any other data."""
+        is_preset = isinstance(dataset, str) and dataset in self.presets
+        if has_rows or not (dataset is None or is_preset or isinstance(dataset, dict)):
+            raise SlothError(
+                f"{type(self).__name__} serves only {' and '.join(self.presets)}. "
+                "For other data, use SlothDataModule."
+            )
+        if isinstance(dataset, dict) and "name" in dataset:  # complete settings, from a run or a checkpoint
+            return dataset
+        if isinstance(dataset, dict):
+            raise SlothError(f"Give {type(self).__name__} its keys as keyword arguments, such as limit=100.")
+        return dataset or self.presets[0]
 
-    @cached_property
-    def datasets(self) -> list[Dataset]:
-        """Without the dev rows that the module, or a model before it, has trained on."""
-        return [replace(each, dev=self._unseen(each, "dev", each.dev)) for each in self._given]
+    # Lightning's hooks
 
-    @cached_property
-    def _given(self) -> list[Dataset]:
-        return [as_unlabelled_text(self.loaded)] if self.objective == "mlm" else self.loaded
+    def prepare_data(self) -> None:
+        """Download the named data sets that are not on disk. Lightning calls this once on each machine."""
+        if self._loaded is not None:
+            return
+        for name in self.settings.weights:
+            if name not in self.settings.files:
+                download_named(name)
 
-    @cached_property
-    def _trained_elsewhere(self) -> TrainedOn:
-        """A row that this train split has too is the data's own overlap, and the same for every model."""
-        known = self._module.trained_on.hashes if self._module else set()
-        return TrainedOn(known - TrainedOn.of(self._given).hashes if known else set())
+    def setup(self, stage: str | None = None) -> None:
+        """Read and split the data, unless that has been done. Lightning calls this in every process.
 
-    def _unseen(self, dataset: Dataset, split: str, examples: Examples | None) -> Examples | None:
-        rows = self._trained_elsewhere.unseen(examples, dataset.task) if examples else []
-        if not examples or len(rows) == len(examples):
-            return examples
-        kept = examples.take(rows)
-        can_score = can_stand_for(len(kept), len(examples)) and make_label_kind(dataset.task).can_score(kept)
-        known = f"{len(examples) - len(kept):,} of the {len(examples):,} {split} rows"
-        outcome = "only the others are scored" if can_score else f"{split} is not scored"
-        log.info(f"{dataset.name}: an earlier model trained on {known}, so {outcome}.")
-        return kept if can_score else None
+        Args:
+            stage: "fit", "validate", "test" or "predict". Every stage reads all splits.
+        """
+        if self._loaded is None:
+            with options_spelled(as_argument):
+                needs_labels = self.objective == "labels"
+                self._loaded = load_datasets(self.settings, self._in_memory, self.seed, needs_labels)
 
-    def _labelled_test(self, dataset: Dataset) -> Examples | None:
-        return self._unseen(dataset, "test", dataset.test) if dataset.test and dataset.test.labels else None
+    def train_dataloader(self) -> TrainLoader:
+        """Return one loader for all data sets. Each of its batches is from a single one."""
+        return TrainLoader(self)
+
+    def val_dataloader(self) -> list[EvalLoader]:
+        """Return a loader for each dev set, and during a fit also one for a sample of its train split."""
+        trainer = running_trainer(self)
+        is_fitting = trainer is not None and trainer.state.fn == "fit"
+        loaders = []
+        for dataset in self.datasets:
+            if dataset.dev is None:
+                continue
+            row_count = self.dev_limit
+            if isinstance(row_count, float):
+                row_count = ceil(row_count * len(dataset.dev))
+            loaders.append(self._scoring_loader(dataset, "dev", sample_rows(dataset.dev, row_count)))
+            if is_fitting and not make_label_kind(dataset.task).has_queries:
+                sample = sample_rows(dataset.train, TRAIN_SAMPLE_ROWS)
+                loaders.append(EvalLoader(self, dataset, "train", sample))
+        return loaders
+
+    def test_dataloader(self) -> list[EvalLoader]:
+        """Return a loader for each labelled test split, or else for that data set's dev split."""
+        loaders = []
+        for dataset in self.datasets:
+            test = self._labelled_test(dataset)
+            if test:
+                loaders.append(self._scoring_loader(dataset, "test", test))
+            elif dataset.dev is not None:
+                log.info(f"{dataset.name} has no test labels, so its dev set is scored, under dev/.")
+                loaders.append(self._scoring_loader(dataset, "dev", dataset.dev))
+        return loaders
+
+    def predict_dataloader(self) -> list[EvalLoader]:
+        """Return a loader for each test split, or else for that data set's dev split, in the rows' order."""
+        loaders = []
+        for dataset in self._complete_datasets:
+            if dataset.test:
+                loaders.append(EvalLoader(self, dataset, "test", dataset.test, in_order=True))
+            elif dataset.dev:
+                loaders.append(EvalLoader(self, dataset, "dev", dataset.dev, in_order=True))
+        return loaders
+
+    # The data
 
     @property
     def tasks(self) -> list[dict[str, Any]]:
-        """The first argument of a module."""
-        specs = dict.fromkeys(dataset.task for dataset in self._given)
-        return [asdict(replace(spec, table_fields=())) for spec in specs]  # which no encoder reads
-
-    def attach(self, module: "SlothModule") -> None:
-        """Make batches for this module, with its tokenizer. A Trainer does this by itself."""
-        for dataset in self._given:
-            _check_can_read(module, dataset.task)
-        if module is not self._module:
-            for name in ("feed", "datasets", "_trained_elsewhere"):
-                vars(self).pop(name, None)
-        self._module = module
-
-    @property
-    def module(self) -> "SlothModule":
-        if self._module is None:
-            raise SlothError(
-                "Batches need a module's tokenizer. "
-                "Give the Trainer datamodule=data, or call data.attach(module)."
-            )
-        return self._module
+        """A description of each task, to pass to a module as its first argument. It reads the data."""
+        specs = dict.fromkeys(dataset.task for dataset in self._complete_datasets)
+        return [asdict(replace(spec, table_fields=())) for spec in specs]  # no encoder reads those fields
 
     @cached_property
-    def feed(self) -> Feed:
-        """A fit replaces it with one that has its processes, and the rows that its loss terms have left."""
-        return Feed(self, self.to_train_on())
+    def datasets(self) -> list[Dataset]:
+        """The data sets, without the dev rows that the module or a model before it has trained on."""
+        return [
+            replace(dataset, dev=self._unseen(dataset, "dev", dataset.dev))
+            for dataset in self._complete_datasets
+        ]
+
+    def use_datasets(self, datasets: list[Dataset], adds_class_names: bool = False) -> None:
+        """Serve data sets that have been read and split already, in place of reading them in `setup`.
+
+        Args:
+            datasets: The data sets. Give them before any other use of the DataModule.
+            adds_class_names: Whether each class's name is trained on as one more row of that class.
+        """
+        self._loaded = datasets
+        self._adds_class_names = adds_class_names
 
     def to_train_on(self) -> list[Dataset]:
-        return list(map(with_class_names, self.datasets)) if self.names_classes else self.datasets
-
-    def train_dataloader(self) -> TrainBatches:
-        return TrainBatches(self)
-
-    def val_dataloader(self) -> list[SplitBatches]:
-        trainer = running_trainer(self._module) if self._module else None
-        loaders = []
-        for dataset in self.datasets:
-            if dataset.dev is not None:
-                limit = self.dev_limit
-                count = limit if isinstance(limit, int) else ceil(limit * len(dataset.dev))
-                loaders.append(self._to_score(dataset, "dev", sample_rows(dataset.dev, count)))
-                if trainer and trainer.state.fn == "fit" and not make_label_kind(dataset.task).has_queries:
-                    loaders.append(
-                        SplitBatches(self, dataset, "train", sample_rows(dataset.train, TRAIN_SLICE))
-                    )
-        return loaders
-
-    def test_dataloader(self) -> list[SplitBatches]:
-        loaders = []
-        for dataset in self.datasets:
-            if test := self._labelled_test(dataset):
-                loaders.append(self._to_score(dataset, "test", test))
-            elif dataset.dev is not None:
-                log.info(f"{dataset.name} has no test labels, so its dev set is scored, under dev/.")
-                loaders.append(self._to_score(dataset, "dev", dataset.dev))
-        return loaders
-
-    def _to_score(self, dataset: Dataset, split: str, examples: Examples) -> SplitBatches:
-        return SplitBatches(self, dataset, split, self._as_scored(dataset, examples))
+        """Return the data sets as a fit starts from them, before any loss term has changed them."""
+        if self._adds_class_names:
+            return [with_class_names(dataset) for dataset in self.datasets]
+        return self.datasets
 
     def scored_datasets(self) -> list[Dataset]:
-        return [
-            replace(
-                each,
-                dev=each.dev and self._as_scored(each, each.dev),
-                test=(test := self._labelled_test(each)) and self._as_scored(each, test),
+        """Return the data sets with their dev and labelled test splits as they are scored."""
+        scored = []
+        for dataset in self.datasets:
+            dev = dataset.dev
+            if dev:
+                dev = self._with_distractors(dataset, dev)
+            test = self._labelled_test(dataset)
+            if test:
+                test = self._with_distractors(dataset, test)
+            scored.append(replace(dataset, dev=dev, test=test))
+        return scored
+
+    @cached_property
+    def _complete_datasets(self) -> list[Dataset]:
+        """The data sets with all their rows, as the objective sees them."""
+        if self._loaded is None:
+            self.setup("fit")
+        assert self._loaded is not None, "setup must call super().setup or use_datasets"
+        if self.objective == "mlm":
+            return [as_unlabelled_text(self._loaded)]
+        return self._loaded
+
+    def _scoring_loader(self, dataset: Dataset, split: str, examples: Examples) -> EvalLoader:
+        return EvalLoader(self, dataset, split, self._with_distractors(dataset, examples))
+
+    def _with_distractors(self, dataset: Dataset, examples: Examples) -> Examples:
+        """Add the documents that a ranking's queries choose among. Any other split stays as it is."""
+        settings = self.collator.settings
+        is_reranker = not settings.model.is_siamese
+        return with_distractors(dataset, examples, is_reranker, settings.ranking.dev_documents)
+
+    # Rows that an earlier model trained on are never scored
+
+    @cached_property
+    def _trained_elsewhere(self) -> TrainedOn:
+        """The rows that the module has seen, other than in this data's own train splits.
+
+        A dev row that this train split has too is the data's own overlap, and the same for every model.
+        """
+        if not self._trained_on.hashes:
+            return TrainedOn()
+        return TrainedOn(self._trained_on.hashes - TrainedOn.of(self._complete_datasets).hashes)
+
+    def _unseen(self, dataset: Dataset, split: str, examples: Examples | None) -> Examples | None:
+        """Return the rows that no earlier model trained on, or None if too few are left to score."""
+        if not examples:
+            return examples
+        indices = self._trained_elsewhere.unseen(examples, dataset.task)
+        if len(indices) == len(examples):
+            return examples
+
+        unseen = examples.take(indices)
+        seen = f"{len(examples) - len(unseen):,} of the {len(examples):,} {split} rows"
+        if can_stand_for(len(unseen), len(examples)) and make_label_kind(dataset.task).can_score(unseen):
+            log.info(f"{dataset.name}: an earlier model trained on {seen}, so only the others are scored.")
+            return unseen
+        log.info(f"{dataset.name}: an earlier model trained on {seen}, so {split} is not scored.")
+        return None
+
+    def _labelled_test(self, dataset: Dataset) -> Examples | None:
+        if dataset.test and dataset.test.labels:
+            return self._unseen(dataset, "test", dataset.test)
+        return None
+
+    # Making batches
+
+    @property
+    def collator(self) -> Collator:
+        """The collator that makes the batches. It raises `SlothError` if there is none yet."""
+        if self._collator is None:
+            raise SlothError(
+                "Batches need a module's tokenizer. Give the Trainer datamodule=data, "
+                "or call data.connect(module.collator)."
             )
-            for each in self.datasets
-        ]
+        return self._collator
 
-    def _as_scored(self, dataset: Dataset, examples: Examples) -> Examples:
-        """A split, with what its queries are to choose among."""
-        size = self.module.settings.ranking.dev_documents
-        return with_distractors(dataset, examples, self.module.encoder.name == "cross", size)
+    def connect(self, collator: Collator, trained_on: TrainedOn | None = None) -> None:
+        """Make batches for a module from now on. A Trainer does this by itself.
 
-    def predict_dataloader(self) -> list[SplitBatches]:
-        """The test split of each task, or else its dev split."""
-        return [
-            SplitBatches(self, dataset, "test" if dataset.test else "dev", examples, in_order=True)
-            for dataset in self._given
-            if (examples := dataset.test or dataset.dev)
-        ]
+        Args:
+            collator: The module's `collator`. One that was given for the same module before is kept.
+            trained_on: The module's `trained_on`, whose rows are then left out of dev and test.
 
+        Raises:
+            SlothError: If the module's tasks are not this data's.
+        """
+        for dataset in self._complete_datasets:
+            collator.check_can_read(dataset.task)
+        if self._collator is None or self._collator.encoder is not collator.encoder:
+            self._collator = collator
+            self._sampler = None
+        if trained_on is not None and trained_on is not self._trained_on:
+            self._trained_on = trained_on
+            for cached in ("datasets", "_trained_elsewhere"):
+                vars(self).pop(cached, None)
 
-def _check_can_read(module: "SlothModule", spec: TaskSpec) -> None:
-    tasks = module.encoder.tasks
-    if spec.name not in tasks:
-        problem = f"The data feeds the task {spec.name}, and the module has only {', '.join(tasks)}"
-    elif not tasks[spec.name].can_read(spec):
-        problem = f"The data's {spec.name} has other labels or texts than the module's"
-    else:
-        return
-    raise SlothError(
-        f"{problem}. Build the module from data.tasks, with init_from to start from a saved model."
-    )
+    @property
+    def sampler(self) -> TrainBatchSampler:
+        """The source of the training batches. Outside a fit, it is that of a single process."""
+        if self._sampler is None:
+            self._sampler = TrainBatchSampler(
+                self.to_train_on(), self.collator, self.settings, self.batch_size
+            )
+        return self._sampler
+
+    feed = sampler
+
+    def start_fit(self, datasets: list[Dataset], processes: int, accumulate: int) -> None:
+        """Tokenize the rows of a fit, and draw its batches from them.
+
+        Args:
+            datasets: The result of `to_train_on`, as the module's loss terms have left it.
+            processes: The number of processes that train together.
+            accumulate: The number of batches whose gradients each process accumulates for an update.
+        """
+        self._sampler = TrainBatchSampler(
+            datasets, self.collator, self.settings, self.batch_size, processes, accumulate
+        )

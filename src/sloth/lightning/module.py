@@ -1,8 +1,7 @@
-"""The LightningModules. One step serves every model, task and loss term."""
+"""The training step that both models share, for every task and loss term."""
 
 import os
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
@@ -17,33 +16,42 @@ from torch import Tensor, nn
 from sloth.config.settings import trusting_code
 from sloth.data.batch import Batch
 from sloth.data.datasets.trained_on import TrainedOn
+from sloth.data.examples import Dataset
 from sloth.data.labels.kinds import with_metric
-from sloth.errors import SlothError, SlothWarning, as_argument, options_spelled
-from sloth.lightning import assembly, internals, scoring
+from sloth.errors import SlothError, as_argument, options_spelled
+from sloth.lightning import assembly, internals
 from sloth.lightning.arguments import Plain, module_settings, task_specs
 from sloth.lightning.base import BaseModule
-from sloth.lightning.batches import Feed
-from sloth.lightning.collating import batches_in, with_targets
-from sloth.lightning.data import SlothDataModule
-from sloth.lightning.meter import Meter
+from sloth.lightning.callbacks import TrainedRowsRecorder, TrainingMonitor
+from sloth.lightning.collating import Collator, batches_in
 from sloth.lightning.optim import Plateau, make_optimizer, make_scheduler, scaled_to, total_steps
 from sloth.lightning.own_parts import add_losses, add_metrics
+from sloth.lightning.preparation import DataConnector, prepare_fit
 from sloth.losses.ranking import RankingLoss
-from sloth.losses.term import Step
+from sloth.losses.term import Step, Term
 from sloth.models.randomness import seeded
 from sloth.models.store.lineage import inherited_rows
 from sloth.models.store.starting import build_encoder
 
+# In a state dict: the ids of the word embeddings that `backbone.rows_in_use` trains.
 ROWS_IN_USE = re.compile(r"encoder\.backbone\..*\.ids")
+REQUIRED_CALLBACKS = (DataConnector, TrainingMonitor, TrainedRowsRecorder)
 
 
 class SlothModule(BaseModule):
-    """`tasks` is `data.tasks`, or a dict for each task. The rest are `sloth.fit`'s keys of the same names.
+    """The base of `CrossEncoderModule` and `SbertModule`, which add only their `forward_pass`.
 
-    Gradients are clipped as given here, unless the Trainer has a `gradient_clip_val` of its own.
+    A training step minimises the task's loss plus each weighted loss term, such as SMART's two.
+
+    Attributes:
+        encoder: The network: a backbone, and a head for each task.
+        terms: The loss terms of `reg` and `aux`, by name.
+        collator: Turns rows into batches for this module.
+        settings: The constructor's arguments, checked and with every default filled in.
+        scores: The last evaluation's metrics, by split and then by task.
     """
 
-    model_name: ClassVar[str]
+    model_name: ClassVar[str]  # its preset in conf/model/
 
     def __init__(
         self,
@@ -57,33 +65,67 @@ class SlothModule(BaseModule):
         gradient_clip_val: float = 1.0,
         gradient_clip_algorithm: Literal["norm", "value"] = "norm",
         trust_code: bool = False,
-        _is_stored: bool = False,  # whether a checkpoint gave these arguments
-        _inherited: TrainedOn | None = None,  # where a plan has read those rows already
-        rename: Mapping[str, str] | None = None,  # classes of `init_from`, and their names in `tasks`
-        blueprint: Plain | None = None,  # from a checkpoint, in place of the backbone's files
+        rename: Mapping[str, str] | None = None,
+        blueprint: Plain | None = None,
+        _is_stored: bool = False,
+        _inherited: TrainedOn | None = None,
         **keys: Any,
     ) -> None:
+        """Build the network and the loss terms. What is left out has its default from conf/.
+
+        Args:
+            tasks: A DataModule's `tasks`, or a dict for each task, such as `{"classes": ["bad", "good"]}`.
+            backbone: A preset such as "bert-base", a Hugging Face id, a folder, or a dict of `backbone` keys.
+            head: "linear", "mlp", or a dict of `head` keys.
+            reg: The regularisers: a preset such as "smart", a list of presets, or a dict of terms.
+            aux: The auxiliary losses, such as "mnrl", in the same forms as `reg`.
+            optim: A dict of `optim` keys, such as `{"lr": 3e-5}`.
+            gradient_clip_val: The limit for gradients, or 0 for none. A Trainer's own value replaces it.
+            gradient_clip_algorithm: Whether the limit is on the gradients' "norm" or on each "value".
+            trust_code: Whether to import the classes that `init_from` or a teacher names.
+            rename: For classes of `init_from` that have another name in `tasks`, the old and new names.
+            blueprint: The architecture and tokenizer that a checkpoint stores. `load_from_checkpoint`
+                passes it, so that the backbone's files are not needed.
+            _is_stored: Internal. Whether a checkpoint gave these arguments, whose classes then need trust.
+            _inherited: Internal. The rows that earlier models trained on, if a plan has read them already.
+            **keys: Any other key of a run that concerns the model or its losses: `pairs`, `ranking`,
+                `task_weight`, `label_smoothing`, `max_length`, `long_texts`, `train_windows`, `compile`,
+                `seed`, `init_from`, `metric`, `metrics`, `loss`, `pooling`, `optimizer` or `scheduler`.
+
+        Raises:
+            SlothError: If an argument is unknown or invalid, or if two of them do not go together.
+        """
         super().__init__()
         keys = {"backbone": backbone, "head": head, "reg": reg, "aux": aux, "optim": optim} | keys
-        specs, given = task_specs(tasks), {key: value for key, value in keys.items() if value is not None}
-        self.settings = settings = module_settings(self.model_name, given)
-        specs = specs if settings.metric in settings.metrics else with_metric(specs, settings.metric)
-        self._trusts_code = trust_code
+        specs = task_specs(tasks)
+        settings = module_settings(self.model_name, keys)
+        if settings.metric not in settings.metrics:
+            specs = with_metric(specs, settings.metric)
+
         with trusting_code(trust_code):
-            for key, component in settings.components.items():
-                if _is_stored:
-                    component.check_is_trusted("The checkpoint")
-                else:  # the caller named it. Once it is imported, init_from may name it too
-                    component.resolve(key)
+            assembly.check_classes(settings, is_stored=_is_stored)
             with seeded(settings.seed):
                 self._terms = assembly.make_terms(settings)
             with seeded(settings.seed):
                 self.encoder = build_encoder(settings, specs, blueprint, rename)
                 self.criteria = add_losses(self.encoder.tasks, settings)
             add_metrics(self.encoder.tasks, settings)
-        self.terms = nn.ModuleDict(self._terms)
         assembly.check_tasks(settings, self.encoder, self._terms)
-        # Complete, so that a checkpoint means the same after a default has moved.
+
+        self.settings = settings
+        self.terms = nn.ModuleDict(self._terms)
+        self.collator = Collator(self.encoder, settings)
+        if not blueprint:  # a checkpoint brings its own record
+            # A copy, because a fit adds to it and the folds of a cross-validation share one plan.
+            self.trained_on.hashes.update((_inherited or inherited_rows(settings)).hashes)
+        self.new_heads = [name for name in self.encoder.tasks if name not in self.encoder.kept]
+
+        self._trusts_code = trust_code
+        self._ranking_loss = RankingLoss(settings.ranking.scale, [])
+        self._are_terms_set_up = False
+        self._pending_term_state: dict[str, Any] = {}
+
+        # Every key is saved, so that a checkpoint means the same after a default has changed.
         self.save_hyperparameters(
             {
                 "tasks": [asdict(task.spec) for task in self.encoder.tasks.values()],
@@ -92,170 +134,208 @@ class SlothModule(BaseModule):
                 "gradient_clip_algorithm": gradient_clip_algorithm,
             }
         )
-        self.meter = Meter()
-        inherited = TrainedOn() if blueprint else _inherited or inherited_rows(settings)
-        self.trained_on = TrainedOn(set(inherited.hashes))  # a fit adds to it, and folds share one plan
-        self._ranking_loss = RankingLoss(settings.ranking.scale, [])
-        self._new_heads = [name for name in self.encoder.tasks if name not in self.encoder.kept]
-        self._is_prepared = False
-        self._waiting_state: dict[str, Any] | None = {}  # of the terms, until they are set up
 
-    @classmethod
-    def load_from_checkpoint(cls, *arguments: Any, trust_code: bool = False, **keys: Any) -> Self:
-        """Lightning's. A class outside sloth that the checkpoint names is imported only with `trust_code`."""
-        keys.setdefault("weights_only", not trust_code)
-        with options_spelled(as_argument):
-            return super().load_from_checkpoint(*arguments, trust_code=trust_code, _is_stored=True, **keys)
+    # The training step
 
-    @property
-    def lr(self) -> float:
-        """The backbone's peak rate in the next fit. Setting it, as Lightning's Tuner does, moves all."""
-        return self.settings.optim.lr
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        """Compute and log the losses of a batch.
 
-    @lr.setter
-    def lr(self, rate: float) -> None:
-        self.hparams["optim"] = (optim := scaled_to(self.settings.optim, rate)).model_dump()
-        self.settings = self.settings.model_copy(update={"optim": optim})
+        Args:
+            batch: A batch of one task, or a list or dict of such batches if there are several loaders.
+            batch_idx: Its position in the epoch.
 
-    # Setting up
+        Returns:
+            The loss to minimise.
+        """
+        totals = []
+        for task_batch in batches_in(batch):
+            losses = self.losses(task_batch)
+            self.log_losses(losses)
+            totals.append(task_batch.weight * task_batch.loss_weight * losses["total"])
+        return torch.stack(totals).sum()
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """Run the forward pass, and compute the task's loss and each loss term.
+
+        Args:
+            batch: Labelled rows of one task.
+
+        Returns:
+            The weighted sum under "total", and each unweighted loss under its task's or term's name.
+            In evaluation mode the terms are left out.
+
+        Raises:
+            SlothError: If the rows have no labels, or if there are terms that no fit has set up yet.
+        """
+        terms = self._active_terms()
+        batch = self.collator.with_targets(batch)
+        batch = batch._replace(seed=self._seed_of(batch))
+
+        with seeded(batch.seed, self.device):
+            step = self._clean_pass(batch)
+            losses = {batch.task: step.loss()}
+            total = self.settings.task_weight * losses[batch.task]
+            for name, term in terms.items():
+                if term.applies_to(step.task):
+                    losses[name] = term(step)  # may run the model again, as SMART does on perturbed inputs
+                    total = total + term.weight * losses[name]
+        return {"total": total, **losses}
+
+    def log_losses(self, losses: Mapping[str, Tensor]) -> None:
+        """Log losses as `loss/NAME`, averaged over the steps between two logging steps.
+
+        `self.log` would record only the logging step's own batch, and so only one task of several.
+
+        Args:
+            losses: Scalars by name, as `losses` returns them.
+        """
+        self.meter.add_losses(losses)
+
+    def _clean_pass(self, batch: Batch) -> Step:
+        """Run the model on the unperturbed batch, and keep what the loss terms need of that pass."""
+        embeddings = None
+        if not batch.chunks and batch.vectors is None:
+            embeddings = self.encoder.embed(batch)  # [tokens, hidden]
+        vectors, outputs = self.forward_pass(batch, embeddings)
+        return Step(
+            self.encoder,
+            batch,
+            embeddings,
+            vectors,
+            outputs,
+            ranking_loss=self._ranking_loss,
+            forward=lambda batch, embeddings: self.forward_pass(batch, embeddings).outputs,
+        )
+
+    def _active_terms(self) -> Mapping[str, Term]:
+        if not self.training:
+            return {}
+        if self._terms and not self._are_terms_set_up:
+            raise SlothError(
+                "A fit sets the loss terms up. Before one, module.eval() gives the task's loss alone."
+            )
+        return self._terms
+
+    def _seed_of(self, batch: Batch) -> int:
+        """Return the seed of a step's dropout and noise. It makes a resumed fit repeat the original."""
+        trainer = internals.running_trainer(self)
+        if batch.dataset or trainer is None:
+            return batch.seed
+        # A user's own loader may yield the same batch in every epoch, so its position in the fit decides.
+        position = [self.settings.seed, trainer.fit_loop.total_batch_idx + 1, self.global_rank]
+        return int(np.random.default_rng(position).integers(2**62))
+
+    # Before a fit
+
+    def configure_callbacks(self) -> list[pl.Callback]:
+        """Return the callbacks that the module needs under any Trainer. An override must keep them."""
+        callbacks: list[pl.Callback] = [
+            kind() for kind in REQUIRED_CALLBACKS if not internals.has_callback(self.trainer, kind)
+        ]
+        optim = self.settings.optim
+        if optim.halve_after or optim.stop_after:
+            # Lightning would drop the Trainer's own EarlyStopping in favour of our subclass of it.
+            stoppers = self.trainer.early_stopping_callbacks
+            callbacks += [stopper for stopper in stoppers if type(stopper) is EarlyStopping]
+            callbacks.append(Plateau(optim))
+        return callbacks
 
     def setup(self, stage: str) -> None:
-        trainer = self.trainer
-        if trainer.precision not in ("32-true", "bf16-mixed", "16-mixed"):
+        """Refuse a Trainer that lacks the module's callbacks, since it would train without being set up."""
+        if not all(internals.has_callback(self.trainer, kind) for kind in REQUIRED_CALLBACKS):
             raise SlothError(
-                f"sloth keeps its weights in fp32: use a mixed precision, not {trainer.precision}."
+                f"{type(self).__name__}.configure_callbacks drops sloth's own callbacks. "
+                "Return [*super().configure_callbacks(), ...] from it."
             )
-        given = getattr(internals.given_train_loader(trainer), "data", None) if stage == "fit" else None
-        sources = (trainer.datamodule, given)  # type: ignore[attr-defined]
-        data = next((source for source in sources if isinstance(source, SlothDataModule)), None)
-        if data:
-            data.attach(self)
-        if stage == "fit" and not self._is_prepared:
-            self.prepare_fit(trainer, data)
-        self._is_prepared = False
 
-    def prepare_fit(self, trainer: pl.Trainer, data: SlothDataModule | None) -> None:
-        """Set the loss terms up, on the fit's device and in its precision. They may change the data."""
-        device = trainer.strategy.root_device
-        trainer.strategy.accelerator.setup_device(device)  # type: ignore[union-attr]
-        self.to(device).train()
-        datasets = data.to_train_on() if data else []
-        if data:
-            assembly.balance_classes(self.encoder, datasets, data.settings)
-        if self.settings.backbone.rows_in_use and datasets:
-            self.encoder.backbone.train_only_rows(assembly.tokens_in(self.encoder, datasets))
-        while self._new_heads:
-            assembly.start_head(self.encoder, self._new_heads.pop(), datasets)
+    def prepare_fit(self, trainer: pl.Trainer, data: Any) -> None:
+        prepare_fit(trainer, self, data)
+
+    def setup_losses(self, trainer: pl.Trainer, datasets: list[Dataset]) -> list[Dataset]:
+        """Set the loss terms up for a fit, on its device and in its precision.
+
+        Args:
+            trainer: The Trainer that is about to fit.
+            datasets: The data to train on. It is empty if the rows come from a user's own DataLoader.
+
+        Returns:
+            The data to train on, which a term may have changed. A teacher labels extra rows, for example.
+        """
         with (
-            seeded(self.settings.seed, device),
+            seeded(self.settings.seed, trainer.strategy.root_device),
             trainer.precision_plugin.forward_context(),
             trusting_code(self._trusts_code),
         ):
             for term in self._terms.values():
                 datasets = term.setup(self.encoder, datasets)
         assembly.check_all_are_taught(self.settings, self.encoder, self._terms)
-        if any(each.unlabelled for each in datasets):
-            warnings.warn(
-                "This fit does not use the unlabelled rows. Add aux=distill or objective=mlm.",
-                SlothWarning,
-                1,
-            )
-        self.trained_on.hashes |= TrainedOn.of(datasets).hashes
-        gather: Any = partial(self.all_gather, sync_grads=True) if trainer.world_size > 1 else None
+        if self._pending_term_state:
+            super().load_state_dict(self._pending_term_state, strict=False)
+        self._pending_term_state = {}
+        self._are_terms_set_up = True
+
+        gather: Any = None
+        if trainer.world_size > 1:  # the documents of other processes are negatives too
+            gather = partial(self.all_gather, sync_grads=True)
         self._ranking_loss = RankingLoss(self.settings.ranking.scale, datasets, gather)
-        if self._waiting_state:
-            super().load_state_dict(self._waiting_state, strict=False)
-        self._waiting_state, self._is_prepared, self.meter = None, True, Meter()
-        self._has_users_loader = not data
-        # A step leaves the other tasks' heads out, and a ranking the scale of a cosine that may be learnt.
-        if len(self.encoder.tasks) > 1 or self.encoder.frozen:
-            internals.allow_unused_parameters(trainer)
-        if data:
-            self.meter.start()  # tokenising is part of batching
-            data.feed = Feed(data, datasets, trainer.world_size, trainer.accumulate_grad_batches)
-            self.meter.stop()
+        return datasets
+
+    # Optimisation
+
+    @property
+    def lr(self) -> float:
+        """The backbone's peak learning rate. Setting it, as Lightning's Tuner does, scales the others too."""
+        return self.settings.optim.lr
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        optim = scaled_to(self.settings.optim, lr)
+        self.hparams["optim"] = optim.model_dump()
+        self.settings = self.settings.model_copy(update={"optim": optim})
 
     def configure_optimizers(self) -> Any:
+        """Return AdamW with warm-up and decay, or the optimiser and scheduler that the settings name."""
         optimizer = make_optimizer(self.parameters(), self.encoder, self.settings)
-        return {
-            "optimizer": optimizer,
-            "lr_scheduler": make_scheduler(optimizer, self.settings, self.trainer),
-        }
-
-    def configure_callbacks(self) -> list[pl.Callback]:
-        optim = self.settings.optim
-        if not (optim.halve_after or optim.stop_after):
-            return []
-        # Lightning drops the Trainer's callbacks of a kind that the module returns.
-        kept = [each for each in self.trainer.early_stopping_callbacks if type(each) is EarlyStopping]
-        return [*kept, Plateau(optim)]
-
-    # Training
-
-    def on_train_start(self) -> None:
-        # On a CPU, a new gradient for the embedding table costs up to a tenth of MiniLM's step.
-        # So the table keeps its gradient, and a batch adds its rows to that. A ranking's are too many.
-        ranks = any(task.has_queries for task in self.encoder.tasks.values())
-        self.encoder.backbone.words.sparse = self.device.type == "cpu" and not ranks
+        scheduler = make_scheduler(optimizer, self.settings, self.trainer)
+        return {"optimizer": optimizer, "lr_scheduler": scheduler}
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        """Note what the optimiser's hooks must know of the batch, since Lightning does not pass it on."""
         first = batches_in(batch)[0]
-        self._last_batch = first.task, self._seed_of(first)
-        self._loss_weight = first.loss_weight
-        self.meter.start()
+        self._current_task = first.task
+        self._current_seed = self._seed_of(first)
+        self._current_loss_weight = first.loss_weight
 
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        totals = []
-        for each in batches_in(batch):
-            losses = self.losses(each)
-            self.meter.add(losses, len(each.tokens.ids), self._rate(self._last_batch[0]))
-            totals.append(each.weight * each.loss_weight * losses["total"])
-            if not each.dataset:
-                self.trained_on.add(each.texts, self.encoder.tasks[each.task].spec)
-        internals.forget_step_logs(self.trainer, self._logged)
-        if internals.logs_this_step(self.trainer):
-            self.meter.settle(self.trainer, self.global_step + 1)
-            self._log(self.meter.read())
-            self.meter.start()
-        return sum(totals[1:], totals[0])
+    def optimizer_step(
+        self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None
+    ) -> None:
+        """Update the weights at the current task's learning rate, then tell the loss terms."""
+        optim = self.settings.optim
+        task_factor = optim.task_lr.get(self._current_task, optim.lr) / optim.lr
+        scheduled_rates = [group["lr"] for group in optimizer.param_groups]
 
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        """The weighted `total`, and by name the task's loss and, in training mode, each term's."""
-        batch = with_targets(self.encoder, batch)._replace(seed=self._seed_of(batch))
-        terms = self._terms if self.training else {}
-        if terms and self._waiting_state is not None:
-            raise SlothError(
-                "A fit sets the loss terms up. Before one, module.eval() gives the task's loss alone."
-            )
-        with seeded(batch.seed, self.device):
-            step = Step.run(self.encoder, batch)
-            step.ranking_loss = self._ranking_loss
-            losses = {batch.task: step.loss()}
-            total = self.settings.task_weight * losses[batch.task]
-            for name, term in terms.items():
-                if term.applies_to(step.task):
-                    losses[name] = term(step)
-                    total = total + term.weight * losses[name]
-        return {"total": total, **losses}
+        def closure() -> Any:
+            loss = optimizer_closure()  # training_step and the backward pass, which see the scheduled rates
+            for group, lr in zip(optimizer.param_groups, scheduled_rates, strict=True):
+                group["lr"] = lr * task_factor
+            return loss
 
-    def _seed_of(self, batch: Batch) -> int:
-        """A user's own loader may yield the same batch in every epoch, so its place decides."""
-        if batch.dataset or not (trainer := internals.running_trainer(self)):
-            return batch.seed
-        place = [self.settings.seed, trainer.fit_loop.total_batch_idx + 1, self.global_rank]
-        return int(np.random.default_rng(place).integers(2**62))
+        optimizer.step(closure=closure)
+        for group, lr in zip(optimizer.param_groups, scheduled_rates, strict=True):
+            group["lr"] = lr
+        # Here, because Lightning's later hooks run after a checkpoint may have been written.
+        self.update_terms(steps_done=self.global_step + 1)
 
-    def _rate(self, task: str) -> float:
-        """Of the backbone's top layer, in the update under way."""
-        optim, group = self.settings.optim, self.trainer.optimizers[0].param_groups[0]
-        return group["lr"] / group.get("peak_lr", optim.lr) * optim.task_lr.get(task, optim.lr)
+    def update_terms(self, steps_done: int) -> None:
+        """Tell the loss terms that the weights have been updated. This is when SMART's teacher moves.
 
-    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
-        words = self.encoder.backbone.words
-        table, kept = words.weight, words.weight.grad
-        optimizer.zero_grad()
-        if words.sparse and table.requires_grad:
-            table.grad = torch.zeros_like(table) if kept is None else kept.zero_()
+        Args:
+            steps_done: The number of optimiser updates so far, including the one just made.
+        """
+        progress = steps_done / total_steps(self.trainer)
+        with seeded(self._current_seed + 1, self.device):
+            for term in self._terms.values():
+                term.after_update(self.encoder, progress)
 
     def configure_gradient_clipping(
         self,
@@ -263,95 +343,86 @@ class SlothModule(BaseModule):
         gradient_clip_val: float | None = None,
         gradient_clip_algorithm: str | None = None,
     ) -> None:
-        """Lightning's own clipping refuses a fused optimiser under mixed precision."""
-        limit = self.hparams["gradient_clip_val"] if gradient_clip_val is None else gradient_clip_val
+        """Clip the gradients. Lightning's own clipping refuses a fused optimiser under mixed precision."""
+        limit = gradient_clip_val
+        if limit is None:
+            limit = self.hparams["gradient_clip_val"]
         if not limit:
             return
+        limit *= self._current_loss_weight  # or clipping would undo the data set's weight
+
         scaler = getattr(self.trainer.precision_plugin, "scaler", None)
         if scaler and optimizer.defaults.get("fused"):
             scaler.unscale_(optimizer)
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        # The limit grows with the loss's weight, or clipping would undo that.
-        by_norm = (gradient_clip_algorithm or self.hparams["gradient_clip_algorithm"]) == "norm"
-        (nn.utils.clip_grad_norm_ if by_norm else nn.utils.clip_grad_value_)(
-            parameters, limit * self._loss_weight
-        )
+        if (gradient_clip_algorithm or self.hparams["gradient_clip_algorithm"]) == "norm":
+            nn.utils.clip_grad_norm_(parameters, limit)
+        else:
+            nn.utils.clip_grad_value_(parameters, limit)
 
-    def optimizer_step(
-        self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None
-    ) -> None:
-        optim, scheduled = self.settings.optim, [(group, group["lr"]) for group in optimizer.param_groups]
+    # On a CPU, allocating a gradient for the whole table of word embeddings costs up to a tenth of MiniLM's
+    # step. So the table keeps one gradient, to which each batch adds its few rows as a sparse update.
 
-        def step_at_the_tasks_rate() -> Any:
-            loss = optimizer_closure()  # runs training_step, before which the task is not known
-            for group, rate in scheduled:
-                group["lr"] = rate * (optim.task_lr.get(self._last_batch[0], optim.lr) / optim.lr)
-            return loss
+    def on_train_start(self) -> None:
+        """Make the word embeddings' gradient sparse on a CPU, unless a ranking's batches touch many rows."""
+        has_ranking = any(task.has_queries for task in self.encoder.tasks.values())
+        self.encoder.backbone.words.sparse = self.device.type == "cpu" and not has_ranking
 
-        optimizer.step(closure=step_at_the_tasks_rate)
-        for group, rate in scheduled:
-            group["lr"] = rate
-        # Here, because the later hooks run after a checkpoint may have been written.
-        with seeded(self._last_batch[1] + 1, self.device):
-            for term in self._terms.values():
-                term.after_update(self.encoder, (self.global_step + 1) / total_steps(self.trainer))
-
-    def on_train_epoch_end(self) -> None:
-        if self._has_users_loader:  # each process has met only its share
-            self.trained_on.hashes.update(
-                scoring.from_all_processes([*self.trained_on.hashes], self.trainer.world_size)
-            )
-        if not any(self.trainer.num_val_batches):  # or else an evaluation logs what is left
-            self.meter.settle(self.trainer, self.global_step)
-            self._log(self.meter.read())
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
+        """Drop all gradients, except that the word embeddings' is zeroed in place."""
+        words = self.encoder.backbone.words
+        kept_gradient = words.weight.grad
+        optimizer.zero_grad()
+        if not (words.sparse and words.weight.requires_grad):
+            return
+        if kept_gradient is None:
+            words.weight.grad = torch.zeros_like(words.weight)
+        else:
+            words.weight.grad = kept_gradient.zero_()
 
     def on_train_end(self) -> None:
+        """Make the word embeddings' gradient dense again."""
         self.encoder.backbone.words.sparse = False
 
-    def on_validation_start(self) -> None:
-        super().on_validation_start()
-        self.meter.settle(self.trainer, self.global_step)
+    # Loading
 
-    def on_validation_epoch_end(self) -> None:
-        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
-            self._log(self.meter.read())
-        super().on_validation_epoch_end()
+    @classmethod
+    def load_from_checkpoint(cls, *arguments: Any, trust_code: bool = False, **keys: Any) -> Self:
+        """Load a module from a Lightning checkpoint, without running code that the file names.
 
-    # Checkpoints
+        Args:
+            *arguments: The checkpoint's path, and Lightning's other positional arguments.
+            trust_code: Whether to import classes from outside sloth that the checkpoint names.
+            **keys: Lightning's keyword arguments, and constructor arguments that replace the stored ones.
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_save_checkpoint(checkpoint)
-        self.meter.settle(self.trainer, self.global_step)
-        checkpoint["meter"] = self.meter.state_dict()
+        Returns:
+            The module, with the checkpoint's weights and calibration.
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        self.meter.load_state_dict(checkpoint.get("meter", {}))
+        Raises:
+            SlothError: If the checkpoint holds the other model, or names a class that is not trusted.
+        """
+        keys.setdefault("weights_only", not trust_code)
+        with options_spelled(as_argument):
+            return super().load_from_checkpoint(*arguments, trust_code=trust_code, _is_stored=True, **keys)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> Any:
-        """Some of a term's state, such as SMART's teacher, has no place until a fit sets the term up."""
-        self._new_heads = []
+        """Load weights as torch does. State that a term creates in `setup` is held back until the next fit.
+
+        Args:
+            state_dict: The weights, which may include such state as SMART's teacher.
+            strict: Whether missing and unexpected keys are errors.
+            assign: Whether to use the given tensors themselves, instead of copying their values.
+
+        Returns:
+            torch's lists of missing and unexpected keys.
+        """
+        self.new_heads = []
         for name in filter(ROWS_IN_USE.fullmatch, state_dict):
             self.encoder.backbone.train_only_rows(state_dict[name])
-        if self._waiting_state is not None:
-            early = {name for name in state_dict if name.startswith("terms.")} - self.state_dict().keys()
-            self._waiting_state = {name: state_dict[name] for name in early}
-            state_dict = {name: value for name, value in state_dict.items() if name not in early}
+        if not self._are_terms_set_up:
+            pending = {name for name in state_dict if name.startswith("terms.")} - self.state_dict().keys()
+            self._pending_term_state = {name: state_dict[name] for name in pending}
+            state_dict = {name: value for name, value in state_dict.items() if name not in pending}
         return super().load_state_dict(state_dict, strict, assign)
-
-
-class CrossEncoderModule(SlothModule):
-    """Reads a pair as one sequence."""
-
-    model_name = "cross"
-
-
-class SbertModule(SlothModule):
-    """Siamese: reads each text alone."""
-
-    model_name = "sbert"
-
-
-MODULES: dict[str, type[SlothModule]] = {"cross": CrossEncoderModule, "sbert": SbertModule}

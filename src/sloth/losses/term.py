@@ -28,6 +28,8 @@ class Step:
     outputs: Tensor  # [rows, task.size]
     perturbed_outputs: Tensor | None = None  # left by the adversarial term for the terms after it
     ranking_loss: Callable[["Step"], Tensor] | None = None
+    # The LightningModule's own way from a batch and its embeddings to outputs. None: the encoder's.
+    forward: Callable[[Batch, Tensor], Tensor] | None = None
 
     @classmethod
     def run(cls, encoder: Encoder, batch: Batch) -> "Step":
@@ -69,10 +71,11 @@ class Step:
 
     def rerun(self, embeddings: Tensor, *, same_dropout: bool = False) -> Tensor:
         """The outputs for other embeddings, under new dropout masks or those of the clean pass."""
+        forward = self.forward or self.encoder
         if not same_dropout:
-            return self.encoder(self.batch, embeddings)
+            return forward(self.batch, embeddings)
         with seeded(self.batch.seed, self.encoder.device):
-            return self.encoder(self.batch, embeddings)
+            return forward(self.batch, embeddings)
 
 
 class Term(nn.Module):

@@ -91,7 +91,11 @@ class DenseHead(Head):
         nn.init.constant_(self.output.bias, task.start_bias)
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return self.output(self.hidden(joined(vectors, self.join)))
+        return self.classify(joined(vectors, self.join))
+
+    def classify(self, features: Tensor) -> Tensor:
+        """Map one feature vector for each row to that row's outputs."""
+        return self.output(self.hidden(features))
 
 
 class OwnHead(Head):
@@ -107,7 +111,11 @@ class OwnHead(Head):
         )
 
     def forward(self, vectors: Tensor) -> Tensor:
-        outputs = self.own(joined(vectors, self.join))
+        return self.classify(joined(vectors, self.join))
+
+    def classify(self, features: Tensor) -> Tensor:
+        """Map one feature vector for each row to that row's outputs."""
+        outputs = self.own(features)
         if outputs.shape[1:] != (self.size,):
             raise SlothError(f"head._target_ must give [rows, {self.size}], and gave {list(outputs.shape)}.")
         return outputs
@@ -132,7 +140,11 @@ class CosineHead(Head):
 
     def forward(self, vectors: Tensor) -> Tensor:
         sides = self.project(vectors)
-        return self.scale * (F.cosine_similarity(sides[0::2], sides[1::2]) - self.boundary)[:, None]
+        return self.scale_cosine(F.cosine_similarity(sides[0::2], sides[1::2]))
+
+    def scale_cosine(self, cosine: Tensor) -> Tensor:
+        """Map cosines [rows] to scores or logits [rows, 1]."""
+        return self.scale * (cosine - self.boundary)[:, None]
 
 
 class PrototypeHead(Head):

@@ -99,10 +99,11 @@ class Checkpoints(Checkpoint):
     def on_validation_end(self, trainer: pl.Trainer, *_: Any) -> None:
         self._has_evaluated = not trainer.sanity_checking
 
-    def on_train_batch_start(self, trainer: pl.Trainer, *_: Any) -> None:
+    def on_train_batch_start(self, trainer: pl.Trainer, module: Any, *_: Any) -> None:
         if (step := trainer.global_step) > self._step_seen:
             self._save(trainer, is_due=self._has_evaluated or bool(self.every and step % self.every == 0))
             self._step_seen, self._has_evaluated = step, False
+            module.meter.start()  # saving has stopped the clock
 
     def on_train_end(self, trainer: pl.Trainer, *_: Any) -> None:
         self._is_done = True

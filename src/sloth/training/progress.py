@@ -22,7 +22,7 @@ from sloth.training.hardware import describe_hardware
 def introduce(trainer: pl.Trainer, module: SlothModule, data: SlothDataModule, seconds: float) -> None:
     settings, encoder = module.settings, module.encoder
     sizes = {each.name: len(each.train) for each in data.datasets}
-    for dataset, rows in zip(data.feed.datasets, data.feed.rows, strict=True):
+    for dataset, rows in zip(data.sampler.datasets, data.sampler.rows, strict=True):
         own = range(len(rows))[: sizes.get(dataset.name)]  # the classes' names come after them
         dataset = replace(dataset, train=dataset.train.take(own))
         lengths = [encoder.layouts[dataset.task.name].longest_sequence(rows[row]) for row in own]

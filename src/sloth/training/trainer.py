@@ -25,6 +25,7 @@ from sloth.errors import Interrupted
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.meter import Diverged
 from sloth.lightning.module import SlothModule
+from sloth.lightning.preparation import prepare_fit
 from sloth.reports.runs.folder import RunFolder
 from sloth.reports.runs.reading import Run
 from sloth.training.callbacks import BestModel, History, Timetable
@@ -87,7 +88,7 @@ class RunTrainer(pl.Trainer):
             cluster.auto_requeue = False  # it would resume from a checkpoint of its own
 
     def prepare(self, module: SlothModule, data: SlothDataModule) -> None:
-        module.prepare_fit(self, data)
+        prepare_fit(self, module, data)
         self.timetable.apply(self, data)
         self.ckpt_to_resume = self.checkpoints.find_resume_point() if self.settings.resume else None
         is_to_beat = module.encoder.kept or any(task.has_queries for task in module.encoder.tasks.values())

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 
 from sloth.errors import SlothError
 from sloth.lightning import CrossEncoderModule, SbertModule, build
+from sloth.lightning.preparation import prepare_fit
 from sloth.losses.ranking import Graded, Positives
 
 TRIPLETS = [
@@ -19,7 +20,7 @@ TRIPLETS = [
 
 def prepared(tiny_bert, rows=TRIPLETS, **keys):
     module, data = build(rows, rows, backbone=tiny_bert, batch_size=len(rows), **keys)
-    module.prepare_fit(stock_trainer(), data)
+    prepare_fit(stock_trainer(), module, data)
     return module, next(iter(data.train_dataloader()))
 
 

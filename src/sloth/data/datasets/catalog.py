@@ -144,6 +144,18 @@ def load_named(name: str) -> Dataset:
     return Dataset(name, source.task, train, dev, test, files=found)
 
 
+def download_named(name: str) -> None:
+    """Download those files of a named data set that are not on disk. The sample has none to download."""
+    for source_name in ("sick", "sts") if name == "sick_as_sts" else (name,):
+        if source_name not in SOURCES:
+            continue
+        source = SOURCES[source_name]
+        folder = data_dir() / source.folder
+        train_file, dev_file, test_file = source.files
+        if not ((folder / train_file).is_file() and (folder / dev_file).is_file()):
+            fetch(source.url, source.files, folder, optional=test_file)
+
+
 def _sick_as_sts() -> Dataset:
     """SICK's train pairs, rescaled from 1-5 to 0-5, as extra data for the STS head."""
     sick, sts = load_named("sick"), load_named("sts")

@@ -1,0 +1,166 @@
+"""Drawing the training batches of a fit."""
+
+from collections.abc import Iterator, Sequence
+from math import ceil
+
+import numpy as np
+
+from sloth.config.settings import DatasetSettings
+from sloth.data.batch import Batch
+from sloth.data.examples import Dataset
+from sloth.data.sampling import StepPlan
+from sloth.lightning.collating import Collator
+from sloth.lightning.frozen_features import FrozenFeatures
+from sloth.runtime.tokenizer import TokenRow
+
+DEFAULT_NEGATIVES = 15  # the most of a query's own negatives that go with each of its positives
+# These keep the random streams apart.
+BATCH_STREAM = 1
+NEGATIVES_STREAM = 2
+
+
+class TrainBatchSampler:
+    """Holds the tokenized train rows of one fit, and makes the batch for any step of it.
+
+    A batch depends only on the seed and the step, so a fit can resume anywhere. The rows of an update are
+    drawn once, and then dealt out to its shards: one for each process and each accumulation step. So every
+    way of splitting an update gives the same gradient.
+
+    Args:
+        datasets: The data sets to train on.
+        collator: The module's collator.
+        settings: How to choose among the data sets, and what their weights scale.
+        batch_size: The rows in one shard.
+        processes: The number of processes that train together.
+        accumulate: The number of batches whose gradients each process accumulates for an update.
+    """
+
+    def __init__(
+        self,
+        datasets: list[Dataset],
+        collator: Collator,
+        settings: DatasetSettings,
+        batch_size: int,
+        processes: int = 1,
+        accumulate: int = 1,
+    ) -> None:
+        self.datasets = datasets
+        self.collator = collator
+        self.batch_size = batch_size
+        self.processes = processes
+        self.accumulate = accumulate
+        self.sampling = settings.sampling
+        self.weighs_draws = settings.weigh_by == "draws"
+
+        # Each of these lists has an entry for each data set.
+        self.tasks = [collator.encoder.tasks[dataset.task.name] for dataset in datasets]
+        self.rows = [collator.tokenize(dataset.task.name, dataset.train.texts) for dataset in datasets]
+        # What a task draws in place of plain rows, if anything: a ranking draws a positive with its
+        # negatives, and oversampling lists a rare class's rows several times.
+        self.draws = []
+        self.targets = []
+        for task, dataset in zip(self.tasks, datasets, strict=True):
+            labels = dataset.train.labels
+            self.draws.append(task.draws(dataset.train))
+            self.targets.append(None if labels is None else task.targets(labels))
+        self.sizes = [len(draws or rows) for draws, rows in zip(self.draws, self.rows, strict=True)]
+        self.features = FrozenFeatures(collator.encoder, datasets, self.rows)
+
+    @property
+    def rows_per_step(self) -> int:
+        """The rows of one update, over all its shards."""
+        return self.batch_size * self.processes * self.accumulate
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """The updates in one pass over the data. Oversampling makes an epoch no longer."""
+        sizes = (min(size, len(rows)) for size, rows in zip(self.sizes, self.rows, strict=True))
+        return sum(ceil(size / self.rows_per_step) for size in sizes)
+
+    steps_over_data = steps_per_epoch
+
+    def batches(self, epoch: int, batch_indices: range, total_steps: float, rank: int) -> Iterator[Batch]:
+        """Yield one process's batches for the rest of an epoch.
+
+        Args:
+            epoch: The epoch's number, from 0.
+            batch_indices: The positions in the epoch to yield, up to the epoch's end.
+            total_steps: The number of updates in the whole fit, which may be infinite.
+            rank: The process's global rank.
+        """
+        settings = self.collator.settings
+        epoch_steps = ceil(batch_indices.stop / self.accumulate)
+        weights = [dataset.weight for dataset in self.datasets] if self.weighs_draws else None
+        plan = StepPlan(
+            self.sizes, self.rows_per_step, self.sampling, settings.seed, epoch_steps, total_steps, weights
+        )
+        uses_features = self.features.should_use(settings, total_steps * self.batch_size * self.accumulate)
+
+        for batch_index in batch_indices:
+            step_in_epoch, accumulation_step = divmod(batch_index, self.accumulate)
+            step = epoch * epoch_steps + step_in_epoch
+            dataset_index, drawn = plan[step]
+            shard = accumulation_step * self.processes + rank
+            yield self._batch(step, dataset_index, drawn, shard, uses_features)
+
+    def _batch(
+        self, step: int, dataset_index: int, drawn: np.ndarray, shard: int, uses_features: bool
+    ) -> Batch:
+        """Make one shard's batch, out of all that an update has drawn from a data set."""
+        dataset = self.datasets[dataset_index]
+        shard_count = self.accumulate * self.processes
+        indices = drawn[shard::shard_count].tolist()
+        weight = len(indices) * shard_count / len(drawn)
+        if not indices:  # the shard must still take the step, so it gets a row with no weight
+            indices = drawn[:1].tolist()
+
+        query_count = len(indices) if self.tasks[dataset_index].has_queries else 0
+        draws = self.draws[dataset_index]
+        if draws:
+            indices = [row for index in indices for row in self._with_negatives(step, *draws[index])]
+
+        random = np.random.default_rng([self.collator.settings.seed, step, shard, BATCH_STREAM])
+        rows = [self.rows[dataset_index][index] for index in indices]
+        if not uses_features:
+            rows = self._augmented(rows, dataset, random)
+
+        examples = dataset.train.take(indices)
+        targets = self.targets[dataset_index]
+        fields = {
+            "targets": None if targets is None else targets[indices],
+            "labels": examples.labels or (),
+            "queries": examples.queries or (),
+            "dataset": dataset.name,
+            "split": "train",
+            "examples": indices,
+            "weight": weight,
+            "loss_weight": 1.0 if self.weighs_draws else dataset.weight,
+            "seed": int(random.integers(2**62)),
+        }
+        if uses_features:
+            vectors = self.features.vectors(dataset_index, indices)
+            return self.collator.pack(dataset.task.name, rows, vectors=vectors, **fields)
+        return self.collator.pack_in_chunks(dataset.task.name, rows, query_count, **fields)
+
+    def _augmented(
+        self, rows: list[TokenRow], dataset: Dataset, random: np.random.Generator
+    ) -> list[TokenRow]:
+        """Carry out `pairs.swap` and `train_windows`."""
+        settings = self.collator.settings
+        if settings.pairs.swap and dataset.task.symmetric:
+            rows = [row[::-1] if random.random() < 0.5 else row for row in rows]
+        if settings.train_windows:
+            tokenizer = self.collator.encoder.tokenizer
+            rows = [tokenizer.stretch(row, settings.train_windows, random) for row in rows]
+        return rows
+
+    def _with_negatives(self, step: int, row: int, negatives: Sequence[int]) -> list[int]:
+        """Return a row's index, followed by those of a random sample of its negatives."""
+        settings = self.collator.settings
+        limit = settings.ranking.negatives
+        if limit is None:
+            limit = DEFAULT_NEGATIVES
+        if len(negatives) > limit:
+            random = np.random.default_rng([settings.seed, step, row, NEGATIVES_STREAM])
+            negatives = [negatives[index] for index in random.choice(len(negatives), limit, replace=False)]
+        return [row, *negatives]
