@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from sloth.config.settings import Settings, parse_settings
@@ -12,6 +13,7 @@ from sloth.data.datasets.trained_on import TrainedOn
 from sloth.data.examples import Dataset
 from sloth.data.scores import METRIC_ALIASES, QUERY_METRICS
 from sloth.errors import SlothError
+from sloth.legacy.fields import fields_chosen_earlier
 from sloth.models.planning.cost import CPU_SPEED, GPU_SPEED, Cost, cpu_speed, fit_to_budget
 from sloth.models.planning.draft import Choice, Draft
 from sloth.models.planning.idle_keys import idle_keys
@@ -113,6 +115,9 @@ def read_and_plan(
     earlier_models = describe_earlier_models(settings, earlier)
     if earlier and keys.fields == "auto" and not earlier["dataset"].get("fields"):
         keys = keys.model_copy(update={"fields": None})
+    elif earlier and keys.fields == "auto":
+        fields = fields_chosen_earlier(earlier, Path(settings.output_dir).expanduser())
+        keys = keys.model_copy(update={"fields": fields or "auto"})
     if not keys.kind and METRIC_ALIASES.get(settings.metric, settings.metric) in QUERY_METRICS:
         keys = keys.model_copy(update={"kind": "ranking"})
     datasets = read_datasets(keys, in_memory, has_labels, plan_version_of(earlier), earlier_models)
