@@ -94,7 +94,7 @@ def paired_difference(
         `worse` or `within noise`.
     """
     scorers = [scorer(metric, truth, answers, class_count) for answers in (before, after)]
-    (old, new), ((low, high),) = changes_from_first(scorers, len(rows))
+    (old, new), ((low, high),) = changes_from_first(scorers, len(rows), rows.group_ids)
     if high < -ROUNDING:
         verdict = "worse"
     elif low > ROUNDING:
