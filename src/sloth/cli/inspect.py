@@ -22,6 +22,13 @@ def inspect(
         str | None,
         typer.Option(help="Of task, such as multiclass, regression or ranking. [default: inferred]"),
     ] = None,
+    group: Annotated[
+        str, typer.Option(help="The column whose rows stay on one side of every split, or none.")
+    ] = "auto",
+    time: Annotated[str | None, typer.Option(help="A column of dates, whose latest rows become dev.")] = None,
+    split: Annotated[
+        str, typer.Option(help="The column that marks each row as train, dev or test, or none.")
+    ] = "auto",
     backbone: Annotated[
         str | None,
         typer.Option(
@@ -43,6 +50,7 @@ def inspect(
     options: ReadOptions = DETECT,
 ) -> None:
     """Show how a file is read, what training on it would do, and what is wrong with it."""
+    from sloth.data.columns.reserved import SplitColumns
     from sloth.training.inspection.report import inspect_file
 
     if output and not model:
@@ -55,6 +63,7 @@ def inspect(
         text=text,
         label=label,
         kind=kind,
+        split_columns=SplitColumns(group, time, split),
         options=options,
         backbone=backbone,
         max_length=max_length,

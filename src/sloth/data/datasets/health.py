@@ -9,6 +9,7 @@ from typing import Any
 from sloth.data.collection import grades_of
 from sloth.data.examples import Dataset, Examples, plain
 from sloth.data.labels.kinds import make_label_kind
+from sloth.data.splits.leaks import rows_of_shared_groups
 from sloth.data.tables import cell_text, count_of
 from sloth.runtime.labels import classes_in
 from sloth.runtime.rows import Texts, cells_of
@@ -44,6 +45,7 @@ class Health:
     dev_rows: int | None
     overlap: list[str]  # dev rows that are in train too
     shared_texts: int  # dev rows with at least one text that is in train too
+    shared_groups: list[str]  # dev rows whose group is in train too
     judgements: dict[str, int] | None = None  # of a ranking
 
 
@@ -107,6 +109,7 @@ def check_health(train: Examples, dev: Examples | None, task: TaskSpec | None, l
         dev_rows=None if dev is None else len(dev),
         overlap=overlap,
         shared_texts=shared_texts,
+        shared_groups=rows_of_shared_groups(train, dev),
         judgements=judgements,
     )
 
@@ -150,10 +153,10 @@ def list_problems(health: Health) -> list[str]:
             f"Truncation: {cut / health.rows:.0%} of rows lose their end. Set long_texts=windows."
         )
     if empty := health.empty_texts:
-        problems.append(f"Empty texts: {count_of(len(empty), 'row')} {_ids(empty)}.")
+        problems.append(f"Empty texts: {count_of(len(empty), 'row')} {show_ids(empty)}.")
     if (repeats := health.duplicates) and not health.judgements:  # a query may come with a negative twice
         problems.append(
-            f"Duplicates: {count_of(len(repeats), 'row')} with an earlier row's text {_ids(repeats)}."
+            f"Duplicates: {count_of(len(repeats), 'row')} with an earlier row's text {show_ids(repeats)}."
         )
     if conflicts := health.conflicts:
         problems.append(
@@ -163,12 +166,18 @@ def list_problems(health: Health) -> list[str]:
     if overlap := health.overlap:
         problems.append(
             f"Overlap: {count_of(len(overlap), 'dev row')} also in train, ignoring case, punctuation and "
-            f"order {_ids(overlap)}. They flatter the dev score."
+            f"order {show_ids(overlap)}. They flatter the dev score."
+        )
+    if health.shared_groups:
+        problems.append(
+            f"Shared groups: {count_of(len(health.shared_groups), 'dev row')} whose group is in train too "
+            f"{show_ids(health.shared_groups)}. The dev score may not hold for new groups."
         )
     return problems
 
 
-def _ids(ids: list[str]) -> str:
+def show_ids(ids: list[str]) -> str:
+    """Name the first few of some rows, in brackets, for a message."""
     more = ", ..." if len(ids) > SHOWN_IDS else ""
     return f"({'id' if len(ids) == 1 else 'ids'} {', '.join(ids[:SHOWN_IDS])}{more})"
 

@@ -9,6 +9,7 @@ from sloth.config.overrides import as_overrides
 from sloth.console import log, silenced
 from sloth.data.columns.example_table import ExampleTable
 from sloth.data.columns.fields import PossibleLeakError, with_one_text, with_useful_fields
+from sloth.data.columns.reserved import FIND_COLUMNS, SplitColumns, read_divided
 from sloth.data.datasets.beir import is_beir
 from sloth.data.datasets.health import (
     Health,
@@ -33,6 +34,7 @@ from sloth.runtime.labels import Label
 from sloth.runtime.rows import Texts
 from sloth.runtime.task_spec import TaskSpec
 from sloth.runtime.tokenizer import characters_in, in_chunks
+from sloth.training.inspection.splitting import Splitting
 
 SHOWN_EXAMPLES = 5
 SHOWN_CHARS = 70
@@ -46,6 +48,7 @@ class Inspection:
     health: Health
     problems: list[str]
     plan: list[Choice]  # of a default run on the file; empty if there could be none
+    splitting: Splitting
 
     @property
     def label(self) -> str | None:
@@ -60,6 +63,8 @@ class Inspection:
     def as_json(self) -> dict[str, Any]:
         table, health = self.loaded.table, self.health
         dev = {"rows": health.dev_rows, "overlap": len(health.overlap), "shared_texts": health.shared_texts}
+        dev["near_duplicates"] = len(self.splitting.near_duplicates.in_dev)
+        dev["shared_groups"] = len(health.shared_groups)
         return {
             "file": table.name,
             "read_as": {**table.read_as, "header": table.has_header},
@@ -77,6 +82,7 @@ class Inspection:
             "empty_texts": len(health.empty_texts),
             "duplicates": len(health.duplicates),
             "conflicts": len(health.conflicts),
+            **self.splitting.as_json(),
             "dev": None if health.dev_rows is None else dev,
             "problems": self.problems,
             "plan": [choice._asdict() for choice in self.plan],
@@ -96,6 +102,7 @@ class Inspection:
             "Fields": self.task and ", ".join(self.task.fields),
             "Label": self.label or "none",
             "Kind": self.task and make_label_kind(self.task).summary(),
+            **self.splitting.facts(),
             "Balance": describe_labels(health),
             "Lengths": describe_lengths(health.lengths),
             "Dev": health.dev_rows
@@ -129,17 +136,37 @@ def inspect_file(
     text: Sequence[str] | None = None,
     label: str | None = None,
     kind: str | None = None,
+    split_columns: SplitColumns = FIND_COLUMNS,
     options: ReadOptions = DETECT,
     backbone: str | None = None,
     max_length: int | None = None,
 ) -> Inspection:
-    """Read the files as training would. A file without labels is no mistake here."""
+    """Read a file as training would, and report on it. A file without labels is no mistake here.
+
+    Args:
+        source: The train file.
+        dev: A dev file to check against it. Without one, the rows that a split column marks as dev are.
+        text: The text columns, or None to infer them.
+        label: The label columns, or None to infer them.
+        kind: The kind of task, or None to infer it.
+        split_columns: Which columns hold groups, times and splits.
+        options: How to read the files.
+        backbone: Whose tokens to count, and whom to plan for.
+        max_length: The number of tokens past which a row counts as truncated.
+
+    Raises:
+        SlothError: If a file cannot be read.
+    """
     if isinstance(source, str) and is_beir(source):
         raise SlothError(
             f"{source} is a BEIR folder, which training and evaluate check. Inspect one of its files."
         )
-    loaded = ExampleTable.infer(source, text, label, options, kind, has_fields=True)
-    loaded = loaded if text else with_one_text(loaded, kind)
+    divided = read_divided(
+        source, split_columns, text=text, label=label, options=options, kind=kind, fields="auto"
+    )
+    loaded = divided.train
+    if not text:
+        loaded = with_one_text(loaded, kind)
     labels_at, (loaded, *other_tasks) = loaded.label or (), loaded.by_task()
     if other_tasks:
         log.info(f"Each label column is a task. This shows the first, {loaded.label_name}.")
@@ -156,11 +183,19 @@ def inspect_file(
             task = with_useful_fields(loaded, task, labels_at)
         except PossibleLeakError as error:
             problems.append(f"Training would stop: {error}")
+    if task:
+        task = replace(task, group_column=loaded.group_name)
     examples = loaded.labelled(task) if task else loaded.unlabelled()
-    dev_examples, tables = None, [loaded.table]
+    tables = [loaded.table]
+    loaded_dev = divided.dev and replace(divided.dev, text=loaded.text, label=loaded.label, task=task)
     if dev is not None:
-        loaded_dev = loaded.companion(dev, task or TaskSpec("file", "mlm", tuple(loaded.text_names), ""))
+        unlabelled_task = TaskSpec(
+            "file", "mlm", tuple(loaded.text_names), "", group_column=loaded.group_name
+        )
+        loaded_dev = loaded.companion(dev, task or unlabelled_task)
         tables.append(loaded_dev.table)
+    dev_examples = None
+    if loaded_dev:
         is_labelled = task and loaded_dev.label is not None and any(loaded_dev.label_column.texts)
         dev_examples = loaded_dev.labelled(task) if task and is_labelled else loaded_dev.unlabelled()
     texts = list(map(task.full_texts, examples.texts)) if task else examples.texts
@@ -179,7 +214,9 @@ def inspect_file(
             problems.append(f"Training would stop: {error}")
     health = check_health(examples, dev_examples, task, lengths)
     doubts = [f"Check: {table.name}: {doubt}." for table in tables for doubt in table.doubts]
-    return Inspection(loaded, task, examples, health, doubts + problems + list_problems(health), choices)
+    splitting = Splitting.of(divided, examples, dev_examples)
+    problems = doubts + problems + list_problems(health) + splitting.problems()
+    return Inspection(loaded, task, examples, health, problems, choices, splitting)
 
 
 def _default_plan(dataset: Dataset, backbone: str, max_length: int | None) -> Plan:
