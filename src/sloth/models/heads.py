@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sloth.config.instantiating import instantiate
 from sloth.config.settings import HeadSettings
 from sloth.data.batch import Batch
 from sloth.errors import SlothError
@@ -106,8 +107,14 @@ class OwnHead(Head):
         self.pooling, self.join, self.size = settings.pooling, join, task.size
         assert settings.own_class
         shape = settings.model_dump(include={"layers", "width", "dropout", "layernorm"}, exclude_none=True)
-        self.own = settings.own_class.make(
-            "head", nn.Module, hidden * JOINED_VECTORS[join], task.size, **shape
+        self.own = instantiate(
+            settings.own_class,
+            "head",
+            nn.Module,
+            hidden * JOINED_VECTORS[join],
+            task.size,
+            _recursive_=False,
+            **shape,
         )
 
     def forward(self, vectors: Tensor) -> Tensor:

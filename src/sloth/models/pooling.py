@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from sloth.config.instantiating import constructor_errors_explained, instantiate
 from sloth.config.settings import Component
 from sloth.errors import SlothError
 
@@ -41,12 +42,14 @@ class OwnPooling(nn.Module):
 
     def __init__(self, component: Component, hidden: int) -> None:
         super().__init__()
-        self.own = component.make("pooling", nn.Module, width=hidden, hidden_size=hidden)
+        self.own = instantiate(
+            component, "pooling", nn.Module, _recursive_=False, width=hidden, hidden_size=hidden
+        )
 
         # Pool a short sequence twice: padded beside a longer one, and alone.
         states = torch.linspace(-1, 1, 8 * hidden).view(8, hidden).sin()
         self.eval()
-        with torch.no_grad(), component.refusals_explained("pooling"):
+        with torch.no_grad(), constructor_errors_explained(component, "pooling"):
             together = self(states, [3, 5])
             alone = self(states[:3], [3])
         self.train()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from types import ModuleType
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, WrapValidator
 
@@ -20,7 +20,6 @@ Count = Annotated[int, Field(gt=0, strict=True)]
 Batches = Count | Annotated[float, Field(gt=0, le=1)]
 # Null in conf/, and until the plan has chosen it.
 Automatic = WrapValidator(lambda value, check: None if value is None else check(value))
-Base = TypeVar("Base")
 
 _trusts_code: ContextVar[bool] = ContextVar("trusts_code", default=False)
 
@@ -87,16 +86,6 @@ class Component(Section):
                 f"{source} names the class {self.target:.200}, and loading it would run code from outside "
                 f"sloth. If you trust it, pass {option}."
             )
-
-    def make(self, key: str, base: type[Base], *arguments: Any, **offered: Any) -> Base:
-        from sloth.config.instantiating import instantiate
-
-        return instantiate(self, key, base, *arguments, _recursive_=False, **offered)
-
-    def refusals_explained(self, key: str) -> Any:
-        from sloth.config.instantiating import constructor_errors_explained
-
-        return constructor_errors_explained(self, key)
 
 
 def _components_in(value: Any, key: str) -> dict[str, Component]:
