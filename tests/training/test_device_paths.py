@@ -163,7 +163,7 @@ def test_auto_takes_bf16_where_it_is_fast_and_a_resumed_run_keeps_it(train, monk
     monkeypatch.setattr("sloth.training.hardware.has_fast_bf16", lambda _: True)
     whole = train(keys[0])
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
-        patch.setattr("sloth.training.progress.Commentary.on_train_batch_end", stop)
+        patch.setattr("sloth.training.progress.EpochLogger.on_train_batch_end", stop)
         train(*keys)
     monkeypatch.setattr("sloth.training.hardware.has_fast_bf16", lambda _: False)
     train(*keys, "resume=true")

@@ -315,8 +315,6 @@ class SlothDataModule(pl.LightningDataModule):
             )
         return self._sampler
 
-    feed = sampler
-
     def start_fit(self, datasets: list[Dataset], processes: int, accumulate: int) -> None:
         """Tokenize the rows of a fit, and draw its batches from them.
 

@@ -26,7 +26,7 @@ from sloth.lightning.callbacks import TrainedRowsRecorder, TrainingMonitor
 from sloth.lightning.collating import Collator, batches_in
 from sloth.lightning.optim import Plateau, make_optimizer, make_scheduler, scaled_to, total_steps
 from sloth.lightning.own_parts import add_losses, add_metrics
-from sloth.lightning.preparation import DataConnector, prepare_fit
+from sloth.lightning.preparation import DataConnector
 from sloth.losses.ranking import RankingLoss
 from sloth.losses.term import Step, Term
 from sloth.models.randomness import seeded
@@ -247,9 +247,6 @@ class SlothModule(BaseModule):
                 f"{type(self).__name__}.configure_callbacks drops sloth's own callbacks. "
                 "Return [*super().configure_callbacks(), ...] from it."
             )
-
-    def prepare_fit(self, trainer: pl.Trainer, data: Any) -> None:
-        prepare_fit(trainer, self, data)
 
     def setup_losses(self, trainer: pl.Trainer, datasets: list[Dataset]) -> list[Dataset]:
         """Set the loss terms up for a fit, on its device and in its precision.

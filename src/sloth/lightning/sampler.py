@@ -77,8 +77,6 @@ class TrainBatchSampler:
         sizes = (min(size, len(rows)) for size, rows in zip(self.sizes, self.rows, strict=True))
         return sum(ceil(size / self.rows_per_step) for size in sizes)
 
-    steps_over_data = steps_per_epoch
-
     def batches(self, epoch: int, batch_indices: range, total_steps: float, rank: int) -> Iterator[Batch]:
         """Yield one process's batches for the rest of an epoch.
 

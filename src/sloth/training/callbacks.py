@@ -20,39 +20,57 @@ from sloth.reports.runs.folder import RunFolder
 from sloth.training.hardware import describe_hardware
 
 
-class Timetable(pl.Callback):
-    """Limits and intervals, counted in updates, so that gradient accumulation never splits one."""
+class StepLimits(pl.Callback):
+    """Sets a Trainer's limits and intervals in whole updates, so that accumulation never splits one.
+
+    Args:
+        settings: The run's `trainer` keys, in which Lightning counts batches.
+    """
 
     def __init__(self, settings: TrainerSettings) -> None:
         self.settings = settings
 
     def apply(self, trainer: pl.Trainer, data: SlothDataModule) -> None:
-        """Once the loss terms have had their say on the data."""
-        settings, whole = self.settings, data.feed.steps_over_data
+        """Set the Trainer's step limits. Call it after `prepare_fit`, whose loss terms may change the data."""
+        settings = self.settings
         accumulate = settings.accumulate_grad_batches
-
-        def updates(batches: int | float, whole: int) -> int:
-            return ceil(batches / accumulate if isinstance(batches, int) else batches * whole)
-
         self.trainer = trainer
-        self.epoch_steps = epoch = min(updates(settings.limit_train_batches, whole), whole)
-        limits = (int(settings.fast_dev_run), settings.max_steps, epoch * (settings.max_epochs or 0))
-        trainer.fit_loop.epoch_loop.max_steps = steps = min(filter(None, limits))
-        trainer.fit_loop.max_epochs = ceil(steps / epoch)
-        trainer.limit_train_batches = epoch * accumulate
-        every = updates(settings.val_check_interval, epoch) * settings.check_val_every_n_epoch
-        trainer.val_check_interval, trainer.check_val_every_n_epoch = every * accumulate, None
-        # Drawn from the whole dev set: its first batches hold only the shortest rows.
-        limit = int(settings.fast_dev_run) or settings.limit_val_batches
-        data.dev_limit = limit * data.batch_size if isinstance(limit, int) else limit
+
+        all_steps = data.sampler.steps_per_epoch
+        self.epoch_steps = min(self._in_updates(settings.limit_train_batches, all_steps), all_steps)
+        trainer.limit_train_batches = self.epoch_steps * accumulate
+
+        steps_of_all_epochs = self.epoch_steps * (settings.max_epochs or 0)
+        limits = (int(settings.fast_dev_run), settings.max_steps, steps_of_all_epochs)
+        max_steps = min(limit for limit in limits if limit)
+        trainer.fit_loop.epoch_loop.max_steps = max_steps
+        trainer.fit_loop.max_epochs = ceil(max_steps / self.epoch_steps)
+
+        interval = self._in_updates(settings.val_check_interval, self.epoch_steps)
+        trainer.val_check_interval = interval * settings.check_val_every_n_epoch * accumulate
+        trainer.check_val_every_n_epoch = None
+
+        # The DataModule samples these rows from the whole dev set, whose first batches are all of one length.
+        dev_limit = int(settings.fast_dev_run) or settings.limit_val_batches
+        if isinstance(dev_limit, int):
+            dev_limit *= data.batch_size
+        data.dev_limit = dev_limit
+
+    def _in_updates(self, batches: int | float, epoch_steps: int) -> int:
+        """Convert a number of batches, or as a float a share of an epoch, to a number of updates."""
+        if isinstance(batches, int):
+            return ceil(batches / self.settings.accumulate_grad_batches)
+        return ceil(batches * epoch_steps)
 
     def now(self) -> dict[str, float]:
+        """Return the current step and the fractional epoch, as a logger records them."""
         step = self.trainer.global_step
         return {"step": step, "epoch": round(step / self.epoch_steps, 4)}
 
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
+        """Make Lightning evaluate the last step too, which it does for a fit that is told to stop."""
         if trainer.global_step >= trainer.max_steps:
-            trainer.should_stop = True  # which makes Lightning evaluate the last step too
+            trainer.should_stop = True
 
 
 class History(Logger, pl.Callback):
@@ -60,9 +78,9 @@ class History(Logger, pl.Callback):
 
     name, version = "history", None
 
-    def __init__(self, folder: RunFolder, timetable: Timetable) -> None:
+    def __init__(self, folder: RunFolder, step_limits: StepLimits) -> None:
         super().__init__()
-        self.folder, self.timetable = folder, timetable
+        self.folder, self.step_limits = folder, step_limits
         self.rows: list[dict[str, float]] = []
 
     @property
@@ -77,7 +95,7 @@ class History(Logger, pl.Callback):
         values = {name: float(f"{value:.7g}") for name, value in metrics.items() if name != "epoch"}
         scores = {name: value for name, value in values.items() if name.startswith(("dev/", "train/"))}
         others = {name: value for name, value in values.items() if name not in scores}
-        self.rows += [self.timetable.now() | row for row in (others, scores) if row]
+        self.rows += [self.step_limits.now() | row for row in (others, scores) if row]
         if scores:
             self.write()
 
@@ -103,7 +121,7 @@ class History(Logger, pl.Callback):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rows = state["rows"]
-        for logger in self.timetable.trainer.loggers:
+        for logger in self.step_limits.trainer.loggers:
             if log_row := getattr(logger, "log_row", None):  # W&B's
                 for row in self.rows:
                     log_row(row)

@@ -20,7 +20,7 @@ from sloth.lightning.base import CHECKPOINT_FORMAT
 from sloth.lightning.internals import loops_after
 from sloth.lightning.meter import Diverged
 from sloth.reports.runs.folder import RunFolder
-from sloth.training.callbacks import Timetable
+from sloth.training.callbacks import StepLimits
 from sloth.training.earlier_checkpoints import upgrade
 from sloth.training.process import handling_stop_signals
 
@@ -45,8 +45,8 @@ class SafeCheckpointIO(TorchCheckpointIO):
 class Checkpoints(Checkpoint):
     """Saves just before an update, when all other callbacks are done with the last. So nothing is redone."""
 
-    def __init__(self, settings: Settings, folder: RunFolder, timetable: Timetable) -> None:
-        self.folder, self.path, self.timetable = folder, folder.path / "checkpoints", timetable
+    def __init__(self, settings: Settings, folder: RunFolder, step_limits: StepLimits) -> None:
+        self.folder, self.path, self.step_limits = folder, folder.path / "checkpoints", step_limits
         self.is_enabled, self.every = settings.trainer.enable_checkpointing, settings.checkpoint.every_n_steps
         self.tracking_id = token_hex(6)
         self._received = self._step_seen = 0
@@ -84,13 +84,13 @@ class Checkpoints(Checkpoint):
             (self.path / PREVIOUS).unlink(missing_ok=True)
 
     def on_load_checkpoint(self, trainer: pl.Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
-        upgrade(checkpoint, trainer, module, self.timetable.epoch_steps)
+        upgrade(checkpoint, trainer, module, self.step_limits.epoch_steps)
         trainer.should_stop, self._step_seen = checkpoint["run"]["is_done"], checkpoint["run"]["step"]
 
     def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
         step = trainer.global_step
         checkpoint["run"] = {"step": step, "is_done": self._is_done, "tracking_id": self.tracking_id}
-        checkpoint["loops"] = loops_after(trainer, step, self.timetable.epoch_steps)
+        checkpoint["loops"] = loops_after(trainer, step, self.step_limits.epoch_steps)
 
     def on_train_start(self, *_: Any) -> None:
         # In place of Lightning's handlers, which exit with status 0 and save nothing.

@@ -17,10 +17,11 @@ from sloth.data.splits.folds import ENOUGH_ROWS, FOLDS, make_folds, rows_to_trai
 from sloth.errors import Interrupted
 from sloth.inference.predictor import Predictor
 from sloth.lightning.building import from_plan
+from sloth.lightning.preparation import prepare_fit
 from sloth.models.planning.plan import Plan
 from sloth.models.store.saved import SavedModel
 from sloth.training.baselines.held_out import HeldOutPredictions
-from sloth.training.callbacks import Timetable
+from sloth.training.callbacks import StepLimits
 from sloth.training.clock import Clock, OnTime
 from sloth.training.results import HeldOut
 
@@ -67,18 +68,18 @@ def _fit_and_read(
 ) -> tuple[HeldOutPredictions, float]:
     with silenced(warnings_too=True):  # the run's own model has said it all
         settings, (module, data) = plan.settings, from_plan(plan)
-    timetable = Timetable(settings.trainer)
+    step_limits = StepLimits(settings.trainer)
     trainer = pl.Trainer(
         **settings.trainer.model_dump(include={"max_time", "accumulate_grad_batches", "deterministic"}),
         **hardware,
-        callbacks=[OnTime(), timetable],
+        callbacks=[OnTime(), step_limits],
         logger=False,
         enable_checkpointing=False,
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-    module.prepare_fit(trainer, data)
-    timetable.apply(trainer, data)
+    prepare_fit(trainer, module, data)
+    step_limits.apply(trainer, data)
     clock.limit(trainer, folds_left)
     try:
         trainer.fit(module, datamodule=data)

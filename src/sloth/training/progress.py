@@ -36,24 +36,32 @@ def introduce(trainer: pl.Trainer, module: SlothModule, data: SlothDataModule, s
     )
 
 
-class Commentary(pl.Callback):
+class EpochLogger(pl.Callback):
+    """Prints a line for each evaluation, with every task's main metric on dev and on a sample of train."""
+
     def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
+        """Print the scores."""
         if not module.scores:
             return
-        parts = []
-        for task, scores in module.scores["dev"].items():
-            metric = main_metric(scores)
-            found = (
-                module.scores[split][task][metric] for split in ("dev", "train") if split in module.scores
-            )
-            dev, *train = (math.nan if score is None else score for score in found)
-            parts.append(f"{task} {metric} {dev:.3f}" + "".join(f" (train {each:.3f})" for each in train))
+        summaries = []
+        for task, dev_scores in module.scores["dev"].items():
+            metric = main_metric(dev_scores)
+            summary = f"{task} {metric} {_format_score(dev_scores[metric])}"
+            if task in module.scores.get("train", {}):
+                summary += f" (train {_format_score(module.scores['train'][task][metric])})"
+            summaries.append(summary)
         epoch = (trainer.fit_loop.total_batch_idx + 1) / trainer.num_training_batches
-        log.info(f"{f'epoch {epoch:.3g}' if epoch else 'at the start'}: {', '.join(parts)}")
+        when = f"epoch {epoch:.3g}" if epoch else "at the start"
+        log.info(f"{when}: {', '.join(summaries)}")
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
+        """Print the epoch's number, if there is no dev set to score."""
         if not any(trainer.num_val_batches):
             log.info(f"epoch {trainer.current_epoch + 1} of {trainer.max_epochs}")
+
+
+def _format_score(score: float | None) -> str:
+    return "nan" if score is None else f"{score:.3f}"
 
 
 class ProgressLines(pl.Callback):

@@ -15,20 +15,20 @@ from sloth.console import log
 from sloth.data.datasets.catalog import are_published
 from sloth.reports.runs.folder import RunFolder
 from sloth.reports.runs.reading import Run
-from sloth.training.callbacks import Timetable
+from sloth.training.callbacks import StepLimits
 
 
 class Tracker(WandbLogger):
-    def __init__(self, run: Any, timetable: Timetable) -> None:
+    def __init__(self, run: Any, step_limits: StepLimits) -> None:
         super().__init__(experiment=run)
-        self.timetable, self.has_failed = timetable, False
+        self.step_limits, self.has_failed = step_limits, False
         # Online, W&B has a resumed run's history up to its stop, which may be past its checkpoint.
         self.known_step = run.summary.get("step", -1) if run.resumed else -1
 
     @classmethod
     @contextmanager
     def opened(
-        cls, settings: Settings, folder: RunFolder, run_id: str, timetable: Timetable
+        cls, settings: Settings, folder: RunFolder, run_id: str, step_limits: StepLimits
     ) -> Iterator[list[Self]]:
         """One tracker or none. It is always closed, or the process's next run would log into it."""
         if settings.wandb.mode == "disabled" or not folder.is_writer:
@@ -38,7 +38,7 @@ class Tracker(WandbLogger):
             trackers, exit_code = [], 1
             try:
                 folder.update(wandb_id=run_id)
-                trackers.append(cls(_start(settings, folder.final_path, run_id), timetable))
+                trackers.append(cls(_start(settings, folder.final_path, run_id), step_limits))
             except Exception as error:
                 _give_up(error)
             try:
@@ -55,7 +55,7 @@ class Tracker(WandbLogger):
         """The run has the whole config already."""
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        self.log_row({**metrics, **self.timetable.now()})
+        self.log_row({**metrics, **self.step_limits.now()})
 
     def log_row(self, row: Mapping[str, Any]) -> None:
         """With our own step, since W&B's may never go back and a resumed run does."""

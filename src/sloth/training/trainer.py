@@ -28,14 +28,14 @@ from sloth.lightning.module import SlothModule
 from sloth.lightning.preparation import prepare_fit
 from sloth.reports.runs.folder import RunFolder
 from sloth.reports.runs.reading import Run
-from sloth.training.callbacks import BestModel, History, Timetable
+from sloth.training.callbacks import BestModel, History, StepLimits
 from sloth.training.checkpoints import Checkpoints, SafeCheckpointIO
 from sloth.training.clock import OnTime
 from sloth.training.hardware import refusals_explained
-from sloth.training.progress import Commentary, ProgressLines, TerminalBar
+from sloth.training.progress import EpochLogger, ProgressLines, TerminalBar
 from sloth.training.tracking import Tracker
 
-# The other trainer keys are carried out by the timetable, the module or a callback.
+# The other trainer keys are carried out by `StepLimits`, the module or a callback.
 PASSED_ON = {
     "max_time",
     "accumulate_grad_batches",
@@ -53,10 +53,10 @@ class RunTrainer(pl.Trainer):
 
     def __init__(self, settings: Settings, hardware: dict[str, Any], folder: RunFolder) -> None:
         self.settings, self.folder = settings, folder
-        self.timetable = Timetable(settings.trainer)
+        self.step_limits = StepLimits(settings.trainer)
         self.best_model = BestModel(folder)
-        self.checkpoints = Checkpoints(settings, folder, self.timetable)
-        history = History(folder, self.timetable)
+        self.checkpoints = Checkpoints(settings, folder, self.step_limits)
+        history = History(folder, self.step_limits)
         checkpoints = folder.final_path / "checkpoints"
         callbacks = [
             instantiate(each, f"callbacks.{name}", pl.Callback, dirpath=checkpoints / name)
@@ -73,7 +73,7 @@ class RunTrainer(pl.Trainer):
         if settings.trainer.enable_progress_bar and not has_bar:
             has_bar = stderr.is_terminal
             callbacks.append(TerminalBar() if has_bar else ProgressLines())
-        first = OnTime(), self.timetable, history, Commentary(), self.best_model
+        first = OnTime(), self.step_limits, history, EpochLogger(), self.best_model
         with refusals_explained():
             super().__init__(
                 **settings.trainer.model_dump(include=PASSED_ON),
@@ -89,7 +89,7 @@ class RunTrainer(pl.Trainer):
 
     def prepare(self, module: SlothModule, data: SlothDataModule) -> None:
         prepare_fit(self, module, data)
-        self.timetable.apply(self, data)
+        self.step_limits.apply(self, data)
         self.ckpt_to_resume = self.checkpoints.find_resume_point() if self.settings.resume else None
         is_to_beat = module.encoder.kept or any(task.has_queries for task in module.encoder.tasks.values())
         if is_to_beat and not self.ckpt_to_resume:
@@ -99,7 +99,7 @@ class RunTrainer(pl.Trainer):
     def tracked(self) -> Iterator[None]:
         """The loggers get the curves of a fit in this block, and the results that the block writes."""
         with Tracker.opened(
-            self.settings, self.folder, self.checkpoints.tracking_id, self.timetable
+            self.settings, self.folder, self.checkpoints.tracking_id, self.step_limits
         ) as found:
             self.loggers = [*self.loggers, *found]
             yield
