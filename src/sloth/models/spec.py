@@ -61,6 +61,11 @@ class ModelSpec(BaseModel):
     head_code: str | None = None  # a checksum of the user's own classes
 
     @property
+    def is_siamese(self) -> bool:
+        """Whether it reads each text of a pair alone. If not, it is a cross-encoder."""
+        return self.model == "sbert"
+
+    @property
     def own_classes(self) -> dict[str, Component]:
         named = {"head": self.head.own_class, "pooling": self.pooling}
         return {key: each for key, each in named.items() if each}
@@ -75,7 +80,7 @@ class ModelSpec(BaseModel):
     @property
     def side_prompts(self) -> tuple[str, str]:
         """For a query and for a document. A cross-encoder reads them together, with none."""
-        return self.pipeline.side_prompts if self.pipeline and self.model == "sbert" else ("", "")
+        return self.pipeline.side_prompts if self.pipeline and self.is_siamese else ("", "")
 
     @property
     def trained_as(self) -> Literal["cross", "sbert"] | None:
