@@ -41,7 +41,7 @@ def with_labels(predictor: Predictor, labels: Sequence[str]) -> Predictor:
 
     if found := _by_entailment(predictor, names):
         return answering(*found, UNCALIBRATED)
-    if encoder.name != "sbert" and not encoder.head_settings.prototypes:
+    if not encoder.spec.is_siamese and not encoder.head_settings.prototypes:
         raise SlothError(
             f"Labels are compared by sentence vectors, which {name} does not make. "
             "Use an embedding model, such as minilm, or an NLI cross-encoder."
@@ -86,7 +86,7 @@ class EntailmentHead(Head):
 def _by_entailment(predictor: Predictor, names: Sequence[str]) -> tuple[Head, Layout] | None:
     """None if the model is no cross-encoder with a class named entailment."""
     encoder, saved = predictor.encoder, predictor.saved
-    for key, task in encoder.tasks.items() if encoder.name == "cross" else ():
+    for key, task in () if encoder.spec.is_siamese else encoder.tasks.items():
         places = [at for at, label in enumerate(task.spec.classes) if str(label).lower().startswith("entail")]
         if task.spec.is_pair and places:
             head = encoder.head(key)

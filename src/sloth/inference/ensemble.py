@@ -54,7 +54,7 @@ def _scale_of(predictor: Predictor, task: str) -> Scale:
         return "probabilities"
     if spec.activation != "identity":
         return spec.low, spec.high
-    if predictor.encoder.name == "cross":
+    if not predictor.encoder.spec.is_siamese:
         return "logits"
     return (
         "cosines" if (similarity := predictor.saved.similarity) == "cosine" else f"{similarity} similarities"

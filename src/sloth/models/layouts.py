@@ -100,7 +100,7 @@ def make_layout(spec: ModelSpec, task: Task, tokenizer: Tokenizer) -> Layout:
     if not task.spec.is_pair:
         return Fields(tokenizer, task=task.spec) if task.spec.text_fields else Single(tokenizer)
     both_orders = spec.both_orders and task.spec.symmetric
-    if spec.model == "cross":
+    if not spec.is_siamese:
         return JoinedPair(tokenizer, both_orders)
     if task.has_queries:
         return QueryDocument(tokenizer, both_orders, spec.side_prompts)

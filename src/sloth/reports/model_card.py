@@ -79,7 +79,7 @@ def _front_matter(run: Run, saved: ModelSpec, language: str | None) -> dict[str,
 def _hubs_task(saved: ModelSpec, spec: TaskSpec) -> str:
     task = make_label_kind(spec)
     if spec.is_pair and not spec.classes:
-        return "sentence-similarity" if saved.model == "sbert" else "text-ranking"
+        return "sentence-similarity" if saved.is_siamese else "text-ranking"
     return "fill-mask" if task.reads_tokens else "text-classification"
 
 
@@ -94,7 +94,7 @@ def _introduction(saved: ModelSpec) -> Iterator[str]:
     if shape.model_type == STATIC:
         size = f"a vector of width {shape.hidden_size} for each token"
     if any(spec.is_pair for spec in saved.tasks):
-        yield "# A siamese encoder" if saved.model == "sbert" else "# A cross-encoder"
+        yield "# A siamese encoder" if saved.is_siamese else "# A cross-encoder"
     else:
         yield "# A text classifier" if saved.tasks[0].classes else "# A model that scores texts"
     layers = count_of(head.layers, "hidden layer")
@@ -227,7 +227,7 @@ def _limits(run: Run, saved: ModelSpec) -> Iterator[str]:
             "The sample data is a small, model-labelled demonstration, not a benchmark. "
             "Scores on it say little about real text."
         )
-    joins_pairs = saved.model == "cross" and any(spec.is_pair for spec in saved.tasks)
+    joins_pairs = not saved.is_siamese and any(spec.is_pair for spec in saved.tasks)
     if saved.long_texts == "windows":
         yield f"A text over {saved.max_length} tokens is read in windows, whose vectors are averaged."
     else:

@@ -31,7 +31,7 @@ class StepLimits(pl.Callback):
         self.settings = settings
 
     def apply(self, trainer: pl.Trainer, data: SlothDataModule) -> None:
-        """Set the Trainer's step limits. Call it after `prepare_fit`, whose loss terms may change the data."""
+        """Set the Trainer's step limits. Call it after `prepare_fit`, which may change the data."""
         settings = self.settings
         accumulate = settings.accumulate_grad_batches
         self.trainer = trainer

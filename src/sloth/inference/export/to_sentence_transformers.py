@@ -26,7 +26,7 @@ LASTING_KEYS = ("in_features", "out_features", "bias", "activation_function", "d
 
 
 def write(source: Original, folder: Path) -> Written:
-    is_cross = source.encoder.name == "cross"
+    is_cross = not source.encoder.spec.is_siamese
     if is_cross and isinstance(source.layout, Single):
         raise SlothError(
             f"{source.spec.name} reads single texts. A CrossEncoder reads pairs, and a SentenceTransformer "

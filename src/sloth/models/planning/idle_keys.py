@@ -26,7 +26,7 @@ def idle_keys(asked: Settings, planned: Settings, read: list[Dataset], has_folds
 
 def _unread(settings: Settings, read: list[Dataset], has_folds: bool) -> Iterator[tuple[str, str, str]]:
     data, head, backbone = settings.dataset, settings.head, settings.backbone
-    tasks, is_siamese = [each.task for each in read], settings.model.name == "sbert"
+    tasks, is_siamese = [each.task for each in read], settings.model.is_siamese
     if not data.is_users:
         yield "dataset", f"train dev path subset kind {OF_A_TABLE}", f"{data.name} brings its own files"
     elif data.name == "beir":

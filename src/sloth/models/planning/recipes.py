@@ -65,7 +65,7 @@ class Recipes:
         if self.is_static and {"model", "model.name"}.isdisjoint(asked.typed):
             draft.set("model.name", "sbert", "a static table reads each text alone")
             draft["presets.model"] = "sbert"
-        elif self.is_search and asked.model.name == "cross":
+        elif self.is_search and not asked.model.is_siamese:
             if start.trained_as != "cross" and {"model", "model.name", "experiment"}.isdisjoint(asked.typed):
                 draft.set("model.name", "sbert", "only a siamese model can search")
                 draft["presets.model"] = "sbert"

@@ -63,10 +63,10 @@ def read_modules(spec: PretrainedSpec, modules: list[dict[str, Any]], options: d
         spec.lost += [f"{setting} in {path}" for setting in unknown(others, MODULE_KEYS)]
 
     last = pipeline.neck[-1].kind if pipeline.neck else None
-    if spec.model == "cross" and last == "linear":
+    if not spec.is_siamese and last == "linear":
         spec.output_name = spec.neck_names.pop()
         spec.labels = [f"LABEL_{place}" for place in range(pipeline.neck.pop().size or 0)]
-    elif spec.model == "cross":
+    elif not spec.is_siamese:
         spec.pipeline, spec.lost = None, ["its head, which does not end in a linear layer"]
     elif last == "normalize":  # left to `encode`: a head learns better from vectors of full length
         del pipeline.neck[-1], spec.neck_names[-1]
@@ -100,7 +100,7 @@ def read_prompts(spec: PretrainedSpec, options: dict[str, Any]) -> None:
     assert spec.pipeline
     prompts = {name: text or "" for name, text in (options.get("prompts") or {}).items()}
     default = prompts.get(options.get("default_prompt_name") or "") or None
-    if default and spec.model == "cross":
+    if default and not spec.is_siamese:
         spec.lost.append("its default prompt")
     spec.pipeline.prompts, spec.pipeline.default_prompt = prompts, default
     spec.pipeline.falls_back = not any(prompts.values())  # without prompts, both ways are the same

@@ -60,7 +60,7 @@ def build_encoder(
 
 def _check_suits_a_table(settings: ModuleSettings, tasks: list[TaskSpec]) -> None:
     misfits = {
-        "model=cross": settings.model.name == "cross",
+        "model=cross": not settings.model.is_siamese,
         f"head.pooling={settings.head.pooling}": settings.head.pooling not in ("mean", "own"),
         "backbone.lora.rank": settings.backbone.lora.rank,
         "objective=mlm": any(kind_named(task.kind).reads_tokens for task in tasks),
