@@ -1,8 +1,8 @@
-"""`sloth duplicates`"""
+"""`sloth duplicates`: list similar pairs of texts, or give each row its group or its match."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,8 +16,12 @@ from sloth.cli.options import (
     model_command,
 )
 from sloth.console import log
-from sloth.data.tables import Additions, ReadOptions, write_extended
+from sloth.data.tables import Additions, ReadOptions, Row, write_extended
 from sloth.errors import SlothError, options_spelled
+
+if TYPE_CHECKING:
+    from sloth.data.examples import Examples
+    from sloth.runtime.task_spec import TaskSpec
 
 
 @model_command
@@ -33,27 +37,37 @@ def duplicates(
         typer.Option(metavar="OTHER", help="Match FILE's texts with this file's, not with each other."),
     ] = None,
     against_text: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Its column. [default: as FILE's]")
+        str | None,
+        typer.Option(metavar="COLUMN", help="The column of text in OTHER. [default: the same as in FILE]"),
     ] = None,
     against_id: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Its column of ids. [default: as FILE's]")
+        str | None,
+        typer.Option(metavar="COLUMN", help="The column of ids in OTHER. [default: the same as in FILE]"),
     ] = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="How many pairs to list.")] = 1000,
     copies: Annotated[bool, typer.Option(help="Whether a repeated text is listed as a pair.")] = True,
-    task: Annotated[str | None, typer.Option(help="Compare after this task's projection, if any.")] = None,
-    rescore: Annotated[
-        Path | None, typer.Option(metavar="CROSS_MODEL", help="Rank the closest pairs again with this model.")
+    task: Annotated[
+        str | None, typer.Option(help="Compare the vectors of this task's head, if it has a projection.")
     ] = None,
-    rescore_task: Annotated[str | None, typer.Option(help="Which of its tasks, if it has several.")] = None,
+    rescore: Annotated[
+        Path | None,
+        typer.Option(metavar="CROSS_MODEL", help="Score the closest pairs again with this model."),
+    ] = None,
+    rescore_task: Annotated[
+        str | None, typer.Option(help="The task of the --rescore model to use, if it has several.")
+    ] = None,
     groups: Annotated[
         bool,
         typer.Option(
-            "--groups", help="Write FILE's rows, each with its group; or with --against, its match."
+            "--groups", help="Write each row of FILE with its group, or with its match in --against."
         ),
     ] = False,
-    least: Annotated[
+    min_score: Annotated[
         float | None,
-        typer.Option("--min-score", metavar="X", help="For --groups. [default: 0.9; 0.6 for a match]"),
+        typer.Option(
+            metavar="X",
+            help="The least similarity that --groups accepts. [default: 0.9, or 0.6 with --against]",
+        ),
     ] = None,
     one_to_one: Annotated[
         bool, typer.Option("--one-to-one", help="Match each row of OTHER at most once.")
@@ -65,7 +79,6 @@ def duplicates(
 ) -> None:
     """Find the closest pairs of texts in one column or between two files, or each row's group or match."""
     from sloth.data.columns.example_table import ExampleTable
-    from sloth.data.datasets.from_tables import read_examples
     from sloth.models.store.pretrained import read_any_spec
     from sloth.runtime.task_spec import TaskSpec
 
@@ -81,40 +94,63 @@ def duplicates(
     if one_to_one and not against:
         raise SlothError("--one-to-one matches the rows of two files. Add --against OTHER.")
     groups = groups or one_to_one
-    if least is not None and not groups:
-        raise SlothError("--min-score is for --groups. A list of pairs ends at --top.")
-    if least is not None and not (rescore or -1 <= least <= 1):
-        raise SlothError(f"--min-score is a cosine, up to 1, and not {least:g}.")
-    one_column = TaskSpec("duplicates", "regression", ("text",), "label")
+    if min_score is not None and not groups:
+        raise SlothError("--min-score applies only to --groups. To shorten a list of pairs, use --top.")
+    if min_score is not None and not rescore and not -1 <= min_score <= 1:
+        raise SlothError(f"--min-score is a cosine, so it must be from -1 to 1, and not {min_score:g}.")
 
-    loaded = ExampleTable.for_task(file, one_column, [text] if text else None, options)
-    examples, others = loaded.unlabelled(), None
+    spec = TaskSpec("duplicates", "regression", ("text",), "label")  # only to read one column of text
+    loaded = ExampleTable.for_task(file, spec, [text] if text else None, options)
+    examples = loaded.unlabelled()
+    others = None
     if against:
-        same_column = replace(one_column, text_columns=tuple(loaded.text_names))
-        with options_spelled(lambda key, value: f"--{'against-' * (key in ('text', 'id'))}{key} ..."):
-            column = [against_text] if against_text else None
-            theirs = replace(options, id=against_id) if against_id else options.for_another_file()
-            others = read_examples(against, same_column, labelled=False, text=column, options=theirs)
-        if options.id and others.ids == [str(number + 1) for number in range(len(others))]:
-            log.info(f"The ids of {against} are its row numbers. To name a column, pass --against-id.")
+        same_column = replace(spec, text_columns=tuple(loaded.text_names))
+        others = _read_other_file(against, same_column, against_text, against_id, options)
 
     from sloth.inference.search.duplicates import find_duplicates, find_matches, write_pairs
+    from sloth.inference.search.matching import Matcher
 
     embedder = runtime.load(model).embedder(task)
-    judge = runtime.load(rescore).reranker(rescore_task, "rescore-task") if rescore else None
-    if groups:
-        from sloth.inference.search.matching import Matcher
+    reranker = runtime.load(rescore).reranker(rescore_task, "rescore-task") if rescore else None
 
-        matcher, table = Matcher(embedder, judge, least, exact), loaded.table
+    if groups:
+        if runtime.long_texts == "cut":
+            log.info("--groups reads long texts whole, or those that only begin alike would be duplicates.")
+        matcher = Matcher(embedder, reranker, min_score, exact)
+        answers: list[Row]
         if others:
-            columns = ["match_id", "match_text", "score" if judge else "similarity"]
-            found = matcher.matches((examples, others), one_to_one)
+            columns = ["match_id", "match_text", "score" if reranker else "similarity"]
+            answers = matcher.matches((examples, others), one_to_one)
         else:
-            columns, found = ["group"], [[group] for group in matcher.groups(examples)]
-        write_extended(table, file, output, Additions.beside(table, columns, found))
+            columns = ["group"]
+            answers = [[group] for group in matcher.groups(examples)]
+        write_extended(loaded.table, file, output, Additions.beside(loaded.table, columns, answers))
         return
+
     if others:
-        pairs = find_matches(embedder, (examples, others), top, judge=judge, copies=copies, exact=exact)
+        pairs = find_matches(embedder, (examples, others), top, reranker=reranker, copies=copies, exact=exact)
     else:
-        pairs = find_duplicates(embedder, examples, top, judge=judge, copies=copies, exact=exact)
-    write_pairs(output, (examples, others or examples), pairs, scored=judge is not None)
+        pairs = find_duplicates(embedder, examples, top, reranker=reranker, copies=copies, exact=exact)
+    write_pairs(output, (examples, others or examples), pairs, scored=reranker is not None)
+
+
+def _read_other_file(
+    file: str, spec: "TaskSpec", text_column: str | None, id_column: str | None, options: ReadOptions
+) -> "Examples":
+    """Read the file given as --against. Its columns are those of the first file, unless they are named."""
+    from sloth.data.datasets.from_tables import read_examples
+
+    def spell_option(key: str, value: object) -> str:
+        if key in ("text", "id"):
+            return f"--against-{key} ..."
+        return f"--{key} ..."
+
+    file_options = replace(options, id=id_column) if id_column else options.for_another_file()
+    text_columns = [text_column] if text_column else None
+    with options_spelled(spell_option):
+        examples = read_examples(file, spec, labelled=False, text=text_columns, options=file_options)
+
+    row_numbers = [str(number) for number in range(1, len(examples) + 1)]
+    if options.id and examples.ids == row_numbers:
+        log.info(f"The ids of {file} are its row numbers. To name a column, pass --against-id.")
+    return examples

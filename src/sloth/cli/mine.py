@@ -1,4 +1,4 @@
-"""`sloth mine`"""
+"""`sloth mine`: add hard negatives to pairs of a query and its positive."""
 
 from pathlib import Path
 from typing import Annotated
@@ -25,29 +25,34 @@ from sloth.data.tables import ReadOptions
 def mine(
     model: SiameseModel,
     file: Annotated[
-        str, typer.Argument(metavar="FILE", help="Queries and their positives, or a BEIR folder.")
+        str, typer.Argument(metavar="FILE", help="A table of queries and their positives, or a BEIR folder.")
     ],
     corpus: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Where negatives come from. [default: FILE's documents]"),
+        typer.Option(
+            metavar="FILE", help="The documents to take negatives from. [default: FILE's documents]"
+        ),
     ] = None,
     output: OutputOption = None,
     negatives: Annotated[
-        int, typer.Option(min=1, max=100, metavar="N", help="How many to add to each row.")
+        int, typer.Option(min=1, max=100, metavar="N", help="How many negatives to add to each row.")
     ] = 3,
     margin: Annotated[
-        float, typer.Option(max=1, help="By what share a negative's cosine must be below the positive's.")
+        float, typer.Option(max=1, help="A negative must score this share below the positive: 0.05 is 5%.")
     ] = 0.05,
     rerank: Annotated[
         Path | None,
-        typer.Option(metavar="MODEL", help="Keep only those that this model puts below the positive."),
+        typer.Option(
+            metavar="MODEL", help="Keep only negatives that this model also scores below the positive."
+        ),
     ] = None,
     index: IndexOption = None,
     exact: ExactOption = False,
     text: TextOption = None,
     label: LabelOption = None,
     corpus_text: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="The column of the corpus. [default: inferred]")
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="The column of text in --corpus. [default: inferred]"),
     ] = None,
     task: TaskOption = None,
     *,
@@ -59,23 +64,29 @@ def mine(
     from sloth.data.datasets.corpus import read_corpus
     from sloth.data.datasets.from_tables import read_ranking
 
-    own_files = [*Path(file).glob("*.jsonl"), *Path(file).glob("qrels/*")] if is_beir(file) else [file]
-    check_output(output, files=[*own_files, corpus], folders=[model, rerank], index=index)
+    input_files: list[str | Path | None] = [file, corpus]
+    if is_beir(file):
+        input_files = [*Path(file).glob("*.jsonl"), *Path(file).glob("qrels/*"), corpus]
+    check_output(output, files=input_files, folders=[model, rerank], index=index)
     find_models(model, rerank)
+
     if is_beir(file):
         collection = BeirFolder(file).collection("train")
-        spec, examples, documents = TASK, collection.as_examples(), collection.documents.texts
+        spec = TASK
+        examples = collection.as_examples()
+        documents = collection.documents.texts
     else:
         spec, examples = read_ranking(file, (), text, label, options)
         documents = list(dict.fromkeys(document for _, document in examples.texts))
     if corpus:
-        documents = read_corpus(
-            corpus, "document", corpus_text, options.for_another_file(), spec.text_columns[1]
-        ).texts
+        _, document_column = spec.text_columns
+        corpus_options = options.for_another_file()
+        documents = read_corpus(corpus, "document", corpus_text, corpus_options, document_column).texts
 
     from sloth.inference.search.mining import Miner, write_negatives
-    from sloth.inference.search.searcher import Method, Searcher
+    from sloth.inference.search.searcher import Searcher, SearchOptions
 
-    searcher = Searcher(documents, runtime.load(model).embedder(task), Method(index=index, exact=exact))
-    checker = runtime.load(rerank).reranker() if rerank else None
-    write_negatives(output, Miner(examples, searcher, margin, checker), negatives)
+    embedder = runtime.load(model).embedder(task)
+    searcher = Searcher(documents, embedder, SearchOptions(index=index, exact=exact))
+    reranker = runtime.load(rerank).reranker() if rerank else None
+    write_negatives(output, Miner(examples, searcher, margin, reranker), negatives)

@@ -16,7 +16,7 @@ from sloth.files import check_no_overwrite
 
 if TYPE_CHECKING:
     from sloth.inference.model import Model
-    from sloth.inference.search.searcher import Method
+    from sloth.inference.search.searcher import SearchOptions
 
 ModelsAndFile = Annotated[
     list[str],
@@ -105,11 +105,11 @@ class Retrieval:
     ] = 50
     index: IndexOption = None
 
-    def method(self, runtime: Runtime) -> "Method":
-        from sloth.inference.search.searcher import Method
+    def method(self, runtime: Runtime) -> "SearchOptions":
+        from sloth.inference.search.searcher import SearchOptions
 
         reranker = runtime.load(self.rerank).reranker() if self.rerank else None
-        return Method(self.hybrid, reranker, self.rerank_depth, self.index)
+        return SearchOptions(self.hybrid, reranker, self.rerank_depth, self.index)
 
 
 def read_options(

@@ -1,10 +1,11 @@
-"""`sloth search`"""
+"""`sloth search`: find each query's best documents in a corpus."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -30,25 +31,33 @@ def search(
         str | None, typer.Argument(metavar="QUERIES", help="A table of queries, or - for standard input.")
     ] = None,
     query: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="A query, in place of QUERIES.")
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="A query to search for, in place of QUERIES. It can be repeated."),
     ] = None,
-    k: Annotated[int, typer.Option("-k", "--k", min=1, help="Documents for each query.")] = 10,
+    k: Annotated[
+        int, typer.Option("-k", "--k", min=1, help="How many documents to list for each query.")
+    ] = 10,
     output: OutputOption = None,
     *,
     retrieval: Retrieval,
     exact: ExactOption = False,
     copies: Annotated[
-        bool, typer.Option(help="Whether a text that is in several rows is listed for each.")
+        bool, typer.Option(help="List every row of a repeated document, or only its first.")
     ] = True,
     with_text: Annotated[
-        bool, typer.Option("--with-text", help="Add the columns query and document.")
+        bool, typer.Option("--with-text", help="Add the texts, in the columns query and document.")
     ] = False,
     text: Annotated[
         list[str] | None,
-        typer.Option(metavar="COLUMN", help="The corpus's column; several are joined. [default: inferred]"),
+        typer.Option(
+            metavar="COLUMN", help="The column of CORPUS to search. Several are joined. [default: inferred]"
+        ),
     ] = None,
     query_text: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="The column of QUERIES. [default: inferred]")
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN", help="The column of QUERIES that holds the queries. [default: inferred]"
+        ),
     ] = None,
     task: TaskOption = None,
     runtime: Runtime,
@@ -60,31 +69,47 @@ def search(
     from sloth.models.store.pretrained import read_any_spec
     from sloth.models.store.spec import ranked_columns
 
-    if (queries is None) == (not query):
-        raise SlothError("Give either a file of queries after the corpus, or --query TEXT.")
-    if query and not all(map(str.strip, query)):
-        raise SlothError("--query is empty. Give a text.")
-    if queries and " " in queries and not os.path.lexists(Path(queries).expanduser()):
-        raise SlothError(f"There is no file {queries}. If that is the query itself, put --query before it.")
+    _check_queries(queries, query)
     check_output(output, files=[corpus, queries], folders=[model, retrieval.rerank], index=retrieval.index)
     folder, *_ = find_models(model, retrieval.rerank)
+
     query_column, document_column = ranked_columns(read_any_spec(folder).tasks)
     documents = read_corpus(corpus, "document", text, options, document_column)
-    documents = documents if copies else documents.without_copies()
+    if not copies:
+        documents = documents.without_copies()
     if query:
-        asked = Corpus([str(at + 1) for at in range(len(query))], read_corpus(query, "query").texts)
+        query_ids = [str(number) for number in range(1, len(query) + 1)]
+        all_queries = Corpus(query_ids, read_corpus(query, "query").texts)
     else:
-        asked = read_corpus(queries, "query", query_text, options.for_another_file(), query_column)
+        all_queries = read_corpus(queries, "query", query_text, options.for_another_file(), query_column)
 
-    found = runtime.load(model).best_documents(
-        asked.texts, documents, k, task, replace(retrieval.method(runtime), exact=exact)
-    )
-    first = next(found)
-    columns = ["query_id", "doc_id", "rank", "score", *["query", "document"] * with_text]
-    columns += first[0].keys() & {"passage"}
-    records = (
-        hit | {"query_id": name, "score": round(hit["score"], 6), "query": words, "document": hit["text"]}
-        for name, words, hits in zip(*asked, chain([first], found), strict=True)
-        for hit in hits
-    )
-    write_table(output, columns, ([record[column] for column in columns] for record in records))
+    loaded_model = runtime.load(model)
+    search_options = replace(retrieval.method(runtime), exact=exact)
+    results = loaded_model.best_documents(all_queries.texts, documents, k, task, search_options)
+
+    # The results are streamed, so the first query's show which columns there are.
+    first_hits = next(results)
+    columns = ["query_id", "doc_id", "rank", "score"]
+    if with_text:
+        columns += ["query", "document"]
+    if "passage" in first_hits[0]:
+        columns.append("passage")
+
+    def rows() -> Iterator[list[Any]]:
+        for query_id, query_words, hits in zip(*all_queries, chain([first_hits], results), strict=True):
+            for hit in hits:
+                cells = hit | {"query_id": query_id, "query": query_words, "document": hit["text"]}
+                cells["score"] = round(hit["score"], 6)
+                yield [cells[column] for column in columns]
+
+    write_table(output, columns, rows())
+
+
+def _check_queries(file: str | None, texts: list[str] | None) -> None:
+    """Require either a file of queries or queries on the command line, and not both."""
+    if (file is None and not texts) or (file is not None and texts):
+        raise SlothError("Give either a file of queries after the corpus, or --query TEXT.")
+    if texts and not all(map(str.strip, texts)):
+        raise SlothError("--query is empty. Give a text.")
+    if file and " " in file and not os.path.lexists(Path(file).expanduser()):
+        raise SlothError(f"There is no file {file}. If that is the query itself, put --query before it.")

@@ -22,7 +22,7 @@ from sloth.inference.explaining import explain, internals_of
 from sloth.inference.labelling import Suggester
 from sloth.inference.predictor import Predictor, choose_device, choose_precision
 from sloth.inference.search.scorers import Embedder, Reranker, Scorer
-from sloth.inference.search.searcher import DENSE, Method, Searcher
+from sloth.inference.search.searcher import PLAIN_SEARCH, Searcher, SearchOptions
 from sloth.models.spec import Pipeline
 from sloth.models.store.spec import ranked_columns
 from sloth.runtime.cells import is_sequence
@@ -373,7 +373,7 @@ class Model:
         documents = self._read_documents(candidates)
         ranker = self.ranker(task)
         hits = ranker.rank(cell_text(query), documents.texts)
-        ranker.tell_of_cuts()
+        ranker.log_truncation()
         return hits.listed(documents)
 
     # What the methods above are made of. The commands, the server and training use it too.
@@ -418,20 +418,24 @@ class Model:
         able = self._pair_scorers(task)
         return Reranker(able[0]) if len(able) == 1 else self.scorer(task)
 
-    def searcher(self, documents: Sequence[str], task: str | None = None, method: Method = DENSE) -> Searcher:
+    def searcher(
+        self, documents: Sequence[str], task: str | None = None, method: SearchOptions = PLAIN_SEARCH
+    ) -> Searcher:
         return Searcher(documents, self.scorer(task), method)
 
     def best_documents(
-        self, queries: Sequence[str], documents: Corpus, k: int, task: str | None, method: Method
+        self, queries: Sequence[str], documents: Corpus, k: int, task: str | None, method: SearchOptions
     ) -> Iterator[list[dict[str, Any]]]:
         """`search`, a query at a time, in a corpus that has been read."""
         if not (isinstance(k, int | np.integer) and k > 0):
             raise SlothError(f"k is a whole number above 0, not {k!r}.")
-        searcher = self.searcher(documents.texts, task, replace(method, reranked=max(method.reranked, k)))
+        searcher = self.searcher(
+            documents.texts, task, replace(method, rerank_depth=max(method.rerank_depth, k))
+        )
         if k > len(documents.texts):
             log.info(f"k is {k:,}, more than the corpus has. Each query gets all {len(documents.texts):,}.")
         found = zip(searcher.search(queries, k), queries, strict=True)
-        return (searcher.listed(query, hits, documents) for hits, query in found)
+        return (searcher.to_records(query, hits, documents) for hits, query in found)
 
     def _pair_scorers(self, task: str | None) -> list[Ensemble]:
         tasks = map(self.ensemble, [task] if task else task_names(self.predictors, 2))
@@ -455,9 +459,11 @@ class Model:
         _, column = ranked_columns(self.predictors[0].saved.spec.tasks)
         return read_corpus(corpus, "document", text, known_column=column)
 
-    def _method(self, hybrid: bool, rerank: "Model | str | Path | None", index: str | Path | None) -> Method:
+    def _method(
+        self, hybrid: bool, rerank: "Model | str | Path | None", index: str | Path | None
+    ) -> SearchOptions:
         reranker = other.reranker() if (other := self._other(rerank)) else None
-        return Method(hybrid, reranker, index=Path(index).expanduser() if index else None)
+        return SearchOptions(hybrid, reranker, index=Path(index).expanduser() if index else None)
 
     def _other(self, model: "Model | str | Path | None") -> "Model | None":
         if model is None or isinstance(model, Model):

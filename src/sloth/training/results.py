@@ -10,6 +10,7 @@ from sloth.console import log
 from sloth.data.datasets.earlier_models import unfilled_fields
 from sloth.data.examples import Dataset, Examples, plain
 from sloth.data.labels.kinds import kind_named
+from sloth.data.language import language_code
 from sloth.data.scores import Scores, overall
 from sloth.data.splits.subsets import sample_rows
 from sloth.inference.evaluation import Evaluation, describe_dev_sets, evaluate
@@ -17,7 +18,6 @@ from sloth.inference.evaluation.differences import compare_answers
 from sloth.inference.evaluation.rows import RowEvaluation, write_test_predictions
 from sloth.inference.model import Model
 from sloth.inference.predictor import Predictor
-from sloth.inference.search.lexical import language_code
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.own_parts import add_metrics
 from sloth.models.store.filenames import SAVED_FILES

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 import sloth
 from sloth.inference.search import approximate
-from sloth.inference.search.approximate import NARROW, WIDE, Approximate
+from sloth.inference.search.approximate import DUPLICATES_EFFORT, SEARCH_EFFORT, ApproximateIndex
 from sloth.inference.search.neighbours import closest_pairs, top_k
 
 
@@ -23,7 +23,7 @@ def vectors():
 
 def test_a_search_finds_nearly_all_with_exact_scores(vectors):
     (scores, places), (_, exact) = (
-        Approximate(vectors, WIDE).top_k(vectors[1:200], 10),
+        ApproximateIndex(vectors, SEARCH_EFFORT).top_k(vectors[1:200], 10),
         top_k(vectors[1:200], vectors, 10),
     )
     assert (places[:, :, None] == exact[:, None]).any(2).float().mean() > 0.98
@@ -32,20 +32,21 @@ def test_a_search_finds_nearly_all_with_exact_scores(vectors):
 
 def test_more_than_the_clusters_hold_is_found_exactly(vectors):
     assert torch.equal(
-        Approximate(vectors, NARROW).top_k(vectors[:2], 3000)[1], top_k(vectors[:2], vectors, 3000)[1]
+        ApproximateIndex(vectors, DUPLICATES_EFFORT).top_k(vectors[:2], 3000)[1],
+        top_k(vectors[:2], vectors, 3000)[1],
     )
 
 
 @pytest.mark.parametrize("is_alone", [True, False])
 def test_the_closest_pairs_are_found(vectors, is_alone):
     queries = vectors if is_alone else vectors[-500:].clone()
-    found = Approximate(vectors, NARROW).closest_pairs(queries, 600)[1]
+    found = ApproximateIndex(vectors, DUPLICATES_EFFORT).closest_pairs(queries, 600)[1]
     exact = closest_pairs(queries, 600, None if is_alone else vectors)[1]
     assert len({*map(tuple, found.tolist())} & {*map(tuple, exact.tolist())}) >= 0.98 * 600
 
 
 def test_the_commands_use_it_for_a_large_corpus(tiny_bert, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(approximate, "FEWEST_VECTORS", 300)
+    monkeypatch.setattr(approximate, "MIN_VECTORS", 300)
     pairs = [
         (f"{question} {number}", f"{answer} {number}") for question, answer in FAQ for number in range(12)
     ]
@@ -60,10 +61,10 @@ def test_the_commands_use_it_for_a_large_corpus(tiny_bert, tmp_path, monkeypatch
         assert len(rows(tmp_path / "rough.csv")) == len(rows(tmp_path / "exact.csv")) > 0
 
 
-@pytest.mark.parametrize("are_the_same", [False, True])
-def test_the_exact_search_skips_no_best_one(monkeypatch, are_the_same):
+@pytest.mark.parametrize("exclude_self", [False, True])
+def test_the_exact_search_skips_no_best_one(monkeypatch, exclude_self):
     monkeypatch.setattr("sloth.inference.search.neighbours.BLOCK", 40)
     vectors = torch.randn(1507, 8, generator=torch.Generator().manual_seed(0))
     scores = vectors @ vectors.T
-    expected = (scores.fill_diagonal_(-torch.inf) if are_the_same else scores).topk(5)
-    assert torch.equal(top_k(vectors, vectors, 5, are_the_same=are_the_same)[1], expected.indices)
+    expected = (scores.fill_diagonal_(-torch.inf) if exclude_self else scores).topk(5)
+    assert torch.equal(top_k(vectors, vectors, 5, exclude_self=exclude_self)[1], expected.indices)

@@ -18,7 +18,7 @@ from sloth.inference.evaluation.labels import Relabelled, read_labelled
 from sloth.inference.evaluation.queries import QueryEvaluation
 from sloth.inference.evaluation.rows import RowEvaluation
 from sloth.inference.predictor import Reading
-from sloth.inference.search.searcher import DENSE, Method
+from sloth.inference.search.searcher import PLAIN_SEARCH, SearchOptions
 from sloth.runtime.task_spec import TaskSpec
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def evaluate(
     options: ReadOptions = DETECT,
     kind: str | None = None,
     split: str = "test",
-    method: Method = DENSE,
+    method: SearchOptions = PLAIN_SEARCH,
     labels: Sequence[str] | None = None,
     min_confidence: float | None = None,
     robustness: bool = False,
@@ -57,7 +57,7 @@ def evaluate(
         if test or labels or robustness or min_confidence is not None:
             raise _not_for_a_ranking()
         spec, collection = _read_collection(data, spec, split, text, label, options)
-        method = replace(method, exact=True, is_benchmark=beir.is_beir(data))
+        method = replace(method, exact=True)
         return QueryEvaluation(model, task, spec, collection, method, calibrate, untouched)
 
     ensemble = model.ensemble(task, 1 if isinstance(text, str) else len(text or ()), labels)

@@ -18,7 +18,7 @@ from sloth.inference.evaluation.differences import (
 )
 from sloth.inference.evaluation.queries import QueryEvaluation
 from sloth.inference.evaluation.rows import RowEvaluation
-from sloth.inference.search.searcher import Method
+from sloth.inference.search.searcher import SearchOptions
 from sloth.runtime.labels import Label
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def evaluate_against(
     data: Source,
     *,
     options: ReadOptions,
-    method: Method,
+    method: SearchOptions,
     rename: Mapping[str, str],
     robustness: bool,
     test: Source | None = None,

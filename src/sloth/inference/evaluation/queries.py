@@ -12,7 +12,7 @@ from sloth.data.scores import Scores
 from sloth.data.tables import write_table
 from sloth.errors import SlothError, flag
 from sloth.inference.search.scorers import Scorer
-from sloth.inference.search.searcher import Method, Searcher
+from sloth.inference.search.searcher import Searcher, SearchOptions
 from sloth.models.tasks import make_task
 from sloth.models.tasks.ranking import WANTED, Judged, Ranking, judge
 from sloth.runtime.calibration import Calibration
@@ -34,7 +34,7 @@ class QueryEvaluation:
         task: str | None,
         spec: TaskSpec,
         collection: Collection,
-        method: Method,
+        method: SearchOptions,
         calibrate: bool,
         untouched: Scores | None,
     ) -> None:
@@ -90,7 +90,7 @@ def _judge_candidates(collection: Collection, scorer: Scorer) -> Judged:
         (query, documents[at]) for query, own in zip(queries, collection.grades, strict=True) for at in own
     ]
     scores = np.split(scorer.score(pairs), np.cumsum([len(own) for own in collection.grades])[:-1])
-    scorer.tell_of_cuts()
+    scorer.log_truncation()
     return judge(collection, list(map(Hits, (np.array([*own]) for own in collection.grades), scores)))
 
 
@@ -98,7 +98,7 @@ def _fit_bm25_weight(collection: Collection, searcher: Searcher, metric: str) ->
     """Of weights that do equally well, the one nearest a half."""
     if len(collection.grades) < FEWEST_QUERIES:
         return 0.5
-    blends = list(searcher.blends(collection.queries.texts))
+    blends = list(searcher.hybrid_candidates(collection.queries.texts))
     found = ([blend.hits(weight).best(WANTED) for blend in blends] for weight in WEIGHTS)
     scores = np.array([judge(collection, hits).values[metric].mean() for hits in found])
     nearness = np.exp(-0.5 * ((WEIGHTS[:, None] - WEIGHTS) / SMOOTHING) ** 2)

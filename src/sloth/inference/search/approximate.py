@@ -1,4 +1,4 @@
-"""Approximate nearest neighbours by faiss, for vectors of length 1. Candidates are scored again exactly."""
+"""Approximate nearest neighbours of unit vectors. FAISS finds candidates, which are then scored exactly."""
 
 import sys
 from math import ceil, sqrt
@@ -14,86 +14,176 @@ from sloth.errors import flag
 from sloth.files import replacing
 from sloth.inference.search.neighbours import top_k
 
-FEWEST_VECTORS = 100_000  # fewer are scanned in a minute, and for one query in a few milliseconds
-ROWS_FOR_A_CLUSTER = 40  # that k-means learns from
-AT_ONCE = 2**14  # candidates
+MIN_VECTORS = 100_000  # fewer are scanned exactly in a minute, and for one query in a few milliseconds
+VECTORS_PER_QUERY = 5  # clusters that are used only once pay off from MIN_VECTORS / this many queries on
+TRAINING_VECTORS_PER_CLUSTER = 40
+KMEANS_ITERATIONS = 8
+MIN_PROBED_CLUSTERS = 8
+# These bound the memory in use: the vectors added, candidates rescored and neighbours held at a time.
+ADD_BATCH_SIZE = 2**16
+RESCORE_BATCH_SIZE = 2**14
+MAX_NEIGHBOURS_IN_MEMORY = 2**17
 
 
 class Effort(NamedTuple):
-    share: float  # of the clusters, that a query reads
-    spare: int  # candidates, beyond twice those that are wanted
+    """How hard an approximate search looks.
+
+    Attributes:
+        cluster_share: The share of the clusters that a query reads.
+        spare_candidates: How many candidates are rescored, beyond twice the number that is wanted.
+    """
+
+    cluster_share: float
+    spare_candidates: int
 
 
-WIDE = Effort(0.3, 200)  # for a search
-MEDIUM = Effort(0.03, 16)  # for the negatives of many queries, which lie further off
-NARROW = Effort(0.004, 16)  # to find what is very near, for each of many vectors
+SEARCH_EFFORT = Effort(0.3, 200)
+MINING_EFFORT = Effort(0.03, 16)  # there are many queries, and a missed negative costs little
+DUPLICATES_EFFORT = Effort(0.004, 16)  # a duplicate is so near that it is in one of the closest clusters
 
 
-def should_use_ann(vectors: int) -> bool:
-    return vectors >= FEWEST_VECTORS and sys.platform != "darwin"
+def should_use_ann(vector_count: int) -> bool:
+    """Decide whether a corpus is large enough for approximate search, given that its clusters are kept.
+
+    Args:
+        vector_count: The number of vectors to search.
+
+    Returns:
+        Whether to search approximately. On macOS the search is always exact.
+    """
+    return vector_count >= MIN_VECTORS and sys.platform != "darwin"
 
 
-class Approximate:
-    """Clusters of vectors at two bits for each dimension. `file` keeps them for the next time."""
+def should_use_ann_once(query_count: int, vector_count: int) -> bool:
+    """Decide whether a single job is large enough to repay clustering the vectors for it.
+
+    Args:
+        query_count: The number of queries.
+        vector_count: The number of vectors to search.
+
+    Returns:
+        Whether to search approximately.
+    """
+    return should_use_ann(vector_count) and should_use_ann(VECTORS_PER_QUERY * query_count)
+
+
+class ApproximateIndex:
+    """An inverted-file index with product quantisation, at two bits for each dimension.
+
+    Args:
+        vectors: The unit vectors to search, [vectors, width].
+        effort: How much of the index a query reads.
+        file: Where the clusters are kept. They are read from there if it exists, and else written to it.
+    """
 
     def __init__(self, vectors: Tensor, effort: Effort, file: Path | None = None) -> None:
         import faiss
 
-        self.vectors, self.spare, (count, width) = vectors, effort.spare, vectors.shape
         faiss.omp_set_num_threads(torch.get_num_threads())
+        self._vectors = vectors
+        self._spare_candidates = effort.spare_candidates
         if file and file.is_file():
-            self.index: Any = faiss.read_index(str(file))
+            self._index: Any = faiss.read_index(str(file))
         else:
-            log.info(f"Clustering {count:,} vectors, for a search that is not {flag('exact', True)}.")
-            clusters, parts = int(2 * sqrt(count)), width // 2 if width % 2 == 0 else width
-            self.index = faiss.index_factory(
-                width, f"IVF{clusters},PQ{parts}x4fs", faiss.METRIC_INNER_PRODUCT
-            )
-            self.index.cp.niter = self.index.pq.cp.niter = 8
-            self.index.train(
-                vectors[:: max(count // (ROWS_FOR_A_CLUSTER * clusters), 1)].contiguous().numpy()
-            )
-            for part in vectors.split(2**16):
-                self.index.add(part.numpy())
+            self._index = _build_faiss_index(vectors)
             if file:
                 with replacing(file) as partial:
-                    partial.write_bytes(faiss.serialize_index(self.index).data)
-        self.index.nprobe = max(ceil(effort.share * self.index.nlist), 8)
+                    partial.write_bytes(faiss.serialize_index(self._index).data)
+        self._index.nprobe = max(ceil(effort.cluster_share * self._index.nlist), MIN_PROBED_CLUSTERS)
 
     def top_k(self, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """As the exact `top_k`, which answers a query whose clusters hold too few."""
-        count = min(count, len(self.vectors))
-        candidates = torch.from_numpy(self.index.search(queries.numpy(), 2 * count + self.spare)[1])
-        scores, size = torch.empty(candidates.shape), max(AT_ONCE // candidates.shape[1], 1)
-        for own, places, found in zip(
-            *(each.split(size) for each in (queries, candidates, scores)), strict=True
-        ):
-            found[:] = (self.vectors[places] @ own[:, :, None])[:, :, 0]
+        """Find the vectors that are most similar to each query.
+
+        A query whose clusters hold too few vectors is answered by an exact search.
+
+        Args:
+            queries: Unit vectors, [queries, width].
+            count: How many to find for each query.
+
+        Returns:
+            The exact cosines and the vectors' indices, each [queries, count], best first.
+        """
+        count = min(count, len(self._vectors))
+        _, found = self._index.search(queries.numpy(), 2 * count + self._spare_candidates)
+        candidates = torch.from_numpy(found)  # FAISS pads a list that is too short with -1
+
+        scores = torch.empty(candidates.shape)
+        batch_size = max(RESCORE_BATCH_SIZE // candidates.shape[1], 1)
+        for start in range(0, len(queries), batch_size):
+            batch = slice(start, start + batch_size)
+            scores[batch] = (self._vectors[candidates[batch]] @ queries[batch, :, None])[:, :, 0]
         scores, best = scores.masked_fill(candidates < 0, -torch.inf).topk(count)
-        places = candidates.gather(1, best)
-        if (lacks := places[:, -1] < 0).any():
-            scores[lacks], places[lacks] = top_k(queries[lacks], self.vectors, count)
-        return scores, places
+        indices = candidates.gather(1, best)
+
+        has_too_few = indices[:, -1] < 0
+        if has_too_few.any():
+            scores[has_too_few], indices[has_too_few] = top_k(queries[has_too_few], self._vectors, count)
+        return scores, indices
 
     def closest_pairs(self, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """As the exact `closest_pairs`. A row whose neighbours all make the list is asked for more."""
-        rows, depth, size = torch.arange(len(queries)), 4, len(self.vectors)
-        best, cells = torch.empty(0), torch.empty(0, dtype=torch.int64)
-        while len(rows):
-            lasts = []
-            for part in rows.split(max(2**17 // depth, 1)):
-                scores, places = self.top_k(queries[part], depth)
-                lasts.append(scores[:, -1])
-                firsts = part[:, None].expand_as(places)
-                if queries is self.vectors:
-                    scores = scores.masked_fill(firsts == places, -torch.inf)
-                    firsts, places = firsts.minimum(places), firsts.maximum(places)
-                enters = scores > (best[-1] if len(best) == count else -torch.inf)
-                distinct, once = np.unique(
-                    torch.cat([cells, (firsts * size + places)[enters]]), return_index=True
-                )
-                best, kept = torch.cat([best, scores[enters]])[once].topk(min(count, len(once)))
-                cells = torch.from_numpy(distinct)[kept]
-            floor = best[-1] if len(best) == count else -torch.inf
-            rows, depth = rows[(torch.cat(lasts) > floor) & (depth < size)], 8 * depth
-        return best, torch.stack([cells // size, cells % size], dim=1)
+        """Find the pairs of a query and a vector with the largest cosines.
+
+        Each query is first asked for a few neighbours. If even its last one makes the list, it may have more
+        that would, so it is asked again for eight times as many.
+
+        Args:
+            queries: Unit vectors. If they are the indexed tensor itself, each pair of two different vectors
+                is listed once.
+            count: How many pairs to find.
+
+        Returns:
+            The cosines [count], best first, and the indices of each pair's query and vector [count, 2].
+        """
+        vector_count = len(self._vectors)
+        best_scores = torch.empty(0)
+        best_ids = torch.empty(0, dtype=torch.int64)  # a pair's id is query * vector_count + vector
+
+        def score_to_beat() -> float:
+            return best_scores[-1].item() if len(best_scores) == count else -torch.inf
+
+        pending = torch.arange(len(queries))
+        depth = 4
+        while len(pending):
+            last_scores = []
+            for batch in pending.split(max(MAX_NEIGHBOURS_IN_MEMORY // depth, 1)):
+                scores, seconds = self.top_k(queries[batch], depth)
+                last_scores.append(scores[:, -1])
+                firsts = batch[:, None].expand_as(seconds)
+                if queries is self._vectors:
+                    scores = scores.masked_fill(firsts == seconds, -torch.inf)
+                    pair_ids = firsts.minimum(seconds) * vector_count + firsts.maximum(seconds)
+                else:
+                    pair_ids = firsts * vector_count + seconds
+
+                is_better = scores > score_to_beat()
+                merged_scores = torch.cat([best_scores, scores[is_better]])
+                merged_ids = torch.cat([best_ids, pair_ids[is_better]])
+                unique_ids, first_occurrences = np.unique(merged_ids, return_index=True)
+                best_scores, kept = merged_scores[first_occurrences].topk(min(count, len(unique_ids)))
+                best_ids = torch.from_numpy(unique_ids)[kept]
+            if depth >= vector_count:
+                break
+            pending = pending[torch.cat(last_scores) > score_to_beat()]
+            depth *= 8
+        return best_scores, torch.stack([best_ids // vector_count, best_ids % vector_count], dim=1)
+
+
+def _build_faiss_index(vectors: Tensor) -> Any:
+    import faiss
+
+    count, width = vectors.shape
+    log.info(
+        f"Clustering {count:,} vectors for an approximate search. To be exact, use {flag('exact', True)}."
+    )
+    cluster_count = int(2 * sqrt(count))
+    subvector_count = width // 2 if width % 2 == 0 else width
+    description = f"IVF{cluster_count},PQ{subvector_count}x4fs"
+    index: Any = faiss.index_factory(width, description, faiss.METRIC_INNER_PRODUCT)
+    index.cp.niter = KMEANS_ITERATIONS
+    index.pq.cp.niter = KMEANS_ITERATIONS
+
+    step = max(count // (TRAINING_VECTORS_PER_CLUSTER * cluster_count), 1)
+    index.train(vectors[::step].contiguous().numpy())
+    for batch in vectors.split(ADD_BATCH_SIZE):
+        index.add(batch.numpy())
+    return index

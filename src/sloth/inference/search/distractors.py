@@ -1,4 +1,4 @@
-"""Giving held-out queries documents to choose among."""
+"""Adding distractors to a ranking's dev set: wrong documents among which each query must find its own."""
 
 import random
 from dataclasses import replace
@@ -8,38 +8,53 @@ from sloth.data.examples import Dataset, Examples
 from sloth.inference.search.lexical import Bm25
 from sloth.models.tasks import make_task
 
-DOCUMENTS = 1000
-CANDIDATES = 20  # for a cross-encoder, which pays for each pair
+DEFAULT_CORPUS_SIZE = 1000
+BM25_CANDIDATES = 20  # for each query of a cross-encoder, which needs a forward pass for every pair
 
 
 def with_distractors(dataset: Dataset, examples: Examples, reads_pairs: bool, size: int | None) -> Examples:
-    """Queries that have no lists of candidates get other documents of the data set to tell their own from."""
+    """Add other documents of the data set to held-out queries that have no candidates of their own.
+
+    Args:
+        dataset: The data set, whose documents are the distractors.
+        examples: The held-out rows.
+        reads_pairs: Whether the model is a cross-encoder. Each query then gets BM25's best documents.
+            Otherwise all the queries share one random sample.
+        size: How many documents that shared corpus has in all. None uses `DEFAULT_CORPUS_SIZE`.
+
+    Returns:
+        The rows with their distractors, or `examples` itself if they need none.
+    """
     if examples.labels is None or not make_task(dataset.task).has_queries:
         return examples
     collection = Collection.of(examples)
     if collection.is_closed:
         return examples
-    own = dict.fromkeys(collection.documents.texts)
-    others = [
-        text
-        for text in dict.fromkeys(dataset.documents or (document for _, document in dataset.train.texts))
-        if text not in own
-    ]
+
+    held_out_documents = dict.fromkeys(collection.documents.texts)
+    all_documents = dataset.documents or (document for _, document in dataset.train.texts)
+    other_documents = [text for text in dict.fromkeys(all_documents) if text not in held_out_documents]
     if reads_pairs:
-        return _with_candidates(collection, [*own, *others]).as_examples()
-    fillers = random.Random(0).sample(others, min(max((size or DOCUMENTS) - len(own), 0), len(others)))
-    return Examples(  # these ids are part of the checksum by which runs are compared
-        [*examples.ids, *(f"rival {number}" for number in range(len(fillers)))],
-        [*examples.texts, *(("", text) for text in fillers)],
-        [*grades_of(examples), *[NEGATIVE] * len(fillers)],
-        examples.queries and [*examples.queries, *[""] * len(fillers)],
+        return _with_bm25_candidates(collection, [*held_out_documents, *other_documents]).as_examples()
+
+    missing = max((size or DEFAULT_CORPUS_SIZE) - len(held_out_documents), 0)
+    distractors = random.Random(0).sample(other_documents, min(missing, len(other_documents)))
+    # These ids must not change: they are part of the checksum by which runs are compared.
+    distractor_ids = [f"rival {number}" for number in range(len(distractors))]
+    return Examples(
+        [*examples.ids, *distractor_ids],
+        [*examples.texts, *(("", text) for text in distractors)],
+        [*grades_of(examples), *[NEGATIVE] * len(distractors)],
+        examples.queries and [*examples.queries, *[""] * len(distractors)],
     )
 
 
-def _with_candidates(collection: Collection, texts: list[str]) -> Collection:
-    found = Bm25(texts).search(collection.queries.texts, CANDIDATES)
+def _with_bm25_candidates(collection: Collection, documents: list[str]) -> Collection:
+    """Let each query rank only its judged documents and BM25's best, which count as not relevant."""
+    all_hits = Bm25(documents).search(collection.queries.texts, BM25_CANDIDATES)
     grades = [
-        dict.fromkeys(hits.places.tolist(), 0) | own
-        for hits, own in zip(found, collection.grades, strict=True)
+        dict.fromkeys(hits.places.tolist(), 0) | judged
+        for hits, judged in zip(all_hits, collection.grades, strict=True)
     ]
-    return replace(collection, documents=Corpus([None] * len(texts), texts), grades=grades, is_closed=True)
+    corpus = Corpus([None] * len(documents), documents)
+    return replace(collection, documents=corpus, grades=grades, is_closed=True)

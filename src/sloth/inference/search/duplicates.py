@@ -1,41 +1,42 @@
-"""The closest pairs among the texts of one column, or between those of two files."""
+"""Listing the most similar pairs of texts, within one column or between two files."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from sloth.console import log
 from sloth.data.examples import Examples
-from sloth.data.splitting import Groups
 from sloth.data.tables import count_of, write_table
-from sloth.data.tables.names import folded
-from sloth.inference.search.approximate import NARROW, Approximate, should_use_ann
+from sloth.inference.search.approximate import DUPLICATES_EFFORT, ApproximateIndex, should_use_ann_once
+from sloth.inference.search.distinct import DistinctTexts, group_copies
 from sloth.inference.search.neighbours import closest_pairs
 from sloth.inference.search.scorers import Embedder, Reranker
 from sloth.runtime.rows import Texts
 
-Sides = tuple[Examples, Examples]  # where the first and the second text of each pair are
+Sides = tuple[Examples, Examples]  # the rows that the first and the second text of each pair come from
 
-CANDIDATES = 5  # pairs that a cross-encoder reads for each one that is kept
+RESCORED_PER_PAIR = 5  # the pairs that a reranker reads for each one that is listed
+SPARE_PAIRS = 1000  # to take the place of pairs whose similarity turns out to be lower than their cosine
 
 
 class Pair(NamedTuple):
+    """Two similar texts.
+
+    Attributes:
+        rows: The first row that holds each text.
+        copies: The number of rows that hold each text.
+        similarity: The cosine of their vectors, less any correction by `DistinctTexts.similarities`.
+        score: The reranker's score, if there is one.
+        truncated: Whether the similarity or the score was computed from only the start of a text.
+    """
+
     rows: tuple[int, int]
-    copies: tuple[int, int]  # the number of rows that hold each text
+    copies: tuple[int, int]
     similarity: float
     score: float | None = None
-    truncated: bool = False  # whether a number is from only the start of a text
-
-
-class Distinct(NamedTuple):
-    """The different texts of a file."""
-
-    groups: Groups  # the rows of each
-    keys: list[str]
-    are_cut: np.ndarray
+    truncated: bool = False
 
 
 def find_duplicates(
@@ -43,23 +44,43 @@ def find_duplicates(
     examples: Examples,
     top: int,
     *,
-    judge: Reranker | None = None,
+    reranker: Reranker | None = None,
     copies: bool = True,
     exact: bool = False,
 ) -> list[Pair]:
-    """The `top` closest pairs. All copies of a text count as one text, and make one pair among themselves."""
-    groups = group_copies(examples)
-    repeated = sorted((group for group in groups if len(group) > 1), key=len, reverse=True)
-    log.info(f"{count_of(len(groups), 'different text')}, {len(repeated):,} of them in more than one row.")
-    wanted = top * CANDIDATES if judge else top
-    pairs = [Pair((rows[0], rows[1]), (len(rows), len(rows)), 1.0) for rows in repeated if copies][:wanted]
-    if copies and len(repeated) >= top:
-        log.info("Copies alone can fill the list. To see other pairs, add --no-copies or raise --top.")
-    if len(pairs) < wanted and len(groups) > 1:
-        vectors, texts = encode_distinct(embedder, examples, groups, "different texts")
-        log.info(f"Comparing {count_of(len(groups) * (len(groups) - 1) // 2, 'pair')}.")
-        pairs += _as_pairs(*_closest(vectors, wanted - len(pairs), None, exact), texts, texts)
-    return _rescore(judge, (examples, examples), pairs)[:top] if judge else pairs
+    """Find the most similar pairs of texts in one column.
+
+    All the copies of a text count as one text, and make one pair among themselves.
+
+    Args:
+        embedder: The model whose vectors are compared.
+        examples: Rows of one text each.
+        top: How many pairs to return.
+        reranker: A model that scores the most similar pairs again, and decides their order.
+        copies: Whether a repeated text is listed as a pair.
+        exact: Whether to compare all pairs, however many texts there are.
+
+    Returns:
+        The pairs, most similar first.
+    """
+    rows_by_text = group_copies(examples)
+    text_count = len(rows_by_text)
+    repeated = sorted((rows for rows in rows_by_text.values() if len(rows) > 1), key=len, reverse=True)
+    log.info(f"{count_of(text_count, 'different text')}, {len(repeated):,} of them in more than one row.")
+
+    wanted = top * RESCORED_PER_PAIR if reranker else top
+    pairs = []
+    if copies:
+        pairs = [Pair((rows[0], rows[1]), (len(rows), len(rows)), 1.0) for rows in repeated[:wanted]]
+        if len(repeated) >= top:
+            log.info("Copies alone can fill the list. To see other pairs, add --no-copies or raise --top.")
+    if len(pairs) < wanted and text_count > 1:
+        texts = DistinctTexts(embedder, examples, rows_by_text)
+        log.info(f"Comparing {count_of(text_count * (text_count - 1) // 2, 'pair')}.")
+        pairs += _most_similar(texts, texts, wanted - len(pairs), exact)
+    if reranker:
+        pairs = _rescore(reranker, (examples, examples), pairs)
+    return pairs[:top]
 
 
 def find_matches(
@@ -67,100 +88,119 @@ def find_matches(
     sides: Sides,
     top: int,
     *,
-    judge: Reranker | None = None,
+    reranker: Reranker | None = None,
     copies: bool = True,
     exact: bool = False,
 ) -> list[Pair]:
-    """The `top` closest pairs of a text of the first file and one of the second."""
-    ours, theirs = map(group_copies, sides)
-    log.info(f"Comparing {count_of(len(ours), 'different text')} with {len(theirs):,}.")
-    (vectors, firsts), (others, seconds) = (
-        encode_distinct(embedder, side, groups, f"different texts of the {name} file")
-        for side, groups, name in zip(sides, (ours, theirs), ("first", "second"), strict=True)
-    )
-    shared = 0 if copies else len({*firsts.keys} & {*seconds.keys})
-    found = _closest(vectors, (top * CANDIDATES if judge else top) + shared, others, exact)
-    pairs = _as_pairs(*found, firsts, seconds, copies)
-    return (_rescore(judge, sides, pairs) if judge else pairs)[:top]
+    """Find the most similar pairs of a text from one file and a text from another.
 
+    Args:
+        embedder: The model whose vectors are compared.
+        sides: The rows of the two files.
+        top: How many pairs to return.
+        reranker: A model that scores the most similar pairs again, and decides their order.
+        copies: Whether a text that is in both files is listed as a pair.
+        exact: Whether to compare all pairs, however many texts there are.
 
-def are_many(queries: Tensor, vectors: Tensor) -> bool:
-    return should_use_ann(len(vectors)) and should_use_ann(5 * len(queries))
+    Returns:
+        The pairs, most similar first.
+    """
+    first_copies, second_copies = map(group_copies, sides)
+    log.info(f"Comparing {count_of(len(first_copies), 'different text')} with {len(second_copies):,}.")
+    firsts = DistinctTexts(embedder, sides[0], first_copies, "different texts of the first file")
+    seconds = DistinctTexts(embedder, sides[1], second_copies, "different texts of the second file")
 
-
-def _closest(vectors: Tensor, count: int, others: Tensor | None, exact: bool) -> tuple[Tensor, Tensor]:
-    if exact or not are_many(vectors, searched := vectors if others is None else others):
-        return closest_pairs(vectors, count, others)
-    return Approximate(searched, NARROW).closest_pairs(vectors, count)
-
-
-def _as_pairs(
-    cosines: Tensor, places: Tensor, firsts: Distinct, seconds: Distinct, copies: bool = True
-) -> list[Pair]:
+    wanted = top * RESCORED_PER_PAIR if reranker else top
+    shared = firsts.copies_in(seconds).tolist()
     pairs = []
-    for cosine, (a, b) in zip(cosines.tolist(), places.tolist(), strict=True):
-        ours, theirs, are_copies = firsts.groups[a], seconds.groups[b], firsts.keys[a] == seconds.keys[b]
-        if copies or not are_copies:
-            is_cut = bool(firsts.are_cut[a] or seconds.are_cut[b]) and not are_copies
-            pairs.append(Pair((ours[0], theirs[0]), (len(ours), len(theirs)), min(cosine, 1.0), None, is_cut))
-    return pairs
+    if copies:
+        pairs = [_pair(firsts.rows[first], seconds.rows[second], 1.0) for first, second in shared[:wanted]]
+    if len(pairs) < wanted:
+        pairs += _most_similar(firsts, seconds, wanted - len(pairs), exact, copy_count=len(shared))
+    if reranker:
+        pairs = _rescore(reranker, sides, pairs)
+    return pairs[:top]
 
 
 def write_pairs(path: Path | None, sides: Sides, pairs: Sequence[Pair], *, scored: bool) -> None:
-    scores = ["similarity", "score"] if scored else ["similarity"]
-    rows = (
-        [
-            *(side.ids[row] for side, row in zip(sides, pair.rows, strict=True)),
-            *_texts(sides, pair),
-            *(round(getattr(pair, name), 6) for name in scores),
-            *pair.copies,
-            pair.truncated,
-        ]
-        for pair in pairs
-    )
-    write_table(path, ["id1", "id2", "text1", "text2", *scores, "copies1", "copies2", "truncated"], rows)
-    if cut := sum(pair.truncated for pair in pairs):
+    """Write pairs as a table, with their ids, texts and similarity.
+
+    Args:
+        path: The file to write, or None for standard output.
+        sides: The rows that the pairs refer to.
+        pairs: The pairs.
+        scored: Whether a reranker has scored them, which adds the column `score`.
+    """
+    score_columns = ["similarity", "score"] if scored else ["similarity"]
+
+    def cells(pair: Pair) -> list[object]:
+        ids = [side.ids[row] for side, row in zip(sides, pair.rows, strict=True)]
+        scores = [round(getattr(pair, column), 6) for column in score_columns]
+        return [*ids, *_texts_of(pair, sides), *scores, *pair.copies, pair.truncated]
+
+    columns = ["id1", "id2", "text1", "text2", *score_columns, "copies1", "copies2", "truncated"]
+    write_table(path, columns, map(cells, pairs))
+
+    truncated_count = sum(pair.truncated for pair in pairs)
+    if truncated_count:
         log.info(
-            f"{count_of(cut, 'pair')} may differ after the cut, however alike; see the column truncated."
+            f"{count_of(truncated_count, 'pair')} had a text that was cut to the model's length, so the two "
+            "may differ more than their score shows. The column truncated marks them."
         )
     log.info(f"Listed {count_of(len(pairs), 'pair')}, the closest first.")
 
 
-def group_copies(examples: Examples) -> Groups:
-    """The rows of each text, ignoring case and spacing. Punctuation counts: C++ is no copy of C#."""
-    groups: dict[str, list[int]] = {}
-    for row, (text,) in enumerate(examples.texts):
-        groups.setdefault(_copy_key(text), []).append(row)
-    if empty := groups.pop("", None):
-        log.info(f"Left out {count_of(len(empty), 'row')} with no text.")
-    return list(groups.values())
+def _most_similar(
+    firsts: DistinctTexts, seconds: DistinctTexts, count: int, exact: bool, copy_count: int = 0
+) -> list[Pair]:
+    """The most similar pairs that are not copies. `copy_count` says how many copies there are to skip."""
+    candidate_count = count + copy_count + SPARE_PAIRS
+    if not exact and should_use_ann_once(len(firsts.vectors), len(seconds.vectors)):
+        index = ApproximateIndex(seconds.vectors, DUPLICATES_EFFORT)
+        cosines, positions = index.closest_pairs(firsts.vectors, candidate_count)
+    elif firsts is seconds:
+        cosines, positions = closest_pairs(firsts.vectors, candidate_count)
+    else:
+        cosines, positions = closest_pairs(firsts.vectors, candidate_count, seconds.vectors)
+
+    first_positions, second_positions = positions.numpy().T
+    indices = np.stack([firsts.readable[first_positions], seconds.readable[second_positions]], axis=1)
+    similarities = firsts.similarities(seconds, indices, cosines.numpy())
+    order = np.argsort(-similarities, kind="stable")
+
+    pairs = []
+    for (first, second), similarity in zip(
+        indices[order].tolist(), similarities[order].tolist(), strict=True
+    ):
+        if firsts.keys[first] != seconds.keys[second]:
+            is_truncated = bool(firsts.are_truncated[first] or seconds.are_truncated[second])
+            pairs.append(_pair(firsts.rows[first], seconds.rows[second], similarity, is_truncated))
+    return pairs[:count]
 
 
-def _copy_key(text: str) -> str:
-    return " ".join(folded(text).split())
+def _pair(first_rows: list[int], second_rows: list[int], similarity: float, truncated: bool = False) -> Pair:
+    rows = (first_rows[0], second_rows[0])
+    return Pair(rows, (len(first_rows), len(second_rows)), similarity, truncated=truncated)
 
 
-def encode_distinct(
-    embedder: Embedder, examples: Examples, groups: Groups, plural: str
-) -> tuple[Tensor, Distinct]:
-    texts = [examples.texts[rows[0]][0] for rows in groups]
-    embedder = embedder.reading(in_windows=embedder.reads_all)  # or texts that begin alike would be copies
-    embedder.similarity = "cosine"  # by a dot product, a text need not be closest to itself
-    embedder.tell_of_cut_texts(are_cut := embedder.are_cut(texts), plural)
-    return embedder.directions(texts), Distinct(groups, list(map(_copy_key, texts)), are_cut)
-
-
-def _texts(sides: Sides, pair: Pair) -> Texts:
+def _texts_of(pair: Pair, sides: Sides) -> Texts:
     return tuple(side.texts[row][0] for side, row in zip(sides, pair.rows, strict=True))
 
 
-def _rescore(judge: Reranker, sides: Sides, pairs: list[Pair]) -> list[Pair]:
-    spec = judge.spec
-    meaning = (
-        f"the probability of {spec.classes[1]}" if spec.classes else f"from {spec.low:g} to {spec.high:g}"
-    )
-    meaning = "the model's own" if spec.activation == "identity" else meaning
+def _rescore(reranker: Reranker, sides: Sides, pairs: list[Pair]) -> list[Pair]:
+    """Give each pair the reranker's score, and sort the pairs by it."""
+    spec = reranker.spec
+    if spec.activation == "identity":
+        meaning = "the model's own"
+    elif spec.classes:
+        meaning = f"the probability of {spec.classes[1]}"
+    else:
+        meaning = f"from {spec.low:g} to {spec.high:g}"
     log.info(f"Re-scoring {count_of(len(pairs), 'pair')} for {spec.label_column}; the score is {meaning}.")
-    scores, are_cut, _ = judge.ensemble.estimate([_texts(sides, pair) for pair in pairs])
-    scored = sorted(zip(scores[:, -1].tolist(), pairs, are_cut, strict=True), key=lambda each: -each[0])
-    return [pair._replace(score=score, truncated=pair.truncated or cut) for score, pair, cut in scored]
+
+    scores, are_truncated, _ = reranker.ensemble.estimate([_texts_of(pair, sides) for pair in pairs])
+    scored = [
+        pair._replace(score=score, truncated=pair.truncated or is_truncated)
+        for pair, score, is_truncated in zip(pairs, scores[:, -1].tolist(), are_truncated, strict=True)
+    ]
+    return sorted(scored, key=lambda pair: pair.score or 0.0, reverse=True)

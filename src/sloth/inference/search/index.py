@@ -1,6 +1,6 @@
 """A folder that keeps a corpus's vectors, so that only new or changed documents are encoded.
 
-It imports no torch, so that a command can check its output against an index at once.
+This module imports no torch, so that a command can check its output path against an index at once.
 """
 
 import hashlib
@@ -8,7 +8,8 @@ import json
 import os
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -24,157 +25,263 @@ from sloth.files import check_no_overwrite, read_versioned_json, replacing, writ
 if TYPE_CHECKING:
     from sloth.inference.search.scorers import Embedder
 
-ABOUT, VECTORS, HASHES, LOCK = FILES = "index.json", "vectors.npy", "hashes.npy", ".sloth.lock"
-PASSAGES = "passages"  # an index inside it, of the long documents' passages
+MANIFEST_FILE = "index.json"
+VECTORS_FILE = "vectors.npy"
+HASHES_FILE = "hashes.npy"
+LOCK_FILE = ".sloth.lock"
+PASSAGES_FOLDER = "passages"  # a second index inside the first, for the passages of long documents
+
 INDEX_FORMAT = 2
-MODEL = re.compile(r"[0-9a-f]{64} (fp32|bf16|int8)( .+)?")
-PROBES, TOLERANCE = 8, 2e-6  # documents that vouch for an index of format 1, and how far a vector may be off
+MODEL_IDENTITY = re.compile(r"[0-9a-f]{64} (fp32|bf16|int8)( .+)?")
+# An index of format 1 is trusted if so many of its documents, encoded again, are within the tolerance.
+PROBE_COUNT = 8
+PROBE_TOLERANCE = 2e-6
 
 
-class Stored(NamedTuple):
-    """A corpus's documents, as an index has them."""
+class StoredVectors(NamedTuple):
+    """What an index holds of a corpus.
+
+    Attributes:
+        vectors: All the stored vectors, mapped from the disk.
+        rows: For each document of the corpus, its row in `vectors`, or -1 if it is not there.
+        are_truncated: For each document, whether it is longer than the model's window.
+    """
 
     vectors: np.ndarray
-    rows: np.ndarray  # of each document in `vectors`, or -1 if it is not there
-    are_cut: np.ndarray
+    rows: np.ndarray
+    are_truncated: np.ndarray
 
     @property
     def is_current(self) -> bool:
+        """Whether the index holds exactly this corpus, in its order."""
         return np.array_equal(self.rows, np.arange(len(self.vectors)))
 
 
+class _UnusableIndexError(Exception):
+    """The folder has no vectors that can be reused. The message completes "The index in FOLDER ..."."""
+
+
 class Index:
-    """The vectors that `embedder` gives these `texts`, kept in `folder`."""
+    """The vectors of a corpus, kept in a folder.
+
+    Args:
+        folder: A new or empty folder, or one that holds an index.
+        texts: The documents.
+        embedder: The model that encodes them.
+    """
 
     def __init__(self, folder: Path, texts: Sequence[str], embedder: "Embedder") -> None:
-        self.folder, self.texts, self.embedder = folder.expanduser(), texts, embedder
-        self.model = embedder.identity()
+        self._folder = folder.expanduser()
+        self._texts = texts
+        self._embedder = embedder
+        self._identity = embedder.identity()
         digests = [hashlib.blake2b(text.encode(), digest_size=16).digest() for text in texts]
-        self.hashes = np.array(digests, "S16")
+        self._hashes = np.array(digests, "S16")
 
-    def load(self) -> Stored:
-        """With a row for each text, mapped from the disk. Those that the folder lacks are encoded first."""
-        try:
-            _require_own(self.folder)
-            self.folder.mkdir(parents=True, exist_ok=True)
-            if isinstance(stored := self._read(), Stored) and stored.is_current:
+    def load(self) -> StoredVectors:
+        """Bring the folder up to date with the corpus, encoding what it lacks, and open it.
+
+        Returns:
+            A vector for each document, in the corpus's order.
+
+        Raises:
+            SlothError: If the folder holds other files, or cannot be read or written.
+        """
+        with self._opening():
+            stored = self._read_if_usable()
+            if stored is not None and stored.is_current:
                 return stored
-            with FileLock(self.folder / LOCK):
-                return self._update()
-        except OSError as error:
-            raise SlothError(
-                f"Could not keep an index in {self.folder}: {error.strerror or error}."
-            ) from error
+            return self._update()
+
+    def load_vectors(self) -> np.ndarray:
+        """Get a vector for each text. Unlike `load`, this leaves alone a folder that holds further ones.
+
+        Returns:
+            [texts, width].
+
+        Raises:
+            SlothError: If the folder holds other files, or cannot be read or written.
+        """
+        with self._opening():
+            stored = self._read_if_usable()
+            if stored is None or (stored.rows < 0).any():
+                return self._update().vectors
+            if stored.is_current:
+                return stored.vectors
+            return stored.vectors[stored.rows]
 
     def clusters_file(self) -> Path:
-        """For an approximate search. It is named after its vectors, and those of earlier ones are removed."""
-        name = hashlib.sha256(json.dumps(self.model).encode() + self.hashes.tobytes()).hexdigest()[:16]
-        for file in self.folder.glob("clusters-*.faiss"):
+        """Return the path for these vectors' FAISS clusters, and delete the clusters of earlier vectors."""
+        fingerprint = json.dumps(self._identity).encode() + self._hashes.tobytes()
+        name = hashlib.sha256(fingerprint).hexdigest()[:16]
+        for file in self._folder.glob("clusters-*.faiss"):
             if name not in file.name:
                 file.unlink(missing_ok=True)
-        return self.folder / f"clusters-{name}.faiss"
+        return self._folder / f"clusters-{name}.faiss"
 
-    def _read(self) -> Stored | str:
-        """What the index has of this corpus, or why it has nothing."""
-        folder, texts, embedder = self.folder, self.texts, self.embedder
-        if not (folder / ABOUT).is_file():
-            return "is new"
-        about = read_versioned_json(folder / ABOUT, INDEX_FORMAT)
-        if any(about.get(key, own) != own for key, own in self.model.items()):
-            return "is of another model" if about["model"] else "was left unfinished"
+    @contextmanager
+    def _opening(self) -> Iterator[None]:
+        """Make sure that the folder exists and is ours, and explain any error of the file system."""
         try:
-            known, vectors = np.load(folder / HASHES), np.load(folder / VECTORS, mmap_mode="c")
-            cut_bits = np.frombuffer(b64decode(about.get("cut", "")), dtype=np.uint8)
-        except (OSError, ValueError, EOFError):
-            return "is damaged"
-        has_changed = read_versioned_json(folder / ABOUT, INDEX_FORMAT) != about  # by another process
-        if has_changed or vectors.shape != (len(known), embedder.width):
-            return "is damaged"
-        rows = _places(self.hashes, known)
-        if "config" in about:
-            return Stored(vectors, rows, np.unpackbits(cut_bits, count=len(known)).astype(bool)[rows])
-        # Format 1 records neither the config nor what was cut.
-        kept = np.flatnonzero(rows >= 0)
-        probes = kept[:: len(kept) // PROBES + 1].tolist()
-        probes += [max(kept.tolist(), key=lambda place: len(texts[place]))] if probes else []
-        again = embedder.directions([texts[place] for place in probes], embedder.document_prompt)
-        if not np.allclose(again.numpy(), vectors[rows[probes]], rtol=0, atol=TOLERANCE):
-            return "is of another model"
-        return Stored(vectors, rows, embedder.are_cut(texts, embedder.document_prompt))
+            _require_index_or_empty(self._folder)
+            self._folder.mkdir(parents=True, exist_ok=True)
+            yield
+        except OSError as error:
+            cause = error.strerror or error
+            raise SlothError(f"Could not keep an index in {self._folder}: {cause}.") from error
 
-    def _update(self) -> Stored:
-        folder, texts, embedder = self.folder, self.texts, self.embedder
-        why, stored = "is of an earlier corpus", self._read()
-        if isinstance(stored, str):
-            why, stored = stored, Stored(np.empty(0), np.full(len(texts), -1), np.zeros(len(texts), bool))
-        new = [texts[place] for place in np.flatnonzero(stored.rows < 0).tolist()]
-        log.info(f"The index in {folder} {why}: encoding {len(new):,} of {len(texts):,} documents.")
-        stored.are_cut[stored.rows < 0] = embedder.are_cut(new, embedder.document_prompt)
+    def _read_if_usable(self) -> StoredVectors | None:
+        try:
+            return self._read()
+        except _UnusableIndexError:
+            return None
 
-        shape, earlier = (len(texts), embedder.width), np.asarray(stored.vectors)
-        encoded = chain.from_iterable(
-            embedder.chunks(new, embedder.document_prompt, normalize=embedder.is_cosine)
-        )
-        with replacing(folder / VECTORS) as partial:
-            # Not through a mapping, which a full disk would answer with a crash.
-            with partial.open("wb", buffering=2**20) as file:
-                write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
-                for row in stored.rows.tolist():
-                    file.write(np.asarray(next(encoded) if row < 0 else earlier[row], "<f4").tobytes())
-            write_json(folder / ABOUT, {"format": INDEX_FORMAT, "model": None})  # until the two arrays agree
-        with replacing(folder / HASHES) as partial, partial.open("wb") as file:
-            np.save(file, self.hashes)
-        about = {
+    def _read(self) -> StoredVectors:
+        manifest_path = self._folder / MANIFEST_FILE
+        if not manifest_path.is_file():
+            raise _UnusableIndexError("is new")
+        manifest = read_versioned_json(manifest_path, INDEX_FORMAT)
+        if any(manifest.get(key, value) != value for key, value in self._identity.items()):
+            raise _UnusableIndexError("is of another model" if manifest["model"] else "was left unfinished")
+
+        try:
+            stored_hashes = np.load(self._folder / HASHES_FILE)
+            vectors = np.load(self._folder / VECTORS_FILE, mmap_mode="c")
+            truncation_bits = np.frombuffer(b64decode(manifest.get("cut", "")), dtype=np.uint8)
+        except (OSError, ValueError, EOFError) as error:
+            raise _UnusableIndexError("is damaged") from error
+        was_rewritten_meanwhile = read_versioned_json(manifest_path, INDEX_FORMAT) != manifest
+        if was_rewritten_meanwhile or vectors.shape != (len(stored_hashes), self._embedder.width):
+            raise _UnusableIndexError("is damaged")
+
+        rows = _find_rows(self._hashes, stored_hashes)
+        if "config" not in manifest:
+            return self._verify_format_1(vectors, rows)
+        are_truncated = np.unpackbits(truncation_bits, count=len(stored_hashes)).astype(bool)
+        return StoredVectors(vectors, rows, are_truncated[rows])
+
+    def _verify_format_1(self, vectors: np.ndarray, rows: np.ndarray) -> StoredVectors:
+        """Check an index that records neither the model's config nor which documents were truncated."""
+        prompt = self._embedder.document_prompt
+        present = np.flatnonzero(rows >= 0).tolist()
+        probes = present[:: len(present) // PROBE_COUNT + 1]
+        if present:
+            longest = max(present, key=lambda index: len(self._texts[index]))
+            probes.append(longest)  # which shows a change of max_length
+
+        fresh_vectors = self._embedder.embed([self._texts[index] for index in probes], prompt)
+        if not np.allclose(fresh_vectors.numpy(), vectors[rows[probes]], rtol=0, atol=PROBE_TOLERANCE):
+            raise _UnusableIndexError("is of another model")
+        return StoredVectors(vectors, rows, self._embedder.are_truncated(self._texts, prompt))
+
+    def _update(self) -> StoredVectors:
+        """Encode the documents that the folder lacks, and rewrite it to hold exactly this corpus."""
+        count = len(self._texts)
+        with FileLock(self._folder / LOCK_FILE):
+            try:
+                stored = self._read()  # again, because another process may have written while we waited
+                reason = "is of an earlier corpus"
+            except _UnusableIndexError as error:
+                stored = StoredVectors(np.empty(0), np.full(count, -1), np.zeros(count, dtype=bool))
+                reason = str(error)
+
+            is_new = stored.rows < 0
+            new_texts = [self._texts[index] for index in np.flatnonzero(is_new).tolist()]
+            log.info(
+                f"The index in {self._folder} {reason}: encoding {len(new_texts):,} of {count:,} documents."
+            )
+            are_truncated = stored.are_truncated
+            are_truncated[is_new] = self._embedder.are_truncated(new_texts, self._embedder.document_prompt)
+
+            with replacing(self._folder / VECTORS_FILE) as partial:
+                self._write_vectors(partial, stored, new_texts)
+                # The index is marked as unfinished until the vectors and the hashes agree again.
+                write_json(self._folder / MANIFEST_FILE, {"format": INDEX_FORMAT, "model": None})
+            with replacing(self._folder / HASHES_FILE) as partial, partial.open("wb") as file:
+                np.save(file, self._hashes)
+            self._write_manifest(are_truncated)
+
+            vectors = np.load(self._folder / VECTORS_FILE, mmap_mode="c")
+            return StoredVectors(vectors, np.arange(count), are_truncated)
+
+    def _write_vectors(self, path: Path, stored: StoredVectors, new_texts: list[str]) -> None:
+        embedder = self._embedder
+        chunks = embedder.chunks(new_texts, embedder.document_prompt, normalize=embedder.is_cosine)
+        new_vectors = chain.from_iterable(chunks)
+        old_vectors = np.asarray(stored.vectors)
+        header = {"descr": "<f4", "fortran_order": False, "shape": (len(self._texts), embedder.width)}
+
+        # Writing through a memory map would crash the process on a full disk, and not raise an error.
+        with path.open("wb", buffering=2**20) as file:
+            write_array_header_1_0(file, header)
+            for row in stored.rows.tolist():
+                vector = next(new_vectors) if row < 0 else old_vectors[row]
+                file.write(np.asarray(vector, "<f4").tobytes())
+
+    def _write_manifest(self, are_truncated: np.ndarray) -> None:
+        manifest = {
             "format": INDEX_FORMAT,
-            **self.model,
-            "corpus": hashlib.sha256(self.hashes.tobytes()).hexdigest(),
-            "shape": shape,
-            "cut": b64encode(np.packbits(stored.are_cut).tobytes()).decode(),  # a bit for each document
+            **self._identity,
+            "corpus": hashlib.sha256(self._hashes.tobytes()).hexdigest(),
+            "shape": (len(self._texts), self._embedder.width),
+            "cut": b64encode(np.packbits(are_truncated).tobytes()).decode(),  # a bit for each document
         }
-        write_json(folder / ABOUT, about)
-        return Stored(np.load(folder / VECTORS, mmap_mode="c"), np.arange(len(texts)), stored.are_cut)
+        write_json(self._folder / MANIFEST_FILE, manifest)
 
 
-def _places(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:
-    if np.array_equal(hashes, known):
+def _find_rows(hashes: np.ndarray, stored_hashes: np.ndarray) -> np.ndarray:
+    """The position of each hash among the stored ones, or -1."""
+    if np.array_equal(hashes, stored_hashes):
         return np.arange(len(hashes))
-    order = known.argsort()
-    nearest = order[known.searchsorted(hashes, sorter=order).clip(max=len(order) - 1)]
-    return np.where(known[nearest] == hashes, nearest, -1)
+    order = stored_hashes.argsort()
+    insertion_points = stored_hashes.searchsorted(hashes, sorter=order).clip(max=len(order) - 1)
+    rows = order[insertion_points]
+    return np.where(stored_hashes[rows] == hashes, rows, -1)
 
 
-def _require_own(folder: Path) -> None:
-    """Other tools use the same file names, so it is what index.json says that shows whose they are."""
-    names = sorted(each.name for each in folder.glob("[!.]*"))
-    if names and not _is_ours(folder / ABOUT):
+def _require_index_or_empty(folder: Path) -> None:
+    names = sorted(path.name for path in folder.glob("[!.]*"))
+    if names and not _is_sloth_manifest(folder / MANIFEST_FILE):
         raise SlothError(
             f"{folder} holds other files, such as {names[0]}, and no index that sloth wrote. "
             "Name a new or empty folder."
         )
 
 
-def _is_ours(path: Path) -> bool:
+def _is_sloth_manifest(path: Path) -> bool:
+    """Whether sloth wrote this index.json. Other tools use the same file names, so only its content tells."""
     try:
-        about = json.loads(path.read_bytes())
+        manifest = json.loads(path.read_bytes())
     except (OSError, ValueError):
         return False
-    match about:
+    match manifest:
         case {"format": int(), "model": str(model), "corpus": str(), "shape": [int(), int()]}:
-            return MODEL.fullmatch(model) is not None
-        case {"format": int(), "model": None, **rest}:  # it was left unfinished
-            return not rest
+            return MODEL_IDENTITY.fullmatch(model) is not None
+        case {"format": int(), "model": None, **other_keys}:  # an index that was left unfinished
+            return not other_keys
     return False
 
 
 def check_outside_index(output: Path | None, folder: Path) -> None:
-    """Refuse an output in the place of a file of the index, whether that exists yet or not."""
-    files = [Path(os.path.realpath(folder.expanduser() / name)) for name in (*FILES, PASSAGES)]
+    """Refuse an output that would take the place of a file of an index, even one that does not exist yet.
+
+    Args:
+        output: The path that a command will write, or None for standard output.
+        folder: The index's folder.
+
+    Raises:
+        SlothError: If the output is, or lies under, one of the index's files.
+    """
+    names = (MANIFEST_FILE, VECTORS_FILE, HASHES_FILE, LOCK_FILE, PASSAGES_FOLDER)
+    index_paths = [Path(os.path.realpath(folder.expanduser() / name)) for name in names]
     if output is None:
-        check_no_overwrite(files, ["-"], loss="the index")
+        check_no_overwrite(index_paths, ["-"], loss="the index")
         return
-    place = Path(os.path.realpath(output.expanduser()))
+
     # Case is ignored because some file systems ignore it.
-    if {str(each).casefold() for each in files} & {str(each).casefold() for each in (place, *place.parents)}:
+    reserved = {str(path).casefold() for path in index_paths}
+    target = Path(os.path.realpath(output.expanduser()))
+    if any(str(path).casefold() in reserved for path in (target, *target.parents)):
         raise SlothError(
             f"The output {output} would take the place of a file of the index in {folder}. "
             "Choose another name for it."

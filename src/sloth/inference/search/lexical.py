@@ -1,43 +1,66 @@
-"""BM25, by way of bm25s."""
+"""Searching by words: BM25, by way of the bm25s library."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import regex
 
 from sloth.data.collection import Hits
+from sloth.data.examples import plain
+from sloth.data.language import stemming_language
 from sloth.runtime.words import words
-
-# Those that bm25s can recognise by their stop words and Snowball can stem, beside English.
-LANGUAGES = "danish dutch french german italian norwegian portuguese russian spanish swedish turkish"
-CODES = "da nl fr de it no pt ru es sv tr"
-SCRIPTS = {"ja": "Hiragana", "ko": "Hangul", "zh": "Han", "hi": "Devanagari", "th": "Thai", "el": "Greek"}
-SAMPLE = 1000  # documents that show a corpus's language, by their first SAMPLE characters
-STOP_SHARE, FOREIGN_SHARE = 0.15, 0.1
 
 
 class Bm25:
+    """A BM25 index of a corpus, with stemming in the corpus's language.
+
+    Args:
+        documents: The texts of the corpus.
+
+    Attributes:
+        language: The language whose stemmer is used, or None if words are not stemmed.
+    """
+
     def __init__(self, documents: Sequence[str]) -> None:
         import bm25s
 
-        self.size, self._index, self.language = len(documents), bm25s.BM25(), language_of(documents)
-        terms = self._terms(documents, as_ids=True)
-        self._is_empty = not any(terms.ids)
-        if not self._is_empty:
+        self.language = stemming_language(documents)
+        self._document_count = len(documents)
+        self._index = bm25s.BM25()
+        terms = self._tokenize(documents, as_ids=True)
+        self._has_terms = any(terms.ids)
+        if self._has_terms:
             self._index.index(terms, show_progress=False)
 
     def scores(self, queries: Sequence[str]) -> Iterator[np.ndarray]:
-        """Of every document, a query at a time."""
-        for terms in self._terms(queries, as_ids=False):
-            known = [] if self._is_empty else self._index.get_tokens_ids(terms)
-            yield self._index.get_scores_from_ids(known) if known else np.zeros(self.size, dtype=np.float32)
+        """Score every document for each query.
+
+        Args:
+            queries: The queries.
+
+        Yields:
+            The scores of all the documents, for one query at a time.
+        """
+        for terms in self._tokenize(queries, as_ids=False):
+            term_ids = self._index.get_tokens_ids(terms) if self._has_terms else []
+            if term_ids:
+                yield self._index.get_scores_from_ids(term_ids)
+            else:
+                yield np.zeros(self._document_count, dtype=np.float32)
 
     def search(self, queries: Sequence[str], count: int) -> list[Hits]:
-        return [top_of(scores, count) for scores in self.scores(queries)]
+        """Find each query's best documents.
 
-    def _terms(self, texts: Sequence[str], as_ids: bool) -> Any:
+        Args:
+            queries: The queries.
+            count: How many documents to return for each.
+
+        Returns:
+            The hits of each query, best first.
+        """
+        return [top_hits(scores, count) for scores in self.scores(queries)]
+
+    def _tokenize(self, texts: Sequence[str], as_ids: bool) -> Any:
         import bm25s
         import Stemmer
 
@@ -45,48 +68,61 @@ class Bm25:
             [" ".join(words(text)) for text in texts],
             token_pattern=r"\S+",
             stopwords="english" if self.language == "english" else None,
-            stemmer=self.language and Stemmer.Stemmer(self.language),
+            stemmer=Stemmer.Stemmer(self.language) if self.language else None,
             return_ids=as_ids,
             show_progress=False,
         )
 
 
-def top_of(scores: np.ndarray, count: int) -> Hits:
-    places = np.argpartition(-scores, min(count, len(scores)) - 1)[:count]
-    return Hits(places, scores[places]).best()
+class WordOverlapSearch:
+    """BM25 with scores from 0 to 1, to stand in for a cosine when the model cannot read a query.
+
+    Args:
+        documents: The texts of the corpus.
+        bm25: Their BM25 index.
+    """
+
+    def __init__(self, documents: Sequence[str], bm25: Bm25) -> None:
+        self._documents = documents
+        self._bm25 = bm25
+
+    def search(self, query: str, count: int) -> Hits:
+        """Find a query's best documents by its words.
+
+        The best document scores the share of the query's words that it has, and the others follow in
+        proportion to BM25. A query with no words, such as an emoji, scores 1 for a document that contains it.
+
+        Args:
+            query: The query.
+            count: How many documents to return.
+
+        Returns:
+            The hits, best first. A document with nothing in common with the query scores 0.
+        """
+        query_words = set(words(query))
+        if not query_words:
+            symbols = plain(query)
+            scores = np.array([symbols in document for document in self._documents], dtype=np.float32)
+            return top_hits(scores, count)
+
+        (hits,) = self._bm25.search([query], count)
+        if hits.scores[0] == 0:
+            return hits
+        shared_words = query_words.intersection(words(self._documents[hits.places[0]]))
+        # BM25 may have matched a stem where no whole word is shared.
+        best_score = max(len(shared_words), 1) / len(query_words)
+        return Hits(hits.places, hits.scores / hits.scores[0] * best_score)
 
 
-def language_of(documents: Sequence[str]) -> str | None:
-    """Whose stems fit most of the corpus. Titles and keywords show no language, and count as English."""
-    from bm25s import stopwords
+def top_hits(scores: np.ndarray, count: int) -> Hits:
+    """Select the documents with the highest scores.
 
-    sample = documents[:: len(documents) // SAMPLE + 1]
-    counts = Counter(
-        word for text in sample for word in words(text[:SAMPLE]) if word[1:] and word[0].isalpha()
-    )
-    english = set(stopwords.STOPWORDS_EN_PLUS)
-    found = {
-        name: set(getattr(stopwords, f"STOPWORDS_{name.upper()}")) & counts.keys()
-        for name in LANGUAGES.split()
-    }
-    best = max(found, key=lambda name: sum(map(counts.__getitem__, found[name])))
-    hits, english_hits = (sum(map(counts.__getitem__, each)) for each in (found[best], english))
-    # One word, such as the "de" of a name, is no evidence.
-    if hits > max(english_hits, STOP_SHARE * counts.total()) and len(found[best] - english) > 1:
-        return best
-    foreign = sum(number for word, number in counts.items() if not word.isascii())
-    return None if foreign > max(english_hits, FOREIGN_SHARE * counts.total()) else "english"
+    Args:
+        scores: A score for every document.
+        count: How many documents to return.
 
-
-def language_code(documents: Sequence[str]) -> str | None:
-    """ISO's, where stop words or a script show the language."""
-    from bm25s.stopwords import STOPWORDS_EN_PLUS
-
-    if (language := language_of(documents)) not in (None, "english"):
-        return CODES.split()[LANGUAGES.split().index(language)]
-    text = " ".join(each[:SAMPLE] for each in documents)
-    found = list(words(text))
-    if language and sum(map(set(STOPWORDS_EN_PLUS).__contains__, found)) > STOP_SHARE * len(found):
-        return "en"
-    letters = {code: len(regex.findall(rf"\p{{{name}}}", text)) for code, name in SCRIPTS.items()}
-    return next((code for code, count in letters.items() if 5 * count > len(text)), None)
+    Returns:
+        The hits, best first.
+    """
+    indices = np.argpartition(-scores, min(count, len(scores)) - 1)[:count]
+    return Hits(indices, scores[indices]).best()

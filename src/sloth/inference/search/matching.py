@@ -1,114 +1,207 @@
-"""An answer for every row: its group of duplicates, or its match in another file."""
+"""Giving every row an answer: its group of duplicates, or its match in another file."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from sloth.console import log
 from sloth.data.examples import Examples
 from sloth.data.tables import Row, count_of
-from sloth.inference.search.approximate import NARROW, Approximate
-from sloth.inference.search.duplicates import Sides, are_many, encode_distinct, group_copies
+from sloth.inference.search.approximate import DUPLICATES_EFFORT, ApproximateIndex, should_use_ann_once
+from sloth.inference.search.distinct import DistinctTexts, group_copies
+from sloth.inference.search.duplicates import Sides
 from sloth.inference.search.neighbours import top_k
 from sloth.inference.search.scorers import Embedder, Reranker
 
-NEIGHBOURS = 10
-# The least cosine. Duplicates say the same, where two catalogues describe one thing in their own ways.
-IN_A_GROUP, FOR_A_MATCH = 0.9, 0.6
-OTHER_NUMBERS = 0.2  # what a cosine loses for them
+NEIGHBOURS = 10  # the candidates that are considered for each text
+QUERY_BATCH_SIZE = 2**14
+# Duplicates say the same thing, whereas two catalogues describe one thing in their own words.
+MIN_GROUP_SIMILARITY = 0.9
+MIN_MATCH_SIMILARITY = 0.6
+MIN_SHARE_OF_SCALE = 0.8  # the default threshold of a reranker that predicts a score on a scale
+DIFFERENT_NUMBERS_PENALTY = 0.2  # two model numbers, sizes or order numbers have almost the same vector
+NUMBER = re.compile(r"\d+")
 
 
-def differ_in_numbers(first: str, second: str) -> bool:
-    """Whether each has one that the other lacks. Two models, sizes or orders have all but the same vector."""
-    ours, theirs = ({*re.findall(r"\d+", text)} for text in (first, second))
-    return bool(ours - theirs and theirs - ours)
+class _Candidates(NamedTuple):
+    pairs: np.ndarray  # [pairs, 2]: the indices of two distinct texts
+    scores: np.ndarray
+
+    def where(self, selection: np.ndarray) -> "_Candidates":
+        return _Candidates(self.pairs[selection], self.scores[selection])
 
 
-@dataclass(frozen=True)
 class Matcher:
-    embedder: Embedder
-    judge: Reranker | None = None  # which then scores the neighbours, and `least` is of its score
-    least: float | None = None
-    exact: bool = False
+    """Groups the duplicates in one column, or matches the rows of one file to those of another.
+
+    People delete and join rows by these answers. So a long text is always read whole, and a text that the
+    model cannot read matches only its own copies.
+
+    Args:
+        embedder: The model whose vectors find each text's nearest neighbours.
+        reranker: A model that scores those neighbours, in place of their similarity.
+        min_score: The least similarity of a pair, or the least score if there is a reranker. None chooses
+            a default.
+        exact: Whether to compare all pairs, however many texts there are.
+    """
+
+    def __init__(
+        self,
+        embedder: Embedder,
+        reranker: Reranker | None = None,
+        min_score: float | None = None,
+        exact: bool = False,
+    ) -> None:
+        self._embedder = embedder.with_windows(True)
+        self._embedder.reads_whole_texts = True
+        self._reranker = reranker
+        self._min_score = min_score
+        self._exact = exact
 
     def groups(self, examples: Examples) -> list[int]:
-        """Numbered from 1, in the order of their first rows. Each text is close to its group's first."""
-        copies = group_copies(examples)
-        vectors, _ = encode_distinct(self.embedder, examples, copies, "different texts")
-        leaders, least = np.arange(len(copies)), self._least(IN_A_GROUP)
-        scores, places = self._neighbours((examples, examples), (copies, copies), vectors, vectors, least)
-        # Not by chains, which would join texts that are nothing alike.
-        for text, place in zip(*np.nonzero((scores >= least) & (places < leaders[:, None])), strict=True):
-            leader = leaders[other := places[text, place]]
-            is_close = leader == other or (
-                not self.judge
-                and vectors[text] @ vectors[leader] >= least
-                and not differ_in_numbers(*(examples.texts[copies[each][0]][0] for each in (text, leader)))
-            )
-            if leaders[text] == text and is_close:
+        """Put each row into a group of duplicates.
+
+        A text joins a group only if it is similar to the group's first text. Following chains of similar
+        texts would join some that are nothing alike.
+
+        Args:
+            examples: Rows of one text each.
+
+        Returns:
+            Each row's group. Groups are numbered from 1, in the order of their first rows.
+        """
+        texts = DistinctTexts(self._embedder, examples, group_copies(examples))
+        threshold = self._threshold(MIN_GROUP_SIMILARITY)
+        neighbours = self._neighbours(texts, texts)
+        earlier_neighbours = neighbours.where(neighbours.pairs[:, 1] < neighbours.pairs[:, 0])
+        accepted = self._accept(texts, texts, earlier_neighbours, MIN_GROUP_SIMILARITY)
+
+        leaders = list(range(len(texts)))  # the first text of each text's group
+        by_text_then_score = np.lexsort((-accepted.scores, accepted.pairs[:, 0]))
+        for text, neighbour in accepted.pairs[by_text_then_score].tolist():
+            if leaders[text] != text:
+                continue
+            leader = leaders[neighbour]
+            if leader == neighbour or self._is_similar_to_leader(texts, text, leader):
                 leaders[text] = leader
-        firsts = np.arange(len(examples))
-        for rows, leader in zip(copies, leaders, strict=True):
-            firsts[rows] = copies[leader][0]
-        groups = np.unique(firsts, return_inverse=True)[1] + 1
+
+        first_rows = np.arange(len(examples))
+        for rows, leader in zip(texts.rows, leaders, strict=True):
+            first_rows[rows] = texts.rows[leader][0]
+        groups = np.unique(first_rows, return_inverse=True)[1] + 1
         log.info(
-            f"{count_of(len(groups), 'row')} in {count_of(groups.max(), 'group')}, at {least:g} or more."
+            f"{count_of(len(groups), 'row')} in {count_of(groups.max(), 'group')}, at {threshold:g} or more."
         )
         return groups.tolist()
 
     def matches(self, sides: Sides, one_to_one: bool) -> list[Row]:
-        """For each row of the first, its match's id and text and their score; or nothing."""
-        copies = _, theirs = group_copies(sides[0]), group_copies(sides[1])
-        (vectors, _), (others, _) = (
-            encode_distinct(self.embedder, side, own, "different texts")
-            for side, own in zip(sides, copies, strict=True)
-        )
-        least, found = self._least(FOR_A_MATCH), list[Row]([[None] * 3] * len(sides[0]))
-        scores, places = self._neighbours(sides, copies, vectors, others, least)
-        waiting, free = ([rows[::-1] for rows in side] for side in copies)
-        for cell in np.argsort(-scores, axis=None, kind="stable")[: np.count_nonzero(scores >= least)]:
-            text, other = cell // scores.shape[1], places.flat[cell]
-            while waiting[text] and free[other]:
-                match = free[other].pop() if one_to_one else theirs[other][0]
-                score = round(float(scores.flat[cell]), 6)
-                found[waiting[text].pop()] = [sides[1].ids[match], *sides[1].texts[match], score]
-        matched = sum(score is not None for *_, score in found)
-        log.info(f"{matched:,} of {len(found):,} rows have a match, at {least:g} or more.")
-        return found
+        """Match each row of the first file to the most similar row of the second.
 
-    def _neighbours(
-        self, sides: Sides, copies: tuple[list[list[int]], ...], vectors: Tensor, others: Tensor, least: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if not (len(vectors) and len(others)):
-            return np.empty((len(vectors), 0)), np.empty((len(vectors), 0), int)
-        if self.exact or not are_many(vectors, others):
-            scores, places = top_k(vectors, others, NEIGHBOURS)
+        Args:
+            sides: The rows of the two files.
+            one_to_one: Whether a row of the second file is matched at most once. The best pairs go first.
+
+        Returns:
+            For each row of the first file, its match's id, text and score, or three Nones.
+        """
+        first_file, second_file = sides
+        firsts = DistinctTexts(self._embedder, first_file, group_copies(first_file))
+        seconds = DistinctTexts(self._embedder, second_file, group_copies(second_file))
+        candidates = _with_copies(self._neighbours(firsts, seconds), firsts.copies_in(seconds))
+        accepted = self._accept(firsts, seconds, candidates, MIN_MATCH_SIMILARITY)
+        accepted = accepted.where(np.argsort(-accepted.scores, kind="stable"))
+
+        matches: list[Row] = [[None, None, None]] * len(first_file)
+        # Reversed, so that pop() takes a text's rows in the order of the file.
+        unmatched_rows = [rows[::-1] for rows in firsts.rows]
+        free_rows = [rows[::-1] for rows in seconds.rows]
+        for (first, second), score in zip(accepted.pairs.tolist(), accepted.scores.tolist(), strict=True):
+            while unmatched_rows[first] and free_rows[second]:
+                match = free_rows[second][-1]
+                if one_to_one:
+                    free_rows[second].pop()
+                row = unmatched_rows[first].pop()
+                matches[row] = [second_file.ids[match], *second_file.texts[match], round(score, 6)]
+
+        matched_count = sum(score is not None for *_, score in matches)
+        threshold = self._threshold(MIN_MATCH_SIMILARITY)
+        log.info(f"{matched_count:,} of {len(matches):,} rows have a match, at {threshold:g} or more.")
+        return matches
+
+    def _neighbours(self, firsts: DistinctTexts, seconds: DistinctTexts) -> _Candidates:
+        """Pair each readable text with its nearest neighbours among `seconds`, scored by their cosines."""
+        if not len(firsts.vectors) or not len(seconds.vectors):
+            return _Candidates(np.empty((0, 2), dtype=np.int64), np.empty(0, dtype=np.float32))
+
+        if not self._exact and should_use_ann_once(len(firsts.vectors), len(seconds.vectors)):
+            index = ApproximateIndex(seconds.vectors, DUPLICATES_EFFORT)
+            batches = [index.top_k(batch, NEIGHBOURS) for batch in firsts.vectors.split(QUERY_BATCH_SIZE)]
+            cosines = torch.cat([cosines for cosines, _ in batches])
+            positions = torch.cat([positions for _, positions in batches])
         else:
-            index = Approximate(others, NARROW)
-            scores, places = map(
-                torch.cat, zip(*(index.top_k(part, NEIGHBOURS) for part in vectors.split(2**14)), strict=True)
-            )
-        firsts, seconds = (
-            [side.texts[rows[0]][0] for rows in own] for side, own in zip(sides, copies, strict=True)
-        )
-        if not self.judge:
-            cosines, found = scores.clamp(max=1).numpy(), places.numpy()
-            for text, rank in np.argwhere(cosines >= least).tolist():
-                if differ_in_numbers(firsts[text], seconds[found[text, rank]]):
-                    cosines[text, rank] -= OTHER_NUMBERS
-            return cosines, found
-        pairs = [
-            (text, seconds[place]) for text, own in zip(firsts, places.tolist(), strict=True) for place in own
-        ]
-        judged, order = torch.from_numpy(self.judge.score(pairs)).view(places.shape).sort(descending=True)
-        return judged.numpy(), places.gather(1, order).numpy()
+            cosines, positions = top_k(firsts.vectors, seconds.vectors, NEIGHBOURS)
 
-    def _least(self, cosine: float) -> float:
-        if self.least is not None or not self.judge:
-            return cosine if self.least is None else self.least
-        if (spec := self.judge.spec).classes:
-            return self.judge.ensemble.threshold  # type: ignore[return-value]
-        return 0.0 if self.judge.gives_logits else spec.low + 0.8 * (spec.high - spec.low)
+        first_indices = firsts.readable.repeat(positions.shape[1])
+        second_indices = seconds.readable[positions.numpy().ravel()]
+        return _Candidates(np.stack([first_indices, second_indices], axis=1), cosines.numpy().ravel())
+
+    def _accept(
+        self, firsts: DistinctTexts, seconds: DistinctTexts, candidates: _Candidates, min_similarity: float
+    ) -> _Candidates:
+        """Turn the candidates' cosines into final scores, and keep those that reach the threshold."""
+        threshold = self._threshold(min_similarity)
+        if self._reranker:
+            texts = [(firsts.texts[a], seconds.texts[b]) for a, b in candidates.pairs.tolist()]
+            scores = self._reranker.score(texts)
+            is_accepted = scores >= threshold
+            pairs, cosines = candidates.where(is_accepted)
+            # The reranker may be as blind to a difference as the vectors were, so it cannot overrule one.
+            similarities = firsts.similarities(seconds, pairs, cosines)
+            is_ruled_out = (similarities < cosines) & (similarities < min_similarity)
+            return _Candidates(pairs, scores[is_accepted]).where(~is_ruled_out)
+
+        pairs, cosines = candidates.where(candidates.scores >= threshold)
+        similarities = firsts.similarities(seconds, pairs, cosines)
+        for position, (first, second) in enumerate(pairs.tolist()):
+            if _differ_in_numbers(firsts.texts[first], seconds.texts[second]):
+                similarities[position] -= DIFFERENT_NUMBERS_PENALTY
+        return _Candidates(pairs, similarities).where(similarities >= threshold)
+
+    def _is_similar_to_leader(self, texts: DistinctTexts, text: int, leader: int) -> bool:
+        """Whether a text may join a group that it reached through another member than the first."""
+        if self._reranker or _differ_in_numbers(texts.texts[text], texts.texts[leader]):
+            return False
+        cosines = np.array([texts.cosine(text, leader)])
+        (similarity,) = texts.similarities(texts, np.array([[text, leader]]), cosines)
+        return bool(similarity >= self._threshold(MIN_GROUP_SIMILARITY))
+
+    def _threshold(self, min_similarity: float) -> float:
+        """The least score to accept: the user's, or else the reranker's own, or else `min_similarity`."""
+        if self._min_score is not None:
+            return self._min_score
+        if self._reranker is None:
+            return min_similarity
+        spec = self._reranker.spec
+        if spec.classes:
+            return self._reranker.ensemble.threshold  # type: ignore[return-value]
+        if self._reranker.gives_logits:
+            return 0.0
+        return spec.low + MIN_SHARE_OF_SCALE * (spec.high - spec.low)
+
+
+def _with_copies(neighbours: _Candidates, copies: np.ndarray) -> _Candidates:
+    """Put the pairs of copies first, with a cosine of 1. Vectors miss those that the model cannot read."""
+    pairs = np.concatenate([copies, neighbours.pairs])
+    cosines = np.concatenate([np.ones(len(copies), dtype=np.float32), neighbours.scores])
+    pair_ids = pairs[:, 0] * (pairs.max(initial=0) + 1) + pairs[:, 1]
+    _, first_occurrences = np.unique(pair_ids, return_index=True)
+    return _Candidates(pairs, cosines).where(np.sort(first_occurrences))
+
+
+def _differ_in_numbers(first: str, second: str) -> bool:
+    """Whether each text has a number that the other lacks."""
+    first_numbers = set(NUMBER.findall(first))
+    second_numbers = set(NUMBER.findall(second))
+    return bool(first_numbers - second_numbers and second_numbers - first_numbers)

@@ -1,9 +1,9 @@
-"""The two ways in which a model says how well a document answers a query."""
+"""The two ways to score a (query, document) pair: by comparing vectors, or with the head of a task."""
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Self
 
 import numpy as np
 import torch
@@ -22,74 +22,145 @@ from sloth.models.store.identity import config_identity, weights_identity
 from sloth.runtime.rows import Texts
 from sloth.runtime.tokenizer import TokenRow, in_chunks
 
-Vectors = Mapping[Predictor, Tensor]  # of the sequences that each model has read
+Vectors = Mapping[Predictor, Tensor]  # the pooled vectors of the sequences that each model has encoded
 
 
 class Scorer(ABC):
-    """Scoring has two steps, so that a server can batch the reading in between with other requests'."""
+    """Scores (query, document) pairs.
 
-    gives_logits = False  # whether its scores are logits
-    squashes = False  # whether they were made from logits
-    pairs_read = pairs_cut = 0
+    Scoring has two steps, `sequences` and `score_vectors`, so that a server can encode the sequences in one
+    batch with those of other requests. `score` and `rank` run both steps.
+
+    Attributes:
+        gives_logits: Whether the scores are logits.
+        squashes: Whether the scores are logits that were squashed into a bounded range.
+    """
+
+    gives_logits = False
+    squashes = False
+    _pairs_scored = 0
+    _pairs_truncated = 0
 
     @abstractmethod
     def sequences(self, pairs: Sequence[Texts]) -> dict[Predictor, list[TokenRow]]:
-        """What each model must read: as many for each pair, and not yet cut."""
+        """Tokenize pairs, without truncating them.
+
+        Args:
+            pairs: The (query, document) pairs.
+
+        Returns:
+            The sequences that each model must encode. Every pair has the same number of them.
+        """
 
     @abstractmethod
-    def finish(self, vectors: Vectors, pairs: Sequence[Texts]) -> Tensor:
-        """[pairs, 2]: the score, and the output that it came from, before any squashing or clipping."""
+    def score_vectors(self, vectors: Vectors, pairs: Sequence[Texts]) -> Tensor:
+        """Compute the pairs' scores from their encoded sequences.
+
+        Args:
+            vectors: The pooled vectors of what `sequences` returned.
+            pairs: The same pairs.
+
+        Returns:
+            [pairs, 2]: each score, and the raw output that it came from, before any squashing or clipping.
+        """
 
     def score(self, pairs: Sequence[Texts]) -> np.ndarray:
-        return self._read(pairs)[:, 0].numpy()
+        """Score pairs.
+
+        Args:
+            pairs: The (query, document) pairs.
+
+        Returns:
+            One score for each pair, higher for a better match.
+        """
+        return self._scores_and_outputs(pairs)[:, 0].numpy()
 
     def rank(self, query: str, documents: Sequence[str]) -> Hits:
-        return best_first(self._read([(query, text) for text in documents]))
+        """Order documents by their score for a query.
 
-    def tell_of_cuts(self) -> None:
-        if self.pairs_cut:
+        Args:
+            query: The query.
+            documents: The documents to order.
+
+        Returns:
+            All the documents, best first.
+        """
+        return best_first(self._scores_and_outputs([(query, document) for document in documents]))
+
+    def log_truncation(self) -> None:
+        """Log how many pairs were truncated since the last call, if any were."""
+        if self._pairs_truncated:
             log.info(
-                f"Cut {self.pairs_cut:,} of {count_of(self.pairs_read, 'pair')} to the model's length, "
-                "and scored those by their start."
+                f"Cut {self._pairs_truncated:,} of {count_of(self._pairs_scored, 'pair')} to the model's "
+                "length, and scored those by their start."
             )
-        self.pairs_read = self.pairs_cut = 0
+        self._pairs_scored = 0
+        self._pairs_truncated = 0
 
-    def _read(self, pairs: Sequence[Texts]) -> Tensor:
-        found = []
-        chunks = in_chunks(pairs, lambda pair: len(pair[1]))  # a query is held once for all its pairs
-        for own in with_progress(chunks, len(pairs), "Scored"):
-            vectors, is_cut = {}, np.zeros(len(own), dtype=bool)
-            for model, sequences in self.sequences(own).items():
-                is_cut |= model.is_truncated(sequences).reshape(len(own), -1).any(1)
-                vectors[model] = model.pool(sequences)
-            found.append(self.finish(vectors, own))
-            self.pairs_read, self.pairs_cut = self.pairs_read + len(own), self.pairs_cut + int(is_cut.sum())
-        return torch.cat(found or [torch.empty(0, 2)])
+    def _scores_and_outputs(self, pairs: Sequence[Texts]) -> Tensor:
+        results = []
+        # Only the documents count towards a chunk's size, because a query is held once for all its pairs.
+        chunks = in_chunks(pairs, lambda pair: len(pair[1]))
+        for chunk in with_progress(chunks, len(pairs), "Scored"):
+            vectors = {}
+            are_truncated = np.zeros(len(chunk), dtype=bool)
+            for predictor, sequences in self.sequences(chunk).items():
+                are_truncated |= predictor.is_truncated(sequences).reshape(len(chunk), -1).any(1)
+                vectors[predictor] = predictor.pool(sequences)
+            results.append(self.score_vectors(vectors, chunk))
+            self._pairs_scored += len(chunk)
+            self._pairs_truncated += int(are_truncated.sum())
+        return torch.cat(results or [torch.empty(0, 2)])
 
 
 class Embedder(Scorer):
-    """A siamese model's vectors. If it `projects`, they are those that the head of `task` compares."""
+    """Turns texts into vectors with a siamese model, and scores a pair by the similarity of its vectors.
+
+    Args:
+        predictor: The model.
+        task: The task whose head and calibration apply.
+        projects: Whether the vectors go through the projection of that task's head.
+
+    Attributes:
+        similarity: How vectors are compared: "cosine", "dot", "euclidean" or "manhattan".
+        reads_whole_texts: Whether search and duplicate detection read a long text beyond the model's window.
+        in_windows: Whether a long text's vector is the mean of its windows, and not that of its start.
+        shows_progress: Whether to draw a progress bar. None draws one in a terminal, for many texts.
+    """
 
     def __init__(self, predictor: Predictor, task: str, projects: bool) -> None:
-        self.predictor, self.encoder, self.task, self.projects = predictor, predictor.encoder, task, projects
+        self.predictor = predictor
+        self.encoder = predictor.encoder
+        self.task = task
+        self.projects = projects
         self.query_prompt, self.document_prompt = self.encoder.side_prompts
-        self.reads_all = self.encoder.spec.long_texts != "cut"  # in a search, and for duplicates
-        self.in_windows = self.encoder.has_windows
         self.similarity = predictor.saved.similarity
-        self.shows_progress: bool | None = None  # None: in a terminal, for many texts
+        self.reads_whole_texts = self.encoder.spec.long_texts != "cut"
+        self.in_windows = self.encoder.has_windows
+        self.shows_progress: bool | None = None
 
     @property
     def is_cosine(self) -> bool:
+        """Whether vectors are compared by their cosine."""
         return self.similarity == "cosine"
 
-    def clipped(self, scores: Any) -> Any:
-        """Rounding may carry a cosine past 1."""
-        return scores.clip(-1, 1) if self.is_cosine else scores
+    @property
+    def width(self) -> int:
+        """The number of dimensions of a vector."""
+        return self.project(torch.zeros(1, self.encoder.width)).shape[1]
 
-    def reading(self, *, in_windows: bool) -> Self:
-        twin = copy.copy(self)
-        twin.in_windows = in_windows
-        return twin
+    def with_windows(self, in_windows: bool) -> Self:
+        """Make a copy that treats long texts in the given way, and shares this one's model.
+
+        Args:
+            in_windows: True averages a long text's windows, and False truncates it.
+
+        Returns:
+            The copy.
+        """
+        embedder = copy.copy(self)
+        embedder.in_windows = in_windows
+        return embedder
 
     def chunks(
         self,
@@ -100,94 +171,175 @@ class Embedder(Scorer):
         width: int | None = None,
         size: int | None = None,
     ) -> Iterator[np.ndarray]:
-        """`size` is the most texts that are read at once."""
-        for rows in self._tokenized(texts, prompt, "Encoding"):
+        """Encode texts a chunk at a time, so that memory stays bounded.
+
+        Args:
+            texts: The texts to encode.
+            prompt: What to put before each text. None uses the model's default.
+            normalize: Whether to scale each vector to length 1.
+            width: How many leading dimensions to keep. None keeps all.
+            size: The largest number of texts to encode at once.
+
+        Yields:
+            The vectors of consecutive texts, [texts, width].
+        """
+        for rows in self._tokenize_in_chunks(texts, prompt, "Encoding"):
             step = size or len(rows)
             for start in range(0, len(rows), step):
                 pooled = self.predictor.pool(rows[start : start + step], in_windows=self.in_windows)
                 yield self.project(pooled, normalize=normalize, width=width).numpy()
 
-    def directions(self, texts: Sequence[str], prompt: str | None = None) -> Tensor:
-        """The vectors to compare: for a cosine, of length 1."""
-        vectors, done = torch.empty(len(texts), self.width), 0
+    def embed(self, texts: Sequence[str], prompt: str | None = None) -> Tensor:
+        """Encode texts into vectors that are ready to compare.
+
+        Args:
+            texts: The texts to encode.
+            prompt: What to put before each text. None uses the model's default.
+
+        Returns:
+            [texts, width]. The vectors have length 1 if the model compares by cosine.
+        """
+        vectors = torch.empty(len(texts), self.width)
+        done = 0
         for chunk in self.chunks(texts, prompt, normalize=self.is_cosine):
             vectors[done : done + len(chunk)] = torch.from_numpy(chunk)
             done += len(chunk)
         return vectors
 
-    def are_cut(self, texts: Sequence[str], prompt: str | None = None) -> np.ndarray:
-        """Whether each text is longer than what its vector is made from."""
-        chunks = self._tokenized(texts, prompt, "Reading")
-        parts = (self.predictor.is_truncated(rows, self.in_windows) for rows in chunks)
-        return np.concatenate([np.empty(0, dtype=bool), *parts])
+    def are_truncated(self, texts: Sequence[str], prompt: str | None = None) -> np.ndarray:
+        """Find the texts whose end is left out of their vector.
 
-    def tell_of_cut_texts(self, are_cut: np.ndarray, plural: str) -> None:
-        if are_cut.any():
+        Args:
+            texts: The texts to check.
+            prompt: What would be put before each text.
+
+        Returns:
+            A boolean for each text.
+        """
+        chunks = self._tokenize_in_chunks(texts, prompt, "Reading")
+        flags = [self.predictor.is_truncated(rows, self.in_windows) for rows in chunks]
+        return np.concatenate([np.empty(0, dtype=bool), *flags])
+
+    def log_truncated_texts(self, are_truncated: np.ndarray, noun: str) -> None:
+        """Log how many texts were truncated, if any were.
+
+        Args:
+            are_truncated: A boolean for each text.
+            noun: What to call the texts, in the plural.
+        """
+        if are_truncated.any():
             log.info(
-                f"Cut {are_cut.sum():,} of {len(are_cut):,} {plural} to the model's "
+                f"Cut {are_truncated.sum():,} of {len(are_truncated):,} {noun} to the model's "
                 f"{self.encoder.tokenizer.max_length:,} tokens, so their vectors hold only their start."
             )
 
-    def _tokenized(self, texts: Sequence[str], prompt: str | None, title: str) -> Iterator[list[TokenRow]]:
-        chunks = list(in_chunks(texts, len))
-        shows = len(chunks) > 1 and stderr.is_terminal if self.shows_progress is None else self.shows_progress
-        bar = track(chunks, title, console=stderr, transient=True)
-        for chunk in bar if shows else with_progress(chunks, len(texts), f"{title}:"):
-            yield self.encoder.tokenizer.tokenize([(text,) for text in chunk], prompt)
-
     @torch.inference_mode()
     def project(self, pooled: Tensor, *, normalize: bool = False, width: int | None = None) -> Tensor:
-        """From pooled vectors to those that a user gets. `width` keeps their first dimensions."""
-        if self.projects:
-            pooled = self.encoder.head(self.task).project(pooled.to(self.encoder.device)).cpu()
-        return F.normalize(pooled[:, :width]) if normalize else pooled[:, :width]
+        """Turn the encoder's pooled vectors into the vectors that a user gets.
 
-    @property
-    def width(self) -> int:
-        return self.project(torch.zeros(1, self.encoder.width)).shape[1]
+        Args:
+            pooled: [texts, hidden].
+            normalize: Whether to scale each vector to length 1.
+            width: How many leading dimensions to keep. None keeps all.
+
+        Returns:
+            [texts, width].
+        """
+        vectors = pooled
+        if self.projects:
+            vectors = self.encoder.head(self.task).project(pooled.to(self.encoder.device)).cpu()
+        vectors = vectors[:, :width]
+        if normalize:
+            return F.normalize(vectors)
+        return vectors
 
     def prompt_named(self, name: str | None) -> str | None:
-        own = self.encoder.pipeline.prompts if self.encoder.pipeline else {}
-        prompts = {"query": self.query_prompt, "document": self.document_prompt} | own
+        """Look up one of the model's prompts.
+
+        Args:
+            name: "query", "document", another name that the model defines, or None.
+
+        Returns:
+            The prompt's text, or None if `name` is None.
+
+        Raises:
+            SlothError: If the model has no prompt of that name.
+        """
+        prompts = {"query": self.query_prompt, "document": self.document_prompt}
+        if self.encoder.pipeline:
+            prompts |= self.encoder.pipeline.prompts
         if name is not None and name not in prompts:
             raise SlothError(f"The model has no prompt named {name:.100}. {suggest(name[:100], prompts)}")
         return prompts.get(name or "")
 
     def identity(self) -> dict[str, str]:
-        """Equal for embedders that give the same vectors. An index stores it."""
-        projection = self.task if self.projects else ""
-        model = f"{weights_identity(self.encoder)} {self.predictor.precision} {projection}"
-        return {
-            "model": model.strip(),
-            "config": config_identity(self.encoder) + " unscaled" * (not self.is_cosine),
-        }
+        """Return a fingerprint, which an index stores. Embedders that give the same vectors share it."""
+        model = f"{weights_identity(self.encoder)} {self.predictor.precision}"
+        if self.projects:
+            model += f" {self.task}"
+        config = config_identity(self.encoder)
+        if not self.is_cosine:
+            config += " unscaled"
+        return {"model": model.strip(), "config": config}
 
     def sequences(self, pairs: Sequence[Texts]) -> dict[Predictor, list[TokenRow]]:
+        """Tokenize each query and each document on its own, with its side's prompt."""
         return {self.predictor: [(text,) for row in self.encoder.tokenize_sides(pairs) for text in row]}
 
-    def finish(self, vectors: Vectors, pairs: Sequence[Texts]) -> Tensor:
+    def score_vectors(self, vectors: Vectors, pairs: Sequence[Texts]) -> Tensor:
+        """Compare the two vectors of each pair. The similarity is both the score and the raw output."""
         sides = self.project(vectors[self.predictor], normalize=self.is_cosine)
         return compare_pairs(self.similarity, sides).expand(-1, 2)
 
+    def _tokenize_in_chunks(
+        self, texts: Sequence[str], prompt: str | None, title: str
+    ) -> Iterator[list[TokenRow]]:
+        chunks = list(in_chunks(texts, len))
+        shows_bar = self.shows_progress
+        if shows_bar is None:
+            shows_bar = len(chunks) > 1 and stderr.is_terminal
+        tracked: Iterable[list[str]]
+        if shows_bar:
+            tracked = track(chunks, title, console=stderr, transient=True)
+        else:
+            tracked = with_progress(chunks, len(texts), f"{title}:")
+        for chunk in tracked:
+            yield self.encoder.tokenizer.tokenize([(text,) for text in chunk], prompt)
+
 
 class Reranker(Scorer):
-    """A task that gives a pair a score, or the probability of yes."""
+    """Scores a pair with a task's head: its predicted score, or its probability of the positive class.
+
+    Args:
+        ensemble: The models that answer the task.
+    """
 
     def __init__(self, ensemble: Ensemble) -> None:
-        self.ensemble, self.spec = ensemble, ensemble.task.spec
-        self.gives_logits, self.squashes = ensemble.scale == "logits", ensemble.squashes
+        self.ensemble = ensemble
+        self.spec = ensemble.spec
+        self.gives_logits = ensemble.scale == "logits"
+        self.squashes = ensemble.squashes
 
     def sequences(self, pairs: Sequence[Texts]) -> dict[Predictor, list[TokenRow]]:
-        # A task with no scale is a search's, whose query and document each have their prompt.
+        """Tokenize the pairs as the task reads them."""
+        # A task with no output scale is a search task, whose query and document each have their prompt.
         return self.ensemble.sequences(pairs, as_sides=self.spec.activation == "identity")
 
-    def finish(self, vectors: Vectors, pairs: Sequence[Texts]) -> Tensor:
-        scores, raw = self.ensemble.finish(vectors, pairs)
-        return torch.stack([scores[:, -1], raw[:, -1]], 1)
+    def score_vectors(self, vectors: Vectors, pairs: Sequence[Texts]) -> Tensor:
+        """Apply the task's head, and keep its last column: the only one, or that of the positive class."""
+        scores, outputs = self.ensemble.finish(vectors, pairs)
+        return torch.stack([scores[:, -1], outputs[:, -1]], 1)
 
 
-def best_first(finished: Tensor) -> Hits:
-    """Scores tie at the end of their scale, where the outputs still differ."""
-    scores, raw = finished.numpy().T
-    places = np.lexsort((-raw, -scores))
-    return Hits(places, scores[places])
+def best_first(scores_and_outputs: Tensor) -> Hits:
+    """Order pairs by score. Scores can tie at the end of their scale, so the raw outputs break ties.
+
+    Args:
+        scores_and_outputs: [pairs, 2], from `Scorer.score_vectors`.
+
+    Returns:
+        The pairs' indices and scores, best first.
+    """
+    scores, outputs = scores_and_outputs.numpy().T
+    order = np.lexsort((-outputs, -scores))
+    return Hits(order, scores[order])

@@ -190,7 +190,7 @@ class Service:
         pairs = _rows([[request.query, text] for text in request.texts])
 
         def finish(vectors: Vectors) -> Any:
-            found = ranker.finish(vectors, pairs)
+            found = ranker.score_vectors(vectors, pairs)
             scores, raw = found.T
             if request.raw_scores:
                 scores = raw if ranker.squashes else scores
