@@ -146,3 +146,27 @@ def test_several_processes_replace_a_run(quick, folder, old):
     assert answers(folder) != answers(old)
     assert contents(folder).keys() == contents(old).keys() | {"report.html"}
     assert ".replacement" not in (folder / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_a_sweep_lists_a_failed_replacement_as_failed_and_later_finishes_it(quick, tmp_path):
+    (tmp_path / "fails.py").write_text(
+        "import os, pytorch_lightning as pl\n"
+        "class OnRequest(pl.Callback):\n"
+        "    def on_train_end(self, *_):\n"
+        "        assert 'FAIL' not in os.environ, 'as requested'\n"
+    )
+    keys = ["+callbacks.fail._target_=fails.OnRequest", "wandb.mode=offline", "hydra.sweep.dir=sweep"]
+    sweep = [*TRAIN, "-m", *quick, *keys]
+    run(*sweep, cwd=tmp_path)
+    (job,) = [file.parent for file in tmp_path.glob("sweep/*/metrics.json")]
+    before = contents(job / "model")
+
+    failed = run(*sweep, "overwrite=true", ok=False, env={"FAIL": "1"}, cwd=tmp_path)
+    assert "failed" in failed.stdout
+    assert contents(job / "model") == before
+
+    run(*sweep, cwd=tmp_path)
+    assert not (job / ".replacement").exists()
+    (logged,) = job.glob("wandb/offline-run-*")
+    assert logged.name.endswith(metrics(job)["wandb_id"])
