@@ -1,5 +1,6 @@
 """What is meant to be shared holds no record of the training rows, and the guard still finds the record."""
 
+import pickle
 import shutil
 
 import numpy as np
@@ -74,6 +75,16 @@ def test_a_shared_folder_has_no_record_and_is_still_guarded_on_this_machine(run,
     assert not leaks(run, all_bytes(shared))
     key = "backbone" if share is export else "init_from"
     assert dev_texts(**{key: shared}) <= NEW_TEXTS
+
+
+def test_a_pickle_has_no_record_and_is_still_guarded_once_its_folder_is_gone(run, tmp_path):
+    model = sloth.load(shutil.copytree(run, tmp_path / "run"))
+    model.save(tmp_path / "first")  # which reads the record
+    pickled = pickle.dumps(model)
+    assert not leaks(run, pickled)
+    shutil.rmtree(tmp_path / "run")
+    pickle.loads(pickled).save(tmp_path / "second")
+    assert dev_texts(init_from=tmp_path / "second") <= NEW_TEXTS
 
 
 @pytest.mark.usefixtures("on_another_machine")

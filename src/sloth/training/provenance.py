@@ -14,8 +14,9 @@ from sloth.config.settings import Settings, fingerprint, parse_settings
 from sloth.data.examples import Dataset
 from sloth.errors import SlothError
 from sloth.files import checksum
+from sloth.legacy.plans import plan_version_of
 from sloth.models.store.hub import locate
-from sloth.reports.runs.reading import Run, plan_version_of
+from sloth.reports.runs.reading import Run
 from sloth.version import __version__
 
 LIBRARIES = ("torch", "pytorch-lightning", "torchmetrics", "scikit-learn", "tokenizers", "numpy")

@@ -10,11 +10,11 @@ from made_up import fit, keyword_rows
 
 import sloth
 from sloth.config.composing import compose_settings
+from sloth.legacy.plans import PLAN_VERSION
 from sloth.lightning import CrossEncoderModule, build
 from sloth.models.planning.plan import read_and_plan
 from sloth.models.store.hub import presets
 from sloth.models.store.tokenizer_files import read_tokenizer
-from sloth.reports.runs.reading import PLAN_VERSION
 from sloth.runtime.legibility import Lexicon
 
 ENGLISH = ["The room was clean and the staff were kind", "I would not stay at this hotel again"]

@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
-DEV_FRACTION = 0.1
+from sloth.legacy.plans import BALANCED_DRAWS, LINKED_ROWS
 
-# The versions of a run's plan that changed how rows are split. A resumed run keeps its own.
-BALANCED_DRAWS = 2  # dev is drawn again if it is skewed, and has no row that an earlier model trained on
-LINKED_ROWS = 3  # near-duplicates stay together, and group, time and split columns are followed
+DEV_FRACTION = 0.1
 
 
 @dataclass(frozen=True)

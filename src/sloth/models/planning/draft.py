@@ -8,36 +8,34 @@ from typing import Any, NamedTuple
 from sloth.config.keys import flatten
 from sloth.config.settings import Settings
 from sloth.console import log
-from sloth.reports.runs.reading import plan_version_of
-
-# Defaults in conf/ that have moved since a release: the value then, and the value now.
-MOVED = {
-    "reg.siar.epsilon": (0.03, 0.1),
-    "reg.siar.sigma": (0.03, 0.1),
-    "reg.siar.eta": (0.03, 0.1),
-    "reg.bregman.weight": (1.0, 0.1),
-    "dataset.weigh_by": ("loss", "draws"),
-    "backbone.whole": (False, True),
-    "dataset.fields": (None, "auto"),
-}
-BEFORE_THE_KEY = {"dataset.weigh_by": "loss", "backbone.whole": False, "metric": "auto"}
-BEFORE_THE_KEY |= {"baselines": "auto", "long_texts": "auto"}
+from sloth.legacy.plans import FIRST_PLAN, IMPLIED_VALUES, moved_defaults, plan_version_of
 
 
 class Choice(NamedTuple):
+    """A value that sloth chose for a key, and the reason that it gives the user."""
+
     key: str
     value: Any
     reason: str
 
 
 class Draft:
-    """`earlier` is the config of a run that is resumed. It goes on as it began, whatever has moved since."""
+    """A run's config while the plan fills it in. Its values are read and set by dotted keys.
+
+    Args:
+        settings: The settings as the user gave them.
+        earlier: The stored config of a run that is resumed. Such a run goes on with the values that it began
+            with, even where a default or an automatic choice has changed since.
+    """
 
     def __init__(self, settings: Settings, earlier: Mapping[str, Any] | None) -> None:
-        self.config, self.choices = settings.as_dict(), list[Choice]()
-        self.earlier = BEFORE_THE_KEY | flatten(earlier) if earlier else {}
+        self.config = settings.as_dict()
+        self.choices: list[Choice] = []
+        self.earlier: dict[str, Any] = {}
+        if earlier:
+            self.earlier = IMPLIED_VALUES | flatten(earlier)
         self.version = plan_version_of(earlier)
-        self.is_outdated = self.version == 1  # the first plan made few of today's choices
+        self.is_outdated = self.version == FIRST_PLAN
 
     def __getitem__(self, key: str) -> Any:
         return flatten(self.config).get(key)
@@ -47,7 +45,16 @@ class Draft:
         reduce(getitem, sections, self.config)[name] = value
 
     def choose(self, key: str, value: Any, reason: str) -> bool:
-        """Fill in a key that the user left open. False if it keeps their value, or the resumed run's."""
+        """Fill in a key, if the user left it open.
+
+        Args:
+            key: The dotted key.
+            value: The value that the plan would choose.
+            reason: Why, in words for the user.
+
+        Returns:
+            Whether the key got this value. If not, it keeps the user's or the resumed run's.
+        """
         if self[key] not in (None, "auto"):
             return False
         if self.is_outdated and self.earlier.get(key) != value:
@@ -57,19 +64,22 @@ class Draft:
         return True
 
     def set(self, key: str, value: Any, reason: str) -> None:
+        """Set a key whatever its value was, and record why. The arguments are those of `choose`."""
         self[key] = value
         self.explain(key, value, reason)
 
     def explain(self, key: str, value: Any, reason: str) -> None:
-        self.choices = [each for each in self.choices if each.key != key]
+        """Record a choice for the user, without setting the key. The arguments are those of `choose`."""
+        self.choices = [choice for choice in self.choices if choice.key != key]
         self.choices.append(Choice(key, False if value is None else value, reason))
 
     def keep_moved_defaults(self) -> None:
-        # To the first two releases, this share was the same as leaving the key out.
-        moved = MOVED | ({"dataset.dev_fraction": (None, 0.1)} if self.is_outdated else {})
-        for key, (then, now) in moved.items() if self.earlier else ():
-            if (self.earlier.get(key), self[key]) == (then, now):
-                self._keep(key, now)
+        """Give a resumed run the defaults that it began with, where they have changed since."""
+        if not self.earlier:
+            return
+        for key, default in moved_defaults(self.version).items():
+            if self.earlier.get(key) == default.then and self[key] == default.now:
+                self._keep(key, default.now)
 
     def _keep(self, key: str, today: Any) -> None:
         self.set(key, self.earlier.get(key), "the run began with it")

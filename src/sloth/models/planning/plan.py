@@ -14,6 +14,7 @@ from sloth.data.examples import Dataset
 from sloth.data.scores import METRIC_ALIASES, QUERY_METRICS
 from sloth.errors import SlothError
 from sloth.legacy.fields import fields_chosen_earlier
+from sloth.legacy.plans import drop_unused_newer_keys, plan_version_of
 from sloth.models.planning.cost import CPU_SPEED, GPU_SPEED, Cost, cpu_speed, fit_to_budget
 from sloth.models.planning.draft import Choice, Draft
 from sloth.models.planning.idle_keys import idle_keys
@@ -23,15 +24,6 @@ from sloth.models.planning.updates import describe_earlier_models
 from sloth.models.store.hub import AUTO
 from sloth.models.store.lineage import inherited_rows
 from sloth.models.store.pretrained import starting_spec
-from sloth.reports.runs.reading import plan_version_of
-
-# At these values they are left out of a run's config, which then compares with an earlier release's.
-NEWER_KEYS: dict[str, Any] = {"baselines": "auto", "long_texts": "auto", "budget": None, "compile": False}
-NEWER_KEYS |= {"train_windows": None, "backbone.rows_in_use": None, "backbone.check_language": True}
-NEWER_KEYS |= {"label_smoothing": 0, "optim.betas": [0.9, 0.999]}
-NEWER_KEYS |= dict.fromkeys(["optimizer", "scheduler", "loss", "pooling", "module", "metrics", "update"])
-NEWER_KEYS |= {"dataset.group": "auto", "dataset.time": None, "dataset.split": "auto"}
-NEWER_KEYS |= dict.fromkeys(["dataset.files", "dataset.id", "dataset.rename"])
 
 
 @dataclass(frozen=True)
@@ -153,13 +145,9 @@ def _has_gpu(settings: Settings) -> bool:
 
 
 def _drop_idle_defaults(settings: Settings, draft: Draft) -> None:
-    """So that runs which come to the same model have the same config."""
+    """Reset the keys that have no effect, so that runs which come to the same model have the same config."""
     if not settings.head.has_layers:
         draft.config["head"] |= {"layernorm": False, "width": None}
     if set(settings.dataset.weights.values()) <= {1}:
         del draft.config["dataset"]["weigh_by"]
-    for key, idle in NEWER_KEYS.items():
-        *section, name = key.split(".")
-        owner = draft.config[section[0]] if section else draft.config
-        if owner.get(name) in (idle, {}):
-            owner.pop(name, None)
+    drop_unused_newer_keys(draft.config)

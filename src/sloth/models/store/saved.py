@@ -51,6 +51,7 @@ class SavedModel:
     is_checkpoint: bool = False  # of another library, whose numbers it must give
     baselines: dict[str, dict[str, Baseline]] = field(default_factory=dict)  # of each task's blend, by name
     card: str = ""
+    pickled_rows_checksum: str | None = None  # by which an unpickled model finds `trained_on` in the cache
 
     @classmethod
     def of(cls, encoder: Encoder, folder: Path, backbone: str) -> "SavedModel":
@@ -112,7 +113,17 @@ class SavedModel:
 
     @cached_property
     def trained_on(self) -> TrainedOn:
+        """The rows that the model trained on, or none if their record is not on this machine."""
+        if self.pickled_rows_checksum:
+            return TrainedOn.from_cache(self.pickled_rows_checksum) or TrainedOn.read(self.folder)
         return TrainedOn.read(self.folder)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Pickle a checksum in place of the record of trained rows, because pickles are shared."""
+        state = dict(vars(self))
+        if "trained_on" in state:
+            state["pickled_rows_checksum"] = state.pop("trained_on").to_cache()
+        return state
 
     def write(self) -> None:
         """Each file is replaced atomically and the spec comes last, so a kill leaves a model that loads."""
@@ -121,13 +132,13 @@ class SavedModel:
         with replacing(self.folder / "model.safetensors") as partial:
             _stream_weights(weights, partial)
         write_text(self.folder / "tokenizer.json", self.encoder.tokenizer.backend.to_str())
-        self.trained_on.write(self.folder)
         if self.card and (is_ours or not (self.folder / CARD).exists()):
             write_text(self.folder / CARD, self.card)
         self.write_spec()
 
     def write_spec(self) -> None:
-        """With the baselines that it names."""
+        """Write model.json, with the baselines that it names and the checksum of the trained rows."""
+        self.trained_on.write(self.folder)
         _write_baselines(self.folder, self.baselines)
         write_json(self.folder / "model.json", {"format": MODEL_FORMAT, **self.spec.model_dump(mode="json")})
 

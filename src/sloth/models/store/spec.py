@@ -11,9 +11,9 @@ from pydantic import ValidationError
 from sloth.config.settings import HeadSettings, LongTexts, describe
 from sloth.errors import SlothError
 from sloth.files import read_versioned_json
+from sloth.legacy.models import with_column_types
 from sloth.models.backbones.architecture import STATIC, Architecture
 from sloth.models.spec import ModelSpec, NeckLayer, Pipeline
-from sloth.models.store.derived_schema import with_derived_schemas
 from sloth.models.store.filenames import REPLACEMENT
 from sloth.models.store.hub import locate, presets, without_static
 from sloth.models.tasks import kind_named
@@ -137,7 +137,7 @@ def read_spec(folder: Path) -> ModelSpec:
         spec = ModelSpec.model_validate(read_versioned_json(path, MODEL_FORMAT))
     except ValidationError as error:
         raise SlothError(f"{path} is damaged. Restore it from a copy.\n{describe(error)}") from None
-    return with_derived_schemas(spec, folder)
+    return spec.replace(tasks=with_column_types(spec.tasks, spec.blends, folder))
 
 
 def ranked_columns(tasks: Sequence[TaskSpec]) -> tuple[str | None, str | None]:

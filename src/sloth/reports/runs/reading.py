@@ -3,7 +3,7 @@
 import csv
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,9 +19,6 @@ if TYPE_CHECKING:
     from sloth.reports.runs.predictions import Predictions
 
 RUN_FORMAT = 1
-# The version of the automatic choices. 1 drew dev rows once, among all of train, and gave a frozen backbone
-# few steps. 2 kept only exact copies together, and followed no group, time or split column.
-PLAN_VERSION = 3
 
 # What sloth reads back from a run or model folder.
 MODEL_FILES = (*SAVED_FILES, "config.json", "modules.json", "vocab.*")
@@ -166,8 +163,3 @@ def _is_resolved_config(folder: Path) -> bool:
 def _counting_order(name: str) -> list[Any]:
     """Puts job 2 before job 10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
-
-
-def plan_version_of(config: Mapping[str, Any] | None) -> int:
-    """A run keeps the version that it began with."""
-    return PLAN_VERSION if config is None else config.get("provenance", {}).get("plan", 1)

@@ -1,12 +1,16 @@
-"""The column types of a model of format 3, which only the arrays of its trees record."""
+"""What the model.json of earlier releases lacks.
 
+Most keys that it gained need nothing here, only a default in `ModelSpec` that means the old behaviour.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
 from sloth.files import damage_explained
-from sloth.models.spec import ModelSpec
+from sloth.runtime.calibration import Blend
 from sloth.runtime.schema import InputColumn
 from sloth.runtime.task_spec import TaskSpec
 
@@ -14,26 +18,27 @@ TREES_FILE = "baselines.safetensors"
 NUMBER_MARKER = -1  # in place of a category's hash
 
 
-def with_derived_schemas(spec: ModelSpec, folder: Path) -> ModelSpec:
-    """Give a type to the columns of a model that was saved without any.
+def with_column_types(tasks: Sequence[TaskSpec], blends: Mapping[str, Blend], folder: Path) -> list[TaskSpec]:
+    """Give a type to the columns of a model of format 3, which only the arrays of its trees record.
 
     Args:
-        spec: The model's spec, as model.json has it.
+        tasks: The model's tasks, as model.json has them.
+        blends: The blend of each task that has one.
         folder: The model folder.
 
     Returns:
-        The spec, in which each column is parsed as the model's trees learnt it.
+        The tasks, in which each column is parsed as the model's trees learnt it.
 
     Raises:
         SlothError: If the file of the trees is missing or damaged.
     """
-    tasks = []
-    for task in spec.tasks:
-        has_trees = task.name in spec.blends and "trees" in spec.blends[task.name].baselines
+    typed_tasks = []
+    for task in tasks:
+        has_trees = task.name in blends and "trees" in blends[task.name].baselines
         if has_trees and not task.typed_fields:
             task = replace(task, typed_fields=_columns_of_trees(task, folder / TREES_FILE))
-        tasks.append(task)
-    return spec.replace(tasks=tasks)
+        typed_tasks.append(task)
+    return typed_tasks
 
 
 def _columns_of_trees(task: TaskSpec, file: Path) -> tuple[InputColumn, ...]:

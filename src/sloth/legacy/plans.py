@@ -1,0 +1,100 @@
+"""The defaults and automatic choices of earlier releases, so that an interrupted run resumes as it began.
+
+A run's config records the version of the plan that it began with. The first version drew dev rows once, among
+all of train, and made few of today's choices.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+FIRST_PLAN = 1
+BALANCED_DRAWS = 2  # dev is drawn again if it is skewed, and has no row that an earlier model trained on
+LINKED_ROWS = 3  # near-duplicates stay together, and group, time and split columns are followed
+PLAN_VERSION = LINKED_ROWS
+
+
+class MovedDefault(NamedTuple):
+    """A default in conf/ that has changed: its value in an earlier release, and its value today."""
+
+    then: Any
+    now: Any
+
+
+MOVED_DEFAULTS = {
+    "reg.siar.epsilon": MovedDefault(0.03, 0.1),
+    "reg.siar.sigma": MovedDefault(0.03, 0.1),
+    "reg.siar.eta": MovedDefault(0.03, 0.1),
+    "reg.bregman.weight": MovedDefault(1.0, 0.1),
+    "dataset.weigh_by": MovedDefault("loss", "draws"),
+    "backbone.whole": MovedDefault(False, True),
+    "dataset.fields": MovedDefault(None, "auto"),
+}
+# What a run did whose config does not have the key.
+IMPLIED_VALUES = {
+    "dataset.weigh_by": "loss",
+    "backbone.whole": False,
+    "metric": "auto",
+    "baselines": "auto",
+    "long_texts": "auto",
+}
+# Keys that the first release lacked, each with the value at which it is left out of a run's config.
+NEWER_KEYS: dict[str, Any] = {
+    "baselines": "auto",
+    "long_texts": "auto",
+    "budget": None,
+    "compile": False,
+    "train_windows": None,
+    "backbone.rows_in_use": None,
+    "backbone.check_language": True,
+    "label_smoothing": 0,
+    "optim.betas": [0.9, 0.999],
+    "optimizer": None,
+    "scheduler": None,
+    "loss": None,
+    "pooling": None,
+    "module": None,
+    "metrics": None,
+    "update": None,
+    "dataset.group": "auto",
+    "dataset.time": None,
+    "dataset.split": "auto",
+    "dataset.files": None,
+    "dataset.id": None,
+    "dataset.rename": None,
+}
+
+
+def plan_version_of(config: Mapping[str, Any] | None) -> int:
+    """Return the version of the plan that a run follows.
+
+    Args:
+        config: The stored config of a run that is resumed, or None for a new run.
+    """
+    if config is None:
+        return PLAN_VERSION
+    return config.get("provenance", {}).get("plan", FIRST_PLAN)
+
+
+def moved_defaults(plan_version: int) -> dict[str, MovedDefault]:
+    """Return the defaults that may have moved since a run began, by their dotted keys.
+
+    Args:
+        plan_version: The version of the plan that the run began with.
+    """
+    if plan_version == FIRST_PLAN:
+        # To the first two releases, a share of 0.1 was the same as leaving the key out.
+        return MOVED_DEFAULTS | {"dataset.dev_fraction": MovedDefault(None, 0.1)}
+    return MOVED_DEFAULTS
+
+
+def drop_unused_newer_keys(config: dict[str, Any]) -> None:
+    """Remove the `NEWER_KEYS` that have no effect, so that the config equals an earlier release's.
+
+    Args:
+        config: A run's nested config, which is changed in place.
+    """
+    for key, unused in NEWER_KEYS.items():
+        section, _, name = key.rpartition(".")
+        owner = config[section] if section else config
+        if owner.get(name) in (unused, {}):
+            owner.pop(name, None)
