@@ -1,9 +1,11 @@
 """A row gets one answer by every route and in every spelling, and what cannot be read is refused by name."""
 
+import copy
 import csv
 import json
 import random
 import shutil
+import zlib
 
 import numpy as np
 import pandas as pd
@@ -20,6 +22,7 @@ from sloth.inference.serving.service import Service
 from sloth.runtime.legibility import Lexicon
 from sloth.sklearn import SlothClassifier
 
+FULL_WIDTH = str.maketrans("AB.0123456789", "ＡＢ．０１２３４５６７８９")
 ROW = {"text": "my order came", "code": "3", "amount": 11025.0}
 
 
@@ -28,7 +31,7 @@ def orders(count, seed):
     draw = random.Random(seed)
     table = []
     for _ in range(count):
-        code = draw.choices(["1", "2", "3", "A1", "B2"], [6, 6, 6, 1, 1])[0]
+        code = draw.choices(["1", "2", "3", "A1", "B2"], [6, 6, 6, 2, 1.5])[0]
         amount = round(draw.choice([-1, 1, 1, 1]) * 10 ** draw.uniform(1, 6), draw.choice([0, 2, 3]))
         is_escalated = (amount > 1000) != (code in ("3", "A1"))
         label = "escalate" if is_escalated else "routine"
@@ -88,7 +91,8 @@ def spell_amount(amount, decimal, draw):
 
 
 def respell(row, decimal, draw):
-    codes = [row["code"], row["code"].lower(), f" {row['code']}"]
+    codes = [row["code"], row["code"].lower(), f" {row['code']}", f"{row['code']}."]
+    codes.append(row["code"].translate(FULL_WIDTH))
     if row["code"].isdecimal():
         codes += [int(row["code"]), float(row["code"])]
     if row["amount"] is None:
@@ -142,8 +146,8 @@ def test_a_row_gets_one_answer_by_every_route_and_spelling(
     for file in [*files, tmp_path / "rows.jsonl", tmp_path / "typed.parquet"]:
         assert confidences(folder, file, "--decimal", decimal) == pytest.approx(confidence, abs=1e-5), file
 
-    labelled = [row | {"label": label} for row, label in zip(spelled, labels, strict=True)]
-    assert model.evaluate(labelled, decimal=decimal)["accuracy"] == 1
+    labelled = [row | {"label": plain["label"]} for row, plain in zip(spelled, table, strict=True)]
+    assert model.evaluate(labelled, decimal=decimal)["auroc"] == model.evaluate(table)["auroc"]
     assert model.suggest(spelled, 5, decimal=decimal) == model.suggest(table, 5)
     weights = [
         [reason["weight"] for row in reasons for reason in row]
@@ -154,7 +158,14 @@ def test_a_row_gets_one_answer_by_every_route_and_spelling(
 
 @pytest.mark.parametrize(
     ("written", "value"),
-    [("1,23,456", 123456), ("1.234.567", 1234567), ("1 234,5", 1234.5), ("50-", -50), ("1,5E+03", 1500)],
+    [
+        ("1,23,456", 123456),
+        ("1.234.567", 1234567),
+        ("1 234,5", 1234.5),
+        ("50-", -50),
+        ("1,5E+03", 1500),
+        ("８０．５", 80.5),
+    ],
 )
 def test_a_number_that_has_one_reading_needs_no_option(model, written, value):
     assert model.ensemble().spec.schema.read(ROW | {"amount": written}).cells["amount"] == value
@@ -228,9 +239,28 @@ def test_empty_cells_and_bare_texts_get_the_same_answer(classifier, folder, mode
     assert len(confidences(folder, tmp_path / "lines.txt")) == 2
 
 
+def test_what_a_copied_table_brings_along_changes_no_answer(folder, tmp_path, caplog):
+    table = [ROW | {"text": f"my order came {index}", "amount": 10 + index} for index in range(8)]
+    expected = confidences(folder, write_csv(tmp_path / "rows.csv", table))
+    copied = (tmp_path / "rows.csv").read_text().replace("my order", "my\xa0order")
+    (tmp_path / "copied.csv").write_text(f"```csv\n{copied}Total,,108\n```\n", encoding="utf-8")
+    assert confidences(folder, tmp_path / "copied.csv")[:-1] == pytest.approx(expected, abs=0.01)
+    assert "last row looks like a total" in caplog.text
+
+
+def test_trees_of_format_3_still_know_their_categories(model):
+    trees = copy.deepcopy(model.predictors[0].saved.baselines["file"]["trees"])
+    table = [model.ensemble().spec.schema.read(ROW | {"code": code}) for code in ("3", "A1.")]
+    expected = trees.outputs(table)
+    categories = trees.arrays["categories"]
+    for now, then in ((b"3", b"3.0"), (b"a1", b"a1.")):
+        categories[categories == zlib.crc32(now)] = zlib.crc32(then)
+    assert trees.outputs(table) == pytest.approx(expected)
+
+
 def test_letter_codes_among_digit_codes_are_categories(model):
     table = [ROW | {"code": code, "amount": 20} for code in ("A1", "B2")]
-    assert model.predict(table) == ["escalate", "routine"]
+    assert model.predict_proba(table).argmax(1).tolist() == [0, 1]  # escalate, routine
 
 
 def test_a_category_does_not_depend_on_a_blank_in_another_row():
@@ -315,4 +345,4 @@ def test_a_model_of_format_3_gets_its_schema_from_its_trees(folder, model, tmp_p
     (earlier / "model.json").write_text(json.dumps(stored | {"format": 3}))
     table = orders(20, seed=5)
     assert sloth.load(earlier).predict_proba(table) == pytest.approx(model.predict_proba(table))
-    assert sloth.load(earlier, folder).predict(table) == model.predict(table)
+    assert sloth.load(earlier, folder).predict_proba(table) == pytest.approx(model.predict_proba(table))

@@ -15,6 +15,7 @@ from pydantic import Base64Bytes, BaseModel
 from sloth.runtime.tokenizer import Tokenizer
 
 LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}]*")
+NOT_ASCII_LETTER = regex.compile(r"[[\p{L}\p{M}]--[A-Za-z]]", regex.V1)
 ONLY_LETTERS = [chr(code) if chr(code).isalpha() else " " for code in range(128)]
 NOT_WORDS = regex.compile(r"https?://\S+|[@#]\w+")
 LATIN, SYLLABIC = regex.compile(r"\p{Latin}"), regex.compile(r"[\p{Han}\p{Hangul}]")
@@ -40,7 +41,7 @@ def lost_shares(texts: Sequence[str], tokenizer: Tokenizer) -> np.ndarray:
     """By script alone, so gibberish in Latin letters passes."""
     if all(map(str.isascii, texts)):
         return np.zeros(len(texts))
-    rows = [[] if text.isascii() else words_in(text) for text in texts]
+    rows = [words_in(text) if NOT_ASCII_LETTER.search(text, 0, LOOKED_AT) else [] for text in texts]
     return _shares(rows, _lost(set(chain(*rows)), tokenizer, by_spelling=False))
 
 

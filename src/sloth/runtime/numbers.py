@@ -19,7 +19,7 @@ WRITTEN_NUMBER = re.compile(
 # Digits alone, in groups of three, or in India's groups of two before the last three.
 WHOLE_PART = re.compile(r"\d*|(?!0)\d{1,3}(\D)\d{3}(?:\1\d{3})*|(?!0)\d{1,2}([, ])(?:\d\d\2)+\d{3}")
 SIGNS = re.compile(r"[-+]")
-USUAL_CHARACTERS = str.maketrans("−–\xa0\u202f\u2009", "--   ")
+USUAL_CHARACTERS = str.maketrans("−–－．，（）\xa0\u202f\u2009", "---.,()   ")
 LONGEST_NUMBER = 100  # characters
 
 
@@ -98,6 +98,18 @@ def is_ambiguous(readings: dict[str, float]) -> bool:
     return len(set(readings.values())) > 1
 
 
+def has_comma(text: str) -> bool:
+    """Tell whether a written number has a comma, of either width.
+
+    Args:
+        text: The number.
+
+    Returns:
+        Whether it has one.
+    """
+    return COMMA in text.translate(USUAL_CHARACTERS)
+
+
 class DecimalMark:
     """The decimal mark of one file or request.
 
@@ -117,6 +129,6 @@ class DecimalMark:
         Returns:
             The decimal mark, or None if the user must be asked. A point is read as programs write it.
         """
-        if COMMA in text:
+        if has_comma(text):
             return None
         return POINT

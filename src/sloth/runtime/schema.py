@@ -219,9 +219,10 @@ def category_key(category: str) -> str:
         category: A value of a category column.
 
     Returns:
-        The category without regard to case, or to whether an accent is a character of its own.
+        The category without regard to case, spacing, a closing period, or how Unicode encodes its letters.
     """
-    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", category).casefold())
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKD", category).casefold())
+    return " ".join(folded.split()).removesuffix(".") or folded
 
 
 def _category(text: str) -> str:

@@ -1,5 +1,7 @@
 """Turning the rows of a table into a model's inputs, through the model's schema."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -7,10 +9,12 @@ from functools import cached_property
 from sloth.data.columns.roles import find_column
 from sloth.data.tables import Row, Table
 from sloth.errors import SlothError, setting, suggest
-from sloth.runtime.numbers import COMMA, POINT, DecimalMark, number_readings
-from sloth.runtime.rows import Texts
+from sloth.runtime.numbers import COMMA, POINT, DecimalMark, has_comma, number_readings
+from sloth.runtime.rows import Texts, cells_of
 from sloth.runtime.schema import CellError
 from sloth.runtime.task_spec import TaskSpec
+
+FEWEST_SUMMED_ROWS = 5  # of fewer, the last one may be their sum by chance
 
 
 def read_inputs(
@@ -45,9 +49,10 @@ def read_inputs(
     decimal_mark = TableDecimalMark(table, number_positions)
     if rows is None:
         rows = table.rows()
+    totals = _Totals()
     for number, row in enumerate(rows, 1):
         try:
-            yield schema.read({name: row[position] for name, position in positions.items()}, decimal_mark)
+            texts = schema.read({name: row[position] for name, position in positions.items()}, decimal_mark)
         except CellError as error:
             message = f"Row {number:,} of {table.name}: {error}"
             if error.needs_decimal_mark:
@@ -55,6 +60,35 @@ def read_inputs(
                     f" Name the mark with {setting('decimal', 'point')} or {setting('decimal', 'comma')}."
                 )
             raise SlothError(message) from None
+        totals.add(texts)
+        yield texts
+
+    summed = totals.summed_column()
+    if summed is not None and table.read_as:
+        table.doubt(f"its last row looks like a total, since its {summed} is the sum of the others")
+
+
+class _Totals:
+    """The running sum of each number column, for noticing a spreadsheet's closing row of totals."""
+
+    def __init__(self) -> None:
+        self._filled: defaultdict[str, int] = defaultdict(int)  # cells that are not zero
+        self._sums: defaultdict[str, float] = defaultdict(float)
+        self._last: Texts = ()
+
+    def add(self, row: Texts) -> None:
+        for name, value in cells_of(self._last).items():
+            if isinstance(value, float) and value != 0:
+                self._filled[name] += 1
+                self._sums[name] += value
+        self._last = row
+
+    def summed_column(self) -> str | None:
+        for name, value in cells_of(self._last).items():
+            has_enough_rows = self._filled[name] >= FEWEST_SUMMED_ROWS
+            if has_enough_rows and value != 0 and math.isclose(float(value), self._sums[name], rel_tol=1e-6):
+                return name
+        return None
 
 
 def _field_positions(table: Table, text_positions: Sequence[int], spec: TaskSpec) -> dict[str, int]:
@@ -111,7 +145,7 @@ class TableDecimalMark(DecimalMark):
         """
         read_as = self._table.read_as
         # Spreadsheets separate with semicolons where a point marks thousands.
-        if COMMA not in text and read_as.get("separator") != "semicolon":
+        if not has_comma(text) and read_as.get("separator") != "semicolon":
             if COMMA in self._marks_in_use:
                 return None
             return POINT

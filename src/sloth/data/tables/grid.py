@@ -15,6 +15,7 @@ Sample = Sequence[Sequence[str]]  # the first rows as stripped text, none of the
 
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 10
+CODE_FENCE = "```"  # which closes a table that was copied from a chat or a README
 CERTAIN = 2  # how much evidence of a header needs no comment
 
 
@@ -64,6 +65,9 @@ class Grid:
             first = _fold(row[0]) if row else ""
             if not first and is_empty(row) and not (width == 1 and row):
                 gap += 1
+                continue
+            if width > 1 and row == [CODE_FENCE]:
+                tally.empty += 1
                 continue
             if width == 1:  # with one column, a blank line between rows is an empty text
                 yield from ((blank, [""]) for blank in range(line - gap, line))

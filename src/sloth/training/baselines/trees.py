@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from sloth.data.columns.fields import MAX_CATEGORIES
+from sloth.data.tables.names import folded
 from sloth.models.tasks import Task
 from sloth.runtime.labels import Label
 from sloth.runtime.rows import Texts
@@ -97,9 +98,14 @@ def _hash(category: str) -> int:
 
 
 def _known_hash(category: str, known: np.ndarray) -> int:
-    """Hash a category as the trees know it. Those of format 3 may have learnt the code 3 as `3.0`."""
-    if category.isdecimal() and _hash(category) not in known:
-        return _hash(f"{category}.0")
+    """Hash a category as the trees know it.
+
+    Those of format 3 told spellings apart by everything but case, and may have learnt the code 3 as `3.0`.
+    """
+    for spelling in (folded(category), category_key(category), f"{category}.0"):
+        hashed = zlib.crc32(spelling.encode())
+        if hashed in known:
+            return hashed
     return _hash(category)
 
 
