@@ -1,92 +1,110 @@
-"""From the raw rows of a CSV file or a sheet to a table, telling a title from a header from data."""
+"""Turning the raw rows of a CSV file or a sheet into a table with a header and rows of one width."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
-from sloth.data.tables.names import is_familiar
-from sloth.data.tables.table import Original, Row, Table, column_names, count_of
+from sloth.data.tables.header import count_title_rows, guess_has_header
+from sloth.data.tables.table import OriginalFile, Row, Table, column_names, count_of
 from sloth.errors import SlothError, setting
-from sloth.runtime.cells import Cell, looks_numeric, spell
+from sloth.runtime.cells import Cell, spell
 
-RawRows = Callable[[], Iterator[tuple[int, Row]]]  # each with the line on which it starts
-Sample = Sequence[Sequence[str]]  # the first rows as stripped text, none of them empty
+RawRows = Callable[[], Iterator[tuple[int, Row]]]  # yields each row with the line on which it starts
 
 SAMPLE_ROWS = 200
-MAX_TITLE_ROWS = 10
-CODE_FENCE = "```"  # which closes a table that was copied from a chat or a README
-CERTAIN = 2  # how much evidence of a header needs no comment
+CODE_FENCE = "```"  # closes a table that was copied from a chat or a README
 
 
 @dataclass
-class Tally:
-    """What one pass over the body met."""
+class RowCounts:
+    """Counts of the regular and irregular rows that one pass over a table's body met."""
 
     rows: int = 0
     empty: int = 0
-    headers: int = 0
+    repeated_headers: int = 0
     short: int = 0
     first_short_line: int = 0
-    spilled: int = 0  # rows that fill the nameless column that a separator at the header's end makes
+    # A separator at the end of the header makes a nameless last column. These rows have something in it.
+    overflowing: int = 0
 
     @property
     def misfits(self) -> int:
-        return self.short + self.spilled
+        """The number of rows with too few or too many cells."""
+        return self.short + self.overflowing
 
 
 @dataclass
 class Grid:
-    """Where the header and the body are."""
+    """A file's raw rows, together with where its header and its body were found.
+
+    Making one reads all rows once, so that a bad row is reported before any work is done on the good ones.
+    """
 
     name: str
     raw_rows: RawRows
     header: Row | None
-    first_line: int
+    first_line: int  # of the body
     width: int
     has_title: bool
     notes: list[str]
-    tally: Tally = field(default_factory=Tally)
+    counts: RowCounts = field(default_factory=RowCounts)
 
     def __post_init__(self) -> None:
-        for _ in self.body(self.tally):  # so that a bad row is found before any work is done on the good ones
+        for _ in self.body(self.counts):
             pass
 
     def is_header(self, row: Row) -> bool:
-        return self.header is not None and _folded(row) == _folded(self.header)
+        """Return whether a row equals the header, ignoring case and surrounding spaces."""
+        return self.header is not None and _fold_row(row) == _fold_row(self.header)
 
-    def body(self, tally: Tally) -> Iterator[tuple[int, Row]]:
-        width, gap = self.width, 0
-        header: Sequence[str | None] = _folded(self.header) if self.header and width > 1 else [None]
-        ends_nameless = header[-1] == ""
+    def body(self, counts: RowCounts) -> Iterator[tuple[int, Row]]:
+        """Yield each data row, at the table's width, with its line number, and update `counts`."""
+        first_name = None
+        last_name = None
+        if self.header and self.width > 1:
+            first_name = _fold(self.header[0])
+            last_name = _fold(self.header[-1])
+
+        pending_blanks = 0
         for line, row in self.raw_rows():
             if line < self.first_line:
                 continue
-            first = _fold(row[0]) if row else ""
-            if not first and is_empty(row) and not (width == 1 and row):
-                gap += 1
+            # The first cell is tested alone first, which settles most rows cheaply.
+            first_cell = _fold(row[0]) if row else ""
+            if not first_cell and self._is_blank_line(row):
+                pending_blanks += 1
                 continue
-            if width > 1 and row == [CODE_FENCE]:
-                tally.empty += 1
+            if self.width > 1 and row == [CODE_FENCE]:
+                counts.empty += 1
                 continue
-            if width == 1:  # with one column, a blank line between rows is an empty text
-                yield from ((blank, [""]) for blank in range(line - gap, line))
-                tally.rows += gap
-            else:
-                tally.empty += gap
-            gap = 0
-            if first == header[0] and self.is_header(row):
-                tally.headers += 1
-                continue
-            tally.rows += 1
-            if ends_nameless and not is_empty(row[width - 1 :]):
-                tally.spilled += 1
-            yield line, row if len(row) == width else self._fit(line, row, tally)
 
-    def _fit(self, line: int, row: Row, tally: Tally) -> Row:
+            if self.width == 1:  # with one column, a blank line between rows is an empty text
+                for blank_line in range(line - pending_blanks, line):
+                    yield blank_line, [""]
+                counts.rows += pending_blanks
+            else:
+                counts.empty += pending_blanks
+            pending_blanks = 0
+
+            if first_cell == first_name and self.is_header(row):
+                counts.repeated_headers += 1
+                continue
+            counts.rows += 1
+            if last_name == "" and not is_empty(row[self.width - 1 :]):
+                counts.overflowing += 1
+            if len(row) != self.width:
+                row = self._resize(line, row, counts)
+            yield line, row
+
+    def _is_blank_line(self, row: Row) -> bool:
+        if self.width == 1 and row:
+            return False  # an empty cell that was written out, as "" is
+        return is_empty(row)
+
+    def _resize(self, line: int, row: Row, counts: RowCounts) -> Row:
         if len(row) < self.width:
-            tally.short += 1
-            tally.first_short_line = tally.first_short_line or line
+            counts.short += 1
+            counts.first_short_line = counts.first_short_line or line
             return row + [""] * (self.width - len(row))
         if is_empty(row[self.width :]):
             return row[: self.width]
@@ -96,21 +114,22 @@ class Grid:
             f"or pass {setting('separator', 'SEPARATOR')}."
         )
 
-    def table(self, read_as: dict[str, object], original: Original | None = None) -> Table:
-        notes, tally = list(self.notes), self.tally
-        if tally.empty:
-            notes.append(f"skipped {count_of(tally.empty, 'empty row')}")
-        if tally.headers:
-            notes.append(f"skipped {count_of(tally.headers, 'repeat')} of the header")
-        if tally.short:
+    def to_table(self, read_as: dict[str, object], original: OriginalFile | None = None) -> Table:
+        """Build the table, with a note for each kind of row that was skipped or filled up."""
+        notes = list(self.notes)
+        if self.counts.empty:
+            notes.append(f"skipped {count_of(self.counts.empty, 'empty row')}")
+        if self.counts.repeated_headers:
+            notes.append(f"skipped {count_of(self.counts.repeated_headers, 'repeat')} of the header")
+        if self.counts.short:
             notes.append(
-                f"filled up {count_of(tally.short, 'short row')} with empty cells, "
-                f"the first on line {tally.first_short_line:,}"
+                f"filled up {count_of(self.counts.short, 'short row')} with empty cells, "
+                f"the first on line {self.counts.first_short_line:,}"
             )
         return Table(
             self.name,
             column_names(self.header or [""] * self.width),
-            lambda: (row for _, row in self.body(Tally())),
+            lambda: (row for _, row in self.body(RowCounts())),
             has_header=self.header is not None,
             read_as=read_as,
             notes=notes,
@@ -118,93 +137,50 @@ class Grid:
         )
 
 
+def find_grid(name: str, raw_rows: RawRows, has_header: bool | None) -> Grid:
+    """Locate the title, the header and the body among a file's raw rows.
+
+    Args:
+        name: What messages call the file.
+        raw_rows: A function that yields each row with its line number.
+        has_header: Whether the first row after any title names the columns. None means to detect it.
+
+    Raises:
+        SlothError: If the file is empty, its header is ambiguous, or a row has too many cells.
+    """
+    filled_rows = ((line, row) for line, row in raw_rows() if not is_empty(row))
+    sample = list(islice(filled_rows, SAMPLE_ROWS))
+    if not sample:
+        raise SlothError(f"{name} is empty. It needs at least one row of text.")
+    texts = [[spell(cell).strip() for cell in row] for _, row in sample]
+
+    notes = []
+    title_rows = 0 if has_header is False else count_title_rows(texts)
+    if title_rows:
+        title = " ".join(filter(None, texts[0]))[:60]
+        notes.append(f"skipped {count_of(title_rows, 'row')} above the header, starting with {title!r}")
+    # Excel's "sep=;" line is only a hint, which a copy of the file can do without.
+    has_title = any(not row[0].startswith("sep=") for row in texts[:title_rows])
+
+    if has_header is None:
+        has_header = guess_has_header(name, texts[title_rows], texts[title_rows + 1 :], notes)
+    line, first_row = sample[title_rows]
+    if has_header:
+        return Grid(name, raw_rows, first_row, line + 1, len(first_row), has_title, notes)
+
+    widths = [len(row) for row in texts]
+    commonest_width = max(widths, key=widths.count)
+    return Grid(name, raw_rows, None, line, commonest_width, has_title, notes)
+
+
+def is_empty(row: Row) -> bool:
+    """Return whether every cell of a row is blank."""
+    return not any(spell(cell).strip() for cell in row)
+
+
 def _fold(cell: Cell) -> str:
     return spell(cell).strip().casefold()
 
 
-def _folded(row: Row) -> list[str]:
-    return list(map(_fold, row))
-
-
-def is_empty(row: Row) -> bool:
-    return not any(map(str.strip, map(spell, row)))
-
-
-def find_grid(name: str, raw_rows: RawRows, has_header: bool | None) -> Grid:
-    sample = list(islice(((line, row) for line, row in raw_rows() if not is_empty(row)), SAMPLE_ROWS))
-    if not sample:
-        raise SlothError(f"{name} is empty. It needs at least one row of text.")
-    texts = [[spell(cell).strip() for cell in row] for _, row in sample]
-    notes = []
-    start = 0 if has_header is False else count_title_rows(texts)
-    if start:
-        title = " ".join(filter(None, texts[0]))[:60]
-        notes.append(f"skipped {count_of(start, 'row')} above the header, starting with {title!r}")
-    if has_header is None:
-        has_header = _guess_header(name, texts[start], texts[start + 1 :], notes)
-    line, first = sample[start]
-    has_title = any(not row[0].startswith("sep=") for row in texts[:start])  # Excel's hint is no content
-    if not has_header:
-        widths = [len(row) for row in texts]
-        return Grid(name, raw_rows, None, line, max(widths, key=widths.count), has_title, notes)
-    return Grid(name, raw_rows, first, line + 1, len(first), has_title, notes)
-
-
-def _guess_header(name: str, first: list[str], body: list[list[str]], notes: list[str]) -> bool:
-    evidence = header_evidence(first, body)
-    shown = ", ".join(first)[:80]
-    if evidence == 0 and len(first) > 1:
-        raise SlothError(
-            f"The first row of {name} ({shown!r}) could be column names or data. "
-            f"Say which with {setting('header', True)} or {setting('header', False)}."
-        )
-    if evidence <= 0:
-        notes.append(f"read the first row as data; if it names the columns, pass {setting('header', True)}")
-    elif evidence < CERTAIN:
-        notes.append(f"read {shown!r} as the header; if it is data, pass {setting('header', False)}")
-    return evidence > 0
-
-
-def header_evidence(first: Sequence[str], body: Sample) -> int:
-    """Above zero if `first` names the columns of `body`, and below zero if it is one more row of it."""
-    names = [cell.casefold() for cell in first]
-    body = [row for row in body if [cell.casefold() for cell in row] != names]
-    columns = [[row[i] for row in body if i < len(row) and row[i]] for i in range(len(first))]
-    counting = list(map(str, range(len(first))))
-    if len(first) > 1 and list(first) in (counting, ["", *counting[:-1]]):
-        return CERTAIN  # what pandas writes for columns that have no names
-    return sum(_vote(cell, values) for cell, values in zip(first, columns, strict=True) if cell)
-
-
-def _vote(cell: str, values: list[str]) -> int:
-    if looks_numeric(cell) or cell in values:
-        return -2
-    if _shape(cell) != cell and 2 * sum(_shape(value) == _shape(cell) for value in values) > len(values):
-        return -2  # query_1 above query_2
-    if is_familiar(cell):
-        return 0 if not values and re.search(r"[-_]\d+$", cell) else 3  # with nothing below, it may be an id
-    if values and sum(map(looks_numeric, values)) > 0.8 * len(values):
-        return 3
-    words = len(cell.split())
-    if words > 4 or re.search(r"[.?!。？！]$", cell) or (not values and words > 1):
-        return -1
-    is_much_shorter = 2 * len(cell) * len(values) < sum(map(len, values))
-    is_odd_one_out = 0 < 3 * len(set(values)) <= len(values)
-    is_lone_word = words == 1 and sum(" " in value for value in values) > len(values) / 2
-    return int(is_much_shorter or is_odd_one_out or is_lone_word)
-
-
-def _shape(cell: str) -> str:
-    return re.sub(r"\d+|(?<=[-_])[a-z]$", "#", cell)
-
-
-def count_title_rows(rows: Sample) -> int:
-    """A title is whatever lies above a header and fills fewer cells than the header does."""
-    start = widest = 0
-    for position, row in enumerate(rows[: MAX_TITLE_ROWS + 1]):
-        # An index column often has no name, which must not make the header look like a title.
-        filled = len(row) if all(row[1:]) else sum(map(bool, row))
-        if position and filled > widest and header_evidence(row, rows[position + 1 :]) >= CERTAIN:
-            start = position
-        widest = max(widest, filled)
-    return start
+def _fold_row(row: Row) -> list[str]:
+    return [_fold(cell) for cell in row]

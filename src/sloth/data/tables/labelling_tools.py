@@ -1,4 +1,4 @@
-"""Layouts that one tool or data set defines: Label Studio, Prodigy, SQuAD, Rasa and fastText."""
+"""Reading the layouts that one tool or data set defines: Label Studio, Prodigy, SQuAD, Rasa and fastText."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -19,16 +19,17 @@ FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__([^\s,]+)(?: ,)?(?:\s+|$)")
 
 
 def is_label_studio_task(record: Any) -> bool:
+    """Return whether a JSON object is one task of a Label Studio export."""
     return (
         isinstance(record, Mapping)
         and isinstance(record.get("data"), Mapping)
         and any(isinstance(record.get(key), list) for key in ANNOTATION_KEYS)
-        and all(isinstance(each, Mapping) and "result" in each for each in _annotations(record))
+        and all(isinstance(entry, Mapping) and "result" in entry for entry in _annotations(record))
     )
 
 
 def read_label_studio(name: str, tasks: Callable[[], Iterable[Any]]) -> Table:
-    """A row for each task, with a column for each question that was put."""
+    """Read a Label Studio export, with a row for each task and a column for each question."""
     fields: dict[str, Cell] = {}
     questions: dict[str, Cell] = {}
     disputed = 0
@@ -41,11 +42,13 @@ def read_label_studio(name: str, tasks: Callable[[], Iterable[Any]]) -> Table:
                 f"{name}, row {number:,}, is no Label Studio task, as the first row is. Export it again."
             ) from error
         questions.update(first)
-        disputed += any(other != first for other in others)
+        if any(other != first for other in others):
+            disputed += 1
 
     def rows() -> Iterator[Row]:
         for task in tasks():
-            data, answers = dict(leaves("data", task["data"])), _answers(task)[0]
+            data = dict(leaves("data", task["data"]))
+            answers = _answers(task)[0]
             yield [task.get("id"), *map(data.get, fields), *map(answers.get, questions)]
 
     columns = column_names(["id", *fields, *questions])
@@ -61,65 +64,81 @@ def _annotations(task: Mapping[str, Any]) -> list[Any]:
 
 
 def _answers(task: Mapping[str, Any]) -> list[dict[str, Cell]]:
-    """The answer to each question, for each annotation that has any; or one empty set of answers."""
-    answers = [
-        {
-            result.get("from_name") or "label": _answer(kind, result["value"][kind])
-            for result in annotation["result"] or ()
-            for kind in ANSWER_TYPES
-            if kind in result.get("value", ()) and "start" not in result["value"]
-        }
-        for annotation in _annotations(task)
-        if not annotation.get("was_cancelled")
-    ]
-    return list(filter(None, answers)) or [{}]
+    """List each annotation's answers, by question. A task with no answers gives one empty dict."""
+    all_answers = []
+    for annotation in _annotations(task):
+        if annotation.get("was_cancelled"):
+            continue
+        answers = {}
+        for result in annotation["result"] or ():
+            value = result.get("value", ())
+            for answer_type in ANSWER_TYPES:
+                if answer_type in value and "start" not in value:  # one with a start is about a span
+                    question = result.get("from_name") or "label"
+                    answers[question] = _answer_cell(answer_type, value[answer_type])
+        if answers:
+            all_answers.append(answers)
+    return all_answers or [{}]
 
 
-def _answer(kind: str, value: Any) -> Cell:
-    answer = [" > ".join(path) for path in value] if kind == "taxonomy" else value
-    return answer[0] if isinstance(answer, list) and len(answer) == 1 else answer
+def _answer_cell(answer_type: str, answer: Any) -> Cell:
+    if answer_type == "taxonomy":
+        answer = [" > ".join(path) for path in answer]
+    if isinstance(answer, list) and len(answer) == 1:
+        return answer[0]
+    return answer
 
 
 def with_prodigy_answers(table: Table) -> Table:
-    """Each row holds a label that was proposed, and the annotator's answer to it.
+    """Mark the label and answer columns if a table is a Prodigy export, and otherwise return it unchanged.
 
-    Told by the values, so that an export which has passed through pandas or CSV is known too.
+    Each row of such an export holds a proposed label, and whether the annotator accepted it. It is
+    recognised by its values, so it may have passed through pandas or CSV.
     """
     # The column `accept` holds the options that were chosen.
-    proposal = next((name for name in ("accept", "label", "spans") if name in table.columns), None)
-    if "answer" not in table.columns or proposal is None:
+    candidates = ["accept", "label", "spans"]
+    label_column = next((name for name in candidates if name in table.columns), None)
+    if "answer" not in table.columns or label_column is None:
         return table
-    answer, label = map(table.columns.index, ("answer", proposal))
-    answers, labels = set[str](), set[str]()
+    answer_index = table.columns.index("answer")
+    label_index = table.columns.index(label_column)
+
+    answers: set[str] = set()
+    labels: set[str] = set()
     for row in table.rows():
-        answers.add(spell(row[answer]))
+        answers.add(spell(row[answer_index]))
         if answers - PRODIGY_ANSWERS - {""}:
             return table
         if len(labels) < 2:
-            labels |= {spell(row[label])} - {""}
+            labels |= {spell(row[label_index])} - {""}
     if not answers & PRODIGY_ANSWERS:
         return table
-    is_yes_or_no = proposal == "label" and len(labels) == 1  # one question, so the answer is the class
-    return replace(table, labels=["answer" if is_yes_or_no else proposal], answers=answer)
+
+    if label_column == "label" and len(labels) == 1:
+        label_column = "answer"  # every row asks the same question, so accept or reject is the class
+    return replace(table, labels=[label_column], answers=answer_index)
 
 
 def is_squad(record: Any) -> bool:
+    """Return whether a JSON object is an article or a paragraph in SQuAD's layout."""
     if not isinstance(record, Mapping):
         return False
-    inner = record.get("paragraphs")
-    return {"context", "qas"} <= record.keys() or (isinstance(inner, list) and any(map(is_squad, inner)))
+    if {"context", "qas"} <= record.keys():
+        return True
+    paragraphs = record.get("paragraphs")
+    return isinstance(paragraphs, list) and any(map(is_squad, paragraphs))
 
 
 def read_squad(name: str, records: Callable[[], Iterable[Any]]) -> Table:
-    """Articles hold paragraphs, which hold questions. A row for each question."""
+    """Read SQuAD's articles or paragraphs, with a (question, context) row for each answerable question."""
     rows: list[Row] = []
     unanswered = 0
     for number, record in enumerate(records(), 1):
         try:
             for paragraph in record.get("paragraphs", [record]):
-                answered = [each for each in paragraph["qas"] if not each.get("is_impossible")]
+                answered = [qa for qa in paragraph["qas"] if not qa.get("is_impossible")]
                 unanswered += len(paragraph["qas"]) - len(answered)
-                rows += [[each.get("id"), each["question"], paragraph["context"]] for each in answered]
+                rows += [[qa.get("id"), qa["question"], paragraph["context"]] for qa in answered]
         except (AttributeError, LookupError, TypeError) as error:
             raise SlothError(
                 f"{name}, row {number:,}, is not in SQuAD's layout, as the first row is. "
@@ -132,12 +151,12 @@ def read_squad(name: str, records: Callable[[], Iterable[Any]]) -> Table:
 
 
 def rasa_examples(name: str, entries: Any) -> list[dict[str, str]]:
-    """Synonyms, patterns and look-up tables have examples too, but no intent."""
+    """Turn Rasa's `nlu` entries into (text, intent) records, skipping synonyms and look-up tables."""
 
     def texts(examples: Any) -> list[str]:
         if isinstance(examples, str):
             return [line.strip()[1:] for line in examples.splitlines() if line.strip().startswith("-")]
-        return [each if isinstance(each, str) else each["text"] for each in examples]
+        return [example if isinstance(example, str) else example["text"] for example in examples]
 
     try:
         return [
@@ -153,20 +172,24 @@ def rasa_examples(name: str, entries: Any) -> list[dict[str, str]]:
 
 
 def is_fasttext(start: str) -> bool:
-    """Whether most lines have a label. A table with such labels has a header or a separator as well."""
-    first, *others = start.splitlines() or [""]
-    if re.search("[,;|]__label__", start):
+    """Return whether the start of a file is in fastText's format, with `__label__` before each label."""
+    if re.search("[,;|]__label__", start):  # a delimited table that has such labels in a column
         return False
-    labelled = sum(FASTTEXT_LABEL.search(line) is not None for line in others)
-    return FASTTEXT_LABEL.search(first) is not None or (2 * labelled > len(others) and "\t" not in first)
+    first_line, *other_lines = start.splitlines() or [""]
+    if FASTTEXT_LABEL.search(first_line):
+        return True
+    if "\t" in first_line:  # the header of such a table
+        return False
+    labelled_lines = [line for line in other_lines if FASTTEXT_LABEL.search(line)]
+    return len(labelled_lines) > len(other_lines) / 2
 
 
 def read_fasttext(file: InputFile) -> Table:
-    """Each line is a text, with `__label__` before each of its labels."""
+    """Read a fastText file, in which each line is a text, or a pair with a tab between, and its labels."""
 
     def lines() -> Iterator[tuple[str, list[str]]]:
         for line in filter(str.strip, file.lines()):
-            parts = FASTTEXT_LABEL.split(line)
+            parts = FASTTEXT_LABEL.split(line)  # text and labels alternate
             yield "".join(parts[::2]).strip(), parts[1::2]
 
     is_pair = all(text.count("\t") == 1 for text, _ in lines())
@@ -174,7 +197,8 @@ def read_fasttext(file: InputFile) -> Table:
     def rows() -> Iterator[Row]:
         for text, labels in lines():
             texts = text.split("\t") if is_pair else [text]
-            yield [*texts, labels if len(labels) > 1 else "".join(labels)]
+            label = labels if len(labels) > 1 else "".join(labels)
+            yield [*texts, label]
 
     columns = ["text1", "text2", "label"] if is_pair else ["text", "label"]
     read_as = {"format": "fasttext", "encoding": file.encoding}

@@ -1,4 +1,4 @@
-"""What the name of a column says about it."""
+"""Guessing a column's role from its name."""
 
 import unicodedata
 
@@ -31,45 +31,54 @@ ORDERED_PAIRS = [
 
 
 def folded(text: str) -> str:
-    """Equal for texts that differ only in case, or in whether an accent is a character of its own."""
+    """Case-fold and Unicode-normalise a text, for comparing it with others."""
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold())
 
 
 def words(name: str) -> list[str]:
-    """`pair_ID`, `Pair id` and `pairId` all give pair, id; and `sentence1` gives sentence, 1."""
+    """Split a column name into lower-case words and numbers: `pair_ID` and `pairId` give pair and id."""
     return WORD_OR_NUMBER.findall(folded(CAMEL_HUMP.sub(" ", name)))
 
 
 def name_key(name: str) -> str:
-    """Equal for names that differ only in case, spacing and punctuation."""
+    """Reduce a column name to a key that ignores case, spacing and punctuation."""
     return "".join(words(name)) or name
 
 
 def names_id(name: str) -> bool:
+    """Return whether a column's name suggests that it holds ids."""
     return not ID_WORDS.isdisjoint(words(name))
 
 
 def names_label(name: str) -> bool:
+    """Return whether a column's name suggests that it holds labels."""
     return not LABEL_WORDS.isdisjoint(words(name))
 
 
 def names_text(name: str) -> bool:
-    found = set(words(name))
-    return bool(found & TEXT_WORDS) and not found & (LABEL_WORDS | ID_WORDS | DETAIL_WORDS)
+    """Return whether a column's name suggests that it holds the texts, rather than facts about them."""
+    name_words = set(words(name))
+    if name_words & (LABEL_WORDS | ID_WORDS | DETAIL_WORDS):
+        return False
+    return bool(name_words & TEXT_WORDS)
 
 
 def names_title(name: str) -> bool:
+    """Return whether a column's name suggests that it holds titles or subject lines."""
     return not TITLE_WORDS.isdisjoint(words(name))
 
 
 def is_familiar(cell: str) -> bool:
-    """Whether a cell is made of the words of column names alone, as `is_duplicate` and `Text A` are."""
-    found = {word for word in words(cell) if not word.isdigit()} - {"a", "b", "is", "pair"}
-    return bool(found) and found <= TEXT_WORDS | LABEL_WORDS | ID_WORDS | {"anchor"}
+    """Return whether a cell has only words that are common in column names, as `is_duplicate` has."""
+    cell_words = {word for word in words(cell) if not word.isdigit()} - {"a", "b", "is", "pair"}
+    return bool(cell_words) and cell_words <= TEXT_WORDS | LABEL_WORDS | ID_WORDS | {"anchor"}
 
 
 def precedes(first: str, second: str) -> bool:
-    """Whether two names are those of a pair, in this order: sentence1 and sentence2, say."""
-    left, right = words(first), words(second)
-    differences = [(a, b) for a, b in zip(left, right, strict=False) if a != b]
-    return len(left) == len(right) and len(differences) == 1 and differences[0] in ORDERED_PAIRS
+    """Return whether two column names are those of a pair in this order, as sentence1 and sentence2 are."""
+    first_words = words(first)
+    second_words = words(second)
+    if len(first_words) != len(second_words):
+        return False
+    differences = [(a, b) for a, b in zip(first_words, second_words, strict=True) if a != b]
+    return len(differences) == 1 and differences[0] in ORDERED_PAIRS

@@ -1,4 +1,4 @@
-"""Parquet files. pyarrow is imported late, so that CSV starts fast."""
+"""Reading and writing Parquet. pyarrow is imported late, so that reading CSV starts fast."""
 
 import json
 import pickle
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sloth.data.tables.input_file import InputFile
-from sloth.data.tables.table import Additions, Original, Row, Rows, Table, column_names
+from sloth.data.tables.table import Additions, OriginalFile, Row, Rows, Table, column_names
 from sloth.errors import SlothError
 from sloth.runtime.cells import Cell, spell
 
@@ -18,15 +18,19 @@ GROUP_ROWS = 20_000
 
 
 def read_parquet(file: InputFile) -> Table:
+    """Read a Parquet file as a table, a batch of rows at a time."""
+
     def rows() -> Iterator[Row]:
         with _opened(file) as parquet:
             for batch in parquet.iter_batches(batch_size=4096, use_threads=False):
-                yield from map(list, zip(*map(_cells, batch.columns), strict=True))
+                columns = [_cells(column) for column in batch.columns]
+                yield from map(list, zip(*columns, strict=True))
 
     with _opened(file) as parquet:
         columns = column_names(parquet.schema_arrow.names)
         # Arrow reads Spark's old timestamps right only from the year 1677 to 2262.
-        original = Original(file, all(column.physical_type != "INT96" for column in parquet.schema))
+        has_old_timestamps = any(column.physical_type == "INT96" for column in parquet.schema)
+    original = OriginalFile(file, is_replaceable=not has_old_timestamps)
     return Table(file.name, columns, rows, read_as={"format": "parquet"}, original=original)
 
 
@@ -43,23 +47,27 @@ def _opened(file: InputFile) -> Iterator[Any]:
 
 
 def _cells(column: Any) -> list[Cell]:
-    """Python's times have no nanoseconds, so those that do are read as text."""
-    ticks = column.drop_null().cast("int64").to_pylist() if getattr(column.type, "unit", "") == "ns" else ()
-    return (column.cast("string") if any(tick % 1000 for tick in ticks) else column).to_pylist()
+    """Convert an Arrow column to Python values. Times with nanoseconds, which Python lacks, become text."""
+    if getattr(column.type, "unit", "") == "ns":
+        nanoseconds = column.drop_null().cast("int64").to_pylist()
+        if any(count % 1000 for count in nanoseconds):
+            column = column.cast("string")
+    return column.to_pylist()
 
 
 def write_parquet(path: Path, columns: Sequence[str], rows: Rows) -> None:
+    """Write a table as Parquet, giving each column the narrowest type that holds all of its cells."""
     from pyarrow.parquet import ParquetWriter
 
-    groups = _typed_groups(columns, rows, path.parent)
+    groups = _typed_row_groups(columns, rows, path.parent)
     with ParquetWriter(path, next(groups).schema) as writer:
         for group in groups:
             writer.write_table(group)
 
 
-def extend_parquet(file: InputFile, new: Additions, path: Path) -> None:
-    """The file's own columns never leave Arrow, and so keep their types."""
-    import pyarrow as arrow
+def extend_parquet(file: InputFile, additions: Additions, path: Path) -> None:
+    """Copy a Parquet file to `path` with new columns. Its own columns stay in Arrow, and keep their types."""
+    import pyarrow
     from pyarrow.parquet import ParquetWriter
 
     def batches() -> Iterator[Any]:
@@ -67,76 +75,105 @@ def extend_parquet(file: InputFile, new: Additions, path: Path) -> None:
             yield from parquet.iter_batches(batch_size=GROUP_ROWS, use_threads=False)
 
     with _opened(file) as parquet:
-        own, about = parquet.schema_arrow, parquet.metadata
-    groups = _typed_groups(new.columns, new.rows, path.parent)
-    pending = next(groups)
-    fields = [field.with_name(new.renamed.get(field.name.strip(), field.name)) for field in own]
-    schema = arrow.schema([*fields, *pending.schema], _metadata(about.metadata or {}, new.renamed))
-    codec = about.row_group(0).column(0).compression if about.num_row_groups else "UNCOMPRESSED"
-    with ParquetWriter(path, schema, compression=codec.replace("UNCOMPRESSED", "NONE")) as writer:
+        old_schema = parquet.schema_arrow
+        metadata = parquet.metadata
+    compression = "NONE"
+    if metadata.num_row_groups:
+        compression = metadata.row_group(0).column(0).compression.replace("UNCOMPRESSED", "NONE")
+
+    new_groups = _typed_row_groups(additions.columns, additions.rows, path.parent)
+    unwritten = next(new_groups)
+    fields = [field.with_name(additions.renamed.get(field.name.strip(), field.name)) for field in old_schema]
+    key_values = _rename_in_metadata(metadata.metadata or {}, additions.renamed)
+    schema = pyarrow.schema([*fields, *unwritten.schema], key_values)
+
+    with ParquetWriter(path, schema, compression=compression) as writer:
         for batch in batches():
-            while len(pending) < len(batch):
-                pending = arrow.concat_tables([pending, next(groups)])
-            writer.write_table(arrow.table([*batch.columns, *pending[: len(batch)].columns], schema=schema))
-            pending = pending[len(batch) :]
+            while len(unwritten) < len(batch):
+                unwritten = pyarrow.concat_tables([unwritten, next(new_groups)])
+            new_columns = unwritten[: len(batch)].columns
+            writer.write_table(pyarrow.table([*batch.columns, *new_columns], schema=schema))
+            unwritten = unwritten[len(batch) :]
 
 
-def _metadata(own: Mapping[bytes, bytes], renamed: Mapping[str, str]) -> dict[bytes, bytes]:
-    """pandas keeps its index and its types there, by the names of the columns."""
-    kept = {key: value for key, value in own.items() if key != b"ARROW:schema"}
-    if b"pandas" in kept:
-        about = json.loads(kept[b"pandas"])
-        for column in about["columns"]:
-            if name := renamed.get(column.get("field_name")):
-                column.update(name=name, field_name=name)
-        about["index_columns"] = [renamed.get(str(each), each) for each in about["index_columns"]]
-        levels = about.get("column_indexes", [])
-        if [level["pandas_type"] for level in levels] not in (["unicode"], ["object"]):
-            about["column_indexes"] = []  # or pandas would parse the new names as numbers or tuples
-        kept[b"pandas"] = json.dumps(about).encode()
-    return kept
+def _rename_in_metadata(metadata: Mapping[bytes, bytes], renamed: Mapping[str, str]) -> dict[bytes, bytes]:
+    """Rename columns in a file's metadata, where pandas keeps its index and its types by column name."""
+    kept = {key: value for key, value in metadata.items() if key != b"ARROW:schema"}
+    if b"pandas" not in kept:
+        return kept
+
+    pandas_metadata = json.loads(kept[b"pandas"])
+    for column in pandas_metadata["columns"]:
+        new_name = renamed.get(column.get("field_name"))
+        if new_name:
+            column.update(name=new_name, field_name=new_name)
+    index_columns = pandas_metadata["index_columns"]
+    pandas_metadata["index_columns"] = [renamed.get(str(column), column) for column in index_columns]
+
+    name_types = [level["pandas_type"] for level in pandas_metadata.get("column_indexes", [])]
+    if name_types not in (["unicode"], ["object"]):
+        pandas_metadata["column_indexes"] = []  # or pandas would parse the new names as numbers or tuples
+    return kept | {b"pandas": json.dumps(pandas_metadata).encode()}
 
 
-def _typed_groups(columns: Sequence[str], rows: Rows, folder: Path) -> Iterator[Any]:
-    """An Arrow table with no rows, and then one for each group of rows.
+def _typed_row_groups(columns: Sequence[str], rows: Rows, folder: Path) -> Iterator[Any]:
+    """Convert rows to Arrow tables: first an empty one with the schema, then one for each group of rows.
 
-    A column has one type, known only after its last row: so park the rows, then convert.
+    A column's type is known only after its last row, so the rows wait in a temporary file in `folder`.
     """
-    import pyarrow as arrow
+    import pyarrow
 
-    def column(cells: Sequence[Cell], kind: Any) -> Any:
-        if kind == arrow.string():
-            cells = [None if cell is None else spell(cell).encode(errors="replace") for cell in cells]
-        return arrow.array(cells, kind)
+    types = [pyarrow.null()] * len(columns)
+    group_count = 0
+    remaining = iter(rows)
+    with tempfile.TemporaryFile(dir=folder) as spool:
 
-    def parked_groups() -> Iterator[list[Any]]:
-        parked.seek(0)
-        return (pickle.load(parked) for _ in range(count))
+        def spooled_groups() -> Iterator[list[Any]]:
+            spool.seek(0)
+            return (pickle.load(spool) for _ in range(group_count))
 
-    def widened(kind: Any, cells: Sequence[Cell]) -> Any:
-        try:
-            schemas = [arrow.schema({"cell": each}) for each in (kind, arrow.array(cells).type)]
-            return arrow.unify_schemas(schemas, promote_options="permissive").types[0]
-        except (arrow.ArrowException, OverflowError, UnicodeError):
-            return arrow.string()
+        while group_rows := list(islice(remaining, GROUP_ROWS)):
+            group = list(zip(*group_rows, strict=True))  # the cells of each column
+            types = list(map(_widen_type, types, group))
+            pickle.dump(group, spool)
+            group_count += 1
+        for group in spooled_groups():
+            types = list(map(_storable_type, types, group))
 
-    def checked(kind: Any, cells: Sequence[Cell]) -> Any:
-        """A float holds no long integer, and Parquet no object without fields."""
-        try:
-            column(cells, kind)
-        except arrow.ArrowException:
-            return arrow.string()
-        return arrow.string() if "struct<>" in str(kind) else kind
-
-    remaining, count, kinds = iter(rows), 0, [arrow.null()] * len(columns)
-    with tempfile.TemporaryFile(dir=folder) as parked:
-        while group := list(zip(*islice(remaining, GROUP_ROWS), strict=True)):
-            kinds = list(map(widened, kinds, group))
-            pickle.dump(group, parked)
-            count += 1
-        for group in parked_groups():
-            kinds = list(map(checked, kinds, group))
-        schema = arrow.schema(zip(column_names(columns), kinds, strict=True))
+        schema = pyarrow.schema(zip(column_names(columns), types, strict=True))
         yield schema.empty_table()
-        for group in parked_groups():
-            yield arrow.table(list(map(column, group, kinds)), schema=schema)
+        for group in spooled_groups():
+            yield pyarrow.table(list(map(_to_array, group, types)), schema=schema)
+
+
+def _to_array(cells: Sequence[Cell], arrow_type: Any) -> Any:
+    import pyarrow
+
+    if arrow_type == pyarrow.string():
+        cells = [None if cell is None else spell(cell).encode(errors="replace") for cell in cells]
+    return pyarrow.array(cells, arrow_type)
+
+
+def _widen_type(arrow_type: Any, cells: Sequence[Cell]) -> Any:
+    """Return a type that covers both `arrow_type` and these cells, or the string type if there is none."""
+    import pyarrow
+
+    try:
+        types = (arrow_type, pyarrow.array(cells).type)
+        schemas = [pyarrow.schema({"cell": candidate}) for candidate in types]
+        return pyarrow.unify_schemas(schemas, promote_options="permissive").types[0]
+    except (pyarrow.ArrowException, OverflowError, UnicodeError):
+        return pyarrow.string()
+
+
+def _storable_type(arrow_type: Any, cells: Sequence[Cell]) -> Any:
+    """Return `arrow_type` if Parquet can store these cells in it exactly, and otherwise the string type."""
+    import pyarrow
+
+    if "struct<>" in str(arrow_type):  # Parquet has no object without fields
+        return pyarrow.string()
+    try:
+        _to_array(cells, arrow_type)
+    except pyarrow.ArrowException:  # a float cannot hold a long integer
+        return pyarrow.string()
+    return arrow_type

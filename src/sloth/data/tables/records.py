@@ -1,10 +1,9 @@
-"""Tables that come as objects: JSON, JSON Lines, YAML, Python lists and DataFrames."""
+"""Reading tables whose rows are objects: JSON, JSON Lines, YAML, Python lists and DataFrames."""
 
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import yaml
@@ -12,48 +11,57 @@ import yaml
 from sloth.data.tables import labelling_tools as tools
 from sloth.data.tables.grid import find_grid
 from sloth.data.tables.input_file import MAX_LINE_CHARS, InputFile
-from sloth.data.tables.table import Original, Row, Table, column_names
+from sloth.data.tables.table import OriginalFile, Row, Table, column_names
 from sloth.errors import SlothError, setting
-from sloth.runtime.cells import Cell, is_sequence, leaves
+from sloth.runtime.cells import is_sequence
 
 DECODER = json.JSONDecoder(strict=False)  # hand-made files have raw tabs inside their strings
-NESTED_SAMPLE_ROWS = 2000
-MAX_FIELDS = 1000  # in one column; with more, its keys are data, such as words and their counts
 
 
 def read_records(
     name: str,
     records: Callable[[], Iterable[Any]],
     has_header: bool | None = False,
-    original: Original | None = None,
+    original: OriginalFile | None = None,
 ) -> Table:
-    """Dictionaries, whose keys are the columns; or sequences or single texts, which have no names."""
-    if tools.is_label_studio_task(first := next(iter(records()), None)):
+    """Read records as a table. They are all dicts, all sequences of one length, or all single texts.
+
+    Args:
+        name: What messages call the source.
+        records: A function that iterates over the records from the start.
+        has_header: Whether the first of some sequences names the columns. None means to detect it.
+        original: The file, if columns can be added to its objects.
+    """
+    first = next(iter(records()), None)
+    if tools.is_label_studio_task(first):
         return tools.read_label_studio(name, records)
     if tools.is_squad(first):
         return tools.read_squad(name, records)
+
     keys: dict[Any, None] = {}
-    shapes: set[int | None] = set()
+    widths: set[int | None] = set()  # None stands for a dict
     for number, record in enumerate(records(), 1):
         if isinstance(record, Mapping):
             keys.update(dict.fromkeys(record))
-            shapes.add(None)
+            widths.add(None)
         else:
-            shapes.add(len(_cells(record)))
-        if len(shapes) > 1:
+            widths.add(len(_cells(record)))
+        if len(widths) > 1:
             raise SlothError(
                 f"{name}, row {number:,}, is not shaped like the rows before it. "
                 "Make all rows texts, or lists of one length, or objects."
             )
-    if not shapes:
+    if not widths:
         raise SlothError(f"{name} is empty. It needs at least one row of text.")
-    if (width := shapes.pop()) is None:
+
+    width = widths.pop()
+    if width is None:
         columns = column_names(list(keys))
         return Table(name, columns, lambda: ([*map(row.get, keys)] for row in records()), original=original)
     if has_header is False:
         columns = column_names([""] * width)
         return Table(name, columns, lambda: map(_cells, records()), has_header=False)
-    return find_grid(name, lambda: enumerate(map(_cells, records()), 1), has_header).table({})
+    return find_grid(name, lambda: enumerate(map(_cells, records()), 1), has_header).to_table({})
 
 
 def _cells(record: Any) -> Row:
@@ -61,10 +69,11 @@ def _cells(record: Any) -> Row:
 
 
 def read_dataframe(frame: Any) -> Table:
+    """Read a pandas or Polars DataFrame as a table, in which every missing value is None."""
+
     def rows() -> Iterator[Row]:
         if hasattr(frame, "iter_rows"):  # Polars
             return map(list, frame.iter_rows())
-        # pandas has four spellings of a missing value, and Table has one.
         cells = frame.astype(object).where(frame.notna(), None)
         return map(list, cells.itertuples(index=False, name=None))
 
@@ -72,25 +81,35 @@ def read_dataframe(frame: Any) -> Table:
 
 
 def read_json_lines(file: InputFile, has_header: bool | None) -> Table:
+    """Read a file with one JSON value on each line."""
+
     def records() -> Iterator[Any]:
         for number, line in enumerate(file.lines(), 1):
             if line.strip():
                 yield _parse(file.name, line.strip(), number)
 
-    return _read_as("jsonl", file, read_records(file.name, records, has_header or False, Original(file)))
+    table = read_records(file.name, records, has_header or False, OriginalFile(file))
+    return _with_format(table, "jsonl", file)
 
 
 def read_json(file: InputFile, has_header: bool | None) -> Table:
+    """Read a JSON document that holds a table, in any of the layouts that `find_records` knows."""
     document = _parse(file.name, file.read(), 1)
     records = find_records(file.name, document)
-    if not (records and isinstance(records[0], list)):
+    rows_are_lists = bool(records) and isinstance(records[0], list)
+    if not rows_are_lists:
         has_header = False
-    original = Original(file) if records is document else None
-    return _read_as("json", file, read_records(file.name, lambda: records, has_header, original))
+    # Columns can be added in place only if the document is itself the list of rows.
+    original = OriginalFile(file) if records is document else None
+    table = read_records(file.name, lambda: records, has_header, original)
+    return _with_format(table, "json", file)
 
 
 def read_yaml(file: InputFile) -> Table:
-    """Every value stays a text: YAML's own types would make the class `no` false, and 1.10 a number."""
+    """Read a YAML file of rows, or Rasa's training data.
+
+    Every value stays a text: YAML's own types would make the class `no` false, and 1.10 a number.
+    """
     try:
         with file.text() as text:
             documents = list(yaml.load_all(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
@@ -105,22 +124,25 @@ def read_yaml(file: InputFile) -> Table:
             records += tools.rasa_examples(file.name, document["nlu"])
         else:
             records += find_records(file.name, document)
-    return _read_as("yaml", file, read_records(file.name, lambda: records))
+    table = read_records(file.name, lambda: records)
+    return _with_format(table, "yaml", file)
 
 
-def _read_as(kind: str, file: InputFile, table: Table) -> Table:
-    return replace(table, read_as={"format": kind, "encoding": file.encoding} | table.read_as)
+def _with_format(table: Table, file_format: str, file: InputFile) -> Table:
+    return replace(table, read_as={"format": file_format, "encoding": file.encoding} | table.read_as)
 
 
 def is_json_lines(file: InputFile, suffix: str) -> bool:
-    """Whether a whole value is on the first line, with more after it. Extensions often get this wrong."""
+    """Tell JSON Lines from a single JSON document by the first line, since extensions are often wrong."""
     with file.open() as raw:
         head = raw.read(MAX_LINE_CHARS).decode(file.encoding, errors="ignore").removeprefix("\ufeff")
     lines = re.split(r"[\r\n]+", head.strip(), maxsplit=1)
     try:
         first = DECODER.decode(lines[0])
     except (ValueError, RecursionError):
-        return suffix == ".jsonl" and len(lines[0].strip()) > 1 and not head.lstrip().startswith("[")
+        # Either a document that is spread over lines, or JSON Lines whose first row is damaged.
+        opens_a_document = len(lines[0].strip()) <= 1 or head.lstrip().startswith("[")
+        return suffix == ".jsonl" and not opens_a_document
     return len(lines) > 1 or (suffix == ".jsonl" and isinstance(first, dict))
 
 
@@ -138,70 +160,58 @@ def _parse(name: str, text: str, first_line: int) -> Any:
 
 
 def find_records(name: str, document: Any) -> list[Any]:
-    """The rows of a JSON document, in the layouts that pandas and web services write."""
+    """Find the list of rows in a JSON document, in the layouts that pandas and web services write."""
+    if isinstance(document, list):
+        return document
     if not isinstance(document, Mapping):
-        return document if isinstance(document, list) else [document]
-    values = list(document.values())
+        return [document]
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
-        return [document["columns"], *document["data"]]
+        return [document["columns"], *document["data"]]  # pandas' orient="split"
     if tools.is_label_studio_task(document) or tools.is_squad(document):
         return [document]
-    tables = [key for key, value in document.items() if _is_list_of_rows(value)]
-    if _has_column_of_lists(values):
-        tables = []
-    if len(tables) > 1:
-        raise SlothError(
-            f"{name} holds several tables ({', '.join(tables)}). Save each in a file of its own."
-        )
-    if tables:
-        return document[tables[0]]
+
+    values = list(document.values())
+    if not _are_columns_with_list_cells(values):
+        table_keys = [key for key, value in document.items() if _is_list_of_rows(value)]
+        if len(table_keys) > 1:
+            raise SlothError(
+                f"{name} holds several tables ({', '.join(table_keys)}). Save each in a file of its own."
+            )
+        if table_keys:
+            return document[table_keys[0]]
+
     if values and all(map(is_sequence, values)):
-        values = list(map(list, values))
-        if len(set(map(len, values))) > 1:
-            raise SlothError(f"The columns of {name} differ in length. Give each one a cell for every row.")
-        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+        return _records_from_columns(name, document)
     if values and all(isinstance(value, Mapping) for value in values):
-        inner_keys = dict.fromkeys(key for value in values for key in value)
-        if all(str(key).isdigit() for key in inner_keys):  # columns, each keyed by row number
-            return [{column: cells.get(key) for column, cells in document.items()} for key in inner_keys]
-        return [{"id": key, **value} for key, value in document.items()]
+        return _records_from_nested_dicts(document)
     return [document]
 
 
-def _has_column_of_lists(values: list[Any]) -> bool:
-    """Lists are not rows but cells, such as labels, where a column of texts is just as long."""
-    if not all(isinstance(value, list) and value for value in values) or len(set(map(len, values))) != 1:
+def _records_from_columns(name: str, document: Mapping[Any, Any]) -> list[Any]:
+    columns = [list(column) for column in document.values()]
+    if len({len(column) for column in columns}) > 1:
+        raise SlothError(f"The columns of {name} differ in length. Give each one a cell for every row.")
+    return [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _records_from_nested_dicts(document: Mapping[Any, Mapping[Any, Any]]) -> list[Any]:
+    inner_keys = dict.fromkeys(key for inner in document.values() for key in inner)
+    if all(str(key).isdigit() for key in inner_keys):  # columns, each keyed by row number
+        return [{column: cells.get(key) for column, cells in document.items()} for key in inner_keys]
+    return [{"id": key, **record} for key, record in document.items()]  # rows, keyed by their ids
+
+
+def _are_columns_with_list_cells(values: list[Any]) -> bool:
+    """Return whether these lists are a table's columns, so that any inner lists are cells and not rows."""
+    if not all(isinstance(value, list) and value for value in values):
         return False
-    firsts = [value[0] for value in values]
-    return any(isinstance(cell, str) for cell in firsts) and not any(
-        isinstance(cell, Mapping) for cell in firsts
-    )
+    if len({len(value) for value in values}) != 1:
+        return False
+    first_cells = [value[0] for value in values]
+    has_texts = any(isinstance(cell, str) for cell in first_cells)
+    has_objects = any(isinstance(cell, Mapping) for cell in first_cells)
+    return has_texts and not has_objects
 
 
 def _is_list_of_rows(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], Mapping | list)
-
-
-def with_nested_fields(table: Table) -> Table:
-    """`text` inside `data` becomes the column `data.text`. The objects stay too, to be written back."""
-    if table.read_as.get("format") in ("csv", "spreadsheet", "fasttext", "folders"):
-        return table
-    sample = islice(table.rows(), NESTED_SAMPLE_ROWS)
-    fields: dict[int, dict[str, Cell]] = {
-        position: {} for row in sample for position, cell in enumerate(row) if isinstance(cell, dict)
-    }
-    if not fields:
-        return table
-    for row in table.rows():
-        for position, found in fields.items():
-            if len(found) <= MAX_FIELDS:
-                found.update(leaves(table.columns[position], row[position]))
-    names = {position: list(found) for position, found in sorted(fields.items()) if len(found) <= MAX_FIELDS}
-
-    def rows() -> Iterator[Row]:
-        for row in table.rows():
-            inner = [(dict(leaves(table.columns[at], row[at])), own) for at, own in names.items()]
-            yield [*row, *(found.get(name) for found, own in inner for name in own)]
-
-    added = [name for own in names.values() for name in own]
-    return replace(table, columns=column_names([*table.columns, *added]), rows=rows, nested=len(added))

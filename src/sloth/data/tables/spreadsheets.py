@@ -1,4 +1,4 @@
-"""Excel and OpenDocument workbooks. Their libraries are imported late, so that CSV starts fast."""
+"""Reading and writing workbooks. Their libraries are imported late, so that reading CSV starts fast."""
 
 import io
 import re
@@ -11,7 +11,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from sloth.data.tables.grid import MAX_TITLE_ROWS, find_grid, is_empty
+from sloth.data.tables.grid import find_grid, is_empty
+from sloth.data.tables.header import MAX_TITLE_ROWS
 from sloth.data.tables.input_file import InputFile
 from sloth.data.tables.table import ReadOptions, Row, Rows, Table
 from sloth.errors import SlothError, setting, suggest
@@ -19,11 +20,13 @@ from sloth.runtime.cells import Cell, for_json, spell, without_surrogates
 
 EXCEL_MAX_ROWS = 1_048_576
 EXCEL_MAX_CELL_CHARS = 32_767
+EXCEL_MAX_INTEGER = 10**15  # Excel keeps 15 digits of a number, which would change a longer id
 EXCEL_DATES = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss"}
 EXCEL_DATE = re.compile(r"(19|[2-9]\d)[-\d :]+")  # from 1900, with no zone and no part of a second
 
 
 def sheet_names(file: InputFile) -> list[str]:
+    """List the sheets of a workbook. A file that is no workbook has none."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     with suppress(CalamineError), file.open() as raw:
@@ -32,51 +35,61 @@ def sheet_names(file: InputFile) -> list[str]:
 
 
 def read_spreadsheet(file: InputFile, options: ReadOptions) -> Table:
+    """Read the chosen sheet of an Excel or OpenDocument workbook, or else its only sheet with a table."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
         with file.open() as raw:
             book = CalamineWorkbook.from_filelike(raw)
-        names = book.sheet_names if options.sheet is None else [_sheet_name(book.sheet_names, options.sheet)]
+        names = book.sheet_names
+        if options.sheet is not None:
+            names = [_find_sheet(names, options.sheet)]
         sheets = {name: book.get_sheet_by_name(name).to_python() for name in names}
     except CalamineError as error:
         raise SlothError(
             f"{file.name} is no readable spreadsheet ({error}). If it is a zip archive, unpack it; "
             "if it has a password, save it without."
         ) from error
+
     filled = [name for name, rows in sheets.items() if not all(map(is_empty, rows))] or names[:1]
-    tables = [name for name in filled if not _is_cover(sheets[name])] or filled
+    tables = [name for name in filled if not _is_cover_sheet(sheets[name])] or filled
     if len(tables) > 1:
         raise SlothError(
             f"{file.name} has several sheets: {', '.join(tables)}. "
             f"Choose one with {setting('sheet', 'NAME')}."
         )
-    rows = [[_int_if_integral(cell) for cell in row] for row in sheets[tables[0]]]
+    (sheet,) = tables
+
+    rows = [[_int_if_integral(cell) for cell in row] for row in sheets[sheet]]
     grid = find_grid(file.name, lambda: enumerate(map(list, rows), 1), options.header)
     if len(filled) > 1:
-        grid.notes.append(f"read the sheet {tables[0]}; for another, pass {setting('sheet', 'NAME')}")
-    return grid.table({"format": "spreadsheet", "sheet": tables[0]})
+        grid.notes.append(f"read the sheet {sheet}; for another, pass {setting('sheet', 'NAME')}")
+    return grid.to_table({"format": "spreadsheet", "sheet": sheet})
 
 
-def _is_cover(rows: list[Row]) -> bool:
-    """A few lines in one column are a note about the data."""
+def _is_cover_sheet(rows: list[Row]) -> bool:
+    """Return whether a sheet is only a note about the data: a few lines in one column."""
     return len(rows) <= MAX_TITLE_ROWS and all(len(row) == 1 for row in rows)
 
 
-def _sheet_name(names: list[str], wanted: str | int) -> str:
+def _find_sheet(names: list[str], wanted: str | int) -> str:
     by_position = {str(position): name for position, name in enumerate(names, 1)}
     by_name = {name.casefold(): name for name in names}
-    if name := (by_position | by_name).get(str(wanted).casefold()):
-        return name
-    raise SlothError(f"There is no sheet {wanted!r}. {suggest(str(wanted), names)}")
+    name = (by_position | by_name).get(str(wanted).casefold())
+    if not name:
+        raise SlothError(f"There is no sheet {wanted!r}. {suggest(str(wanted), names)}")
+    return name
 
 
 def _int_if_integral(cell: Cell) -> Cell:
-    """A spreadsheet stores 3 as 3.0."""
-    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53 else cell
+    """Turn a whole float back into an integer, since a spreadsheet stores 3 as 3.0."""
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
+        return int(cell)
+    return cell
 
 
 def write_excel(path: Path, columns: Sequence[str], rows: Rows) -> None:
+    """Write a table as an .xlsx workbook, in constant memory, with no cell that could run as a formula."""
     from xlsxwriter import Workbook
     from xlsxwriter.exceptions import FileCreateError
 
@@ -97,11 +110,10 @@ def write_excel(path: Path, columns: Sequence[str], rows: Rows) -> None:
 
 def _fill_sheet(book: Any, rows: Rows) -> None:
     sheet = book.add_worksheet()
-    dates = {kind: book.add_format({"num_format": shown}) for kind, shown in EXCEL_DATES.items()}
+    dates = {kind: book.add_format({"num_format": pattern}) for kind, pattern in EXCEL_DATES.items()}
     for number, row in enumerate(rows):
         for position, cell in enumerate(map(for_json, row)):
-            # Excel keeps 15 digits of a number, which would change a long id.
-            if isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < 10**15):
+            if isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < EXCEL_MAX_INTEGER):
                 failed = sheet.write(number, position, cell)
             elif type(cell) in dates and EXCEL_DATE.fullmatch(str(cell)):
                 failed = sheet.write_datetime(number, position, cell, dates[type(cell)])

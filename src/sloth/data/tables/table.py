@@ -1,27 +1,38 @@
-"""What every format is read into, and the options that settle an ambiguous file."""
+"""The table that every format is read into, and the options that say how to read an ambiguous file."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from sloth.console import log
 from sloth.data.tables.input_file import InputFile
 from sloth.errors import SlothError
 from sloth.runtime.cells import Cell, without_surrogates
 
-if TYPE_CHECKING:
-    from sloth.data.tables.delimited import Dialect
-    from sloth.data.tables.grid import Grid
-
 Row = list[Cell]
 Rows = Iterable[Sequence[Cell]]
-Source = Any  # a path, "-", a list or a DataFrame, which has no type here as pandas is optional
+Source = Any  # a path, "-", a list or a DataFrame. It has no type, so that pandas need not be imported
+
+DECIMAL_MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read a file. None means: work it out."""
+    """Options for reading a file. Those that are None are detected from the file.
+
+    Attributes:
+        separator: The character between cells, or its name, such as "tab".
+        encoding: The text encoding. Only a byte-order mark is detected; the default is UTF-8.
+        header: Whether the first row names the columns.
+        quoting: Whether double quotes enclose cells, rather than being part of the text.
+        decimal: The decimal mark of numbers: "point" or "comma".
+        sheet: A workbook's sheet, by its name or by its position from 1.
+        missing: The labels that mean "no label".
+        id: The name of the column of ids.
+        needs_id: Whether it is an error if the file lacks that column.
+        unescape: Whether `'=1` in CSV is read as `=1`, which undoes sloth's escaping of formulas.
+    """
 
     separator: str | None = None
     encoding: str | None = None
@@ -29,101 +40,126 @@ class ReadOptions:
     quoting: bool | None = None
     decimal: str | None = None
     sheet: str | int | None = None
-    missing: Sequence[str] | None = None  # the labels that mean "no label"
-    id: str | None = None  # the column of ids
-    needs_id: bool = True  # whether a file must have that column
-    unescape: bool = True  # whether `'=1` in CSV is `=1`, as sloth writes it
+    missing: Sequence[str] | None = None
+    id: str | None = None
+    needs_id: bool = True
+    unescape: bool = True
 
     def __post_init__(self) -> None:
         if isinstance(self.missing, str | int):
             object.__setattr__(self, "missing", [self.missing])
-        if self.decimal not in (None, ".", ",", "point", "comma"):
+        if self.decimal not in (None, *DECIMAL_MARKS):
             raise SlothError(f"The decimal mark is point or comma, not {self.decimal!r}.")
 
     def for_another_file(self) -> "ReadOptions":
+        """Return these options for a command's second file, which need not have the column of ids."""
         return replace(self, needs_id=False)
 
     @property
     def decimal_mark(self) -> str | None:
-        return {"point": ".", "comma": ","}.get(self.decimal or "", self.decimal)
+        """The decimal mark as a character, or None if the user did not give one."""
+        return DECIMAL_MARKS.get(self.decimal or "")
 
 
 DETECT = ReadOptions()
 
 
 class Additions(NamedTuple):
-    """Columns to put after a table's own."""
+    """New columns, such as predictions, to write after a table's own columns."""
 
     columns: Sequence[str]
     rows: Iterable[Row]  # one for each row of the table
-    renamed: Mapping[str, str]  # new names for those of the table's columns that would be hidden
+    renamed: Mapping[str, str]  # new names for the table's columns that have the name of a new one
 
     @classmethod
     def beside(cls, table: "Table", columns: Sequence[str], rows: Iterable[Row]) -> "Additions":
-        own = table.own_columns
-        hidden, prefix = [name for name in own if name in columns], "input_"
-        while any(prefix + name in own for name in hidden):  # one for all, so that they still pair up
+        """Prepare new columns for a table, giving a prefix to any of its own columns whose name they take."""
+        clashing = [name for name in table.own_columns if name in columns]
+        # All get the same prefix, so that columns which belong together still look it.
+        prefix = "input_"
+        while any(prefix + name in table.own_columns for name in clashing):
             prefix += "input_"
-        for name in hidden:
+        for name in clashing:
             log.info(f"The file has a column {name} already; it is kept as {prefix + name}.")
-        return cls(columns, rows, {name: prefix + name for name in hidden})
+        return cls(columns, rows, {name: prefix + name for name in clashing})
 
 
-class Original(NamedTuple):
-    """A table's file, where it can be copied with more columns and the rest of it left as it is."""
+class OriginalFile(NamedTuple):
+    """The file that a table was read from, if columns can be added to it without changing the rest."""
 
     file: InputFile
-    is_replaceable: bool = True  # by that copy
-    delimited: "tuple[Dialect, Grid] | None" = None
+    is_replaceable: bool = True  # whether a copy with more columns keeps everything, and so may replace it
+    extend_lines: Callable[[Additions], Iterator[str]] | None = None  # gives that copy of a delimited file
 
 
 @dataclass(frozen=True)
 class Table:
-    """Each call of `rows` starts again from the top. Every row has one cell for each column."""
+    """Named columns and rows that can be read any number of times, whatever format they came from.
+
+    Attributes:
+        name: What messages call the table, such as its file's path.
+        columns: The column names, which are unique and never empty.
+        rows: A function that iterates over the rows from the top. Each has a cell for every column.
+        has_header: Whether the names came from the data. If not, they are column1, column2 and so on.
+        read_as: The format, encoding, separator and other settings that it was read with.
+        notes: What had to be skipped, filled in or assumed.
+        doubts: Those of the notes that the user should check.
+        labels: The columns that hold labels, where the format says so.
+        answers: The index of Prodigy's column that says whether a row's label was accepted.
+        ids: The index of the column of ids, if the user has named one.
+        nested: How many of the last columns only repeat a field from inside another column.
+        original: The file, if it can be copied with more columns.
+        decimal_mark: The decimal mark of its numbers, if the user has named one.
+    """
 
     name: str
-    columns: list[str]  # unique, and never empty strings
+    columns: list[str]
     rows: Callable[[], Iterator[Row]]
-    has_header: bool = True  # if not, the names are made up: column1, column2...
-    read_as: dict[str, Any] = field(default_factory=dict)  # format, encoding, separator...
-    notes: list[str] = field(default_factory=list)  # what was skipped, filled in or assumed
-    doubts: list[str] = field(default_factory=list)  # those notes that the user should check
-    labels: Sequence[str] = ()  # the columns that hold labels, where the format says so
-    answers: int | None = None  # the column that says whether a row's label was accepted
-    ids: int | None = None  # the column of ids, where the user has named it
-    nested: int = 0  # how many of the last columns only repeat a field from inside another
-    original: Original | None = None
-    decimal_mark: str | None = None  # where the user has named it
+    has_header: bool = True
+    read_as: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    labels: Sequence[str] = ()
+    answers: int | None = None
+    ids: int | None = None
+    nested: int = 0
+    original: OriginalFile | None = None
+    decimal_mark: str | None = None
 
     @property
     def own_columns(self) -> list[str]:
+        """The columns that the file itself has, without those made from nested fields."""
         return self.columns[: len(self.columns) - self.nested]
 
     def namesakes(self, position: int) -> list[int]:
-        """The column, and those that repeat its name, as `column_names` or pandas has numbered them."""
-        own = self.columns[position]
-        suffixes = {at: name[len(own) :] for at, name in enumerate(self.columns) if name.startswith(own)}
-        return [
-            at for at, end in suffixes.items() if end in ("", f"_{at + 1}") or re.fullmatch(r"\.\d+", end)
-        ]
+        """List the indices of all columns that had this column's name before repeats were numbered."""
+        base_name = self.columns[position]
+        indices = []
+        for index, name in enumerate(self.columns):
+            # We number a repeat by its position, as in label_3, and pandas by its count, as in label.1.
+            if re.fullmatch(rf"{re.escape(base_name)}(_{index + 1}|\.\d+)?", name):
+                indices.append(index)
+        return indices
 
     def note(self, message: str) -> None:
-        """Say and record what had to be assumed, once the table is open."""
+        """Log and record an assumption that was made about the table after it was opened."""
         self.notes.append(message)
         log.info(f"{self.name}: {message}.")
 
     def doubt(self, message: str) -> None:
-        """Note a reading that may not be what the user meant."""
+        """Log and record, once, an assumption that the user should check."""
         if message not in self.doubts:
             self.doubts.append(message)
             self.note(message)
 
 
 def column_names(header: Sequence[Cell]) -> list[str]:
-    """The header's names, with a blank one named after its position and a repeated one numbered."""
+    """Make unique column names from a header, using the position for a blank or repeated name."""
     names: dict[str, None] = {}
     for position, cell in enumerate(header, 1):
-        name = without_surrogates("" if cell is None else str(cell)).strip() or f"column{position}"
+        name = "" if cell is None else without_surrogates(str(cell)).strip()
+        if not name:
+            name = f"column{position}"
         while name in names:
             name = f"{name}_{position}"
         names[name] = None
@@ -131,4 +167,7 @@ def column_names(header: Sequence[Cell]) -> list[str]:
 
 
 def count_of(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    """Write a count with its noun in the singular or the plural, as in "1 row" and "2,000 rows"."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"
