@@ -21,7 +21,6 @@ import sloth
 from sloth.data.datasets.from_tables import load_user_datasets
 from sloth.files import write_json
 from sloth.models.tasks import make_task
-from sloth.models.tasks.late import torch
 from sloth.reports.runs.reading import Run
 from sloth.training.baselines import BASELINES
 
@@ -54,7 +53,9 @@ def scores_of(data: Path, run: Path) -> dict[str, float]:
     (dataset,) = load_user_datasets(data / "train.csv", data / "test.csv", fields="auto")
     task, rows, test = make_task(dataset.task), dataset.train, dataset.dev
     fitted = (kind.fit(task, rows.texts, rows.labels) for kind in BASELINES.values() if kind.suits(task))
-    answers = (task.decode(task.estimate(torch.from_numpy(each.outputs(test.texts)))) for each in fitted)
+    answers = (
+        task.decoder.predict_labels(task.decoder.predict_proba(each.outputs(test.texts))) for each in fitted
+    )
     return {
         "baseline": max(macro_f1(test.labels, each) for each in answers),
         "sloth": macro_f1(test.labels, sloth.load(run).predict(pd.read_csv(data / "test.csv"))),

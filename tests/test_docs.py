@@ -21,7 +21,8 @@ from search_data import FAQ, JOBS, THINGS, save
 
 import sloth
 from sloth.cli.app import app
-from sloth.models.tasks import KINDS
+from sloth.data.labels.kinds import KINDS
+from sloth.models.tasks import TASKS
 
 CONF = ROOT / "conf"
 SAMPLE = ROOT / "src" / "sloth" / "data" / "sample"
@@ -188,7 +189,8 @@ def fork_server():
 
 def check_architecture(reader):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(KINDS, "smoothed", reader.names["Smoothed"])
+        patch.setitem(KINDS, "smoothed", reader.names["KappaLabels"])
+        patch.setitem(TASKS, "smoothed", reader.names["Smoothed"])
         keys = {"dataset.kind": "smoothed", "trainer.max_steps": 2}
         scores = sloth.fit("intents.csv", backbone="bert-tiny", **keys).evaluate("intents-test.csv")
     assert scores["metric"] == "kappa" and "kappa" in scores["intervals"]

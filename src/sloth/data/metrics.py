@@ -111,7 +111,7 @@ def average_precision_scorer(y_true: np.ndarray, probabilities: np.ndarray) -> S
     """
     class_scorers = [
         binary_average_precision_scorer(has_class(y_true, index), probabilities[:, index])
-        for index in ranked_classes(y_true, probabilities.shape[1])
+        for index in _ranked_classes(y_true, probabilities.shape[1])
     ]
 
     def score(weights: np.ndarray) -> np.ndarray:
@@ -150,14 +150,14 @@ def auroc(is_positive: np.ndarray, scores: np.ndarray) -> float:
     Returns:
         The area, from 0 to 1.
     """
-    negatives = np.sort(scores[~is_positive])
-    positives = scores[is_positive]
-    beaten = (negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")) / 2
-    return float(beaten.mean() / len(negatives))
+    positives = np.sort(scores[is_positive])  # which are the few, of one class among many
+    negatives = scores[~is_positive]
+    beaten = (positives.searchsorted(negatives, "left") + positives.searchsorted(negatives, "right")) / 2
+    return float(1 - beaten.mean() / len(positives))
 
 
-def ranked_classes(y_true: np.ndarray, classes: int) -> Sequence[int]:
-    """List the classes that average precision and AUROC are means over: all, or the second of two."""
+def _ranked_classes(y_true: np.ndarray, classes: int) -> Sequence[int]:
+    """List the classes that average precision is a mean over: all, or the second of two."""
     if y_true.ndim == 1 and classes == 2:
         return [1]
     return range(classes)

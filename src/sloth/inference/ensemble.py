@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 from numbers import Real
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -32,7 +32,7 @@ KEPT = 0.01  # of what a model thinks of a row that it cannot read: enough to ke
 
 
 class Answers(NamedTuple):
-    estimates: Tensor  # [rows, classes] probabilities, or [rows, 1] scores on the user's scale
+    estimates: np.ndarray  # [rows, classes] probabilities, or [rows, 1] scores on the user's scale
     truncated: list[bool]
     unreadable: np.ndarray
 
@@ -119,7 +119,7 @@ class Ensemble:
         if len(own) == 1:
             return own[0]
         # The most accurate one for a single model says nothing about a mean of several.
-        if not self.task.is_scored_at_threshold:
+        if not self.task.label_kind.is_scored_at_threshold:
             return 0.5
         return np.mean(np.broadcast_arrays(*own), axis=0).tolist()
 
@@ -150,21 +150,23 @@ class Ensemble:
         """The columns `class1`, `probability1` and so on, the likeliest first."""
         if not (classes := self.task.spec.classes):
             raise SlothError("This model gives scores, so it has no top classes.")
-        top = self.probabilities(answers.estimates, answers.unreadable).topk(min(count, len(classes)))
+        probabilities = self.probabilities(answers.estimates, answers.unreadable)
+        top = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
+        top_probabilities = np.take_along_axis(probabilities, top, axis=1).round(6)
         columns: dict[str, list] = {}
-        for rank, places in enumerate(top.indices.T.tolist()):
-            columns[f"class{rank + 1}"] = [classes[place] for place in places]
-            columns[f"probability{rank + 1}"] = top.values[:, rank].round(decimals=6).tolist()
+        for rank, indices in enumerate(top.T.tolist()):
+            columns[f"class{rank + 1}"] = [classes[index] for index in indices]
+            columns[f"probability{rank + 1}"] = top_probabilities[:, rank].tolist()
         return columns
 
-    def doubted(self, estimates: Tensor, unreadable: np.ndarray) -> Tensor:
-        """With all but even odds in the rows that cannot be read."""
+    def doubted(self, estimates: np.ndarray, unreadable: np.ndarray) -> np.ndarray:
+        """Move the probabilities of the rows that cannot be read almost all the way to even odds."""
         if not (self.task.has_classes and unreadable.any()):
             return estimates
-        even = self.task.estimate(torch.zeros(1, self.task.size))
-        return torch.where(torch.from_numpy(unreadable)[:, None], even.lerp(estimates, KEPT), estimates)
+        even = self.task.decoder.predict_proba(np.zeros((1, self.task.size)))
+        return np.where(unreadable[:, None], even + KEPT * (estimates - even), estimates)
 
-    def probabilities(self, estimates: Tensor, unreadable: np.ndarray) -> Tensor:
+    def probabilities(self, estimates: np.ndarray, unreadable: np.ndarray) -> np.ndarray:
         """For a user. A model with no lexicon, such as a checkpoint, keeps its own."""
         return self.doubted(estimates, unreadable & self.has_lexicon)
 
@@ -198,27 +200,25 @@ class Ensemble:
     def finish(self, vectors: Mapping[Predictor, Tensor], texts: Sequence[Texts]) -> tuple[Tensor, Tensor]:
         """From the vectors of `sequences`: the estimates, and in their shape the heads' mean outputs."""
         outputs = {member: member.answer(self.name, own, texts) for member, own in vectors.items()}
-        estimates = self.mean_estimate(outputs)
+        estimates = torch.from_numpy(self.mean_estimate(outputs))
         raw = torch.stack([outputs[member] for member in self.members]).mean(0).to(estimates.dtype)
         return estimates, F.pad(raw, (estimates.shape[1] - raw.shape[1], 0))  # two classes share one logit
 
-    def mean_estimate(self, outputs: Mapping[Predictor, Tensor]) -> Tensor:
-        """A block at a time, since the steps in between are each as large as the result."""
-        rows, size = len(next(iter(outputs.values()))), max(CELLS_AT_ONCE // self.task.size, 1)
-        first = self._mean_estimate(outputs, slice(size))
-        if rows <= size:
-            return first
-        found = F.pad(first, (0, 0, 0, rows - size))
-        for block in (slice(start, start + size) for start in range(size, rows, size)):
-            found[block] = self._mean_estimate(outputs, block)
-        return found
-
-    def _mean_estimate(self, outputs: Mapping[Predictor, Tensor], rows: slice) -> Tensor:
-        first, *others = (
-            each.encoder.tasks[self.name].estimate(outputs[each][rows], each.saved.calibration(self.name))
-            for each in self.members
-        )
-        return sum(others, first) / len(self.members) if others else first
+    def mean_estimate(self, outputs: Mapping[Predictor, Tensor]) -> np.ndarray:
+        """Average the members' calibrated estimates, given each member's outputs for the same rows."""
+        rows = len(next(iter(outputs.values())))
+        estimates = np.zeros((rows, len(self.task.spec.classes) or 1))
+        # A block at a time, since the steps in between are each as large as their result.
+        block_size = max(CELLS_AT_ONCE // self.task.size, 1)
+        for start in range(0, rows, block_size):
+            block = slice(start, start + block_size)
+            for member in self.members:
+                task = member.encoder.tasks[self.name]
+                estimates[block] += task.predict_proba(
+                    outputs[member][block], member.saved.calibration(self.name)
+                )
+        estimates /= len(self.members)
+        return estimates
 
     @property
     def squashes(self) -> bool:
@@ -226,23 +226,25 @@ class Ensemble:
         specs = (member.encoder.tasks[self.name].spec for member in self.members)
         return all(spec.classes or spec.activation == "sigmoid" for spec in specs)
 
-    def decode(self, estimates: Tensor) -> list[Label]:
-        return self.task.decode(estimates, self.threshold)
+    def decode(self, estimates: np.ndarray) -> list[Label]:
+        """Turn estimates into a label or a score for each row, at the ensemble's threshold."""
+        return self.task.decoder.predict_labels(estimates, self.threshold)
 
-    def confidence(self, answers: Answers, choices: Tensor) -> Tensor | None:
-        """Rounded as files hold it, so that a limit read from one keeps just the rows that it seems to."""
-        if (exact := self.task.confidence(answers.estimates, choices)) is None:
+    def confidence(self, answers: Answers, y_pred: np.ndarray) -> np.ndarray | None:
+        """Compute the probability that each answer is right, or return None for a model that gives scores."""
+        estimates = answers.estimates
+        if not all(member.saved.is_checkpoint for member in self.members):
+            estimates = self.doubted(estimates, answers.unreadable)
+        confidence = self.task.decoder.confidence(estimates, y_pred)
+        if confidence is None:
             return None
-        if answers.unreadable.any() and not all(member.saved.is_checkpoint for member in self.members):
-            rows = np.flatnonzero(answers.unreadable)
-            doubted = self.doubted(answers.estimates[rows], answers.unreadable[rows])
-            exact[rows] = cast(Tensor, self.task.confidence(doubted, choices[rows]))
-        return exact.round(decimals=6)
+        # Rounded as files hold it, so that a limit read from one keeps just the rows that it seems to.
+        return confidence.round(6)
 
     def columns(
         self,
         answers: Answers,
-        choices: Tensor | None = None,
+        y_pred: np.ndarray | None = None,
         min_confidence: float | None = None,
         flags: bool = False,
     ) -> dict[str, list]:
@@ -251,11 +253,13 @@ class Ensemble:
         A model with no lexicon has the column `unreadable` only where a row needs it, or with `flags`.
         """
         self.check_min_confidence(min_confidence)
-        choices = self.task.choose(answers.estimates, self.threshold) if choices is None else choices
-        columns: dict[str, list] = {"prediction": self.task.name(choices)}
-        if (confidence := self.confidence(answers, choices)) is not None:
+        if y_pred is None:
+            y_pred = self.task.decoder.predict_indices(answers.estimates, self.threshold)
+        columns: dict[str, list] = {"prediction": self.task.decoder.to_labels(y_pred)}
+        confidence = self.confidence(answers, y_pred)
+        if confidence is not None:
             columns["confidence"] = confidence.tolist()
-            for row in (confidence < (min_confidence or 0)).nonzero()[:, 0].tolist():
+            for row in np.flatnonzero(confidence < (min_confidence or 0)).tolist():
                 columns["prediction"][row] = None
         columns["truncated"] = answers.truncated
         is_flagged = self.has_lexicon or flags or answers.unreadable.any()

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import regex
 import torch
-from torch import Tensor
 
 from sloth.inference.ensemble import Ensemble
 from sloth.models.encoders import Encoder
@@ -59,11 +58,15 @@ def internals_of(encoder: Encoder, task: str, sequence: TokenRow) -> dict[str, A
 
 def _explain(ensemble: Ensemble, rows: Sequence[Texts]) -> list[list[Reason]]:
     task, spec = ensemble.task, ensemble.spec
-    choices = task.choose(estimates := _estimate(ensemble, rows), ensemble.threshold)
+    estimates = _estimate(ensemble, rows)
+    choices = task.decoder.predict_indices(estimates, ensemble.threshold)
 
-    def support(estimates: Tensor, choices: Tensor) -> np.ndarray:
-        confidence = task.confidence(estimates, choices)
-        return (estimates[:, 0] if confidence is None else confidence.logit(eps=1e-15)).numpy()
+    def support(estimates: np.ndarray, choices: np.ndarray) -> np.ndarray:
+        confidence = task.decoder.confidence(estimates, choices)
+        if confidence is None:
+            return estimates[:, 0]
+        confidence = confidence.clip(1e-15, 1 - 1e-15)
+        return np.log(confidence / (1 - confidence))
 
     whole, reasons = support(estimates, choices), [list[Reason]() for _ in rows]
     open_parts = {place: parts for place, row in enumerate(rows) if (parts := _parts(row, spec))}
@@ -84,7 +87,7 @@ def _explain(ensemble: Ensemble, rows: Sequence[Texts]) -> list[list[Reason]]:
     return [sorted(own, key=lambda reason: -abs(reason.weight)) for own in reasons]
 
 
-def _estimate(ensemble: Ensemble, rows: Sequence[Texts]) -> Tensor:
+def _estimate(ensemble: Ensemble, rows: Sequence[Texts]) -> np.ndarray:
     members = dict.fromkeys(ensemble.members)
     return ensemble.mean_estimate({each: each.read(ensemble.name, rows).outputs for each in members})
 

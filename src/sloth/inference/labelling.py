@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -53,7 +54,7 @@ class Suggester:
             return sorted(places)
         pool = [rows[place] for place in places]
         if self.guesses and self.ensemble.task.has_classes:
-            estimates = self.ensemble.estimate(pool).estimates
+            estimates = torch.from_numpy(self.ensemble.estimate(pool).estimates)
             chosen = uncertain(self._vectors(pool), estimates, count, self.ensemble.task.has_sets)
         else:
             done = [*labelled, *(row for row, known in zip(rows, is_known, strict=True) if known)]

@@ -143,7 +143,7 @@ class Model:
         if not ensemble.task.spec.classes:
             raise SlothError(f"{ensemble.name} gives scores, not classes. Use predict.")
         answers = ensemble.estimate(rows)
-        return ensemble.probabilities(answers.estimates, answers.unreadable).numpy()
+        return ensemble.probabilities(answers.estimates, answers.unreadable)
 
     @options_spelled(as_argument)
     def explain(

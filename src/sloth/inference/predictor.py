@@ -228,7 +228,7 @@ class Predictor:
         if not (baselines := self.saved.baselines.get(task)):
             return outputs
         parts = {name: torch.from_numpy(each.outputs(texts)) for name, each in baselines.items()}
-        has_cells = self.encoder.tasks[task].with_cells(texts)
+        has_cells = torch.tensor([self.encoder.tasks[task].spec.has_cells(row) for row in texts])
         return self.saved.spec.blends[task].mix(parts | {ENCODER: outputs}, has_cells)
 
     @torch.inference_mode()

@@ -115,7 +115,8 @@ class BaseModule(pl.LightningModule):
         outputs = self._without_overflow(self, batch)
         task = self.encoder.tasks[batch.task]
         calibration = self.calibration.get(batch.task, UNCALIBRATED)
-        labels = task.decode(task.estimate(outputs.cpu(), calibration), calibration.threshold)
+        estimates = task.predict_proba(outputs, calibration)
+        labels = task.decoder.predict_labels(estimates, calibration.threshold)
         return [for_python(label) for label in labels]
 
     def _without_overflow(self, model: Callable[[Batch], Tensor], batch: Batch) -> Tensor:

@@ -53,7 +53,7 @@ class Collator:
             raise SlothError("collate takes a list of one or more rows.")
         problem = self.encoder.tasks[name]
         texts, cells = zip(*(_read_row(row, problem.spec) for row in rows), strict=True)
-        labels = problem.read_labels(cells)
+        labels = problem.label_kind.read_labels(cells)
 
         query_count = 0
         if problem.has_queries:
@@ -109,7 +109,7 @@ class Collator:
         tasks = self.encoder.tasks
         if spec.name not in tasks:
             problem = f"The data feeds the task {spec.name}, and the module has only {', '.join(tasks)}"
-        elif not tasks[spec.name].can_read(spec):
+        elif not tasks[spec.name].label_kind.can_read(spec):
             problem = f"The data's {spec.name} has other labels or texts than the module's"
         else:
             return

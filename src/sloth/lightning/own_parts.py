@@ -58,9 +58,8 @@ def add_metrics(tasks: Mapping[str, Task], settings: ModuleSettings, is_whole_ru
                 refusals.append(f"{key} cannot score {task.spec.name}: {refusal}")
             elif name == settings.metric:
                 if task.has_queries:
-                    raise SlothError(
-                        f"A ranking's best model is picked by one of {', '.join(task.metric_names)}."
-                    )
+                    known = ", ".join(task.label_kind.metric_names)
+                    raise SlothError(f"A ranking's best model is picked by one of {known}.")
                 if task.added[name].higher_is_better is None:
                     raise SlothError(
                         f"metric={name}: {keys.target} does not say which way is better. "
@@ -76,18 +75,23 @@ def _add(task: Task, name: str, keys: ForTasks) -> str | None:
     if task.reads_tokens:
         return "it has no answers for rows."
     labels = _some_labels(task)
-    estimates = task.estimate(torch.linspace(0, 4, len(labels) * task.size).view(len(labels), -1))
-    if name in (task.metric_names if task.has_queries else figures(task.metrics(estimates, labels))):
+    estimates = task.predict_proba(torch.linspace(0, 4, len(labels) * task.size).view(len(labels), -1))
+    taken_names = set(task.label_kind.metric_names)
+    if not task.has_queries:
+        taken_names = set(figures(task.compute_metrics(estimates, labels)))
+    if name in taken_names:
         return "it has a metric of that name already. Choose another name."
     try:
         task.added[name] = instantiate(keys, f"metrics.{name}", Metric, **_shape(task))  # type: ignore[type-abstract]
         with warnings.catch_warnings(action="ignore"):
             if task.has_queries:
                 task.added_scores(
-                    estimates[:, 0], torch.arange(len(labels)) % 2, indexes=torch.zeros(len(labels)).long()
+                    torch.from_numpy(estimates[:, 0]),
+                    torch.arange(len(labels)) % 2,
+                    indexes=torch.zeros(len(labels)).long(),
                 )
             else:
-                task.added_scores(estimates, task.truth(labels))
+                task.compute_metrics(estimates, labels)
     except Exception as error:  # anyone's class
         task.added.pop(name, None)
         return f"it must give one number, and failed with: {error}"

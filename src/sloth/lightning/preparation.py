@@ -134,7 +134,7 @@ def _initialize_head(encoder: Encoder, name: str, datasets: list[Dataset]) -> No
         # The start of a long text is enough for a mean.
         rows = [encoder.tokenizer.cut(row) for row in encoder.tokenize(name, _train_texts(datasets, name))]
         vectors = pooled_vectors(encoder.eval(), name, rows)
-        one_hot = head.task.marks(task.targets(labels))
+        one_hot = head.task.one_hot(task.targets(labels))
         head.start_from(vectors.to(encoder.device), one_hot.to(encoder.device))
         encoder.train()
         encoder.kept.append(name)

@@ -15,6 +15,7 @@ from sloth.data.examples import Examples
 from sloth.data.scores import Scores, figures, overall
 from sloth.models.encoders import Encoder
 from sloth.models.heads import PrototypeHead
+from sloth.models.tasks.calibration import fit_calibration
 from sloth.runtime.calibration import UNCALIBRATED, Calibration
 from sloth.runtime.labels import Label
 from sloth.runtime.rows import Texts
@@ -83,7 +84,7 @@ def score(
         task, (rows, outputs) = encoder.tasks[name], _joined(batches)
         if split == "dev" and task.has_classes:
             are_cosines = isinstance(encoder.head(name), PrototypeHead)
-            calibration[name] = task.calibrate(outputs, rows.labels or [], are_cosines)
+            calibration[name] = fit_calibration(task, outputs, rows.labels or [], are_cosines)
         fitted = None if split == "dev" else calibration.get(name, UNCALIBRATED)
         scores.setdefault(split, {})[name] = task.score(rows, outputs, fitted)
     return scores, calibration

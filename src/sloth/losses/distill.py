@@ -99,7 +99,7 @@ class Distill(Term):
         name = f"{beside.name}_{suffix}"
         estimates = _label(teacher, name, texts)
         self.estimates[name] = estimates.float()
-        rows = Examples([str(row) for row in range(len(texts))], texts, teacher.decode(estimates))
+        rows = Examples([str(row) for row in range(len(texts))], texts, teacher.decode(estimates.numpy()))
         return Dataset(name, beside.task, rows, weight=beside.weight)
 
     def forward(self, step: Step) -> Tensor:
@@ -123,7 +123,7 @@ def _check_has_columns(teacher: Ensemble, dataset: Dataset) -> None:
 def _label(teacher: Ensemble, name: str, texts: list[Texts]) -> Tensor:
     def estimate() -> Tensor:
         log.info(f"The teacher is labelling {name}.")
-        return teacher.estimate(texts).estimates
+        return torch.from_numpy(teacher.estimate(texts).estimates)
 
     members = [[each.saved.spec.model_dump(mode="json"), identity(each.encoder)] for each in teacher.members]
     return computed_once(

@@ -38,7 +38,7 @@ class MultipleNegativesRanking(Term):
         self.groups: dict[str, np.ndarray] = {}
 
     def applies_to(self, task: Task) -> bool:
-        return task.match is not None
+        return task.label_kind.match_label is not None
 
     def setup(self, encoder: Encoder, datasets: list[Dataset]) -> list[Dataset]:
         prepared = []
@@ -85,7 +85,9 @@ class MultipleNegativesRanking(Term):
         if batch.dataset:
             return self.groups[batch.dataset][list(batch.examples)]
         # A user's own loader: only the batch can show which texts are duplicates.
-        positives = [row for row, label in enumerate(batch.labels) if label == step.task.match]
+        positives = [
+            row for row, label in enumerate(batch.labels) if label == step.task.label_kind.match_label
+        ]
         return duplicate_groups([[text.tobytes() for text in row] for row in batch.rows], positives)
 
 

@@ -202,7 +202,7 @@ class RankingDecoder(RegressionDecoder):
     """Passes a relevance score on unchanged, since it has no scale."""
 
     def predict_proba(self, outputs: ArrayLike, calibration: Calibration = UNCALIBRATED) -> np.ndarray:
-        return np.array(outputs, dtype=np.float64)
+        return np.asarray(outputs, dtype=np.float64)
 
 
 class MaskedLanguageDecoder(MulticlassDecoder):

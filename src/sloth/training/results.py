@@ -198,7 +198,7 @@ def _write_comparisons(
         if selection.is_earlier_model:
             answers = evaluation.ensemble.decode(evaluation.answers.estimates)
         else:
-            answers = evaluation.task.name(evaluation.choices)
+            answers = evaluation.task.decoder.to_labels(evaluation.choices)
         comparison = compare_answers(
             evaluation.task, rows, answers, earlier.answers(name, rows), old_task.classes
         )

@@ -10,9 +10,9 @@ from sloth.data.collection import NEGATIVE, Hits
 from sloth.data.datasets.beir import BeirFolder
 from sloth.data.datasets.corpus import read_corpus
 from sloth.data.examples import plain
+from sloth.data.ranking_metrics import score_rankings
 from sloth.data.splits.dev_set import with_dev
 from sloth.errors import SlothError
-from sloth.models.tasks.ranking import judge
 
 WRONG = [answer for _, answer in FAQ[::-1]]
 LAYOUTS = {
@@ -119,7 +119,9 @@ def test_a_relevant_document_that_the_corpus_lacks_counts_as_not_found(tmp_path)
     qrels = write_beir(tmp_path) / "qrels" / "train.tsv"
     qrels.write_text(qrels.read_text() + "1\tlost\t1\n")
     collection = BeirFolder(tmp_path).collection("train")
-    judged = judge(collection, [Hits(np.array([*own]), np.ones(len(own))) for own in collection.grades])
+    judged = score_rankings(
+        collection, [Hits(np.array([*own]), np.ones(len(own))) for own in collection.grades]
+    )
     assert sorted(judged.values["recall@10"])[:2] == [0.5, 1]
     assert judged.values["ndcg@10"].min() == pytest.approx(1 / (1 + 1 / np.log2(3)))
 

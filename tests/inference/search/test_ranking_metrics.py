@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from sloth.data.collection import Collection, Corpus, Hits
+from sloth.data.ranking_metrics import HITS_NEEDED, score_rankings
 from sloth.inference.search import neighbours
 from sloth.inference.search.lexical import Bm25
-from sloth.models.tasks.ranking import WANTED, judge
 
 
 def collection(grades, size, **keys):
@@ -16,7 +16,9 @@ def collection(grades, size, **keys):
 
 
 def test_the_metrics_are_those_of_their_definitions():
-    found = judge(collection([{1: 1, 3: 2, 9: 1}], 10), [Hits(np.arange(5), -np.arange(5.0))]).scores("mrr")
+    found = score_rankings(
+        collection([{1: 1, 3: 2, 9: 1}], 10), [Hits(np.arange(5), -np.arange(5.0))]
+    ).scores("mrr")
     ideal = 2 + 1 / np.log2(3) + 1 / np.log2(4)
     assert found["ndcg@10"] == pytest.approx((1 / np.log2(3) + 2 / np.log2(5)) / ideal)
     assert (found["mrr"], found["mrr@10"], found["recall@1"]) == (0.5, 0.5, 0)
@@ -27,18 +29,19 @@ def test_the_metrics_are_those_of_their_definitions():
 def test_a_tie_does_not_go_by_row_order(relevant):
     grades = [dict.fromkeys(range(4), 0) | {relevant: 1}]
     assert (
-        judge(collection(grades, 4, is_closed=True), [Hits(np.arange(4), np.ones(4))]).values["mrr"] == 0.25
+        score_rankings(collection(grades, 4, is_closed=True), [Hits(np.arange(4), np.ones(4))]).values["mrr"]
+        == 0.25
     )
 
 
 def test_a_tie_that_the_depth_cuts_through_finds_nothing():
-    found = judge(collection([{0: 1}], 500), [Hits(np.arange(WANTED), np.ones(WANTED))])
+    found = score_rankings(collection([{0: 1}], 500), [Hits(np.arange(HITS_NEEDED), np.ones(HITS_NEEDED))])
     assert found.values["recall@100"] == 0
 
 
 def test_a_query_does_not_lose_by_finding_itself():
     own = Collection(Corpus(["q"], ["why"]), Corpus(["q", "d"], ["Title why", "because"]), [{1: 1}])
-    assert judge(own, [Hits(np.arange(2), np.array([1.0, 0.5]))]).values["mrr"] == 1
+    assert score_rankings(own, [Hits(np.arange(2), np.array([1.0, 0.5]))]).values["mrr"] == 1
 
 
 @pytest.mark.parametrize("count", [1, 5, 7, 20, 99])

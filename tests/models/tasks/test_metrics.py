@@ -8,6 +8,8 @@ from sklearn import metrics as reference
 from sloth.data.scores import figures, overall
 from sloth.errors import SlothError
 from sloth.models.tasks import make_task
+from sloth.models.tasks.calibration import fit_calibration
+from sloth.models.tasks.thresholds import cross_validated_indices, fit_threshold
 from sloth.reports.coverage import Curve
 from sloth.reports.intervals import scorer
 from sloth.runtime.labels import LabelSet
@@ -25,8 +27,9 @@ def column(values):
 def test_binary_scores_are_those_of_the_second_class():
     binary = task("binary", classes=("no", "yes"))
     # Logits between 0 and 1 must not be taken for probabilities.
-    scores = binary.metrics(
-        binary.estimate(column([0.2, 0.3, 0.1, -0.2, -0.1, -0.4])), ["yes", "yes", "no", "yes", "yes", "no"]
+    scores = binary.compute_metrics(
+        binary.predict_proba(column([0.2, 0.3, 0.1, -0.2, -0.1, -0.4])),
+        ["yes", "yes", "no", "yes", "yes", "no"],
     )
     assert figures(scores) == pytest.approx(
         {"accuracy": 1 / 2, "precision": 2 / 3, "recall": 1 / 2, "f1": 4 / 7}
@@ -35,7 +38,9 @@ def test_binary_scores_are_those_of_the_second_class():
 
 
 def test_multiclass_scores_are_macro_means():
-    scores = task("multiclass", classes=("a", "b", "c")).metrics(torch.eye(3)[[0, 0, 1, 2, 2]], list("abbcc"))
+    scores = task("multiclass", classes=("a", "b", "c")).compute_metrics(
+        np.eye(3)[[0, 0, 1, 2, 2]], list("abbcc")
+    )
     expected = {"accuracy": 4 / 5, "precision": 2.5 / 3, "recall": 2.5 / 3, "f1": 7 / 9, "macro_f1": 7 / 9}
     assert {name: scores[name] for name in expected} == pytest.approx(expected)
 
@@ -45,12 +50,12 @@ def guessed(kind, classes, rows=300, **keys):
     own, random = task(kind, classes=tuple(range(classes)), **keys), torch.Generator().manual_seed(0)
     outputs = (2 * torch.randn(rows, own.size, generator=random) - 1).round(decimals=1)  # with ties
     noisy = outputs + 1.5 * torch.randn(outputs.shape, generator=random)
-    return own, own.estimate(outputs), own.decode(own.estimate(noisy))
+    return own, own.predict_proba(outputs), own.decoder.predict_labels(own.predict_proba(noisy))
 
 
 def test_multilabel_scores_are_scikit_learns():
     own, estimates, labels = guessed("multilabel", 4)
-    truth, chosen, scores = own.targets(labels), estimates > 0.5, own.metrics(estimates, labels)
+    truth, chosen, scores = own.targets(labels), estimates > 0.5, own.compute_metrics(estimates, labels)
     assert [
         scores[name] for name in ("accuracy", "micro_f1", "macro_f1", "average_precision")
     ] == pytest.approx(
@@ -66,10 +71,10 @@ def test_multilabel_scores_are_scikit_learns():
 def test_a_resample_scores_as_its_rows_would(kind, classes):
     own, estimates, labels = guessed(kind, classes)
     drawn = np.random.default_rng(0).integers(len(labels), size=len(labels))
-    expected = own.metrics(estimates[drawn], [labels[row] for row in drawn])
-    for name in own.metric_names:
-        answers = estimates if name == "average_precision" else own.choose(estimates)
-        score = scorer(name, own.targets(labels).numpy(), answers.numpy(), classes)
+    expected = own.compute_metrics(estimates[drawn], [labels[row] for row in drawn])
+    for name in own.label_kind.metric_names:
+        answers = estimates if name == "average_precision" else own.decoder.predict_indices(estimates)
+        score = scorer(name, own.targets(labels).numpy(), answers, classes)
         assert score(np.bincount(drawn, minlength=len(labels))[None] * 1.0) == pytest.approx([expected[name]])
 
 
@@ -77,7 +82,9 @@ def test_correlations_match_scipy():
     random = np.random.default_rng(0)
     labels = random.integers(0, 26, 200) / 5
     guesses = (labels + random.normal(size=200)).clip(0, 5)
-    assert figures(task("regression").metrics(column(guesses), labels.tolist())) == pytest.approx(
+    assert figures(
+        task("regression").compute_metrics(column(guesses).numpy(), labels.tolist())
+    ) == pytest.approx(
         {
             "pearson": stats.pearsonr(guesses, labels)[0],
             "spearman": stats.spearmanr(guesses, labels)[0],
@@ -87,13 +94,17 @@ def test_correlations_match_scipy():
 
 
 def test_constant_predictions_have_no_correlation():
-    scores = task("regression").metrics(column([2.5, 2.5 + 1e-7, 2.5]), [1.0, 2.0, 3.0])
+    scores = task("regression").compute_metrics(column([2.5, 2.5 + 1e-7, 2.5]).numpy(), [1.0, 2.0, 3.0])
     assert (scores["pearson"], scores["spearman"]) == (None, None)
 
 
 def test_scores_come_back_on_the_users_scale():
     stars = task("regression", low=10, high=110)
-    assert stars.decode(stars.estimate(stars.targets([10.0, 35.0, 110.0])[:, None])) == [10, 35, 110]
+    assert stars.decoder.predict_labels(stars.predict_proba(stars.targets([10.0, 35.0, 110.0])[:, None])) == [
+        10,
+        35,
+        110,
+    ]
 
 
 def test_the_overall_score_follows_each_tasks_metric():
@@ -110,7 +121,7 @@ def fitted(distort, mean=0, **keys):
     random = np.random.default_rng(0)
     logits = random.normal(mean, 2, 5000)
     labels = (random.random(5000) < expit(logits)).astype(int).tolist()
-    return task("binary", classes=(0, 1), **keys).calibrate(column(distort(logits)), labels)
+    return fit_calibration(task("binary", classes=(0, 1), **keys), column(distort(logits)), labels)
 
 
 def test_calibration_finds_a_planted_temperature_and_leaves_a_good_threshold():
@@ -133,7 +144,7 @@ def test_each_label_gets_its_own_threshold():
     own, values = task("multilabel", classes=("a", "b")), torch.linspace(0, 1, 200).double()
     labels = [LabelSet(["a"] * (value > 0.2) + ["b"] * (value > 0.8)) for value in values.tolist()]
     estimates = (0.1 + 0.8 * values)[:, None].repeat(1, 2)
-    assert own.fit_threshold(estimates, labels) == pytest.approx([0.26, 0.74], abs=0.02)
+    assert fit_threshold(own.label_kind, estimates.numpy(), labels) == pytest.approx([0.26, 0.74], abs=0.02)
 
 
 def test_class_weights_make_yes_and_no_count_the_same_for_each_label():
@@ -146,11 +157,13 @@ def test_class_weights_make_yes_and_no_count_the_same_for_each_label():
 
 def test_no_row_has_a_say_in_its_own_threshold():
     own, estimates, labels = guessed("binary", 2, rows=20, metric="f1")
-    choices = own.held_out_choices(estimates, labels)
-    assert not torch.equal(choices, own.choose(estimates))
+    choices = cross_validated_indices(own.label_kind, estimates, labels)
+    assert not np.array_equal(choices, own.decoder.predict_indices(estimates))
     for row, label in enumerate(labels):
         assert (
-            own.held_out_choices(estimates, [*labels[:row], 1 - label, *labels[row + 1 :]])[row]
+            cross_validated_indices(
+                own.label_kind, estimates, [*labels[:row], 1 - label, *labels[row + 1 :]]
+            )[row]
             == choices[row]
         )
 
@@ -158,8 +171,8 @@ def test_no_row_has_a_say_in_its_own_threshold():
 def test_a_row_far_from_every_class_gets_no_confidence():
     own = task("multiclass", classes=("a", "b", "c"))
     known = torch.eye(3).repeat(10, 1) * torch.linspace(7, 9, 30)[:, None]
-    calibration = own.calibrate(known, list("abc") * 10, are_cosines=True)
-    near, far = own.estimate(torch.tensor([[8.0, 0, 0], [2, -6, -6]]), calibration)
+    calibration = fit_calibration(own, known, list("abc") * 10, are_cosines=True)
+    near, far = own.predict_proba(torch.tensor([[8.0, 0, 0], [2, -6, -6]]), calibration)
     assert (near[0], far[0], far.sum()) == pytest.approx((31 / 32, 1 / 3, 1), abs=0.02)
     assert far.argmax() == 0
 
@@ -176,5 +189,5 @@ def test_coverage_at_an_accuracy():
 def test_a_few_rows_without_a_mistake_do_not_make_a_model_certain():
     task, labels = make_task(TaskSpec("t", "multiclass", ("text",), "label", (0, 1, 2))), [0, 1, 2] * 10
     outputs = 6 * torch.eye(3)[labels]
-    confidence = task.estimate(outputs, task.calibrate(outputs, labels)).amax(1)
+    confidence = task.predict_proba(outputs, fit_calibration(task, outputs, labels)).max(1)
     assert confidence.tolist() == pytest.approx([31 / 32] * 30, abs=1e-3)

@@ -1,8 +1,9 @@
-"""A kind of task that is only a class and its line in KINDS works through every command."""
+"""A kind of task that is only its classes and their lines in the registries works through every command."""
 
 import json
 import sys
 
+import numpy as np
 import pytest
 import torch
 from fastapi.testclient import TestClient
@@ -12,35 +13,41 @@ from torch.nn import functional as F
 
 import sloth
 from sloth.data.datasets.catalog import SAMPLE_DIR
-from sloth.data.labels import kinds
+from sloth.data.labels.kinds import KINDS
+from sloth.data.labels.kinds.classification import MulticlassLabels
 from sloth.errors import SlothError
 from sloth.inference.serving import Limits
 from sloth.inference.serving.app import make_app
 from sloth.inference.serving.service import Service
-from sloth.models.tasks import KINDS
+from sloth.models.tasks import TASKS
+from sloth.models.tasks.calibration import fit_calibration
 from sloth.models.tasks.classification import Classification
+from sloth.runtime.decoding import DECODERS, MulticlassDecoder, log_softmax
 from sloth.runtime.task_spec import TaskSpec
 
 TRAIN, DEV = (SAMPLE_DIR / f"sentiment-{split}.csv" for split in ("train", "dev"))
 FILES = ("dataset=file", f"dataset.train={TRAIN}", f"dataset.dev={TRAIN}")  # so that it scores above 0
 
 
-class PivotedLabels(kinds.MulticlassLabels):
+class PivotedLabels(MulticlassLabels):
+    """Unlike any built-in kind, this one has fewer outputs than classes, and a metric of its own."""
+
     metric_names = ("kappa", "accuracy")
     own_metrics = {"kappa": cohen_kappa_score}  # noqa: RUF012
+
+
+class PivotedDecoder(MulticlassDecoder):
+    has_standard_head = False
+
+    @property
+    def size(self):
+        return len(self.spec.classes) - 1
+
+    def log_probabilities(self, outputs):
+        return log_softmax(np.pad(outputs, ((0, 0), (1, 0))))
 
 
 class Pivoted(Classification):
-    """Unlike any built-in kind: it has fewer outputs than classes, and a metric of its own."""
-
-    metric_names = ("kappa", "accuracy")
-    own_metrics = {"kappa": cohen_kappa_score}  # noqa: RUF012
-    problem_type = None
-
-    def __init__(self, spec):
-        super().__init__(spec)
-        self.size -= 1
-
     def log_probabilities(self, outputs):
         return F.pad(outputs, (1, 0)).log_softmax(-1)
 
@@ -48,10 +55,15 @@ class Pivoted(Classification):
 @pytest.fixture(scope="module", autouse=True)
 def registered():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(KINDS, "pivoted", Pivoted)
-        patch.setitem(kinds.KINDS, "pivoted", PivotedLabels)
+        patch.setitem(KINDS, "pivoted", PivotedLabels)
+        patch.setitem(DECODERS, "pivoted", PivotedDecoder)
+        patch.setitem(TASKS, "pivoted", Pivoted)
         patch.setattr("sloth.reports.intervals.RESAMPLES", 20)
         yield
+
+
+def test_every_kind_has_a_task():
+    assert KINDS.keys() == TASKS.keys()
 
 
 @pytest.fixture(scope="module")
@@ -107,12 +119,20 @@ class Stepwise(Pivoted):
         return F.pad(F.logsigmoid(outputs).cumsum(-1), (1, 0)) + F.pad(F.logsigmoid(-outputs), (0, 1))
 
 
-def test_calibration_keeps_the_likeliest_class():
+class StepwiseDecoder(PivotedDecoder):
+    def log_probabilities(self, outputs):
+        return Stepwise(self.spec).log_probabilities(torch.from_numpy(outputs)).numpy()
+
+
+def test_calibration_keeps_the_likeliest_class(monkeypatch):
+    monkeypatch.setitem(DECODERS, "pivoted", StepwiseDecoder)
     task = Stepwise(TaskSpec("stars", "pivoted", ("text",), "label", (1, 2, 3, 4, 5)))
     outputs = torch.randn(200, 4, generator=torch.Generator().manual_seed(0)) + 1
-    calibration = task.calibrate(outputs, [row % 5 + 1 for row in range(200)])
+    calibration = fit_calibration(task, outputs, [row % 5 + 1 for row in range(200)])
     assert calibration.temperature > 2
-    assert task.decode(task.estimate(outputs, calibration)) == task.decode(task.estimate(outputs))
+    assert np.array_equal(
+        task.predict_proba(outputs, calibration).argmax(1), task.predict_proba(outputs).argmax(1)
+    )
 
 
 def test_a_kind_without_class_logits_gets_no_prototypes_unasked(train):

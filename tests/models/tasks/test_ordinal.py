@@ -9,9 +9,9 @@ from helpers import command, metrics, rows
 from sklearn.metrics import cohen_kappa_score
 
 from sloth.data.datasets.catalog import SAMPLE_DIR
+from sloth.data.metrics import quadratic_kappa
 from sloth.errors import SlothError
 from sloth.models.tasks import make_task
-from sloth.models.tasks.ordinal import quadratic_kappa
 from sloth.runtime.task_spec import TaskSpec
 
 STARS = TaskSpec("stars", "ordinal", ("text",), "label", (1, 2, 3, 4, 5))

@@ -16,10 +16,10 @@ from sloth.data.columns.reserved import FIND_COLUMNS, SplitColumns, read_divided
 from sloth.data.columns.roles import find_column, require_column
 from sloth.data.datasets.earlier_models import NO_EARLIER_MODELS, EarlierModels, with_earlier_fields
 from sloth.data.examples import Dataset, Examples
+from sloth.data.labels.kinds import make_label_kind
 from sloth.data.tables import DETECT, ReadOptions, Source, Table, open_table
 from sloth.errors import SlothError, dataset_key
 from sloth.files import checksum
-from sloth.models.tasks import make_task
 from sloth.runtime.task_spec import TaskSpec
 
 
@@ -45,7 +45,7 @@ def read_ranking(
     has_them = table.has_header and all(find_column(table, name) is not None for name in known)
     loaded = ExampleTable.infer(table, text or (known if has_them else None), label, options, "ranking")
     task = loaded.infer_task("ranking")
-    log.info(f"{table.name}: {make_task(task).summary()}; label: {task.label_column or 'none'}.")
+    log.info(f"{table.name}: {make_label_kind(task).summary()}; label: {task.label_column or 'none'}.")
     return task, loaded.labelled(task)
 
 
@@ -187,7 +187,7 @@ def task_name(column: str, earlier: Sequence[Dataset] = ()) -> str:
 
 def _introduce(table: ExampleTable, spec: TaskSpec) -> None:
     """Say how the table is read, unless that cannot be as the user asked."""
-    task, symmetric = make_task(spec), dataset_key("symmetric", True)
+    task, symmetric = make_label_kind(spec), dataset_key("symmetric", True)
     if spec.symmetric and not spec.is_pair:
         raise SlothError(f"{symmetric} is for pairs, and {table.name} is read as single texts.")
     if spec.symmetric and task.has_queries:
@@ -204,7 +204,7 @@ def _introduce(table: ExampleTable, spec: TaskSpec) -> None:
 
 def _read_test(table: ExampleTable, spec: TaskSpec, earlier: EarlierModels) -> Examples:
     """Every test row gets a prediction, so the labels are used only if every row has one."""
-    task = make_task(spec)
+    task = make_label_kind(spec)
     if task.has_queries and table.label is None and not spec.label_column:  # matching pairs, as in train
         return table.labelled(spec)
     if table.label is None or not any((column := table.label_column).texts):

@@ -8,13 +8,14 @@ import numpy as np
 
 from sloth.data.collection import Collection, Hits
 from sloth.data.examples import Examples
+from sloth.data.ranking_metrics import HITS_NEEDED, RankingScores, score_rankings
 from sloth.data.scores import Scores
 from sloth.data.tables import write_table
 from sloth.errors import SlothError, flag
 from sloth.inference.search.scorers import Scorer
 from sloth.inference.search.searcher import Searcher, SearchOptions
 from sloth.models.tasks import make_task
-from sloth.models.tasks.ranking import WANTED, Judged, Ranking, judge
+from sloth.models.tasks.ranking import Ranking
 from sloth.runtime.calibration import Calibration
 from sloth.runtime.task_spec import TaskSpec
 
@@ -42,7 +43,9 @@ class QueryEvaluation:
         self.spec, metric, fitted = spec, make_task(spec).metric, {}
         if not collection.is_closed:
             searcher = model.searcher(collection.documents.texts, task, method)
-            self.judged = judge(collection, list(searcher.search(collection.queries.texts, WANTED)))
+            self.judged = score_rankings(
+                collection, list(searcher.search(collection.queries.texts, HITS_NEEDED))
+            )
             if calibrate:
                 fitted["bm25_weight"] = _fit_bm25_weight(collection, searcher, metric)
                 model.predictors[0].saved.spec.calibration[spec.name] = Calibration.model_validate(fitted)
@@ -56,7 +59,7 @@ class QueryEvaluation:
         before = untouched["by_query"] if untouched else {}
         self.scores: Scores = _with_intervals(self.judged, metric, before) | fitted
         if isinstance(own := model.predictors[0].encoder.tasks.get(spec.name), Ranking):
-            self.scores |= own.added_to(self.judged)
+            self.scores |= own.added_ranking_scores(self.judged)
 
     @property
     def examples(self) -> Examples:
@@ -83,7 +86,7 @@ class QueryEvaluation:
         write_table(path, header, rows)
 
 
-def _judge_candidates(collection: Collection, scorer: Scorer) -> Judged:
+def _judge_candidates(collection: Collection, scorer: Scorer) -> RankingScores:
     """Each query ranks its own."""
     queries, documents = collection.queries.texts, collection.documents.texts
     pairs = [
@@ -91,7 +94,9 @@ def _judge_candidates(collection: Collection, scorer: Scorer) -> Judged:
     ]
     scores = np.split(scorer.score(pairs), np.cumsum([len(own) for own in collection.grades])[:-1])
     scorer.log_truncation()
-    return judge(collection, list(map(Hits, (np.array([*own]) for own in collection.grades), scores)))
+    return score_rankings(
+        collection, list(map(Hits, (np.array([*own]) for own in collection.grades), scores))
+    )
 
 
 def _fit_bm25_weight(collection: Collection, searcher: Searcher, metric: str) -> float:
@@ -99,14 +104,14 @@ def _fit_bm25_weight(collection: Collection, searcher: Searcher, metric: str) ->
     if len(collection.grades) < FEWEST_QUERIES:
         return 0.5
     blends = list(searcher.hybrid_candidates(collection.queries.texts))
-    found = ([blend.hits(weight).best(WANTED) for blend in blends] for weight in WEIGHTS)
-    scores = np.array([judge(collection, hits).values[metric].mean() for hits in found])
+    found = ([blend.hits(weight).best(HITS_NEEDED) for blend in blends] for weight in WEIGHTS)
+    scores = np.array([score_rankings(collection, hits).values[metric].mean() for hits in found])
     nearness = np.exp(-0.5 * ((WEIGHTS[:, None] - WEIGHTS) / SMOOTHING) ** 2)
     smoothed = (nearness @ scores / nearness.sum(1)).round(6)
     return round(float(WEIGHTS[np.lexsort((abs(WEIGHTS - 0.5), -smoothed))[0]]), 1)
 
 
-def _with_intervals(judged: Judged, metric: str, before: dict[str, float]) -> Scores:
+def _with_intervals(judged: RankingScores, metric: str, before: dict[str, float]) -> Scores:
     """`before` has the untouched model's main score for each query."""
     from sloth.reports.intervals import gain_interval, mean_interval
 

@@ -8,6 +8,7 @@ from sloth.data.examples import Examples
 from sloth.data.scores import RANKING_METRICS, Scores
 from sloth.data.tables.names import LONG_WORD
 from sloth.inference.ensemble import Ensemble
+from sloth.models.tasks.thresholds import scored_indices
 from sloth.reports.intervals import Scorer, changes_from_first, scorer
 from sloth.runtime.rows import RowWithFeatures, Texts, cells_of
 
@@ -61,13 +62,13 @@ def _some(words: Iterable[re.Match[str]], draw: random.Random) -> list[re.Match[
 def scorers_under_noise(ensemble: Ensemble, examples: Examples) -> list[Scorer]:
     """Of the main metric: on the texts as they are, then under each of NOISES."""
     task = ensemble.task
-    truth = task.truth(examples.labels or []).numpy()
+    y_true = task.label_kind.y_true(examples.labels or [])
 
     def scorer_on(rows: list[Texts]) -> Scorer:
         estimates = ensemble.estimate(rows).estimates
-        choices = task.scored_choices(estimates, ensemble.threshold)
+        choices = scored_indices(task.label_kind, estimates, ensemble.threshold)
         answers = estimates if task.metric in RANKING_METRICS else choices
-        return scorer(task.metric, truth, answers.numpy(), estimates.shape[1])
+        return scorer(task.metric, y_true, answers, estimates.shape[1])
 
     return [scorer_on(examples.texts), *(scorer_on(noisy(examples.texts, noise)) for noise in NOISES)]
 

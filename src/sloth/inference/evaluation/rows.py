@@ -5,18 +5,18 @@ from collections.abc import Mapping, Set
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from sloth.console import log
 from sloth.data.examples import Examples, plain
+from sloth.data.metrics import auroc
 from sloth.data.scores import RANKING_METRICS, Scores, are_right, figures
 from sloth.data.tables import write_table
 from sloth.inference.ensemble import Answers, Ensemble
 from sloth.inference.explaining import because, explain
 from sloth.inference.predictor import Reading
 from sloth.models.heads import PrototypeHead
-from sloth.models.tasks.late import measures
+from sloth.models.tasks.calibration import fit_calibration
+from sloth.models.tasks.thresholds import cross_validated_indices, scored_indices
 from sloth.reports.coverage import Curve
 from sloth.reports.wording import no_better_than_a_constant
 from sloth.runtime.rows import RowWithFeatures, cells_of
@@ -47,9 +47,10 @@ class RowEvaluation:
             ensemble.answers({ensemble.members[0]: reading}, texts) if reading else ensemble.estimate(texts)
         )
         if calibrate:
-            self.choices, overlap = self.task.held_out_choices(self.answers.estimates, self.labels), {}
+            self.choices = cross_validated_indices(self.task.label_kind, self.answers.estimates, self.labels)
+            overlap = {}
         else:
-            self.choices = self.task.scored_choices(self.answers.estimates, ensemble.threshold)
+            self.choices = scored_indices(self.task.label_kind, self.answers.estimates, ensemble.threshold)
             overlap = self._overlap()
         self.scores = self._score(overlap, min_confidence)
         if warning := no_better_than_a_constant(self.scores):
@@ -69,7 +70,8 @@ class RowEvaluation:
             swapped = ensemble.estimate(
                 [RowWithFeatures.of(row[::-1], cells_of(row)) for row in texts]
             ).estimates
-            columns["swapped_prediction"] = task.name(task.scored_choices(swapped, ensemble.threshold))
+            y_pred = scored_indices(task.label_kind, swapped, ensemble.threshold)
+            columns["swapped_prediction"] = task.decoder.to_labels(y_pred)
         if task.metric in RANKING_METRICS:
             columns["probabilities"] = self.answers.estimates.tolist()
         _write_columns(run, ensemble, split, columns | self._about_the_worst())
@@ -81,7 +83,7 @@ class RowEvaluation:
         ensemble, texts, estimates = self.ensemble, self.examples.texts, self.answers.estimates
         doubts, worst, work = self.task.disagreement(estimates, self.labels), [], 0
         most_work = MOST_WORK / sum(member.slowness for member in ensemble.members)
-        for row in doubts.argsort(descending=True, stable=True)[:EXPLAINED].tolist():
+        for row in np.argsort(-doubts, kind="stable")[:EXPLAINED].tolist():
             # A cross-validated run's model has trained on the row since, and did not make this error.
             is_known = any(each.saved.trained_on.has([texts[row]], self.spec)[0] for each in ensemble.members)
             cost = characters_in(texts[row]) ** 2
@@ -90,9 +92,11 @@ class RowEvaluation:
                 work += cost
         columns: dict[str, list] = {name: [None] * len(texts) for name in ("because", "likeliest")}
         for row, own in zip(worst, explain(ensemble, [texts[row] for row in worst]), strict=True):
-            top = zip(*estimates[row].topk(min(3, len(self.spec.classes))), strict=True)
+            likeliest = np.argsort(-estimates[row], kind="stable")[: min(3, len(self.spec.classes))]
             columns["because"][row] = because(own)
-            columns["likeliest"][row] = ", ".join(f"{self.spec.classes[at]} {share:.0%}" for share, at in top)
+            columns["likeliest"][row] = ", ".join(
+                f"{self.spec.classes[index]} {estimates[row, index]:.0%}" for index in likeliest
+            )
         return columns
 
     def _calibrate(self, reading: Reading) -> None:
@@ -101,7 +105,7 @@ class RowEvaluation:
             blend = model.saved.spec.blends.get(name)
             has_one_scale = not blend or blend.weights == blend.text_weights
             are_cosines = isinstance(model.encoder.head(name), PrototypeHead) and has_one_scale
-            fitted = self.task.calibrate(reading.outputs, self.labels, are_cosines)
+            fitted = fit_calibration(self.task, reading.outputs, self.labels, are_cosines)
             fitted = fitted.model_copy(update={"fitted_on": self.examples.checksum()})
             model.saved.spec.calibration[name] = fitted
 
@@ -112,7 +116,7 @@ class RowEvaluation:
         if known := sum(map(any, zip(*records, strict=True))):
             log.info(f"The model trained on {known:,} of these {len(rows):,} rows, so they score too well.")
         fitted_on = (model.calibration(self.spec.name).fitted_on for model in models)
-        if self.task.is_scored_at_threshold and rows.checksum() in fitted_on:
+        if self.task.label_kind.is_scored_at_threshold and rows.checksum() in fitted_on:
             log.info(
                 "The thresholds were fitted on these rows, so they score too well. "
                 "The run's dev scores do not."
@@ -123,48 +127,54 @@ class RowEvaluation:
         from sloth.reports.intervals import score_intervals
 
         task, labels, threshold = self.task, self.labels, self.ensemble.threshold
-        estimates, choices, truth = self.answers.estimates, self.choices, task.truth(labels)
-        scores: Scores = task.metrics(estimates, labels, choices) | {"rows": len(labels)} | overlap
+        estimates = self.answers.estimates
+        choices = self.choices
+        y_true = task.label_kind.y_true(labels)
+        scores: Scores = task.compute_metrics(estimates, labels, choices) | {"rows": len(labels)} | overlap
         wanted = [
             name for name, value in figures(scores).items() if value is not None and name not in task.added
         ]
-        intervals = score_intervals(
-            wanted, task.metric, truth.numpy(), choices.numpy(), estimates.numpy(), self.examples.group_ids
-        )
+        intervals = score_intervals(wanted, task.metric, y_true, choices, estimates, self.examples.group_ids)
         scores |= {"intervals": intervals} | task.details(estimates, choices, labels)
 
-        given = choices if task.is_scored_at_threshold else task.choose(estimates, threshold)  # by predict
-        is_right = are_right(truth, given).numpy()
+        given = choices  # the answers that predict would give
+        if not task.label_kind.is_scored_at_threshold:
+            given = task.decoder.predict_indices(estimates, threshold)
+        is_right = are_right(y_true, given)
         if isinstance(threshold, list):
             for own, at in zip(scores["per_class"].values(), threshold, strict=True):
                 own["threshold"] = at
         elif threshold != 0.5:
             scores["threshold"] = threshold
-            if not task.is_scored_at_threshold:
+            if not task.label_kind.is_scored_at_threshold:
                 scores["accuracy_at_threshold"] = float(is_right.mean())
         if (confidence := self.ensemble.confidence(self.answers, given)) is not None:
             if self.unknown and (strange := self.unknown_answers):
-                doubts = self.ensemble.confidence(strange, task.choose(strange.estimates, threshold))
+                doubts = self.ensemble.confidence(
+                    strange, task.decoder.predict_indices(strange.estimates, threshold)
+                )
                 assert doubts is not None
                 scores["unknown"] = _declining(confidence, is_right, doubts, min_confidence or 0)
                 scores["unknown"]["classes"] = dict(Counter(self.unknown.labels))
-                confidence, is_right = torch.cat([confidence, doubts]), np.pad(is_right, (0, len(doubts)))
-            curve = Curve.of(confidence.numpy(), is_right)
+                confidence = np.concatenate([confidence, doubts])
+                is_right = np.pad(is_right, (0, len(doubts)))
+            curve = Curve.of(confidence, is_right)
             scores["coverage"] = curve.summary()
             if min_confidence is not None:
                 scores["coverage"]["asked"] = curve.at(min_confidence)
         return scores
 
 
-def _declining(known: Tensor, is_right: np.ndarray, unknown: Tensor, least: float) -> Scores:
-    """From the confidences. To decline is right for a row of an unknown class, and wrong for any other."""
-    declined, rows = int((unknown < least).sum()), len(known) + len(unknown)
-    is_known = (torch.arange(rows) < len(known)).long()
+def _declining(known: np.ndarray, is_right: np.ndarray, unknown: np.ndarray, least: float) -> Scores:
+    """Score how well confidences tell rows of unknown classes, which should be declined, from the others."""
+    declined = int((unknown < least).sum())
+    rows = len(known) + len(unknown)
+    is_known = np.arange(rows) < len(known)
     return {
         "rows": len(unknown),
         "declined": declined / len(unknown),
-        "auroc": float(measures.auroc(torch.cat([known, unknown]), is_known, "binary")),  # type: ignore[arg-type]
-        "accuracy_of_all": (int(is_right[(known >= least).numpy()].sum()) + declined) / rows,
+        "auroc": auroc(is_known, np.concatenate([known, unknown])),
+        "accuracy_of_all": (int(is_right[known >= least].sum()) + declined) / rows,
     }
 
 

@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from sloth.console import log
 from sloth.data.columns.example_table import ExampleTable
@@ -22,8 +20,9 @@ from sloth.data.tables import DETECT, ReadOptions
 from sloth.errors import SlothError
 from sloth.inference.export.original import Original, Written
 from sloth.models.store.lineage import rows_of
-from sloth.models.tasks import TOP_SCORE
+from sloth.models.tasks.thresholds import scored_indices
 from sloth.reports.runs.reading import Run
+from sloth.runtime.decoding import TOP_SCORE
 from sloth.runtime.rows import Texts
 
 SENTENCE = "The parcel came two days late, but support was quick to help."
@@ -102,11 +101,11 @@ def check(
     rows = [*own_rows, *probe_rows]
     if written.vectors:
         rows = [(text,) for row in rows for text in row] if source.layout.is_siamese else rows
-        expected = written.vectors(rows)
+        expected = written.vectors(rows).detach().numpy()
     else:
         expected = source.ensemble.estimate(rows).estimates
     found = _run(written.recipe.Model(str(folder)), rows)
-    difference, allowed = (found - expected).abs().max().item(), _tolerance(source, written)
+    difference, allowed = float(np.abs(found - expected).max()), _tolerance(source, written)
     if not difference <= allowed:  # also if it is NaN
         raise SlothError(
             f"The export differs from the original by {difference:.1e}, and {allowed:.0e} is allowed, so it "
@@ -130,27 +129,32 @@ def _tolerance(source: Original, written: Written) -> float:
     return TOLERANCE * max(1, abs(source.spec.low) / TOP_SCORE, abs(source.spec.high) / TOP_SCORE)
 
 
-def _run(model: Callable[[list], np.ndarray], rows: Sequence[Texts]) -> Tensor:
+def _run(model: Callable[[list], np.ndarray], rows: Sequence[Texts]) -> np.ndarray:
     order = np.argsort([sum(map(len, row)) for row in rows], kind="stable")  # for less padding
     untidy = [tuple(f" {text}\n" for text in rows[place]) for place in order]  # a recipe must strip them too
     inputs = [row if len(row) == 2 else row[0] for row in untidy]
     outputs = np.concatenate([model(inputs[start : start + BATCH]) for start in range(0, len(rows), BATCH)])
-    return torch.from_numpy(outputs[order.argsort()]).double()
+    return outputs[order.argsort()].astype(np.float64)
 
 
-def _cost(source: Original, exact: Tensor, rounded: Tensor, examples: Examples | None) -> dict[str, Any]:
+def _cost(
+    source: Original, exact: np.ndarray, rounded: np.ndarray, examples: Examples | None
+) -> dict[str, Any]:
     cost: dict[str, Any] = {
         "rows": len(examples or ()),
-        "mean_difference": (rounded - exact).abs().mean().item(),
+        "mean_difference": float(np.abs(rounded - exact).mean()),
     }
     if examples and source.spec.classes:
         answers = zip(source.ensemble.decode(exact), source.ensemble.decode(rounded), strict=True)
         cost["changed"] = sum(before != after for before, after in answers)
     if examples and examples.labels:
+        task = source.task
         threshold = source.ensemble.threshold
         before, after = (
-            source.task.metrics(each, examples.labels, source.task.scored_choices(each, threshold))
-            for each in (exact, rounded)
+            task.compute_metrics(
+                estimates, examples.labels, scored_indices(task.label_kind, estimates, threshold)
+            )
+            for estimates in (exact, rounded)
         )
         metric = main_metric(before)
         cost |= {"metric": metric, "fp32": before[metric], "int8": after[metric]}

@@ -15,6 +15,7 @@ from sloth.data.tables import count_of
 from sloth.errors import SlothError
 from sloth.files import new_folder, write_json, write_text
 from sloth.inference.export.check import Data, check, find_examples
+from sloth.inference.export.heads import decoding_code
 from sloth.inference.export.original import Original, Written
 from sloth.inference.model import Model
 from sloth.models.backbones.adapter import quiet_transformers
@@ -127,6 +128,6 @@ def _example(source: Original, written: Written) -> str:
     lines = [
         'model = Model(".")',
         f"outputs = model([({texts})])" if reads_pairs else f"outputs = model([{texts}])",
-        "print(outputs.shape)" if written.lacks else f"print({source.task.decoding_code})",
+        "print(outputs.shape)" if written.lacks else f"print({decoding_code(source.task)})",
     ]
     return "\n".join(lines)

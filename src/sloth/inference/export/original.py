@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sloth.errors import SlothError
 from sloth.inference.ensemble import Ensemble
+from sloth.inference.export.heads import decoding_settings, fold_output_layer
 from sloth.models.heads import DenseHead
 from sloth.reports.model_card import code
 from sloth.reports.wording import PART_NAMES, metric_name
@@ -80,7 +81,7 @@ class Original:
             about["prompt"] = prompt
         if spec.text_fields:
             about["text_fields"] = spec.text_fields
-        return about | self.task.about(self.ensemble.threshold)
+        return about | decoding_settings(self.task, self.ensemble.threshold)
 
     def padding_tokenizer(self) -> Tokenizer:
         """A copy of the model's own that truncates and pads by itself."""
@@ -94,7 +95,7 @@ class Original:
         return tokenizer
 
     def fold(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-        return self.task.fold(weight.detach(), bias.detach(), self.calibration)
+        return fold_output_layer(self.task, weight.detach(), bias.detach(), self.calibration)
 
     def output_layer(self) -> tuple[Tensor, Tensor]:
         assert isinstance(self.head, DenseHead)

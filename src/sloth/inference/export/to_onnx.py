@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from sloth.errors import import_extra
 from sloth.files import write_text
+from sloth.inference.export.heads import traceable_predict_proba
 from sloth.inference.export.original import Original, Written
 from sloth.inference.export.recipes import onnx_graph
 from sloth.models.backbones.adapter import transformers_model
@@ -70,11 +71,7 @@ class PaddedModel(nn.Module):
         segments = {"token_type_ids": token_type_ids} if self.source.architecture.has_segments else {}
         x = self.model(input_ids=input_ids, attention_mask=attention_mask, **segments)[0]
         outputs = self._answer(self.source.encoder.finish(self._pool(x, attention_mask[:, :, None].float())))
-        spec, estimates = self.source.spec, self.source.task.estimate(outputs, self.source.calibration)
-        if spec.classes or spec.activation:
-            return estimates
-        # The exporter rounds Python's floats to fp32, which could carry a score just past its scale's end.
-        return estimates.clamp(estimates.new_tensor(spec.low), estimates.new_tensor(spec.high))
+        return traceable_predict_proba(self.source.task, outputs, self.source.calibration)
 
     def _pool(self, x: Tensor, is_real: Tensor) -> Tensor:
         match self.head.pooling:

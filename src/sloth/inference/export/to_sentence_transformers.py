@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from sloth.errors import SlothError, import_extra
 from sloth.files import write_json
+from sloth.inference.export.heads import problem_type
 from sloth.inference.export.original import Original, Written
 from sloth.inference.export.to_transformers import write_backbone
 from sloth.models.backbones.architecture import read_json
@@ -34,7 +35,7 @@ def write(source: Original, folder: Path) -> Written:
         )
     if is_cross and not isinstance(source.head, DenseHead):
         raise SlothError("A CrossEncoder cannot hold a head of your own class. Use --format onnx.")
-    if is_cross and source.task.problem_type is None:
+    if is_cross and problem_type(source.task) is None:
         raise SlothError(f"A CrossEncoder has no head for the kind {source.spec.kind}. Use --format onnx.")
     library = import_extra("sentence_transformers", "sentence-transformers")
     from sloth.inference.export.recipes import cosine_pairs, cross_encoder, sentence_vectors

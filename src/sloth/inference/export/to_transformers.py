@@ -16,6 +16,7 @@ from transformers import (
 )
 
 from sloth.files import write_json
+from sloth.inference.export.heads import problem_type
 from sloth.inference.export.original import Original, Written
 from sloth.inference.export.recipes import backbone_vectors, sequence_classifier
 from sloth.models.backbones.architecture import read_json
@@ -91,7 +92,7 @@ def _obstacle(source: Original) -> str | None:
     neck = [layer.kind for layer in encoder.pipeline.neck] if encoder.pipeline else []
     if source.layout.is_siamese:
         return "reads a pair as one sequence, and a siamese model reads each text alone"
-    if source.task.problem_type is None:
+    if problem_type(source.task) is None:
         return f"has no head for a task of the kind {source.spec.kind}"
     if isinstance(source.head, PrototypeHead):
         return "ends in a linear layer, and this head takes cosines"
@@ -130,7 +131,7 @@ def _write_classifier(source: Original, folder: Path) -> None:
         weights,
         id2label=dict(enumerate(labels)),
         label2id={label: place for place, label in enumerate(labels)},
-        problem_type=source.task.problem_type,
+        problem_type=problem_type(source.task),
         **squashing,
     )
 

@@ -9,6 +9,7 @@ from itertools import accumulate, compress
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from sloth.data.columns.inputs import read_inputs
@@ -73,7 +74,7 @@ class Service:
             unreadable = ensemble.are_unreadable(rows)
             self.latest.extend(map(for_drift, rows[-LATEST:]))
             if not (wants_raw_scores and ensemble.squashes):
-                scores = ensemble.probabilities(estimates, unreadable)
+                scores = torch.from_numpy(ensemble.probabilities(estimates.numpy(), unreadable))
             predictions = [row[: request.top_k] for row in _predictions(ensemble, scores, estimates)]
             for row in compress(predictions, unreadable):
                 row[:] = [each | {"unreadable": True} for each in row]
@@ -357,7 +358,7 @@ def _predictions(ensemble: Ensemble, scores: Tensor, estimates: Tensor) -> list[
     task, labels = ensemble.task, _labels(ensemble)
     if not isinstance(task, ClassTask):
         return [[{"label": labels[0], "score": score}] for score in scores[:, 0].tolist()]
-    choices = task.choose(estimates, ensemble.threshold)
+    choices = torch.from_numpy(task.decoder.predict_indices(estimates.numpy(), ensemble.threshold))
     return [
         sorted(
             (
@@ -366,5 +367,5 @@ def _predictions(ensemble: Ensemble, scores: Tensor, estimates: Tensor) -> list[
             ),
             key=lambda each: (choices.ndim == 1 and not each["chosen"], -each["score"]),
         )
-        for row in zip(scores.tolist(), task.marks(choices).tolist(), strict=True)
+        for row in zip(scores.tolist(), task.one_hot(choices).tolist(), strict=True)
     ]

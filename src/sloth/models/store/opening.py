@@ -15,14 +15,15 @@ from sloth.models.encoders import Encoder
 from sloth.models.heads import CosineHead, DenseHead
 from sloth.models.randomness import seeded
 from sloth.models.spec import ModelSpec, Pipeline
+from sloth.models.store.foreign_heads import adopt_output_layer
 from sloth.models.store.hub import presets, weight_files, without_static
 from sloth.models.store.pretrained import read_pretrained
 from sloth.models.store.saved import SavedModel, build
 from sloth.models.store.spec import PretrainedSpec, find_any_model
 from sloth.models.store.static_table import distil
 from sloth.models.store.tokenizer_files import auto_tokenizer
-from sloth.models.tasks import TOP_SCORE, kind_named
 from sloth.models.threads import within_quota
+from sloth.runtime.decoding import TOP_SCORE
 from sloth.runtime.task_spec import TaskSpec
 
 # Where checkpoints keep a masked-language head's dense layer, its norm, and the bias of its logits.
@@ -146,7 +147,7 @@ class Pretrained:
         if len(weight) != len(spec.labels):
             raise SlothError(f"{spec.folder} has {len(spec.labels)} labels, and a head for {len(weight)}.")
         layer = torch.column_stack([weight, output.get("bias", torch.zeros(len(weight))).float()])
-        return kind_named(task.kind).adopt(task, layer, spec.labels, spec.is_regression)
+        return adopt_output_layer(task, layer, spec.labels, spec.is_regression)
 
 
 def read_checkpoint(folder: Path) -> Weights:

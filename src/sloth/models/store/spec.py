@@ -9,6 +9,7 @@ from typing import Literal, Self
 from pydantic import ValidationError
 
 from sloth.config.settings import HeadSettings, LongTexts, describe
+from sloth.data.labels.kinds import kind_named
 from sloth.errors import SlothError
 from sloth.files import read_versioned_json
 from sloth.legacy.models import with_column_types
@@ -16,7 +17,6 @@ from sloth.models.backbones.architecture import STATIC, Architecture
 from sloth.models.spec import ModelSpec, NeckLayer, Pipeline
 from sloth.models.store.filenames import REPLACEMENT
 from sloth.models.store.hub import locate, presets, without_static
-from sloth.models.tasks import kind_named
 from sloth.runtime.task_spec import TaskSpec
 
 MODEL_FORMAT = 4

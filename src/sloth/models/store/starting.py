@@ -9,6 +9,7 @@ import tokenizers
 from sloth.config.keys import flatten, show
 from sloth.config.settings import Component, HeadSettings, ModuleSettings
 from sloth.console import log
+from sloth.data.labels.kinds import kind_named
 from sloth.errors import SlothError
 from sloth.models.backbones.backbone import dropout_keys
 from sloth.models.backbones.static import StaticTable
@@ -21,7 +22,7 @@ from sloth.models.store.pretrained import read_pretrained
 from sloth.models.store.saved import SavedModel, build
 from sloth.models.store.spec import PretrainedSpec
 from sloth.models.store.updating import carry_over, earlier_tasks, log_class_changes, shared_classes
-from sloth.models.tasks import ClassTask, kind_named
+from sloth.models.tasks import ClassTask
 from sloth.runtime.task_spec import TaskSpec
 from sloth.runtime.tokenizer import Tokenizer
 

@@ -92,7 +92,7 @@ def carry_over(old: Head, new: Head, task: ClassTask, shared: Mapping[int, list[
         for index, old_indices in shared.items():
             new.prototypes[index] = old.prototypes[old_indices].mean(0)
             new.bias[index] = old.bias[old_indices].mean()
-    elif isinstance(old, DenseHead) and isinstance(new, DenseHead) and task.problem_type:
+    elif isinstance(old, DenseHead) and isinstance(new, DenseHead) and task.decoder.has_standard_head:
         new.hidden.load_state_dict(old.hidden.state_dict())
         old_rows = class_rows(old)
         # A new class starts as the mean of the old ones, and so is never the answer until it has learnt.

@@ -1,15 +1,14 @@
 """Masked-language modelling."""
 
-from collections.abc import Sequence
-
 import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
 
+from sloth.data.batch import Batch
 from sloth.data.scores import Scores
-from sloth.errors import SlothError
 from sloth.models.tasks.classification import Classification
-from sloth.models.tasks.late import Batch, F, Tensor, Tokenizer, torch
-from sloth.runtime.calibration import UNCALIBRATED, Calibration
-from sloth.runtime.labels import Label
+from sloth.runtime.tokenizer import Tokenizer
 
 MASKED_SHARE = 0.15
 
@@ -17,13 +16,8 @@ MASKED_SHARE = 0.15
 class MaskedLanguage(Classification):
     """Classification of each masked token over the vocabulary. The batch brings its own targets."""
 
-    metric_names = ("accuracy",)
-    has_classes = False
-    reads_tokens = True
-    problem_type = None
-
     def prepare(self, batch: Batch, tokenizer: Tokenizer) -> Batch:
-        """Choose 15% of each text's tokens, at least one: 80% become the mask, 10% random, 10% stay."""
+        """Choose 15% of each text's tokens and at least one: 80% become the mask, 10% random, 10% stay."""
         random = np.random.default_rng(batch.seed)
         offsets = batch.tokens.offsets.numpy()
         chosen = []
@@ -35,9 +29,9 @@ class MaskedLanguage(Classification):
 
         ids = batch.tokens.ids.numpy().copy()
         targets = ids[masked]
-        fate = random.random(len(masked))
-        any_token = random.integers(tokenizer.backend.get_vocab_size(), size=len(masked))
-        ids[masked] = np.select([fate < 0.8, fate < 0.9], [tokenizer.mask_id, any_token], targets)
+        rolls = random.random(len(masked))
+        random_tokens = random.integers(tokenizer.backend.get_vocab_size(), size=len(masked))
+        ids[masked] = np.select([rolls < 0.8, rolls < 0.9], [tokenizer.mask_id, random_tokens], targets)
         return batch._replace(
             tokens=batch.tokens._replace(ids=torch.from_numpy(ids)),
             targets=torch.from_numpy(targets),
@@ -45,19 +39,15 @@ class MaskedLanguage(Classification):
         )
 
     def by_row(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """Each row's masked tokens: how many, how many right, and their summed loss."""
+        """Sum up each row's masked tokens: how many there are, how many are right, and their loss."""
         assert batch.targets is not None and batch.masked is not None
         losses = F.cross_entropy(outputs, batch.targets, reduction="none")
-        totals = torch.stack([torch.ones_like(losses), outputs.argmax(-1) == batch.targets, losses], dim=1)
-        rows = torch.bucketize(batch.masked, batch.row_offsets, right=True) - 1
-        return totals.new_zeros(len(batch.rows), 3).index_add(0, rows, totals)
+        is_right = outputs.argmax(-1) == batch.targets
+        by_token = torch.stack([torch.ones_like(losses), is_right, losses], dim=1)
+        row_of_token = torch.bucketize(batch.masked, batch.row_offsets, right=True) - 1
+        return by_token.new_zeros(len(batch.rows), 3).index_add(0, row_of_token, by_token)
 
-    def estimate(self, outputs: Tensor, calibration: Calibration = UNCALIBRATED) -> Tensor:
-        return outputs.double()
-
-    def name(self, choices: Tensor) -> list[Label]:
-        raise SlothError("A masked-language model has no labels to predict. Fine-tune it, with init_from.")
-
-    def figures(self, estimates: Tensor, choices: Tensor, labels: Sequence[Label]) -> Scores:
-        count, right, loss = estimates.sum(0).tolist()
-        return {"accuracy": right / count, "loss": loss / count}
+    def _built_in_metrics(self, estimates: np.ndarray, y_true: np.ndarray, y_pred: np.ndarray) -> Scores:
+        # The estimates are the sums of `by_row`, which this kind's decoder passes on unchanged.
+        tokens, right_tokens, loss = estimates.sum(0).tolist()
+        return {"accuracy": right_tokens / tokens, "loss": loss / tokens}

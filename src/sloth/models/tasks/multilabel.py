@@ -1,152 +1,66 @@
-"""Any number of classes to a row: a yes or no for each."""
+"""Learning any number of classes for a row, as a yes or no for each."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from itertools import compress
-from typing import Any
+from collections.abc import Sequence
 
-from sloth.data.labels.classes import check_varies, find_classes, match_classes
-from sloth.data.labels.column import LabelColumn
-from sloth.data.labels.several import parts_of, separate
-from sloth.data.scores import Scores
-from sloth.errors import SlothError
-from sloth.models.tasks.classes import ClassTask, best_f1, most_accurate
-from sloth.models.tasks.late import F, Tensor, measures, torch
-from sloth.runtime.calibration import UNCALIBRATED, Calibration, Threshold
-from sloth.runtime.labels import Label, LabelSet, classes_in
-from sloth.runtime.task_spec import TaskSpec
+import numpy as np
+from torch import Tensor
+from torch.nn import functional as F
 
-MAX_LABELS = 5000  # since targets and scores are dense
-FEWEST_POSITIVES = 5  # a label with fewer takes the threshold that is best for all labels together
+from sloth.models.tasks.classes import ClassTask
+from sloth.runtime.labels import Label
 
 
 class MultiLabel(ClassTask):
-    """Losses are summed over labels, so that they weigh against a term as a softmax's does."""
+    """A logit for each class, learnt by binary cross-entropy.
 
-    has_sets = True
-    metric_names = ("macro_f1", "micro_f1", "f1", "accuracy", "average_precision")
-    problem_type = "multi_label_classification"
-    decoding_code = (
-        '[np.array(model.about["classes"])[row].tolist() for row in outputs > model.about["threshold"]]'
-    )
+    Losses are summed over the classes, so that they weigh as much against a regularizer as a softmax's does.
+    """
 
-    @classmethod
-    def pose(cls, spec: TaskSpec, column: LabelColumn) -> TaskSpec:
-        check_varies(column := separate(column, parts_of(column)))
-        if len(classes := find_classes(column)) > MAX_LABELS:
-            raise SlothError(
-                f"The column {column.name} of {column.table.name} has {len(classes):,} different labels, "
-                f"and the limit is {MAX_LABELS:,}. Leave the rarest out."
-            )
-        return replace(spec, classes=tuple(classes))
-
-    def read_column(self, column: LabelColumn) -> list[Label | None]:
-        parts = parts_of(column, self.spec.classes)
-        classes = match_classes(separate(column, parts), self.spec.classes)
-        sets = {
-            own: LabelSet(sorted({classes[part] for part in own}, key=self.places.__getitem__))
-            for own in set(parts)
-        }
-        return [
-            sets[own] if text or row in column.without_classes else None
-            for row, (text, own) in enumerate(zip(column.texts, parts, strict=True))
-        ]
-
-    def read_label(self, label: Any) -> Label:
-        if not isinstance(label, list | tuple | set) or any(each not in self.spec.classes for each in label):
-            raise SlothError(
-                f"The label {label!r} is not a list of the classes of {self.spec.name}: "
-                f"{list(self.spec.classes)!r:.200}."
-            )
-        return LabelSet(each for each in self.spec.classes if each in label)
-
-    def summary(self) -> str:
-        return f"{self.spec.kind} ({self.size:,} labels, any number to a row)"
-
-    def targets(self, labels: Sequence[Label]) -> Tensor:
-        cells = [(row, self.places[each]) for row, label in enumerate(labels) for each in classes_in(label)]
-        targets = torch.zeros(len(labels), self.size, dtype=torch.bool)
-        targets[torch.tensor(cells, dtype=torch.int64).view(-1, 2).unbind(1)] = True
-        return targets
-
-    def marks(self, targets: Tensor) -> Tensor:
+    def one_hot(self, targets: Tensor) -> Tensor:
         return targets
 
     def prior(self, labels: Sequence[Label]) -> Tensor:
-        """From even odds, the first epoch would go on learning that most labels are absent."""
+        # From even odds, the first epoch would be spent learning that most labels are absent.
         return _log_odds(self.targets(labels))
 
-    def class_biases(self, logits: Tensor, marks: Tensor) -> Tensor:
-        inside, outside = ((logits * side).sum(0) / side.sum(0).clamp(min=1) for side in (marks, ~marks))
-        return _log_odds(marks) - (inside + outside) / 2
+    def class_biases(self, logits: Tensor, one_hot: Tensor) -> Tensor:
+        midpoints = (_masked_mean(logits, one_hot) + _masked_mean(logits, ~one_hot)) / 2
+        return _log_odds(one_hot) - midpoints
 
     def balance(self, labels: Sequence[Label]) -> None:
-        self.class_weights = (-self.prior(labels)).exp()
+        self.class_weights = (-self.prior(labels)).exp()  # the negative rows for each positive one
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        weights = self.weights_on(outputs.device)
+        class_weights = self.class_weights_on(outputs.device)
         smoothed = targets.to(outputs.dtype) * (1 - self.smoothing) + self.smoothing / 2
-        losses = F.binary_cross_entropy_with_logits(outputs, smoothed, pos_weight=weights, reduction="sum")
-        return losses / len(targets)
+        total = F.binary_cross_entropy_with_logits(
+            outputs, smoothed, pos_weight=class_weights, reduction="sum"
+        )
+        return total / len(targets)
 
     def log_loss(self, outputs: Tensor, targets: Tensor, temperature: float) -> float:
         return F.binary_cross_entropy_with_logits(outputs / temperature, targets.to(outputs.dtype)).item()
 
     def divergence(self, outputs: Tensor, others: Tensor) -> Tensor:
+        # KL(p, q) + KL(q, p) of each class's yes or no.
         return ((outputs.sigmoid() - others.sigmoid()) * (outputs - others)).sum(-1).mean()
 
     def distillation_loss(self, outputs: Tensor, estimates: Tensor, temperature: float) -> Tensor:
-        teacher = estimates.logit(eps=1e-7) / temperature
-        cross_entropy, entropy = (
-            F.binary_cross_entropy_with_logits(logits, teacher.sigmoid(), reduction="sum")
-            for logits in (outputs / temperature, teacher)
-        )
+        teacher_logits = estimates.logit(eps=1e-7) / temperature
+        teacher = teacher_logits.sigmoid()
+        cross_entropy = F.binary_cross_entropy_with_logits(outputs / temperature, teacher, reduction="sum")
+        entropy = F.binary_cross_entropy_with_logits(teacher_logits, teacher, reduction="sum")
         return (cross_entropy - entropy) / len(outputs) * temperature**2
 
-    def estimate(self, outputs: Tensor, calibration: Calibration = UNCALIBRATED) -> Tensor:
-        return (outputs.double() / calibration.temperature).sigmoid()
-
-    def choose(self, estimates: Tensor, threshold: Threshold = 0.5) -> Tensor:
-        return estimates > estimates.new_tensor(threshold)
-
-    def name(self, choices: Tensor) -> list[Label]:
-        return [LabelSet(compress(self.spec.classes, row)) for row in choices.tolist()]
-
-    def confidence(self, estimates: Tensor, choices: Tensor) -> Tensor:
-        return torch.where(choices, estimates, 1 - estimates).prod(-1)
-
-    def fit_threshold(self, estimates: Tensor, labels: Sequence[Label]) -> Threshold:
-        probabilities, truth = estimates.numpy().T, self.targets(labels).numpy().T
-        fit = most_accurate if self.metric == "accuracy" else best_f1
-        shared = fit(probabilities.ravel(), truth.ravel())
-        return [
-            shared if self.metric == "micro_f1" or marks.sum() < FEWEST_POSITIVES else fit(own, marks)
-            for own, marks in zip(probabilities, truth, strict=True)
-        ]
-
-    @property
-    def is_scored_at_threshold(self) -> bool:
-        return True
-
-    def figures(self, estimates: Tensor, choices: Tensor, labels: Sequence[Label]) -> Scores:
-        hits, false_alarms, misses = self.counts(choices, self.targets(labels)).sum(1).tolist()
-        micro_f1 = 2 * hits / max(2 * hits + false_alarms + misses, 1)
-        return super().figures(estimates, choices, labels) | {"micro_f1": micro_f1}
-
-    def _stat_scores(self, choices: Tensor, targets: Tensor) -> Tensor:
-        return measures.stat_scores(
-            choices, targets, "multilabel", num_labels=self.size, average="none", validate_args=False
-        )
-
-    def disagreement(self, estimates: Tensor, labels: Sequence[Label]) -> Tensor:
-        return 2 * (estimates - self.targets(labels).double()).abs().amax(-1) - 1
-
-    def about(self, threshold: Threshold) -> dict[str, Any]:
-        return {"classes": self.spec.classes, "threshold": threshold}
-
-    def describe(self, quote: Callable[[object], str], calibration: Calibration | None) -> str:
-        return f"any of {self.listed(quote)}, each above a threshold of its own"
+    def disagreement(self, estimates: np.ndarray, labels: Sequence[Label]) -> np.ndarray:
+        worst_errors = np.abs(estimates - self.label_kind.y_true(labels)).max(-1)
+        return 2 * worst_errors - 1
 
 
-def _log_odds(marks: Tensor) -> Tensor:
-    return ((marks.sum(0) + 0.5) / (len(marks) + 1)).logit()
+def _log_odds(one_hot: Tensor) -> Tensor:
+    """Compute each class's log-odds, smoothed so that they stay finite."""
+    return ((one_hot.sum(0) + 0.5) / (len(one_hot) + 1)).logit()
+
+
+def _masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    return (values * mask).sum(0) / mask.sum(0).clamp(min=1)

@@ -1,159 +1,74 @@
-"""A score on any scale."""
+"""Learning a score on any scale."""
 
-import math
-from bisect import bisect_left
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
-from typing import Any, ClassVar
+from collections.abc import Sequence
 
-from sloth.data.labels.classes import check_varies, nothing_to_learn
-from sloth.data.labels.column import LabelColumn
-from sloth.data.labels.numbers import read_scores
+import numpy as np
+from torch import Tensor
+from torch.nn import functional as F
+
+from sloth.data.metrics import pearson_scorer, spearman_scorer, unweighted
 from sloth.data.scores import Scores
-from sloth.data.tables import count_of
-from sloth.errors import SlothError
-from sloth.models.tasks.late import F, Tensor, measures, torch
-from sloth.models.tasks.task import TOP_SCORE, Task
-from sloth.runtime.calibration import UNCALIBRATED, Calibration, Threshold
+from sloth.models.tasks.task import Task
+from sloth.runtime.decoding import TOP_SCORE
 from sloth.runtime.labels import Label
 from sloth.runtime.task_spec import TaskSpec
 
-MAX_BANDS = 10  # of scores, for a split to keep even
-# As shares of the scale: how far apart two labels of one row conflict, and an estimate speaks against one.
-CONFLICTING, FAR_OFF = 0.2, 0.25
+DISAGREEMENT_GAP = 0.25  # an estimate speaks against a label that is further off than this share of the scale
+MIN_SPREAD = 1e-5  # predictions that span less of the 0 to 5 scale differ only by rounding
 
 
 class Regression(Task):
-    metric_names: tuple[str, ...] = ("pearson", "spearman")
+    """One score for each row, learnt by mean squared error.
+
+    The head works on a scale of 0 to 5, whatever the labels' own.
+
+    Args:
+        spec: The task's kind and scale.
+
+    Attributes:
+        unit: How much of the user's scale one step of the head's scale is.
+    """
+
     start_bias = TOP_SCORE / 2
     siamese_join = "cosine"
-    problem_type: ClassVar[str | None] = "regression"
-    decoding_code = "outputs[:, 0]"
-    size = 1
 
     def __init__(self, spec: TaskSpec) -> None:
         super().__init__(spec)
-        self.unit = (spec.high - spec.low) / TOP_SCORE
+        self.unit = (self.spec.high - self.spec.low) / TOP_SCORE
 
-    @classmethod
-    def pose(cls, spec: TaskSpec, column: LabelColumn) -> TaskSpec:
-        check_varies(column)
-        scores = sorted(set(read_scores(column).values()))
-        if len(scores) < 2:
-            raise nothing_to_learn(column, scores)
-        return replace(spec, low=scores[0], high=scores[-1])
+    def activate(self, outputs: Tensor) -> Tensor:
+        """Turn outputs into scores from 0 to 5. Only a head that came with a sigmoid changes them."""
+        if self.spec.activation == "sigmoid":
+            return TOP_SCORE * outputs.sigmoid()
+        return outputs
 
-    def read_column(self, column: LabelColumn) -> list[Label | None]:
-        low, high = self.spec.low, self.spec.high
-        scores = read_scores(column, (low, high))
-        outside = sum(rows for text, rows in column.counts.items() if not low <= scores[text] <= high)
-        if self.spec.activation != "identity" and 2 * outside > column.counts.total():
-            column.table.doubt(
-                f"found {count_of(outside, 'score')} outside the model's scale of {low:g} to {high:g}"
-            )
-        return list(map(scores.get, column.texts))
-
-    def read_label(self, label: Any) -> Label:
-        low, high = self.spec.low, self.spec.high
-        slack = 1e-6 * (high - low)  # for scores that were float32
-        if not (
-            isinstance(label, int | float) and math.isfinite(label) and low - slack <= label <= high + slack
-        ):
-            raise SlothError(
-                f"The label {label!r} is not a score from {low:g} to {high:g}, "
-                f"the low and high of {self.spec.name}."
-            )
-        return label
-
-    def conflict(self, labels: Sequence[Any]) -> bool:
-        return max(labels) - min(labels) > CONFLICTING * (self.spec.high - self.spec.low)
-
-    def summary(self) -> str:
-        return f"{self.spec.kind} ({self.spec.low:g} to {self.spec.high:g})"
-
-    def strata(self, labels: Sequence[Any], dev_fraction: float) -> Sequence[Hashable]:
-        """Which of some equally full bands each score is in."""
-        ranked = sorted(labels)
-        bands = max(2, min(MAX_BANDS, int(len(labels) * dev_fraction)))
-        # No edge may be higher, or scores that are mostly the highest one would all fall in one band.
-        below_top = ranked[max(0, bisect_left(ranked, ranked[-1]) - 1)]
-        edges = [min(ranked[len(ranked) * band // bands - 1], below_top) for band in range(1, bands)]
-        return [bisect_left(edges, score) for score in labels]
-
-    def truth(self, labels: Sequence[Label]) -> Tensor:
-        return torch.tensor(labels, dtype=torch.float64)
-
-    def targets(self, labels: Sequence[Label]) -> Tensor:
-        return self._to_our_scale(self.truth(labels)).float()
-
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return F.mse_loss(self._scores(outputs)[:, 0], targets)
-
-    def for_criterion(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        return self._scores(outputs)[:, 0], targets
-
-    def divergence(self, outputs: Tensor, others: Tensor) -> Tensor:
-        return F.mse_loss(self._scores(outputs), self._scores(others))
-
-    def distillation_loss(self, outputs: Tensor, estimates: Tensor, temperature: float) -> Tensor:
-        return F.mse_loss(self._scores(outputs), self._to_our_scale(estimates))
-
-    def estimate(self, outputs: Tensor, calibration: Calibration = UNCALIBRATED) -> Tensor:
-        scores = self._scores(outputs.double())
-        return self.spec.low + self.unit * (scores if self.spec.activation else scores.clamp(0, TOP_SCORE))
-
-    def choose(self, estimates: Tensor, threshold: Threshold = 0.5) -> Tensor:
-        return estimates[:, 0]
-
-    def name(self, choices: Tensor) -> list[Label]:
-        return choices.tolist()
-
-    def figures(self, estimates: Tensor, choices: Tensor, labels: Sequence[Label]) -> Scores:
-        from scipy.stats import rankdata  # torchmetrics ranks in fp32
-
-        truth = self.truth(labels)
-        guess, gold = self._to_our_scale(choices), self._to_our_scale(truth)
-        both_vary = guess.max() - guess.min() > 1e-5 and gold.max() > gold.min()
-        correlations = {
-            name: measures.pearson_corrcoef(*map(of, (guess, gold))).item() if both_vary else None
-            for name, of in (("pearson", _standardised), ("spearman", lambda x: torch.tensor(rankdata(x))))
-        }
-        if self.spec.activation == "identity":  # the labels may be on any other scale
-            return correlations
-        return correlations | {"mse": measures.mean_squared_error(choices.contiguous(), truth).item()}
-
-    def disagreement(self, estimates: Tensor, labels: Sequence[Label]) -> Tensor:
-        return (self._to_our_scale(estimates[:, 0]) - self.targets(labels)).abs() / TOP_SCORE - FAR_OFF
-
-    @classmethod
-    def adopt(
-        cls, spec: TaskSpec, layer: Tensor, labels: list[str], is_regression: bool
-    ) -> tuple[TaskSpec, Tensor] | None:
-        if len(layer) > 1 or spec.activation or cls.has_queries:  # which have no scale to map it to
-            return super().adopt(spec, layer, labels, is_regression)
-        if not is_regression:
-            return replace(spec, activation="sigmoid"), layer
-        shifted = torch.cat([layer[:, :-1], layer[:, -1:] - spec.low], dim=1)
-        return spec, shifted * (TOP_SCORE / (spec.high - spec.low))
-
-    def fold(self, weight: Tensor, bias: Tensor, calibration: Calibration) -> tuple[Tensor, Tensor]:
-        if self.spec.activation == "sigmoid":  # the scale comes after it
-            return weight, bias
-        return self.unit * weight, self.unit * bias + self.spec.low
-
-    def about(self, threshold: Threshold) -> dict[str, Any]:
-        return {"low": self.spec.low, "high": self.spec.high, "activation": self.spec.activation}
-
-    def describe(self, quote: Callable[[object], str], calibration: Calibration | None) -> str:
-        return f"a score from {self.spec.low:g} to {self.spec.high:g}"
-
-    def _scores(self, outputs: Tensor) -> Tensor:
-        return TOP_SCORE * outputs.sigmoid() if self.spec.activation == "sigmoid" else outputs
-
-    def _to_our_scale(self, scores: Tensor) -> Tensor:
+    def _to_head_scale(self, scores: Tensor) -> Tensor:
         return (scores - self.spec.low) / self.unit
 
+    def targets(self, labels: Sequence[Label]) -> Tensor:
+        return self._to_head_scale(super().targets(labels)).float()
 
-def _standardised(scores: Tensor) -> Tensor:
-    """torchmetrics gives up on a small variance."""
-    return (scores - scores.mean()) / scores.std()
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return F.mse_loss(self.activate(outputs)[:, 0], targets)
+
+    def _criterion_inputs(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return self.activate(outputs)[:, 0], targets
+
+    def divergence(self, outputs: Tensor, others: Tensor) -> Tensor:
+        return F.mse_loss(self.activate(outputs), self.activate(others))
+
+    def distillation_loss(self, outputs: Tensor, estimates: Tensor, temperature: float) -> Tensor:
+        return F.mse_loss(self.activate(outputs), self._to_head_scale(estimates))
+
+    def _built_in_metrics(self, estimates: np.ndarray, y_true: np.ndarray, y_pred: np.ndarray) -> Scores:
+        scores: Scores = {"pearson": None, "spearman": None}
+        if np.ptp(y_pred) > MIN_SPREAD * self.unit and np.ptp(y_true) > 0:
+            scores["pearson"] = unweighted(pearson_scorer(y_true, y_pred), len(y_true))
+            scores["spearman"] = unweighted(spearman_scorer(y_true, y_pred), len(y_true))
+        if self.spec.activation != "identity":  # where the labels may be on any other scale
+            scores["mse"] = float(np.mean((y_pred - y_true) ** 2))
+        return scores
+
+    def disagreement(self, estimates: np.ndarray, labels: Sequence[Label]) -> np.ndarray:
+        errors = np.abs(estimates[:, 0] - self.label_kind.y_true(labels))
+        return errors / (self.spec.high - self.spec.low) - DISAGREEMENT_GAP

@@ -21,7 +21,7 @@ class Baseline(ABC):
     @classmethod
     def suits(cls, task: Task) -> bool:
         """Whether an output is a logit for a class, or a plain score."""
-        return bool(task.problem_type) and not (task.has_queries or task.spec.activation)
+        return task.decoder.has_standard_head and not (task.has_queries or task.spec.activation)
 
     @classmethod
     @abstractmethod
@@ -46,7 +46,7 @@ class Majority(Baseline):
 def target_columns(task: Task, labels: Sequence[Label]) -> np.ndarray:
     """[task.size, rows]. Each output is learnt by itself: a class against the rest, or the score."""
     targets = task.targets(labels)
-    columns = task.marks(targets)[:, -task.size :] if isinstance(task, ClassTask) else targets[:, None]
+    columns = task.one_hot(targets)[:, -task.size :] if isinstance(task, ClassTask) else targets[:, None]
     return columns.numpy().T
 
 

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from sloth.data.examples import Examples
 from sloth.data.scores import normalized_score
 from sloth.models.tasks import ClassTask, Task
+from sloth.models.tasks.calibration import fit_temperature
 from sloth.runtime.calibration import ENCODER, Blend
 from sloth.training.baselines.held_out import held_out_scores
 
@@ -46,7 +48,7 @@ class Blender:
         self.labels = rows.labels or []
         self.outputs = outputs
         self.targets = task.targets(self.labels)
-        self.has_cells = task.with_cells(rows.texts)
+        self.has_cells = torch.tensor([task.spec.has_cells(row) for row in rows.texts])
         self.temperatures = {name: self._fit_temperature(logits) for name, logits in outputs.items()}
 
     def best(self, scores_to_reach: Mapping[str, float]) -> ScoredBlend:
@@ -113,7 +115,7 @@ class Blender:
 
     def _fit_temperature(self, outputs: Tensor) -> float:
         if isinstance(self.task, ClassTask):
-            return self.task.fit_temperature(outputs, self.labels)
+            return fit_temperature(self.task, outputs, self.labels)
         return 1.0
 
 

@@ -10,6 +10,8 @@ from sloth.data.examples import Examples
 from sloth.data.scores import Scores
 from sloth.inference.predictor import Predictor, Reading
 from sloth.models.tasks import Task
+from sloth.models.tasks.calibration import fit_calibration
+from sloth.models.tasks.thresholds import cross_validated_indices
 from sloth.runtime.labels import Label
 
 
@@ -51,8 +53,9 @@ def held_out_scores(task: Task, outputs: Tensor, labels: Sequence[Label]) -> Sco
     Returns:
         Every metric of the task, and the number of `rows`.
     """
-    estimates = task.estimate(outputs, task.calibrate(outputs, labels))
-    return task.metrics(estimates, labels, task.held_out_choices(estimates, labels)) | {"rows": len(labels)}
+    estimates = task.predict_proba(outputs, fit_calibration(task, outputs, labels))
+    y_pred = cross_validated_indices(task.label_kind, estimates, labels)
+    return task.compute_metrics(estimates, labels, y_pred) | {"rows": len(labels)}
 
 
 def held_out_answers(task: Task, outputs: Tensor, labels: Sequence[Label]) -> list[Label]:
@@ -66,5 +69,5 @@ def held_out_answers(task: Task, outputs: Tensor, labels: Sequence[Label]) -> li
     Returns:
         An answer for each row.
     """
-    estimates = task.estimate(outputs, task.calibrate(outputs, labels))
-    return task.name(task.held_out_choices(estimates, labels))
+    estimates = task.predict_proba(outputs, fit_calibration(task, outputs, labels))
+    return task.decoder.to_labels(cross_validated_indices(task.label_kind, estimates, labels))

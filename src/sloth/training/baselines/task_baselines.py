@@ -16,6 +16,7 @@ from sloth.models.backbones.weights import Weights
 from sloth.models.heads import PrototypeHead
 from sloth.models.store.saved import SavedModel
 from sloth.models.tasks import Task
+from sloth.models.tasks.calibration import fit_calibration
 from sloth.reports.wording import PART_NAMES
 from sloth.runtime.calibration import ENCODER, Blend
 from sloth.runtime.task_spec import TaskSpec
@@ -138,7 +139,8 @@ class TaskBaselines:
         spec = self.task.spec
         outputs = encoder.reading.outputs
         if blend.baselines:
-            outputs = blend.mix({ENCODER: outputs} | self.outputs, self.task.with_cells(self.held_out.texts))
+            has_cells = torch.tensor([self.task.spec.has_cells(row) for row in self.held_out.texts])
+            outputs = blend.mix({ENCODER: outputs} | self.outputs, has_cells)
             saved.baselines[spec.name] = {name: self.fitted_on_all(name) for name in blend.baselines}
         saved.spec.blends[spec.name] = self.with_scores(blend, saved, outputs, encoder.truncated_logits)
 
@@ -167,7 +169,9 @@ class TaskBaselines:
         are_cosines = isinstance(saved.encoder.head(self.task.spec.name), PrototypeHead)
         recorded = {
             "score": self.score(outputs)[self.task.metric],
-            "export_calibration": self.task.calibrate(export_logits, self.held_out.labels or [], are_cosines),
+            "export_calibration": fit_calibration(
+                self.task, export_logits, self.held_out.labels or [], are_cosines
+            ),
             "export_score": self.score(export_logits)[self.task.metric],
         }
         return blend.model_copy(update=recorded)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -15,7 +16,7 @@ from sloth.inference.model import Model
 from sloth.inference.predictor import Predictor
 from sloth.models.layouts import make_layout
 from sloth.models.tasks import Task, make_task
-from sloth.models.tasks.task import fold_masks
+from sloth.models.tasks.thresholds import fold_masks
 from sloth.reports.wording import one_line
 from sloth.runtime.labels import Label
 from sloth.runtime.rows import Texts
@@ -83,11 +84,12 @@ def find_suspects(predictor: Predictor, spec: TaskSpec, examples: Examples) -> l
     outputs = torch.empty(len(labels), task.size)
     for is_held in fold_masks(len(labels), FOLDS):
         outputs[is_held] = F.linear(features[is_held], *_fit(task, features[~is_held], targets[~is_held]))
-    estimates = task.estimate(outputs)
-    doubts, suggestions = task.disagreement(estimates, labels), task.decode(estimates)
+    estimates = task.predict_proba(outputs)
+    doubts = task.disagreement(estimates, labels)
+    suggestions = task.decoder.predict_labels(estimates)
     return [
         Suspect(examples.ids[row], examples.texts[row], labels[row], suggestions[row], round(doubt, 6))
-        for row in doubts.argsort(descending=True, stable=True).tolist()
+        for row in np.argsort(-doubts, kind="stable").tolist()
         if (doubt := doubts[row].item()) > 0
     ]
 

@@ -43,7 +43,7 @@ def fit_changed_classes(predictor: Predictor, old_head: Head, change: EarlierTas
     vectors = predictor.vectors(encoder.layouts[name], rows.texts).to(encoder.device)
     targets = task.targets(rows.labels or [])
     if isinstance(head, PrototypeHead):
-        head.start_from(vectors, task.marks(targets).to(encoder.device))
+        head.start_from(vectors, task.one_hot(targets).to(encoder.device))
         return
 
     assert isinstance(head, DenseHead) and isinstance(old_head, DenseHead)

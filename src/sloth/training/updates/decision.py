@@ -86,8 +86,8 @@ def _reason_to_keep(
         rows = task_baselines.held_out
         kept_task = kept.saved.encoder.tasks[name]
         calibration = kept.saved.calibration(name)
-        estimates = kept_task.estimate(kept.readings[name].outputs, calibration)
-        old_answers = kept_task.decode(estimates, calibration.threshold)
+        estimates = kept_task.predict_proba(kept.readings[name].outputs, calibration)
+        old_answers = kept_task.decoder.predict_labels(estimates, calibration.threshold)
         new_answers = held_out_answers(task, retrained.readings[name].outputs, rows.labels or [])
         answers[name] = (old_answers, new_answers)
         comparisons.append(

@@ -166,7 +166,7 @@ def _keep_task_with_other_classes(
         predictions = HeldOutPredictions.concatenate(folds)
         rows = task_baselines.held_out
         old_outputs = torch.from_numpy(Combined.of(task, parts, weights, bias).outputs(rows.texts))
-        has_cells = saved.encoder.tasks[name].with_cells(rows.texts)
+        has_cells = torch.tensor([saved.encoder.tasks[name].spec.has_cells(row) for row in rows.texts])
         outputs = blend.mix({ENCODER: predictions.reading.outputs, EARLIER: old_outputs}, has_cells)
         if helpers:
             helper_outputs = {helper: task_baselines.outputs[helper] for helper in helpers}

@@ -1,0 +1,153 @@
+"""Fitting the thresholds of binary and multi-label tasks, and scoring at them without flattery."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sloth.data.labels.kinds import LabelKind
+from sloth.data.labels.kinds.classification import BinaryLabels
+from sloth.runtime.calibration import Threshold
+from sloth.runtime.decoding import make_decoder
+from sloth.runtime.labels import Label
+
+FOLDS = 10
+MIN_POSITIVES = 5  # a label with fewer takes the threshold that is best for all labels together
+BINS = 512
+SMOOTHING = 0.1  # of the logits' spread. The exact best F1 on a few dozen positives is mostly luck
+
+
+def fit_threshold(label_kind: LabelKind, estimates: np.ndarray, labels: Sequence[Label]) -> Threshold:
+    """Find the threshold that is best for a task's main metric.
+
+    Args:
+        label_kind: The task's kind, which names the metric.
+        estimates: Probabilities of rows that the model was not trained on, [rows, classes].
+        labels: Those rows' labels.
+
+    Returns:
+        One threshold for a binary task, one for each class of a multi-label task, and otherwise 0.5.
+    """
+    return _fit_threshold(label_kind, estimates, label_kind.y_true(labels))
+
+
+def scored_indices(label_kind: LabelKind, estimates: np.ndarray, threshold: Threshold) -> np.ndarray:
+    """Decide on the answers that a task's metrics are computed from.
+
+    Args:
+        label_kind: The task's kind.
+        estimates: The probabilities or scores.
+        threshold: The fitted threshold. A binary task's accuracy ignores it, as the papers' does.
+
+    Returns:
+        The answers, as `Decoder.predict_indices` gives them.
+    """
+    if not label_kind.is_scored_at_threshold:
+        threshold = 0.5
+    return make_decoder(label_kind.spec).predict_indices(estimates, threshold)
+
+
+def cross_validated_indices(
+    label_kind: LabelKind, estimates: np.ndarray, labels: Sequence[Label]
+) -> np.ndarray:
+    """Decide on each row's answer at a threshold that was fitted on other rows, and so does not flatter it.
+
+    Args:
+        label_kind: The task's kind.
+        estimates: The probabilities or scores.
+        labels: Each row's label.
+
+    Returns:
+        The answers, as `Decoder.predict_indices` gives them.
+    """
+    decoder = make_decoder(label_kind.spec)
+    y_pred = decoder.predict_indices(estimates)
+    if not label_kind.is_scored_at_threshold or len(labels) < 2:
+        return y_pred
+
+    y_true = label_kind.y_true(labels)
+    for mask in fold_masks(len(labels), FOLDS):
+        is_held_out = mask.numpy()
+        threshold = _fit_threshold(label_kind, estimates[~is_held_out], y_true[~is_held_out])
+        y_pred[is_held_out] = decoder.predict_indices(estimates[is_held_out], threshold)
+    return y_pred
+
+
+def fold_masks(rows: int, folds: int) -> list[Tensor]:
+    """Deal rows into folds at random but alike at every call, and return a mask of each fold's rows."""
+    fold_of_row = torch.randperm(rows, generator=torch.Generator().manual_seed(0)) % folds
+    return [fold_of_row == fold for fold in fold_of_row.unique()]
+
+
+def _fit_threshold(label_kind: LabelKind, estimates: np.ndarray, y_true: np.ndarray) -> Threshold:
+    metric = label_kind.metric
+    if label_kind.has_sets:
+        return _fit_multilabel_thresholds(metric, estimates, y_true)
+    if not isinstance(label_kind, BinaryLabels):
+        return 0.5
+    if metric == "accuracy":
+        return _most_accurate_threshold(estimates[:, 1], y_true == 1)
+    return _best_f1_threshold(estimates[:, 1], y_true == 1, of_both_classes=metric == "macro_f1")
+
+
+def _fit_multilabel_thresholds(metric: str, estimates: np.ndarray, y_true: np.ndarray) -> list[float]:
+    def fit(probabilities: np.ndarray, is_positive: np.ndarray) -> float:
+        if metric == "accuracy":
+            return _most_accurate_threshold(probabilities, is_positive)
+        return _best_f1_threshold(probabilities, is_positive)
+
+    shared = fit(estimates.T.ravel(), y_true.T.ravel())
+    thresholds = []
+    for probabilities, is_positive in zip(estimates.T, y_true.T, strict=True):
+        if metric == "micro_f1" or is_positive.sum() < MIN_POSITIVES:
+            thresholds.append(shared)
+        else:
+            thresholds.append(fit(probabilities, is_positive))
+    return thresholds
+
+
+def _most_accurate_threshold(probabilities: np.ndarray, is_positive: np.ndarray) -> float:
+    """Find the most accurate threshold, but keep 0.5 if the gain is within one standard error."""
+    values = np.unique(probabilities)
+    candidates = np.concatenate([[0.5], (values[1:] + values[:-1]) / 2])
+    true_negatives = np.sort(probabilities[~is_positive]).searchsorted(candidates, "right")
+    false_negatives = np.sort(probabilities[is_positive]).searchsorted(candidates, "right")
+    right_rows = true_negatives - false_negatives  # less the number of positives, which is constant
+
+    best = np.lexsort((abs(candidates - 0.5), -right_rows))[0]  # of equals, the nearest to 0.5
+    changed_rows = np.count_nonzero((probabilities > candidates[best]) != (probabilities > 0.5))
+    if right_rows[best] - right_rows[0] > math.sqrt(changed_rows):
+        return float(candidates[best])
+    return 0.5
+
+
+def _best_f1_threshold(
+    probabilities: np.ndarray, is_positive: np.ndarray, of_both_classes: bool = False
+) -> float:
+    """Find the threshold at the peak of a smoothed F1 curve. Of several peaks, take the nearest to 0.5."""
+    from scipy.ndimage import gaussian_filter1d  # slow to import, and prediction does without it
+    from scipy.special import expit, logit
+
+    logits = logit(probabilities.clip(1e-15, 1 - 1e-15))
+    spread = logits.std()
+    if is_positive.all() or not is_positive.any() or spread < 1e-9:
+        return 0.5
+    span = (logits.min() - spread / 2, logits.max() + spread / 2)
+    edges = np.linspace(*span, BINS + 1)
+    candidates = edges[1:]
+
+    def count_below_candidates(values: np.ndarray) -> np.ndarray:
+        histogram = np.histogram(values, BINS, span)[0].astype(float)
+        return gaussian_filter1d(histogram, SMOOTHING * spread / (edges[1] - edges[0])).cumsum()
+
+    false_negatives = count_below_candidates(logits[is_positive])
+    true_negatives = count_below_candidates(logits[~is_positive])
+    true_positives = false_negatives[-1] - false_negatives
+    errors = false_negatives + true_negatives[-1] - true_negatives
+    half_f1 = true_positives / (2 * true_positives + errors)
+    if of_both_classes:
+        half_f1 += true_negatives / (2 * true_negatives + errors)
+    best = np.lexsort((abs(candidates), -half_f1.round(9)))[0]
+    return float(expit(candidates[best]))
