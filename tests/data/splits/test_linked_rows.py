@@ -172,6 +172,15 @@ def test_groups_can_be_named_or_turned_off():
         load(table, "dataset.group=shoop")
 
 
+def test_a_text_that_is_named_as_the_group_is_still_read():
+    table = tickets(question=lambda row: sentence(-row // 8 - 1000), answer=sentence)
+    data = load(
+        [{name: row[name] for name in ("question", "answer", "label")} for row in table],
+        "dataset.group=question",
+    )
+    assert (data.task.text_columns, data.task.group_column) == (("question", "answer"), "question")
+
+
 def test_groups_share_a_fold():
     folds = make_folds(read(tickets(customer_id=customer)), 5, SplitOptions())
     assert [(len(fold), len(set(map(customer, fold)))) for fold in folds] == [(80, 10)] * 5

@@ -13,6 +13,7 @@ from sloth.data.columns.group_column import find_group_column
 from sloth.data.columns.roles import find_column, require_column
 from sloth.data.columns.split_column import find_split_column, rows_by_split
 from sloth.data.tables import ReadOptions, Source, open_table
+from sloth.data.tables.names import names_text
 from sloth.errors import SlothError, dataset_key
 
 
@@ -82,7 +83,11 @@ def read_divided(
     split = find_split_column(table, rows, columns.split, in_use) if rows else None
     reserved = [position for position in (group, time, split) if position is not None]
 
-    whole = ExampleTable.infer(table, text, label, options, kind, negatives, fields is not None, reserved)
+    # Rows may be grouped by one of their own texts, such as the question of a pair.
+    unread = [
+        position for position in reserved if position != group or not names_text(table.columns[position])
+    ]
+    whole = ExampleTable.infer(table, text, label, options, kind, negatives, fields is not None, unread)
     for position in set(reserved).intersection(whole.label or ()):
         raise SlothError(f"{table.columns[position]} is the label, so it cannot also divide the rows.")
     if columns.group == "auto":

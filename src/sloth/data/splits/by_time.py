@@ -81,6 +81,11 @@ def latest_periods(
             return unlinked
     if sum(map(len, unlinked)) >= MIN_ROWS_OF_NEW_GROUPS:
         return unlinked
+    if not (examples.group_ids and options.requires_groups):
+        raise SlothError(
+            "Nearly all of the latest queries were asked earlier too. "
+            f"Leave {dataset_key('time', 'COLUMN')} out."
+        )
     raise SlothError(
         "Nearly all of the latest rows belong to groups that have earlier rows too, so dev cannot be "
         f"both later than train and of other groups. Set {dataset_key('group', 'none')}, or leave "

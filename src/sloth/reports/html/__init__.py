@@ -102,7 +102,9 @@ def _examine(run: Run, task: str, room: int) -> TaskView:
 def _interval(predictions: Predictions) -> tuple[float, float] | None:
     if (answers := predictions.answers_for(predictions.metric)) is None:
         return None
-    return score_interval(predictions.metric, predictions.labels, answers, len(predictions.classes))
+    return score_interval(
+        predictions.metric, predictions.labels, answers, len(predictions.classes), predictions.group_ids
+    )
 
 
 def _template() -> jinja2.Template:
