@@ -280,7 +280,7 @@ def test_the_examples_run(page, users_files, fork_server, hub, request, tmp_path
         *HUB_ID.findall(code),
     ):
         hub(name)
-    if "dataset=sts" in code:
+    if "dataset=sts" in code or "STSDataModule" in code:
         monkeypatch.setenv("SLOTH_DATA_DIR", str(request.getfixturevalue("real_data").resolve()))
     shutil.copytree(users_files, tmp_path, dirs_exist_ok=True)
     if "output_dir=runs/tickets" in code:
