@@ -189,3 +189,14 @@ def test_a_column_named_like_a_prediction_is_asked_about_if_it_follows_the_label
     with pytest.raises(sloth.SlothError, match="model_confidence may give"):
         fields(rows)
     assert fields([row | {"model_confidence": len(row["text"])} for row in rows]) == ()
+
+
+def test_a_label_that_follows_a_rule_on_a_category_and_an_amount_is_no_leak():
+    draw = random.Random(0)
+    rows = []
+    for _ in range(500):
+        plan = draw.choice(["free", "silver", "gold"])
+        amount = round(10 ** draw.uniform(1, 4), 2)
+        label = "escalate" if plan != "free" and amount > 300 else "routine"
+        rows.append({"text": filler(draw, 10), "plan": plan, "amount": amount, "label": label})
+    assert fields(rows) == ("plan", "amount")

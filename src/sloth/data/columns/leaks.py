@@ -7,8 +7,8 @@ Each column is put to three tests:
 2. It determines the label, as a finer class or a rescaled score does.
 3. The label determines it, as it does a parent class, a class weight or a band of scores.
 
-Two more tests look at columns together: for one column of votes per class, and for any other combination
-that determines the label. A strong feature, such as a rating beside "recommended", fails none of these.
+Two more tests look at columns together: for one column of votes per class, and for numbers from
+which the label was computed. A strong feature, such as a rating beside "recommended", fails none of these.
 """
 
 from collections.abc import Mapping, Sequence
@@ -128,7 +128,9 @@ def find_vote_columns(sample: LabelledSample, columns: Mapping[str, Sequence[str
 
 
 def find_joint_suspects(sample: LabelledSample, columns: Mapping[str, Sequence[str]]) -> list[str]:
-    """Find columns that determine the label together, as raters' marks determine their mean.
+    """Find numbers from which the label may have been computed, such as raters' marks or votes.
+
+    A label that follows from a rule on unlike columns, such as a plan and an amount, is no sign of a leak.
 
     Args:
         sample: The rows to test on.
@@ -137,16 +139,32 @@ def find_joint_suspects(sample: LabelledSample, columns: Mapping[str, Sequence[s
     Returns:
         The names of the columns that take part. Empty if the columns leave the label open.
     """
-    if len(columns) < 2:
-        return []
-    predictions, importances = out_of_bag_predictions(list(columns.values()), sample.targets, min_leaf_rows=1)
-    # Trees need many rows to learn a mean or a majority, which a linear model finds at once.
-    explained = max(_r_squared(sample.targets, predictions), _linear_r_squared(sample, columns))
+    numeric = {}
+    tallies = {}
+    for name, cells in columns.items():
+        numbers = parse_numbers(cells)
+        if numbers is None:
+            continue
+        numeric[name] = cells
+        if _are_counts_or_shares(np.nan_to_num(numbers)):
+            tallies[name] = cells
+
     limit = JOINT_CLASS_R2 if sample.classes else JOINT_SCORE_R2
-    if explained < limit:
-        return []
+    if _linear_r_squared(sample, numeric) >= limit:
+        _, important = _fit_forest(sample, numeric)
+        return important
+    if len(tallies) > 1:
+        explained, important = _fit_forest(sample, tallies)
+        if explained >= limit:
+            return important
+    return []
+
+
+def _fit_forest(sample: LabelledSample, columns: Mapping[str, Sequence[str]]) -> tuple[float, list[str]]:
+    """Return a random forest's out-of-bag R², and the names of the columns that it relies on."""
+    predictions, importances = out_of_bag_predictions(list(columns.values()), sample.targets, min_leaf_rows=1)
     important = [name for name, share in zip(columns, importances, strict=True) if share >= MIN_IMPORTANCE]
-    return important or list(columns)
+    return _r_squared(sample.targets, predictions), important or list(columns)
 
 
 def _grade(value: float, limits: tuple[float, float]) -> Verdict:
