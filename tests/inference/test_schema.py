@@ -177,11 +177,13 @@ def test_a_filled_cell_that_is_no_number_is_refused_by_row_and_column(model, cel
         model.predict([ROW, ROW | {"amount": cell}])
 
 
-def test_training_refuses_a_stray_word_among_amounts():
-    table = orders(100, seed=0)
+def test_training_and_inspect_refuse_a_stray_word_among_amounts(tmp_path):
+    table = orders(300, seed=0)
     table[6]["amount"] = "see note"
     with pytest.raises(SlothError, match=r"Row 7 .*see note.* column amount"):
         load_user_dataset(table, fields=["amount"])
+    with pytest.raises(SlothError, match=r"Row 7 .*see note.* column amount"):
+        command("inspect", write_csv(tmp_path / "orders.csv", table))
 
 
 @pytest.mark.parametrize("written", ["11.025", "11,025"])

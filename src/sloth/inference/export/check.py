@@ -61,7 +61,8 @@ def _unseen_rows(source: Original, examples: Examples, data: Data) -> list[int]:
 
 
 def _dev(source: Original) -> Examples | None:
-    spec, folder = source.spec, source.saved.folder.resolve()
+    spec = source.spec.without_fields()  # a file of predictions has only the texts
+    folder = source.saved.folder.resolve()
     dev = folder.parent / "predictions" / f"{spec.name}-dev.csv"
     if folder.name != "model" or not dev.is_file():
         return None

@@ -7,6 +7,7 @@ from typing import Any
 from sloth.config.composing import compose_settings
 from sloth.config.overrides import as_overrides
 from sloth.console import log, silenced
+from sloth.data.columns.column_types import with_column_types
 from sloth.data.columns.example_table import ExampleTable
 from sloth.data.columns.fields import PossibleLeakError, with_one_text, with_useful_fields
 from sloth.data.columns.reserved import FIND_COLUMNS, SplitColumns, read_divided
@@ -184,6 +185,7 @@ def inspect_file(
         except PossibleLeakError as error:
             problems.append(f"Training would stop: {error}")
     if task:
+        task = with_column_types(task, loaded.table, loaded.rows)
         task = replace(task, group_column=loaded.group_name)
     examples = loaded.labelled(task) if task else loaded.unlabelled()
     tables = [loaded.table]
