@@ -49,7 +49,7 @@ def find_examples(source: Original, data: Data) -> Examples | None:
 
 def _unseen_rows(source: Original, examples: Examples, data: Data) -> list[int]:
     """The places of the rows that the model has not trained on. Only they show what int8 costs."""
-    spec = source.spec.without_fields()  # a file of predictions has only the texts
+    spec = source.spec
     folder = source.saved.folder.resolve()
     # A model of an earlier release has no record. For a user's file, it is made again from the train file.
     record = rows_of([str(folder)]) if data.file else TrainedOn({*source.saved.trained_on.hashes})
