@@ -264,6 +264,7 @@ def test_a_beir_folder_trains_evaluates_compares_and_reports(train, reranker, tm
     beir = write_beir(tmp_path / "beir")
     run = train("dataset=beir", f"dataset.path={beir}", "model=sbert", "dataset.limit=null")
     assert (metrics(run)["dev"]["beir"]["rows"], metrics(run)["dev"]["beir"]["documents"]) == (3, 40)
+    assert "passage" in sloth.load(run).search("why", ["the lamp is late " * 100])[0]
     ways = {"plain": [], "hybrid": ["--hybrid"], "reranked": ["--rerank", reranker, "--rerank-depth", 5]}
     found = {
         name: json.loads(command("evaluate", run, beir, "--json", "-o", tmp_path / "runs" / name, *flags))

@@ -114,7 +114,7 @@ class Recipes:
         return (self.start if self.draft["backbone.whole"] else self.start.bare()).max_length
 
     def choose_windows(self) -> None:
-        """The named data sets and BEIR's are cut, as their published scores are."""
+        """Decide whether long texts are read in windows. Built-in data sets are cut, as in their papers."""
         asked, draft = self.asked, self.draft
         if not self.has_labels:
             return
@@ -123,7 +123,9 @@ class Recipes:
             [each.sum(1) if joins else each.max(1) for each in self.lengths.values()] or [[0]]
         )
         if asked.dataset.name == "beir":
-            draft.choose("long_texts", "cut", "as in BEIR's published scores")
+            # Left open, it trains on each document's start, and a search also reads the passages after it.
+            if draft.earlier.get("long_texts") == "cut":
+                draft.choose("long_texts", "cut", "the run began with it")
         elif self.is_users and not asked.max_length:
             is_long = lengths.max() > self._longest
             if is_long or self.start.long_texts == "windows" or not (self.names_a_model or asked.init_from):
