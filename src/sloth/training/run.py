@@ -9,7 +9,7 @@ from typing import Any
 
 from sloth.config.settings import Settings
 from sloth.console import log
-from sloth.data.datasets.from_settings import as_unlabelled_text
+from sloth.data.datasets.unlabelled import as_unlabelled_text
 from sloth.files import check_no_overwrite
 from sloth.models.planning.plan import Plan, read_and_plan
 from sloth.reports.runs.folder import RunFolder

@@ -6,6 +6,7 @@ import random
 import shutil
 import string
 from collections import Counter
+from dataclasses import replace
 from datetime import date, timedelta
 
 import numpy as np
@@ -14,15 +15,21 @@ from helpers import command, metrics, rows
 
 import sloth
 from sloth.config.composing import compose_settings
+from sloth.data.collection import Collection
 from sloth.data.datasets.cutting import cut_down
 from sloth.data.datasets.from_settings import load_datasets, read_datasets
+from sloth.data.examples import Examples
 from sloth.data.splits.folds import make_folds, rows_to_train_on
 from sloth.data.splits.options import SplitOptions
 from sloth.errors import SlothError
+from sloth.inference.evaluation.differences import compare_answers
+from sloth.inference.search.distractors import with_distractors
 from sloth.lightning import SlothDataModule
+from sloth.models.tasks import make_task
 from sloth.reports.comparison import compare_runs
 from sloth.reports.intervals import score_interval
 from sloth.reports.runs.reading import find_runs
+from sloth.runtime.task_spec import TaskSpec
 
 
 def sentence(seed):
@@ -211,6 +218,15 @@ def test_a_ranking_keeps_groups_and_like_queries_together():
     assert len(values(lambda row: row % 200, data.dev)) == 20
 
 
+@pytest.mark.parametrize("reads_pairs", [False, True])
+def test_held_out_queries_keep_their_groups_among_distractors(reads_pairs):
+    data = load(
+        [{"query": sentence(row), "positive": sentence(row + 999), "user_id": row // 4} for row in range(80)]
+    )
+    collection = Collection.of(with_distractors(data, data.dev, reads_pairs, size=None))
+    assert collection.group_ids == data.dev.group_ids
+
+
 def test_each_file_of_a_mix_and_the_datamodule_follow_the_columns(tmp_path):
     file = write(tmp_path / "tickets.csv", tickets(shop=customer))
     keys = ["dataset=files", f"dataset.files.own.train={file}", "dataset.files.own.group=shop"]
@@ -346,6 +362,17 @@ def test_runs_comparisons_and_evaluations_resample_groups(tmp_path, tiny_bert, m
     write(other / "predictions" / "file-dev.csv", predictions)
     (tested,) = compare_runs(find_runs([tmp_path])).tested
     assert tested.difference.high - tested.difference.low == pytest.approx(2 * 1.96 * 0.095, rel=0.1)
+
+
+def test_two_models_are_compared_by_group():
+    rows = Examples(
+        list(map(str, range(80))), [("",)] * 80, ["a", "b"] * 40, group_ids=list(map(customer, range(80)))
+    )
+    task = make_task(TaskSpec("file", "binary", ("text",), "label", ("a", "b")))
+    old = ["b", "a"] * 4 + rows.labels[8:]  # wrong about one customer
+    assert compare_answers(task, rows, rows.labels, old, ["a", "b"])["verdict"] == "within noise"
+    ungrouped = replace(rows, group_ids=None)
+    assert compare_answers(task, ungrouped, rows.labels, old, ["a", "b"])["verdict"] == "better"
 
 
 def test_inspect_reports_the_columns_and_what_dev_shares(tmp_path):

@@ -17,42 +17,54 @@ EMPTY_WORDS = {"yes", "true", "false", "label", "class", "category", "other", "n
 
 
 def draw_shots(dataset: Dataset, shots: int, seed: int) -> Examples:
-    """With one seed, a larger draw holds each smaller one. A row with several labels counts for each."""
-    if not dataset.task.classes:
+    """Draw a few train rows of each class. With one seed, a larger draw holds each smaller one.
+
+    Args:
+        dataset: The data set.
+        shots: The number of rows for each class. A row with several labels counts for each of them.
+        seed: The seed of the draw.
+
+    Raises:
+        SlothError: If the labels are scores.
+    """
+    classes = dataset.task.classes
+    if not classes:
         raise SlothError(
             f"dataset.shots counts the rows of each class, and {dataset.name} has scores. Use dataset.limit."
         )
-    labels, kept = dataset.train.labels or [], []
+    labels = dataset.train.labels or []
+    kept = []
     drawn: Counter[object] = Counter()
     for row in random.Random(seed).sample(range(len(labels)), len(labels)):
-        classes = classes_in(labels[row]) or (None,)
-        if any(drawn[each] < shots for each in classes):
+        row_classes = classes_in(labels[row]) or (None,)
+        if any(drawn[name] < shots for name in row_classes):
             kept.append(row)
-        drawn.update(classes)
-    if short := [label for label in dataset.task.classes if drawn[label] < shots]:
-        log.info(f"{len(short):,} of {len(dataset.task.classes):,} classes have fewer than {shots:,} rows.")
+        drawn.update(row_classes)
+    too_small = [name for name in classes if drawn[name] < shots]
+    if too_small:
+        log.info(f"{len(too_small):,} of {len(classes):,} classes have fewer than {shots:,} rows.")
     return dataset.train.take(sorted(kept))
 
 
 def as_words(label: Class) -> str:
-    """`card_arrival` and `CardArrival` as a model would have met them in a text."""
+    """Spell a class such as `card_arrival` or `CardArrival` as words, as a model would have met it."""
     return " ".join(regex.sub(r"(?<=\p{Ll})(?=\p{Lu}\p{Ll})|_", " ", str(label)).split())
 
 
 def with_class_names(dataset: Dataset) -> Dataset:
-    """Each class's name as one more row of it, unless the names are codes or say nothing of the texts."""
-    classes, train = dataset.task.classes, dataset.train
-    words = [frozenset(LONG_WORD.findall(folded(as_words(label)))) for label in classes]
-    if 2 * len({own for own in words if own - EMPTY_WORDS}) <= len(classes):
+    """Add each class's name as one more train row, unless the names are codes or say nothing of the texts."""
+    classes = dataset.task.classes
+    words = {label: frozenset(LONG_WORD.findall(folded(as_words(label)))) for label in classes}
+    meaningful = [label for label in classes if words[label] - EMPTY_WORDS]
+    if 2 * len({words[label] for label in meaningful}) <= len(classes):
         return dataset
+
+    train = dataset.train
     texts = {plain(text) for (text,) in train.texts}
-    named = [
-        label
-        for label, own in zip(classes, words, strict=True)
-        if own - EMPTY_WORDS and plain(as_words(label)) not in texts
-    ]
-    has_sets = make_label_kind(dataset.task).has_sets
-    labels: list[Label] = [LabelSet([each]) if has_sets else each for each in named]
+    named = [label for label in meaningful if plain(as_words(label)) not in texts]
+    labels: list[Label] = list(named)
+    if make_label_kind(dataset.task).has_sets:
+        labels = [LabelSet([label]) for label in named]
     rows = Examples(
         [*train.ids, *(f"name of {label}" for label in named)],
         [*train.texts, *((as_words(label),) for label in named)],

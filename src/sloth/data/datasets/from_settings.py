@@ -11,12 +11,10 @@ from sloth.data.datasets.cutting import cut_down
 from sloth.data.datasets.earlier_models import NO_EARLIER_MODELS, EarlierModels
 from sloth.data.datasets.from_tables import load_user_datasets, task_name
 from sloth.data.datasets.hub import open_hub_tables
-from sloth.data.datasets.unlabelled import as_unlabelled_text as as_unlabelled_text
 from sloth.data.datasets.unlabelled import with_unlabelled
 from sloth.data.examples import Dataset
 from sloth.data.labels.kinds import kind_named
 from sloth.data.splits.options import LINKED_ROWS
-from sloth.data.splits.subsets import sample_rows as sample_rows
 from sloth.data.tables import ReadOptions
 from sloth.errors import SlothError, dataset_key
 

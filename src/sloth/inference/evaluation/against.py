@@ -104,7 +104,9 @@ def _kind(evaluation: RowEvaluation) -> tuple[bool, bool]:
 def _compare_queries(new: QueryEvaluation, old: QueryEvaluation) -> Scores:
     metric = new.scores["metric"]
     ids, texts = new.judged.collection.queries
-    queries = Examples(ids, [(text,) for text in texts], [1.0] * len(ids))
+    queries = Examples(
+        ids, [(text,) for text in texts], [1.0] * len(ids), group_ids=new.judged.collection.group_ids
+    )
     after = new.judged.values[metric]
     before = old.judged.values[metric]
     changes = changed_rows(queries, after.tolist(), before.tolist(), after - before)
@@ -141,8 +143,6 @@ def _all_answers(evaluation: RowEvaluation) -> tuple[Examples, list[Label]]:
     rows = evaluation.examples
     answers = evaluation.ensemble.decode(evaluation.answers.estimates)
     if evaluation.unknown and evaluation.unknown_answers:
-        unknown = evaluation.unknown
-        labels = [*evaluation.labels, *(unknown.labels or [])]
-        rows = Examples(rows.ids + unknown.ids, rows.texts + unknown.texts, labels)
+        rows = Examples.concatenate([rows, evaluation.unknown])
         answers = answers + evaluation.ensemble.decode(evaluation.unknown_answers.estimates)
     return rows, answers

@@ -46,6 +46,7 @@ def with_distractors(dataset: Dataset, examples: Examples, reads_pairs: bool, si
         [*examples.texts, *(("", text) for text in distractors)],
         [*grades_of(examples), *[NEGATIVE] * len(distractors)],
         examples.queries and [*examples.queries, *[""] * len(distractors)],
+        examples.group_ids and [*examples.group_ids, *[None] * len(distractors)],
     )
 
 

@@ -7,7 +7,6 @@ from typing import Any
 from sloth.config.composing import compose_settings
 from sloth.config.overrides import as_overrides
 from sloth.console import log, silenced
-from sloth.data.columns.column_types import with_column_types
 from sloth.data.columns.example_table import ExampleTable
 from sloth.data.columns.fields import PossibleLeakError, with_one_text, with_useful_fields
 from sloth.data.columns.reserved import FIND_COLUMNS, SplitColumns, read_divided
@@ -165,60 +164,69 @@ def inspect_file(
     divided = read_divided(
         source, split_columns, text=text, label=label, options=options, kind=kind, fields="auto"
     )
-    loaded = divided.train
+    whole = divided.train
     if not text:
-        loaded = with_one_text(loaded, kind)
-    labels_at, (loaded, *other_tasks) = loaded.label or (), loaded.by_task()
+        whole = with_one_text(whole, kind)
+    loaded, *other_tasks = whole.by_task()
     if other_tasks:
         log.info(f"Each label column is a task. This shows the first, {loaded.label_name}.")
-    task, problems = None, []
-    if loaded.poses_ranking(kind):
-        task = loaded.infer_task(kind)
-    elif loaded.label is not None:
-        if kind or len(loaded.label_column.counts) > 1:
-            task = loaded.infer_task(kind)
-        else:
-            problems.append(f"Nothing to learn: {loaded.label_column.name} has fewer than two values.")
-    if task:
-        try:
-            task = with_useful_fields(loaded, task, labels_at)
-        except PossibleLeakError as error:
-            problems.append(f"Training would stop: {error}")
-    if task:
-        task = with_column_types(task, loaded.table, loaded.rows)
-        task = replace(task, group_column=loaded.group_name)
+    task, problems = _infer_task(loaded, kind, whole.label or ())
     examples = loaded.labelled(task) if task else loaded.unlabelled()
+
     tables = [loaded.table]
-    loaded_dev = divided.dev and replace(divided.dev, text=loaded.text, label=loaded.label, task=task)
-    if dev is not None:
-        unlabelled_task = TaskSpec(
-            "file", "mlm", tuple(loaded.text_names), "", group_column=loaded.group_name
-        )
-        loaded_dev = loaded.companion(dev, task or unlabelled_task)
-        tables.append(loaded_dev.table)
     dev_examples = None
-    if loaded_dev:
-        is_labelled = task and loaded_dev.label is not None and any(loaded_dev.label_column.texts)
-        dev_examples = loaded_dev.labelled(task) if task and is_labelled else loaded_dev.unlabelled()
-    texts = list(map(task.full_texts, examples.texts)) if task else examples.texts
-    name, lengths = _measure(texts, backbone, max_length)
+    if dev is not None:
+        bare_texts = TaskSpec("file", "mlm", tuple(loaded.text_names), "", group_column=loaded.group_name)
+        loaded_dev = loaded.companion(dev, task or bare_texts)
+        tables.append(loaded_dev.table)
+        dev_examples = _read_dev(loaded_dev, task)
+    elif divided.dev:
+        dev_examples = _read_dev(replace(divided.dev, text=loaded.text, label=loaded.label, task=task), task)
+
+    texts = examples.texts
+    if task:
+        texts = [task.full_texts(row) for row in texts]
+    backbone_name, lengths = _measure(texts, backbone, max_length)
     choices: list[Choice] = []
-    if task and name:
-        scored = dev_examples if dev_examples and dev_examples.labels else None
+    if task and backbone_name:
+        labelled_dev = dev_examples if dev_examples and dev_examples.labels else None
+        dataset = Dataset("file", task, examples, labelled_dev)
         try:
-            made = _default_plan(
-                Dataset("file", task, examples, scored), name if backbone else AUTO, max_length
-            )
-            choices, chosen = made.choices, made.settings
-            if chosen.long_texts == "windows":
-                _, lengths = _measure(texts, chosen.backbone.name, chosen.max_length, has_windows=True)
+            default_plan = _default_plan(dataset, backbone_name if backbone else AUTO, max_length)
+            choices = default_plan.choices
+            settings = default_plan.settings
+            if settings.long_texts == "windows":
+                _, lengths = _measure(texts, settings.backbone.name, settings.max_length, has_windows=True)
         except SlothError as error:
             problems.append(f"Training would stop: {error}")
+
     health = check_health(examples, dev_examples, task, lengths)
-    doubts = [f"Check: {table.name}: {doubt}." for table in tables for doubt in table.doubts]
     splitting = Splitting.of(divided, examples, dev_examples)
+    doubts = [f"Check: {table.name}: {doubt}." for table in tables for doubt in table.doubts]
     problems = doubts + problems + list_problems(health) + splitting.problems()
     return Inspection(loaded, task, examples, health, problems, choices, splitting)
+
+
+def _infer_task(
+    loaded: ExampleTable, kind: str | None, label_columns: Sequence[int]
+) -> tuple[TaskSpec | None, list[str]]:
+    """Return the task that a table poses, if it poses one, and what would keep a run from learning it."""
+    if not loaded.poses_ranking(kind):
+        if loaded.label is None:
+            return None, []
+        if not kind and len(loaded.label_column.counts) < 2:
+            return None, [f"Nothing to learn: {loaded.label_column.name} has fewer than two values."]
+    task = replace(loaded.infer_task(kind), group_column=loaded.group_name)
+    try:
+        return with_useful_fields(loaded, task, label_columns), []
+    except PossibleLeakError as error:
+        return task, [f"Training would stop: {error}"]
+
+
+def _read_dev(loaded: ExampleTable, task: TaskSpec | None) -> Examples:
+    if task and loaded.label is not None and any(loaded.label_column.texts):
+        return loaded.labelled(task)
+    return loaded.unlabelled()
 
 
 def _default_plan(dataset: Dataset, backbone: str, max_length: int | None) -> Plan:

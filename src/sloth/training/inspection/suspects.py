@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from sloth.console import log
 from sloth.data.examples import Examples
+from sloth.data.splits.grouping import near_duplicate_keys
 from sloth.data.tables import write_table
 from sloth.errors import SlothError
 from sloth.inference.model import Model
@@ -78,11 +79,13 @@ def write(path: Path, suspects: list[Suspect], text_columns: list[str]) -> None:
 
 
 def find_suspects(predictor: Predictor, spec: TaskSpec, examples: Examples) -> list[Suspect]:
-    """The rows whose label the others speak against, the likeliest mistake first."""
-    task, labels = make_task(spec), examples.labels or []
-    features, targets = _features(predictor, task, examples.texts), task.targets(labels)
+    """Find the rows whose label the others speak against, the likeliest mistake first."""
+    task = make_task(spec)
+    labels = examples.labels or []
+    features = _features(predictor, task, examples.texts)
+    targets = task.targets(labels)
     outputs = torch.empty(len(labels), task.size)
-    for is_held in fold_masks(len(labels), FOLDS):
+    for is_held in _fold_masks(examples):
         outputs[is_held] = F.linear(features[is_held], *_fit(task, features[~is_held], targets[~is_held]))
     estimates = task.predict_proba(outputs)
     doubts = task.disagreement(estimates, labels)
@@ -92,6 +95,18 @@ def find_suspects(predictor: Predictor, spec: TaskSpec, examples: Examples) -> l
         for row in np.argsort(-doubts, kind="stable").tolist()
         if (doubt := doubts[row].item()) > 0
     ]
+
+
+def _fold_masks(examples: Examples) -> list[Tensor]:
+    """Deal folds in which near-duplicates stay together, or a wrong label would vouch for its own copy."""
+    first_rows: dict[object, int] = {}
+    keys = near_duplicate_keys(examples.texts, examples.labels)
+    leaders = [first_rows.setdefault(key or row, row) for row, key in enumerate(keys)]
+    masks = fold_masks(len(examples), FOLDS)
+    linked_masks = [mask[leaders] for mask in masks]
+    if any(2 * mask.sum() > len(examples) for mask in linked_masks):  # too little would be left to learn from
+        return masks
+    return linked_masks
 
 
 def _features(predictor: Predictor, task: Task, texts: list[Texts]) -> Tensor:
