@@ -1,4 +1,4 @@
-"""Scores over entire splits. A mean over batches or processes would be wrong for a correlation or an F1."""
+"""Scoring whole splits. A mean over batches or processes would be wrong for a correlation or an F1."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,7 @@ SplitScores = dict[str, dict[str, Scores]]  # by split, then task
 
 
 class Answers(NamedTuple):
-    """What evaluation keeps of a batch."""
+    """A batch's outputs, with the fields of the `Batch` that are needed to score them."""
 
     split: str
     task: str
@@ -36,79 +36,114 @@ class Answers(NamedTuple):
 
     @classmethod
     def of(cls, batch: Batch, outputs: Tensor) -> "Answers":
+        """Keep a batch's outputs and labels, without its tokens."""
         return cls(batch.split, batch.task, batch.examples, batch.labels, batch.texts, batch.queries, outputs)
 
 
 class OwnLoaders:
-    """Gives the batches of a user's own loaders the split and the row numbers that ours come with."""
+    """Gives the batches of a user's own loaders the split and row indices that a DataModule's come with.
+
+    It counts the rows that it has seen, so each evaluation needs a new one.
+    """
 
     def __init__(self) -> None:
-        self._numbers: defaultdict[str, list[int]] = defaultdict(list)  # of each task's loaders
+        self._loaders_of_task: defaultdict[str, list[int]] = defaultdict(list)
         self._rows_read: Counter[int] = Counter()
 
-    def placed(self, batch: Batch, split: str, number: int, loaders: Any) -> Batch:
-        if number not in (numbers := self._numbers[batch.task]):
-            numbers.append(number)
-        if place := numbers.index(number):
-            split = f"{split}{place + 1}"
-        start = self._rows_read[number]
-        self._rows_read[number] = stop = start + len(batch.rows)
-        combined = loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)
-        sampler = getattr(combined.flattened[number], "sampler", None)
+    def placed(self, batch: Batch, split: str, loader_index: int, loaders: Any) -> Batch:
+        """Return the batch with its split, and under DDP with each row's index in its data set.
+
+        Args:
+            batch: The loader's next batch.
+            split: "dev" or "test". A task's second loader is scored apart as "dev2", and so on.
+            loader_index: The position of the batch's loader among all of them.
+            loaders: The loaders, as the Trainer holds them.
+        """
+        loader_indices = self._loaders_of_task[batch.task]
+        if loader_index not in loader_indices:
+            loader_indices.append(loader_index)
+        position = loader_indices.index(loader_index)
+        if position > 0:
+            split = f"{split}{position + 1}"
+
+        start = self._rows_read[loader_index]
+        stop = start + len(batch.rows)
+        self._rows_read[loader_index] = stop
+
+        if not isinstance(loaders, CombinedLoader):
+            loaders = CombinedLoader(loaders)
+        sampler = getattr(loaders.flattened[loader_index], "sampler", None)
         if not isinstance(sampler, DistributedSampler):
             return batch._replace(split=split)
-        # It deals the rows out in turn, and starts again from the first to give all processes as many.
+        # The sampler deals the rows out in turn, and repeats the first ones to give every process as many.
         size = len(sampler.dataset)  # type: ignore[arg-type]
-        dealt = [(sampler.rank + row * sampler.num_replicas) % size for row in range(start, stop)]
-        return batch._replace(split=split, examples=dealt)
+        indices = [(sampler.rank + row * sampler.num_replicas) % size for row in range(start, stop)]
+        return batch._replace(split=split, examples=indices)
 
 
-def from_all_processes(own: list[Any], processes: int) -> list[Any]:
+def from_all_processes(local: list[Any], processes: int) -> list[Any]:
+    """Return the lists of all processes, joined in order of rank. Every process must call this."""
     if processes == 1:
-        return own
+        return local
     gathered: list[Any] = [None] * processes
-    distributed.all_gather_object(gathered, own)
-    return [each for process in gathered for each in process]
+    distributed.all_gather_object(gathered, local)
+    return [item for items in gathered for item in items]
 
 
 def score(
     answers: list[Answers], encoder: Encoder, calibration: Mapping[str, Calibration]
 ) -> tuple[SplitScores, dict[str, Calibration]]:
-    """Dev fits the calibration anew, and the other splits are scored at its thresholds."""
-    calibration = dict(calibration)
+    """Compute the metrics of each split and task, and calibrate on dev.
+
+    Args:
+        answers: The batches of one evaluation, from all processes.
+        encoder: The network that gave them.
+        calibration: Each task's calibration so far. It is kept for a task with no dev rows here.
+
+    Returns:
+        The scores, and each task's calibration. Splits other than dev are scored at its thresholds.
+    """
     groups = defaultdict(list)
     for batch in answers:
         groups[batch.split, batch.task].append(batch)
+    dev_first = sorted(groups, key=lambda split_and_task: split_and_task[0] != "dev")
+
+    calibration = dict(calibration)
     scores: SplitScores = {}
-    for (split, name), batches in sorted(groups.items(), key=lambda group: group[0][0] != "dev"):
-        task, (rows, outputs) = encoder.tasks[name], _joined(batches)
+    for split, name in dev_first:
+        task = encoder.tasks[name]
+        examples, outputs = _concatenate(groups[split, name])
         if split == "dev" and task.has_classes:
             are_cosines = isinstance(encoder.head(name), PrototypeHead)
-            calibration[name] = fit_calibration(task, outputs, rows.labels or [], are_cosines)
+            calibration[name] = fit_calibration(task, outputs, examples.labels or [], are_cosines)
         fitted = None if split == "dev" else calibration.get(name, UNCALIBRATED)
-        scores.setdefault(split, {})[name] = task.score(rows, outputs, fitted)
+        scores.setdefault(split, {})[name] = task.score(examples, outputs, fitted)
     return scores, calibration
 
 
-def _joined(batches: list[Answers]) -> tuple[Examples, Tensor]:
+def _concatenate(batches: list[Answers]) -> tuple[Examples, Tensor]:
+    """Join a split's batches, keeping only one copy of a row that several processes have read."""
     outputs = torch.cat([batch.outputs for batch in batches])
-    places, texts, labels, queries = (
-        [cell for batch in batches for cell in getattr(batch, column)]
-        for column in ("examples", "texts", "labels", "queries")
+    examples = Examples(
+        ids=[""] * len(outputs),
+        texts=[row for batch in batches for row in batch.texts],
+        labels=[label for batch in batches for label in batch.labels],
+        queries=[query for batch in batches for query in batch.queries],
     )
-    rows = Examples([""] * len(outputs), texts, labels, queries)
-    if not places:
-        return rows, outputs
-    once = np.unique(places, return_index=True)[1].tolist()  # an idle process repeats a batch
-    return rows.take(once), outputs[once]
+    indices = [index for batch in batches for index in batch.examples]
+    if not indices:
+        return examples, outputs
+    first_copies = np.unique(indices, return_index=True)[1].tolist()
+    return examples.take(first_copies), outputs[first_copies]
 
 
 def by_name(scores: SplitScores) -> dict[str, float]:
-    """`SPLIT/overall` and `SPLIT/TASK/METRIC`. A metric that is undefined is left out."""
+    """Flatten scores to `SPLIT/overall` and `SPLIT/TASK/METRIC`, leaving out metrics that are undefined."""
     named = {}
     for split, by_task in scores.items():
         named[f"{split}/overall"] = overall(by_task)
         for task, metrics in by_task.items():
-            known = {name: value for name, value in figures(metrics).items() if value is not None}
-            named |= {f"{split}/{task}/{name}": value for name, value in known.items()}
+            for metric, value in figures(metrics).items():
+                if value is not None:
+                    named[f"{split}/{task}/{metric}"] = value
     return named
