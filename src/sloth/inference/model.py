@@ -386,7 +386,7 @@ class Model:
 
     @property
     def has_vectors(self) -> bool:
-        return len(self.predictors) == 1 and self.predictors[0].encoder.name == "sbert"
+        return len(self.predictors) == 1 and self.predictors[0].encoder.spec.is_siamese
 
     def embedder(self, task: str | None = None) -> Embedder:
         if not self.has_vectors:
