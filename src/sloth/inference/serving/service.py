@@ -79,7 +79,7 @@ class Service:
             for row in compress(predictions, unreadable):
                 row[:] = [each | {"unreadable": True} for each in row]
             if request.min_confidence is not None:
-                answers = Answers(estimates, [False] * len(rows), unreadable)
+                answers = Answers(estimates.numpy(), [False] * len(rows), unreadable)
                 labels = ensemble.columns(answers, min_confidence=request.min_confidence)["prediction"]
                 for row in compress(predictions, [label is None for label in labels]):
                     row[:] = [each | {"chosen": False, "declined": True} for each in row]
