@@ -124,7 +124,9 @@ def read_options(
     quoting: Annotated[
         bool | None, typer.Option(help="Whether double quotes enclose cells, or are text.")
     ] = None,
-    decimal: Annotated[str | None, typer.Option(help="The decimal mark of numbers and scores: point or comma.")] = None,
+    decimal: Annotated[
+        str | None, typer.Option(help="The decimal mark of numbers and scores: point or comma.")
+    ] = None,
     sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook, by name or from 1.")] = None,
     missing: Annotated[
         list[str] | None,

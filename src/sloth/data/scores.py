@@ -1,61 +1,103 @@
-"""A task's scores and calibration as they are stored, and summing up the scores of several tasks."""
+"""A task's scores as `metrics.json` stores them, and summing up the scores of several tasks."""
 
 from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
-Scores = dict[str, Any]  # metric name to value, and beside them:
-DETAILS: tuple[str, ...] = ("metric", "rows", "folds", "intervals", "constant_score", "per_class", "coverage")
-DETAILS += ("documents", "by_query", "gain", "bm25_weight", "robustness", "trained_rows")
-DETAILS += ("unknown", "against")
-DETAILS += ("added",)  # the user's own metrics, each with "min" or "max", or None if it does not say
-ERRORS = ("mse", "loss")
+import numpy as np
+
+Scores = dict[str, Any]  # each metric's value by its name, and the keys in DETAILS
+
+# The keys of a task's scores that are not metrics.
+DETAILS = (
+    "metric",  # the name of the main one
+    "rows",
+    "folds",
+    "intervals",
+    "constant_score",
+    "per_class",
+    "coverage",
+    "documents",
+    "by_query",
+    "gain",
+    "bm25_weight",
+    "robustness",
+    "trained_rows",
+    "unknown",
+    "against",
+    "added",  # the user's own metrics, each with "min" or "max", or None if it does not say
+)
+ERRORS = ("mse", "loss")  # lower is better
 CORRELATIONS = ("pearson", "spearman")
-RANKING_METRICS = ("average_precision",)  # they need probabilities, not choices
-# Means over queries.
-QUERY_METRICS = ("ndcg@10", "mrr", "mrr@10", "map", "recall@1", "recall@10", "recall@100")
+RANKING_METRICS = ("average_precision",)  # they are computed from probabilities, not from answers
+QUERY_METRICS = (
+    "ndcg@10",
+    "mrr",
+    "mrr@10",
+    "map",
+    "recall@1",
+    "recall@10",
+    "recall@100",
+)  # means over queries
 METRIC_ALIASES = {"ndcg": "ndcg@10"}
 
 
 def figures(scores: Scores) -> dict[str, float | None]:
+    """Return only the metrics' values of a task's scores, without the row counts and other details."""
     return {name: value for name, value in scores.items() if name not in DETAILS}
 
 
 def distinct_figures(scores: Scores) -> dict[str, float | None]:
-    """For a reader: the main metric first, and macro F1 under one name only."""
-    main, found = main_metric(scores), figures(scores)
-    if {"f1", "macro_f1"} <= found.keys() and found["f1"] == found["macro_f1"]:
-        del found["macro_f1" if main == "f1" else "f1"]
-    return {main: found.get(main)} | found
+    """Return the metrics' values for display: the main one first, and macro F1 under one name only."""
+    main = main_metric(scores)
+    values = figures(scores)
+    if "f1" in values and "macro_f1" in values and values["f1"] == values["macro_f1"]:
+        duplicate = "macro_f1" if main == "f1" else "f1"
+        del values[duplicate]
+    return {main: values.get(main)} | values
 
 
 def main_metric(scores: Scores) -> str:
-    """Runs that had no choice of metric do not name it."""
-    return scores.get("metric") or ("pearson" if "pearson" in scores else "accuracy")
+    """Return the name of the metric that picked the best model."""
+    if scores.get("metric"):
+        return scores["metric"]
+    # Early releases had no choice of metric, and their runs do not name it.
+    if "pearson" in scores:
+        return "pearson"
+    return "accuracy"
 
 
-def are_right(labels: Any, answers: Any) -> Any:
-    """For each row of two arrays or tensors. Of several labels, all must be."""
-    return (labels == answers).reshape(len(labels), -1).all(1)
+def are_right(y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
+    """Return whether each row's answer equals its label. In a multi-label row, every class must be right."""
+    return (y_true == y_pred).reshape(len(y_true), -1).all(1)
 
 
 def from_0_to_1(metric: str, score: Any) -> Any:
-    return (score + 1) / 2 if metric in CORRELATIONS else score
+    """Map a correlation, or an array of them, onto 0 to 1. Any other metric's score is returned as it is."""
+    if metric in CORRELATIONS:
+        return (score + 1) / 2
+    return score
 
 
 def is_error(scores: Scores, metric: str) -> bool:
-    """Whether lower is better."""
-    return scores.get("added", {}).get(metric, "min" if metric in ERRORS else "max") == "min"
+    """Return whether a metric is better when it is lower. `scores` says so for the user's own metrics."""
+    directions = scores.get("added", {})
+    if metric in directions:
+        return directions[metric] == "min"
+    return metric in ERRORS
 
 
 def normalized_score(scores: Scores) -> float:
-    """The main score, such that higher is better and 0 is the worst."""
+    """Map a task's main score onto a scale on which higher is better and 0 is the worst."""
     metric = main_metric(scores)
-    if is_error(scores, metric):
-        return 0.0 if scores.get(metric) is None else 1 / (1 + max(scores[metric], 0))
-    return from_0_to_1(metric, scores.get(metric) or 0.0)
+    score = scores.get(metric)
+    if not is_error(scores, metric):
+        return from_0_to_1(metric, score or 0.0)
+    if score is None:
+        return 0.0
+    return 1 / (1 + max(score, 0))
 
 
 def overall(by_task: Mapping[str, Scores]) -> float:
-    """The mean of the main scores. With the default metrics, it is the papers' leaderboard score."""
+    """Average the tasks' normalized scores. With default metrics, it is the papers' leaderboard score."""
     return fmean(map(normalized_score, by_task.values()))

@@ -13,7 +13,8 @@ from sloth.data.columns.time_column import read_times
 from sloth.data.examples import Examples
 from sloth.data.labels.column import LabelColumn
 from sloth.data.labels.kinds import infer_task, kind_named, make_label_kind
-from sloth.data.labels.missing import with_empty_sets, without_markers, without_summaries
+from sloth.data.labels.missing import with_empty_sets, without_markers
+from sloth.data.labels.summaries import without_summaries
 from sloth.data.tables import ReadOptions, Row, Source, Table, cell_text, count_of, open_table
 from sloth.errors import SlothError, setting
 from sloth.runtime.labels import Label, LabelSet

@@ -1,4 +1,4 @@
-"""Which labels are one class, in what form and order the classes come back, and which a label is."""
+"""Finding the classes of a label column, and matching a column's labels to known classes."""
 
 import re
 import unicodedata
@@ -26,29 +26,42 @@ POSITIVE_WORDS = {"yes", "y", "true", "positive", "pos", "good", "duplicate", "s
 
 
 def meaning(text: str, number: Decimal | None = None) -> Hashable:
-    """Equal for Spam and spam, and for 1, 1.0 and yes; but not for 01 and 1, or 1.1 and 1.10."""
-    folded = text if text.isascii() else unicodedata.normalize("NFKC", text)
+    """Compute a key that is equal for all spellings of one class.
+
+    It is equal for Spam and spam, and for 1, 1.0 and yes. It differs for 01 and 1, and for 1.1 and 1.10.
+
+    Args:
+        text: A label as the file spells it.
+        number: The label's value, if it has been read as a number.
+
+    Returns:
+        An int for a whole number or a truth value, and otherwise a normalized string.
+    """
+    folded = unicodedata.normalize("NFKC", text)
     folded = " ".join(folded.casefold().split()).strip('"').removesuffix(".")
     if number is None and re.fullmatch(r"-?\d+(\.\d\d?)?", folded):
         number = Decimal(folded)
     if number is None or CODE.fullmatch(folded):
         return TRUTH.get(folded, folded)
-    return int(number) if is_whole(number) else str(number)
+    if is_whole(number):
+        return int(number)
+    return str(number)
 
 
 def is_whole(number: Decimal) -> bool:
+    """Return whether a number is an integer, and small enough to be converted to one."""
     return number.adjusted() < MAX_DIGITS and number == number.to_integral_value()
 
 
 def _class_numbers(column: LabelColumn) -> Numbers:
-    """Classes need no decimal mark to be settled: where it is in doubt, they stay text."""
+    """Read the labels that are numbers. If their decimal mark is in doubt, treat them all as text."""
     with suppress(SlothError):
         return read_numbers(column)
     return {}
 
 
 def count_classes(column: LabelColumn, most: int | None = None) -> int:
-    """Up to `most`: a column of scores may have as many as it has rows."""
+    """Count a column's different classes. Stopping at `most` saves time on a column of scores."""
     numbers = _class_numbers(column)
     meanings: set[Hashable] = set()
     for text in column.counts:
@@ -59,11 +72,13 @@ def count_classes(column: LabelColumn, most: int | None = None) -> int:
 
 
 def check_varies(column: LabelColumn) -> None:
+    """Raise a `SlothError` unless the column has at least two different labels."""
     if count_classes(column, most=2) < 2:
         raise nothing_to_learn(column, find_classes(column))
 
 
 def nothing_to_learn(column: LabelColumn, values: Sequence[object]) -> SlothError:
+    """Make the error for a column whose different `values` are fewer than two."""
     found = f"only the value {values[0]!r}" if values else "no values"
     return SlothError(
         f"The column {column.name} of {column.table.name} has {found}, so there is nothing to learn. "
@@ -72,7 +87,15 @@ def nothing_to_learn(column: LabelColumn, values: Sequence[object]) -> SlothErro
 
 
 def find_classes(column: LabelColumn) -> list[Class]:
-    """The distinct labels in order, each in its commonest spelling."""
+    """List a column's classes, each in its commonest spelling.
+
+    Args:
+        column: The file's labels.
+
+    Returns:
+        The classes. If all are numbers they are sorted by value, and otherwise by the alphabet. They are
+        ints, floats or booleans where that loses nothing of their spelling, and otherwise strings.
+    """
     numbers = _class_numbers(column)
     spellings: dict[Hashable, str] = {}
     for text, _ in column.counts.most_common():
@@ -86,56 +109,77 @@ def find_classes(column: LabelColumn) -> list[Class]:
             return [float(numbers[text]) for text in texts]
     if [text.casefold() for text in texts] == ["false", "true"]:
         return [False, True]
-    return [*texts]
+    return list(texts)
 
 
 def negative_first(first: Class, second: Class) -> tuple[Class, Class]:
-    """The sorted order, unless the words say which class is the negative one."""
-
-    def negativity(label: Class, other: Class) -> int:
-        own = words(str(label))
-        negates = any("".join(own) == prefix + "".join(words(str(other))) for prefix in NEGATING_PREFIXES)
-        is_negative, is_positive = bool(NEGATIVE_WORDS & set(own)), bool(POSITIVE_WORDS & set(own))
-        return 4 * negates + 2 * is_negative - is_positive
-
-    if isinstance(first, str) and negativity(second, first) > negativity(first, second):
+    """Order a binary task's two classes so that the negative one is first, if their words say which it is."""
+    if isinstance(first, str) and _negativity(second, first) > _negativity(first, second):
         return second, first
     return first, second
 
 
+def _negativity(label: Class, other: Class) -> tuple[bool, bool, bool]:
+    """Collect the signs that a label is the negative one of two, the strongest sign first."""
+    label_words = words(str(label))
+    other_joined = "".join(words(str(other)))
+    negates_other = any("".join(label_words) == prefix + other_joined for prefix in NEGATING_PREFIXES)
+    has_negative_word = not NEGATIVE_WORDS.isdisjoint(label_words)
+    lacks_positive_word = POSITIVE_WORDS.isdisjoint(label_words)
+    return negates_other, has_negative_word, lacks_positive_word
+
+
 def match_classes(column: LabelColumn, classes: Sequence[Class], refuses: bool = True) -> dict[str, Class]:
-    """The class of each label, among those of a task. Unless it `refuses` one, that is left out."""
+    """Match each of a column's labels to one of a task's classes.
+
+    Args:
+        column: The file's labels.
+        classes: The task's classes.
+        refuses: Whether a label of no class is an error. Otherwise it is left out of the result.
+
+    Returns:
+        The class of each label, by the label's text.
+
+    Raises:
+        SlothError: If a cell lists several labels, or with `refuses` if it is none of the classes.
+    """
     names = {label: JOINER.join(sorted(label_texts(label) or ())) for label in classes}
     # The task's classes are read as the file's labels are, so that both have one idea of a number.
     typed = {name for label, name in names.items() if not isinstance(label, str)}
-    own = LabelColumn(column.table, column.name, list(names.values()), column.decimal, typed)
-    own_numbers, numbers = _class_numbers(own), _class_numbers(column)
-    by_meaning = {meaning(name, own_numbers.get(name)): label for label, name in names.items()}
+    class_column = LabelColumn(column.table, column.name, list(names.values()), column.decimal, typed)
+    class_numbers = _class_numbers(class_column)
+    numbers = _class_numbers(column)
+    by_meaning = {meaning(name, class_numbers.get(name)): label for label, name in names.items()}
     by_name = {name: label for label, name in names.items()}
+
     matched: dict[str, Class] = {}
-    firsts: dict[Class, str] = {}
+    commonest_spellings: dict[Class, str] = {}
     for text, _ in column.counts.most_common():
-        found = by_name.get(text, by_meaning.get(meaning(text, numbers.get(text))))
-        if found is not None:
-            matched[text] = found
-            if firsts.setdefault(found, text) != text and not (text in numbers and firsts[found] in numbers):
-                column.table.doubt(f"took {text!r} and {firsts[found]!r} for one class")
+        label = by_name.get(text, by_meaning.get(meaning(text, numbers.get(text))))
+        if label is None:
+            continue
+        matched[text] = label
+        commonest = commonest_spellings.setdefault(label, text)
+        if commonest != text and not (text in numbers and commonest in numbers):
+            column.table.doubt(f"took {text!r} and {commonest!r} for one class")
 
     # A spreadsheet saves 01 as 1, and may save 0.5 as 0.50. That is safe to undo if only one class fits.
-    unused = {label: own_numbers.get(name) for label, name in names.items() if label not in firsts}
-    for text in [text for text in column.counts if text not in matched]:
+    unused = {
+        label: class_numbers.get(name) for label, name in names.items() if label not in commonest_spellings
+    }
+    unmatched = [text for text in column.counts if text not in matched]
+    for text in unmatched:
         fitting = [label for label, number in unused.items() if text in numbers and number == numbers[text]]
-        if len(fitting) != 1 and not (refuses or text in column.listed):
-            continue
-        if len(fitting) != 1:
-            raise _no_class(column, text, classes)
-        column.table.doubt(f"took {text} for the class {fitting[0]}")
-        matched[text] = fitting[0]
-        del unused[fitting[0]]
+        if len(fitting) == 1:
+            column.table.doubt(f"took {text} for the class {fitting[0]}")
+            matched[text] = fitting[0]
+            del unused[fitting[0]]
+        elif refuses or text in column.listed:
+            raise _unknown_class_error(column, text, classes)
     return matched
 
 
-def _no_class(column: LabelColumn, text: str, classes: Sequence[Class]) -> SlothError:
+def _unknown_class_error(column: LabelColumn, text: str, classes: Sequence[Class]) -> SlothError:
     if text in column.listed:
         return column.refuse(text, "is several labels, and the model gives one to each row. Keep one.")
     return column.refuse(

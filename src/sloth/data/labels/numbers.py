@@ -1,9 +1,11 @@
-"""The numbers in a label column. What a mark or a percent sign means is decided for the whole column."""
+"""Reading the numbers in a label column.
+
+What a comma, a point or a percent sign means is decided for the whole column.
+"""
 
 import re
 from collections.abc import Sequence
 from decimal import Decimal, DecimalException
-from itertools import filterfalse
 from weakref import WeakKeyDictionary
 
 from sloth.data.labels.column import LabelColumn
@@ -12,11 +14,11 @@ from sloth.errors import SlothError, setting
 Numbers = dict[str, Decimal]  # exact, since floats merge long ids
 
 MAX_SCORE = 1e30  # well below where sums of squares overflow
-GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([.,'’ \xa0\u202f])\d{3}(\1\d{3})*")  # as thousands are
+GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([.,'’ \xa0\u202f])\d{3}(\1\d{3})*")  # digits in groups of three
 OUTLINE = re.compile(r"\d+(\.\d+){2,}")  # as in section 1.2.3
 
-
-_numbers: WeakKeyDictionary[LabelColumn, Numbers] = WeakKeyDictionary()  # scores may differ in every row
+# Parsing is slow where every row has another score, and several steps ask for the same column's numbers.
+_cache: WeakKeyDictionary[LabelColumn, Numbers] = WeakKeyDictionary()
 
 
 def _is_outline(text: str) -> bool:
@@ -24,18 +26,40 @@ def _is_outline(text: str) -> bool:
 
 
 def read_numbers(column: LabelColumn) -> Numbers:
-    """Each label that is a number, as it is written: 13% gives 13."""
-    if column not in _numbers:
-        numeric = list(filterfalse(_is_outline, column.numeric))
-        # A cell that is a number already has a decimal point, whatever the texts around it have.
-        typed = column.typed
-        mark = column.decimal or _decimal_mark(column, [text for text in numeric if text not in typed])
-        _numbers[column] = {text: _parse(column, text, "." if text in typed else mark) for text in numeric}
-    return _numbers[column]
+    """Parse each label that is a number, and skip the others.
+
+    Args:
+        column: The file's labels.
+
+    Returns:
+        Each number by its text. A percent sign is dropped, so 13% gives 13.
+
+    Raises:
+        SlothError: If the decimal mark is ambiguous, or the numbers disagree on it.
+    """
+    if column in _cache:
+        return _cache[column]
+    numeric = [text for text in column.numeric if not _is_outline(text)]
+    mark = column.decimal or _decimal_mark(column, [text for text in numeric if text not in column.typed])
+    # A cell that was a number already has a decimal point, whatever the texts around it have.
+    numbers = {text: _parse(column, text, "." if text in column.typed else mark) for text in numeric}
+    _cache[column] = numbers
+    return numbers
 
 
 def read_scores(column: LabelColumn, scale: Sequence[float] = ()) -> dict[str, float]:
-    """Every label as a score. `scale` holds the ends of a model's scale, if there is one yet."""
+    """Parse every label as a score.
+
+    Args:
+        column: The file's labels.
+        scale: The low and high ends of a model's scale, if there is one yet. They help to read percentages.
+
+    Returns:
+        Each score by its text.
+
+    Raises:
+        SlothError: If a label is not a number, is too large, or is on another scale than the rest.
+    """
     numbers = read_numbers(column)
     scores = {text: float(number) for text, number in numbers.items()}
     for text in column.counts:
@@ -50,72 +74,91 @@ def read_scores(column: LabelColumn, scale: Sequence[float] = ()) -> dict[str, f
                 text,
                 f"is too large for a score, which may reach {MAX_SCORE:g}. Correct it, or rescale them all.",
             )
+
     percents = {text: number for text, number in numbers.items() if text.endswith("%")}
-    if percents and _are_shares(
-        column, percents, [n for t, n in numbers.items() if t not in percents], scale
-    ):
+    plain_numbers = [number for text, number in numbers.items() if text not in percents]
+    if percents and _percents_are_fractions(column, percents, plain_numbers, scale):
         scores |= {text: float(number / 100) for text, number in percents.items()}
-    dotted = [] if column.decimal else _could_be_thousands(column)
-    if dotted and all(text.count(".") == 1 for text in dotted):
+
+    ambiguous = _could_be_thousands(column)
+    if not column.decimal and ambiguous and all(text.count(".") == 1 for text in ambiguous):
         column.table.doubt(
-            f"read {dotted[0]} as {scores[dotted[0]]:g}; "
+            f"read {ambiguous[0]} as {scores[ambiguous[0]]:g}; "
             f"if its point marks thousands, pass {setting('decimal', 'comma')}"
         )
     return scores
 
 
-def _are_shares(column: LabelColumn, percents: Numbers, bare: list[Decimal], scale: Sequence[float]) -> bool:
-    """Whether 13% is 0.13, as beside 0.1, rather than 13, as beside 15 or among other percentages."""
-    first, low, high = next(iter(percents)), min(percents.values()), max(percents.values())
-    if any(bare):
-        are_shares = max(map(abs, bare)) <= 1
-        if not are_shares and not (min(filter(None, bare)) <= high and low <= max(bare)):
+def _percents_are_fractions(
+    column: LabelColumn, percents: Numbers, plain_numbers: list[Decimal], scale: Sequence[float]
+) -> bool:
+    """Decide whether 13% is 0.13, as beside 0.1, rather than 13, as beside 15 or among other percentages."""
+    example = next(iter(percents))
+    lowest = min(percents.values())
+    highest = max(percents.values())
+    nonzero = [number for number in plain_numbers if number != 0]  # a zero fits any scale
+    if nonzero:
+        are_fractions = max(map(abs, nonzero)) <= 1
+        ranges_overlap = min(nonzero) <= highest and lowest <= max(plain_numbers)
+        if not are_fractions and not ranges_overlap:
             raise column.refuse(
-                first, "is a percentage among numbers on another scale. Write all scores in one way."
+                example, "is a percentage among numbers on another scale. Write all scores in one way."
             )
-    elif not (are_shares := bool(scale) and max(map(abs, scale)) <= 1 < high):
+    elif scale and max(map(abs, scale)) <= 1 < highest:
+        are_fractions = True
+    else:
         return False
-    value = percents[first] / (100 if are_shares else 1)
-    column.table.doubt(f"read {first} as {float(value):g}, to match the scores that have no percent sign")
-    return are_shares
+
+    value = percents[example]
+    if are_fractions:
+        value /= 100
+    column.table.doubt(f"read {example} as {float(value):g}, to match the scores that have no percent sign")
+    return are_fractions
 
 
 def _decimal_mark(column: LabelColumn, numeric: list[str]) -> str:
+    """Work out whether these numbers have a decimal point or a decimal comma, or raise if either could be."""
     with_comma = [text for text in numeric if "," in text]
     with_point = [text for text in numeric if "." in text and "," not in text]
-    if any(text.rfind(".") > text.rfind(",") for text in with_comma):
+    if any(text.rfind(".") > text.rfind(",") for text in with_comma):  # 1,234.5
         return "."
     if with_comma and all(map(GROUPED.fullmatch, with_comma)):
-        if any(text.count(",") > 1 for text in with_comma):
+        if any(text.count(",") > 1 for text in with_comma):  # 1,234,567
             return "."
-        raise _doubtful_mark(column, with_comma[0])
+        raise _ambiguous_mark_error(column, with_comma[0])
     if with_comma:
         if with_point:
-            raise _doubtful_mark(column, with_point[0])
+            raise _ambiguous_mark_error(column, with_point[0])
         return ","
-    if dotted := _could_be_thousands(column):
-        if any(text.count(".") > 1 for text in dotted):
-            return ","
-        # Decimals are padded with zeros in every row or in none, and are about as large as their neighbours.
-        whole = [text for text in numeric if text not in dotted]
-        is_uneven = any(len(text) > 2 for text in whole) or (whole and any(t[-1] == "0" for t in dotted))
-        if is_uneven or (has_semicolons(column) and not column.is_named_score):
-            raise _doubtful_mark(column, dotted[0])
+
+    dotted = _could_be_thousands(column)
+    if not dotted:
+        return "."
+    if any(text.count(".") > 1 for text in dotted):  # 1.234.567
+        return ","
+    # Decimals are padded with zeros in every row or in none, and are about as large as their neighbours.
+    whole = [text for text in numeric if text not in dotted]
+    has_large_neighbours = any(len(text) > 2 for text in whole)
+    is_partly_padded = bool(whole) and any(text.endswith("0") for text in dotted)
+    if has_large_neighbours or is_partly_padded or (has_semicolons(column) and not column.is_named_score):
+        raise _ambiguous_mark_error(column, dotted[0])
     return "."
 
 
 def has_semicolons(column: LabelColumn) -> bool:
-    """Spreadsheets separate with them where the decimal mark is a comma."""
+    """Return whether the file's cells are separated by semicolons, which suggests a decimal comma."""
     return column.table.read_as.get("separator") == "semicolon"
 
 
 def _could_be_thousands(column: LabelColumn) -> list[str]:
-    """The labels with a point, unless one of them, such as 0.500 or 2.5, shows that it is a decimal mark."""
+    """List the labels with a point, unless one such as 0.500 or 2.5 shows that it is a decimal point."""
     dotted = [text for text in column.numeric if "." in text and text not in column.typed]
-    return dotted if all(map(GROUPED.fullmatch, dotted)) else []
+    if all(map(GROUPED.fullmatch, dotted)):
+        return dotted
+    return []
 
 
-def _doubtful_mark(column: LabelColumn, text: str) -> SlothError:
+def _ambiguous_mark_error(column: LabelColumn, text: str) -> SlothError:
     return column.refuse(
         text,
         f"has a mark that could separate decimals or thousands, making it {re.sub('[.,]', '', text)}. "

@@ -1,4 +1,4 @@
-"""Telling that a column gives several labels to one row, and taking them apart."""
+"""Detecting cells that hold several labels, such as `billing|refund`, and taking them apart."""
 
 import re
 from collections import Counter
@@ -11,80 +11,135 @@ from sloth.data.tables.names import words
 from sloth.runtime.cells import cell_text, looks_numeric
 from sloth.runtime.labels import JOINER, Class
 
-JOINERS = JOINER + ";,#"  # doccano's CSV has the last
+COMMON_SEPARATORS = (JOINER, ";", ",")
+DOCCANO_SEPARATOR = "#"
 PLURALS = {"labels", "tags", "classes", "categories", "topics", "intents"}
 
 
-def find_joiner(column: LabelColumn) -> str | None:
-    """The mark between a row's labels. Of a name such as "Toys, Games", the parts are no labels elsewhere."""
+def find_separator(column: LabelColumn) -> str | None:
+    """Find the character that stands between a row's labels.
+
+    A class such as "Toys, Games" is not taken for two, because its parts are no labels of other rows.
+
+    Args:
+        column: The file's labels.
+
+    Returns:
+        The separator, or None if each row has one label.
+    """
     if column.listed:
         return JOINER
-    for mark in JOINERS:
-        joined = [text for text in column.joinable if mark in text]
-        if not joined:
-            continue
-        if mark == "," and all(map(looks_numeric, joined)):
-            if _are_listed_numbers(column, joined):
-                return mark
-            continue
-        parts = {text: {part.strip() for part in text.split(mark)} for text in joined}
-        if 2 * sum(own <= column.counts.keys() for own in parts.values()) > len(joined):
-            return mark
-        if _recombine(joined, mark) or (mark in "|;" and {"labels", "tags"} & set(words(column.name))):
-            return mark
+    for separator in (*COMMON_SEPARATORS, DOCCANO_SEPARATOR):
+        joined = [text for text in column.joinable if separator in text]
+        if joined and _separates_labels(column, joined, separator):
+            return separator
     return None
 
 
 def is_named_list(name: str) -> bool:
+    """Return whether a column's name, such as `tags`, suggests several labels for each row."""
     return not PLURALS.isdisjoint(words(name))
 
 
-def _recombine(joined: list[str], mark: str) -> bool:
-    """How labels that seldom stand alone show: they change places, and few of them make many cells.
+def _separates_labels(column: LabelColumn, joined: list[str], separator: str) -> bool:
+    """Return whether a character stands between labels in `joined`, the distinct cells that contain it."""
+    if separator == "," and all(map(looks_numeric, joined)):
+        return _are_listed_numbers(column, joined)
 
-    In a path, such as shoes|returns and shirts|returns, each part keeps to its place.
+    cells = [[part.strip() for part in text.split(separator)] for text in joined]
+    made_of_labels = [parts for parts in cells if set(parts) <= column.counts.keys()]
+    if len(made_of_labels) > len(cells) / 2 or _parts_recombine(cells):
+        return True
+    return separator in "|;" and not {"labels", "tags"}.isdisjoint(words(column.name))
+
+
+def _parts_recombine(cells: list[list[str]]) -> bool:
+    """Return whether the cells' parts change positions, and a few of them make many cells.
+
+    That is how labels show that seldom stand alone. In a path, such as shoes|returns and shirts|returns, each
+    part keeps its position.
     """
-    cells = [[part.strip() for part in text.split(mark)] for text in joined]
-    places = Counter(part for part, _ in {(part, own.index(part)) for own in cells for part in own})
-    moving = sum(count > 1 for count in places.values())
-    return moving > 0 and (len(places) <= len(joined) or 2 * moving >= len(places))
+    positions = {(part, parts.index(part)) for parts in cells for part in parts}
+    positions_per_part = Counter(part for part, _ in positions)
+    moving_parts = [part for part, count in positions_per_part.items() if count > 1]
+    if not moving_parts:
+        return False
+    return len(positions_per_part) <= len(cells) or len(moving_parts) >= len(positions_per_part) / 2
 
 
 def _are_listed_numbers(column: LabelColumn, joined: list[str]) -> bool:
-    """Whether 1,2 is the labels 1 and 2 rather than a score."""
-    if column.decimal == "," or not all(
+    """Return whether a cell such as 1,2 is the labels 1 and 2, rather than a score with a decimal comma."""
+    are_digits_and_commas = all(
         re.fullmatch(r"\d+(,\d+)*", text) for text in column.counts if looks_numeric(text)
-    ):
+    )
+    if column.decimal == "," or not are_digits_and_commas:
         return False
     if all(map(GROUPED.fullmatch, joined)) or any(re.search(r",0\d", text) for text in joined):
         return False
     if any(text.count(",") > 1 for text in joined):
         return True
+
     pairs = [text.split(",") for text in joined]
     if column.is_named_score or any(first == second for first, second in pairs):
         return False
     if is_named_list(column.name):
         return True
     are_halves = all(second in ("0", "5") for _, second in pairs)
-    return not (has_semicolons(column) or are_halves) and all(second in column.counts for _, second in pairs)
+    if has_semicolons(column) or are_halves:
+        return False
+    return all(second in column.counts for _, second in pairs)
 
 
 def parts_of(column: LabelColumn, classes: Sequence[Class] = ()) -> list[tuple[str, ...]]:
-    """The labels of each row. A known class is never cut, whatever marks it holds."""
+    """Split each row's cell into its labels.
+
+    Args:
+        column: The file's labels.
+        classes: The task's classes, if they are known already. A class is never split, whatever it contains.
+
+    Returns:
+        The labels of each row, as text. A row with an empty cell has none.
+    """
     known = {cell_text(label) for label in classes}
     unknown = [text for text in column.joinable if text not in known]
-    found = None if known else find_joiner(column)
-    mark = found or next((mark for mark in JOINERS[:-1] if any(mark in text for text in unknown)), JOINER)
-    if known and any("#" in text and set(text.split("#")) <= known for text in unknown):
-        mark = "#"
-    cut = {text: [part for each in text.split(mark) if (part := each.strip())] for text in unknown}
-    return [
-        tuple(column.lists.get(row) or cut.get(text, [text])) if text else ()
-        for row, text in enumerate(column.texts)
-    ]
+    separator = _choose_separator(column, known, unknown)
+    parts_of_text = {
+        text: [part.strip() for part in text.split(separator) if part.strip()] for text in unknown
+    }
+
+    parts_by_row: list[tuple[str, ...]] = []
+    for row, text in enumerate(column.texts):
+        if text:
+            parts_by_row.append(tuple(column.lists.get(row) or parts_of_text.get(text, [text])))
+        else:
+            parts_by_row.append(())
+    return parts_by_row
 
 
-def separate(column: LabelColumn, parts: Sequence[Sequence[str]]) -> LabelColumn:
-    """The column with a row for each label of each row. Its messages give the rows of the file."""
-    cells = [(row, part) for row, own in enumerate(parts) for part in own]
-    return replace(column, texts=[part for _, part in cells], lists={}, rows=[row for row, _ in cells])
+def _choose_separator(column: LabelColumn, known: set[str], unknown: list[str]) -> str:
+    """Choose what to split the `unknown` cells at, in a column that is to be read as multi-label."""
+    if not known:
+        detected = find_separator(column)
+        if detected is not None:
+            return detected
+    elif any(DOCCANO_SEPARATOR in text and set(text.split(DOCCANO_SEPARATOR)) <= known for text in unknown):
+        return DOCCANO_SEPARATOR
+    for separator in COMMON_SEPARATORS:
+        if any(separator in text for text in unknown):
+            return separator
+    return JOINER
+
+
+def separate(column: LabelColumn, parts_by_row: Sequence[Sequence[str]]) -> LabelColumn:
+    """Make a column with one entry for each label of each row.
+
+    Args:
+        column: The file's labels.
+        parts_by_row: The result of `parts_of`.
+
+    Returns:
+        The longer column. Its error messages still give the rows of the file.
+    """
+    texts = [part for parts in parts_by_row for part in parts]
+    rows = [row for row, parts in enumerate(parts_by_row) for _ in parts]
+    return replace(column, texts=texts, lists={}, rows=rows)
