@@ -120,6 +120,25 @@ class EarlierModels:
             )
         return task
 
+    def with_old_names(self, task: TaskSpec, table: ExampleTable) -> TaskSpec:
+        """Add the old names of renamed classes, which a table's rows may still have.
+
+        Args:
+            task: The run's task, whose classes have their new names.
+            table: One of its tables.
+
+        Returns:
+            A task to read the table's labels with.
+        """
+        new_classes = self._new_classes(task)
+        accepted = [*task.classes, *new_classes]
+        if len(table.label or ()) > 1:  # a column for each class, which is then under one name only
+            headers = {_key(table.table.columns[position]) for position in table.label or ()}
+            replaced = {new for old, new in new_classes.items() if _key(old) in headers}
+            unused = {name for name in (*replaced, *new_classes) if _key(name) not in headers}
+            accepted = [name for name in accepted if name not in unused]
+        return replace(task, classes=tuple(accepted))
+
     def labelled_rows(self, table: ExampleTable, task: TaskSpec) -> Examples:
         """Read a table's labelled rows, giving those of a renamed class its new name.
 
@@ -130,23 +149,10 @@ class EarlierModels:
         Returns:
             The rows, with the cells that teachers and the earlier model read too.
         """
-        reading_task = self.with_readers_columns(task, table.table)
-        classes = {_key(name): name for name in task.classes}
-        new_classes: dict[Class, Class] = {
-            old: classes[_key(new)]
-            for old, new in self.rename.items()
-            if _key(old) not in classes and _key(new) in classes
-        }
+        rows = table.labelled(self.with_old_names(self.with_readers_columns(task, table.table), table))
+        new_classes = self._new_classes(task)
         if not new_classes:
-            return table.labelled(reading_task)
-
-        accepted = [*task.classes, *new_classes]
-        if len(table.label or ()) > 1:  # a column for each class, which is then under one name only
-            headers = {_key(table.table.columns[position]) for position in table.label or ()}
-            replaced = {new for old, new in new_classes.items() if _key(old) in headers}
-            unused = {name for name in (*replaced, *new_classes) if _key(name) not in headers}
-            accepted = [name for name in accepted if name not in unused]
-        rows = table.labelled(replace(reading_task, classes=tuple(accepted)))
+            return rows
 
         def rename_label(label: Label) -> Label:
             if not isinstance(label, LabelSet):
@@ -204,6 +210,15 @@ class EarlierModels:
                 "If one of them has a new name, set dataset.rename.OLD=NEW."
             )
         return _with_classes(earlier, [*known, *added])
+
+    def _new_classes(self, task: TaskSpec) -> dict[Class, Class]:
+        """Map each old name that the task no longer has to its class."""
+        classes = {_key(name): name for name in task.classes}
+        return {
+            old: classes[_key(new)]
+            for old, new in self.rename.items()
+            if _key(old) not in classes and _key(new) in classes
+        }
 
     def _old_names(self) -> dict[Hashable, str]:
         """Map the names that a file's rows may still have. Where two classes swap names, it has the new."""

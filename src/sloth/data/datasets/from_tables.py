@@ -131,7 +131,8 @@ def load_user_datasets(
             if fields == "auto":
                 others = [part for part in (dev_part, test_part) if part]
                 taken = [*(whole.label or ()), *(require_column(table.table, field) for field in task.fields)]
-                task = with_useful_fields(table, task.without_fields(), taken, others)
+                screened_task = earlier.with_old_names(task.without_fields(), table)
+                task = replace(with_useful_fields(table, screened_task, taken, others), classes=task.classes)
             elif fields:
                 task = with_named_fields(table, task, fields)
             if updated:

@@ -16,6 +16,7 @@ from sloth.runtime.labels import Label
 from sloth.training.updates.earlier_model import EarlierTask
 
 MOST_ROWS = 20_000  # that a head is fitted on
+STAND_INS = 20  # rows that are made up for a class that the file lacks
 HEAD_PENALTY = 0.02  # the L2 penalty on a new class's weights, for vectors of length 1
 MERGE_PENALTY = 1.0  # the ridge penalty on the correction of a merged class
 # The standard deviations of the priors on a baseline's weight, around 1, and on the new classes' bias.
@@ -51,6 +52,8 @@ def fit_changed_classes(predictor: Predictor, old_head: Head, change: EarlierTas
         features = head.hidden(joined(vectors, head.join)).cpu()
     layer = _with_merged_rows(class_rows(head).cpu(), class_rows(old_head).cpu(), features, change.shared)
     if change.added:
+        if not task.has_sets:
+            features, targets = _with_stand_ins(layer, features, targets, list(change.shared))
         layer = _with_new_rows(layer, features, task, targets, change.added)
     set_class_rows(head, task, layer)
 
@@ -110,6 +113,27 @@ def _with_merged_rows(
             layer[index] += torch.from_numpy(ridge.coef_).float() @ old_layer
             layer[index, -1] += float(ridge.intercept_)
     return layer
+
+
+def _with_stand_ins(
+    layer: Tensor, features: Tensor, targets: Tensor, known: list[int]
+) -> tuple[Tensor, Tensor]:
+    """Make up rows for the known classes that have none, or a new class would take their place.
+
+    A stand-in is a row of another known class, mirrored in the boundary between the two.
+    """
+    sources = torch.isin(targets, torch.tensor(known)).nonzero()[:STAND_INS, 0]
+    present = set(targets.tolist())
+    all_features = [features]
+    all_targets = [targets]
+    for index in (index for index in known if index not in present):
+        boundaries = layer[targets[sources]] - layer[index]  # [sources, inputs + 1]
+        normals = boundaries[:, :-1]
+        margins = (normals * features[sources]).sum(1) + boundaries[:, -1]
+        steps = 2 * margins.clamp(min=0) / normals.square().sum(1).clamp(min=1e-9)
+        all_features.append(features[sources] - steps[:, None] * normals)
+        all_targets.append(torch.full((len(sources),), index))
+    return torch.cat(all_features), torch.cat(all_targets)
 
 
 @torch.enable_grad()

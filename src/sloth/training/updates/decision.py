@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from scipy.stats import binomtest
+
 from sloth.console import log
 from sloth.data.examples import Dataset
 from sloth.data.scores import Scores
@@ -126,11 +128,15 @@ def _reason_to_keep(
 
 
 def _is_gain(comparison: Scores) -> bool:
-    if comparison["verdict"] != "better":
-        return False
+    is_better = comparison["verdict"] == "better"
+    fixed = comparison["fixed"]
     if "per_class" in comparison:
-        return comparison["fixed"] >= LEAST_CHANGED_ROWS
-    return comparison["rows"] >= 2 * LEAST_CHANGED_ROWS
+        return is_better and fixed >= LEAST_CHANGED_ROWS
+    if is_better:
+        return comparison["rows"] >= 2 * LEAST_CHANGED_ROWS
+    # A correlation does not see that the scores have moved to another scale, but their errors do.
+    changed = fixed + len(comparison["broke"])
+    return changed > 0 and binomtest(fixed, changed, alternative="greater").pvalue < 0.025
 
 
 def _beats_a_constant(baselines: TaskBaselines, answers: list[Label]) -> bool:
