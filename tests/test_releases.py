@@ -116,6 +116,7 @@ def test_an_interrupted_run_ends_with_the_model_that_it_would_have_had(lost, exp
         (folder / "checkpoints" / lost).unlink()
     sloth.fit(**RESUME)
     assert_answers("interrupted", expected["interrupted"], 1e-2)
+    assert not (folder / "model" / "trained_on.npy").exists()
     history = rows(folder / "history.csv")
     assert {name: history[0][name] for name in first_row} == first_row
     assert [float(row["epoch"]) for row in history if row["dev/overall"]] == [1, 2, 3, 4]

@@ -157,16 +157,18 @@ def test_a_sweep_lists_a_failed_replacement_as_failed_and_later_finishes_it(quic
         "        assert 'FAIL' not in os.environ, 'as requested'\n"
     )
     keys = ["+callbacks.fail._target_=fails.OnRequest", "wandb.mode=offline", "hydra.sweep.dir=sweep"]
+    keys.append("checkpoint.every_n_steps=2")  # so that the failed job resumes its own W&B run
     sweep = [*TRAIN, "-m", *quick, *keys]
     run(*sweep, cwd=tmp_path)
     (job,) = [file.parent for file in tmp_path.glob("sweep/*/metrics.json")]
     before = contents(job / "model")
+    (old_log,) = job.glob("wandb/offline-run-*")
 
     failed = run(*sweep, "overwrite=true", ok=False, env={"FAIL": "1"}, cwd=tmp_path)
     assert "failed" in failed.stdout
-    assert contents(job / "model") == before
+    assert contents(job / "model") == before and old_log.exists()
 
     run(*sweep, cwd=tmp_path)
     assert not (job / ".replacement").exists()
-    (logged,) = job.glob("wandb/offline-run-*")
-    assert logged.name.endswith(metrics(job)["wandb_id"])
+    (new_log,) = job.glob("wandb/offline-run-*")
+    assert new_log != old_log and new_log.name.endswith(metrics(job)["wandb_id"])

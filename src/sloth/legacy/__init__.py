@@ -1,5 +1,6 @@
 """What opens and resumes the files of earlier releases.
 
-Each module here takes what was stored, as plain dicts, and returns it in today's form. It is called where the
-file is read, so that the rest of sloth need not know about earlier formats.
+Each module here covers one kind of stored file. It is called where that file is read, so that the rest of
+sloth sees today's form. Two upgrades need packages above this one, and are in modules of the same name there:
+`sloth.models.store.legacy` reads data sets, and `sloth.training.legacy` needs a Trainer.
 """

@@ -15,6 +15,7 @@ from sloth.data.batch import Batch
 from sloth.data.datasets.trained_on import TrainedOn
 from sloth.data.examples import Dataset
 from sloth.errors import SlothError
+from sloth.legacy.checkpoints import stored_calibration, stored_row_hashes
 from sloth.lightning import assembly, scoring
 from sloth.lightning.collating import Collator
 from sloth.lightning.meter import Diverged, Meter
@@ -227,7 +228,6 @@ class BaseModule(pl.LightningModule):
             raise SlothError(
                 f"The checkpoint has format {checkpoint['format']}, from a newer sloth. Upgrade sloth."
             )
-        thresholds = {task: {"threshold": at} for task, at in checkpoint.get("thresholds", {}).items()}
-        stored = checkpoint.get("calibration", thresholds)  # which is all that the second release kept
+        stored = stored_calibration(checkpoint)
         self.calibration = {task: Calibration(**fields) for task, fields in stored.items()}
-        self.trained_on.hashes.update(checkpoint.get("trained_on", torch.empty(0)).tolist())
+        self.trained_on.hashes.update(stored_row_hashes(checkpoint))

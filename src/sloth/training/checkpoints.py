@@ -21,7 +21,7 @@ from sloth.lightning.internals import loops_after
 from sloth.lightning.meter import Diverged
 from sloth.reports.runs.folder import RunFolder
 from sloth.training.callbacks import StepLimits
-from sloth.training.earlier_checkpoints import upgrade
+from sloth.training.legacy import upgrade_checkpoint
 from sloth.training.process import handling_stop_signals
 
 LAST, PREVIOUS = "last.ckpt", "previous.ckpt"
@@ -84,7 +84,7 @@ class Checkpoints(Checkpoint):
             (self.path / PREVIOUS).unlink(missing_ok=True)
 
     def on_load_checkpoint(self, trainer: pl.Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
-        upgrade(checkpoint, trainer, module, self.step_limits.epoch_steps)
+        upgrade_checkpoint(checkpoint, trainer, module, self.step_limits.epoch_steps)
         trainer.should_stop, self._step_seen = checkpoint["run"]["is_done"], checkpoint["run"]["step"]
 
     def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:

@@ -21,6 +21,7 @@ from numpy.lib.format import write_array_header_1_0
 from sloth.console import log
 from sloth.errors import SlothError
 from sloth.files import check_no_overwrite, read_versioned_json, replacing, write_json
+from sloth.legacy.indexes import is_from_this_model
 
 if TYPE_CHECKING:
     from sloth.inference.search.scorers import Embedder
@@ -33,9 +34,6 @@ PASSAGES_FOLDER = "passages"  # a second index inside the first, for the passage
 
 INDEX_FORMAT = 2
 MODEL_IDENTITY = re.compile(r"[0-9a-f]{64} (fp32|bf16|int8)( .+)?")
-# An index of format 1 is trusted if so many of its documents, encoded again, are within the tolerance.
-PROBE_COUNT = 8
-PROBE_TOLERANCE = 2e-6
 
 
 class StoredVectors(NamedTuple):
@@ -163,14 +161,11 @@ class Index:
     def _verify_format_1(self, vectors: np.ndarray, rows: np.ndarray) -> StoredVectors:
         """Check an index that records neither the model's config nor which documents were truncated."""
         prompt = self._embedder.document_prompt
-        present = np.flatnonzero(rows >= 0).tolist()
-        probes = present[:: len(present) // PROBE_COUNT + 1]
-        if present:
-            longest = max(present, key=lambda index: len(self._texts[index]))
-            probes.append(longest)  # which shows a change of max_length
 
-        fresh_vectors = self._embedder.embed([self._texts[index] for index in probes], prompt)
-        if not np.allclose(fresh_vectors.numpy(), vectors[rows[probes]], rtol=0, atol=PROBE_TOLERANCE):
+        def embed(texts: list[str]) -> np.ndarray:
+            return self._embedder.embed(texts, prompt).numpy()
+
+        if not is_from_this_model(self._texts, vectors, rows, embed):
             raise _UnusableIndexError("is of another model")
         return StoredVectors(vectors, rows, self._embedder.are_truncated(self._texts, prompt))
 

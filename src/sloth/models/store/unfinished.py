@@ -1,14 +1,17 @@
 """Recognising the half of a model that a run leaves behind if it stops before blending."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from sloth.config.stored import read_run_config
 from sloth.console import shell_word
 from sloth.data.labels.kinds import kind_named
 from sloth.errors import SlothError
+from sloth.files import damage_explained
 from sloth.models.spec import ModelSpec
-from sloth.reports.runs.reading import Run
+from sloth.models.store.filenames import REPLACEMENT
 from sloth.runtime.task_spec import TaskSpec
 
 
@@ -42,10 +45,13 @@ def check_is_whole(folder: Path, spec: ModelSpec) -> None:
         SlothError: If the folder holds only a part of the model that its run is to make.
     """
     if spec.awaits_blend or _is_unmarked_half(folder, spec):
+        output_dir = folder.resolve().parent
+        if output_dir.name == REPLACEMENT:
+            output_dir = output_dir.parent
         raise SlothError(
             f"{folder} holds only the encoder of a run that has not finished. Its baselines and columns "
             "come at the end, and it would answer badly without them. If the run has stopped, repeat its "
-            f"command with output_dir={shell_word(folder.resolve().parent)} resume=true."
+            f"command with output_dir={shell_word(output_dir)} resume=true."
         )
 
 
@@ -56,9 +62,12 @@ def _is_unmarked_half(folder: Path, spec: ModelSpec) -> bool:
     folder = folder.resolve()
     if folder.name != "model":
         return False
+    metrics_file = folder.parent / "metrics.json"
     try:
-        run = Run.read(folder.parent)
+        config = read_run_config(folder.parent / "config.yaml")
+        with damage_explained(metrics_file, KeyError, TypeError):
+            status = json.loads(metrics_file.read_text(encoding="utf-8"))["status"]
     except SlothError:
         return False
-    is_unfinished = run.metrics.get("status") in ("running", "interrupted", "failed")
-    return is_unfinished and needs_blending(run.config, spec.tasks)
+    is_unfinished = status in ("running", "interrupted", "failed")
+    return is_unfinished and needs_blending(config, spec.tasks)

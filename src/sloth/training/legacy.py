@@ -1,4 +1,7 @@
-"""Checkpoints of earlier formats, brought up to date as they are loaded."""
+"""Resuming from a checkpoint of the first release.
+
+This belongs with `sloth.legacy`, and is here because it needs the Trainer and the module.
+"""
 
 from typing import Any
 
@@ -10,15 +13,30 @@ from sloth.lightning.module import SlothModule
 from sloth.lightning.optim import Plateau
 
 
-def upgrade(checkpoint: dict[str, Any], trainer: pl.Trainer, module: SlothModule, epoch_steps: int) -> None:
+def upgrade_checkpoint(
+    checkpoint: dict[str, Any], trainer: pl.Trainer, module: SlothModule, epoch_steps: int
+) -> None:
+    """Bring a run's checkpoint up to date in place, before Lightning restores its callbacks and loops.
+
+    Format 1 keeps every part's state under `run`, and has none of Lightning's counters.
+
+    Args:
+        checkpoint: The checkpoint, of any format.
+        trainer: The Trainer that resumes from it.
+        module: The module that is trained, whose throughput meter is restored here.
+        epoch_steps: The number of updates in an epoch.
+    """
     if checkpoint["format"] > 1:
         return
-    # Format 1 keeps every part's state in `run`, and has none of Lightning's counters.
-    run, states = checkpoint["run"], checkpoint["callbacks"]
+    run = checkpoint["run"]
     checkpoint["loops"] = loops_after(trainer, run["step"], epoch_steps)
     checkpoint["lr_schedulers"] = [{"last_epoch": run["step"], "factor": run["lr_factor"]}]
-    tokens, seconds = run["train_tokens"], run["train_seconds"]
+
+    tokens = run["train_tokens"]
+    seconds = run["train_seconds"]
     module.meter.load_state_dict({"tokens": tokens, "seconds": seconds, "logged_at": (tokens, seconds)})
+
+    states = checkpoint["callbacks"]
     states["History"] = {"rows": run["history"]}
     states["BestModel"] = {"step": run["best_step"], "scores": run["best_scores"]}
     for callback in trainer.early_stopping_callbacks:
