@@ -1,4 +1,4 @@
-"""Results go to stdout. Progress goes to the logger `sloth`, and from there to stderr."""
+"""Console output: results go to stdout, and progress goes through the logger `sloth` to stderr."""
 
 import logging
 import shlex
@@ -17,19 +17,21 @@ from sloth.errors import SlothWarning
 Item = TypeVar("Item")
 SECONDS_BETWEEN_LINES = 60  # of progress
 
-# Markup is off: users' text stays text.
+# Markup is off, so that brackets in a user's text are printed as they are.
 stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
 class StderrHandler(logging.Handler):
-    """Silent where the program's own logging shows the record already."""
+    """A log handler that prints to stderr, unless the program's own logging prints the record already."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        streams = [getattr(each, "stream", None) for each in logging.root.handlers if log.propagate]
-        if sys.stderr not in streams and sys.stdout not in streams:
-            prefix = "Warning: " if record.levelno == logging.WARNING else ""
-            stderr.print(prefix + record.getMessage(), soft_wrap=True)
+        if log.propagate:
+            root_streams = [getattr(handler, "stream", None) for handler in logging.root.handlers]
+            if sys.stderr in root_streams or sys.stdout in root_streams:
+                return
+        prefix = "Warning: " if record.levelno == logging.WARNING else ""
+        stderr.print(prefix + record.getMessage(), soft_wrap=True)
 
 
 log = logging.getLogger("sloth")
@@ -38,17 +40,22 @@ log.setLevel(log.level or logging.INFO)
 
 
 def speak_as_a_command() -> None:
-    """For a process of sloth's own: plain lines, whatever a dependency does to the root logger."""
-    log.propagate, usual = False, warnings.showwarning
+    """Set a command's process up to print plain lines, whatever a dependency does to the root logger."""
+    log.propagate = False
+    show_other_warning = warnings.showwarning
 
-    def show(message: Any, *details: Any, **more: Any) -> None:
-        log.warning(message) if isinstance(message, SlothWarning) else usual(message, *details, **more)
+    def show_warning(message: Any, *arguments: Any, **keywords: Any) -> None:
+        if isinstance(message, SlothWarning):
+            log.warning(message)
+        else:
+            show_other_warning(message, *arguments, **keywords)
 
-    warnings.showwarning = show
+    warnings.showwarning = show_warning
 
 
 @contextmanager
 def silenced(warnings_too: bool = False) -> Iterator[None]:
+    """Hide sloth's progress messages during the block, and optionally its warnings."""
     level = log.level
     log.setLevel(logging.ERROR if warnings_too else logging.WARNING)
     try:
@@ -58,16 +65,23 @@ def silenced(warnings_too: bool = False) -> Iterator[None]:
 
 
 def shell_word(value: str | Path) -> str:
-    """For a command that the user may paste."""
+    """Quote a value for a shell command that the user may paste."""
     return shlex.quote(str(value))
 
 
 def with_progress(chunks: Iterable[list[Item]], rows: int, done: str) -> Iterator[list[Item]]:
-    """Silent unless the work is long."""
-    count, last_line = 0, monotonic()
+    """Yield chunks of rows, logging a line such as "Scored 5,000 of 20,000 rows" about once a minute.
+
+    Args:
+        chunks: The work, in chunks.
+        rows: The number of rows in all chunks.
+        done: The verb that starts each line.
+    """
+    count = 0
+    last_logged = monotonic()
     for chunk in chunks:
-        if count and monotonic() - last_line >= SECONDS_BETWEEN_LINES:
+        if count and monotonic() - last_logged >= SECONDS_BETWEEN_LINES:
             log.info(f"{done} {count:,} of {rows:,} rows.")
-            last_line = monotonic()
+            last_logged = monotonic()
         yield chunk
         count += len(chunk)

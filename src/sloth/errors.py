@@ -1,4 +1,8 @@
-"""The error that a user can put right, and how it is worded."""
+"""Errors that a user can put right: ending a command on one, and naming options in their messages.
+
+One option has several spellings: `--encoding cp1252`, `dataset.encoding=cp1252` and `encoding="cp1252"`.
+Code that raises an error calls `setting`, `flag` or `dataset_key`, and gets its caller's spelling.
+"""
 
 import errno
 import importlib
@@ -18,17 +22,18 @@ from sloth.runtime.errors import SlothError, SlothWarning, suggest  # noqa: F401
 Value = str | bool | Sequence[str]
 Spelling = Callable[[str, Value], str]  # how a Python function takes an option and its value
 
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+DISK_FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 _spelling: ContextVar[Spelling | None] = ContextVar("spelling", default=None)
 
 
 class Interrupted(BaseException):
-    """A signal stopped the run. Like Ctrl-C, it passes through `except Exception`, and so ends a sweep."""
+    """The exception for a stop signal. Like Ctrl-C, it passes through `except Exception` and ends a sweep."""
 
     def __init__(self, number: int, advice: str = "") -> None:
         super().__init__(number, advice)
-        self.number, self.advice = number, advice
+        self.number = number
+        self.advice = advice
         self.status = 128 + number
 
     def __str__(self) -> str:
@@ -50,7 +55,7 @@ def user_errors() -> Iterator[None]:
     except OSError as error:
         if "No usable temporary directory" in str(error):  # how a full disk looks to a library being imported
             sys.exit("error: No folder has room for temporary files. Free some space, or set TMPDIR.")
-        if error.errno not in NO_ROOM:
+        if error.errno not in DISK_FULL_ERRORS:
             raise
         sys.exit(f"error: Could not write {error.filename or 'the output'}: {error.strerror}.")
     except Interrupted as error:
@@ -62,7 +67,7 @@ def user_errors() -> Iterator[None]:
 
 @contextmanager
 def unwinding_on_stop_signals() -> Iterator[None]:
-    """End on these as on Ctrl-C: through the `finally` blocks that remove half-written files."""
+    """Turn SIGTERM and SIGHUP into `Interrupted`, so that `finally` blocks can remove half-written files."""
     has_ended = threading.Event()
 
     def interrupt(number: int, _: object) -> None:
@@ -72,7 +77,7 @@ def unwinding_on_stop_signals() -> Iterator[None]:
             raise Interrupted(number)
 
     def repeat(number: int) -> None:
-        """An exception is lost if it is raised in a finaliser, or in a library that swallows it."""
+        # The exception is lost if it is raised in a finaliser, or in a library that swallows it.
         if not has_ended.wait(1):
             os.kill(os.getpid(), number)
 
@@ -81,8 +86,9 @@ def unwinding_on_stop_signals() -> Iterator[None]:
             sys.__unraisablehook__(lost)
 
     sys.unraisablehook = report_lost
-    for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
-        if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)  # Windows has no SIGHUP
+        if number is not None and signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores it
             signal.signal(number, interrupt)
     try:
         yield
@@ -100,38 +106,43 @@ def _flush_results() -> None:
 
 
 def setting(key: str, value: Value) -> str:
-    """An option that both the commands and training have, as the reader of a message would type it."""
-    if spelling := _spelling.get():
+    """Spell an option that both the commands and training have, for an error message."""
+    spelling = _spelling.get()
+    if spelling:
         return spelling(key, value)
     return f"{flag(key, value)} (in training, {dataset_key(key, value)})"
 
 
 def flag(key: str, value: Value) -> str:
-    """An option of the commands alone."""
-    if spelling := _spelling.get():
+    """Spell an option of the commands, such as `--task NAME`, for an error message."""
+    spelling = _spelling.get()
+    if spelling:
         return spelling(key, value)
     if isinstance(value, bool):
-        return f"--{'' if value else 'no-'}{key}"
-    words = [value] if isinstance(value, str) else value or [""]
-    return " ".join(f"--{key} {shlex.quote(word)}" for word in words)
+        return f"--{key}" if value else f"--no-{key}"
+    if isinstance(value, str):
+        value = [value]
+    return " ".join(f"--{key} {shlex.quote(word)}" for word in value or [""])
 
 
 def dataset_key(key: str, value: Value) -> str:
-    """An option of training alone."""
-    if spelling := _spelling.get():
+    """Spell a `dataset` key of training, such as `dataset.dev=FILE`, for an error message."""
+    spelling = _spelling.get()
+    if spelling:
         return spelling(key, value)
     if isinstance(value, bool):
         return f"dataset.{key}={str(value).lower()}"
     if isinstance(value, str):
         return f"dataset.{key}={shlex.quote(value)}"
-    if all(word.isupper() and len(word) == 1 for word in value):  # stand-ins, which nobody pastes
+    if all(word.isupper() and len(word) == 1 for word in value):  # placeholders, as in [A,B]
         return f"dataset.{key}=[{','.join(value)}]"
-    return f"dataset.{key}={shlex.quote(json.dumps(list(value), ensure_ascii=False, separators=(',', ':')))}"
+    as_list = json.dumps(list(value), ensure_ascii=False, separators=(",", ":"))
+    return f"dataset.{key}={shlex.quote(as_list)}"
 
 
 @contextmanager
 def options_spelled(spelling: Spelling) -> Iterator[None]:
-    """Make messages name a Python function's arguments. The outermost holds, as the user called that one."""
+    """Make messages in the block spell options as Python arguments. If calls nest, the outermost wins."""
     token = _spelling.set(_spelling.get() or spelling)
     try:
         yield
@@ -140,10 +151,12 @@ def options_spelled(spelling: Spelling) -> Iterator[None]:
 
 
 def as_argument(key: str, value: Value) -> str:
+    """Spell an option as a keyword argument, such as `encoding="cp1252"`."""
     return f"{key}={_python_literal(value)}"
 
 
 def as_fit_argument(key: str, value: Value) -> str:
+    """Spell an option as `sloth.fit` takes it, such as `dataset={"encoding": "cp1252"}`."""
     return f'dataset={{"{key}": {_python_literal(value)}}}'
 
 

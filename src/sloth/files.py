@@ -17,9 +17,11 @@ from sloth.errors import SlothError
 
 
 def conf_dir() -> Path:
-    """conf/ is inside the package in a wheel, and at the top of a checkout."""
+    """Return the folder of Hydra configs, which is inside the package in a wheel and at a checkout's top."""
     package = Path(__file__).parent
-    return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
+    if (package / "conf").is_dir():
+        return package / "conf"
+    return package.parents[1] / "conf"
 
 
 def cache_dir() -> Path:
@@ -35,11 +37,12 @@ def check_no_overwrite(
     Either may be a file or a folder, under any of its names; "-" is standard input or output.
     An output that does not exist yet destroys nothing, wherever it lies.
     """
-    existing = [(output, key) for output in outputs if (key := _identity(output, sys.stdout))]
+    existing_outputs = {output: _identity(output, sys.stdout) for output in outputs}
     for source in inputs:
-        if not (source_key := _identity(source, sys.stdin)):
-            continue
-        for output, output_key in existing:
+        source_key = _identity(source, sys.stdin)
+        for output, output_key in existing_outputs.items():
+            if source_key is None or output_key is None:
+                continue
             if output_key == source_key:
                 relation = "is"
             elif output_key in _folders_above(source):
@@ -57,26 +60,34 @@ def check_no_overwrite(
 
 
 def is_same_file(source: str | Path, output: str | Path) -> bool:
-    return (key := _identity(source, sys.stdin)) is not None and key == _identity(output)
+    """Return whether an input, which may be "-" for standard input, and an output are one file."""
+    source_key = _identity(source, sys.stdin)
+    return source_key is not None and source_key == _identity(output)
 
 
-def _identity(path: str | Path, standard: Any = None) -> tuple[int, int] | None:
-    """Equal for all names of a file or folder. None for what stores nothing: a pipe, a terminal, no file."""
+def _identity(path: str | Path, standard_stream: Any = None) -> tuple[int, int] | None:
+    """Return a file's or folder's device and inode, or None for a pipe, a terminal or a missing file."""
     try:
-        status = os.fstat(standard.fileno()) if path == "-" else Path(path).expanduser().resolve().stat()
+        if path == "-":
+            status = os.fstat(standard_stream.fileno())
+        else:
+            status = Path(path).expanduser().resolve().stat()
     except (OSError, ValueError, RuntimeError):
         return None
-    is_stored = stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)
-    return (status.st_dev, status.st_ino) if is_stored else None
+    if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
+        return status.st_dev, status.st_ino
+    return None
 
 
 def _folders_above(path: str | Path) -> set[tuple[int, int] | None]:
-    """Those that hold it, and if it is a link, also those that hold its target."""
+    """Return the identities of all folders that contain a path or, if it is a link, its target."""
     if path == "-":
         return set()
     path = Path(path).expanduser()
-    places = [path.resolve(), path.parent.resolve() / path.name] if path.is_symlink() else [path.resolve()]
-    return {_identity(folder) for place in places for folder in place.parents}
+    locations = [path.resolve()]
+    if path.is_symlink():
+        locations.append(path.parent.resolve() / path.name)
+    return {_identity(folder) for location in locations for folder in location.parents}
 
 
 @contextmanager
@@ -110,6 +121,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def require_free(path: Path) -> None:
+    """Raise SlothError unless an output path is unused or is an empty folder."""
     try:
         is_taken = path.exists() and (not path.is_dir() or any(path.iterdir()))
     except OSError as error:
@@ -128,7 +140,7 @@ def new_folder(path: Path) -> Iterator[Path]:
         partial.mkdir(parents=True)
         yield partial
         require_free(path)
-        if target.is_dir():  # the user's own stays: it may be a mount, or their shell may be in it
+        if target.is_dir():  # it is filled, not replaced: it may be a mount, or a shell's working folder
             for entry in list(partial.iterdir()):
                 shutil.move(entry, target)
         else:
@@ -140,11 +152,13 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a UTF-8 text file atomically."""
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Write a JSON file atomically."""
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
@@ -152,14 +166,19 @@ def write_json(path: Path, value: Any) -> None:
 def damage_explained(
     path: Path, *errors: type[Exception], cure: str = "Restore it from a copy"
 ) -> Iterator[None]:
-    """Around the reading of a file, whose parser may raise these `errors` too."""
+    """Turn a failure to read a file in the block into a SlothError that says it is missing or damaged.
+
+    Args:
+        path: The file.
+        *errors: What its parser may raise, beside OSError and ValueError.
+        cure: The advice that ends the message.
+    """
     errors += (OSError, ValueError)
     try:
         yield
     except errors as error:
-        raise SlothError(
-            f"{path} is {'damaged' if path.exists() else 'missing'} ({error}). {cure}."
-        ) from error
+        state = "damaged" if path.exists() else "missing"
+        raise SlothError(f"{path} is {state} ({error}). {cure}.") from error
 
 
 def read_versioned_json(path: Path, newest: int) -> dict[str, Any]:
@@ -175,7 +194,7 @@ def read_versioned_json(path: Path, newest: int) -> dict[str, Any]:
 
 
 def checksum(path: Path) -> str:
-    """What `git hash-object` prints for the file."""
+    """Compute a file's checksum, which is the one that `git hash-object` prints."""
     header = b"blob %d\0" % path.stat().st_size
     with path.open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.sha1(header, usedforsecurity=False)).hexdigest()

@@ -1,4 +1,4 @@
-"""Switching off what libraries report to their makers."""
+"""Switching off the telemetry of the libraries that sloth uses."""
 
 import os
 import sys
@@ -19,8 +19,9 @@ READ_INTO = {
 
 
 def switch_off() -> None:
-    """The user's own values hold. Child processes inherit them all."""
+    """Set each library's opt-out variable, unless the user has set it. Child processes inherit them."""
     for name in SWITCHES.keys() - os.environ.keys():
         os.environ[name] = SWITCHES[name]
-        if module := sys.modules.get(READ_INTO.get(name, "")):
-            setattr(module, name, SWITCHES[name] == "1")
+        imported_module = sys.modules.get(READ_INTO.get(name, ""))
+        if imported_module is not None:
+            setattr(imported_module, name, SWITCHES[name] == "1")

@@ -223,7 +223,7 @@ class Predictor:
         """The model's outputs for these rows, from the vectors of their `sequences`."""
         if self.saved.similarity != "cosine" and isinstance(head := self.encoder.head(task), CosineHead):
             return head.scale.item() * (compare_pairs(self.saved.similarity, vectors) - head.boundary.item())
-        outputs = self.encoder.answer(task, vectors.to(self.encoder.device))
+        outputs = self.encoder.apply_head(task, vectors.to(self.encoder.device))
         outputs = self.encoder.layouts[task].mean_over_orders(outputs).cpu()
         if not (baselines := self.saved.baselines.get(task)):
             return outputs

@@ -1,4 +1,8 @@
-"""Extra loss terms, one in each file. Subclass `Term` to add your own."""
+"""The loss terms that a training step can add to its task's loss, one in each file.
+
+`reg=` chooses regularisers, such as SMART's two terms, and `aux=` chooses auxiliary losses, such as MNRL.
+To add your own, subclass `Term`.
+"""
 
 from sloth.losses.term import Step, Term
 

@@ -1,6 +1,6 @@
-"""SMART's smoothness-inducing adversarial regulariser (Jiang et al., 2020)."""
+"""The first half of SMART (Jiang et al., 2020): its smoothness-inducing adversarial regulariser."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, validate_call
@@ -8,12 +8,28 @@ from torch import Tensor
 
 from sloth.data.batch import Batch
 from sloth.losses.term import BatchShare, Step, Term
+from sloth.models.pooling import reduce_sequences
 
-LEAST_SIGMA_IN_BF16 = 0.1  # on BERT-base, the step then has a cosine of 0.9997 with fp32's; at 0.01, of 0.4
+# On BERT-base, bf16's ascent direction has a cosine of 0.9997 with fp32's at this σ, and of 0.4 at 0.01.
+MIN_SIGMA_IN_BF16 = 0.1
 
 
 class Adversarial(Term):
-    """The divergence between the outputs for x and for the worst x + δ with ‖δ‖∞ ≤ ε."""
+    """A penalty on how far the outputs move under the worst small change to the input embeddings.
+
+    The loss is ℓ(f(x + δ), f(x)), where ℓ is the symmetric KL divergence for classes and the squared error
+    for scores. δ starts as Gaussian noise, and gradient ascent on ℓ moves it within the ball ‖δ‖∞ ≤ ε.
+    Each ascent step costs a forward and a backward pass, and the loss itself one more of each.
+
+    Args:
+        epsilon: The radius ε of the ball.
+        sigma: The standard deviation of the noise that δ starts from.
+        eta: The size of an ascent step.
+        steps: The number of ascent steps.
+        same_dropout: Whether the final perturbed pass replays the clean pass's dropout masks. If not, the
+            loss also measures dropout noise, as R-Drop does.
+        share: The share of batches that the term is computed on.
+    """
 
     @validate_call
     def __init__(
@@ -27,53 +43,81 @@ class Adversarial(Term):
         share: BatchShare = 1.0,
     ) -> None:
         super().__init__()
-        self.epsilon, self.sigma, self.eta = epsilon, sigma, eta
+        self.epsilon = epsilon
+        self.sigma = sigma
+        self.eta = eta
         self.steps = steps
-        self.same_dropout, self.share = same_dropout, share
+        self.same_dropout = same_dropout
+        self.share = share
 
     def forward(self, step: Step) -> Tensor:
-        return step.on_a_share(self.share, lambda: self._divergence(step))
+        """Compute the divergence between the perturbed and the clean outputs."""
+        return step.on_share_of_batches(self.share, lambda: self._divergence(step))
 
     def _divergence(self, step: Step) -> Tensor:
-        device = step.embeddings.device.type
-        # A GPU's dropout masks depend on the precision. To share masks, the passes must share that too.
-        in_fp32 = self.same_dropout and self._needs_fp32(device)
-        with torch.autocast(device, enabled=False) if in_fp32 else nullcontext():
-            x = step.embeddings.float() if in_fp32 else step.embeddings
-            clean = step.rerun(x, same_dropout=True) if in_fp32 else step.outputs
-            perturbed = x + self.perturbation(step, clean)
-            step.perturbed_outputs = step.rerun(perturbed, same_dropout=self.same_dropout)
-        return step.task.divergence(step.perturbed_outputs, clean)
+        x = step.embeddings  # [tokens, hidden]
+        clean_outputs = step.outputs  # [rows, outputs]
 
-    def perturbation(self, step: Step, clean: Tensor | None = None) -> Tensor:
-        """Projected gradient ascent from Gaussian noise, away from the `clean` pass's outputs."""
+        # A GPU's dropout masks depend on the precision. To share masks, the passes must share that too.
+        in_fp32 = self.same_dropout and self._needs_fp32(x)
+        with _autocast_off_if(in_fp32, x):
+            if in_fp32:
+                x = x.float()
+                clean_outputs = step.rerun(x, same_dropout=True)
+            delta = self.perturbation(step, clean_outputs)
+            step.perturbed_outputs = step.rerun(x + delta, same_dropout=self.same_dropout)
+        return step.task.divergence(step.perturbed_outputs, clean_outputs)
+
+    def perturbation(self, step: Step, clean_outputs: Tensor | None = None) -> Tensor:
+        """Find the δ that moves the outputs furthest, by projected gradient ascent.
+
+        Args:
+            step: The batch and its clean forward pass.
+            clean_outputs: The outputs to move away from. By default, the step's.
+
+        Returns:
+            δ as [tokens, hidden], with no gradient.
+        """
         x = step.embeddings.detach().float()
-        clean = (step.outputs if clean is None else clean).detach()
+        if clean_outputs is None:
+            clean_outputs = step.outputs
+        clean_outputs = clean_outputs.detach()
         delta = torch.randn_like(x) * self.sigma
-        leaves_autocast = self._needs_fp32(x.device.type)
-        with torch.autocast(x.device.type, enabled=False) if leaves_autocast else nullcontext():
-            if leaves_autocast:
+
+        in_fp32 = self._needs_fp32(x)
+        with _autocast_off_if(in_fp32, x):
+            if in_fp32:
                 with torch.no_grad():
-                    clean = step.rerun(x, same_dropout=True)
+                    clean_outputs = step.rerun(x, same_dropout=True)
             for _ in range(self.steps):
                 delta.requires_grad_()
-                # With other masks the gradient would follow the dropout noise, not δ.
-                divergence = step.task.divergence(step.rerun(x + delta, same_dropout=True), clean)
-                (gradient,) = torch.autograd.grad(divergence, delta)  # of δ alone: no weight gradients
-                ascended = delta.detach() + self.eta * _unit_rows(gradient, step.batch)
-                delta = ascended.clamp(-self.epsilon, self.epsilon)
+                # With other dropout masks, the gradient would follow their noise and not δ.
+                outputs = step.rerun(x + delta, same_dropout=True)
+                divergence = step.task.divergence(outputs, clean_outputs)
+                (gradient,) = torch.autograd.grad(divergence, delta)  # of δ alone, not of the weights
+                delta = delta.detach() + self.eta * _normalize_each_row(gradient, step.batch)
+                delta = delta.clamp(-self.epsilon, self.epsilon)
         return delta
 
-    def _needs_fp32(self, device: str) -> bool:
-        """bf16 rounds a small δ away, and in fp16 the gradient of any δ underflows."""
-        is_bf16 = torch.get_autocast_dtype(device) == torch.bfloat16
-        return torch.is_autocast_enabled(device) and not (is_bf16 and self.sigma >= LEAST_SIGMA_IN_BF16)
+    def _needs_fp32(self, x: Tensor) -> bool:
+        """Return whether autocast would spoil the ascent: bf16 rounds a small δ away, and fp16 underflows."""
+        if not torch.is_autocast_enabled(x.device.type):
+            return False
+        is_bf16 = torch.get_autocast_dtype(x.device.type) == torch.bfloat16
+        return not (is_bf16 and self.sigma >= MIN_SIGMA_IN_BF16)
 
 
-def _unit_rows(gradient: Tensor, batch: Batch) -> Tensor:
-    """Divide each example's gradient by its ∞-norm."""
+def _autocast_off_if(condition: bool, x: Tensor) -> AbstractContextManager[object]:
+    if condition:
+        return torch.autocast(x.device.type, enabled=False)
+    return nullcontext()
+
+
+def _normalize_each_row(gradient: Tensor, batch: Batch) -> Tensor:
+    """Divide the gradient of each example's tokens by that example's ∞-norm."""
     offsets = batch.row_offsets
-    norms = torch.segment_reduce(gradient.abs().amax(-1), "max", offsets=offsets, unsafe=True)
-    # The gradient can be 1e-12, so the guard against 0 / 0 must be far smaller still.
+    norms = reduce_sequences(gradient.abs().amax(-1), "max", offsets)  # [rows]
+    # The gradient can be as small as 1e-12, so the guard against 0 / 0 must be far smaller still.
     norms = norms.clamp(min=torch.finfo(norms.dtype).tiny)
-    return gradient / norms.repeat_interleave(offsets.diff(), output_size=len(gradient))[:, None]
+    norm_of_token = norms.repeat_interleave(offsets.diff(), output_size=len(gradient))
+    return gradient / norm_of_token[:, None]

@@ -25,11 +25,20 @@ from sloth.models.store.identity import identity
 from sloth.models.tasks import Task
 from sloth.runtime.rows import Texts, cells_of
 
-LEAST_OVERLAP = 0.5  # of the two ranges of scores. A student's few labels may not reach the ends of the scale
+# How much the teacher's range of scores must overlap the student's, whose few labels may not reach the ends.
+MIN_SCALE_OVERLAP = 0.5
 
 
 class Distill(Term):
-    """The loss against a teacher's estimates, which are computed once, before training."""
+    """A loss against the predictions of a teacher model, which labels the rows once, before training.
+
+    The teacher also labels `dataset.unlabelled` and any mined pairs, and these become more training rows.
+
+    Args:
+        teacher: The folder of a saved model, or several for an ensemble.
+        temperature: How much the teacher's and the student's probabilities are softened.
+        mined_pairs: How many new pairs to make out of similar training texts.
+    """
 
     @validate_call
     def __init__(
@@ -45,14 +54,17 @@ class Distill(Term):
                 "aux=distill needs a teacher: aux.distill.teacher=RUN, or [RUN1,RUN2] for an ensemble."
             )
         self.paths = [teacher] if isinstance(teacher, str) else teacher
-        self.temperature, self.mined_pairs = temperature, mined_pairs
-        self.taught: list[str] = []
-        self.estimates: dict[str, Tensor] = {}
+        self.temperature = temperature
+        self.mined_pairs = mined_pairs
+        self.taught: list[str] = []  # the tasks that the teacher knows
+        self.estimates: dict[str, Tensor] = {}  # the teacher's predictions for the rows of each data set
 
     def applies_to(self, task: Task) -> bool:
+        """Return whether the teacher knows the task."""
         return task.spec.name in self.taught
 
     def setup(self, encoder: Encoder, datasets: list[Dataset]) -> list[Dataset]:
+        """Load the teacher, have it label the training rows, and add the extra rows that it labels."""
         if not datasets:
             raise SlothError("aux=distill labels the rows before training, so it needs a SlothDataModule.")
         specs = [task.spec for task in encoder.tasks.values()]
@@ -63,49 +75,60 @@ class Distill(Term):
                 f"The teacher knows {', '.join(teachers.tasks) or 'other labels'}, and this run trains "
                 f"{', '.join(encoder.tasks)}. They must share a task."
             )
-        rankings = [each for each in datasets if encoder.tasks[each.task.name].has_queries]
-        if self.mined_pairs and rankings:
-            raise SlothError("aux.distill.mined_pairs is not for a ranking. Add negatives with `sloth mine`.")
-        if any(each.unlabelled for each in rankings):
-            raise SlothError("A teacher cannot rank dataset.unlabelled. Add negatives with `sloth mine`.")
-        taught = [each for each in datasets if each.task.name in self.taught]
-        if self.mined_pairs and not any(map(_can_be_mined, taught)):
-            raise SlothError("aux.distill.mined_pairs needs a task with pairs, and the teacher knows none.")
-        extra = []
-        for dataset in taught:
+        taught_datasets = [dataset for dataset in datasets if dataset.task.name in self.taught]
+        self._check_can_add_rows(encoder, datasets, taught_datasets)
+
+        extra_datasets = []
+        for dataset in taught_datasets:
             teacher = teachers.ensemble(dataset.task.name)
-            if not teacher.task.spec.answers_like(dataset.task):
-                raise SlothError(
-                    f"The teacher's {dataset.task.name} has other labels or texts than this run's."
-                )
+            _check_has_same_labels(teacher, dataset)
             _check_has_columns(teacher, dataset)
-            own = dataset.task.low, dataset.task.high
-            has_scale = not (teacher.task.has_classes or teacher.task.has_queries)
-            if has_scale and not same_scale(teacher.scale, own, LEAST_OVERLAP):
-                raise SlothError(
-                    f"The teacher gives {describe_scale(teacher.scale)}, and {dataset.name} has "
-                    f"{describe_scale(own)}. Train the teacher on the same scale."
-                )
-            self.estimates[dataset.name] = _label(teacher, dataset.name, dataset.train.texts).float()
+            self.estimates[dataset.name] = _predict(teacher, dataset.name, dataset.train.texts).float()
             if self.mined_pairs and _can_be_mined(dataset):
                 pairs = mine_pairs(encoder, dataset, self.mined_pairs)
-                extra.append(self._labelled(teacher, dataset, "mined", pairs))
+                extra_datasets.append(self._label_extra_rows(teacher, dataset, "mined", pairs))
             if dataset.unlabelled:
-                extra.append(self._labelled(teacher, dataset, "unlabelled", dataset.unlabelled.texts))
-        return [replace(each, unlabelled=None) for each in datasets] + extra
-
-    def _labelled(self, teacher: Ensemble, beside: Dataset, suffix: str, texts: list[Texts]) -> Dataset:
-        """More train rows, with the teacher's answers for labels."""
-        name = f"{beside.name}_{suffix}"
-        estimates = _label(teacher, name, texts)
-        self.estimates[name] = estimates.float()
-        rows = Examples([str(row) for row in range(len(texts))], texts, teacher.decode(estimates.numpy()))
-        return Dataset(name, beside.task, rows, weight=beside.weight)
+                texts = dataset.unlabelled.texts
+                extra_datasets.append(self._label_extra_rows(teacher, dataset, "unlabelled", texts))
+        return [replace(dataset, unlabelled=None) for dataset in datasets] + extra_datasets
 
     def forward(self, step: Step) -> Tensor:
+        """Compute the loss of the student's outputs against the teacher's predictions for the batch."""
         estimates = self.estimates[step.batch.dataset][list(step.batch.examples)]
-        return step.task.distillation_loss(
-            step.outputs, to_device(estimates, step.outputs.device), self.temperature
+        estimates = to_device(estimates, step.outputs.device)
+        return step.task.distillation_loss(step.outputs, estimates, self.temperature)
+
+    def _check_can_add_rows(self, encoder: Encoder, datasets: list[Dataset], taught: list[Dataset]) -> None:
+        rankings = [dataset for dataset in datasets if encoder.tasks[dataset.task.name].has_queries]
+        if self.mined_pairs and rankings:
+            raise SlothError("aux.distill.mined_pairs is not for a ranking. Add negatives with `sloth mine`.")
+        if any(dataset.unlabelled for dataset in rankings):
+            raise SlothError("A teacher cannot rank dataset.unlabelled. Add negatives with `sloth mine`.")
+        if self.mined_pairs and not any(map(_can_be_mined, taught)):
+            raise SlothError("aux.distill.mined_pairs needs a task with pairs, and the teacher knows none.")
+
+    def _label_extra_rows(
+        self, teacher: Ensemble, dataset: Dataset, suffix: str, texts: list[Texts]
+    ) -> Dataset:
+        """Make a further data set for the same task, whose labels are the teacher's answers."""
+        name = f"{dataset.name}_{suffix}"
+        estimates = _predict(teacher, name, texts)
+        self.estimates[name] = estimates.float()
+        ids = [str(row) for row in range(len(texts))]
+        rows = Examples(ids, texts, teacher.decode(estimates.numpy()))
+        return Dataset(name, dataset.task, rows, weight=dataset.weight)
+
+
+def _check_has_same_labels(teacher: Ensemble, dataset: Dataset) -> None:
+    if not teacher.task.spec.answers_like(dataset.task):
+        raise SlothError(f"The teacher's {dataset.task.name} has other labels or texts than this run's.")
+    if teacher.task.has_classes or teacher.task.has_queries:
+        return
+    student_scale = (dataset.task.low, dataset.task.high)
+    if not same_scale(teacher.scale, student_scale, MIN_SCALE_OVERLAP):
+        raise SlothError(
+            f"The teacher gives {describe_scale(teacher.scale)}, and {dataset.name} has "
+            f"{describe_scale(student_scale)}. Train the teacher on the same scale."
         )
 
 
@@ -120,15 +143,18 @@ def _check_has_columns(teacher: Ensemble, dataset: Dataset) -> None:
             )
 
 
-def _label(teacher: Ensemble, name: str, texts: list[Texts]) -> Tensor:
+def _predict(teacher: Ensemble, name: str, texts: list[Texts]) -> Tensor:
+    """Get the teacher's probabilities or scores for some rows, from the cache if it has made them before."""
+
     def estimate() -> Tensor:
         log.info(f"The teacher is labelling {name}.")
         return torch.from_numpy(teacher.estimate(texts).estimates)
 
-    members = [[each.saved.spec.model_dump(mode="json"), identity(each.encoder)] for each in teacher.members]
-    return computed_once(
-        estimate, members, teacher.task.spec.name, texts, [*filter(None, map(cells_of, texts))]
-    )
+    members = [
+        [member.saved.spec.model_dump(mode="json"), identity(member.encoder)] for member in teacher.members
+    ]
+    cells = [cells_of(row) for row in texts if cells_of(row)]
+    return computed_once(estimate, members, teacher.task.spec.name, texts, cells)
 
 
 def _can_be_mined(dataset: Dataset) -> bool:
@@ -136,19 +162,33 @@ def _can_be_mined(dataset: Dataset) -> bool:
 
 
 def mine_pairs(encoder: Encoder, dataset: Dataset, count: int) -> list[Texts]:
-    """New pairs of train texts that the untrained student finds close. None is in train, dev or test."""
+    """Make new pairs out of training texts that the untrained student finds similar.
+
+    Args:
+        encoder: The student.
+        dataset: The data set whose training texts are paired.
+        count: The most pairs to make.
+
+    Returns:
+        Pairs that are in none of the data set's splits.
+
+    Raises:
+        SlothError: If there is no such pair.
+    """
     texts = list(dict.fromkeys(text for row in dataset.train.texts for text in row))
-    # Twice as many as needed, and more: each pair is found from both ends, and some are known already.
-    each = 2 * count // len(texts) + 3
-    search = partial(_neighbours, encoder, dataset.task.name, texts, each)
-    neighbours = computed_once(search, identity(encoder), texts, each)
+    # Find over twice as many as are needed: each pair is found from both ends, and some are known already.
+    per_text = 2 * count // len(texts) + 3
+    search = partial(_nearest_texts, encoder, dataset.task.name, texts, per_text)
+    neighbours = computed_once(search, identity(encoder), texts, per_text)  # [texts, per_text]
+
     known = row_keys(dataset.train, dataset.dev, dataset.test, dataset.unlabelled)
     order = np.random.default_rng(0).permutation(len(texts))
     pairs: list[Texts] = []
-    for column in neighbours.T.tolist():  # every text's nearest, then every text's second nearest
-        for place in order:
-            pair = texts[place], texts[column[place]]
-            if (key := row_key(pair)) not in known and key[0] != key[1]:
+    for neighbour_of in neighbours.T.tolist():  # every text's nearest, then every text's second nearest
+        for index in order:
+            pair = (texts[index], texts[neighbour_of[index]])
+            key = row_key(pair)
+            if key not in known and key[0] != key[1]:
                 known.add(key)
                 pairs.append(pair)
     if not pairs:
@@ -156,8 +196,10 @@ def mine_pairs(encoder: Encoder, dataset: Dataset, count: int) -> list[Texts]:
     return pairs[:count]
 
 
-def _neighbours(encoder: Encoder, task: str, texts: list[str], count: int) -> Tensor:
-    vectors = pooled_vectors(encoder.eval(), task, encoder.tokenizer.tokenize([(text,) for text in texts]))
+def _nearest_texts(encoder: Encoder, task: str, texts: list[str], count: int) -> Tensor:
+    sequences = encoder.tokenizer.tokenize([(text,) for text in texts])
+    vectors = pooled_vectors(encoder.eval(), task, sequences)
     encoder.train()
     with torch.autocast(encoder.device.type, enabled=False):  # bf16 cannot rank cosines near 1
-        return nearest(F.normalize(vectors.to(encoder.device)), count)[1].cpu()
+        _, indices = nearest(F.normalize(vectors.to(encoder.device)), count)
+    return indices.cpu()

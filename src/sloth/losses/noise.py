@@ -8,7 +8,11 @@ from sloth.losses.term import Step, Term
 
 
 class Noise(Term):
-    """The task's loss again, on embeddings with noise drawn from ±radius."""
+    """The task's loss computed a second time, on input embeddings with uniform noise added.
+
+    Args:
+        radius: The noise is drawn from the range between minus this and this.
+    """
 
     @validate_call
     def __init__(self, *, radius: PositiveFloat) -> None:
@@ -16,5 +20,7 @@ class Noise(Term):
         self.radius = radius
 
     def forward(self, step: Step) -> Tensor:
+        """Compute the task's loss on the noisy embeddings."""
         noise = torch.empty_like(step.embeddings).uniform_(-self.radius, self.radius)
-        return step.loss(step.encoder.pool(step.batch, step.embeddings + noise))
+        vectors = step.encoder.pool(step.batch, step.embeddings + noise)
+        return step.loss(vectors)

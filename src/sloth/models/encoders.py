@@ -1,6 +1,7 @@
-"""The model: a backbone, and for each task a layout and a head."""
+"""The network: one backbone, and for each task a layout and a head."""
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self, cast
 
@@ -12,183 +13,278 @@ from torch.utils.checkpoint import checkpoint
 from sloth.data.batch import Batch, Tokens, pack, pack_in_chunks, to_device
 from sloth.models.backbones.adapter import TransformersAdapter
 from sloth.models.backbones.architecture import Architecture
-from sloth.models.backbones.backbone import Backbone
+from sloth.models.backbones.backbone import Backbone, TokenSelection
 from sloth.models.backbones.bert import MinBert
 from sloth.models.backbones.modernbert import ModernBert
 from sloth.models.backbones.static import StaticTable
 from sloth.models.heads import Head, make_head, make_neck
 from sloth.models.layouts import Layout, QueryDocument, Single, make_layout
 from sloth.models.pooling import OwnPooling, reduce_sequences
-from sloth.models.spec import ModelSpec
+from sloth.models.spec import ModelSpec, Pipeline
 from sloth.models.tasks import Task, make_task
 from sloth.runtime.rows import Texts
 from sloth.runtime.tokenizer import Tokenizer, TokenRow
 
-BACKBONES: list[type[Backbone]] = [StaticTable, MinBert, ModernBert, TransformersAdapter]  # the fastest first
-# Padding that is cheaper than one more attention call. A GPU pays for each call, a CPU for each token.
-CPU_SLACK, GPU_SLACK = 64, 16384
-RESERVED = frozenset(dir(nn.ModuleDict()))
+# The first one that supports a checkpoint runs it, so the fastest come first.
+BACKBONES: list[type[Backbone]] = [StaticTable, MinBert, ModernBert, TransformersAdapter]
+
+# How many tokens of padding are cheaper than one more attention call. A CPU pays for each token, and a GPU
+# mostly for each call.
+CPU_SLACK = 64
+GPU_SLACK = 16384
+
+MODULE_DICT_ATTRIBUTES = frozenset(dir(nn.ModuleDict()))
 
 
 class Chunking(NamedTuple):
-    """How much of a batch may hold its activations at a time."""
+    """A limit on how much of a batch holds its activations at a time."""
 
-    share: float
-    most_tokens: float
+    share: float  # of the batch's tokens
+    max_tokens: float
 
 
-LONG_TEXTS = Chunking(1.0, 4096)
+LONG_TEXT_CHUNKING = Chunking(share=1.0, max_tokens=4096)
 
 
 class Encoder(nn.Module):
-    """Made by `sloth.models.store.saved.build`."""
+    """The whole network, from tokens to each task's outputs. `sloth.models.store.saved.build` makes one.
+
+        rows -> layout -> packed tokens -> backbone -> pooling -> neck -> head -> outputs
+
+    The backbone, the pooling and the neck are shared by all tasks. The neck is whatever layers a pre-trained
+    sentence encoder has after its pooling, and is usually empty.
+
+    Args:
+        spec: The description of the model.
+        backbone: The text encoder.
+        tokenizer: The backbone's tokenizer.
+
+    Attributes:
+        tasks: Each task, by name. `layouts` has the same keys, and `head` finds a task's head.
+        width: The size of the vectors that the heads read.
+        kept: The tasks whose heads came with the loaded weights, and so give useful answers already.
+        frozen: Whether the backbone is frozen.
+    """
 
     def __init__(self, spec: ModelSpec, backbone: Backbone, tokenizer: Tokenizer) -> None:
         super().__init__()
-        self.spec, self.backbone, self.tokenizer = spec, backbone, tokenizer
-        self.name, self.head_settings, self.pipeline = spec.model, spec.head, spec.pipeline
-        tokenizer.prompt = (spec.pipeline and spec.pipeline.default_prompt) or ""
+        self.spec = spec
+        self.name = spec.model
+        self.head_settings = spec.head
+        self.pipeline = spec.pipeline
         self.side_prompts = spec.side_prompts
+        self.backbone = backbone
+        self.tokenizer = tokenizer
+        self.kept: list[str] = []
+        self.frozen = False
+
+        pipeline = spec.pipeline or Pipeline()
+        tokenizer.prompt = pipeline.default_prompt or ""
         self.pooling = OwnPooling(spec.pooling, backbone.width) if spec.pooling else None
-        self.neck, self.width = make_neck(
-            (self.pooling or backbone).width, spec.pipeline.neck if spec.pipeline else []
-        )
+        pooled_width = (self.pooling or backbone).width
+        self.neck, self.width = make_neck(pooled_width, pipeline.neck)
+
         self.tasks = {task.name: make_task(task) for task in spec.tasks}
         self.layouts = {name: make_layout(spec, task, tokenizer) for name, task in self.tasks.items()}
         self.heads = nn.ModuleDict()
         for name, task in self.tasks.items():
             self.heads[_head_key(name)] = make_head(task, self.layouts[name], backbone, self.width, spec.head)
-        self.kept: list[str] = []  # the tasks whose heads came with the weights, and so answer already
-        self.frozen = False
-        backbone.pooler.requires_grad_(any(head.pooling == "pooler" for head in self.heads.values()))
-        self.neck.requires_grad_(any(head.pooling != "none" for head in self.heads.values()))
 
-    def with_only(self, task: Task, head: Head, layout: Layout | None = None) -> Self:
-        """The same backbone, not a copy of it, under one other task of single texts."""
-        twin, name = copy.copy(self), task.spec.name
-        twin._modules = {**self._modules, "heads": nn.ModuleDict({name: head.to(self.device)})}
-        twin.tasks, twin.layouts = {name: task}, {name: layout or Single(self.tokenizer)}
-        return twin
+        # Parts that no head reads would get no gradient, which DDP takes for an error.
+        poolings = {head.pooling for head in self.heads.values()}
+        backbone.pooler.requires_grad_("pooler" in poolings)
+        self.neck.requires_grad_(bool(poolings - {"none"}))
+
+    def head(self, task: str) -> Head:
+        """Return a task's head."""
+        return cast(Head, self.heads[_head_key(task)])
+
+    @property
+    def device(self) -> torch.device:
+        """The device that the weights are on."""
+        return self.backbone.pooler.weight.device
 
     @property
     def has_windows(self) -> bool:
+        """Whether a text that is too long is read in windows, rather than truncated."""
         return self.spec.long_texts == "windows"
 
+    # From rows to batches
+
     def tokenize(self, task: str, texts: Sequence[Texts]) -> list[TokenRow]:
+        """Tokenise a task's rows, with any prompts and further text columns that its layout adds."""
         return self.layouts[task].tokenize(texts)
 
     def tokenize_sides(self, texts: Sequence[Texts]) -> list[TokenRow]:
-        """Pairs of a query and a document, even if no task is a ranking."""
+        """Tokenise (query, document) pairs with each side's prompt, even if no task is a ranking."""
         return QueryDocument(self.tokenizer, prompts=self.side_prompts).tokenize(texts)
 
     def pack(
         self, task: str, rows: Sequence[TokenRow], chunking: Chunking | None = None, **fields: Any
     ) -> Batch:
+        """Pack tokenised rows into a batch, on the CPU.
+
+        Args:
+            task: The task's name.
+            rows: The result of `tokenize`.
+            chunking: A limit on the activations that are held at a time, if memory needs one.
+            **fields: Further fields of the `Batch`, such as its targets.
+        """
         sequences, shared = self.layouts[task].to_pack(rows)
         if self.has_windows:
-            sequences, starts = self.tokenizer.windows(sequences)
-            if len(sequences) >= len(starts):
-                fields["windows"], chunking = torch.from_numpy(starts), chunking or LONG_TEXTS
-        joined = list(map(self.tokenizer.join, sequences))
+            sequences, window_offsets = self.tokenizer.windows(sequences)
+            is_any_split = len(sequences) > len(window_offsets) - 1
+            if is_any_split:
+                fields["windows"] = torch.from_numpy(window_offsets)
+                chunking = chunking or LONG_TEXT_CHUNKING
+
+        joined = [self.tokenizer.join(sequence) for sequence in sequences]  # with [CLS] and [SEP]
         slack = CPU_SLACK if self.device.type == "cpu" else GPU_SLACK
         tokens = pack(joined, slack)
         if chunking:
-            most_tokens = min(chunking.share * len(tokens.ids), chunking.most_tokens)
-            fields["chunks"] = pack_in_chunks(joined, slack, most_tokens)
-        return self.tasks[task].prepare(Batch(task, rows, tokens, shared=shared, **fields), self.tokenizer)
+            max_tokens = min(chunking.share * len(tokens.ids), chunking.max_tokens)
+            fields["chunks"] = pack_in_chunks(joined, slack, max_tokens)
+        batch = Batch(task, rows, tokens, shared=shared, **fields)
+        return self.tasks[task].prepare(batch, self.tokenizer)
+
+    # The forward pass
+
+    def forward(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
+        """Compute a batch's outputs [rows, outputs], from `embeddings` in place of its own if given."""
+        vectors = self.pool(batch, embeddings)  # [sequences, width]
+        return self.apply_head(batch.task, vectors)
 
     def embed(self, batch: Batch) -> Tensor:
+        """Compute a batch's input embeddings, as [tokens, hidden]."""
         return self.backbone.embed(batch.tokens)
 
     def pool(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
-        """One fp32 vector for each sequence."""
-        vectors = self.reduce(batch, embeddings)
+        """Encode each of a batch's sequences into the fp32 vector that the head reads."""
+        vectors = self.run_backbone(batch, embeddings)
         with self._fp32():
-            vectors = vectors if self.head(batch.task).pooling == "none" else self.finish(vectors)
-            vectors = vectors if batch.windows is None else reduce_sequences(vectors, "mean", batch.windows)
-        return vectors if batch.shared is None else vectors.index_select(0, batch.shared)
+            if self.head(batch.task).pooling != "none":
+                vectors = self.project(vectors)
+            if batch.windows is not None:
+                vectors = reduce_sequences(vectors, "mean", batch.windows)
+        if batch.shared is not None:
+            vectors = vectors.index_select(0, batch.shared)
+        return vectors
 
-    def reduce(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
-        """Gradient caching (Gao et al., 2021): the backward pass computes each chunk but the last again."""
+    def run_backbone(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
+        """Run the backbone and the pooling, giving a vector for each packed sequence or masked token."""
         head = self.head(batch.task)
+        if not batch.chunks:
+            return self._encode(batch.tokens, embeddings, head.token_selection(batch), head.pooling)
 
-        reads_masked = bool(batch.chunks) and batch.masked is not None
-        if reads_masked and embeddings is None:  # only the whole batch has the masks, and their places
-            embeddings = self.embed(batch)
+        # Gradient caching (Gao et al., 2021): the backward pass recomputes each chunk but the last.
+        selection = head.token_selection(batch)
+        if batch.masked is not None:  # only the whole batch has the masked tokens, and their indices
+            selection = "all"
+            if embeddings is None:
+                embeddings = self.embed(batch)
+        chunk_embeddings: Sequence[Tensor | None] = [None] * len(batch.chunks)
+        if embeddings is not None:
+            chunk_embeddings = embeddings.split([len(chunk.ids) for chunk in batch.chunks])
 
-        def reduced(tokens: Tokens, embeddings: Tensor | None) -> Tensor:
-            hidden = self.backbone(
-                tokens, embeddings, "all" if reads_masked else head.token_selection(batch)
-            ).float()
-            if self.pooling and head.pooling == "own":
-                return self.pooling(hidden, tokens.plan.lengths.tolist())
-            is_over_tokens = head.pooling in ("mean", "max")
-            return reduce_sequences(hidden, head.pooling, tokens.offsets) if is_over_tokens else hidden
+        *earlier_chunks, last_chunk = zip(batch.chunks, chunk_embeddings, strict=True)
+        parts = [
+            checkpoint(self._encode, *chunk, selection, head.pooling, use_reentrant=False)
+            for chunk in earlier_chunks
+        ]
+        parts.append(self._encode(*last_chunk, selection, head.pooling))
+        vectors = torch.cat(parts)
+        if batch.masked is not None:
+            vectors = vectors[batch.masked]
+        return vectors
 
-        if chunks := batch.chunks:
-            sizes = [len(chunk.ids) for chunk in chunks]
-            parts = [None] * len(chunks) if embeddings is None else embeddings.split(sizes)
-            *earlier, last = zip(chunks, parts, strict=True)
-            again = [checkpoint(reduced, *inputs, use_reentrant=False) for inputs in earlier]
-            vectors = torch.cat([*again, reduced(*last)])
-            return vectors[batch.masked] if reads_masked else vectors
-        return reduced(batch.tokens, embeddings)
+    def _encode(
+        self, tokens: Tokens, embeddings: Tensor | None, selection: TokenSelection, pooling: str
+    ) -> Tensor:
+        hidden = self.backbone(tokens, embeddings, selection).float()  # [selected tokens, hidden]
+        if self.pooling and pooling == "own":
+            return self.pooling(hidden, tokens.plan.lengths.tolist())
+        if pooling in ("mean", "max"):
+            return reduce_sequences(hidden, pooling, tokens.offsets)
+        return hidden  # the backbone has selected [CLS], or the masked tokens
 
-    def finish(self, pooled: Tensor) -> Tensor:
-        """From a mean, a maximum or a first token to the vector that the heads read."""
-        return self.neck(
-            self.backbone.pooler(pooled).tanh() if self.head_settings.pooling == "pooler" else pooled
-        )
+    def project(self, pooled: Tensor) -> Tensor:
+        """Apply the shared layers between the pooling and the heads: BERT's pooler if used, and the neck."""
+        if self.head_settings.pooling == "pooler":
+            pooled = self.backbone.pooler(pooled).tanh()
+        return self.neck(pooled)
 
-    def answer(self, task: str, vectors: Tensor) -> Tensor:
+    def apply_head(self, task: str, vectors: Tensor) -> Tensor:
+        """Compute a task's outputs from pooled vectors, in fp32."""
         with self._fp32():
             return self.head(task)(vectors)
 
-    def forward(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
-        return self.answer(batch.task, self.pool(batch, embeddings))
+    # Comparing texts
 
-    def directions(self, task: str, vectors: Tensor) -> Tensor:
-        """Of length 1, in the space where their cosines mean something."""
+    def normalized_embeddings(self, task: str, vectors: Tensor) -> Tensor:
+        """Pass pooled vectors through a task's projection, if it has one, and scale them to length 1."""
         with self._fp32():
             return F.normalize(self.head(task).project(vectors), dim=-1)
 
     def for_ranking(self, batch: Batch) -> Tensor:
-        """Each row's score; or siamese directions [rows, 2, width], so that any query meets any document."""
-        if self.layouts[batch.task].is_siamese:
-            return self.directions(batch.task, self.pool(batch)).unflatten(0, (-1, 2))
-        return self(batch)
+        """Compute what scoring a ranking needs: each row's score, or its two embeddings if siamese.
+
+        With embeddings, as [rows, 2, width], any query can later be compared with any document.
+        """
+        if not self.layouts[batch.task].is_siamese:
+            return self(batch)
+        return self.normalized_embeddings(batch.task, self.pool(batch)).unflatten(0, (-1, 2))
 
     def score_pairs(self, batch: Batch, vectors: Tensor, first: list[int], second: list[int]) -> Tensor:
-        """How well the first text of each row in `first` matches the second text of that in `second`."""
+        """Score new pairs that are made of one row's first text and another row's second text.
+
+        Args:
+            batch: Rows of pairs.
+            vectors: The batch's pooled vectors, which a siamese model reuses.
+            first: For each new pair, the row that its first text comes from.
+            second: For each new pair, the row that its second text comes from.
+
+        Returns:
+            A cosine for each pair from a siamese model, or a logit from a cross-encoder.
+        """
         if self.layouts[batch.task].is_siamese:
-            sides = self.directions(batch.task, vectors)
+            embeddings = self.normalized_embeddings(batch.task, vectors)
             with self._fp32():
-                cosines = sides[0::2] @ sides[1::2].T
-            return cosines[to_device(torch.tensor([first, second]), self.device).unbind()]
-        rows = [(batch.rows[a][0], batch.rows[b][1]) for a, b in zip(first, second, strict=True)]
-        size = -(-len(batch.rows) // max(len(batch.chunks), 1))
+                cosines = embeddings[0::2] @ embeddings[1::2].T  # [rows, rows]
+            rows, columns = to_device(torch.tensor([first, second]), self.device)
+            return cosines[rows, columns]
+
+        pairs = [(batch.rows[a][0], batch.rows[b][1]) for a, b in zip(first, second, strict=True)]
+        chunk_size = math.ceil(len(batch.rows) / max(len(batch.chunks), 1))
         scores = []
-        for start in range(0, len(rows), size):
-            chunk = self.pack(batch.task, rows[start : start + size]).to(self.device)
-            # All but one chunk are recomputed in the backward pass, so memory does not grow with the grid.
-            is_last = start + size >= len(rows)
-            scores.append(self(chunk) if is_last else checkpoint(self, chunk, use_reentrant=False))
+        for start in range(0, len(pairs), chunk_size):
+            chunk = self.pack(batch.task, pairs[start : start + chunk_size]).to(self.device)
+            # The backward pass recomputes all but the last chunk, so memory does not grow with the pairs.
+            if start + chunk_size < len(pairs):
+                scores.append(checkpoint(self, chunk, use_reentrant=False))
+            else:
+                scores.append(self(chunk))
         return torch.cat(scores)[:, 0]
 
-    def head(self, task: str) -> Head:
-        return cast(Head, self.heads[_head_key(task)])
+    # Changing the network
 
-    @property
-    def device(self) -> torch.device:
-        return self.backbone.pooler.weight.device
+    def with_only(self, task: Task, head: Head, layout: Layout | None = None) -> Self:
+        """Return an encoder that shares this one's backbone, and has one new task of single texts."""
+        name = task.spec.name
+        twin = copy.copy(self)
+        twin._modules = {**self._modules, "heads": nn.ModuleDict({name: head.to(self.device)})}
+        twin.tasks = {name: task}
+        twin.layouts = {name: layout or Single(self.tokenizer)}
+        return twin
 
     def freeze_backbone(self) -> None:
+        """Train only the heads from now on, and turn the backbone's dropout off."""
         self.frozen = True
-        self.heads.requires_grad_(True)  # a cosine that cannot move must at least learn its scale
+        self.heads.requires_grad_(True)  # a cosine of fixed vectors must at least learn its scale
         self.backbone.requires_grad_(False).eval()
         self.neck.requires_grad_(False)
 
     def train(self, mode: bool = True) -> Self:
+        """Set the training mode, but keep a frozen backbone in evaluation mode."""
         super().train(mode)
         self.backbone.train(mode and not self.frozen)
         return self
@@ -197,10 +293,14 @@ class Encoder(nn.Module):
         return torch.autocast(self.device.type, enabled=False)
 
 
-def _head_key(task: str) -> str:
-    """A task may be named `type`, as a torch module's method is."""
-    return f"{task}_" if task in RESERVED else task
-
-
 def make_backbone(architecture: Architecture) -> Backbone:
-    return next(kind for kind in BACKBONES if kind.supports(architecture))(architecture)
+    """Create the fastest backbone that supports a config, with random weights."""
+    backbone_class = next(candidate for candidate in BACKBONES if candidate.supports(architecture))
+    return backbone_class(architecture)
+
+
+def _head_key(task: str) -> str:
+    # A ModuleDict refuses a key that is also one of its attributes, and a task may well be named `type`.
+    if task in MODULE_DICT_ATTRIBUTES:
+        return f"{task}_"
+    return task

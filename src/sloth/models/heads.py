@@ -1,4 +1,4 @@
-"""From pooled vectors [sequences, hidden] to outputs: a neck that all tasks share, and a head for each."""
+"""The layers from pooled vectors to outputs: a neck that all tasks share, and a head for each task."""
 
 from collections.abc import Sequence
 
@@ -16,8 +16,9 @@ from sloth.models.layouts import Layout, Single
 from sloth.models.spec import NeckLayer
 from sloth.models.tasks import ClassTask, Task
 
+# How many vectors wide a head's input is, for each way of joining a siamese pair.
 JOINED_VECTORS = {None: 1, "concat": 2, "difference": 3}
-PROTOTYPE_SCALE = 10.0  # so soft that training never stops pulling a class together
+PROTOTYPE_SCALE = 10.0  # low enough that training never stops pulling a class together
 PLAIN_LAYERS: dict[str, type[nn.Module]] = {
     "tanh": nn.Tanh,
     "gelu": nn.GELU,
@@ -27,58 +28,74 @@ PLAIN_LAYERS: dict[str, type[nn.Module]] = {
 
 
 class Normalize(nn.Module):
+    """A layer that scales each vector to length 1."""
+
     def forward(self, vectors: Tensor) -> Tensor:
         return F.normalize(vectors, dim=-1)
 
 
 def make_neck(width: int, layers: Sequence[NeckLayer]) -> tuple[nn.Sequential, int]:
-    """The layers that a pre-trained model has after its pooling, and the width of what they give."""
+    """Build the layers that a pre-trained model has after its pooling, and return their output width too."""
     neck = nn.Sequential()
     for layer in layers:
         if layer.kind == "linear":
-            neck.append(nn.Linear(width, width := layer.size or width, layer.bias))
+            output_width = layer.size or width
+            neck.append(nn.Linear(width, output_width, layer.bias))
+            width = output_width
         elif layer.kind == "layernorm":
             neck.append(nn.LayerNorm(width, layer.eps, bias=layer.bias))
+        elif layer.kind == "normalize":
+            neck.append(Normalize())
         else:
-            neck.append((PLAIN_LAYERS | {"normalize": Normalize})[layer.kind]())
+            neck.append(PLAIN_LAYERS[layer.kind]())
     return neck, width
 
 
 class Head(nn.Module):
+    """The base class of heads, which map pooled vectors [sequences, width] to outputs [rows, outputs].
+
+    Attributes:
+        pooling: How its vectors are pooled: "mean", "max", "cls", "pooler", "own" or "none".
+        known_classes: The indices of the classes whose weights came from an earlier model's head.
+    """
+
     pooling: str
-    known_classes: Sequence[int] = ()  # the places of those that an earlier model's head has brought
+    known_classes: Sequence[int] = ()
 
     def token_selection(self, batch: Batch) -> TokenSelection:
-        return "first" if self.pooling in ("cls", "pooler") else "all"
+        """Return which tokens' final states the head needs from the backbone."""
+        if self.pooling in ("cls", "pooler"):
+            return "first"
+        return "all"
 
     def project(self, vectors: Tensor) -> Tensor:
-        """Into the space where the cosine of two texts means something."""
+        """Map pooled vectors into the space in which this head compares texts by their cosine."""
         return vectors
 
 
-def hidden_layers(inputs: int, width: int, settings: HeadSettings) -> list[nn.Module]:
+def hidden_layers(input_width: int, width: int, settings: HeadSettings) -> list[nn.Module]:
+    """Build a head's hidden layers. Each is dropout, a linear layer, an optional layer norm, and ReLU."""
     layers: list[nn.Module] = []
-    for depth in range(settings.layers):
+    for _ in range(settings.layers):
         norm = nn.LayerNorm(width) if settings.layernorm else nn.Identity()
-        layers += [
-            nn.Dropout(settings.dropout),
-            nn.Linear(width if depth else inputs, width),
-            norm,
-            nn.ReLU(),
-        ]
+        layers += [nn.Dropout(settings.dropout), nn.Linear(input_width, width), norm, nn.ReLU()]
+        input_width = width
     return layers
 
 
 def joined(vectors: Tensor, join: str | None) -> Tensor:
-    """One vector for each row. `join` is how a siamese pair's two become one."""
+    """Join each siamese pair's vectors into (u, v, |u − v|) or (u, v). With no `join`, change nothing."""
     if not join:
         return vectors
-    u, v = vectors[0::2], vectors[1::2]
-    return torch.cat([u, v, (u - v).abs()] if join == "difference" else [u, v], dim=-1)
+    u = vectors[0::2]
+    v = vectors[1::2]
+    if join == "difference":
+        return torch.cat([u, v, (u - v).abs()], dim=-1)
+    return torch.cat([u, v], dim=-1)
 
 
 class DenseHead(Head):
-    """Hidden layers, then a linear output."""
+    """The usual head: any number of hidden layers, then a linear output layer."""
 
     def __init__(self, hidden: int, task: Task, settings: HeadSettings, join: str | None) -> None:
         super().__init__()
@@ -100,11 +117,13 @@ class DenseHead(Head):
 
 
 class OwnHead(Head):
-    """A user's module from `head._target_`, in place of the dense head's layers."""
+    """A head that wraps the user's own module, which `head._target_` names."""
 
     def __init__(self, hidden: int, task: Task, settings: HeadSettings, join: str | None) -> None:
         super().__init__()
-        self.pooling, self.join, self.size = settings.pooling, join, task.size
+        self.pooling = settings.pooling
+        self.join = join
+        self.size = task.size
         assert settings.own_class
         shape = settings.model_dump(include={"layers", "width", "dropout", "layernorm"}, exclude_none=True)
         self.own = instantiate(
@@ -129,18 +148,20 @@ class OwnHead(Head):
 
 
 class CosineHead(Head):
-    """The scaled cosine of a siamese pair. Hidden layers project each side first."""
+    """A head that scores a siamese pair by its scaled cosine. Any hidden layers project each vector first."""
 
     def __init__(self, hidden: int, task: Task, settings: HeadSettings) -> None:
         super().__init__()
         self.pooling = settings.pooling
-        # No last ReLU: it would leave no room for a negative cosine.
+        # The last ReLU is dropped, since it would rule out a negative cosine.
         self.hidden = nn.Sequential(*hidden_layers(hidden, settings.width or hidden, settings)[:-1])
-        # A score is the cosine stretched over the scale; a logit must also learn where yes begins.
-        self.scale, self.boundary = (
-            nn.Parameter(torch.tensor(start), requires_grad=bool(task.cosine_start))
-            for start in task.cosine_start or (task.cosine_scale, 0.0)
-        )
+
+        # For a score, the cosine is stretched over the scale. For a logit, the head also learns the cosine
+        # at which "no" turns into "yes".
+        is_learnt = task.cosine_start is not None
+        scale, boundary = task.cosine_start or (task.cosine_scale, 0.0)
+        self.scale = nn.Parameter(torch.tensor(scale), requires_grad=is_learnt)
+        self.boundary = nn.Parameter(torch.tensor(boundary), requires_grad=is_learnt)
 
     def project(self, vectors: Tensor) -> Tensor:
         return self.hidden(vectors)
@@ -155,44 +176,58 @@ class CosineHead(Head):
 
 
 class PrototypeHead(Head):
-    """The scaled cosine to a vector for each class. Started at the classes' means, it answers at once."""
+    """A head that classifies a text by its cosine to one prototype vector for each class.
+
+    The prototypes start at the mean vector of each class, so it answers well before any training. That
+    makes it the best head for a few rows of each class.
+    """
 
     def __init__(self, hidden: int, task: ClassTask, settings: HeadSettings) -> None:
         super().__init__()
-        self.pooling, self.task = settings.pooling, task
+        self.pooling = settings.pooling
+        self.task = task
         self.prototypes = nn.Parameter(F.normalize(torch.randn(len(task.spec.classes), hidden)))
         self.bias = nn.Parameter(torch.zeros(len(task.spec.classes)), requires_grad=False)
 
     @torch.no_grad()
-    def start_from(self, vectors: Tensor, marks: Tensor) -> None:
-        """`marks` says which classes each row has. A class with no rows keeps a random direction."""
-        vectors, has_rows = F.normalize(vectors), marks.any(0)
-        has_rows[list(self.known_classes)] = False
-        self.prototypes[has_rows] = F.normalize(marks.T.float() @ vectors)[has_rows]
-        biases = self.task.class_biases(self._nearness(vectors), marks)
-        biases[list(self.known_classes)] = self.bias[list(self.known_classes)]
+    def start_from(self, vectors: Tensor, one_hot: Tensor) -> None:
+        """Set each prototype to the mean vector of its class. Known classes, and any without rows, stay.
+
+        Args:
+            vectors: The pooled vectors of some labelled rows, as [rows, width].
+            one_hot: Which classes each row has, as [rows, classes].
+        """
+        known = list(self.known_classes)
+        vectors = F.normalize(vectors)
+        is_updated = one_hot.any(0)
+        is_updated[known] = False
+        class_means = F.normalize(one_hot.T.float() @ vectors)
+        self.prototypes[is_updated] = class_means[is_updated]
+
+        biases = self.task.class_biases(self._scaled_cosines(vectors), one_hot)
+        biases[known] = self.bias[known]
         self.bias.copy_(biases)
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return self.task.from_class_logits(self._nearness(vectors) + self.bias)
+        return self.task.from_class_logits(self._scaled_cosines(vectors) + self.bias)
 
-    def _nearness(self, vectors: Tensor) -> Tensor:
+    def _scaled_cosines(self, vectors: Tensor) -> Tensor:
         return PROTOTYPE_SCALE * F.linear(F.normalize(vectors), F.normalize(self.prototypes))
 
 
 class MaskedLanguageHead(Head):
-    """BERT's: a transform, then logits over the vocabulary through the word embeddings themselves."""
+    """BERT's head for predicting masked tokens, whose output layer is tied to the word embeddings."""
 
     pooling = "none"
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
-        architecture, size = backbone.architecture, backbone.words.embedding_dim
+        architecture = backbone.architecture
+        size = backbone.words.embedding_dim
+        norm_eps = architecture.get("layer_norm_eps", architecture.get("norm_eps", 1e-12))
         self.transform = nn.Linear(backbone.width, size)
         self.activation = ACTIVATIONS.get(architecture.get("hidden_act"), F.gelu)
-        self.norm = nn.LayerNorm(
-            size, architecture.get("layer_norm_eps", architecture.get("norm_eps", 1e-12))
-        )
+        self.norm = nn.LayerNorm(size, norm_eps)
         self.words = backbone.words
         self.bias = nn.Parameter(torch.zeros(architecture.vocab_size))
 
@@ -201,10 +236,12 @@ class MaskedLanguageHead(Head):
         return batch.masked
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return F.linear(self.norm(self.activation(self.transform(vectors))), self.words.weight, self.bias)
+        transformed = self.norm(self.activation(self.transform(vectors)))
+        return F.linear(transformed, self.words.weight, self.bias)  # [masked tokens, vocabulary]
 
 
 def make_head(task: Task, layout: Layout, backbone: Backbone, width: int, settings: HeadSettings) -> Head:
+    """Create the head that suits a task, its layout and the `head` settings, for vectors of this width."""
     if task.reads_tokens:
         return MaskedLanguageHead(backbone)
     if settings.prototypes and isinstance(task, ClassTask) and isinstance(layout, Single):
@@ -212,7 +249,9 @@ def make_head(task: Task, layout: Layout, backbone: Backbone, width: int, settin
     join = _siamese_join(task, settings) if layout.is_siamese else None
     if join == "cosine":
         return CosineHead(width, task, settings)
-    return (OwnHead if settings.own_class else DenseHead)(width, task, settings, join)
+    if settings.own_class:
+        return OwnHead(width, task, settings, join)
+    return DenseHead(width, task, settings, join)
 
 
 def _siamese_join(task: Task, settings: HeadSettings) -> str:

@@ -1,4 +1,7 @@
-"""How a row's texts become the sequences that the backbone reads, and how their results become the row's."""
+"""Layouts: how a row's texts become the sequences that the backbone reads.
+
+This is where a cross-encoder and SBERT part ways. One joins a pair into a sequence, and the other does not.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +19,10 @@ from sloth.runtime.tokenizer import Tokenizer, TokenRow
 
 @dataclass(frozen=True)
 class Layout:
-    """A row as one sequence. A new layout is a subclass, and its case in `make_layout`."""
+    """The base class of layouts, which makes one sequence of each row.
+
+    To add a layout, subclass this and give it a case in `make_layout`.
+    """
 
     is_siamese: ClassVar[bool] = False  # whether a pair gives two vectors, which the head must join
 
@@ -24,35 +30,41 @@ class Layout:
     both_orders: bool = False  # whether an answer is the mean over both orders of a pair
 
     def tokenize(self, texts: Sequence[Texts]) -> list[TokenRow]:
+        """Turn each text of each row into token ids."""
         return self.tokenizer.tokenize(texts)
 
     def sequences(self, rows: Sequence[TokenRow]) -> list[TokenRow]:
-        """The parts that the backbone reads separately, row after row. Each gives one vector."""
+        """Split rows into the sequences that the backbone reads separately. Each gives one vector."""
         return list(rows)
 
     def to_pack(self, rows: Sequence[TokenRow]) -> tuple[list[TokenRow], Tensor | None]:
-        """The sequences of a batch, and its `shared` if those that recur are packed once."""
+        """Return the sequences to pack for a batch and, if repeats were merged, the batch's `shared`."""
         return self.sequences(rows), None
 
     def longest_sequence(self, row: TokenRow) -> int:
-        """Before truncation."""
+        """Count the tokens of a row's longest sequence, before any truncation."""
         return max(map(self.tokenizer.length, self.sequences([row])))
 
     def orders(self, rows: Sequence[TokenRow]) -> Sequence[TokenRow]:
-        """What must be read to answer these rows. `mean_over_orders` makes one output of each again."""
-        return [order for row in rows for order in (row, row[::-1])] if self.both_orders else rows
+        """With `both_orders`, follow each pair with its reverse. Otherwise return the rows unchanged."""
+        if not self.both_orders:
+            return rows
+        return [pair for row in rows for pair in (row, row[::-1])]
 
     def mean_over_orders(self, outputs: Tensor) -> Tensor:
-        return (outputs[0::2] + outputs[1::2]) / 2 if self.both_orders else outputs
+        """Average the outputs for each pair and its reverse, undoing `orders`."""
+        if not self.both_orders:
+            return outputs
+        return (outputs[0::2] + outputs[1::2]) / 2
 
 
 class Single(Layout):
-    """One text."""
+    """The layout for rows of one text."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fields(Single):
-    """One text, after the row's further texts."""
+    """The layout for one text with further text columns, such as a title, which are put before it."""
 
     task: TaskSpec
 
@@ -61,11 +73,11 @@ class Fields(Single):
 
 
 class JoinedPair(Layout):
-    """A cross-encoder's pair: one sequence, so that every token attends to both texts."""
+    """The cross-encoder's layout: a pair is pre-concatenated, so that every token attends to both texts."""
 
 
 class Siamese(Layout):
-    """SBERT's pair: each text is read alone, so K pairs are 2K sequences in one pass."""
+    """SBERT's layout: each text of a pair is a sequence of its own, so K pairs make 2K sequences."""
 
     is_siamese = True
 
@@ -75,15 +87,14 @@ class Siamese(Layout):
 
 @dataclass(frozen=True)
 class QueryDocument(Siamese):
-    """A siamese pair whose sides differ: each has its prompt, and a query comes with many documents."""
+    """The siamese layout for a ranking: each side gets its own prompt, and a repeated text is read once."""
 
     prompts: tuple[str, str] = ("", "")
 
     def tokenize(self, texts: Sequence[Texts]) -> list[TokenRow]:
-        queries, documents = (
-            self.tokenizer.tokenize([(row[side],) for row in texts], prompt)
-            for side, prompt in enumerate(self.prompts)
-        )
+        query_prompt, document_prompt = self.prompts
+        queries = self.tokenizer.tokenize([(row[0],) for row in texts], query_prompt)
+        documents = self.tokenizer.tokenize([(row[1],) for row in texts], document_prompt)
         return [query + document for query, document in zip(queries, documents, strict=True)]
 
     def to_pack(self, rows: Sequence[TokenRow]) -> tuple[list[TokenRow], Tensor | None]:
@@ -92,13 +103,17 @@ class QueryDocument(Siamese):
             return sequences, None
         keys = [text.tobytes() for (text,) in sequences]
         distinct = dict(zip(keys, sequences, strict=True))
-        places = {key: place for place, key in enumerate(distinct)}
-        return list(distinct.values()), torch.tensor([places[key] for key in keys])
+        indices = {key: index for index, key in enumerate(distinct)}
+        return list(distinct.values()), torch.tensor([indices[key] for key in keys])
 
 
 def make_layout(spec: ModelSpec, task: Task, tokenizer: Tokenizer) -> Layout:
+    """Create the layout for one of a model's tasks."""
     if not task.spec.is_pair:
-        return Fields(tokenizer, task=task.spec) if task.spec.text_fields else Single(tokenizer)
+        if task.spec.text_fields:
+            return Fields(tokenizer, task=task.spec)
+        return Single(tokenizer)
+
     both_orders = spec.both_orders and task.spec.symmetric
     if not spec.is_siamese:
         return JoinedPair(tokenizer, both_orders)

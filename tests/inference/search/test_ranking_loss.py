@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from sloth.errors import SlothError
 from sloth.lightning import CrossEncoderModule, SbertModule, build
 from sloth.lightning.preparation import prepare_fit
-from sloth.losses.ranking import Graded, Positives
+from sloth.losses.ranking import Judgement, Positives
 
 TRIPLETS = [
     {"query": q, "positive": a, "negative": f"Not {w}"} for (q, a), (_, w) in zip(FAQ, FAQ[::-1], strict=True)
@@ -47,7 +47,12 @@ def test_a_reranker_compares_a_query_s_own_candidates(tiny_bert):
 
 def test_no_known_positive_or_copy_is_a_negative():
     known = Positives(
-        [Graded("q", "a", True), Graded("q", "b", True), Graded("r", "q", True), Graded("s", "a", True)]
+        [
+            Judgement("q", "a", True),
+            Judgement("q", "b", True),
+            Judgement("r", "q", True),
+            Judgement("s", "a", True),
+        ]
     )
     documents = ["a", "b", "c", "c", "q", "r"]
     found = [

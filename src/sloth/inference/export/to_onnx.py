@@ -70,7 +70,7 @@ class PaddedModel(nn.Module):
     def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor) -> Tensor:
         segments = {"token_type_ids": token_type_ids} if self.source.architecture.has_segments else {}
         x = self.model(input_ids=input_ids, attention_mask=attention_mask, **segments)[0]
-        outputs = self._answer(self.source.encoder.finish(self._pool(x, attention_mask[:, :, None].float())))
+        outputs = self._answer(self.source.encoder.project(self._pool(x, attention_mask[:, :, None].float())))
         return traceable_predict_proba(self.source.task, outputs, self.source.calibration)
 
     def _pool(self, x: Tensor, is_real: Tensor) -> Tensor:

@@ -81,7 +81,7 @@ def _pooled(source: Original, pooling: str, rows: Sequence[Texts]) -> Tensor:
     """The vectors before any layers that `AutoModel` has no place for."""
     encoder = source.encoder
     batches = (encoder.pack(source.spec.name, [row]) for row in encoder.tokenizer.tokenize(rows))
-    vectors = torch.cat([encoder.reduce(batch) for batch in batches])
+    vectors = torch.cat([encoder.run_backbone(batch) for batch in batches])
     return encoder.backbone.pooler(vectors).tanh() if pooling == "pooler" else vectors
 
 
