@@ -130,6 +130,9 @@ def _training(run: Run) -> Iterator[str]:
         yield f"At most {count_of(dataset['limit'], 'row')} of each split were used."
     if config.get("init_from"):
         yield f"Training continued from an earlier run, {code(_last_part(config['init_from']))}."
+    if metrics.get("kept_earlier_model"):
+        yield "Retraining showed no gain, so the model is that run's, adapted only to any changed classes."
+        return
     if any("frozen" in each["shares"] for each in metrics.get("blend", {}).values()):
         yield "Fine-tuning did not help on dev, so the model has the backbone as it came, under a new head."
     if config["backbone"]["freeze"]:

@@ -78,6 +78,8 @@ def _about_search(run: Run, task: str) -> Iterator[str]:
 
 def _outcome(run: Run) -> str:
     metrics, took = run.metrics, f"{run.metrics['train_seconds']:.0f} s of training"
+    if metrics.get("kept_earlier_model"):
+        return f"Kept the earlier model, and not the retrained one; {took}."
     if not run.tasks:
         return f"Trained on every row, with none held out for a score; {took}."
     if "cross_validation_seconds" in metrics:

@@ -124,6 +124,8 @@ def _save_whole_model(
     earlier = EarlierModel.open(settings, datasets, device)
     selection = complete_model(tuned.saved, held_out, datasets, baselines, earlier)
     folder.update(**baselines.report(selection, held_out))
+    if settings.update:
+        folder.update(kept_earlier_model=selection.is_earlier_model)
     saved = selection.saved
     model = Model([tuned if saved is tuned.saved else Predictor(saved)])
     add_metrics(saved.encoder.tasks, settings)
@@ -149,6 +151,7 @@ def _save_whole_model(
         if selection.has_learnt:
             saved.trained_on = tuned.saved.trained_on
         saved.write()
+        saved.trained_on.write_to_run(folder.path)
     return model
 
 
@@ -203,7 +206,7 @@ def _write_comparisons(
             evaluation.task, rows, answers, earlier.answers(name, rows), old_task.classes
         )
         # The broken rows' texts belong in predictions/, and not in a file that gets shared.
-        comparisons[name] = comparison | {"broke": [], "kept": selection.is_earlier_model}
+        comparisons[name] = comparison | {"broke": []}
     if comparisons:
         folder.update(update=comparisons)
 

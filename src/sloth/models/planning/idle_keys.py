@@ -36,7 +36,7 @@ def _unread(settings: Settings, read: list[Dataset], has_folds: bool) -> Iterato
     if any(each.dev for each in read):
         yield "dataset", "dev_fraction split_seed folds time", "the data has a dev set of its own"
     elif not has_folds:
-        yield "dataset", "folds", "only a few-shot run that holds no dev set out is cross-validated"
+        yield "dataset", "folds", "only a few-shot run or a small update with no dev set is cross-validated"
     if data.time and not any(dataset.dev for dataset in read):
         yield "dataset", "split_seed", "the latest rows are held out"
     if len(read) == 1:

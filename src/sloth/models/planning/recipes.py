@@ -101,8 +101,8 @@ class Recipes:
         asked = self.asked
         was_blended = any(blend.baselines for blend in self.start.blends.values())
         is_open = not self.names_a_model and (was_blended or not asked.init_from)
-        if was_blended and self.draft["update"]:
-            is_open = True
+        if self.draft["update"]:
+            is_open = was_blended or not self.names_a_model
         if is_open and asked.dataset.is_users and asked.objective == "labels" and not self.is_search:
             self.draft.choose("baselines", "blend", "so that the model is no worse than a simple one")
         if was_blended and self.has_labels and not self.draft["update"]:

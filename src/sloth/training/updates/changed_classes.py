@@ -1,15 +1,16 @@
 """Teaching a kept model its new and merged classes, without touching what it knows of the others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from sloth.data.examples import Examples
 from sloth.data.splits.subsets import sample_rows
 from sloth.inference.predictor import Predictor
-from sloth.models.heads import DenseHead, Head, PrototypeHead, joined
+from sloth.models.heads import PROTOTYPE_SCALE, DenseHead, Head, PrototypeHead, joined
 from sloth.models.store.updating import carry_over, class_rows, set_class_rows
 from sloth.models.tasks import ClassTask
 from sloth.runtime.labels import Label
@@ -18,6 +19,7 @@ from sloth.training.updates.earlier_model import EarlierTask
 MOST_ROWS = 20_000  # that a head is fitted on
 STAND_INS = 20  # rows that are made up for a class that the file lacks
 HEAD_PENALTY = 0.02  # the L2 penalty on a new class's weights, for vectors of length 1
+PROTOTYPE_PENALTY = 0.5  # on a new prototype's squared distance from its class's mean
 MERGE_PENALTY = 1.0  # the ridge penalty on the correction of a merged class
 # The standard deviations of the priors on a baseline's weight, around 1, and on the new classes' bias.
 WEIGHT_SPREAD = 2.0
@@ -45,6 +47,8 @@ def fit_changed_classes(predictor: Predictor, old_head: Head, change: EarlierTas
     targets = task.targets(rows.labels or [])
     if isinstance(head, PrototypeHead):
         head.start_from(vectors, task.one_hot(targets).to(encoder.device))
+        if change.added:
+            _fit_new_prototypes(head, F.normalize(vectors).cpu(), targets, change)
         return
 
     assert isinstance(head, DenseHead) and isinstance(old_head, DenseHead)
@@ -52,8 +56,7 @@ def fit_changed_classes(predictor: Predictor, old_head: Head, change: EarlierTas
         features = head.hidden(joined(vectors, head.join)).cpu()
     layer = _with_merged_rows(class_rows(head).cpu(), class_rows(old_head).cpu(), features, change.shared)
     if change.added:
-        if not task.has_sets:
-            features, targets = _with_stand_ins(layer, features, targets, list(change.shared))
+        features, targets = _with_stand_ins(layer, features, task, targets, list(change.shared))
         layer = _with_new_rows(layer, features, task, targets, change.added)
     set_class_rows(head, task, layer)
 
@@ -116,12 +119,14 @@ def _with_merged_rows(
 
 
 def _with_stand_ins(
-    layer: Tensor, features: Tensor, targets: Tensor, known: list[int]
+    layer: Tensor, features: Tensor, task: ClassTask, targets: Tensor, known: list[int]
 ) -> tuple[Tensor, Tensor]:
     """Make up rows for the known classes that have none, or a new class would take their place.
 
     A stand-in is a row of another known class, mirrored in the boundary between the two.
     """
+    if task.has_sets:  # whose labels do not compete
+        return features, targets
     sources = torch.isin(targets, torch.tensor(known)).nonzero()[:STAND_INS, 0]
     present = set(targets.tolist())
     all_features = [features]
@@ -136,7 +141,6 @@ def _with_stand_ins(
     return torch.cat(all_features), torch.cat(all_targets)
 
 
-@torch.enable_grad()
 def _with_new_rows(
     layer: Tensor, features: Tensor, task: ClassTask, targets: Tensor, added: list[int]
 ) -> Tensor:
@@ -145,18 +149,55 @@ def _with_new_rows(
     length = (features - mean).norm(dim=1).mean() + 1e-9
     logits = features @ layer[:, :-1].T + layer[:, -1]
     indices = torch.tensor(added)
-    slopes = torch.zeros(len(added), features.shape[1], requires_grad=True)
-    intercepts = torch.zeros(len(added), requires_grad=True)
-    optimizer = torch.optim.LBFGS([slopes, intercepts], max_iter=100, line_search_fn="strong_wolfe")
+
+    def new_logits(slopes: Tensor, intercepts: Tensor) -> Tensor:
+        return logits.index_add(1, indices, (features - mean) / length @ slopes.T + intercepts)
+
+    slopes, intercepts = _fit_changes(
+        new_logits, (len(added), features.shape[1]), task, targets, HEAD_PENALTY
+    )
+    weights = slopes / length
+    return layer.index_add(0, indices, torch.column_stack([weights, intercepts - weights @ mean]))
+
+
+def _fit_new_prototypes(head: PrototypeHead, vectors: Tensor, targets: Tensor, change: EarlierTask) -> None:
+    """Move the new prototypes from their classes' means, which lie nearer to all rows than trained ones do."""
+    prototypes = F.normalize(head.prototypes.detach()).cpu()
+    bias = head.bias.detach().cpu()
+    layer = torch.column_stack([PROTOTYPE_SCALE * prototypes, bias])
+    vectors, targets = _with_stand_ins(layer, vectors, head.task, targets, list(change.shared))
+    indices = torch.tensor(change.added)
+
+    def new_logits(moves: Tensor, shifts: Tensor) -> Tensor:
+        moved = F.normalize(prototypes.index_add(0, indices, moves))
+        return PROTOTYPE_SCALE * vectors @ moved.T + bias.index_add(0, indices, shifts)
+
+    shape = (len(indices), vectors.shape[1])
+    moves, shifts = _fit_changes(new_logits, shape, head.task, targets, PROTOTYPE_PENALTY)
+    with torch.no_grad():
+        head.prototypes[change.added] += moves.to(head.prototypes.device)
+        head.bias[change.added] += shifts.to(head.bias.device)
+
+
+@torch.enable_grad()
+def _fit_changes(
+    new_logits: Callable[[Tensor, Tensor], Tensor],
+    shape: tuple[int, int],
+    task: ClassTask,
+    targets: Tensor,
+    l2_penalty: float,
+) -> tuple[Tensor, Tensor]:
+    """Find the changes to the new classes' weights and biases whose logits have the lowest penalised loss."""
+    weights = torch.zeros(shape, requires_grad=True)
+    biases = torch.zeros(shape[0], requires_grad=True)
+    optimizer = torch.optim.LBFGS([weights, biases], max_iter=100, line_search_fn="strong_wolfe")
 
     def closure() -> Tensor:
         optimizer.zero_grad()
-        changes = (features - mean) / length @ slopes.T + intercepts
-        penalty = HEAD_PENALTY * slopes.square().sum() + (intercepts / BIAS_SPREAD).square().sum() / 2
-        loss = task.loss(logits.index_add(1, indices, changes), targets) + penalty / len(targets)
+        penalty = l2_penalty * weights.square().sum() + (biases / BIAS_SPREAD).square().sum() / 2
+        loss = task.loss(new_logits(weights, biases), targets) + penalty / len(targets)
         loss.backward()
         return loss
 
     optimizer.step(closure)
-    weights = slopes.detach() / length
-    return layer.index_add(0, indices, torch.column_stack([weights, intercepts.detach() - weights @ mean]))
+    return weights.detach(), biases.detach()
