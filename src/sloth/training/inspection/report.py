@@ -7,6 +7,7 @@ from typing import Any
 from sloth.config.composing import compose_settings
 from sloth.config.overrides import as_overrides
 from sloth.console import log, silenced
+from sloth.data.columns.column_types import with_column_types
 from sloth.data.columns.example_table import ExampleTable
 from sloth.data.columns.fields import PossibleLeakError, with_one_text, with_useful_fields
 from sloth.data.columns.reserved import FIND_COLUMNS, SplitColumns, read_divided
@@ -217,10 +218,12 @@ def _infer_task(
         if not kind and len(loaded.label_column.counts) < 2:
             return None, [f"Nothing to learn: {loaded.label_column.name} has fewer than two values."]
     task = replace(loaded.infer_task(kind), group_column=loaded.group_name)
+    problems = []
     try:
-        return with_useful_fields(loaded, task, label_columns), []
+        task = with_useful_fields(loaded, task, label_columns)
     except PossibleLeakError as error:
-        return task, [f"Training would stop: {error}"]
+        problems.append(f"Training would stop: {error}")
+    return with_column_types(task, loaded.table, loaded.rows), problems
 
 
 def _read_dev(loaded: ExampleTable, task: TaskSpec | None) -> Examples:
