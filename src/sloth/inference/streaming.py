@@ -1,7 +1,7 @@
 """Predicting a whole table in flat memory."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -17,7 +17,10 @@ from sloth.runtime.labels import JOINER, for_python
 from sloth.runtime.rows import Texts, cells_of
 from sloth.runtime.tokenizer import characters_in
 
-FEW_ROWS, FEW_CHARACTERS = 500, 100_000
+# Below these, building a graph for ONNX Runtime would take longer than it saves.
+FEW_ROWS = 500
+FEW_CHARACTERS = 100_000
+MOST_DRIFT_ROWS = 100 * COMPARED
 
 
 def predict_table(
@@ -30,64 +33,112 @@ def predict_table(
     top: int = 0,
     explains: bool = False,
 ) -> None:
-    """Write the table's rows, unchanged and in order, with the model's columns added."""
-    places = find_text_columns(table, ensemble.spec, text)
+    """Write the table's rows, unchanged and in order, with the model's columns added.
+
+    Args:
+        ensemble: The models that answer.
+        table: The rows.
+        source: The path that the table was read from, or `-`.
+        output: The file to write, or None for standard output.
+        text: The table's text columns, if they are not named as in training.
+        min_confidence: The confidence below which a row gets no prediction.
+        top: How many of the likeliest classes to add.
+        explains: Whether to add the column `because`.
+
+    Raises:
+        SlothError: If the table lacks a column that the model reads, or a filled cell cannot be read.
+    """
+    text_positions = find_text_columns(table, ensemble.spec, text)
 
     def chunks() -> Iterator[list[Texts]]:
-        return ensemble.members[0].chunks(read_inputs(table, places, ensemble.spec))
+        return ensemble.members[0].chunks(read_inputs(table, text_positions, ensemble.spec))
 
-    flags = ensemble.has_lexicon or any(ensemble.are_unreadable(texts).any() for texts in chunks())
-
-    def columns_of(texts: list[Texts], answers: Answers) -> dict[str, list]:
-        found = ensemble.columns(answers, None, min_confidence, flags)
-        found |= ensemble.top_classes(answers, top) if top else {}
-        return found | ({"because": list(map(because, explain(ensemble, texts)))} if explains else {})
-
-    added, sample = list(columns_of([], ensemble.estimate([]))), list[Texts]()
+    flags_unreadable = ensemble.has_lexicon or any(ensemble.are_unreadable(rows).any() for rows in chunks())
     # Beside the class a|b, the classes a and b cannot be joined either.
-    needs_lists = any(JOINER in str(each) for each in ensemble.task.spec.classes)
-    counts: Counter[str] = Counter()
-    columns = SpinnerColumn(), TextColumn("{task.completed:,} rows"), TimeElapsedColumn()
-    progress = Progress(
-        *columns, console=stderr, transient=True, disable=output is None or not stderr.is_terminal
+    needs_lists = any(JOINER in str(label) for label in ensemble.task.spec.classes)
+
+    def added_columns(rows: list[Texts], answers: Answers) -> dict[str, list]:
+        columns = ensemble.columns(answers, None, min_confidence, flags_unreadable)
+        if needs_lists:
+            columns["prediction"] = list(map(for_python, columns["prediction"]))
+        if top:
+            columns |= ensemble.top_classes(answers, top)
+        if explains:
+            columns["because"] = list(map(because, explain(ensemble, rows)))
+        return columns
+
+    tally = _Tally()
+    progress = _row_counter(is_wanted=output is not None)
+
+    def added_cells() -> Iterator[Row]:
+        bar = progress.add_task("", total=None)
+        for rows in chunks():
+            if tally.rows == 0 and _are_few(rows):
+                for member in ensemble.members:
+                    member.expect_few_rows()
+            answers = ensemble.estimate(rows)
+            columns = added_columns(rows, answers)
+            tally.add(rows, answers, columns["prediction"])
+            progress.advance(bar, len(rows))
+            yield from map(list, zip(*columns.values(), strict=True))
+
+    added_names = list(added_columns([], ensemble.estimate([])))
+    with progress:
+        write_extended(table, source, output, Additions.beside(table, added_names, added_cells()))
+
+    text_names = " and ".join(table.columns[position] for position in text_positions)
+    log.info(f"Predicted {count_of(tally.rows, 'row')} from {text_names}.")
+    ensemble.warn_on_drift(tally.drift_sample)
+    if min_confidence is not None:
+        log.info(f"{tally.declined:,} of them have no prediction: their confidence is too low.")
+    tally.log_doubtful_rows()
+
+
+def _are_few(rows: list[Texts]) -> bool:
+    return len(rows) < FEW_ROWS and sum(map(characters_in, rows)) < FEW_CHARACTERS
+
+
+def _row_counter(is_wanted: bool) -> Progress:
+    return Progress(
+        SpinnerColumn(),
+        TextColumn("{task.completed:,} rows"),
+        TimeElapsedColumn(),
+        console=stderr,
+        transient=True,
+        disable=not (is_wanted and stderr.is_terminal),
     )
 
-    def answered() -> Iterator[Row]:
-        bar = progress.add_task("", total=None)
-        for texts in chunks():
-            is_few = len(texts) < FEW_ROWS and sum(map(characters_in, texts)) < FEW_CHARACTERS
-            for member in ensemble.members if is_few and not counts["rows"] else ():
-                member.expect_few_rows()
-            answers = ensemble.estimate(texts)
-            found = columns_of(texts, answers)
-            sample.extend(map(for_drift, texts[:: len(texts) // COMPARED + 1]))
-            if len(sample) > 100 * COMPARED:
-                del sample[::2]
-            if needs_lists:
-                found["prediction"] = list(map(for_python, found["prediction"]))
-            counts["declined"] += found["prediction"].count(None)
-            counts.update(
-                rows=len(texts),
-                truncated=sum(answers.truncated),
-                unreadable=int(answers.unreadable.sum()),
-                empty=sum(not (all(row) or cells_of(row)) for row in texts),
-            )
-            progress.advance(bar, len(texts))
-            yield from map(list, zip(*found.values(), strict=True))
 
-    with progress:
-        write_extended(table, source, output, Additions.beside(table, added, answered()))
-    read_from = " and ".join(table.columns[place] for place in places)
-    log.info(f"Predicted {count_of(counts['rows'], 'row')} from {read_from}.")
-    ensemble.warn_on_drift(sample)
-    if min_confidence is not None:
-        log.info(f"{counts['declined']:,} of them have no prediction: their confidence is too low.")
-    if counts["truncated"]:
-        log.info(f"{counts['truncated']:,} of them were cut to the model's length; see the column truncated.")
-    if counts["unreadable"]:
-        log.warning(
-            f"The model cannot read {counts['unreadable']:,} of them: they are nonsense to it, or in a "
-            "script that it does not know. See the column unreadable."
-        )
-    if counts["empty"]:
-        log.info(f"{counts['empty']:,} of them have an empty text, so their predictions mean little.")
+@dataclass
+class _Tally:
+    """Counts of the rows predicted so far, and a sample of them for measuring drift."""
+
+    rows: int = 0
+    declined: int = 0
+    truncated: int = 0
+    unreadable: int = 0
+    empty: int = 0
+    drift_sample: list[Texts] = field(default_factory=list)
+
+    def add(self, rows: list[Texts], answers: Answers, predictions: list) -> None:
+        self.rows += len(rows)
+        self.declined += predictions.count(None)
+        self.truncated += answers.truncated.count(True)
+        self.unreadable += int(answers.unreadable.sum())
+        self.empty += len([row for row in rows if not all(row) and not cells_of(row)])
+
+        stride = len(rows) // COMPARED + 1
+        self.drift_sample.extend(map(for_drift, rows[::stride]))
+        if len(self.drift_sample) > MOST_DRIFT_ROWS:
+            del self.drift_sample[::2]
+
+    def log_doubtful_rows(self) -> None:
+        if self.truncated:
+            log.info(f"{self.truncated:,} of them were cut to the model's length; see the column truncated.")
+        if self.unreadable:
+            log.warning(
+                f"The model cannot read {self.unreadable:,} of them: they are nonsense to it, or in a "
+                "script that it does not know. See the column unreadable."
+            )
+        if self.empty:
+            log.info(f"{self.empty:,} of them have an empty text, so their predictions mean little.")
