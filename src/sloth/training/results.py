@@ -189,7 +189,7 @@ def _write_comparisons(
     folder: RunFolder, evaluations: Mapping[str, Evaluation], earlier: EarlierModel, selection: Selection
 ) -> None:
     """Compare the saved model with the whole earlier one, on the held-out rows of each shared task."""
-    comparisons = {}
+    comparisons: dict[str, Scores] = {}
     for name, evaluation in evaluations.items():
         if not (name in earlier.tasks and isinstance(evaluation, RowEvaluation)):
             continue

@@ -161,7 +161,7 @@ def _with_new_rows(
 
 
 def _fit_new_prototypes(head: PrototypeHead, vectors: Tensor, targets: Tensor, change: EarlierTask) -> None:
-    """Move the new prototypes from their classes' means, which lie nearer to all rows than trained ones do."""
+    """Move the new prototypes from their classes' means, which are nearer to all rows than trained ones."""
     prototypes = F.normalize(head.prototypes.detach()).cpu()
     bias = head.bias.detach().cpu()
     layer = torch.column_stack([PROTOTYPE_SCALE * prototypes, bias])
