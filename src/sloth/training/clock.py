@@ -12,7 +12,7 @@ from pytorch_lightning.callbacks import Timer
 from sloth.console import log
 from sloth.lightning.internals import ends_update
 from sloth.lightning.optim import Schedule
-from sloth.models.planning.cost import IN_A_FOLD, SECONDS_FOR_A_FOLD
+from sloth.models.planning.cost import FOLD_TRAIN_SHARE, SECONDS_PER_FOLD
 from sloth.models.planning.plan import Plan
 
 SECONDS_TO_END = 6.0  # for saving, calibrating and the report
@@ -35,11 +35,13 @@ class Clock:
             trainer.fit_loop.epoch_loop.max_steps = ceil(trainer.max_steps * main.global_step / planned)
         else:
             self.main = trainer, trainer.max_steps
-        held = (1 - IN_A_FOLD) * (folds_left + is_fold) + 2 * self.cost.dev_tokens / max(self.cost.tokens, 1)
-        for_folds = folds_left * (SECONDS_FOR_A_FOLD + self.cost.reading / 2)
+        held = (1 - FOLD_TRAIN_SHARE) * (folds_left + is_fold) + 2 * self.cost.dev_tokens / max(
+            self.cost.tokens, 1
+        )
+        for_folds = folds_left * (SECONDS_PER_FOLD + self.cost.reading / 2)
         reserve = SECONDS_TO_END + self.cost.reading * held + for_folds
         left = max(self.budget - (monotonic() - self.began) - reserve, LEAST_SHARE * self.budget)
-        share = 1 / (1 + folds_left * (1 if is_fold else IN_A_FOLD))
+        share = 1 / (1 + folds_left * (1 if is_fold else FOLD_TRAIN_SHARE))
         trainer.callbacks.insert(0, BudgetTimer(timedelta(seconds=left * share), verbose=False))  # type: ignore[attr-defined]
 
 

@@ -1,1 +1,1 @@
-"""What a run will do. Every automatic choice is made here, once, after the data is read."""
+"""Planning a run: every automatic choice is made here, once, after the data has been read."""

@@ -1,4 +1,4 @@
-"""Settings while their open keys are being chosen."""
+"""A run's config while the plan is filling in its open keys."""
 
 from collections.abc import Mapping
 from functools import reduce

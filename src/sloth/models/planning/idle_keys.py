@@ -1,76 +1,114 @@
-"""Keys that the user set, and that this run would not read."""
+"""Finding the keys that the user set but that would have no effect on this run."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from sloth.config.keys import flatten
 from sloth.config.settings import Settings
 from sloth.data.examples import Dataset
+from sloth.runtime.task_spec import TaskSpec
 
-OF_A_TABLE = (
+TABLE_KEYS = (
     "text label id fields negatives symmetric separator encoding header quoting decimal sheet missing test "
     "group time split"
 )
-NEUTRAL = (None, False, "auto", "proportional", "draws", "norm")  # values that ask for nothing
+NEUTRAL_VALUES = (None, False, "auto", "proportional", "draws", "norm")  # which ask for nothing
 
 
-def idle_keys(asked: Settings, planned: Settings, read: list[Dataset], has_folds: bool) -> list[str]:
-    """A sentence for each. `read` are the data sets as their files have them."""
+class Unread(NamedTuple):
+    """Some keys of one config section that a run does not read, and why."""
+
+    section: str  # empty for top-level keys
+    names: str  # separated by spaces
+    reason: str
+
+
+def idle_keys(asked: Settings, planned: Settings, datasets: list[Dataset], has_folds: bool) -> list[str]:
+    """Write a sentence for each key that the user set and the run would ignore.
+
+    Args:
+        asked: The settings as the user gave them.
+        planned: The settings with every automatic choice made.
+        datasets: The data sets as their files have them, before any dev set is held out.
+        has_folds: Whether the run is cross-validated.
+    """
     values = flatten(asked.as_dict())
-    return [
-        f"{key} has no effect, because {reason}. Leave it out."
-        for section, names, reason in _unread(planned, read, has_folds)
-        for name in names.split()
-        if (key := f"{section}.{name}".lstrip(".")) in asked.typed and values.get(key) not in NEUTRAL
+    tasks = [dataset.task for dataset in datasets]
+    all_unread = [
+        *_unread_dataset_keys(planned, datasets, has_folds),
+        *_unread_head_keys(planned, tasks),
+        *_unread_training_keys(planned, tasks),
     ]
+    sentences = []
+    for unread in all_unread:
+        for name in unread.names.split():
+            key = f"{unread.section}.{name}".lstrip(".")
+            if key in asked.typed and values.get(key) not in NEUTRAL_VALUES:
+                sentences.append(f"{key} has no effect, because {unread.reason}. Leave it out.")
+    return sentences
 
 
-def _unread(settings: Settings, read: list[Dataset], has_folds: bool) -> Iterator[tuple[str, str, str]]:
-    data, head, backbone = settings.dataset, settings.head, settings.backbone
-    tasks, is_siamese = [each.task for each in read], settings.model.is_siamese
-    if not data.is_users:
-        yield "dataset", f"train dev path subset kind {OF_A_TABLE}", f"{data.name} brings its own files"
-    elif data.name == "beir":
-        yield "dataset", f"subset {OF_A_TABLE}", "a BEIR folder has a fixed layout"
-    elif data.name != "hub":
-        yield "dataset", "path subset", "dataset=file reads dataset.train"
-    if any(each.dev for each in read):
-        yield "dataset", "dev_fraction split_seed folds time", "the data has a dev set of its own"
+def _unread_dataset_keys(settings: Settings, datasets: list[Dataset], has_folds: bool) -> Iterator[Unread]:
+    keys = settings.dataset
+    if not keys.is_users:
+        names = f"train dev path subset kind {TABLE_KEYS}"
+        yield Unread("dataset", names, f"{keys.name} brings its own files")
+    elif keys.name == "beir":
+        yield Unread("dataset", f"subset {TABLE_KEYS}", "a BEIR folder has a fixed layout")
+    elif keys.name != "hub":
+        yield Unread("dataset", "path subset", "dataset=file reads dataset.train")
+
+    has_dev = any(dataset.dev for dataset in datasets)
+    if has_dev:
+        yield Unread("dataset", "dev_fraction split_seed folds time", "the data has a dev set of its own")
     elif not has_folds:
-        yield "dataset", "folds", "only a few-shot run or a small update with no dev set is cross-validated"
-    if data.time and not any(dataset.dev for dataset in read):
-        yield "dataset", "split_seed", "the latest rows are held out"
-    if len(read) == 1:
-        weights = " ".join(f"weights.{name}" for name, weight in data.weights.items() if weight != 1)
-        yield "dataset", f"sampling weigh_by {weights}", "this run has one data set"
+        reason = "only a few-shot run or a small update with no dev set is cross-validated"
+        yield Unread("dataset", "folds", reason)
+    if keys.time and not has_dev:
+        yield Unread("dataset", "split_seed", "the latest rows are held out")
+
+    if len(datasets) == 1:
+        weights = " ".join(f"weights.{name}" for name, weight in keys.weights.items() if weight != 1)
+        yield Unread("dataset", f"sampling weigh_by {weights}", "this run has one data set")
     if settings.objective == "labels" and not settings.aux:
-        yield "dataset", "unlabelled", "only aux=distill and objective=mlm read it"
+        yield Unread("dataset", "unlabelled", "only aux=distill and objective=mlm read it")
 
+
+def _unread_head_keys(settings: Settings, tasks: list[TaskSpec]) -> Iterator[Unread]:
+    head = settings.head
     if settings.objective == "mlm":
-        yield "head", "layers dropout pair", "objective=mlm has a head of its own"
+        yield Unread("head", "layers dropout pair", "objective=mlm has a head of its own")
     elif not any(task.is_pair for task in tasks):
-        yield "head", "pair", "this run has no pairs"
-    if not head.has_layers:
-        yield "head", "width layernorm", "it is for hidden layers, and head.layers is 0"
-        if head.prototypes and all(task.classes and not task.is_pair for task in tasks):
-            yield "head", "dropout", "the head is a vector for each class, unless head.prototypes=false"
-        elif is_siamese and all(
-            task.is_pair and head.pair in (("cosine",) if task.classes else ("cosine", "auto"))
-            for task in tasks
-        ):
-            yield "head", "dropout", "the head is a plain cosine"
+        yield Unread("head", "pair", "this run has no pairs")
+    if head.has_layers:
+        return
 
-    if not backbone.lora.rank:
-        yield "backbone", "lora.alpha", "backbone.lora.rank is 0"
-    if backbone.freeze:
-        yield "backbone", "dropout activation_checkpointing", "the backbone is frozen"
-        yield "optim", "layer_decay" * (settings.optim.layer_decay < 1), "the backbone is frozen"
+    def is_cosine(task: TaskSpec) -> bool:
+        is_cosine_by_default = head.pair == "auto" and not task.classes
+        return task.is_pair and (head.pair == "cosine" or is_cosine_by_default)
+
+    yield Unread("head", "width layernorm", "it is for hidden layers, and head.layers is 0")
+    if head.prototypes and all(task.classes and not task.is_pair for task in tasks):
+        yield Unread("head", "dropout", "the head is a vector for each class, unless head.prototypes=false")
+    elif settings.model.is_siamese and all(map(is_cosine, tasks)):
+        yield Unread("head", "dropout", "the head is a plain cosine")
+
+
+def _unread_training_keys(settings: Settings, tasks: list[TaskSpec]) -> Iterator[Unread]:
+    if not settings.backbone.lora.rank:
+        yield Unread("backbone", "lora.alpha", "backbone.lora.rank is 0")
+    if settings.backbone.freeze:
+        yield Unread("backbone", "dropout activation_checkpointing", "the backbone is frozen")
+        if settings.optim.layer_decay < 1:
+            yield Unread("optim", "layer_decay", "the backbone is frozen")
     if settings.scheduler:
-        yield "optim", "schedule warmup", "scheduler._target_ makes the schedule"
-    if not any(task.classes for task in tasks) and settings.objective == "labels":
-        yield "", "label_smoothing", "this run has no classes"
-    if not is_siamese:
-        yield "ranking", "dev_documents", "a cross-encoder's dev queries choose among BM25's first documents"
+        yield Unread("optim", "schedule warmup", "scheduler._target_ makes the schedule")
+    if settings.objective == "labels" and not any(task.classes for task in tasks):
+        yield Unread("", "label_smoothing", "this run has no classes")
+    if not settings.model.is_siamese:
+        reason = "a cross-encoder's dev queries choose among BM25's first documents"
+        yield Unread("ranking", "dev_documents", reason)
     if settings.long_texts != "windows":
-        yield "", "train_windows", "long texts are cut"
+        yield Unread("", "train_windows", "long texts are cut")
     if not settings.trainer.gradient_clip_val:
-        yield "trainer", "gradient_clip_algorithm", "trainer.gradient_clip_val turns clipping off"
+        yield Unread("trainer", "gradient_clip_algorithm", "trainer.gradient_clip_val turns clipping off")

@@ -1,7 +1,8 @@
-"""Whether a vocabulary suits the texts."""
+"""Checking whether a backbone's vocabulary suits the language of the texts."""
 
 from collections.abc import Sequence
 from itertools import chain
+from statistics import fmean
 
 from sloth.errors import SlothError
 from sloth.runtime.legibility import LATIN, UNREADABLE, lost_shares, words_in
@@ -9,38 +10,54 @@ from sloth.runtime.tokenizer import Tokenizer
 
 # Common in English, and rare in other languages.
 ENGLISH = "the and of is it you that this with for my i have are not what how be can your from but they we"
-SPELLED_OUT = 0.4  # the share of a foreign text's words that an English vocabulary splits, at the least
+ENGLISH_WORDS = frozenset(ENGLISH.split())
+MIN_SPLIT_SHARE = 0.4  # an English vocabulary splits at least this share of a foreign text's words
+
 # The shares of the texts that call for a multilingual model. In Latin letters, slang passes for foreign.
-OTHER_SCRIPTS, OTHER_LANGUAGES = 0.02, 0.06
-MOST_UNREADABLE = 0.2
+OTHER_SCRIPT_SHARE = 0.02
+OTHER_LANGUAGE_SHARE = 0.06
+MAX_UNREADABLE_SHARE = 0.2
 
 
 def not_english(texts: Sequence[str], english: Tokenizer) -> str | None:
-    """What shows that the texts are not English, if anything does."""
+    """Describe the evidence that many of the texts are not English, or return None if there is none.
+
+    Args:
+        texts: A sample of the texts.
+        english: The tokenizer of an English model.
+    """
     rows = [[word.lower() for word in words_in(text) if word[:1].isalpha()] for text in texts]
-    rows, common = list(filter(None, rows)), set(ENGLISH.split())
+    rows = [words for words in rows if words]
+    if not rows:
+        return None
     pieces = english.pieces(set(chain(*rows)))
 
     def is_other_script(words: list[str]) -> bool:
-        return 2 * sum(len(word) for word in words if not LATIN.match(word)) > sum(map(len, words))
+        other_letters = sum(len(word) for word in words if not LATIN.match(word))
+        return other_letters > sum(map(len, words)) / 2
 
     def is_other_language(words: list[str]) -> bool:
-        split = sum(len(pieces[word]) > 1 for word in words)
-        return (
-            split >= max(SPELLED_OUT * len(words), 2)
-            and sum(map(common.__contains__, words)) < len(words) / 10
-        )
+        split_words = [word for word in words if len(pieces[word]) > 1]
+        english_words = [word for word in words if word in ENGLISH_WORDS]
+        is_spelled_out = len(split_words) >= max(MIN_SPLIT_SHARE * len(words), 2)
+        return is_spelled_out and len(english_words) < len(words) / 10
 
-    if rows and (share := sum(map(is_other_script, rows)) / len(rows)) >= OTHER_SCRIPTS:
+    share = fmean(map(is_other_script, rows))
+    if share >= OTHER_SCRIPT_SHARE:
         return f"{share:.0%} of the texts are not in Latin letters"
-    if rows and (share := sum(map(is_other_language, rows)) / len(rows)) >= OTHER_LANGUAGES:
+    share = fmean(map(is_other_language, rows))
+    if share >= OTHER_LANGUAGE_SHARE:
         return f"{share:.0%} of the texts or more are not English"
     return None
 
 
-def check_can_read(name: str, texts: Sequence[str], tokenizer: Tokenizer, cure: str) -> None:
-    if texts and (share := (lost_shares(texts, tokenizer) > UNREADABLE).mean()) > MOST_UNREADABLE:
+def check_can_read(name: str, texts: Sequence[str], tokenizer: Tokenizer, hint: str) -> None:
+    """Raise SlothError, with a `hint`, if a model's vocabulary lacks the script of many of the texts."""
+    if not texts:
+        return
+    share = (lost_shares(texts, tokenizer) > UNREADABLE).mean()
+    if share > MAX_UNREADABLE_SHARE:
         raise SlothError(
-            f"{name} cannot read {share:.0%} of these texts: its vocabulary lacks their script. {cure} "
+            f"{name} cannot read {share:.0%} of these texts: its vocabulary lacks their script. {hint} "
             "To train it all the same, set backbone.check_language=false."
         )

@@ -1,4 +1,4 @@
-"""From settings, data and a starting point to a `Plan`."""
+"""Making a run's `Plan` from its settings, its data and the model that it starts from."""
 
 import math
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sloth.config.settings import Settings, parse_settings
+from sloth.config.settings import DatasetSettings, Settings, parse_settings
 from sloth.console import log
 from sloth.data.datasets.from_settings import read_datasets
 from sloth.data.datasets.trained_on import TrainedOn
@@ -14,11 +14,12 @@ from sloth.data.examples import Dataset
 from sloth.data.scores import METRIC_ALIASES, QUERY_METRICS
 from sloth.errors import SlothError
 from sloth.legacy.fields import fields_chosen_earlier
-from sloth.legacy.plans import drop_unused_newer_keys, plan_version_of
+from sloth.legacy.plans import PLAN_VERSION, drop_unused_newer_keys, plan_version_of
 from sloth.models.planning.cost import CPU_SPEED, GPU_SPEED, Cost, cpu_speed, fit_to_budget
 from sloth.models.planning.draft import Choice, Draft
 from sloth.models.planning.idle_keys import idle_keys
-from sloth.models.planning.recipes import Recipes
+from sloth.models.planning.recipes import data, model, optimization
+from sloth.models.planning.recipes.context import Context
 from sloth.models.planning.start import Start, choose_start
 from sloth.models.planning.updates import describe_earlier_models
 from sloth.models.store.hub import AUTO
@@ -28,23 +29,40 @@ from sloth.models.store.pretrained import starting_spec
 
 @dataclass(frozen=True)
 class Plan:
-    settings: Settings  # with no key left open
-    datasets: list[Dataset]  # split, and cut to size
+    """Everything that is decided about a run before it trains. Nothing changes it afterwards.
+
+    Attributes:
+        settings: The settings, with no key left open.
+        datasets: The data sets, split and cut to size.
+        choices: Each automatic choice, with its reason.
+        cross_validates: Whether the run is scored by cross-validation, in place of a dev set.
+        folds: How many folds it expects to train.
+        cost: An estimate of its work.
+        inherited: The rows that earlier models trained on, which are never scored.
+        version: The version of the automatic choices. A resumed run keeps the one that it began with.
+    """
+
+    settings: Settings
+    datasets: list[Dataset]
     choices: list[Choice]
-    cross_validates: bool  # in place of a dev set
-    folds: int  # that it expects to run
+    cross_validates: bool
+    folds: int
     cost: Cost
-    inherited: TrainedOn  # the rows that earlier models trained on, which are never scored
-    version: int  # of the automatic choices. A resumed run keeps the one that it began with
+    inherited: TrainedOn
+    version: int = PLAN_VERSION
 
     def seconds(self, has_gpu: bool = False) -> float:
-        """A rough estimate for the whole run. Regularisers and teachers add to it."""
-        settings, rows = self.settings, sum(len(each.train) for each in self.datasets)
-        by_steps = (settings.trainer.max_steps or math.inf) * settings.batch_size / rows
-        epochs = min(settings.trainer.max_epochs or math.inf, by_steps)
+        """Estimate roughly how long the whole run takes. Regularisers and teachers add to that."""
+        settings = self.settings
+        rows = sum(len(dataset.train) for dataset in self.datasets)
+        epochs = settings.trainer.max_epochs or math.inf
+        if settings.trainer.max_steps:
+            epochs = min(epochs, settings.trainer.max_steps * settings.batch_size / rows)
+        if settings.backbone.freeze:
+            epochs = 0  # the head trains on vectors that are computed once
+
         cost = replace(self.cost, speed=GPU_SPEED) if has_gpu else self.cost
-        estimate = cost.seconds(0 if settings.backbone.freeze else epochs, self.folds)
-        return min(estimate, settings.budget_seconds or math.inf)
+        return min(cost.seconds(epochs, self.folds), settings.budget_seconds or math.inf)
 
 
 def plan(
@@ -57,38 +75,48 @@ def plan(
     can_cross_validate: bool = True,
     speed: float = GPU_SPEED,
 ) -> Plan:
-    """Make every automatic choice. It reads no file and changes no argument.
+    """Make every automatic choice for a run. It reads no file and changes no argument.
 
-    `earlier` is the config of a run that is resumed. `speed`, in operations a second, matters to a budget.
+    Args:
+        settings: The settings as the user gave them.
+        datasets: The data sets as their files have them.
+        start: The backbone or model that the run starts from.
+        inherited: The rows that earlier models trained on.
+        earlier: The stored config of a run that is resumed.
+        can_cross_validate: Whether the caller is able to train folds.
+        speed: The machine's operations a second, which matters to a budget.
     """
     draft = Draft(settings, earlier)
-    recipes = Recipes(settings, datasets, start, draft)
-    recipes.choose_model()
-    recipes.choose_update()
-    recipes.choose_baselines()
-    recipes.choose_windows()
+    context = Context(settings, datasets, start, draft)
+
+    # The order matters, since each choice may go by those before it.
+    model.choose_model(context)
+    model.choose_backbone_settings(context)
+    model.choose_update(context)
+    model.choose_baselines(context)
+    model.choose_windows(context)
     _drop_idle_defaults(settings, draft)
     draft.keep_moved_defaults()
-    recipes.choose_metric()
-    recipes.choose_few_shot()
-    recipes.choose_dev(inherited, can_cross_validate)
-    recipes.choose_head()
-    recipes.choose_oversampling()
-    recipes.choose_rates()
-    recipes.choose_train_windows()
-    cost = recipes.cost(speed)
-    recipes.choose_epochs(cost)
-    fit_to_budget(settings, draft, cost, recipes.folds)
-    chosen, inherited = parse_settings(draft.config), inherited or TrainedOn()
+    data.choose_metric(context)
+    data.choose_few_shot(context)
+    data.choose_dev_set(context, inherited, can_cross_validate)
+    model.choose_head(context)
+    data.choose_oversampling(context)
+    optimization.choose_learning_rates(context)
+    model.choose_train_windows(context)
+    cost = optimization.estimate_cost(context, speed)
+    optimization.choose_epochs(context, cost)
+    fit_to_budget(settings, draft, cost, context.folds)
+
     return Plan(
-        chosen,
-        recipes.datasets,
-        draft.choices,
-        recipes.cross_validates,
-        recipes.folds,
-        cost,
-        inherited,
-        draft.version,
+        settings=parse_settings(draft.config),
+        datasets=context.datasets,
+        choices=draft.choices,
+        cross_validates=context.cross_validates,
+        folds=context.folds,
+        cost=cost,
+        inherited=inherited or TrainedOn(),
+        version=draft.version,
     )
 
 
@@ -100,42 +128,71 @@ def read_and_plan(
     can_cross_validate: bool = True,
     in_sweep: bool = False,
 ) -> Plan:
-    """`in_memory` holds lists or DataFrames that stand in for files."""
-    keys, has_labels = settings.dataset, settings.objective == "labels"
+    """Read a run's data, find its backbone, and plan it.
+
+    Args:
+        settings: The settings as the user gave them.
+        in_memory: Lists or DataFrames that stand in for the files of some splits.
+        earlier: The stored config of a run that is resumed.
+        can_cross_validate: Whether the caller is able to train folds.
+        in_sweep: Whether the run is one job of a sweep.
+
+    Raises:
+        SlothError: If the data or the backbone cannot be read, or a key that the user set has no effect.
+    """
     if settings.backbone.name != AUTO or settings.init_from:  # so that a mistake does not wait for the data
         starting_spec(settings.backbone.name, settings.init_from)
     earlier_models = describe_earlier_models(settings, earlier)
-    if earlier and keys.fields == "auto" and not earlier["dataset"].get("fields"):
-        keys = keys.model_copy(update={"fields": None})
-    elif earlier and keys.fields == "auto":
-        fields = fields_chosen_earlier(earlier, Path(settings.output_dir).expanduser())
-        keys = keys.model_copy(update={"fields": fields or "auto"})
-    if not keys.kind and METRIC_ALIASES.get(settings.metric, settings.metric) in QUERY_METRICS:
-        keys = keys.model_copy(update={"kind": "ranking"})
+    keys = _dataset_settings(settings, earlier)
+    has_labels = settings.objective == "labels"
     datasets = read_datasets(keys, in_memory, has_labels, plan_version_of(earlier), earlier_models)
-    speed = CPU_SPEED if settings.trainer.is_distributed else cpu_speed()  # all processes must plan alike
-    speed = GPU_SPEED if settings.budget and _has_gpu(settings) else speed
-    start = choose_start(settings, datasets, earlier, speed)
-    made = plan(
+
+    speed = _machine_speed(settings)
+    run_plan = plan(
         settings,
         datasets,
-        start,
+        choose_start(settings, datasets, earlier, speed),
         inherited=inherited_rows(settings),
         earlier=earlier,
         can_cross_validate=can_cross_validate,
         speed=speed,
     )
-    idle = "" if earlier else "\n".join(idle_keys(settings, made.settings, datasets, made.cross_validates))
-    if idle and not in_sweep:  # whose other jobs may read the key
-        raise SlothError(idle)
-    if idle:
-        log.info(idle)
-    return made
+
+    if not earlier:
+        complaints = "\n".join(idle_keys(settings, run_plan.settings, datasets, run_plan.cross_validates))
+        if complaints and in_sweep:
+            log.info(complaints)  # the sweep's other jobs may read the key
+        elif complaints:
+            raise SlothError(complaints)
+    return run_plan
 
 
 def without_data(settings: Settings) -> Settings:
-    """With the choices that the starting point alone decides."""
+    """Fill in the open keys that the backbone alone decides, for a module that is built with no data."""
     return plan(settings, [], choose_start(settings, [], None, GPU_SPEED)).settings
+
+
+def _dataset_settings(settings: Settings, earlier: Mapping[str, Any] | None) -> DatasetSettings:
+    """Complete the `dataset` keys: a resumed run keeps its fields, and a metric may imply a kind."""
+    keys = settings.dataset
+    if earlier and keys.fields == "auto":
+        fields: str | list[str] | None = None
+        if earlier["dataset"].get("fields"):
+            fields = fields_chosen_earlier(earlier, Path(settings.output_dir).expanduser()) or "auto"
+        keys = keys.model_copy(update={"fields": fields})
+
+    metric = METRIC_ALIASES.get(settings.metric, settings.metric)
+    if not keys.kind and metric in QUERY_METRICS:
+        keys = keys.model_copy(update={"kind": "ranking"})
+    return keys
+
+
+def _machine_speed(settings: Settings) -> float:
+    if settings.budget and _has_gpu(settings):
+        return GPU_SPEED
+    if settings.trainer.is_distributed:
+        return CPU_SPEED  # not measured, since all processes must plan alike
+    return cpu_speed()
 
 
 def _has_gpu(settings: Settings) -> bool:

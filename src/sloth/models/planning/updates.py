@@ -79,11 +79,11 @@ def repeats_earlier_rows(inherited: TrainedOn, datasets: Sequence[Dataset]) -> b
 
 
 def _is_of_users_data(model: ModelSpec) -> bool:
-    """A model of a built-in data set is a starting point for other data, and is not updated by them."""
+    """Return whether a model was trained on a user's own data. Only such a model is updated by new rows."""
     return bool(model.blends or model.lexicon) or any(task.name in ("file", "hub") for task in model.tasks)
 
 
 def _keeps_columns(settings: Settings, task: TaskSpec) -> bool:
-    """A user who names other columns than the task's asks for a model of their own."""
+    """Return whether the run reads all of a task's columns. A user who drops some wants a new model."""
     fields = settings.dataset.fields
     return fields == "auto" or set(task.fields) <= set(fields or ())
