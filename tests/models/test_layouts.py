@@ -1,11 +1,10 @@
 import pytest
 import torch
 
-from sloth.models.layouts import JoinedPair, QueryDocument, Siamese, Single, make_layout
-from sloth.models.spec import Pipeline
 from sloth.models.store.pretrained import read_pretrained
 from sloth.models.store.tokenizer_files import read_tokenizer
-from sloth.models.tasks import make_task
+from sloth.runtime.layouts import JoinedPair, QueryDocument, Siamese, Single, make_layout
+from sloth.runtime.spec import Pipeline
 from sloth.runtime.task_spec import TaskSpec
 
 TEXT = TaskSpec("text", "binary", ("text",), "label", (0, 1))
@@ -18,7 +17,7 @@ def layout_of(tiny_bert):
     tokenizer = read_tokenizer(tiny_bert, 16)
     pipeline = Pipeline(prompts={"query": "q ", "document": "d "})
     spec = read_pretrained(tiny_bert).replace(both_orders=True, pipeline=pipeline)
-    return lambda model, task: make_layout(spec.replace(model=model), make_task(task), tokenizer)
+    return lambda model, task: make_layout(spec.replace(model=model), task, tokenizer)
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,11 @@ from sloth.data.datasets.few_rows import as_words
 from sloth.errors import SlothError
 from sloth.inference.predictor import Predictor
 from sloth.models.heads import Head, PrototypeHead
-from sloth.models.layouts import Layout
 from sloth.models.store.opening import open_model
 from sloth.models.tasks.classification import Classification
 from sloth.runtime.calibration import UNCALIBRATED, Calibration
 from sloth.runtime.cells import is_sequence
+from sloth.runtime.layouts import Layout
 from sloth.runtime.task_spec import TaskSpec
 from sloth.runtime.tokenizer import TokenRow
 
@@ -67,7 +67,7 @@ class Hypotheses(Layout):
     def sequences(self, rows: Sequence[TokenRow]) -> list[TokenRow]:
         return [row + hypothesis for row in rows for hypothesis in self.hypotheses]
 
-    def to_pack(self, rows: Sequence[TokenRow]) -> tuple[list[TokenRow], Tensor | None]:
+    def to_pack(self, rows: Sequence[TokenRow]) -> tuple[list[TokenRow], None]:
         return list(rows), None  # a predictor packs the sequences themselves
 
 

@@ -23,11 +23,11 @@ from sloth.inference.labelling import Suggester
 from sloth.inference.predictor import Predictor, choose_device, choose_precision
 from sloth.inference.search.scorers import Embedder, Reranker, Scorer
 from sloth.inference.search.searcher import PLAIN_SEARCH, Searcher, SearchOptions
-from sloth.models.spec import Pipeline
 from sloth.models.store.spec import ranked_columns
 from sloth.runtime.cells import is_sequence
 from sloth.runtime.labels import Label, for_python
 from sloth.runtime.rows import Texts
+from sloth.runtime.spec import Pipeline
 from sloth.runtime.task_spec import TaskSpec
 
 READ_OPTIONS = [field.name for field in fields(ReadOptions)]

@@ -22,13 +22,13 @@ from sloth.models.backbones.static import StaticTable
 from sloth.models.devices import has_fast_bf16
 from sloth.models.encoders import Encoder
 from sloth.models.heads import CosineHead
-from sloth.models.layouts import Layout
 from sloth.models.pooling import reduce_sequences
 from sloth.models.similarity import compare_pairs
 from sloth.models.store.opening import open_model
 from sloth.models.store.saved import SavedModel
 from sloth.models.threads import on_a_core_each, thread_count, within_quota
 from sloth.runtime.calibration import ENCODER
+from sloth.runtime.layouts import Layout
 from sloth.runtime.legibility import UNREADABLE, lost_shares
 from sloth.runtime.rows import RowWithFeatures, Texts, cells_of
 from sloth.runtime.task_spec import TaskSpec

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from sloth.data.batch import Batch
 from sloth.data.examples import Dataset
 from sloth.models.encoders import Encoder
-from sloth.models.layouts import Layout
 from sloth.models.randomness import reseed, seeded
 from sloth.models.tasks import Task
+from sloth.runtime.layouts import Layout
 
 BatchShare = Annotated[float, Field(gt=0, le=1)]
 

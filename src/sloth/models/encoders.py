@@ -18,11 +18,12 @@ from sloth.models.backbones.bert import MinBert
 from sloth.models.backbones.modernbert import ModernBert
 from sloth.models.backbones.static import StaticTable
 from sloth.models.heads import Head, make_head, make_neck
-from sloth.models.layouts import Layout, QueryDocument, Single, make_layout
 from sloth.models.pooling import OwnPooling, reduce_sequences
-from sloth.models.spec import ModelSpec, Pipeline
+from sloth.models.spec import ModelSpec
 from sloth.models.tasks import Task, make_task
+from sloth.runtime.layouts import Layout, QueryDocument, Single, make_layout
 from sloth.runtime.rows import Texts
+from sloth.runtime.spec import Pipeline
 from sloth.runtime.tokenizer import Tokenizer, TokenRow
 
 # The first one that supports a checkpoint runs it, so the fastest come first.
@@ -85,7 +86,7 @@ class Encoder(nn.Module):
         self.neck, self.width = make_neck(pooled_width, pipeline.neck)
 
         self.tasks = {task.name: make_task(task) for task in spec.tasks}
-        self.layouts = {name: make_layout(spec, task, tokenizer) for name, task in self.tasks.items()}
+        self.layouts = {name: make_layout(spec, task.spec, tokenizer) for name, task in self.tasks.items()}
         self.heads = nn.ModuleDict()
         for name, task in self.tasks.items():
             self.heads[_head_key(name)] = make_head(task, self.layouts[name], backbone, self.width, spec.head)
@@ -107,7 +108,7 @@ class Encoder(nn.Module):
     @property
     def has_windows(self) -> bool:
         """Whether a text that is too long is read in windows, rather than truncated."""
-        return self.spec.long_texts == "windows"
+        return self.spec.has_windows
 
     # From rows to batches
 
@@ -131,6 +132,8 @@ class Encoder(nn.Module):
             **fields: Further fields of the `Batch`, such as its targets.
         """
         sequences, shared = self.layouts[task].to_pack(rows)
+        if shared is not None:
+            fields["shared"] = torch.from_numpy(shared)
         if self.has_windows:
             sequences, window_offsets = self.tokenizer.windows(sequences)
             is_any_split = len(sequences) > len(window_offsets) - 1
@@ -144,7 +147,7 @@ class Encoder(nn.Module):
         if chunking:
             max_tokens = min(chunking.share * len(tokens.ids), chunking.max_tokens)
             fields["chunks"] = pack_in_chunks(joined, slack, max_tokens)
-        batch = Batch(task, rows, tokens, shared=shared, **fields)
+        batch = Batch(task, rows, tokens, **fields)
         return self.tasks[task].prepare(batch, self.tokenizer)
 
     # The forward pass

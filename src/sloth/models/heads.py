@@ -12,9 +12,9 @@ from sloth.data.batch import Batch
 from sloth.errors import SlothError
 from sloth.models.backbones.backbone import Backbone, TokenSelection
 from sloth.models.backbones.bert import ACTIVATIONS
-from sloth.models.layouts import Layout, Single
-from sloth.models.spec import NeckLayer
 from sloth.models.tasks import ClassTask, Task
+from sloth.runtime.layouts import Layout, Single
+from sloth.runtime.spec import NeckLayer
 
 # How many vectors wide a head's input is, for each way of joining a siamese pair.
 JOINED_VECTORS = {None: 1, "concat": 2, "difference": 3}

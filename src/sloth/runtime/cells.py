@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeGuard
 
-from sloth.runtime.errors import SlothError
-from sloth.runtime.numbers import number_readings
+from .errors import SlothError
+from .numbers import number_readings
 
 Cell = Any  # a string from CSV; from the other formats also a number, a boolean, a date, None...
 

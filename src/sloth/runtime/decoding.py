@@ -16,10 +16,10 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sloth.runtime.calibration import UNCALIBRATED, Calibration, Threshold
-from sloth.runtime.errors import SlothError
-from sloth.runtime.labels import Label, LabelSet
-from sloth.runtime.task_spec import TaskSpec
+from .calibration import UNCALIBRATED, Calibration, Threshold
+from .errors import SlothError
+from .labels import Label, LabelSet
+from .task_spec import TaskSpec
 
 TOP_SCORE = 5.0  # every scale is mapped onto STS's, so that losses and radii mean the same on any data
 
@@ -45,6 +45,8 @@ class Decoder(ABC):
     Attributes:
         has_standard_head: Whether the outputs are a logit for each class, one logit for two classes, or a
             score. Only then can a baseline, a prototype head or another library's head stand in for them.
+        has_queries: Whether the outputs rank documents for a query.
+        reads_tokens: Whether the head answers for tokens, and so has no answer for a row.
 
     Example:
         >>> decoder = make_decoder(TaskSpec("spam", "binary", ("text",), "label", ("ham", "spam")))
@@ -53,6 +55,8 @@ class Decoder(ABC):
     """
 
     has_standard_head: ClassVar[bool] = True
+    has_queries: ClassVar[bool] = False
+    reads_tokens: ClassVar[bool] = False
 
     def __init__(self, spec: TaskSpec) -> None:
         self.spec = spec
@@ -201,6 +205,8 @@ class RegressionDecoder(Decoder):
 class RankingDecoder(RegressionDecoder):
     """Passes a relevance score on unchanged, since it has no scale."""
 
+    has_queries = True
+
     def predict_proba(self, outputs: ArrayLike, calibration: Calibration = UNCALIBRATED) -> np.ndarray:
         return np.asarray(outputs, dtype=np.float64)
 
@@ -209,6 +215,7 @@ class MaskedLanguageDecoder(MulticlassDecoder):
     """Stands for a masked-language head, which answers for tokens and has no label for a row."""
 
     has_standard_head = False
+    reads_tokens = True
 
     def predict_proba(self, outputs: ArrayLike, calibration: Calibration = UNCALIBRATED) -> np.ndarray:
         return np.asarray(outputs, dtype=np.float64)

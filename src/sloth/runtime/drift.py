@@ -9,9 +9,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import Base64Bytes, BaseModel
 
-from sloth.runtime.rows import RowWithFeatures, Texts, Value, cells_of
-from sloth.runtime.schema import category_key
-from sloth.runtime.words import words
+from .rows import RowWithFeatures, Texts, Value, cells_of
+from .schema import category_key
+from .words import words
 
 BUCKETS = 4096  # so few that each stands for countless words
 LOOKED_AT = 500  # characters of a text

@@ -12,7 +12,7 @@ import numpy as np
 import regex
 from pydantic import Base64Bytes, BaseModel
 
-from sloth.runtime.tokenizer import Tokenizer
+from .tokenizer import Tokenizer
 
 LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}]*")
 NOT_ASCII_LETTER = regex.compile(r"[[\p{L}\p{M}]--[A-Za-z]]", regex.V1)

@@ -9,10 +9,10 @@ from decimal import Decimal
 from numbers import Real
 from typing import Literal
 
-from sloth.runtime.cells import Cell, cell_text
-from sloth.runtime.errors import SlothError
-from sloth.runtime.numbers import DecimalMark, is_ambiguous, number_readings
-from sloth.runtime.rows import RowWithFeatures, Texts, Value, cells_of
+from .cells import Cell, cell_text
+from .errors import SlothError
+from .numbers import DecimalMark, is_ambiguous, number_readings
+from .rows import RowWithFeatures, Texts, Value, cells_of
 
 # How R, pandas, databases, spreadsheets and people write that there is no number.
 NO_NUMBER = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "–", "—", "?"})

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from sloth.runtime.cells import cell_text
-from sloth.runtime.errors import SlothError, suggest
-from sloth.runtime.labels import Class
-from sloth.runtime.rows import Texts, cells_of
-from sloth.runtime.schema import InputColumn, Schema
+from .cells import cell_text
+from .errors import SlothError, suggest
+from .labels import Class
+from .rows import Texts, cells_of
+from .schema import InputColumn, Schema
 
 
 @dataclass(frozen=True)

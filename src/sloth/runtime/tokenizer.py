@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import tokenizers
 
-from sloth.runtime.errors import SlothError
-from sloth.runtime.rows import Texts
+from .errors import SlothError
+from .rows import Texts
 
 TokenRow = tuple[np.ndarray, ...]  # the ids of each text of a row, without special tokens
 Item = TypeVar("Item")

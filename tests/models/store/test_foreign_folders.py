@@ -15,9 +15,9 @@ from transformers import AutoModel, AutoTokenizer, pipeline
 import sloth
 from sloth.errors import SlothError
 from sloth.lightning import build
-from sloth.models.spec import Pipeline
 from sloth.models.store.identity import pipeline_text
 from sloth.models.store.opening import open_model
+from sloth.runtime.spec import Pipeline
 
 MODEL, TRANSFORMER = "config_sentence_transformers.json", "sentence_bert_config.json"
 TOKENS = {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}

@@ -7,11 +7,11 @@ import pytest
 from families import write_checkpoint, write_sentence_model
 from helpers import run
 
-from sloth.models.spec import NeckLayer, Pipeline
 from sloth.models.store.identity import head_text, pipeline_text
 from sloth.models.store.opening import open_model
 from sloth.models.store.pretrained import starting_spec
 from sloth.models.store.spec import MODEL_FORMAT, linear_head
+from sloth.runtime.spec import NeckLayer, Pipeline
 
 
 @pytest.fixture(scope="module")

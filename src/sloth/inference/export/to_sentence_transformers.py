@@ -17,10 +17,10 @@ from sloth.inference.export.to_transformers import write_backbone
 from sloth.models.backbones.architecture import read_json
 from sloth.models.backbones.static import StaticTable
 from sloth.models.heads import PLAIN_LAYERS, CosineHead, DenseHead, Normalize
-from sloth.models.layouts import Single
-from sloth.models.spec import Pipeline
 from sloth.models.store.from_sentence_transformers import POOLING_FLAGS
+from sloth.runtime.layouts import Single
 from sloth.runtime.rows import Texts
+from sloth.runtime.spec import Pipeline
 
 REQUIRES = "'sentence-transformers>=6'"
 LASTING_KEYS = ("in_features", "out_features", "bias", "activation_function", "dimension")

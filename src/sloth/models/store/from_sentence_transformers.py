@@ -3,9 +3,9 @@
 from typing import Any
 
 from sloth.models.backbones.architecture import read_json
-from sloth.models.spec import Pipeline
 from sloth.models.store.hub import inside
 from sloth.models.store.spec import PretrainedSpec, linear_head
+from sloth.runtime.spec import Pipeline
 
 ACTIVATIONS = ("tanh", "gelu", "relu", "sigmoid")
 POOLING_FLAGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}

@@ -3,8 +3,8 @@
 import re
 from typing import Any, NamedTuple
 
-from sloth.models.spec import Pipeline
 from sloth.models.store.spec import PretrainedSpec, linear_head
+from sloth.runtime.spec import Pipeline
 
 
 class Layer(NamedTuple):

@@ -8,7 +8,7 @@ import torch
 from sloth.config.own_code import code_checksum
 from sloth.config.settings import HeadSettings
 from sloth.models.encoders import Encoder
-from sloth.models.spec import Pipeline
+from sloth.runtime.spec import Pipeline
 
 
 def identity(encoder: Encoder) -> str:

@@ -14,7 +14,7 @@ from sloth.models.backbones.weights import Weights, load_parameters
 from sloth.models.encoders import Encoder
 from sloth.models.heads import CosineHead, DenseHead
 from sloth.models.randomness import seeded
-from sloth.models.spec import ModelSpec, Pipeline
+from sloth.models.spec import ModelSpec
 from sloth.models.store.foreign_heads import adopt_output_layer
 from sloth.models.store.hub import presets, weight_files, without_static
 from sloth.models.store.pretrained import read_pretrained
@@ -24,6 +24,7 @@ from sloth.models.store.static_table import distil
 from sloth.models.store.tokenizer_files import auto_tokenizer
 from sloth.models.threads import within_quota
 from sloth.runtime.decoding import TOP_SCORE
+from sloth.runtime.spec import Pipeline
 from sloth.runtime.task_spec import TaskSpec
 
 # Where checkpoints keep a masked-language head's dense layer, its norm, and the bias of its logits.

@@ -14,9 +14,10 @@ from sloth.errors import SlothError
 from sloth.files import read_versioned_json
 from sloth.legacy.models import with_column_types
 from sloth.models.backbones.architecture import STATIC, Architecture
-from sloth.models.spec import ModelSpec, NeckLayer, Pipeline
+from sloth.models.spec import ModelSpec
 from sloth.models.store.filenames import REPLACEMENT
 from sloth.models.store.hub import locate, presets, without_static
+from sloth.runtime.spec import NeckLayer, Pipeline
 from sloth.runtime.task_spec import TaskSpec
 
 MODEL_FORMAT = 4

@@ -15,7 +15,7 @@ from sloth.models.backbones.backbone import dropout_keys
 from sloth.models.backbones.static import StaticTable
 from sloth.models.backbones.weights import load_parameters
 from sloth.models.encoders import Encoder
-from sloth.models.spec import ModelSpec, Pipeline
+from sloth.models.spec import ModelSpec
 from sloth.models.store.hub import locate
 from sloth.models.store.opening import Pretrained
 from sloth.models.store.pretrained import read_pretrained
@@ -23,6 +23,7 @@ from sloth.models.store.saved import SavedModel, build
 from sloth.models.store.spec import PretrainedSpec
 from sloth.models.store.updating import carry_over, earlier_tasks, log_class_changes, shared_classes
 from sloth.models.tasks import ClassTask
+from sloth.runtime.spec import Pipeline
 from sloth.runtime.task_spec import TaskSpec
 from sloth.runtime.tokenizer import Tokenizer
 

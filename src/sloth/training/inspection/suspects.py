@@ -15,11 +15,11 @@ from sloth.data.tables import write_table
 from sloth.errors import SlothError
 from sloth.inference.model import Model
 from sloth.inference.predictor import Predictor
-from sloth.models.layouts import make_layout
 from sloth.models.tasks import Task, make_task
 from sloth.models.tasks.thresholds import fold_masks
 from sloth.reports.wording import one_line
 from sloth.runtime.labels import Label
+from sloth.runtime.layouts import make_layout
 from sloth.runtime.rows import Texts
 from sloth.runtime.task_spec import TaskSpec
 from sloth.training.inspection.report import Inspection, excerpt
@@ -110,7 +110,7 @@ def _fold_masks(examples: Examples) -> list[Tensor]:
 
 
 def _features(predictor: Predictor, task: Task, texts: list[Texts]) -> Tensor:
-    layout = make_layout(predictor.encoder.spec, task, predictor.encoder.tokenizer)
+    layout = make_layout(predictor.encoder.spec, task.spec, predictor.encoder.tokenizer)
     features = F.normalize(predictor.vectors(layout, texts))
     if layout.is_siamese:
         u, v = features[0::2], features[1::2]

@@ -5,16 +5,15 @@ This is where a cross-encoder and SBERT part ways. One joins a pair into a seque
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from sloth.models.spec import ModelSpec
-from sloth.models.tasks import Task
-from sloth.runtime.rows import Texts
-from sloth.runtime.task_spec import TaskSpec
-from sloth.runtime.tokenizer import Tokenizer, TokenRow
+from .decoding import make_decoder
+from .rows import Texts
+from .spec import PredictionSpec
+from .task_spec import TaskSpec
+from .tokenizer import Tokenizer, TokenRow
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Layout:
         """Split rows into the sequences that the backbone reads separately. Each gives one vector."""
         return list(rows)
 
-    def to_pack(self, rows: Sequence[TokenRow]) -> tuple[list[TokenRow], Tensor | None]:
+    def to_pack(self, rows: Sequence[TokenRow]) -> tuple[list[TokenRow], np.ndarray | None]:
         """Return the sequences to pack for a batch and, if repeats were merged, the batch's `shared`."""
         return self.sequences(rows), None
 
@@ -51,8 +50,8 @@ class Layout:
             return rows
         return [pair for row in rows for pair in (row, row[::-1])]
 
-    def mean_over_orders(self, outputs: Tensor) -> Tensor:
-        """Average the outputs for each pair and its reverse, undoing `orders`."""
+    def mean_over_orders(self, outputs: Any) -> Any:
+        """Average an array or tensor of outputs over each pair and its reverse, undoing `orders`."""
         if not self.both_orders:
             return outputs
         return (outputs[0::2] + outputs[1::2]) / 2
@@ -97,26 +96,26 @@ class QueryDocument(Siamese):
         documents = self.tokenizer.tokenize([(row[1],) for row in texts], document_prompt)
         return [query + document for query, document in zip(queries, documents, strict=True)]
 
-    def to_pack(self, rows: Sequence[TokenRow]) -> tuple[list[TokenRow], Tensor | None]:
+    def to_pack(self, rows: Sequence[TokenRow]) -> tuple[list[TokenRow], np.ndarray | None]:
         sequences = self.sequences(rows)
         if len(sequences) == len(rows):  # queries or documents alone
             return sequences, None
         keys = [text.tobytes() for (text,) in sequences]
         distinct = dict(zip(keys, sequences, strict=True))
         indices = {key: index for index, key in enumerate(distinct)}
-        return list(distinct.values()), torch.tensor([indices[key] for key in keys])
+        return list(distinct.values()), np.array([indices[key] for key in keys])
 
 
-def make_layout(spec: ModelSpec, task: Task, tokenizer: Tokenizer) -> Layout:
+def make_layout(spec: PredictionSpec, task: TaskSpec, tokenizer: Tokenizer) -> Layout:
     """Create the layout for one of a model's tasks."""
-    if not task.spec.is_pair:
-        if task.spec.text_fields:
-            return Fields(tokenizer, task=task.spec)
+    if not task.is_pair:
+        if task.text_fields:
+            return Fields(tokenizer, task=task)
         return Single(tokenizer)
 
-    both_orders = spec.both_orders and task.spec.symmetric
+    both_orders = spec.both_orders and task.symmetric
     if not spec.is_siamese:
         return JoinedPair(tokenizer, both_orders)
-    if task.has_queries:
+    if make_decoder(task).has_queries:
         return QueryDocument(tokenizer, both_orders, spec.side_prompts)
     return Siamese(tokenizer, both_orders)
