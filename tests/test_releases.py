@@ -92,6 +92,14 @@ def test_a_model_answers_as_it_did_and_can_be_continued(release, run, expected):
     torch.testing.assert_close(best_weights(Path("next")), best_weights(Path(run)))
 
 
+@pytest.mark.parametrize(("release", "run"), [("deadc09", "blend"), ("deadc09", "ngrams")])
+def test_a_blend_survives_an_update_from_a_small_sheet(release, run, expected):
+    sheet = [row | {"text": f"{row['text']} indeed"} for row in rows(Path(RUNS[release, run]["train"]))[:40]]
+    keys = {"trainer.max_steps": 2, "dataset.folds": 2, "wandb.mode": "disabled"}
+    sloth.fit(sheet, init_from=run, output_dir="next", **keys)
+    assert_answers("next", expected[run])
+
+
 @pytest.mark.slow
 @EACH_RUN
 def test_a_model_exports(run):

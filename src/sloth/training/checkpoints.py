@@ -72,8 +72,9 @@ class Checkpoints(Checkpoint):
             return path
         if damaged:
             raise SlothError(
-                f"Every checkpoint in {self.path} is damaged. The best model so far is still in model/. "
-                "Continue from it in a new folder with init_from, or start again with overwrite=true."
+                f"Every checkpoint in {self.path} is damaged. The best encoder so far is still in model/. "
+                "Start again with overwrite=true or, unless the run was to blend that encoder, continue from "
+                "it in a new folder with init_from."
             )
         if (root / "config.yaml").exists():
             log.info("There is no checkpoint yet: starting from the first step.")
