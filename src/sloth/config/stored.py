@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
+from sloth.config.legacy.configs import upgrade_config
 from sloth.files import damage_explained
-from sloth.legacy.configs import upgrade_config
 
 
 def read_run_config(path: Path) -> dict[str, Any]:

@@ -10,12 +10,12 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
+from sloth.config.legacy.checkpoints import stored_calibration, stored_row_hashes
 from sloth.config.settings import ModuleSettings
 from sloth.data.batch import Batch
 from sloth.data.datasets.trained_on import TrainedOn
 from sloth.data.examples import Dataset
 from sloth.errors import SlothError
-from sloth.legacy.checkpoints import stored_calibration, stored_row_hashes
 from sloth.lightning import assembly, scoring
 from sloth.lightning.collating import Collator
 from sloth.lightning.meter import Diverged, Meter

@@ -1,6 +1,6 @@
 """Resuming from a checkpoint of the first release.
 
-This belongs with `sloth.legacy`, and is here because it needs the Trainer and the module.
+This belongs with `sloth.config.legacy`, and is here because it needs the Trainer and the module.
 """
 
 from typing import Any

@@ -9,12 +9,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from sloth.config.legacy.plans import plan_version_of
 from sloth.config.own_code import code_checksums
 from sloth.config.settings import Settings, fingerprint, parse_settings
 from sloth.data.examples import Dataset
 from sloth.errors import SlothError
 from sloth.files import checksum
-from sloth.legacy.plans import plan_version_of
 from sloth.models.store.hub import locate
 from sloth.reports.runs.reading import Run
 from sloth.version import __version__

@@ -3,9 +3,9 @@
 from typing import Any
 
 from sloth.config.keys import flatten
+from sloth.config.legacy.configs import guessed_keys
 from sloth.config.settings import Settings, parse_settings
 from sloth.errors import SlothError
-from sloth.legacy.configs import guessed_keys
 from sloth.reports.runs.folder import RunFolder
 from sloth.reports.runs.reading import Run
 

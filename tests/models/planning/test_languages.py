@@ -10,7 +10,7 @@ from made_up import fit, keyword_rows
 
 import sloth
 from sloth.config.composing import compose_settings
-from sloth.legacy.plans import PLAN_VERSION
+from sloth.config.legacy.plans import PLAN_VERSION
 from sloth.lightning import CrossEncoderModule, build
 from sloth.models.planning.plan import read_and_plan
 from sloth.models.store.hub import presets

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sloth.legacy.plans import BALANCED_DRAWS, LINKED_ROWS
+from sloth.config.legacy.plans import BALANCED_DRAWS, LINKED_ROWS
 
 DEV_FRACTION = 0.1
 

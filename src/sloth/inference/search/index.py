@@ -18,10 +18,10 @@ import numpy as np
 from filelock import FileLock
 from numpy.lib.format import write_array_header_1_0
 
+from sloth.config.legacy.indexes import is_from_this_model
 from sloth.console import log
 from sloth.errors import SlothError
 from sloth.files import check_no_overwrite, read_versioned_json, replacing, write_json
-from sloth.legacy.indexes import is_from_this_model
 
 if TYPE_CHECKING:
     from sloth.inference.search.scorers import Embedder

@@ -6,9 +6,9 @@ from operator import getitem
 from typing import Any, NamedTuple
 
 from sloth.config.keys import flatten
+from sloth.config.legacy.plans import FIRST_PLAN, IMPLIED_VALUES, moved_defaults, plan_version_of
 from sloth.config.settings import Settings
 from sloth.console import log
-from sloth.legacy.plans import FIRST_PLAN, IMPLIED_VALUES, moved_defaults, plan_version_of
 
 
 class Choice(NamedTuple):

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from sloth.config.legacy.fields import fields_chosen_earlier
+from sloth.config.legacy.plans import PLAN_VERSION, drop_unused_newer_keys, plan_version_of
 from sloth.config.settings import DatasetSettings, Settings, parse_settings
 from sloth.console import log
 from sloth.data.datasets.from_settings import read_datasets
@@ -13,8 +15,6 @@ from sloth.data.datasets.trained_on import TrainedOn
 from sloth.data.examples import Dataset
 from sloth.data.scores import METRIC_ALIASES, QUERY_METRICS
 from sloth.errors import SlothError
-from sloth.legacy.fields import fields_chosen_earlier
-from sloth.legacy.plans import PLAN_VERSION, drop_unused_newer_keys, plan_version_of
 from sloth.models.planning.cost import CPU_SPEED, GPU_SPEED, Cost, cpu_speed, fit_to_budget
 from sloth.models.planning.draft import Choice, Draft
 from sloth.models.planning.idle_keys import idle_keys

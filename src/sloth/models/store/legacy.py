@@ -1,6 +1,6 @@
 """Rebuilding the record of a model's training rows, which the first two releases did not keep.
 
-This belongs with `sloth.legacy`, and is here because it reads data sets and models.
+This belongs with `sloth.config.legacy`, and is here because it reads data sets and models.
 """
 
 import csv

@@ -8,11 +8,11 @@ from typing import Literal, Self
 
 from pydantic import ValidationError
 
+from sloth.config.legacy.models import with_column_types
 from sloth.config.settings import HeadSettings, LongTexts, describe
 from sloth.data.labels.kinds import kind_named
 from sloth.errors import SlothError
 from sloth.files import read_versioned_json
-from sloth.legacy.models import with_column_types
 from sloth.models.backbones.architecture import STATIC, Architecture
 from sloth.models.spec import ModelSpec
 from sloth.models.store.filenames import REPLACEMENT
