@@ -28,7 +28,7 @@ PART_NAMES = {
     "ngrams": "word and character n-grams",
     "frozen": "frozen embeddings",
     "trees": "boosted trees on the other columns",
-    "earlier": "the earlier model's baselines",
+    "earlier": "baselines from before the update",
     "encoder": "the fine-tuned encoder",
     "kept": "the earlier model",
     "extended": "the earlier model, extended to the new classes",
