@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from sloth.inference.onnx_engine.int8_linear import Int8Linear
+from sloth.models.backbones.int8_linear import Int8Linear
 
 
 @torch.no_grad()

@@ -1,9 +1,8 @@
 """Threads under a container's CPU quota, and across a fork."""
 
-import builtins
-import io
 import os
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +12,8 @@ from helpers import run
 import sloth
 from sloth.inference.onnx_engine.builder import Builder
 from sloth.models.encoders import Encoder
+from sloth.runtime import threads
+from sloth.runtime.engine.graph import Graph
 
 CORES = 64
 FORKS = """
@@ -51,9 +52,9 @@ def container(monkeypatch):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given, **named: instead(*given) or real(*given, **named))
 
-    before(os.path, "exists", lambda path: path == quota)
-    before(builtins, "open", lambda path, *_: path == quota and io.StringIO("200000 100000\n"))
+    before(Path, "read_text", lambda path: path == Path(quota) and "200000 100000\n")
     before(Builder, "session", lambda _, __, threads=1: counts.add(threads))
+    before(Graph, "session", lambda _, __, threads=1: counts.add(threads))
     before(Encoder, "pool", lambda *_: counts.add(torch.get_num_threads()))
     machine = dict(torch.cpu.get_capabilities(), num_physical_cores=CORES, num_logical_cores=CORES)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: machine)
@@ -69,8 +70,8 @@ def container(monkeypatch):
 
 
 def count_again():
-    if threads := sys.modules.get("sloth.models.threads"):
-        threads.usable_cpus.cache_clear()
+    threads.usable_cpus.cache_clear()
+    threads.physical_cores.cache_clear()
 
 
 @pytest.mark.parametrize("int8", [False, True])
@@ -87,6 +88,15 @@ def test_the_users_own_count_holds(tiny_bert, container, count):
         os.environ["OMP_NUM_THREADS"] = str(count)
     sloth.load(tiny_bert, device="cpu").encode(TEXTS[:1])
     assert container == {count}
+
+
+@pytest.mark.parametrize(("variable", "expected"), [(None, 2), ("5", 5), ("0", 2), ("many", 2)])
+def test_the_count_needs_no_torch(container, monkeypatch, variable, expected):
+    if variable:
+        os.environ["OMP_NUM_THREADS"] = variable
+    with monkeypatch.context() as patch:
+        patch.delitem(sys.modules, "torch")
+        assert threads.thread_count() == expected
 
 
 def test_a_runs_processes_share_the_quota(small, container):

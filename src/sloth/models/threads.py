@@ -5,40 +5,14 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 
+from sloth.runtime.threads import thread_count
+
 OMP_PAUSE_SOFT = 1
-
-
-@cache
-def usable_cpus() -> int:
-    """Count the CPUs that this process may use, within its affinity mask and a container's quota."""
-    import joblib
-
-    return joblib.cpu_count()
-
-
-def thread_count() -> int:
-    """Return how many threads to compute with: torch's count, capped by the quota unless the user set it."""
-    threads = torch.get_num_threads()
-    if threads <= usable_cpus() or _user_set_thread_count():
-        return threads
-    return usable_cpus()
-
-
-def _user_set_thread_count() -> bool:
-    if os.environ.get("OMP_NUM_THREADS") or os.environ.get("MKL_NUM_THREADS"):
-        return True
-
-    # Torch does not record a call of `set_num_threads`, but its default is one of the machine's core counts.
-    machine = torch.cpu.get_capabilities()
-    defaults = [machine.get("num_physical_cores"), machine.get("num_logical_cores")]
-    if hasattr(os, "sched_getaffinity"):
-        defaults.append(len(os.sched_getaffinity(0)))
-    return torch.get_num_threads() not in defaults
 
 
 @contextmanager

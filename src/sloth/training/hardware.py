@@ -13,7 +13,8 @@ from sloth.config.settings import TrainerSettings
 from sloth.console import log
 from sloth.errors import SlothError
 from sloth.models.devices import has_fast_bf16
-from sloth.models.threads import thread_count, within_quota
+from sloth.models.threads import within_quota
+from sloth.runtime.threads import thread_count
 
 NARROWEST_FOR_BF16 = 256  # on a CPU. A narrower model spends its time outside the matrix products
 

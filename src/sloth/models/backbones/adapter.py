@@ -21,8 +21,9 @@ from sloth.models.backbones.architecture import (
 )
 from sloth.models.backbones.backbone import Backbone, Internals, TokenSelection, select_tokens
 from sloth.models.backbones.shared_rows import MaskForm, attention_mask, share_rows
-from sloth.models.backbones.weights import Weights, checkpoint_mismatch
+from sloth.models.backbones.weights import Weights
 from sloth.models.randomness import dropout, use_cheap_dropout
+from sloth.runtime.engine.bert_config import checkpoint_mismatch
 from sloth.runtime.tokenizer import Joined
 
 WINDOW_KEY = re.compile("window|local|block_size|chunk")  # config keys that limit how far a token attends

@@ -4,13 +4,12 @@ It works on packed tokens. The sequences of a batch lie end to end in one [token
 linear layers do no work on padding. Only attention needs to know where each sequence starts.
 """
 
-import re
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, Literal, Self
+from typing import Any
 
 import torch
-from pydantic import AliasChoices, BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import ValidationError
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -23,8 +22,8 @@ from sloth.models.backbones.attention import attend, attend_from_first_token
 from sloth.models.backbones.backbone import TokenSelection, select_tokens
 from sloth.models.backbones.packed import PackedBackbone
 from sloth.models.randomness import dropout
+from sloth.runtime.engine.bert_config import HF_ENCODER_PREFIXES, MODEL_TYPES, BertConfig, hf_module_names
 
-MODEL_TYPES = ("bert", "roberta", "xlm-roberta", "camembert", "distilbert")
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
     "gelu_new": partial(F.gelu, approximate="tanh"),
@@ -32,57 +31,15 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
 }
 
-# Transformers' names for our modules. Its three projections of a layer are stacked into our `qkv`.
-HF_EMBEDDING_NAMES = {
-    "words": "word_embeddings",
-    "segments": "token_type_embeddings",
-    "positions": "position_embeddings",
-    "norm": "LayerNorm",
-}
-HF_BERT_LAYER_NAMES = {
-    "qkv": ["attention.self.query", "attention.self.key", "attention.self.value"],
-    "attention_out": ["attention.output.dense"],
-    "attention_norm": ["attention.output.LayerNorm"],
-    "up": ["intermediate.dense"],
-    "down": ["output.dense"],
-    "norm": ["output.LayerNorm"],
-}
-HF_DISTILBERT_LAYER_NAMES = {
-    "qkv": ["attention.q_lin", "attention.k_lin", "attention.v_lin"],
-    "attention_out": ["attention.out_lin"],
-    "attention_norm": ["sa_layer_norm"],
-    "up": ["ffn.lin1"],
-    "down": ["ffn.lin2"],
-    "norm": ["output_layer_norm"],
-}
 
-
-class BertConfig(BaseModel):
-    """The hyperparameters of minBERT's layers, read from a BERT or a DistilBERT config.json."""
-
-    heads: PositiveInt = Field(validation_alias=AliasChoices("num_attention_heads", "n_heads"))
-    intermediate_size: PositiveInt = Field(validation_alias=AliasChoices("intermediate_size", "hidden_dim"))
-    segments: NonNegativeInt = Field(2, validation_alias="type_vocab_size")
-    activation: str = Field("gelu", validation_alias=AliasChoices("hidden_act", "activation"))
-    dropout: float = Field(0.1, validation_alias=AliasChoices("hidden_dropout_prob", "dropout"))
-    attention_dropout: float = Field(
-        0.1, validation_alias=AliasChoices("attention_probs_dropout_prob", "attention_dropout")
-    )
-    norm_eps: float = Field(1e-12, validation_alias="layer_norm_eps")
-    position_embedding_type: Literal["absolute"] = "absolute"  # Transformers 5 supports no other either
-
-    @classmethod
-    def from_architecture(cls, architecture: Architecture) -> Self:
-        """Read the hyperparameters from a checkpoint's config, or raise SlothError if they are invalid."""
-        config = architecture.model_dump()
-        if architecture.model_type == "distilbert":
-            config["type_vocab_size"] = 0  # DistilBERT has no segment embeddings
-        try:
-            return cls.model_validate(config)
-        except ValidationError as error:
-            raise SlothError(
-                f"The backbone is not a plain {architecture.model_type}:\n{describe(error)}"
-            ) from None
+def read_config(architecture: Architecture) -> BertConfig:
+    """Read the hyperparameters from a checkpoint's config, or raise SlothError if they are invalid."""
+    try:
+        return BertConfig.from_architecture(architecture.model_dump())
+    except ValidationError as error:
+        raise SlothError(
+            f"The backbone is not a plain {architecture.model_type}:\n{describe(error)}"
+        ) from None
 
 
 class Embeddings(nn.Module):
@@ -158,11 +115,11 @@ class Layer(nn.Module):
 class MinBert(PackedBackbone):
     """The BERT encoder that the cross-encoder and SBERT share. It loads Transformers' checkpoints."""
 
-    checkpoint_prefixes = ("embeddings.", "encoder.", "transformer.")
+    checkpoint_prefixes = HF_ENCODER_PREFIXES
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
-        self.config = BertConfig.from_architecture(architecture)
+        self.config = read_config(architecture)
         self.embeddings = Embeddings(architecture, self.config)
         self.layers = nn.ModuleList(
             Layer(self.width, self.config) for _ in range(architecture.num_hidden_layers)
@@ -173,7 +130,7 @@ class MinBert(PackedBackbone):
     def supports(cls, architecture: Architecture) -> bool:
         if architecture.model_type not in MODEL_TYPES:
             return False
-        return BertConfig.from_architecture(architecture).activation in ACTIVATIONS
+        return read_config(architecture).activation in ACTIVATIONS
 
     @property
     def words(self) -> nn.Embedding:
@@ -195,15 +152,7 @@ class MinBert(PackedBackbone):
             layer.is_compiled = True  # type: ignore[assignment]
 
     def hf_parameter_names(self, module: str) -> list[str]:
-        match = re.fullmatch(r"layers\.(\d+)\.(\w+)", module)
-        if match is None:
-            name = module.removeprefix("embeddings.")
-            return [f"embeddings.{HF_EMBEDDING_NAMES[name]}"]
-
-        depth, name = match.groups()
-        if self.architecture.model_type == "distilbert":
-            return [f"transformer.layer.{depth}.{part}" for part in HF_DISTILBERT_LAYER_NAMES[name]]
-        return [f"encoder.layer.{depth}.{part}" for part in HF_BERT_LAYER_NAMES[name]]
+        return hf_module_names(self.architecture.model_type, module)
 
 
 @cache

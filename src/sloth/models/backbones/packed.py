@@ -11,11 +11,9 @@ from torch.utils.checkpoint import checkpoint
 from sloth.data.batch import Tokens
 from sloth.models.backbones.attention import recording_attention_maps
 from sloth.models.backbones.backbone import Backbone, Internals, TokenSelection
-from sloth.models.backbones.weights import Weights, checkpoint_mismatch, load_parameters
+from sloth.models.backbones.weights import Weights, load_parameters
 from sloth.models.devices import pad_token_count
-
-# Some checkpoints store these buffers beside their weights.
-IGNORED_BUFFERS = {"embeddings.position_ids", "embeddings.token_type_ids"}
+from sloth.runtime.engine.bert_config import HF_BUFFERS, checkpoint_mismatch
 
 
 class PackedBackbone(Backbone):
@@ -92,7 +90,7 @@ class PackedBackbone(Backbone):
         ]
 
     def load(self, checkpoint: Weights) -> None:
-        unused = {name for name in checkpoint if name.startswith(self.checkpoint_prefixes)} - IGNORED_BUFFERS
+        unused = {name for name in checkpoint if name.startswith(self.checkpoint_prefixes)} - HF_BUFFERS
         weights = self.pooler.state_dict(prefix="pooler.")
         for name, hf_names in self._hf_names_by_parameter().items():
             missing = [hf_name for hf_name in hf_names if hf_name not in checkpoint]

@@ -51,8 +51,3 @@ def merged_parameters(module: nn.Module) -> Weights:
             merged[f"{name}.weight"] = layer.merged()
             del merged[f"{name}.updates"]
     return {name.replace(".base_layer.", "."): value for name, value in merged.items()}
-
-
-def checkpoint_mismatch(weight: str, problem: str) -> SlothError:
-    """Build the error for a checkpoint weight that does not agree with the checkpoint's config."""
-    return SlothError(f"The backbone's weights do not fit its config.json: {weight} {problem}.")
