@@ -1,3 +1,6 @@
+# Every key of `sloth train`, with its default. Change one with KEY=VALUE, as in optim.lr=3e-5.
+# Each folder beside this file is a group of presets. Choose one with GROUP=NAME, as in model=sbert.
+# A preset may add keys: those for reading your own file are in dataset/file.yaml.
 defaults:
   - _self_
   - model: cross
@@ -6,82 +9,142 @@ defaults:
   - head: linear
   - reg: none
   - aux: none
+  - saved_run: null   # filled in by --config-path RUN
+  - trainer: null
   - experiment: null
+  - debug: null
   - search: null
   - override hydra/job_logging: disabled
   - override hydra/hydra_logging: none
 
 backbone:
+  # Train only the head, and leave the backbone as it is.
   freeze: false
-  top_layers: null                  # train only this many layers, from the top; null: the whole backbone
-  dropout: null                     # null: the checkpoint's own
-  activation_checkpointing: false   # less memory for long texts, for a second forward pass
-  whole: true                       # keep the checkpoint's classifier, or its sentence-transformers modules
-  rows_in_use: null                 # of the word embeddings, train only the data's; null: if there are very many
-  check_language: true              # refuse your own data if the vocabulary cannot read it
+  # Train only this many layers, counted from the top. null trains the whole backbone.
+  top_layers: null
+  # The backbone's dropout. null keeps the checkpoint's value.
+  dropout: null
+  # Save memory on long texts, at the cost of a second forward pass.
+  activation_checkpointing: false
+  # Keep the checkpoint's classifier or its sentence-transformers modules, if it has any.
+  whole: true
+  # Train only the word embeddings of tokens that occur in the data. null does so for a very large vocabulary.
+  rows_in_use: null
+  # Refuse your own data if the backbone's vocabulary does not cover its language.
+  check_language: true
   lora:
-    rank: 0                         # above 0: freeze the backbone, and learn updates of this rank
-    alpha: null                     # null: twice the rank
+    # Above 0, freeze the backbone and train LoRA adapters of this rank.
+    rank: 0
+    # LoRA's scaling numerator. null means twice the rank.
+    alpha: null
 
 dataset:
-  limit: null                       # at most this many rows of each split
-  files: {}                         # your own data sets in a mix: dataset.files.NAME.train=FILE, and other keys of a file
-  shots: null                       # the rows of each class that are kept in train, drawn by the seed
-  unlabelled: null                  # a file of more rows, without labels, for aux=distill or objective=mlm
-  sampling: proportional            # among data sets: proportional, round_robin or annealed
-  weigh_by: draws                   # what dataset.weights scales: how often each is drawn, or its loss
-  class_weights: false              # make rare classes count as much as common ones
-  oversample: null                  # draw rare classes' rows more often; null: for your own uneven pairs
+  # Use at most this many rows of each split.
+  limit: null
+  # Add your own data sets to a mix with dataset.files.NAME.train=FILE. Each takes the keys of
+  # dataset/file.yaml.
+  files: {}
+  # Keep only this many training rows of each class. The seed decides which.
+  shots: null
+  # A file of further rows without labels, for aux=distill or objective=mlm.
+  unlabelled: null
+  # How batches are drawn from several data sets: proportional, round_robin or annealed.
+  sampling: proportional
+  # What dataset.weights scales: how often a data set is drawn (draws), or its loss (loss).
+  weigh_by: draws
+  # Weight the loss so that rare classes count as much as common ones.
+  class_weights: false
+  # Draw the rows of rare classes more often. null does so for your own pairs, if their classes are
+  # imbalanced.
+  oversample: null
 
 head:
-  width: null                       # of hidden layers; null: the backbone's
-  pooling: null                     # mean, cls, max or pooler; null: the checkpoint's own, or mean
-  pair: auto                        # how sbert joins a pair: cosine, difference or concat
-  prototypes: null                  # classify by the cosine to a vector for each class; null: by the data
+  # The size of the head's hidden layers. null means the backbone's hidden size.
+  width: null
+  # How token vectors become one vector: mean, cls, max or pooler. null means the checkpoint's own, or else
+  # mean.
+  pooling: null
+  # How a siamese model combines the two vectors of a pair: cosine, difference or concat.
+  pair: auto
+  # Classify by the cosine to one learnt vector for each class. null decides from the data.
+  prototypes: null
 
-objective: labels                   # or mlm: masked-language modelling on the data set's text
-metric: auto                        # picks the best model and the thresholds: accuracy, f1, macro_f1, micro_f1,
-                                    # average_precision, pearson, spearman, ndcg, mrr, map, or a name in `metrics`
-few_shot: null                      # null: when the rows are few and the backbone makes sentence vectors
-baselines: auto                     # blend, report or none; auto: for your own data, blend, or report if you chose the model
-update: null                        # keep what init_from knows; null: if the data is more of its task
-budget: null                        # about how long the run may take, such as 90s or 10m
-task_weight: 1.0                    # of the task's own loss, beside the reg and aux terms
-label_smoothing: 0.0                # the share of each target that is spread over all classes
+# What to learn: labels, or mlm for masked-language modelling on the data set's texts.
+objective: labels
+# The metric that picks the best model and its thresholds: accuracy, f1, macro_f1, micro_f1,
+# average_precision, pearson, spearman, ndcg, mrr, map, or a name in `metrics`. auto decides from the task.
+metric: auto
+# Use the contrastive few-shot method. null does so if there are few rows and the backbone is a sentence
+# encoder.
+few_shot: null
+# What to do with simple baselines such as n-grams: blend them with the model, only report their scores, or
+# fit none. auto blends for your own data, and only reports if you chose the model.
+baselines: auto
+# Keep what the model in init_from knows while it learns the new rows. null does so if they are of the same
+# task.
+update: null
+# Roughly how long the run may take, such as 90s or 10m.
+budget: null
+# The weight of the task's own loss, beside the reg and aux terms.
+task_weight: 1.0
+# The fraction of each target that is spread over all classes.
+label_smoothing: 0.0
 
-pairs:                              # for symmetric tasks
-  swap: false                       # train on each pair in a random order
-  both_orders: false                # predict the mean of both orders
+# For tasks in which the order of a pair does not change its label.
+pairs:
+  # Train on each pair in a random order.
+  swap: false
+  # Predict the mean over both orders.
+  both_orders: false
 
-ranking:                            # for a ranking task
-  negatives: null                   # the most of a query's own negatives beside each positive; null: 15
-  scale: null                       # of the scores in the loss; null: 20 for sbert, 1 for cross
-  chunk_size: null                  # queries whose activations are held at once; null: 32, or fewer if long
-  query_prompt: null                # put before each query; null: the checkpoint's own
+# For ranking and search tasks.
+ranking:
+  # The most hard negatives to score beside each positive. null means 15.
+  negatives: null
+  # The factor on the scores in the loss. null means 20 for model=sbert, and 1 for model=cross.
+  scale: null
+  # How many queries keep their activations in memory at once. null means 32, or fewer for long texts.
+  chunk_size: null
+  # Text to put before each query. null means the checkpoint's own prompt.
+  query_prompt: null
+  # The same, for each document.
   document_prompt: null
-  dev_documents: null               # what sbert's dev queries choose among, if not candidates; null: 1,000
+  # How many documents a siamese model searches for the dev queries, if they list no candidates. null means
+  # 1,000.
+  dev_documents: null
 
 optim:
-  lr: null                          # null: from `recipes`
-  head_lr: null                     # null: from `recipes`
-  task_lr: {}                       # such as optim.task_lr.sts=3e-5
-  layer_decay: 1.0                  # each layer's rate, as a share of the one above it
+  # The backbone's learning rate. null takes it from `recipes`, below.
+  lr: null
+  # The head's learning rate. null takes it from `recipes`.
+  head_lr: null
+  # The learning rate of one task's updates, as in optim.task_lr.sts=3e-5.
+  task_lr: {}
+  # Each layer's learning rate, as a fraction of that of the layer above it.
+  layer_decay: 1.0
   weight_decay: 0.01
-  warmup: 0.1                       # share of the steps
-  schedule: linear                  # after warm-up: linear or cosine (to zero), or constant
+  # The fraction of the steps over which the learning rate rises from zero.
+  warmup: 0.1
+  # What follows the warm-up: a linear or cosine decay to zero, or constant.
+  schedule: linear
   betas: [0.9, 0.999]
-  halve_after: null                 # evaluations without a gain before the rate is halved
-  stop_after: null                  # evaluations without a gain before training stops
+  # Halve the learning rate after this many evaluations without a gain.
+  halve_after: null
+  # Stop training after this many evaluations without a gain.
+  stop_after: null
 
-trainer:                            # Lightning's names and meanings
-  max_epochs: null                  # null: from `recipes`, unless max_steps is set
+# Arguments of Lightning's Trainer, with the same names and meanings.
+trainer:
+  # null takes it from `recipes`, unless max_steps is set.
+  max_epochs: null
   max_steps: -1
   max_time: null
   accelerator: auto
   devices: 1
   num_nodes: 1
   strategy: auto
-  precision: auto                   # 32-true, bf16-mixed or 16-mixed; auto: bf16 where the device has it
+  # 32-true, bf16-mixed or 16-mixed. auto uses bf16 where the device supports it.
+  precision: auto
   accumulate_grad_batches: 1
   gradient_clip_val: 1.0
   gradient_clip_algorithm: norm
@@ -99,66 +162,92 @@ trainer:                            # Lightning's names and meanings
   detect_anomaly: false
   profiler: null
 
-# Any class in place of sloth's own: +optimizer._target_=CLASS, with its arguments beside it.
+# Replace any of these parts with a class of your own. Name it as in +optimizer._target_=CLASS, and give
+# its arguments as in +optimizer.momentum=0.9.
 optimizer: null
 scheduler: null
 loss: null
 pooling: null
 module: null
-# Any number of each, by name: +metrics.NAME._target_=CLASS.
+# Add any number of these, each under a name of your choice, as in +metrics.NAME._target_=CLASS.
 metrics: {}
 callbacks: {}
 loggers: {}
 
-batch_size: 32                      # for each process
-max_length: null                    # tokens in a sequence; null: as many as the backbone takes
-long_texts: auto                    # windows or cut; auto: windows for your own data
-train_windows: null                 # the most that a step reads of a text, from a random place; null: all
-compile: false                      # torch.compile for the layers of a BERT or RoBERTa, outside attention
+# The number of rows in a batch, for each process.
+batch_size: 32
+# The most tokens in a sequence. null means as many as the backbone takes.
+max_length: null
+# Whether a longer text is read in windows, or cut. auto uses windows for your own data.
+long_texts: auto
+# The most windows of one text that a training step reads, starting at a random one. null reads all.
+train_windows: null
+# Use torch.compile for the layers of a BERT or RoBERTa, apart from attention.
+compile: false
 seed: 0
-init_from: null                     # a run or model folder to continue from, in place of the backbone
-trust_code: false                   # import the classes that init_from or a teacher names
+# A run or model folder to continue from, in place of the backbone.
+init_from: null
+# Allow importing the classes that the model in init_from, or a teacher, names.
+trust_code: false
 
-output_dir: null                    # null: a new folder under runs/
+# The run's folder. null makes a new one under runs/.
+output_dir: null
+# Continue the run in output_dir, if there is one.
 resume: false
+# Replace the run in output_dir, if there is one.
 overwrite: false
 checkpoint:
-  every_n_steps: 500                # and after each evaluation
+  # How often to save a checkpoint to resume from. One is also saved after each evaluation.
+  every_n_steps: 500
 
 wandb:
-  mode: ${oc.env:WANDB_MODE,offline}      # online or disabled
+  # offline, online or disabled.
+  mode: ${oc.env:WANDB_MODE,offline}
   project: ${oc.env:WANDB_PROJECT,sloth}
   entity: null
-  group: null                       # null: in a sweep, its folder's name and the job's keys but for seed
-  name: null                        # null: the run's folder name; in a sweep, the job's keys
+  # In a sweep, null means the sweep's folder name and the job's swept keys, apart from the seed.
+  group: null
+  # null means the run's folder name or, in a sweep, the job's swept keys.
+  name: null
   tags: []
-  log_tables: null                  # confusion matrix, and mistakes with their texts; null: those of public data only
+  # Log the confusion matrix and the wrong answers. With null, the answers' texts are logged only for public
+  # data.
+  log_tables: null
+  # Log the trained model as an artifact.
   log_model: false
 
-# Learning rates and epochs go by the backbone's width, so that any backbone.name gets sensible ones.
+# The values that sloth uses for the learning rates and the number of epochs when you leave them null.
 recipes:
+  # They depend on the backbone's hidden size, so that any backbone.name gets sensible values.
   by_width:
     - {up_to: 256, cross: {lr: 3e-4, epochs: 4}, sbert: {lr: 3e-4, epochs: 4}, few_shot_lr: 3e-4}
     - {up_to: 512, cross: {lr: 2e-4, epochs: 4}, sbert: {lr: 6e-5, epochs: 3}, few_shot_lr: 2e-4}
     - {up_to: 768, cross: {lr: 3e-5, epochs: 3}, sbert: {lr: 3e-5, epochs: 3}, few_shot_lr: 6e-5}
     - {up_to: 1024, cross: {lr: 1e-5, epochs: 3}, sbert: {lr: 1e-5, epochs: 3}, few_shot_lr: 2e-5}
-  most_epochs: {sst: 2, quora: 2, quora_sts: 2, multitask: 2}   # SST overfits early; the others are large
+  # Limits for some built-in data sets. SST overfits early, and the others are large.
+  most_epochs: {sst: 2, quora: 2, quora_sts: 2, multitask: 2}
   few_shot: {epochs: 4, least_steps: 20, head_lr: 3e-3}
-  # For few rows of few classes, where no model is named. It has one epoch, and one more for each limit
-  # that an epoch's tokens times the backbone's weights are within.
+  # For few rows of few classes, if you did not choose the model. It trains for one epoch, and one more for
+  # each of the work_limits that is above an epoch's tokens times the backbone's weights.
   few_classes: {batch_size: 16, least_steps: 64, work_limits: [4.5e12, 1.2e12]}
-  train_windows: 2                  # for long single texts, where no model is named
-  gentler: 0.5                      # scales the rate of that recipe, and of a deep backbone that `auto` chose
-  head_lr_factor: 10                # a new head has further to go than a pre-trained backbone
-  frozen: {linear_lr: 1e-2, lr: 1e-3, least_steps: 2000}   # a head alone needs many, and they cost little
+  # For long single texts, if you did not choose the model.
+  train_windows: 2
+  # Scales the learning rate for few_classes, and for a deep backbone that backbone=auto chose.
+  gentler: 0.5
+  # The head's learning rate is this many times the backbone's, because a new head has further to go.
+  head_lr_factor: 10
+  # For a frozen backbone. A head alone needs many steps, and they are cheap.
+  frozen: {linear_lr: 1e-2, lr: 1e-3, least_steps: 2000}
   static: {lr: 2e-3, epochs: 8, most_steps: 5000, width: 512, label_smoothing: 0.1}
   lora_lr: 5e-4
-  lr_by_type: {modernbert: 5e-5}    # in place of the width's
+  # Learning rates for kinds of backbone that by_width does not suit.
+  lr_by_type: {modernbert: 5e-5}
 
 hydra:
   output_subdir: null
   job_logging:
-    disable_existing_loggers: false   # sloth's own is one
+    # Keeps sloth's own logger working.
+    disable_existing_loggers: false
   run:
     dir: .
   sweep:

@@ -1,5 +1,6 @@
-# The task's loss on the first dimensions of the vectors too, so that they can be cut short.
+# Matryoshka training: apply the task's loss to prefixes of the vectors too, so that they can be truncated.
 matryoshka:
   _target_: sloth.losses.matryoshka.Matryoshka
   weight: 1.0
-  widths: null          # null: 32, 64, 128... below the model's own
+  # The numbers of leading dimensions. null means 32, 64, 128 and so on, below the model's size.
+  widths: null

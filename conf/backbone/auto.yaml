@@ -1,2 +1,2 @@
-# For your own data, by its language and the budget. Otherwise minilm.
+# Chooses a backbone for your own data, from its language and the budget. For other data it is minilm.
 name: auto

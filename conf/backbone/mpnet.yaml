@@ -1,1 +1,2 @@
+# MPNet: an English sentence encoder of BERT-base's size.
 name: sentence-transformers/all-mpnet-base-v2

@@ -1,1 +1,2 @@
+# RoBERTa-base.
 name: FacebookAI/roberta-base

@@ -1,1 +1,2 @@
+# RoBERTa-large.
 name: FacebookAI/roberta-large

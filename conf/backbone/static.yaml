@@ -1,2 +1,3 @@
-name: auto      # the encoder that the table is distilled from
+# Static token embeddings with no transformer layers: much faster, and less accurate.
+name: auto
 static: true

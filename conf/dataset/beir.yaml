@@ -1,7 +1,12 @@
+# Your own search data, in a folder with BEIR's layout.
 _target_: sloth.lightning.SlothDataModule
 name: beir
-path: null          # a folder with corpus.jsonl, queries.jsonl and qrels/
-train: train        # train and dev name files of qrels/
-dev: null           # null: qrels/dev.tsv, or else queries held out of train
-dev_fraction: null  # null: 0.1
+# A folder with corpus.jsonl, queries.jsonl and qrels/.
+path: null
+# The name of a file in qrels/, without .tsv.
+train: train
+# The same, for validation. null means qrels/dev.tsv, or else queries held out of train.
+dev: null
+# The fraction of the queries to hold out. null means 0.1.
+dev_fraction: null
 split_seed: 0

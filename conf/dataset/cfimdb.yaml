@@ -1,3 +1,4 @@
+# CFIMDB: long film reviews, labelled positive or negative.
 _target_: sloth.lightning.CFIMDBDataModule
 name: cfimdb
 weights: {cfimdb: 1.0}

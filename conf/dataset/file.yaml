@@ -1,26 +1,47 @@
+# Your own table: a CSV, TSV, JSON Lines, Parquet or Excel file.
 _target_: sloth.lightning.SlothDataModule
 name: file
+# The file to train on.
 train: null
-dev: null           # null: held out of train
+# The file to validate on. null holds rows out of train.
+dev: null
+# A file to score or predict once training has ended.
 test: null
-text: null          # one column, or [a,b]; null: inferred, as are the other keys
-label: null         # or [a,b]: a task for each, unless they are columns of 0 and 1
-fields: auto        # the further columns that describe a row; [] for none
+# The text column, or [a,b] for a pair. null infers it from the file, as it does for most keys below.
+text: null
+# The label column. [a,b] gives a task for each column, or one multi-label task if they hold only 0 and 1.
+label: null
+# Further columns that the model reads, such as a price or a category. [] means none.
+fields: auto
+# The column that identifies each row in the predictions.
 id: null
-kind: null          # of task, such as multiclass, regression or ranking
-negatives: null     # of a ranking: the columns of wrong documents
-symmetric: false    # whether swapping a pair keeps its label
-dev_fraction: null  # null: 0.1, or with few rows cross-validation
-folds: null         # with few rows and no dev: of the cross-validation; 0 for none; null: enough to score 150 rows
+# The kind of task, such as multiclass, regression or ranking.
+kind: null
+# For ranking, the columns that hold wrong documents.
+negatives: null
+# Whether swapping the texts of a pair keeps its label.
+symmetric: false
+# The fraction of train to hold out. null means 0.1, or cross-validation if there are few rows.
+dev_fraction: null
+# The number of cross-validation folds, with few rows and no dev set. 0 turns it off, and null uses enough
+# folds to score 150 rows.
+folds: null
+# The seed that picks the held-out rows.
 split_seed: 0
-group: auto         # a column, such as a customer id, whose rows stay on one side of every split; or none
-time: null          # a column of dates: the latest rows become dev
-split: auto         # a column that says whether each row is train, dev or test; or none
+# A column, such as a customer id, whose rows stay on one side of every split. none turns it off.
+group: auto
+# A column of dates. The latest rows become the dev set.
+time: null
+# A column that says whether each row is train, dev or test. none turns it off.
+split: auto
+# The file's format. null detects each of these.
 separator: null
 encoding: null
 header: null
 quoting: null
 decimal: null
 sheet: null
-missing: null       # the labels that mean "no label", such as [NA,-1]; [] for none
-rename: {}          # with init_from: dataset.rename.OLD=NEW keeps what the model knows of a renamed class
+# The labels that mean "no label", such as [NA,-1]. [] means none.
+missing: null
+# With init_from, dataset.rename.OLD=NEW keeps what the model knows about a class that was renamed.
+rename: {}

@@ -1,4 +1,4 @@
-# Only your own data sets: dataset.files.NAME.train=FILE for each.
+# A mix of your own data sets. Add each with dataset.files.NAME.train=FILE.
 _target_: sloth.lightning.SlothDataModule
 name: files
 weights: {}

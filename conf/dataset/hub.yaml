@@ -1,9 +1,13 @@
+# A data set from the Hugging Face Hub. It needs the `hub` extra.
 defaults:
   - file
   - _self_
 
 _target_: sloth.lightning.SlothDataModule
 name: hub
-path: null          # such as nyu-mll/glue
-subset: null        # such as qqp
-train: train        # train, dev and test name splits
+# The data set's id, such as nyu-mll/glue.
+path: null
+# Its configuration, such as qqp.
+subset: null
+# Here train, dev and test are the names of splits.
+train: train

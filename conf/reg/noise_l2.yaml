@@ -1,3 +1,4 @@
+# The noise and l2 regularisers together.
 defaults:
   - noise
   - l2

@@ -1,3 +1,4 @@
+# SMART: adversarial smoothness (siar) together with the Bregman proximal term.
 defaults:
   - siar
   - bregman

@@ -1,4 +1,4 @@
-# SMART on one batch in three, weighted up to keep its mean. An epoch costs under two plain ones, not three.
+# SMART on one batch in three, weighted up to match. An epoch costs under two plain epochs, not three.
 defaults:
   - smart
   - _self_

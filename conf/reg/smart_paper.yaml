@@ -1,4 +1,4 @@
-# The published constants. At this radius the adversarial term is little more than dropout consistency.
+# SMART with the published constants. At this radius the adversarial term is mostly dropout consistency.
 defaults:
   - siar
   - bregman

@@ -1,5 +1,6 @@
 # @package _global_
-# With -m: let Optuna maximise the overall dev score. Needs the `optuna` extra.
+# A hyperparameter search in which Optuna maximises the overall dev score. Use it with -m.
+# It needs the `optuna` extra.
 defaults:
   - override /hydra/sweeper: optuna
 
@@ -9,4 +10,4 @@ hydra:
     n_trials: 20
     n_jobs: 1
     sampler:
-      seed: 0         # so that the same command proposes, and skips, the same trials again
+      seed: 0         # Repeating the command then proposes the same trials, and skips the finished ones.

@@ -37,6 +37,9 @@ def to_plain(config: DictConfig, hydra: Any) -> dict[str, Any]:
     ours = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     plain: Any = OmegaConf.to_container(ours, resolve=True, throw_on_missing=True)
     presets = {group: hydra.runtime.choices.get(group) for group in GROUPS}
+    for group, option in hydra.runtime.choices.items():  # such as a group of the user's own
+        if option and not group.startswith(("hydra/", "search")):
+            presets.setdefault(group, option)
     for group in ("reg", "aux"):  # Hydra records no choice for a list, such as reg=[noise,l2]
         plain[group] = plain.get(group) or {}
         if presets[group] in (None, "none") and plain[group]:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from sloth.config.settings.base import Component, describe
+from sloth.config.settings import Component, describe
 from sloth.errors import SlothError
 
 Base = TypeVar("Base")

@@ -10,8 +10,7 @@ from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from sloth.config.settings import Settings, fingerprint
-from sloth.config.settings.base import Component
+from sloth.config.settings import Component, Settings, fingerprint
 
 # The provenance has their versions.
 LIBRARIES = ("sloth", "torch", "pytorch_lightning", "lightning_fabric", "torchmetrics", "transformers")

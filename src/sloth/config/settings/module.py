@@ -13,7 +13,8 @@ from pydantic import (
     model_validator,
 )
 
-from sloth.config.settings.base import Automatic, Component, Section, Share
+from sloth.config.settings.base import Automatic, Section, Share
+from sloth.config.settings.components import Component
 from sloth.config.settings.targets import SectionWithClass
 
 LongTexts = Literal["auto", "windows", "cut"]
@@ -29,29 +30,33 @@ class ModelSettings(SectionWithClass):
 
     @property
     def is_siamese(self) -> bool:
-        """Whether it reads each text of a pair alone. If not, it is a cross-encoder."""
+        """Whether the model encodes each text of a pair separately, unlike a cross-encoder."""
         return self.name == "sbert"
 
 
 class LoraSettings(Section):
+    """The size of the LoRA adapters. A rank of 0 means that there are none."""
+
     rank: Annotated[int, Field(ge=0, le=1024)] = 0
     alpha: PositiveFloat | None = None
 
 
 class BackboneSettings(Section):
+    """Which pre-trained encoder to start from, and how much of it to train."""
+
     name: str
     freeze: bool
     dropout: Share | None
     activation_checkpointing: bool
-    whole: bool = False  # what runs did before there was a choice
+    whole: bool = False  # for stored configs that lack the key
     top_layers: PositiveInt | None = None
     rows_in_use: bool | None = None
     check_language: bool = True
-    static: bool = False  # until the plan has put that in the name
+    static: bool = False  # the plan replaces this with a prefix on `name`
     lora: LoraSettings = LoraSettings()
 
     @model_validator(mode="after")
-    def _is_frozen_or_adapted(self) -> Self:
+    def _check_frozen_weights(self) -> Self:
         if self.freeze and self.lora.rank:
             raise ValueError("backbone.lora.rank adapts the backbone, and backbone.freeze=true forbids that")
         if self.top_layers and (self.freeze or self.lora.rank):
@@ -61,7 +66,10 @@ class BackboneSettings(Section):
 
 
 class HeadSettings(Section):
-    """With `_target_`, any other key is an argument of that class."""
+    """The output layers on top of the backbone.
+
+    With `_target_`, the head is the user's own class, and any further key is an argument of that class.
+    """
 
     model_config = ConfigDict(extra="allow")
     layers: Annotated[int, Field(ge=0, le=64)]
@@ -74,31 +82,38 @@ class HeadSettings(Section):
 
     @property
     def own_class(self) -> Component | None:
-        return Component.model_validate(self.model_extra) if self.model_extra else None
+        """The user's own head class, or None for a built-in head."""
+        if not self.model_extra:
+            return None
+        return Component.model_validate(self.model_extra)
 
     @property
     def has_layers(self) -> bool:
-        """Hidden ones, or a class of the user's own."""
+        """Whether the head is more than one linear layer: it has hidden layers, or is the user's class."""
         return bool(self.layers or self.model_extra)
 
     @model_validator(mode="after")
-    def _other_keys_have_a_class(self) -> Self:
+    def _check_head_keys(self) -> Self:
         if self.model_extra and not isinstance(self.model_extra.get("_target_"), str):
             name, value = next(iter(self.model_extra.items()))
             raise ValueError(f"head.{name}={value}: there is no such key without a class in head._target_")
         if self.model_extra and self.pair == "cosine":
-            raise ValueError("head.pair=cosine is a head itself, so it leaves no place for head._target_")
+            raise ValueError("head.pair=cosine is a head itself, so it cannot be used with head._target_")
         if self.prototypes and self.has_layers:
             raise ValueError("head.prototypes=true is a head itself, with no head.layers or head._target_")
         return self
 
 
 class PairSettings(Section):
+    """How to use both orders of a pair, in tasks where the order does not change the label."""
+
     swap: bool
     both_orders: bool
 
 
 class OptimSettings(Section):
+    """The learning rates, their schedule, AdamW's arguments and early stopping."""
+
     lr: Annotated[PositiveFloat, Automatic]
     head_lr: Annotated[PositiveFloat, Automatic]
     task_lr: dict[str, PositiveFloat]
@@ -112,7 +127,7 @@ class OptimSettings(Section):
 
 
 class RankingSettings(Section):
-    """None leaves the choice to the part that reads the key."""
+    """The loss, prompts and dev corpus of a ranking task. None stands for an automatic value."""
 
     negatives: NonNegativeInt | None = None
     scale: PositiveFloat | None = None
@@ -123,14 +138,20 @@ class RankingSettings(Section):
 
 
 class TermSettings(Component):
+    """An extra loss term, such as a regulariser: its class, arguments and weight in the total loss."""
+
     weight: NonNegativeFloat
 
 
 class ForTasks(Component):
-    tasks: list[str] | None = None  # None: all that it fits
+    """A user's loss or metric class, and the tasks that it applies to."""
+
+    tasks: list[str] | None = None  # None means every task that it suits
 
 
 class ModuleSettings(Section):
+    """The settings that a LightningModule needs: its model, its losses and its optimiser."""
+
     model: ModelSettings
     backbone: BackboneSettings
     head: HeadSettings
@@ -156,47 +177,65 @@ class ModuleSettings(Section):
 
     @property
     def terms(self) -> dict[str, TermSettings]:
-        groups = {"reg": self.reg, "aux": self.aux}
-        return {f"{group}.{name}": each for group, own in groups.items() for name, each in own.items()}
+        """The regularisers and auxiliary losses, by their dotted keys."""
+        terms = {f"reg.{name}": term for name, term in self.reg.items()}
+        terms |= {f"aux.{name}": term for name, term in self.aux.items()}
+        return terms
 
     @property
     def components(self) -> dict[str, Component]:
-        """The classes that it names, by key."""
-        whole = {"head": self.head.own_class, "pooling": self.pooling}  # whose arguments are never built
-        parts = {"optimizer": self.optimizer, "scheduler": self.scheduler, "loss": self.loss, **self.terms}
-        parts |= {f"metrics.{name}": each for name, each in self.metrics.items()}
-        return {key: each for key, each in whole.items() if each} | {
-            key: each for name, part in parts.items() if part for key, each in part.with_nested(name).items()
-        }
+        """Every class that these settings name with `_target_`, by its dotted key."""
+        components = {}
+        # The arguments of a head or a pooling are never instantiated, so classes nested there do not count.
+        if self.head.own_class:
+            components["head"] = self.head.own_class
+        if self.pooling:
+            components["pooling"] = self.pooling
+
+        others = {"optimizer": self.optimizer, "scheduler": self.scheduler, "loss": self.loss, **self.terms}
+        others |= {f"metrics.{name}": metric for name, metric in self.metrics.items()}
+        for key, component in others.items():
+            if component:
+                components |= component.with_nested(key)
+        return components
 
     @property
     def teachers(self) -> list[str]:
-        named = (getattr(term, "teacher", None) or [] for term in self.aux.values())
-        return [str(path) for each in named for path in (each if isinstance(each, list) else [each])]
+        """The folders of the models that the run distils from."""
+        teachers: list[str] = []
+        for term in self.aux.values():
+            teacher = getattr(term, "teacher", None)
+            if isinstance(teacher, list):
+                teachers += map(str, teacher)
+            elif teacher:
+                teachers.append(str(teacher))
+        return teachers
 
     @property
     def ancestors(self) -> list[str]:
-        """The models that a fit learns from. A backbone's folder may be an export of an earlier one."""
-        backbone = [self.backbone.name] if Path(self.backbone.name, "config.json").is_file() else []
-        return [*([self.init_from] if self.init_from else backbone), *self.teachers]
+        """The local models that the run learns from: the one that it starts from, and its teachers."""
+        if self.init_from:
+            return [self.init_from, *self.teachers]
+        if Path(self.backbone.name, "config.json").is_file():  # it may be an export of an earlier run
+            return [self.backbone.name, *self.teachers]
+        return self.teachers
 
     @model_validator(mode="after")
-    def _classes_replace_keys(self) -> Self:
-        optim = self.optim
-        clashes = {
-            ("pooling", "head.pooling"): self.head.pooling not in (None, "own"),
-            ("loss", "label_smoothing"): self.label_smoothing,
-            ("scheduler", "optim.halve_after"): optim.halve_after,
-        }
-        for (part, key), is_set in clashes.items():
-            if is_set and getattr(self, part):
-                raise ValueError(f"{part}._target_ takes the place of {key}. Set only one of them")
+    def _check_classes_against_keys(self) -> Self:
+        replaced_keys = [
+            ("pooling", "head.pooling", self.head.pooling not in (None, "own")),
+            ("loss", "label_smoothing", self.label_smoothing),
+            ("scheduler", "optim.halve_after", self.optim.halve_after),
+        ]
+        for section, key, is_set in replaced_keys:
+            if is_set and getattr(self, section):
+                raise ValueError(f"{section}._target_ takes the place of {key}. Set only one of them")
         if self.head.pooling == "own" and not self.pooling:
             raise ValueError("head.pooling=own needs a class in pooling._target_")
         return self
 
     @model_validator(mode="after")
-    def _head_fits_the_model(self) -> Self:
+    def _check_head_fits_model(self) -> Self:
         if not self.model.is_siamese and self.head.pair != "auto":
             raise ValueError(
                 f"head.pair={self.head.pair} joins two sentence vectors, and a cross-encoder makes only "

@@ -6,13 +6,18 @@ from typing import Any, ClassVar
 import yaml
 from pydantic import ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
-from sloth.config.settings.base import Component, Section
+from sloth.config.settings.base import Section
+from sloth.config.settings.components import Component
 from sloth.files import conf_dir
 
 
 @cache
 def preset_targets(group: str) -> dict[str, str]:
-    """Return the `_target_` of each preset of a config group, by the preset's name."""
+    """Return the `_target_` of each preset of a config group, by the preset's name.
+
+    Args:
+        group: `"model"` or `"dataset"`.
+    """
     files = (conf_dir() / group).glob("*.yaml")
     return {file.stem: yaml.safe_load(file.read_text(encoding="utf-8"))["_target_"] for file in files}
 
@@ -33,7 +38,7 @@ class SectionWithClass(Section):
 
     @property
     def component(self) -> Component:
-        """The class to build."""
+        """The class to build: the user's own, or else the preset's."""
         targets = preset_targets(self.group_name)
         default = targets.get(self.name, targets[self.fallback_preset])
         return Component(_target_=self.target or default)

@@ -1,0 +1,87 @@
+"""The `dataset` keys: which data to train on, and how to read and split it."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, field_validator
+
+from sloth.config.settings.base import describe
+from sloth.config.settings.targets import SectionWithClass
+from sloth.errors import SlothError
+
+
+class DatasetSettings(SectionWithClass):
+    """Which data to train on, how to read it, and the DataModule that serves it."""
+
+    group_name = "dataset"
+    fallback_preset = "file"
+
+    limit: PositiveInt | None
+    sampling: Literal["proportional", "round_robin", "annealed"]
+    class_weights: bool
+    oversample: bool | None = None
+    weights: dict[str, PositiveFloat] = Field(default_factory=dict)
+    weigh_by: Literal["draws", "loss"] = "loss"  # for stored configs that lack the key
+    files: dict[str, dict[str, Any]] = Field(default_factory=dict)  # the user's data sets in a mix, by name
+    shots: PositiveInt | None = None
+    unlabelled: str | None = None
+    # The remaining keys are for the presets `file`, `hub` and `beir`.
+    path: str | None = None
+    subset: str | None = None
+    train: str | None = None
+    dev: str | None = None
+    test: str | None = None
+    text: list[str] | None = None
+    label: str | list[str] | None = None
+    fields: Literal["auto"] | list[str] | None = None  # None is for stored configs that lack the key
+    kind: str | None = None
+    negatives: list[str] | None = None
+    symmetric: bool = False
+    dev_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
+    folds: Literal[0] | Annotated[int, Field(ge=2, le=100)] | None = None
+    split_seed: NonNegativeInt = 0
+    group: str | None = "auto"  # a column whose rows stay on one side of every split, or "none"
+    time: str | None = None  # a column of dates, whose latest rows become dev
+    split: str | None = "auto"  # a column that says whether a row is for train, dev or test, or "none"
+    separator: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    quoting: bool | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+    missing: list[str] | None = None
+    id: str | None = None
+    rename: dict[str, str] | None = None  # from an earlier model's class names to this data's
+
+    @property
+    def is_users(self) -> bool:
+        """Whether the data is a single table or folder of the user's, rather than built in or a mix."""
+        if self.name in ("file", "hub", "beir"):
+            return True
+        is_mix = bool(self.weights or self.files) or self.name == "files"
+        return not is_mix
+
+    @property
+    def of_files(self) -> dict[str, "DatasetSettings"]:
+        """The settings of each data set in `dataset.files`, by its name."""
+        shared = self.model_dump(include={"limit", "sampling", "class_weights"})
+        settings = {}
+        for name, keys in self.files.items():
+            try:
+                settings[name] = DatasetSettings.model_validate(shared | keys | {"name": name})
+            except ValidationError as error:
+                raise SlothError(describe(error, prefix=f"dataset.files.{name}.")) from None
+        return settings
+
+    @field_validator("text", "missing", "negatives", mode="before")
+    @classmethod
+    def _wrap_in_list(cls, value: Any) -> Any:
+        if isinstance(value, str | int | float):
+            return [value]
+        return value
+
+    @field_validator("fields", mode="before")
+    @classmethod
+    def _wrap_field_in_list(cls, value: Any) -> Any:
+        if value == "auto":
+            return value
+        return cls._wrap_in_list(value)
