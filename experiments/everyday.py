@@ -22,7 +22,7 @@ from sloth.data.datasets.from_tables import load_user_datasets
 from sloth.files import write_json
 from sloth.models.tasks import make_task
 from sloth.reports.runs.reading import Run
-from sloth.training.baselines import BASELINES
+from sloth.training.baselines import LEARNERS
 
 SETFIT_ITERATIONS = 1  # which takes about as long as sloth, where its paper has 20
 
@@ -52,7 +52,9 @@ def scores_of(data: Path, run: Path) -> dict[str, float]:
     """The saved model's, and that of the best baseline that needs no encoder, fitted again as a run does."""
     (dataset,) = load_user_datasets(data / "train.csv", data / "test.csv", fields="auto")
     task, rows, test = make_task(dataset.task), dataset.train, dataset.dev
-    fitted = (kind.fit(task, rows.texts, rows.labels) for kind in BASELINES.values() if kind.suits(task))
+    fitted = (
+        learner.fit(task, rows.texts, rows.labels) for learner in LEARNERS.values() if learner.suits(task)
+    )
     answers = (
         task.decoder.predict_labels(task.decoder.predict_proba(each.outputs(test.texts))) for each in fitted
     )

@@ -17,9 +17,11 @@ from sloth.data.examples import Examples
 from sloth.models.tasks import make_task
 from sloth.reports.summary import print_summary
 from sloth.runtime.task_spec import TaskSpec
-from sloth.training.baselines import Ngrams, Trees, trees
+from sloth.training.baselines import trees
 from sloth.training.baselines.blending import Blender
 from sloth.training.baselines.held_out import held_out_scores
+from sloth.training.baselines.ngrams import NgramLearner
+from sloth.training.baselines.trees import TreeLearner
 
 BINARY = TaskSpec("file", "binary", ("text",), "label", (0, 1))
 
@@ -114,7 +116,7 @@ def test_a_blend_is_not_scored_by_baselines_that_have_learnt_the_rows(tiny_bert,
 
 
 def test_frozen_embeddings_replace_an_encoder_that_training_has_spoilt(tiny_bert, tmp_path, monkeypatch):
-    monkeypatch.setattr(Ngrams, "suits", classmethod(lambda *_: False))
+    monkeypatch.setattr(NgramLearner, "suits", lambda *_: False)
     rows = [
         {"text": f"{word} {word} {word} {row}", "label": word}
         for row in range(60)
@@ -179,8 +181,8 @@ def test_stored_trees_give_what_scikit_learn_does(monkeypatch):
     )
     spec = load_user_dataset(tickets(), text=["body"], fields=["plan", "amount"]).task
     rows = [spec.schema.read(row) for row in tickets()]
-    fitted = Trees.fit(make_task(spec), rows, [row["label"] for row in tickets()])
-    features = fitted._features(
+    fitted = TreeLearner().fit(make_task(spec), rows, [row["label"] for row in tickets()])
+    features = fitted.features(
         [*rows[:50], ("",), spec.schema.read({"body": "", "plan": "new", "amount": "n/a"})]
     )
     assert np.isnan(features[-2:]).all() and len(fitted.arrays["roots"]) == trees.ROUNDS
@@ -189,7 +191,7 @@ def test_stored_trees_give_what_scikit_learn_does(monkeypatch):
 
 def test_ngrams_read_scripts_without_spaces():
     rows = [(f"这家{word}酒店{number}",) for number in range(60) for word in ("很好", "太差")]
-    fitted = Ngrams.fit(make_task(BINARY), rows, [1, 0] * 60)
+    fitted = NgramLearner().fit(make_task(BINARY), rows, [1, 0] * 60)
     good, bad = fitted.outputs([("房间很好",), ("服务太差",)])[:, 0]
     assert good > 0 > bad
 

@@ -25,10 +25,9 @@ from sloth.models.store.filenames import CARD, SAVED_FILES
 from sloth.models.store.spec import MODEL_FORMAT, find_model, read_spec
 from sloth.models.store.tokenizer_files import read_tokenizer
 from sloth.models.store.unfinished import check_is_whole
-from sloth.models.tasks import make_task
+from sloth.runtime.baselines import Baseline, read_baselines, stored_arrays
 from sloth.runtime.calibration import UNCALIBRATED, Calibration
 from sloth.runtime.tokenizer import Tokenizer
-from sloth.training.baselines import BASELINES, Baseline
 
 BASELINES_FILE = "baselines.safetensors"
 
@@ -169,12 +168,7 @@ def _stream_weights(weights: Weights, path: Path) -> None:
 
 
 def _write_baselines(folder: Path, by_task: Mapping[str, Mapping[str, Baseline]]) -> None:
-    arrays = {
-        f"{task}/{name}/{key}": array
-        for task, own in by_task.items()
-        for name, baseline in own.items()
-        for key, array in baseline.arrays.items()
-    }
+    arrays = stored_arrays(by_task)
     if arrays:
         with replacing(folder / BASELINES_FILE) as partial:
             partial.write_bytes(safetensors.numpy.save(arrays))
@@ -182,13 +176,8 @@ def _write_baselines(folder: Path, by_task: Mapping[str, Mapping[str, Baseline]]
 
 def _read_baselines(folder: Path, spec: ModelSpec) -> dict[str, dict[str, Baseline]]:
     blended = [task for task in spec.tasks if task.name in spec.blends and spec.blends[task.name].baselines]
-    found: dict[str, dict[str, Baseline]] = {task.name: {} for task in blended}
+    if not blended:
+        return {}
     with damage_explained(folder / BASELINES_FILE, SafetensorError, LookupError):
-        arrays = safetensors.numpy.load_file(folder / BASELINES_FILE) if blended else {}
-        for task in blended:
-            for name in spec.blends[task.name].baselines:
-                start = f"{task.name}/{name}/"
-                own = {key.removeprefix(start): each for key, each in arrays.items() if key.startswith(start)}
-                found[task.name][name] = baseline = BASELINES[name](make_task(task), own)
-                baseline.outputs([("",) * len(task.text_columns)])  # so that a missing array shows now
-    return found
+        arrays = safetensors.numpy.load_file(folder / BASELINES_FILE)
+        return {task.name: read_baselines(arrays, task, spec.blends[task.name].baselines) for task in blended}

@@ -1,15 +1,17 @@
-"""Cheap models that a fit must beat, and may be blended with. A new one is a file, and its line here."""
+"""Fitting the cheap models that a run must beat, and may be blended with.
 
-from sloth.training.baselines.baseline import Baseline, Majority
-from sloth.training.baselines.combined import EARLIER, Combined
-from sloth.training.baselines.ngrams import Ngrams
-from sloth.training.baselines.trees import Trees
+`sloth.runtime.baselines` applies them. A new one needs a `Baseline` there, and a `Learner` here.
+"""
 
-__all__ = ["BASELINES", "Baseline", "Majority", "Ngrams", "Trees"]
+from sloth.training.baselines.learner import Learner, MajorityLearner
+from sloth.training.baselines.ngrams import NgramLearner
+from sloth.training.baselines.trees import TreeLearner
 
-BASELINES: dict[str, type[Baseline]] = {
-    "majority": Majority,
-    "ngrams": Ngrams,
-    "trees": Trees,
-    EARLIER: Combined,
+__all__ = ["LEARNERS", "Learner"]
+
+# Each has the name of its baseline in `sloth.runtime.baselines.BASELINES`.
+LEARNERS: dict[str, Learner] = {
+    "majority": MajorityLearner(),
+    "ngrams": NgramLearner(),
+    "trees": TreeLearner(),
 }

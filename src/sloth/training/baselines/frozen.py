@@ -20,7 +20,7 @@ from sloth.models.store.spec import linear_head
 from sloth.models.store.starting import build_encoder
 from sloth.models.tasks import Task
 from sloth.runtime.task_spec import TaskSpec
-from sloth.training.baselines.baseline import fit_linear
+from sloth.training.baselines.learner import fit_linear
 
 C = 3.0  # the inverse strength of the L2 penalty, for vectors of length 1
 LEAST_COSINE_SCALE = 1e-3  # since a cosine head's boundary is a bias divided by its scale

@@ -14,12 +14,12 @@ from sloth.models.planning.plan import Plan
 from sloth.models.store.saved import SavedModel
 from sloth.models.tasks import make_task
 from sloth.reports.wording import PART_NAMES, describe_blend
+from sloth.runtime.baselines import EARLIER
 from sloth.runtime.calibration import ENCODER
-from sloth.training.baselines import Baseline
 from sloth.training.baselines.blending import LEAST_GAIN, ScoredBlend
-from sloth.training.baselines.combined import EARLIER
 from sloth.training.baselines.frozen import untouched_encoder
 from sloth.training.baselines.held_out import HeldOutPredictions
+from sloth.training.baselines.learner import baselines_suit
 from sloth.training.baselines.task_baselines import FROZEN, TaskBaselines
 
 BUDGET_SHARE = 0.12  # for the frozen encoder's pass over train, which takes fewer rows if it must
@@ -64,7 +64,7 @@ class Baselines:
         self.tasks: dict[str, TaskBaselines] = {}
 
         scored = [dataset for dataset in datasets if dataset.dev or folds]
-        scored = [dataset for dataset in scored if Baseline.suits(make_task(dataset.task))]
+        scored = [dataset for dataset in scored if baselines_suit(make_task(dataset.task))]
         if scored and self._are_wanted():
             self._fit(scored, folds, device)
             return
@@ -91,7 +91,7 @@ class Baselines:
         Returns:
             The selected model, which is not calibrated or written yet.
         """
-        tasks = {name: self.tasks[name] for name in self.tasks if Baseline.suits(tuned.encoder.tasks[name])}
+        tasks = {name: self.tasks[name] for name in self.tasks if baselines_suit(tuned.encoder.tasks[name])}
         blends = {
             name: tasks[name].best_blend(held_out[name], held_out[name], self.allowed) for name in tasks
         }

@@ -18,11 +18,11 @@ from sloth.models.store.saved import SavedModel
 from sloth.models.tasks import Task
 from sloth.models.tasks.calibration import fit_calibration
 from sloth.reports.wording import PART_NAMES
+from sloth.runtime.baselines import EARLIER, Baseline
 from sloth.runtime.calibration import ENCODER, Blend
 from sloth.runtime.task_spec import TaskSpec
-from sloth.training.baselines import BASELINES, Baseline
+from sloth.training.baselines import LEARNERS
 from sloth.training.baselines.blending import Blender, ScoredBlend
-from sloth.training.baselines.combined import EARLIER
 from sloth.training.baselines.frozen import fit_head
 from sloth.training.baselines.held_out import HeldOutPredictions, held_out_scores
 
@@ -64,7 +64,7 @@ class TaskBaselines:
         self._fitted_on_all: dict[str, Baseline] = {}
         self._earlier_spec: TaskSpec | None = None
         self.outputs: dict[str, Tensor] = {}
-        for name in (name for name, kind in BASELINES.items() if kind.suits(task)):
+        for name in (name for name, learner in LEARNERS.items() if learner.suits(task)):
             fitted = [self._fit(name, train) for train, _ in self.splits]
             by_split = zip(fitted, self.splits, strict=True)
             outputs = [torch.from_numpy(baseline.outputs(rows.texts)) for baseline, (_, rows) in by_split]
@@ -186,7 +186,7 @@ class TaskBaselines:
 
     def _fit(self, name: str, rows: Examples) -> Baseline:
         rows = self._sample(rows, BASELINE_SPEEDUP * self.row_share * len(rows))
-        return BASELINES[name].fit(self.task, rows.texts, rows.labels or [])
+        return LEARNERS[name].fit(self.task, rows.texts, rows.labels or [])
 
     def _fit_frozen_head(self, frozen: Predictor, rows: Examples) -> Weights:
         rows = self._sample(rows, min(self.row_share * len(rows), MOST_FROZEN_ROWS))

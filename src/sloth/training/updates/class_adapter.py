@@ -10,10 +10,10 @@ from torch import Tensor
 from sloth.data.examples import Dataset
 from sloth.inference.predictor import Predictor, Reading
 from sloth.models.tasks import ClassTask, make_task
+from sloth.runtime.baselines import EARLIER, Baseline, Combined
 from sloth.runtime.calibration import ENCODER, Blend, Calibration
 from sloth.runtime.labels import classes_in
-from sloth.training.baselines import BASELINES, Baseline
-from sloth.training.baselines.combined import EARLIER, Combined
+from sloth.training.baselines import LEARNERS
 from sloth.training.baselines.held_out import HeldOutPredictions
 from sloth.training.baselines.selection import Baselines
 from sloth.training.baselines.task_baselines import TaskBaselines
@@ -62,7 +62,7 @@ class ClassAdapter:
         self.new_weights = {  # of the run's baselines. They stay at 1 if no rows are held out to fit them on
             name: 1.0
             for name in NEW_CLASS_BASELINES
-            if self.change.added and name in baselines.allowed and BASELINES[name].suits(task)
+            if self.change.added and name in baselines.allowed and LEARNERS[name].suits(task)
         }
 
     def adapt(self) -> Reading | None:
@@ -142,7 +142,7 @@ class ClassAdapter:
     def _fit(self, name: str) -> Baseline:
         if self.task_baselines:
             return self.task_baselines.fitted_on_all(name)
-        return BASELINES[name].fit(self.task, self.dataset.train.texts, self.dataset.train.labels or [])
+        return LEARNERS[name].fit(self.task, self.dataset.train.texts, self.dataset.train.labels or [])
 
     def _combine(self, new_baselines: dict[str, Baseline]) -> Combined:
         """Sum the earlier baselines, the bias, and what the given baselines say of the new classes."""
@@ -151,7 +151,7 @@ class ClassAdapter:
         if self.old_baselines:
             parts[EARLIER] = self.old_baselines
             weights[EARLIER] = np.ones((2, 1))
-        return Combined.of(self.task, parts, weights, self.bias)
+        return Combined.of(self.task.spec, parts, weights, self.bias)
 
 
 def _carried_calibration(old: Calibration, change: EarlierTask) -> Calibration:

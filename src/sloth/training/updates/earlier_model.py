@@ -14,11 +14,11 @@ from sloth.models.store.saved import SavedModel
 from sloth.models.store.spec import find_model, read_spec
 from sloth.models.store.updating import earlier_tasks, shared_classes
 from sloth.models.tasks import make_task
+from sloth.runtime.baselines import Combined
 from sloth.runtime.calibration import ENCODER, Blend
 from sloth.runtime.decoding import TOP_SCORE
 from sloth.runtime.labels import Label
 from sloth.runtime.task_spec import TaskSpec
-from sloth.training.baselines.combined import Combined
 
 
 @dataclass(frozen=True)
@@ -144,4 +144,4 @@ class EarlierModel:
 
         parts = self.saved.baselines[task.old.name]
         class_indices = [] if task.has_same_outputs else task.class_indices
-        return Combined.of(new_task, parts, weights, bias, len(task.old.table_fields), class_indices)
+        return Combined.of(new_task.spec, parts, weights, bias, len(task.old.table_fields), class_indices)

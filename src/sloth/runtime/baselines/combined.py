@@ -6,12 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from sloth.models.tasks import Task
-from sloth.runtime.labels import Label
-from sloth.runtime.rows import Texts, cells_of
-from sloth.training.baselines.baseline import Arrays, Baseline, Majority
-from sloth.training.baselines.ngrams import Ngrams
-from sloth.training.baselines.trees import Trees
+from ..rows import Texts, cells_of
+from ..task_spec import TaskSpec
+from .baseline import Arrays, Baseline, Majority, arrays_under
+from .ngrams import Ngrams
+from .trees import Trees
 
 EARLIER = "earlier"  # its name among the parts of a blend
 
@@ -30,19 +29,9 @@ class Combined(Baseline):
     """
 
     @classmethod
-    def suits(cls, task: Task) -> bool:
-        """Return False, since it is put together from other baselines and never fitted."""
-        return False
-
-    @classmethod
-    def fit(cls, task: Task, rows: Sequence[Texts], labels: Sequence[Label]) -> Self:
-        """Raise a `TypeError`: use `of`."""
-        raise TypeError("A Combined is made of fitted baselines, with Combined.of.")
-
-    @classmethod
     def of(
         cls,
-        task: Task,
+        task: TaskSpec,
         parts: Mapping[str, Baseline],
         weights: Mapping[str, np.ndarray],
         bias: np.ndarray,
@@ -55,7 +44,7 @@ class Combined(Baseline):
             task: The task that the combination answers.
             parts: The baselines, by their names in a blend.
             weights: Each one's weights, as [2, 1] or [2, outputs].
-            bias: [task.size] what to add to the outputs.
+            bias: [outputs] what to add to the outputs.
             field_count: How many of the task's `table_fields` decide between the two rows of weights.
             class_indices: The task's index of each class of the parts. Empty if they have the task's own.
 
@@ -65,15 +54,14 @@ class Combined(Baseline):
         arrays: Arrays = {"bias": bias, "field_count": np.array([field_count])}
         if class_indices:
             arrays["class_indices"] = np.array(class_indices)
-            arrays["class_count"] = np.array([len(task.spec.classes)])
+            arrays["class_count"] = np.array([len(task.classes)])
         for name, part in parts.items():
             arrays[f"{name}.weights"] = np.ascontiguousarray(weights[name])
             arrays |= {f"{name}/{key}": array for key, array in part.arrays.items()}
         return cls(task, arrays)
 
     def outputs(self, rows: Sequence[Texts]) -> np.ndarray:
-        """Compute [rows, outputs] logits or scores."""
-        fields = self.task.spec.table_fields[: self.arrays["field_count"][0]]
+        fields = self.task.table_fields[: self.arrays["field_count"][0]]
         weight_rows = np.array([cells_of(row).keys().isdisjoint(fields) for row in rows], dtype=int)
 
         total = np.zeros((len(rows), 1))
@@ -85,20 +73,11 @@ class Combined(Baseline):
 
     @cached_property
     def _parts(self) -> dict[str, Baseline]:
-        kinds: dict[str, type[Baseline]] = {
-            "majority": Majority,
-            "ngrams": Ngrams,
-            "trees": Trees,
-            EARLIER: Combined,
-        }
         parts = {}
-        for name, kind in kinds.items():
-            prefix = f"{name}/"
-            arrays = {
-                key.removeprefix(prefix): self.arrays[key] for key in self.arrays if key.startswith(prefix)
-            }
+        for name, baseline_class in BASELINES.items():
+            arrays = arrays_under(f"{name}/", self.arrays)
             if arrays:
-                parts[name] = kind(self.task, arrays)
+                parts[name] = baseline_class(self.task, arrays)
         return parts
 
     def _in_new_classes(self, logits: np.ndarray) -> np.ndarray:
@@ -113,3 +92,12 @@ class Combined(Baseline):
         if len(self.arrays["bias"]) < moved.shape[1]:
             return moved[:, 1:] - moved[:, :1]
         return moved
+
+
+# Every kind of baseline, under the name that a blend stores for it.
+BASELINES: dict[str, type[Baseline]] = {
+    "majority": Majority,
+    "ngrams": Ngrams,
+    "trees": Trees,
+    EARLIER: Combined,
+}

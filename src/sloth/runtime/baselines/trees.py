@@ -1,0 +1,99 @@
+"""Boosted trees on a row's categories and numbers."""
+
+import math
+import unicodedata
+import zlib
+from collections.abc import Container, Sequence
+
+import numpy as np
+
+from ..rows import Texts
+from ..schema import category_key
+from .baseline import Baseline
+
+NUMBER = -1  # stands in place of a category's hash, for a feature that is a number
+MAX_DEPTH = 4
+ROWS_AT_ONCE = 256
+# The fields of scikit-learn's tree nodes that are stored.
+NODE_ARRAYS = ("feature_idx", "num_threshold", "missing_go_to_left", "left", "right", "is_leaf", "value")
+
+
+class Trees(Baseline):
+    """Gradient-boosted trees on the task's `table_fields`.
+
+    Its arrays are:
+
+    - `fields` and `categories`: for each feature, the index of its field, and the hash of the category that
+      it tests for or `NUMBER`.
+    - `NODE_ARRAYS`: the nodes of all trees, end to end. A child's index counts from its tree's root.
+    - `roots` and `outputs`: each tree's first node, and the output that it adds to.
+    - `bias`: [outputs].
+    """
+
+    def outputs(self, rows: Sequence[Texts]) -> np.ndarray:
+        outputs = np.empty((len(rows), len(self.arrays["bias"])))
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            chunk = slice(start, start + ROWS_AT_ONCE)
+            outputs[chunk] = self.walk(self.features(rows[chunk]))
+        return outputs
+
+    def features(self, rows: Sequence[Texts]) -> np.ndarray:
+        """Compute the features that the trees read.
+
+        Args:
+            rows: Rows as the task's schema reads them.
+
+        Returns:
+            [rows, features], with each number, and a 0 or 1 for each known category. An empty cell or an
+            unknown category gives NaN.
+        """
+        schema = self.task.schema
+        features = np.full((len(rows), len(self.arrays["fields"])), np.nan)
+        for index, name in enumerate(self.task.table_fields):
+            is_of_field = self.arrays["fields"] == index
+            categories = self.arrays["categories"][is_of_field]
+            known_hashes = set(categories.tolist())
+            values = schema.values(rows, name)
+            if NUMBER in known_hashes:
+                numbers = [math.nan if value == "" else value for value in values]
+                features[:, is_of_field] = np.array(numbers)[:, None]
+            else:
+                hashes = {value: _known_hash(str(value), known_hashes) for value in set(values)}
+                one_hot = np.array([hashes[value] for value in values])[:, None] == categories
+                features[:, is_of_field] = np.where(one_hot.any(1, keepdims=True), one_hot, np.nan)
+        return features
+
+    def walk(self, features: np.ndarray) -> np.ndarray:
+        """Take every row down every tree, a level at a time, and sum the leaves into [rows, outputs]."""
+        feature, threshold, missing_goes_left, left, right, is_leaf, value = (
+            self.arrays[name] for name in NODE_ARRAYS
+        )
+        roots = self.arrays["roots"]
+        nodes = np.tile(roots, (len(features), 1))  # [rows, trees]
+        for _ in range(MAX_DEPTH):
+            cells = np.take_along_axis(features, feature[nodes], 1)
+            goes_left = np.where(np.isnan(cells), missing_goes_left[nodes], cells <= threshold[nodes])
+            children = roots + np.where(goes_left, left[nodes], right[nodes])
+            nodes = np.where(is_leaf[nodes], nodes, children)
+
+        outputs = np.tile(self.arrays["bias"], (len(features), 1))
+        np.add.at(outputs.T, self.arrays["outputs"], value[nodes].T)
+        return outputs
+
+
+def category_hash(category: str) -> int:
+    """Hash a category, so that the trees store none of the user's text."""
+    return zlib.crc32(category_key(category).encode())
+
+
+def _known_hash(category: str, known_hashes: Container[int]) -> int:
+    """Hash a category as the trees know it.
+
+    Those of format 3 told spellings apart by everything but case, and may have learnt the code 3 as `3.0`.
+    """
+    case_folded = unicodedata.normalize("NFC", unicodedata.normalize("NFD", category).casefold())
+    for spelling in (case_folded, category_key(category), f"{category}.0"):
+        spelling_hash = zlib.crc32(spelling.encode())
+        if spelling_hash in known_hashes:
+            return spelling_hash
+    return category_hash(category)
