@@ -1,4 +1,4 @@
-"""What a data set is once it has been read, whatever it came from."""
+"""A data set and its splits as they are held in memory, whatever format they were read from."""
 
 import hashlib
 import json
@@ -69,34 +69,53 @@ class Examples:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Splits that feed one task. Several data sets may feed the same one."""
+    """The splits of one data set, and the task that they feed. Several data sets may feed the same task.
+
+    Attributes:
+        name: The data set's name.
+        task: Its task.
+        train: The training rows.
+        dev: The dev rows. None for extra training data, and where every row is trained on.
+        test: The test rows, which may have no labels.
+        weight: How much it counts in a mix of data sets.
+        files: The checksum of each file that it was read from, by the file's name.
+        documents: A ranking's whole corpus, if that has more documents than the rows name.
+        unlabelled: More rows, for a teacher to label or for masked-language modelling.
+        is_update: Whether its rows are more of a task that `init_from` answers already.
+    """
 
     name: str
     task: TaskSpec
     train: Examples
-    dev: Examples | None = None  # None for extra training data, and where every row is trained on
+    dev: Examples | None = None
     test: Examples | None = None
-    weight: float = 1.0  # of its loss
-    files: dict[str, str] = field(default_factory=dict)  # file name to checksum
-    documents: Sequence[str] = ()  # of a ranking, where it has more than its rows name
-    unlabelled: Examples | None = None  # for a teacher to label, or for masked-language modelling
-    is_update: bool = False  # whether its rows are more of a task that `init_from` answers already
+    weight: float = 1.0
+    files: dict[str, str] = field(default_factory=dict)
+    documents: Sequence[str] = ()
+    unlabelled: Examples | None = None
+    is_update: bool = False
 
     def checksums(self) -> dict[str, str]:
-        """Of each file; or of the rows themselves, if they came from none."""
+        """Return the checksum of each file, or of the train and dev rows if they came from memory."""
+        if self.files:
+            return self.files
         splits = {"train": self.train, "dev": self.dev}
-        return self.files or {f"{self.name} {name}": rows.checksum() for name, rows in splits.items() if rows}
+        return {f"{self.name} {name}": rows.checksum() for name, rows in splits.items() if rows}
 
 
 def plain(text: str) -> str:
-    """The text without case, punctuation or spacing, for telling whether two texts are the same."""
-    return " ".join(WORD.findall(folded(text))) or unicodedata.normalize("NFC", text.strip())
+    """Strip a text of case, punctuation and extra spaces, for telling whether two texts are the same."""
+    words = WORD.findall(folded(text))
+    if not words:  # such as a text of emoji
+        return unicodedata.normalize("NFC", text.strip())
+    return " ".join(words)
 
 
 def row_key(texts: Texts) -> Texts:
-    """Equal for rows that differ only in case, punctuation and the order of the pair."""
+    """Make a key that is equal for rows which differ only in case, punctuation or the order of a pair."""
     return tuple(sorted(map(plain, texts)))
 
 
 def row_keys(*splits: Examples | None) -> set[Texts]:
+    """Collect the `row_key` of every row in some splits."""
     return {row_key(texts) for split in splits if split for texts in split.texts}

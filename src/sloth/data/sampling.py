@@ -1,15 +1,30 @@
-"""Which rows each update trains on. It depends on the seed alone, so a run can restart at any step."""
+"""Choosing the rows that each update trains on. It depends only on the seed, so a run can resume anywhere."""
 
 from collections.abc import Sequence
 from math import ceil
 
 import numpy as np
 
-EPOCH_ORDER, ROW_ORDER, ROUNDING = 0, 1, 2  # keep the random streams apart
+# These keep the random streams apart.
+EPOCH_ORDER = 0
+ROW_ORDER = 1
+ROUNDING = 2
 
 
 class StepPlan:
-    """Each update draws one truly random batch from one data set. `weights` scale how often each is drawn."""
+    """The schedule of training batches: for any step, which data set it draws from and which rows.
+
+    Each data set is shuffled and cut into batches. When it runs out, it is shuffled again.
+
+    Args:
+        sizes: The number of rows in each data set.
+        rows_per_step: The number of rows in an update, over all processes and accumulation steps.
+        sampling: How the data sets take turns: "proportional", "round_robin" or "annealed".
+        seed: The seed of all shuffles.
+        epoch_steps: The number of updates in an epoch.
+        steps: The number of updates in the whole fit, which may be infinite.
+        weights: How often each data set is drawn, relative to what `sampling` gives it.
+    """
 
     def __init__(
         self,
@@ -21,45 +36,67 @@ class StepPlan:
         steps: float,
         weights: Sequence[float] | None = None,
     ) -> None:
-        self.sizes, self.rows_per_step, self.sampling, self.seed = sizes, rows_per_step, sampling, seed
-        self.epoch_steps, self.epochs = epoch_steps, np.ceil(steps / epoch_steps)
+        self.sizes = sizes
+        self.rows_per_step = rows_per_step
+        self.sampling = sampling
+        self.seed = seed
+        self.epoch_steps = epoch_steps
+        self.epochs = np.ceil(steps / epoch_steps)
         self.weights = np.divide(weights, max(weights)) if weights else np.ones(len(sizes))
         self.batch_counts = np.array([ceil(size / rows_per_step) for size in sizes])
-        self._shuffles: dict[int, tuple[int, np.ndarray]] = {}
-        self._enter(0, drawn=np.zeros(len(sizes), dtype=np.int64))
+        self._shuffles: dict[int, tuple[int, np.ndarray]] = {}  # each data set's latest pass, and its order
+        self._plan_epoch(0, drawn_before=np.zeros(len(sizes), dtype=np.int64))
 
     def __getitem__(self, step: int) -> tuple[int, np.ndarray]:
-        """The data set, and the rows. A data set that runs out is shuffled and starts again."""
-        epoch, place = divmod(step, self.epoch_steps)
+        """Return the index of the data set that a step draws from, and the indices of its rows."""
+        epoch, step_in_epoch = divmod(step, self.epoch_steps)
         if epoch < self._epoch:
-            self._enter(0, np.zeros_like(self._drawn))
+            self._plan_epoch(0, np.zeros_like(self._drawn))
         while self._epoch < epoch:
-            self._enter(self._epoch + 1, self._drawn)
-        source = int(self._sources[place])
-        lap, batch = divmod(int(self._draws[place]), int(self.batch_counts[source]))
-        if source not in self._shuffles or self._shuffles[source][0] != lap:
-            random = np.random.default_rng([self.seed, ROW_ORDER, source, lap])
-            self._shuffles[source] = lap, random.permutation(self.sizes[source])
+            self._plan_epoch(self._epoch + 1, self._drawn)
+
+        dataset = int(self._datasets[step_in_epoch])
+        return dataset, self.rows_of_batch(dataset, int(self._batch_numbers[step_in_epoch]))
+
+    def rows_of_batch(self, dataset: int, batch_number: int) -> np.ndarray:
+        """Return the rows of a data set's n-th batch, counting on through all its passes."""
+        data_pass, batch = divmod(batch_number, int(self.batch_counts[dataset]))
+        if dataset not in self._shuffles or self._shuffles[dataset][0] != data_pass:
+            random = np.random.default_rng([self.seed, ROW_ORDER, dataset, data_pass])
+            self._shuffles[dataset] = (data_pass, random.permutation(self.sizes[dataset]))
+        _, order = self._shuffles[dataset]
         start = batch * self.rows_per_step
-        return source, self._shuffles[source][1][start : start + self.rows_per_step]
+        return order[start : start + self.rows_per_step]
 
-    def _enter(self, epoch: int, drawn: np.ndarray) -> None:
-        """Plan an epoch, given how many batches each data set gave before it."""
-        self._epoch, self._sources = epoch, self._order(epoch, drawn)
-        self._draws = np.empty(self.epoch_steps, dtype=np.int64)
-        self._drawn = drawn + np.bincount(self._sources, minlength=len(drawn))
-        for source in range(len(drawn)):
-            self._draws[self._sources == source] = np.arange(drawn[source], self._drawn[source])
+    def _plan_epoch(self, epoch: int, drawn_before: np.ndarray) -> None:
+        """Give each step of an epoch its data set and batch, from how many batches each gave before."""
+        self._epoch = epoch
+        self._datasets = self._dataset_order(epoch, drawn_before)
+        self._drawn = drawn_before + np.bincount(self._datasets, minlength=len(self.sizes))
+        self._batch_numbers = np.empty(self.epoch_steps, dtype=np.int64)
+        for dataset in range(len(self.sizes)):
+            numbers = np.arange(drawn_before[dataset], self._drawn[dataset])
+            self._batch_numbers[self._datasets == dataset] = numbers
 
-    def _order(self, epoch: int, drawn: np.ndarray) -> np.ndarray:
-        random, steps = np.random.default_rng([self.seed, EPOCH_ORDER, epoch]), self.epoch_steps
-        if self.sampling == "round_robin":  # a data set's next turn comes 1 / weight after its last
-            turns = (drawn[:, None] + np.arange(steps)) / self.weights[:, None]
-            return turns.argsort(axis=None, kind="stable")[:steps] // steps
-        if self.sampling == "annealed":  # Stickland and Murray, 2019: from proportional towards uniform
-            shares = self.weights * np.power(self.sizes, 1 - 0.8 * min(epoch / max(self.epochs - 1, 1), 1))
+    def _dataset_order(self, epoch: int, drawn_before: np.ndarray) -> np.ndarray:
+        steps = self.epoch_steps
+        random = np.random.default_rng([self.seed, EPOCH_ORDER, epoch])
+
+        if self.sampling == "round_robin":
+            # A data set's next turn comes 1 / weight after its last.
+            turn_times = (drawn_before[:, None] + np.arange(steps)) / self.weights[:, None]
+            earliest_turns = turn_times.argsort(axis=None, kind="stable")[:steps]
+            return earliest_turns // steps
+
+        if self.sampling == "annealed":
+            # Stickland and Murray (2019): the shares move from proportional towards uniform.
+            progress = min(epoch / max(self.epochs - 1, 1), 1)
+            shares = self.weights * np.power(self.sizes, 1 - 0.8 * progress)
             return random.choice(len(shares), steps, p=shares / shares.sum())
-        # Evenly spaced points on the line of all shares: each data set gets its own, rounded up or down.
-        ends, total = (self.weights * self.batch_counts).cumsum(), self.batch_counts.sum()
+
+        # Evenly spaced points along the line of all shares give each data set its own, rounded up or down.
+        share_ends = (self.weights * self.batch_counts).cumsum()
+        total = self.batch_counts.sum()
         points = np.arange(total) + np.random.default_rng([self.seed, ROUNDING, epoch]).random()
-        return random.permutation(ends[:-1].searchsorted(points * ends[-1] / total))[:steps]
+        datasets = share_ends[:-1].searchsorted(points * share_ends[-1] / total)
+        return random.permutation(datasets)[:steps]

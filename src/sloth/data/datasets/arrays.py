@@ -1,4 +1,4 @@
-"""Texts and labels that come apart, as scikit-learn's X and y do."""
+"""Joining inputs and labels that are given separately, as scikit-learn's X and y are, into one table."""
 
 from collections.abc import Mapping, Sized
 from typing import Any
@@ -8,11 +8,15 @@ from sloth.runtime.cells import is_sequence
 
 
 def are_labels(second: Any, first: Any) -> bool:
-    """Whether `fit`'s second argument is y, and no dev set, whose rows would have several cells."""
-    if not (_is_list(second) and len(second)):
+    """Return whether the second argument of `sloth.fit` is y, rather than a dev set."""
+    if not _is_list(second) or len(second) == 0:
         return False
-    item, has_bare_texts = next(iter(second)), _is_list(first) and isinstance(next(iter(first), None), str)
-    return not isinstance(item, Mapping) and (has_bare_texts or not is_sequence(item))
+    item = next(iter(second))
+    if isinstance(item, Mapping):
+        return False
+    # A dev row has several cells. So has a row of several labels, but then the first argument is bare texts.
+    first_is_bare_texts = _is_list(first) and isinstance(next(iter(first), None), str)
+    return first_is_bare_texts or not is_sequence(item)
 
 
 def _is_list(rows: Any) -> bool:
@@ -20,31 +24,40 @@ def _is_list(rows: Any) -> bool:
 
 
 def as_columns(rows: Any) -> dict[str, list]:
-    """A table's own; or `text`, or `text1` and `text2`."""
+    """Convert X to a dict of columns. Bare texts are named `text`, and pairs `text1` and `text2`."""
     if hasattr(rows, "columns"):
         return {str(name): list(rows[name]) for name in rows.columns}
     if not is_sequence(rows):
         raise SlothError(f"X is a list of texts or of pairs, a Series or a DataFrame, not {rows!r:.60}.")
-    if (items := list(rows)) and all(isinstance(item, Mapping) for item in items):
+
+    items = list(rows)
+    if items and all(isinstance(item, Mapping) for item in items):
         names = dict.fromkeys(name for item in items for name in item)
         return {name: [item.get(name) for item in items] for name in names}
+
     cells = [list(item) if is_sequence(item) else [item] for item in items]
-    if (widths := set(map(len, cells))) not in ({1}, {2}):
-        raise SlothError("Each row of X is one text, or each is a pair. For more columns, pass a DataFrame.")
-    names = dict.fromkeys(["text"] if widths == {1} else ["text1", "text2"])
-    return dict(zip(names, map(list, zip(*cells, strict=True)), strict=True))
+    widths = {len(row) for row in cells}
+    if widths == {1}:
+        return {"text": [row[0] for row in cells]}
+    if widths == {2}:
+        return {"text1": [row[0] for row in cells], "text2": [row[1] for row in cells]}
+    raise SlothError("Each row of X is one text, or each is a pair. For more columns, pass a DataFrame.")
 
 
 def with_labels(rows: Any, labels: Any, config: dict[str, Any]) -> list[dict[str, Any]]:
-    """One table. Its label column, and its text columns if it had no names, go into `config`."""
+    """Join X and y into a list of records, and name its label column and any bare texts in `config`."""
     columns = as_columns(rows)
     if set(columns) in ({"text"}, {"text1", "text2"}):
         config.setdefault("dataset.text", list(columns))
-    name = "label"
-    while name in columns:
-        name += "_"
-    labels = [each.tolist() if hasattr(each, "tolist") else each for each in labels]
-    if len(labels) != (count := len(next(iter(columns.values()), ()))):
-        raise SlothError(f"There are {count:,} rows and {len(labels):,} labels.")
-    config["dataset.label"], columns[name] = name, labels
+
+    labels = [label.tolist() if hasattr(label, "tolist") else label for label in labels]
+    row_count = len(next(iter(columns.values()), ()))
+    if len(labels) != row_count:
+        raise SlothError(f"There are {row_count:,} rows and {len(labels):,} labels.")
+
+    label_column = "label"
+    while label_column in columns:
+        label_column += "_"
+    config["dataset.label"] = label_column
+    columns[label_column] = labels
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -1,4 +1,4 @@
-"""BEIR's layout: corpus.jsonl, queries.jsonl, and a file of judgements for each split in qrels/."""
+"""Reading a BEIR folder: corpus.jsonl, queries.jsonl, and a file of judgements for each split in qrels/."""
 
 import os
 from functools import cached_property
@@ -14,17 +14,27 @@ from sloth.errors import SlothError, suggest
 from sloth.files import checksum
 from sloth.runtime.task_spec import TaskSpec
 
-MOST_MISSING = 0.05  # of the judgements. Some of BEIR's own sets name a few ids that they lack
+MAX_MISSING_SHARE = 0.05  # of the judgements. Some of BEIR's own sets name a few ids that they lack
 TASK = TaskSpec("beir", "ranking", ("query", "document"), "score", activation="identity")
 
 
 def is_beir(source: object) -> bool:
-    return isinstance(source, str | os.PathLike) and any(
-        Path(source, name).expanduser().exists() for name in ("qrels", "corpus.jsonl")
-    )
+    """Return whether a data source is the path of a folder in BEIR's layout."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    return any(Path(source, name).expanduser().exists() for name in ("qrels", "corpus.jsonl"))
 
 
 class BeirFolder:
+    """A retrieval data set in BEIR's layout (Thakur et al., 2021).
+
+    Args:
+        path: The folder.
+
+    Raises:
+        SlothError: If one of its parts is missing.
+    """
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
         for name in ("corpus.jsonl", "queries.jsonl", "qrels"):
@@ -36,85 +46,101 @@ class BeirFolder:
 
     @cached_property
     def documents(self) -> Corpus:
+        """All documents of the corpus."""
         return read_corpus(self.path / "corpus.jsonl", "document")
 
     @cached_property
     def queries(self) -> Corpus:
+        """The queries of all splits."""
         return read_corpus(self.path / "queries.jsonl", "query")
 
     def collection(self, split: str) -> Collection:
+        """Read one split's judgements, keeping the queries that have a relevant document."""
         if split not in self.splits:
             hint = suggest(split, self.splits) if self.splits else ""
             raise SlothError(f"{self.path} has no qrels/{split}.tsv. {hint}")
         file = self.splits[split]
         judgements = _read_judgements(file)
-        queries = dict(zip(*self.queries, strict=True))
-        places = {name: place for place, name in enumerate(self.documents.ids)}
+        query_texts = dict(zip(self.queries.ids, self.queries.texts, strict=True))
+        document_indices = {name: index for index, name in enumerate(self.documents.ids)}
+
         grades: dict[str, dict[int, int]] = {}
-        absent: dict[str, dict[str, int]] = {}
+        absent_grades: dict[str, dict[str, int]] = {}  # of documents that the corpus lacks
         missing = []
         for query, document, grade in judgements:
-            if query not in queries:
+            if query not in query_texts:
                 missing.append(f"the query {query!r:.60}")
                 continue
-            if document not in places:
+            grades.setdefault(query, {})
+            absent_grades.setdefault(query, {})
+            if document in document_indices:
+                grades[query][document_indices[document]] = grade
+            else:
                 missing.append(f"the document {document!r:.60}")
-                absent.setdefault(query, {})[document] = grade
-            own = grades.setdefault(query, {})
-            own |= {places[document]: grade} if document in places else {}
-        if missing:
-            fault = f"{len(missing):,} of {len(judgements):,} judgements name an id that is missing or empty"
-            if len(missing) > MOST_MISSING * len(judgements):
-                raise SlothError(
-                    f"{file}: {fault}, such as {missing[0]}. Check that the files belong together."
-                )
-            log.warning(f"{file}: {fault}, such as {missing[0]}. An absent document counts as not found.")
-        lost = {query: list(absent.get(query, {}).values()) for query in grades}
-        kept = [query for query, own in grades.items() if max([*own.values(), *lost[query]]) > 0]
+                absent_grades[query][document] = grade
+        _report_missing_ids(file, missing, len(judgements))
+
+        kept = [
+            query for query in grades if max([*grades[query].values(), *absent_grades[query].values()]) > 0
+        ]
         if not kept:
             raise SlothError(f"{file} has no judgement above 0, so no query has a relevant document.")
-        if lacking := len(grades) - len(kept):
-            log.info(f"{file}: left out {count_of(lacking, 'query id')} with no relevant document.")
-        own_queries = Corpus(kept, [queries[query] for query in kept])
+        if len(kept) < len(grades):
+            left_out = count_of(len(grades) - len(kept), "query id")
+            log.info(f"{file}: left out {left_out} with no relevant document.")
         return Collection(
-            own_queries,
+            Corpus(kept, [query_texts[query] for query in kept]),
             self.documents,
             [grades[query] for query in kept],
-            lost=[lost[query] for query in kept],
+            lost=[list(absent_grades[query].values()) for query in kept],
         )
 
     def dataset(self, train: str, dev: str | None) -> Dataset:
-        dev = dev or ("dev" if "dev" in self.splits and train != "dev" else None)
-        splits = {name: self.collection(name).as_examples() for name in filter(None, (train, dev))}
-        files = [
-            self.path / "corpus.jsonl",
-            self.path / "queries.jsonl",
-            *map(self.splits.__getitem__, splits),
-        ]
-        return Dataset(
-            TASK.name,
-            TASK,
-            splits[train],
-            splits.get(dev or ""),
-            files={file.name: checksum(file) for file in files},
-            documents=self.documents.texts,
-        )
+        """Read the named splits as a data set to train on. With no `dev` named, it uses qrels/dev.tsv."""
+        if not dev and "dev" in self.splits and train != "dev":
+            dev = "dev"
+        train_rows = self.collection(train).as_examples()
+        files = [self.path / "corpus.jsonl", self.path / "queries.jsonl", self.splits[train]]
+        dev_rows = None
+        if dev:
+            dev_rows = self.collection(dev).as_examples()
+            files.append(self.splits[dev])
+        checksums = {file.name: checksum(file) for file in files}
+        return Dataset(TASK.name, TASK, train_rows, dev_rows, files=checksums, documents=self.documents.texts)
+
+
+def _report_missing_ids(file: Path, missing: list[str], judgement_count: int) -> None:
+    if not missing:
+        return
+    problem = (
+        f"{file}: {len(missing):,} of {judgement_count:,} judgements name an id that is missing or empty, "
+        f"such as {missing[0]}."
+    )
+    if len(missing) > MAX_MISSING_SHARE * judgement_count:
+        raise SlothError(f"{problem} Check that the files belong together.")
+    log.warning(f"{problem} An absent document counts as not found.")
 
 
 def _read_judgements(file: Path) -> list[tuple[str, str, int]]:
-    """A query's id, a document's and a grade. TREC's form has one more column, after the first."""
-    found = []
+    """Read (query id, document id, grade) from each line. TREC's form has another column after the first."""
+    judgements = []
     for number, line in enumerate(InputFile(file).lines(), 1):
-        cells = [cell.strip() for cell in line.strip().split("\t" if "\t" in line else None)]
-        try:
-            if len(cells) not in (3, 4) or not float(cells[-1]).is_integer():
-                raise ValueError
-            found.append((cells[0], cells[-2], int(float(cells[-1]))))
-        except ValueError:
-            is_header = number == 1 and not any(map(str.isdigit, line))
-            if line.strip() and not is_header:
-                raise SlothError(
-                    f"Line {number:,} of {file} is not a query's id, a document's id and a whole number: "
-                    f"{line.rstrip()!r:.100}."
-                ) from None
-    return found
+        separator = "\t" if "\t" in line else None
+        cells = [cell.strip() for cell in line.strip().split(separator)]
+        if len(cells) in (3, 4) and _is_whole_number(cells[-1]):
+            judgements.append((cells[0], cells[-2], int(float(cells[-1]))))
+            continue
+        is_header = number == 1 and not any(map(str.isdigit, line))
+        if line.strip() and not is_header:
+            raise SlothError(
+                f"Line {number:,} of {file} is not a query's id, a document's id and a whole number: "
+                f"{line.rstrip()!r:.100}."
+            )
+    return judgements
+
+
+def _is_whole_number(text: str) -> bool:
+    try:
+        return float(text).is_integer()
+    except ValueError:
+        return False

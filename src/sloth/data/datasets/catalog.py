@@ -1,4 +1,8 @@
-"""The data sets that have a name: what their labels mean, where their files are, and fetching those."""
+"""The built-in data sets: what their labels mean, where their files are, and downloading them.
+
+To add one, give it an entry in `SOURCES` and a preset in conf/dataset/. If it deserves a class of its own,
+subclass `SlothDataModule` in sloth/lightning/named_datamodules.py.
+"""
 
 import os
 from collections.abc import Mapping
@@ -33,14 +37,26 @@ RETRIES = 2
 
 @dataclass(frozen=True)
 class NamedDataset:
+    """Where a built-in data set comes from, and how its files are read.
+
+    Attributes:
+        task: Its text columns, its label column and what the labels mean.
+        folder: The name of its folder under `data_dir()`.
+        url: The address of the folder that its files are downloaded from.
+        files: The names of its train, dev and test files, in that order, each with its git blob id.
+        has_test_labels: Whether the test file has labels to score against.
+    """
+
     task: TaskSpec
     folder: str
     url: str
-    files: dict[str, str]  # train, dev and test, in that order, with their git blob ids
+    files: dict[str, str]
     has_test_labels: bool = False
 
 
-SENTENCE, SENTENCES, SICK_SENTENCES = ("sentence",), ("sentence1", "sentence2"), ("sentence_A", "sentence_B")
+SENTENCE = ("sentence",)
+SENTENCES = ("sentence1", "sentence2")
+SICK_SENTENCES = ("sentence_A", "sentence_B")
 SICK_FILES = {
     "SICK_train.txt": "3df595634e3350f7a081571b2246ff51dbaca5fd",
     "SICK_trial.txt": "60daa162f8f323d6f2cd287ffde0124305299e79",
@@ -116,37 +132,49 @@ SAMPLE_TASKS = {
 
 
 def are_published(files: Mapping[str, str]) -> bool:
-    """By their checksums: a user may have put other rows in a named data set's place."""
+    """Return whether these checksums are of the public files, and not of a user's own put in their place."""
     pinned = {name: digest for source in SOURCES.values() for name, digest in source.files.items()}
     return all(pinned.get(name, digest) == digest for name, digest in files.items() if "test" not in name)
 
 
 def load_named(name: str) -> Dataset:
+    """Read a built-in data set, downloading its files first if they are not on disk.
+
+    Raises:
+        SlothError: If no data set has this name, or the download fails.
+    """
     if name in SAMPLE_TASKS:
-        files = [SAMPLE_DIR / f"{name}-{split}.csv" for split in ("train", "dev")]
-        train, dev = (read_examples(file, SAMPLE_TASKS[name], labelled=True) for file in files)
-        return Dataset(
-            name, SAMPLE_TASKS[name], train, dev, files={file.name: checksum(file) for file in files}
-        )
+        return _load_sample(name)
     if name == "sick_as_sts":
         return _sick_as_sts()
     if name not in SOURCES:
-        raise SlothError(
-            f"No data set is named {name}. {suggest(name, [*SOURCES, 'sick_as_sts', *SAMPLE_TASKS])}"
-        )
+        known = [*SOURCES, "sick_as_sts", *SAMPLE_TASKS]
+        raise SlothError(f"No data set is named {name}. {suggest(name, known)}")
+
     source = SOURCES[name]
     folder = data_dir() / source.folder
     train_file, dev_file, test_file = source.files
-    found = fetch(source.url, source.files, folder, optional=test_file)
+    checksums = fetch(source.url, source.files, folder, optional=test_file)
     read = partial(read_examples, task=source.task, options=AS_PUBLISHED)
-    train, dev = (read(folder / file, labelled=True) for file in (train_file, dev_file))
-    test = read(folder / test_file, labelled=source.has_test_labels) if test_file in found else None
-    return Dataset(name, source.task, train, dev, test, files=found)
+    train = read(folder / train_file, labelled=True)
+    dev = read(folder / dev_file, labelled=True)
+    test = None
+    if test_file in checksums:
+        test = read(folder / test_file, labelled=source.has_test_labels)
+    return Dataset(name, source.task, train, dev, test, files=checksums)
+
+
+def _load_sample(name: str) -> Dataset:
+    task = SAMPLE_TASKS[name]
+    files = [SAMPLE_DIR / f"{name}-{split}.csv" for split in ("train", "dev")]
+    train, dev = (read_examples(file, task, labelled=True) for file in files)
+    return Dataset(name, task, train, dev, files={file.name: checksum(file) for file in files})
 
 
 def download_named(name: str) -> None:
     """Download those files of a named data set that are not on disk. The sample has none to download."""
-    for source_name in ("sick", "sts") if name == "sick_as_sts" else (name,):
+    source_names = ["sick", "sts"] if name == "sick_as_sts" else [name]
+    for source_name in source_names:
         if source_name not in SOURCES:
             continue
         source = SOURCES[source_name]
@@ -157,16 +185,20 @@ def download_named(name: str) -> None:
 
 
 def _sick_as_sts() -> Dataset:
-    """SICK's train pairs, rescaled from 1-5 to 0-5, as extra data for the STS head."""
-    sick, sts = load_named("sick"), load_named("sts")
+    """Load SICK's training pairs, rescaled from 1-5 to 0-5, as extra data for the STS task."""
+    sick = load_named("sick")
+    sts = load_named("sts")
     held_out = row_keys(sts.dev, sts.test)
-    kept = sick.train.take([at for at, row in enumerate(sick.train.texts) if row_key(row) not in held_out])
+    kept = sick.train.take(
+        [index for index, row in enumerate(sick.train.texts) if row_key(row) not in held_out]
+    )
     log.info(f"sick_as_sts: left out {len(sick.train) - len(kept)} pairs that are in STS dev or test.")
     rescaled = replace(kept, labels=[(score - 1) * 1.25 for score in cast(list[float], kept.labels)])
     return replace(sick, name="sick_as_sts", task=sts.task, train=rescaled, dev=None, test=None)
 
 
 def data_dir() -> Path:
+    """Return the folder that holds the built-in data sets: `SLOTH_DATA_DIR`, or else the user's cache."""
     return Path(os.environ.get("SLOTH_DATA_DIR") or platformdirs.user_cache_dir("sloth")).expanduser()
 
 
@@ -175,14 +207,14 @@ def fetch(url: str, pinned: Mapping[str, str], folder: Path, optional: str | Non
 
     The `optional` file is not added to a folder that the user has filled: it might not match theirs.
     """
-    found = {name: checksum(folder / name) for name in pinned if (folder / name).is_file()}
-    foreign = [name for name in found if found[name] != pinned[name]]
+    checksums = {name: checksum(folder / name) for name in pinned if (folder / name).is_file()}
+    foreign = [name for name in checksums if checksums[name] != pinned[name]]
     for name in foreign:
         log.info(f"{folder / name} is not the pinned file. Using it as it is; scores may not be comparable.")
-    missing = [name for name in pinned if name not in found]
+    missing = [name for name in pinned if name not in checksums]
     if missing == [optional]:
         log.info(f"{folder} has no {optional}, so there will be no test predictions.")
-        return found
+        return checksums
     # The optional file comes first, so that a download that breaks off is finished by the next run.
     missing.sort(key=lambda name: name != optional)
     while missing:
@@ -195,8 +227,8 @@ def fetch(url: str, pinned: Mapping[str, str], folder: Path, optional: str | Non
                 f"{folder.name}/:{addresses}"
             ) from error
         name = missing.pop(0)
-        found[name] = pinned[name]
-    return found
+        checksums[name] = pinned[name]
+    return checksums
 
 
 def _download(url: str, path: Path, expected: str) -> None:
@@ -204,9 +236,10 @@ def _download(url: str, path: Path, expected: str) -> None:
     import requests
 
     def verified(url: str, partial: str, _: Any) -> None:
-        """Pooch's own hashes are not git's. It tries again after a ValueError, and keeps no bad file."""
+        # Pooch's own hashes are not git's. After a ValueError it tries again, and keeps no bad file.
         pooch.HTTPDownloader(progressbar=stderr.is_terminal, timeout=TIMEOUT_SECONDS)(url, partial, None)
-        if (actual := checksum(Path(partial))) != expected:
+        actual = checksum(Path(partial))
+        if actual != expected:
             raise ValueError(f"it has checksum {actual}, not {expected}")
 
     try:

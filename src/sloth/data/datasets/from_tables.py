@@ -1,4 +1,4 @@
-"""From tables to examples, for a task that is known or one that the table itself defines."""
+"""Reading tables as examples, for a task that is known or for one that the table itself defines."""
 
 import os
 from collections.abc import Sequence
@@ -32,18 +32,30 @@ def read_examples(
     label: str | None = None,
     options: ReadOptions = DETECT,
 ) -> Examples:
-    """One split of a known task. `text` and `label` name columns to read in place of the task's own."""
+    """Read one split of a known task.
+
+    Args:
+        source: A file, or rows in memory.
+        task: The task.
+        labelled: Whether to read the labels too, and skip the rows that have none.
+        text: The text columns, in place of the task's own.
+        label: The label column, in place of the task's own.
+        options: How to read a file.
+    """
     table = ExampleTable.for_task(source, task, text, options)
-    return table.find_label(task, label).labelled(task) if labelled else table.unlabelled()
+    if not labelled:
+        return table.unlabelled()
+    return table.find_label(task, label).labelled(task)
 
 
 def read_ranking(
     source: Source, known: Sequence[str], text: Sequence[str] | None, label: str | None, options: ReadOptions
 ) -> tuple[TaskSpec, Examples]:
-    """The `known` columns are read, if the table has them and `text` names no others."""
+    """Read a table as a ranking. Its `known` columns are used if it has them and `text` names no others."""
     table = open_table(source, options)
-    has_them = table.has_header and all(find_column(table, name) is not None for name in known)
-    loaded = ExampleTable.infer(table, text or (known if has_them else None), label, options, "ranking")
+    if not text and table.has_header and all(find_column(table, name) is not None for name in known):
+        text = known
+    loaded = ExampleTable.infer(table, text or None, label, options, "ranking")
     task = loaded.infer_task("ranking")
     log.info(f"{table.name}: {make_label_kind(task).summary()}; label: {task.label_column or 'none'}.")
     return task, loaded.labelled(task)
@@ -115,15 +127,15 @@ def load_user_datasets(
     tables = whole.by_task()
     datasets: list[Dataset] = []
     for table in tables:
-        own_name = task_name(table.label_name, datasets) if len(tables) > 1 else name
+        dataset_name = task_name(table.label_name, datasets) if len(tables) > 1 else name
         updated = earlier.updated_task(table, kind, is_only_task=len(tables) == 1)
         if needs_labels or table.label is not None or table.poses_ranking(kind):
             if updated:
-                own_name = updated.name
+                dataset_name = updated.name
                 task = replace(updated, symmetric=symmetric or updated.symmetric)
             else:
                 task = replace(
-                    earlier.with_new_names(table.infer_task(kind)), name=own_name, symmetric=symmetric
+                    earlier.with_new_names(table.infer_task(kind)), name=dataset_name, symmetric=symmetric
                 )
             task = replace(task, group_column=table.group_name)
             dev_part = _read_like(table, dev_table, task)
@@ -138,7 +150,7 @@ def load_user_datasets(
             if updated:
                 task = with_earlier_fields(task, updated)
             task = with_column_types(task, table.table, table.rows)
-            _introduce(table, task)
+            _check_and_log_task(table, task)
             train_rows = earlier.labelled_rows(table, task)
             dev_rows = earlier.labelled_rows(dev_part.find_label(task), task) if dev_part else None
             test_rows = _read_test(test_part, task, earlier) if test_part else None
@@ -151,7 +163,7 @@ def load_user_datasets(
             test_rows = None
         files = _checksums((train, train_rows), (dev, dev_rows), (test, test_rows))
         datasets.append(
-            Dataset(own_name, task, train_rows, dev_rows, test_rows, files=files, is_update=bool(updated))
+            Dataset(dataset_name, task, train_rows, dev_rows, test_rows, files=files, is_update=bool(updated))
         )
     return datasets
 
@@ -179,38 +191,44 @@ def _read_like(
 
 
 def task_name(column: str, earlier: Sequence[Dataset] = ()) -> str:
-    """Fit for a file's name and a logger's key."""
+    """Make a task's name from its label column's, so that it is unique and safe in a file name or a log."""
     name = regex.sub(r"[^\w -]", "_", column)[:100]
-    while name.casefold() in ("total", "overall", *(each.name.casefold() for each in earlier)):
+    taken = {"total", "overall", *(dataset.name.casefold() for dataset in earlier)}
+    while name.casefold() in taken:
         name += "_"
     return name
 
 
-def _introduce(table: ExampleTable, spec: TaskSpec) -> None:
-    """Say how the table is read, unless that cannot be as the user asked."""
-    task, symmetric = make_label_kind(spec), dataset_key("symmetric", True)
+def _check_and_log_task(table: ExampleTable, spec: TaskSpec) -> None:
+    """Log how a table is read, or raise SlothError if `dataset.symmetric` does not fit it."""
+    label_kind = make_label_kind(spec)
+    symmetric = dataset_key("symmetric", True)
     if spec.symmetric and not spec.is_pair:
         raise SlothError(f"{symmetric} is for pairs, and {table.name} is read as single texts.")
-    if spec.symmetric and task.has_queries:
+    if spec.symmetric and label_kind.has_queries:
         raise SlothError(f"A query and a document cannot change places. Leave {symmetric} out.")
-    wrong = ", ".join(table.table.columns[position] for position in table.negatives)
-    fields = ", ".join(spec.fields)
+
+    parts = [f"text: {' and '.join(spec.text_columns)}"]
+    if spec.fields:
+        parts.append(f"fields: {', '.join(spec.fields)}")
+    if table.negatives:
+        parts.append(f"negatives: {', '.join(table.table.columns[index] for index in table.negatives)}")
+    parts += [f"label: {spec.label_column or 'none'}", f"kind: {label_kind.summary()}"]
     log.info(
-        f"{table.name}: text: {' and '.join(spec.text_columns)}; "
-        f"{f'fields: {fields}; ' if fields else ''}"
-        f"{f'negatives: {wrong}; ' if wrong else ''}label: {spec.label_column or 'none'}; "
-        f"kind: {task.summary()}. To change these, set dataset.text, dataset.label or dataset.kind."
+        f"{table.name}: {'; '.join(parts)}. To change these, set dataset.text, dataset.label or dataset.kind."
     )
 
 
 def _read_test(table: ExampleTable, spec: TaskSpec, earlier: EarlierModels) -> Examples:
-    """Every test row gets a prediction, so the labels are used only if every row has one."""
-    task = make_label_kind(spec)
-    if task.has_queries and table.label is None and not spec.label_column:  # matching pairs, as in train
-        return table.labelled(spec)
-    if table.label is None or not any((column := table.label_column).texts):
+    """Read a test split. Every row gets a prediction, so labels are kept only if every row has one."""
+    label_kind = make_label_kind(spec)
+    if label_kind.has_queries and table.label is None and not spec.label_column:
+        return table.labelled(spec)  # matching pairs, as in train
+    if table.label is None or not any(table.label_column.texts):
         return table.unlabelled(spec)
-    empty_sets = column.without_classes if task.has_sets else ()
+
+    column = table.label_column
+    empty_sets = column.without_classes if label_kind.has_sets else ()
     if all(text or row in empty_sets for row, text in enumerate(column.texts)):
         return earlier.labelled_rows(table, spec)
     log.info(f"{table.name}: some rows have no label, so all are predicted and none is scored.")
@@ -218,13 +236,18 @@ def _read_test(table: ExampleTable, spec: TaskSpec, earlier: EarlierModels) -> E
 
 
 def _checksums(*splits: tuple[Source, Examples | None]) -> dict[str, str]:
-    """Of each file's bytes, and of the rows that a folder gave."""
-    found = {}
+    """Compute a checksum for each split on disk: of a file's bytes, or of the rows that a folder gave."""
+    checksums = {}
     for source, examples in splits:
-        if isinstance(source, str | os.PathLike) and examples is not None:
-            if (path := Path(source).expanduser()).is_file():
-                found[path] = checksum(path)
-            elif path.is_dir():
-                found[path] = examples.checksum()
-    are_names_unique = len({path.name for path in found}) == len(found)
-    return {path.name if are_names_unique else str(path): digest for path, digest in found.items()}
+        if not isinstance(source, str | os.PathLike) or examples is None:
+            continue
+        path = Path(source).expanduser()
+        if path.is_file():
+            checksums[path] = checksum(path)
+        elif path.is_dir():
+            checksums[path] = examples.checksum()
+
+    by_name = {path.name: digest for path, digest in checksums.items()}
+    if len(by_name) == len(checksums):
+        return by_name
+    return {str(path): digest for path, digest in checksums.items()}

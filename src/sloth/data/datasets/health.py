@@ -1,4 +1,4 @@
-"""What can be wrong with examples that were read correctly: balance, length, repeats and leaks."""
+"""Checking examples for problems that reading does not catch: imbalance, length, repeats and leaks."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -22,6 +22,8 @@ IMBALANCE = 5  # how many times commoner than another a class must be to deserve
 
 @dataclass(frozen=True)
 class Lengths:
+    """Statistics of the rows' lengths, and how many rows are too long for the model to read at once."""
+
     unit: str
     median: int
     p95: int
@@ -33,7 +35,7 @@ class Lengths:
 
 @dataclass(frozen=True)
 class Health:
-    """Rows are named by their ids."""
+    """What checking a data set found. Its lists hold the ids of rows."""
 
     rows: int
     classes: dict[str, int] | None
@@ -52,58 +54,51 @@ class Health:
 def measure_lengths(
     lengths: Sequence[int], unit: str, max_length: int | None, has_windows: bool = False
 ) -> Lengths:
+    """Summarise the lengths of some rows, in a `unit` such as tokens, against a model's `max_length`."""
     ranked = sorted(map(int, lengths))
-    truncated = None if max_length is None else sum(length > max_length for length in ranked)
-    median, p95 = (ranked[int(share * len(ranked))] for share in (0.5, 0.95))
+    median = ranked[int(0.5 * len(ranked))]
+    p95 = ranked[int(0.95 * len(ranked))]
+    too_long = None
+    if max_length is not None:
+        too_long = sum(length > max_length for length in ranked)
     if has_windows:
-        return Lengths(unit, median, p95, ranked[-1], max_length, 0, truncated or 0)
-    return Lengths(unit, median, p95, ranked[-1], max_length, truncated)
+        return Lengths(unit, median, p95, ranked[-1], max_length, truncated=0, in_windows=too_long or 0)
+    return Lengths(unit, median, p95, ranked[-1], max_length, truncated=too_long)
 
 
 def check_health(train: Examples, dev: Examples | None, task: TaskSpec | None, lengths: Lengths) -> Health:
-    # Within train, (a, b) repeats (b, a) only if order cannot matter. As a leak into dev, it always does.
+    """Count a data set's labels, and find its empty texts, duplicates, conflicts and overlap with dev."""
     keys = [tuple(map(plain, texts)) for texts in train.texts]
-    same: dict[Texts, list[int]] = defaultdict(list)
-    for row, key in enumerate(keys):
-        same[tuple(sorted(key)) if task and task.symmetric else key].append(row)
-    repeated = [rows for rows in same.values() if len(rows) > 1]
-    labels = train.labels if task else None
+    repeated = _repeated_rows(keys, is_symmetric=task is not None and task.symmetric)
+    overlap, shared_texts = _overlap_with_train(dev, keys)
+
     conflicts = []
-    if task and labels:
-        conflict = make_label_kind(task).conflict
-        conflicts = [rows for rows in repeated if conflict([labels[row] for row in rows])]
+    if task and train.labels:
+        labels = train.labels
+        is_conflict = make_label_kind(task).conflict
+        conflicts = [rows for rows in repeated if is_conflict([labels[row] for row in rows])]
 
-    overlap, shared_texts = [], 0
-    if dev is not None:
-        seen = {text for key in keys for text in key if text}
-        train_keys = set(keys)
-        for name, texts in zip(dev.ids, dev.texts, strict=True):
-            key = tuple(map(plain, texts))
-            shared_texts += not seen.isdisjoint(key)
-            if key in train_keys or key[::-1] in train_keys:
-                overlap.append(name)
-
-    classes = scores = judgements = None
+    classes = None
+    scores = None
+    judgements = None
     if train.queries:
         positives = sum(grade > 0 for grade in grades_of(train))
         queries = len(set(train.queries))
         judgements = {"queries": queries, "positives": positives, "negatives": len(train) - positives}
-    elif task and labels and not task.classes:
-        values: list[Any] = labels
+    elif task and train.labels and task.classes:
+        counts = Counter(name for label in train.labels for name in classes_in(label))
+        classes = {cell_text(name): counts[name] for name in task.classes}
+    elif task and train.labels:
+        values: list[Any] = train.labels
         scores = {"lowest": min(values), "mean": fmean(values), "highest": max(values)}
-    elif task and labels:
-        counts = Counter(each for label in labels for each in classes_in(label))
-        classes = {cell_text(label): counts[label] for label in task.classes}
+
+    rows_by_id = zip(train.ids, train.texts, strict=True)
     return Health(
         rows=len(train),
         classes=classes,
         scores=scores,
         lengths=lengths,
-        empty_texts=[
-            name
-            for name, texts in zip(train.ids, train.texts, strict=True)
-            if not (all(texts) or cells_of(texts))
-        ],
+        empty_texts=[row_id for row_id, texts in rows_by_id if not all(texts) and not cells_of(texts)],
         duplicates=[train.ids[row] for rows in repeated for row in rows[1:]],
         conflicts=[[train.ids[row] for row in rows] for rows in conflicts],
         dev_rows=None if dev is None else len(dev),
@@ -114,21 +109,52 @@ def check_health(train: Examples, dev: Examples | None, task: TaskSpec | None, l
     )
 
 
+def _repeated_rows(keys: list[Texts], is_symmetric: bool) -> list[list[int]]:
+    """Group the indices of rows that are the same. (a, b) repeats (b, a) only in a symmetric task."""
+    rows_by_key: dict[Texts, list[int]] = defaultdict(list)
+    for row, key in enumerate(keys):
+        if is_symmetric:
+            key = tuple(sorted(key))
+        rows_by_key[key].append(row)
+    return [rows for rows in rows_by_key.values() if len(rows) > 1]
+
+
+def _overlap_with_train(dev: Examples | None, train_keys: list[Texts]) -> tuple[list[str], int]:
+    """List the dev rows that are in train in either order, and count those that share any text with it."""
+    if dev is None:
+        return [], 0
+    train_rows = set(train_keys)
+    train_texts = {text for key in train_keys for text in key if text}
+    overlap = []
+    shared_texts = 0
+    for row_id, texts in zip(dev.ids, dev.texts, strict=True):
+        key = tuple(map(plain, texts))
+        if not train_texts.isdisjoint(key):
+            shared_texts += 1
+        if key in train_rows or key[::-1] in train_rows:
+            overlap.append(row_id)
+    return overlap, shared_texts
+
+
 def describe_labels(health: Health) -> str | None:
+    """Describe the distribution of the labels in a phrase, or return None if there are no labels."""
     if health.judgements:
         return ", ".join(f"{count:,} {name}" for name, count in health.judgements.items())
     if health.scores:
         return "from {lowest:g} to {highest:g}, mean {mean:.3g}".format(**health.scores)
     if not health.classes:
         return None
+
     counts = list(health.classes.items())
-    if more := max(0, len(counts) - SHOWN_CLASSES):
+    rest = ""
+    if len(counts) > SHOWN_CLASSES:
+        rest = f", and {len(counts) - SHOWN_CLASSES:,} more"
         counts = Counter(health.classes).most_common(SHOWN_CLASSES)
-    shown = ", ".join(f"{name}: {count:,} ({count / health.rows:.0%})" for name, count in counts)
-    return f"{shown}, and {more:,} more" if more else shown
+    return ", ".join(f"{name}: {count:,} ({count / health.rows:.0%})" for name, count in counts) + rest
 
 
 def describe_lengths(lengths: Lengths) -> str:
+    """Describe the rows' lengths in a phrase, with how many are truncated or read in windows."""
     text = (
         f"median {lengths.median:,} {lengths.unit}, 95% within {lengths.p95:,}, longest {lengths.longest:,}"
     )
@@ -140,33 +166,34 @@ def describe_lengths(lengths: Lengths) -> str:
 
 
 def list_problems(health: Health) -> list[str]:
-    """One sentence for each thing that deserves a look before training."""
+    """Write a sentence for each problem that deserves a look before training."""
     problems = []
     if health.classes:
-        (common, most), *_, (rare, least) = Counter(health.classes).most_common()
-        if most >= IMBALANCE * least:
+        (commonest, most), *_, (rarest, fewest) = Counter(health.classes).most_common()
+        if most >= IMBALANCE * fewest:
             problems.append(
-                f"Imbalance: {count_of(most, 'row')} of class {common} and {least:,} of class {rare}."
+                f"Imbalance: {count_of(most, 'row')} of class {commonest} and {fewest:,} of class {rarest}."
             )
-    if (cut := health.lengths.truncated) and cut > 0.05 * health.rows:
+    truncated = health.lengths.truncated or 0
+    if truncated > 0.05 * health.rows:
         problems.append(
-            f"Truncation: {cut / health.rows:.0%} of rows lose their end. Set long_texts=windows."
+            f"Truncation: {truncated / health.rows:.0%} of rows lose their end. Set long_texts=windows."
         )
-    if empty := health.empty_texts:
-        problems.append(f"Empty texts: {count_of(len(empty), 'row')} {show_ids(empty)}.")
-    if (repeats := health.duplicates) and not health.judgements:  # a query may come with a negative twice
+    if health.empty_texts:
+        count = count_of(len(health.empty_texts), "row")
+        problems.append(f"Empty texts: {count} {show_ids(health.empty_texts)}.")
+    if health.duplicates and not health.judgements:  # a query may come with the same negative twice
+        count = count_of(len(health.duplicates), "row")
+        problems.append(f"Duplicates: {count} with an earlier row's text {show_ids(health.duplicates)}.")
+    if health.conflicts:
         problems.append(
-            f"Duplicates: {count_of(len(repeats), 'row')} with an earlier row's text {show_ids(repeats)}."
+            f"Conflicting labels: {count_of(len(health.conflicts), 'set')} of rows with the same text "
+            f"(the first has ids {', '.join(health.conflicts[0][:SHOWN_IDS])})."
         )
-    if conflicts := health.conflicts:
+    if health.overlap:
         problems.append(
-            f"Conflicting labels: {count_of(len(conflicts), 'set')} of rows with the same text "
-            f"(the first has ids {', '.join(conflicts[0][:SHOWN_IDS])})."
-        )
-    if overlap := health.overlap:
-        problems.append(
-            f"Overlap: {count_of(len(overlap), 'dev row')} also in train, ignoring case, punctuation and "
-            f"order {show_ids(overlap)}. They flatter the dev score."
+            f"Overlap: {count_of(len(health.overlap), 'dev row')} also in train, ignoring case, punctuation "
+            f"and order {show_ids(health.overlap)}. They flatter the dev score."
         )
     if health.shared_groups:
         problems.append(
@@ -183,7 +210,7 @@ def show_ids(ids: list[str]) -> str:
 
 
 def brief(dataset: Dataset, lengths: Sequence[int], max_length: int, has_windows: bool = False) -> list[str]:
-    """`lengths` holds the tokens of each train row before truncation."""
+    """Write the lines that introduce a data set at the start of a run, given each row's length in tokens."""
     measured = measure_lengths(lengths, "tokens", max_length, has_windows)
     health = check_health(dataset.train, dataset.dev, dataset.task, measured)
     splits = {"train": dataset.train, "dev": dataset.dev, "test": dataset.test}

@@ -146,7 +146,7 @@ class TrainedOn:
             spec: The rows' task.
         """
         kind = kind_named(spec.kind)
-        self.hashes.update(_hash(each, kind) for each in {*rows, *map(kind.scored_unit, rows)})
+        self.hashes.update(_hash(row, kind) for row in {*rows, *map(kind.scored_unit, rows)})
 
     def has(self, rows: Sequence[Texts], spec: TaskSpec | None = None) -> list[bool]:
         """Tell for each row whether it was trained on.
@@ -161,7 +161,7 @@ class TrainedOn:
             return [False] * len(rows)
         kind = kind_named(spec.kind) if spec else LabelKind
         units = list(map(kind.scored_unit, rows))
-        known = {kind.scored_unit(each) for each in {*rows, *units} if _hash(each, kind) in self.hashes}
+        known = {kind.scored_unit(row) for row in {*rows, *units} if _hash(row, kind) in self.hashes}
         return [unit in known for unit in units]
 
     def unseen(self, examples: Examples, spec: TaskSpec) -> list[int]:
