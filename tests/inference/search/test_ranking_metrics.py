@@ -56,5 +56,5 @@ def test_top_k_in_blocks_is_exact(monkeypatch, count):
 def test_bm25_reads_stems_and_unspaced_scripts_and_survives_no_words():
     index = Bm25(["cleaning kettles", "東京の天気", "vitamin D", "?!"])
     found = index.search(["clean a kettle", "天気は", "D", "the"], 1)
-    assert [hits.places[0] for hits in found[:3]] == [0, 1, 2] and not found[3].scores.any()
+    assert [hits.indices[0] for hits in found[:3]] == [0, 1, 2] and not found[3].scores.any()
     assert not Bm25(["?", "!"]).search(["why"], 2)[0].scores.any()

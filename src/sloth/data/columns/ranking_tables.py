@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sloth.console import log
-from sloth.data.collection import NEGATIVE, grades_of, groups_of
+from sloth.data.collection import NEGATIVE, grades_of, query_ids_of
 from sloth.data.columns.roles import Column, require_column
 from sloth.data.examples import Examples, plain
 from sloth.data.labels.column import LabelColumn
@@ -181,7 +181,7 @@ class RankingTable:
         query_ids = self._query_ids()
         if query_ids is not None:
             examples = replace(examples, queries=[query_ids[index] for index in source_rows])
-        examples = replace(examples, queries=groups_of(examples))
+        examples = replace(examples, queries=query_ids_of(examples))
         _log_unanswered_queries(name, examples)
         return examples
 
@@ -229,7 +229,7 @@ class RankingTable:
 
 
 def _log_unanswered_queries(name: str, examples: Examples) -> None:
-    queries = groups_of(examples)
+    queries = query_ids_of(examples)
     answered = {query for query, grade in zip(queries, grades_of(examples), strict=True) if grade > 0}
     unanswered = [query for query in dict.fromkeys(queries) if query not in answered]
     if unanswered:

@@ -54,7 +54,7 @@ def _with_bm25_candidates(collection: Collection, documents: list[str]) -> Colle
     """Let each query rank only its judged documents and BM25's best, which count as not relevant."""
     all_hits = Bm25(documents).search(collection.queries.texts, BM25_CANDIDATES)
     grades = [
-        dict.fromkeys(hits.places.tolist(), 0) | judged
+        dict.fromkeys(hits.indices.tolist(), 0) | judged
         for hits, judged in zip(all_hits, collection.grades, strict=True)
     ]
     corpus = Corpus([None] * len(documents), documents)

@@ -108,10 +108,10 @@ class WordOverlapSearch:
         (hits,) = self._bm25.search([query], count)
         if hits.scores[0] == 0:
             return hits
-        shared_words = query_words.intersection(words(self._documents[hits.places[0]]))
+        shared_words = query_words.intersection(words(self._documents[hits.indices[0]]))
         # BM25 may have matched a stem where no whole word is shared.
         best_score = max(len(shared_words), 1) / len(query_words)
-        return Hits(hits.places, hits.scores / hits.scores[0] * best_score)
+        return Hits(hits.indices, hits.scores / hits.scores[0] * best_score)
 
 
 def top_hits(scores: np.ndarray, count: int) -> Hits:

@@ -128,7 +128,7 @@ class Miner:
 
     def _interleave(self, query: Tensor, dense_hits: Hits, bm25_hits: Hits) -> Hits:
         """Take documents from the two lists in turns, and give each its dense score."""
-        turns = zip_longest(dense_hits.places, bm25_hits.places[bm25_hits.scores > 0])
+        turns = zip_longest(dense_hits.indices, bm25_hits.indices[bm25_hits.scores > 0])
         documents = (document for document in chain.from_iterable(turns) if document is not None)
         indices = np.array(list(dict.fromkeys(documents)))
         scores, _ = self._searcher.encoded.score(query, indices)
@@ -139,7 +139,7 @@ class Miner:
     ) -> list[str]:
         documents = self._searcher.documents
         ceiling = positive.score - self._margin * abs(positive.score)
-        candidates = self._without_known(query, hits.places[hits.scores < ceiling].tolist())
+        candidates = self._without_known(query, hits.indices[hits.scores < ceiling].tolist())
         if self._reranker is None:
             return [documents[index] for index in islice(candidates, count)]
 

@@ -101,12 +101,12 @@ class Passages:
         """
         merged = []
         for by_start, by_passage in zip(hits_by_start, self._search(queries, count), strict=True):
-            documents = np.append(by_start.places, by_passage.places)
+            documents = np.append(by_start.indices, by_passage.indices)
             scores = np.append(by_start.scores, by_passage.scores)
             ranked = Hits(documents, scores).best()
-            _, first_occurrences = np.unique(ranked.places, return_index=True)
+            _, first_occurrences = np.unique(ranked.indices, return_index=True)
             kept = np.sort(first_occurrences)[:count]
-            merged.append(Hits(ranked.places[kept], ranked.scores[kept]))
+            merged.append(Hits(ranked.indices[kept], ranked.scores[kept]))
         return merged
 
     def best(self, query: Tensor, document: int) -> Passage:

@@ -183,7 +183,7 @@ class Searcher:
         all_bm25_scores = self.bm25.scores(queries)
         for vector, dense_hits, bm25_scores in zip(vectors, all_dense_hits, all_bm25_scores, strict=True):
             bm25_hits = top_hits(bm25_scores, count)
-            indices = np.union1d(dense_hits.places, bm25_hits.places[bm25_hits.scores > 0])
+            indices = np.union1d(dense_hits.indices, bm25_hits.indices[bm25_hits.scores > 0])
             dense_scores, _ = self.encoded.score(vector, indices)
             yield HybridCandidates(
                 indices, _min_max_scale(dense_scores), _min_max_scale(bm25_scores[indices])
@@ -219,8 +219,8 @@ class Searcher:
         if self.embedder is None or self.encoded.passages is None:
             return records
         start_texts = self.encoded.passages.start_texts
-        passages = self._winning_passages(query, hits.places)
-        for record, document, passage in zip(records, hits.places.tolist(), passages, strict=True):
+        passages = self._winning_passages(query, hits.indices)
+        for record, document, passage in zip(records, hits.indices.tolist(), passages, strict=True):
             record["passage"] = passage or start_texts.get(document, self.documents[document])
         return records
 
@@ -282,15 +282,15 @@ class Searcher:
         pairs = []
         passages = []
         for query, hits in zip(queries, retrieved, strict=True):
-            pairs += [(query, self.documents[document]) for document in hits.places[:depth]]
-            passages += self._winning_passages(query, hits.places[:depth])
+            pairs += [(query, self.documents[document]) for document in hits.indices[:depth]]
+            passages += self._winning_passages(query, hits.indices[:depth])
         all_scores = rerank_scores(reranker, pairs, passages).reshape(len(queries), -1)
 
         reranked = []
         for hits, scores in zip(retrieved, all_scores, strict=True):
             # The documents that the reranker did not read follow those that it did, in their own order.
             remaining_scores = hits.scores[depth:] - hits.scores[0] + scores.min() - 1
-            reranked.append(Hits(hits.places, np.concatenate([scores, remaining_scores])))
+            reranked.append(Hits(hits.indices, np.concatenate([scores, remaining_scores])))
         return reranked
 
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sloth.data.collection import Collection, Hits, grades_of, groups_of
+from sloth.data.collection import Collection, Hits, grades_of, query_ids_of
 from sloth.data.examples import Examples
 from sloth.data.ranking_metrics import HITS_NEEDED, RankingScores, score_rankings
 from sloth.data.scores import Scores
@@ -30,7 +30,7 @@ class Ranking(Regression):
     def draws(self, examples: Examples) -> list[Draw]:
         grades = grades_of(examples)
         draws: list[Draw] = []
-        for rows in group_by(groups_of(examples)):
+        for rows in group_by(query_ids_of(examples)):
             negatives = [row for row in rows if grades[row] <= 0]
             draws += [(row, negatives) for row in rows if grades[row] > 0]
         return draws
@@ -97,7 +97,7 @@ def _hits(collection: Collection, rows: Examples, outputs: Tensor) -> list[Hits]
     """Score each query's own candidates, or search all documents if the rows and the model allow that."""
     documents = collection.documents.texts
     row_of_pair = {}
-    for row, (query, (_, document)) in enumerate(zip(groups_of(rows), rows.texts, strict=True)):
+    for row, (query, (_, document)) in enumerate(zip(query_ids_of(rows), rows.texts, strict=True)):
         row_of_pair[query, document] = row
     rows_by_query = [
         [row_of_pair[query, documents[index]] for index in grades]
