@@ -85,7 +85,7 @@ def made_up_rows() -> dict[str, tuple[dict[str, Any], list]]:
 
 
 def similarity_step(run: Path, device: str) -> Step:
-    encoder = SavedModel.read(run).encoder.to(device)
+    encoder = SavedModel.load(run).encoder.to(device)
     examples = load_named("similarity").dev
     assert examples is not None and examples.labels is not None
     targets = encoder.tasks["similarity"].targets(examples.labels)

@@ -40,13 +40,16 @@ def recalls(data: Path, folder: Path) -> dict[str, str]:
     import pandas as pd
 
     import sloth
+    from sloth.inference.model import loaded_models
     from sloth.inference.search.searcher import SearchOptions
 
     model, texts = sloth.load("static"), list(pd.read_csv(folder / "texts.csv", na_filter=False)["text"])
     queries = list(pd.read_csv(data / "quora" / "quora-dev.csv", sep="\t")["sentence1"].dropna())[:200]
     found, seconds = [], []
     for exact in (False, True):
-        searcher = model.searcher(texts, None, SearchOptions(index=folder / "index", exact=exact))
+        searcher = loaded_models(model).searcher(
+            texts, None, SearchOptions(index=folder / "index", exact=exact)
+        )
         list(searcher.search(queries[:1], 10))
         began = time.perf_counter()
         found.append([hits.scores for query in queries for hits in searcher.search([query], 10)])
@@ -80,11 +83,12 @@ def mining_recall(model: Any, folder: Path) -> str:
     import pandas as pd
 
     from sloth.data.examples import plain
+    from sloth.inference.model import loaded_models
 
     mined = pd.read_csv(folder / "mined.csv", na_filter=False, dtype=str)
     sample = mined[~mined["query"].map(plain).duplicated(keep=False)].sample(SAMPLE, random_state=0)
     documents = list(mined["positive"].unique())
-    searcher, found, gaps = model.searcher(documents), [], []
+    searcher, found, gaps = loaded_models(model).searcher(documents), [], []
     queries, by_query = searcher.dense_search(list(sample["query"]), 32)
     for (query, positive, *ours), vector, hits in zip(sample.values, queries.numpy(), by_query, strict=True):
         ours = list(filter(None, ours))

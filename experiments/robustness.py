@@ -11,6 +11,7 @@ from sloth import load
 from sloth.data.datasets.catalog import load_named
 from sloth.files import write_json
 from sloth.inference.evaluation.robustness import NOISES, scorers_under_noise
+from sloth.inference.model import loaded_models
 from sloth.reports.intervals import resampled
 from sloth.reports.runs.reading import Run
 from sloth.reports.significance import SeedScores, difference
@@ -20,7 +21,7 @@ COLUMNS = ["clean", *(noise.replace("_", " ") for noise in NOISES)]
 
 def scores_by_column(runs: list[Run], task: str) -> list[SeedScores]:
     dev = load_named(task).dev
-    ensembles = (load(run.folder).ensemble(task) for run in runs)
+    ensembles = (loaded_models(load(run.folder)).ensemble(task) for run in runs)
     by_seed = [scorers_under_noise(ensemble, dev) for ensemble in ensembles]
     every_row = np.ones((1, len(dev)))
     return [

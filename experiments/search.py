@@ -20,6 +20,7 @@ from sloth.data.collection import Collection
 from sloth.data.datasets.from_tables import read_ranking
 from sloth.data.tables import DETECT, write_table
 from sloth.files import write_json
+from sloth.inference.model import loaded_models
 
 BACKBONE, LR, QUERIES = "sentence-transformers/all-MiniLM-L6-v2", 6e-5, 1000
 Rows = list[dict[str, str]]
@@ -112,7 +113,7 @@ def store_random_vectors(folder: Path, texts: list[str]) -> None:
         for _ in range(0, len(own), 4096):
             yield torch.nn.functional.normalize(torch.randn(4096, 384)).numpy()
 
-    embedder: Any = load(BACKBONE).embedder()
+    embedder: Any = loaded_models(load(BACKBONE)).embedder()
     embedder.chunks = random_vectors
     Index(folder, texts, embedder).load()
 

@@ -19,6 +19,7 @@ from sklearn.metrics import f1_score
 
 import sloth
 from sloth.files import write_json
+from sloth.inference.model import loaded_models
 from sloth.models.store.hub import locate, presets
 
 SEEDS = 3  # and one for Banking77, whose score hardly varies
@@ -40,7 +41,7 @@ def rows_a_second(answers: dict[str, Callable[[], Any]], rows: int) -> dict[str,
 
 
 def anew(model: sloth.Model, texts: list[str]) -> None:
-    model.predictors[0].forget()
+    loaded_models(model).only.forget()
     model.predict(texts)
 
 

@@ -31,7 +31,7 @@ PRELOADED = [
     "sloth.inference.model",
     "sloth.lightning",
     "sloth.reports.html",
-    "sloth.inference.onnx_engine.bert_graph",
+    "sloth.inference.search.searcher",
     "sloth.training.results",
     "sloth.training.trainer",
     "sklearn.linear_model",

@@ -18,6 +18,7 @@ from sklearn.utils import estimator_checks
 import sloth
 from sloth.data.datasets.catalog import SAMPLE_DIR
 from sloth.errors import SlothError
+from sloth.inference.model import loaded_models
 from sloth.sklearn import SlothClassifier, SlothEmbedder, SlothRegressor
 
 TEXTS = pd.Series(
@@ -86,7 +87,7 @@ def test_any_labels_come_back_as_they_were(tiny_bert, classes):
         (copy := joblib.load("model.joblib")).predict_proba(TEXTS), fitted.predict_proba(TEXTS)
     )
     copy.model_.save("saved")
-    assert (saved := sloth.load("saved")).predictors[0].saved.trained_on.hashes
+    assert loaded_models(saved := sloth.load("saved")).only.trained_on.hashes
     assert saved.predict(TEXTS) == labels.tolist()
     with pytest.raises(NotFittedError):
         clone(fitted).predict(TEXTS)
@@ -96,9 +97,9 @@ def test_a_frame_keeps_its_columns(tiny_bert):
     frame = pd.DataFrame(tickets(200))
     labels = frame.pop(frame.columns[-1])
     fitted = SlothClassifier(str(tiny_bert), max_epochs=1).fit(frame, labels)
-    assert fitted.model_.ensemble().spec.fields and set(fitted.predict(frame[frame.columns[::-1]])) <= set(
-        labels
-    )
+    assert loaded_models(fitted.model_).ensemble().spec.fields and set(
+        fitted.predict(frame[frame.columns[::-1]])
+    ) <= set(labels)
 
 
 def test_the_regressor_takes_pairs_and_the_embedder_feeds_any_model(tiny_bert):

@@ -121,8 +121,8 @@ def sloth_smart_fast_train(trial: Trial) -> float:
 def sloth_predict(trial: Trial, int8: bool = False) -> float:
     from sloth.config.settings import HeadSettings
     from sloth.data.datasets.catalog import SOURCES
+    from sloth.models.store.checkpoint_encoder import Pretrained
     from sloth.models.store.hub import locate
-    from sloth.models.store.opening import Pretrained
     from sloth.models.store.pretrained import read_pretrained
     from sloth.models.store.saved import SavedModel
 

@@ -20,7 +20,7 @@ from sloth.data.datasets.arrays import as_columns
 from sloth.data.datasets.in_memory import is_one_row
 from sloth.data.examples import plain
 from sloth.errors import SlothWarning, Value, options_spelled
-from sloth.models.tasks import make_task
+from sloth.inference.model import loaded_models
 
 ONLY_THE_MODEL = {"wandb.mode": "disabled", "trainer.enable_checkpointing": False}
 
@@ -71,13 +71,13 @@ class _Trained(_OfTexts):
         keys |= {"dataset.kind": kind, "dataset.missing": []}
         with TemporaryDirectory(prefix="sloth-") as folder, nullcontext() if self.verbose else silenced():
             self.model_ = sloth.fit(rows, y=labels, **keys | {"output_dir": folder} | dict(self.config or {}))
-            _ = self.model_.predictors[0].saved.trained_on  # read while the folder is there, for `save`
+            _ = loaded_models(self.model_).only.trained_on  # read while the folder is there, for `save`
         self._columns = list(as_columns(rows))
         self._warn_of_unread_columns()
 
     def _warn_of_unread_columns(self) -> None:
         """A fit is silent, and in scikit-learn every column of X is expected to count."""
-        read = self.model_.ensemble().spec.schema.names
+        read = loaded_models(self.model_).ensemble().spec.schema.names
         unread = [name for name in self._columns if str(name).strip() not in read]
         if unread:
             warnings.warn(
@@ -133,10 +133,10 @@ class SlothClassifier(ClassifierMixin, _Trained):
 
     def _name_classes(self, labels: dict[Any, Any]) -> None:
         """So that `model_` answers in y's own labels too."""
-        saved = self.model_.predictors[0].saved
+        saved = loaded_models(self.model_).only
         (task,) = saved.spec.tasks
         task = replace(task, classes=tuple(labels[each] for each in task.classes))
-        saved.spec.tasks, saved.encoder.tasks[task.name] = [task], make_task(task)
+        saved.replace_task(task)
 
     @options_spelled(_as_config_key)
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -177,7 +177,7 @@ class SlothEmbedder(TransformerMixin, _OfTexts):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self.model_, self._columns = sloth.load(self.backbone, device=self.device), list(as_columns(X))
-        self._width = self.model_.embedder().width
+        self._width = loaded_models(self.model_).embedder().width
         return self
 
     def transform(self, X: Any) -> np.ndarray:

@@ -16,6 +16,7 @@ from sloth.cli.app import app
 from sloth.data.datasets.catalog import SAMPLE_DIR
 from sloth.errors import SlothError
 from sloth.inference.labelling import covering, uncertain
+from sloth.inference.model import loaded_models
 from sloth.inference.serving.schemas import PredictRequest
 from sloth.inference.serving.service import Service
 from sloth.runtime.drift import WordCounts
@@ -211,10 +212,10 @@ def test_predict_and_the_server_tell_of_other_data(old, folder, capsys):
     model.predict([text for text, _ in made_up(["food", "post", "bank"], seed=9)])
     assert "unlike" not in capsys.readouterr().err
     said = CliRunner().invoke(app, ["predict", str(old), f"{SAMPLE_DIR}/sentiment-dev.csv"]).stderr
-    service = Service(model, "any")
+    service = Service(loaded_models(model), "any")
     assert np.isnan(service.drift())
     job = service.predict(PredictRequest(inputs=[[text] for text in other]))
-    job.finish({model.predictors[0]: torch.zeros(len(other), 32)})
+    job.finish({loaded_models(model).only: torch.zeros(len(other), 32).numpy()})
     assert f"a drift of {service.drift():.2f}" in said
 
 

@@ -4,7 +4,7 @@ import torch
 
 import sloth
 from sloth.config.settings import HeadSettings
-from sloth.models.store.opening import Pretrained
+from sloth.models.store.checkpoint_encoder import Pretrained
 from sloth.models.store.pretrained import read_pretrained
 from sloth.models.store.saved import SavedModel
 from sloth.runtime.task_spec import TaskSpec

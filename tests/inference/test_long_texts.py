@@ -10,6 +10,7 @@ from helpers import command, rows
 from made_up import accuracy, filler, fit, keyword_rows
 
 import sloth
+from sloth.inference.model import loaded_models
 from sloth.inference.serving import Limits
 from sloth.inference.serving.app import make_app
 from sloth.inference.serving.service import Service
@@ -57,7 +58,7 @@ def test_the_server_and_a_file_read_windows_too(run, tmp_path):
     (tmp_path / "new.csv").write_text(f"text\n{text}\n")
     command("predict", run, tmp_path / "new.csv", "-o", tmp_path / "out.csv")
     assert rows(tmp_path / "out.csv")[0]["truncated"] == "false"
-    with TestClient(make_app(Service(model, "long"), Limits(), None)) as client:
+    with TestClient(make_app(Service(loaded_models(model), "long"), Limits(), None)) as client:
         for truncate, reader in ((False, model), (True, sloth.load(run, long_texts="cut"))):
             answer = client.post("/embed", json={"inputs": text, "normalize": False, "truncate": truncate})
             np.testing.assert_allclose(answer.json(), reader.encode([text]), atol=1e-5)

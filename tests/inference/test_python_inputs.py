@@ -11,6 +11,7 @@ from helpers import load_user_dataset
 
 import sloth
 from sloth.errors import SlothError
+from sloth.inference.model import loaded_models
 
 TEXTS = ["a fine film", "", "a dull film"]
 
@@ -78,8 +79,10 @@ def test_a_copy_answers_alike_without_the_folder(run, tmp_path, clone, int8):
     shutil.rmtree(folder)
     copied = clone(original)
     np.testing.assert_array_equal(copied.predict_proba(TEXTS, "sentiment"), expected)
-    first, second, third = copied.predictors
-    assert first is third and first is not second and first.encoder is not original.predictors[0].encoder
+    first, second, third = loaded_models(copied)
+    assert (
+        first is third and first is not second and first.encoder is not loaded_models(original).only.encoder
+    )
 
 
 def test_long_scoring_tells_how_far_it_is_and_answers_alike(model, monkeypatch, caplog):

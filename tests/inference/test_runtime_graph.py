@@ -5,9 +5,9 @@ import torch
 from families import write_checkpoint
 from search_data import FAQ
 
-from sloth.inference.predictor import Predictor, pooled_vectors
 from sloth.lightning import build
 from sloth.models.store.saved import SavedModel
+from sloth.models.torch_network import pooled_vectors
 
 ROWS = [*FAQ, ("", ""), ("a", "long " * 500)]
 
@@ -30,9 +30,9 @@ def test_the_graph_gives_torch_s_vectors(small, backbone, pooling, tmp_path, req
     model, rows = saved(
         small, tmp_path, backbone=request.getfixturevalue(backbone), **{"head.pooling": pooling}
     )
-    expected, predictor = pooled_vectors(model.encoder, "similarity", rows), Predictor(model)
+    expected = pooled_vectors(model.encoder, "similarity", rows).numpy()
     for count in (1, len(rows)):
-        torch.testing.assert_close(predictor.pool(rows[:count], False), expected[:count], atol=2e-5, rtol=0)
+        torch.testing.assert_close(model.pool(rows[:count], False), expected[:count], atol=2e-5, rtol=0)
 
 
 @pytest.mark.parametrize("family", [None, "modernbert", "mpnet"])
@@ -40,5 +40,7 @@ def test_int8_is_close_for_any_backbone(small, family, tmp_path, two_threads):
     backbone = write_checkpoint(tmp_path, small["backbone"], family) if family else small["backbone"]
     model, rows = saved(small, tmp_path, backbone=backbone)
     exact = pooled_vectors(model.encoder, "similarity", rows)
-    rounded = Predictor(model, "int8").pool(rows)
+    rounded = torch.from_numpy(
+        SavedModel.from_encoder(model.encoder, tmp_path, model.spec, "int8").pool(rows)
+    )
     assert 0 < (rounded - exact).norm() < 0.03 * exact.norm()

@@ -16,6 +16,7 @@ from made_up import filler
 
 import sloth
 from sloth.errors import SlothError, SlothWarning
+from sloth.inference.model import loaded_models
 from sloth.inference.serving import Limits
 from sloth.inference.serving.app import make_app
 from sloth.inference.serving.service import Service
@@ -61,7 +62,7 @@ def model(folder):
 
 @pytest.fixture
 def client(model):
-    with TestClient(make_app(Service(model, "orders"), Limits(), None)) as client:
+    with TestClient(make_app(Service(loaded_models(model), "orders"), Limits(), None)) as client:
         yield client
 
 
@@ -168,7 +169,9 @@ def test_a_row_gets_one_answer_by_every_route_and_spelling(
     ],
 )
 def test_a_number_that_has_one_reading_needs_no_option(model, written, value):
-    assert model.ensemble().spec.schema.read(ROW | {"amount": written}).cells["amount"] == value
+    assert (
+        loaded_models(model).ensemble().spec.schema.read(ROW | {"amount": written}).cells["amount"] == value
+    )
 
 
 @pytest.mark.parametrize("cell", ["eighty", "80k", "12.03.2024", "1,2,3", "A1", "13%", float("inf"), True])
@@ -251,8 +254,8 @@ def test_what_a_copied_table_brings_along_changes_no_answer(folder, tmp_path, ca
 
 
 def test_trees_of_format_3_still_know_their_categories(model):
-    trees = copy.deepcopy(model.predictors[0].saved.baselines["file"]["trees"])
-    table = [model.ensemble().spec.schema.read(ROW | {"code": code}) for code in ("3", "A1.")]
+    trees = copy.deepcopy(loaded_models(model).only.baselines["file"]["trees"])
+    table = [loaded_models(model).ensemble().spec.schema.read(ROW | {"code": code}) for code in ("3", "A1.")]
     expected = trees.outputs(table)
     categories = trees.arrays["categories"]
     for now, then in ((b"3", b"3.0"), (b"a1", b"a1.")):
@@ -281,7 +284,7 @@ def test_one_row_gets_one_prediction(classifier, model):
 def test_a_placeholder_text_leaves_the_answer_to_the_other_columns(folder):
     model = sloth.load(folder)
     # The tiny vocabulary gets no lexicon of its own. To this one, every word that is spelled out is new.
-    model.predictors[0].saved.spec.lexicon = Lexicon(hashes=b"", limit=0.6)
+    loaded_models(model).only.spec.lexicon = Lexicon(hashes=b"", limit=0.6)
     texts = ["", "-", "INV-20931", "สวัสดีครับ"]
     *placeholders, foreign = model.predict_proba([ROW | {"text": text} for text in texts]).max(1)
     assert placeholders == pytest.approx([placeholders[0]] * 3, abs=0.02) and placeholders[0] > 0.9
@@ -333,7 +336,7 @@ def test_scikit_learn_names_each_column_that_it_does_not_read(tiny_bert):
     classifier = SlothClassifier(str(tiny_bert), config={"trainer.max_steps": 2, "dataset.dev_fraction": 0.3})
     with pytest.warns(SlothWarning, match="does not read order_id"):
         classifier.fit(frame, labels)
-    assert classifier.model_.ensemble().spec.fields == ("target_amount",)
+    assert loaded_models(classifier.model_).ensemble().spec.fields == ("target_amount",)
 
 
 def test_a_model_of_format_3_gets_its_schema_from_its_trees(folder, model, tmp_path):

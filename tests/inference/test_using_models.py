@@ -13,8 +13,9 @@ import sloth
 from sloth.cli.app import app
 from sloth.data.datasets.catalog import SAMPLE_DIR, load_named
 from sloth.errors import SlothError
-from sloth.inference import predictor
-from sloth.inference.predictor import Predictor
+from sloth.inference.model import loaded_models
+from sloth.runtime import vectors
+from sloth.runtime.predictor import Predictor
 
 PAIRS = load_named("paraphrase").dev.texts[:10]
 LEARN = ["dataset.limit=null", "trainer.max_steps=20", "optim.lr=3e-3"]
@@ -104,7 +105,8 @@ def test_a_moved_model_predicts_offline_from_stdin_without_the_training_stack(cr
         sloth.load(cross).predict([("A cat sleeps.", "A dog runs.")], "similarity")
     )
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
-    assert "torch" in imported and not imported & {"pytorch_lightning", "hydra", "wandb", "transformers"}
+    assert "onnxruntime" in imported
+    assert not imported & {"torch", "pytorch_lightning", "hydra", "wandb", "transformers"}
 
 
 @pytest.mark.parametrize("task", ["sentiment", "paraphrase", "similarity"])
@@ -186,14 +188,16 @@ def test_both_orders_is_the_mean_of_the_two(train):
 
 
 def test_a_siamese_model_encodes_each_text_once_and_its_cache_is_bounded(siamese, monkeypatch):
-    monkeypatch.setattr(predictor, "CACHED_VECTORS", 3)
+    monkeypatch.setattr(vectors, "CACHED_VECTORS", 3)
     model, encoded = sloth.load(siamese), []
-    pool = model.predictors[0]._engine.pool
-    model.predictors[0]._engine.pool = lambda sequences: encoded.append(len(sequences)) or pool(sequences)
+    pool = loaded_models(model).only.network.pool
+    loaded_models(model).only.network.pool = lambda sequences: (
+        encoded.append(len(sequences)) or pool(sequences)
+    )
     first = model.predict([("a", "b"), ("b", "c"), ("a", "c")], "similarity")
     assert model.predict([("b", "c")], "similarity") == pytest.approx(first[1:2]) and encoded == [3]
     model.predict(PAIRS, "similarity")
-    assert len(model.predictors[0]._cache) == 3
+    assert len(loaded_models(model).only._cache) == 3
 
 
 def test_the_cosine_of_encoded_texts_is_the_similarity(siamese, cross):

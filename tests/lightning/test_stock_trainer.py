@@ -188,7 +188,7 @@ def test_the_teacher_labels_once_on_the_trainers_device(small, train, capsys, mo
         module, data = build(**keys)
         trainer = stock_trainer(max_steps=3)
         with monkeypatch.context() as patch:
-            patch.setattr("sloth.inference.predictor.torch.cuda.is_available", lambda: True)
+            patch.setattr("torch.cuda.is_available", lambda: True)
             prepare_fit(trainer, module, data)  # a teacher that went to the GPU would fail here
         trainer.fit(module, datamodule=data)
         assert capsys.readouterr().err.count("The teacher is labelling") == expected

@@ -13,8 +13,8 @@ from sloth.data.batch import pack
 from sloth.errors import SlothError
 from sloth.models.backbones.architecture import read_architecture
 from sloth.models.encoders import make_backbone
+from sloth.models.store.checkpoint_encoder import read_checkpoint
 from sloth.models.store.hub import locate
-from sloth.models.store.opening import read_checkpoint
 from sloth.models.store.tokenizer_files import auto_tokenizer, read_tokenizer
 
 PAIRS = [

@@ -15,6 +15,7 @@ import sloth
 from sloth.config.composing import compose_settings
 from sloth.data.datasets.catalog import SAMPLE_DIR
 from sloth.errors import SlothError
+from sloth.inference.model import loaded_models
 from sloth.models.planning.plan import read_and_plan
 from sloth.models.store.tokenizer_files import read_tokenizer
 
@@ -31,10 +32,12 @@ def run(train):
 def test_it_learns_and_predicts_as_it_trained(run):
     record, model = metrics(run), sloth.load(run)
     assert record["train"]["file"]["accuracy"] > 0.9 and record["dev"]["file"]["accuracy"] > 0.4  # of 3
-    encoder, texts = model.predictors[0].encoder, [(text,) for text in ("", *TEXTS)]
+    encoder, texts = loaded_models(model).only.encoder, [(text,) for text in ("", *TEXTS)]
     with torch.no_grad():
         packed = encoder(encoder.pack("file", encoder.tokenize("file", texts)))
-    torch.testing.assert_close(model.predictors[0].read("file", texts).outputs, packed, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        torch.from_numpy(loaded_models(model).only.read("file", texts).outputs), packed, atol=1e-4, rtol=0
+    )
     assert model.internals(TEXTS[:1])[0]["attentions"].size == 0
 
 
@@ -113,6 +116,6 @@ def test_remembered_words_are_bounded_and_never_pickled(tiny_bert, monkeypatch):
 def test_an_index_knows_a_model_without_a_pooler_again(tiny_bert):
     def identity(seed):
         torch.manual_seed(seed)
-        return sloth.load(f"static:{tiny_bert}").embedder().identity()
+        return loaded_models(sloth.load(f"static:{tiny_bert}")).embedder().identity()
 
     assert identity(1) == identity(2)

@@ -10,7 +10,6 @@ from families import TEXTS, write_checkpoint
 from helpers import run
 
 import sloth
-from sloth.inference.onnx_engine.builder import Builder
 from sloth.models.encoders import Encoder
 from sloth.runtime import threads
 from sloth.runtime.engine.graph import Graph
@@ -53,7 +52,6 @@ def container(monkeypatch):
         monkeypatch.setattr(owner, name, lambda *given, **named: instead(*given) or real(*given, **named))
 
     before(Path, "read_text", lambda path: path == Path(quota) and "200000 100000\n")
-    before(Builder, "session", lambda _, __, threads=1: counts.add(threads))
     before(Graph, "session", lambda _, __, threads=1: counts.add(threads))
     before(Encoder, "pool", lambda *_: counts.add(torch.get_num_threads()))
     machine = dict(torch.cpu.get_capabilities(), num_physical_cores=CORES, num_logical_cores=CORES)

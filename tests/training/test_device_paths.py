@@ -177,7 +177,7 @@ def test_bf16_prediction_is_close_or_declined(train, monkeypatch, capsys):
     run = train("head.pooling=cls")
     exact = sloth.load(run, device="cpu").predict(FAQ, "similarity")
     for has_bf16 in (True, False):
-        monkeypatch.setattr("sloth.inference.predictor.has_fast_bf16", lambda _, has=has_bf16: has)
+        monkeypatch.setattr("sloth.models.devices.has_fast_bf16", lambda _, has=has_bf16: has)
         found = sloth.load(run, device="cpu", bf16=True).predict(FAQ, "similarity")
         assert found == pytest.approx(exact, abs=0.02) and (found != exact) == has_bf16
     assert "Predicting in fp32" in capsys.readouterr().err

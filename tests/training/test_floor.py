@@ -14,6 +14,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 import sloth
 from sloth.data.examples import Examples
+from sloth.inference.model import loaded_models
 from sloth.models.tasks import make_task
 from sloth.reports.summary import print_summary
 from sloth.runtime.task_spec import TaskSpec
@@ -128,7 +129,7 @@ def test_frozen_embeddings_replace_an_encoder_that_training_has_spoilt(tiny_bert
     assert accuracy(model, rows) == 1
     np.testing.assert_allclose(
         *(
-            each.predictors[0].encoder.backbone.words.weight.detach()
+            loaded_models(each).only.encoder.backbone.words.weight.detach()
             for each in (model, sloth.load(tiny_bert))
         )
     )
@@ -171,7 +172,7 @@ def test_no_blend_scores_below_a_baseline(seed):
 
     floor = {name: score(own) for name, own in outputs.items() if name != "encoder"}
     blend = Blender(task, rows, outputs).best(floor).blend
-    assert score(blend.mix(outputs, torch.zeros(60, dtype=torch.bool))) >= max(floor.values())
+    assert score(torch.from_numpy(blend.mix(outputs, [False] * 60))) >= max(floor.values())
 
 
 def test_stored_trees_give_what_scikit_learn_does(monkeypatch):

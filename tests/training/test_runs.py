@@ -262,7 +262,7 @@ def test_weights_are_as_readable_as_the_models_other_files(finished):
 
 def test_weights_that_do_not_fit_the_disk_are_named_and_the_earlier_ones_stay(finished, tmp_path):
     resource = pytest.importorskip("resource")
-    saved = SavedModel.read(shutil.copytree(finished / "model", tmp_path / "model"))
+    saved = SavedModel.load(shutil.copytree(finished / "model", tmp_path / "model"))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:

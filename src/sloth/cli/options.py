@@ -15,7 +15,7 @@ from sloth.errors import SlothError
 from sloth.files import check_no_overwrite
 
 if TYPE_CHECKING:
-    from sloth.inference.model import Model
+    from sloth.inference.loading import LoadedModels
     from sloth.inference.search.searcher import SearchOptions
 
 ModelsAndFile = Annotated[
@@ -84,11 +84,12 @@ class Runtime:
         ),
     ] = "auto"
 
-    def load(self, *paths: Path) -> "Model":
-        """This imports torch, so a command checks what it can first."""
-        from sloth.inference.model import Model
+    def load(self, *paths: Path) -> "LoadedModels":
+        """Open models. That takes a while, so a command checks what it can first."""
+        from sloth.inference.loading import LoadedModels
 
-        return Model.open(paths, self.device, int8=self.int8, bf16=self.bf16, long_texts=self.long_texts)  # type: ignore[arg-type]
+        long_texts: Any = self.long_texts  # which `open` checks
+        return LoadedModels.open(paths, self.device, int8=self.int8, bf16=self.bf16, long_texts=long_texts)
 
 
 @dataclass(frozen=True)

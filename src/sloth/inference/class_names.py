@@ -1,97 +1,156 @@
-"""Classifying with no rows: a text gets the label whose name is nearest, or that it entails."""
+"""Zero-shot classification: a text gets the label whose name is nearest to it, or that it entails."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from sloth.console import log
 from sloth.data.datasets.few_rows import as_words
 from sloth.errors import SlothError
-from sloth.inference.predictor import Predictor
-from sloth.models.heads import Head, PrototypeHead
 from sloth.models.store.opening import open_model
-from sloth.models.tasks.classification import Classification
+from sloth.models.store.saved import SavedModel
 from sloth.runtime.calibration import UNCALIBRATED, Calibration
 from sloth.runtime.cells import is_sequence
-from sloth.runtime.layouts import Layout
+from sloth.runtime.layouts import Layout, Single
+from sloth.runtime.network import Network
 from sloth.runtime.task_spec import TaskSpec
-from sloth.runtime.tokenizer import TokenRow
+from sloth.runtime.tokenizer import Joined, TokenRow
+from sloth.runtime.vectors import normalized
 
-TASK = "labels"
+LABELS_TASK = "labels"
 HYPOTHESIS = "This example is {}."  # as in Transformers' zero-shot pipeline
-SHARPER = Calibration(temperature=0.5)  # texts lie further from a name than from their class's mean
+COSINE_SCALE = 10.0  # as in a prototype head
+NAME_CALIBRATION = Calibration(temperature=0.5)  # texts lie further from a name than from their class's mean
+
+HeadFunction = Callable[[np.ndarray], np.ndarray]  # from pooled vectors to [rows, labels] logits
 
 
-def with_labels(predictor: Predictor, labels: Sequence[str]) -> Predictor:
-    """The same backbone, with one task: these labels."""
+def with_labels(model: SavedModel, labels: Sequence[str]) -> SavedModel:
+    """Make a classifier for some class names out of a model that was never trained on them.
+
+    Args:
+        model: An embedding model, or a cross-encoder with a class named entailment.
+        labels: The class names.
+
+    Returns:
+        A model that shares the backbone, and whose one task is `LABELS_TASK`.
+
+    Raises:
+        SlothError: If the names are not two or more different words, or the model is of neither kind.
+    """
     names = list(labels) if is_sequence(labels) else []
-    are_words = all(isinstance(each, str) and as_words(each) for each in names)
-    if not are_words or len(names) < 2 or len({*names}) != len(names):
+    are_words = all(isinstance(name, str) and as_words(name) for name in names)
+    if not are_words or len(names) < 2 or len(set(names)) != len(names):
         raise SlothError(f"The labels are a list of two or more different names, not {labels!r:.200}.")
-    saved, encoder = predictor.saved, predictor.encoder
-    name = saved.folder if (saved.folder / "model.json").is_file() else saved.spec.backbone
-    task = Classification(TaskSpec(TASK, "multiclass", ("text",), "label", tuple(names)))
 
-    def answering(head: Head, layout: Layout | None, calibration: Calibration) -> Predictor:
-        spec = saved.spec.replace(tasks=[task.spec], calibration={TASK: calibration}, blends={}, lexicon=None)
-        own = encoder.with_only(task, head, layout)
-        return predictor.with_other_heads(replace(saved, spec=spec, baselines={}, encoder=own))
+    entailment_task = _find_entailment_task(model)
+    if entailment_task:
+        hypotheses = model.tokenizer.tokenize([(HYPOTHESIS.format(name),) for name in names])
+        layout = Hypotheses(model.tokenizer, hypotheses=hypotheses)
+        head = _entailment_head(model, entailment_task, len(names))
+        return ZeroShotModel(model, names, layout, head, UNCALIBRATED)
+    return ZeroShotModel(model, names, Single(model.tokenizer), _cosine_head(model, names), NAME_CALIBRATION)
 
-    if found := _by_entailment(predictor, names):
-        return answering(*found, UNCALIBRATED)
-    if not encoder.spec.is_siamese and not encoder.head_settings.prototypes:
-        raise SlothError(
-            f"Labels are compared by sentence vectors, which {name} does not make. "
-            "Use an embedding model, such as minilm, or an NLI cross-encoder."
+
+class ZeroShotModel(SavedModel):
+    """Another model's backbone, under a layout and a head that were made from class names."""
+
+    def __init__(
+        self,
+        model: SavedModel,
+        names: Sequence[str],
+        layout: Layout,
+        head: HeadFunction,
+        calibration: Calibration,
+    ) -> None:
+        task = TaskSpec(LABELS_TASK, "multiclass", ("text",), "label", tuple(names))
+        spec = model.spec.replace(
+            tasks=[task], calibration={LABELS_TASK: calibration}, blends={}, lexicon=None
         )
-    if any(task.has_classes for task in encoder.tasks.values()):
-        log.info(
-            f"With labels given, only the vectors of {name} are used: not its classes, nor its calibration."
-        )
-    rows = encoder.tokenizer.tokenize([(as_words(each),) for each in names])
-    vectors = predictor.pool(rows)
-    with torch.random.fork_rng([]):
-        head = PrototypeHead(encoder.width, task, encoder.head_settings)
-    head.start_from(vectors, torch.eye(len(names), dtype=torch.bool))
-    return answering(head, None, SHARPER)
+        network = _NetworkWithHead(model.network, head)
+        super().__init__(model.folder, spec, model.tokenizer, network, model.device, model.precision)
+        self.is_checkpoint = model.is_checkpoint
+        self._layout = layout
+
+    def layout(self, task: str) -> Layout:
+        return self._layout
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hypotheses(Layout):
-    """A text, once before each label's hypothesis."""
+    """The layout that pairs a text with the hypothesis of each label in turn."""
 
     hypotheses: Sequence[TokenRow]
 
     def sequences(self, rows: Sequence[TokenRow]) -> list[TokenRow]:
         return [row + hypothesis for row in rows for hypothesis in self.hypotheses]
 
-    def to_pack(self, rows: Sequence[TokenRow]) -> tuple[list[TokenRow], None]:
-        return list(rows), None  # a predictor packs the sequences themselves
+
+@dataclass(frozen=True)
+class _NetworkWithHead:
+    network: Network
+    head: HeadFunction
+
+    @property
+    def width(self) -> int:
+        return self.network.width
+
+    def pool(self, sequences: Sequence[Joined]) -> np.ndarray:
+        return self.network.pool(sequences)
+
+    def apply_head(self, task: str, vectors: np.ndarray) -> np.ndarray:
+        return self.head(vectors)
+
+    def project(self, task: str, vectors: np.ndarray) -> np.ndarray:
+        return vectors
 
 
-class EntailmentHead(Head):
-    def __init__(self, head: Head, entailment: int, labels: int) -> None:
-        super().__init__()
-        self.head, self.pooling, self.entailment, self.labels = head, head.pooling, entailment, labels
+def _cosine_head(model: SavedModel, names: Sequence[str]) -> HeadFunction:
+    """Make a head whose logits are a text's cosines to the class names."""
+    model_name = model.spec.backbone if model.is_checkpoint else model.folder
+    if not model.spec.is_siamese and not model.spec.head.prototypes:
+        raise SlothError(
+            f"Labels are compared by sentence vectors, which {model_name} does not make. "
+            "Use an embedding model, such as minilm, or an NLI cross-encoder."
+        )
+    if any(task.classes for task in model.spec.tasks):
+        log.info(
+            f"With labels given, only the vectors of {model_name} are used: "
+            "not its classes, nor its calibration."
+        )
+    name_vectors = normalized(model.pool(model.tokenizer.tokenize([(as_words(name),) for name in names])))
+    return lambda vectors: COSINE_SCALE * (normalized(vectors) @ name_vectors.T)
 
-    def forward(self, vectors: Tensor) -> Tensor:
-        logits = self.head(vectors)
-        if logits.shape[1] == 1:  # of the second of two classes
-            return (logits if self.entailment else -logits).view(-1, self.labels)
-        return logits[:, self.entailment].view(-1, self.labels)
 
-
-def _by_entailment(predictor: Predictor, names: Sequence[str]) -> tuple[Head, Layout] | None:
-    """None if the model is no cross-encoder with a class named entailment."""
-    encoder, saved = predictor.encoder, predictor.saved
-    for key, task in () if encoder.spec.is_siamese else encoder.tasks.items():
-        places = [at for at, label in enumerate(task.spec.classes) if str(label).lower().startswith("entail")]
-        if task.spec.is_pair and places:
-            head = encoder.head(key)
-            if saved.is_checkpoint and task.size == 1:  # sloth has kept only the difference of its logits
-                head = open_model(saved.folder, [replace(task.spec, kind="multiclass")]).encoder.head(key)
-            rows = encoder.tokenizer.tokenize([(HYPOTHESIS.format(name),) for name in names])
-            return EntailmentHead(head, places[0], len(names)), Hypotheses(encoder.tokenizer, hypotheses=rows)
+def _find_entailment_task(model: SavedModel) -> TaskSpec | None:
+    if model.spec.is_siamese:
+        return None
+    for task in model.spec.tasks:
+        if task.is_pair and _entailment_index(task) is not None:
+            return task
     return None
+
+
+def _entailment_index(task: TaskSpec) -> int | None:
+    for index, label in enumerate(task.classes):
+        if str(label).lower().startswith("entail"):
+            return index
+    return None
+
+
+def _entailment_head(model: SavedModel, task: TaskSpec, label_count: int) -> HeadFunction:
+    """Make a head whose logit for each label is that of entailment, for the label's hypothesis."""
+    network = model.network
+    if model.is_checkpoint and model.decoder(task.name).size == 1:
+        # Of a checkpoint's two logits, a binary task has kept only the difference.
+        network = open_model(model.folder, [replace(task, kind="multiclass")]).network
+    entailment = _entailment_index(task)
+
+    def head(vectors: np.ndarray) -> np.ndarray:
+        logits = network.apply_head(task.name, vectors)
+        if logits.shape[1] == 1:  # that of the second of two classes
+            logits = np.hstack([-logits, logits])
+        return logits[:, entailment].reshape(-1, label_count)
+
+    return head

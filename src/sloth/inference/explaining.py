@@ -1,31 +1,40 @@
-"""Why a model answers as it does: what the answer loses without each word or column, and its internals."""
+"""Why a model answers as it does: what its answer loses when each word or cell is left out."""
 
+import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import regex
-import torch
 
 from sloth.inference.ensemble import Ensemble
-from sloth.models.encoders import Encoder
 from sloth.runtime.labels import JOINER
 from sloth.runtime.rows import RowWithFeatures, Texts, Value, cells_of
 from sloth.runtime.task_spec import TaskSpec
-from sloth.runtime.tokenizer import TokenRow
 from sloth.runtime.words import LETTER, UNSPACED
 
+# A word with any apostrophes inside it, one character of a script without spaces, or a symbol.
 WORD = regex.compile(
     rf"{LETTER}(?:[{LETTER}\p{{M}}]|['’](?={LETTER}))*|{UNSPACED}\p{{M}}*|\p{{So}}", regex.V1
 )
-SHOWN = 5
-# Of more words than AT_ONCE, whole stretches are left out first, and only the KEPT strongest are split.
-AT_ONCE, STRETCHES, KEPT = 48, 16, 4
-ROWS = 32
+SHOWN_REASONS = 5  # in the column `because`
+ROWS_AT_ONCE = 32
+SMALLEST_WEIGHT = 1e-6
+
+# Each trial costs a pass through the model. So the distinct words of a long row are first left out in
+# GROUP_COUNT groups, and only the strongest groups are split further.
+MOST_SINGLE_WORDS = 48
+GROUP_COUNT = 16
+GROUPS_SPLIT = 4
+
+# A pass over a very long text is itself slow, so the trials are made on its most telling passages.
+LONG_TEXT_WORDS = 1000
+PASSAGE_WORDS = 100
+PASSAGES_KEPT = 4
 
 
 class Part(NamedTuple):
-    """A word wherever it stands in one text, or a whole cell."""
+    """Something that can be left out of a row: a word wherever it stands in one text, or a whole cell."""
 
     column: str
     word: str
@@ -33,76 +42,121 @@ class Part(NamedTuple):
 
 
 class Reason(NamedTuple):
+    """A part of a row, and the log-odds that the answer loses without it, or how far a score falls."""
+
     part: Part
-    weight: float  # the log-odds that the answer loses without it; of a score, how far that falls
+    weight: float
 
 
 def explain(ensemble: Ensemble, rows: Sequence[Texts]) -> Iterator[list[Reason]]:
-    """For each row, the strongest first. Of a class, only what speaks for it."""
-    for start in range(0, len(rows), ROWS):
-        yield from _explain(ensemble, rows[start : start + ROWS])
+    """Find the words and cells that moved each row's answer.
+
+    Args:
+        ensemble: The models that answer.
+        rows: Rows that the task's schema has read.
+
+    Yields:
+        Each row's reasons, the strongest first. For a class, they are only what speaks for it.
+    """
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        yield from _explain_together(ensemble, rows[start : start + ROWS_AT_ONCE])
 
 
 def because(reasons: Sequence[Reason]) -> str:
-    names = (f"{part.column}={part.word}" if part.is_cell else part.word for part, _ in reasons)
-    return JOINER.join([*dict.fromkeys(name.replace(JOINER, " ") for name in names)][:SHOWN])
+    """Join the strongest reasons into one cell of a prediction file."""
+    names = []
+    for part, _ in reasons:
+        name = f"{part.column}={part.word}" if part.is_cell else part.word
+        names.append(name.replace(JOINER, " "))
+    return JOINER.join(list(dict.fromkeys(names))[:SHOWN_REASONS])
 
 
-@torch.no_grad()
-def internals_of(encoder: Encoder, task: str, sequence: TokenRow) -> dict[str, Any]:
-    tokens = encoder.pack(task, [encoder.tokenizer.cut(sequence)]).to(encoder.device).tokens
-    (inside,) = encoder.backbone.internals(tokens)
-    arrays = {name: each.cpu().numpy() for name, each in inside._asdict().items()}
-    return {"tokens": list(map(encoder.tokenizer.backend.id_to_token, tokens.ids.tolist())), **arrays}
-
-
-def _explain(ensemble: Ensemble, rows: Sequence[Texts]) -> list[list[Reason]]:
-    task, spec = ensemble.task, ensemble.spec
+def _explain_together(ensemble: Ensemble, rows: Sequence[Texts]) -> list[list[Reason]]:
+    spec = ensemble.spec
     estimates = _estimate(ensemble, rows)
-    choices = task.decoder.predict_indices(estimates, ensemble.threshold)
+    y_pred = ensemble.decoder.predict_indices(estimates, ensemble.threshold)
+    if any(member.spec.has_windows for member in ensemble.members):
+        rows = [_telling_passages(ensemble, row, answer) for row, answer in zip(rows, y_pred, strict=True)]
+        estimates = _estimate(ensemble, rows)
+    full_support = _support(ensemble, estimates, y_pred)
 
-    def support(estimates: np.ndarray, choices: np.ndarray) -> np.ndarray:
-        confidence = task.decoder.confidence(estimates, choices)
-        if confidence is None:
-            return estimates[:, 0]
-        confidence = confidence.clip(1e-15, 1 - 1e-15)
-        return np.log(confidence / (1 - confidence))
+    reasons: list[list[Reason]] = [[] for _ in rows]
+    untested = {index: _parts(row, spec) for index, row in enumerate(rows)}
+    while any(untested.values()):
+        trials = [(index, group) for index, parts in untested.items() for group in _groups(parts)]
+        indices = [index for index, _ in trials]
+        shortened = [_without(rows[index], spec, set(group)) for index, group in trials]
+        weights = full_support[indices] - _support(ensemble, _estimate(ensemble, shortened), y_pred[indices])
+        strengths = weights if spec.classes else abs(weights)
 
-    whole, reasons = support(estimates, choices), [list[Reason]() for _ in rows]
-    open_parts = {place: parts for place, row in enumerate(rows) if (parts := _parts(row, spec))}
-    while open_parts:
-        trials = [(place, group) for place, parts in open_parts.items() for group in _groups(parts)]
-        owners = [place for place, _ in trials]
-        without = _estimate(ensemble, [_without(rows[place], spec, set(group)) for place, group in trials])
-        weights = whole[owners] - support(without, choices[owners])
-        strength = weights if task.has_classes else abs(weights)
-        open_parts, split = {}, dict.fromkeys(owners, 0)
-        for trial in np.argsort(-strength, kind="stable"):
-            place, group = trials[trial]
-            if len(group) == 1 and strength[trial] > 1e-6:
-                reasons[place].append(Reason(group[0], float(weights[trial])))
-            elif len(group) > 1 and split[place] < KEPT:
-                split[place] += 1
-                open_parts.setdefault(place, []).extend(group)
-    return [sorted(own, key=lambda reason: -abs(reason.weight)) for own in reasons]
+        untested = {index: [] for index in indices}
+        groups_split = dict.fromkeys(indices, 0)
+        for trial in np.argsort(-strengths, kind="stable"):
+            index, group = trials[trial]
+            if len(group) == 1 and strengths[trial] > SMALLEST_WEIGHT:
+                reasons[index].append(Reason(group[0], float(weights[trial])))
+            elif len(group) > 1 and groups_split[index] < GROUPS_SPLIT:
+                groups_split[index] += 1
+                untested[index] += group
+    return [sorted(row_reasons, key=lambda reason: -abs(reason.weight)) for row_reasons in reasons]
 
 
 def _estimate(ensemble: Ensemble, rows: Sequence[Texts]) -> np.ndarray:
-    members = dict.fromkeys(ensemble.members)
-    return ensemble.mean_estimate({each: each.read(ensemble.name, rows).outputs for each in members})
+    readings = ensemble.read(rows)
+    return ensemble.mean_estimate({member: reading.outputs for member, reading in readings.items()})
+
+
+def _support(ensemble: Ensemble, estimates: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
+    """Return the log-odds of each row's given answer, or the score of a task that has no classes."""
+    confidence = ensemble.decoder.confidence(estimates, y_pred)
+    if confidence is None:
+        return estimates[:, 0]
+    confidence = confidence.clip(1e-15, 1 - 1e-15)
+    return np.log(confidence / (1 - confidence))
+
+
+def _telling_passages(ensemble: Ensemble, row: Texts, answer: np.ndarray) -> Texts:
+    """Shorten each very long text of a row to the passages that, read alone, say most for its answer."""
+    spec = ensemble.spec
+    texts = _texts(row, spec)
+    passages = {name: _passages(text) for name, text in texts.items()}
+    long_names = [name for name in texts if len(passages[name]) * PASSAGE_WORDS > LONG_TEXT_WORDS]
+    if not long_names:
+        return row
+
+    texts |= {name: passages[name][0] for name in long_names}  # until each has had its turn
+    for name in long_names:
+        trials = [_with_texts(row, spec, texts | {name: passage}) for passage in passages[name]]
+        support = _support(ensemble, _estimate(ensemble, trials), np.array([answer] * len(trials)))
+        if not spec.classes:  # a score is moved in both directions
+            support = abs(support - np.median(support))
+        kept = np.sort(np.argsort(-support, kind="stable")[:PASSAGES_KEPT])
+        texts[name] = " ".join(passages[name][index] for index in kept)
+    return _with_texts(row, spec, texts)
+
+
+def _passages(text: str) -> list[str]:
+    starts = [word.start() for word in WORD.finditer(text)][PASSAGE_WORDS::PASSAGE_WORDS]
+    return [text[start:end].strip() for start, end in zip([0, *starts], [*starts, len(text)], strict=True)]
 
 
 def _texts(row: Texts, spec: TaskSpec) -> dict[str, str]:
+    """Return a row's texts and its filled text fields, by column."""
     cells = cells_of(row)
-    return dict(zip(spec.text_columns, row, strict=True)) | {
-        name: str(cells[name]) for name in spec.text_fields if name in cells
-    }
+    texts = dict(zip(spec.text_columns, row, strict=True))
+    return texts | {name: str(cells[name]) for name in spec.text_fields if name in cells}
+
+
+def _with_texts(row: Texts, spec: TaskSpec, texts: dict[str, str], dropped: Sequence[str] = ()) -> Texts:
+    """Rebuild a row with other texts and text fields, and without the cells of the `dropped` columns."""
+    cells = {name: texts.get(name, cell) for name, cell in cells_of(row).items() if name not in dropped}
+    return RowWithFeatures.of([texts[name] for name in spec.text_columns], cells)
 
 
 def _parts(row: Texts, spec: TaskSpec) -> list[Part]:
-    words = [
-        Part(name, word.lower()) for name, text in _texts(row, spec).items() for word in WORD.findall(text)
-    ]
+    words = []
+    for column, text in _texts(row, spec).items():
+        words += [Part(column, word.lower()) for word in WORD.findall(text)]
     cells = [_cell_part(name, cell) for name, cell in cells_of(row).items() if name in spec.table_fields]
     return [*dict.fromkeys(words), *cells]
 
@@ -114,20 +168,19 @@ def _cell_part(column: str, value: Value) -> Part:
 
 
 def _groups(parts: list[Part]) -> list[list[Part]]:
-    words, cells = ([part for part in parts if part.is_cell == side] for side in (False, True))
-    size = 1 if len(words) <= AT_ONCE else -(-len(words) // STRETCHES)
-    return [words[start : start + size] for start in range(0, len(words), size)] + [[cell] for cell in cells]
+    """Divide a row's parts into those that are left out together. Each cell is alone."""
+    words = [part for part in parts if not part.is_cell]
+    size = 1
+    if len(words) > MOST_SINGLE_WORDS:
+        size = math.ceil(len(words) / GROUP_COUNT)
+    word_groups = [words[start : start + size] for start in range(0, len(words), size)]
+    return word_groups + [[part] for part in parts if part.is_cell]
 
 
 def _without(row: Texts, spec: TaskSpec, parts: set[Part]) -> Texts:
-    def shortened(name: str, text: str) -> str:
-        kept = WORD.sub(lambda word: "" if Part(name, word[0].lower()) in parts else word[0], text)
+    def without_words(column: str, text: str) -> str:
+        kept = WORD.sub(lambda word: "" if Part(column, word[0].lower()) in parts else word[0], text)
         return regex.sub(" +", " ", kept).strip()
 
-    texts = {name: shortened(name, text) for name, text in _texts(row, spec).items()}
-    cells = {
-        name: texts.get(name, cell)
-        for name, cell in cells_of(row).items()
-        if _cell_part(name, cell) not in parts
-    }
-    return RowWithFeatures.of(map(texts.__getitem__, spec.text_columns), cells)
+    texts = {column: without_words(column, text) for column, text in _texts(row, spec).items()}
+    return _with_texts(row, spec, texts, dropped=[part.column for part in parts if part.is_cell])

@@ -1,81 +1,84 @@
-"""What `sloth.load` returns: one saved model, or several that answer together."""
+"""`sloth.load`, and the `Model` that it returns."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
-from sloth.config.settings import LongTexts, trusting_code
+from sloth.config.settings import trusting_code
 from sloth.console import log
 from sloth.data.collection import Corpus
 from sloth.data.datasets.corpus import read_corpus
 from sloth.data.datasets.in_memory import as_rows, texts_per_row
 from sloth.data.scores import Scores
 from sloth.data.tables import ReadOptions, cell_text
-from sloth.errors import SlothError, as_argument, flag, options_spelled, suggest
-from sloth.inference.ensemble import Ensemble, task_names
-from sloth.inference.explaining import explain, internals_of
+from sloth.errors import SlothError, as_argument, options_spelled, suggest
+from sloth.inference.ensemble import Ensemble
+from sloth.inference.explaining import explain
 from sloth.inference.labelling import Suggester
-from sloth.inference.predictor import Predictor, choose_device, choose_precision
-from sloth.inference.search.scorers import Embedder, Reranker, Scorer
-from sloth.inference.search.searcher import PLAIN_SEARCH, Searcher, SearchOptions
+from sloth.inference.loading import LoadedModels
 from sloth.models.store.spec import ranked_columns
 from sloth.runtime.cells import is_sequence
 from sloth.runtime.labels import Label, for_python
 from sloth.runtime.rows import Texts
-from sloth.runtime.spec import Pipeline
+from sloth.runtime.spec import LongTexts, Pipeline
 from sloth.runtime.task_spec import TaskSpec
+
+if TYPE_CHECKING:
+    from sloth.inference.search.searcher import SearchOptions
 
 READ_OPTIONS = [field.name for field in fields(ReadOptions)]
 
 
 class Model:
-    """A trained model or an ensemble. Where it has several tasks, name one with `task`.
+    """A trained model, or an ensemble of several. `sloth.fit` and `sloth.load` return one.
 
-    It can be pickled. The weights travel, since a worker may not see the folder.
+    A model with several tasks takes the name of one as `task` in each method. It can be pickled, and the
+    pickle holds the weights, because a worker may not see the model's folder.
+
+    Args:
+        models: The opened models. Call `sloth.load` rather than this constructor.
+
+    Example:
+        ```python
+        model = sloth.load("runs/tickets")
+        model.predict(["Where is my parcel?", "I was charged twice."])
+        ```
     """
 
-    def __init__(self, predictors: Sequence[Predictor]) -> None:
-        self.predictors = predictors
+    def __init__(self, models: LoadedModels) -> None:
+        self._models = models
 
-    @classmethod
-    def open(
-        cls,
-        paths: Sequence[str | Path],
-        device: str | None = None,
-        *,
-        int8: bool = False,
-        bf16: bool = False,
-        specs: Sequence[TaskSpec] = (),
-        long_texts: LongTexts = "auto",
-    ) -> Self:
-        """`load`, for sloth's own use: the caller's trust holds, and messages name the caller's options."""
-        if long_texts not in get_args(LongTexts):
-            raise SlothError(f"Long texts are read in `windows` or `cut`, not {long_texts!r}.")
-        target = choose_device(device, int8)
-        precision = choose_precision(target, int8, bf16)
-        opened = {
-            path: Predictor.open(path, target, precision, specs, long_texts) for path in dict.fromkeys(paths)
-        }
-        return cls([opened[path] for path in paths])
+    def __repr__(self) -> str:
+        return f"Model({[str(model.folder) for model in self._models]}, tasks={self.tasks})"
 
     @property
     def tasks(self) -> list[str]:
-        return task_names(self.predictors)
+        """The names of the model's tasks."""
+        return self._models.tasks
 
     @property
     def folder(self) -> Path:
-        """The model folder; the first one, for an ensemble."""
-        return self.predictors[0].saved.folder
+        """The model's folder. For an ensemble, it is that of the first member."""
+        return self._models.folder
 
     @options_spelled(as_argument)
     def classes(self, task: str | None = None) -> list[Label]:
-        """The labels, in the order of `predict_proba`'s columns. Empty for a task with scores."""
-        return list(self.ensemble(task).task.spec.classes)
+        """List a task's classes, in the order of the columns of `predict_proba`.
+
+        Args:
+            task: The task, if the model has several.
+
+        Returns:
+            The classes. The list is empty for a task that predicts scores.
+
+        Raises:
+            SlothError: If the task is unknown, or is not named where there are several.
+        """
+        return list(self._models.ensemble(task).spec.classes)
 
     @options_spelled(as_argument)
     def predict(
@@ -103,16 +106,30 @@ class Model:
 
         Raises:
             SlothError: If a row lacks a column that the model reads, or a filled cell cannot be read.
+
+        Example:
+            ```python
+            model.predict(["A lovely film."])
+            model.predict(tickets, text=["body"], min_confidence=0.8)
+            sloth.load("minilm").predict(["My card was declined."], labels=["billing", "delivery"])
+            ```
         """
         ensemble, rows = self._read(texts, task, text, labels, decimal)
         ensemble.check_min_confidence(min_confidence)
-        found = ensemble.columns(answers := ensemble.estimate(rows), min_confidence=min_confidence)
+        answers = ensemble.estimate(rows)
+        if min_confidence is None:
+            predictions = ensemble.decode(answers.estimates)
+        else:
+            predictions = ensemble.columns(answers, min_confidence=min_confidence)["prediction"]
+
         ensemble.warn_on_drift(rows)
-        if count := answers.unreadable.sum():
+        unreadable_count = np.count_nonzero(answers.unreadable)
+        if unreadable_count:
             log.warning(
-                f"The model cannot read {count:,} of these {len(rows):,} rows, so it only guesses them."
+                f"The model cannot read {unreadable_count:,} of these {len(rows):,} rows, "
+                "so it only guesses them."
             )
-        return list(map(for_python, found["prediction"]))
+        return list(map(for_python, predictions))
 
     @options_spelled(as_argument)
     def predict_proba(
@@ -138,9 +155,14 @@ class Model:
 
         Raises:
             SlothError: If the task has scores and no classes, or a row cannot be read.
+
+        Example:
+            ```python
+            pandas.DataFrame(model.predict_proba(texts), columns=model.classes())
+            ```
         """
         ensemble, rows = self._read(texts, task, text, labels, decimal)
-        if not ensemble.task.spec.classes:
+        if not ensemble.spec.classes:
             raise SlothError(f"{ensemble.name} gives scores, not classes. Use predict.")
         answers = ensemble.estimate(rows)
         return ensemble.probabilities(answers.estimates, answers.unreadable)
@@ -166,14 +188,16 @@ class Model:
 
         Returns:
             For each row, dicts of `word`, `column` and `weight`, the strongest first. The weight is the
-            log-odds that the answer loses without it, or for a score how far that falls.
+            log-odds that the answer loses without it, or for a score how far that falls. For a text of over
+            1,000 words that is read in windows, it is measured on the text's most telling passages.
 
         Raises:
             SlothError: If a row cannot be read.
         """
+        ensemble, rows = self._read(texts, task, text, labels, decimal)
         return [
             [{"word": part.word, "column": part.column, "weight": weight} for part, weight in reasons]
-            for reasons in explain(*self._read(texts, task, text, labels, decimal))
+            for reasons in explain(ensemble, rows)
         ]
 
     @options_spelled(as_argument)
@@ -203,20 +227,25 @@ class Model:
         Raises:
             SlothError: If a row cannot be read.
         """
-        suggester = Suggester(self, task, text)
+        suggester = Suggester(self._models, task, text)
         labelled_text = text if hasattr(labelled, "columns") else None
-        done = as_rows(labelled, suggester.spec.without_fields(), labelled_text)
-        return suggester.choose(as_rows(texts, suggester.spec, text, decimal), n, done)
+        labelled_rows = as_rows(labelled, suggester.spec.without_fields(), labelled_text)
+        return suggester.choose(as_rows(texts, suggester.spec, text, decimal), n, labelled_rows)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write a folder for `load`, or for the hub."""
-        (predictor, *others), saved = self.predictors, self.predictors[0].saved
-        if others or saved.is_checkpoint or predictor.precision != "fp32":
+        """Write the model to a folder, which `sloth.load` opens and which can be published on the hub.
+
+        Args:
+            folder: A new folder, or one that holds an earlier model of sloth's.
+
+        Raises:
+            SlothError: If this is an ensemble, another library's checkpoint or a model in int8 or bf16, or
+                if saving would replace files that are not sloth's.
+        """
+        models = self._models
+        if len(models) > 1 or models.only.is_checkpoint or models.precision != "fp32":
             raise SlothError("save takes one model that sloth has trained, loaded without int8 or bf16.")
-        copy = replace(saved, folder=Path(folder).expanduser())
-        copy.check_folder_is_ours()
-        copy.trained_on = saved.trained_on
-        copy.write()
+        models.only.write_copy(Path(folder).expanduser())
 
     @options_spelled(as_argument)
     def evaluate(
@@ -238,13 +267,41 @@ class Model:
         against: "Model | str | Path | None" = None,
         **options: Any,
     ) -> Scores:
-        """Scores, and their 95% `intervals`, on a labelled file, list or DataFrame, or a BEIR folder.
+        """Score the model on labelled data, as `sloth evaluate --json` does.
 
-        `options` say how to read it: separator, encoding, header, quoting, decimal, sheet, missing and id.
-        `rename` has the data's name for some classes of the model, or of the older one that it is `against`.
+        Args:
+            data: A labelled file, list or DataFrame, or a BEIR folder.
+            task: The task, if the model has several.
+            text: The text columns, if they are not named as in training.
+            label: The label column, if it is not named as in training.
+            min_confidence: Also report the coverage and the accuracy of the answers above this confidence.
+            labels: Class names for an embedding model to choose among.
+            robustness: Whether to score the model on perturbed copies of the texts too.
+            kind: `ranking` scores a model of pairs query by query, whatever it was trained as.
+            split: The split of a BEIR folder.
+            hybrid: In a search, whether to blend the model's scores with BM25.
+            rerank: In a search, a model that ranks the best documents again.
+            index: In a search, a folder that keeps the corpus's vectors.
+            rename: The data's name for some classes of this model or, with `against`, of that one.
+            against: An older model to compare with, on the same rows.
+            **options: How to read a file: `separator`, `encoding`, `header`, `quoting`, `decimal`, `sheet`,
+                `missing` and `id`.
+
+        Returns:
+            Each metric by its name, their 95% `intervals`, and further details of the task's kind.
+
+        Raises:
+            SlothError: If the data cannot be read, or its labels do not suit the task.
+
+        Example:
+            ```python
+            scores = model.evaluate("test.csv", against="runs/last-month")
+            print(scores["accuracy"], scores["intervals"]["accuracy"])
+            ```
         """
-        if unknown := [name for name in options if name not in READ_OPTIONS]:
-            raise SlothError(f"evaluate has no argument {unknown[0]}. {suggest(unknown[0], READ_OPTIONS)}")
+        for name in options:
+            if name not in READ_OPTIONS:
+                raise SlothError(f"evaluate has no argument {name}. {suggest(name, READ_OPTIONS)}")
         if not isinstance(task, str | None):
             raise SlothError(
                 "evaluate takes one table with the labels in it, such as {'text': X, 'label': y}."
@@ -252,8 +309,8 @@ class Model:
         from sloth.inference.evaluation.against import evaluate_against
 
         return evaluate_against(
-            self,
-            self._other(against),
+            self._models,
+            self._open_beside(against),
             data,
             task=task,
             text=text,
@@ -261,7 +318,7 @@ class Model:
             options=ReadOptions(**options),
             kind=kind,
             split=split,
-            method=self._method(hybrid, rerank, index),
+            method=self._search_options(hybrid, rerank, index),
             labels=labels,
             min_confidence=min_confidence,
             rename={cell_text(old): cell_text(new) for old, new in (rename or {}).items()},
@@ -286,45 +343,96 @@ class Model:
         convert_to_numpy: bool = True,
         convert_to_tensor: bool = False,
     ) -> Any:
-        """A siamese model's vectors, [texts, size]. With a `task`, after that head's projection, if any.
+        """Compute a siamese model's sentence vectors.
 
-        `normalize` and the prompt are the checkpoint's own, unless given. `width` keeps the first dimensions.
-        The arguments from `prompt` on are sentence-transformers', and one string gives one vector, as there.
+        The arguments from `prompt` on are those of sentence-transformers, and behave as they do there.
+
+        Args:
+            texts: A list of texts, a table in memory, or one text.
+            task: The task whose head projects the vectors, if the model has several and it has a projection.
+            normalize: Whether to scale each vector to length 1. The default is the checkpoint's own choice.
+            prompt_name: The name of the checkpoint's prompt to put before each text, such as `query`.
+            width: How many leading dimensions to keep, before any scaling.
+            text: The table's text column.
+            prompt: A text to put before each text, in place of a named prompt or the default one.
+            batch_size: The largest number of texts to encode at once.
+            show_progress_bar: Whether to draw one. The default draws one in a terminal, for many texts.
+            normalize_embeddings: The same as `normalize=True`.
+            truncate_dim: Like `width`, but it cuts after a checkpoint's own scaling.
+            convert_to_numpy: False returns a torch tensor.
+            convert_to_tensor: True returns a torch tensor.
+
+        Returns:
+            An array of shape [texts, width], or one vector if `texts` is a string.
+
+        Raises:
+            SlothError: If this is a cross-encoder or an ensemble, or an argument is out of range.
+
+        Example:
+            ```python
+            vectors = sloth.load("minilm").encode(["A cat sleeps.", "A kitten naps."])
+            cosine = vectors[0] @ vectors[1]
+            ```
         """
-        embedder, is_one = self.embedder(task), isinstance(texts, str)
+        embedder = self._models.embedder(task)
         if batch_size is not None and not (isinstance(batch_size, int) and batch_size > 0):
             raise SlothError(f"batch_size is a whole number above 0, not {batch_size!r}.")
-        embedder.shows_progress = show_progress_bar
-        pipeline = embedder.encoder.pipeline or Pipeline()
         for name, size in (("width", width), ("truncate_dim", truncate_dim)):
             if size is not None and not (isinstance(size, int) and 0 < size <= embedder.width):
                 raise SlothError(f"{name} is a whole number from 1 to {embedder.width}, not {size!r}.")
-        # sentence-transformers cuts after the model's own scaling, and before one that is asked for.
-        width = width or (truncate_dim if normalize_embeddings or normalize else None)
-        normalize = normalize_embeddings or (pipeline.normalize if normalize is None else normalize)
-        spec = TaskSpec(embedder.task, "regression", ("text",), "label")
-        rows = [each for (each,) in as_rows([texts] if is_one else texts, spec, text)]
-        prompt = embedder.prompt_named(prompt_name) if prompt is None else prompt
-        chunks = embedder.chunks(rows, prompt, normalize=normalize, width=width, size=batch_size)
-        vectors = np.concatenate([each[:, :truncate_dim] for each in chunks] or [np.empty((0, 0), "f4")])
-        vectors = vectors[0] if is_one else vectors
-        return vectors if convert_to_numpy and not convert_to_tensor else torch.from_numpy(vectors)
+        embedder.shows_progress = show_progress_bar
+
+        # sentence-transformers cuts after the model's own scaling, but before a scaling that is asked for.
+        if normalize_embeddings or normalize:
+            normalize = True
+            width = width or truncate_dim
+        elif normalize is None:
+            normalize = (embedder.model.spec.pipeline or Pipeline()).normalize
+        if prompt is None:
+            prompt = embedder.prompt_named(prompt_name)
+
+        is_one_text = isinstance(texts, str)
+        sentences = _read_texts([texts] if is_one_text else texts, embedder.task, "text", text)
+        chunks = embedder.chunks(sentences, prompt, normalize=normalize, width=width, size=batch_size)
+        vectors = np.concatenate([chunk[:, :truncate_dim] for chunk in chunks] or [np.empty((0, 0), "f4")])
+        if is_one_text:
+            vectors = vectors[0]
+        if convert_to_numpy and not convert_to_tensor:
+            return vectors
+
+        import torch
+
+        return torch.from_numpy(vectors)
 
     @options_spelled(as_argument)
     def internals(self, texts: Any, task: str | None = None) -> list[dict[str, Any]]:
-        """For each sequence that the backbone reads, its `tokens`, `hidden_states` and `attentions`.
+        """Look at the backbone's hidden states and attention maps. A long text is cut.
 
-        Those are [layers + 1, tokens, hidden] and [layers, heads, tokens, tokens]. A long text is cut.
+        Args:
+            texts: The rows, in any form that `predict` takes. A siamese model also takes single texts.
+            task: The task, if the model has several.
+
+        Returns:
+            A dict for each sequence that the backbone reads, with its `tokens`, its `hidden_states` of shape
+            [layers + 1, tokens, hidden] and its `attentions` of shape [layers, heads, tokens, tokens].
+
+        Raises:
+            SlothError: If this is an ensemble, or was loaded with `int8` or `bf16`.
         """
-        if len(self.predictors) > 1 or self.predictors[0].precision != "fp32":
+        from sloth.inference.internals import internals_of
+
+        if len(self._models) > 1 or self._models.precision != "fp32":
             raise SlothError("internals needs one model, loaded without int8 or bf16.")
-        encoder = self.predictors[0].encoder
-        if self.has_vectors and isinstance(texts, list) and all(isinstance(each, str) for each in texts):
-            ensemble, sequences = self.ensemble(task), encoder.tokenizer.tokenize([(each,) for each in texts])
+        model = self._models.only
+        are_single_texts = isinstance(texts, list) and all(isinstance(text, str) for text in texts)
+        if model.spec.is_siamese and are_single_texts:
+            ensemble = self._models.ensemble(task)
+            sequences = model.tokenizer.tokenize([(text,) for text in texts])
         else:
-            ensemble, rows = self._read(texts, task, None, None)
-            sequences = encoder.layouts[ensemble.name].sequences(encoder.tokenize(ensemble.name, rows))
-        return [internals_of(encoder, ensemble.name, each) for each in sequences]
+            ensemble, rows = self._read(texts, task)
+            layout = model.layout(ensemble.name)
+            sequences = layout.sequences(layout.tokenize(rows))
+        return [internals_of(model.encoder, ensemble.name, sequence) for sequence in sequences]
 
     @options_spelled(as_argument)
     def search(
@@ -341,137 +449,119 @@ class Model:
         text: Sequence[str] | None = None,
         exact: bool = False,
     ) -> list[Any]:
-        """For each query its `k` best documents, as dicts of `doc_id`, `rank`, `score` and `text`.
+        """Find the best documents of a corpus for each query.
 
-        Where some are too long to read at once, each also has its best `passage`.
-        The corpus is a list, whose places are the ids, a dict from id to text, a table or a file. One query
-        as a string gives one list. `index` is a folder to keep the corpus's vectors in. With
-        `copies=False`, a text that the corpus repeats is listed once. A large index is searched
-        approximately, unless `exact`.
+        Args:
+            queries: A list of queries, or one query.
+            corpus: A list whose indices are the ids, a dict from id to text, a table in memory or a file.
+            k: How many documents to give for each query.
+            hybrid: Whether to blend the model's scores with BM25.
+            rerank: A model that ranks the best documents again.
+            index: A folder that keeps the corpus's vectors, so that later searches reuse them.
+            copies: False lists a text only once if the corpus repeats it.
+            task: The task, if the model has several.
+            text: The corpus's text columns, if it is a table or a file.
+            exact: Whether to compare with every vector, even in an index that is large enough to be
+                searched approximately.
+
+        Returns:
+            For each query, a list of dicts of `doc_id`, `rank`, `score` and `text`, best first. If `queries`
+            is a string, that one list. Where some documents are too long to read at once, each dict also
+            has the document's best `passage`.
+
+        Raises:
+            SlothError: If the model cannot score a pair of texts, or the corpus cannot be read.
+
+        Example:
+            ```python
+            hits = sloth.load("minilm").search("How do I get a refund?", "articles.csv", k=3)
+            ```
         """
-        is_one = isinstance(queries, str)
-        rows = as_rows(
-            [queries] if is_one else queries, TaskSpec("search", "regression", ("query",), "label")
-        )
+        is_one_query = isinstance(queries, str)
+        query_texts = _read_texts([queries] if is_one_query else queries, "search", "query")
         documents = self._read_documents(corpus, text)
-        documents = documents if copies else documents.without_copies()
-        method = replace(self._method(hybrid, rerank, index), exact=exact)
-        found = list(self.best_documents([query for (query,) in rows], documents, k, task, method))
-        return found[0] if is_one else found
+        if not copies:
+            documents = documents.without_copies()
+        options = replace(self._search_options(hybrid, rerank, index), exact=exact)
+        results = list(self._models.best_documents(query_texts, documents, k, task, options))
+        if is_one_query:
+            return results[0]
+        return results
 
     @options_spelled(as_argument)
     def rank(self, query: str, candidates: Any, task: str | None = None) -> list[dict[str, Any]]:
-        """All the candidates, best first, in the form of `search`. A score is `predict`'s for the pair.
+        """Order all the candidates for one query.
 
-        A siamese model that has no such task, or several and none named, gives cosines.
+        Args:
+            query: The query.
+            candidates: The documents, in any form that `search` takes as its corpus.
+            task: The task, if the model has several.
+
+        Returns:
+            A dict for each candidate as in `search`, best first. A score is the prediction for the pair. A
+            siamese model gives cosines if no task scores a pair, or several do and none is named.
+
+        Raises:
+            SlothError: If the model cannot score a pair of texts.
         """
         if not isinstance(query, str) or isinstance(candidates, str):
             raise SlothError("rank takes one query and a list of its candidates.")
-        candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
-        if isinstance(candidates, Sized) and not len(candidates):
+        if isinstance(candidates, Iterator):
+            candidates = list(candidates)
+        if isinstance(candidates, Sized) and len(candidates) == 0:
             return []
         documents = self._read_documents(candidates)
-        ranker = self.ranker(task)
+        ranker = self._models.ranker(task)
         hits = ranker.rank(cell_text(query), documents.texts)
         ranker.log_truncation()
         return hits.listed(documents)
-
-    # What the methods above are made of. The commands, the server and training use it too.
-
-    def ensemble(
-        self, task: str | None = None, texts: int | None = None, labels: Sequence[str] | None = None
-    ) -> Ensemble:
-        """The members that answer a task, or that choose among `labels`. A row has this many `texts`."""
-        return Ensemble(self.predictors, task, texts, labels)
-
-    @property
-    def has_vectors(self) -> bool:
-        return len(self.predictors) == 1 and self.predictors[0].encoder.spec.is_siamese
-
-    def embedder(self, task: str | None = None) -> Embedder:
-        if not self.has_vectors:
-            raise SlothError("Only a single siamese model has sentence vectors. Train one with model=sbert.")
-        name = self.ensemble(task or self.tasks[0]).name
-        return Embedder(self.predictors[0], name, projects=bool(task) or len(self.tasks) == 1)
-
-    def reranker(self, task: str | None = None, option: str | None = None) -> Reranker:
-        """`option` is how the user can name the task, if at all."""
-        able = self._pair_scorers(task)
-        if not able:
-            raise SlothError(
-                "This needs a task that gives a pair of texts a score, or a yes or no. "
-                f"The task {task or ' or '.join(task_names(self.predictors, 2))} does not. "
-                "Give a model trained on pairs."
-            )
-        if len(able) > 1:
-            listed = ", ".join(each.name for each in able)
-            cure = f"Name one with {flag(option, 'NAME')}" if option else "Rerank with a model that has one"
-            raise SlothError(f"The model has several tasks: {listed}. {cure}.")
-        return Reranker(able[0])
-
-    def scorer(self, task: str | None = None) -> Embedder | Reranker:
-        """To search a corpus with."""
-        return self.embedder(task) if self.has_vectors else self.reranker(task, "task")
-
-    def ranker(self, task: str | None = None) -> Scorer:
-        """To order a query's candidates: by the model's prediction for the pair, or else by cosine."""
-        able = self._pair_scorers(task)
-        return Reranker(able[0]) if len(able) == 1 else self.scorer(task)
-
-    def searcher(
-        self, documents: Sequence[str], task: str | None = None, method: SearchOptions = PLAIN_SEARCH
-    ) -> Searcher:
-        return Searcher(documents, self.scorer(task), method)
-
-    def best_documents(
-        self, queries: Sequence[str], documents: Corpus, k: int, task: str | None, method: SearchOptions
-    ) -> Iterator[list[dict[str, Any]]]:
-        """`search`, a query at a time, in a corpus that has been read."""
-        if not (isinstance(k, int | np.integer) and k > 0):
-            raise SlothError(f"k is a whole number above 0, not {k!r}.")
-        searcher = self.searcher(
-            documents.texts, task, replace(method, rerank_depth=max(method.rerank_depth, k))
-        )
-        if k > len(documents.texts):
-            log.info(f"k is {k:,}, more than the corpus has. Each query gets all {len(documents.texts):,}.")
-        found = zip(searcher.search(queries, k), queries, strict=True)
-        return (searcher.to_records(query, hits, documents) for hits, query in found)
-
-    def _pair_scorers(self, task: str | None) -> list[Ensemble]:
-        tasks = map(self.ensemble, [task] if task else task_names(self.predictors, 2))
-        return [each for each in tasks if each.task.spec.is_pair and each.task.size == 1]
 
     def _read(
         self,
         texts: Any,
         task: str | None,
-        text: Sequence[str] | None,
-        labels: Sequence[str] | None,
+        text: Sequence[str] | None = None,
+        labels: Sequence[str] | None = None,
         decimal: str | None = None,
     ) -> tuple[Ensemble, list[Texts]]:
-        """Return the members that answer the rows, and the rows as their schema reads them."""
+        """Return the models that answer the rows, and the rows as their schema reads them."""
         if isinstance(texts, Iterator):
             texts = list(texts)
-        ensemble = self.ensemble(task, texts_per_row(texts, text), labels)
+        ensemble = self._models.ensemble(task, texts_per_row(texts, text), labels)
         return ensemble, as_rows(texts, ensemble.spec, text, decimal)
 
     def _read_documents(self, corpus: Any, text: Sequence[str] | None = None) -> Corpus:
-        _, column = ranked_columns(self.predictors[0].saved.spec.tasks)
+        _, column = ranked_columns(list(self._models.task_specs.values()))
         return read_corpus(corpus, "document", text, known_column=column)
 
-    def _method(
+    def _search_options(
         self, hybrid: bool, rerank: "Model | str | Path | None", index: str | Path | None
-    ) -> SearchOptions:
-        reranker = other.reranker() if (other := self._other(rerank)) else None
-        return SearchOptions(hybrid, reranker, index=Path(index).expanduser() if index else None)
+    ) -> "SearchOptions":
+        from sloth.inference.search.searcher import SearchOptions
 
-    def _other(self, model: "Model | str | Path | None") -> "Model | None":
-        if model is None or isinstance(model, Model):
-            return model
-        return load(model, device=str(self.predictors[0].encoder.device))
+        reranking_models = self._open_beside(rerank)
+        reranker = reranking_models.reranker() if reranking_models else None
+        index_folder = Path(index).expanduser() if index else None
+        return SearchOptions(hybrid, reranker, index=index_folder)
 
-    def __repr__(self) -> str:
-        return f"Model({[str(each.saved.folder) for each in self.predictors]}, tasks={self.tasks})"
+    def _open_beside(self, other: "Model | str | Path | None") -> LoadedModels | None:
+        """Open a second model that an argument names, on this one's device."""
+        if other is None:
+            return None
+        if not isinstance(other, Model):
+            other = load(other, device=self._models.device)
+        return other._models
+
+
+def _read_texts(texts: Any, task: str, column: str, named_column: Sequence[str] | None = None) -> list[str]:
+    """Read single texts from a list or a table. `task` and `column` are what an error calls them."""
+    spec = TaskSpec(task, "regression", (column,), "label")
+    return [text for (text,) in as_rows(texts, spec, named_column)]
+
+
+def loaded_models(model: Model) -> LoadedModels:
+    """Return what a `Model` wraps, for the parts of sloth that are handed one by the public API."""
+    return model._models
 
 
 @options_spelled(as_argument)
@@ -484,17 +574,35 @@ def load(
     trust_code: bool = False,
     long_texts: LongTexts = "auto",
 ) -> Model:
-    """Open a run folder or its model/, a Transformers or sentence-transformers folder, or a hub id.
+    """Open a model for prediction, or several as an ensemble that averages their probabilities.
 
-    Several make an ensemble. `int8` is faster, on a CPU only; and so is `bf16`, on a device that has it.
-    `trust_code` imports a head's class that the folder names. `long_texts` is windows or cut, in place of
-    the model's own way.
+    Args:
+        path: A run folder or its `model/`, a Transformers or sentence-transformers folder, a backbone's
+            preset such as `minilm`, or a hub id. A list of them makes an ensemble.
+        *others: Further members of an ensemble.
+        device: Such as `cpu` or `cuda:1`. The default is a GPU, if there is one.
+        int8: Whether to compute in 8-bit integers, which is faster at a small cost in score. It needs a CPU.
+        bf16: Whether to compute in bfloat16, which is faster on a device that has it.
+        trust_code: Whether to import a head's or a pooling's class that the folder names.
+        long_texts: `windows` or `cut`, in place of the model's own way of reading a text that is too long.
+
+    Returns:
+        The model.
+
+    Raises:
+        SlothError: If a path holds no whole model that sloth can run, or the device cannot be used.
+
+    Example:
+        ```python
+        model = sloth.load("runs/tickets", int8=True)
+        ensemble = sloth.load("runs/seed-0", "runs/seed-1", "runs/seed-2")
+        ```
     """
-    paths: list[Any] = [*(path if is_sequence(path) else [path]), *others]
-    for each in paths:
-        if not isinstance(each, str | os.PathLike):
-            raise SlothError(f"sloth.load takes the path of a run or model folder, not {each!r:.60}.")
+    paths: list[Any] = [*path, *others] if is_sequence(path) else [path, *others]
     if not paths:
         raise SlothError("sloth.load needs at least one run or model folder.")
+    for given in paths:
+        if not isinstance(given, str | os.PathLike):
+            raise SlothError(f"sloth.load takes the path of a run or model folder, not {given!r:.60}.")
     with trusting_code(trust_code):
-        return Model.open(paths, device, int8=int8, bf16=bf16, long_texts=long_texts)
+        return Model(LoadedModels.open(paths, device, int8=int8, bf16=bf16, long_texts=long_texts))

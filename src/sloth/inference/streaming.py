@@ -15,11 +15,7 @@ from sloth.inference.explaining import because, explain
 from sloth.runtime.drift import COMPARED, for_drift
 from sloth.runtime.labels import JOINER, for_python
 from sloth.runtime.rows import Texts, cells_of
-from sloth.runtime.tokenizer import characters_in
 
-# Below these, building a graph for ONNX Runtime would take longer than it saves.
-FEW_ROWS = 500
-FEW_CHARACTERS = 100_000
 MOST_DRIFT_ROWS = 100 * COMPARED
 
 
@@ -51,11 +47,11 @@ def predict_table(
     text_positions = find_text_columns(table, ensemble.spec, text)
 
     def chunks() -> Iterator[list[Texts]]:
-        return ensemble.members[0].chunks(read_inputs(table, text_positions, ensemble.spec))
+        return ensemble.chunks(read_inputs(table, text_positions, ensemble.spec))
 
     flags_unreadable = ensemble.has_lexicon or any(ensemble.are_unreadable(rows).any() for rows in chunks())
     # Beside the class a|b, the classes a and b cannot be joined either.
-    needs_lists = any(JOINER in str(label) for label in ensemble.task.spec.classes)
+    needs_lists = any(JOINER in str(label) for label in ensemble.spec.classes)
 
     def added_columns(rows: list[Texts], answers: Answers) -> dict[str, list]:
         columns = ensemble.columns(answers, None, min_confidence, flags_unreadable)
@@ -73,9 +69,6 @@ def predict_table(
     def added_cells() -> Iterator[Row]:
         bar = progress.add_task("", total=None)
         for rows in chunks():
-            if tally.rows == 0 and _are_few(rows):
-                for member in ensemble.members:
-                    member.expect_few_rows()
             answers = ensemble.estimate(rows)
             columns = added_columns(rows, answers)
             tally.add(rows, answers, columns["prediction"])
@@ -92,10 +85,6 @@ def predict_table(
     if min_confidence is not None:
         log.info(f"{tally.declined:,} of them have no prediction: their confidence is too low.")
     tally.log_doubtful_rows()
-
-
-def _are_few(rows: list[Texts]) -> bool:
-    return len(rows) < FEW_ROWS and sum(map(characters_in, rows)) < FEW_CHARACTERS
 
 
 def _row_counter(is_wanted: bool) -> Progress:

@@ -21,7 +21,7 @@ from sloth.lightning.collating import Collator
 from sloth.lightning.meter import Diverged, Meter
 from sloth.lightning.modes import full_precision
 from sloth.models.encoders import Encoder
-from sloth.models.store.saved import SavedModel
+from sloth.models.store.saved import SavedModel, check_folder_is_ours
 from sloth.models.store.starting import blueprint_of
 from sloth.runtime.calibration import UNCALIBRATED, Calibration
 from sloth.runtime.labels import for_python
@@ -204,7 +204,7 @@ class BaseModule(pl.LightningModule):
                 differently, because a subclass computes something that a folder cannot hold.
         """
         saved = self.as_saved(Path(folder).expanduser())
-        saved.check_folder_is_ours()
+        check_folder_is_ours(saved.folder)
         assembly.check_survives_saving(self, saved)
         saved.write()
 

@@ -4,8 +4,8 @@ from torch import Tensor
 
 from sloth.config.settings import ModuleSettings
 from sloth.data.examples import Dataset
-from sloth.inference.predictor import pooled_vectors
 from sloth.models.encoders import Encoder
+from sloth.models.torch_network import pooled_vectors
 from sloth.runtime.tokenizer import TokenRow
 
 MAX_CACHE_BYTES = 2**31  # of the host's memory, for each process

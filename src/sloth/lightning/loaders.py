@@ -9,11 +9,11 @@ import pytorch_lightning as pl
 
 from sloth.data.batch import Batch
 from sloth.data.examples import Dataset, Examples
-from sloth.inference.predictor import by_length
 from sloth.lightning.collating import Collator
 from sloth.lightning.internals import running_trainer
 from sloth.lightning.optim import total_steps
 from sloth.lightning.sampler import TrainBatchSampler
+from sloth.models.torch_network import batches_by_length
 from sloth.runtime.tokenizer import TokenRow
 
 
@@ -122,6 +122,6 @@ class EvalLoader:
             indices = np.array_split(np.arange(len(self.rows)), processes)[rank].tolist()
             size = self.data.batch_size
             return [(0, indices[start : start + size]) for start in range(0, len(indices), size)]
-        batches = list(enumerate(by_length(self.data.collator.encoder, self.rows)))
+        batches = list(enumerate(batches_by_length(self.data.collator.encoder, self.rows)))
         # Scores count each row once, so a process with no batch of its own can repeat the first.
         return batches[rank::processes] or batches[:1]

@@ -11,7 +11,6 @@ from sloth.config.settings import DatasetSettings
 from sloth.data.datasets.trained_on import TrainedOn
 from sloth.data.examples import Dataset
 from sloth.errors import SlothError, SlothWarning
-from sloth.inference.predictor import pooled_vectors
 from sloth.lightning import internals
 from sloth.lightning.base import BaseModule
 from sloth.lightning.data import SlothDataModule
@@ -21,6 +20,7 @@ from sloth.models.encoders import Encoder
 from sloth.models.heads import DenseHead, PrototypeHead
 from sloth.models.tasks import ClassTask
 from sloth.models.tasks.classification import Classification
+from sloth.models.torch_network import pooled_vectors
 from sloth.runtime.labels import Label
 from sloth.runtime.rows import Texts
 

@@ -8,11 +8,11 @@ from torch.nn import functional as F
 
 from sloth.data.batch import Batch
 from sloth.errors import SlothError, suggest
-from sloth.inference.predictor import pooled_vectors
 from sloth.lightning.base import ModelOutput
 from sloth.lightning.modes import eval_mode, full_precision
 from sloth.lightning.module import SlothModule
 from sloth.models.heads import CosineHead, DenseHead, OwnHead
+from sloth.models.torch_network import pooled_vectors
 
 
 class SbertModule(SlothModule):

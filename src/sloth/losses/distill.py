@@ -15,14 +15,14 @@ from sloth.data.datasets.earlier_models import unfilled_fields
 from sloth.data.examples import Dataset, Examples, row_key, row_keys
 from sloth.errors import SlothError
 from sloth.inference.ensemble import Ensemble, describe_scale, same_scale
-from sloth.inference.model import Model
-from sloth.inference.predictor import pooled_vectors
+from sloth.inference.loading import LoadedModels
 from sloth.inference.search.neighbours import nearest
 from sloth.losses.term import Step, Term
 from sloth.models.encoders import Encoder
 from sloth.models.store.cache import computed_once
 from sloth.models.store.identity import identity
 from sloth.models.tasks import Task
+from sloth.models.torch_network import pooled_vectors
 from sloth.runtime.rows import Texts, cells_of
 
 # How much the teacher's range of scores must overlap the student's, whose few labels may not reach the ends.
@@ -68,7 +68,7 @@ class Distill(Term):
         if not datasets:
             raise SlothError("aux=distill labels the rows before training, so it needs a SlothDataModule.")
         specs = [task.spec for task in encoder.tasks.values()]
-        teachers = Model.open(self.paths, str(encoder.device), specs=specs)
+        teachers = LoadedModels.open(self.paths, str(encoder.device), specs=specs)
         self.taught = [name for name in teachers.tasks if name in encoder.tasks]
         if not self.taught:
             raise SlothError(
@@ -120,7 +120,7 @@ class Distill(Term):
 
 
 def _check_has_same_labels(teacher: Ensemble, dataset: Dataset) -> None:
-    if not teacher.task.spec.answers_like(dataset.task):
+    if not teacher.spec.answers_like(dataset.task):
         raise SlothError(f"The teacher's {dataset.task.name} has other labels or texts than this run's.")
     if teacher.task.has_classes or teacher.task.has_queries:
         return
@@ -150,11 +150,9 @@ def _predict(teacher: Ensemble, name: str, texts: list[Texts]) -> Tensor:
         log.info(f"The teacher is labelling {name}.")
         return torch.from_numpy(teacher.estimate(texts).estimates)
 
-    members = [
-        [member.saved.spec.model_dump(mode="json"), identity(member.encoder)] for member in teacher.members
-    ]
+    members = [[member.spec.model_dump(mode="json"), identity(member.encoder)] for member in teacher.members]
     cells = [cells_of(row) for row in texts if cells_of(row)]
-    return computed_once(estimate, members, teacher.task.spec.name, texts, cells)
+    return computed_once(estimate, members, teacher.spec.name, texts, cells)
 
 
 def _can_be_mined(dataset: Dataset) -> bool:

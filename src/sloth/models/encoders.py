@@ -1,6 +1,5 @@
 """The network: one backbone, and for each task a layout and a head."""
 
-import copy
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self, cast
@@ -17,11 +16,12 @@ from sloth.models.backbones.backbone import Backbone, TokenSelection
 from sloth.models.backbones.bert import MinBert
 from sloth.models.backbones.modernbert import ModernBert
 from sloth.models.backbones.static import StaticTable
+from sloth.models.backbones.weights import Weights
 from sloth.models.heads import Head, make_head, make_neck
 from sloth.models.pooling import OwnPooling, reduce_sequences
 from sloth.models.spec import ModelSpec
-from sloth.models.tasks import Task, make_task
-from sloth.runtime.layouts import Layout, QueryDocument, Single, make_layout
+from sloth.models.tasks import make_task
+from sloth.runtime.layouts import make_layout
 from sloth.runtime.rows import Texts
 from sloth.runtime.spec import Pipeline
 from sloth.runtime.tokenizer import Tokenizer, TokenRow
@@ -48,7 +48,7 @@ LONG_TEXT_CHUNKING = Chunking(share=1.0, max_tokens=4096)
 
 
 class Encoder(nn.Module):
-    """The whole network, from tokens to each task's outputs. `sloth.models.store.saved.build` makes one.
+    """The whole network, from tokens to each task's outputs. `build` makes one.
 
         rows -> layout -> packed tokens -> backbone -> pooling -> neck -> head -> outputs
 
@@ -110,15 +110,16 @@ class Encoder(nn.Module):
         """Whether a text that is too long is read in windows, rather than truncated."""
         return self.spec.has_windows
 
+    @property
+    def attention_slack(self) -> int:
+        """How many tokens of padding are cheaper than one more attention call, on its device."""
+        return CPU_SLACK if self.device.type == "cpu" else GPU_SLACK
+
     # From rows to batches
 
     def tokenize(self, task: str, texts: Sequence[Texts]) -> list[TokenRow]:
         """Tokenise a task's rows, with any prompts and further text columns that its layout adds."""
         return self.layouts[task].tokenize(texts)
-
-    def tokenize_sides(self, texts: Sequence[Texts]) -> list[TokenRow]:
-        """Tokenise (query, document) pairs with each side's prompt, even if no task is a ranking."""
-        return QueryDocument(self.tokenizer, prompts=self.side_prompts).tokenize(texts)
 
     def pack(
         self, task: str, rows: Sequence[TokenRow], chunking: Chunking | None = None, **fields: Any
@@ -142,7 +143,7 @@ class Encoder(nn.Module):
                 chunking = chunking or LONG_TEXT_CHUNKING
 
         joined = [self.tokenizer.join(sequence) for sequence in sequences]  # with [CLS] and [SEP]
-        slack = CPU_SLACK if self.device.type == "cpu" else GPU_SLACK
+        slack = self.attention_slack
         tokens = pack(joined, slack)
         if chunking:
             max_tokens = min(chunking.share * len(tokens.ids), chunking.max_tokens)
@@ -270,15 +271,6 @@ class Encoder(nn.Module):
 
     # Changing the network
 
-    def with_only(self, task: Task, head: Head, layout: Layout | None = None) -> Self:
-        """Return an encoder that shares this one's backbone, and has one new task of single texts."""
-        name = task.spec.name
-        twin = copy.copy(self)
-        twin._modules = {**self._modules, "heads": nn.ModuleDict({name: head.to(self.device)})}
-        twin.tasks = {name: task}
-        twin.layouts = {name: layout or Single(self.tokenizer)}
-        return twin
-
     def freeze_backbone(self) -> None:
         """Train only the heads from now on, and turn the backbone's dropout off."""
         self.frozen = True
@@ -294,6 +286,14 @@ class Encoder(nn.Module):
 
     def _fp32(self) -> torch.autocast:
         return torch.autocast(self.device.type, enabled=False)
+
+
+def build(spec: ModelSpec, tokenizer: Tokenizer, checkpoint: Weights | None = None) -> Encoder:
+    """Create an encoder with random weights, or with a backbone from a checkpoint in Transformers' names."""
+    backbone = make_backbone(spec.architecture)
+    if checkpoint is not None:  # Transformers may draw random numbers as it loads, and the heads' come after
+        backbone.load(checkpoint)
+    return Encoder(spec, backbone, tokenizer)
 
 
 def make_backbone(architecture: Architecture) -> Backbone:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-NORMS = {"euclidean": 2, "manhattan": 1}  # the order of the norm behind each distance
+from sloth.runtime.vectors import NORMS
 
 
 def compare(similarity: str, queries: Tensor, vectors: Tensor) -> Tensor:
@@ -20,8 +20,3 @@ def compare(similarity: str, queries: Tensor, vectors: Tensor) -> Tensor:
     if similarity in NORMS:
         return -torch.cdist(queries, vectors, NORMS[similarity], "donot_use_mm_for_euclid_dist")
     return queries @ vectors.mT
-
-
-def compare_pairs(similarity: str, vectors: Tensor) -> Tensor:
-    """Compute the similarity within each pair of consecutive vectors, as [pairs, 1]."""
-    return compare(similarity, vectors[0::2, None], vectors[1::2, None])[:, 0]

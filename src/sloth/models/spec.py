@@ -1,6 +1,6 @@
 """The description of a model: all that is needed to build it, except its weights and its tokenizer."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from sloth.config.settings import Component, HeadSettings
 from sloth.models.backbones.architecture import Architecture
@@ -31,6 +31,11 @@ class ModelSpec(PredictionSpec):
         """The classes of the user's own that the model names, by their config key."""
         components = {"head": self.head.own_class, "pooling": self.pooling}
         return {key: component for key, component in components.items() if component}
+
+    def network_settings(self) -> dict[str, Any]:
+        """Return the keys of `model.json` from which the runtime builds a network."""
+        keys = {"model", "architecture", "head", "tasks", "pipeline", "pooling"}
+        return self.model_dump(mode="json", include=keys)
 
     def bare(self) -> Self:
         """Return a copy without the neck, the prompts and the length limit of its checkpoint."""

@@ -22,6 +22,7 @@ from .labels import Label, LabelSet
 from .task_spec import TaskSpec
 
 TOP_SCORE = 5.0  # every scale is mapped onto STS's, so that losses and radii mean the same on any data
+UNREADABLE_WEIGHT = 0.01  # the share that is kept of a model's opinion of a row that it cannot read
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
@@ -109,6 +110,21 @@ class Decoder(ABC):
             A probability for each row, or None for a task that predicts scores.
         """
         return None
+
+    def flatten_unreadable(self, estimates: np.ndarray, unreadable: np.ndarray) -> np.ndarray:
+        """Move the probabilities of the rows that a model cannot read almost all the way to even odds.
+
+        Args:
+            estimates: The result of `predict_proba`. Scores are returned unchanged.
+            unreadable: A boolean for each row.
+
+        Returns:
+            The estimates, in which each row's classes keep their order.
+        """
+        if not (self.spec.classes and unreadable.any()):
+            return estimates
+        even = self.predict_proba(np.zeros((1, self.size)))
+        return np.where(unreadable[:, None], even + UNREADABLE_WEIGHT * (estimates - even), estimates)
 
 
 class MulticlassDecoder(Decoder):

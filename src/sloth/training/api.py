@@ -42,12 +42,12 @@ def fit(
         settings = compose_settings(files + as_overrides(config))
         launch(Job(settings, in_memory))
 
+        from sloth.inference.loading import LoadedModels
         from sloth.inference.model import Model, load
-        from sloth.inference.predictor import Predictor
         from sloth.models.store.saved import SavedModel
 
         for key, component in settings.components.items():
             component.resolve(key)  # the caller named it, though only a worker may have used it
         if settings.objective == "mlm":  # which has no answers to load, but a folder to go on from
-            return Model([Predictor(SavedModel.read(settings.output_dir))])
+            return Model(LoadedModels([SavedModel.load(settings.output_dir)]))
         return load(settings.output_dir)

@@ -57,10 +57,10 @@ def _add_lexicon(saved: SavedModel, datasets: Sequence[Dataset], settings: Setti
     earlier_lexicon = None
     if settings.init_from:
         earlier_lexicon = read_spec(find_model(settings.init_from)).lexicon
-    saved.spec.lexicon = Lexicon.of(texts, saved.encoder.tokenizer, earlier_lexicon)
+    saved.spec.lexicon = Lexicon.of(texts, saved.tokenizer, earlier_lexicon)
 
 
 def _add_drift_summaries(saved: SavedModel, datasets: Sequence[Dataset]) -> None:
     for name in dict.fromkeys(dataset.task.name for dataset in datasets):
         rows = [row for dataset in datasets if dataset.task.name == name for row in dataset.train.texts]
-        saved.spec.word_counts[name] = WordCounts.of(rows, saved.encoder.tasks[name].spec.table_fields)
+        saved.spec.word_counts[name] = WordCounts.of(rows, saved.task_spec(name).table_fields)

@@ -15,7 +15,6 @@ from sloth.data.datasets.trained_on import can_stand_for
 from sloth.data.examples import Examples
 from sloth.data.splits.folds import ENOUGH_ROWS, FOLDS, make_folds, rows_to_train_on
 from sloth.errors import Interrupted
-from sloth.inference.predictor import Predictor
 from sloth.lightning.building import from_plan
 from sloth.lightning.preparation import prepare_fit
 from sloth.models.planning.plan import Plan
@@ -88,4 +87,4 @@ def _fit_and_read(
     saved = SavedModel.of(
         module.encoder.eval().to(trainer.strategy.root_device), Path(), settings.backbone.name
     )
-    return HeldOutPredictions.of(Predictor(saved), plan.datasets[0].task.name, held), module.meter.seconds
+    return HeldOutPredictions.of(saved, plan.datasets[0].task.name, held), module.meter.seconds

@@ -16,8 +16,7 @@ from sloth.data.splits.subsets import sample_rows
 from sloth.inference.evaluation import Evaluation, describe_dev_sets, evaluate
 from sloth.inference.evaluation.differences import compare_answers
 from sloth.inference.evaluation.rows import RowEvaluation, write_test_predictions
-from sloth.inference.model import Model
-from sloth.inference.predictor import Predictor
+from sloth.inference.loading import LoadedModels
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.own_parts import add_metrics
 from sloth.models.store.filenames import SAVED_FILES
@@ -108,7 +107,7 @@ def _save_whole_model(
     baselines: Baselines,
     cross_validated: HeldOut | None,
     untouched: Mapping[str, Scores],
-) -> Model:
+) -> LoadedModels:
     """Complete the model, calibrate and score it on the held-out rows, and write it."""
     settings = baselines.settings
     if dev_sets:
@@ -122,12 +121,12 @@ def _save_whole_model(
             held_out[task.name] = HeldOutPredictions.of(tuned, task.name, dev)
 
     earlier = EarlierModel.open(settings, datasets, device)
-    selection = complete_model(tuned.saved, held_out, datasets, baselines, earlier)
+    selection = complete_model(tuned, held_out, datasets, baselines, earlier)
     folder.update(**baselines.report(selection, held_out))
     if settings.update:
         folder.update(kept_earlier_model=selection.is_earlier_model)
     saved = selection.saved
-    model = Model([tuned if saved is tuned.saved else Predictor(saved)])
+    model = LoadedModels([saved])
     add_metrics(saved.encoder.tasks, settings)
 
     evaluations = {
@@ -145,24 +144,23 @@ def _save_whole_model(
     if earlier:
         _write_comparisons(folder, evaluations, earlier, selection)
 
-    if saved is tuned.saved:
+    if saved is tuned:
         saved.write_spec()
     else:
         if selection.has_learnt:
-            saved.trained_on = tuned.saved.trained_on
+            saved.trained_on = tuned.trained_on
         saved.write()
         saved.trained_on.write_to_run(folder.path)
     return model
 
 
-def _open_encoder(folder: RunFolder, device: str) -> Predictor:
+def _open_encoder(folder: RunFolder, device: str) -> SavedModel:
     """Open what training saved, without the calibration and blends that it or an earlier attempt left."""
-    saved = SavedModel.read(folder.path, may_be_unfinished=True)
+    saved = SavedModel.load(folder.path, device, may_be_unfinished=True)
     saved.spec.calibration.clear()
     saved.spec.blends = {}
     saved.baselines = {}
-    saved.encoder.to(device)
-    return Predictor(saved)
+    return saved
 
 
 def _write_dev_results(
@@ -211,7 +209,7 @@ def _write_comparisons(
         folder.update(update=comparisons)
 
 
-def _measure_size_and_speed(model: Model, dataset: Dataset) -> dict[str, float]:
+def _measure_size_and_speed(model: LoadedModels, dataset: Dataset) -> dict[str, float]:
     """Measure the model's size on disk, and its speed on some of the train rows."""
     first_row, *rows = sample_rows(dataset.train, TIMED_ROWS).texts
     row_count = np.cumsum([characters_in(row) for row in rows]).searchsorted(TIMED_CHARACTERS) + 1
@@ -219,7 +217,7 @@ def _measure_size_and_speed(model: Model, dataset: Dataset) -> dict[str, float]:
 
     ensemble = model.ensemble(dataset.task.name)
     ensemble.estimate(rows[:WARM_UP_ROWS])  # which starts its runtime
-    model.predictors[0].forget()
+    model.only.forget()
     started_at = time.perf_counter()
     ensemble.estimate(rows)
     rows_per_second = len(rows) / (time.perf_counter() - started_at)
@@ -229,7 +227,9 @@ def _measure_size_and_speed(model: Model, dataset: Dataset) -> dict[str, float]:
     return {"megabytes": round(size / 1e6, 2), "rows_per_second": round(rows_per_second, 1)}
 
 
-def _score_test_sets(folder: RunFolder, model: Model, given: list[Dataset], scored: list[Dataset]) -> None:
+def _score_test_sets(
+    folder: RunFolder, model: LoadedModels, given: list[Dataset], scored: list[Dataset]
+) -> None:
     test_scores = {}
     for dataset, scored_dataset in zip(given, scored, strict=True):
         if dataset.test is not None:
@@ -241,7 +241,7 @@ def _score_test_sets(folder: RunFolder, model: Model, given: list[Dataset], scor
 
 
 def _score_test(
-    folder: RunFolder, model: Model, name: str, test: Examples, scored: Examples | None
+    folder: RunFolder, model: LoadedModels, name: str, test: Examples, scored: Examples | None
 ) -> Scores | None:
     """Predict every test row, and score those in `scored`: the labelled ones that no earlier model saw."""
     ensemble = model.ensemble(name)
@@ -250,9 +250,8 @@ def _score_test(
         evaluation.write(folder.path, "test")
         return evaluation.scores
 
-    (predictor,) = model.predictors
-    reading = predictor.read(name, test.texts)
-    write_test_predictions(folder.path, ensemble, test, ensemble.answers({predictor: reading}, test.texts))
+    reading = model.only.read(name, test.texts)
+    write_test_predictions(folder.path, ensemble, test, ensemble.answers({model.only: reading}, test.texts))
     if not scored:
         return None
     indices = {row_id: index for index, row_id in enumerate(test.ids)}

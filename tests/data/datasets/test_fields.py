@@ -11,6 +11,7 @@ from made_up import accuracy, filler, fit, tickets
 
 import sloth
 from sloth.data.datasets.from_settings import load_datasets
+from sloth.inference.model import loaded_models
 from sloth.inference.serving import Limits
 from sloth.inference.serving.app import make_app
 from sloth.inference.serving.service import Service
@@ -103,7 +104,7 @@ def test_files_python_and_http_agree(run, tmp_path):
     assert [float(row["confidence"]) for row in rows(tmp_path / "out.csv")] == pytest.approx(
         expected, abs=1e-5
     )
-    with TestClient(make_app(Service(model, "tickets"), Limits(), None)) as client:
+    with TestClient(make_app(Service(loaded_models(model), "tickets"), Limits(), None)) as client:
         served = client.post("/predict", json={"inputs": new}).json()
         assert [row[0]["score"] for row in served] == pytest.approx(expected, abs=1e-5)
         assert client.post("/predict", json={"inputs": new[0]}).json()[0]["label"] == served[0][0]["label"]

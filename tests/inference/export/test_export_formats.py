@@ -18,8 +18,9 @@ from sloth.errors import SlothError
 from sloth.inference.export.check import Data, find_examples
 from sloth.inference.export.original import Original
 from sloth.inference.export.to_onnx import PaddedModel
+from sloth.inference.model import loaded_models
 from sloth.models.backbones.bert import MinBert
-from sloth.models.store.opening import Pretrained
+from sloth.models.store.checkpoint_encoder import Pretrained
 from sloth.models.store.pretrained import read_pretrained
 from sloth.models.store.saved import SavedModel
 from sloth.runtime.calibration import Calibration, OutOfDistributionCalibration
@@ -111,7 +112,7 @@ HEADS = [
 @pytest.mark.parametrize(("model", "task", "options"), HEADS)
 def test_the_padded_model_is_the_packed_one(save, model, task, options, pooling, family):
     folder = save(model, task, family, pooling=pooling, **options)
-    source, rows = Original(sloth.load(folder, device="cpu").ensemble()), rows_of(task)
+    source, rows = Original(loaded_models(sloth.load(folder, device="cpu")).ensemble()), rows_of(task)
     if source.layout_name == "each_text":
         rows = [text for pair in rows for text in pair]
     if source.layout_name == "both_orders":
@@ -314,7 +315,7 @@ def test_a_missing_extra_is_named(save, tmp_path, monkeypatch):
 
 def test_rows_come_from_the_users_file_then_from_dev(trained, tmp_path):
     def rows(model, **data):
-        return find_examples(Original(sloth.load(model).ensemble("paraphrase")), Data(**data))
+        return find_examples(Original(loaded_models(sloth.load(model)).ensemble("paraphrase")), Data(**data))
 
     (tmp_path / "labelled.csv").write_text("text1,text2,label\nmy cat,my dog,1\nyes,no,0\n")
     (tmp_path / "bare.csv").write_text("text1,text2\nmy cat,my dog\n")

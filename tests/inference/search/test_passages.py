@@ -10,6 +10,7 @@ from made_up import filler
 from search_data import save
 
 import sloth
+from sloth.inference.model import loaded_models
 from sloth.inference.search.index import Index
 
 FACT = " ".join(["why is my password wrong"] * 16)  # longer than a passage
@@ -92,7 +93,7 @@ def test_mining_scores_the_positive_as_search_does(tiny_bert, corpus, tmp_path):
 def test_an_index_with_further_passages_serves_without_being_rewritten(model, corpus, tmp_path):
     """Earlier releases also stored the passages inside a document's window."""
     model.search(QUERY, [*corpus, corpus[-1][50:]], index=tmp_path / "larger")
-    Index(tmp_path / "index", corpus, model.embedder()).load()
+    Index(tmp_path / "index", corpus, loaded_models(model).embedder()).load()
     (tmp_path / "larger" / "passages").rename(tmp_path / "index" / "passages")
     files = [path for path in (tmp_path / "index").rglob("*") if path.is_file()]
     before = [path.read_bytes() for path in files]

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 import sloth
 from sloth.cli.app import app
 from sloth.errors import SlothError
+from sloth.inference.model import loaded_models
 from sloth.models.store.identity import identity
 from sloth.reports.comparison import compare_runs
 from sloth.reports.html import write_report
@@ -211,7 +212,7 @@ def test_an_index_is_not_reused_after_the_config_changed(ranker, tmp_path, capsy
 def test_the_key_of_cached_work_follows_the_config(ranker, tmp_path):
     changes = [{}, {"hidden_dropout_prob": 0.3}, *CHANGES]
     folders = [with_config(ranker, tmp_path / str(at), **change) for at, change in enumerate(changes)]
-    keys = [identity(each.encoder) for each in sloth.load(folders).predictors]
+    keys = [identity(each.encoder) for each in loaded_models(sloth.load(folders))]
     assert keys[0] == keys[1] and len(set(keys)) == 4
 
 

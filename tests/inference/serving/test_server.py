@@ -23,6 +23,7 @@ from search_data import FAQ, save
 
 import sloth
 from sloth.data.datasets.catalog import SAMPLE_DIR
+from sloth.inference.model import loaded_models
 from sloth.inference.serving import Limits
 from sloth.inference.serving.app import make_app
 from sloth.inference.serving.server import exposure
@@ -37,7 +38,7 @@ SMALL = Limits(max_body_bytes=20_000, max_rows=50, max_queue=64)
 
 @contextmanager
 def serving(model, task=None, limits=SMALL, key=None):
-    app = make_app(Service(model, "tiny", task), limits, key)
+    app = make_app(Service(loaded_models(model), "tiny", task), limits, key)
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         (thread := threading.Thread(target=server.run, args=([listener],))).start()
@@ -81,9 +82,9 @@ def until(condition):
 def held(run, **keys):
     """A server whose model waits for `go`, and fails on the word `boom`. `seen` has each batch's size."""
     model = sloth.load(run)
-    (predictor,) = model.predictors
+    (predictor,) = loaded_models(model)
     real, go, seen = predictor.pool, threading.Event(), []
-    ((boom,),) = predictor.encoder.tokenizer.tokenize([("boom",)])
+    ((boom,),) = predictor.tokenizer.tokenize([("boom",)])
 
     def held_pool(sequences, remember):
         seen.append(len(sequences))
@@ -135,7 +136,7 @@ def test_an_ensemble_is_served(runs):
 def test_the_threshold_chooses_what_comes_first(runs):
     model = sloth.load(runs["cross"])
     for threshold, place in ((0.0, 1), (1.0, 0)):
-        model.predictors[0].saved.spec.calibration["paraphrase"] = Calibration(threshold=threshold)
+        loaded_models(model).only.spec.calibration["paraphrase"] = Calibration(threshold=threshold)
         with serving(model, "paraphrase") as url:
             first, second = post(f"{url}/predict", inputs=PAIRS[0])
             labels = requests.get(f"{url}/info").json()["model_type"]["reranker"]["id2label"]
@@ -172,7 +173,7 @@ def test_rank_and_rerank_agree_for_a_siamese_model(runs, urls, task):
 def test_scores_that_are_clipped_alike_keep_their_order(runs):
     model = sloth.load(runs["sbert"])
     expected = [hit["text"] for hit in model.rank("Why?", TEXTS[:8], "similarity")]
-    model.predictors[0].encoder.head("similarity").boundary.data += 1
+    loaded_models(model).only.network.heads["similarity"].boundary += 1
     found = model.rank("Why?", TEXTS[:8], "similarity")
     assert [(hit["text"], hit["score"]) for hit in found] == [(text, 0) for text in expected]
 
@@ -192,8 +193,8 @@ def test_rerank_squashes_logits_unless_raw_scores_are_asked_for(train, tmp_path)
 def test_a_long_query_is_not_copied_for_each_text(runs, tiny_bert, name, door):
     query, texts = "¿ where is my order " * 5000, [f"order {number}" for number in range(400)]
     model, first = sloth.load(runs[name]), sloth.load(tiny_bert)
-    encoder = model.predictors[0].encoder
-    encoder.tasks = {"similarity": encoder.tasks["similarity"]}
+    saved = loaded_models(model).only
+    saved.spec.tasks = [saved.task_spec("similarity")]
     expected = model.predict([(query, text) for text in texts[:3]])
     with serving(model, limits=Limits()) as url:
         tracemalloc.start()

@@ -16,6 +16,7 @@ from sloth.data.datasets.catalog import SAMPLE_DIR
 from sloth.data.labels.kinds import KINDS
 from sloth.data.labels.kinds.classification import MulticlassLabels
 from sloth.errors import SlothError
+from sloth.inference.model import loaded_models
 from sloth.inference.serving import Limits
 from sloth.inference.serving.app import make_app
 from sloth.inference.serving.service import Service
@@ -92,7 +93,9 @@ def test_it_predicts_serves_and_exports_its_encoder(runs, tmp_path):
     model = sloth.load(runs[0])
     command("predict", runs[0], DEV, "-o", tmp_path / "out.csv")
     first = rows(tmp_path / "out.csv")[0]
-    with TestClient(make_app(Service(model, "tiny", None), Limits(), None), "http://127.0.0.1") as client:
+    with TestClient(
+        make_app(Service(loaded_models(model), "tiny", None), Limits(), None), "http://127.0.0.1"
+    ) as client:
         served = client.post("/predict", json={"inputs": first["text"]}).json()
     assert served[0]["label"] == first["prediction"] == model.predict([first["text"]])[0]
     command("export", runs[0], "--format", "transformers", "-o", tmp_path / "export")

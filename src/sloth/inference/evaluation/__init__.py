@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sloth.console import log
 from sloth.data.collection import Collection
@@ -11,24 +11,23 @@ from sloth.data.columns.example_table import ExampleTable
 from sloth.data.datasets import beir
 from sloth.data.datasets.from_tables import read_examples, read_ranking
 from sloth.data.examples import Examples
+from sloth.data.labels.kinds import kind_named
 from sloth.data.scores import Scores
 from sloth.data.tables import DETECT, ReadOptions, Source, Table, open_table
 from sloth.errors import SlothError, flag
 from sloth.inference.evaluation.labels import Relabelled, read_labelled
 from sloth.inference.evaluation.queries import QueryEvaluation
 from sloth.inference.evaluation.rows import RowEvaluation
-from sloth.inference.predictor import Reading
+from sloth.inference.loading import LoadedModels
 from sloth.inference.search.searcher import PLAIN_SEARCH, SearchOptions
+from sloth.runtime.predictor import Reading
 from sloth.runtime.task_spec import TaskSpec
-
-if TYPE_CHECKING:
-    from sloth.inference.model import Model
 
 Evaluation = RowEvaluation | QueryEvaluation  # both have `spec`, `examples`, `scores` and `write`
 
 
 def evaluate(
-    model: "Model",
+    model: LoadedModels,
     data: Source | Examples,
     task: str | None = None,
     *,
@@ -89,17 +88,17 @@ def describe_dev_sets(dev_sets: Mapping[TaskSpec, Examples]) -> dict[str, Any]:
 
 
 def _ranking_task(
-    model: "Model", data: Any, kind: str | None, task: str | None, names_label: bool
+    model: LoadedModels, data: Any, kind: str | None, task: str | None, names_label: bool
 ) -> TaskSpec | None:
     """None if the model is to be scored row by row. The task has no columns where the file must show them."""
     if kind not in (None, beir.TASK.kind):
         raise SlothError(f"A model is scored as its own kind of task, or with {flag('kind', 'ranking')}.")
-    own = [each for name, each in model.predictors[0].encoder.tasks.items() if task in (None, name)]
-    if found := next((each.spec for each in own if each.has_queries), None):
+    own = [spec for name, spec in model.task_specs.items() if task in (None, name)]
+    if found := next((spec for spec in own if kind_named(spec.kind).has_queries), None):
         return found
     if beir.is_beir(data):
         return replace(beir.TASK, text_columns=())
-    is_ranking, may_rank = bool(kind), not names_label and any(_has_no_scale(each.spec) for each in own)
+    is_ranking, may_rank = bool(kind), not names_label and any(map(_has_no_scale, own))
     if may_rank and not kind and isinstance(data, Table):
         with suppress(SlothError):  # the usual reading will say what is wrong
             table = ExampleTable.infer(data, None, None, DETECT)

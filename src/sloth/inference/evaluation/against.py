@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sloth.console import log, silenced
 from sloth.data.examples import Examples
@@ -18,16 +18,14 @@ from sloth.inference.evaluation.differences import (
 )
 from sloth.inference.evaluation.queries import QueryEvaluation
 from sloth.inference.evaluation.rows import RowEvaluation
+from sloth.inference.loading import LoadedModels
 from sloth.inference.search.searcher import SearchOptions
 from sloth.runtime.labels import Label
 
-if TYPE_CHECKING:
-    from sloth.inference.model import Model
-
 
 def evaluate_against(
-    model: "Model",
-    old: "Model | None",
+    model: LoadedModels,
+    old: LoadedModels | None,
     data: Source,
     *,
     options: ReadOptions,
@@ -84,9 +82,9 @@ def evaluate_against(
     return evaluation
 
 
-def _without_merges(rename: Mapping[str, str], model: "Model") -> dict[str, str]:
+def _without_merges(rename: Mapping[str, str], model: LoadedModels) -> dict[str, str]:
     """Keep one class for each new name, as reading the file needs. The answers are merged afterwards."""
-    tasks = [task for predictor in model.predictors for task in predictor.saved.spec.tasks]
+    tasks = [task for member in model for task in member.spec.tasks]
     classes = {cell_text(name) for task in tasks for name in task.classes}
     taken = classes - rename.keys()
     one_to_one = {}

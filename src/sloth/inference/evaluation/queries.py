@@ -2,7 +2,6 @@
 
 from collections.abc import Set
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,15 +11,13 @@ from sloth.data.ranking_metrics import HITS_NEEDED, RankingScores, score_ranking
 from sloth.data.scores import Scores
 from sloth.data.tables import write_table
 from sloth.errors import SlothError, flag
+from sloth.inference.loading import LoadedModels
 from sloth.inference.search.scorers import Scorer
 from sloth.inference.search.searcher import Searcher, SearchOptions
 from sloth.models.tasks import make_task
 from sloth.models.tasks.ranking import Ranking
 from sloth.runtime.calibration import Calibration
 from sloth.runtime.task_spec import TaskSpec
-
-if TYPE_CHECKING:
-    from sloth.inference.model import Model
 
 WEIGHTS = np.linspace(0, 1, 11)
 SMOOTHING = 0.15  # in units of the weight. The exact best on a few dozen queries is mostly luck
@@ -31,7 +28,7 @@ SHOWN_CHARS = 1000
 class QueryEvaluation:
     def __init__(
         self,
-        model: "Model",
+        model: LoadedModels,
         task: str | None,
         spec: TaskSpec,
         collection: Collection,
@@ -48,7 +45,7 @@ class QueryEvaluation:
             )
             if calibrate:
                 fitted["bm25_weight"] = _fit_bm25_weight(collection, searcher, metric)
-                model.predictors[0].saved.spec.calibration[spec.name] = Calibration.model_validate(fitted)
+                model.only.spec.calibration[spec.name] = Calibration.model_validate(fitted)
         elif method.flags:
             raise SlothError(
                 "Each query of this file has judged candidates of its own, so there is no corpus to search. "
@@ -58,7 +55,7 @@ class QueryEvaluation:
             self.judged = _judge_candidates(collection, model.ranker(task))
         before = untouched["by_query"] if untouched else {}
         self.scores: Scores = _with_intervals(self.judged, metric, before) | fitted
-        if isinstance(own := model.predictors[0].encoder.tasks.get(spec.name), Ranking):
+        if isinstance(own := model[0].tasks.get(spec.name), Ranking):
             self.scores |= own.added_ranking_scores(self.judged)
 
     @property

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Set
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from sloth.console import log
 from sloth.data.examples import Examples, plain
@@ -13,12 +14,12 @@ from sloth.data.scores import RANKING_METRICS, Scores, are_right, figures
 from sloth.data.tables import write_table
 from sloth.inference.ensemble import Answers, Ensemble
 from sloth.inference.explaining import because, explain
-from sloth.inference.predictor import Reading
 from sloth.models.heads import PrototypeHead
 from sloth.models.tasks.calibration import fit_calibration
 from sloth.models.tasks.thresholds import cross_validated_indices, scored_indices
 from sloth.reports.coverage import Curve
 from sloth.reports.wording import no_better_than_a_constant
+from sloth.runtime.predictor import Reading
 from sloth.runtime.rows import RowWithFeatures, cells_of
 from sloth.runtime.tokenizer import characters_in
 
@@ -40,11 +41,11 @@ class RowEvaluation:
         self.examples, self.labels, self.test = examples, examples.labels or [], test
         self.unknown, self.unknown_answers = unknown, ensemble.estimate(unknown.texts) if unknown else None
         if calibrate:
-            reading = reading or ensemble.members[0].read(self.spec.name, examples.texts)
+            reading = reading or ensemble.only_member.read(self.spec.name, examples.texts)
             self._calibrate(reading)
         texts = examples.texts
         self.answers = (
-            ensemble.answers({ensemble.members[0]: reading}, texts) if reading else ensemble.estimate(texts)
+            ensemble.answers({ensemble.only_member: reading}, texts) if reading else ensemble.estimate(texts)
         )
         if calibrate:
             self.choices = cross_validated_indices(self.task.label_kind, self.answers.estimates, self.labels)
@@ -82,10 +83,10 @@ class RowEvaluation:
         """For a few of the worst errors, the words that mattered and the likeliest classes."""
         ensemble, texts, estimates = self.ensemble, self.examples.texts, self.answers.estimates
         doubts, worst, work = self.task.disagreement(estimates, self.labels), [], 0
-        most_work = MOST_WORK / sum(member.slowness for member in ensemble.members)
+        most_work = MOST_WORK / sum(member.cost_per_token for member in ensemble.members)
         for row in np.argsort(-doubts, kind="stable")[:EXPLAINED].tolist():
             # A cross-validated run's model has trained on the row since, and did not make this error.
-            is_known = any(each.saved.trained_on.has([texts[row]], self.spec)[0] for each in ensemble.members)
+            is_known = any(each.trained_on.has([texts[row]], self.spec)[0] for each in ensemble.members)
             cost = characters_in(texts[row]) ** 2
             if doubts[row] > 0 and not is_known and work + cost <= most_work:
                 worst.append(row)
@@ -102,16 +103,16 @@ class RowEvaluation:
     def _calibrate(self, reading: Reading) -> None:
         if self.task.has_classes:
             (model,), name = self.ensemble.members, self.spec.name
-            blend = model.saved.spec.blends.get(name)
+            blend = model.spec.blends.get(name)
             has_one_scale = not blend or blend.weights == blend.text_weights
             are_cosines = isinstance(model.encoder.head(name), PrototypeHead) and has_one_scale
-            fitted = fit_calibration(self.task, reading.outputs, self.labels, are_cosines)
+            fitted = fit_calibration(self.task, torch.from_numpy(reading.outputs), self.labels, are_cosines)
             fitted = fitted.model_copy(update={"fitted_on": self.examples.checksum()})
-            model.saved.spec.calibration[name] = fitted
+            model.spec.calibration[name] = fitted
 
     def _overlap(self) -> Scores:
         """Tell of rows that the model or its thresholds were fitted on."""
-        rows, models = self.examples, [member.saved for member in self.ensemble.members]
+        rows, models = self.examples, self.ensemble.members
         records = (model.trained_on.has(rows.texts, self.spec) for model in models)
         if known := sum(map(any, zip(*records, strict=True))):
             log.info(f"The model trained on {known:,} of these {len(rows):,} rows, so they score too well.")

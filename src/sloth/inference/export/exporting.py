@@ -17,7 +17,7 @@ from sloth.files import new_folder, write_json, write_text
 from sloth.inference.export.check import Data, check, find_examples
 from sloth.inference.export.heads import decoding_code
 from sloth.inference.export.original import Original, Written
-from sloth.inference.model import Model
+from sloth.inference.loading import LoadedModels
 from sloth.models.backbones.adapter import quiet_transformers
 from sloth.models.backbones.architecture import STATIC
 from sloth.models.store.filenames import CARD
@@ -29,7 +29,7 @@ CARD_COPY = "MODEL_CARD.md"
 
 def export_model(model: Path, format: str, output: Path, task: str | None, data: Data) -> list[str]:
     """Write the export, and return the sentences that say what it holds and how well it matches."""
-    source = Original(Model.open([model], "cpu").ensemble(task, len(data.text or ())))
+    source = Original(LoadedModels.open([model], "cpu").ensemble(task, len(data.text or ())))
     if (similarity := source.saved.similarity) != "cosine":
         raise SlothError(f"{model} has similarity_fn_name={similarity}, and an export takes cosines.")
     if source.encoder.pooling and format != "onnx":

@@ -24,8 +24,8 @@ class Original:
 
     def __init__(self, ensemble: Ensemble) -> None:
         self.ensemble = ensemble
-        (self.predictor,) = ensemble.members
-        self.saved, self.encoder = self.predictor.saved, self.predictor.encoder
+        self.saved = ensemble.only_member
+        self.encoder = self.saved.encoder
         self.task, self.spec = ensemble.task, ensemble.task.spec
         self.head, self.layout = self.encoder.head(self.spec.name), self.encoder.layouts[self.spec.name]
         self.architecture = self.encoder.backbone.architecture
@@ -39,7 +39,7 @@ class Original:
         parts = [PART_NAMES[each] for each in blend.baselines] if blend else []
         if parts:
             sentences.append(f"It holds the encoder alone, without the model's {' and '.join(parts)}.")
-        if self.encoder.has_windows:
+        if stored.has_windows:
             sentences.append(
                 f"It cuts a text at {stored.max_length} tokens, where the model reads on in windows."
             )
@@ -52,7 +52,8 @@ class Original:
         if self.spec.text_fields:
             listed = ", ".join(map(code, (*self.spec.text_fields, *self.spec.text_columns)))
             sentences.append(f"Give it one text with a line for each of {listed} that is not empty.")
-        self.encoder.spec.long_texts, self.saved.baselines = "cut", {}
+        stored.long_texts = "cut"
+        self.saved.baselines = {}
         return sentences
 
     @property

@@ -75,7 +75,7 @@ def write(source: Original, folder: Path) -> Written:
     )
 
     def vectors(rows: Sequence[Texts]) -> Tensor:
-        found = source.predictor.pool(source.encoder.tokenizer.tokenize(rows))
+        found = torch.from_numpy(source.saved.pool(source.saved.tokenizer.tokenize(rows)))
         return Normalize()(found) if pipeline.normalize else found
 
     return Written(sentence_vectors, "sentence-transformers", holds, lacks, vectors=vectors)

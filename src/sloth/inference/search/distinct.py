@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from sloth.console import log
 from sloth.data.examples import Examples
@@ -77,14 +78,16 @@ class DistinctTexts:
         self.are_truncated = self._embedder.are_truncated(self.texts)
         self._embedder.log_truncated_texts(self.are_truncated, noun)
 
-        self._are_unreadable, self._unknown_words = vocabulary_coverage(self.texts, embedder.predictor)
+        self._are_unreadable, self._unknown_words = vocabulary_coverage(self.texts, embedder.model)
         if self._are_unreadable.any():
             log.info(
                 f"The model cannot read {self._are_unreadable.sum():,} of {len(self.texts):,} {noun}, so "
                 "those match only their own copies. To compare them by meaning, use a multilingual model."
             )
         self.readable = np.flatnonzero(~self._are_unreadable)
-        self.vectors = self._embedder.embed([self.texts[index] for index in self.readable.tolist()])
+        self.vectors = torch.from_numpy(
+            self._embedder.embed([self.texts[index] for index in self.readable.tolist()])
+        )
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -144,7 +147,7 @@ class DistinctTexts:
 
     def _cosines_of_endings(self, pairs: Sequence[tuple[str, str]]) -> dict[int, float]:
         """By position, for the pairs that diverge only beyond the window, the cosine of what follows."""
-        window = self._embedder.encoder.tokenizer.max_length
+        window = self._embedder.model.tokenizer.max_length
         prefixes = {}
         for position, (first, second) in enumerate(pairs):
             # A window holds at least as many characters as tokens, so this rules most pairs out at once.

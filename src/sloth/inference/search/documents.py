@@ -53,7 +53,7 @@ class EncodedDocuments:
             if approximate:
                 self.use_approximate_search(SEARCH_EFFORT, stored_index.clusters_file())
         else:
-            self._start_vectors = embedder.embed(texts, embedder.document_prompt)
+            self._start_vectors = torch.from_numpy(embedder.embed(texts, embedder.document_prompt))
             are_long = embedder.are_truncated(texts, embedder.document_prompt)
 
         self.passages: Passages | None = None

@@ -163,7 +163,7 @@ class Index:
         prompt = self._embedder.document_prompt
 
         def embed(texts: list[str]) -> np.ndarray:
-            return self._embedder.embed(texts, prompt).numpy()
+            return self._embedder.embed(texts, prompt)
 
         if not is_from_this_model(self._texts, vectors, rows, embed):
             raise _UnusableIndexError("is of another model")

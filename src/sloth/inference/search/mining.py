@@ -123,7 +123,7 @@ class Miner:
                 yield MinedRow(query, positive.text, negatives)
 
     def _unreadable(self, texts: list[str]) -> set[str]:
-        are_unreadable = vocabulary_coverage(texts, self._embedder.predictor).are_unreadable
+        are_unreadable = vocabulary_coverage(texts, self._embedder.model).are_unreadable
         return {texts[index] for index in np.flatnonzero(are_unreadable)}
 
     def _interleave(self, query: Tensor, dense_hits: Hits, bm25_hits: Hits) -> Hits:

@@ -85,8 +85,8 @@ class Passages:
             stored = Index(index / PASSAGES_FOLDER, self._texts, embedder).load_vectors()
             self._vectors = torch.from_numpy(stored)
         else:
-            self._vectors = embedder.embed(self._texts, embedder.document_prompt)
-        self._unrelated_vectors = embedder.embed(UNRELATED_TEXTS, embedder.document_prompt)
+            self._vectors = torch.from_numpy(embedder.embed(self._texts, embedder.document_prompt))
+        self._unrelated_vectors = torch.from_numpy(embedder.embed(UNRELATED_TEXTS, embedder.document_prompt))
 
     def merge_into(self, hits_by_start: list[Hits], queries: Tensor, count: int) -> list[Hits]:
         """Combine the documents that were found by their starts with those found by a passage.
@@ -142,7 +142,7 @@ class Passages:
 
 def _split(documents: list[str], embedder: Embedder) -> Iterator[tuple[str, list[str]]]:
     """Yield the start of each long document, and its passages that reach beyond that start."""
-    tokenizer = embedder.encoder.tokenizer
+    tokenizer = embedder.model.tokenizer
     (prompt_tokens,) = tokenizer.tokenize([("",)], embedder.document_prompt)
     window = max(tokenizer.max_length - tokenizer.length(prompt_tokens), 1)
     size = min(window, PASSAGE_TOKENS)

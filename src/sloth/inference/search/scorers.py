@@ -6,23 +6,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
 import numpy as np
-import torch
 from rich.progress import track
-from torch import Tensor
-from torch.nn import functional as F
 
 from sloth.console import log, stderr, with_progress
 from sloth.data.collection import Hits
 from sloth.data.tables import count_of
 from sloth.errors import SlothError, suggest
-from sloth.inference.ensemble import Ensemble
-from sloth.inference.predictor import Predictor
-from sloth.models.similarity import compare_pairs
-from sloth.models.store.identity import config_identity, weights_identity
+from sloth.inference.ensemble import Ensemble, Scale
+from sloth.models.store.saved import SavedModel
+from sloth.runtime.decoding import sigmoid
 from sloth.runtime.rows import Texts
 from sloth.runtime.tokenizer import TokenRow, in_chunks
+from sloth.runtime.vectors import compare_pairs
 
-Vectors = Mapping[Predictor, Tensor]  # the pooled vectors of the sequences that each model has encoded
+Vectors = Mapping[SavedModel, np.ndarray]  # the pooled vectors of the sequences that each model has encoded
+KNOWN_ENDS: dict[Scale, Scale] = {"probabilities": (0.0, 1.0), "cosines": (-1.0, 1.0)}
 
 
 class Scorer(ABC):
@@ -32,17 +30,17 @@ class Scorer(ABC):
     batch with those of other requests. `score` and `rank` run both steps.
 
     Attributes:
-        gives_logits: Whether the scores are logits.
+        scale: The two ends of the scores, or what they are, such as "cosines" or "logits".
         squashes: Whether the scores are logits that were squashed into a bounded range.
     """
 
-    gives_logits = False
+    scale: Scale
     squashes = False
     _pairs_scored = 0
     _pairs_truncated = 0
 
     @abstractmethod
-    def sequences(self, pairs: Sequence[Texts]) -> dict[Predictor, list[TokenRow]]:
+    def sequences(self, pairs: Sequence[Texts]) -> dict[SavedModel, list[TokenRow]]:
         """Tokenize pairs, without truncating them.
 
         Args:
@@ -53,7 +51,7 @@ class Scorer(ABC):
         """
 
     @abstractmethod
-    def score_vectors(self, vectors: Vectors, pairs: Sequence[Texts]) -> Tensor:
+    def score_vectors(self, vectors: Vectors, pairs: Sequence[Texts]) -> np.ndarray:
         """Compute the pairs' scores from their encoded sequences.
 
         Args:
@@ -73,7 +71,7 @@ class Scorer(ABC):
         Returns:
             One score for each pair, higher for a better match.
         """
-        return self._scores_and_outputs(pairs)[:, 0].numpy()
+        return self._scores_and_outputs(pairs)[:, 0]
 
     def rank(self, query: str, documents: Sequence[str]) -> Hits:
         """Order documents by their score for a query.
@@ -87,6 +85,19 @@ class Scorer(ABC):
         """
         return best_first(self._scores_and_outputs([(query, document) for document in documents]))
 
+    @property
+    def gives_logits(self) -> bool:
+        """Whether the scores are logits."""
+        return self.scale == "logits"
+
+    def to_unit_range(self, scores: np.ndarray) -> np.ndarray:
+        """Map scores onto 0 to 1 in the same order: linearly if they have ends, and else by a sigmoid."""
+        ends = KNOWN_ENDS.get(self.scale, self.scale)
+        if isinstance(ends, str):
+            return sigmoid(scores)
+        low, high = ends
+        return ((scores - low) / (high - low)).clip(0, 1)  # rounding can take a cosine just past 1
+
     def log_truncation(self) -> None:
         """Log how many pairs were truncated since the last call, if any were."""
         if self._pairs_truncated:
@@ -97,27 +108,27 @@ class Scorer(ABC):
         self._pairs_scored = 0
         self._pairs_truncated = 0
 
-    def _scores_and_outputs(self, pairs: Sequence[Texts]) -> Tensor:
+    def _scores_and_outputs(self, pairs: Sequence[Texts]) -> np.ndarray:
         results = []
         # Only the documents count towards a chunk's size, because a query is held once for all its pairs.
         chunks = in_chunks(pairs, lambda pair: len(pair[1]))
         for chunk in with_progress(chunks, len(pairs), "Scored"):
             vectors = {}
             are_truncated = np.zeros(len(chunk), dtype=bool)
-            for predictor, sequences in self.sequences(chunk).items():
-                are_truncated |= predictor.is_truncated(sequences).reshape(len(chunk), -1).any(1)
-                vectors[predictor] = predictor.pool(sequences)
+            for model, sequences in self.sequences(chunk).items():
+                are_truncated |= model.is_truncated(sequences).reshape(len(chunk), -1).any(1)
+                vectors[model] = model.pool(sequences)
             results.append(self.score_vectors(vectors, chunk))
             self._pairs_scored += len(chunk)
             self._pairs_truncated += int(are_truncated.sum())
-        return torch.cat(results or [torch.empty(0, 2)])
+        return np.concatenate(results or [np.empty((0, 2))])
 
 
 class Embedder(Scorer):
     """Turns texts into vectors with a siamese model, and scores a pair by the similarity of its vectors.
 
     Args:
-        predictor: The model.
+        model: The model.
         task: The task whose head and calibration apply.
         projects: Whether the vectors go through the projection of that task's head.
 
@@ -128,15 +139,15 @@ class Embedder(Scorer):
         shows_progress: Whether to draw a progress bar. None draws one in a terminal, for many texts.
     """
 
-    def __init__(self, predictor: Predictor, task: str, projects: bool) -> None:
-        self.predictor = predictor
-        self.encoder = predictor.encoder
+    def __init__(self, model: SavedModel, task: str, projects: bool) -> None:
+        self.model = model
         self.task = task
         self.projects = projects
-        self.query_prompt, self.document_prompt = self.encoder.side_prompts
-        self.similarity = predictor.saved.similarity
-        self.reads_whole_texts = self.encoder.spec.long_texts != "cut"
-        self.in_windows = self.encoder.has_windows
+        self.query_prompt, self.document_prompt = model.spec.side_prompts
+        self.similarity = model.similarity
+        self.scale = "cosines" if self.is_cosine else f"{self.similarity} similarities"
+        self.reads_whole_texts = model.spec.long_texts != "cut"
+        self.in_windows = model.spec.has_windows
         self.shows_progress: bool | None = None
 
     @property
@@ -147,7 +158,7 @@ class Embedder(Scorer):
     @property
     def width(self) -> int:
         """The number of dimensions of a vector."""
-        return self.project(torch.zeros(1, self.encoder.width)).shape[1]
+        return self.project(np.zeros((1, self.model.network.width), dtype=np.float32)).shape[1]
 
     def with_windows(self, in_windows: bool) -> Self:
         """Make a copy that treats long texts in the given way, and shares this one's model.
@@ -186,10 +197,10 @@ class Embedder(Scorer):
         for rows in self._tokenize_in_chunks(texts, prompt, "Encoding"):
             step = size or len(rows)
             for start in range(0, len(rows), step):
-                pooled = self.predictor.pool(rows[start : start + step], in_windows=self.in_windows)
-                yield self.project(pooled, normalize=normalize, width=width).numpy()
+                pooled = self.model.pool(rows[start : start + step], in_windows=self.in_windows)
+                yield self.project(pooled, normalize=normalize, width=width)
 
-    def embed(self, texts: Sequence[str], prompt: str | None = None) -> Tensor:
+    def embed(self, texts: Sequence[str], prompt: str | None = None) -> np.ndarray:
         """Encode texts into vectors that are ready to compare.
 
         Args:
@@ -199,10 +210,10 @@ class Embedder(Scorer):
         Returns:
             [texts, width]. The vectors have length 1 if the model compares by cosine.
         """
-        vectors = torch.empty(len(texts), self.width)
+        vectors = np.empty((len(texts), self.width), dtype=np.float32)
         done = 0
         for chunk in self.chunks(texts, prompt, normalize=self.is_cosine):
-            vectors[done : done + len(chunk)] = torch.from_numpy(chunk)
+            vectors[done : done + len(chunk)] = chunk
             done += len(chunk)
         return vectors
 
@@ -217,7 +228,7 @@ class Embedder(Scorer):
             A boolean for each text.
         """
         chunks = self._tokenize_in_chunks(texts, prompt, "Reading")
-        flags = [self.predictor.is_truncated(rows, self.in_windows) for rows in chunks]
+        flags = [self.model.is_truncated(rows, self.in_windows) for rows in chunks]
         return np.concatenate([np.empty(0, dtype=bool), *flags])
 
     def log_truncated_texts(self, are_truncated: np.ndarray, noun: str) -> None:
@@ -230,11 +241,10 @@ class Embedder(Scorer):
         if are_truncated.any():
             log.info(
                 f"Cut {are_truncated.sum():,} of {len(are_truncated):,} {noun} to the model's "
-                f"{self.encoder.tokenizer.max_length:,} tokens, so their vectors hold only their start."
+                f"{self.model.tokenizer.max_length:,} tokens, so their vectors hold only their start."
             )
 
-    @torch.inference_mode()
-    def project(self, pooled: Tensor, *, normalize: bool = False, width: int | None = None) -> Tensor:
+    def project(self, pooled: np.ndarray, *, normalize: bool = False, width: int | None = None) -> np.ndarray:
         """Turn the encoder's pooled vectors into the vectors that a user gets.
 
         Args:
@@ -245,13 +255,8 @@ class Embedder(Scorer):
         Returns:
             [texts, width].
         """
-        vectors = pooled
-        if self.projects:
-            vectors = self.encoder.head(self.task).project(pooled.to(self.encoder.device)).cpu()
-        vectors = vectors[:, :width]
-        if normalize:
-            return F.normalize(vectors)
-        return vectors
+        task = self.task if self.projects else None
+        return self.model.project(task, pooled, normalize=normalize, width=width)
 
     def prompt_named(self, name: str | None) -> str | None:
         """Look up one of the model's prompts.
@@ -266,30 +271,33 @@ class Embedder(Scorer):
             SlothError: If the model has no prompt of that name.
         """
         prompts = {"query": self.query_prompt, "document": self.document_prompt}
-        if self.encoder.pipeline:
-            prompts |= self.encoder.pipeline.prompts
+        if self.model.spec.pipeline:
+            prompts |= self.model.spec.pipeline.prompts
         if name is not None and name not in prompts:
             raise SlothError(f"The model has no prompt named {name:.100}. {suggest(name[:100], prompts)}")
         return prompts.get(name or "")
 
     def identity(self) -> dict[str, str]:
         """Return a fingerprint, which an index stores. Embedders that give the same vectors share it."""
-        model = f"{weights_identity(self.encoder)} {self.predictor.precision}"
+        from sloth.models.store.identity import config_identity, weights_identity
+
+        encoder = self.model.encoder
+        model = f"{weights_identity(encoder)} {self.model.precision}"
         if self.projects:
             model += f" {self.task}"
-        config = config_identity(self.encoder)
+        config = config_identity(encoder)
         if not self.is_cosine:
             config += " unscaled"
         return {"model": model.strip(), "config": config}
 
-    def sequences(self, pairs: Sequence[Texts]) -> dict[Predictor, list[TokenRow]]:
+    def sequences(self, pairs: Sequence[Texts]) -> dict[SavedModel, list[TokenRow]]:
         """Tokenize each query and each document on its own, with its side's prompt."""
-        return {self.predictor: [(text,) for row in self.encoder.tokenize_sides(pairs) for text in row]}
+        return {self.model: [(text,) for row in self.model.tokenize_sides(pairs) for text in row]}
 
-    def score_vectors(self, vectors: Vectors, pairs: Sequence[Texts]) -> Tensor:
+    def score_vectors(self, vectors: Vectors, pairs: Sequence[Texts]) -> np.ndarray:
         """Compare the two vectors of each pair. The similarity is both the score and the raw output."""
-        sides = self.project(vectors[self.predictor], normalize=self.is_cosine)
-        return compare_pairs(self.similarity, sides).expand(-1, 2)
+        sides = self.project(vectors[self.model], normalize=self.is_cosine)
+        return compare_pairs(self.similarity, sides).repeat(2, axis=1)
 
     def _tokenize_in_chunks(
         self, texts: Sequence[str], prompt: str | None, title: str
@@ -304,7 +312,7 @@ class Embedder(Scorer):
         else:
             tracked = with_progress(chunks, len(texts), f"{title}:")
         for chunk in tracked:
-            yield self.encoder.tokenizer.tokenize([(text,) for text in chunk], prompt)
+            yield self.model.tokenizer.tokenize([(text,) for text in chunk], prompt)
 
 
 class Reranker(Scorer):
@@ -317,21 +325,21 @@ class Reranker(Scorer):
     def __init__(self, ensemble: Ensemble) -> None:
         self.ensemble = ensemble
         self.spec = ensemble.spec
-        self.gives_logits = ensemble.scale == "logits"
+        self.scale = ensemble.scale
         self.squashes = ensemble.squashes
 
-    def sequences(self, pairs: Sequence[Texts]) -> dict[Predictor, list[TokenRow]]:
+    def sequences(self, pairs: Sequence[Texts]) -> dict[SavedModel, list[TokenRow]]:
         """Tokenize the pairs as the task reads them."""
         # A task with no output scale is a search task, whose query and document each have their prompt.
         return self.ensemble.sequences(pairs, as_sides=self.spec.activation == "identity")
 
-    def score_vectors(self, vectors: Vectors, pairs: Sequence[Texts]) -> Tensor:
+    def score_vectors(self, vectors: Vectors, pairs: Sequence[Texts]) -> np.ndarray:
         """Apply the task's head, and keep its last column: the only one, or that of the positive class."""
         scores, outputs = self.ensemble.finish(vectors, pairs)
-        return torch.stack([scores[:, -1], outputs[:, -1]], 1)
+        return np.stack([scores[:, -1], outputs[:, -1]], axis=1)
 
 
-def best_first(scores_and_outputs: Tensor) -> Hits:
+def best_first(scores_and_outputs: np.ndarray) -> Hits:
     """Order pairs by score. Scores can tie at the end of their scale, so the raw outputs break ties.
 
     Args:
@@ -340,6 +348,6 @@ def best_first(scores_and_outputs: Tensor) -> Hits:
     Returns:
         The pairs' indices and scores, best first.
     """
-    scores, outputs = scores_and_outputs.numpy().T
+    scores, outputs = scores_and_outputs.T
     order = np.lexsort((-outputs, -scores))
     return Hits(order, scores[order])

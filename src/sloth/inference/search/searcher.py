@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from sloth.console import log
@@ -246,21 +247,21 @@ class Searcher:
 
     def _embed_queries(self, queries: Sequence[str]) -> Tensor:
         assert self.embedder
-        return self.embedder.embed(queries, self.embedder.query_prompt)
+        return torch.from_numpy(self.embedder.embed(queries, self.embedder.query_prompt))
 
     def _retrieve(self, queries: Sequence[str], count: int) -> list[Hits]:
         if self.embedder is None:
             return self.bm25.search(queries, count)
 
         if self.options.hybrid:
-            weight = self.embedder.predictor.saved.calibration(self.embedder.task).bm25_weight
+            weight = self.embedder.model.calibration(self.embedder.task).bm25_weight
             all_candidates = self.hybrid_candidates(queries, max(count, HYBRID_DEPTH))
             retrieved = [candidates.hits(weight).best(count) for candidates in all_candidates]
         else:
             _, retrieved = self.dense_search(queries, count)
 
         # An unreadable query's vector is closest to every other unreadable text, whatever that says.
-        unreadable = np.flatnonzero(vocabulary_coverage(queries, self.embedder.predictor).are_unreadable)
+        unreadable = np.flatnonzero(vocabulary_coverage(queries, self.embedder.model).are_unreadable)
         for position in unreadable.tolist():
             retrieved[position] = self._word_search.search(queries[position], count)
         if len(unreadable):

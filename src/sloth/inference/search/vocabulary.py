@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sloth.inference.predictor import Predictor
 from sloth.runtime.legibility import UNREADABLE, lost_shares
+from sloth.runtime.predictor import Predictor
 from sloth.runtime.tokenizer import Tokenizer, in_chunks
 
 OVERLONG_WORD = re.compile(r"\b\w{101}")  # WordPiece gives up on a word of more than 100 characters
@@ -49,7 +49,7 @@ def vocabulary_coverage(texts: Sequence[str], predictor: Predictor) -> Coverage:
     Returns:
         What the vocabulary misses in each text.
     """
-    tokenizer = predictor.encoder.tokenizer
+    tokenizer = predictor.tokenizer
     are_unreadable = np.zeros(len(texts), dtype=bool)
     unknown_words = {}
 
@@ -73,9 +73,9 @@ def _may_have_unknown_tokens(text: str) -> bool:
 
 
 def _are_in_unknown_script(texts: list[str], predictor: Predictor) -> np.ndarray:
-    tokenizer = predictor.encoder.tokenizer
+    tokenizer = predictor.tokenizer
     are_lost = lost_shares(texts, tokenizer) > UNREADABLE
-    lexicon = predictor.saved.spec.lexicon
+    lexicon = predictor.spec.lexicon
     if lexicon and are_lost.any():
         # Fine-tuning teaches a model the words of its training texts, even if it has to spell them out.
         are_lost &= lexicon.are_nonsense(texts, tokenizer)

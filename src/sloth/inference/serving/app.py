@@ -65,7 +65,9 @@ def make_app(service: Service, limits: Limits, key: str | None = None) -> FastAP
                 else:
                     job = await _unless(left, reader.submit(read, body))
                 found = await _unless(left, batcher.submit(job))
-                return _json(found, {"X-Truncated": str(job.cut)} if job.cut else None)
+                return _json(
+                    found, {"X-Truncated": str(job.truncated_count)} if job.truncated_count else None
+                )
             except Refusal:
                 raise
             except SlothError as error:

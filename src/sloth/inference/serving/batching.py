@@ -1,4 +1,4 @@
-"""One thread runs the model, on whatever has arrived meanwhile. So a lone request never waits."""
+"""Dynamic batching: one thread runs the model on whatever has arrived, so a lone request never waits."""
 
 import threading
 from collections import defaultdict, deque
@@ -7,54 +7,86 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from sloth.inference.predictor import Predictor
+from sloth.models.store.saved import SavedModel
 from sloth.runtime.tokenizer import TokenRow
+from sloth.runtime.vectors import sequence_key
 
-Batch = dict["Job", list[tuple[Predictor, TokenRow]]]  # the sequences that are taken from each job
+Batch = dict["Job", list[tuple[SavedModel, TokenRow]]]  # the sequences that are taken from each job
 
 
 class Job:
-    """One request: the sequences that each model must read, and how to answer from their vectors."""
+    """The work of one request.
+
+    Args:
+        sequences: What each model must encode.
+        finish: Makes the response from each model's vectors for those sequences.
+        truncated_count: How many of the request's sequences were cut to the model's length.
+
+    Attributes:
+        waiting: The sequences that no batch has taken yet. One that recurs, as a query does, is there once.
+        vectors: Each model's vectors for the sequences that have been encoded, in the same order.
+        result: The response. Cancel it, and the rest of the job is not computed.
+    """
 
     def __init__(
         self,
-        sequences: dict[Predictor, list[TokenRow]],
-        finish: Callable[[dict[Predictor, Tensor]], Any],
-        cut: int,
+        sequences: dict[SavedModel, list[TokenRow]],
+        finish: Callable[[dict[SavedModel, np.ndarray]], Any],
+        truncated_count: int = 0,
     ) -> None:
-        self.finish, self.cut = finish, cut
-        self.waiting: deque[tuple[Predictor, TokenRow]] = deque()
-        self.places: dict[Predictor, list[int]] = {}  # a sequence that recurs, as a query does, is read once
-        for model, own in sequences.items():
-            keys = [tuple(text.tobytes() for text in each) for each in own]
-            distinct = dict(zip(keys, own, strict=True))
-            places = {key: place for place, key in enumerate(distinct)}
-            self.places[model] = [places[key] for key in keys]
-            self.waiting += ((model, each) for each in distinct.values())
-        self.vectors: dict[Predictor, list[Tensor]] = {model: [] for model in sequences}
-        self.result: Future[Any] = Future()  # cancel it, and the rest is not computed
+        self.finish = finish
+        self.truncated_count = truncated_count
+        self.waiting: deque[tuple[SavedModel, TokenRow]] = deque()
+        self.vectors: dict[SavedModel, list[np.ndarray]] = {model: [] for model in sequences}
+        self.result: Future[Any] = Future()
 
-    def settle(self, error: Exception | None = None) -> None:
+        self._vector_indices: dict[SavedModel, list[int]] = {}
+        for model, model_sequences in sequences.items():
+            keys = list(map(sequence_key, model_sequences))
+            distinct = dict(zip(keys, model_sequences, strict=True))
+            indices = {key: index for index, key in enumerate(distinct)}
+            self._vector_indices[model] = [indices[key] for key in keys]
+            self.waiting += ((model, sequence) for sequence in distinct.values())
+
+    def complete(self) -> None:
+        """Set the result, once every sequence has its vector."""
+        try:
+            vectors = {
+                model: np.array(self.vectors[model])[indices]
+                for model, indices in self._vector_indices.items()
+            }
+            response = self.finish(vectors)
+        except Exception as error:
+            self.fail(error)
+            return
         with suppress(InvalidStateError):  # its client has left meanwhile
-            try:
-                if error:
-                    raise error
-                found = {model: torch.stack(own)[self.places[model]] for model, own in self.vectors.items()}
-                self.result.set_result(self.finish(found))
-            except Exception as failure:
-                self.result.set_exception(failure)
+            self.result.set_result(response)
+
+    def fail(self, error: Exception) -> None:
+        """End the job with an error."""
+        with suppress(InvalidStateError):
+            self.result.set_exception(error)
 
 
 class Batcher:
-    """A request too large for one batch goes to the back of the queue with the rest, so small ones get by."""
+    """Runs jobs on one thread, while it is entered as a context manager.
+
+    A job that is too large for one batch goes to the back of the queue with its remaining sequences, so that
+    small requests get by.
+
+    Args:
+        batch_tokens: The number of tokens at which a batch is full.
+        observe: Called with the number of tokens in each batch.
+    """
 
     def __init__(self, batch_tokens: int, observe: Callable[[float], None]) -> None:
-        self.batch_tokens, self.observe = batch_tokens, observe
+        self.batch_tokens = batch_tokens
+        self.observe = observe
         self._jobs: deque[Job] = deque()
-        self._changed, self._is_closed = threading.Condition(), False
+        self._changed = threading.Condition()
+        self._is_closed = False
         self._thread = threading.Thread(target=self._work, name="model", daemon=True)
 
     def __enter__(self) -> None:
@@ -67,8 +99,9 @@ class Batcher:
         self._thread.join()
 
     def submit(self, job: Job) -> Future[Any]:
+        """Queue a job, and return its future response."""
         if not job.waiting:  # it needs no model
-            job.settle()
+            job.complete()
             return job.result
         with self._changed:
             self._jobs.append(job)
@@ -81,12 +114,12 @@ class Batcher:
                 self._changed.wait_for(lambda: self._jobs or self._is_closed)
                 if not self._jobs:
                     return
-                batch = self._take()
+                batch = self._take_batch()
             self._run(batch)
             with self._changed:
                 self._jobs.extend(job for job in batch if not job.result.done())
 
-    def _take(self) -> Batch:
+    def _take_batch(self) -> Batch:
         batch: Batch = defaultdict(list)
         tokens = 0
         while self._jobs and tokens < self.batch_tokens:
@@ -94,28 +127,38 @@ class Batcher:
             while job.waiting and tokens < self.batch_tokens and not job.result.done():
                 model, sequence = job.waiting.popleft()
                 batch[job].append((model, sequence))
-                tokens += model.encoder.tokenizer.length(sequence)
+                tokens += model.tokenizer.length(sequence)
         if tokens:
             self.observe(tokens)
         return batch
 
     def _run(self, batch: Batch) -> None:
         try:
-            found = _encode(batch)
+            encoded = _encode(batch)
         except Exception as error:
-            for job, pieces in batch.items():  # alone, only the one that is to blame fails
-                self._run({job: pieces}) if len(batch) > 1 else job.settle(error)
+            # Each job is tried again alone, so that only the one that is to blame fails.
+            for job, sequences in batch.items():
+                if len(batch) > 1:
+                    self._run({job: sequences})
+                else:
+                    job.fail(error)
             return
-        for job, model, vector in found:
+        for job, model, vector in encoded:
             job.vectors[model].append(vector)
-        for job in (job for job in batch if not job.waiting):
-            job.settle()
+        for job in batch:
+            if not job.waiting:
+                job.complete()
 
 
-def _encode(batch: Batch) -> list[tuple[Job, Predictor, Tensor]]:
-    found: list[tuple[Job, Predictor, Tensor]] = []
-    for model in dict.fromkeys(model for pieces in batch.values() for model, _ in pieces):
-        own = [(job, sequence) for job, pieces in batch.items() for each, sequence in pieces if each is model]
-        vectors = model.pool([sequence for _, sequence in own], remember=False)
-        found += [(job, model, vector) for (job, _), vector in zip(own, vectors, strict=True)]
-    return found
+def _encode(batch: Batch) -> list[tuple[Job, SavedModel, np.ndarray]]:
+    """Run each model once, on the sequences of all jobs."""
+    by_model: dict[SavedModel, list[tuple[Job, TokenRow]]] = defaultdict(list)
+    for job, sequences in batch.items():
+        for model, sequence in sequences:
+            by_model[model].append((job, sequence))
+
+    encoded = []
+    for model, items in by_model.items():
+        vectors = model.pool([sequence for _, sequence in items], remember=False)
+        encoded += [(job, model, vector) for (job, _), vector in zip(items, vectors, strict=True)]
+    return encoded

@@ -1,17 +1,12 @@
 """A backbone without attention, as in model2vec: a text's vector is the mean of its tokens' vectors."""
 
-from collections.abc import Sequence
-
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from sloth.data.batch import Tokens
 from sloth.models.backbones.architecture import STATIC, Architecture
 from sloth.models.backbones.backbone import Backbone, Internals, TokenSelection, select_tokens
 from sloth.models.backbones.weights import Weights, load_parameters
-from sloth.runtime.tokenizer import TokenRow
 
 
 class StaticTable(Backbone):
@@ -49,15 +44,6 @@ class StaticTable(Backbone):
         if embeddings is None:
             embeddings = self.embed(tokens)
         return select_tokens(embeddings, tokens, selection)
-
-    def sums(self, sequences: Sequence[TokenRow]) -> Tensor:
-        """Sum the token vectors of each text directly, which is faster than packing a batch to predict."""
-        texts = [text for (text,) in sequences]
-        starts = np.cumsum([0, *map(len, texts[:-1])], dtype=np.int32)
-        table = self.embeddings.weight
-        ids = torch.from_numpy(np.concatenate(texts)).to(table.device)
-        offsets = torch.from_numpy(starts).to(table.device)
-        return F.embedding_bag(ids, table, offsets, mode="sum")
 
     def internals(self, tokens: Tokens) -> list[Internals]:
         internals = []

@@ -1,60 +1,139 @@
-"""From a `ModelSpec` to an encoder, and the folder that keeps one: JSON, safetensors and a tokenizer.
+"""A whole model, and the folder that keeps it: JSON, safetensors and a tokenizer.
 
-The folder holds no code, but may name a head's or a pooling's.
+The folder holds no code, but may name the class of a head or a pooling. Reading and running a model that the
+runtime supports needs no torch, so this module imports torch only inside the functions that do.
 """
 
+import copy
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
 
+import numpy as np
 import safetensors.numpy
-import safetensors.torch
-import torch
 from safetensors import SafetensorError
 
 from sloth.config.own_code import code_checksum
+from sloth.console import with_progress
 from sloth.data.datasets.trained_on import TrainedOn
 from sloth.errors import SlothError, SlothWarning
 from sloth.files import damage_explained, replacing, write_json, write_text
-from sloth.models.backbones.weights import Weights, load_parameters, merged_parameters
-from sloth.models.encoders import Encoder, make_backbone
 from sloth.models.spec import ModelSpec
 from sloth.models.store.filenames import CARD, SAVED_FILES
 from sloth.models.store.spec import MODEL_FORMAT, find_model, read_spec
 from sloth.models.store.tokenizer_files import read_tokenizer
 from sloth.models.store.unfinished import check_is_whole
 from sloth.runtime.baselines import Baseline, read_baselines, stored_arrays
-from sloth.runtime.calibration import UNCALIBRATED, Calibration
+from sloth.runtime.engine import make_network, read_weights
+from sloth.runtime.network import Network
+from sloth.runtime.predictor import Predictor
+from sloth.runtime.rows import Texts
+from sloth.runtime.task_spec import TaskSpec
 from sloth.runtime.tokenizer import Tokenizer
 
+if TYPE_CHECKING:
+    from sloth.models.backbones.weights import Weights
+    from sloth.models.encoders import Encoder
+    from sloth.models.tasks import Task
+
+Precision = Literal["fp32", "bf16", "int8"]
+Arrays = dict[str, np.ndarray]
+
+WEIGHTS_FILE = "model.safetensors"
 BASELINES_FILE = "baselines.safetensors"
+MINILM_WORK = 10**6  # about its layers times its squared width
 
 
-def build(spec: ModelSpec, tokenizer: Tokenizer, checkpoint: Weights | None = None) -> Encoder:
-    """With new weights, but for a backbone that `checkpoint` has under Transformers' names."""
-    backbone = make_backbone(spec.architecture)
-    if checkpoint is not None:  # Transformers may draw random numbers as it loads, and the heads' come after
-        backbone.load(checkpoint)
-    return Encoder(spec, backbone, tokenizer)
+class SavedModel(Predictor):
+    """A whole model that belongs in a folder. `load` opens one, and `of` makes one from a trained encoder.
 
+    On a CPU, a BERT or a static table that is read from its folder runs without torch. Any other model runs
+    on its torch `encoder`.
 
-@dataclass
-class SavedModel:
-    folder: Path
+    Attributes:
+        folder: Where it was read from, or is to be written.
+        device: Where its network runs.
+        precision: What its network computes in.
+        card: The text of its README.
+        is_checkpoint: Whether it is another library's model, whose numbers it must give.
+        reads_either: Whether its tasks are one head's, for a text and for a pair. The likelier is first.
+        similarity: What a checkpoint's own library compares its vectors by.
+    """
+
     spec: ModelSpec
-    encoder: Encoder
-    reads_either: bool = False  # its tasks are one head's, for a text and for a pair; the likelier is first
-    similarity: str = "cosine"  # what a checkpoint's own library compares its vectors by
-    is_checkpoint: bool = False  # of another library, whose numbers it must give
-    baselines: dict[str, dict[str, Baseline]] = field(default_factory=dict)  # of each task's blend, by name
-    card: str = ""
-    pickled_rows_checksum: str | None = None  # by which an unpickled model finds `trained_on` in the cache
+
+    def __init__(
+        self,
+        folder: Path,
+        spec: ModelSpec,
+        tokenizer: Tokenizer,
+        network: Network,
+        device: str = "cpu",
+        precision: Precision = "fp32",
+    ) -> None:
+        super().__init__(spec, tokenizer, network)
+        self.folder = folder
+        self.device = device
+        self.precision = precision
+        self.card = ""
+        self.is_checkpoint = False
+        self.reads_either = False
+        self.similarity = "cosine"
+        # The network runs on the weights if there are any, and otherwise on the encoder.
+        self._weights: Arrays | None = None
+        self._encoder: Encoder | None = None
+        self._pickled_rows_checksum: str | None = None
 
     @classmethod
-    def of(cls, encoder: Encoder, folder: Path, backbone: str) -> "SavedModel":
-        """An encoder in memory, ready to `write` to `folder`."""
+    def from_encoder(
+        cls,
+        encoder: "Encoder",
+        folder: Path,
+        spec: ModelSpec,
+        precision: Precision = "fp32",
+        similarity: str = "cosine",
+    ) -> Self:
+        """Make a model that runs on a torch encoder, which must be on its device and in evaluation mode."""
+        from sloth.models.torch_network import TorchNetwork
+
+        network = TorchNetwork(encoder, precision, similarity)
+        model = cls(folder, spec, encoder.tokenizer, network, str(encoder.device), precision)
+        model.similarity = similarity
+        model._encoder = encoder
+        return model
+
+    @classmethod
+    def from_weights(
+        cls,
+        weights: Arrays,
+        folder: Path,
+        spec: ModelSpec,
+        tokenizer: Tokenizer,
+        device: str = "cpu",
+        precision: Precision = "fp32",
+    ) -> Self:
+        """Make a model from arrays under an encoder's state-dict names. It avoids torch if it can."""
+        network = None
+        if device == "cpu" and precision != "bf16":
+            network = _network_without_torch(spec, weights, precision, folder)
+        if network is None:
+            encoder = _restore_encoder(spec, tokenizer, weights, f"The model in {folder}")
+            return cls.from_encoder(encoder.to(device), folder, spec, precision)
+        model = cls(folder, spec, tokenizer, network, device, precision)
+        model._weights = weights
+        return model
+
+    @classmethod
+    def of(cls, encoder: "Encoder", folder: Path, backbone: str) -> Self:
+        """Make an uncalibrated model from an encoder in training, ready to `write` to a folder.
+
+        Args:
+            encoder: The network.
+            folder: Where to write it.
+            backbone: The name of the checkpoint that training started from.
+        """
         spec = encoder.spec.replace(
             backbone=backbone,
             tasks=[task.spec for task in encoder.tasks.values()],
@@ -62,14 +141,22 @@ class SavedModel:
             blends={},
             head_code=_checksum_of_classes(encoder.spec),
         )
-        return cls(folder, spec, encoder)
+        return cls.from_encoder(encoder, folder, spec)
 
     @classmethod
-    def read(cls, path: str | Path, may_be_unfinished: bool = False) -> "SavedModel":
+    def load(
+        cls,
+        path: str | Path,
+        device: str = "cpu",
+        precision: Precision = "fp32",
+        may_be_unfinished: bool = False,
+    ) -> Self:
         """Read a whole model: its encoder, its baselines and its calibration.
 
         Args:
             path: A model folder, or the run folder that holds it.
+            device: Where to run it.
+            precision: What to compute in.
             may_be_unfinished: For the run itself, which is about to blend the encoder that it has saved.
 
         Raises:
@@ -79,58 +166,86 @@ class SavedModel:
         spec = read_spec(folder)
         if not may_be_unfinished:
             check_is_whole(folder, spec)
-        for own_class in spec.own_classes.values():
-            own_class.check_is_trusted(folder / "model.json")
-        if spec.head_code not in (None, _checksum_of_classes(spec)):
-            named = " or ".join(each.target for each in spec.own_classes.values())
-            warnings.warn(f"{named} has changed since {folder} was saved with it.", SlothWarning, 1)
+        _check_own_classes(folder, spec)
         tokenizer = read_tokenizer(folder, spec.max_length)
-        with damage_explained(file := folder / "model.safetensors", SafetensorError):
-            weights = safetensors.torch.load_file(file)
-        encoder = _restored(spec, tokenizer, weights, f"The model in {folder}")
-        card = (folder / CARD).read_text("utf-8", "replace") if (folder / CARD).is_file() else ""
-        return cls(folder, spec, encoder, baselines=_read_baselines(folder, spec), card=card)
+        with damage_explained(folder / WEIGHTS_FILE, SafetensorError, TypeError):
+            weights = read_weights(folder / WEIGHTS_FILE)
 
-    def as_reloaded(self) -> Encoder:
-        """The encoder that reading would give, after a `write`."""
-        tokenizer = Tokenizer(self.encoder.tokenizer.backend, self.spec.max_length)
-        return _restored(self.spec, tokenizer, merged_parameters(self.encoder), "The model")
+        model = cls.from_weights(weights, folder, spec, tokenizer, device, precision)
+        model.baselines = _read_baselines(folder, spec)
+        if (folder / CARD).is_file():
+            model.card = (folder / CARD).read_text("utf-8", "replace")
+        return model
 
-    def check_folder_is_ours(self) -> None:
-        """For a folder that the user named: only an earlier model of sloth's may be replaced."""
-        if (self.folder / "config.json").exists():
-            raise SlothError(
-                f"{self.folder} holds a Hugging Face model, which saving would destroy. Choose another."
-            )
-        if taken := [name for name in SAVED_FILES if (self.folder / name).exists()]:
-            try:
-                read_spec(self.folder)
-            except SlothError:
-                raise SlothError(
-                    f"{self.folder} has a {taken[0]} that is not sloth's. Choose another."
-                ) from None
+    # The torch side
+
+    @property
+    def encoder(self) -> "Encoder":
+        """The network as torch modules, to train on from, export or look inside.
+
+        A model that runs without torch builds them on first use. They are then a copy of its weights, and
+        changing them does not change its answers.
+        """
+        if self._encoder is None:
+            assert self._weights is not None
+            owner = f"The model in {self.folder}"
+            self._encoder = _restore_encoder(self.spec, self.tokenizer, self._weights, owner)
+        return self._encoder
+
+    @property
+    def tasks(self) -> Mapping[str, "Task"]:
+        """The losses and metrics of each task, by name. They are the encoder's own, once it is built."""
+        if self._encoder is not None:
+            return self._encoder.tasks
+
+        from sloth.models.tasks import make_task
+
+        return {spec.name: make_task(spec) for spec in self.spec.tasks}
+
+    def replace_task(self, spec: TaskSpec) -> None:
+        """Describe the task of this name anew, as when its classes are renamed. Its head stays as it is."""
+        from sloth.models.tasks import make_task
+
+        self.spec.tasks = [spec if task.name == spec.name else task for task in self.spec.tasks]
+        if self._encoder is not None:
+            self._encoder.tasks[spec.name] = make_task(spec)
+
+    def as_reloaded(self) -> "Encoder":
+        """Build the encoder that reading would give, after a `write`."""
+        from sloth.models.backbones.weights import merged_parameters
+
+        tokenizer = Tokenizer(self.tokenizer.backend, self.spec.max_length)
+        return _restore_encoder(self.spec, tokenizer, merged_parameters(self.encoder), "The model")
+
+    # Progress
+
+    @property
+    def cost_per_token(self) -> int:
+        if self.device != "cpu":
+            return 1
+        architecture = self.spec.architecture
+        return max(architecture.num_hidden_layers * architecture.hidden_size**2 // MINILM_WORK, 1)
+
+    def _chunks_with_progress(self, rows: Sequence[Texts]) -> Iterator[list[Texts]]:
+        return with_progress(self.chunks(rows), len(rows), "Scored")
+
+    # The folder
 
     @cached_property
     def trained_on(self) -> TrainedOn:
         """The rows that the model trained on, or none if their record is not on this machine."""
-        if self.pickled_rows_checksum:
-            return TrainedOn.from_cache(self.pickled_rows_checksum) or TrainedOn.read(self.folder)
+        if self._pickled_rows_checksum:
+            return TrainedOn.from_cache(self._pickled_rows_checksum) or TrainedOn.read(self.folder)
         return TrainedOn.read(self.folder)
 
-    def __getstate__(self) -> dict[str, object]:
-        """Pickle a checksum in place of the record of trained rows, because pickles are shared."""
-        state = dict(vars(self))
-        if "trained_on" in state:
-            state["pickled_rows_checksum"] = state.pop("trained_on").to_cache()
-        return state
-
     def write(self) -> None:
-        """Each file is replaced atomically and the spec comes last, so a kill leaves a model that loads."""
+        """Write the folder. Files are replaced atomically and the spec is last, so a kill does no harm."""
+        from sloth.models.backbones.weights import merged_parameters
+
         is_ours = (self.folder / "model.json").exists()  # and so is its README
-        weights = {name: each.cpu().contiguous() for name, each in merged_parameters(self.encoder).items()}
-        with replacing(self.folder / "model.safetensors") as partial:
-            _stream_weights(weights, partial)
-        write_text(self.folder / "tokenizer.json", self.encoder.tokenizer.backend.to_str())
+        with replacing(self.folder / WEIGHTS_FILE) as partial:
+            _stream_weights(merged_parameters(self.encoder), partial)
+        write_text(self.folder / "tokenizer.json", self.tokenizer.backend.to_str())
         if self.card and (is_ours or not (self.folder / CARD).exists()):
             write_text(self.folder / CARD, self.card)
         self.write_spec()
@@ -141,27 +256,99 @@ class SavedModel:
         _write_baselines(self.folder, self.baselines)
         write_json(self.folder / "model.json", {"format": MODEL_FORMAT, **self.spec.model_dump(mode="json")})
 
-    def calibration(self, task: str) -> Calibration:
-        return self.spec.calibration.get(task, UNCALIBRATED)
+    def write_copy(self, folder: Path) -> None:
+        """Write the model to a folder that the user named.
+
+        Raises:
+            SlothError: If that would replace anything but an earlier model of sloth's.
+        """
+        check_folder_is_ours(folder)
+        duplicate = copy.copy(self)
+        duplicate.folder = folder
+        duplicate.trained_on = self.trained_on
+        duplicate.write()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle the weights once. Pickles are shared, so they hold no cache and no record of rows."""
+        state = {key: value for key, value in vars(self).items() if key not in ("network", "_cache")}
+        if self._weights is not None:
+            state["_encoder"] = None
+        if "trained_on" in state:
+            state["_pickled_rows_checksum"] = state.pop("trained_on").to_cache()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["_weights"] is None:
+            from sloth.models.torch_network import TorchNetwork
+
+            network: Any = TorchNetwork(state["_encoder"], state["precision"], state["similarity"])
+        else:
+            network = _network_without_torch(
+                state["spec"], state["_weights"], state["precision"], state["folder"]
+            )
+        Predictor.__init__(self, state["spec"], state["tokenizer"], network)
+        vars(self).update(state)
+
+    def __copy__(self) -> Self:
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self))
+        return duplicate
 
 
-def _checksum_of_classes(spec: ModelSpec) -> str | None:
-    return " ".join(filter(None, (code_checksum(*each) for each in spec.own_classes.items()))) or None
+def _network_without_torch(
+    spec: ModelSpec, weights: Arrays, precision: Precision, folder: Path
+) -> Network | None:
+    return make_network(spec.network_settings(), weights, precision == "int8", f"The model in {folder}")
 
 
-def _restored(spec: ModelSpec, tokenizer: Tokenizer, weights: Weights, owner: str) -> Encoder:
+def _restore_encoder(
+    spec: ModelSpec, tokenizer: Tokenizer, weights: "Arrays | Weights", owner: str
+) -> "Encoder":
+    import torch
+
+    from sloth.models.backbones.weights import load_parameters
+    from sloth.models.encoders import build
+
     with torch.random.fork_rng([]):  # new layers draw weights, which must not use up the caller's stream
         encoder = build(spec, tokenizer)
-    load_parameters(encoder, weights, owner)
+    load_parameters(encoder, {name: torch.as_tensor(array) for name, array in weights.items()}, owner)
     return encoder.eval()
 
 
-def _stream_weights(weights: Weights, path: Path) -> None:
-    """Straight to the file: as bytes they would take twice their size, and set a run's peak memory."""
+def _check_own_classes(folder: Path, spec: ModelSpec) -> None:
+    """Refuse a class of the user's that is not trusted, and warn if its source has changed."""
+    for own_class in spec.own_classes.values():
+        own_class.check_is_trusted(folder / "model.json")
+    if spec.head_code not in (None, _checksum_of_classes(spec)):
+        names = " or ".join(own_class.target for own_class in spec.own_classes.values())
+        warnings.warn(f"{names} has changed since {folder} was saved with it.", SlothWarning, stacklevel=1)
+
+
+def _checksum_of_classes(spec: ModelSpec) -> str | None:
+    checksums = [code_checksum(key, own_class) for key, own_class in spec.own_classes.items()]
+    return " ".join(filter(None, checksums)) or None
+
+
+def check_folder_is_ours(folder: Path) -> None:
+    """Raise `SlothError` if saving in a folder would replace anything but an earlier model of sloth's."""
+    if (folder / "config.json").exists():
+        raise SlothError(f"{folder} holds a Hugging Face model, which saving would destroy. Choose another.")
+    taken = [name for name in SAVED_FILES if (folder / name).exists()]
+    if taken:
+        try:
+            read_spec(folder)
+        except SlothError:
+            raise SlothError(f"{folder} has a {taken[0]} that is not sloth's. Choose another.") from None
+
+
+def _stream_weights(weights: "Weights", path: Path) -> None:
+    """Write tensors straight to a file. As bytes in memory, they would set a run's peak."""
+    from safetensors.torch import save_file
+
     path.touch()
     usual_mode = path.stat().st_mode  # safetensors makes its files private
     try:
-        safetensors.torch.save_file(weights, path)
+        save_file({name: tensor.cpu().contiguous() for name, tensor in weights.items()}, path)
     except SafetensorError as error:
         raise OSError(str(error)) from error
     path.chmod(usual_mode)

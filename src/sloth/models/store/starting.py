@@ -14,12 +14,12 @@ from sloth.errors import SlothError
 from sloth.models.backbones.backbone import dropout_keys
 from sloth.models.backbones.static import StaticTable
 from sloth.models.backbones.weights import load_parameters
-from sloth.models.encoders import Encoder
+from sloth.models.encoders import Encoder, build
 from sloth.models.spec import ModelSpec
+from sloth.models.store.checkpoint_encoder import Pretrained
 from sloth.models.store.hub import locate
-from sloth.models.store.opening import Pretrained
 from sloth.models.store.pretrained import read_pretrained
-from sloth.models.store.saved import SavedModel, build
+from sloth.models.store.saved import SavedModel
 from sloth.models.store.spec import PretrainedSpec
 from sloth.models.store.updating import carry_over, earlier_tasks, log_class_changes, shared_classes
 from sloth.models.tasks import ClassTask
@@ -40,7 +40,7 @@ def build_encoder(
     if blueprint:
         encoder = _from_blueprint(settings, tasks, blueprint)
     elif settings.init_from:
-        encoder = _from_saved(settings, tasks, SavedModel.read(settings.init_from), rename or {})
+        encoder = _from_saved(settings, tasks, SavedModel.load(settings.init_from), rename or {})
     else:
         encoder = _from_pretrained(
             settings, tasks, read_pretrained(locate(settings.backbone.name), settings.backbone.name)

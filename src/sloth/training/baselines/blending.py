@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -48,7 +49,7 @@ class Blender:
         self.labels = rows.labels or []
         self.outputs = outputs
         self.targets = task.targets(self.labels)
-        self.has_cells = torch.tensor([task.spec.has_cells(row) for row in rows.texts])
+        self.has_cells = np.array([task.spec.has_cells(row) for row in rows.texts])
         self.temperatures = {name: self._fit_temperature(logits) for name, logits in outputs.items()}
 
     def best(self, scores_to_reach: Mapping[str, float]) -> ScoredBlend:
@@ -111,7 +112,7 @@ class Blender:
         return ScoredBlend(blend, shares, loss * (1 + penalty))
 
     def _mix(self, blend: Blend) -> Tensor:
-        return blend.mix(self.outputs, self.has_cells)
+        return torch.from_numpy(blend.mix(self.outputs, self.has_cells))
 
     def _fit_temperature(self, outputs: Tensor) -> float:
         if isinstance(self.task, ClassTask):

@@ -11,11 +11,11 @@ from sloth.config.settings import Settings, trusting_code
 from sloth.config.settings.module import LoraSettings
 from sloth.console import silenced
 from sloth.data.examples import Examples
-from sloth.inference.predictor import Predictor
 from sloth.models.backbones.weights import Weights, load_parameters
 from sloth.models.encoders import Encoder
 from sloth.models.heads import CosineHead, DenseHead, joined
 from sloth.models.randomness import seeded
+from sloth.models.store.saved import SavedModel
 from sloth.models.store.spec import linear_head
 from sloth.models.store.starting import build_encoder
 from sloth.models.tasks import Task
@@ -59,19 +59,19 @@ def untouched_encoder(settings: Settings, tasks: Sequence[TaskSpec]) -> Encoder:
         return build_encoder(settings.model_copy(update=changes), specs, None, settings.dataset.rename).eval()
 
 
-def fit_head(predictor: Predictor, task: Task, rows: Examples) -> Weights:
+def fit_head(model: SavedModel, task: Task, rows: Examples) -> Weights:
     """Fit a task's linear head in place, by logistic or ridge regression on the encoder's vectors.
 
     Args:
-        predictor: Runs an encoder from `untouched_encoder`.
+        model: Runs an encoder from `untouched_encoder`.
         task: The task whose head is fitted.
         rows: The labelled rows to fit it on.
 
     Returns:
         A copy of the head's new weights.
     """
-    head = predictor.encoder.head(task.spec.name)
-    vectors = predictor.vectors(predictor.encoder.layouts[task.spec.name], rows.texts)
+    head = model.encoder.head(task.spec.name)
+    vectors = torch.from_numpy(model.vectors(model.layout(task.spec.name), rows.texts))
     if isinstance(head, DenseHead):
         features = joined(vectors, head.join).numpy()
     else:

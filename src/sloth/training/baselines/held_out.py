@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sloth.data.examples import Examples
 from sloth.data.scores import Scores
-from sloth.inference.predictor import Predictor, Reading
 from sloth.models.tasks import Task
 from sloth.models.tasks.calibration import fit_calibration
 from sloth.models.tasks.thresholds import cross_validated_indices
 from sloth.runtime.labels import Label
+from sloth.runtime.predictor import Predictor, Reading
 
 
 class HeldOutPredictions(NamedTuple):
@@ -26,18 +27,23 @@ class HeldOutPredictions(NamedTuple):
     reading: Reading
     truncated_logits: Tensor
 
+    @property
+    def logits(self) -> Tensor:
+        """The reading's outputs, as a tensor."""
+        return torch.from_numpy(self.reading.outputs)
+
     @classmethod
     def of(cls, predictor: Predictor, task: str, rows: Examples) -> Self:
         """Run a model on the rows, for the task of this name."""
         reading = predictor.read(task, rows.texts)
-        if not predictor.encoder.has_windows:
-            return cls(reading, reading.outputs)
-        return cls(reading, predictor.read(task, rows.texts, in_windows=False).outputs)
+        if not predictor.spec.has_windows:
+            return cls(reading, torch.from_numpy(reading.outputs))
+        return cls(reading, torch.from_numpy(predictor.read(task, rows.texts, in_windows=False).outputs))
 
     @classmethod
     def concatenate(cls, folds: Sequence[Self]) -> Self:
         """Join the predictions of several folds, in their order."""
-        outputs = torch.cat([fold.reading.outputs for fold in folds])
+        outputs = np.concatenate([fold.reading.outputs for fold in folds])
         truncated = [row for fold in folds for row in fold.reading.truncated]
         return cls(Reading(outputs, truncated), torch.cat([fold.truncated_logits for fold in folds]))
 

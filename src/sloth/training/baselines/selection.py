@@ -7,7 +7,6 @@ from typing import Any
 
 from sloth.console import log
 from sloth.data.examples import Dataset
-from sloth.inference.predictor import Predictor, Reading
 from sloth.lightning.own_parts import add_metrics
 from sloth.models.backbones.weights import load_parameters
 from sloth.models.planning.plan import Plan
@@ -16,6 +15,7 @@ from sloth.models.tasks import make_task
 from sloth.reports.wording import PART_NAMES, describe_blend
 from sloth.runtime.baselines import EARLIER
 from sloth.runtime.calibration import ENCODER
+from sloth.runtime.predictor import Reading
 from sloth.training.baselines.blending import LEAST_GAIN, ScoredBlend
 from sloth.training.baselines.frozen import untouched_encoder
 from sloth.training.baselines.held_out import HeldOutPredictions
@@ -132,7 +132,7 @@ class Baselines:
         for name, shares in selection.shares.items():
             baselines = self.tasks[name]
             baselines.log_unread_columns(selection.saved)
-            encoder_scores = baselines.score(held_out[name].reading.outputs)
+            encoder_scores = baselines.score(held_out[name].logits)
             record.setdefault("blend", {})[name] = {"shares": shares, ENCODER: encoder_scores}
             for baseline, scores in baselines.scores.items():
                 record.setdefault("baselines", {}).setdefault(baseline, {})[name] = scores
@@ -157,9 +157,7 @@ class Baselines:
             row_share = min(BUDGET_SHARE * settings.budget_seconds / max(seconds_to_read, 1e-3), 1.0)
 
         encoder = untouched_encoder(settings, [dataset.task for dataset in datasets]).to(device)
-        frozen = Predictor(SavedModel.of(encoder, Path(), settings.backbone.name))
-        if seconds_to_read < 1:
-            frozen.expect_few_rows()
+        frozen = SavedModel.of(encoder, Path(), settings.backbone.name)
 
         tasks = {dataset.task.name: make_task(dataset.task) for dataset in datasets}
         add_metrics(tasks, settings, False)
@@ -168,7 +166,7 @@ class Baselines:
             self.tasks[name] = TaskBaselines(dataset, tasks[name], folds, frozen, row_share)
 
     def _frozen_model(self, tuned: SavedModel) -> SavedModel:
-        encoder = untouched_encoder(self.settings, tuned.spec.tasks).to(tuned.encoder.device)
+        encoder = untouched_encoder(self.settings, tuned.spec.tasks).to(tuned.device)
         for name, baselines in self.tasks.items():
             load_parameters(encoder.head(name), baselines.frozen_head, "The frozen head")
         saved = SavedModel.of(encoder, tuned.folder, tuned.spec.backbone)

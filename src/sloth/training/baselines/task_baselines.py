@@ -11,7 +11,6 @@ from sloth.data.examples import Dataset, Examples
 from sloth.data.scores import Scores, normalized_score
 from sloth.data.splits.folds import rows_to_train_on
 from sloth.data.splits.subsets import sample_rows
-from sloth.inference.predictor import Predictor, Reading
 from sloth.models.backbones.weights import Weights
 from sloth.models.heads import PrototypeHead
 from sloth.models.store.saved import SavedModel
@@ -20,6 +19,7 @@ from sloth.models.tasks.calibration import fit_calibration
 from sloth.reports.wording import PART_NAMES
 from sloth.runtime.baselines import EARLIER, Baseline
 from sloth.runtime.calibration import ENCODER, Blend
+from sloth.runtime.predictor import Reading
 from sloth.runtime.task_spec import TaskSpec
 from sloth.training.baselines import LEARNERS
 from sloth.training.baselines.blending import Blender, ScoredBlend
@@ -51,7 +51,7 @@ class TaskBaselines:
     """
 
     def __init__(
-        self, dataset: Dataset, task: Task, folds: Sequence[list[int]], frozen: Predictor, row_share: float
+        self, dataset: Dataset, task: Task, folds: Sequence[list[int]], frozen: SavedModel, row_share: float
     ) -> None:
         self.task = task
         self.train = dataset.train
@@ -80,7 +80,7 @@ class TaskBaselines:
             self.frozen_head = self._fit_frozen_head(frozen, self.train)
         self.frozen_predictions = HeldOutPredictions.concatenate(predictions)
 
-        all_outputs = self.outputs | {FROZEN: self.frozen_predictions.reading.outputs}
+        all_outputs = self.outputs | {FROZEN: self.frozen_predictions.logits}
         self.scores = {name: self.score(all_outputs[name]) for name in PART_NAMES if name in all_outputs}
 
     def add_earlier(self, baseline: Baseline, earlier_spec: TaskSpec) -> None:
@@ -118,10 +118,10 @@ class TaskBaselines:
         Returns:
             The best blend on the held-out rows.
         """
-        outputs = {ENCODER: encoder.reading.outputs}
+        outputs = {ENCODER: encoder.logits}
         outputs |= {name: logits for name, logits in self.outputs.items() if name in allowed}
         rivals = {name: scores for name, scores in self.scores.items() if name in allowed}
-        rivals[ENCODER] = self.score(tuned.reading.outputs)
+        rivals[ENCODER] = self.score(tuned.logits)
         scores_to_reach = {name: normalized_score(scores) for name, scores in rivals.items()}
         return Blender(self.task, self.held_out, outputs).best(scores_to_reach)
 
@@ -137,10 +137,10 @@ class TaskBaselines:
             The whole model's reading of the held-out rows.
         """
         spec = self.task.spec
-        outputs = encoder.reading.outputs
+        outputs = encoder.logits
         if blend.baselines:
-            has_cells = torch.tensor([self.task.spec.has_cells(row) for row in self.held_out.texts])
-            outputs = blend.mix({ENCODER: outputs} | self.outputs, has_cells)
+            has_cells = [self.task.spec.has_cells(row) for row in self.held_out.texts]
+            outputs = torch.from_numpy(blend.mix({ENCODER: outputs} | self.outputs, has_cells))
             saved.baselines[spec.name] = {name: self.fitted_on_all(name) for name in blend.baselines}
         saved.spec.blends[spec.name] = self.with_scores(blend, saved, outputs, encoder.truncated_logits)
 
@@ -152,7 +152,7 @@ class TaskBaselines:
         saved_task = saved.encoder.tasks[spec.name]
         saved_task.spec = replace(saved_task.spec, table_fields=table_fields, typed_fields=spec.typed_fields)
         saved.spec.tasks = [task.spec for task in saved.encoder.tasks.values()]
-        return encoder.reading._replace(outputs=outputs)
+        return encoder.reading._replace(outputs=outputs.numpy())
 
     def with_scores(self, blend: Blend, saved: SavedModel, outputs: Tensor, export_logits: Tensor) -> Blend:
         """Record in a blend what it scores, and what an export of its encoder alone would.
@@ -188,7 +188,7 @@ class TaskBaselines:
         rows = self._sample(rows, BASELINE_SPEEDUP * self.row_share * len(rows))
         return LEARNERS[name].fit(self.task, rows.texts, rows.labels or [])
 
-    def _fit_frozen_head(self, frozen: Predictor, rows: Examples) -> Weights:
+    def _fit_frozen_head(self, frozen: SavedModel, rows: Examples) -> Weights:
         rows = self._sample(rows, min(self.row_share * len(rows), MOST_FROZEN_ROWS))
         return fit_head(frozen, self.task, rows)
 

@@ -13,13 +13,13 @@ from sloth.data.examples import Examples
 from sloth.data.splits.grouping import near_duplicate_keys
 from sloth.data.tables import write_table
 from sloth.errors import SlothError
-from sloth.inference.model import Model
-from sloth.inference.predictor import Predictor
+from sloth.inference.loading import LoadedModels
 from sloth.models.tasks import Task, make_task
 from sloth.models.tasks.thresholds import fold_masks
 from sloth.reports.wording import one_line
 from sloth.runtime.labels import Label
 from sloth.runtime.layouts import make_layout
+from sloth.runtime.predictor import Predictor
 from sloth.runtime.rows import Texts
 from sloth.runtime.task_spec import TaskSpec
 from sloth.training.inspection.report import Inspection, excerpt
@@ -46,8 +46,8 @@ def suspects_of(report: Inspection, model: str) -> list[Suspect]:
         )
     if make_task(report.task).has_queries:
         raise SlothError("--model checks classes and scores, and this file is a ranking. Leave it out.")
-    (predictor,) = Model.open([model]).predictors
-    if (predictor.saved.folder / "model.json").is_file():
+    predictor = LoadedModels.open([model]).only
+    if not predictor.is_checkpoint:
         log.info(
             f"If {model} was trained on these rows, it has learnt their mistakes. Then try --model minilm."
         )
@@ -110,8 +110,8 @@ def _fold_masks(examples: Examples) -> list[Tensor]:
 
 
 def _features(predictor: Predictor, task: Task, texts: list[Texts]) -> Tensor:
-    layout = make_layout(predictor.encoder.spec, task.spec, predictor.encoder.tokenizer)
-    features = F.normalize(predictor.vectors(layout, texts))
+    layout = make_layout(predictor.spec, task.spec, predictor.tokenizer)
+    features = F.normalize(torch.from_numpy(predictor.vectors(layout, texts)))
     if layout.is_siamese:
         u, v = features[0::2], features[1::2]
         features = torch.cat([(u - v).abs(), u * v, (u * v).sum(1, keepdim=True)], dim=1)

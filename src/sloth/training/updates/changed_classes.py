@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 from sloth.data.examples import Examples
 from sloth.data.splits.subsets import sample_rows
-from sloth.inference.predictor import Predictor
 from sloth.models.heads import PROTOTYPE_SCALE, DenseHead, Head, PrototypeHead, joined
+from sloth.models.store.saved import SavedModel
 from sloth.models.store.updating import carry_over, class_rows, set_class_rows
 from sloth.models.tasks import ClassTask
 from sloth.runtime.labels import Label
@@ -26,24 +26,24 @@ WEIGHT_SPREAD = 2.0
 BIAS_SPREAD = 4.0
 
 
-def fit_changed_classes(predictor: Predictor, old_head: Head, change: EarlierTask, rows: Examples) -> None:
+def fit_changed_classes(model: SavedModel, old_head: Head, change: EarlierTask, rows: Examples) -> None:
     """Set a kept encoder's head: the old classes as they were, and the new and merged ones fitted.
 
     Args:
-        predictor: Runs the earlier encoder under a head for the new classes, which is changed in place.
+        model: The earlier encoder under a head for the new classes, which is changed in place.
         old_head: The earlier head.
         change: The task before and after.
         rows: The labelled rows to fit on.
     """
     name = change.new.name
-    encoder = predictor.encoder
+    encoder = model.encoder
     head = encoder.head(name)
     task = encoder.tasks[name]
     assert isinstance(task, ClassTask)
     carry_over(old_head, head, task, change.shared)
 
     rows = sample_rows(rows, MOST_ROWS)
-    vectors = predictor.vectors(encoder.layouts[name], rows.texts).to(encoder.device)
+    vectors = torch.from_numpy(model.vectors(model.layout(name), rows.texts)).to(encoder.device)
     targets = task.targets(rows.labels or [])
     if isinstance(head, PrototypeHead):
         head.start_from(vectors, task.one_hot(targets).to(encoder.device))

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from sloth.data.examples import Dataset
-from sloth.inference.predictor import Predictor, Reading
+from sloth.models.store.saved import SavedModel
 from sloth.models.tasks import ClassTask, make_task
 from sloth.runtime.baselines import EARLIER, Baseline, Combined
 from sloth.runtime.calibration import ENCODER, Blend, Calibration
 from sloth.runtime.labels import classes_in
+from sloth.runtime.predictor import Reading
 from sloth.training.baselines import LEARNERS
 from sloth.training.baselines.held_out import HeldOutPredictions
 from sloth.training.baselines.selection import Baselines
@@ -30,16 +31,16 @@ class ClassAdapter:
     A new class gets a row in the head, and the run's own baselines add to its logit alone.
 
     Args:
-        predictor: Runs the kept model, which is changed in place. Its head for this task is not set yet.
+        model: The kept model, which is changed in place. Its head for this task is not set yet.
         earlier: The model that the run started from.
         dataset: The task's rows.
         baselines: The run's own baselines.
     """
 
     def __init__(
-        self, predictor: Predictor, earlier: EarlierModel, dataset: Dataset, baselines: Baselines
+        self, model: SavedModel, earlier: EarlierModel, dataset: Dataset, baselines: Baselines
     ) -> None:
-        self.predictor = predictor
+        self.model = model
         self.dataset = dataset
         self.name = dataset.task.name
         self.change = earlier.tasks[self.name]
@@ -75,32 +76,32 @@ class ClassAdapter:
         reading = None
         if self.task_baselines:
             reading = self._fit_on_held_out_rows(self.task_baselines)
-        fit_changed_classes(self.predictor, self.old_head, self.change, self.dataset.train)
+        fit_changed_classes(self.model, self.old_head, self.change, self.dataset.train)
         self._install()
         return reading
 
     def _fit_on_held_out_rows(self, baselines: TaskBaselines) -> Reading:
         folds = []
         for train, held_out in baselines.splits:
-            fit_changed_classes(self.predictor, self.old_head, self.change, train)
-            folds.append(HeldOutPredictions.of(self.predictor, self.name, held_out))
+            fit_changed_classes(self.model, self.old_head, self.change, train)
+            folds.append(HeldOutPredictions.of(self.model, self.name, held_out))
         predictions = HeldOutPredictions.concatenate(folds)
 
         texts = baselines.held_out.texts
         parts = {
             ENCODER: predictions.reading.outputs,
-            EARLIER: torch.from_numpy(self._combine({}).outputs(texts)),
+            EARLIER: self._combine({}).outputs(texts),
         }
-        outputs = self.blend.mix(parts, torch.tensor([self.change.old.has_cells(row) for row in texts]))
+        outputs = torch.from_numpy(self.blend.mix(parts, [self.change.old.has_cells(row) for row in texts]))
         if self.new_weights:
             self.new_weights, new_bias = self._fit_new_weights(baselines, outputs)
             self.bias = self.bias + new_bias * self.is_new
             logits = sum(weight * baselines.outputs[name] for name, weight in self.new_weights.items())
             outputs = outputs + ((logits + new_bias) * torch.from_numpy(self.is_new)).float()
 
-        saved = self.predictor.saved
+        saved = self.model
         self.blend = baselines.with_scores(self.blend, saved, outputs, predictions.truncated_logits)
-        return predictions.reading._replace(outputs=outputs)
+        return predictions.reading._replace(outputs=outputs.numpy())
 
     def _fit_new_weights(self, baselines: TaskBaselines, outputs: Tensor) -> tuple[dict[str, float], float]:
         labels = list(baselines.held_out.labels or [])
@@ -124,7 +125,7 @@ class ClassAdapter:
         return fit_new_class_weights(self.task, outputs, logits, labels, self.change.added, temperature)
 
     def _install(self) -> None:
-        saved = self.predictor.saved
+        saved = self.model
         new_baselines = {name: self._fit(name) for name, weight in self.new_weights.items() if weight}
         if "trees" in new_baselines:
             new = self.change.new

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import torch
 from scipy.stats import binomtest
 
 from sloth.console import log
@@ -88,9 +89,11 @@ def _reason_to_keep(
         rows = task_baselines.held_out
         kept_task = kept.saved.encoder.tasks[name]
         calibration = kept.saved.calibration(name)
-        estimates = kept_task.predict_proba(kept.readings[name].outputs, calibration)
+        estimates = kept_task.decoder.predict_proba(kept.readings[name].outputs, calibration)
         old_answers = kept_task.decoder.predict_labels(estimates, calibration.threshold)
-        new_answers = held_out_answers(task, retrained.readings[name].outputs, rows.labels or [])
+        new_answers = held_out_answers(
+            task, torch.from_numpy(retrained.readings[name].outputs), rows.labels or []
+        )
         answers[name] = (old_answers, new_answers)
         comparisons.append(
             compare_answers(task, rows, new_answers, old_answers, earlier.tasks[name].old.classes)

@@ -9,7 +9,7 @@ import numpy as np
 from sloth.config.settings import Settings, trusting_code
 from sloth.data.examples import Dataset, Examples
 from sloth.inference.evaluation.differences import rename_labels
-from sloth.inference.model import Model
+from sloth.inference.loading import LoadedModels
 from sloth.models.store.saved import SavedModel
 from sloth.models.store.spec import find_model, read_spec
 from sloth.models.store.updating import earlier_tasks, shared_classes
@@ -66,7 +66,7 @@ class EarlierModel:
         rename: The new name of each renamed class.
     """
 
-    model: Model
+    model: LoadedModels
     tasks: dict[str, EarlierTask]
     rename: dict[str, str]
 
@@ -93,12 +93,12 @@ class EarlierModel:
         if not continued:
             return None
         with trusting_code(settings.trust_code):
-            return cls(Model.open([settings.init_from], device), continued, rename)
+            return cls(LoadedModels.open([settings.init_from], device), continued, rename)
 
     @property
     def saved(self) -> SavedModel:
         """The model's parts."""
-        return self.model.predictors[0].saved
+        return self.model.only
 
     def answers(self, name: str, rows: Examples) -> list[Label]:
         """Predict rows of the named task as `predict` would, under the new names of the classes."""

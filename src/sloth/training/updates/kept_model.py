@@ -7,10 +7,11 @@ from pathlib import Path
 import torch
 
 from sloth.data.examples import Dataset
-from sloth.inference.predictor import Predictor, Reading
+from sloth.models.encoders import build
 from sloth.models.heads import DenseHead, PrototypeHead
-from sloth.models.store.saved import SavedModel, build
+from sloth.models.store.saved import SavedModel
 from sloth.models.tasks import make_task
+from sloth.runtime.predictor import Reading
 from sloth.training.baselines.selection import Baselines, Selection
 from sloth.training.updates.class_adapter import ClassAdapter
 from sloth.training.updates.earlier_model import EarlierModel
@@ -54,15 +55,14 @@ def keep_earlier_model(
         The model, with the earlier calibration, and its reading of the held-out rows.
     """
     saved = _copy_encoder(earlier, folder)
-    predictor = Predictor(saved)
     selection = Selection(saved, {}, {}, is_earlier_model=True, has_learnt=False)
     for dataset in datasets:
         name = dataset.task.name
         change = earlier.tasks[name]
         if change.has_same_outputs:
-            reading = _keep_task(predictor, earlier, name, baselines)
+            reading = _keep_task(saved, earlier, name, baselines)
         else:
-            reading = ClassAdapter(predictor, earlier, dataset, baselines).adapt()
+            reading = ClassAdapter(saved, earlier, dataset, baselines).adapt()
             selection.has_learnt = True
         if reading is not None:
             selection.readings[name] = reading
@@ -95,19 +95,16 @@ def _copy_encoder(earlier: EarlierModel, folder: Path) -> SavedModel:
         if change.has_same_outputs:
             encoder.head(name).load_state_dict(old.encoder.head(change.old.name).state_dict())
 
-    saved = SavedModel(folder, spec, encoder.eval().to(old.encoder.device))
+    saved = SavedModel.from_encoder(encoder.eval().to(old.device), folder, spec)
     saved.trained_on = old.trained_on
     return saved
 
 
-def _keep_task(
-    predictor: Predictor, earlier: EarlierModel, name: str, baselines: Baselines
-) -> Reading | None:
-    saved = predictor.saved
+def _keep_task(saved: SavedModel, earlier: EarlierModel, name: str, baselines: Baselines) -> Reading | None:
     old_name = earlier.tasks[name].old.name
     saved.spec.calibration[name] = earlier.saved.calibration(old_name)
     saved.spec.blends[name] = earlier.blend(name)
     saved.baselines[name] = earlier.saved.baselines.get(old_name, {})
     if name not in baselines.tasks:
         return None
-    return predictor.read(name, baselines.tasks[name].held_out.texts)
+    return saved.read(name, baselines.tasks[name].held_out.texts)

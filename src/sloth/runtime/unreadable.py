@@ -1,0 +1,73 @@
+"""Finding the rows that a model can only guess, and the texts that merely fill an empty cell."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from .legibility import UNREADABLE, Lexicon, lost_shares
+from .rows import RowWithFeatures, Texts, cells_of
+from .task_spec import TaskSpec
+from .tokenizer import Tokenizer
+
+
+class RowChecker(NamedTuple):
+    """Checks whether a model can read the rows of one task.
+
+    A text that is nonsense to the model normally makes its row unreadable. But beside filled category or
+    number columns, a text such as `-` or `INV-20931` is a placeholder, and the other columns decide. Only
+    words in a script that the model does not know still make such a row unreadable.
+
+    Attributes:
+        task: The task, which says what columns a row has.
+        tokenizer: The model's tokenizer.
+        lexicon: The unusual words of the training texts. Without it, only unknown scripts are found.
+    """
+
+    task: TaskSpec
+    tokenizer: Tokenizer
+    lexicon: Lexicon | None
+
+    def are_unreadable(self, rows: Sequence[Texts]) -> np.ndarray:
+        """Return, for each row, whether it has a text that is nonsense and no placeholder."""
+        is_nonsense = self._are_nonsense(rows)
+        if self.task.table_fields:
+            is_nonsense &= ~self._are_placeholders(rows, is_nonsense)
+        return np.asarray(is_nonsense.any(axis=1))
+
+    def without_placeholders(self, rows: Sequence[Texts]) -> Sequence[Texts]:
+        """Return the rows as the encoder is to read them, with each placeholder emptied."""
+        if not (self.task.table_fields and self.lexicon):
+            return rows
+        is_placeholder = self._are_placeholders(rows, self._are_nonsense(rows))
+        cleaned = list(rows)
+        for index, side in np.argwhere(is_placeholder).tolist():
+            texts = list(cleaned[index])
+            texts[side] = ""
+            cells = cells_of(cleaned[index])
+            if side == 0:  # the text fields are a part of the first text
+                cells = {name: cell for name, cell in cells.items() if name not in self.task.text_fields}
+            cleaned[index] = RowWithFeatures.of(texts, cells)
+        return cleaned
+
+    def _are_nonsense(self, rows: Sequence[Texts]) -> np.ndarray:
+        """Return a flag for each text, as [rows, texts in a row]."""
+        if self.task.text_fields:
+            rows = [self.task.full_texts(row) for row in rows]
+        texts = list(chain.from_iterable(rows))
+        if self.lexicon:
+            is_nonsense = self.lexicon.are_nonsense(texts, self.tokenizer)
+        else:
+            is_nonsense = lost_shares(texts, self.tokenizer) > UNREADABLE
+        return is_nonsense.reshape(len(rows), len(self.task.text_columns))
+
+    def _are_placeholders(self, rows: Sequence[Texts], is_nonsense: np.ndarray) -> np.ndarray:
+        """Flag the nonsense that stands beside filled cells, unless it is words in an unknown script."""
+        nonsense = np.argwhere(is_nonsense).tolist()
+        candidates = [(index, side) for index, side in nonsense if self.task.has_cells(rows[index])]
+        texts = [self.task.full_texts(rows[index])[side] for index, side in candidates]
+        is_placeholder = np.zeros_like(is_nonsense)
+        for candidate, lost_share in zip(candidates, lost_shares(texts, self.tokenizer), strict=True):
+            is_placeholder[candidate] = lost_share <= UNREADABLE
+        return is_placeholder
