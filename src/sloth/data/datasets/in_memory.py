@@ -1,5 +1,6 @@
 """Turning what a Python caller passes, such as lists, dicts, Series and DataFrames, into a model's inputs."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from sloth.data.columns.inputs import read_inputs
 from sloth.data.columns.roles import find_column, find_text_columns
 from sloth.data.tables import ReadOptions, Table, cell_text, open_table
 from sloth.data.tables.names import name_key
+from sloth.data.tables.parquet_folder import is_parquet_folder
 from sloth.errors import SlothError
 from sloth.runtime.cells import is_sequence
 from sloth.runtime.rows import Texts
@@ -16,11 +18,11 @@ from sloth.runtime.task_spec import TaskSpec
 def as_rows(
     given: Any, spec: TaskSpec, text: Sequence[str] | None = None, decimal: str | None = None
 ) -> list[Texts]:
-    """Read rows that are in memory through a task's schema.
+    """Read a Python caller's rows through a task's schema.
 
     Args:
-        given: A list of texts, of pairs or of dicts; a DataFrame or a dict of columns; or one row, as a dict
-            or a Series.
+        given: A list of texts, of pairs or of dicts; a DataFrame or a dict of columns; one row, as a dict
+            or a Series; or the path of a table.
         spec: The task.
         text: The names of the text columns, where they are not the task's own.
         decimal: `point` or `comma`, the decimal mark of numbers that are given as texts.
@@ -33,7 +35,7 @@ def as_rows(
     """
     options = ReadOptions(decimal=decimal)
     names = [*spec.schema.names, *_as_names(text)]
-    if hasattr(given, "columns"):
+    if hasattr(given, "columns") or _is_path(given):
         return _read_table(open_table(given, options), spec, text)
     if _is_dict_of_columns(given):
         columns = {name: list(column) for name, column in given.items()}
@@ -102,6 +104,14 @@ def texts_per_row(given: Any, text: Sequence[str] | None) -> int:
     if is_sequence(first):
         return len(list(first))
     return 0
+
+
+def _is_path(given: Any) -> bool:
+    """A string is more likely a text that should have been in a list, unless it names Parquet."""
+    if isinstance(given, str):
+        path = os.path.expanduser(given)  # noqa: PTH111  (`Path` would take an empty text for ".")
+        return path.endswith(".parquet") or is_parquet_folder(path)
+    return isinstance(given, os.PathLike)
 
 
 def _as_names(text: Sequence[str] | None) -> list[str]:

@@ -9,6 +9,7 @@ from sloth.data.tables.input_file import InputFile
 from sloth.data.tables.parquet import extend_parquet
 from sloth.data.tables.table import Additions, Table
 from sloth.data.tables.writing import TEXT_WRITERS, format_suffix, replacing_text, write_table
+from sloth.errors import SlothError
 from sloth.files import check_no_overwrite, is_same_file, replacing
 from sloth.runtime.cells import for_json, spell
 
@@ -20,10 +21,16 @@ JSON_TOKEN = re.compile(
 
 
 def check_can_extend(table: Table, source: str, path: Path | None) -> None:
-    """Raise SlothError if the output is the input file, and rewriting it would lose some of its content."""
+    """Raise SlothError if writing the output would lose some of the input's content, or add to its rows."""
     if path is None:
         check_no_overwrite([source], ["-"])
         return
+    is_parquet = table.read_as.get("format") == "parquet"
+    if is_parquet and Path(source).expanduser().resolve() in path.resolve().parents:
+        raise SlothError(
+            f"The output {path} is inside the input {source}, where it would be read as more rows. "
+            "Choose another place for it."
+        )
     is_lossless = table.original is not None and table.original.is_replaceable
     if not (is_lossless and _can_copy_original(table, path, is_in_place=True)):
         loss = "all but the rows, such as its layout, a title or other sheets"

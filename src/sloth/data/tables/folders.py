@@ -14,7 +14,7 @@ SPLIT_NAMES = {"train", "training", "dev", "val", "valid", "validation", "test"}
 
 def read_folder(name: str, folder: Path, encoding: str | None) -> Table:
     """Read each text file as a row, labelled with its subfolder. With no subfolders, there are no labels."""
-    all_files = [path.relative_to(folder) for path in _walk(folder)]
+    all_files = [path.relative_to(folder) for path in walk(folder)]
     text_files = [path for path in all_files if _is_text_file(path)]
     for path in text_files:
         if len(path.parts) > 2 and path.parts[0].lower() in SPLIT_NAMES:
@@ -55,7 +55,7 @@ def _read_text(path: Path, encoding: str | None) -> str:
     return text
 
 
-def _walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
+def walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
     """Yield the files at any depth that are not hidden, following links unless they lead back up."""
     resolved = folder.resolve()
     if resolved in ancestors:
@@ -68,7 +68,7 @@ def _walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
         if path.is_file():
             yield path
         elif path.is_dir():
-            yield from _walk(path, (*ancestors, resolved))
+            yield from walk(path, (*ancestors, resolved))
 
 
 def _is_text_file(path: Path) -> bool:

@@ -10,28 +10,124 @@ from pathlib import Path
 from typing import Any
 
 from sloth.data.tables.input_file import InputFile
-from sloth.data.tables.table import Additions, OriginalFile, Row, Rows, Table, column_names
+from sloth.data.tables.parquet_folder import list_parquet_folder
+from sloth.data.tables.table import Additions, OriginalFile, Row, Rows, Table, column_names, count_of
 from sloth.errors import SlothError
 from sloth.runtime.cells import Cell, spell
 
 GROUP_ROWS = 20_000
 
 
+class ParquetSource:
+    """A Parquet file, or a folder of them that is read as one table.
+
+    Args:
+        source: The file or the folder.
+
+    Attributes:
+        schema: The columns of all the files, and then those that only the partition folders give.
+        key_values: The metadata of a single file, in which pandas keeps its index and its types.
+        compression: The codec of the first file.
+        has_old_timestamps: Whether any column has Spark's INT96 timestamps.
+        notes: What was skipped or filled in.
+
+    Raises:
+        SlothError: If a file is damaged, or the files do not make one table.
+    """
+
+    def __init__(self, source: InputFile) -> None:
+        self._files = [source]
+        self._partitions: Mapping[str, Sequence[Cell]] = {}
+        self.notes = []
+        if source.path.is_dir():
+            folder = list_parquet_folder(source.name, source.path)
+            self._files = [InputFile(path) for path in folder.files]
+            self._partitions = folder.partitions
+            if folder.skipped:
+                count = count_of(len(folder.skipped), "file")
+                self.notes.append(f"skipped {count} of another format, starting with {folder.skipped[0]}")
+
+        schemas = []
+        self.has_old_timestamps = False
+        for file in self._files:
+            with _opened(file) as parquet:
+                schemas.append(parquet.schema_arrow)
+                self.has_old_timestamps |= any(column.physical_type == "INT96" for column in parquet.schema)
+        with _opened(self._files[0]) as parquet:
+            self.compression = _compression(parquet.metadata)
+            self.key_values = parquet.metadata.metadata or {}
+
+        self._is_folder = source.path.is_dir()
+        self.schema = schemas[0]
+        if self._is_folder:
+            self.schema = self._common_schema(source.name, schemas)
+            self.key_values = {}
+
+    def batches(self, size: int) -> Iterator[Any]:
+        """Yield the rows in order, as Arrow batches of at most `size` rows that have the common schema."""
+        for file_index, file in enumerate(self._files):
+            with _opened(file) as parquet:
+                for batch in parquet.iter_batches(batch_size=size, use_threads=False):
+                    if self._is_folder:
+                        batch = self._with_all_columns(batch, file_index)
+                    yield batch
+
+    def _common_schema(self, name: str, schemas: list[Any]) -> Any:
+        import pyarrow
+
+        try:
+            schema = pyarrow.unify_schemas(schemas, promote_options="permissive").remove_metadata()
+        except pyarrow.ArrowException as error:
+            raise SlothError(
+                f"The files in {name} do not make one table ({error}). Write them again with the same "
+                "column types, or name one file."
+            ) from error
+
+        for column in schema.names:
+            lacking_count = sum(column not in file_schema.names for file_schema in schemas)
+            if lacking_count and column not in self._partitions:
+                self.notes.append(f"{column} is empty in {count_of(lacking_count, 'file')} without it")
+        fields = [field.with_nullable(True) for field in schema]
+        for column, values in self._partitions.items():
+            if column not in schema.names:
+                fields.append(pyarrow.field(column, pyarrow.array(values).type))
+        return pyarrow.schema(fields)
+
+    def _with_all_columns(self, batch: Any, file_index: int) -> Any:
+        import pyarrow
+
+        columns = []
+        for field in self.schema:
+            if field.name in batch.schema.names:
+                column = batch.column(field.name)
+            elif field.name in self._partitions:
+                column = pyarrow.repeat(self._partitions[field.name][file_index], len(batch))
+            else:
+                column = pyarrow.nulls(len(batch), field.type)
+            columns.append(column.cast(field.type))
+        return pyarrow.record_batch(columns, schema=self.schema)
+
+
 def read_parquet(file: InputFile) -> Table:
-    """Read a Parquet file as a table, a batch of rows at a time."""
+    """Read a Parquet file, or a folder of them, as a table, a batch of rows at a time."""
+    source = ParquetSource(file)
 
     def rows() -> Iterator[Row]:
-        with _opened(file) as parquet:
-            for batch in parquet.iter_batches(batch_size=4096, use_threads=False):
-                columns = [_cells(column) for column in batch.columns]
-                yield from map(list, zip(*columns, strict=True))
+        for batch in source.batches(4096):
+            columns = [_cells(column) for column in batch.columns]
+            yield from map(list, zip(*columns, strict=True))
 
-    with _opened(file) as parquet:
-        columns = column_names(parquet.schema_arrow.names)
-        # Arrow reads Spark's old timestamps right only from the year 1677 to 2262.
-        has_old_timestamps = any(column.physical_type == "INT96" for column in parquet.schema)
-    original = OriginalFile(file, is_replaceable=not has_old_timestamps)
-    return Table(file.name, columns, rows, read_as={"format": "parquet"}, original=original)
+    # Arrow reads Spark's old timestamps right only from the year 1677 to 2262.
+    original = OriginalFile(file, is_replaceable=not (source.has_old_timestamps or file.path.is_dir()))
+    columns = column_names(source.schema.names)
+    read_as = {"format": "parquet"}
+    return Table(file.name, columns, rows, read_as=read_as, notes=source.notes, original=original)
+
+
+def _compression(metadata: Any) -> str:
+    if not metadata.num_row_groups:
+        return "NONE"
+    return metadata.row_group(0).column(0).compression.replace("UNCOMPRESSED", "NONE")
 
 
 @contextmanager
@@ -66,29 +162,20 @@ def write_parquet(path: Path, columns: Sequence[str], rows: Rows) -> None:
 
 
 def extend_parquet(file: InputFile, additions: Additions, path: Path) -> None:
-    """Copy a Parquet file to `path` with new columns. Its own columns stay in Arrow, and keep their types."""
+    """Copy a Parquet file or folder to the file `path`, with new columns. The old ones keep their types."""
     import pyarrow
     from pyarrow.parquet import ParquetWriter
 
-    def batches() -> Iterator[Any]:
-        with _opened(file) as parquet:
-            yield from parquet.iter_batches(batch_size=GROUP_ROWS, use_threads=False)
-
-    with _opened(file) as parquet:
-        old_schema = parquet.schema_arrow
-        metadata = parquet.metadata
-    compression = "NONE"
-    if metadata.num_row_groups:
-        compression = metadata.row_group(0).column(0).compression.replace("UNCOMPRESSED", "NONE")
-
+    source = ParquetSource(file)
     new_groups = _typed_row_groups(additions.columns, additions.rows, path.parent)
     unwritten = next(new_groups)
-    fields = [field.with_name(additions.renamed.get(field.name.strip(), field.name)) for field in old_schema]
-    key_values = _rename_in_metadata(metadata.metadata or {}, additions.renamed)
+    renamed = additions.renamed
+    fields = [field.with_name(renamed.get(field.name.strip(), field.name)) for field in source.schema]
+    key_values = _rename_in_metadata(source.key_values, renamed)
     schema = pyarrow.schema([*fields, *unwritten.schema], key_values)
 
-    with ParquetWriter(path, schema, compression=compression) as writer:
-        for batch in batches():
+    with ParquetWriter(path, schema, compression=source.compression) as writer:
+        for batch in source.batches(GROUP_ROWS):
             while len(unwritten) < len(batch):
                 unwritten = pyarrow.concat_tables([unwritten, next(new_groups)])
             new_columns = unwritten[: len(batch)].columns

@@ -16,12 +16,12 @@ from sloth.data.tables.labelling_tools import is_fasttext, read_fasttext, with_p
 from sloth.data.tables.names import name_key
 from sloth.data.tables.nested import with_nested_fields
 from sloth.data.tables.parquet import read_parquet
+from sloth.data.tables.parquet_folder import PARQUET_START, is_parquet_folder
 from sloth.data.tables.spreadsheets import read_spreadsheet, sheet_names
 from sloth.data.tables.table import DETECT, ReadOptions, Source, Table
 from sloth.errors import SlothError, setting, suggest
 from sloth.runtime.cells import is_sequence
 
-PARQUET_START = b"PAR1\x15"
 SPREADSHEET_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 JSON_START = re.compile(r'\{\s*"|\[\s*[{\["]')
 # A key, and then or further down a list of objects.
@@ -108,6 +108,8 @@ def _read_object(source: Source) -> Table:
 
 def _read_file(source: str | os.PathLike[str], options: ReadOptions) -> Table:
     file = InputFile("-" if str(source) == "-" else Path(source), options.encoding)
+    if is_parquet_folder(file.path):
+        return read_parquet(file)
     if file.path.is_dir():
         return read_folder(file.name, file.path, options.encoding)
 
