@@ -47,7 +47,7 @@ def test_json(run):
         "empty_texts": 1,
         "duplicates": 1,
         "conflicts": 1,
-        "dev": {"rows": 3, "overlap": 1, "shared_texts": 2},
+        "dev": {"rows": 3, "overlap": 1, "shared_texts": 2, "near_duplicates": 0, "shared_groups": 0},
     }
     assert {key: report[key] for key in expected} == expected
     assert report["examples"][0] == {"id": "a", "text": ["How are you?", "Are you well?"], "label": "ja"}

@@ -1,4 +1,4 @@
-"""`sloth dashboard`: a saved W&B workspace."""
+"""`sloth dashboard`: save a Weights & Biases workspace with panels for sloth's metrics."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,13 +13,13 @@ def dashboard(
         list[Path] | None,
         typer.Argument(
             metavar="[FOLDER]...",
-            help="Runs whose tasks and varying keys get panels. Default: SST, Quora and STS.",
+            help="Run folders, whose tasks and varied settings get panels. [default: SST, Quora and STS]",
             show_default=False,
         ),
     ] = None,
-    project: Annotated[str, typer.Option(help="The W&B project.")] = "sloth",
+    project: Annotated[str, typer.Option(help="The W&B project to save the workspace in.")] = "sloth",
     entity: Annotated[
-        str | None, typer.Option(envvar="WANDB_ENTITY", help="The W&B user or team. Default: your own.")
+        str | None, typer.Option(envvar="WANDB_ENTITY", help="The W&B user or team. [default: your own]")
     ] = None,
     name: Annotated[str, typer.Option(help="The name of the saved view.")] = "sloth",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the panels and send nothing.")] = False,
@@ -29,4 +29,8 @@ def dashboard(
     from sloth.reports.runs.reading import find_runs
 
     workspace = build_workspace(find_runs(folders or []), entity or "", project, name)
-    stdout.print(outline(workspace) if dry_run else save(workspace), soft_wrap=True)
+    if dry_run:
+        message = outline(workspace)
+    else:
+        message = save(workspace)
+    stdout.print(message, soft_wrap=True)

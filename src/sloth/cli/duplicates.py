@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @model_command
 def duplicates(
     model: SiameseModel,
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A table, or - for standard input.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A table of texts, or - for standard input.")],
     output: OutputOption = None,
     text: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="The column of text. [default: inferred]")
@@ -45,7 +45,7 @@ def duplicates(
         typer.Option(metavar="COLUMN", help="The column of ids in OTHER. [default: the same as in FILE]"),
     ] = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="How many pairs to list.")] = 1000,
-    copies: Annotated[bool, typer.Option(help="Whether a repeated text is listed as a pair.")] = True,
+    copies: Annotated[bool, typer.Option(help="Whether to list identical texts as pairs too.")] = True,
     task: Annotated[
         str | None, typer.Option(help="Compare the vectors of this task's head, if it has a projection.")
     ] = None,
@@ -66,7 +66,7 @@ def duplicates(
         float | None,
         typer.Option(
             metavar="X",
-            help="The least similarity that --groups accepts. [default: 0.9, or 0.6 with --against]",
+            help="Minimum similarity for --groups. [default: 0.9, or 0.6 with --against]",
         ),
     ] = None,
     one_to_one: Annotated[
@@ -100,7 +100,7 @@ def duplicates(
         raise SlothError(f"--min-score is a cosine, so it must be from -1 to 1, and not {min_score:g}.")
 
     spec = TaskSpec("duplicates", "regression", ("text",), "label")  # only to read one column of text
-    loaded = ExampleTable.for_task(file, spec, [text] if text else None, options)
+    loaded = ExampleTable.for_task(file, spec, _as_list(text), options)
     examples = loaded.unlabelled()
     others = None
     if against:
@@ -111,7 +111,9 @@ def duplicates(
     from sloth.inference.search.matching import Matcher
 
     embedder = runtime.load(model).embedder(task)
-    reranker = runtime.load(rescore).reranker(rescore_task, "rescore-task") if rescore else None
+    reranker = None
+    if rescore:
+        reranker = runtime.load(rescore).reranker(rescore_task, "rescore-task")
 
     if groups:
         if runtime.long_texts == "cut":
@@ -145,12 +147,20 @@ def _read_other_file(
             return f"--against-{key} ..."
         return f"--{key} ..."
 
-    file_options = replace(options, id=id_column) if id_column else options.for_another_file()
-    text_columns = [text_column] if text_column else None
+    if id_column:
+        file_options = replace(options, id=id_column)
+    else:
+        file_options = options.for_another_file()
     with options_spelled(spell_option):
-        examples = read_examples(file, spec, labelled=False, text=text_columns, options=file_options)
+        examples = read_examples(file, spec, labelled=False, text=_as_list(text_column), options=file_options)
 
     row_numbers = [str(number) for number in range(1, len(examples) + 1)]
     if options.id and examples.ids == row_numbers:
         log.info(f"The ids of {file} are its row numbers. To name a column, pass --against-id.")
     return examples
+
+
+def _as_list(column: str | None) -> list[str] | None:
+    if column:
+        return [column]
+    return None

@@ -1,8 +1,8 @@
-"""`sloth evaluate`"""
+"""`sloth evaluate`: score a model on labelled data."""
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -24,37 +24,53 @@ from sloth.console import log, shell_word, stdout
 from sloth.data.tables import ReadOptions
 from sloth.errors import SlothError
 
+if TYPE_CHECKING:
+    from sloth.inference.evaluation import Evaluation
+
 
 @model_command
 def evaluate(
     paths: ModelsAndFile,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="DIR", help="Also write a run folder, to compare."),
+        typer.Option(
+            "--output", "-o", metavar="DIR", help="Also write a run folder, for sloth compare and report."
+        ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
-    test: Annotated[Path | None, typer.Option(help="With -o: a file to write test predictions for.")] = None,
+    test: Annotated[
+        Path | None, typer.Option(help="A test file, whose predictions go into the folder of -o.")
+    ] = None,
     task: TaskOption = None,
     text: TextOption = None,
     label: LabelOption = None,
     min_confidence: MinConfidenceOption = None,
     labels: LabelsOption = None,
     robustness: Annotated[
-        bool, typer.Option("--robustness", help="Score it under typos, case changes and dropped words too.")
+        bool, typer.Option("--robustness", help="Also score with typos, case changes and dropped words.")
     ] = False,
     kind: Annotated[
-        str | None, typer.Option(help="ranking: score a file by query, with any model of pairs.")
+        str | None,
+        typer.Option(
+            help="Give ranking to score a model of pairs by how it ranks the documents of each query."
+        ),
     ] = None,
-    split: Annotated[str, typer.Option(help="Of a BEIR folder: which file of qrels/.")] = "test",
+    split: Annotated[
+        str, typer.Option(help="The split of a BEIR folder to score: a file's name in qrels/.")
+    ] = "test",
     against: Annotated[
         Path | None,
         typer.Option(
-            metavar="OLD", help="Compare with this model. The status is 1 if that is better beyond noise."
+            metavar="OLD",
+            help="Compare with this model, and exit with status 1 if it is significantly better.",
         ),
     ] = None,
     rename: Annotated[
         list[str] | None,
-        typer.Option(metavar="OLD=NEW", help="A class that the file has renamed; with --against, of OLD."),
+        typer.Option(
+            metavar="OLD=NEW",
+            help="A class of the model (or of --against), and its name in the file. It can be repeated.",
+        ),
     ] = None,
     *,
     retrieval: Retrieval,
@@ -62,7 +78,6 @@ def evaluate(
     options: ReadOptions,
 ) -> None:
     """Score a model or an ensemble on a labelled file or a BEIR folder, with 95% intervals."""
-    from sloth.data.scores import overall
     from sloth.inference.search.index import check_outside_index
     from sloth.reports.runs.folder import RunFolder
     from sloth.reports.summary import against_tables, detail_tables, score_table
@@ -79,13 +94,17 @@ def evaluate(
     if any("=" not in pair for pair in rename or ()):
         raise SlothError("--rename takes a class of the model and its name in the file: OLD=NEW.")
 
-    from sloth.inference.evaluation import describe_dev_sets, open_data
+    from sloth.inference.evaluation import open_data
     from sloth.inference.evaluation.against import evaluate_against
 
-    data = open_data(file, options)  # so that a mistake in it does not wait for the models
-    found = evaluate_against(
-        runtime.load(*models),
-        runtime.load(against) if against else None,
+    data = open_data(file, options)  # first, so that a mistake in the file is reported at once
+    model = runtime.load(*models)
+    old_model = None
+    if against:
+        old_model = runtime.load(against)
+    evaluation = evaluate_against(
+        model,
+        old_model,
         data,
         task=task,
         text=text or None,
@@ -100,28 +119,53 @@ def evaluate(
         robustness=robustness,
         test=test,
     )
-    scores = {found.spec.name: found.scores}
+    task_name = evaluation.spec.name
+    scores = evaluation.scores
     if output:
-        found.write(output)
-        folder = RunFolder(output)
-        how: dict[str, object] = {"int8": runtime.int8, "bf16": runtime.bf16, "hybrid": retrieval.hybrid}
-        if retrieval.rerank:
-            how |= {"rerank": str(retrieval.rerank), "rerank_depth": retrieval.rerank_depth}
-        folder.write_config(
-            {"models": list(map(str, models)), "data": file} | {k: v for k, v in how.items() if v}
-        )
-        described = describe_dev_sets({found.spec: found.examples})
-        folder.update(status="finished", dev=scores, overall=overall(scores), **described)
+        _write_run_folder(output, evaluation, _describe_command(models, file, runtime, retrieval))
+
     if as_json:
-        print(json.dumps({"task": found.spec.name, **found.scores}, indent=2))
+        print(json.dumps({"task": task_name, **scores}, indent=2))
     else:
-        stdout.print(score_table(scores), *detail_tables(found.scores))
+        stdout.print(score_table({task_name: scores}), *detail_tables(scores))
         if against:
-            stdout.print(*against_tables(found.scores["against"]))
+            stdout.print(*against_tables(scores["against"]))
     if output:
         log.info(f"For a report: sloth report {shell_word(output)} -o report.html")
-    if against and found.scores["against"]["verdict"] == "worse":
-        where = ""
-        if found.scores["against"].get("verdict_on_all", "worse") != "worse":
-            where = " on the classes that both have"
-        raise SlothError(f"The model is worse than {against}{where}, beyond noise.")
+    if against:
+        _check_is_not_worse(scores["against"], against)
+
+
+def _describe_command(
+    models: list[Path], file: str, runtime: Runtime, retrieval: Retrieval
+) -> dict[str, Any]:
+    """Return the config of an evaluation's run folder: its inputs, and the options that are switched on."""
+    config: dict[str, Any] = {"models": [str(model) for model in models], "data": file}
+    switches = {"int8": runtime.int8, "bf16": runtime.bf16, "hybrid": retrieval.hybrid}
+    config |= {name: True for name, is_on in switches.items() if is_on}
+    if retrieval.rerank:
+        config["rerank"] = str(retrieval.rerank)
+        config["rerank_depth"] = retrieval.rerank_depth
+    return config
+
+
+def _write_run_folder(path: Path, evaluation: "Evaluation", config: dict[str, Any]) -> None:
+    from sloth.data.scores import overall
+    from sloth.inference.evaluation import describe_dev_sets
+    from sloth.reports.runs.folder import RunFolder
+
+    evaluation.write(path)
+    folder = RunFolder(path)
+    folder.write_config(config)
+    scores = {evaluation.spec.name: evaluation.scores}
+    dev_sets = describe_dev_sets({evaluation.spec: evaluation.examples})
+    folder.update(status="finished", dev=scores, overall=overall(scores), **dev_sets)
+
+
+def _check_is_not_worse(comparison: dict[str, Any], old_model: Path) -> None:
+    if comparison["verdict"] != "worse":
+        return
+    where = ""
+    if comparison.get("verdict_on_all", "worse") != "worse":
+        where = " on the classes that both have"
+    raise SlothError(f"The model is worse than {old_model}{where}, beyond noise.")

@@ -1,4 +1,4 @@
-"""`sloth leaderboard`"""
+"""`sloth leaderboard`: write prediction files in the format of the CS224N leaderboard."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,10 +9,15 @@ from sloth.console import stdout
 
 
 def leaderboard(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs that each cover some tasks.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where the files go.")],
+    runs: Annotated[
+        list[Path],
+        typer.Argument(metavar="RUN...", help="Run folders, each trained on one or more of the tasks."),
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write the files in.")
+    ],
 ) -> None:
-    """Write the course's prediction files, and give the overall dev score."""
+    """Write prediction files for the CS224N leaderboard, and print the overall dev score."""
     from sloth.data.scores import overall
     from sloth.reports.leaderboard import write_leaderboard
     from sloth.reports.runs.reading import find_runs

@@ -38,7 +38,10 @@ def mine(
         int, typer.Option(min=1, max=100, metavar="N", help="How many negatives to add to each row.")
     ] = 3,
     margin: Annotated[
-        float, typer.Option(max=1, help="A negative must score this share below the positive: 0.05 is 5%.")
+        float,
+        typer.Option(
+            max=1, help="How far below the positive's score a negative must be, as a share: 0.05 is 5%."
+        ),
     ] = 0.05,
     rerank: Annotated[
         Path | None,
@@ -88,5 +91,7 @@ def mine(
 
     embedder = runtime.load(model).embedder(task)
     searcher = Searcher(documents, embedder, SearchOptions(index=index, exact=exact))
-    reranker = runtime.load(rerank).reranker() if rerank else None
+    reranker = None
+    if rerank:
+        reranker = runtime.load(rerank).reranker()
     write_negatives(output, Miner(examples, searcher, margin, reranker), negatives)

@@ -12,7 +12,8 @@ from sloth.errors import setting
 from sloth.runtime.cells import looks_numeric
 from sloth.runtime.task_spec import TaskSpec
 
-MACHINE_MADE = {"#n/a", "#na", "nan", "<na>", "nat", "\\n"}
+# Cells that may stand for a missing label, in lower case.
+MACHINE_MADE = {"#n/a", "#na", "nan", "<na>", "nat", "\\n"}  # as spreadsheets, pandas and SQL write it
 SIGNS = {"-", "--", "–", "—", "?"}
 WORDS = {"n/a", "null", "na", "none"}
 MINUS_ONE = {"-1", "-1.0", "−1"}
@@ -21,7 +22,7 @@ MARKERS = MACHINE_MADE | SIGNS | WORDS | MINUS_ONE
 
 
 class _Verdict(Enum):
-    """What a cell is that looks like a marker of a missing label."""
+    """The decision on a cell that may stand for a missing label."""
 
     MISSING = auto()
     LABEL = auto()
@@ -73,9 +74,9 @@ def without_markers(column: LabelColumn, missing: Sequence[str] | None, task: Ta
 
 
 def with_empty_sets(column: LabelColumn, missing: Sequence[str] | None) -> LabelColumn:
-    """Settle which rows of a multi-label column have no classes, as opposed to no label.
+    """Decide which rows of a multi-label column have no classes, as opposed to being unlabelled.
 
-    By default an empty list says that no class applies, and a blank cell that nobody has looked.
+    By default an empty list means that no class applies, and a blank cell means that the row is unlabelled.
 
     Args:
         column: The file's labels.
@@ -93,7 +94,7 @@ def with_empty_sets(column: LabelColumn, missing: Sequence[str] | None) -> Label
 
 
 def _judge_marker(text: str, column: LabelColumn, others: dict[str, int], task: TaskSpec | None) -> _Verdict:
-    """Decide what one of `MARKERS` means, given the row counts of the column's `others` labels."""
+    """Decide whether a cell such as NA or a dash is a label. `others` counts the rows of each real label."""
     folded = text.casefold()
     is_rare = len(others) > 1 and column.counts[text] < median(others.values()) / 2
     if folded in MINUS_ONE:
@@ -102,15 +103,26 @@ def _judge_marker(text: str, column: LabelColumn, others: dict[str, int], task: 
         return _Verdict.MISSING
 
     if folded in SIGNS:
-        others_are_words = all(any(map(str.isalnum, other)) for other in others)
-        if not others_are_words:  # such as + and -
-            return _Verdict.UNSURE if is_rare else _Verdict.LABEL
-        return _Verdict.MISSING if len(others) > 1 else _Verdict.UNSURE
+        return _judge_sign(others, is_rare)
 
     # NA among EU and APAC, or none among low and high, is written as the classes are.
     if folded in ("na", "none") and any(_letter_case(other) == _letter_case(text) for other in others):
-        return _Verdict.LABEL if text == "none" else _Verdict.UNSURE
-    return _Verdict.MISSING if is_rare else _Verdict.UNSURE
+        if text == "none":
+            return _Verdict.LABEL
+        return _Verdict.UNSURE
+    if is_rare:
+        return _Verdict.MISSING
+    return _Verdict.UNSURE
+
+
+def _judge_sign(others: dict[str, int], is_rare: bool) -> _Verdict:
+    """Decide whether a dash or a question mark is a label, as it is in a column of + and -."""
+    others_are_words = all(any(map(str.isalnum, other)) for other in others)
+    if others_are_words and len(others) > 1:
+        return _Verdict.MISSING
+    if others_are_words or is_rare:
+        return _Verdict.UNSURE
+    return _Verdict.LABEL
 
 
 def _judge_minus_one(
@@ -125,12 +137,18 @@ def _judge_minus_one(
             return _Verdict.MISSING
         if task.low < 0:
             return _Verdict.LABEL
-        return _Verdict.UNSURE if others else _Verdict.MISSING
+        if others:
+            return _Verdict.UNSURE
+        return _Verdict.MISSING
 
+    if not others:
+        return _Verdict.LABEL
     if {meaning(other) for other in others} == {0, 1}:  # negative, neutral and positive
-        return _Verdict.UNSURE if is_rare else _Verdict.LABEL
+        if is_rare:
+            return _Verdict.UNSURE
+        return _Verdict.LABEL
     if not any(map(looks_numeric, others)):
-        return _Verdict.MISSING if others else _Verdict.LABEL
+        return _Verdict.MISSING
     others_are_integers = all(isinstance(meaning(other), int) for other in others)
     if is_rare and others_are_integers and not column.is_named_score:
         return _Verdict.MISSING

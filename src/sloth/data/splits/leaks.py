@@ -1,4 +1,4 @@
-"""Finding the rows that would make a score flatter, for a report on files that are already split."""
+"""Finding leaks between train and dev files, which would make the dev score too high."""
 
 from dataclasses import dataclass
 
@@ -21,22 +21,29 @@ class NearDuplicates:
 
 def find_near_duplicates(train: Examples, dev: Examples | None) -> NearDuplicates:
     """Find near-duplicates within train, and between dev and train. A ranking is compared by its queries."""
-    rows = Examples.concatenate([train, dev]) if dev else train
+    rows = train
+    if dev:
+        rows = Examples.concatenate([train, dev])
     clusters = RowLinks(rows).near_duplicates
-    compared_texts = 1 if rows.queries else None
 
-    found = NearDuplicates([], [])
+    in_train = []
+    in_dev = []
     train_clusters = set()
-    train_copies = set()
+    train_keys = set()
     for row, cluster in enumerate(clusters):
-        copy = row_key(rows.texts[row][:compared_texts])
-        is_train = row < len(train)
-        if cluster is not None and cluster in train_clusters and copy not in train_copies:
-            (found.in_train if is_train else found.in_dev).append(rows.ids[row])
-        if is_train:
+        texts = rows.texts[row]
+        if rows.queries:
+            texts = texts[:1]
+        key = row_key(texts)
+        is_near_duplicate = cluster is not None and cluster in train_clusters and key not in train_keys
+        if row < len(train):
+            if is_near_duplicate:
+                in_train.append(rows.ids[row])
             train_clusters.add(cluster)
-            train_copies.add(copy)
-    return found
+            train_keys.add(key)
+        elif is_near_duplicate:
+            in_dev.append(rows.ids[row])
+    return NearDuplicates(in_train, in_dev)
 
 
 def rows_of_shared_groups(train: Examples, dev: Examples | None) -> list[str]:

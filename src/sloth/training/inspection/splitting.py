@@ -35,17 +35,20 @@ class Splitting:
         """Describe a table, given its train rows and the dev rows that a run would be scored on."""
         table = divided.train
         parts = {"train": divided.train, "dev": divided.dev, "test": divided.test}
+        time_column = None
+        if table.time is not None:
+            time_column = table.table.columns[table.time]
         return cls(
             group_column=table.group_name,
             groups=len(set(train.group_ids or ()) - {None}),
-            time_column=None if table.time is None else table.table.columns[table.time],
+            time_column=time_column,
             split_column=divided.split_column,
             split_sizes={name: len(part.rows) for name, part in parts.items() if part},
             near_duplicates=find_near_duplicates(train, dev),
         )
 
     def as_json(self) -> dict[str, Any]:
-        """Return its keys of `sloth inspect --json`."""
+        """Return the keys of `sloth inspect --json` that concern groups, times and splits."""
         return {
             "group": self.group_column,
             "groups": self.groups or None,
@@ -56,7 +59,7 @@ class Splitting:
         }
 
     def facts(self) -> dict[str, str]:
-        """Return its lines of the report, by their headings."""
+        """Return the report's lines on the group, time and split columns, by their headings."""
         facts = {}
         if self.group_column:
             groups = count_of(self.groups, "group")
@@ -69,7 +72,7 @@ class Splitting:
         return facts
 
     def problems(self) -> list[str]:
-        """Return a sentence for each kind of near-duplicate that there is."""
+        """Describe the near-duplicates within train, and those between dev and train, if there are any."""
         problems = []
         in_train = self.near_duplicates.in_train
         if in_train:
