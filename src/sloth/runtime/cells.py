@@ -1,4 +1,4 @@
-"""Single cells: as text, as numbers, and made safe for spreadsheets."""
+"""Converting single cells: into text, into numbers, and into a form that is safe in a spreadsheet."""
 
 import json
 import math
@@ -22,7 +22,7 @@ NOT_SEQUENCES = (str, bytes, bytearray, memoryview, Mapping)
 
 
 def cell_text(cell: Cell) -> str:
-    """The cell as the text that a model reads."""
+    """Turn a cell into the stripped text that a model reads. Raise `SlothError` if it is far too long."""
     text = spell(cell).strip()
     if len(text) > MAX_CELL_CHARS:
         raise SlothError(
@@ -33,12 +33,14 @@ def cell_text(cell: Cell) -> str:
 
 
 def without_surrogates(text: str) -> str:
-    """JSON can hold half of a surrogate pair, which no tokenizer or file format accepts."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    """Replace lone surrogates, which JSON can hold but no tokenizer or file format accepts, by `?`."""
+    if text.isascii():
+        return text
+    return text.encode(errors="replace").decode()
 
 
 def spell(cell: Cell) -> str:
-    """The cell as it is written in a CSV file."""
+    """Turn a cell of any type into the string that a CSV file holds for it. A missing value is empty."""
     if isinstance(cell, str):
         return cell
     if type(cell) is int:
@@ -55,12 +57,14 @@ def spell(cell: Cell) -> str:
 
 
 def for_json(cell: Cell) -> Cell:
-    """JSON and Excel have neither NaN nor infinity."""
-    return (spell(cell) or None) if isinstance(cell, float) and not math.isfinite(cell) else cell
+    """Replace NaN by None and an infinity by its name, because JSON and Excel can hold neither."""
+    if isinstance(cell, float) and not math.isfinite(cell):
+        return spell(cell) or None
+    return cell
 
 
 def _is_missing(cell: Cell) -> bool:
-    """NaN and NaT of any library differ from themselves, and pandas' NA declines to say."""
+    # NaN and NaT of any library differ from themselves, and comparing pandas' NA raises an error.
     try:
         return cell is None or bool(cell != cell)
     except TypeError:
@@ -68,15 +72,17 @@ def _is_missing(cell: Cell) -> bool:
 
 
 def is_sequence(value: object) -> TypeGuard[Iterable[Any]]:
-    """Whether it is several cells in a row: a list, tuple, array, Series..."""
+    """Tell whether a value is several cells, as a list, an array or a Series is, and a string is not."""
     return (
         not isinstance(value, NOT_SEQUENCES) and isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
     )
 
 
 def leaves(name: str, cell: Any, depth: int = 1) -> Iterator[tuple[str, Cell]]:
-    """The dotted name and the value of each field of an object. Any other cell has none."""
-    for key, value in cell.items() if isinstance(cell, Mapping) else ():
+    """Flatten a cell that holds an object, yielding each field's dotted name and its value."""
+    if not isinstance(cell, Mapping):
+        return
+    for key, value in cell.items():
         if isinstance(value, Mapping) and depth < MAX_DEPTH:
             yield from leaves(f"{name}.{key}", value, depth + 1)
         else:
@@ -84,6 +90,7 @@ def leaves(name: str, cell: Any, depth: int = 1) -> Iterator[tuple[str, Cell]]:
 
 
 def looks_numeric(text: str) -> bool:
+    """Tell whether a text is only a number, with any decimal mark, thousands marks and percent sign."""
     return NUMBER_LIKE.fullmatch(text) is not None
 
 
@@ -105,7 +112,7 @@ def escape_cell(text: str) -> str:
 
 
 def unescape_cell(text: str) -> str:
-    """The exact inverse of `escape_cell`."""
+    """Remove the apostrophe that `escape_cell` added, if it added one."""
     return text[1:] if text.startswith("'") and _needs_escape(text) else text
 
 

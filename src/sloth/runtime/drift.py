@@ -1,4 +1,4 @@
-"""Whether rows are like a model's training rows, in their words and in each category and number column."""
+"""Measuring drift: how unlike the training rows new rows are, in their words and in each other column."""
 
 import math
 import zlib
@@ -14,9 +14,9 @@ from .schema import category_key
 from .words import words
 
 BUCKETS = 4096  # so few that each stands for countless words
-LOOKED_AT = 500  # characters of a text
-SUMMARISED = 5000  # training rows
-COMPARED = 200  # new rows
+CHECKED_CHARACTERS = 500  # from the start of a text
+SUMMARISED = 5000  # the most training rows that are counted
+COMPARED = 200  # the most new rows whose words are counted
 FEWEST_ROWS = 10
 LIMIT = 0.08  # a data set's own test split has up to 0.05, and another subject 0.09 or more
 QUANTILES = np.linspace(0.05, 0.95, 19)  # of a number column
@@ -62,8 +62,8 @@ def for_drift(row: Texts) -> Texts:
     cells = dict(cells_of(row))
     for name, value in cells.items():
         if isinstance(value, str):
-            cells[name] = value[:LOOKED_AT]
-    return RowWithFeatures.of([text[:LOOKED_AT] for text in row], cells)
+            cells[name] = value[:CHECKED_CHARACTERS]
+    return RowWithFeatures.of([text[:CHECKED_CHARACTERS] for text in row], cells)
 
 
 class ColumnShares(BaseModel):
@@ -125,7 +125,7 @@ class ColumnShares(BaseModel):
 
 
 def _category_hash(category: Value) -> int:
-    return zlib.crc32(category_key(str(category)[:LOOKED_AT]).encode())
+    return zlib.crc32(category_key(str(category)[:CHECKED_CHARACTERS]).encode())
 
 
 class WordCounts(BaseModel):
@@ -180,7 +180,7 @@ class WordCounts(BaseModel):
         return max(drifts, key=lambda drift: (drift.is_large, drift.distance))
 
     def _drift_of_words(self, rows: Sequence[Texts]) -> Drift:
-        """Give one less the cosine of the two sets of counts, with common words weighed down."""
+        """Compute the cosine distance between the two sets of word counts, with common words weighed down."""
         trained = np.frombuffer(self.counts, "<u2").astype(float)
         new = _count_words(rows)
         weights = 1 / (trained / max(trained.sum(), 1) + new / max(new.sum(), 1) + 8 / BUCKETS)
@@ -207,6 +207,8 @@ def _filled_cells(rows: Sequence[Texts], name: str) -> list[Value]:
 def _count_words(rows: Sequence[Texts]) -> np.ndarray:
     counts = np.zeros(BUCKETS)
     for row in rows:
-        buckets = [zlib.crc32(word.encode()) % BUCKETS for text in row for word in words(text[:LOOKED_AT])]
+        buckets = [
+            zlib.crc32(word.encode()) % BUCKETS for text in row for word in words(text[:CHECKED_CHARACTERS])
+        ]
         counts[buckets] += 1
     return counts

@@ -8,26 +8,35 @@ Class = bool | int | float | str
 
 
 class LabelSet(tuple[Class, ...]):
-    """A row's classes, in the task's order. It is joined in a table, and a list in JSON."""
+    """The classes of a multi-label row, in the task's order. A table joins them, and JSON lists them."""
 
     def __str__(self) -> str:
-        """As JSON where joining could not be undone."""
-        names = [json.dumps(each) if isinstance(each, bool) else str(each) for each in self]
-        is_plain = not any(JOINER in name or name.startswith('["') for name in names)
-        return JOINER.join(names) if is_plain else json.dumps(names, ensure_ascii=False)
+        """Join the classes into one cell, or write them as JSON if joining could not be undone."""
+        names = [json.dumps(label) if isinstance(label, bool) else str(label) for label in self]
+        if any(JOINER in name or name.startswith('["') for name in names):
+            return json.dumps(names, ensure_ascii=False)
+        return JOINER.join(names)
 
     @staticmethod
     def names_in(cell: str) -> list[str]:
-        """The inverse of `str`."""
-        return json.loads(cell) if cell.startswith('["') else list(filter(None, cell.split(JOINER)))
+        """Split a cell that `str` wrote back into the names of its classes."""
+        if cell.startswith('["'):
+            return json.loads(cell)
+        return [name for name in cell.split(JOINER) if name]
 
 
 Label = Class | LabelSet  # a class, a score or a set of classes
 
 
 def classes_in(label: Label) -> tuple[Class, ...]:
-    return label if isinstance(label, tuple) else (label,)  # DDP hands a LabelSet on as a plain tuple
+    """Return the classes of a multi-label row, or a single label as a tuple of one."""
+    if isinstance(label, tuple):  # DDP hands a LabelSet on as a plain tuple
+        return label
+    return (label,)
 
 
 def for_python(label: Label | None) -> Class | list[Class] | None:
-    return list(label) if isinstance(label, LabelSet) else label
+    """Return a label as the Python API gives it, with a set of classes as a plain list."""
+    if isinstance(label, LabelSet):
+        return list(label)
+    return label

@@ -1,4 +1,8 @@
-"""Whether a model can read a text: how much of it lies in words that its vocabulary only spells out."""
+"""Telling whether a model can read a text.
+
+A word is *lost* if the vocabulary has to spell it out in many pieces, or turns it into unknown tokens. A text
+is unreadable if most of its letters lie in lost words.
+"""
 
 import zlib
 from collections import Counter
@@ -16,88 +20,139 @@ from .tokenizer import Tokenizer
 
 LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}]*")
 NOT_ASCII_LETTER = regex.compile(r"[[\p{L}\p{M}]--[A-Za-z]]", regex.V1)
-ONLY_LETTERS = [chr(code) if chr(code).isalpha() else " " for code in range(128)]
-NOT_WORDS = regex.compile(r"https?://\S+|[@#]\w+")
-LATIN, SYLLABIC = regex.compile(r"\p{Latin}"), regex.compile(r"[\p{Han}\p{Hangul}]")
-LOOKED_AT = 2000  # characters of a text
-UNREADABLE = 0.6  # the share of a text's letters that is lost
-# A word is lost above so many tokens to a letter, or above this share of unknown tokens.
-FOR_LATIN, FOR_SYLLABLES, FOR_OTHERS, UNKNOWN_SHARE = 0.39, 1.6, 0.62, 0.15
-WITHOUT_MARKS = 0.85  # an uncased tokenizer drops the marks that are Hindi's vowels
-REAL_VOCABULARY = 10_000  # tokens. A smaller one spells out ordinary words too
-MOST_ODD = 0.03  # the share of training texts with only new, odd words, up to which such a text is nonsense
-SAMPLE, TOLERATED = 20_000, 99  # of the training texts: how many are read, and the percentile that passes
+KEEP_ASCII_LETTERS = [chr(code) if chr(code).isalpha() else " " for code in range(128)]  # for str.translate
+LINKS_AND_TAGS = regex.compile(r"https?://\S+|[@#]\w+")
+LATIN = regex.compile(r"\p{Latin}")
+SYLLABIC = regex.compile(r"[\p{Han}\p{Hangul}]")
+
+CHECKED_CHARACTERS = 2000  # from the start of a text
+UNREADABLE = 0.6  # the share of lost letters above which a text is unreadable
+
+# A word is lost above so many tokens for each letter of its script, or above this share of unknown tokens.
+LATIN_TOKENS = 0.39
+SYLLABIC_TOKENS = 1.6
+OTHER_TOKENS = 0.62
+OTHER_TOKENS_WITHOUT_MARKS = 0.85  # an uncased tokenizer drops the marks that are Hindi's vowels
+UNKNOWN_SHARE = 0.15
+
+SMALLEST_VOCABULARY = 10_000  # tokens. A smaller one spells out ordinary words too
+SAMPLED_TEXTS = 20_000  # of the training texts
+TOLERATED_PERCENTILE = 99  # of the training texts, which must pass as readable
+# If a larger share of the training texts has only lost words that occur nowhere else, the texts are names or
+# codes, which no spelling tells from nonsense.
+MOST_ODD_TEXTS = 0.03
 
 
 def words_in(text: str) -> list[str]:
-    """Or the text itself, if it has no letters."""
-    start = text[:LOOKED_AT]
+    """List the words at the start of a text, without links and tags. One with no letters is one word."""
+    start = text[:CHECKED_CHARACTERS]
     if start.isascii() and not ("@" in start or "#" in start or "://" in start):  # the same, but quicker
-        return start.translate(ONLY_LETTERS).split() or [start]
-    return LETTERS.findall(NOT_WORDS.sub(" ", start)) or LETTERS.findall(start) or [start]
+        return start.translate(KEEP_ASCII_LETTERS).split() or [start]
+    return LETTERS.findall(LINKS_AND_TAGS.sub(" ", start)) or LETTERS.findall(start) or [start]
 
 
 def lost_shares(texts: Sequence[str], tokenizer: Tokenizer) -> np.ndarray:
-    """By script alone, so gibberish in Latin letters passes."""
+    """Measure how much of each text is in a script that the vocabulary does not cover.
+
+    Args:
+        texts: The texts to check.
+        tokenizer: The model's tokenizer.
+
+    Returns:
+        The share of each text's letters that is lost. Gibberish in Latin letters does not count as lost.
+    """
     if all(map(str.isascii, texts)):
         return np.zeros(len(texts))
-    rows = [words_in(text) if NOT_ASCII_LETTER.search(text, 0, LOOKED_AT) else [] for text in texts]
-    return _shares(rows, _lost(set(chain(*rows)), tokenizer, by_spelling=False))
+    split_texts = [
+        words_in(text) if NOT_ASCII_LETTER.search(text, 0, CHECKED_CHARACTERS) else [] for text in texts
+    ]
+    return _shares_in(split_texts, _lost_words(split_texts, tokenizer, checks_latin=False))
 
 
 class Lexicon(BaseModel):
-    """The odd words of a model's training texts, as hashes. Beside them, other odd words are nonsense."""
+    """The lost words that a model met in training, and has learnt. Other lost words are nonsense to it.
+
+    Attributes:
+        hashes: Those words' hashes, as an array of 32-bit integers.
+        limit: The share of new lost words above which a text is nonsense. At 1, only its script is checked.
+    """
 
     hashes: Base64Bytes
-    limit: float  # the share of odd words that its own texts stay within
+    limit: float
 
     @classmethod
     def of(cls, texts: Sequence[str], tokenizer: Tokenizer, earlier: "Lexicon | None" = None) -> Self | None:
-        if tokenizer.backend.get_vocab_size() < REAL_VOCABULARY:
+        """Collect the lexicon of a model's training texts.
+
+        Args:
+            texts: The training texts. Of many, an even spread is read.
+            tokenizer: The model's tokenizer.
+            earlier: The lexicon of the model that training started from, whose words are kept.
+
+        Returns:
+            The lexicon, or None if the vocabulary is too small to tell words from nonsense.
+        """
+        if tokenizer.backend.get_vocab_size() < SMALLEST_VOCABULARY:
             return None
-        rows = list(map(words_in, dict.fromkeys(texts[:: len(texts) // SAMPLE + 1])))
-        counts = Counter(chain.from_iterable({*map(_hash, row)} for row in rows))
-        odd = _lost(set(chain(*rows)), tokenizer, by_spelling=True)
-        as_if_new = _shares(rows, {word for word in odd if counts[_hash(word)] == 1})
-        is_of_names = (as_if_new == 1).mean() > MOST_ODD  # or of codes, which no spelling tells from nonsense
-        limit = 1 if is_of_names else np.clip(np.percentile(as_if_new, TOLERATED), UNREADABLE, 0.99)
-        hashes = np.array(sorted({*map(_hash, odd), *(earlier._known if earlier else ())}), "<u4").tobytes()
-        return cls.model_construct(hashes=hashes, limit=float(limit))
+        stride = len(texts) // SAMPLED_TEXTS + 1
+        split_texts = list(map(words_in, dict.fromkeys(texts[::stride])))
+        lost = _lost_words(split_texts, tokenizer, checks_latin=True)
+
+        # Score each training text as if it were new, by the lost words that no other text has.
+        text_counts = Counter(chain.from_iterable(set(map(_hash, words)) for words in split_texts))
+        shares = _shares_in(split_texts, {word for word in lost if text_counts[_hash(word)] == 1})
+        limit = 1.0
+        if (shares == 1).mean() <= MOST_ODD_TEXTS:
+            limit = float(np.clip(np.percentile(shares, TOLERATED_PERCENTILE), UNREADABLE, 0.99))
+
+        hashes = set(map(_hash, lost))
+        if earlier:
+            hashes |= earlier._known
+        return cls.model_construct(hashes=np.array(sorted(hashes), "<u4").tobytes(), limit=limit)
 
     @cached_property
     def _known(self) -> set[int]:
         return set(np.frombuffer(self.hashes, "<u4").tolist())
 
     def are_nonsense(self, texts: Sequence[str], tokenizer: Tokenizer) -> np.ndarray:
+        """Return, for each text, whether it is mostly lost words that training never met."""
         if self.limit == 1:
             return lost_shares(texts, tokenizer) > UNREADABLE
-        rows = list(map(words_in, texts))
-        odd = _lost(set(chain(*rows)), tokenizer, by_spelling=True)
-        return _shares(rows, {word for word in odd if _hash(word) not in self._known}) > self.limit
+        split_texts = list(map(words_in, texts))
+        lost = _lost_words(split_texts, tokenizer, checks_latin=True)
+        return _shares_in(split_texts, {word for word in lost if _hash(word) not in self._known}) > self.limit
 
 
 def _hash(word: str) -> int:
     return zlib.crc32(word.casefold().encode()) % 2**24  # short, so that it fits countless other words too
 
 
-def _lost(words: Set[str], tokenizer: Tokenizer, by_spelling: bool) -> set[str]:
+def _lost_words(split_texts: list[list[str]], tokenizer: Tokenizer, checks_latin: bool) -> set[str]:
+    """Find the lost words. Unless `checks_latin`, a Latin word is lost only by its unknown tokens."""
+
     def is_lost(word: str, ids: Sequence[int]) -> bool:
-        if not (letters := len(word) if word.isalpha() else sum(map(str.isalpha, word))):
-            return by_spelling
+        letters = len(word) if word.isalpha() else sum(map(str.isalpha, word))
+        if letters == 0:
+            return checks_latin
         if ids.count(tokenizer.unknown_id) > UNKNOWN_SHARE * len(ids):
             return True
         if word[0] in ascii_letters or LATIN.match(word):
-            return by_spelling and len(ids) > max(FOR_LATIN * letters, 1)
+            return checks_latin and len(ids) > max(LATIN_TOKENS * letters, 1)
         if SYLLABIC.search(word):
-            return len(ids) > FOR_SYLLABLES * letters + 1
-        return len(ids) > max(min(FOR_OTHERS * len(word), WITHOUT_MARKS * letters), 2)
+            return len(ids) > SYLLABIC_TOKENS * letters + 1
+        return len(ids) > max(min(OTHER_TOKENS * len(word), OTHER_TOKENS_WITHOUT_MARKS * letters), 2)
 
-    return {word for word, ids in tokenizer.pieces(words).items() if is_lost(word, ids)}
+    pieces = tokenizer.pieces(set(chain.from_iterable(split_texts)))
+    return {word for word, ids in pieces.items() if is_lost(word, ids)}
 
 
-def _shares(rows: list[list[str]], lost: Set[str]) -> np.ndarray:
+def _shares_in(split_texts: list[list[str]], lost: Set[str]) -> np.ndarray:
+    """Compute the share of each text's letters that lies in the `lost` words."""
+
     def share(words: list[str]) -> float:
-        sizes = [len(word) or 1 for word in words]
-        return sum(size for word, size in zip(words, sizes, strict=True) if word in lost) / (sum(sizes) or 1)
+        if lost.isdisjoint(words):
+            return 0.0
+        lost_letters = sum(len(word) or 1 for word in words if word in lost)
+        return lost_letters / sum(len(word) or 1 for word in words)
 
-    return np.array([0.0 if lost.isdisjoint(words) else share(words) for words in rows])
+    return np.array([share(words) for words in split_texts])

@@ -282,7 +282,7 @@ class Predictor:
             return np.zeros(len(sequences), dtype=bool)
         if in_windows is None:
             in_windows = self.spec.has_windows
-        return np.array([self.tokenizer.loses_text(sequence, in_windows) for sequence in sequences])
+        return np.array([self.tokenizer.is_truncated(sequence, in_windows) for sequence in sequences])
 
     def are_unreadable(self, task: str, rows: Sequence[Texts]) -> np.ndarray:
         """Return, for each row, whether it has a text that is nonsense to the model."""

@@ -13,24 +13,40 @@ from .schema import InputColumn, Schema
 
 @dataclass(frozen=True)
 class TaskSpec:
-    """What a head reads and answers, in the user's own terms. Saved with the model."""
+    """What one head reads and answers, in the user's own terms. It is saved with the model.
+
+    Attributes:
+        name: The task's name.
+        kind: The kind of label, such as `binary`, `multiclass`, `multilabel`, `regression` or `ranking`.
+        text_columns: The column of the text, or the two columns of a pair.
+        label_column: The column of the labels.
+        classes: The classes, if it has any. For a binary task, the negative one comes first.
+        low: The lower end of a regression task's scale.
+        high: Its upper end.
+        symmetric: Whether swapping the texts of a pair keeps its label.
+        activation: For a checkpoint's score, `sigmoid` squashes it onto the scale and `identity` leaves it
+            open. With None, a score is clipped at the ends of its scale.
+        metric: What picks the best model and the thresholds. None means the kind's default.
+        text_fields: Further text columns, which are read before the first text. A cell may be empty.
+        table_fields: Columns of categories and numbers. A cell may be empty.
+        typed_fields: How each of the `table_fields` is parsed.
+        group_column: A column whose rows are resampled together for intervals. The model does not read it.
+    """
 
     name: str
-    kind: str  # a name in tasks.KINDS
+    kind: str
     text_columns: tuple[str, ...]
     label_column: str
-    classes: tuple[Class, ...] = ()  # for a binary task, the negative class comes first
-    low: float = 0.0  # the ends of a regression task's scale
+    classes: tuple[Class, ...] = ()
+    low: float = 0.0
     high: float = 5.0
-    symmetric: bool = False  # whether swapping a pair keeps its label
-    # A score is cut off at the ends of its scale, unless a checkpoint's head squashes it or leaves it open.
+    symmetric: bool = False
     activation: Literal["identity", "sigmoid"] | None = None
-    metric: str | None = None  # picks the best model and the thresholds; None: the kind's default
-    # Further columns that describe a row. Any of their cells may be empty.
-    text_fields: tuple[str, ...] = ()  # read before its first text
-    table_fields: tuple[str, ...] = ()  # categories and numbers
-    typed_fields: tuple[InputColumn, ...] = ()  # how each of the `table_fields` is parsed
-    group_column: str | None = None  # no input: intervals resample the rows that share its value together
+    metric: str | None = None
+    text_fields: tuple[str, ...] = ()
+    table_fields: tuple[str, ...] = ()
+    typed_fields: tuple[InputColumn, ...] = ()
+    group_column: str | None = None
 
     def __post_init__(self) -> None:
         # A column's type goes when the column does.
@@ -69,16 +85,24 @@ class TaskSpec:
 
     @property
     def is_pair(self) -> bool:
+        """Whether a row is a pair of texts."""
         return len(self.text_columns) == 2
 
     def renamed(self, names: Mapping[str, str]) -> "TaskSpec":
-        """With these classes under other names. Two may come to the same."""
-        for name in names.keys() - set(map(cell_text, self.classes)):
-            raise SlothError(
-                f"The model has no class {name} to rename. {suggest(name, map(cell_text, self.classes))}"
-            )
+        """Return the same task with some classes under other names.
+
+        Args:
+            names: The new name for each old one. Two classes may get the same.
+
+        Raises:
+            SlothError: If an old name is not one of the task's classes.
+        """
+        known = list(map(cell_text, self.classes))
+        for name in names:
+            if name not in known:
+                raise SlothError(f"The model has no class {name} to rename. {suggest(name, known)}")
         return replace(self, classes=tuple(names.get(cell_text(label), label) for label in self.classes))
 
     def answers_like(self, other: "TaskSpec") -> bool:
-        """Whether the estimates of the two can stand in for each other."""
+        """Tell whether another task has the same kind, classes and number of texts, so that they compare."""
         return (self.kind, self.is_pair, self.classes) == (other.kind, other.is_pair, other.classes)

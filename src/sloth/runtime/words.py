@@ -1,4 +1,4 @@
-"""The words of a text, in any script."""
+"""Splitting a text into words, in any script."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -15,10 +15,19 @@ INVISIBLE = regex.compile(r"[\u00ad\u200d\p{Variation_Selector}]")  # they chang
 
 
 def words(text: str) -> Iterator[str]:
-    """Where a script has no spaces, each character and each two neighbours, as in Lucene's CJK analyser."""
+    """Split a text into lower-case words, for counting them or for BM25.
+
+    Args:
+        text: A text in any script.
+
+    Yields:
+        Each word. Where a script has no spaces, each character and each pair of neighbours stand in for its
+        words, as in Lucene's CJK analyser.
+    """
     for word, unspaced in WORD.findall(normalize("NFC", INVISIBLE.sub("", text).lower())):
         if word:
             yield word
         else:
-            yield from (characters := CHARACTER.findall(unspaced))
+            characters = CHARACTER.findall(unspaced)
+            yield from characters
             yield from map("".join, pairwise(characters))
