@@ -90,7 +90,7 @@ def keys():
         if isinstance(value, dict) and value and key not in ("recipes", "dataset.weights"):
             for name in value.keys() - {"defaults", "hydra", "_target_"}:
                 collect(value[name], f"{key}.{name}".lstrip("."))
-        elif key not in ("reg", "aux"):
+        elif key not in ("reg", "aux", "trainer"):
             found[key].append(value)
 
     for file in [CONF / "config.yaml", *CONF.glob("*/*.yaml")]:

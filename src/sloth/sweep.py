@@ -1,23 +1,62 @@
 """The Hydra callback that starts a sweep. Saved configs name it as `sloth.sweep.OpenLedger`."""
 
-import os
+import math
 from pathlib import Path
-from secrets import token_hex
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig
+from omegaconf import DictConfig, read_write
 
-from sloth.training.sweep import LEDGER, SWEPT
+from sloth.training.ledger import Ledger
+from sloth.training.parallel import share_machine
 
 
 class OpenLedger(Callback):
-    """Hydra calls this in the process that launches the sweep. Every launcher passes the environment on."""
+    """Prepares a sweep before its first job: opens its ledger, and shares the machine out if need be."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        os.environ[LEDGER] = str(Path(config.hydra.sweep.dir) / f".jobs-{token_hex(4)}")
-        params = config.hydra.sweeper.get("params") or {}
-        typed = [*config.hydra.overrides.task, *(f"{key}={value}" for key, value in params.items())]
-        swept = (each for each in OverridesParser.create().parse_overrides(typed) if each.is_sweep_override())
-        os.environ[SWEPT] = " ".join(each.key_or_group for each in swept)
+        """Prepare the sweep. Hydra calls this in the process that launches it.
+
+        Args:
+            config: The config that the sweep's jobs share, with Hydra's own.
+        """
+        sweeps = _sweep_overrides(config)
+        ledger = Ledger.create(Path(config.hydra.sweep.dir), [sweep.key_or_group for sweep in sweeps])
+
+        launcher = config.hydra.launcher
+        if launcher["_target_"].endswith(".JoblibLauncher"):
+            jobs_at_once = share_machine(
+                ledger,
+                requested_jobs=launcher.n_jobs,
+                waiting_jobs=_jobs_in_one_batch(config.hydra.sweeper, sweeps),
+                accelerator=config.trainer.accelerator,
+                devices=config.trainer.devices,
+            )
+            with read_write(launcher):
+                launcher.n_jobs = jobs_at_once
+                launcher.batch_size = "1"  # or joblib would hand several jobs to one worker while others idle
+
+
+def _sweep_overrides(config: DictConfig) -> list[Override]:
+    """Return the overrides that have several values, from the command line and from the sweeper's config."""
+    params = config.hydra.sweeper.get("params") or {}
+    typed = [*(f"{key}={value}" for key, value in params.items()), *config.hydra.overrides.task]
+    overrides = OverridesParser.create().parse_overrides(typed)
+    last_of_each_key = {override.key_or_group: override for override in overrides}
+    return [override for override in last_of_each_key.values() if override.is_sweep_override()]
+
+
+def _jobs_in_one_batch(sweeper: DictConfig, sweeps: list[Override]) -> int | None:
+    """Return how many jobs the sweeper hands to the launcher at a time, or None if that is not known."""
+    if "n_jobs" in sweeper:  # Optuna's
+        return sweeper.n_jobs
+    if not sweeper["_target_"].endswith(".BasicSweeper"):
+        return None
+    sizes = []
+    for sweep in sweeps:
+        if not sweep.is_discrete_sweep():  # the sweeper will refuse it
+            return None
+        sizes.append(len(list(sweep.sweep_string_iterator())))
+    return math.prod(sizes)

@@ -2,12 +2,13 @@ import sys
 
 import pytest
 import pytorch_lightning as pl
+from command_line import settings_of_command
 from helpers import TRAIN, planned, run
 
 import sloth
 from sloth.config.composing import compose_settings
 from sloth.config.instantiating import instantiate
-from sloth.config.overrides import as_overrides
+from sloth.config.keywords import as_overrides
 from sloth.errors import SlothError
 from sloth.models.planning.plan import read_and_plan
 from sloth.train import main
@@ -59,15 +60,15 @@ def test_paths_and_column_names_stay_text(tiny_bert, name):
     )
 
 
-def test_a_file_or_column_of_the_exact_name_wins_over_interpolation(tiny_bert, tmp_path, monkeypatch):
+def test_a_file_or_column_of_the_exact_name_wins_over_interpolation(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "in${seed}.csv").write_text("${seed} text,${nothing}\na b c,yes\nd e f,no\n")
     keys = ["dataset.train=in${seed}.csv", "dataset.text=[${seed} text]", "dataset.label=${nothing}"]
-    keys += ["dataset.dev=dev${seed}.csv", "output_dir=o${seed}"]
-    settings = planned([f"backbone.name={tiny_bert}", "dataset=file", *keys])
+    keys += ["dataset.dev=dev${seed}.csv", "output_dir=o${seed}", "dataset.group=${nothing}"]
+    settings = settings_of_command("dataset=file", *keys)
     dataset = settings.dataset
     assert (dataset.train, dataset.text, dataset.label) == ("in${seed}.csv", ["${seed} text"], "${nothing}")
-    assert (dataset.dev, settings.output_dir) == ("dev0.csv", "o0")
+    assert (dataset.group, dataset.dev, settings.output_dir) == ("${nothing}", "dev0.csv", "o0")
 
 
 @pytest.mark.parametrize("name", ["o${seed}", "${oc.env:HOME}", "a\\${b}", "${", "???", "yes, it's [so]"])

@@ -53,6 +53,8 @@ def main() -> None:
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     speak_as_a_command()
+    if sys.argv[1:2] == ["-sc"]:  # Hydra's tab completion calls the program without its subcommand
+        sys.argv.insert(1, "train")
     is_training = sys.argv[1:2] == ["train"]  # which saves a checkpoint first
     with user_errors(), nullcontext() if is_training else unwinding_on_stop_signals():
         app()

@@ -6,7 +6,11 @@ from typing import Any
 
 
 def flatten(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The leaves of a nested config under dotted keys. A list is a leaf."""
+    """Return the values of a nested config under dotted keys, such as `optim.lr`.
+
+    Args:
+        config: Nested mappings. A list counts as one value.
+    """
     flat = {}
     for key, value in config.items():
         if isinstance(value, Mapping):
@@ -16,10 +20,33 @@ def flatten(config: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
+def with_values(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a copy of a nested config with some values replaced.
+
+    Args:
+        config: Nested mappings, which are left as they are.
+        values: The new values, by their dotted keys. Their sections must exist.
+    """
+    changed = dict(config)
+    for key, value in values.items():
+        section, _, inner_key = key.partition(".")
+        if inner_key:
+            changed[section] = with_values(changed[section], {inner_key: value})
+        else:
+            changed[key] = value
+    return changed
+
+
 def show(value: Any) -> str:
-    """A value as it is typed on the command line."""
+    """Format a config value for display, as it would be typed on the command line.
+
+    Args:
+        value: A number, a string, a boolean, None or a list of those.
+    """
     if isinstance(value, list):
         return f"[{','.join(map(show, value))}]"
     if isinstance(value, float):
         return f"{value:.10g}"
-    return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
+    return str(value)

@@ -1,4 +1,7 @@
-"""A checksum of a user's own class, so that runs of two versions of it are never taken for the same."""
+"""Checksums of the source of a user's own classes, so that runs of two versions are never confused.
+
+A stored run resumes only if these checksums stay the same, so what is hashed, and its order, must not change.
+"""
 
 import ast
 import inspect
@@ -12,75 +15,124 @@ from typing import Any
 
 from sloth.config.settings import Component, Settings, fingerprint
 
-# The provenance has their versions.
+# These need no checksum, because a run records their versions.
 LIBRARIES = ("sloth", "torch", "pytorch_lightning", "lightning_fabric", "torchmetrics", "transformers")
-INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib"))
+INSTALL_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib"))
 
 
 def code_checksums(settings: Settings) -> dict[str, str]:
-    """For each class of the user's, under its key."""
-    parts = settings.components | ({"module": settings.module} if settings.module else {})
-    parts |= {"model": settings.model.component, "dataset": settings.dataset.component}
+    """Compute a checksum for each of the user's classes that can affect a run's result.
+
+    Args:
+        settings: The run's settings.
+
+    Returns:
+        The checksums, under keys such as `reg.mine.code`.
+
+    Raises:
+        SlothError: If a class cannot be imported.
+    """
+    components = settings.components
+    if settings.module:
+        components["module"] = settings.module
+    components["model"] = settings.model.component
+    components["dataset"] = settings.dataset.component
     for name, callback in settings.callbacks.items():
-        parts |= callback.with_nested(f"callbacks.{name}")
-    return {f"{key}.code": found for key, part in parts.items() if (found := code_checksum(key, part))}
+        components |= callback.with_nested(f"callbacks.{name}")
+
+    checksums = {}
+    for key, component in components.items():
+        checksum = code_checksum(key, component)
+        if checksum:
+            checksums[f"{key}.code"] = checksum
+    return checksums
 
 
-def code_checksum(key: str, part: Component) -> str | None:
-    package = part.target.replace(":", ".").partition(".")[0]
-    return None if package in LIBRARIES else fingerprint(list(_sources(part.resolve(key), package, set())))
+def code_checksum(key: str, component: Component) -> str | None:
+    """Compute a checksum of a class's source, and of the user's code that it uses.
+
+    Args:
+        key: The class's place in the config, for error messages.
+        component: The section that names the class.
+
+    Returns:
+        The checksum, or None for a class of one of the `LIBRARIES`.
+
+    Raises:
+        SlothError: If the class cannot be imported.
+    """
+    package = component.target.replace(":", ".").partition(".")[0]
+    if package in LIBRARIES:
+        return None
+    return fingerprint(list(_sources(component.resolve(key), package, set())))
 
 
 def _sources(value: Any, package: str, visited: set[int]) -> Iterator[str]:
-    """The class, and the user's functions, classes and constants that it reaches.
+    """Yield the source of a class or function, and of the user's functions, classes and constants it uses.
 
-    Not its whole file, since a script changes for other reasons too, such as its seed.
+    Its whole file would be too much, since a script also changes for other reasons, such as its seed.
     """
     if isinstance(value, str | int | float):
         yield repr(value)
     elif isinstance(value, tuple):
-        for each in value:
-            yield from _sources(each, package, visited)
+        for item in value:
+            yield from _sources(item, package, visited)
     elif isinstance(value, property | staticmethod | classmethod):
-        yield from _sources(getattr(value, "fget", None) or inspect.unwrap(value), package, visited)  # type: ignore[arg-type]
-    elif id(value) not in visited and isinstance(value, type | FunctionType):
+        function = getattr(value, "fget", None) or inspect.unwrap(value)  # type: ignore[arg-type]
+        yield from _sources(function, package, visited)
+    elif isinstance(value, type | FunctionType) and id(value) not in visited:
         visited.add(id(value))
-        if _is_users(sys.modules.get((value := inspect.unwrap(value)).__module__), package):
-            yield _without_comments(value)
-            yield from _sources(_used_by(value, package), package, visited)
+        definition = inspect.unwrap(value)
+        if _is_users_module(sys.modules.get(definition.__module__), package):
+            yield _source_without_comments(definition)
+            yield from _sources(_dependencies(definition, package), package, visited)
 
 
-def _used_by(value: Any, package: str) -> tuple[Any, ...]:
-    if isinstance(value, type):
-        return *value.__bases__, *(
-            each for each in vars(value).values() if not isinstance(each, str | int | float)
-        )
-    names = list(_names_in(value.__code__))
-    modules = [each for name in names if isinstance(each := value.__globals__.get(name), ModuleType)]
-    scopes = [value.__globals__, *(vars(each) for each in modules if _is_users(each, package))]
-    found = (scope.get(name) for scope in scopes for name in names if not name.startswith("__"))
-    return value.__defaults__, tuple((value.__kwdefaults__ or {}).values()), *found
+def _dependencies(definition: Any, package: str) -> tuple[Any, ...]:
+    """Return a class's bases and members, or a function's default arguments and the globals that it reads."""
+    if isinstance(definition, type):
+        members = [
+            member for member in vars(definition).values() if not isinstance(member, str | int | float)
+        ]
+        return (*definition.__bases__, *members)
+
+    names = list(_names_in(definition.__code__))
+    scopes = [definition.__globals__]
+    for name in names:
+        module = definition.__globals__.get(name)
+        if isinstance(module, ModuleType) and _is_users_module(module, package):
+            scopes.append(vars(module))
+    used_globals = [scope.get(name) for scope in scopes for name in names if not name.startswith("__")]
+    keyword_defaults = tuple((definition.__kwdefaults__ or {}).values())
+    return (definition.__defaults__, keyword_defaults, *used_globals)
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names_in(inner)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
 
 
-def _is_users(module: ModuleType | None, package: str) -> bool:
-    """In the class's own package, or in a file that no installer put there."""
-    top, file = getattr(module, "__name__", "").partition(".")[0], getattr(module, "__file__", None)
-    return top in (package, "__main__") or bool(
-        file and top not in LIBRARIES and not file.startswith(INSTALLED)
-    )
+def _is_users_module(module: ModuleType | None, package: str) -> bool:
+    """Whether a module is in the class's own package, or in a file that no installer put there."""
+    top_package = getattr(module, "__name__", "").partition(".")[0]
+    if top_package in (package, "__main__"):
+        return True
+    file = getattr(module, "__file__", None)
+    if not file or top_package in LIBRARIES:
+        return False
+    return not file.startswith(INSTALL_FOLDERS)
 
 
-def _without_comments(value: Any) -> str:
+def _source_without_comments(definition: Any) -> str:
     with suppress(OSError, TypeError, SyntaxError):
-        return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(value))))
-    # Typed at a prompt, so there is no source. A class is then known by its methods.
-    code = getattr(value, "__code__", None)
-    constants = code and [each for each in code.co_consts if not isinstance(each, CodeType | frozenset)]
-    return repr(code and (code.co_code, code.co_names, constants))
+        source = textwrap.dedent(inspect.getsource(definition))
+        return ast.unparse(ast.parse(source))
+
+    # Code typed at a prompt has no source. A function is known by its bytecode, and a class by its methods.
+    code = getattr(definition, "__code__", None)
+    if code is None:
+        return repr(None)
+    constants = [constant for constant in code.co_consts if not isinstance(constant, CodeType | frozenset)]
+    return repr((code.co_code, code.co_names, constants))

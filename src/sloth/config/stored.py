@@ -1,5 +1,7 @@
-"""Reading the config.yaml that a run has stored."""
+"""Where a new run is stored, and reading the config.yaml that a run has stored."""
 
+import os
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -22,3 +24,15 @@ def read_run_config(path: Path) -> dict[str, Any]:
         config = dict(yaml.safe_load(path.read_text(encoding="utf-8")))
     upgrade_config(config)
     return config
+
+
+def new_run_folder(dataset_name: str) -> str:
+    """Return the path of a folder under runs/ that does not exist yet, named by the time and the data set.
+
+    Args:
+        dataset_name: The run's `dataset.name`.
+    """
+    path = f"runs/{datetime.now():%Y%m%d-%H%M%S}-{dataset_name}"
+    if Path(path).exists():
+        return f"{path}-{os.urandom(2).hex()}"
+    return path

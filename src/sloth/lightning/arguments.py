@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from sloth.config.composing import make_settings
 from sloth.config.keywords import config_from_keywords
-from sloth.config.overrides import is_checkpoint
+from sloth.config.presets import is_checkpoint
 from sloth.config.settings import DatasetSettings, ModuleSettings, describe
 from sloth.data.labels.kinds import kind_named
 from sloth.errors import SlothError, suggest

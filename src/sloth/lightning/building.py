@@ -5,7 +5,7 @@ from typing import Any
 
 from sloth.config.composing import compose_settings
 from sloth.config.instantiating import find_class
-from sloth.config.overrides import as_overrides, split_sources
+from sloth.config.keywords import as_overrides, split_sources
 from sloth.config.settings import ModuleSettings, Settings
 from sloth.console import log
 from sloth.errors import SlothError, as_fit_argument, options_spelled

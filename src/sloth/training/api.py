@@ -29,7 +29,7 @@ def fit(
     """
     with _ONE_AT_A_TIME, warnings.catch_warnings():  # libraries add filters even as they are imported
         from sloth.config.composing import compose_settings
-        from sloth.config.overrides import as_overrides, split_sources
+        from sloth.config.keywords import as_overrides, split_sources
         from sloth.data.datasets.arrays import are_labels, with_labels
         from sloth.training.run import Job
         from sloth.training.worker import launch

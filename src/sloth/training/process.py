@@ -1,6 +1,7 @@
-"""What a run asks of its process: to hear the signals that stop it, and to make do with its memory."""
+"""Process-wide matters of a run: the signals that stop it, and its use of memory."""
 
 import ctypes
+import os
 import platform
 import signal
 import threading
@@ -10,10 +11,14 @@ from contextlib import contextmanager
 from sloth.errors import Interrupted, SlothError
 
 # Schedulers warn of pre-emption with SIGTERM or SIGUSR1, and submitit with SIGUSR2.
-NAMES = ("SIGTERM", "SIGINT", "SIGUSR1", "SIGUSR2")
-STOP_SIGNALS = [getattr(signal, name) for name in NAMES if hasattr(signal, name)]
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
-OUT_OF_MEMORY = (
+STOP_SIGNAL_NAMES = ("SIGTERM", "SIGINT", "SIGUSR1", "SIGUSR2")
+STOP_SIGNALS = [getattr(signal, name) for name in STOP_SIGNAL_NAMES if hasattr(signal, name)]
+
+# Parameters of glibc's `mallopt`, from malloc.h.
+M_TRIM_THRESHOLD = -1
+M_MMAP_MAX = -4
+
+OUT_OF_MEMORY_PHRASES = (
     "out of memory",
     "can't allocate memory",
     "not enough memory",
@@ -28,24 +33,53 @@ MEMORY_ADVICE = (
 
 @contextmanager
 def handling_stop_signals(handler: Callable[[int], None]) -> Iterator[None]:
-    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
-    earlier = {number: signal.signal(number, lambda number, _: handler(number)) for number in numbers}
+    """Call a function for each stop signal that arrives during the block.
+
+    Outside the main thread, where Python cannot handle signals, this does nothing.
+
+    Args:
+        handler: Takes the signal's number.
+    """
+    previous_handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in STOP_SIGNALS:
+            previous_handlers[number] = signal.signal(number, lambda received, _: handler(received))
     try:
         yield
     finally:
-        for number, earlier_handler in earlier.items():
-            signal.signal(number, earlier_handler)
+        for number, previous_handler in previous_handlers.items():
+            signal.signal(number, previous_handler)
 
 
 def raise_interrupted(number: int) -> None:
+    """Raise `Interrupted`. It is a handler for `handling_stop_signals`.
+
+    Args:
+        number: The signal's number.
+    """
     raise Interrupted(number)
 
 
-def reuse_freed_memory() -> None:
-    """Stop glibc from handing large blocks back to the kernel, for the rest of this process.
+def is_running(pid: int) -> bool:
+    """Return whether a process still exists. On Windows, where asking would kill it, this assumes so.
 
-    Every step frees its gradients and activations and asks for them again, and would fault their pages
-    in anew.
+    Args:
+        pid: The process's id.
+    """
+    if os.name != "posix":
+        return True
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+def reuse_freed_memory() -> None:
+    """Stop glibc from handing large freed blocks back to the kernel, for the rest of this process.
+
+    Every training step frees its gradients and activations and then allocates them again. Without this, it
+    would pay for a page fault on each of their pages.
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
@@ -55,9 +89,10 @@ def reuse_freed_memory() -> None:
 
 @contextmanager
 def out_of_memory_explained() -> Iterator[None]:
+    """Turn running out of memory in the block into a `SlothError` that says which keys to change."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or any(words in str(error) for words in OUT_OF_MEMORY):
+        if isinstance(error, MemoryError) or any(phrase in str(error) for phrase in OUT_OF_MEMORY_PHRASES):
             raise SlothError(f"Out of memory. {MEMORY_ADVICE}") from error
         raise

@@ -1,4 +1,4 @@
-"""What, beside its config, it takes to repeat a run."""
+"""Recording what it takes to repeat a run, beside its config: versions, and checksums of its inputs."""
 
 import json
 import platform
@@ -25,46 +25,64 @@ LIBRARIES = ("torch", "pytorch-lightning", "torchmetrics", "scikit-learn", "toke
 def provenance(
     settings: Settings, datasets: list[Dataset], earlier: Mapping[str, Any] | None
 ) -> dict[str, Any]:
-    """`earlier` is the config of a run that is resumed."""
+    """Build the `provenance` section of a run's config.yaml.
+
+    Args:
+        settings: The run's planned settings.
+        datasets: The data that it trains on.
+        earlier: The stored config of the run that it resumes or repeats, whose plan version it keeps.
+    """
     versions = {"python": platform.python_version(), "sloth": __version__}
+    versions |= {name: metadata.version(name) for name in LIBRARIES}
+    data_checksums = {}
+    for dataset in datasets:
+        data_checksums.update(dataset.checksums())
+
     record: dict[str, Any] = {
-        "versions": versions | {name: metadata.version(name) for name in LIBRARIES},
-        "commit": _commit(),
-        "data": {name: digest for each in datasets for name, digest in each.checksums().items()},
+        "versions": versions,
+        "commit": _sloth_commit(),
+        "data": data_checksums,
         "code": code_checksums(settings),
         "models": _model_checksums(settings),
         "plan": plan_version_of(earlier),
     }
     if settings.init_from:
-        record["init_from_setting"] = _setting(Path(settings.init_from))
-    elif (folder := locate(settings.backbone.name)).parent.name == "snapshots":
-        record["backbone_revision"] = folder.name
+        record["init_from_setting"] = _setting_fingerprint(Path(settings.init_from))
+    else:
+        backbone_folder = locate(settings.backbone.name)
+        if backbone_folder.parent.name == "snapshots":  # the hub's cache names these folders by revision
+            record["backbone_revision"] = backbone_folder.name
     return record
 
 
 def _model_checksums(settings: Settings) -> dict[str, str]:
-    """Of the weights that it starts from or is taught by, where a later run may replace them."""
-    names = ("model.safetensors", "model/model.safetensors")
-    files = {
-        model: Path(model, name).expanduser()
-        for model in settings.ancestors
-        for name in names
-        if Path(model, name).expanduser().is_file()
-    }
-    return {model: checksum(file) for model, file in files.items()}
+    """Compute checksums of the local starting model and teachers, which a later run could replace."""
+    checksums = {}
+    for model in settings.ancestors:
+        for name in ("model/model.safetensors", "model.safetensors"):
+            file = Path(model, name).expanduser()
+            if file.is_file():
+                checksums[model] = checksum(file)
+                break
+    return checksums
 
 
-def _setting(path: Path) -> str:
-    """Equal for first stages that differ only in seed, so that `sloth compare` groups what follows."""
+def _setting_fingerprint(model_folder: Path) -> str:
+    """Hash the settings that trained a model, apart from the seed.
+
+    `sloth compare` can then group the second stages whose first stages differ only in their seed.
+    """
     with suppress(SlothError):
-        config = Run.around(path).config
-        origin = config.pop("provenance", {})
-        own = {"seed": None, "init_from": origin.get("init_from_setting")} | origin.get("code", {})
-        return fingerprint(parse_settings(config).recipe() | own)
-    return fingerprint(str(path))
+        config = Run.around(model_folder).config
+        recorded = config.pop("provenance", {})
+        recipe = parse_settings(config).recipe()
+        recipe |= {"seed": None, "init_from": recorded.get("init_from_setting")}
+        return fingerprint(recipe | recorded.get("code", {}))
+    return fingerprint(str(model_folder))
 
 
-def _commit() -> str | None:
+def _sloth_commit() -> str | None:
+    """Return sloth's git commit, if it runs from a checkout or was installed from a repository."""
     checkout = Path(__file__).parents[3]
     with suppress(OSError, subprocess.CalledProcessError, KeyError, metadata.PackageNotFoundError):
         if (checkout / ".git").exists() and (checkout / "src" / "sloth").is_dir():

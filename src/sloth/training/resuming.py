@@ -1,10 +1,13 @@
 """Whether the run in a folder can be resumed with the given settings."""
 
+from pathlib import Path
 from typing import Any
 
 from sloth.config.keys import flatten
 from sloth.config.legacy.configs import guessed_keys
+from sloth.config.legacy.plans import PLAN_VERSION, plan_version_of
 from sloth.config.settings import Settings, parse_settings
+from sloth.config.stored import read_run_config
 from sloth.errors import SlothError
 from sloth.reports.runs.folder import RunFolder
 from sloth.reports.runs.reading import Run
@@ -23,6 +26,24 @@ def config_to_resume(folder: RunFolder) -> dict[str, Any] | None:
         return None
     config = Run.read(folder.path).config
     if "provenance" not in config:
+        return None
+    return config
+
+
+def config_to_repeat(settings: Settings) -> dict[str, Any] | None:
+    """Return the config of an earlier release's run that these settings repeat, or None if there is none.
+
+    The new run follows that release's plan, so that it holds out the same rows. It does not if the user has
+    changed a `dataset` key, since the data is then no longer that run's.
+
+    Args:
+        settings: The settings as the user gave them.
+    """
+    changes_data = any(key.lstrip("~").split(".")[0] == "dataset" for key in settings.typed)
+    if not settings.repeats or changes_data:
+        return None
+    config = read_run_config(Path(settings.repeats))
+    if "provenance" not in config or plan_version_of(config) == PLAN_VERSION:
         return None
     return config
 

@@ -22,7 +22,7 @@ from sloth.reports.runs.replacing import (
 )
 from sloth.training.process import out_of_memory_explained
 from sloth.training.provenance import provenance
-from sloth.training.resuming import check_has_model, check_is_unchanged, config_to_resume
+from sloth.training.resuming import check_has_model, check_is_unchanged, config_to_repeat, config_to_resume
 
 
 @dataclass
@@ -66,11 +66,12 @@ def run(job: Job, is_writer: bool = True) -> None:
             folder = folder_for_new_run(output)
             earlier = None
 
-        plan = read_and_plan(job.settings, job.in_memory, earlier=earlier, in_sweep=job.in_sweep)
+        followed_config = earlier or config_to_repeat(job.settings)
+        plan = read_and_plan(job.settings, job.in_memory, earlier=followed_config, in_sweep=job.in_sweep)
         datasets = plan.datasets
         if plan.settings.objective == "mlm":
             datasets = [as_unlabelled_text(datasets)]
-        origin = provenance(plan.settings, datasets, earlier)
+        origin = provenance(plan.settings, datasets, followed_config)
 
         if job.settings.resume:
             check_is_unchanged(folder, plan.settings, origin)

@@ -1,21 +1,20 @@
-"""A sweep's jobs: a folder for each distinct model, and a ranked table at the end."""
+"""Running a sweep's jobs, with one folder for each distinct model, and ranking them at the end."""
 
 import os
-import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-
-from sloth.config.composing import make_settings
+from sloth.config.composing import make_settings, parsed_values
+from sloth.config.keys import with_values
 from sloth.config.own_code import code_checksums
-from sloth.config.settings import fingerprint
+from sloth.config.settings import Settings, fingerprint
 from sloth.console import log, shell_word, stdout
 from sloth.errors import SlothError
-from sloth.files import write_text
 from sloth.models.backbones.architecture import STATIC
+from sloth.models.planning.idle_keys import IdleKeysError
 from sloth.models.planning.plan import without_data
 from sloth.models.store.hub import AUTO
 from sloth.reports.groups import describe
@@ -24,83 +23,146 @@ from sloth.reports.runs.reading import Run
 from sloth.reports.runs.replacing import latest_run
 from sloth.reports.summary import sweep_table
 from sloth.reports.wording import clip, one_line, without_folders
+from sloth.training.ledger import Ledger
+from sloth.training.parallel import SharedMachine
 from sloth.training.run import Job
 from sloth.training.worker import launch
 
-# Names the folder where this command's jobs, wherever they run, leave files that say how they went.
-# The sweep's folder alone would not do: other commands may have used it, or be using it now.
-LEDGER = "SLOTH_SWEEP_LEDGER"
-
-
-SWEPT = "SLOTH_SWEEP_KEYS"
-NAME_LENGTH = 128  # W&B's limit
-
-
-def job_name(overrides: Sequence[str], without: str = "") -> str:
-    """Those of a job's overrides that its sweep varies."""
-    swept = set(os.environ.get(SWEPT, "").split()) - {without}
-    parsed = OverridesParser.create().parse_overrides(list(overrides))
-    return without_folders(
-        describe({each.key_or_group: each.value() for each in parsed if each.key_or_group in swept})
-    )
+MAX_WANDB_NAME_LENGTH = 128
 
 
 def run_job(config: dict[str, Any], sweep_dir: Path, overrides: Sequence[str] = ()) -> float:
-    """The overall dev score, for a sweeper to maximise; if the job failed 0, so that the others go on."""
-    # A job that SLURM has put back in the queue has overwritten already.
+    """Train one job of a sweep, or continue it, or find that it has finished already.
+
+    Args:
+        config: The job's config, as plain data.
+        sweep_dir: The sweep's folder, in which the job gets its own.
+        overrides: The job's overrides, from which it gets its name.
+
+    Returns:
+        The overall dev score, for a sweeper to maximise. A failed job gives 0, so that the others go on.
+
+    Raises:
+        Interrupted: If a signal stops the sweep.
+    """
+    ledger = Ledger.current()
+    if ledger is None:
+        raise SlothError("A sweep needs the callback in hydra.callbacks.ledger. Leave that key as it is.")
+    swept = {key: value for key, value in parsed_values(overrides).items() if key in ledger.swept_keys}
+    log.info(f"\n=== {one_line(_job_name(swept)) or 'The only job'} ===")
+
+    # A job that SLURM has put back in the queue has overwritten the earlier run already.
     overwrites = config["overwrite"] and not int(os.environ.get("SLURM_RESTART_COUNT", 0))
     config = config | {"output_dir": str(sweep_dir), "overwrite": overwrites, "resume": not overwrites}
-    name, group = job_name(overrides), f"{sweep_dir.resolve().name} {job_name(overrides, without='seed')}"
-    named = {"name": clip(name, NAME_LENGTH) or None, "group": clip(group, NAME_LENGTH)}
-    config["wandb"] = config["wandb"] | {key: config["wandb"][key] or value for key, value in named.items()}
-    log.info(f"\n=== {one_line(name) or 'The only job'} ===")
-    stem = f"{config['dataset']['name']}-{config['model']['name']}-seed{config['seed']}"
-    folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(config | {'output_dir': None})}")
-    recorded = {key: value for key, value in config.items() if key not in ("recipes", "typed")}
-    try:
-        settings = make_settings(config)
-        filled = without_data(settings)
-        # Named by what decides the result: equal jobs meet in one folder, and a grown grid reuses old ones.
-        recipe = filled.recipe()
-        if settings.dataset.is_users and settings.backbone.name == AUTO:  # the data will decide
-            recipe["backbone"]["name"] = STATIC if settings.backbone.static else AUTO
-        folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(recipe | code_checksums(filled))}")
-        _note(folder, "started")
-        place = {"output_dir": str(folder.path)}
-        recorded = filled.as_dict() | place
-        is_first = launch(Job(settings.model_copy(update=place), in_sweep=True))
-    except SlothError as error:
-        log.info(f"error: {folder.path} failed: {error}")
-        # The table must show a job that never trained, but not at the cost of an earlier attempt's record.
-        if not (folder.path / "config.yaml").exists():
-            folder.write_config(recorded)
-            folder.record_end(error)
-        _note(folder, "failed")
-        return 0.0
-    _note(folder, "finished" if is_first else "followed")
-    return folder.metrics.get("overall", 0.0)
+    if SharedMachine.current():  # the bars of several jobs would draw over each other
+        config = with_values(config, {"trainer.enable_progress_bar": False})
+
+    while True:
+        try:
+            return _train(_with_wandb_names(config, sweep_dir, swept), sweep_dir, ledger)
+        except IdleKeysError as idle:
+            # With those keys at their defaults, the jobs that differ only in them share one folder.
+            log.info(str(idle))
+            config = with_values(config, idle.defaults)
+            swept = {key: value for key, value in swept.items() if key not in idle.defaults}
 
 
 def finish_sweep() -> None:
-    """Rank this command's jobs, if it was a sweep, and fail if any did."""
-    if LEDGER not in os.environ or not (ledger := Path(os.environ.pop(LEDGER))).is_dir():
+    """Print the ranked table of this command's jobs, if it was a sweep.
+
+    Raises:
+        SlothError: If any job did not finish.
+    """
+    ledger = Ledger.current()
+    if ledger is None:
         return
-    outcomes = {job.name: {note.name for note in job.iterdir()} for job in ledger.iterdir()}
-    shutil.rmtree(ledger)
-    if all(notes == {"started", "followed"} for notes in outcomes.values()):
+    events_by_job = ledger.events()
+    ledger.close()
+    if all(events == {"started", "followed"} for events in events_by_job.values()):
         return  # torchrun or SLURM gave the same command to a first process, which prints the table
-    folders = [latest_run(RunFolder(ledger.parent / name)) for name in sorted(outcomes)]
+
+    sweep_dir = ledger.path.parent
+    folders = [latest_run(RunFolder(sweep_dir / job)) for job in sorted(events_by_job)]
     # A job that failed to replace an earlier run is listed as failed, under its own folder's name.
     runs = [replace(Run.read(folder.path), folder=folder.final_path) for folder in folders]
     stdout.print(sweep_table(runs))
-    log.info(f"Which differences hold? sloth compare {shell_word(ledger.parent)}")
-    if unfinished := sum("finished" not in notes for notes in outcomes.values()):
+    log.info(f"Which differences hold? sloth compare {shell_word(sweep_dir)}")
+
+    unfinished = [job for job, events in events_by_job.items() if "finished" not in events]
+    if unfinished:
         raise SlothError(
-            f"{unfinished} of {len(outcomes)} jobs did not finish. To try only those again, "
-            f"repeat the command with hydra.sweep.dir={shell_word(ledger.parent)}"
+            f"{len(unfinished)} of {len(events_by_job)} jobs did not finish. To try only those again, "
+            f"repeat the command with hydra.sweep.dir={shell_word(sweep_dir)}"
         )
 
 
-def _note(folder: RunFolder, outcome: str) -> None:
-    if LEDGER in os.environ:
-        write_text(Path(os.environ[LEDGER]) / folder.path.name / outcome, "")
+def _train(config: dict[str, Any], sweep_dir: Path, ledger: Ledger) -> float:
+    """Train a job in the folder that its settings lead to, and return its score."""
+    stem = f"{config['dataset']['name']}-{config['model']['name']}-seed{config['seed']}"
+    try:
+        settings = make_settings(config)
+        planned = without_data(settings)
+        folder = RunFolder(sweep_dir / f"{stem}-{_result_fingerprint(settings, planned)}")
+    except SlothError as error:
+        folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(config | {'output_dir': None})}")
+        _record_failure(folder, _without(config, ("recipes", "typed", "repeats")), error, ledger)
+        return 0.0
+
+    name = folder.path.name
+    location = {"output_dir": str(folder.path)}
+    with _turn_on_machine(name, settings) as environment:
+        if not ledger.has_finished(name):  # it has, if an equivalent job came first
+            ledger.record(name, "started")
+            try:
+                job = Job(settings.model_copy(update=location), in_sweep=True)
+                is_first_process = launch(job, environment)
+            except IdleKeysError:
+                ledger.forget(name)
+                raise
+            except SlothError as error:
+                _record_failure(folder, planned.as_dict() | location, error, ledger)
+                return 0.0
+            ledger.record(name, "finished" if is_first_process else "followed")
+    return folder.metrics.get("overall", 0.0)
+
+
+def _result_fingerprint(settings: Settings, planned: Settings) -> str:
+    """Hash what decides a job's result, so that equal jobs share a folder, even across commands."""
+    recipe = planned.recipe()
+    if settings.dataset.is_users and settings.backbone.name == AUTO:  # the data will decide the backbone
+        recipe["backbone"]["name"] = STATIC if settings.backbone.static else AUTO
+    return fingerprint(recipe | code_checksums(planned))
+
+
+def _turn_on_machine(job: str, settings: Settings) -> AbstractContextManager[dict[str, str]]:
+    """Hold this job's share of the machine if jobs run side by side, and give its environment variables."""
+    machine = SharedMachine.current()
+    if machine is None:
+        return nullcontext({})
+    return machine.turn(job, settings.trainer.devices)
+
+
+def _record_failure(folder: RunFolder, config: dict[str, Any], error: SlothError, ledger: Ledger) -> None:
+    log.info(f"error: {folder.path} failed: {error}")
+    # The table must show a job that never trained, but not at the cost of an earlier attempt's record.
+    if not (folder.path / "config.yaml").exists():
+        folder.write_config(config)
+        folder.record_end(error)
+    ledger.record(folder.path.name, "failed")
+
+
+def _with_wandb_names(config: dict[str, Any], sweep_dir: Path, swept: Mapping[str, Any]) -> dict[str, Any]:
+    """Name the job by its swept keys, and group it with its other seeds, unless the user chose names."""
+    wandb = config["wandb"]
+    name = clip(_job_name(swept), MAX_WANDB_NAME_LENGTH) or None
+    setting = _job_name(_without(swept, ("seed",)))
+    group = clip(f"{sweep_dir.resolve().name} {setting}", MAX_WANDB_NAME_LENGTH)
+    return with_values(config, {"wandb.name": wandb["name"] or name, "wandb.group": wandb["group"] or group})
+
+
+def _job_name(swept: Mapping[str, Any]) -> str:
+    return without_folders(describe(dict(swept)))
+
+
+def _without(values: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key not in keys}

@@ -20,6 +20,20 @@ def upgrade_config(config: dict[str, Any]) -> None:
         dataset["dev_fraction"] = None  # the first two releases wrote their default out
 
 
+def add_implied_keys(config: dict[str, Any]) -> None:
+    """Add the keys that a run's release lacked, and whose default today differs from what that release did.
+
+    Args:
+        config: A training run's config, which is changed in place.
+    """
+    dataset = config["dataset"]
+    config["backbone"].setdefault("whole", False)
+    if "train" in dataset and dataset["name"] != "beir":
+        dataset.setdefault("fields", None)
+    if set(dataset.get("weights", {}).values()) - {1}:
+        dataset.setdefault("weigh_by", "loss")
+
+
 def guessed_keys(provenance: Mapping[str, Any] | None) -> tuple[str, ...]:
     """Return the keys that a run's release guessed, and that the command which resumes it may therefore add.
 

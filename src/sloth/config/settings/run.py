@@ -82,7 +82,7 @@ class Settings(ModuleSettings):
     # Only the plan reads these, so they are never stored.
     recipes: dict[str, Any] = Field(default_factory=dict, exclude=True)
     typed: tuple[str, ...] = Field((), exclude=True)  # the keys and groups that the user set
-    repeats: str | None = Field(None, exclude=True)  # the folder of the run whose config this is
+    repeats: str | None = Field(None, exclude=True)  # the stored config that `--config-path` named
 
     @model_validator(mode="after")
     def _check_resume_or_overwrite(self) -> Self:

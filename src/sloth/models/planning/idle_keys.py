@@ -1,11 +1,13 @@
 """Finding the keys that the user set but that would have no effect on this run."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from sloth.config.keys import flatten
+from sloth.config.presets import default_config
 from sloth.config.settings import Settings
 from sloth.data.examples import Dataset
+from sloth.errors import SlothError
 from sloth.runtime.task_spec import TaskSpec
 
 TABLE_KEYS = (
@@ -23,8 +25,20 @@ class Unread(NamedTuple):
     reason: str
 
 
-def idle_keys(asked: Settings, planned: Settings, datasets: list[Dataset], has_folds: bool) -> list[str]:
-    """Write a sentence for each key that the user set and the run would ignore.
+class IdleKeysError(SlothError):
+    """A job of a sweep sets keys that have no effect on it. The sweep starts it again without them.
+
+    Attributes:
+        defaults: The default value of each such key.
+    """
+
+    defaults: dict[str, Any]
+
+
+def unread_keys(
+    asked: Settings, planned: Settings, datasets: list[Dataset], has_folds: bool
+) -> dict[str, str]:
+    """Find the keys that the user set and the run would ignore, and return the reason for each.
 
     Args:
         asked: The settings as the user gave them.
@@ -32,20 +46,63 @@ def idle_keys(asked: Settings, planned: Settings, datasets: list[Dataset], has_f
         datasets: The data sets as their files have them, before any dev set is held out.
         has_folds: Whether the run is cross-validated.
     """
-    values = flatten(asked.as_dict())
     tasks = [dataset.task for dataset in datasets]
     all_unread = [
         *_unread_dataset_keys(planned, datasets, has_folds),
         *_unread_head_keys(planned, tasks),
         *_unread_training_keys(planned, tasks),
     ]
-    sentences = []
+    reasons: dict[str, str] = {}
     for unread in all_unread:
         for name in unread.names.split():
             key = f"{unread.section}.{name}".lstrip(".")
-            if key in asked.typed and values.get(key) not in NEUTRAL_VALUES:
-                sentences.append(f"{key} has no effect, because {unread.reason}. Leave it out.")
-    return sentences
+            if key in asked.typed:
+                reasons.setdefault(key, unread.reason)
+    return reasons
+
+
+def check_ask_for_nothing(asked: Settings, unread: Mapping[str, str]) -> None:
+    """Check that a single run's unread keys ask for nothing, as `null` or `false` do.
+
+    Args:
+        asked: The settings as the user gave them.
+        unread: The result of `unread_keys`.
+
+    Raises:
+        SlothError: If the user asked for something that the run would not do.
+    """
+    values = flatten(asked.as_dict())
+    sentences = [
+        f"{key} has no effect, because {reason}. Leave it out."
+        for key, reason in unread.items()
+        if values.get(key) not in NEUTRAL_VALUES
+    ]
+    if sentences:
+        raise SlothError("\n".join(sentences))
+
+
+def check_have_defaults(asked: Settings, unread: Mapping[str, str]) -> None:
+    """Check that the unread keys of a sweep's job are at their defaults, so that no other job is its twin.
+
+    Args:
+        asked: The job's settings as the user gave them.
+        unread: The result of `unread_keys`.
+
+    Raises:
+        IdleKeysError: If any has another value.
+    """
+    if not unread:
+        return
+    values = flatten(asked.as_dict())
+    all_defaults = flatten(default_config({"dataset": "file"}))
+    all_defaults |= {f"dataset.weights.{name}": 1.0 for name in asked.dataset.weights}
+    defaults = {key: all_defaults.get(key) for key in unread if values.get(key) != all_defaults.get(key)}
+    if not defaults:
+        return
+    sentences = [f"{key} has no effect, because {unread[key]}. This job leaves it out." for key in defaults]
+    error = IdleKeysError("\n".join(sentences))
+    error.defaults = defaults
+    raise error
 
 
 def _unread_dataset_keys(settings: Settings, datasets: list[Dataset], has_folds: bool) -> Iterator[Unread]:
@@ -61,7 +118,7 @@ def _unread_dataset_keys(settings: Settings, datasets: list[Dataset], has_folds:
     has_dev = any(dataset.dev for dataset in datasets)
     if has_dev:
         yield Unread("dataset", "dev_fraction split_seed folds time", "the data has a dev set of its own")
-    elif not has_folds:
+    elif not has_folds and keys.folds != 0:  # 0 may be what turned cross-validation off
         reason = "only a few-shot run or a small update with no dev set is cross-validated"
         yield Unread("dataset", "folds", reason)
     if keys.time and not has_dev:

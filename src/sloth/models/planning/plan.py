@@ -9,15 +9,13 @@ from typing import Any
 from sloth.config.legacy.fields import fields_chosen_earlier
 from sloth.config.legacy.plans import PLAN_VERSION, drop_unused_newer_keys, plan_version_of
 from sloth.config.settings import DatasetSettings, Settings, parse_settings
-from sloth.console import log
 from sloth.data.datasets.from_settings import read_datasets
 from sloth.data.datasets.trained_on import TrainedOn
 from sloth.data.examples import Dataset
 from sloth.data.scores import METRIC_ALIASES, QUERY_METRICS
-from sloth.errors import SlothError
 from sloth.models.planning.cost import CPU_SPEED, GPU_SPEED, Cost, cpu_speed, fit_to_budget
 from sloth.models.planning.draft import Choice, Draft
-from sloth.models.planning.idle_keys import idle_keys
+from sloth.models.planning.idle_keys import check_ask_for_nothing, check_have_defaults, unread_keys
 from sloth.models.planning.recipes import data, model, optimization
 from sloth.models.planning.recipes.context import Context
 from sloth.models.planning.start import Start, choose_start
@@ -96,7 +94,8 @@ def plan(
     model.choose_baselines(context)
     model.choose_windows(context)
     _drop_idle_defaults(settings, draft)
-    draft.keep_moved_defaults()
+    if not settings.repeats:  # a stored config has its defaults written out, and any others are the user's
+        draft.keep_moved_defaults()
     data.choose_metric(context)
     data.choose_few_shot(context)
     data.choose_dev_set(context, inherited, can_cross_validate)
@@ -139,6 +138,7 @@ def read_and_plan(
 
     Raises:
         SlothError: If the data or the backbone cannot be read, or a key that the user set has no effect.
+            In a sweep, the latter is an `IdleKeysError`.
     """
     if settings.backbone.name != AUTO or settings.init_from:  # so that a mistake does not wait for the data
         starting_spec(settings.backbone.name, settings.init_from)
@@ -159,11 +159,11 @@ def read_and_plan(
     )
 
     if not earlier:
-        complaints = "\n".join(idle_keys(settings, run_plan.settings, datasets, run_plan.cross_validates))
-        if complaints and in_sweep:
-            log.info(complaints)  # the sweep's other jobs may read the key
-        elif complaints:
-            raise SlothError(complaints)
+        unread = unread_keys(settings, run_plan.settings, datasets, run_plan.cross_validates)
+        if in_sweep:
+            check_have_defaults(settings, unread)  # they are no mistake, since other jobs may read them
+        else:
+            check_ask_for_nothing(settings, unread)
     return run_plan
 
 
@@ -178,7 +178,10 @@ def _dataset_settings(settings: Settings, earlier: Mapping[str, Any] | None) -> 
     if earlier and keys.fields == "auto":
         fields: str | list[str] | None = None
         if earlier["dataset"].get("fields"):
-            fields = fields_chosen_earlier(earlier, Path(settings.output_dir).expanduser()) or "auto"
+            folder = Path(settings.output_dir).expanduser()
+            if settings.repeats:
+                folder = Path(settings.repeats).parent
+            fields = fields_chosen_earlier(earlier, folder) or "auto"
         keys = keys.model_copy(update={"fields": fields})
 
     metric = METRIC_ALIASES.get(settings.metric, settings.metric)

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from sloth.config.composing import compose_settings
-from sloth.config.overrides import as_overrides
+from sloth.config.keywords import as_overrides
 from sloth.console import log, silenced
 from sloth.data.columns.column_types import with_column_types
 from sloth.data.columns.example_table import ExampleTable

@@ -1,0 +1,91 @@
+"""The record of how each job of one sweep command went."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from secrets import token_hex
+from typing import Literal
+
+from sloth.files import write_text
+
+# Every Hydra launcher passes the environment on to its jobs.
+PATH_VARIABLE = "SLOTH_SWEEP_LEDGER"
+KEYS_VARIABLE = "SLOTH_SWEEP_KEYS"
+
+# A job has "followed" if torchrun or SLURM started it as a further process of another's run.
+Event = Literal["started", "finished", "failed", "followed"]
+
+
+class Ledger:
+    """A hidden folder in which a sweep's jobs, wherever they run, leave files that say how they went.
+
+    The run folders alone would not tell which jobs are this command's. Other commands may have used the
+    sweep's folder before, or be using it now.
+
+    Args:
+        path: The hidden folder, inside the sweep's.
+        swept_keys: The keys and groups that the sweep varies.
+    """
+
+    def __init__(self, path: Path, swept_keys: Sequence[str]) -> None:
+        self.path = path
+        self.swept_keys = swept_keys
+
+    @classmethod
+    def create(cls, sweep_dir: Path, swept_keys: Sequence[str]) -> "Ledger":
+        """Start a ledger, and make it the current one for this process and those that it starts.
+
+        Args:
+            sweep_dir: The sweep's folder.
+            swept_keys: The keys and groups that the sweep varies.
+        """
+        ledger = cls(sweep_dir / f".jobs-{token_hex(4)}", swept_keys)
+        os.environ[PATH_VARIABLE] = str(ledger.path)
+        os.environ[KEYS_VARIABLE] = " ".join(swept_keys)
+        return ledger
+
+    @classmethod
+    def current(cls) -> "Ledger | None":
+        """Return the ledger of the sweep that this process belongs to, or None outside a sweep."""
+        if PATH_VARIABLE not in os.environ:
+            return None
+        return cls(Path(os.environ[PATH_VARIABLE]), os.environ[KEYS_VARIABLE].split())
+
+    def record(self, job: str, event: Event) -> None:
+        """Record what has happened to a job.
+
+        Args:
+            job: The name of the job's run folder.
+            event: What happened.
+        """
+        write_text(self.path / "jobs" / job / event, "")
+
+    def forget(self, job: str) -> None:
+        """Remove a job that turned out to belong in another folder.
+
+        Args:
+            job: The name of the folder that it does not use.
+        """
+        shutil.rmtree(self.path / "jobs" / job, ignore_errors=True)
+
+    def events(self) -> dict[str, set[str]]:
+        """Return what has happened to each job so far, by the name of its run folder."""
+        events: dict[str, set[str]] = {}
+        for file in self.path.glob("jobs/*/*"):
+            events.setdefault(file.parent.name, set()).add(file.name)
+        return events
+
+    def has_finished(self, job: str) -> bool:
+        """Return whether a job of this command has finished the run in a folder.
+
+        Args:
+            job: The name of the run folder.
+        """
+        return (self.path / "jobs" / job / "finished").exists()
+
+    def close(self) -> None:
+        """Delete the ledger, once the sweep has ended."""
+        shutil.rmtree(self.path, ignore_errors=True)
+        del os.environ[PATH_VARIABLE]
+        del os.environ[KEYS_VARIABLE]
