@@ -1,5 +1,6 @@
 """What people who know Hydra expect of `sloth train`."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -7,11 +8,14 @@ import pytest
 import yaml
 from command_line import settings_of_command
 from helpers import best_weights, identical, metrics, run
+from test_formats import restore
 
 from sloth.config.composing import compose_settings
 from sloth.config.overrides import protect
 from sloth.config.presets import preset_files
 from sloth.config.quoting import quote
+from sloth.config.settings import parse_settings
+from sloth.reports.runs.reading import Run
 from sloth.train import main
 from sloth.training.run import Job
 from sloth.training.worker import launch
@@ -85,6 +89,20 @@ def test_a_saved_config_trains_the_same_model_in_a_new_folder(project, tmp_path,
     assert identical(best_weights(first), best_weights(second))
     assert metrics(first)["dev"] == metrics(second)["dev"]
     assert before == {file: file.read_bytes() for file in first.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize("stored", ["cross", "sbert"])
+def test_the_first_releases_config_gives_the_same_recipe_and_plan(stored, tmp_path, monkeypatch):
+    folder = restore(Path(__file__).parents[1] / "formats" / "1" / stored, tmp_path)
+    shutil.copytree(folder / "model", tmp_path / "start")  # which these runs name as init_from
+    monkeypatch.chdir(tmp_path)
+    launch(Job(settings_of_command("--config-path", "run", "output_dir=again")))
+
+    before = Run.read(folder).config
+    again = Run.read(tmp_path / "again").config
+    del before["provenance"]
+    assert again.pop("provenance")["plan"] == 1
+    assert parse_settings(again).recipe() == parse_settings(before).recipe()
 
 
 def test_keys_and_presets_change_a_saved_config(project, monkeypatch):

@@ -93,6 +93,8 @@ def _run_in_worker(job: Job, environment: dict[str, str]) -> bool:
 
     def forward_signal(number: int) -> None:
         received_signals.append(number)
+        if os.name == "nt":  # where os.kill ends a process at once, and the console sends Ctrl-C to it anyway
+            return
         with suppress(ProcessLookupError):
             os.kill(pid, number)
 
