@@ -5,11 +5,13 @@ from copy import deepcopy
 from unittest import mock
 
 from hydra.core.config_store import ConfigStore
+from hydra.core.plugins import Plugins
 
 from sloth import train
 
 
 def settings_of_command(*words):
+    Plugins.instance()  # whose configs must stay in the store
     store = ConfigStore.instance()
     with (
         mock.patch.object(store, "repo", deepcopy(store.repo)),  # which a saved config is added to
