@@ -1,4 +1,4 @@
-"""`sloth predict`"""
+"""`sloth predict`: add a model's prediction to each row of a file."""
 
 from typing import Annotated
 
@@ -29,7 +29,7 @@ def predict(
     min_confidence: MinConfidenceOption = None,
     labels: LabelsOption = None,
     explain: Annotated[
-        bool, typer.Option("--explain", help="Add `because`: the words that mattered most.")
+        bool, typer.Option("--explain", help="Add a column, because, with the words that mattered most.")
     ] = False,
     top: Annotated[
         int, typer.Option(min=0, metavar="K", help="Add the K likeliest classes, with their probabilities.")

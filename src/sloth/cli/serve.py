@@ -1,4 +1,4 @@
-"""`sloth serve`"""
+"""`sloth serve`: answer predictions, embeddings and reranking over HTTP."""
 
 from pathlib import Path
 from typing import Annotated
@@ -17,20 +17,31 @@ def serve(
         typer.Argument(metavar="MODEL...", help="Model folders or hub ids. Several make an ensemble."),
     ],
     host: Annotated[
-        str, typer.Option(help="To listen beyond this machine, set SLOTH_API_KEY too.")
+        str, typer.Option(help="The address to listen on. Beyond this machine, set SLOTH_API_KEY too.")
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8080,
-    task: Annotated[str | None, typer.Option(help="The task of requests that name none.")] = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port to listen on, or 0 for any free one.")
+    ] = 8080,
+    task: Annotated[str | None, typer.Option(help="The task for requests that do not name one.")] = None,
     name: Annotated[
-        str | None, typer.Option("--served-model-name", help="What clients see. [default: the folder's]")
+        str | None,
+        typer.Option(
+            "--served-model-name", help="The model's name as clients see it. [default: the folder's name]"
+        ),
     ] = None,
-    max_body_bytes: Annotated[int, typer.Option(min=1, help="Of a request.")] = Limits.max_body_bytes,
-    max_rows: Annotated[int, typer.Option(min=2, help="In a request.")] = Limits.max_rows,
-    max_queue: Annotated[int, typer.Option(min=1, help="Requests in hand at a time.")] = Limits.max_queue,
+    max_body_bytes: Annotated[
+        int, typer.Option(min=1, help="Maximum size of a request, in bytes.")
+    ] = Limits.max_body_bytes,
+    max_rows: Annotated[
+        int, typer.Option(min=2, help="Maximum number of texts or pairs in a request.")
+    ] = Limits.max_rows,
+    max_queue: Annotated[
+        int, typer.Option(min=1, help="Maximum number of requests that are waiting or running.")
+    ] = Limits.max_queue,
     *,
     runtime: Runtime,
 ) -> None:
-    """Answer over HTTP, as Text Embeddings Inference, OpenAI's embeddings and Cohere's reranking do."""
+    """Serve a model over HTTP, with the APIs of Text Embeddings Inference, OpenAI and Cohere."""
     for library in ("fastapi", "orjson", "prometheus_client", "uvicorn"):
         import_extra(library, "serve")
     find_models(*models)
@@ -43,7 +54,10 @@ def serve(
 
 
 def _public_name(model: Path) -> str:
-    """Clients see it, so it holds no path."""
-    if not (folder := model.expanduser().resolve()).exists():
+    """Return a name for a model that does not reveal its path to clients: its hub id or its run's name."""
+    folder = model.expanduser().resolve()
+    if not folder.exists():
         return model.as_posix()
-    return folder.parent.name if folder.name == "model" else folder.name
+    if folder.name == "model":
+        return folder.parent.name
+    return folder.name

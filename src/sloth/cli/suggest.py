@@ -1,4 +1,4 @@
-"""The command `sloth suggest`, which picks rows to label next."""
+"""`sloth suggest`: pick the rows to label next."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -44,7 +44,7 @@ def suggest(
     count: Annotated[int, typer.Option("-n", "--n", min=1, max=10_000, help="How many rows to pick.")] = 50,
     labelled: Annotated[
         list[str] | None,
-        typer.Option(metavar="FILE", help="Rows that have their labels already; repeat it for several."),
+        typer.Option(metavar="FILE", help="A file of rows that are labelled already. It can be repeated."),
     ] = None,
     output: OutputOption = None,
     task: TaskOption = None,

@@ -10,7 +10,8 @@ from helpers import run
 from sloth.models.store.identity import head_text, pipeline_text
 from sloth.models.store.opening import open_model
 from sloth.models.store.pretrained import starting_spec
-from sloth.models.store.spec import MODEL_FORMAT, linear_head
+from sloth.models.store.pretrained_spec import linear_head
+from sloth.models.store.spec import MODEL_FORMAT
 from sloth.runtime.spec import NeckLayer, Pipeline
 
 

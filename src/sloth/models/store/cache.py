@@ -1,4 +1,4 @@
-"""Tensors that take long to compute, kept in the user's cache folder."""
+"""A disk cache for tensors that take long to compute, in the user's cache folder."""
 
 import hashlib
 import json
@@ -17,18 +17,27 @@ from sloth.version import __version__
 
 
 def computed_once(compute: Callable[[], Tensor], *inputs: Any) -> Tensor:
-    """For all processes of a run, its resumes, and the jobs of a sweep. Whoever comes second waits and reads.
+    """Read a tensor from the disk cache, or compute it and store it there.
 
-    `inputs` is all that decides the result.
+    The processes of a run, its resumes and the jobs of a sweep all share the cache. While one process
+    computes a tensor, the others wait for it.
+
+    Args:
+        compute: Computes the tensor if it is not cached.
+        *inputs: Everything that the tensor depends on, as JSON values. They make the cache key.
+
+    Returns:
+        The tensor.
     """
     key = hashlib.sha256(json.dumps([__version__, inputs]).encode()).hexdigest()
     path = cache_dir() / "distill" / f"{key}.safetensors"
-    # A cache that cannot be read or written costs time, never the run.
-    with ExitStack() as held:
+    # A cache that cannot be read or written costs time, but must not stop the run.
+    with ExitStack() as lock:
         with suppress(OSError, SafetensorError):
             path.parent.mkdir(parents=True, exist_ok=True)
-            held.enter_context(FileLock(path.with_suffix(".lock")))
+            lock.enter_context(FileLock(path.with_suffix(".lock")))
             return safetensors.torch.load(path.read_bytes())["result"]
+
         result = compute().contiguous()
         with suppress(SlothError), replacing(path) as partial:
             partial.write_bytes(safetensors.torch.save({"result": result}))

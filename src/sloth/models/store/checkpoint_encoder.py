@@ -1,4 +1,4 @@
-"""From a checkpoint's weights to an encoder, keeping all of them that fit."""
+"""Loading a pre-trained checkpoint's weights into an encoder, for prediction or to start a run from."""
 
 import re
 from collections.abc import Sequence
@@ -14,17 +14,17 @@ from sloth.models.encoders import Encoder, build
 from sloth.models.heads import CosineHead, DenseHead
 from sloth.models.randomness import seeded
 from sloth.models.spec import ModelSpec
+from sloth.models.store.checkpoint_files import weight_files
 from sloth.models.store.foreign_heads import adopt_output_layer
-from sloth.models.store.hub import weight_files
+from sloth.models.store.pretrained_spec import PretrainedSpec
 from sloth.models.store.saved import Precision, SavedModel
-from sloth.models.store.spec import PretrainedSpec
 from sloth.models.store.static_table import distil
 from sloth.models.store.tokenizer_files import auto_tokenizer
 from sloth.models.threads import within_quota
 from sloth.runtime.decoding import TOP_SCORE
 from sloth.runtime.task_spec import TaskSpec
 
-# Where checkpoints keep a masked-language head's dense layer, its norm, and the bias of its logits.
+# Each family's names for a masked-language head's dense layer, its norm, and the bias of its logits.
 MLM_HEADS = [
     ("cls.predictions.transform.dense", "cls.predictions.transform.LayerNorm", "cls.predictions.bias"),
     ("lm_head.dense", "lm_head.layer_norm", "lm_head.bias"),
@@ -38,15 +38,15 @@ MLM_HEADS = [
 def open_with_torch(
     spec: PretrainedSpec, tasks: Sequence[TaskSpec], device: str, precision: Precision
 ) -> SavedModel:
-    """Build a checkpoint's encoder, and wrap it as a model that has only the tasks that it answers already.
+    """Load a checkpoint into torch, as a model with only those tasks that it answers without training.
 
     Args:
         spec: The checkpoint.
-        tasks: The tasks to try its head on. If there are none, it has its own.
+        tasks: The tasks to try its head on. If there are none, the checkpoint's own are used.
         device: Where to run it.
         precision: What to compute in.
     """
-    encoder = _untrained(spec.replace(tasks=tasks or spec.tasks))
+    encoder = _reproducible_encoder(spec.replace(tasks=tasks or spec.tasks))
     encoder.tasks = {name: task for name, task in encoder.tasks.items() if name in encoder.kept}
     if not tasks:
         head = encoder.head(spec.tasks[0].name)
@@ -59,102 +59,159 @@ def open_with_torch(
 
 
 @seeded(0)
-def _untrained(spec: PretrainedSpec) -> Encoder:
-    """The same each time, though the checkpoint lack a pooler, so that an index knows it again."""
+def _reproducible_encoder(spec: PretrainedSpec) -> Encoder:
+    """Load a checkpoint with seeded weights for the layers that it lacks, so that its checksum is stable."""
     return Pretrained(spec).encoder()
 
 
 class Pretrained:
-    """The weights of a checkpoint. `spec` may have other tasks and another head than its own."""
+    """The weights of a pre-trained checkpoint, from which an encoder can be built.
+
+    Args:
+        spec: The checkpoint's description. Its tasks and its head may be a run's, and not the checkpoint's.
+
+    Attributes:
+        weights: The tensors by name. Those of a sentence-transformers module have its folder in front.
+        pooler: The weight and bias of the checkpoint's pooler. It is empty if there is none.
+
+    Raises:
+        SlothError: If the weights are damaged.
+    """
 
     def __init__(self, spec: PretrainedSpec) -> None:
         self.spec = spec
         if spec.source:
-            self.weights = {"embeddings.weight": distil(_untrained(spec.source))}
+            self.weights = {"embeddings.weight": distil(_reproducible_encoder(spec.source))}
         else:
             self.weights = read_checkpoint(spec.folder)
-        names = [name for name in (spec.output_name, *spec.neck_names) if name]
-        for path in {name.rpartition("/")[0] for name in names} - {""}:
-            self.weights |= {
-                f"{path}/{name}": each for name, each in read_checkpoint(spec.folder / path).items()
-            }
-        self.pooler = self._find(spec.pooler_name or "pooler.dense") or self._find("pooler")
+
+        layer_names = [name for name in (spec.output_name, *spec.neck_names) if name]
+        module_folders = {name.rpartition("/")[0] for name in layer_names} - {""}
+        for module_folder in module_folders:
+            for name, tensor in read_checkpoint(spec.folder / module_folder).items():
+                self.weights[f"{module_folder}/{name}"] = tensor
+        self.pooler = self._find_layer(spec.pooler_name or "pooler.dense") or self._find_layer("pooler")
 
     def encoder(self) -> Encoder:
-        """Its `kept` names the tasks that the checkpoint answers already."""
+        """Build the encoder that the spec describes, with all of the checkpoint's weights that fit it.
+
+        Returns:
+            The encoder. Its `kept` lists the tasks that the checkpoint already answers.
+
+        Raises:
+            SlothError: If the weights or the tokenizer do not fit the checkpoint's config.
+        """
         spec = self.spec
         tokenizer = auto_tokenizer(spec.folder, spec.max_length, spec.lowercase)
         if tokenizer.backend.get_vocab_size() > spec.architecture.vocab_size:
             raise SlothError(f"The tokenizer in {spec.folder} has more tokens than its model has embeddings.")
-        is_plain = not (spec.head.has_layers or spec.head.prototypes)
-        outputs = {task.name: self._output_for(task) for task in spec.tasks if spec.output_name and is_plain}
-        tasks = [found[0] if (found := outputs.get(task.name)) else task for task in spec.tasks]
-        encoder = build(ModelSpec.model_validate(dict(spec, tasks=tasks)), tokenizer, self.weights)
 
-        if self.pooler and self.pooler["weight"].shape == encoder.backbone.pooler.weight.shape:
-            load_parameters(encoder.backbone.pooler, self.pooler, "The checkpoint's pooler")
-        elif spec.pooler_name:
-            self._require(spec.pooler_name)
-        for name, layer in zip(spec.neck_names, encoder.neck, strict=True):
-            if hasattr(layer, "weight"):
-                load_parameters(layer, self._require(name), f"The checkpoint's {name}")
+        has_linear_heads = not spec.head.has_layers and not spec.head.prototypes
+        tasks = list(spec.tasks)
+        output_layers = {}
+        if spec.output_name and has_linear_heads:
+            for index, task in enumerate(spec.tasks):
+                adopted = self._output_layer_for(task)
+                if adopted:
+                    tasks[index], output_layers[task.name] = adopted
+
+        encoder = build(ModelSpec.model_validate(dict(spec, tasks=tasks)), tokenizer, self.weights)
+        self._load_pooler_and_neck(encoder)
         for name in encoder.tasks:
             head = encoder.head(name)
-            if (found := outputs.get(name)) and isinstance(head, DenseHead):
-                output = {"weight": found[1][:, :-1], "bias": found[1][:, -1]}
-                load_parameters(head.output, output, "The checkpoint's classifier")
+            if name in output_layers and isinstance(head, DenseHead):
+                layer = output_layers[name]
+                weights = {"weight": layer[:, :-1], "bias": layer[:, -1]}
+                load_parameters(head.output, weights, "The checkpoint's classifier")
                 encoder.kept.append(name)
-            elif spec.has_vectors and isinstance(head, CosineHead) and is_plain:
+            elif spec.has_vectors and has_linear_heads and isinstance(head, CosineHead):
                 encoder.kept.append(name)
         return encoder
 
     def mlm_head(self) -> Weights | None:
-        """Under our names, but for the word embeddings that it is tied to."""
+        """Return the checkpoint's masked-language head under sloth's names, or None if it has none.
+
+        The word embeddings, to which the head's output layer is tied, are not included.
+        """
         for dense, norm, bias in MLM_HEADS:
-            if {f"{dense}.weight", f"{norm}.weight", bias} <= self.weights.keys():
-                found = {"bias": self.weights[bias]}
-                for ours, theirs in (("transform", dense), ("norm", norm)):
-                    found[f"{ours}.weight"] = weight = self.weights[f"{theirs}.weight"]
-                    found[f"{ours}.bias"] = self.weights.get(f"{theirs}.bias", torch.zeros(len(weight)))
-                return found
+            if not {f"{dense}.weight", f"{norm}.weight", bias} <= self.weights.keys():
+                continue
+            head = {"bias": self.weights[bias]}
+            for name, hf_name in (("transform", dense), ("norm", norm)):
+                weight = self.weights[f"{hf_name}.weight"]
+                head[f"{name}.weight"] = weight
+                head[f"{name}.bias"] = self.weights.get(f"{hf_name}.bias", torch.zeros(len(weight)))
+            return head
         return None
 
-    def _find(self, layer: str) -> Weights:
-        names = {kind: f"{layer}.{kind}" for kind in ("weight", "bias")}
+    def _load_pooler_and_neck(self, encoder: Encoder) -> None:
+        if self.pooler and self.pooler["weight"].shape == encoder.backbone.pooler.weight.shape:
+            load_parameters(encoder.backbone.pooler, self.pooler, "The checkpoint's pooler")
+        elif self.spec.pooler_name:
+            self._require_layer(self.spec.pooler_name)
+        for name, layer in zip(self.spec.neck_names, encoder.neck, strict=True):
+            if hasattr(layer, "weight"):
+                load_parameters(layer, self._require_layer(name), f"The checkpoint's {name}")
+
+    def _find_layer(self, layer: str) -> Weights:
+        """Return a layer's "weight" and "bias", or as many of the two as the checkpoint has."""
+        names = {"weight": f"{layer}.weight", "bias": f"{layer}.bias"}
         return {kind: self.weights[name] for kind, name in names.items() if name in self.weights}
 
-    def _require(self, layer: str) -> Weights:
-        if not (found := self._find(layer)):
+    def _require_layer(self, layer: str) -> Weights:
+        weights = self._find_layer(layer)
+        if not weights:
             raise SlothError(
                 f"The weights in {self.spec.folder} do not fit its config: {layer}.weight is missing."
             )
-        return found
+        return weights
 
-    def _output_for(self, task: TaskSpec) -> tuple[TaskSpec, Tensor] | None:
-        """The output layer in this task's terms, with its bias as a last column, if it answers this task."""
-        spec, output = self.spec, self._require(self.spec.output_name or "")
-        weight = output["weight"].float()
+    def _output_layer_for(self, task: TaskSpec) -> tuple[TaskSpec, Tensor] | None:
+        """Convert the checkpoint's output layer for a task, as `adopt_output_layer` describes."""
+        spec = self.spec
+        output = self._require_layer(spec.output_name or "")
+        weight = output["weight"].float()  # [labels, inputs]
         if len(weight) != len(spec.labels):
             raise SlothError(f"{spec.folder} has {len(spec.labels)} labels, and a head for {len(weight)}.")
-        layer = torch.column_stack([weight, output.get("bias", torch.zeros(len(weight))).float()])
-        return adopt_output_layer(task, layer, spec.labels, spec.is_regression)
+        bias = output.get("bias", torch.zeros(len(weight))).float()
+        return adopt_output_layer(task, torch.column_stack([weight, bias]), spec.labels, spec.is_regression)
 
 
 def read_checkpoint(folder: Path) -> Weights:
-    """A folder's tensors, without the model's prefix and the old names of LayerNorm's parameters."""
+    """Read all the tensors of a Hugging Face checkpoint.
+
+    Args:
+        folder: The folder of the checkpoint, or of one of its modules.
+
+    Returns:
+        The tensors by name, without a model prefix such as `bert.`. LayerNorm's old `gamma` and `beta`
+        become `weight` and `bias`.
+
+    Raises:
+        SlothError: If a file is damaged.
+    """
     weights: Weights = {}
-    for file in (folder / name for name in weight_files(folder)):
+    for name in weight_files(folder):
         try:
-            if file.suffix == ".safetensors":
-                weights |= safetensors.torch.load_file(file)
+            if name.endswith(".safetensors"):
+                weights |= safetensors.torch.load_file(folder / name)
             else:
-                weights |= torch.load(file, map_location="cpu", weights_only=True)
+                weights |= torch.load(folder / name, map_location="cpu", weights_only=True)
         except Exception as error:  # each format has errors of its own
             raise SlothError(
                 f"The weights in {folder} are damaged ({error}). Download them again."
             ) from error
-    prefix = next((found[1] for name in weights if (found := re.match(r"(\w+\.)embeddings\.", name))), "")
+
+    prefix = _model_prefix(weights)
     return {
         name.removeprefix(prefix).replace(".gamma", ".weight").replace(".beta", ".bias"): tensor
         for name, tensor in weights.items()
     }
+
+
+def _model_prefix(weights: Weights) -> str:
+    for name in weights:
+        match = re.match(r"(\w+\.)embeddings\.", name)
+        if match:
+            return match[1]
+    return ""

@@ -7,8 +7,9 @@ from sloth.console import log
 from sloth.errors import SlothError
 from sloth.models.store.hub import presets, without_static
 from sloth.models.store.pretrained import read_pretrained
+from sloth.models.store.pretrained_spec import PretrainedSpec
 from sloth.models.store.saved import Precision, SavedModel
-from sloth.models.store.spec import PretrainedSpec, find_any_model
+from sloth.models.store.spec import find_any_model
 from sloth.runtime.spec import Pipeline
 from sloth.runtime.task_spec import TaskSpec
 
@@ -39,7 +40,7 @@ def open_model(
         return SavedModel.load(folder, device, precision)
 
     spec = _read_checkpoint_spec(folder, str(name))
-    if spec.has_vectors:  # a cosine gives scores, but knows no classes
+    if spec.has_vectors:  # a cosine can score a pair, but cannot choose a class
         specs = [task for task in specs if task.is_pair and not task.classes]
 
     from sloth.models.store.checkpoint_encoder import open_with_torch
@@ -53,10 +54,9 @@ def open_model(
 
 def _read_checkpoint_spec(folder: Path, name: str) -> PretrainedSpec:
     spec = read_pretrained(folder, presets().get(name, name))
-    unsupported = spec.lost + spec.set_aside
-    if unsupported:
+    if spec.unsupported:
         raise SlothError(
-            f"sloth cannot run {' or '.join(unsupported)}, so {name} would not answer as it should. "
+            f"sloth cannot run {' or '.join(spec.unsupported)}, so {name} would not answer as it should. "
             f"To fine-tune its encoder, train with backbone.name={name}."
         )
     if spec.trained_as is None:

@@ -15,8 +15,8 @@ from sloth.models.backbones.weights import Weights, load_parameters
 from sloth.models.encoders import Encoder
 from sloth.models.heads import CosineHead, DenseHead, joined
 from sloth.models.randomness import seeded
+from sloth.models.store.pretrained_spec import linear_head
 from sloth.models.store.saved import SavedModel
-from sloth.models.store.spec import linear_head
 from sloth.models.store.starting import build_encoder
 from sloth.models.tasks import Task
 from sloth.runtime.task_spec import TaskSpec
