@@ -48,7 +48,8 @@ dataset:
   shots: null
   # A file of further rows without labels, for aux=distill or objective=mlm.
   unlabelled: null
-  # How batches are drawn from several data sets: proportional, round_robin or annealed.
+  # How batches are drawn from several data sets: proportional, round_robin or annealed. With joint, each
+  # step gets a dict with one batch for every task.
   sampling: proportional
   # What dataset.weights scales: how often a data set is drawn (draws), or its loss (loss).
   weigh_by: draws
@@ -139,6 +140,8 @@ trainer:
   max_epochs: null
   max_steps: -1
   max_time: null
+  min_epochs: null
+  min_steps: null
   accelerator: auto
   devices: 1
   num_nodes: 1
@@ -152,6 +155,7 @@ trainer:
   check_val_every_n_epoch: 1
   limit_train_batches: 1.0
   limit_val_batches: 1.0
+  overfit_batches: 0
   num_sanity_val_steps: 0
   fast_dev_run: false
   log_every_n_steps: 10
@@ -160,6 +164,7 @@ trainer:
   enable_model_summary: false
   deterministic: null
   detect_anomaly: false
+  # simple, advanced or pytorch. The report is written to the run's logs/.
   profiler: null
 
 # Replace any of these parts with a class of your own. Name it as in +optimizer._target_=CLASS, and give
@@ -169,6 +174,7 @@ scheduler: null
 loss: null
 pooling: null
 module: null
+datamodule: null
 # Add any number of these, each under a name of your choice, as in +metrics.NAME._target_=CLASS.
 metrics: {}
 callbacks: {}

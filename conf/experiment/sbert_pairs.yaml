@@ -6,6 +6,8 @@ defaults:
   - _self_
 
 dataset:
+  # They train on all of SICK, and scale its loss down.
+  weigh_by: loss
   weights:
     sick_as_sts: 0.3
 head:

@@ -4,7 +4,7 @@ defaults:
   - sloth_base
   - override /dataset: quora
   - override /head: mlp
-  - override /reg: smart_paper
+  - override /reg: smart_vanilla
   - override /aux: mnrl
   - _self_
 

@@ -3,7 +3,7 @@
 defaults:
   - sloth_base
   - override /dataset: sst
-  - override /reg: smart_paper
+  - override /reg: smart_vanilla
   - _self_
 
 head:

@@ -2,7 +2,7 @@
 # Miao and Hou, table 3: their best for STS.
 defaults:
   - sloth_base
-  - override /reg: smart_paper
+  - override /reg: smart_vanilla
   - _self_
 
 head:

@@ -30,7 +30,7 @@ def test_it_is_calibrated_as_a_runs_model_is_and_stays_so_in_a_checkpoint(small,
 
 
 class LastToken(Encoder):
-    def reduce(self, batch, embeddings=None):
+    def run_backbone(self, batch, embeddings=None):
         return self.backbone(batch.tokens, embeddings)[batch.tokens.offsets[1:] - 1]
 
 
@@ -44,7 +44,7 @@ def test_a_pooling_that_a_folder_cannot_hold_is_refused(tiny_bert, tmp_path):
     patched = CrossEncoderModule({"classes": [0, 1]}, backbone=tiny_bert)
     patched.encoder.head("task").pooling = "max"
     for module in (OwnPooling({"classes": [0, 1]}, backbone=tiny_bert), patched):
-        with pytest.raises(SlothError, match="a pooling of its own"):
+        with pytest.raises(SlothError, match="a model folder cannot hold"):
             module.save(tmp_path / "saved")
         assert not (tmp_path / "saved").exists() and module.training
 

@@ -35,6 +35,8 @@ def code_checksums(settings: Settings) -> dict[str, str]:
     components = settings.components
     if settings.module:
         components["module"] = settings.module
+    if settings.datamodule:
+        components["datamodule"] = settings.datamodule
     components["model"] = settings.model.component
     components["dataset"] = settings.dataset.component
     for name, callback in settings.callbacks.items():

@@ -44,6 +44,7 @@ class Batch(NamedTuple):
         targets: The labels as the loss takes them.
         masked: The indices of the tokens that masked-language modelling predicts.
         vectors: The pooled vectors [sequences, hidden], if a frozen backbone has computed them already.
+        embeddings: Input embeddings [tokens, hidden] to read in place of the tokens' own, such as SMART's.
         labels: The labels in the user's own terms.
         queries: In a ranking, the name of each row's query.
         texts: The rows' texts, where a step needs them.
@@ -64,6 +65,7 @@ class Batch(NamedTuple):
     targets: Tensor | None = None
     masked: Tensor | None = None
     vectors: Tensor | None = None
+    embeddings: Tensor | None = None
     labels: Sequence[Label] = ()
     queries: Sequence[str] = ()
     texts: Sequence[Texts] = ()
@@ -79,7 +81,16 @@ class Batch(NamedTuple):
 
     def to(self, device: torch.device) -> "Batch":
         """Return the batch with its tensors on a device."""
-        tensor_fields = ("tokens", "targets", "masked", "vectors", "shared", "windows", "chunks")
+        tensor_fields = (
+            "tokens",
+            "targets",
+            "masked",
+            "vectors",
+            "embeddings",
+            "shared",
+            "windows",
+            "chunks",
+        )
         return self._replace(**{name: _move(getattr(self, name), device) for name in tensor_fields})
 
     @property

@@ -1,7 +1,7 @@
 """Choosing the rows that each update trains on. It depends only on the seed, so a run can resume anywhere."""
 
 from collections.abc import Sequence
-from math import ceil
+from math import ceil, inf
 
 import numpy as np
 
@@ -58,6 +58,10 @@ class StepPlan:
         dataset = int(self._datasets[step_in_epoch])
         return dataset, self.rows_of_batch(dataset, int(self._batch_numbers[step_in_epoch]))
 
+    def draws_at(self, step: int) -> list[tuple[int, np.ndarray]]:
+        """Return the step's one data set and its rows, in the form that `JointPlan` gives several."""
+        return [self[step]]
+
     def rows_of_batch(self, dataset: int, batch_number: int) -> np.ndarray:
         """Return the rows of a data set's n-th batch, counting on through all its passes."""
         data_pass, batch = divmod(batch_number, int(self.batch_counts[dataset]))
@@ -100,3 +104,46 @@ class StepPlan:
         points = np.arange(total) + np.random.default_rng([self.seed, ROUNDING, epoch]).random()
         datasets = share_ends[:-1].searchsorted(points * share_ends[-1] / total)
         return random.permutation(datasets)[:steps]
+
+
+class JointPlan:
+    """The schedule of `dataset.sampling=joint`, in which every step draws a batch for every task.
+
+    Where several data sets feed one task, they take turns in proportion to their sizes and weights.
+
+    Args:
+        tasks: The name of each data set's task.
+        sizes: The number of rows in each data set.
+        rows_per_step: The number of rows of one task in an update.
+        seed: The seed of all shuffles.
+        weights: How often each data set is drawn, relative to the others of its task.
+    """
+
+    def __init__(
+        self,
+        tasks: Sequence[str],
+        sizes: Sequence[int],
+        rows_per_step: int,
+        seed: int,
+        weights: Sequence[float] | None = None,
+    ) -> None:
+        task_names = list(dict.fromkeys(tasks))
+        self._plans: list[tuple[list[int], StepPlan]] = []  # for each task, its data sets and their schedule
+        for number, name in enumerate(task_names):
+            datasets = [dataset for dataset, task in enumerate(tasks) if task == name]
+            task_sizes = [sizes[dataset] for dataset in datasets]
+            task_weights = [weights[dataset] for dataset in datasets] if weights else None
+            task_seed = seed * len(task_names) + number  # or tasks of one size would be shuffled alike
+            pass_steps = sum(ceil(size / rows_per_step) for size in task_sizes)
+            plan = StepPlan(
+                task_sizes, rows_per_step, "proportional", task_seed, pass_steps, inf, task_weights
+            )
+            self._plans.append((datasets, plan))
+
+    def draws_at(self, step: int) -> list[tuple[int, np.ndarray]]:
+        """Return, for each task, the index of the data set that a step draws from and those of its rows."""
+        draws = []
+        for datasets, plan in self._plans:
+            position, rows = plan[step]
+            draws.append((datasets[position], rows))
+        return draws

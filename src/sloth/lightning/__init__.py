@@ -6,6 +6,7 @@ A good order to read this package in:
 2. `module.py`: the training step that they share. `base.py` adds evaluation, prediction and saving.
 3. `named_datamodules.py` and `data.py`: the papers' data sets, and the DataModule for any other.
 4. `collating.py`, `sampler.py` and `loaders.py`: how rows become batches.
+5. `manual_optimization.py`, `unfreezing.py` and `own_forward.py`: support for a training method of your own.
 """
 
 from sloth.lightning.building import build

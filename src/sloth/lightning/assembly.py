@@ -1,18 +1,11 @@
 """Building a module's loss terms, and refusing parts that do not go together."""
 
-import torch
-from torch import nn
-
 from sloth.config.instantiating import instantiate
 from sloth.config.settings import ModuleSettings
 from sloth.errors import SlothError, suggest
-from sloth.lightning.modes import eval_mode, full_precision
 from sloth.losses import Term
 from sloth.models.encoders import Encoder
 from sloth.models.heads import PrototypeHead
-from sloth.models.store.saved import SavedModel
-
-PROBE_TEXTS = ("Where is my parcel?", "The soup was cold, and the waiter did not say sorry.")
 
 
 def make_terms(settings: ModuleSettings) -> dict[str, Term]:
@@ -88,29 +81,3 @@ def check_all_are_taught(settings: ModuleSettings, encoder: Encoder, terms: dict
             raise SlothError(
                 f"With task_weight=0 and no aux loss for it, nothing would teach the task {name}."
             )
-
-
-@torch.no_grad()
-def check_survives_saving(module: nn.Module, saved: SavedModel) -> None:
-    """Raise `SlothError` if the saved model would not give the module's outputs and vectors.
-
-    A folder holds settings and weights. Whatever a subclass or a patch computes in their place is lost.
-    """
-    encoder = saved.encoder
-    try:
-        reloaded = saved.as_reloaded().to(encoder.device)
-        for name, task in encoder.tasks.items():
-            # A text is paired with itself, so that the order of a pair does not matter.
-            texts = [(text,) * len(task.spec.text_columns) for text in PROBE_TEXTS]
-            batch = encoder.pack(name, encoder.tokenize(name, texts)).to(encoder.device)
-            reloaded_batch = reloaded.pack(name, reloaded.tokenize(name, texts)).to(reloaded.device)
-            with eval_mode(module), full_precision(encoder.device):
-                before = [module(batch), encoder.pool(batch)]
-                after = [reloaded(reloaded_batch), reloaded.pool(reloaded_batch)]
-            torch.testing.assert_close(before, after, atol=1e-3, rtol=1e-3, equal_nan=True)
-    except (AssertionError, SlothError) as error:
-        raise SlothError(
-            "This module computes something that a model folder cannot hold, such as a pooling of its own, "
-            "so the saved model would answer differently. Use pooling._target_ or head._target_, or keep the "
-            "module with trainer.save_checkpoint."
-        ) from error

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from sloth.data.batch import Batch
 from sloth.data.datasets.trained_on import TrainedOn
 from sloth.data.examples import Dataset
 from sloth.errors import SlothError
-from sloth.lightning import assembly, scoring
+from sloth.lightning import own_forward, scoring
 from sloth.lightning.collating import Collator
 from sloth.lightning.meter import Diverged, Meter
 from sloth.lightning.modes import full_precision
@@ -51,6 +52,7 @@ class BaseModule(pl.LightningModule):
         self.trained_on = TrainedOn()  # the rows that it or its ancestors have seen, which are never scored
         self.meter = Meter()
         self.new_heads: list[str] = []  # the tasks whose heads the next fit initialises from the data
+        self.trainable_names: set[str] = set()  # the encoder's weights that the settings leave trainable
         self.is_prepared = False  # whether `prepare_fit` has been called ahead of the next fit
         self._answers: list[scoring.Answers] = []
         self._own_loaders = scoring.OwnLoaders()
@@ -90,6 +92,20 @@ class BaseModule(pl.LightningModule):
         Returns:
             A tensor [rows, outputs]: a logit for each class, one logit for two classes, or a score of 0 to 5.
         """
+        return self._standard_forward(batch)
+
+    @cached_property
+    def runs_own_forward(self) -> bool:
+        """Whether a subclass's `forward` gives the task's outputs, so that training and scoring run it."""
+        return type(self).forward is not BaseModule.forward and own_forward.forward_gives_outputs(self)
+
+    def scored_outputs(self, batch: Batch) -> Tensor:
+        """Compute the outputs that are scored: `forward`'s, unless a subclass uses it for something else."""
+        if self.runs_own_forward or type(self).forward is BaseModule.forward:
+            return self(batch)
+        return self._standard_forward(batch)
+
+    def _standard_forward(self, batch: Batch) -> Tensor:
         self.collator.check_batch(batch)
         layout = self.encoder.layouts[batch.task]
         if self.training or not layout.both_orders:
@@ -113,7 +129,7 @@ class BaseModule(pl.LightningModule):
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> list[Any]:
         """Return a label, a list of labels or a score for each row, in the user's own terms."""
-        outputs = self._without_overflow(self, batch)
+        outputs = self._without_overflow(self.scored_outputs, batch)
         task = self.encoder.tasks[batch.task]
         calibration = self.calibration.get(batch.task, UNCALIBRATED)
         estimates = task.predict_proba(outputs, calibration)
@@ -188,7 +204,7 @@ class BaseModule(pl.LightningModule):
         if task.has_queries:
             outputs = self._without_overflow(self.encoder.for_ranking, batch)
         else:
-            outputs = self._without_overflow(self, batch)
+            outputs = self._without_overflow(self.scored_outputs, batch)
         self._answers.append(scoring.Answers.of(batch, task.by_row(outputs, batch).cpu()))
 
     # Saving
@@ -205,7 +221,7 @@ class BaseModule(pl.LightningModule):
         """
         saved = self.as_saved(Path(folder).expanduser())
         check_folder_is_ours(saved.folder)
-        assembly.check_survives_saving(self, saved)
+        own_forward.check_survives_saving(self, saved)
         saved.write()
 
     def as_saved(self, folder: Path) -> SavedModel:

@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from sloth.config.composing import compose_settings
-from sloth.config.instantiating import find_class
+from sloth.config.instantiating import constructor_errors_explained, find_class
 from sloth.config.keywords import as_overrides, split_sources
 from sloth.config.settings import ModuleSettings, Settings
 from sloth.console import log
 from sloth.errors import SlothError, as_fit_argument, options_spelled
-from sloth.lightning.assembly import check_survives_saving
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.module import SlothModule
+from sloth.lightning.own_forward import check_survives_saving
 from sloth.models.planning.plan import Plan, read_and_plan
 
 # These configure the Trainer and the run folder, and `build` makes neither.
@@ -71,13 +71,17 @@ def from_plan(plan: Plan) -> tuple[SlothModule, SlothDataModule]:
 
 def _build_datamodule(plan: Plan) -> SlothDataModule:
     settings = plan.settings
-    datamodule_class = find_class(settings.dataset.component, "dataset", SlothDataModule)
-    data = datamodule_class(
-        settings.dataset.model_dump(),
-        batch_size=settings.batch_size,
-        objective=settings.objective,
-        seed=settings.seed,
-    )
+    key = "datamodule" if settings.datamodule else "dataset"
+    component = settings.datamodule or settings.dataset.component
+    datamodule_class = find_class(component, key, SlothDataModule)
+    with constructor_errors_explained(component, key):
+        data = datamodule_class(
+            settings.dataset.model_dump(),
+            batch_size=settings.batch_size,
+            objective=settings.objective,
+            seed=settings.seed,
+            **component.arguments,
+        )
     data.use_datasets(plan.datasets, adds_class_names=bool(settings.few_shot))
     return data
 

@@ -1,5 +1,6 @@
 """The bookkeeping around a training step. A module adds these callbacks to any Trainer by itself."""
 
+from contextlib import ExitStack
 from typing import Any
 
 import pytorch_lightning as pl
@@ -7,6 +8,27 @@ import pytorch_lightning as pl
 from sloth.lightning import internals
 from sloth.lightning.collating import batches_in
 from sloth.lightning.scoring import from_all_processes
+from sloth.models.randomness import seeded
+
+
+class StepSeeder(pl.Callback):
+    """Seeds torch for each batch, so that a user's own `training_step` repeats and resumes exactly."""
+
+    def __init__(self) -> None:
+        self._seeding = ExitStack()
+
+    def on_train_batch_start(self, trainer: pl.Trainer, module: Any, batch: Any, batch_idx: int) -> None:
+        """Seed the batch. The two seeds before this one are those of `losses` and `update_terms`."""
+        self._seeding.close()  # a batch that the module has skipped has no end
+        seed = module.seed_of(batches_in(batch)[0]) + 2
+        self._seeding.enter_context(seeded(seed, module.device))
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        """Give torch its earlier random state back."""
+        self._seeding.close()
+
+    on_train_epoch_end = on_train_batch_end
+    on_exception = on_train_batch_end
 
 
 class TrainingMonitor(pl.Callback):

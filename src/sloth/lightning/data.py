@@ -5,6 +5,7 @@ from functools import cached_property
 from math import ceil
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import pytorch_lightning as pl
 
 from sloth.console import log
@@ -135,7 +136,7 @@ class SlothDataModule(pl.LightningDataModule):
                 self._loaded = load_datasets(self.settings, self._in_memory, self.seed, needs_labels)
 
     def train_dataloader(self) -> TrainLoader:
-        """Return one loader for all data sets. Each of its batches is from a single one."""
+        """Return one loader for all data sets. A batch is from one of them, or is a dict of all tasks."""
         return TrainLoader(self)
 
     def val_dataloader(self) -> list[EvalLoader]:
@@ -306,12 +307,30 @@ class SlothDataModule(pl.LightningDataModule):
             for cached in ("datasets", "_trained_elsewhere"):
                 vars(self).pop(cached, None)
 
+    def choose_rows(
+        self, dataset: Dataset, rows: np.ndarray, progress: float, random: np.random.Generator
+    ) -> np.ndarray:
+        """Choose the train rows of one update. Override it for a curriculum, or any sampling of your own.
+
+        If the choice depends only on the arguments, a fit resumes exactly and all processes agree.
+
+        Args:
+            dataset: The data set whose turn it is.
+            rows: The indices in `dataset.train` of the rows that shuffling has drawn.
+            progress: The share of the fit's updates that have been made, from 0 to 1.
+            random: A generator that is seeded for this update.
+
+        Returns:
+            The indices of the rows to train on. By default, `rows`.
+        """
+        return rows
+
     @property
     def sampler(self) -> TrainBatchSampler:
         """The source of the training batches. Outside a fit, it is that of a single process."""
         if self._sampler is None:
             self._sampler = TrainBatchSampler(
-                self.to_train_on(), self.collator, self.settings, self.batch_size
+                self.to_train_on(), self.collator, self.settings, self.batch_size, self.choose_rows
             )
         return self._sampler
 
@@ -324,5 +343,5 @@ class SlothDataModule(pl.LightningDataModule):
             accumulate: The number of batches whose gradients each process accumulates for an update.
         """
         self._sampler = TrainBatchSampler(
-            datasets, self.collator, self.settings, self.batch_size, processes, accumulate
+            datasets, self.collator, self.settings, self.batch_size, self.choose_rows, processes, accumulate
         )

@@ -1,11 +1,14 @@
 """All that sloth uses of Lightning's private parts. pyproject.toml pins Lightning's minor version for it."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import pytorch_lightning as pl
+from pytorch_lightning.callbacks import StochasticWeightAveraging
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities import CombinedLoader
+
+Callback = TypeVar("Callback", bound=pl.Callback)
 
 
 def running_trainer(owner: Any) -> pl.Trainer | None:
@@ -16,9 +19,19 @@ def running_trainer(owner: Any) -> pl.Trainer | None:
     return None
 
 
+def callbacks_of(trainer: pl.Trainer, kind: type[Callback]) -> list[Callback]:
+    """Return the Trainer's callbacks of this class."""
+    return [callback for callback in trainer.callbacks if isinstance(callback, kind)]  # type: ignore[attr-defined]
+
+
 def has_callback(trainer: pl.Trainer, kind: type[pl.Callback]) -> bool:
     """Whether the Trainer has a callback of this class."""
-    return any(isinstance(callback, kind) for callback in trainer.callbacks)  # type: ignore[attr-defined]
+    return bool(callbacks_of(trainer, kind))
+
+
+def add_first(trainer: pl.Trainer, callback: pl.Callback) -> None:
+    """Add a callback whose hooks run before all others'. Lightning puts a module's callbacks last."""
+    trainer.callbacks.insert(0, callback)  # type: ignore[attr-defined]
 
 
 def given_loaders(trainer: pl.Trainer, stage: str) -> list[Any]:
@@ -47,6 +60,51 @@ def allow_unused_parameters(trainer: pl.Trainer) -> None:
 def ends_update(trainer: pl.Trainer) -> bool:
     """Whether the current batch ends in an optimiser update, rather than only accumulating gradients."""
     return not trainer.fit_loop._should_accumulate()
+
+
+def batches_done(trainer: pl.Trainer) -> int:
+    """Return the number of training batches that the fit has processed, over all its epochs."""
+    return trainer.fit_loop.epoch_loop.batch_progress.total.processed
+
+
+def set_manual_step_count(trainer: pl.Trainer, steps: int) -> None:
+    """Set `trainer.global_step` for a module with manual optimisation."""
+    counter = trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress.total
+    counter.ready = steps
+    counter.completed = steps
+
+
+def evaluate_now(trainer: pl.Trainer) -> None:
+    """Run a fit's validation loop once more, as Lightning does after a training batch."""
+    trainer.validating = True
+    trainer.fit_loop.epoch_loop.val_loop.run()
+    trainer.training = True
+
+
+def load_average(swa: StochasticWeightAveraging, module: pl.LightningModule) -> bool:
+    """Put the averaged weights into the module, which Lightning leaves undone after an early stop.
+
+    Returns:
+        Whether there was an average that includes trained weights.
+    """
+    if swa._average_model is None or swa._latest_update_epoch < 1:
+        return False
+    swa.transfer_weights(swa._average_model, module)
+    return True
+
+
+def resume_averaging(swa: StochasticWeightAveraging, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+    """Restore a resumed fit's averaging scheduler at once, at the learning rates that it had reached.
+
+    Lightning waits for the start of an epoch to do so, and then sets other rates.
+    """
+    if swa._scheduler_state is None:
+        return
+    groups = trainer.optimizers[0].param_groups
+    rates = [group["lr"] for group in groups]
+    swa.on_train_epoch_start(trainer, module)
+    for group, lr in zip(groups, rates, strict=True):
+        group["lr"] = lr
 
 
 def logs_this_step(trainer: pl.Trainer) -> bool:
@@ -96,6 +154,7 @@ def loops_after(trainer: pl.Trainer, step: int, epoch_steps: int) -> dict[str, A
     }
     updates = fit["epoch_loop.automatic_optimization.optim_progress"]["optimizer"]["step"]
     updates["total"] = {"ready": step, "completed": step}
+    fit["epoch_loop.manual_optimization.optim_step_progress"]["total"] = {"ready": step, "completed": step}
     return {
         "fit_loop": fit,
         "validate_loop": trainer.validate_loop.state_dict(),

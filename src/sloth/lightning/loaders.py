@@ -46,7 +46,7 @@ class TrainLoader:
     def __len__(self) -> int:
         return self.data.sampler.steps_per_epoch * self.data.sampler.accumulate
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Batch | dict[str, Batch]]:
         # This must stay a generator: Lightning opens a loader before it restores its counters.
         sampler = self.data.sampler
         trainer = running_trainer(self.data)

@@ -11,6 +11,8 @@ from torch import Tensor
 
 from sloth.errors import SlothError
 
+GRADIENT_NORM = "/grad_norm"  # its key among the losses, which no task or term can have
+
 
 class Diverged(SlothError):
     """A loss, an output or a weight has become infinite or NaN."""
@@ -61,6 +63,10 @@ class Meter:
         for name, loss in losses.items():
             self._local_losses[name].append(loss.detach().float())
 
+    def add_gradient_norm(self, norm: Tensor) -> None:
+        """Record the norm of an update's gradient. It is averaged like a loss."""
+        self.add_losses({GRADIENT_NORM: norm})
+
     def add_tokens(self, count: int) -> None:
         """Record how many tokens a batch had."""
         self._local_tokens += count
@@ -94,7 +100,8 @@ class Meter:
         for name, (total, count, not_finite) in zip(self._local_losses, totals, strict=True):
             earlier_total, earlier_count = self.losses.get(name, (0.0, 0.0))
             self.losses[name] = (earlier_total + total, earlier_count + count)
-            overflows += not_finite
+            if name != GRADIENT_NORM:
+                overflows += not_finite
         self._local_losses.clear()
 
         # In fp16 the scaler skips an update that overflowed, and halves its scale. Only a streak is fatal.
@@ -109,6 +116,8 @@ class Meter:
         tokens = self.tokens - self.logged_at[0]
         seconds = self.seconds - self.logged_at[1]
         means = {f"loss/{name}": total / count for name, (total, count) in self.losses.items() if count}
+        if f"loss/{GRADIENT_NORM}" in means:
+            means["grad_norm"] = means.pop(f"loss/{GRADIENT_NORM}")
         self.losses = {}
         self.logged_at = (self.tokens, self.seconds)
         return {"lr": self.rate, "tokens_per_second": float(round(tokens / max(seconds, 1e-9))), **means}

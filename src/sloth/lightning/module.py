@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.callbacks import EarlyStopping
+from pytorch_lightning.callbacks import BaseFinetuning, EarlyStopping
 from torch import Tensor, nn
 
 from sloth.config.settings import trusting_code
@@ -22,20 +22,26 @@ from sloth.errors import SlothError, as_argument, options_spelled
 from sloth.lightning import assembly, internals
 from sloth.lightning.arguments import Plain, module_settings, task_specs
 from sloth.lightning.base import BaseModule
-from sloth.lightning.callbacks import TrainedRowsRecorder, TrainingMonitor
+from sloth.lightning.callbacks import StepSeeder, TrainedRowsRecorder, TrainingMonitor
 from sloth.lightning.collating import Collator, batches_in
+from sloth.lightning.manual_optimization import ManualOptimization
+from sloth.lightning.modes import eval_mode
 from sloth.lightning.optim import Plateau, make_optimizer, make_scheduler, scaled_to, total_steps
 from sloth.lightning.own_parts import add_losses, add_metrics
 from sloth.lightning.preparation import DataConnector
+from sloth.lightning.unfreezing import UnfreezingGuard
 from sloth.losses.ranking import RankingLoss
 from sloth.losses.term import Step, Term
+from sloth.models.encoders import Encoder
 from sloth.models.randomness import seeded
 from sloth.models.store.lineage import inherited_rows
 from sloth.models.store.starting import build_encoder
 
 # In a state dict: the ids of the word embeddings that `backbone.rows_in_use` trains.
 ROWS_IN_USE = re.compile(r"encoder\.backbone\..*\.ids")
-REQUIRED_CALLBACKS = (DataConnector, TrainingMonitor, TrainedRowsRecorder)
+# These run before a user's callbacks, which may copy or freeze the module, or read its step count.
+FIRST_CALLBACKS = (ManualOptimization, DataConnector)
+REQUIRED_CALLBACKS = (TrainingMonitor, TrainedRowsRecorder, StepSeeder, UnfreezingGuard)
 
 
 class SlothModule(BaseModule):
@@ -141,24 +147,32 @@ class SlothModule(BaseModule):
         """Compute and log the losses of a batch.
 
         Args:
-            batch: A batch of one task, or a list or dict of such batches if there are several loaders.
+            batch: A batch of one task, or a list or dict of them from several loaders or joint sampling.
             batch_idx: Its position in the epoch.
 
         Returns:
             The loss to minimise.
         """
-        totals = []
-        for task_batch in batches_in(batch):
-            losses = self.losses(task_batch)
-            self.log_losses(losses)
-            totals.append(task_batch.weight * task_batch.loss_weight * losses["total"])
-        return torch.stack(totals).sum()
+        return torch.stack([self.training_loss(task_batch) for task_batch in batches_in(batch)]).sum()
+
+    def training_loss(self, batch: Batch) -> Tensor:
+        """Compute and log the losses of one task's batch.
+
+        Args:
+            batch: Rows of one task.
+
+        Returns:
+            Their total, multiplied by the weights of the batch and its data set.
+        """
+        losses = self.losses(batch)
+        self.log_losses(losses)
+        return batch.weight * batch.loss_weight * losses["total"]
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """Run the forward pass, and compute the task's loss and each loss term.
 
         Args:
-            batch: Labelled rows of one task.
+            batch: Rows of one task. They need no labels if `task_weight` is 0 and the terms read none.
 
         Returns:
             The weighted sum under "total", and each unweighted loss under its task's or term's name.
@@ -168,13 +182,19 @@ class SlothModule(BaseModule):
             SlothError: If the rows have no labels, or if there are terms that no fit has set up yet.
         """
         terms = self._active_terms()
-        batch = self.collator.with_targets(batch)
-        batch = batch._replace(seed=self._seed_of(batch))
+        self.collator.check_batch(batch)
+        if batch.labels or self.settings.task_weight or not terms:
+            batch = self.collator.with_targets(batch)
+        batch = batch._replace(seed=self.seed_of(batch))
 
         with seeded(batch.seed, self.device):
             step = self._clean_pass(batch)
-            losses = {batch.task: step.loss()}
-            total = self.settings.task_weight * losses[batch.task]
+            losses = {}
+            if batch.targets is None:
+                total = 0 * step.outputs.sum()  # DDP expects a gradient for the head too
+            else:
+                losses[batch.task] = step.loss()
+                total = self.settings.task_weight * losses[batch.task]
             for name, term in terms.items():
                 if term.applies_to(step.task):
                     losses[name] = term(step)  # may run the model again, as SMART does on perturbed inputs
@@ -196,7 +216,13 @@ class SlothModule(BaseModule):
         embeddings = None
         if not batch.chunks and batch.vectors is None:
             embeddings = self.encoder.embed(batch)  # [tokens, hidden]
-        vectors, outputs = self.forward_pass(batch, embeddings)
+        if self.runs_own_forward:
+            outputs = self._outputs(batch, embeddings)
+            vectors = outputs.new_empty(0)
+            if self._terms:  # `forward` does not return the vectors, so they cost a pass of their own
+                vectors = self.forward_pass(batch, embeddings).vectors
+        else:
+            vectors, outputs = self.forward_pass(batch, embeddings)
         return Step(
             self.encoder,
             batch,
@@ -204,8 +230,24 @@ class SlothModule(BaseModule):
             vectors,
             outputs,
             ranking_loss=self._ranking_loss,
-            forward=lambda batch, embeddings: self.forward_pass(batch, embeddings).outputs,
+            forward=self._outputs,
+            forward_with=self._outputs_with,
         )
+
+    def _outputs(self, batch: Batch, embeddings: Tensor | None) -> Tensor:
+        if self.runs_own_forward:
+            return self(batch._replace(embeddings=embeddings))
+        return self.forward_pass(batch, embeddings).outputs
+
+    def _outputs_with(self, encoder: Encoder, batch: Batch) -> Tensor:
+        """Compute a batch's outputs in evaluation mode, with another encoder in place of the module's."""
+        student = self.encoder
+        self.encoder = encoder
+        try:
+            with eval_mode(self):
+                return self._outputs(batch, None)
+        finally:
+            self.encoder = student
 
     def _active_terms(self) -> Mapping[str, Term]:
         if not self.training:
@@ -216,7 +258,7 @@ class SlothModule(BaseModule):
             )
         return self._terms
 
-    def _seed_of(self, batch: Batch) -> int:
+    def seed_of(self, batch: Batch) -> int:
         """Return the seed of a step's dropout and noise. It makes a resumed fit repeat the original."""
         trainer = internals.running_trainer(self)
         if batch.dataset or trainer is None:
@@ -229,6 +271,9 @@ class SlothModule(BaseModule):
 
     def configure_callbacks(self) -> list[pl.Callback]:
         """Return the callbacks that the module needs under any Trainer. An override must keep them."""
+        for first_kind in FIRST_CALLBACKS:
+            if not internals.has_callback(self.trainer, first_kind):
+                internals.add_first(self.trainer, first_kind())
         callbacks: list[pl.Callback] = [
             kind() for kind in REQUIRED_CALLBACKS if not internals.has_callback(self.trainer, kind)
         ]
@@ -292,16 +337,27 @@ class SlothModule(BaseModule):
 
     def configure_optimizers(self) -> Any:
         """Return AdamW with warm-up and decay, or the optimiser and scheduler that the settings name."""
-        optimizer = make_optimizer(self.parameters(), self.encoder, self.settings)
+        optimizer = make_optimizer(self._parameters_to_optimize(), self.encoder, self.settings)
         scheduler = make_scheduler(optimizer, self.settings, self.trainer)
         return {"optimizer": optimizer, "lr_scheduler": scheduler}
+
+    def _parameters_to_optimize(self) -> list[nn.Parameter]:
+        """List the trainable weights, with those that a callback has frozen and may unfreeze later."""
+        may_unfreeze = self.trainable_names
+        if internals.has_callback(self.trainer, BaseFinetuning):  # it adds them to the optimiser by itself
+            may_unfreeze = set()
+        return [
+            parameter
+            for name, parameter in self.named_parameters()
+            if parameter.requires_grad or name.removeprefix("encoder.") in may_unfreeze
+        ]
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         """Note what the optimiser's hooks must know of the batch, since Lightning does not pass it on."""
         first = batches_in(batch)[0]
         self._current_task = first.task
-        self._current_seed = self._seed_of(first)
-        self._current_loss_weight = first.loss_weight
+        self._current_seed = self.seed_of(first)
+        self._current_loss_weight = max(task_batch.loss_weight for task_batch in batches_in(batch))
 
     def optimizer_step(
         self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None
@@ -340,20 +396,24 @@ class SlothModule(BaseModule):
         gradient_clip_val: float | None = None,
         gradient_clip_algorithm: str | None = None,
     ) -> None:
-        """Clip the gradients. Lightning's own clipping refuses a fused optimiser under mixed precision."""
+        """Log the gradient's norm, and clip it. Lightning's clipping refuses a fused optimiser in fp16."""
         limit = gradient_clip_val
         if limit is None:
-            limit = self.hparams["gradient_clip_val"]
-        if not limit:
-            return
+            limit = self.hparams["gradient_clip_val"] or 0.0
         limit *= self._current_loss_weight  # or clipping would undo the data set's weight
 
         scaler = getattr(self.trainer.precision_plugin, "scaler", None)
         if scaler and optimizer.defaults.get("fused"):
             scaler.unscale_(optimizer)
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        parameters = [parameter for parameter in parameters if parameter.grad is not None]
+        norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters])
+        self.meter.add_gradient_norm(norm.to(self.device))
+
+        if not (limit and parameters):
+            return
         if (gradient_clip_algorithm or self.hparams["gradient_clip_algorithm"]) == "norm":
-            nn.utils.clip_grad_norm_(parameters, limit)
+            nn.utils.clip_grads_with_norm_(parameters, limit, norm)
         else:
             nn.utils.clip_grad_value_(parameters, limit)
 
@@ -363,7 +423,9 @@ class SlothModule(BaseModule):
     def on_train_start(self) -> None:
         """Make the word embeddings' gradient sparse on a CPU, unless a ranking's batches touch many rows."""
         has_ranking = any(task.has_queries for task in self.encoder.tasks.values())
-        self.encoder.backbone.words.sparse = self.device.type == "cpu" and not has_ranking
+        is_cpu = self.device.type == "cpu"
+        # A module that optimises manually zeroes its gradients without the hook below.
+        self.encoder.backbone.words.sparse = is_cpu and self.automatic_optimization and not has_ranking
 
     def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
         """Drop all gradients, except that the word embeddings' is zeroed in place."""

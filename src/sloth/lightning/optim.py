@@ -30,7 +30,7 @@ def make_optimizer(
     """Build AdamW, or the class in `optimizer._target_`.
 
     Args:
-        parameters: All of a module's parameters. Those that are frozen are left out.
+        parameters: The parameters to optimise.
         encoder: The module's network, whose pre-trained layers get the backbone's learning rates.
         settings: The module's settings.
 
@@ -59,10 +59,9 @@ def _parameter_groups(
 
     groups = defaultdict(list)
     for parameter in parameters:
-        if parameter.requires_grad:
-            lr = pretrained_lr.get(parameter, optim.head_lr)
-            decay = weight_decay if parameter.ndim > 1 else 0.0  # as in BERT, not for biases or norms
-            groups[lr, decay].append(parameter)
+        lr = pretrained_lr.get(parameter, optim.head_lr)
+        decay = weight_decay if parameter.ndim > 1 else 0.0  # as in BERT, not for biases or norms
+        groups[lr, decay].append(parameter)
     return [
         {"params": members, "lr": lr, "peak_lr": lr, "weight_decay": decay}
         for (lr, decay), members in groups.items()
@@ -162,6 +161,11 @@ class Schedule(LRScheduler):
             warmup = min(warmup, self.warmup)
         self.steps = steps
         self.warmup = warmup
+        self._apply()
+
+    def move_to(self, step: int) -> None:
+        """Set the rates for the update that follows this many."""
+        self.last_epoch = step
         self._apply()
 
     def halve(self) -> None:

@@ -70,6 +70,7 @@ def prepare_fit(trainer: pl.Trainer, module: BaseModule, data: SlothDataModule |
     trainer.strategy.accelerator.setup_device(device)  # type: ignore[union-attr]
     module.to(device).train()
     encoder = module.encoder
+    _check_training_loop(trainer, module, data)
 
     datasets = []
     if data:
@@ -77,6 +78,7 @@ def prepare_fit(trainer: pl.Trainer, module: BaseModule, data: SlothDataModule |
         _balance_classes(encoder, datasets, data.settings)
         if module.settings.backbone.rows_in_use:
             encoder.backbone.train_only_rows(_token_ids_in(encoder, datasets))
+    module.trainable_names = {name for name, weight in encoder.named_parameters() if weight.requires_grad}
     while module.new_heads:
         _initialize_head(encoder, module.new_heads.pop(), datasets)
 
@@ -87,7 +89,7 @@ def prepare_fit(trainer: pl.Trainer, module: BaseModule, data: SlothDataModule |
     module.trained_on.hashes |= TrainedOn.of(datasets).hashes
 
     # A step gives no gradient to the other tasks' heads, nor a frozen ranker's to the scale of its cosine.
-    if len(encoder.tasks) > 1 or encoder.frozen:
+    if len(encoder.tasks) > 1 or encoder.frozen or not module.automatic_optimization:
         internals.allow_unused_parameters(trainer)
 
     module.meter = Meter()
@@ -96,6 +98,28 @@ def prepare_fit(trainer: pl.Trainer, module: BaseModule, data: SlothDataModule |
         data.start_fit(datasets, trainer.world_size, trainer.accumulate_grad_batches)
         module.meter.stop()
     module.is_prepared = True
+
+
+def _check_training_loop(trainer: pl.Trainer, module: BaseModule, data: SlothDataModule | None) -> None:
+    """Refuse the settings that a subclass's way of training, or joint sampling, would ignore."""
+    name = type(module).__name__
+    is_manual = not module.automatic_optimization
+    if is_manual and trainer.accumulate_grad_batches != 1:
+        raise SlothError(
+            f"trainer.accumulate_grad_batches needs automatic optimisation, which {name} turns off. "
+            "Leave it out, and step the optimiser after every few batches in your training_step."
+        )
+    is_joint = data is not None and data.settings.sampling == "joint"
+    if module.settings.optim.task_lr and (is_manual or is_joint):
+        raise SlothError(
+            "optim.task_lr needs each update to be of one task, which it is not with manual optimisation "
+            "or dataset.sampling=joint. Weigh the tasks with dataset.weights instead."
+        )
+    if module.runs_own_forward and any(task.has_queries for task in module.encoder.tasks.values()):
+        raise SlothError(
+            f"A ranking's loss compares the rows of a batch, and so would not run {name}.forward. "
+            "Override forward_pass or pool instead."
+        )
 
 
 def _balance_classes(encoder: Encoder, datasets: list[Dataset], settings: DatasetSettings) -> None:

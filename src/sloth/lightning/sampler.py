@@ -1,6 +1,7 @@
 """Drawing the training batches of a fit."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from math import ceil
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from sloth.config.settings import DatasetSettings
 from sloth.data.batch import Batch
 from sloth.data.examples import Dataset
-from sloth.data.sampling import StepPlan
+from sloth.data.sampling import JointPlan, StepPlan
+from sloth.errors import SlothError
 from sloth.lightning.collating import Collator
 from sloth.lightning.frozen_features import FrozenFeatures
 from sloth.runtime.tokenizer import TokenRow
@@ -17,6 +19,9 @@ DEFAULT_NEGATIVES = 15  # the most of a query's own negatives that go with each 
 # These keep the random streams apart.
 BATCH_STREAM = 1
 NEGATIVES_STREAM = 2
+CHOICE_STREAM = 3
+
+ChooseRows = Callable[[Dataset, np.ndarray, float, np.random.Generator], np.ndarray]
 
 
 class TrainBatchSampler:
@@ -31,6 +36,7 @@ class TrainBatchSampler:
         collator: The module's collator.
         settings: How to choose among the data sets, and what their weights scale.
         batch_size: The rows in one shard.
+        choose_rows: The DataModule's `choose_rows`, which may replace the rows that were drawn.
         processes: The number of processes that train together.
         accumulate: The number of batches whose gradients each process accumulates for an update.
     """
@@ -41,12 +47,14 @@ class TrainBatchSampler:
         collator: Collator,
         settings: DatasetSettings,
         batch_size: int,
+        choose_rows: ChooseRows,
         processes: int = 1,
         accumulate: int = 1,
     ) -> None:
         self.datasets = datasets
         self.collator = collator
         self.batch_size = batch_size
+        self.choose_rows = choose_rows
         self.processes = processes
         self.accumulate = accumulate
         self.sampling = settings.sampling
@@ -64,6 +72,7 @@ class TrainBatchSampler:
             self.draws.append(task.draws(dataset.train))
             self.targets.append(None if labels is None else task.targets(labels))
         self.sizes = [len(draws or rows) for draws, rows in zip(self.draws, self.rows, strict=True)]
+        self.negatives = [dict(draws or ()) for draws in self.draws]
         self.features = FrozenFeatures(collator.encoder, datasets, self.rows)
 
     @property
@@ -74,10 +83,16 @@ class TrainBatchSampler:
     @property
     def steps_per_epoch(self) -> int:
         """The updates in one pass over the data. Oversampling makes an epoch no longer."""
-        sizes = (min(size, len(rows)) for size, rows in zip(self.sizes, self.rows, strict=True))
-        return sum(ceil(size / self.rows_per_step) for size in sizes)
+        steps_of_task: Counter[str] = Counter()
+        for dataset, size, rows in zip(self.datasets, self.sizes, self.rows, strict=True):
+            steps_of_task[dataset.task.name] += ceil(min(size, len(rows)) / self.rows_per_step)
+        if self.sampling == "joint":  # the smaller tasks repeat until the largest is through
+            return max(steps_of_task.values())
+        return steps_of_task.total()
 
-    def batches(self, epoch: int, batch_indices: range, total_steps: float, rank: int) -> Iterator[Batch]:
+    def batches(
+        self, epoch: int, batch_indices: range, total_steps: float, rank: int
+    ) -> Iterator[Batch | dict[str, Batch]]:
         """Yield one process's batches for the rest of an epoch.
 
         Args:
@@ -85,26 +100,65 @@ class TrainBatchSampler:
             batch_indices: The positions in the epoch to yield, up to the epoch's end.
             total_steps: The number of updates in the whole fit, which may be infinite.
             rank: The process's global rank.
+
+        Yields:
+            A batch, or with joint sampling a dict with a batch for each task.
         """
         settings = self.collator.settings
         epoch_steps = ceil(batch_indices.stop / self.accumulate)
-        weights = [dataset.weight for dataset in self.datasets] if self.weighs_draws else None
-        plan = StepPlan(
-            self.sizes, self.rows_per_step, self.sampling, settings.seed, epoch_steps, total_steps, weights
-        )
+        plan = self._plan(epoch_steps, total_steps)
         uses_features = self.features.should_use(settings, total_steps * self.batch_size * self.accumulate)
 
         for batch_index in batch_indices:
             step_in_epoch, accumulation_step = divmod(batch_index, self.accumulate)
             step = epoch * epoch_steps + step_in_epoch
-            dataset_index, drawn = plan[step]
             shard = accumulation_step * self.processes + rank
-            yield self._batch(step, dataset_index, drawn, shard, uses_features)
+            batches = []
+            for dataset_index, drawn in plan.draws_at(step):
+                rows = self._chosen_rows(step, dataset_index, drawn, progress=min(step / total_steps, 1.0))
+                batches.append(self._batch(step, dataset_index, rows, shard, uses_features))
+            if self.sampling == "joint":
+                yield {batch.task: batch for batch in batches}
+            else:
+                yield batches[0]
+
+    def _plan(self, epoch_steps: int, total_steps: float) -> StepPlan | JointPlan:
+        seed = self.collator.settings.seed
+        weights = [dataset.weight for dataset in self.datasets] if self.weighs_draws else None
+        if self.sampling == "joint":
+            tasks = [dataset.task.name for dataset in self.datasets]
+            return JointPlan(tasks, self.sizes, self.rows_per_step, seed, weights)
+        return StepPlan(
+            self.sizes, self.rows_per_step, self.sampling, seed, epoch_steps, total_steps, weights
+        )
+
+    def _chosen_rows(self, step: int, dataset_index: int, drawn: np.ndarray, progress: float) -> np.ndarray:
+        """Turn an update's draws into row indices, and let the DataModule replace them."""
+        dataset = self.datasets[dataset_index]
+        draws = self.draws[dataset_index]
+        if draws:
+            drawn = np.array([draws[index][0] for index in drawn])
+        random = np.random.default_rng([self.collator.settings.seed, step, dataset_index, CHOICE_STREAM])
+        rows = np.asarray(self.choose_rows(dataset, drawn, progress, random))
+
+        is_list_of_indices = rows.ndim == 1 and len(rows) > 0 and rows.dtype.kind in "iu"
+        if not (is_list_of_indices and rows.min() >= 0 and rows.max() < len(dataset.train)):
+            raise SlothError("choose_rows must return the indices of one or more rows of dataset.train.")
+        if self.tasks[dataset_index].has_queries and not self.negatives[dataset_index].keys() >= set(rows):
+            raise SlothError("In a ranking, choose_rows must return rows whose document is relevant.")
+        return rows
+
+    def _loss_weight(self, dataset: Dataset) -> float:
+        if not self.weighs_draws:
+            return dataset.weight
+        if self.sampling == "joint":  # every task is drawn in every step, so only its loss can carry a weight
+            return max(other.weight for other in self.datasets if other.task.name == dataset.task.name)
+        return 1.0
 
     def _batch(
         self, step: int, dataset_index: int, drawn: np.ndarray, shard: int, uses_features: bool
     ) -> Batch:
-        """Make one shard's batch, out of all that an update has drawn from a data set."""
+        """Make one shard's batch, out of all the rows that an update has drawn from a data set."""
         dataset = self.datasets[dataset_index]
         shard_count = self.accumulate * self.processes
         indices = drawn[shard::shard_count].tolist()
@@ -112,12 +166,18 @@ class TrainBatchSampler:
         if not indices:  # the shard must still take the step, so it gets a row with no weight
             indices = drawn[:1].tolist()
 
-        query_count = len(indices) if self.tasks[dataset_index].has_queries else 0
-        draws = self.draws[dataset_index]
-        if draws:
-            indices = [row for index in indices for row in self._with_negatives(step, *draws[index])]
+        query_count = 0
+        if self.tasks[dataset_index].has_queries:
+            query_count = len(indices)
+            negatives = self.negatives[dataset_index]
+            indices = [
+                row for index in indices for row in self._with_negatives(step, index, negatives[index])
+            ]
 
-        random = np.random.default_rng([self.collator.settings.seed, step, shard, BATCH_STREAM])
+        stream = [self.collator.settings.seed, step, shard, BATCH_STREAM]
+        if self.sampling == "joint":
+            stream.append(dataset_index)
+        random = np.random.default_rng(stream)
         rows = [self.rows[dataset_index][index] for index in indices]
         if not uses_features:
             rows = self._augmented(rows, dataset, random)
@@ -132,7 +192,7 @@ class TrainBatchSampler:
             "split": "train",
             "examples": indices,
             "weight": weight,
-            "loss_weight": 1.0 if self.weighs_draws else dataset.weight,
+            "loss_weight": self._loss_weight(dataset),
             "seed": int(random.integers(2**62)),
         }
         if uses_features:

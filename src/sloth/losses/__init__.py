@@ -4,6 +4,7 @@
 To add your own, subclass `Term`.
 """
 
+from sloth.data.examples import Dataset, Examples
 from sloth.losses.term import Step, Term
 
-__all__ = ["Step", "Term"]
+__all__ = ["Dataset", "Examples", "Step", "Term"]

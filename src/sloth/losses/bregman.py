@@ -21,6 +21,7 @@ class Bregman(Term):
 
     The loss is ℓ(f(x; θ), f(x; θ̃)), with the same ℓ as in `Adversarial`. After each update,
     θ̃ ← β·θ̃ + (1 − β)·θ. This keeps any one update from changing the model's answers too much.
+    With both β at 0, the teacher is the previous iterate, as in the vanilla method that Miao and Hou use.
 
     Args:
         early_beta: β for the first tenth of the updates.
@@ -70,7 +71,7 @@ class Bregman(Term):
         outputs = step.perturbed_outputs if self.perturbed else step.outputs
         assert outputs is not None
         with torch.no_grad():
-            teacher_outputs = self.teacher.eval()(step.batch)
+            teacher_outputs = step.outputs_of(self.teacher)
         return step.task.divergence(outputs, teacher_outputs)
 
     @torch.no_grad()

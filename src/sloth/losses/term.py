@@ -32,6 +32,7 @@ class Step:
         perturbed_outputs: The outputs for SMART's adversarial input, once that term has run.
         ranking_loss: The loss of a ranking task, which compares the rows of a batch with each other.
         forward: The module's function from a batch and embeddings to outputs. None means the encoder's.
+        forward_with: The same in evaluation mode, with another encoder in place of the module's.
     """
 
     encoder: Encoder
@@ -41,7 +42,8 @@ class Step:
     outputs: Tensor
     perturbed_outputs: Tensor | None = None
     ranking_loss: Callable[["Step"], Tensor] | None = None
-    forward: Callable[[Batch, Tensor], Tensor] | None = None
+    forward: Callable[[Batch, Tensor | None], Tensor] | None = None
+    forward_with: Callable[[Encoder, Batch], Tensor] | None = None
 
     @classmethod
     def run(cls, encoder: Encoder, batch: Batch) -> "Step":
@@ -89,7 +91,10 @@ class Step:
         """
         if vectors is None:
             return self.task.batch_loss(self)
-        outputs = self.encoder.apply_head(self.batch.task, vectors)
+        if self.forward:
+            outputs = self.forward(self.batch._replace(vectors=vectors), None)
+        else:
+            outputs = self.encoder.apply_head(self.batch.task, vectors)
         return replace(self, vectors=vectors, outputs=outputs).loss()
 
     def task_loss(self, outputs: Tensor) -> Tensor:
@@ -119,6 +124,19 @@ class Step:
             return forward(self.batch, embeddings)
         with seeded(self.batch.seed, self.encoder.device):
             return forward(self.batch, embeddings)
+
+    def outputs_of(self, teacher: Encoder) -> Tensor:
+        """Run the model on the batch with other weights, and without dropout.
+
+        Args:
+            teacher: A copy of the encoder that holds those weights.
+
+        Returns:
+            The head's outputs, as [rows, outputs].
+        """
+        if self.forward_with:
+            return self.forward_with(teacher, self.batch)
+        return teacher.eval()(self.batch)
 
     def on_share_of_batches(self, share: float, compute_loss: Callable[[], Tensor]) -> Tensor:
         """Compute a costly loss on only some of the batches, scaled up so that its mean stays the same.

@@ -177,6 +177,8 @@ class Encoder(nn.Module):
     def run_backbone(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
         """Run the backbone and the pooling, giving a vector for each packed sequence or masked token."""
         head = self.head(batch.task)
+        if embeddings is None:
+            embeddings = batch.embeddings
         if not batch.chunks:
             return self._encode(batch.tokens, embeddings, head.token_selection(batch), head.pooling)
 

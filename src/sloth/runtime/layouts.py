@@ -100,7 +100,11 @@ class QueryDocument(Siamese):
         sequences = self.sequences(rows)
         if len(sequences) == len(rows):  # queries or documents alone
             return sequences, None
-        keys = [text.tobytes() for (text,) in sequences]
+        keys = []
+        for query, document in rows:
+            # A text that is paired with itself is packed twice, and so gets two dropout masks, as in SimCSE.
+            is_twin = np.array_equal(query, document)
+            keys += [(query.tobytes(), False), (document.tobytes(), is_twin)]
         distinct = dict(zip(keys, sequences, strict=True))
         indices = {key: index for index, key in enumerate(distinct)}
         return list(distinct.values()), np.array([indices[key] for key in keys])

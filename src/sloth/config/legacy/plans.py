@@ -29,6 +29,19 @@ MOVED_DEFAULTS = {
     "backbone.whole": MovedDefault(False, True),
     "dataset.fields": MovedDefault(None, "auto"),
 }
+VANILLA_BREGMAN = {
+    "presets.reg": MovedDefault("smart_paper", "smart_vanilla"),
+    "reg.bregman.early_beta": MovedDefault(0.99, 0.0),
+    "reg.bregman.beta": MovedDefault(0.999, 0.0),
+    "reg.bregman.perturbed": MovedDefault(False, True),
+}
+# The values that have moved only in these presets of conf/experiment/.
+MOVED_IN_EXPERIMENTS = {
+    "sloth_sst": VANILLA_BREGMAN,
+    "sloth_quora": VANILLA_BREGMAN,
+    "sloth_sts": VANILLA_BREGMAN,
+    "sbert_pairs": {"dataset.weigh_by": MovedDefault("draws", "loss")},
+}
 # What a run did whose config does not have the key.
 IMPLIED_VALUES = {
     "dataset.weigh_by": "loss",
@@ -53,6 +66,10 @@ NEWER_KEYS: dict[str, Any] = {
     "loss": None,
     "pooling": None,
     "module": None,
+    "datamodule": None,
+    "trainer.min_epochs": None,
+    "trainer.min_steps": None,
+    "trainer.overfit_batches": 0,
     "metrics": None,
     "update": None,
     "dataset.group": "auto",
@@ -75,16 +92,18 @@ def plan_version_of(config: Mapping[str, Any] | None) -> int:
     return config.get("provenance", {}).get("plan", FIRST_PLAN)
 
 
-def moved_defaults(plan_version: int) -> dict[str, MovedDefault]:
+def moved_defaults(plan_version: int, experiment: str | None) -> dict[str, MovedDefault]:
     """Return the defaults that may have moved since a run began, by their dotted keys.
 
     Args:
         plan_version: The version of the plan that the run began with.
+        experiment: The name of the run's `experiment` preset, if it has one.
     """
+    moved = MOVED_DEFAULTS | MOVED_IN_EXPERIMENTS.get(experiment or "", {})
     if plan_version == FIRST_PLAN:
         # To the first two releases, a share of 0.1 was the same as leaving the key out.
-        return MOVED_DEFAULTS | {"dataset.dev_fraction": MovedDefault(None, 0.1)}
-    return MOVED_DEFAULTS
+        return moved | {"dataset.dev_fraction": MovedDefault(None, 0.1)}
+    return moved
 
 
 def drop_unused_newer_keys(config: dict[str, Any]) -> None:

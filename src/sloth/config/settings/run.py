@@ -64,6 +64,7 @@ class Settings(ModuleSettings):
     dataset: DatasetSettings
     objective: Literal["labels", "mlm"]
     module: Component | None = None
+    datamodule: Component | None = None
     few_shot: bool | None = None
     baselines: Literal["auto", "blend", "report", "none"] = "auto"
     update: bool | None = None

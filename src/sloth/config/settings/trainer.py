@@ -14,6 +14,19 @@ PRECISION_ALIASES = {
     "fp16": "16-mixed",
 }
 
+# Arguments of Lightning's Trainer that a run cannot take, each with what to do instead.
+UNSUPPORTED_ARGUMENTS = {
+    "callbacks": "name each callback with +callbacks.NAME._target_=CLASS",
+    "logger": "name each logger with +loggers.NAME._target_=CLASS, and turn W&B off with wandb.mode=disabled",
+    "default_root_dir": "set output_dir",
+    "limit_test_batches": "a run scores all of test after its fit. Shorten the splits with dataset.limit",
+    "limit_predict_batches": "a run predicts all of test after its fit. Shorten it with dataset.limit",
+    "use_distributed_sampler": "sloth shares out each batch between the processes by itself, so leave it out",
+    "barebones": "a run needs its callbacks and its logger. Use sloth.lightning.build with your own Trainer",
+    "plugins": "use sloth.lightning.build with your own Trainer",
+    "model_registry": "upload the model with wandb.log_model=true, or use your own Trainer",
+}
+
 
 class TrainerSettings(Section):
     """The arguments of Lightning's Trainer."""
@@ -42,6 +55,15 @@ class TrainerSettings(Section):
     deterministic: bool | Literal["warn"] | None
     detect_anomaly: bool
     profiler: Literal["simple", "advanced", "pytorch"] | None
+    # Stored configs may lack these keys.
+    min_epochs: NonNegativeInt | None = None
+    min_steps: NonNegativeInt | None = None
+    overfit_batches: Annotated[int, Field(ge=0, strict=True)] | Annotated[float, Field(ge=0, le=1)] = 0
+    benchmark: bool | None = None
+    inference_mode: bool = True
+    sync_batchnorm: bool = False
+    reload_dataloaders_every_n_epochs: NonNegativeInt = 0
+    enable_autolog_hparams: bool = True
 
     @property
     def is_distributed(self) -> bool:
@@ -54,6 +76,14 @@ class TrainerSettings(Section):
     def _check_training_ends(cls, keys: Any) -> Any:
         if isinstance(keys, dict) and keys.get("max_epochs") == -1 and keys.get("max_steps") in (None, -1):
             raise ValueError("the learning-rate schedule needs an end: set max_epochs or max_steps")
+        return keys
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_arguments_are_supported(cls, keys: Any) -> Any:
+        for name, hint in UNSUPPORTED_ARGUMENTS.items():
+            if isinstance(keys, dict) and name in keys:
+                raise ValueError(f"trainer.{name} is not supported: {hint}")
         return keys
 
     @field_validator("max_epochs", "max_steps", mode="before")

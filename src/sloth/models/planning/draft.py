@@ -77,7 +77,7 @@ class Draft:
         """Give a resumed run the defaults that it began with, where they have changed since."""
         if not self.earlier:
             return
-        for key, default in moved_defaults(self.version).items():
+        for key, default in moved_defaults(self.version, self["presets.experiment"]).items():
             if self.earlier.get(key) == default.then and self[key] == default.now:
                 self._keep(key, default.now)
 

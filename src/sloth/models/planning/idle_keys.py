@@ -126,7 +126,9 @@ def _unread_dataset_keys(settings: Settings, datasets: list[Dataset], has_folds:
 
     if len(datasets) == 1:
         weights = " ".join(f"weights.{name}" for name, weight in keys.weights.items() if weight != 1)
-        yield Unread("dataset", f"sampling weigh_by {weights}", "this run has one data set")
+        yield Unread("dataset", f"weigh_by {weights}", "this run has one data set")
+        if keys.sampling != "joint":  # which makes each batch a dict, even for one task
+            yield Unread("dataset", "sampling", "this run has one data set")
     if settings.objective == "labels" and not settings.aux:
         yield Unread("dataset", "unlabelled", "only aux=distill and objective=mlm read it")
 

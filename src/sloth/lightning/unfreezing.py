@@ -1,0 +1,44 @@
+"""Keeping track of frozen weights, so that a callback can freeze and unfreeze them during a fit."""
+
+from typing import Any
+
+import pytorch_lightning as pl
+from torch import nn
+from torch.optim import Optimizer
+
+from sloth.errors import SlothError
+
+
+class UnfreezingGuard(pl.Callback):
+    """Stops a fit in which a weight has been unfrozen that no optimiser holds, and so would never change."""
+
+    def __init__(self) -> None:
+        self._left_out: dict[str, nn.Parameter] = {}
+
+    def on_fit_start(self, trainer: pl.Trainer, module: Any) -> None:
+        """Note the weights that the settings have frozen, and that no optimiser holds."""
+        optimized = _optimized_parameters(trainer)
+        self._left_out = {
+            name: parameter
+            for name, parameter in module.encoder.named_parameters()
+            if parameter not in optimized and name not in module.trainable_names
+        }
+
+    def on_before_optimizer_step(self, trainer: pl.Trainer, module: Any, optimizer: Optimizer) -> None:
+        """Raise `SlothError` if one of those weights has a gradient, and still has no optimiser."""
+        unfrozen = [name for name, parameter in self._left_out.items() if parameter.grad is not None]
+        if not unfrozen:
+            return
+        optimized = _optimized_parameters(trainer)  # a fine-tuning callback adds parameter groups
+        for name in unfrozen:
+            if self._left_out.pop(name) not in optimized:
+                raise SlothError(
+                    f"{name} has been unfrozen, but the optimiser does not hold it, so it would never train. "
+                    "backbone.freeze, backbone.top_layers and backbone.lora freeze weights for the whole "
+                    "fit. Leave them out, and freeze the weights in your callback instead."
+                )
+
+
+def _optimized_parameters(trainer: pl.Trainer) -> set[nn.Parameter]:
+    groups = [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
+    return {parameter for group in groups for parameter in group["params"]}
