@@ -1,6 +1,7 @@
 """A static table, as a backbone like any other."""
 
 import pickle
+import string
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from sloth.errors import SlothError
 from sloth.inference.model import loaded_models
 from sloth.models.planning.plan import read_and_plan
 from sloth.models.store.tokenizer_files import read_tokenizer
+from sloth.runtime.tokenizer import Tokenizer
 
 TRAIN, DEV = (SAMPLE_DIR / f"sentiment-{split}.csv" for split in ("train", "dev"))
 TEXTS = [row["text"] for row in rows(DEV)]
@@ -92,14 +94,25 @@ def test_a_short_budget_for_many_rows_chooses_it(hub):
 @given(
     st.lists(
         st.text(st.sampled_from("ab é\u0301  東.\t\n\x1c\x85\u200b#[]") | st.characters(codec="utf-8"))
-        | st.just("a [SEP]b"),
+        | st.text(string.printable)
+        | st.sampled_from(["a [SEP]b", "The MOVIE's so-so_ish...", "a" * 101, string.punctuation]),
         min_size=1,
     )
 )
-def test_tokenising_by_word_gives_the_same_ids(tiny_bert, texts):
-    tokenizer = read_tokenizer(tiny_bert, 64)
+@pytest.mark.parametrize(("is_uncased", "added_tokens"), [(True, []), (False, []), (True, ["so-so"])])
+def test_tokenising_by_word_gives_the_same_ids(tiny_bert, is_uncased, added_tokens, texts):
+    backend = read_tokenizer(tiny_bert, 64).backend
+    backend.normalizer.lowercase = is_uncased
+    backend.add_tokens(added_tokens)
+    tokenizer = Tokenizer(backend, 64)
     assert isinstance(tokenizer.backend.normalizer, tokenizers.normalizers.BertNormalizer)
     assert list(map(list, tokenizer._by_word(texts))) == list(map(list, tokenizer._by_text(texts)))
+
+
+def test_only_words_that_are_one_known_token_are_skipped_as_whole(tiny_bert):
+    tokenizer = read_tokenizer(tiny_bert, 64)
+    words = ["the", "The", "thezq", "thé", "7", "[UNK]", ""]
+    assert tokenizer.without_whole_words(words) == words[2:]
 
 
 def test_remembered_words_are_bounded_and_never_pickled(tiny_bert, monkeypatch):

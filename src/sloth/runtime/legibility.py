@@ -20,7 +20,7 @@ from .tokenizer import Tokenizer
 
 LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}]*")
 NOT_ASCII_LETTER = regex.compile(r"[[\p{L}\p{M}]--[A-Za-z]]", regex.V1)
-KEEP_ASCII_LETTERS = [chr(code) if chr(code).isalpha() else " " for code in range(128)]  # for str.translate
+KEEP_ASCII_LETTERS = bytes(code if chr(code) in ascii_letters else ord(" ") for code in range(256))
 LINKS_AND_TAGS = regex.compile(r"https?://\S+|[@#]\w+")
 LATIN = regex.compile(r"\p{Latin}")
 SYLLABIC = regex.compile(r"[\p{Han}\p{Hangul}]")
@@ -47,7 +47,7 @@ def words_in(text: str) -> list[str]:
     """List the words at the start of a text, without links and tags. One with no letters is one word."""
     start = text[:CHECKED_CHARACTERS]
     if start.isascii() and not ("@" in start or "#" in start or "://" in start):  # the same, but quicker
-        return start.translate(KEEP_ASCII_LETTERS).split() or [start]
+        return start.encode().translate(KEEP_ASCII_LETTERS).decode().split() or [start]
     return LETTERS.findall(LINKS_AND_TAGS.sub(" ", start)) or LETTERS.findall(start) or [start]
 
 
@@ -142,12 +142,15 @@ def _lost_words(split_texts: list[list[str]], tokenizer: Tokenizer, checks_latin
             return len(ids) > SYLLABIC_TOKENS * letters + 1
         return len(ids) > max(min(OTHER_TOKENS * len(word), OTHER_TOKENS_WITHOUT_MARKS * letters), 2)
 
-    pieces = tokenizer.pieces(set(chain.from_iterable(split_texts)))
+    pieces = tokenizer.pieces(tokenizer.without_whole_words(set(chain.from_iterable(split_texts))))
     return {word for word, ids in pieces.items() if is_lost(word, ids)}
 
 
 def _shares_in(split_texts: list[list[str]], lost: Set[str]) -> np.ndarray:
     """Compute the share of each text's letters that lies in the `lost` words."""
+
+    if not lost:
+        return np.zeros(len(split_texts))
 
     def share(words: list[str]) -> float:
         if lost.isdisjoint(words):

@@ -4,8 +4,6 @@ import math
 import re
 from functools import lru_cache
 
-from price_parser import Price
-
 POINT = "."
 COMMA = ","
 
@@ -83,6 +81,8 @@ def _is_currency(unit: str) -> bool:
     # A lone letter is more often a multiplier, as in 80k, and cents are on another scale.
     if (len(unit) == 1 and unit.isascii() and unit.isalpha()) or unit == "¢":
         return False
+    from price_parser import Price  # slow to import, and most models read no prices
+
     return Price.fromstring(unit).currency == unit
 
 

@@ -5,6 +5,7 @@ long text can be cut or split into windows later.
 """
 
 import math
+import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
@@ -23,9 +24,13 @@ Item = TypeVar("Item")
 CHUNK = 4096
 CHUNK_CHARACTERS = 1_000_000
 
-MANY_TEXTS = 64  # from which it is faster to tokenise each distinct word once
 REMEMBERED_CHARACTERS = 1_000_000  # the size of the cache of words
 FEW_CHARACTERS = 1000  # take less time to tokenise than the library's threads take to wake
+
+# A plain word is printable ASCII without the brackets that special tokens have. BERT's normalizer can only
+# change its case, and BERT's pre-tokenizer splits it into runs of letters and digits and single other marks.
+PLAIN_WORD = re.compile(r"[!-;=-Z\\-~]*")
+PLAIN_WORD_PARTS = re.compile(r"[A-Za-z0-9]+|.")
 
 
 def in_chunks(items: Iterable[Item], characters: Callable[[Item], int]) -> Iterator[list[Item]]:
@@ -93,11 +98,14 @@ class Tokenizer:
 
         unknown_id = self._id_of_any("[UNK]", "<unk>")
         self.unknown_id = -1 if unknown_id is None else unknown_id
+        added_tokens = [token.content for token in backend.get_added_tokens_decoder().values()]
         self._splits_at_spaces = (
             isinstance(backend.pre_tokenizer, tokenizers.pre_tokenizers.BertPreTokenizer)
             and isinstance(backend.normalizer, tokenizers.normalizers.BertNormalizer)
-            and not any(" " in token.content for token in backend.get_added_tokens_decoder().values())
+            and not any(" " in token for token in added_tokens)
         )
+        has_only_bracketed_tokens = all("[" in token or "<" in token for token in added_tokens)
+        self._reads_plain_words = self._splits_at_spaces and has_only_bracketed_tokens
 
         # Learn the checkpoint's template, [CLS] a [SEP] b [SEP] or <s> a </s></s> b </s>, from a probe.
         probe = backend.encode("a", "b")
@@ -141,7 +149,7 @@ class Tokenizer:
         ids: dict[str, np.ndarray] = {}
         for chunk in in_chunks(texts, len):
             prompted = [prompt + text for text in chunk]
-            if self._splits_at_spaces and len(chunk) >= MANY_TEXTS:
+            if self._splits_at_spaces:
                 encoded = self._by_word(prompted)
             else:
                 encoded = self._by_text(prompted)
@@ -154,6 +162,17 @@ class Tokenizer:
         spellings = {word: space + word.lower() for word in words}
         ids = self._ids_by_word(spellings.values())
         return {word: array("i", ids[spelling]) for word, spelling in spellings.items()}
+
+    def without_whole_words(self, words: Iterable[str]) -> list[str]:
+        """Drop the ASCII words that `pieces` is sure to give one known token. Asking so is much faster."""
+        if not self._reads_plain_words:
+            return list(words)
+        token_to_id = self.backend.token_to_id
+        return [
+            word
+            for word in words
+            if not (word.isascii() and word.isalpha()) or token_to_id(word.lower()) is None
+        ]
 
     def forget(self) -> None:
         """Empty the cache of words."""
@@ -177,11 +196,30 @@ class Tokenizer:
         if self._remembered > REMEMBERED_CHARACTERS:
             self.forget()
         cache = self._words  # which another thread may replace, but never empties
-        new_words = list(set(words).difference(cache))
-        new_ids = [array("i", encoding.ids).tobytes() for encoding in self._encode(new_words)]
-        cache.update(zip(new_words, new_ids, strict=True))
+        new_words = set(words).difference(cache)
+        if not new_words:
+            return cache
         self._remembered += sum(map(len, new_words))
+
+        if self._reads_plain_words:
+            plain_words = list(filter(PLAIN_WORD.fullmatch, new_words))
+            cache.update(self._tokenize_plain_words(plain_words))
+            new_words.difference_update(plain_words)
+        other_words = list(new_words)
+        for word, encoding in zip(other_words, self._encode(other_words), strict=True):
+            cache[word] = array("i", encoding.ids).tobytes()
         return cache
+
+    def _tokenize_plain_words(self, words: list[str]) -> dict[str, bytes]:
+        """Give plain words straight to the tokenizer's model, which is a fraction of the library's work."""
+        tokenize = self.backend.model.tokenize
+        is_uncased = self.backend.normalizer.lowercase
+        ids_by_word = {}
+        for word in words:
+            parts = PLAIN_WORD_PARTS.findall(word.lower() if is_uncased else word)
+            ids = [token.id for part in parts for token in tokenize(part)]
+            ids_by_word[word] = array("i", ids).tobytes()
+        return ids_by_word
 
     def _encode(self, texts: list[str]) -> list[tokenizers.Encoding]:
         encode = self.backend.encode_batch_fast
@@ -249,7 +287,7 @@ class Tokenizer:
                 windows.append((*fitted[:side], part, *fitted[side + 1 :]))
         return windows, np.cumsum([0, *counts])
 
-    def stretch(self, row: TokenRow, windows: int, random: np.random.Generator) -> TokenRow:
+    def stretch(self, row: TokenRow, windows: int, random: "np.random.Generator") -> TokenRow:
         """Crop each long text of a row to a random span that fills so many `windows`, for training."""
         size = windows * (self.max_length - self._special_count(1))
         starts = [random.integers(max(len(ids) - size, 0) + 1) for ids in row]

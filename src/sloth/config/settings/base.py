@@ -25,7 +25,10 @@ Automatic = WrapValidator(_allow_none)
 class Section(BaseModel):
     """The base class of all settings. They are immutable, and refuse unknown keys."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+    # A section's validator is built on first use, since predicting needs almost none of them.
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
 
 
 def describe(error: ValidationError, prefix: str = "") -> str:

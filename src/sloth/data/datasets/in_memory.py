@@ -151,7 +151,10 @@ def _read_table(
 
 
 def _read_bare_texts(items: list[Any], spec: TaskSpec) -> list[Texts]:
-    rows = []
+    if len(spec.text_columns) == 1 and all(isinstance(item, str) for item in items):  # the same, but quicker
+        return [(cell_text(item),) for item in items]
+
+    rows: list[Texts] = []
     for index, item in enumerate(items):
         cells = list(item) if is_sequence(item) else [item]
         if len(cells) != len(spec.text_columns) or isinstance(item, Mapping):

@@ -42,6 +42,7 @@ class Graph:
         self._inputs = inputs
         self._nodes: list[bytes] = []
         self._constants: dict[str, np.ndarray] = {}
+        self._zero_points: str | None = None  # one for each token, shared by the int8 products
 
     def op(self, operator: str, *inputs: Value, domain: str = "", **attributes: onnx_format.Attribute) -> str:
         """Add a node.
@@ -68,7 +69,7 @@ class Graph:
         """Multiply by an int8 matrix. Each row of `x` is rounded on its own scale, whatever the other rows.
 
         Args:
-            x: Floats, as [tokens, inputs].
+            x: Floats, as [tokens, inputs]. All int8 products of one graph must have the same tokens.
             weight: Int8, as [inputs, outputs].
             scales: The scale of each output.
 
@@ -78,8 +79,10 @@ class Graph:
         zero_point = np.array(128, np.uint8)
         largest = self.op("ReduceMax", self.op("Abs", x), np.array([1], np.int64))  # [tokens, 1]
         token_scales = self.op("Mul", largest, np.array(1 / INT8_TOP, np.float32))
-        scaled = self.op("Div", x, token_scales)
-        rounded = self.op("QuantizeLinear", scaled, np.array(1, np.float32), zero_point)
+        flat_scales = self.reshape(token_scales, -1)
+        if self._zero_points is None:
+            self._zero_points = self.op("Expand", zero_point, self.op("Shape", flat_scales))
+        rounded = self.op("QuantizeLinear", x, flat_scales, self._zero_points, axis=0)
         return self.op(
             "MatMulIntegerToFloat", rounded, weight, token_scales, scales, zero_point, domain=MICROSOFT
         )

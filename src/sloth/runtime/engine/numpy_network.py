@@ -12,6 +12,9 @@ from .heads import CosineHead, apply_layers, read_head, read_neck
 from .static import StaticBackbone
 from .weights import Weights
 
+# So many vectors' hidden activations stay in a core's cache. It is even, so that no siamese pair is split.
+HEAD_BATCH = 256
+
 
 class Backbone(Protocol):
     """A text encoder with its pooling, and BERT's pooler if the model uses it."""
@@ -77,7 +80,11 @@ class NumpyNetwork:
 
     def apply_head(self, task: str, vectors: np.ndarray) -> np.ndarray:
         """Compute a task's outputs, [rows, outputs]. A siamese pair is two consecutive vectors."""
-        return self.heads[task](vectors)
+        head = self.heads[task]
+        if len(vectors) <= HEAD_BATCH:
+            return head(vectors)
+        starts = range(0, len(vectors), HEAD_BATCH)
+        return np.concatenate([head(vectors[start : start + HEAD_BATCH]) for start in starts])
 
     def project(self, task: str, vectors: np.ndarray) -> np.ndarray:
         """Map pooled vectors into the space in which a task's head takes cosines."""

@@ -40,16 +40,17 @@ class StaticBackbone:
 
     def pool_texts(self, texts: Sequence[np.ndarray]) -> np.ndarray:
         """Encode texts whose token ids have no special tokens around them, giving [texts, width]."""
+        vectors = np.empty((len(texts), self.width), dtype=np.float32)
         # Texts of one length make a rectangle, which NumPy sums several times faster than ragged rows.
         indices_by_length = defaultdict(list)
-        for index, ids in enumerate(texts):
-            indices_by_length[len(ids)].append(index)
+        for index, length in enumerate(map(len, texts)):
+            indices_by_length[length].append(index)
 
-        vectors = np.empty((len(texts), self.width), dtype=np.float32)
         for length, indices in indices_by_length.items():
+            ids = np.concatenate([texts[index] for index in indices]).reshape(len(indices), length)
+            token_weights = np.full(length, 1 / (length + SPECIAL_TOKENS), np.float32)
             batch_size = BATCH_TOKENS // (length + 1) + 1
             for start in range(0, len(indices), batch_size):
-                batch = indices[start : start + batch_size]
-                ids = np.concatenate([texts[index] for index in batch]).reshape(len(batch), length)
-                vectors[batch] = self._table.take(ids).sum(1) / (length + SPECIAL_TOKENS)
+                batch = slice(start, start + batch_size)
+                vectors[indices[batch]] = token_weights @ self._table.take(ids[batch])
         return vectors

@@ -53,7 +53,9 @@ class Linear:
     bias: np.ndarray
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        return x @ self.weight.values.T + self.bias
+        outputs = x @ self.weight.values.T
+        outputs += self.bias
+        return outputs
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,13 @@ class LayerNorm:
     eps: float
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        centred = x - x.mean(-1, keepdims=True)
-        variance = np.square(centred).mean(-1, keepdims=True)
-        return centred / np.sqrt(variance + self.eps) * self.weight + self.bias
+        # Each step works in place, since allocating a large array costs more than the arithmetic on it.
+        outputs = x - x.mean(-1, keepdims=True)
+        variance = np.vecdot(outputs, outputs) / x.shape[-1]
+        outputs *= (1 / np.sqrt(variance + self.eps))[..., None]
+        outputs *= self.weight
+        outputs += self.bias
+        return outputs
 
 
 class Weights:
