@@ -1,9 +1,8 @@
-"""The `sloth` command."""
+"""The entry point of the `sloth` command, and the list of its subcommands."""
 
 import atexit
 import gc
 import sys
-from contextlib import nullcontext
 
 import typer
 
@@ -36,25 +35,29 @@ app = typer.Typer(
     add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}
 )
 def train(context: typer.Context) -> None:
-    """Train a model, or with -m a sweep. Takes Hydra overrides."""
+    """Train a model, or a sweep with -m. The arguments are Hydra overrides."""
     from sloth.train import main
 
     main(context.args)
 
 
-ON_MODELS = predict, evaluate, suggest, search, mine, duplicates, serve, export, inspect
-ON_RUNS = compare, report, leaderboard, dashboard
-for command in (*ON_MODELS, *ON_RUNS):
+MODEL_COMMANDS = (predict, evaluate, suggest, search, mine, duplicates, serve, export, inspect)
+RUN_COMMANDS = (compare, report, leaderboard, dashboard)
+for command in (*MODEL_COMMANDS, *RUN_COMMANDS):
     app.command()(command)
 
 
 def main() -> None:
-    # Importing torch makes millions of objects that all stay. Sweeping them, then and at exit, frees nothing.
+    """Run the subcommand that `sys.argv` names, and turn a user's mistake into a short message."""
+    # Importing torch makes millions of objects that are never freed, so collecting them only wastes time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     speak_as_a_command()
     if sys.argv[1:2] == ["-sc"]:  # Hydra's tab completion calls the program without its subcommand
         sys.argv.insert(1, "train")
-    is_training = sys.argv[1:2] == ["train"]  # which saves a checkpoint first
-    with user_errors(), nullcontext() if is_training else unwinding_on_stop_signals():
-        app()
+    with user_errors():
+        if sys.argv[1:2] == ["train"]:  # training handles stop signals itself, to save a checkpoint first
+            app()
+        else:
+            with unwinding_on_stop_signals():
+                app()

@@ -1,4 +1,4 @@
-"""`sloth inspect`: how is this file read, and what is wrong with it?"""
+"""`sloth inspect`: show how a file is read, and what is wrong with it."""
 
 import json
 from pathlib import Path
@@ -20,7 +20,7 @@ def inspect(
     label: LabelOption = None,
     kind: Annotated[
         str | None,
-        typer.Option(help="Of task, such as multiclass, regression or ranking. [default: inferred]"),
+        typer.Option(help="The kind of task, such as multiclass, regression or ranking. [default: inferred]"),
     ] = None,
     group: Annotated[
         str, typer.Option(help="The column whose rows stay on one side of every split, or none.")
@@ -32,20 +32,23 @@ def inspect(
     backbone: Annotated[
         str | None,
         typer.Option(
-            help="Whose tokens to count: a preset, hub id or folder. [default: auto, if minilm is downloaded]"
+            help="The backbone to count tokens and to plan with: a preset, a hub id or a folder. "
+            "[default: auto, if minilm is downloaded]"
         ),
     ] = None,
     max_length: Annotated[
         int | None,
-        typer.Option(min=1, help="Longer rows count as truncated. [default: the backbone's limit]"),
+        typer.Option(min=1, help="Rows with more tokens count as truncated. [default: the backbone's limit]"),
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option(help="An embedding model, such as minilm: list the labels that are likely wrong."),
+        typer.Option(help="List the labels that are likely wrong, by this embedding model, such as minilm."),
     ] = None,
-    top: Annotated[int, typer.Option(min=1, help="How many of those to show. --json and -o give all.")] = 20,
+    top: Annotated[
+        int, typer.Option(min=1, help="How many doubtful labels to show. --json and -o give them all.")
+    ] = 20,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write those rows to this file.")
+        Path | None, typer.Option("--output", "-o", help="Write the rows with doubtful labels to this file.")
     ] = None,
     options: ReadOptions = DETECT,
 ) -> None:
@@ -68,14 +71,19 @@ def inspect(
         backbone=backbone,
         max_length=max_length,
     )
-    facts, lines = report.as_json(), report.as_lines()
+    summary = report.as_json()
+    lines = report.as_lines()
     if model:
-        from sloth.training.inspection import suspects
+        from sloth.training.inspection.suspects import describe_suspects, suspects_of, write_suspects
 
-        found = suspects.suspects_of(report, model)
-        facts["suspects"] = [each._asdict() for each in found]
-        lines = report.as_lines(has_suspects=bool(found))
-        lines += suspects.as_lines(found, len(report.examples), top)
+        suspects = suspects_of(report, model)
+        summary["suspects"] = [suspect._asdict() for suspect in suspects]
+        lines = report.as_lines(has_suspects=bool(suspects))
+        lines += describe_suspects(suspects, len(report.examples), top)
         if output:
-            suspects.write(output, found, report.loaded.text_names)
-    typer.echo(json.dumps(facts, indent=2, ensure_ascii=False) if as_json else "\n".join(lines))
+            write_suspects(output, suspects, report.loaded.text_names)
+
+    if as_json:
+        typer.echo(json.dumps(summary, indent=2, ensure_ascii=False))
+    else:
+        typer.echo("\n".join(lines))

@@ -1,8 +1,7 @@
-"""How a file is read and what is wrong with it."""
+"""Reading a file as training would, and collecting what is wrong with it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 from sloth.config.composing import compose_settings
 from sloth.config.keywords import as_overrides
@@ -12,18 +11,9 @@ from sloth.data.columns.example_table import ExampleTable
 from sloth.data.columns.fields import PossibleLeakError, with_one_text, with_useful_fields
 from sloth.data.columns.reserved import FIND_COLUMNS, SplitColumns, read_divided
 from sloth.data.datasets.beir import is_beir
-from sloth.data.datasets.health import (
-    Health,
-    Lengths,
-    check_health,
-    describe_labels,
-    describe_lengths,
-    list_problems,
-    measure_lengths,
-)
+from sloth.data.datasets.health import Lengths, check_health, list_problems, measure_lengths
 from sloth.data.examples import Dataset, Examples
-from sloth.data.labels.kinds import make_label_kind
-from sloth.data.tables import DETECT, ReadOptions, Source, cell_text, count_of
+from sloth.data.tables import DETECT, ReadOptions, Source
 from sloth.errors import SlothError
 from sloth.models.backbones.architecture import read_architecture
 from sloth.models.planning.cost import cpu_speed, in_words
@@ -31,103 +21,11 @@ from sloth.models.planning.draft import Choice
 from sloth.models.planning.plan import Plan, plan
 from sloth.models.planning.start import choose_start
 from sloth.models.store.hub import AUTO, locate, presets
-from sloth.runtime.labels import Label
 from sloth.runtime.rows import Texts
 from sloth.runtime.task_spec import TaskSpec
 from sloth.runtime.tokenizer import characters_in, in_chunks
+from sloth.training.inspection.result import Inspection
 from sloth.training.inspection.splitting import Splitting
-
-SHOWN_EXAMPLES = 5
-SHOWN_CHARS = 70
-
-
-@dataclass(frozen=True)
-class Inspection:
-    loaded: ExampleTable
-    task: TaskSpec | None  # None if there are no labels to learn from
-    examples: Examples
-    health: Health
-    problems: list[str]
-    plan: list[Choice]  # of a default run on the file; empty if there could be none
-    splitting: Splitting
-
-    @property
-    def label(self) -> str | None:
-        return self.loaded.label_name or None
-
-    def first_examples(self) -> list[dict[str, Any]]:
-        shown = self.examples.take(range(min(SHOWN_EXAMPLES, len(self.examples))))
-        labels: Sequence[Label | None] = shown.labels or [None] * len(shown)
-        rows = zip(shown.ids, shown.texts, labels, strict=True)
-        return [{"id": name, "text": list(texts), "label": label} for name, texts, label in rows]
-
-    def as_json(self) -> dict[str, Any]:
-        table, health = self.loaded.table, self.health
-        dev = {"rows": health.dev_rows, "overlap": len(health.overlap), "shared_texts": health.shared_texts}
-        dev["near_duplicates"] = len(self.splitting.near_duplicates.in_dev)
-        dev["shared_groups"] = len(health.shared_groups)
-        return {
-            "file": table.name,
-            "read_as": {**table.read_as, "header": table.has_header},
-            "notes": table.notes,
-            "columns": table.columns,
-            "rows": len(self.loaded.rows),
-            "labelled_rows": len(self.examples) if self.task else 0,
-            "text": self.loaded.text_names,
-            "fields": list(self.task.fields if self.task else ()),
-            "label": self.label,
-            "kind": self.task.kind if self.task else None,
-            "classes": health.classes,
-            "scores": health.scores,
-            "lengths": asdict(health.lengths),
-            "empty_texts": len(health.empty_texts),
-            "duplicates": len(health.duplicates),
-            "conflicts": len(health.conflicts),
-            **self.splitting.as_json(),
-            "dev": None if health.dev_rows is None else dev,
-            "problems": self.problems,
-            "plan": [choice._asdict() for choice in self.plan],
-            "examples": self.first_examples(),
-        }
-
-    def as_lines(self, has_suspects: bool = False) -> list[str]:
-        table, health = self.loaded.table, self.health
-        read_as = {**table.read_as, "header": table.has_header}
-        unlabelled = max(len(self.loaded.rows) - len(self.examples), 0)
-        facts = {
-            "File": table.name,
-            "Read as": ", ".join(f"{key} {cell_text(value)}" for key, value in read_as.items()),
-            "Rows": f"{len(self.loaded.rows):,}" + (f", {unlabelled:,} with no label" if unlabelled else ""),
-            "Columns": ", ".join(table.columns),
-            "Text": " and ".join(self.loaded.text_names),
-            "Fields": self.task and ", ".join(self.task.fields),
-            "Label": self.label or "none",
-            "Kind": self.task and make_label_kind(self.task).summary(),
-            **self.splitting.facts(),
-            "Balance": describe_labels(health),
-            "Lengths": describe_lengths(health.lengths),
-            "Dev": health.dev_rows
-            and f"{count_of(health.dev_rows, 'row')}, {health.shared_texts:,} sharing a text with train",
-        }
-        lines = [f"{name:<9}{value}" for name, value in facts.items() if value]
-        lines += ["", "First rows"]
-        for example in self.first_examples():
-            texts = " | ".join(map(excerpt, example["text"]))
-            lines.append(f"  {texts}" + (f" -> {cell_text(example['label'])}" if self.task else ""))
-        if self.plan:
-            lines += [
-                "",
-                "Plan",
-                *(f"  {key:<20}{cell_text(value)} ({why})" for key, value, why in self.plan),
-            ]
-        if self.problems or not has_suspects:
-            lines += ["", "Problems" if self.problems else "No problems found."]
-        return lines + [f"  {problem}" for problem in self.problems]
-
-
-def excerpt(text: str) -> str:
-    """Quoted, so that line breaks and control characters show."""
-    return repr(text if len(text) <= SHOWN_CHARS else f"{text[:SHOWN_CHARS]}...")
 
 
 def inspect_file(
@@ -142,18 +40,21 @@ def inspect_file(
     backbone: str | None = None,
     max_length: int | None = None,
 ) -> Inspection:
-    """Read a file as training would, and report on it. A file without labels is no mistake here.
+    """Read a file as training would, and report on it. The file need not have labels.
 
     Args:
         source: The train file.
-        dev: A dev file to check against it. Without one, the rows that a split column marks as dev are.
+        dev: A dev file to check against it. The default is the rows that a split column marks as dev.
         text: The text columns, or None to infer them.
         label: The label columns, or None to infer them.
         kind: The kind of task, or None to infer it.
         split_columns: Which columns hold groups, times and splits.
         options: How to read the files.
-        backbone: Whose tokens to count, and whom to plan for.
+        backbone: The backbone to count tokens and to plan a run with.
         max_length: The number of tokens past which a row counts as truncated.
+
+    Returns:
+        The report, which can be printed as text or as JSON.
 
     Raises:
         SlothError: If a file cannot be read.
@@ -165,39 +66,47 @@ def inspect_file(
     divided = read_divided(
         source, split_columns, text=text, label=label, options=options, kind=kind, fields="auto"
     )
-    whole = divided.train
+    all_tasks = divided.train
     if not text:
-        whole = with_one_text(whole, kind)
-    loaded, *other_tasks = whole.by_task()
+        all_tasks = with_one_text(all_tasks, kind)
+    loaded, *other_tasks = all_tasks.by_task()
     if other_tasks:
         log.info(f"Each label column is a task. This shows the first, {loaded.label_name}.")
-    task, problems = _infer_task(loaded, kind, whole.label or ())
-    examples = loaded.labelled(task) if task else loaded.unlabelled()
+
+    task, problems = _infer_task(loaded, kind, all_tasks.label or ())
+    if task:
+        examples = loaded.labelled(task)
+        texts = [task.full_texts(row) for row in examples.texts]
+    else:
+        examples = loaded.unlabelled()
+        texts = examples.texts
 
     tables = [loaded.table]
     dev_examples = None
     if dev is not None:
-        bare_texts = TaskSpec("file", "mlm", tuple(loaded.text_names), "", group_column=loaded.group_name)
-        loaded_dev = loaded.companion(dev, task or bare_texts)
+        texts_only = TaskSpec("file", "mlm", tuple(loaded.text_names), "", group_column=loaded.group_name)
+        loaded_dev = loaded.companion(dev, task or texts_only)
         tables.append(loaded_dev.table)
         dev_examples = _read_dev(loaded_dev, task)
     elif divided.dev:
-        dev_examples = _read_dev(replace(divided.dev, text=loaded.text, label=loaded.label, task=task), task)
+        loaded_dev = replace(divided.dev, text=loaded.text, label=loaded.label, task=task)
+        dev_examples = _read_dev(loaded_dev, task)
 
-    texts = examples.texts
-    if task:
-        texts = [task.full_texts(row) for row in texts]
-    backbone_name, lengths = _measure(texts, backbone, max_length)
+    counted_with, lengths = _measure_lengths(texts, backbone, max_length)
     choices: list[Choice] = []
-    if task and backbone_name:
-        labelled_dev = dev_examples if dev_examples and dev_examples.labels else None
+    if task and counted_with:
+        labelled_dev = None
+        if dev_examples and dev_examples.labels:
+            labelled_dev = dev_examples
         dataset = Dataset("file", task, examples, labelled_dev)
         try:
-            default_plan = _default_plan(dataset, backbone_name if backbone else AUTO, max_length)
+            default_plan = _default_plan(dataset, counted_with if backbone else AUTO, max_length)
             choices = default_plan.choices
             settings = default_plan.settings
             if settings.long_texts == "windows":
-                _, lengths = _measure(texts, settings.backbone.name, settings.max_length, has_windows=True)
+                _, lengths = _measure_lengths(
+                    texts, settings.backbone.name, settings.max_length, has_windows=True
+                )
         except SlothError as error:
             problems.append(f"Training would stop: {error}")
 
@@ -233,39 +142,53 @@ def _read_dev(loaded: ExampleTable, task: TaskSpec | None) -> Examples:
 
 
 def _default_plan(dataset: Dataset, backbone: str, max_length: int | None) -> Plan:
+    """Plan a run with the default settings, and add its backbone and its duration to the choices."""
     keys = {"backbone.name": backbone, "max_length": max_length}
     settings = compose_settings(["dataset=file", *as_overrides(keys)])
-    with silenced():  # the choices say what a run would
-        start = choose_start(settings, [dataset], None, speed := cpu_speed())
-        made = plan(settings, [dataset], start, speed=speed)
-    named = (
-        [] if start.reason else [Choice("backbone.name", backbone, "to plan for another, pass --backbone")]
-    )
-    time = Choice("time", f"about {in_words(made.seconds())}", "on this CPU")
-    return replace(made, choices=[*named, *made.choices, time])
+    with silenced():  # the report lists the choices, so the planner need not log them
+        speed = cpu_speed()
+        start = choose_start(settings, [dataset], None, speed)
+        run_plan = plan(settings, [dataset], start, speed=speed)
+
+    choices = []
+    if not start.reason:  # the planner lists the backbone only if it chose it
+        choices.append(Choice("backbone.name", backbone, "to plan for another, pass --backbone"))
+    choices += run_plan.choices
+    choices.append(Choice("time", f"about {in_words(run_plan.seconds())}", "on this CPU"))
+    return replace(run_plan, choices=choices)
 
 
-def _measure(
+def _measure_lengths(
     rows: Sequence[Texts], backbone: str | None, max_length: int | None, has_windows: bool = False
 ) -> tuple[str | None, Lengths]:
-    """With the backbone whose tokens they count, if there is one."""
+    """Measure the rows in a backbone's tokens, or in words if no backbone is at hand.
+
+    Returns:
+        The name of the backbone whose tokens were counted, or None for words, and the lengths.
+    """
     from sloth.models.store.tokenizer_files import read_tokenizer
 
     try:
-        name = presets().get(backbone, backbone) if backbone else _downloaded_default()
+        if backbone:
+            name = presets().get(backbone, backbone)
+        else:
+            name = _default_backbone_if_cached()
         folder = locate(name)
         max_length = max_length or read_architecture(folder).max_length
         tokenizer = read_tokenizer(folder, max_length)
     except SlothError as error:
         log.info(f"Lengths are in words, not tokens, and there is no plan. {error}")
-        return None, measure_lengths([sum(len(text.split()) for text in row) for row in rows], "words", None)
-    chunks = in_chunks(rows, characters_in)
-    lengths = [tokenizer.length(row) for chunk in chunks for row in tokenizer.tokenize(chunk)]
-    return name, measure_lengths(lengths, "tokens", max_length, has_windows)
+        word_counts = [sum(len(text.split()) for text in row) for row in rows]
+        return None, measure_lengths(word_counts, "words", None)
+
+    token_counts = []
+    for chunk in in_chunks(rows, characters_in):
+        token_counts += [tokenizer.length(row) for row in tokenizer.tokenize(chunk)]
+    return name, measure_lengths(token_counts, "tokens", max_length, has_windows)
 
 
-def _downloaded_default() -> str:
-    """A look at a file should not wait for the network, unless the user names a backbone."""
+def _default_backbone_if_cached() -> str:
+    """Return MiniLM's hub id, or raise if using it would make a quick look at a file wait for a download."""
     from huggingface_hub import try_to_load_from_cache
 
     name = presets()["minilm"]
