@@ -81,7 +81,7 @@ def test_a_copy_answers_alike_without_the_folder(run, tmp_path, clone, int8):
     np.testing.assert_array_equal(copied.predict_proba(TEXTS, "sentiment"), expected)
     first, second, third = loaded_models(copied)
     assert (
-        first is third and first is not second and first.encoder is not loaded_models(original).only.encoder
+        first is third and first is not second and first.encoder is not loaded_models(original)[0].encoder
     )
 
 
