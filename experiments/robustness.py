@@ -12,9 +12,9 @@ from sloth.data.datasets.catalog import load_named
 from sloth.files import write_json
 from sloth.inference.evaluation.robustness import NOISES, scorers_under_noise
 from sloth.inference.model import loaded_models
+from sloth.reports.comparison.significance import SeedScores, difference
 from sloth.reports.intervals import resampled
 from sloth.reports.runs.reading import Run
-from sloth.reports.significance import SeedScores, difference
 
 COLUMNS = ["clean", *(noise.replace("_", " ") for noise in NOISES)]
 

@@ -27,6 +27,7 @@ class Task:
     checksum: str = "dev-1"
     text: str = ""  # goes in front of the first text of every row
     constant: bool = False
+    eval_name: str = ""  # makes it an evaluation set of the task
 
 
 def similarity(**changes) -> Task:
@@ -35,7 +36,7 @@ def similarity(**changes) -> Task:
 
 def config_with(overrides: dict) -> dict:
     presets = {"model": "cross", "dataset": "sst", "head": "linear", "reg": "none", "experiment": None}
-    presets |= {key: value for key, value in overrides.items() if key in presets}
+    presets |= {key: value for key, value in overrides.items() if key in (*presets, "method")}
     config = {
         "presets": presets,
         "model": {"name": presets["model"]},
@@ -52,7 +53,7 @@ def config_with(overrides: dict) -> dict:
             *sections, leaf = key.split(".")
             section = config
             for name in sections:
-                section = section[name]
+                section = section.setdefault(name, {})
             section[leaf] = value
     return config
 
@@ -60,6 +61,8 @@ def config_with(overrides: dict) -> dict:
 def write_run(folder: Path, overrides: dict | None = None, *tasks: Task, error: str = "") -> Path:
     """With `models` among the overrides, the folder is one from `sloth evaluate -o`."""
     overrides, tasks = overrides or {}, tasks or (Task(),)
+    evaluation_sets = {task.eval_name: task for task in tasks if task.eval_name}
+    tasks = [task for task in tasks if not task.eval_name]
     trained = "models" not in overrides
     config = config_with(overrides) | {"output_dir": str(folder)} if trained else overrides
     (folder / "predictions").mkdir(parents=True)
@@ -77,6 +80,12 @@ def write_run(folder: Path, overrides: dict | None = None, *tasks: Task, error: 
             "dev_checksums": {task.name: task.checksum for task in tasks},
             "overall": float(np.mean(shares)),
         }
+        if evaluation_sets:
+            metrics["eval"] = {
+                name: _write_predictions(folder, task, random) for name, task in evaluation_sets.items()
+            }
+            metrics["eval_checksums"] = {name: task.checksum for name, task in evaluation_sets.items()}
+            metrics["eval_tasks"] = {name: _spec(task) for name, task in evaluation_sets.items()}
         if trained:
             metrics |= {"train": dev, "best_step": 30, "steps": 30, "train_seconds": 12.5}
             _write_history(folder, dev, list(config["reg"]))
@@ -94,7 +103,14 @@ def write_sweep(folder: Path, *settings: tuple, seeds=(0, 1, 2)) -> Path:
 
 def _spec(task: Task) -> dict:
     kind = {0: "regression", 2: "binary"}.get(len(task.classes), "multiclass")
-    return {"kind": kind, "classes": task.classes, "low": 0.0, "high": 5.0, "symmetric": task.pair}
+    return {
+        "name": task.name,
+        "kind": kind,
+        "classes": task.classes,
+        "low": 0.0,
+        "high": 5.0,
+        "symmetric": task.pair,
+    }
 
 
 def _write_predictions(folder: Path, task: Task, random: np.random.Generator) -> dict:
@@ -123,7 +139,8 @@ def _write_predictions(folder: Path, task: Task, random: np.random.Generator) ->
             answer if row % 10 else other.get(answer, None if other else answer + 1)
             for row, answer in enumerate(columns["prediction"])
         ]
-    with (folder / "predictions" / f"{task.name}-dev.csv").open("w", newline="", encoding="utf-8") as file:
+    file_name = f"{task.eval_name}-eval.csv" if task.eval_name else f"{task.name}-dev.csv"
+    with (folder / "predictions" / file_name).open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([columns, *zip(*(map(_cell, c) for c in columns.values()), strict=True)])
     return scores | {"rows": task.rows}
 

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from sloth.cli.compare import compare
 from sloth.errors import SlothError
 from sloth.reports.comparison import compare_runs
-from sloth.reports.formats import print_comparison
+from sloth.reports.comparison.formats import print_comparison
 from sloth.reports.runs.reading import find_runs
 
 NONE, SMART = {"reg": "none"}, {"reg": "smart"}

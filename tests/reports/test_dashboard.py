@@ -1,6 +1,7 @@
 """The workspace, as far as the request that would save it. W&B's client is replaced by a stand-in."""
 
 import json
+import re
 import socket
 import sys
 
@@ -97,3 +98,18 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb_workspaces.workspaces", None)
     with pytest.raises(SlothError, match="'dashboard' extra"):
         dashboard()
+
+
+def test_test_and_evaluation_scores_the_dev_loss_and_the_gradient_norm_have_panels(service, tmp_path):
+    write_sweep(tmp_path, ({}, similarity(), similarity(eval_name="onwn", checksum="onwn")), seeds=[0])
+    file = tmp_path / "0/metrics.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"test": {"sts": {"pearson": 0.5}}}))
+    dashboard([tmp_path])
+    panels = service.panels()
+    bars = [
+        name.removeprefix("summary_metrics.") for panel in panels["Overview"][2:] for name in panel["metrics"]
+    ]
+    assert bars == ["test/sts/pearson", "eval/onwn/pearson"]
+    assert set(bars) <= find_runs([tmp_path])[0].final_scores().keys()
+    assert re.search(panels["Loss"][2]["metricRegex"], "dev/sts/loss")
+    assert panels["Training"][2]["metrics"] == ["grad_norm"]

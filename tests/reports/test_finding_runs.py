@@ -81,6 +81,7 @@ def test_analysis_loads_no_training_library_and_its_commands_load_nothing_heavy(
     code = """if True:
         import sys, sloth.cli.compare, sloth.cli.report, sloth.cli.dashboard
         print({"numpy", "scipy", "matplotlib", "wandb"} & set(sys.modules))
-        import sloth.reports.html, sloth.reports.formats, sloth.reports.summary, sloth.reports.dashboard
+        import sloth.reports.html, sloth.reports.comparison.formats
+        import sloth.reports.summary, sloth.reports.dashboard
         print({"torch", "pytorch_lightning", "hydra", "wandb"} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["set()", "set()"]

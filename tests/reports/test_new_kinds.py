@@ -8,12 +8,12 @@ from fake_runs import Task, write_sweep
 
 from sloth.data.labels.kinds import KINDS
 from sloth.reports.comparison import compare_runs
-from sloth.reports.dashboard import tracking_tables
-from sloth.reports.findings import findings, notes
+from sloth.reports.comparison.findings import findings, notes
 from sloth.reports.html import write_report
 from sloth.reports.intervals import score_interval
 from sloth.reports.runs.reading import find_runs
 from sloth.reports.summary import print_summary
+from sloth.reports.tracking_tables import tracking_tables
 
 
 def closeness(labels, choices, sample_weight=None):

@@ -10,8 +10,8 @@ import pytest
 from scipy import stats
 
 from sloth.reports import intervals
+from sloth.reports.comparison.significance import SeedScores, difference, holm, verdict
 from sloth.reports.intervals import resampled, scorer
-from sloth.reports.significance import SeedScores, difference, holm, verdict
 
 ROWS = 400
 SHARED, OWN_SETTING, OWN_SEED = 0.92, 0.25, 0.3  # standard deviations of the parts of the difficulty

@@ -1,6 +1,7 @@
-"""`sloth compare`: did it help?"""
+"""`sloth compare`: compare runs over their seeds."""
 
 import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
@@ -11,88 +12,124 @@ from sloth.console import log, stdout
 from sloth.errors import SlothError, suggest
 from sloth.files import write_text
 
-FORMAT_OF_SUFFIX = {".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex"}
+FORMAT_OF_SUFFIX = {".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex", ".txt": "terminal"}
+FIGURE_SUFFIXES = (".pdf", ".svg")
+
+BaselineOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="KEY=VALUE|FOLDER",
+        help="The setting to measure the others against. Repeat it to narrow the choice. "
+        "By default, it is the plainest setting.",
+    ),
+]
+NameOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="'SETTING: NAME'",
+        help="Name the rows with this KEY=VALUE or folder, as in 'reg=smart: SMART'. It can be repeated.",
+    ),
+]
 
 
 def compare(
     folders: RunFolders,
-    baseline: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="KEY=VALUE|FOLDER",
-            help="What to measure against; repeat it to narrow the choice. Default: the plainest setting.",
-        ),
-    ] = None,
+    baseline: BaselineOption = None,
+    name: NameOption = None,
     pair_seeds: PairSeedsOption = False,
-    form: Annotated[
+    output_format: Annotated[
         str | None,
         typer.Option(
             "--format",
             metavar="terminal|json|csv|markdown|latex",
-            help="Default: what the extension of -o says, else terminal.",
+            help="The format of the comparison. By default, the extension of -o decides it.",
         ),
     ] = None,
-    json: Annotated[bool, typer.Option("--json", help="Short for --format json.")] = False,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Short for --format json.")] = False,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the comparison to this file.")
+    ] = None,
     metric: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help="Such as macro_f1 or test/accuracy; repeat it for several. Default: the main one.",
+            help="The metric to compare by, such as macro_f1, test/accuracy or SET/spearman. It can be "
+            "repeated. By default, it is the main one.",
         ),
     ] = None,
     table: Annotated[
-        Path | None, typer.Option(metavar="OUT.md|csv|tex", help="Write a table of settings by tasks.")
+        Path | None,
+        typer.Option(
+            metavar="OUT.md|csv|tex",
+            help="Also write a table for a paper, with a column for each task and evaluation set.",
+        ),
     ] = None,
     figure: Annotated[
-        Path | None, typer.Option(metavar="OUT.pdf|svg", help="Draw the curves over seeds, and any grid.")
+        Path | None,
+        typer.Option(metavar="OUT.pdf|svg", help="Also draw the learning curves, and a grid's heat map."),
     ] = None,
 ) -> None:
     """Compare runs over their seeds, and say which differences are more than noise."""
-    from sloth.reports.comparison import baseline_folders, compare_runs
-    from sloth.reports.findings import absence
-    from sloth.reports.formats import FORMATS, print_comparison
-    from sloth.reports.paper_table import TABLE_FORMATS, PaperTable
+    from sloth.reports.comparison import compare_runs
+    from sloth.reports.comparison.findings import describe_left_out
+    from sloth.reports.comparison.formats import FORMATS, print_comparison
+    from sloth.reports.comparison.paper_table import TABLE_FORMATS, PaperTable
+    from sloth.reports.comparison.selectors import baseline_folders
     from sloth.reports.runs.reading import find_runs
     from sloth.reports.wording import one_line
 
-    if json and form not in (None, "json"):
-        raise SlothError(f"--json and --format {form} disagree. Give only one of them.")
-    suffix = output.suffix.lower() if output else ".txt"
-    if output and not (json or form) and suffix not in (*FORMAT_OF_SUFFIX, ".txt"):
-        raise SlothError(
-            f"{output.name} names no format. Use {', '.join(FORMAT_OF_SUFFIX)} or .txt, or --format."
-        )
-    form = "json" if json else form or FORMAT_OF_SUFFIX.get(suffix, "terminal")
-    if form not in FORMATS:
-        raise SlothError(f"There is no format called {form}. {suggest(form, FORMATS)}")
-
-    for path, suffixes in ((table, TABLE_FORMATS), (figure, (".pdf", ".svg"))):
-        if path and path.suffix.lower() not in suffixes:
-            raise SlothError(f"{path.name} names no format. Use {' or '.join(suffixes)}.")
+    output_format = _choose_format(output_format, as_json, output)
+    if output_format not in FORMATS:
+        raise SlothError(f"There is no format called {output_format}. {suggest(output_format, FORMATS)}")
+    _check_suffix(table, TABLE_FORMATS)
+    _check_suffix(figure, FIGURE_SUFFIXES)
     if output and table and output.resolve() == table.resolve():
         raise SlothError("-o and --table name the same file. Choose another for one of them.")
-    choices = baseline or []
-    runs = find_runs([*folders, *baseline_folders(choices)])
-    for path in (output, *filter(None, (table, figure))):
-        check_output(path, folders=[run.folder for run in runs])
-    comparison = compare_runs(runs, choices, pair_seeds, metric or ())
+
+    runs = find_runs([*folders, *baseline_folders(baseline or ())])
+    run_folders = [run.folder for run in runs]
+    check_output(output, folders=run_folders)
+    for path in (table, figure):
+        if path:
+            check_output(path, folders=run_folders)
+
+    comparison = compare_runs(runs, baseline or (), pair_seeds, metric or (), name or ())
     if not comparison.tables:
-        reasons = "".join(f"\n  {one_line(absence(run))}" for run in comparison.left_out)
+        reasons = "".join(f"\n  {one_line(describe_left_out(run))}" for run in comparison.left_out)
         raise SlothError(f"No run has finished with dev scores. Finish or repeat one of these:{reasons}")
 
     if table:
-        write_text(table, TABLE_FORMATS[table.suffix.lower()](PaperTable(comparison)))
+        write_table = TABLE_FORMATS[table.suffix.lower()]
+        write_text(table, write_table(PaperTable(comparison)))
         log.info(f"Wrote {table}")
     if figure:
-        from sloth.reports.paper_figure import write_figure
+        from sloth.reports.comparison.paper_figure import write_figure
 
         write_figure(comparison, figure)
         log.info(f"Wrote {figure}")
     if output:
-        write_text(output, FORMATS[form](comparison))
+        write_text(output, FORMATS[output_format](comparison))
         log.info(f"Wrote {output}")
-    elif form == "terminal":
+    elif output_format == "terminal":
         print_comparison(comparison, stdout)
     else:
-        sys.stdout.write(FORMATS[form](comparison))
+        sys.stdout.write(FORMATS[output_format](comparison))
+
+
+def _choose_format(named_format: str | None, as_json: bool, output: Path | None) -> str:
+    if as_json:
+        if named_format not in (None, "json"):
+            raise SlothError(f"--json and --format {named_format} disagree. Give only one of them.")
+        return "json"
+    if named_format:
+        return named_format
+    if output is None:
+        return "terminal"
+    if output.suffix.lower() not in FORMAT_OF_SUFFIX:
+        raise SlothError(f"{output.name} names no format. Use {', '.join(FORMAT_OF_SUFFIX)}, or --format.")
+    return FORMAT_OF_SUFFIX[output.suffix.lower()]
+
+
+def _check_suffix(path: Path | None, suffixes: Collection[str]) -> None:
+    if path and path.suffix.lower() not in suffixes:
+        raise SlothError(f"{path.name} names no format. Use {' or '.join(suffixes)}.")

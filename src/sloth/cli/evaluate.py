@@ -80,7 +80,7 @@ def evaluate(
     """Score a model or an ensemble on a labelled file or a BEIR folder, with 95% intervals."""
     from sloth.inference.search.index import check_outside_index
     from sloth.reports.runs.folder import RunFolder
-    from sloth.reports.summary import against_tables, detail_tables, score_table
+    from sloth.reports.score_tables import against_tables, detail_tables, score_table
 
     models, file = split_paths(paths)
     if test and not output:
@@ -139,14 +139,16 @@ def evaluate(
 def _describe_command(
     models: list[Path], file: str, runtime: Runtime, retrieval: Retrieval
 ) -> dict[str, Any]:
-    """Return the config of an evaluation's run folder: its inputs, and the options that are switched on."""
+    """Return the config of an evaluation's run folder: its inputs, its options and its model's setting."""
+    from sloth.reports.runs.evaluations import training_record
+
     config: dict[str, Any] = {"models": [str(model) for model in models], "data": file}
     switches = {"int8": runtime.int8, "bf16": runtime.bf16, "hybrid": retrieval.hybrid}
     config |= {name: True for name, is_on in switches.items() if is_on}
     if retrieval.rerank:
         config["rerank"] = str(retrieval.rerank)
         config["rerank_depth"] = retrieval.rerank_depth
-    return config
+    return config | training_record(models)
 
 
 def _write_run_folder(path: Path, evaluation: "Evaluation", config: dict[str, Any]) -> None:

@@ -21,7 +21,7 @@ def leaderboard(
     from sloth.data.scores import overall
     from sloth.reports.leaderboard import write_leaderboard
     from sloth.reports.runs.reading import find_runs
-    from sloth.reports.summary import score_table
+    from sloth.reports.score_tables import score_table
 
     scores = write_leaderboard(find_runs(runs), output)
     stdout.print(score_table(scores))

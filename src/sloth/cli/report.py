@@ -1,10 +1,11 @@
-"""`sloth report`: a run or a sweep on one page."""
+"""`sloth report`: write a run or a sweep as one HTML page."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from sloth.cli.compare import BaselineOption, NameOption
 from sloth.cli.options import PairSeedsOption, RunFolders
 from sloth.console import log
 from sloth.errors import SlothError
@@ -13,9 +14,8 @@ from sloth.errors import SlothError
 def report(
     folders: RunFolders,
     output: Annotated[Path, typer.Option("--output", "-o", help="The page to write.")] = Path("report.html"),
-    baseline: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE|FOLDER", help="As for sloth compare.")
-    ] = None,
+    baseline: BaselineOption = None,
+    name: NameOption = None,
     pair_seeds: PairSeedsOption = False,
 ) -> None:
     """Write one self-contained HTML page about a run or a sweep."""
@@ -23,5 +23,5 @@ def report(
 
     if output.suffix.lower() not in (".html", ".htm"):
         raise SlothError(f"The report is a web page, and {output} is not named like one. Use -o FILE.html.")
-    write_report(folders, output, baseline or (), pair_seeds)
+    write_report(folders, output, baseline or (), pair_seeds, name or ())
     log.info(f"Wrote {output}")

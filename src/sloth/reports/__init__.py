@@ -1,1 +1,1 @@
-"""Statistics and reports over run folders."""
+"""What sloth makes of run folders: comparisons, reports, model cards, terminal summaries and dashboards."""

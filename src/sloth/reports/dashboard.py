@@ -1,103 +1,75 @@
-"""What W&B shows: a finished run's tables, and a workspace. Only saving a workspace makes a request."""
+"""Building a Weights & Biases workspace for sloth's runs. Only saving it makes a request."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from sloth.data.scores import main_metric
 from sloth.errors import SlothError, import_extra
-from sloth.reports.groups import setting_of, varying_keys
-from sloth.reports.mistakes import worst_first
-from sloth.reports.runs.predictions import Predictions
-from sloth.reports.runs.reading import Run
+from sloth.reports.runs.reading import GRADIENT_NORM, Run
+from sloth.reports.runs.settings import varying_keys
 
 PAPER_TASKS = {"sst": ["accuracy", "f1"], "quora": ["accuracy", "f1"], "sts": ["pearson", "spearman"]}
 HEAD_GRID = ["head.layers", "head.dropout", "head.layernorm", "head.pooling"]
-MOST_MISTAKES = 100
-
-ColumnsAndRows = tuple[list[Any], list[list[Any]]]
-
-
-def tracking_tables(run: Run, with_rows: bool) -> dict[str, ColumnsAndRows]:
-    tables = {}
-    for task in run.tasks:
-        if (found := run.predictions(task)) is None:
-            continue
-        if with_rows:
-            tables[f"mistakes/{task}"] = _mistakes(found)
-        if (names := found.classes) and not found.has_sets:
-            counts = Counter(zip(found.labels.tolist(), found.predicted.tolist(), strict=True))
-            rows = [[names[label], names[guess], count] for (label, guess), count in sorted(counts.items())]
-            tables[f"confusion/{task}"] = ["label", "prediction", "rows"], rows
-    return tables
-
-
-def _mistakes(found: Predictions) -> ColumnsAndRows:
-    queries, worst = found.queries, worst_first(found)[:MOST_MISTAKES]
-
-    def answers(row: int) -> list[Any]:
-        if queries:
-            return [queries.relevant[row], queries.first[row], int(queries.ranks[row]) or None]
-        confidence = None if found.confidence is None else float(found.confidence[row])
-        return [found.shown(found.labels[row]), found.shown(found.predicted[row]), confidence]
-
-    texts = [f"text{place}" for place, _ in enumerate(found.texts[0], 1)]
-    columns = [*texts, "label", "prediction", "confidence"]
-    if queries:
-        columns = ["query", "relevant", "first", "rank"]
-    return ["id", *columns], [[found.ids[row], *found.texts[row], *answers(row)] for row in worst]
 
 
 def build_workspace(runs: Sequence[Run], entity: str, project: str, name: str) -> Any:
-    """Panels for the tasks and varying keys of `runs`, or with no runs for the papers' tasks."""
+    """Build a workspace with panels for the scores, losses and varying keys of some runs.
+
+    Args:
+        runs: The runs whose tasks, evaluation sets and keys get panels. With none, the papers' tasks do.
+        entity: The W&B user or team, or an empty string for the user's default.
+        project: The W&B project.
+        name: The workspace's name.
+
+    Returns:
+        A `wandb_workspaces` Workspace, which is not saved yet.
+
+    Raises:
+        SlothError: If the `dashboard` extra is not installed, or W&B does not accept the name.
+    """
     workspaces = import_extra("wandb_workspaces.workspaces", "dashboard")
-    panels = import_extra("wandb_workspaces.reports.v2", "dashboard")
+    panels = _Panels(import_extra("wandb_workspaces.reports.v2", "dashboard"))
+    tasks = {task: _metrics_of(run, task) for run in runs for task in run.tasks} or PAPER_TASKS
 
-    def section(title: str, *contents: Any) -> Any:
-        return workspaces.Section(name=title, panels=list(contents), is_open=True)
+    dev_scores = ["best/overall", *(f"best/{task}/{metrics[0]}" for task, metrics in tasks.items())]
+    overview = [panels.dev_and_train("overall"), panels.bars("Best on dev", dev_scores)]
+    for split, title in (("test", "On test"), ("eval", "On the evaluation sets")):
+        scores = _main_score_names(runs, split)
+        if scores:
+            overview.append(panels.bars(title, scores))
 
-    def lines(title: str, *names: str, **options: Any) -> Any:
-        return panels.LinePlot(title=title, x="epoch", y=list(names), **options)
-
-    def curves(name: str) -> Any:
-        return lines(name, f"dev/{name}", f"train/{name}")
-
-    class FlatKey(panels.ParallelCoordinatesPlotColumn):  # type: ignore[name-defined]
-        """The library takes a dot for nesting, and the keys of sloth's W&B config are flat."""
-
-        def _to_model(self) -> Any:
-            return super()._to_model().model_copy(update={"accessor": f"config:{self.metric.name}.value"})
-
-    def parallel_coordinates(title: str, keys: Sequence[str]) -> Any:
-        columns = [FlatKey(metric=panels.Config(key), display_name=key) for key in keys]
-        score = panels.ParallelCoordinatesPlotColumn(metric=panels.SummaryMetric("best/overall"))
-        return panels.ParallelCoordinatesPlot(title=title, columns=[*columns, score])
-
-    tasks = {task: _metrics(run, task) for run in runs for task in run.tasks} or PAPER_TASKS
-    best = ["best/overall", *(f"best/{task}/{metrics[0]}" for task, metrics in tasks.items())]
+    sections = [("Overview", overview)]
+    for task, metrics in tasks.items():
+        sections.append((task, [panels.dev_and_train(f"{task}/{metric}") for metric in metrics]))
+    losses = [
+        panels.lines("total", "loss/total"),
+        # By pattern, so that a user's own term shows too.
+        panels.lines("each task and term, before its weight", metric_regex="^loss/", log_y=True),
+        panels.lines("on dev", metric_regex="^dev/.+/loss$"),
+    ]
+    sections.append(("Loss", losses))
     grids = {"Head grid": HEAD_GRID, "Keys that vary": _varying_config_keys(runs)}
-    sections = [
-        section(
-            "Overview",
-            curves("overall"),
-            panels.BarPlot(title="Best on dev", metrics=[panels.SummaryMetric(score) for score in best]),
-        ),
-        *(section(task, *(curves(f"{task}/{metric}") for metric in tasks[task])) for task in tasks),
-        section(
-            "Loss",
-            lines("total", "loss/total"),
-            # By pattern, so that a user's own term shows too.
-            lines("each task and term, before its weight", metric_regex="^loss/", log_y=True),
-        ),
-        section("Sweeps", *(parallel_coordinates(title, keys) for title, keys in grids.items() if keys)),
-        section("Training", lines("tokens a second", "tokens_per_second"), lines("learning rate", "lr")),
+    sections.append(
+        ("Sweeps", [panels.parallel_coordinates(title, keys) for title, keys in grids.items() if keys])
+    )
+    training = [
+        panels.lines("tokens a second", "tokens_per_second"),
+        panels.lines("learning rate", "lr"),
+        panels.lines("gradient norm, before clipping", GRADIENT_NORM, log_y=True),
+    ]
+    sections.append(("Training", training))
+
+    open_sections = [
+        workspaces.Section(name=title, panels=contents, is_open=True) for title, contents in sections
     ]
     try:
-        return workspaces.Workspace(entity=entity, project=project, name=name, sections=sections)
+        return workspaces.Workspace(entity=entity, project=project, name=name, sections=open_sections)
     except ValueError as error:
         raise SlothError(f"W&B does not accept the name {name}. Give a --name without emoji.") from error
 
 
 def outline(workspace: Any) -> str:
+    """Write a line for each section of a workspace, with the titles of its panels."""
     return "\n".join(
         f"{section.name}: {'; '.join(panel.title for panel in section.panels)}"
         for section in workspace.sections
@@ -105,7 +77,17 @@ def outline(workspace: Any) -> str:
 
 
 def save(workspace: Any) -> str:
-    """Save it as a new view, under the user's default entity if it names none, and return its address."""
+    """Save a workspace to W&B as a new view.
+
+    Args:
+        workspace: From `build_workspace`. If it names no entity, the user's default is used.
+
+    Returns:
+        The view's address.
+
+    Raises:
+        SlothError: If W&B refuses it or cannot be reached.
+    """
     import wandb
 
     try:
@@ -118,13 +100,52 @@ def save(workspace: Any) -> str:
         ) from error
 
 
-def _metrics(run: Run, task: str) -> list[str]:
-    main = run.main_metric(task)
-    return [main, *(metric for metric in run.scores(task) if metric != main)]
+class _Panels:
+    """Makes the kinds of panel that the workspace uses, from the optional `wandb_workspaces.reports.v2`."""
+
+    def __init__(self, library: Any) -> None:
+        self.library = library
+
+    def lines(self, title: str, *names: str, **options: Any) -> Any:
+        return self.library.LinePlot(title=title, x="epoch", y=list(names), **options)
+
+    def dev_and_train(self, name: str) -> Any:
+        return self.lines(name, f"dev/{name}", f"train/{name}")
+
+    def bars(self, title: str, names: Sequence[str]) -> Any:
+        return self.library.BarPlot(title=title, metrics=[self.library.SummaryMetric(name) for name in names])
+
+    def parallel_coordinates(self, title: str, keys: Sequence[str]) -> Any:
+        library = self.library
+
+        class FlatKey(library.ParallelCoordinatesPlotColumn):  # type: ignore[name-defined]
+            """A column for a config key with dots in it, which the library would take for nesting."""
+
+            def _to_model(self) -> Any:
+                return super()._to_model().model_copy(update={"accessor": f"config:{self.metric.name}.value"})
+
+        columns = [FlatKey(metric=library.Config(key), display_name=key) for key in keys]
+        score = library.ParallelCoordinatesPlotColumn(metric=library.SummaryMetric("best/overall"))
+        return library.ParallelCoordinatesPlot(title=title, columns=[*columns, score])
+
+
+def _metrics_of(run: Run, task: str) -> list[str]:
+    """List a task's metrics, with the main one first."""
+    return list(dict.fromkeys([run.main_metric(task), *run.scores(task)]))
+
+
+def _main_score_names(runs: Sequence[Run], split: str) -> list[str]:
+    """List the logged names of the runs' main scores on their test files or their evaluation sets."""
+    names = [
+        f"{split}/{name}/{main_metric(scores)}"
+        for run in runs
+        for name, scores in (run.metrics.get(split) or {}).items()
+    ]
+    return list(dict.fromkeys(names))
 
 
 def _varying_config_keys(runs: Sequence[Run]) -> list[str]:
-    """As W&B knows them, where the preset `reg` is `presets.reg`."""
-    presets = {key for run in runs for key in run.config.get("presets") or {}}
-    keys = varying_keys([setting_of(run) for run in runs if run.seed is not None])
-    return [f"presets.{key}" if key in presets else key for key in keys]
+    """List the keys that vary, by their names in W&B, where the preset `reg` is `presets.reg`."""
+    training_runs = [run for run in runs if not run.is_evaluation]
+    groups = {group for run in training_runs for group in run.config.get("presets") or {}}
+    return [f"presets.{key}" if key in groups else key for key in varying_keys(training_runs)]

@@ -1,37 +1,50 @@
-"""`sloth.read_runs`"""
+"""Reading runs into a pandas DataFrame, for analyses of the user's own."""
 
 import os
 from pathlib import Path
 
 import pandas as pd
 
-from sloth.reports.groups import setting_of
 from sloth.reports.runs.reading import SPLITS, Run, find_runs
+from sloth.reports.runs.settings import setting_of
 
 
 def read_runs(*folders: str | os.PathLike[str], history: bool = False) -> pd.DataFrame:
-    """A row for each run in or under the folders: its keys, its status, and `SPLIT/TASK/METRIC`.
+    """Read the configs and scores of runs into a DataFrame, with a row for each run.
 
-    With `history`, a row for each step that a run logged, with the run's keys.
+    Args:
+        *folders: Run folders, or any folders above them.
+        history: Whether to give a row for each step that a run logged, with its curves in place of its
+            final scores.
+
+    Returns:
+        The columns `folder`, `status` and `seed`, a column for each config key, and then either the scores
+        as `SPLIT/TASK/METRIC` and `eval/NAME/METRIC`, or the columns of history.csv.
+
+    Raises:
+        SlothError: If a folder holds no run.
+
+    Example:
+        >>> runs = sloth.read_runs("runs/sweep")
+        >>> runs.groupby("reg")["dev/sts/pearson"].mean()
     """
-    runs = find_runs(Path(folder).expanduser() for folder in folders)
-    return pd.DataFrame(
-        [_about(run) | row for run in runs for row in (_steps(run) if history else [_results(run)])]
-    )
-
-
-def _about(run: Run) -> dict[str, object]:
-    return {"folder": str(run.folder), "status": run.status, "seed": run.seed, **setting_of(run)}
+    rows = []
+    for run in find_runs(Path(folder).expanduser() for folder in folders):
+        description = {"folder": str(run.folder), "status": run.status, "seed": run.seed, **setting_of(run)}
+        if history:
+            rows += [description | step for step in _steps(run)]
+        else:
+            rows.append(description | _results(run))
+    return pd.DataFrame(rows)
 
 
 def _results(run: Run) -> dict[str, object]:
-    found = {
-        name: value for name, value in run.metrics.items() if type(value) in (int, float) and name != "format"
-    }
-    for split in SPLITS:
+    results = {name: value for name, value in run.metrics.items() if type(value) in (int, float)}
+    results.pop("format", None)
+    for split in (*SPLITS, "eval"):
         for task in run.metrics.get(split) or ():
-            found |= {f"{split}/{task}/{name}": value for name, value in run.scores(task, split).items()}
-    return found
+            results |= {f"{split}/{task}/{name}": value for name, value in run.scores(task, split).items()}
+    return results
 
 
 def _steps(run: Run) -> list[dict[str, object]]:

@@ -2,20 +2,29 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import compress
 
 import numpy as np
 
 from sloth.data.examples import plain
-from sloth.reports.intervals import score_interval, scorer
 from sloth.reports.runs.predictions import Predictions
 
-FEWEST_ROWS = 5  # a slice's score means nothing below this
-LARGE_SHIFT = 0.1  # of the scale: when a score counts as a different answer
+MIN_SLICE_ROWS = 5  # a slice's score means nothing with fewer
+MIN_ROWS_FOR_QUARTILES = 100
+LARGE_SHIFT = 0.1  # a score that moves by this share of its scale counts as a different answer
 
 
 @dataclass(frozen=True)
 class Slice:
+    """The main score on some of the dev rows.
+
+    Attributes:
+        by: The property that the rows were sliced by, such as their length.
+        name: This slice's value or range of that property.
+        rows: Its number of rows.
+        score: Its score.
+        interval: The score's 95% interval.
+    """
+
     by: str
     name: str
     rows: int
@@ -24,47 +33,63 @@ class Slice:
 
 
 def worst_first(predictions: Predictions) -> np.ndarray:
-    """The rows that are wrong: the most confident first or, for scores, the furthest off."""
+    """Return the indices of the wrong rows, the most confident first or, for scores, the furthest off."""
     if not predictions.classes:
-        badness = np.abs(predictions.predicted - predictions.labels)
+        severity = np.abs(predictions.predicted - predictions.labels)
+        is_wrong = severity != 0
     else:
-        confidence = 1.0 if predictions.confidence is None else predictions.confidence
-        badness = ~predictions.is_right * np.maximum(confidence, 1e-9)
-    return np.argsort(-badness, kind="stable")[: np.count_nonzero(badness)]
+        is_wrong = ~predictions.is_right
+        severity = np.ones(len(predictions))
+        if predictions.confidence is not None:
+            severity = predictions.confidence
+    order = np.argsort(-severity, kind="stable")
+    return order[is_wrong[order]]
 
 
 def flip_rate(predictions: Predictions, scale: float) -> float | None:
-    """How often swapping a pair changes the class, or shifts the score by a tenth of its scale."""
+    """Compute the share of pairs whose answer changes when their two texts are swapped.
+
+    Args:
+        predictions: A task's predictions.
+        scale: The range of the task's scores. A score must move by a tenth of it to count as changed.
+
+    Returns:
+        The share, or None if the swapped pairs were not predicted.
+    """
     if predictions.swapped is None:
         return None
-    shifts = np.abs(predictions.swapped.astype(float) - predictions.predicted).reshape(len(predictions), -1)
-    return float(np.mean(shifts.max(1) > (0 if predictions.classes else LARGE_SHIFT * scale)))
+    shifts = np.abs(predictions.swapped.astype(float) - predictions.predicted)
+    largest_shifts = shifts.reshape(len(predictions), -1).max(1)  # a multi-label row has one for each class
+    tolerance = 0 if predictions.classes else LARGE_SHIFT * scale
+    return float(np.mean(largest_shifts > tolerance))
 
 
 def slices(predictions: Predictions) -> Iterator[Slice]:
-    metric, classes = predictions.metric, len(predictions.classes)
-    if (answers := predictions.answers_for(metric)) is None:
-        return
+    """Score the rows by length, word overlap, whether train had their text, and whether they were cut."""
     for by, masks in _ways_to_slice(predictions).items():
-        if sum(mask.any() for mask in masks.values()) < 2:
+        filled_masks = {name: mask for name, mask in masks.items() if mask.any()}
+        if len(filled_masks) < 2:
             continue  # one slice would be the whole dev set again
-        for name, mask in masks.items():
-            labels, predicted = predictions.labels[mask], answers[mask]
-            if len(labels) < FEWEST_ROWS:
+        for name, mask in filled_masks.items():
+            rows = int(np.count_nonzero(mask))
+            if rows < MIN_SLICE_ROWS:
                 continue
-            group_ids = predictions.group_ids and list(compress(predictions.group_ids, mask))
-            interval = score_interval(metric, labels, predicted, classes, group_ids)
-            if interval:
-                (score,) = scorer(metric, labels, predicted, classes)(np.ones((1, len(labels))))
-                yield Slice(by, name, len(labels), float(score), interval)
+            interval = predictions.interval(mask)
+            if interval is None:
+                continue
+            scorer = predictions.scorer(predictions.metric, mask)
+            assert scorer is not None  # the interval was computed with one
+            (score,) = scorer(np.ones((1, rows)))
+            yield Slice(by, name, rows, float(score), interval)
 
 
 def _ways_to_slice(predictions: Predictions) -> dict[str, dict[str, np.ndarray]]:
-    # Characters, because many scripts do not mark where words end.
+    # Length is in characters, because many scripts do not mark where words end.
     lengths = np.array([sum(map(len, texts)) for texts in predictions.texts])
-    ways = {"length in characters": _quantiles(lengths)}
+    ways = {"length in characters": _quantile_masks(lengths)}
     if len(predictions.texts[0]) == 2:
-        ways["word overlap, %"] = _quantiles(np.array([_overlap(*pair) for pair in predictions.texts]))
+        overlaps = np.array([_word_overlap(*pair) for pair in predictions.texts])
+        ways["word overlap, %"] = _quantile_masks(overlaps)
     if predictions.seen is not None:
         ways["text seen in train"] = {"seen": predictions.seen, "unseen": ~predictions.seen}
     if predictions.truncated is not None:
@@ -72,15 +97,18 @@ def _ways_to_slice(predictions: Predictions) -> dict[str, dict[str, np.ndarray]]
     return ways
 
 
-def _quantiles(values: np.ndarray) -> dict[str, np.ndarray]:
-    """Quarters, or halves of a small dev set, each named by its range."""
-    shares = [0.25, 0.5, 0.75] if len(values) >= 100 else [0.5]
-    part = np.searchsorted(np.quantile(values, shares), values)
-    masks = [part == index for index in np.unique(part)]
+def _quantile_masks(values: np.ndarray) -> dict[str, np.ndarray]:
+    """Split rows into quarters by a value, or into halves if they are few, and name each by its range."""
+    quantiles = [0.5]
+    if len(values) >= MIN_ROWS_FOR_QUARTILES:
+        quantiles = [0.25, 0.5, 0.75]
+    parts = np.searchsorted(np.quantile(values, quantiles), values)
+    masks = [parts == part for part in np.unique(parts)]
     return {f"{values[mask].min()}–{values[mask].max()}": mask for mask in masks}
 
 
-def _overlap(first: str, second: str) -> int:
-    """The percentage of the pair's distinct words that are in both texts."""
-    ours, theirs = set(plain(first).split()), set(plain(second).split())
-    return round(100 * len(ours & theirs) / max(1, len(ours | theirs)))
+def _word_overlap(first: str, second: str) -> int:
+    """Return the percentage of a pair's distinct words that are in both texts."""
+    first_words = set(plain(first).split())
+    second_words = set(plain(second).split())
+    return round(100 * len(first_words & second_words) / max(1, len(first_words | second_words)))

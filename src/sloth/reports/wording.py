@@ -1,15 +1,17 @@
-"""How numbers, config values and users' text are written for people."""
+"""How numbers, names and users' text are written for people."""
 
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sloth.data.scores import Scores, is_error, main_metric
 
-NOTHING = "–"
+NOTHING = "–"  # stands in for a value that is missing
 METRIC_NAMES = {
     "pearson": "Pearson",
     "spearman": "Spearman",
+    "matthews": "Matthews' correlation",
     "f1": "F1",
     "mse": "MSE",
     "macro_f1": "macro F1",
@@ -21,8 +23,7 @@ METRIC_NAMES = {
     "mrr@10": "MRR@10",
     "map": "MAP",
 }
-
-
+# The parts that a model can be blended from, by their keys in metrics.json.
 PART_NAMES = {
     "majority": "a constant answer",
     "ngrams": "word and character n-grams",
@@ -33,82 +34,174 @@ PART_NAMES = {
     "kept": "the earlier model",
     "extended": "the earlier model, extended to the new classes",
 }
+TOLERANCE = 1e-9  # scores closer than this are equal
 
 
 def points(score: float | None, sign: str = "") -> str:
-    """A score from 0 to 1 as the papers give it, from 0 to 100."""
-    return NOTHING if score is None else f"{100 * score:{sign}z.2f}"
+    """Write a score from 0 to 1 as papers do, from 0 to 100 with two decimals.
+
+    Args:
+        score: The score, or None for a dash.
+        sign: "+" to write the sign of a positive number too.
+    """
+    if score is None:
+        return NOTHING
+    return f"{100 * score:{sign}z.2f}"
 
 
-def main_figure(scores: Scores, value: float | None = None) -> str:
-    """The main score, or another `value` of that metric. An error keeps its own scale."""
+def three_decimals(score: float | None) -> str:
+    """Write a score on its own scale with three decimals, or "undefined" if it is None."""
+    if score is None:
+        return "undefined"
+    return f"{score:.3f}"
+
+
+def format_main_score(scores: Scores, value: float | None = None) -> str:
+    """Write a task's main score: an error on its own scale, and any other metric from 0 to 100.
+
+    Args:
+        scores: The task's scores.
+        value: Another value of the same metric, such as a baseline's, to write instead.
+    """
     metric = main_metric(scores)
-    value = scores.get(metric) if value is None else value
-    return f"{value:.4g}" if value is not None and is_error(scores, metric) else points(value)
+    if value is None:
+        value = scores.get(metric)
+    if value is not None and is_error(scores, metric):
+        return f"{value:.4g}"
+    return points(value)
 
 
 def seconds(duration: float | None) -> str:
-    return NOTHING if duration is None else f"{duration:,.{0 if duration >= 100 else 1}f}"
+    """Write a duration, or another cost, with one decimal below 100 and none above. None gives a dash."""
+    if duration is None:
+        return NOTHING
+    if duration >= 100:
+        return f"{duration:,.0f}"
+    return f"{duration:.1f}"
 
 
 def metric_name(metric: str) -> str:
+    """Return a metric's name as it is written in prose, such as "macro F1" for `macro_f1`."""
+    if metric.endswith("_at_0.5"):
+        return f"{metric_name(metric.removesuffix('_at_0.5'))} at 0.5"
     return METRIC_NAMES.get(metric, metric)
 
 
 def no_better_than_a_constant(scores: Scores) -> str | None:
-    metric, constant = main_metric(scores), scores.get("constant_score")
+    """Write a warning if a model does not clearly beat always giving the same answer.
+
+    Args:
+        scores: A task's scores, with their intervals.
+
+    Returns:
+        The warning, or None if the model is clearly better or the task has no constant score.
+    """
+    constant = scores.get("constant_score")
+    if constant is None:
+        return None
+    metric = main_metric(scores)
     score = scores.get(metric) or 0.0
     low, _ = scores.get("intervals", {}).get(metric, (score, score))
-    if constant is None or min(low, score) > constant + 1e-9:
+    if score <= constant + TOLERANCE:
+        relation = "no better than"
+    elif low <= constant + TOLERANCE:
+        relation = "within noise of"
+    else:
         return None
-    how = "no better than" if score <= constant + 1e-9 else "within noise of"
     return (
-        f"Its {metric_name(metric)} of {score:.3f} is {how} always giving the same answer, "
+        f"Its {metric_name(metric)} of {score:.3f} is {relation} always giving the same answer, "
         f"which can score {constant:.3f}. It may need more training or more rows; or check the labels."
     )
 
 
 def describe_blend(shares: Mapping[str, float]) -> str:
+    """Write a sentence that says which parts a saved model answers by.
+
+    Args:
+        shares: Each part's weight in the blend, by its key in `PART_NAMES`.
+    """
+    first_part = PART_NAMES[next(iter(shares))]
     if "kept" in shares or "extended" in shares:
-        return f"It is {PART_NAMES[next(iter(shares))]}."
+        return f"It is {first_part}."
     if len(shares) == 1:
-        return f"It answers by {PART_NAMES[next(iter(shares))]} alone."
-    *others, last = (f"{PART_NAMES[name]} ({share:.0%})" for name, share in shares.items())
-    return f"It blends {', '.join(others)} and {last}, which did best on the held-out rows."
+        return f"It answers by {first_part} alone."
+    parts = [f"{PART_NAMES[name]} ({share:.0%})" for name, share in shares.items()]
+    return f"It blends {join_with_and(parts)}, which did best on the held-out rows."
 
 
-def beside_baselines(metrics: Mapping[str, Any], task: str) -> list[tuple[str, float | None]]:
-    """From a run's metrics.json, the main score of each baseline, of the encoder, and of the saved model."""
+def scores_of_parts(metrics: Mapping[str, Any], task: str) -> list[tuple[str, float | None]]:
+    """List the main dev score of each baseline, of the encoder alone, and last of the saved model.
+
+    Args:
+        metrics: A run's metrics.json.
+        task: The name of a task.
+
+    Returns:
+        Each part's name in prose with its score, or nothing if the run fitted no baselines.
+    """
     if task not in metrics.get("blend", ()):
         return []
-    found = {name: own[task] for name, own in metrics["baselines"].items() if task in own}
-    found["encoder"], dev = metrics["blend"][task]["encoder"], metrics["dev"][task]
-    named = {PART_NAMES[name]: scores for name, scores in found.items()} | {"the saved model": dev}
-    return [(name, scores[main_metric(dev)]) for name, scores in named.items()]
+    by_part = {name: by_task[task] for name, by_task in metrics["baselines"].items() if task in by_task}
+    by_part["encoder"] = metrics["blend"][task]["encoder"]
+    dev = metrics["dev"][task]
+    metric = main_metric(dev)
+    parts = [(PART_NAMES[name], scores[metric]) for name, scores in by_part.items()]
+    return [*parts, ("the saved model", dev[metric])]
 
 
-def against_untouched(scores: Scores, untouched: Scores) -> str:
+def describe_gain_from_training(scores: Scores, untouched: Scores) -> str:
+    """Write a sentence that compares a task's main score with the model's before it was trained.
+
+    Args:
+        scores: The trained model's dev scores.
+        untouched: The dev scores before training.
+    """
     metric = main_metric(scores)
-    before, after = (each.get(metric) or 0.0 for each in (untouched, scores))
+    before = untouched.get(metric) or 0.0
+    after = scores.get(metric) or 0.0
     sentence = f"{metric_name(metric)} went from {before:.3f} untouched to {after:.3f}"
-    if not (gain := scores.get("gain")):
+    gain = scores.get("gain")
+    if not gain:
         return f"{sentence}."
     low, high = gain["interval"]
-    verdict = "beyond" if low > 0 or high < 0 else "within"
+    verdict = "within" if low <= 0 <= high else "beyond"
     change = f"{gain['mean']:+z.3f} ({low:+z.3f} to {high:+z.3f})"
     return f"{sentence}: {change}, {verdict} the noise of these queries."
 
 
+def join_with_and(items: Sequence[str]) -> str:
+    """Join one or more items as prose does: "a, b and c"."""
+    *others, last = items
+    if not others:
+        return last
+    return f"{', '.join(others)} and {last}"
+
+
+def numbered(names: Sequence[str]) -> list[str]:
+    """Make names unique by numbering the repeats: "a", "a (2)", "a (3)"."""
+    counts = Counter[str]()
+    unique_names = []
+    for name in names:
+        counts[name] += 1
+        if counts[name] > 1:
+            name = f"{name} ({counts[name]})"
+        unique_names.append(name)
+    return unique_names
+
+
 def without_folders(message: str) -> str:
-    """The message with each absolute path cut to its last part."""
+    """Cut each absolute path in a message to its last part, so that the message can be shared."""
     return re.sub(r"(?<![\w/:.~…])(?:/[^\s/'\"]+)+(?=/[^\s/])", "…", message)
 
 
 def one_line(text: str) -> str:
-    """Without line breaks, or the control characters that a terminal would obey."""
+    """Replace line breaks, and the control characters that a terminal would obey, with spaces."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text).strip()
 
 
 def clip(text: str, length: int) -> str:
+    """Put a text on one line, and cut it with an ellipsis if it has more than `length` characters."""
     text = one_line(text)
-    return text if len(text) <= length else text[: length - 1] + "…"
+    if len(text) <= length:
+        return text
+    return text[: length - 1] + "…"

@@ -68,7 +68,7 @@ class Tracker(WandbLogger):
         with self._guard():
             import wandb
 
-            from sloth.reports.dashboard import tracking_tables
+            from sloth.reports.tracking_tables import tracking_tables
 
             run = Run.read(folder)
             totals = {name: run.metrics[name] for name in ("train_seconds", "train_tokens", "best_step")}

@@ -1,4 +1,4 @@
-"""A run or a sweep on one self-contained HTML page."""
+"""Writing a run or a sweep as one self-contained HTML page."""
 
 import base64
 import hashlib
@@ -11,31 +11,45 @@ import jinja2
 from markupsafe import escape
 
 from sloth.config.keys import show
-from sloth.data.scores import distinct_figures
+from sloth.data.scores import distinct_figures, main_metric
 from sloth.data.tables import count_of
 from sloth.files import check_no_overwrite, write_text
-from sloth.reports import findings, wording
-from sloth.reports.comparison import baseline_folders, compare_runs
-from sloth.reports.groups import setting_of, shorten_paths
-from sloth.reports.html.run_plots import run_curves, task_plots
-from sloth.reports.html.svg import Plot, styled
+from sloth.reports import wording
+from sloth.reports.comparison import Comparison, compare_runs, findings
+from sloth.reports.comparison.selectors import baseline_folders
+from sloth.reports.drawing import styled
+from sloth.reports.html.prediction_plots import prediction_plots
+from sloth.reports.html.svg import Plot
 from sloth.reports.html.sweep_plots import comparison_plots
-from sloth.reports.intervals import BUILT_IN_METRICS, score_interval
+from sloth.reports.html.training_plots import training_plots
+from sloth.reports.intervals import BUILT_IN_METRICS
 from sloth.reports.mistakes import flip_rate, worst_first
 from sloth.reports.runs.folder import RunFolder
 from sloth.reports.runs.predictions import Predictions
 from sloth.reports.runs.reading import Run, find_runs, records_of
+from sloth.reports.runs.settings import setting_of, shorten_paths
 
-HERE = Path(__file__).parent
-MOST_MISTAKES = 500  # for each task
-MISTAKE_BYTES = 2_000_000  # of text on the whole page
-# Shown × 100, as the main metric is. Any other, such as an error, has a scale of its own.
+TEMPLATES = Path(__file__).parent
+MAX_MISTAKES = 500  # for each task
+MAX_MISTAKE_BYTES = 2_000_000  # of quoted text on the whole page
+# These are shown × 100, as the main metric is. Any other, such as an error, has a scale of its own.
 IN_POINTS = (*BUILT_IN_METRICS, "auroc", "threshold", "accuracy_at_threshold")
 
 
 @dataclass
 class TaskView:
-    """One run on one task."""
+    """What the page shows of one run on one task.
+
+    Attributes:
+        name: The task's name.
+        run: The run.
+        predictions: Its dev predictions, if it has any.
+        interval: The main score's 95% interval.
+        flip_rate: The share of pairs whose answer changes when their texts are swapped.
+        plots: The plots of the predictions.
+        wrong: The number of wrong rows.
+        listed: The mistakes that are quoted, each as the index of its row and its clipped texts.
+    """
 
     name: str
     run: Run
@@ -44,74 +58,115 @@ class TaskView:
     flip_rate: float | None = None
     plots: list[Plot] = field(default_factory=list)
     wrong: int = 0
-    listed: list[tuple[int, list[str]]] = field(default_factory=list)  # a row, and its clipped texts
+    listed: list[tuple[int, list[str]]] = field(default_factory=list)
 
 
 def write_report(
-    folders: Sequence[Path], output: Path, baseline: Sequence[str] = (), pair_seeds: bool = False
+    folders: Sequence[Path],
+    output: Path,
+    baseline: Sequence[str] = (),
+    pair_seeds: bool = False,
+    names: Sequence[str] = (),
 ) -> None:
+    """Write the page of one run or, for several runs, their comparison and a close-up of the best setting.
+
+    Args:
+        folders: Run folders, or any folders above them.
+        output: The HTML file to write.
+        baseline: What a comparison measures against, as for `compare_runs`.
+        pair_seeds: Whether a comparison takes differences seed by seed.
+        names: Names for a comparison's rows, as for `compare_runs`.
+
+    Raises:
+        SlothError: If a folder holds no run, a run's file is damaged, or `output` is one of a run's files.
+    """
     runs = find_runs([*folders, *baseline_folders(baseline)])
     check_no_overwrite(records_of(run.folder for run in runs), [output])
-    comparison = compare_runs(runs, baseline, pair_seeds) if len(runs) > 1 else None
-    if comparison:  # for each dev set, the best setting's first seed: its best seed would flatter it
-        examined = [(table.task, table.runs[0]) for table in comparison.tables if not table.is_overall]
-        detailed = list(dict.fromkeys(run for _, run in examined))
+    if len(runs) > 1:
+        comparison = compare_runs(runs, baseline, pair_seeds, names=names)
+        close_ups = _close_ups(comparison)
+        detailed_runs = list(dict.fromkeys(run for run, _ in close_ups))
     else:
-        examined, detailed = [(task, runs[0]) for task in runs[0].tasks], runs
-    script = (HERE / "search.js").read_text(encoding="utf-8")
+        comparison = None
+        close_ups = [(runs[0], task) for task in runs[0].tasks]
+        detailed_runs = runs
+
+    script = (TEMPLATES / "search.js").read_text(encoding="utf-8")
     with styled():
         page = _template().render(
             name=", ".join(RunFolder(folder).final_path.resolve().name for folder in folders),
             runs=runs,
             comparison=comparison,
-            tasks=[_examine(run, task, MISTAKE_BYTES // len(examined)) for task, run in examined],
-            curves={run: list(run_curves(run)) for run in detailed},
-            settings={run: shorten_paths([setting_of(run) | {"seed": run.seed}])[0] for run in detailed},
+            tasks=[_view_task(run, task, MAX_MISTAKE_BYTES // len(close_ups)) for run, task in close_ups],
+            curves={run: list(training_plots(run)) for run in detailed_runs},
+            settings={run: shorten_paths([setting_of(run) | {"seed": run.seed}])[0] for run in detailed_runs},
             script=script,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
     write_text(output, page)
 
 
-def _examine(run: Run, task: str, room: int) -> TaskView:
+def _close_ups(comparison: Comparison) -> list[tuple[Run, str]]:
+    """Pick the run and task to show in detail for each set of rows: the best setting's first seed.
+
+    Its best seed would flatter it. The sets of `dataset.eval` get no close-up, as they are not for tuning on.
+    """
+    results = [table.results()[0] for table in comparison.tables if not table.is_combined]
+    return [(result.run, result.key) for result in results if result.split == "dev"]
+
+
+def _view_task(run: Run, task: str, max_bytes: int) -> TaskView:
     predictions = run.predictions(task)
     if not predictions:
         return TaskView(task, run)
     spec = run.metrics["tasks"][task]
-    wrong, listed = worst_first(predictions), []
-    for row in wrong[:MOST_MISTAKES]:
-        documents = (queries.relevant[row], queries.first[row]) if (queries := predictions.queries) else ()
-        texts = [wording.clip(text, 1000) for text in predictions.texts[row]]
-        texts += [wording.clip(text, 300) for text in documents]
-        room -= len(escape("".join(texts)).encode())
-        if room < 0:
-            break
-        listed.append((row, texts))
+    score_range = (spec.get("high") or 0) - (spec.get("low") or 0)
+    wrong_rows = worst_first(predictions)
     return TaskView(
         task,
         run,
         predictions,
-        interval=_interval(predictions),
-        flip_rate=flip_rate(predictions, scale=(spec.get("high") or 0) - (spec.get("low") or 0)),
-        plots=list(task_plots(predictions)),
-        wrong=len(wrong),
-        listed=listed,
+        interval=predictions.interval(),
+        flip_rate=flip_rate(predictions, score_range),
+        plots=list(prediction_plots(predictions)),
+        wrong=len(wrong_rows),
+        listed=_quote_rows(predictions, wrong_rows[:MAX_MISTAKES].tolist(), max_bytes),
     )
 
 
-def _interval(predictions: Predictions) -> tuple[float, float] | None:
-    if (answers := predictions.answers_for(predictions.metric)) is None:
-        return None
-    return score_interval(
-        predictions.metric, predictions.labels, answers, len(predictions.classes), predictions.group_ids
-    )
+def _quote_rows(predictions: Predictions, rows: list[int], max_bytes: int) -> list[tuple[int, list[str]]]:
+    """Clip the texts of as many of the rows as fit in `max_bytes` of HTML."""
+    quoted = []
+    size = 0
+    for row in rows:
+        texts = [wording.clip(text, 1000) for text in predictions.texts[row]]
+        if predictions.queries:
+            documents = (predictions.queries.relevant[row], predictions.queries.first[row])
+            texts += [wording.clip(document, 300) for document in documents]
+        size += len(escape("".join(texts)).encode())
+        if size > max_bytes:
+            break
+        quoted.append((row, texts))
+    return quoted
+
+
+def _format_metric(value: float | None, metric: str) -> str:
+    if value is None or metric.removesuffix("_at_0.5") in IN_POINTS:
+        return wording.points(value)
+    return f"{value:.4g}"
 
 
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(HERE), autoescape=True, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.globals |= {"words": findings, "comparison_plots": comparison_plots, "in_points": IN_POINTS}
+    environment.globals |= {"words": findings, "comparison_plots": comparison_plots}
     environment.filters |= dict(inspect.getmembers(wording, inspect.isfunction))
-    environment.filters |= {"count_of": count_of, "distinct_figures": distinct_figures, "show": show}
+    environment.filters |= {
+        "count_of": count_of,
+        "distinct_figures": distinct_figures,
+        "format_metric": _format_metric,
+        "main_metric": main_metric,
+        "show": show,
+    }
     return environment.get_template("page.html")

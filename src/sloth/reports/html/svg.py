@@ -1,142 +1,128 @@
-"""Matplotlib figures as inline SVG, all in one style."""
+"""Laying out the report's plots, and turning them into inline SVG."""
 
 import io
 import math
 import re
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import Any, NamedTuple
 
-import matplotlib
 import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from sloth.reports.drawing import PALETTE, draw_heat_map, marker_for
 from sloth.reports.runs.reading import Series
 from sloth.reports.wording import clip
 
-INK, GREY, RULE = "#1f2933", "#66727f", "#e1e5ea"
-BLUE, GREEN, RED, AMBER = "#2563a8", "#1b7f5c", "#b5402f", "#c07f12"
-PALETTE = [BLUE, AMBER, GREEN, RED, "#7a5aa6", "#3a9fb5", "#b0628f", GREY]
-SHADES = LinearSegmentedColormap.from_list("shades", ["#f3f7fb", "#8db4dc", "#17457a"])
-GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": ":"}  # a line to judge the data by
-MOST_POINTS = 300  # of a curve
-WIDTH = 4.4  # inches: three abreast on a wide screen, and still legible alone on a phone
-
-STYLE = {
-    "svg.fonttype": "none",  # the browser draws the text, so any script shows
-    "svg.hashsalt": "sloth",  # the same run gives the same page
-    "text.parse_math": False,  # a label may hold `$`
-    "font.size": 10,
-    "text.color": INK,
-    "axes.edgecolor": GREY,
-    "axes.labelcolor": GREY,
-    "axes.linewidth": 0.6,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.formatter.useoffset": False,
-    "xtick.color": GREY,
-    "ytick.color": GREY,
-    "grid.color": RULE,
-    "lines.linewidth": 1.6,
-    "lines.markersize": 4,
-    "legend.frameon": False,
-    "legend.fontsize": 9,
-}
+MAX_CURVE_POINTS = 300
+LEGEND_CHARACTERS = 54  # that fit across a plot
+# In inches. Three plots fit side by side on a wide screen, and one is still legible on a phone.
+WIDTH = 4.4
+RIGHT_MARGIN = 0.2
+TOP_MARGIN = 0.1
+CHARACTER_WIDTH = 0.075
 
 
 class Plot(NamedTuple):
+    """A finished plot for the report, with its title and caption."""
+
     title: str
     caption: str
     svg: Markup
 
 
-@contextmanager
-def styled() -> Iterator[None]:
-    """Draw inside this. It sets aside the user's matplotlibrc, and puts it back."""
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(STYLE)  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", message="Glyph .* missing|Matplotlib currently does not support")
-        yield
-
-
 def new_axes(height: float = 2.7, left: float = 0.65, bottom: float = 0.5) -> Axes:
-    """Margins are in inches, and fixed: a layout engine would double the time a page takes."""
-    box = (left / WIDTH, bottom / height, (WIDTH - left - 0.2) / WIDTH, (height - bottom - 0.1) / height)
+    """Make the axes of a new plot. Its margins are fixed, as a layout engine would double a page's time.
+
+    Args:
+        height: The plot's height, in inches.
+        left: The left margin, in inches.
+        bottom: The bottom margin, in inches.
+    """
+    inner_width = WIDTH - left - RIGHT_MARGIN
+    inner_height = height - bottom - TOP_MARGIN
+    box = (left / WIDTH, bottom / height, inner_width / WIDTH, inner_height / height)
     axes = Figure(figsize=(WIDTH, height)).add_axes(box)
     axes.locator_params(nbins=5)
     return axes
 
 
-def finish(axes: Axes, title: str, caption: str = "") -> Plot:
+def to_plot(axes: Axes, title: str, caption: str = "") -> Plot:
+    """Render a drawing as SVG that can stand inside the page.
+
+    Args:
+        axes: The drawing.
+        title: The heading above it.
+        caption: The sentences below it.
+    """
     text = io.StringIO()
     no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     axes.figure.savefig(text, format="svg", transparent=True, metadata=no_metadata)  # type: ignore[union-attr]
     svg = text.getvalue()
     svg = svg[svg.index("<svg") :]
-    svg = re.sub(r'<g id="[^"]*"', "<g", svg)  # they would repeat from plot to plot
+    svg = re.sub(r'<g id="[^"]*"', "<g", svg)  # these ids would repeat from plot to plot
     return Plot(title, caption, Markup(svg))  # matplotlib has escaped the text
 
 
-def shaded_grid(shades: np.ndarray, texts: list[list[str]], rows: list[str], columns: list[str]) -> Axes:
-    """Cells shaded from 0 to 1 (NaN is blank), with their texts where there is room."""
-    rows, columns = ([clip(name, 16) for name in names] for names in (rows, columns))
-    left = 0.45 + 0.075 * max(map(len, rows))
-    cell_width = (WIDTH - left - 0.2) / len(columns)
-    label_width = 0.075 * max(map(len, columns))
-    upright = label_width > cell_width
-    bottom = 0.5 + (label_width if upright else 0)
+def heat_map(shades: np.ndarray, texts: list[list[str]], rows: list[str], columns: list[str]) -> Axes:
+    """Draw a heat map in a new plot whose margins fit its labels.
+
+    Args:
+        shades: Each cell's shade from 0 to 1, with shape [rows, columns]. NaN leaves a cell blank.
+        texts: Each cell's text.
+        rows: The label of each row.
+        columns: The label of each column.
+    """
+    rows = [clip(name, 16) for name in rows]
+    columns = [clip(name, 16) for name in columns]
+    left = 0.45 + CHARACTER_WIDTH * max(map(len, rows))
+    cell_width = (WIDTH - left - RIGHT_MARGIN) / len(columns)
+    label_width = CHARACTER_WIDTH * max(map(len, columns))
+    rotate_columns = label_width > cell_width
+    bottom = 0.5
+    if rotate_columns:
+        bottom += label_width
     axes = new_axes(bottom + max(2.2, 0.19 * len(rows)), left=left, bottom=bottom)
-    return shade(axes, shades, texts, rows, columns, cell_width, upright)
-
-
-def shade(
-    axes: Axes,
-    shades: np.ndarray,
-    texts: list[list[str]],
-    rows: list[str],
-    columns: list[str],
-    cell_width: float,
-    upright: bool = False,
-) -> Axes:
-    axes.pcolormesh(shades, cmap=SHADES, vmin=0, vmax=1, edgecolors="white", linewidth=1)
-    longest = max(len(text) for line in texts for text in line)
-    size = min(10.0, 100 * cell_width / max(longest, 1))
-    for (row, column), depth in np.ndenumerate(shades):
-        if (text := texts[row][column]) and size >= 5:
-            colour = "white" if depth > 0.65 else INK
-            axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", c=colour, size=size)
-    axes.set_xticks(np.arange(len(columns)) + 0.5, columns, rotation=90 if upright else 0, size=9)
-    axes.set_yticks(np.arange(len(rows)) + 0.5, rows, size=9)
-    axes.invert_yaxis()
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
+    draw_heat_map(axes, shades, texts, rows, columns, cell_width, rotate_columns)
     return axes
 
 
-def curves_by_epoch(groups: Mapping[str, Sequence[Series]], scale: float = 1) -> Axes:
-    labels = [clip(name, 54) for name in groups]
-    columns = 54 // (max(map(len, labels)) + 7) or 1
+def curves_by_epoch(curves_by_name: Mapping[str, Sequence[Series]], scale: float = 1) -> Axes:
+    """Draw curves against the epoch in a new plot, with a legend below it.
+
+    Args:
+        curves_by_name: For each entry of the legend, the curves that get its colour.
+        scale: What the values are multiplied by.
+    """
+    labels = [clip(name, LEGEND_CHARACTERS) for name in curves_by_name]
+    entry_characters = max(map(len, labels)) + 7  # with its sample of the line
+    columns = max(1, LEGEND_CHARACTERS // entry_characters)
     legend_height = 0.2 * math.ceil(len(labels) / columns)
     axes = new_axes(2.55 + legend_height, bottom=0.55 + legend_height)
-    lines = [
-        [draw_curve(axes, curve, scale, color=colour) for curve in curves]
-        for curves, colour in zip(groups.values(), cycle(PALETTE))
-    ]
+
+    handles = []
+    for curves, colour in zip(curves_by_name.values(), cycle(PALETTE)):
+        lines = [draw_curve(axes, curve, scale, color=colour) for curve in curves]
+        handles.append(lines[0])
     axes.set_xlabel("epoch")
     axes.grid(axis="y")
-    handles = [first for first, *_ in lines]
     axes.figure.legend(handles, labels, loc="lower center", ncols=columns, borderaxespad=0, columnspacing=1)
     return axes
 
 
 def draw_curve(axes: Axes, curve: Series, scale: float, **style: Any) -> Line2D:
-    blocks = np.array_split(np.array(curve), min(len(curve), MOST_POINTS))
+    """Draw one curve. A long one is averaged in blocks, to keep the page small.
+
+    Args:
+        axes: Where to draw.
+        curve: Its (epoch, value) points.
+        scale: What the values are multiplied by.
+        **style: Options for `Axes.plot`.
+    """
+    blocks = np.array_split(np.array(curve), min(len(curve), MAX_CURVE_POINTS))
     epochs, values = np.array([block.mean(axis=0) for block in blocks]).T
-    return axes.plot(epochs, scale * values, marker="o" if len(curve) < 15 else "", **style)[0]
+    (line,) = axes.plot(epochs, scale * values, marker=marker_for(len(curve)), **style)
+    return line

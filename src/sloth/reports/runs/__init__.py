@@ -1,1 +1,1 @@
-"""The run folder: writing it, reading it, and what it records of its origin."""
+"""The run folder: writing it, reading it back, and the setting that its config describes."""

@@ -1,4 +1,4 @@
-"""A task's dev predictions, as arrays."""
+"""Reading a run's file of predictions into arrays."""
 
 import csv
 import json
@@ -13,71 +13,157 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sloth.data.labels.kinds import KINDS, LabelKind
+from sloth.data.metrics import Scorer
 from sloth.data.scores import QUERY_METRICS, RANKING_METRICS, Scores, are_right, main_metric
 from sloth.files import damage_explained
+from sloth.reports import intervals
 from sloth.runtime.cells import spell, unescape_cell
 from sloth.runtime.labels import LabelSet
 from sloth.runtime.rows import Texts
 
+ALL_ROWS = slice(None)
+
 
 class Queries(NamedTuple):
-    values: dict[str, np.ndarray]  # of each metric
-    ranks: np.ndarray  # of the first relevant document; 0 if none was found
+    """What a ranking task's predictions say about each query.
+
+    Attributes:
+        values: Each metric's value for each query.
+        ranks: The rank of the first relevant document, or 0 if none was found.
+        relevant: A relevant document.
+        first: The document that was ranked first.
+    """
+
+    values: dict[str, np.ndarray]
+    ranks: np.ndarray
     relevant: list[str]
     first: list[str]
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """Rows in the order of their ids, so that two runs on one dev set line up."""
+    """A model's answers on one set of rows, sorted by id so that two runs on the same rows line up.
+
+    In a ranking task a row is a query, its label is 1, and its prediction is its score in the main metric.
+    An attribute is None where the file has no such column.
+
+    Attributes:
+        ids: The id of each row.
+        texts: The text or texts of each row.
+        classes: The names of the classes, which is empty if the task predicts scores.
+        metric: The task's main metric.
+        labels: Indices into `classes`, [rows, classes] booleans, or scores on the user's scale.
+        predicted: The model's answers, in the same form.
+        swapped: Its answers with each pair's two texts swapped.
+        confidence: Its confidence in each answer.
+        probabilities: Its probabilities, with shape [rows, classes].
+        seen: Whether a text of the row is also in train.
+        truncated: Whether the row was cut to `max_length`.
+        because: For some of the worst mistakes, the words that decided the answer.
+        likeliest: For some of the worst mistakes, the likeliest classes.
+        queries: The details of a ranking task.
+        group_ids: The group of each row. The rows of one group are resampled together.
+    """
 
     ids: list[str]
     texts: list[Texts]
-    classes: list[str]  # empty for scores
+    classes: list[str]
     metric: str
-    labels: np.ndarray  # indices into `classes`, [rows, classes] of marks, or scores on the user's scale
+    labels: np.ndarray
     predicted: np.ndarray
     swapped: np.ndarray | None
     confidence: np.ndarray | None
     probabilities: np.ndarray | None
     seen: np.ndarray | None
     truncated: np.ndarray | None
-    because: np.ndarray | None  # for some of the worst errors
+    because: np.ndarray | None
     likeliest: np.ndarray | None
-    queries: Queries | None  # of a ranking. A row is then a query, and `predicted` its score, out of 1
-    group_ids: list[str | None] | None = None  # rows of one group are resampled together
+    queries: Queries | None
+    group_ids: list[str | None] | None = None
 
     def __len__(self) -> int:
+        """Return the number of rows."""
         return len(self.ids)
 
     @property
     def has_sets(self) -> bool:
+        """Whether the task is multi-label, so that an answer is a set of classes."""
         return self.labels.ndim == 2
 
     @property
     def is_right(self) -> np.ndarray:
+        """Whether each row's answer equals its label."""
         return are_right(self.labels, self.predicted)
 
-    def shown(self, answer: Any) -> str | float:
+    def to_label(self, answer: Any) -> str | float:
+        """Turn one entry of `labels` or `predicted` into what the user's file would hold."""
         if self.has_sets:
             return str(LabelSet(compress(self.classes, answer)))
-        return self.classes[answer] if self.classes else float(answer)
+        if self.classes:
+            return self.classes[answer]
+        return float(answer)
 
     def answers_for(self, metric: str) -> np.ndarray | None:
+        """Return the array that a metric is computed from, or None if the file does not hold it."""
         if self.queries:
             return self.queries.values.get(metric)
-        return self.probabilities if metric in RANKING_METRICS else self.predicted
+        if metric in RANKING_METRICS:
+            return self.probabilities
+        return self.predicted
+
+    def scorer(self, metric: str, rows: np.ndarray | slice = ALL_ROWS) -> Scorer | None:
+        """Build the function that computes a metric under any weights of the rows, as the bootstrap needs.
+
+        Args:
+            metric: A metric that can be resampled.
+            rows: A mask of the rows to score. By default, all are scored.
+
+        Returns:
+            The function, or None if the file lacks what the metric is computed from.
+        """
+        answers = self.answers_for(metric)
+        if answers is None:
+            return None
+        return intervals.scorer(metric, self.labels[rows], answers[rows], len(self.classes))
+
+    def interval(self, rows: np.ndarray | slice = ALL_ROWS) -> tuple[float, float] | None:
+        """Compute the 95% interval of the main metric.
+
+        Args:
+            rows: A mask of the rows to score. By default, all are scored.
+
+        Returns:
+            Its ends, or None if the score is undefined or cannot be resampled.
+        """
+        answers = self.answers_for(self.metric)
+        if answers is None:
+            return None
+        group_ids = None
+        if self.group_ids:
+            group_ids = np.array(self.group_ids, dtype=object)[rows].tolist()
+        return intervals.score_interval(
+            self.metric, self.labels[rows], answers[rows], len(self.classes), group_ids
+        )
 
 
 def read_predictions(path: Path, task: Mapping[str, Any], scores: Scores) -> Predictions:
-    """`task` and `scores` are the task's entries in metrics.json."""
+    """Read a file in a run's `predictions` folder.
+
+    Args:
+        path: The file.
+        task: The description of its task, from metrics.json.
+        scores: The scores on its rows, from metrics.json.
+
+    Raises:
+        SlothError: If the file is damaged, or has another number of rows than was scored.
+    """
     csv.field_size_limit(2**31 - 1)  # a text may be a whole book
-    cure = "Restore it from a copy, or write it again with sloth evaluate -o"
-    with damage_explained(path, LookupError, csv.Error, cure=cure):
+    hint = "Restore it from a copy, or write it again with sloth evaluate -o"
+    with damage_explained(path, LookupError, csv.Error, cure=hint):
         with path.open(newline="", encoding="utf-8-sig") as file:
             header, *rows = csv.reader(file)
         rows.sort(key=itemgetter(header.index("id")))
-        columns = {name: [unescape_cell(row[at]) for row in rows] for at, name in enumerate(header)}
+        columns = {name: [unescape_cell(row[index]) for row in rows] for index, name in enumerate(header)}
         if len(rows) != scores["rows"]:
             raise ValueError(f"it has {len(rows)} rows, and metrics.json says {scores['rows']}")
         return _parse(columns, task, main_metric(scores))
@@ -85,36 +171,38 @@ def read_predictions(path: Path, task: Mapping[str, Any], scores: Scores) -> Pre
 
 def _parse(columns: dict[str, list[str]], task: Mapping[str, Any], metric: str) -> Predictions:
     classes = [spell(label) for label in task.get("classes") or ()]
-    class_index = {name: index for index, name in enumerate(classes)}
-    # The file cannot say, as a set of one label is written as a lone class is.
-    has_sets = KINDS.get(task.get("kind", ""), LabelKind).has_sets
+    # The file cannot say whether it has sets, as a set of one label is written just as a lone class is.
+    label_kind = KINDS.get(task.get("kind", ""), LabelKind)
 
-    def answers(cells: list[str]) -> np.ndarray:
-        if not has_sets:
-            return np.array([class_index[cell] if classes else float(cell) for cell in cells])
-        marks = np.zeros((len(cells), len(classes)), dtype=bool)
-        for row, cell in enumerate(cells):
-            marks[row, [class_index[name] for name in LabelSet.names_in(cell)]] = True
-        return marks
+    def answers(name: str) -> np.ndarray:
+        return _parse_answers(columns[name], classes, label_kind.has_sets)
+
+    def is_filled(name: str) -> bool:
+        return any(columns.get(name, ()))
 
     def optional(name: str, parse: Callable[[str], Any]) -> np.ndarray | None:
-        return np.array(list(map(parse, columns[name]))) if any(columns.get(name, ())) else None
+        if not is_filled(name):
+            return None
+        return np.array([parse(cell) for cell in columns[name]])
 
     queries = None
     if metric in QUERY_METRICS:
-        values = {name: np.array(columns[name], dtype=float) for name in QUERY_METRICS}
-        ranks = np.array([int(rank or 0) for rank in columns["rank"]])
-        queries = Queries(values, ranks, columns["label"], columns["prediction"])
-    texts = [cells for name, cells in columns.items() if re.fullmatch(r"text\d+", name)]
-    swapped = columns.get("swapped_prediction", [])
+        queries = _parse_queries(columns)
+        labels = np.ones(len(queries.ranks))
+        predicted = queries.values[metric]
+    else:
+        labels = answers("label")
+        predicted = answers("prediction")
+
+    text_columns = [cells for name, cells in columns.items() if re.fullmatch(r"text\d+", name)]
     return Predictions(
         ids=columns["id"],
-        texts=list(zip(*texts, strict=True)),
+        texts=list(zip(*text_columns, strict=True)),
         classes=classes,
         metric=metric,
-        labels=np.ones(len(queries.ranks)) if queries else answers(columns["label"]),
-        predicted=queries.values[metric] if queries else answers(columns["prediction"]),
-        swapped=answers(swapped) if any(swapped) else None,
+        labels=labels,
+        predicted=predicted,
+        swapped=answers("swapped_prediction") if is_filled("swapped_prediction") else None,
         confidence=optional("confidence", float),
         probabilities=optional("probabilities", json.loads),
         seen=optional("seen", lambda cell: cell == "true"),
@@ -124,3 +212,21 @@ def _parse(columns: dict[str, list[str]], task: Mapping[str, Any], metric: str) 
         queries=queries,
         group_ids=[cell or None for cell in columns.get("group", ())] or None,
     )
+
+
+def _parse_answers(cells: list[str], classes: list[str], has_sets: bool) -> np.ndarray:
+    if not classes:
+        return np.array([float(cell) for cell in cells])
+    class_indices = {name: index for index, name in enumerate(classes)}
+    if not has_sets:
+        return np.array([class_indices[cell] for cell in cells])
+    multi_hot = np.zeros((len(cells), len(classes)), dtype=bool)
+    for row, cell in enumerate(cells):
+        multi_hot[row, [class_indices[name] for name in LabelSet.names_in(cell)]] = True
+    return multi_hot
+
+
+def _parse_queries(columns: dict[str, list[str]]) -> Queries:
+    values = {name: np.array(columns[name], dtype=float) for name in QUERY_METRICS}
+    ranks = np.array([int(rank or 0) for rank in columns["rank"]])
+    return Queries(values, ranks, relevant=columns["label"], first=columns["prediction"])
