@@ -17,10 +17,10 @@ from sloth.models.backbones.architecture import STATIC
 from sloth.models.planning.idle_keys import IdleKeysError
 from sloth.models.planning.plan import without_data
 from sloth.models.store.hub import AUTO
-from sloth.reports.groups import describe
 from sloth.reports.runs.folder import RunFolder
 from sloth.reports.runs.reading import Run
 from sloth.reports.runs.replacing import latest_run
+from sloth.reports.runs.settings import describe
 from sloth.reports.summary import sweep_table
 from sloth.reports.wording import clip, one_line, without_folders
 from sloth.training.ledger import Ledger
