@@ -48,12 +48,14 @@ class ClassCounts(NamedTuple):
         """Sum the classes up in one score.
 
         Args:
-            metric: `precision`, `recall`, `f1`, `macro_f1` or `micro_f1`.
+            metric: `precision`, `recall`, `f1`, `macro_f1`, `micro_f1` or `matthews`.
             is_binary: Whether the first three are those of class 1, rather than means over the classes.
 
         Returns:
             The score, in the shape of the counts without their last axis.
         """
+        if metric == "matthews":
+            return self._matthews()
         occurrences = self.actual + self.predicted
         if metric == "micro_f1":
             return 2 * self.true_positives.sum(-1) / occurrences.sum(-1).clip(1e-12)
@@ -62,6 +64,18 @@ class ClassCounts(NamedTuple):
             return scores[..., 1]
         # A class that is neither a label nor a prediction is left out of the mean.
         return scores.sum(-1) / (occurrences > 0).sum(-1).clip(1)
+
+    def _matthews(self) -> np.ndarray:
+        """Compute Matthews' correlation for any number of classes. It is 0 where either side is constant."""
+        rows = self.actual.sum(-1)
+        covariance = rows * self.true_positives.sum(-1) - (self.actual * self.predicted).sum(-1)
+
+        def variance(counts: np.ndarray) -> np.ndarray:
+            # In this form a constant side gives exactly 0, even under fractional weights.
+            return (counts * (counts.sum(-1, keepdims=True) - counts)).sum(-1)
+
+        spread = np.sqrt(variance(self.actual) * variance(self.predicted))
+        return (covariance / np.where(spread > 0, spread, np.inf)).clip(-1, 1)
 
 
 def class_counter(
@@ -74,20 +88,21 @@ def class_counter(
     return lambda weights: ClassCounts(weights @ is_hit, weights @ is_actual, weights @ is_predicted)
 
 
-def class_scorer(metric: str, y_true: np.ndarray, y_pred: np.ndarray, classes: int | None = None) -> Scorer:
-    """Build the scorer of a precision, a recall or an F1.
+def class_scorer(
+    metric: str, y_true: np.ndarray, y_pred: np.ndarray, classes: int, is_binary: bool
+) -> Scorer:
+    """Build the scorer of a precision, a recall, an F1 or Matthews' correlation.
 
     Args:
         metric: A name that `ClassCounts.score` takes.
         y_true: The right answers.
         y_pred: The model's answers.
-        classes: The number of classes. Pass it if the last ones may be absent from these rows.
+        classes: The number of classes.
+        is_binary: Whether precision, recall and F1 are those of class 1, rather than means over the classes.
 
     Returns:
-        The scorer. Indices of two classes are scored as a binary task.
+        The scorer.
     """
-    classes = classes or max(2, y_true.max() + 1, y_pred.max() + 1)
-    is_binary = y_true.ndim == 1 and classes == 2
     count = class_counter(y_true, y_pred, classes)
     return lambda weights: count(weights).score(metric, is_binary)
 
@@ -98,20 +113,21 @@ def accuracy_scorer(y_true: np.ndarray, y_pred: np.ndarray) -> Scorer:
     return lambda weights: weights @ is_right / len(y_true)
 
 
-def average_precision_scorer(y_true: np.ndarray, probabilities: np.ndarray) -> Scorer:
+def average_precision_scorer(y_true: np.ndarray, probabilities: np.ndarray, is_binary: bool) -> Scorer:
     """Build the scorer of the mean average precision.
 
     Args:
         y_true: The right answers.
         probabilities: The model's probabilities, [rows, classes].
+        is_binary: Whether only class 1 counts.
 
     Returns:
         The scorer. Its mean is over the classes that have both positive and negative rows, and is NaN if
-        there is none. Of indices of two classes, only class 1 counts.
+        there is none.
     """
     class_scorers = [
         binary_average_precision_scorer(has_class(y_true, index), probabilities[:, index])
-        for index in _ranked_classes(y_true, probabilities.shape[1])
+        for index in ranked_classes(probabilities.shape[1], is_binary)
     ]
 
     def score(weights: np.ndarray) -> np.ndarray:
@@ -156,9 +172,9 @@ def auroc(is_positive: np.ndarray, scores: np.ndarray) -> float:
     return float(1 - beaten.mean() / len(positives))
 
 
-def _ranked_classes(y_true: np.ndarray, classes: int) -> Sequence[int]:
-    """List the classes that average precision is a mean over: all, or the second of two."""
-    if y_true.ndim == 1 and classes == 2:
+def ranked_classes(classes: int, is_binary: bool) -> Sequence[int]:
+    """List the classes that average precision and AUROC are means over: all, or a binary task's second."""
+    if is_binary:
         return [1]
     return range(classes)
 

@@ -28,7 +28,8 @@ DETAILS = (
     "added",  # the user's own metrics, each with "min" or "max", or None if it does not say
 )
 ERRORS = ("mse", "loss")  # lower is better
-CORRELATIONS = ("pearson", "spearman")
+CORRELATIONS = ("pearson", "spearman", "matthews")  # they run from -1 to 1
+AT_HALF = "_at_0.5"  # ends the name of a score at the usual threshold, where the task tunes its own
 RANKING_METRICS = ("average_precision",)  # they are computed from probabilities, not from answers
 QUERY_METRICS = (
     "ndcg@10",

@@ -108,7 +108,8 @@ def _try_adding_metric(task: Task, name: str, component: ForTasks) -> str | None
         built_in = set(task.label_kind.metric_names)
     else:
         built_in = set(figures(task.compute_metrics(estimates, labels)))
-    if name in built_in:
+    # Earlier releases had no Matthews' correlation, and their runs may bring one of that name.
+    if name in built_in - {"matthews"}:
         return "it has a metric of that name already. Choose another name."
     try:
         task.added[name] = instantiate(component, f"metrics.{name}", Metric, **_task_arguments(task))  # type: ignore[type-abstract]

@@ -15,7 +15,9 @@ from sloth.data.examples import Examples
 from sloth.data.scores import Scores, figures, overall
 from sloth.models.encoders import Encoder
 from sloth.models.heads import PrototypeHead
-from sloth.models.tasks.calibration import fit_calibration
+from sloth.models.tasks import Task
+from sloth.models.tasks.ranking import Ranking
+from sloth.models.tasks.scoring import calibrate_and_score, score_estimates
 from sloth.runtime.calibration import UNCALIBRATED, Calibration
 from sloth.runtime.labels import Label
 from sloth.runtime.rows import Texts
@@ -102,6 +104,7 @@ def score(
 
     Returns:
         The scores, and each task's calibration. Splits other than dev are scored at its thresholds.
+        A task that is scored row by row has its `loss` among the scores.
     """
     groups = defaultdict(list)
     for batch in answers:
@@ -113,12 +116,29 @@ def score(
     for split, name in dev_first:
         task = encoder.tasks[name]
         examples, outputs = _concatenate(groups[split, name])
-        if split == "dev" and task.has_classes:
+        labels = examples.labels or []
+        if isinstance(task, Ranking):
+            task_scores = task.score_queries(examples, outputs)
+        elif split == "dev" and task.has_classes:
             are_cosines = isinstance(encoder.head(name), PrototypeHead)
-            calibration[name] = fit_calibration(task, outputs, examples.labels or [], are_cosines)
-        fitted = None if split == "dev" else calibration.get(name, UNCALIBRATED)
-        scores.setdefault(split, {})[name] = task.score(examples, outputs, fitted)
+            calibration[name], scored = calibrate_and_score(task, outputs, labels, are_cosines)
+            task_scores = scored.scores
+        else:
+            fitted = calibration.get(name, UNCALIBRATED)
+            estimates = task.predict_proba(outputs, fitted)
+            task_scores = score_estimates(task, estimates, labels, fitted.threshold).scores
+
+        # A ranking's loss depends on the batch, and a masked-language model's is among its metrics.
+        if not (task.has_queries or task.reads_tokens):
+            task_scores.setdefault("loss", _mean_loss(task, outputs.to(encoder.device), labels))
+        scores.setdefault(split, {})[name] = task_scores
     return scores, calibration
+
+
+@torch.no_grad()
+def _mean_loss(task: Task, outputs: Tensor, labels: Sequence[Label]) -> float:
+    """Compute the loss that the task is trained by, without any loss terms, over a whole split."""
+    return task.training_loss(outputs.float(), task.targets(labels).to(outputs.device)).item()
 
 
 def _concatenate(batches: list[Answers]) -> tuple[Examples, Tensor]:

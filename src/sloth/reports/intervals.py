@@ -5,7 +5,7 @@ block of them at once. The examples of one group, such as a customer, are not in
 drawn together.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,10 +14,11 @@ from scipy.special import betaincinv
 from sloth.data import metrics
 from sloth.data.labels.kinds import KINDS
 from sloth.data.metrics import Scorer
-from sloth.data.scores import CORRELATIONS, QUERY_METRICS, RANKING_METRICS
+from sloth.data.scores import AT_HALF, CORRELATIONS, QUERY_METRICS, RANKING_METRICS
 from sloth.errors import SlothError
 
 CLASS_METRICS = ("accuracy", "precision", "recall", "f1", "macro_f1", "micro_f1")
+COUNTED_METRICS = (*CLASS_METRICS, "matthews")  # computed from counts of classes
 BUILT_IN_METRICS = (*CLASS_METRICS, *CORRELATIONS, *RANKING_METRICS, *QUERY_METRICS)
 RESAMPLES = 1000
 WEIGHTS_AT_ONCE = 250_000  # keeps memory flat, and each block in the processor's cache
@@ -31,44 +32,56 @@ def score_interval(
     predictions: ArrayLike,
     classes: int | None = None,
     group_ids: GroupIds = None,
+    *,
+    is_binary: bool | None = None,
 ) -> tuple[float, float] | None:
     """Compute a seeded 95% percentile interval for a score.
 
     Args:
-        metric: The name of the metric. Precision, recall and F1 are those of class 1 if there are two
-            classes, and otherwise macro means.
+        metric: The name of the metric.
         labels: Class indices, [rows, classes] booleans, or scores.
         predictions: The same; but probabilities for average precision, and each query's value for nDCG
             and its like.
         classes: The number of classes, if the last ones may be absent.
         group_ids: The group of each example.
+        is_binary: Whether the task is a binary one. See `scorer`.
 
     Returns:
         Its ends, or None for a score that is undefined or cannot be resampled.
     """
-    return _intervals(np.asarray(labels), {metric: np.asarray(predictions)}, classes, group_ids).get(metric)
+    answers = {metric: np.asarray(predictions)}
+    return _intervals(np.asarray(labels), answers, classes, group_ids, is_binary).get(metric)
 
 
 def _intervals(
-    labels: np.ndarray, predictions: dict[str, np.ndarray], classes: int | None, group_ids: GroupIds
+    labels: np.ndarray,
+    predictions: Mapping[str, np.ndarray],
+    classes: int | None,
+    group_ids: GroupIds,
+    is_binary: bool | None,
 ) -> dict[str, tuple[float, float] | None]:
     """Compute the intervals of several metrics from one set of resamples."""
     scorers = {}
-    for metric, answers in predictions.items():
-        lacks_classes = metric in CLASS_METRICS and (np.any(labels % 1) or np.any(answers % 1))
+    for name, answers in predictions.items():
+        metric = name.removesuffix(AT_HALF)
+        lacks_classes = metric in COUNTED_METRICS and (np.any(labels % 1) or np.any(answers % 1))
         if len(labels) > 1 and can_resample(metric) and not lacks_classes:
-            scorers[metric] = scorer(metric, labels, answers, classes)
+            scorers[name] = scorer(metric, labels, answers, classes, is_binary=is_binary)
     if not scorers:
         return {}
 
     groups = _number_groups(group_ids, len(labels))
     draws = resampled(list(scorers.values()), len(labels), group_ids=group_ids)
+    if is_binary is None:
+        is_binary = labels.ndim == 1 and (classes or 2) == 2
     intervals = {}
-    for (metric, score), scores in zip(scorers.items(), draws.T, strict=True):
+    for (name, score), scores in zip(scorers.items(), draws.T, strict=True):
+        metric = name.removesuffix(AT_HALF)
         observed = float(score(np.ones((1, len(labels))))[0])
-        is_of_one_class = metric in ("precision", "recall", "f1") and labels.ndim == 1 and (classes or 2) == 2
-        counted_groups = groups[labels == 1] if is_of_one_class else groups
-        intervals[metric] = _percentiles(metric, scores, observed, trials=len(np.unique(counted_groups)))
+        counted_groups = groups
+        if is_binary and metric in ("precision", "recall", "f1"):
+            counted_groups = groups[labels == 1]
+        intervals[name] = _percentiles(metric, scores, observed, trials=len(np.unique(counted_groups)))
     return intervals
 
 
@@ -94,34 +107,26 @@ def _exact_interval(share: float, trials: int) -> tuple[float, float]:
 
 
 def score_intervals(
-    names: Sequence[str],
-    main: str,
+    answers: Mapping[str, np.ndarray],
     labels: np.ndarray,
-    choices: np.ndarray,
-    estimates: np.ndarray,
-    group_ids: GroupIds = None,
+    classes: int,
+    group_ids: GroupIds,
+    *,
+    is_binary: bool,
 ) -> dict[str, list[float]]:
-    """Compute the intervals of a task's metrics.
+    """Compute the 95% intervals of several metrics, from one set of resamples.
 
     Args:
-        names: The metrics.
-        main: The main one. A metric that ranks many classes is slow, and gets an interval only as this.
+        answers: For each metric, the model's answers in the form that `scorer` takes.
         labels: Class indices, [rows, classes] booleans, or scores.
-        choices: The model's answers, in the same form.
-        estimates: Its probabilities or scores, with shape [rows, outputs].
+        classes: The number of classes.
         group_ids: The group of each row.
+        is_binary: Whether the task is a binary one.
 
     Returns:
-        The ends of each interval that there is.
+        The ends of each interval. A metric that is undefined or cannot be resampled has none.
     """
-    classes = estimates.shape[1]
-    answers = {}
-    for name in names:
-        if name not in RANKING_METRICS:
-            answers[name] = choices
-        elif name == main or classes == 2:
-            answers[name] = estimates
-    intervals = _intervals(labels, answers, classes, group_ids)
+    intervals = _intervals(labels, answers, classes, group_ids, is_binary)
     return {name: list(ends) for name, ends in intervals.items() if ends}
 
 
@@ -201,7 +206,14 @@ def _own_metric(name: str) -> Callable[..., float] | None:
     return next((kind.own_metrics[name] for kind in KINDS.values() if name in kind.own_metrics), None)
 
 
-def scorer(metric: str, labels: np.ndarray, predictions: np.ndarray, classes: int | None = None) -> Scorer:
+def scorer(
+    metric: str,
+    labels: np.ndarray,
+    predictions: np.ndarray,
+    classes: int | None = None,
+    *,
+    is_binary: bool | None = None,
+) -> Scorer:
     """Build the function that computes a metric under any weights of the rows.
 
     Args:
@@ -210,6 +222,8 @@ def scorer(metric: str, labels: np.ndarray, predictions: np.ndarray, classes: in
         predictions: The model's answers in the same form. Average precision takes probabilities instead, and
             a ranking's metric takes each query's value.
         classes: The number of classes. Pass it if the last ones may be absent from these rows.
+        is_binary: Whether precision, recall, F1 and average precision are those of class 1, as a binary
+            task's are, rather than means over the classes. By default, indices of two classes are binary.
 
     Returns:
         A function from [resamples, rows] weights to a score for each resample.
@@ -225,10 +239,15 @@ def scorer(metric: str, labels: np.ndarray, predictions: np.ndarray, classes: in
         return metrics.pearson_scorer(labels.astype(float), predictions.astype(float))
     if metric == "spearman":
         return metrics.spearman_scorer(labels, predictions)
-    if metric == "average_precision":
-        return metrics.average_precision_scorer(labels.astype(int), predictions)
-    if metric in CLASS_METRICS:
-        return metrics.class_scorer(metric, labels.astype(int), predictions.astype(int), classes)
+    if metric in RANKING_METRICS:
+        if is_binary is None:
+            is_binary = labels.ndim == 1 and predictions.shape[1] == 2
+        return metrics.average_precision_scorer(labels.astype(int), predictions, is_binary)
+    if metric in COUNTED_METRICS:
+        classes = classes or max(2, int(labels.max()) + 1, int(predictions.max()) + 1)
+        if is_binary is None:
+            is_binary = labels.ndim == 1 and classes == 2
+        return metrics.class_scorer(metric, labels.astype(int), predictions.astype(int), classes, is_binary)
 
     own_metric = _own_metric(metric)
     if own_metric is None:

@@ -18,6 +18,7 @@ from sloth.lightning.scoring import SplitScores, by_name
 from sloth.models.store.unfinished import needs_blending
 from sloth.reports.runs.folder import RunFolder
 from sloth.training.hardware import describe_hardware
+from sloth.training.untouched import score_untouched_rankers
 
 
 class StepLimits(pl.Callback):
@@ -142,11 +143,14 @@ class BestModel(pl.Callback):
         if not module.scores:  # after a sanity check of a few batches
             return
         if trainer.sanity_checking:
-            self.untouched = module.scores["dev"]
+            self.untouched = dict(module.scores["dev"])
         if not self.scores or overall(module.scores["dev"]) > overall(self.scores["dev"]):
             self.step, self.scores = trainer.global_step, module.scores
             if trainer.is_global_zero:
                 self._save(trainer, module)
+            if trainer.is_global_zero and trainer.sanity_checking:
+                datasets = trainer.datamodule.scored_datasets()  # type: ignore[attr-defined]
+                self.untouched |= score_untouched_rankers(self.folder.path, datasets, str(module.device))
             self.record(trainer, module)
 
     def record(self, trainer: pl.Trainer, module: SlothModule) -> None:

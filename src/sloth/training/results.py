@@ -1,20 +1,23 @@
 """The end of a run: the whole model is made, calibrated and scored, and then its pages are written."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sloth.console import log
+from sloth.data.collection import Collection
 from sloth.data.datasets.earlier_models import unfilled_fields
+from sloth.data.datasets.eval_sets import EvalSet
 from sloth.data.examples import Dataset, Examples, plain
 from sloth.data.labels.kinds import kind_named
 from sloth.data.language import language_code
 from sloth.data.scores import Scores, overall
 from sloth.data.splits.subsets import sample_rows
-from sloth.inference.evaluation import Evaluation, describe_dev_sets, evaluate
+from sloth.inference.evaluation import Evaluation, describe_dev_sets
 from sloth.inference.evaluation.differences import compare_answers
+from sloth.inference.evaluation.queries import QueryEvaluation
 from sloth.inference.evaluation.rows import RowEvaluation, write_test_predictions
 from sloth.inference.loading import LoadedModels
 from sloth.lightning.data import SlothDataModule
@@ -28,13 +31,15 @@ from sloth.runtime.task_spec import TaskSpec
 from sloth.runtime.tokenizer import characters_in
 from sloth.training.baselines.held_out import HeldOutPredictions
 from sloth.training.baselines.selection import Baselines, Selection
+from sloth.training.calibrating import calibrate_classifier, calibrate_search
 from sloth.training.completing import complete_model
+from sloth.training.eval_sets import score_eval_sets
 from sloth.training.updates.earlier_model import EarlierModel
 
 TIMED_ROWS = 256
 TIMED_CHARACTERS = 20_000
 WARM_UP_ROWS = 16
-LANGUAGE_ROWS = 500  # that the model card's language is guessed from
+LANGUAGE_ROWS = 500  # the model card's language is guessed from this many
 
 
 class HeldOut(NamedTuple):
@@ -60,6 +65,7 @@ def write_results(
     baselines: Baselines,
     cross_validated: HeldOut | None = None,
     untouched: Mapping[str, Scores] | None = None,
+    eval_sets: Sequence[EvalSet] = (),
 ) -> None:
     """Finish a run whose training has ended, and mark it as finished.
 
@@ -72,6 +78,7 @@ def write_results(
         baselines: The run's fitted baselines.
         cross_validated: The folds' predictions, where the run has no dev set.
         untouched: Each task's dev scores before training, where they were measured.
+        eval_sets: The sets of `dataset.eval`, which the model is scored on once it has been written.
     """
     datasets = data.scored_datasets()
     if cross_validated:
@@ -88,6 +95,7 @@ def write_results(
         )
         folder.update(**_measure_size_and_speed(model, datasets[0]))
         _score_test_sets(folder, model, data.datasets, datasets)
+        score_eval_sets(folder, model, eval_sets)
 
     texts = [text for row in sample_rows(datasets[0].train, LANGUAGE_ROWS).texts for text in row]
     write_card(folder.path, language_code(texts))
@@ -129,17 +137,14 @@ def _save_whole_model(
     model = LoadedModels([saved])
     add_metrics(saved.encoder.tasks, settings)
 
-    evaluations = {
-        task.name: evaluate(
-            model,
-            dev,
-            task.name,
-            calibrate=not selection.is_earlier_model,
-            reading=selection.readings.get(task.name),
-            untouched=untouched.get(task.name),
-        )
-        for task, dev in dev_sets.items()
-    }
+    evaluations: dict[str, Evaluation] = {}
+    for task, dev in dev_sets.items():
+        if kind_named(task.kind).has_queries:
+            evaluations[task.name] = _calibrate_and_score_ranker(
+                selection, task, dev, untouched.get(task.name)
+            )
+        else:
+            evaluations[task.name] = _calibrate_and_score_rows(selection, task, dev)
     _write_dev_results(folder, evaluations, datasets, cross_validated)
     if earlier:
         _write_comparisons(folder, evaluations, earlier, selection)
@@ -152,6 +157,35 @@ def _save_whole_model(
         saved.write()
         saved.trained_on.write_to_run(folder.path)
     return model
+
+
+def _calibrate_and_score_rows(selection: Selection, task: TaskSpec, dev: Examples) -> RowEvaluation:
+    """Calibrate a task on its held-out rows, unless an earlier model is kept as it is, and score them."""
+    saved = selection.saved
+    reading = selection.readings.get(task.name) or saved.read(task.name, dev.texts)
+    is_new = not selection.is_earlier_model
+    if is_new and kind_named(task.kind).has_classes:
+        calibrate_classifier(saved, task.name, dev, reading.outputs)
+    ensemble = LoadedModels([saved]).ensemble(task.name)
+    answers = ensemble.answers({saved: reading}, dev.texts)
+    return RowEvaluation(ensemble, dev, answers=answers, is_calibration_set=is_new)
+
+
+def _calibrate_and_score_ranker(
+    selection: Selection, task: TaskSpec, dev: Examples, untouched: Scores | None
+) -> QueryEvaluation:
+    """Score a ranking task and its gain over the starting point, and fit its weight for hybrid search."""
+    saved = selection.saved
+    collection = Collection.of(dev)
+    evaluation = QueryEvaluation(LoadedModels([saved]), task.name, saved.task_spec(task.name), collection)
+    if untouched:
+        gain = evaluation.gain_over(untouched["by_query"])
+        if gain:
+            evaluation.scores["gain"] = gain
+    if evaluation.searcher and not selection.is_earlier_model:
+        weight = calibrate_search(saved, task.name, collection, evaluation.searcher, evaluation.metric)
+        evaluation.scores["bm25_weight"] = weight
+    return evaluation
 
 
 def _open_encoder(folder: RunFolder, device: str) -> SavedModel:
@@ -199,7 +233,7 @@ def _write_comparisons(
         if selection.is_earlier_model:
             answers = evaluation.ensemble.decode(evaluation.answers.estimates)
         else:
-            answers = evaluation.task.decoder.to_labels(evaluation.choices)
+            answers = evaluation.task.decoder.to_labels(evaluation.y_pred)
         comparison = compare_answers(
             evaluation.task, rows, answers, earlier.answers(name, rows), old_task.classes
         )
@@ -216,7 +250,7 @@ def _measure_size_and_speed(model: LoadedModels, dataset: Dataset) -> dict[str, 
     rows = rows[:row_count] or [first_row]
 
     ensemble = model.ensemble(dataset.task.name)
-    ensemble.estimate(rows[:WARM_UP_ROWS])  # which starts its runtime
+    ensemble.estimate(rows[:WARM_UP_ROWS])  # the first call is slow, as it starts the runtime
     model.only.forget()
     started_at = time.perf_counter()
     ensemble.estimate(rows)
@@ -246,7 +280,7 @@ def _score_test(
     """Predict every test row, and score those in `scored`: the labelled ones that no earlier model saw."""
     ensemble = model.ensemble(name)
     if scored and ensemble.task.has_queries:  # its file has a row for each query
-        evaluation = evaluate(model, scored, name)
+        evaluation = QueryEvaluation(model, name, ensemble.spec, Collection.of(scored))
         evaluation.write(folder.path, "test")
         return evaluation.scores
 
@@ -255,6 +289,6 @@ def _score_test(
     if not scored:
         return None
     indices = {row_id: index for index, row_id in enumerate(test.ids)}
-    return evaluate(
-        model, scored, name, reading=reading.take([indices[row_id] for row_id in scored.ids])
-    ).scores
+    scored_reading = reading.take([indices[row_id] for row_id in scored.ids])
+    answers = ensemble.answers({model.only: scored_reading}, scored.texts)
+    return RowEvaluation(ensemble, scored, answers=answers).scores

@@ -9,6 +9,7 @@ from sloth.data.scores import figures, overall
 from sloth.errors import SlothError
 from sloth.models.tasks import make_task
 from sloth.models.tasks.calibration import fit_calibration
+from sloth.models.tasks.scoring import score_estimates
 from sloth.models.tasks.thresholds import cross_validated_indices, fit_threshold
 from sloth.reports.coverage import Curve
 from sloth.reports.intervals import scorer
@@ -34,6 +35,7 @@ def test_binary_scores_are_those_of_the_second_class():
     assert figures(scores) == pytest.approx(
         {"accuracy": 1 / 2, "precision": 2 / 3, "recall": 1 / 2, "f1": 4 / 7}
         | {"macro_f1": (4 / 7 + 2 / 5) / 2, "average_precision": (2 + 3 / 4 + 4 / 5) / 4, "auroc": 6 / 8}
+        | {"matthews": 0}
     )
 
 
@@ -67,15 +69,54 @@ def test_multilabel_scores_are_scikit_learns():
     )
 
 
-@pytest.mark.parametrize(("kind", "classes"), [("binary", 2), ("multiclass", 4), ("multilabel", 2)])
+@pytest.mark.parametrize(
+    ("kind", "classes"), [("binary", 2), ("multiclass", 2), ("multiclass", 4), ("multilabel", 2)]
+)
 def test_a_resample_scores_as_its_rows_would(kind, classes):
     own, estimates, labels = guessed(kind, classes)
     drawn = np.random.default_rng(0).integers(len(labels), size=len(labels))
     expected = own.compute_metrics(estimates[drawn], [labels[row] for row in drawn])
     for name in own.label_kind.metric_names:
         answers = estimates if name == "average_precision" else own.decoder.predict_indices(estimates)
-        score = scorer(name, own.targets(labels).numpy(), answers, classes)
+        score = scorer(name, own.targets(labels).numpy(), answers, classes, is_binary=own.is_binary)
         assert score(np.bincount(drawn, minlength=len(labels))[None] * 1.0) == pytest.approx([expected[name]])
+
+
+@pytest.mark.parametrize(("kind", "classes"), [("binary", 2), ("multiclass", 4)])
+def test_matthews_correlation_is_scikit_learns(kind, classes):
+    classifier, estimates, labels = guessed(kind, classes)
+    expected = reference.matthews_corrcoef(labels, estimates.argmax(1))
+    assert expected > 0.3
+    assert classifier.compute_metrics(estimates, labels)["matthews"] == pytest.approx(expected)
+
+
+def test_a_constant_answer_has_no_matthews_correlation():
+    y_true = np.array([1] * 70 + [0] * 30)
+    score = scorer("matthews", y_true, np.ones(100, int))
+    weights = np.random.default_rng(0).random((50, 100))  # as under the bootstrap of groups
+    assert not score(weights).any()
+
+
+def test_scores_at_a_half_stand_beside_those_at_the_tuned_threshold():
+    classifier, estimates, labels = guessed("binary", 2, metric="matthews")
+    scores = score_estimates(classifier, estimates, labels, threshold=0.2).scores
+    for suffix, threshold in {"": 0.2, "_at_0.5": 0.5}.items():
+        y_pred = estimates[:, 1] > threshold
+        assert scores[f"f1{suffix}"] == pytest.approx(reference.f1_score(labels, y_pred))
+        assert scores[f"matthews{suffix}"] == pytest.approx(reference.matthews_corrcoef(labels, y_pred))
+
+
+def test_the_threshold_is_tuned_for_matthews_correlation():
+    random = np.random.default_rng(0)
+    probabilities = expit(random.normal(2, 1.5, 5000))
+    labels = (random.random(5000) < probabilities).astype(int).tolist()
+    estimates = np.column_stack([1 - probabilities, probabilities])
+
+    def matthews_at(threshold):
+        return reference.matthews_corrcoef(labels, probabilities > threshold)
+
+    tuned = fit_threshold(task("binary", classes=(0, 1), metric="matthews").label_kind, estimates, labels)
+    assert matthews_at(tuned) > max(map(matthews_at, np.linspace(0.1, 0.9, 9))) - 0.01 > matthews_at(0.5)
 
 
 def test_correlations_match_scipy():

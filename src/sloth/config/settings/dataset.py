@@ -1,5 +1,6 @@
 """The `dataset` keys: which data to train on, and how to read and split it."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, field_validator
@@ -7,6 +8,9 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, Validati
 from sloth.config.settings.base import describe
 from sloth.config.settings.targets import SectionWithClass
 from sloth.errors import SlothError
+
+# A set's name begins the names of its scores, as these do already.
+RESERVED_SET_NAMES = ("train", "dev", "test", "eval", "best", "overall", "mean")
 
 
 class DatasetSettings(SectionWithClass):
@@ -24,6 +28,7 @@ class DatasetSettings(SectionWithClass):
     files: dict[str, dict[str, Any]] = Field(default_factory=dict)  # the user's data sets in a mix, by name
     shots: PositiveInt | None = None
     unlabelled: str | None = None
+    eval: dict[str, str] = Field(default_factory=dict)  # further files to score the saved model on, by name
     # The remaining keys are for the presets `file`, `hub` and `beir`.
     path: str | None = None
     subset: str | None = None
@@ -66,11 +71,31 @@ class DatasetSettings(SectionWithClass):
         shared = self.model_dump(include={"limit", "sampling", "class_weights"})
         settings = {}
         for name, keys in self.files.items():
+            if "eval" in keys:
+                raise SlothError(
+                    f"dataset.files.{name}.eval: evaluation sets belong to the whole run. "
+                    f"Give one for this task as +dataset.eval.{name}-NAME=FILE."
+                )
             try:
                 settings[name] = DatasetSettings.model_validate(shared | keys | {"name": name})
             except ValidationError as error:
                 raise SlothError(describe(error, prefix=f"dataset.files.{name}.")) from None
         return settings
+
+    @field_validator("eval", mode="before")
+    @classmethod
+    def _check_eval_sets(cls, sets: Any) -> Any:
+        if sets is None:
+            return {}
+        if not isinstance(sets, dict):
+            raise ValueError("each set needs a name, as in +dataset.eval.NAME=FILE")
+        for name in map(str, sets):
+            if not re.fullmatch(r"\w[\w-]{0,99}", name):
+                raise ValueError(f"a set's name is letters, digits, _ and -, which {name!r} is not")
+            if name.casefold() in RESERVED_SET_NAMES:
+                raise ValueError(f"a set cannot be named {name}, which means something else. Try my_{name}")
+        # A null drops a set that an experiment's file names.
+        return {str(name): path for name, path in sets.items() if path is not None}
 
     @field_validator("text", "missing", "negatives", mode="before")
     @classmethod

@@ -101,12 +101,12 @@ def _kind(evaluation: RowEvaluation) -> tuple[bool, bool]:
 
 def _compare_queries(new: QueryEvaluation, old: QueryEvaluation) -> Scores:
     metric = new.scores["metric"]
-    ids, texts = new.judged.collection.queries
+    ids, texts = new.ranked.collection.queries
     queries = Examples(
-        ids, [(text,) for text in texts], [1.0] * len(ids), group_ids=new.judged.collection.group_ids
+        ids, [(text,) for text in texts], [1.0] * len(ids), group_ids=new.ranked.collection.group_ids
     )
-    after = new.judged.values[metric]
-    before = old.judged.values[metric]
+    after = new.ranked.values[metric]
+    before = old.ranked.values[metric]
     changes = changed_rows(queries, after.tolist(), before.tolist(), after - before)
     return paired_difference(metric, queries, after, after, before) | changes
 

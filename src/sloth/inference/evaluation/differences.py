@@ -41,28 +41,34 @@ def compare_answers(
         metric = "macro_f1"
 
     if not task.has_classes:
-        truth, after, before = np.array(labels), np.array(new), np.array(old)
-        gains = (abs(before - truth) - abs(after - truth)) / (task.spec.high - task.spec.low)
-        return paired_difference(metric, rows, truth, after, before) | changed_rows(rows, new, old, gains)
+        y_true = np.array(labels)
+        after = np.array(new)
+        before = np.array(old)
+        gains = (abs(before - y_true) - abs(after - y_true)) / (task.spec.high - task.spec.low)
+        return paired_difference(metric, rows, y_true, after, before) | changed_rows(rows, new, old, gains)
 
     mentioned = [name for label in (*labels, *new, *old) for name in classes_in(label)]
     classes = list(dict.fromkeys(map(cell_text, (*task.spec.classes, *mentioned))))
-    truth, after, before = (_one_hot(column, classes) for column in (labels, new, old))
-    gains = are_right(truth, after).astype(float) - are_right(truth, before)
+    y_true, after, before = (_one_hot(column, classes) for column in (labels, new, old))
+    gains = are_right(y_true, after).astype(float) - are_right(y_true, before)
 
     if task.has_sets:
-        comparison = paired_difference(metric, rows, truth, after, before, len(classes))
+        comparison = paired_difference(metric, rows, y_true, after, before, len(classes))
     else:
-        indices = [one_hot.argmax(1) for one_hot in (truth, after, before)]
-        comparison = paired_difference(metric, rows, indices[0], indices[1], indices[2], len(classes))
+        indices = [one_hot.argmax(1) for one_hot in (y_true, after, before)]
+        # A class that only the rows or the old model have makes more than two, with no positive one.
+        is_binary = task.label_kind.is_binary and len(classes) == 2
+        comparison = paired_difference(
+            metric, rows, indices[0], indices[1], indices[2], len(classes), is_binary
+        )
     comparison |= changed_rows(rows, new, old, gains)
-    comparison["per_class"] = _f1_by_class(classes, truth, after, before)
+    comparison["per_class"] = _f1_by_class(classes, y_true, after, before)
 
     new_names = set(map(cell_text, task.spec.classes))
     old_names = set(map(cell_text, old_classes))
     if new_names != old_names:
         is_shared = np.array([name in new_names and name in old_names for name in classes])
-        shared = _on_shared_classes(metric, rows, (truth, after, before), is_shared, task.has_sets)
+        shared = _on_shared_classes(metric, rows, (y_true, after, before), is_shared, task.has_sets)
         if shared:
             comparison["shared"] = shared
             comparison["verdict_on_all"] = comparison["verdict"]
@@ -74,26 +80,30 @@ def compare_answers(
 def paired_difference(
     metric: str,
     rows: Examples,
-    truth: np.ndarray,
+    y_true: np.ndarray,
     after: np.ndarray,
     before: np.ndarray,
     class_count: int | None = None,
+    is_binary: bool = False,
 ) -> Scores:
     """Score two models on the same resamples of the rows.
 
     Args:
         metric: The name of a metric that can be resampled.
         rows: The rows that were answered.
-        truth: Their labels, as scores, class indices or one-hot rows.
+        y_true: Their labels, as scores, class indices or one-hot rows.
         after: The new model's answers, in the same form.
         before: The old model's answers.
         class_count: The number of classes, if there are any.
+        is_binary: Whether an F1 is that of the second class, rather than a mean over the classes.
 
     Returns:
         The `old` and `new` scores, their `difference` with its 95% `interval`, and a `verdict`: `better`,
         `worse` or `within noise`.
     """
-    scorers = [scorer(metric, truth, answers, class_count) for answers in (before, after)]
+    scorers = [
+        scorer(metric, y_true, answers, class_count, is_binary=is_binary) for answers in (before, after)
+    ]
     (old, new), ((low, high),) = changes_from_first(scorers, len(rows), rows.group_ids)
     if high < -ROUNDING:
         verdict = "worse"
@@ -171,12 +181,12 @@ def _on_shared_classes(
 
     if metric in CLASS_METRICS:
         # An answer outside the shared classes is a miss, and adds no class of its own to a macro mean.
-        truth, after, before = (one_hot[kept][:, is_shared] for one_hot in one_hots)
+        y_true, after, before = (one_hot[kept][:, is_shared] for one_hot in one_hots)
         class_count = int(is_shared.sum())
     else:
-        truth, after, before = (one_hot[kept].argmax(1) for one_hot in one_hots)
+        y_true, after, before = (one_hot[kept].argmax(1) for one_hot in one_hots)
         class_count = len(is_shared)
-    return paired_difference(metric, rows.take(kept), truth, after, before, class_count)
+    return paired_difference(metric, rows.take(kept), y_true, after, before, class_count)
 
 
 def _one_hot(labels: Sequence[Label], classes: list[str]) -> np.ndarray:
@@ -188,11 +198,11 @@ def _one_hot(labels: Sequence[Label], classes: list[str]) -> np.ndarray:
 
 
 def _f1_by_class(
-    classes: list[str], truth: np.ndarray, after: np.ndarray, before: np.ndarray
+    classes: list[str], y_true: np.ndarray, after: np.ndarray, before: np.ndarray
 ) -> dict[str, Scores]:
     def f1(answers: np.ndarray) -> list[float]:
-        hits = (truth & answers).sum(0)
-        return (2 * hits / np.maximum(truth.sum(0) + answers.sum(0), 1)).tolist()
+        hits = (y_true & answers).sum(0)
+        return (2 * hits / np.maximum(y_true.sum(0) + answers.sum(0), 1)).tolist()
 
-    columns = zip(classes, truth.sum(0).tolist(), f1(before), f1(after), strict=True)
+    columns = zip(classes, y_true.sum(0).tolist(), f1(before), f1(after), strict=True)
     return {name: {"rows": rows, "old": old, "new": new} for name, rows, old, new in columns}

@@ -5,184 +5,273 @@ from collections.abc import Mapping, Set
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from sloth.console import log
 from sloth.data.examples import Examples, plain
 from sloth.data.metrics import auroc
-from sloth.data.scores import RANKING_METRICS, Scores, are_right, figures
+from sloth.data.scores import AT_HALF, RANKING_METRICS, Scores, are_right, figures
 from sloth.data.tables import write_table
 from sloth.inference.ensemble import Answers, Ensemble
 from sloth.inference.explaining import because, explain
-from sloth.models.heads import PrototypeHead
-from sloth.models.tasks.calibration import fit_calibration
-from sloth.models.tasks.thresholds import cross_validated_indices, scored_indices
+from sloth.models.tasks.scoring import score_estimates
+from sloth.models.tasks.thresholds import scored_indices
 from sloth.reports.coverage import Curve
+from sloth.reports.intervals import score_intervals
 from sloth.reports.wording import no_better_than_a_constant
-from sloth.runtime.predictor import Reading
+from sloth.runtime.labels import Label
 from sloth.runtime.rows import RowWithFeatures, cells_of
 from sloth.runtime.tokenizer import characters_in
 
-EXPLAINED, MOST_WORK = 20, 300_000  # rows, and the sum of their squared lengths: each word costs a pass
+MAX_EXPLAINED_ROWS = 20
+# Explaining a row takes a pass for each word, so its cost is the square of its length in characters.
+MAX_EXPLAINING_COST = 300_000
+LIKELIEST_CLASSES = 3
 
 
 class RowEvaluation:
+    """A model's answers for some labelled rows, and their scores.
+
+    Args:
+        ensemble: The models that answer the task.
+        examples: The labelled rows.
+        answers: The ensemble's answers for those rows, if they have been computed already.
+        is_calibration_set: Whether the model has just been calibrated on these rows. They are then scored at
+            cross-validated thresholds.
+        unknown: Rows of classes that the model lacks, which it ought to decline.
+        min_confidence: A confidence at which to report the coverage and the accuracy.
+        test: Further rows, which `write` only predicts.
+
+    Attributes:
+        y_pred: The answers that were scored, as `Decoder.predict_indices` gives them.
+        scores: Every metric with its interval, and the details that metrics.json stores.
+    """
+
     def __init__(
         self,
         ensemble: Ensemble,
         examples: Examples,
-        min_confidence: float | None,
-        calibrate: bool,
-        reading: Reading | None,
-        test: Examples | None,
+        *,
+        answers: Answers | None = None,
+        is_calibration_set: bool = False,
         unknown: Examples | None = None,
+        min_confidence: float | None = None,
+        test: Examples | None = None,
     ) -> None:
-        self.ensemble, self.task, self.spec = ensemble, ensemble.task, ensemble.task.spec
-        self.examples, self.labels, self.test = examples, examples.labels or [], test
-        self.unknown, self.unknown_answers = unknown, ensemble.estimate(unknown.texts) if unknown else None
-        if calibrate:
-            reading = reading or ensemble.only_member.read(self.spec.name, examples.texts)
-            self._calibrate(reading)
-        texts = examples.texts
-        self.answers = (
-            ensemble.answers({ensemble.only_member: reading}, texts) if reading else ensemble.estimate(texts)
-        )
-        if calibrate:
-            self.choices = cross_validated_indices(self.task.label_kind, self.answers.estimates, self.labels)
-            overlap = {}
+        self.ensemble = ensemble
+        self.task = ensemble.task
+        self.spec = self.task.spec
+        self.examples = examples
+        self.labels = examples.labels or []
+        self.test = test
+        self.answers = answers or ensemble.estimate(examples.texts)
+        self.unknown = unknown
+        self.unknown_answers = None
+        if unknown:
+            self.unknown_answers = ensemble.estimate(unknown.texts)
+
+        estimates = self.answers.estimates
+        if is_calibration_set:
+            self.y_pred, self.scores = score_estimates(self.task, estimates, self.labels, threshold=None)
         else:
-            self.choices = scored_indices(self.task.label_kind, self.answers.estimates, ensemble.threshold)
-            overlap = self._overlap()
-        self.scores = self._score(overlap, min_confidence)
-        if warning := no_better_than_a_constant(self.scores):
+            self.y_pred, self.scores = score_estimates(self.task, estimates, self.labels, ensemble.threshold)
+            self._report_seen_rows()
+
+        y_true = self.task.label_kind.y_true(self.labels)
+        self.scores["intervals"] = self._intervals(y_true)
+        self.scores |= self.task.details(estimates, self.y_pred, self.labels)
+        self._add_scores_of_predictions(y_true, min_confidence)
+
+        warning = no_better_than_a_constant(self.scores)
+        if warning:
             log.warning(f"{self.spec.name}: {warning}")
 
-    def write(self, run: Path, split: str = "dev", seen: Set[str] | None = None) -> None:
-        """Each row, with all that a report needs. `seen` holds the plain texts of train."""
-        ensemble, task, texts = self.ensemble, self.task, self.examples.texts
-        columns = {"id": self.examples.ids, **ensemble.columns(self.answers, self.choices)}
-        columns["label"] = self.labels
-        columns |= {f"text{side}": list(own) for side, own in enumerate(zip(*texts, strict=True), start=1)}
-        if self.examples.group_ids:
-            columns["group"] = self.examples.group_ids
-        if seen is not None:
-            columns["seen"] = [any(plain(text) in seen for text in row) for row in texts]
-        if self.spec.is_pair:
-            swapped = ensemble.estimate(
-                [RowWithFeatures.of(row[::-1], cells_of(row)) for row in texts]
-            ).estimates
-            y_pred = scored_indices(task.label_kind, swapped, ensemble.threshold)
-            columns["swapped_prediction"] = task.decoder.to_labels(y_pred)
-        if task.metric in RANKING_METRICS:
-            columns["probabilities"] = self.answers.estimates.tolist()
-        _write_columns(run, ensemble, split, columns | self._about_the_worst())
-        if self.test:
-            write_test_predictions(run, ensemble, self.test, ensemble.estimate(self.test.texts))
+    # Scores
 
-    def _about_the_worst(self) -> dict[str, list]:
-        """For a few of the worst errors, the words that mattered and the likeliest classes."""
-        ensemble, texts, estimates = self.ensemble, self.examples.texts, self.answers.estimates
-        doubts, worst, work = self.task.disagreement(estimates, self.labels), [], 0
-        most_work = MOST_WORK / sum(member.cost_per_token for member in ensemble.members)
-        for row in np.argsort(-doubts, kind="stable")[:EXPLAINED].tolist():
-            # A cross-validated run's model has trained on the row since, and did not make this error.
-            is_known = any(each.trained_on.has([texts[row]], self.spec)[0] for each in ensemble.members)
-            cost = characters_in(texts[row]) ** 2
-            if doubts[row] > 0 and not is_known and work + cost <= most_work:
-                worst.append(row)
-                work += cost
-        columns: dict[str, list] = {name: [None] * len(texts) for name in ("because", "likeliest")}
-        for row, own in zip(worst, explain(ensemble, [texts[row] for row in worst]), strict=True):
-            likeliest = np.argsort(-estimates[row], kind="stable")[: min(3, len(self.spec.classes))]
-            columns["because"][row] = because(own)
-            columns["likeliest"][row] = ", ".join(
-                f"{self.spec.classes[index]} {estimates[row, index]:.0%}" for index in likeliest
+    def _report_seen_rows(self) -> None:
+        """Say so if the model was trained on some of the rows, or its thresholds were fitted on them."""
+        rows = self.examples
+        members = self.ensemble.members
+        is_seen = np.any([member.trained_on.has(rows.texts, self.spec) for member in members], axis=0)
+        seen_count = int(is_seen.sum())
+        if seen_count:
+            self.scores["trained_rows"] = seen_count
+            log.info(
+                f"The model trained on {seen_count:,} of these {len(rows):,} rows, so they score too well."
             )
-        return columns
 
-    def _calibrate(self, reading: Reading) -> None:
-        if self.task.has_classes:
-            (model,), name = self.ensemble.members, self.spec.name
-            blend = model.spec.blends.get(name)
-            has_one_scale = not blend or blend.weights == blend.text_weights
-            are_cosines = isinstance(model.encoder.head(name), PrototypeHead) and has_one_scale
-            fitted = fit_calibration(self.task, torch.from_numpy(reading.outputs), self.labels, are_cosines)
-            fitted = fitted.model_copy(update={"fitted_on": self.examples.checksum()})
-            model.spec.calibration[name] = fitted
-
-    def _overlap(self) -> Scores:
-        """Tell of rows that the model or its thresholds were fitted on."""
-        rows, models = self.examples, self.ensemble.members
-        records = (model.trained_on.has(rows.texts, self.spec) for model in models)
-        if known := sum(map(any, zip(*records, strict=True))):
-            log.info(f"The model trained on {known:,} of these {len(rows):,} rows, so they score too well.")
-        fitted_on = (model.calibration(self.spec.name).fitted_on for model in models)
-        if self.task.label_kind.is_scored_at_threshold and rows.checksum() in fitted_on:
+        calibration_sets = [member.calibration(self.spec.name).fitted_on for member in members]
+        if self.task.label_kind.is_scored_at_threshold and rows.checksum() in calibration_sets:
             log.info(
                 "The thresholds were fitted on these rows, so they score too well. "
                 "The run's dev scores do not."
             )
-        return {"trained_rows": known} if known else {}
 
-    def _score(self, overlap: Scores, min_confidence: float | None) -> Scores:
-        from sloth.reports.intervals import score_intervals
-
-        task, labels, threshold = self.task, self.labels, self.ensemble.threshold
+    def _intervals(self, y_true: np.ndarray) -> dict[str, list[float]]:
         estimates = self.answers.estimates
-        choices = self.choices
-        y_true = task.label_kind.y_true(labels)
-        scores: Scores = task.compute_metrics(estimates, labels, choices) | {"rows": len(labels)} | overlap
-        wanted = [
-            name for name, value in figures(scores).items() if value is not None and name not in task.added
-        ]
-        intervals = score_intervals(wanted, task.metric, y_true, choices, estimates, self.examples.group_ids)
-        scores |= {"intervals": intervals} | task.details(estimates, choices, labels)
+        class_count = estimates.shape[1]
+        answers = {}
+        for name, value in figures(self.scores).items():
+            if value is None or name in self.task.added:
+                continue
+            if name.endswith(AT_HALF):
+                answers[name] = self.task.decoder.predict_indices(estimates)
+            elif name not in RANKING_METRICS:
+                answers[name] = self.y_pred
+            elif name == self.task.metric or class_count == 2:  # ranking many classes is slow
+                answers[name] = estimates
+        is_binary = self.task.label_kind.is_binary
+        return score_intervals(answers, y_true, class_count, self.examples.group_ids, is_binary=is_binary)
 
-        given = choices  # the answers that predict would give
-        if not task.label_kind.is_scored_at_threshold:
-            given = task.decoder.predict_indices(estimates, threshold)
-        is_right = are_right(y_true, given)
+    def _add_scores_of_predictions(self, y_true: np.ndarray, min_confidence: float | None) -> None:
+        """Add the thresholds that `predict` uses, and how its answers fare when the doubtful are declined."""
+        scores = self.scores
+        threshold = self.ensemble.threshold
+        is_scored_at_threshold = self.task.label_kind.is_scored_at_threshold
+        predictions = self.y_pred
+        if not is_scored_at_threshold:
+            predictions = self.task.decoder.predict_indices(self.answers.estimates, threshold)
+        is_right = are_right(y_true, predictions)
+
         if isinstance(threshold, list):
-            for own, at in zip(scores["per_class"].values(), threshold, strict=True):
-                own["threshold"] = at
+            for class_scores, class_threshold in zip(scores["per_class"].values(), threshold, strict=True):
+                class_scores["threshold"] = class_threshold
         elif threshold != 0.5:
             scores["threshold"] = threshold
-            if not task.label_kind.is_scored_at_threshold:
+            if not is_scored_at_threshold:
                 scores["accuracy_at_threshold"] = float(is_right.mean())
-        if (confidence := self.ensemble.confidence(self.answers, given)) is not None:
-            if self.unknown and (strange := self.unknown_answers):
-                doubts = self.ensemble.confidence(
-                    strange, task.decoder.predict_indices(strange.estimates, threshold)
-                )
-                assert doubts is not None
-                scores["unknown"] = _declining(confidence, is_right, doubts, min_confidence or 0)
-                scores["unknown"]["classes"] = dict(Counter(self.unknown.labels))
-                confidence = np.concatenate([confidence, doubts])
-                is_right = np.pad(is_right, (0, len(doubts)))
-            curve = Curve.of(confidence, is_right)
-            scores["coverage"] = curve.summary()
-            if min_confidence is not None:
-                scores["coverage"]["asked"] = curve.at(min_confidence)
-        return scores
+
+        confidence = self.ensemble.confidence(self.answers, predictions)
+        if confidence is None:
+            return
+        if self.unknown and self.unknown_answers:
+            guesses = self.task.decoder.predict_indices(self.unknown_answers.estimates, threshold)
+            unknown_confidence = self.ensemble.confidence(self.unknown_answers, guesses)
+            assert unknown_confidence is not None
+            scores["unknown"] = _score_declining(
+                confidence, is_right, unknown_confidence, min_confidence or 0
+            )
+            scores["unknown"]["classes"] = dict(Counter(self.unknown.labels))
+            confidence = np.concatenate([confidence, unknown_confidence])
+            is_right = np.pad(is_right, (0, len(unknown_confidence)))
+
+        curve = Curve.of(confidence, is_right)
+        scores["coverage"] = curve.summary()
+        if min_confidence is not None:
+            scores["coverage"]["asked"] = curve.at(min_confidence)
+
+    # Files
+
+    def write(self, run: Path, split: str = "dev", train_texts: Set[str] | None = None) -> None:
+        """Write each row's answer to a run's `predictions/TASK-SPLIT.csv`, with all that its report shows.
+
+        Args:
+            run: The run's folder.
+            split: The name of the split.
+            train_texts: The `plain` texts of the train rows, if the file is to say which rows have one.
+        """
+        columns = self._columns()
+        if train_texts is not None:
+            columns["seen"] = [any(plain(text) in train_texts for text in row) for row in self.examples.texts]
+        if self.spec.is_pair:
+            columns["swapped_prediction"] = self._swapped_predictions()
+        columns |= self._explanations()
+        _write_columns(predictions_path(run, self.spec.name, split), columns)
+        if self.test:
+            write_test_predictions(run, self.ensemble, self.test, self.ensemble.estimate(self.test.texts))
+
+    def write_answers(self, path: Path) -> None:
+        """Write each row's answer to a file, without the columns for which the model must run again."""
+        _write_columns(path, self._columns())
+
+    def _columns(self) -> dict[str, list]:
+        examples = self.examples
+        columns = {
+            "id": examples.ids,
+            **self.ensemble.columns(self.answers, self.y_pred),
+            "label": self.labels,
+        }
+        for side, texts in enumerate(zip(*examples.texts, strict=True), start=1):
+            columns[f"text{side}"] = list(texts)
+        if examples.group_ids:
+            columns["group"] = examples.group_ids
+        if self.task.metric in RANKING_METRICS:
+            columns["probabilities"] = self.answers.estimates.tolist()
+        return columns
+
+    def _swapped_predictions(self) -> list[Label]:
+        swapped_rows = [RowWithFeatures.of(row[::-1], cells_of(row)) for row in self.examples.texts]
+        estimates = self.ensemble.estimate(swapped_rows).estimates
+        y_pred = scored_indices(self.task.label_kind, estimates, self.ensemble.threshold)
+        return self.task.decoder.to_labels(y_pred)
+
+    def _explanations(self) -> dict[str, list]:
+        """Build two columns that give, for the worst errors, the words that mattered and the top classes."""
+        texts = self.examples.texts
+        estimates = self.answers.estimates
+        classes = self.spec.classes
+        rows = self._errors_to_explain()
+        explanations = explain(self.ensemble, [texts[row] for row in rows])
+
+        columns: dict[str, list] = {name: [None] * len(texts) for name in ("because", "likeliest")}
+        for row, explanation in zip(rows, explanations, strict=True):
+            likeliest = np.argsort(-estimates[row], kind="stable")[: min(LIKELIEST_CLASSES, len(classes))]
+            columns["because"][row] = because(explanation)
+            columns["likeliest"][row] = ", ".join(
+                f"{classes[index]} {estimates[row, index]:.0%}" for index in likeliest
+            )
+        return columns
+
+    def _errors_to_explain(self) -> list[int]:
+        """Choose the rows that the model gets most wrong, as far as the budget for explaining goes."""
+        members = self.ensemble.members
+        disagreement = self.task.disagreement(self.answers.estimates, self.labels)
+        budget = MAX_EXPLAINING_COST / sum(member.cost_per_token for member in members)
+        chosen = []
+        for row in np.argsort(-disagreement, kind="stable")[:MAX_EXPLAINED_ROWS].tolist():
+            texts = self.examples.texts[row]
+            # A cross-validated run's model has since been trained on the row, and did not make this error.
+            is_seen = any(member.trained_on.has([texts], self.spec)[0] for member in members)
+            cost = characters_in(texts) ** 2
+            if disagreement[row] > 0 and not is_seen and cost <= budget:
+                chosen.append(row)
+                budget -= cost
+        return chosen
 
 
-def _declining(known: np.ndarray, is_right: np.ndarray, unknown: np.ndarray, least: float) -> Scores:
+def _score_declining(
+    known_confidence: np.ndarray, is_right: np.ndarray, unknown_confidence: np.ndarray, min_confidence: float
+) -> Scores:
     """Score how well confidences tell rows of unknown classes, which should be declined, from the others."""
-    declined = int((unknown < least).sum())
-    rows = len(known) + len(unknown)
-    is_known = np.arange(rows) < len(known)
+    confidence = np.concatenate([known_confidence, unknown_confidence])
+    is_known = np.arange(len(confidence)) < len(known_confidence)
+    declined_count = int((unknown_confidence < min_confidence).sum())
+    right_count = int(is_right[known_confidence >= min_confidence].sum())
     return {
-        "rows": len(unknown),
-        "declined": declined / len(unknown),
-        "auroc": auroc(is_known, np.concatenate([known, unknown])),
-        "accuracy_of_all": (int(is_right[known >= least].sum()) + declined) / rows,
+        "rows": len(unknown_confidence),
+        "declined": declined_count / len(unknown_confidence),
+        "auroc": auroc(is_known, confidence),
+        "accuracy_of_all": (right_count + declined_count) / len(confidence),
     }
 
 
 def write_test_predictions(run: Path, ensemble: Ensemble, test: Examples, answers: Answers) -> None:
-    _write_columns(run, ensemble, "test", {"id": test.ids, **ensemble.columns(answers)})
+    """Write a run's `predictions/TASK-test.csv`, which has each test row's id and answer.
+
+    Args:
+        run: The run's folder.
+        ensemble: The models that answered.
+        test: The test rows.
+        answers: The ensemble's answers for them.
+    """
+    _write_columns(
+        predictions_path(run, ensemble.name, "test"), {"id": test.ids, **ensemble.columns(answers)}
+    )
 
 
-def _write_columns(run: Path, ensemble: Ensemble, split: str, columns: Mapping[str, list]) -> None:
-    path = run / "predictions" / f"{ensemble.task.spec.name}-{split}.csv"
+def predictions_path(run: Path, name: str, split: str) -> Path:
+    """Return the path of a run's predictions for a task's split, or under "eval" for a named set."""
+    return run / "predictions" / f"{name}-{split}.csv"
+
+
+def _write_columns(path: Path, columns: Mapping[str, list]) -> None:
     write_table(path, list(columns), zip(*columns.values(), strict=True))

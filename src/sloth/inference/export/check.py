@@ -20,7 +20,7 @@ from sloth.data.tables import DETECT, ReadOptions
 from sloth.errors import SlothError
 from sloth.inference.export.original import Original, Written
 from sloth.models.store.lineage import rows_of
-from sloth.models.tasks.thresholds import scored_indices
+from sloth.models.tasks.scoring import score_estimates
 from sloth.reports.runs.reading import Run
 from sloth.runtime.decoding import TOP_SCORE
 from sloth.runtime.rows import Texts
@@ -152,9 +152,7 @@ def _cost(
         task = source.task
         threshold = source.ensemble.threshold
         before, after = (
-            task.compute_metrics(
-                estimates, examples.labels, scored_indices(task.label_kind, estimates, threshold)
-            )
+            score_estimates(task, estimates, examples.labels, threshold).scores
             for estimates in (exact, rounded)
         )
         metric = main_metric(before)

@@ -3,14 +3,13 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sloth.data import metrics
-from sloth.data.scores import Scores
+from sloth.data.scores import AT_HALF, Scores
 from sloth.errors import SlothError
 from sloth.models.tasks.task import Task
 from sloth.runtime.cells import cell_text
@@ -32,10 +31,9 @@ class ClassTask(Task):
         class_weights: The weight of each class in the loss, once `balance` has set it.
     """
 
-    is_binary: ClassVar[bool] = False
-
     def __init__(self, spec: TaskSpec) -> None:
         super().__init__(spec)
+        self.is_binary = self.label_kind.is_binary
         self.class_weights: Tensor | None = None
 
     @abstractmethod
@@ -112,16 +110,25 @@ class ClassTask(Task):
         )
 
     def _built_in_metrics(self, estimates: np.ndarray, y_true: np.ndarray, y_pred: np.ndarray) -> Scores:
-        scores: Scores = {
-            "accuracy": metrics.unweighted(metrics.accuracy_scorer(y_true, y_pred), len(y_true))
-        }
-        counts = self._class_counts(y_true, y_pred)
-        for name in (*PER_CLASS_METRICS, "macro_f1"):
-            scores[name] = float(counts.score(name, self.is_binary))
-        scores |= self._threshold_free_metrics(estimates, y_true)
-        if self.has_sets:
-            scores["micro_f1"] = float(counts.score("micro_f1", self.is_binary))
+        scores = self._metrics_of_answers(y_true, y_pred) | self._threshold_free_metrics(estimates, y_true)
+        if self.label_kind.is_scored_at_threshold:
+            # Published scores are nearly always those at 0.5.
+            at_half = self._metrics_of_answers(y_true, self.decoder.predict_indices(estimates))
+            scores[f"f1{AT_HALF}"] = at_half["f1"]
+            is_f1 = self.has_sets and self.metric == "macro_f1"
+            if self.metric in at_half and not is_f1:
+                scores[f"{self.metric}{AT_HALF}"] = at_half[self.metric]
         return scores
+
+    def _metrics_of_answers(self, y_true: np.ndarray, y_pred: np.ndarray) -> Scores:
+        names = [*PER_CLASS_METRICS, "macro_f1"]
+        if self.has_sets:
+            names.append("micro_f1")
+        else:
+            names.append("matthews")
+        counts = self._class_counts(y_true, y_pred)
+        accuracy = metrics.unweighted(metrics.accuracy_scorer(y_true, y_pred), len(y_true))
+        return {"accuracy": accuracy} | {name: float(counts.score(name, self.is_binary)) for name in names}
 
     def _class_counts(self, y_true: np.ndarray, y_pred: np.ndarray) -> metrics.ClassCounts:
         count = metrics.class_counter(y_true, y_pred, len(self.spec.classes))
@@ -129,7 +136,7 @@ class ClassTask(Task):
 
     def _threshold_free_metrics(self, estimates: np.ndarray, y_true: np.ndarray) -> Scores:
         """Compute average precision and AUROC, as means over the classes with rows on both sides."""
-        indices = [1] if self.is_binary else range(len(self.spec.classes))
+        indices = metrics.ranked_classes(len(self.spec.classes), self.is_binary)
         precisions = []
         areas = []
         for index in indices:

@@ -114,7 +114,6 @@ class Classification(ClassTask):
 class Binary(Classification):
     """Two classes that share one logit, which makes the loss binary cross-entropy."""
 
-    is_binary = True
     cosine_start = (10.0, 0.7)
 
     def from_class_logits(self, logits: Tensor) -> Tensor:

@@ -13,7 +13,6 @@ from sloth.data.splits.grouping import group_by
 from sloth.errors import SlothError
 from sloth.models.tasks.regression import Regression
 from sloth.models.tasks.task import Draw, TrainingStep
-from sloth.runtime.calibration import Calibration
 
 QUERIES_AT_ONCE = 256
 
@@ -49,14 +48,13 @@ class Ranking(Regression):
         teacher = estimates[:, 0] - estimates.mean()
         return 1 - torch.cosine_similarity(student, teacher, dim=0)
 
-    def score(self, rows: Examples, outputs: Tensor, calibration: Calibration | None) -> Scores:
+    def score_queries(self, rows: Examples, outputs: Tensor) -> Scores:
         """Score a split during training, by ranking the documents for each of its queries.
 
         Args:
             rows: The split's graded pairs.
             outputs: A cross-encoder's scores, [rows, 1], or a siamese model's normalized embeddings of the
                 query and the document, [rows, 2, width].
-            calibration: Not used, since a ranking has no threshold.
 
         Returns:
             The mean of each metric over the queries, and in `by_query` the main metric of each.

@@ -13,7 +13,6 @@ from sloth.data.batch import Batch
 from sloth.data.examples import Examples
 from sloth.data.labels.kinds import make_label_kind
 from sloth.data.scores import Scores
-from sloth.models.tasks.thresholds import cross_validated_indices
 from sloth.runtime.calibration import UNCALIBRATED, Calibration
 from sloth.runtime.decoding import TOP_SCORE, make_decoder
 from sloth.runtime.labels import Label
@@ -159,29 +158,6 @@ class Task(ABC):
     def predict_proba(self, outputs: Tensor, calibration: Calibration = UNCALIBRATED) -> np.ndarray:
         """Call the decoder's `predict_proba` on a tensor of any device and precision."""
         return self.decoder.predict_proba(outputs.detach().cpu().double().numpy(), calibration)
-
-    def score(self, rows: Examples, outputs: Tensor, calibration: Calibration | None) -> Scores:
-        """Score a split during training.
-
-        Args:
-            rows: The split's labelled rows.
-            outputs: What `by_row` kept for each of them.
-            calibration: The calibration that was fitted on dev. For dev itself it is None, and the
-                thresholds are cross-validated.
-
-        Returns:
-            The result of `compute_metrics`, with the number of `rows`.
-        """
-        estimates = self.predict_proba(outputs)
-        labels = rows.labels or []
-        if calibration is None:
-            y_pred = cross_validated_indices(self.label_kind, estimates, labels)
-        elif self.label_kind.is_scored_at_threshold:
-            calibrated = self.predict_proba(outputs, calibration)
-            y_pred = self.decoder.predict_indices(calibrated, calibration.threshold)
-        else:
-            y_pred = self.decoder.predict_indices(estimates)
-        return self.compute_metrics(estimates, labels, y_pred) | {"rows": len(outputs)}
 
     def compute_metrics(
         self, estimates: np.ndarray, labels: Sequence[Label], y_pred: np.ndarray | None = None

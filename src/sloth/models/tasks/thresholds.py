@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sloth.data.labels.kinds import LabelKind
-from sloth.data.labels.kinds.classification import BinaryLabels
+from sloth.data.metrics import ClassCounts
 from sloth.runtime.calibration import Threshold
 from sloth.runtime.decoding import make_decoder
 from sloth.runtime.labels import Label
@@ -85,18 +85,20 @@ def _fit_threshold(label_kind: LabelKind, estimates: np.ndarray, y_true: np.ndar
     metric = label_kind.metric
     if label_kind.has_sets:
         return _fit_multilabel_thresholds(metric, estimates, y_true)
-    if not isinstance(label_kind, BinaryLabels):
+    if not label_kind.is_binary:
         return 0.5
     if metric == "accuracy":
         return _most_accurate_threshold(estimates[:, 1], y_true == 1)
-    return _best_f1_threshold(estimates[:, 1], y_true == 1, of_both_classes=metric == "macro_f1")
+    if metric not in ("macro_f1", "matthews"):
+        metric = "f1"  # also for a metric that needs no threshold, since the model's answers do
+    return _smoothed_best_threshold(estimates[:, 1], y_true == 1, metric)
 
 
 def _fit_multilabel_thresholds(metric: str, estimates: np.ndarray, y_true: np.ndarray) -> list[float]:
     def fit(probabilities: np.ndarray, is_positive: np.ndarray) -> float:
         if metric == "accuracy":
             return _most_accurate_threshold(probabilities, is_positive)
-        return _best_f1_threshold(probabilities, is_positive)
+        return _smoothed_best_threshold(probabilities, is_positive, "f1")
 
     shared = fit(estimates.T.ravel(), y_true.T.ravel())
     thresholds = []
@@ -123,10 +125,8 @@ def _most_accurate_threshold(probabilities: np.ndarray, is_positive: np.ndarray)
     return 0.5
 
 
-def _best_f1_threshold(
-    probabilities: np.ndarray, is_positive: np.ndarray, of_both_classes: bool = False
-) -> float:
-    """Find the threshold at the peak of a smoothed F1 curve. Of several peaks, take the nearest to 0.5."""
+def _smoothed_best_threshold(probabilities: np.ndarray, is_positive: np.ndarray, metric: str) -> float:
+    """Find the threshold at the peak of a metric's smoothed curve. Of several, take the nearest to 0.5."""
     from scipy.ndimage import gaussian_filter1d  # slow to import, and prediction does without it
     from scipy.special import expit, logit
 
@@ -145,9 +145,12 @@ def _best_f1_threshold(
     false_negatives = count_below_candidates(logits[is_positive])
     true_negatives = count_below_candidates(logits[~is_positive])
     true_positives = false_negatives[-1] - false_negatives
-    errors = false_negatives + true_negatives[-1] - true_negatives
-    half_f1 = true_positives / (2 * true_positives + errors)
-    if of_both_classes:
-        half_f1 += true_negatives / (2 * true_negatives + errors)
-    best = np.lexsort((abs(candidates), -half_f1.round(9)))[0]
+    false_positives = true_negatives[-1] - true_negatives
+    counts = ClassCounts(  # each is [candidates, 2]
+        true_positives=np.column_stack([true_negatives, true_positives]),
+        actual=np.column_stack([true_negatives + false_positives, true_positives + false_negatives]),
+        predicted=np.column_stack([true_negatives + false_negatives, true_positives + false_positives]),
+    )
+    scores = counts.score(metric, is_binary=True)
+    best = np.lexsort((abs(candidates), -scores.round(9)))[0]
     return float(expit(candidates[best]))

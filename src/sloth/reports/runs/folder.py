@@ -4,7 +4,7 @@ import codecs
 import os
 import shutil
 import traceback
-from collections.abc import Iterator, Set
+from collections.abc import Collection, Iterator, Set
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -134,19 +134,20 @@ class RunFolder:
                 "or add resume=true to continue it or overwrite=true to replace it."
             )
 
-    def check_predictions_are_ours(self, datasets: list[Dataset]) -> None:
+    def check_predictions_are_ours(self, datasets: list[Dataset], eval_sets: Collection[str] = ()) -> None:
         """Check that no file of the user's has a name that this run's predictions will get.
 
         Args:
             datasets: The data sets that the run will predict.
+            eval_sets: The names of the further sets that it will be scored on.
 
         Raises:
             SlothError: If the run would replace a file that no run wrote.
         """
         tasks = {dataset.task.name for dataset in datasets}
         test_files = {f"{dataset.task.name}-test.csv" for dataset in datasets if dataset.test}
-        for file in self._prediction_files(tasks):
-            will_be_written = file.name.endswith("-dev.csv") or file.name in test_files
+        for file in self._prediction_files(tasks, eval_sets):
+            will_be_written = file.name.endswith(("-dev.csv", "-eval.csv")) or file.name in test_files
             if will_be_written and not _is_runs_predictions(file):
                 raise SlothError(f"This run would replace {file}, which no run wrote. Move it first.")
 
@@ -234,12 +235,14 @@ class RunFolder:
     def _own_predictions(self) -> list[Path]:
         dataset_name = Run.read(self.path).config.get("dataset", {}).get("name")
         tasks = {*self.metrics.get("tasks", ()), dataset_name}
-        return [file for file in self._prediction_files(tasks) if _is_runs_predictions(file)]
+        files = self._prediction_files(tasks, self.metrics.get("eval", ()))
+        return [file for file in files if _is_runs_predictions(file)]
 
-    def _prediction_files(self, tasks: Set[str]) -> list[Path]:
+    def _prediction_files(self, tasks: Set[str], eval_sets: Collection[str]) -> list[Path]:
         if not self.is_writer:  # the writer may be deleting them
             return []
         names = {f"{task}-{split}.csv" for task in tasks for split in ("dev", "test")}
+        names |= {f"{name}-eval.csv" for name in eval_sets}
         return [file for file in self.path.glob("predictions/*.csv") if file.name in names]
 
     def _wandb_folders(self) -> list[Path]:

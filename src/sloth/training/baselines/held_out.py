@@ -10,8 +10,7 @@ from torch import Tensor
 from sloth.data.examples import Examples
 from sloth.data.scores import Scores
 from sloth.models.tasks import Task
-from sloth.models.tasks.calibration import fit_calibration
-from sloth.models.tasks.thresholds import cross_validated_indices
+from sloth.models.tasks.scoring import calibrate_and_score
 from sloth.runtime.labels import Label
 from sloth.runtime.predictor import Predictor, Reading
 
@@ -59,9 +58,8 @@ def held_out_scores(task: Task, outputs: Tensor, labels: Sequence[Label]) -> Sco
     Returns:
         Every metric of the task, and the number of `rows`.
     """
-    estimates = task.predict_proba(outputs, fit_calibration(task, outputs, labels))
-    y_pred = cross_validated_indices(task.label_kind, estimates, labels)
-    return task.compute_metrics(estimates, labels, y_pred) | {"rows": len(labels)}
+    _, scored = calibrate_and_score(task, outputs, labels)
+    return scored.scores
 
 
 def held_out_answers(task: Task, outputs: Tensor, labels: Sequence[Label]) -> list[Label]:
@@ -75,5 +73,5 @@ def held_out_answers(task: Task, outputs: Tensor, labels: Sequence[Label]) -> li
     Returns:
         An answer for each row.
     """
-    estimates = task.predict_proba(outputs, fit_calibration(task, outputs, labels))
-    return task.decoder.to_labels(cross_validated_indices(task.label_kind, estimates, labels))
+    _, scored = calibrate_and_score(task, outputs, labels)
+    return task.decoder.to_labels(scored.y_pred)

@@ -20,7 +20,7 @@ MAX_LISTED_CLASSES = 20
 class LabelKind(ABC):
     """Reads and checks the labels of one task, and says what its rows and its metrics are.
 
-    Other code asks for the four flags below, and never for the kind's name.
+    Other code asks for the flags below, and never for the kind's name.
 
     Args:
         spec: The task, with its classes or its scale.
@@ -28,6 +28,8 @@ class LabelKind(ABC):
     Attributes:
         has_classes: Whether the spec lists classes, and the model gives a probability for each.
         has_sets: Whether a label is any number of those classes.
+        is_binary: Whether the second of two classes is the positive one. Precision, recall, F1, average
+            precision and AUROC are then that class's, rather than means over the classes.
         has_queries: Whether a row is a query and a document, which is scored among the query's other rows.
         reads_tokens: Whether the head answers for tokens, so that there is no answer for a row.
         default_text_columns: The text columns of a task that is written by hand and names none.
@@ -43,6 +45,7 @@ class LabelKind(ABC):
 
     has_classes: ClassVar[bool] = False
     has_sets: ClassVar[bool] = False
+    is_binary: ClassVar[bool] = False
     has_queries: ClassVar[bool] = False
     reads_tokens: ClassVar[bool] = False
     default_text_columns: ClassVar[tuple[str, ...]] = ("text",)

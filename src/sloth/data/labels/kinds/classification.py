@@ -23,7 +23,7 @@ class MulticlassLabels(LabelKind):
     """One class for each row. Numbers are ordered by value, and words by the alphabet."""
 
     has_classes = True
-    metric_names: ClassVar[tuple[str, ...]] = ("accuracy", "f1", "macro_f1", "average_precision")
+    metric_names: ClassVar[tuple[str, ...]] = ("accuracy", "f1", "macro_f1", "matthews", "average_precision")
 
     @classmethod
     def infer_spec(cls, spec: TaskSpec, column: LabelColumn) -> TaskSpec:
@@ -63,6 +63,8 @@ class MulticlassLabels(LabelKind):
 
 class BinaryLabels(MulticlassLabels):
     """One of two classes for each row. The negative class comes first in the spec."""
+
+    is_binary = True
 
     @classmethod
     def infer_spec(cls, spec: TaskSpec, column: LabelColumn) -> TaskSpec:
