@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
+import yaml
+
 from sloth.config.settings import Settings
 from sloth.console import log
 from sloth.data.collection import Collection
@@ -52,6 +54,10 @@ def add_eval_sets(folder: RunFolder, settings: Settings, eval_sets: Sequence[Eva
     model = LoadedModels.open([folder.path], device)
     add_metrics(model.only.encoder.tasks, settings)
     score_eval_sets(folder, model, eval_sets)
+
+    config = yaml.safe_load((folder.path / "config.yaml").read_text(encoding="utf-8"))
+    config["dataset"]["eval"] = (config["dataset"].get("eval") or {}) | settings.dataset.eval
+    folder.write_config(config)
 
 
 def _evaluate(model: LoadedModels, eval_set: EvalSet) -> Evaluation:

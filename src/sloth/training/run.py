@@ -1,6 +1,6 @@
 """A fit, from its settings to its run folder."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +9,9 @@ from typing import Any
 
 from sloth.config.settings import Settings
 from sloth.console import log
+from sloth.data.datasets.eval_sets import EvalSet, read_eval_sets
 from sloth.data.datasets.unlabelled import as_unlabelled_text
+from sloth.errors import SlothError
 from sloth.files import check_no_overwrite
 from sloth.models.planning.plan import Plan, read_and_plan
 from sloth.reports.runs.folder import RunFolder
@@ -72,6 +74,8 @@ def run(job: Job, is_writer: bool = True) -> None:
         if plan.settings.objective == "mlm":
             datasets = [as_unlabelled_text(datasets)]
         origin = provenance(plan.settings, datasets, followed_config)
+        eval_sets = _read_eval_sets(plan)
+        output.check_predictions_are_ours([], [eval_set.name for eval_set in eval_sets])
 
         if job.settings.resume:
             check_is_unchanged(folder, plan.settings, origin)
@@ -80,15 +84,22 @@ def run(job: Job, is_writer: bool = True) -> None:
                 check_has_model(folder)
             if is_finished:
                 log.info(f"{output.path} is finished already.")
+                _score_new_eval_sets(folder, plan.settings, eval_sets)
                 return
         output.check_predictions_are_ours(datasets)
 
-        _train(plan, folder, origin, is_resumed=earlier is not None, started_at=started_at)
+        _train(plan, folder, origin, eval_sets, is_resumed=earlier is not None, started_at=started_at)
         complete_replacement(output)
 
 
 def _train(
-    plan: Plan, folder: RunFolder, origin: dict[str, Any], *, is_resumed: bool, started_at: float
+    plan: Plan,
+    folder: RunFolder,
+    origin: dict[str, Any],
+    eval_sets: Sequence[EvalSet],
+    *,
+    is_resumed: bool,
+    started_at: float,
 ) -> None:
     """Build the model, fit it and its baselines, and write the results to `folder`."""
     # Imported only now, so that a mistake in the config or the data does not wait for Lightning.
@@ -137,7 +148,29 @@ def _train(
             if folds:
                 held_out = cross_validate(plan, folds, hardware, clock)
             folder.update(train_rows=sum(len(dataset.train) for dataset in plan.datasets))
-            write_results(folder, data, device, baselines, held_out, trainer.best_model.untouched)
+            write_results(folder, data, device, baselines, held_out, trainer.best_model.untouched, eval_sets)
+
+
+def _read_eval_sets(plan: Plan) -> list[EvalSet]:
+    settings = plan.settings
+    if settings.dataset.eval and settings.objective == "mlm":
+        raise SlothError(
+            "dataset.eval: a model that is only pre-trained has no answers to score. "
+            "Give the sets to the run that fine-tunes it."
+        )
+    tasks = [dataset.task for dataset in plan.datasets]
+    return read_eval_sets(settings.dataset, tasks, settings.model.is_siamese)
+
+
+def _score_new_eval_sets(folder: RunFolder, settings: Settings, eval_sets: Sequence[EvalSet]) -> None:
+    """Score a finished run on the sets that it has no scores for, or whose rows have changed."""
+    checksums = folder.metrics.get("eval_checksums", {})
+    new_sets = [eval_set for eval_set in eval_sets if checksums.get(eval_set.name) != eval_set.checksum()]
+    if new_sets and folder.is_writer:
+        from sloth.training.eval_sets import add_eval_sets
+
+        check_has_model(folder)
+        add_eval_sets(folder, settings, new_sets)
 
 
 def _input_paths(settings: Settings) -> list[str | Path]:
@@ -148,7 +181,7 @@ def _input_paths(settings: Settings) -> list[str | Path]:
         paths = [dataset.path]
     for files in dataset.of_files.values():
         paths += [files.train, files.dev, files.test]
-    paths += [dataset.unlabelled, settings.init_from, *settings.teachers]
+    paths += [dataset.unlabelled, *dataset.eval.values(), settings.init_from, *settings.teachers]
     return [*filter(None, paths), Path(settings.backbone.name, "config.json")]
 
 

@@ -20,7 +20,7 @@ class DatasetSettings(SectionWithClass):
     fallback_preset = "file"
 
     limit: PositiveInt | None
-    sampling: Literal["proportional", "round_robin", "annealed"]
+    sampling: Literal["proportional", "round_robin", "annealed", "joint"]
     class_weights: bool
     oversample: bool | None = None
     weights: dict[str, PositiveFloat] = Field(default_factory=dict)

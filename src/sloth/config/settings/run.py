@@ -25,6 +25,7 @@ BOOKKEEPING = {
     "checkpoint": True,
     "presets": True,
     "trust_code": True,
+    "dataset": {"eval"},
     "trainer": {"enable_progress_bar", "enable_checkpointing", "log_every_n_steps", "profiler"},
 }
 DURATION = r"(\d{1,6}(?:\.\d+)?)([smh])"
