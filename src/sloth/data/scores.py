@@ -11,6 +11,7 @@ Scores = dict[str, Any]  # each metric's value by its name, and the keys in DETA
 # The keys of a task's scores that are not metrics.
 DETAILS = (
     "metric",  # the name of the main one
+    "task",  # for a set of `dataset.eval`, the task that answered it
     "rows",
     "folds",
     "intervals",
