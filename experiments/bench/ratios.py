@@ -234,7 +234,11 @@ def main() -> None:
         folder = arguments.keep or Path(scratch)
         benchmark = Benchmark(arguments.data, folder, arguments.release, arguments.turns)
         benchmark.train()
-        ratios = [ratio for work in arguments.only for ratio in getattr(benchmark, work)()]
+        ratios = []
+        for work in arguments.only:
+            for ratio in getattr(benchmark, work)():
+                print(ratio, file=sys.stderr)
+                ratios.append(ratio)
 
     rows = [describe(ratio, list(benchmark.sources)) for ratio in ratios]
     if arguments.output:

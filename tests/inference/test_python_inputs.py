@@ -80,9 +80,7 @@ def test_a_copy_answers_alike_without_the_folder(run, tmp_path, clone, int8):
     copied = clone(original)
     np.testing.assert_array_equal(copied.predict_proba(TEXTS, "sentiment"), expected)
     first, second, third = loaded_models(copied)
-    assert (
-        first is third and first is not second and first.encoder is not loaded_models(original)[0].encoder
-    )
+    assert first is third and first is not second and first.encoder is not loaded_models(original)[0].encoder
 
 
 def test_long_scoring_tells_how_far_it_is_and_answers_alike(model, monkeypatch, caplog):

@@ -13,12 +13,10 @@ from sloth.errors import SlothError
 from sloth.models.backbones.backbone import Backbone, TokenSelection
 from sloth.models.backbones.bert import ACTIVATIONS
 from sloth.models.tasks import ClassTask, Task
+from sloth.runtime.engine.heads import JOINED_VECTORS, PROTOTYPE_SCALE
 from sloth.runtime.layouts import Layout, Single
 from sloth.runtime.spec import NeckLayer
 
-# How many vectors wide a head's input is, for each way of joining a siamese pair.
-JOINED_VECTORS = {None: 1, "concat": 2, "difference": 3}
-PROTOTYPE_SCALE = 10.0  # low enough that training never stops pulling a class together
 PLAIN_LAYERS: dict[str, type[nn.Module]] = {
     "tanh": nn.Tanh,
     "gelu": nn.GELU,

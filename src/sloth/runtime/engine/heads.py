@@ -12,6 +12,7 @@ import numpy as np
 
 from ..decoding import make_decoder, sigmoid
 from ..task_spec import TaskSpec
+from ..vectors import normalized
 from .weights import Linear, Weights
 
 Layer = Callable[[np.ndarray], np.ndarray]
@@ -20,12 +21,6 @@ PROTOTYPE_SCALE = 10.0  # low enough that training never stops pulling a class t
 JOINED_VECTORS = {None: 1, "concat": 2, "difference": 3}  # a head's input is this many vectors wide
 LAYER_NORM_EPS = 1e-5  # torch's default
 MODULES_PER_HIDDEN_LAYER = 4  # dropout, linear, norm and ReLU, which the weights' names count
-
-
-def normalize(vectors: np.ndarray) -> np.ndarray:
-    """Scale each vector to length 1. A zero vector stays zero."""
-    lengths = np.sqrt(np.vecdot(vectors, vectors))
-    return vectors / np.maximum(lengths, 1e-12)[..., None]
 
 
 def relu(x: np.ndarray) -> np.ndarray:
@@ -40,7 +35,7 @@ def gelu(x: np.ndarray) -> np.ndarray:
 
 
 PLAIN_LAYERS: dict[str, Layer] = {
-    "normalize": normalize,
+    "normalize": normalized,
     "tanh": np.tanh,
     "gelu": gelu,
     "relu": relu,
@@ -117,7 +112,7 @@ class CosineHead:
         return apply_layers(self.hidden, vectors)
 
     def __call__(self, vectors: np.ndarray) -> np.ndarray:
-        sides = normalize(self.project(vectors))
+        sides = normalized(self.project(vectors))
         cosines = np.vecdot(sides[0::2], sides[1::2])
         return self.scale * (cosines[:, None] - self.boundary)
 
@@ -136,7 +131,7 @@ class PrototypeHead:
     is_binary: bool
 
     def __call__(self, vectors: np.ndarray) -> np.ndarray:
-        logits = PROTOTYPE_SCALE * (normalize(vectors) @ self.prototypes.T) + self.bias
+        logits = PROTOTYPE_SCALE * (normalized(vectors) @ self.prototypes.T) + self.bias
         if self.is_binary:
             return logits[:, 1:] - logits[:, :1]
         return logits
@@ -172,7 +167,7 @@ def read_head(
         class_count = len(task.classes)
         prototypes = weights.array(f"{module}.prototypes", class_count, width)
         bias = weights.array(f"{module}.bias", class_count)
-        return PrototypeHead(normalize(prototypes), bias, is_binary=size < class_count)
+        return PrototypeHead(normalized(prototypes), bias, is_binary=size < class_count)
 
     if reads_two_vectors and f"{module}.scale" in weights:
         hidden = _read_hidden_layers(module, width, hidden_width, settings, weights)

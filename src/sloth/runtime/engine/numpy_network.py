@@ -12,8 +12,8 @@ from .heads import CosineHead, apply_layers, read_head, read_neck
 from .static import StaticBackbone
 from .weights import Weights
 
-# So many vectors' hidden activations stay in a core's cache. It is even, so that no siamese pair is split.
-HEAD_BATCH = 256
+# The most vectors that a head reads at once, to bound its memory. It is even, so that no siamese pair is split.
+HEAD_BATCH = 1024
 
 
 class Backbone(Protocol):
