@@ -105,3 +105,26 @@ def test_search_finds_the_passage(tiny_bert, tmp_path, keys, capsys):
 def test_a_checkpoint_gives_the_vector_of_a_texts_start(tiny_bert):
     first, second = sloth.load(tiny_bert).encode(["the box " * 100 + end for end in ("is late", "came")])
     np.testing.assert_array_equal(first, second)
+
+
+def test_explaining_a_very_long_text_reads_it_only_a_few_times(run, monkeypatch):
+    model = sloth.load(run)
+    draw = random.Random(0)
+    label = model.predict([filler(draw, 20_000)])[0]
+    keyword = {"up": "great", "down": "awful"}[label]
+    words = [f"{filler(draw, 1)}{draw.randrange(500) if number % 9 == 0 else ''}" for number in range(20_000)]
+    words[12_000:12_100:5] = [keyword] * 20
+
+    saved = loaded_models(model).only
+    tokenize = saved.tokenizer.tokenize
+    characters = []
+
+    def count_and_tokenize(rows):
+        characters.extend(len(text) for row in rows for text in row)
+        return tokenize(rows)
+
+    monkeypatch.setattr(saved.tokenizer, "tokenize", count_and_tokenize)
+    text = " ".join(words)
+    (reasons,) = model.explain([text])
+    assert reasons[0]["word"] == keyword
+    assert sum(characters) < 5 * len(text)

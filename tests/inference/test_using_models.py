@@ -246,7 +246,7 @@ def test_a_damaged_model_is_named(cross, tmp_path, file):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"format": 4}, "Upgrade sloth"),
+        ({"format": 99}, "Upgrade sloth"),
         ({"model": "os.system"}, "damaged"),
         ({"model": "sbert"}, "do not fit"),
     ],

@@ -94,7 +94,8 @@ class Model:
         """Predict a label, a list of labels or a score for each row.
 
         Args:
-            texts: A list of texts or of pairs, a table in memory, or one row as a dict or a Series.
+            texts: A list of texts or of pairs, a table in memory, the path of a table, or one row as a dict
+                or a Series.
             task: The task, if the model has several.
             text: The table's text columns, if they are not named as in training.
             min_confidence: The confidence below which the answer is None.

@@ -375,3 +375,13 @@ def test_sigterm_finishes_the_request_in_flight(runs):
         assert process.wait(60) == 0 and "private" not in process.stdout.read()
     finally:
         process.kill()
+
+
+def test_cohere_gets_scores_from_0_to_1_where_cosines_are_negative(tiny_bert, monkeypatch):
+    model = sloth.load(tiny_bert)
+    vectors = np.array([[1, 0], [-1, 0], [0, 1], [-3, 4]], dtype=np.float32)  # the query comes first
+    monkeypatch.setattr(loaded_models(model).only, "pool", lambda sequences, remember: vectors)
+    with serving(model) as url:
+        results = post(f"{url}/v2/rerank", query="a", documents=["b", "c", "d"])["results"]
+    assert [result["index"] for result in results] == [1, 2, 0]
+    assert [result["relevance_score"] for result in results] == pytest.approx([0.5, 0.2, 0])

@@ -1,4 +1,4 @@
-"""What every request passes first: the key, then the limits, before its body is read. It is counted too."""
+"""The middleware that every request passes first: the key, the limits, and the counts for Prometheus."""
 
 import asyncio
 import hmac
@@ -9,9 +9,9 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sloth.inference.serving import Limits
-from sloth.inference.serving.schemas import COHERES, Refusal
+from sloth.inference.serving.schemas import COHERE_PATHS, Refusal
 
-POSTS = (
+POST_PATHS = (
     "/predict",
     "/rerank",
     "/embed",
@@ -19,24 +19,30 @@ POSTS = (
     "/tokenize",
     "/embeddings",
     "/v1/embeddings",
-    *COHERES,
+    *COHERE_PATHS,
 )
-GETS = ("/health", "/ping", "/info", "/metrics", "/v1/models", "/openapi.json")
-CLIENT_LEFT = 499  # nginx's code for it
+HEALTH_PATHS = ("/health", "/ping")  # these need no key, so they must never take a place in the queue
+GET_PATHS = (*HEALTH_PATHS, "/info", "/metrics", "/v1/models", "/openapi.json")
+CLIENT_LEFT = 499  # nginx's status for it
 BODY_SECONDS = 30  # for a request's body to arrive
 
 
 class Meters:
+    """The Prometheus metrics of one app, in a registry of their own."""
+
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
+        registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        self.registry = registry
         self.requests = Counter(
-            "sloth_requests", "Requests that ended.", ["route", "status"], registry=registry
+            "sloth_requests", "Requests that have ended.", ["route", "status"], registry=registry
         )
         self.seconds = Histogram(
-            "sloth_request_seconds", "From arrival to answer.", ["route"], registry=registry
+            "sloth_request_seconds", "Time from a request to its response.", ["route"], registry=registry
         )
-        self.queue = Gauge("sloth_queue_requests", "Being read, waiting or running.", registry=registry)
+        self.queue = Gauge(
+            "sloth_queue_requests", "Requests that are being read, waiting or running.", registry=registry
+        )
         self.drift = Gauge(
             "sloth_drift", "How unlike its training data the model's latest rows are.", registry=registry
         )
@@ -45,8 +51,22 @@ class Meters:
 
 
 class Guard:
+    """ASGI middleware that checks the key and the limits before a body is read, and counts each request.
+
+    It reads the body of a POST itself, and hands it on as `scope["body"]`.
+
+    Args:
+        app: The app behind it.
+        limits: The largest body, and the longest queue.
+        key: The bearer token that requests must carry, or None.
+        meters: Where to count.
+    """
+
     def __init__(self, app: ASGIApp, limits: Limits, key: str | None, meters: Meters) -> None:
-        self.app, self.limits, self.key, self.meters = app, limits, key, meters
+        self.app = app
+        self.limits = limits
+        self.key = key
+        self.meters = meters
         self.admitted = 0
         meters.queue.set_function(lambda: self.admitted)
 
@@ -54,34 +74,44 @@ class Guard:
         if scope["type"] != "http":
             await self.app(scope, receive, send)
             return
-        started, path, status = time.perf_counter(), scope["path"], CLIENT_LEFT
+        started_at = time.perf_counter()
+        path = scope["path"]
+        status = CLIENT_LEFT  # unless a response is sent
 
-        async def noting(message: Message) -> None:
+        async def send_and_note_status(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
         try:
-            if not (is_open := path in ("/health", "/ping")):  # needs no key, so it must never hold a place
-                self._check_key(Headers(scope=scope))
-            is_work = scope["method"] == "POST" and not is_open
-            await (self._admit if is_work else self.app)(scope, receive, noting)
+            await self._dispatch(scope, receive, send_and_note_status)
         except Refusal as refusal:
-            await refusal.response(path)(scope, receive, noting)
+            await refusal.response(path)(scope, receive, send_and_note_status)
         finally:
-            route = path if path in ("/", *POSTS, *GETS) else "other"
+            route = path if path in ("/", *POST_PATHS, *GET_PATHS) else "other"
             self.meters.requests.labels(route, status).inc()
-            self.meters.seconds.labels(route).observe(time.perf_counter() - started)
+            self.meters.seconds.labels(route).observe(time.perf_counter() - started_at)
+
+    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] in HEALTH_PATHS:
+            await self.app(scope, receive, send)
+            return
+        self._check_key(Headers(scope=scope))
+        if scope["method"] == "POST":
+            await self._admit(scope, receive, send)
+        else:
+            await self.app(scope, receive, send)
 
     def _check_key(self, headers: Headers) -> None:
+        if not self.key:
+            return
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        if self.key and not (
-            scheme.lower() == "bearer"
-            and hmac.compare_digest(token.strip().encode("latin-1"), self.key.encode())
-        ):
+        is_right = hmac.compare_digest(token.strip().encode("latin-1"), self.key.encode())
+        if scheme.lower() != "bearer" or not is_right:
             raise Refusal(401, "This server needs its key, in the header Authorization: Bearer KEY.")
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Give a request a place in the queue while its body is read and answered."""
         self._check_size(int(Headers(scope=scope).get("content-length", 0)))
         if self.admitted >= self.limits.max_queue:
             raise Refusal(
@@ -89,16 +119,19 @@ class Guard:
             )
         self.admitted += 1
         try:
-            await self.app(scope | {"body": await self._read(receive)}, receive, send)  # type: ignore[operator]
+            body = await self._read_body(receive)
+            await self.app({**scope, "body": body}, receive, send)
         finally:
             self.admitted -= 1
 
-    async def _read(self, receive: Receive) -> bytearray:
-        body, has_more = bytearray(), True
+    async def _read_body(self, receive: Receive) -> bytearray:
+        body = bytearray()
+        has_more = True
         try:
             async with asyncio.timeout(BODY_SECONDS):
                 while has_more:
-                    if (message := await receive())["type"] == "http.disconnect":
+                    message = await receive()
+                    if message["type"] == "http.disconnect":
                         raise Refusal(CLIENT_LEFT, "The client left.")
                     body += message.get("body", b"")
                     self._check_size(len(body))
@@ -108,7 +141,8 @@ class Guard:
         return body
 
     def _check_size(self, size: int) -> None:
-        if size > (limit := self.limits.max_body_bytes):
+        limit = self.limits.max_body_bytes
+        if size > limit:
             raise Refusal(
                 413, f"The body is over the limit of {limit:,} bytes. Split it, or raise --max-body-bytes."
             )

@@ -1,4 +1,4 @@
-"""The bodies of requests, answers and refusals. A field's description is also what an error asks for."""
+"""The bodies of requests, responses and errors. A field's description is also what an error asks for."""
 
 import json
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.responses import Response
 
 from sloth.errors import suggest
+from sloth.runtime.cells import without_surrogates
 
 FAIL_FAST = Field(fail_fast=True)
 Strings = Annotated[list[str], FAIL_FAST]
@@ -24,29 +25,39 @@ Count = Annotated[int | None, Field(gt=0, description="a whole number above 0")]
 
 # Text Embeddings Inference's names; any other status is a matter of validation.
 ERROR_TYPES = {424: "Backend", 429: "Overloaded", 500: "Backend"}
-OPENAIS, COHERES = ("/v1/embeddings", "/embeddings", "/v1/models"), ("/v1/rerank", "/v2/rerank")
-OPENAI_TYPES = {429: "rate_limit_error", 500: "server_error"}
+OPENAI_ERROR_TYPES = {429: "rate_limit_error", 500: "server_error"}
+ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+
+OPENAI_PATHS = ("/v1/embeddings", "/embeddings", "/v1/models")
+COHERE_PATHS = ("/v1/rerank", "/v2/rerank")
 
 
 class Refusal(Exception):
-    """Why a request gets no answer, in the form that its client expects."""
+    """An error that becomes an HTTP response.
+
+    Args:
+        status: The response's status.
+        message: The cause, and the fix.
+    """
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
-        self.status, self.message = status, message.encode(errors="replace").decode()
+        self.status = status
+        self.message = without_surrogates(message)
 
     def response(self, path: str) -> Response:
+        """Build the response, in the format that the clients of this path expect."""
         status = self.status
         body: object = {"error": self.message, "error_type": ERROR_TYPES.get(status, "Validation")}
-        if path in COHERES:
+        if path in COHERE_PATHS:
             body = {"message": self.message}
-        elif path in OPENAIS:
-            kind = OPENAI_TYPES.get(status, "invalid_request_error")
+        elif path in OPENAI_PATHS:
+            kind = OPENAI_ERROR_TYPES.get(status, "invalid_request_error")
             code = "invalid_api_key" if status == 401 else None
             body = {"error": {"message": self.message, "type": kind, "param": None, "code": code}}
-            status = 400 if status in (422, 424) else status
-        headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}.get(status)
-        return Response(orjson.dumps(body), status, headers, "application/json")
+            if status in (422, 424):
+                status = 400
+        return Response(orjson.dumps(body), status, ERROR_HEADERS.get(status), "application/json")
 
 
 class Request(BaseModel):
@@ -54,7 +65,7 @@ class Request(BaseModel):
 
     model_config = ConfigDict(strict=True)
     # What the protocols' clients send for a hosted service, and has no bearing on the answer here.
-    idle_keys: ClassVar[frozenset[str]] = frozenset({"model", "user"})
+    ignored_keys: ClassVar[frozenset[str]] = frozenset({"model", "user"})
 
     task: str | None = Field(None, max_length=200, description="the name of one of the model's tasks")
     truncate: bool | None = Field(None, description="true to cut a long text, or false to refuse to")
@@ -76,7 +87,7 @@ class Request(BaseModel):
             Refusal: If an option is unknown, missing or of the wrong type.
         """
         for key, value in content.items():
-            is_known = key in cls.model_fields or key in cls.idle_keys
+            is_known = key in cls.model_fields or key in cls.ignored_keys
             if not is_known and value not in (None, {}):
                 hint = suggest(key[:200], cls.model_fields)
                 raise Refusal(422, f"This route has no option `{key:.200}`. {hint}")
@@ -118,6 +129,8 @@ class PredictRequest(Request):
 
 
 class RerankRequest(Request):
+    """The body of `/rerank`."""
+
     query: str = Field(description="a text")
     texts: Strings = Field(description="a list of texts")
     raw_scores: Flag = False
@@ -129,7 +142,7 @@ class CohereRequest(Request):
     """The body of Cohere's rerank routes, and of Jina's."""
 
     # The model's own setting decides how much of a long document is read.
-    idle_keys = Request.idle_keys | {"priority", "max_chunks_per_doc", "max_tokens_per_doc"}
+    ignored_keys = Request.ignored_keys | {"priority", "max_chunks_per_doc", "max_tokens_per_doc"}
 
     query: str = Field(description="a text")
     documents: Annotated[list[str | dict[str, Any]], FAIL_FAST] = Field(
@@ -141,51 +154,69 @@ class CohereRequest(Request):
     rank_fields: Strings | None = Field(None, description="the keys of a document to read")
 
     def texts(self) -> list[str]:
+        """Return each document's text, with a line for each of its `rank_fields`, or raise `Refusal`."""
         keys = self.rank_fields or ["text"]
-        found = [
-            [each] if isinstance(each, str) else [each[key] for key in keys if key in each]
-            for each in self.documents
-        ]
-        if not all(parts and all(isinstance(part, str) for part in parts) for parts in found):
-            raise Refusal(
-                422, f"Each of `documents` must be a text, or have one under {' or '.join(keys):.200}."
-            )
-        return list(map("\n".join, found))
+        texts = []
+        for document in self.documents:
+            if isinstance(document, str):
+                texts.append(document)
+                continue
+            lines = [document[key] for key in keys if key in document]
+            if not (lines and all(isinstance(line, str) for line in lines)):
+                raise Refusal(
+                    422, f"Each of `documents` must be a text, or have one under {' or '.join(keys):.200}."
+                )
+            texts.append("\n".join(lines))
+        return texts
 
 
 class Sentences(BaseModel):
+    """A sentence, and those to compare it with."""
+
     source_sentence: str
     sentences: Strings
 
 
 class SimilarityRequest(Request):
+    """The body of `/similarity`."""
+
     inputs: Sentences = Field(description="an object with source_sentence and a list of sentences")
     parameters: dict[str, Any] | None = Field(None, description="an object with prompt_name or truncate")
 
 
 class TokenizeRequest(Request):
+    """The body of `/tokenize`."""
+
     inputs: Inputs
     add_special_tokens: Flag = True
     prompt_name: str | None = Field(None, description="the name of one of the model's prompts")
 
 
 class VectorRequest(Request):
+    """The options of every route that computes sentence vectors."""
+
     dimensions: Count = None
     prompt_name: str | None = Field(None, description="the name of one of the model's prompts")
 
 
 class EmbedRequest(VectorRequest):
+    """The body of `/embed`."""
+
     inputs: Inputs
     normalize: Flag = True
 
 
 class OpenAiRequest(VectorRequest):
+    """The body of OpenAI's embedding routes."""
+
     input: Inputs
     model: str | None = Field(None, description="any text: the server has one model")
     encoding_format: Literal["float", "base64"] | None = Field("float", description="float or base64")
 
 
 class Prediction(BaseModel):
+    """One class of one row, in the response of `/predict`."""
+
     label: str
     score: float
     chosen: bool | None = Field(
@@ -196,24 +227,32 @@ class Prediction(BaseModel):
 
 
 class Rank(BaseModel):
+    """One text in the response of `/rerank`."""
+
     index: int
     score: float
     text: str | None = None
 
 
 class Result(BaseModel):
+    """One document in the response of Cohere's routes. Its score lies from 0 to 1."""
+
     index: int
     relevance_score: float
     document: dict[str, Any] | None = None
 
 
 class Results(BaseModel):
+    """The response of Cohere's routes."""
+
     id: str
     model: str
     results: list[Result]
 
 
 class Token(BaseModel):
+    """One token in the response of `/tokenize`."""
+
     id: int
     text: str
     special: bool
@@ -222,12 +261,16 @@ class Token(BaseModel):
 
 
 class Embedding(BaseModel):
+    """One vector in the response of OpenAI's routes."""
+
     object: Literal["embedding"]
     index: int
     embedding: list[float] | str
 
 
 class Embeddings(BaseModel):
+    """The response of OpenAI's embedding routes."""
+
     object: Literal["list"]
     data: list[Embedding]
     model: str
@@ -235,27 +278,37 @@ class Embeddings(BaseModel):
 
 
 class Error(BaseModel):
+    """An error in the format of Text Embeddings Inference."""
+
     error: str
     error_type: Literal["Backend", "Overloaded", "Validation"]
 
 
 class CohereError(BaseModel):
+    """An error in Cohere's format."""
+
     message: str
 
 
 class OpenAiError(BaseModel):
+    """An error in OpenAI's format."""
+
     error: dict[Literal["message", "type", "param", "code"], str | None]
 
 
 def read_object(body: bytes, max_rows: int) -> dict[str, Any]:
+    """Parse a request's body as a JSON object. Raise `Refusal` if it is none, or has too many rows."""
     try:
         content = json.loads(body)
     except (ValueError, RecursionError) as error:
         raise Refusal(400, f"The body is not valid JSON: {error}.") from None
     if not isinstance(content, dict):
         raise Refusal(422, 'The body must be a JSON object, such as {"inputs": "a text"}.')
-    inner = content["inputs"] if isinstance(content.get("inputs"), dict) else {}
-    for rows in (*map(content.get, ("inputs", "input", "texts", "documents")), inner.get("sentences")):
+
+    row_lists = [content.get(key) for key in ("inputs", "input", "texts", "documents")]
+    if isinstance(content.get("inputs"), dict):
+        row_lists.append(content["inputs"].get("sentences"))
+    for rows in row_lists:
         if isinstance(rows, list) and len(rows) > max_rows:
             raise Refusal(
                 413,

@@ -1,6 +1,5 @@
 """Loading a pre-trained checkpoint's weights into an encoder, for prediction or to start a run from."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from sloth.models.store.pretrained_spec import PretrainedSpec
 from sloth.models.store.saved import Precision, SavedModel
 from sloth.models.store.static_table import distil
 from sloth.models.store.tokenizer_files import auto_tokenizer
+from sloth.models.store.weight_names import with_plain_names
 from sloth.models.threads import within_quota
 from sloth.runtime.decoding import TOP_SCORE
 from sloth.runtime.task_spec import TaskSpec
@@ -201,17 +201,4 @@ def read_checkpoint(folder: Path) -> Weights:
             raise SlothError(
                 f"The weights in {folder} are damaged ({error}). Download them again."
             ) from error
-
-    prefix = _model_prefix(weights)
-    return {
-        name.removeprefix(prefix).replace(".gamma", ".weight").replace(".beta", ".bias"): tensor
-        for name, tensor in weights.items()
-    }
-
-
-def _model_prefix(weights: Weights) -> str:
-    for name in weights:
-        match = re.match(r"(\w+\.)embeddings\.", name)
-        if match:
-            return match[1]
-    return ""
+    return with_plain_names(weights)

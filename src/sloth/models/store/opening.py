@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sloth.console import log
 from sloth.errors import SlothError
+from sloth.models.store.checkpoint_arrays import open_without_torch
 from sloth.models.store.hub import presets, without_static
 from sloth.models.store.pretrained import read_pretrained
 from sloth.models.store.pretrained_spec import PretrainedSpec
@@ -43,9 +44,13 @@ def open_model(
     if spec.has_vectors:  # a cosine can score a pair, but cannot choose a class
         specs = [task for task in specs if task.is_pair and not task.classes]
 
-    from sloth.models.store.checkpoint_encoder import open_with_torch
+    model = None
+    if device == "cpu" and precision != "bf16" and not specs:
+        model = open_without_torch(spec, precision)
+    if model is None:
+        from sloth.models.store.checkpoint_encoder import open_with_torch
 
-    model = open_with_torch(spec, specs, device, precision)
+        model = open_with_torch(spec, specs, device, precision)
     model.spec.backbone = str(name)
     model.is_checkpoint = True
     model.reads_either = not (spec.has_vectors or specs)
