@@ -20,6 +20,7 @@ from sloth.models.backbones.architecture import (
     check_is_encoder,
 )
 from sloth.models.backbones.backbone import Backbone, Internals, TokenSelection, select_tokens
+from sloth.models.backbones.linear import use_fast_linear
 from sloth.models.backbones.shared_rows import MaskForm, attention_mask, share_rows
 from sloth.models.backbones.weights import Weights
 from sloth.models.randomness import dropout, use_cheap_dropout
@@ -61,6 +62,7 @@ class TransformersAdapter(Backbone):
                 setattr(self.embeddings, name, nn.Identity())
 
         use_cheap_dropout(model)
+        use_fast_linear(model)
         self.model = model
         self.pooler = nn.Linear(self.width, self.width)
         with self._failures_explained():

@@ -20,6 +20,7 @@ from sloth.errors import SlothError
 from sloth.models.backbones.architecture import Architecture
 from sloth.models.backbones.attention import attend, attend_from_first_token
 from sloth.models.backbones.backbone import TokenSelection, select_tokens
+from sloth.models.backbones.linear import Linear
 from sloth.models.backbones.packed import PackedBackbone
 from sloth.models.randomness import dropout
 from sloth.runtime.engine.bert_config import HF_ENCODER_PREFIXES, MODEL_TYPES, BertConfig, hf_module_names
@@ -71,11 +72,11 @@ class Layer(nn.Module):
         self.is_compiled = False
         self.activation = ACTIVATIONS[config.activation]
 
-        self.qkv = nn.Linear(hidden, 3 * hidden)
-        self.attention_out = nn.Linear(hidden, hidden)
+        self.qkv = Linear(hidden, 3 * hidden)
+        self.attention_out = Linear(hidden, hidden)
         self.attention_norm = nn.LayerNorm(hidden, config.norm_eps)
-        self.up = nn.Linear(hidden, config.intermediate_size)
-        self.down = nn.Linear(config.intermediate_size, hidden)
+        self.up = Linear(hidden, config.intermediate_size)
+        self.down = Linear(config.intermediate_size, hidden)
         self.norm = nn.LayerNorm(hidden, config.norm_eps)
 
     def forward(self, x: Tensor, tokens: Tokens, selection: TokenSelection) -> Tensor:
@@ -95,7 +96,7 @@ class Layer(nn.Module):
 
         # The shortcut for [CLS] reads the weight matrix directly, so it would bypass a LoRA adapter.
         wants_only_cls = isinstance(selection, str) and selection == "first"
-        if wants_only_cls and type(self.qkv) is nn.Linear:
+        if wants_only_cls and type(self.qkv) is Linear:
             return attend_from_first_token(x, self.qkv, tokens.plan, heads, dropout_rate)
 
         qkv = self.qkv(x)  # [tokens, 3 * hidden]

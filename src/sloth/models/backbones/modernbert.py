@@ -15,6 +15,7 @@ from sloth.models.backbones.architecture import Architecture
 from sloth.models.backbones.attention import attend
 from sloth.models.backbones.backbone import TokenSelection, select_tokens
 from sloth.models.backbones.bert import ACTIVATIONS
+from sloth.models.backbones.linear import Linear
 from sloth.models.backbones.packed import PackedBackbone
 from sloth.models.devices import pad_token_count
 from sloth.models.randomness import dropout
@@ -104,11 +105,11 @@ class Layer(nn.Module):
 
         # The first layer needs no norm, because the embeddings end in one.
         self.attention_norm = config.make_norm(hidden) if depth else nn.Identity()
-        self.qkv = nn.Linear(hidden, 3 * hidden, config.attention_bias)
-        self.attention_out = nn.Linear(hidden, hidden, config.attention_bias)
+        self.qkv = Linear(hidden, 3 * hidden, config.attention_bias)
+        self.attention_out = Linear(hidden, hidden, config.attention_bias)
         self.mlp_norm = config.make_norm(hidden)
-        self.up = nn.Linear(hidden, 2 * config.intermediate_size, config.mlp_bias)
-        self.down = nn.Linear(config.intermediate_size, hidden, config.mlp_bias)
+        self.up = Linear(hidden, 2 * config.intermediate_size, config.mlp_bias)
+        self.down = Linear(config.intermediate_size, hidden, config.mlp_bias)
 
     def forward(
         self,
