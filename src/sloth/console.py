@@ -1,5 +1,6 @@
 """Console output: results go to stdout, and progress goes through the logger `sloth` to stderr."""
 
+import io
 import logging
 import shlex
 import sys
@@ -42,6 +43,9 @@ log.setLevel(log.level or logging.INFO)
 def speak_as_a_command() -> None:
     """Set a command's process up to print plain lines, whatever a dependency does to the root logger."""
     log.propagate = False
+    # On Windows, redirected output would be in a code page that lacks most scripts.
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     show_other_warning = warnings.showwarning
 
     def show_warning(message: Any, *arguments: Any, **keywords: Any) -> None:

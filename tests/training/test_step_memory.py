@@ -13,7 +13,7 @@ LONG = [(f"film {row} " + "the food was good " * 40, ["bad", "good"][row % 2]) f
 @pytest.fixture
 def little_room(monkeypatch):
     def shrink(tokens):
-        monkeypatch.setattr("sloth.lightning.chunking.CPU_BYTES", 0)
+        monkeypatch.setattr("sloth.lightning.chunking.DEFAULT_BYTES", 0)
         monkeypatch.setattr("sloth.lightning.chunking.FEWEST_TOKENS", tokens)
 
     return shrink

@@ -1,6 +1,8 @@
 """The first half of SMART (Jiang et al., 2020): its smoothness-inducing adversarial regulariser."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, validate_call
@@ -12,6 +14,9 @@ from sloth.models.pooling import reduce_sequences
 
 # On BERT-base, bf16's ascent direction has a cosine of 0.9997 with fp32's at this σ, and of 0.4 at 0.01.
 MIN_SIGMA_IN_BF16 = 0.1
+
+# `torch.set_float32_matmul_precision` lets these round the inputs of fp32 products to TF32 or bf16.
+MATMUL_BACKENDS: dict[str, Any] = {"cuda": torch.backends.cuda.matmul, "cpu": torch.backends.mkldnn.matmul}
 
 
 class Adversarial(Term):
@@ -60,7 +65,7 @@ class Adversarial(Term):
 
         # A GPU's dropout masks depend on the precision. To share masks, the passes must share that too.
         in_fp32 = self.same_dropout and self._needs_fp32(x)
-        with _autocast_off_if(in_fp32, x):
+        with _exact_fp32_if(in_fp32, x):
             if in_fp32:
                 x = x.float()
                 clean_outputs = step.rerun(x, same_dropout=True)
@@ -85,7 +90,7 @@ class Adversarial(Term):
         delta = torch.randn_like(x) * self.sigma
 
         in_fp32 = self._needs_fp32(x)
-        with _autocast_off_if(in_fp32, x):
+        with _exact_fp32_if(in_fp32, x):
             if in_fp32:
                 with torch.no_grad():
                     clean_outputs = step.rerun(x, same_dropout=True)
@@ -100,17 +105,30 @@ class Adversarial(Term):
         return delta
 
     def _needs_fp32(self, x: Tensor) -> bool:
-        """Return whether autocast would spoil the ascent: bf16 rounds a small δ away, and fp16 underflows."""
-        if not torch.is_autocast_enabled(x.device.type):
-            return False
-        is_bf16 = torch.get_autocast_dtype(x.device.type) == torch.bfloat16
-        return not (is_bf16 and self.sigma >= MIN_SIGMA_IN_BF16)
+        """Return whether the current precision would spoil the ascent.
+
+        bf16 and TF32 round a small δ away, and in fp16 the gradient underflows.
+        """
+        device_type = x.device.type
+        is_autocast = torch.is_autocast_enabled(device_type)
+        if is_autocast and torch.get_autocast_dtype(device_type) == torch.float16:
+            return True
+        backend = MATMUL_BACKENDS.get(device_type)
+        rounds_products = backend is not None and backend.fp32_precision in ("tf32", "bf16")
+        return (is_autocast or rounds_products) and self.sigma < MIN_SIGMA_IN_BF16
 
 
-def _autocast_off_if(condition: bool, x: Tensor) -> AbstractContextManager[object]:
-    if condition:
-        return torch.autocast(x.device.type, enabled=False)
-    return nullcontext()
+@contextmanager
+def _exact_fp32_if(condition: bool, x: Tensor) -> Iterator[None]:
+    """If the condition holds, turn off autocast and TF32 on the device of x for the block."""
+    with ExitStack() as restore:
+        backend = MATMUL_BACKENDS.get(x.device.type)
+        if condition:
+            restore.enter_context(torch.autocast(x.device.type, enabled=False))
+        if condition and backend is not None:
+            restore.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            backend.fp32_precision = "ieee"
+        yield
 
 
 def _normalize_each_row(gradient: Tensor, batch: Batch) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -63,8 +63,11 @@ class _ApplyMask(torch.autograd.Function):
 @contextmanager
 def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
     """Seed torch's random numbers for the block, and restore their earlier state afterwards."""
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus):
+    with ExitStack() as restore:
+        restore.callback(torch.set_rng_state, torch.get_rng_state())
+        if device.type != "cpu":
+            backend = torch.get_device_module(device)
+            restore.callback(backend.set_rng_state, backend.get_rng_state(device), device)
         reseed(device, seed)
         yield
 
@@ -73,5 +76,5 @@ def reseed(device: torch.device, seed: int) -> None:
     """Seed torch's random numbers on the CPU and on the given device."""
     # torch.manual_seed would queue a call, for ever, for each kind of device that is absent.
     torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)

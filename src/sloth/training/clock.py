@@ -1,4 +1,4 @@
-"""Sharing out a run's budget among its fits, and ending each one's schedule in time."""
+"""Keeping a run within its time budget: a share of the time for each fit, and schedules that end in time."""
 
 from datetime import timedelta
 from math import ceil
@@ -16,64 +16,97 @@ from sloth.models.planning.cost import FOLD_TRAIN_SHARE, SECONDS_PER_FOLD
 from sloth.models.planning.plan import Plan
 
 SECONDS_TO_END = 6.0  # for saving, calibrating and the report
-LEAST_SHARE = 0.1  # of the budget, that the fits get however late they start
-SPARE = 0.03  # of a fit's time, so that its schedule ends before the Timer stops it
+MIN_TRAINING_SHARE = 0.1  # the fits get this share of the budget, however late they start
+SAFETY_MARGIN = 0.03  # a schedule aims to end this share of its time before the Timer would stop it
 
 
 class Clock:
-    def __init__(self, plan: Plan, began: float) -> None:
-        self.budget, self.cost, self.began = plan.settings.budget_seconds, plan.cost, began
-        self.main: tuple[pl.Trainer, int] | None = None  # the saved model's fit, and its planned steps
+    """Divides a run's time budget between its main fit and the cross-validation fits that follow it.
+
+    Args:
+        plan: The run's plan, with its budget and its estimated costs.
+        started_at: The value of `time.monotonic` when the run began.
+    """
+
+    def __init__(self, plan: Plan, started_at: float) -> None:
+        self._budget = plan.settings.budget_seconds
+        self._cost = plan.cost
+        self._started_at = started_at
+        self._main_trainer: pl.Trainer | None = None
+        self._planned_steps = 0  # of the main fit
 
     def limit(self, trainer: pl.Trainer, folds_left: int) -> None:
-        """Give a fit its share of what is left, beside the folds that follow it."""
-        if not self.budget:
+        """Add a timer for a fit's share of the remaining time. The first call must be for the main fit.
+
+        Args:
+            trainer: The Trainer that is about to fit.
+            folds_left: How many cross-validation fits will follow this one.
+        """
+        if not self._budget:
             return
-        is_fold = self.main is not None
-        if self.main:  # a fold must not train further than the model that it scores
-            main, planned = self.main
-            trainer.fit_loop.epoch_loop.max_steps = ceil(trainer.max_steps * main.global_step / planned)
+        if self._main_trainer is None:
+            self._main_trainer = trainer
+            self._planned_steps = trainer.max_steps
+            unscored_folds = folds_left
+            share = 1 / (1 + folds_left * FOLD_TRAIN_SHARE)
         else:
-            self.main = trainer, trainer.max_steps
-        held = (1 - FOLD_TRAIN_SHARE) * (folds_left + is_fold) + 2 * self.cost.dev_tokens / max(
-            self.cost.tokens, 1
-        )
-        for_folds = folds_left * (SECONDS_PER_FOLD + self.cost.reading / 2)
-        reserve = SECONDS_TO_END + self.cost.reading * held + for_folds
-        left = max(self.budget - (monotonic() - self.began) - reserve, LEAST_SHARE * self.budget)
-        share = 1 / (1 + folds_left * (1 if is_fold else FOLD_TRAIN_SHARE))
-        trainer.callbacks.insert(0, BudgetTimer(timedelta(seconds=left * share), verbose=False))  # type: ignore[attr-defined]
+            # A fold must not train further than the model that it scores.
+            steps = ceil(trainer.max_steps * self._main_trainer.global_step / self._planned_steps)
+            trainer.fit_loop.epoch_loop.max_steps = steps
+            unscored_folds = folds_left + 1
+            share = 1 / (1 + folds_left)
+
+        elapsed = monotonic() - self._started_at
+        remaining = self._budget - elapsed - self._seconds_outside_training(folds_left, unscored_folds)
+        seconds = share * max(remaining, MIN_TRAINING_SHARE * self._budget)
+        trainer.callbacks.insert(0, BudgetTimer(timedelta(seconds=seconds), verbose=False))  # type: ignore[attr-defined]
+
+    def _seconds_outside_training(self, folds_left: int, unscored_folds: int) -> float:
+        """Estimate the time still needed to set up folds, score held-out rows and save."""
+        cost = self._cost
+        # In forward passes over the train set, which each take `cost.reading` seconds.
+        fold_passes = (1 - FOLD_TRAIN_SHARE) * unscored_folds
+        dev_passes = 2 * cost.dev_tokens / max(cost.tokens, 1)
+        fold_setup = folds_left * (SECONDS_PER_FOLD + cost.reading / 2)
+        return SECONDS_TO_END + cost.reading * (fold_passes + dev_passes) + fold_setup
 
 
 class BudgetTimer(Timer):
-    """A class of its own, so that a checkpoint keeps it apart from that of `trainer.max_time`."""
+    """The timer for `budget`. As a class of its own, a checkpoint keeps it apart from that of `max_time`."""
 
 
 class OnTime(pl.Callback):
-    """Where a Timer would cut the fit off, shortens its schedule to the steps that the time allows."""
+    """Shortens the learning-rate schedule to the steps that fit, where a Timer would cut it off midway."""
 
-    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
-        self.planned = trainer.max_steps
-        self.first: tuple[int, float] | None = None
-        self.timers = [each for each in trainer.callbacks if isinstance(each, Timer)]  # type: ignore[attr-defined]
-        self.timers = [each for each in self.timers if each.time_remaining() is not None]
+    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        """Find the Trainer's time limits."""
+        self._planned_steps = trainer.max_steps
+        self._first_update: tuple[int, float] | None = None  # its step and the time when it ended
+        timers = [callback for callback in trainer.callbacks if isinstance(callback, Timer)]  # type: ignore[attr-defined]
+        self._timers = [timer for timer in timers if timer.time_remaining() is not None]
 
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
-        step, now = trainer.global_step, monotonic()
-        if not (self.timers and ends_update(trainer)):
+        """Estimate how many steps the time allows, and end the fit and its schedule there."""
+        if not self._timers or not ends_update(trainer):
             return
-        if self.first is None:  # which is slow, and so not counted
-            self.first = step, now
+        if self._first_update is None:  # which is slow, and so not counted
+            self._first_update = (trainer.global_step, monotonic())
             return
-        left = min((1 - SPARE) * (timer.time_remaining() or 0) for timer in self.timers)
-        fitting = step + int(max(left, 0) * (step - self.first[0]) / max(now - self.first[1], 1e-9))
-        own = torch.tensor(min(fitting, self.planned), device=trainer.strategy.root_device)
-        steps = int(trainer.strategy.reduce(own, reduce_op="min"))
+
+        first_step, first_time = self._first_update
+        steps_per_second = (trainer.global_step - first_step) / max(monotonic() - first_time, 1e-9)
+        seconds_left = (1 - SAFETY_MARGIN) * min(timer.time_remaining() or 0 for timer in self._timers)
+        steps = min(trainer.global_step + int(max(seconds_left, 0) * steps_per_second), self._planned_steps)
+        if trainer.world_size > 1:  # agreeing waits for the device, which one process can avoid
+            local_steps = torch.tensor(steps, device=trainer.strategy.root_device)
+            steps = int(trainer.strategy.reduce(local_steps, reduce_op="min"))
+
         trainer.fit_loop.epoch_loop.max_steps = steps
         for config in trainer.lr_scheduler_configs:
             if isinstance(config.scheduler, Schedule):
                 config.scheduler.resize(steps)
 
-    def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
-        if trainer.max_steps < self.planned:
-            log.info(f"The time allowed {trainer.global_step:,} of {self.planned:,} steps.")
+    def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        """Say so if the time limit shortened the fit."""
+        if trainer.max_steps < self._planned_steps:
+            log.info(f"The time allowed {trainer.global_step:,} of {self._planned_steps:,} steps.")

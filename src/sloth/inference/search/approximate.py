@@ -73,7 +73,7 @@ class ApproximateIndex:
     Args:
         vectors: The unit vectors to search, [vectors, width].
         effort: How much of the index a query reads.
-        file: Where the clusters are kept. They are read from there if it exists, and else written to it.
+        file: Where the clusters are kept. They are read from there if they can be, and else written to it.
     """
 
     def __init__(self, vectors: Tensor, effort: Effort, file: Path | None = None) -> None:
@@ -82,9 +82,8 @@ class ApproximateIndex:
         faiss.omp_set_num_threads(torch.get_num_threads())
         self._vectors = vectors
         self._spare_candidates = effort.spare_candidates
-        if file and file.is_file():
-            self._index: Any = faiss.read_index(str(file))
-        else:
+        self._index: Any = _read_faiss_index(file) if file else None
+        if self._index is None:
             self._index = _build_faiss_index(vectors)
             if file:
                 with replacing(file) as partial:
@@ -166,6 +165,21 @@ class ApproximateIndex:
             pending = pending[torch.cat(last_scores) > score_to_beat()]
             depth *= 8
         return best_scores, torch.stack([best_ids // vector_count, best_ids % vector_count], dim=1)
+
+
+def _read_faiss_index(file: Path) -> Any:
+    """Read stored clusters, or return None if the file is missing or damaged."""
+    import faiss
+
+    if not file.is_file():
+        return None
+    try:
+        # Python opens the file, because on Windows FAISS cannot open a path with non-ASCII letters.
+        with file.open("rb") as stream:
+            return faiss.read_index(faiss.PyCallbackIOReader(stream.read))
+    except RuntimeError:
+        log.info(f"The clusters in {file} are damaged, and will be made again.")
+        return None
 
 
 def _build_faiss_index(vectors: Tensor) -> Any:

@@ -29,7 +29,7 @@ def top_k(
     available = len(vectors) - 1 if exclude_self else len(vectors)
     count = min(count, available)
     if count <= 0:
-        return queries.new_empty(len(queries), 0), torch.empty(len(queries), 0, dtype=torch.int64)
+        return queries.new_empty(len(queries), 0), queries.new_empty(len(queries), 0, dtype=torch.int64)
 
     # Wide blocks need fewer merges, but with still fewer rows the matrix products would be slow.
     block_rows = max(BLOCK // 4, 1)
@@ -39,7 +39,7 @@ def top_k(
     for top in range(0, len(queries), block_rows):
         batch = queries[top : top + block_rows]
         scores = batch.new_empty(len(batch), 0)
-        indices = torch.empty(len(batch), 0, dtype=torch.int64)
+        indices = batch.new_empty(len(batch), 0, dtype=torch.int64)
         for left in range(0, len(vectors), block_columns):
             block = compare(similarity, batch, vectors[left : left + block_columns])
             if exclude_self:
@@ -59,7 +59,7 @@ def _candidate_columns(block: Tensor, count: int) -> Tensor:
     A maximum is much cheaper than `topk`. So the columns are put into groups, and only the `count` groups
     with the highest maxima are kept, along with the columns that are left over.
     """
-    columns = torch.arange(block.shape[1])
+    columns = torch.arange(block.shape[1], device=block.device)
     group_count = block.shape[1] // GROUP_SIZE
     if group_count <= 2 * count:
         return columns.expand_as(block)
@@ -68,7 +68,7 @@ def _candidate_columns(block: Tensor, count: int) -> Tensor:
     # Group g holds the columns g, g + group_count, g + 2 * group_count and so on.
     maxima = block[:, :grouped_width].unflatten(1, (GROUP_SIZE, group_count)).amax(1)
     best_groups = maxima.topk(count, sorted=False).indices
-    members = (best_groups[:, :, None] + group_count * torch.arange(GROUP_SIZE)).flatten(1)
+    members = (best_groups[:, :, None] + group_count * columns[:GROUP_SIZE]).flatten(1)
     left_over = columns[grouped_width:].expand(len(block), -1)
     return torch.cat([members, left_over], 1)
 
@@ -116,7 +116,7 @@ def closest_pairs(vectors: Tensor, count: int, others: Tensor | None = None) -> 
             block_scores, cells = _largest_cells(block, count, score_to_beat)
             scores = torch.cat([scores, block_scores])
             scores, kept = scores.topk(min(count, len(scores)))
-            pairs = torch.cat([pairs, cells + torch.tensor([top, left])])[kept]
+            pairs = torch.cat([pairs, cells + cells.new_tensor([top, left])])[kept]
     return scores, pairs
 
 
