@@ -68,9 +68,9 @@ QUICK = {
 CASES = [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in MODULES]
 
 
-@pytest.fixture(scope="module", params=CASES)
-def case(request, small, train, tmp_path_factory):
-    keys = small | MODULES[request.param]
+def keys_of(name, small, train, tmp_path_factory):
+    """Return the arguments of `build` for one of `MODULES`, after writing the files that they name."""
+    keys = small | MODULES[name]
     if family := keys.pop("family", None):
         place = tmp_path_factory.mktemp("backbone"), keys["backbone"]
         is_whole = family == "sentence"
@@ -83,7 +83,12 @@ def case(request, small, train, tmp_path_factory):
         keys["aux.distill.teacher"] = teacher = tmp_path_factory.mktemp("teacher") if kind else train()
         if kind:
             build(keys["train"], keys["dev"], **small, seed=1)[0].save(teacher)
-    return Case(keys, tmp_path_factory.mktemp("case"))
+    return keys
+
+
+@pytest.fixture(scope="module", params=CASES)
+def case(request, small, train, tmp_path_factory):
+    return Case(keys_of(request.param, small, train, tmp_path_factory), tmp_path_factory.mktemp("case"))
 
 
 @pytest.mark.parametrize("check", CHECKS)
