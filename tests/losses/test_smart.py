@@ -1,5 +1,7 @@
 """SMART against values worked out without its code."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -104,6 +106,20 @@ def test_bf16_finds_the_ascent_direction_of_fp32(quick, model, radius):
             # A ball that cuts nothing off, and a step that dwarfs the noise, leave only the direction.
             directions.append(Adversarial(epsilon=100, sigma=radius, eta=50).perturbation(step).flatten())
     assert torch.cosine_similarity(*directions, dim=0) > 0.8
+
+
+def test_the_ascent_ignores_a_lower_precision_for_fp32_products(quick, request):
+    backend = torch.backends.mkldnn.matmul  # the CPU's counterpart of TF32
+    request.addfinalizer(partial(setattr, backend, "fp32_precision", backend.fp32_precision))
+    backend.fp32_precision = "bf16"
+    step = start(quick, "cross", "similarity")
+    precisions = []
+    step.encoder.backbone.register_forward_hook(lambda *_: precisions.append(backend.fp32_precision))
+
+    Adversarial(epsilon=1e-5, sigma=1e-5, eta=1e-3).perturbation(step)
+
+    assert precisions == ["ieee", "ieee"]  # the clean pass again, and the ascent
+    assert backend.fp32_precision == "bf16"
 
 
 @pytest.mark.parametrize(

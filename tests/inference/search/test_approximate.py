@@ -30,6 +30,19 @@ def test_a_search_finds_nearly_all_with_exact_scores(vectors):
     torch.testing.assert_close(scores, (vectors[1:200] @ vectors.T).gather(1, places))
 
 
+def test_stored_clusters_are_reused_unless_they_are_damaged(vectors, tmp_path, caplog):
+    file = tmp_path / "größe.faiss"
+    _, expected = ApproximateIndex(vectors, SEARCH_EFFORT, file).top_k(vectors[:20], 5)
+    whole = file.read_bytes()
+    for content, is_damaged in [(whole, False), (whole[: len(whole) // 2], True)]:
+        file.write_bytes(content)
+        caplog.clear()
+        _, indices = ApproximateIndex(vectors, SEARCH_EFFORT, file).top_k(vectors[:20], 5)
+        assert torch.equal(indices, expected)
+        assert ("damaged" in caplog.text) == is_damaged
+        assert file.stat().st_size == len(whole)
+
+
 def test_more_than_the_clusters_hold_is_found_exactly(vectors):
     assert torch.equal(
         ApproximateIndex(vectors, DUPLICATES_EFFORT).top_k(vectors[:2], 3000)[1],

@@ -89,6 +89,7 @@ class Index:
             stored = self._read_if_usable()
             if stored is not None and stored.is_current:
                 return stored
+            del stored  # see `_update`
             return self._update()
 
     def load_vectors(self) -> np.ndarray:
@@ -103,6 +104,7 @@ class Index:
         with self._opening():
             stored = self._read_if_usable()
             if stored is None or (stored.rows < 0).any():
+                del stored  # see `_update`
                 return self._update().vectors
             if stored.is_current:
                 return stored.vectors
@@ -190,6 +192,7 @@ class Index:
 
             with replacing(self._folder / VECTORS_FILE) as partial:
                 self._write_vectors(partial, stored, new_texts)
+                del stored  # Windows refuses to replace a file that is still mapped into memory
                 # The index is marked as unfinished until the vectors and the hashes agree again.
                 write_json(self._folder / MANIFEST_FILE, {"format": INDEX_FORMAT, "model": None})
             with replacing(self._folder / HASHES_FILE) as partial, partial.open("wb") as file:

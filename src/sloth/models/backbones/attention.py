@@ -169,12 +169,17 @@ def _block_with_margins(blocks: tuple[Tensor, ...], index: int, window: int) -> 
 
 
 def _softmax_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, dropout_rate: float) -> Tensor:
-    if dropout_rate == 0 or q.device.type != "cpu":
+    is_training = dropout_rate > 0 or q.requires_grad
+    if q.device.type != "cpu" or not is_training:
         with sdpa_kernel(KERNELS):
             return F.scaled_dot_product_attention(q, k, v, mask, dropout_p=dropout_rate)
 
-    # The CPU has no fused kernel with dropout. Spelling attention out lets us use our cheaper dropout.
-    with fp32_under_cpu_autocast(q, k, v) as (queries, keys, values):
+    with fp32_under_cpu_autocast(q, k, v, mask) as (queries, keys, values, mask):
+        if dropout_rate == 0:
+            with sdpa_kernel(KERNELS):
+                return F.scaled_dot_product_attention(queries, keys, values, mask).to(v.dtype)
+
+        # The CPU has no fused kernel with dropout. Spelling attention out lets us use our cheaper dropout.
         scores = torch.add(mask, queries @ keys.mT, alpha=q.shape[-1] ** -0.5)
         weights = dropout(scores.softmax(-1), dropout_rate, training=True)
         return (weights @ values).to(v.dtype)
