@@ -123,16 +123,17 @@ def test_two_classes_of_a_multiclass_task_get_the_intervals_of_macro_means(train
 
 @pytest.mark.parametrize("model", ["sbert", "cross"])
 def test_a_ranker_that_has_learnt_nothing_has_gained_nothing(model, train, tmp_path):
-    # Only a search by passages reads far enough to find the query in its document.
-    preamble = "thank you very much for writing to us about this matter today " * 2
+    # Validation ranks these long documents in a cheaper way than the saved model's search does.
+    preamble = "9 " * 40
     pairs = [(query, f"{preamble}{query} {answer}") for query, answer in FAQ]
     faq = save(tmp_path / "faq.csv", ["question", "answer"], pairs)
     data = ["dataset=file", f"dataset.train={faq}", f"dataset.dev={faq}", "dataset.limit=null"]
-    run = train(
-        *data, f"model={model}", "metric=mrr", "max_length=24", "optim.lr=1e-30", "optim.head_lr=1e-30"
-    )
+    standing_still = ["optim.lr=1e-30", "optim.head_lr=1e-30"]
+    run = train(*data, *standing_still, f"model={model}", "metric=mrr", "max_length=24", "long_texts=windows")
 
     stored = metrics(run)
+    in_validation = float(rows(run / "history.csv")[0]["dev/file/mrr"])
+    assert in_validation != pytest.approx(stored["dev"]["file"]["mrr"], abs=1e-4)
     assert stored["untouched"]["file"]["mrr"] == pytest.approx(stored["dev"]["file"]["mrr"])
     assert stored["dev"]["file"]["gain"]["mean"] == pytest.approx(0)
 
