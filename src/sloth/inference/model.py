@@ -1,6 +1,7 @@
 """`sloth.load`, and the `Model` that it returns."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import fields, replace
 from pathlib import Path
@@ -64,6 +65,16 @@ class Model:
     def folder(self) -> Path:
         """The model's folder. For an ensemble, it is that of the first member."""
         return self._models.folder
+
+    @property
+    def mteb_model_meta(self) -> Any:
+        """The model's description for `mteb.evaluate`, which asks for it before it runs the model."""
+        if "mteb" not in sys.modules:
+            raise AttributeError("mteb_model_meta is for mteb, which has not been imported.")
+        from sloth.inference import mteb_adapter
+
+        mteb_adapter.register(Model, loaded_models)
+        return mteb_adapter.describe_model(self._models)
 
     @options_spelled(as_argument)
     def classes(self, task: str | None = None) -> list[Label]:

@@ -54,7 +54,9 @@ class MtebEncoder:
 
     def similarity_pairwise(self, embeddings1: Any, embeddings2: Any) -> Any:
         """Compare each of the first vectors with the one at the same index among the second."""
-        return similarity_functions.select_pairwise_similarity(embeddings1, embeddings2, self._scoring_function)
+        return similarity_functions.select_pairwise_similarity(
+            embeddings1, embeddings2, self._scoring_function
+        )
 
     @property
     def _scoring_function(self) -> ScoringFunction:

@@ -45,7 +45,12 @@ def sts_task():
 def test_mteb_scores_the_models_vectors_and_not_those_of_an_earlier_one(train, evaluate, tmp_path):
     scores = []
     for learning_rate in (1e-5, 1e-2):  # into one folder, and with one cache of mteb's results
-        keys = ["model=sbert", f"optim.lr={learning_rate}", f"output_dir={tmp_path / 'run'}", "overwrite=true"]
+        keys = [
+            "model=sbert",
+            f"optim.lr={learning_rate}",
+            f"output_dir={tmp_path / 'run'}",
+            "overwrite=true",
+        ]
         model = sloth.load(train(*ON_PAIRS, *keys))
         cosines = np.sum(model.encode(FIRST, normalize=True) * model.encode(SECOND, normalize=True), axis=1)
         (score,) = evaluate(model, sts_task())
