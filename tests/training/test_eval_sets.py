@@ -8,6 +8,7 @@ import pytest
 from helpers import best_weights, identical, metrics, rows
 from scipy.stats import spearmanr
 from search_data import FAQ, save
+from wandb_files import read_offline_run
 
 import sloth
 from sloth.config.composing import compose_settings
@@ -61,6 +62,21 @@ def test_the_sets_change_nothing_and_can_be_added_to_a_finished_run(run, train, 
     train(*on_sample("similarity"), f"+dataset.eval.news={sts_file}", f"output_dir={plain}", "resume=true")
     assert metrics(plain)["eval"] == {"news": metrics(run)["eval"]["news"]}
     assert sts_file.name in (plain / "config.yaml").read_text()
+
+
+def test_every_logger_gets_the_test_and_evaluation_scores(train, sts_file):
+    loggers = ["wandb.mode=offline", "+loggers.csv._target_=pytorch_lightning.loggers.CSVLogger"]
+    run = train(
+        *on_sample("similarity"), f"dataset.test={SIMILARITY}", f"+dataset.eval.news={sts_file}", *loggers
+    )
+    stored = metrics(run)
+    summary = read_offline_run(run).summary
+    (log,) = run.glob("logs/**/metrics.csv")
+    last_row = rows(log)[-1]
+    for split, name in [("test", "file"), ("eval", "news")]:
+        key = f"{split}/{name}/spearman"
+        assert summary[key] == float(last_row[key]) == stored[split][name]["spearman"]
+    assert {"dev/file/loss", "grad_norm"} <= last_row.keys()
 
 
 def test_overwriting_a_run_removes_its_sets(run, train, tmp_path):

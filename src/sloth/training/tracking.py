@@ -72,7 +72,7 @@ class Tracker(WandbLogger):
 
             run = Run.read(folder)
             totals = {name: run.metrics[name] for name in ("train_seconds", "train_tokens", "best_step")}
-            self.experiment.summary.update(run.named_scores("best") | totals)
+            self.experiment.summary.update(run.final_scores() | totals)
             if (asked := settings.wandb.log_tables) is not False:
                 is_named = not (settings.dataset.is_users or settings.dataset.files)
                 is_public = is_named and are_published(run.config["provenance"]["data"])

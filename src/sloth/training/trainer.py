@@ -112,7 +112,7 @@ class RunTrainer(pl.Trainer):
         for logger in self.users_loggers:
             # MLflow lists a run by the last value of each curve, which must be the saved model's.
             last = run.named_scores("dev") if isinstance(logger, MLFlowLogger) else {}
-            logger.log_metrics(run.named_scores("best") | last, step=self.global_step)
+            logger.log_metrics(run.final_scores() | last, step=self.global_step)
             logger.finalize("success")
 
     def fit_or_resume(self, module: SlothModule, data: SlothDataModule) -> None:

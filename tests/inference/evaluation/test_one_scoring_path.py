@@ -12,6 +12,7 @@ from sklearn.metrics import f1_score, matthews_corrcoef
 import sloth
 from sloth.data.scores import figures
 from sloth.inference.model import loaded_models
+from sloth.reports.runs.reading import Run
 
 
 def reviews(count, seed, noise=0.15):
@@ -116,9 +117,13 @@ def test_evaluating_leaves_the_model_as_it_was(run, files, tmp_path):
 
 
 def test_two_classes_of_a_multiclass_task_get_the_intervals_of_macro_means(train, keys):
-    dev = metrics(train(*keys, "dataset.kind=multiclass"))["dev"]["file"]
+    run = train(*keys, "dataset.kind=multiclass", "metric=f1")
+    dev = metrics(run)["dev"]["file"]
     assert dev["f1"] == dev["macro_f1"] != dev["per_class"]["yes"]["f1"]
     assert dev["intervals"]["f1"] == dev["intervals"]["macro_f1"]
+
+    score = Run.read(run).predictions("file").scorer("f1")  # as `sloth compare` resamples it
+    assert score(np.ones((1, dev["rows"]))) == pytest.approx([dev["f1"]])
 
 
 @pytest.mark.parametrize("model", ["sbert", "cross"])

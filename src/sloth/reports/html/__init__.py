@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import escape
 
 from sloth.config.keys import show
-from sloth.data.scores import distinct_figures, main_metric
+from sloth.data.scores import AT_HALF, distinct_figures, main_metric
 from sloth.data.tables import count_of
 from sloth.files import check_no_overwrite, write_text
 from sloth.reports import wording
@@ -33,7 +33,8 @@ TEMPLATES = Path(__file__).parent
 MAX_MISTAKES = 500  # for each task
 MAX_MISTAKE_BYTES = 2_000_000  # of quoted text on the whole page
 # These are shown × 100, as the main metric is. Any other, such as an error, has a scale of its own.
-IN_POINTS = (*BUILT_IN_METRICS, "auroc", "threshold", "accuracy_at_threshold")
+IN_POINTS: tuple[str, ...] = (*BUILT_IN_METRICS, "auroc", "threshold", "accuracy_at_threshold")
+IN_POINTS += tuple(f"{metric}{AT_HALF}" for metric in BUILT_IN_METRICS)
 
 
 @dataclass

@@ -63,6 +63,7 @@ class Predictions:
         likeliest: For some of the worst mistakes, the likeliest classes.
         queries: The details of a ranking task.
         group_ids: The group of each row. The rows of one group are resampled together.
+        is_binary: Whether F1 and its like are those of the second class, rather than means over the classes.
     """
 
     ids: list[str]
@@ -80,6 +81,7 @@ class Predictions:
     likeliest: np.ndarray | None
     queries: Queries | None
     group_ids: list[str | None] | None = None
+    is_binary: bool = False
 
     def __len__(self) -> int:
         """Return the number of rows."""
@@ -124,7 +126,9 @@ class Predictions:
         answers = self.answers_for(metric)
         if answers is None:
             return None
-        return intervals.scorer(metric, self.labels[rows], answers[rows], len(self.classes))
+        return intervals.scorer(
+            metric, self.labels[rows], answers[rows], len(self.classes), is_binary=self.is_binary
+        )
 
     def interval(self, rows: np.ndarray | slice = ALL_ROWS) -> tuple[float, float] | None:
         """Compute the 95% interval of the main metric.
@@ -142,7 +146,12 @@ class Predictions:
         if self.group_ids:
             group_ids = np.array(self.group_ids, dtype=object)[rows].tolist()
         return intervals.score_interval(
-            self.metric, self.labels[rows], answers[rows], len(self.classes), group_ids
+            self.metric,
+            self.labels[rows],
+            answers[rows],
+            len(self.classes),
+            group_ids,
+            is_binary=self.is_binary,
         )
 
 
@@ -199,6 +208,7 @@ def _parse(columns: dict[str, list[str]], task: Mapping[str, Any], metric: str) 
         ids=columns["id"],
         texts=list(zip(*text_columns, strict=True)),
         classes=classes,
+        is_binary=label_kind.is_binary,
         metric=metric,
         labels=labels,
         predicted=predicted,
