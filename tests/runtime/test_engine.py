@@ -119,6 +119,15 @@ def test_each_head_neck_and_backbone_matches_torch(tiny_bert, settings):
     assert_same_as_torch(make_encoder(tiny_bert, **settings))
 
 
+def test_heads_match_torch_on_many_rows(tiny_bert):
+    encoder = make_encoder(tiny_bert, "sbert", layers=2, width=256, layernorm=True)
+    network = make_network(*stored(encoder))
+    vectors = torch.randn(2500, encoder.width)  # several batches, with products that go to ONNX Runtime
+    for task in encoder.tasks:
+        expected = encoder.apply_head(task, vectors)
+        np.testing.assert_allclose(network.apply_head(task, vectors.numpy()), expected, atol=3e-5)
+
+
 @pytest.mark.parametrize("pooling", ["mean", "cls"])
 @pytest.mark.parametrize("is_stored", [False, True])
 def test_int8_is_close_and_does_not_depend_on_the_batch(tiny_bert, pooling, is_stored, tmp_path, two_threads):

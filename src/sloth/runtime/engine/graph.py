@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import onnx_format
-from .weights import INT8_TOP
 
 Session = Any  # an onnxruntime.InferenceSession
 Value = str | np.ndarray  # a name in the graph, or a constant
@@ -20,6 +19,7 @@ Value = str | np.ndarray  # a name in the graph, or a constant
 MICROSOFT = "com.microsoft"  # the domain of ONNX Runtime's own operators
 OPSETS = {"": 18, MICROSOFT: 1}
 MAX_INLINE_ELEMENTS = 1024  # a larger constant is handed to the session as it is, and not serialised
+INT8_TOP = 127
 ERRORS_ONLY = 3  # a log level of ONNX Runtime's
 
 _open_sessions: WeakSet[Session] = WeakSet()

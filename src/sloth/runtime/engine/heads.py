@@ -13,6 +13,7 @@ import numpy as np
 from ..decoding import make_decoder, sigmoid
 from ..task_spec import TaskSpec
 from ..vectors import normalized
+from .products import linear
 from .weights import Linear, Weights
 
 Layer = Callable[[np.ndarray], np.ndarray]
@@ -131,7 +132,7 @@ class PrototypeHead:
     is_binary: bool
 
     def __call__(self, vectors: np.ndarray) -> np.ndarray:
-        logits = PROTOTYPE_SCALE * (normalized(vectors) @ self.prototypes.T) + self.bias
+        logits = linear(PROTOTYPE_SCALE * normalized(vectors), self.prototypes, self.bias)
         if self.is_binary:
             return logits[:, 1:] - logits[:, :1]
         return logits

@@ -12,7 +12,7 @@ from .heads import CosineHead, apply_layers, read_head, read_neck
 from .static import StaticBackbone
 from .weights import Weights
 
-# The most vectors that a head reads at once, to bound its memory. It is even, so that no siamese pair is split.
+# The most vectors that a head reads at once, to bound its memory. An even number splits no siamese pair.
 HEAD_BATCH = 1024
 
 

@@ -9,8 +9,9 @@ import numpy as np
 import safetensors.numpy
 
 from ..errors import SlothError
+from .graph import INT8_TOP
+from .products import linear
 
-INT8_TOP = 127
 # Without VNNI, x86 adds two products in 16 bits, which a linear layer's weights of 8 bits could overflow.
 LINEAR_TOP = 63
 
@@ -53,9 +54,7 @@ class Linear:
     bias: np.ndarray
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        outputs = x @ self.weight.values.T
-        outputs += self.bias
-        return outputs
+        return linear(x, self.weight.values, self.bias)
 
 
 @dataclass(frozen=True)
