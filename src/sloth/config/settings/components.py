@@ -103,8 +103,8 @@ def _components_in(value: Any, key: str) -> dict[str, Component]:
 
 def _is_safe_to_resolve(target: str) -> bool:
     """Whether a name is one of sloth's losses, or an imported module, optimiser or scheduler class."""
-    from torch import nn, optim
-
+    if target.startswith("torch."):
+        importlib.import_module("torch")
     builtin_loss = re.fullmatch(r"(sloth\.losses\.[a-z]\w*)\.\w+", target)
     if builtin_loss:
         with suppress(ImportError):
@@ -117,5 +117,9 @@ def _is_safe_to_resolve(target: str) -> bool:
             return False
         path += f".{name}"
         value = vars(value).get(name) or sys.modules.get(path)  # getattr would make a lazy package import
-    safe_classes = (nn.Module, optim.Optimizer, optim.lr_scheduler.LRScheduler)
+
+    torch = sys.modules.get("torch")
+    if torch is None:  # then no subclass of these has been imported either
+        return False
+    safe_classes = (torch.nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler)
     return isinstance(value, type) and issubclass(value, safe_classes)
