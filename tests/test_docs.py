@@ -169,6 +169,8 @@ def users_files(train, tmp_path_factory):
     save(folder / "tickets.csv", ["id", "text1", "text2", "label"], pairs[:40])
     save(folder / "labelled.csv", ["id", "text1", "text2", "label"], pairs[40:64])
     save(folder / "new.csv", ["id", "text1", "text2"], [row[:-1] for row in pairs[64:72]])
+    archive = pd.read_csv(folder / "new.csv").assign(month=[1, 2] * 4)
+    archive.to_parquet(folder / "archive", partition_cols=["month"])
     save(folder / "intents.csv", ["id", "text", "label"], texts[:30])
     save(folder / "intents-test.csv", ["id", "text", "label"], texts[30:54])
     save(folder / "inbox.csv", ["id", "text"], [row[:-1] for row in texts[54:84]])
@@ -254,6 +256,15 @@ def check_shipping(reader):
     model, names = sloth.load("runs/tickets"), reader.names
     assert names["probabilities"] == pytest.approx(model.predict_proba(names["pairs"]), abs=1e-4)
     assert names["labels"] == model.predict(names["pairs"])
+    exported = names["model"]
+    assert exported.predict_proba(names["rows"]) == pytest.approx(
+        model.predict_proba(names["rows"]), abs=1e-4
+    )
+    by_sloth, by_spark = (
+        pd.read_parquet(path).set_index("id").sort_index()[["month", "prediction"]].astype(str)
+        for path in ("archive-predictions.parquet", "spark-predictions")
+    )
+    assert len(by_spark) == 8 and by_spark.equals(by_sloth)
 
 
 CHECKS = {

@@ -12,6 +12,7 @@ import torch
 from helpers import absent, best_weights, command, metrics, rows
 
 import sloth
+import sloth.runtime
 from sloth.lightning import SbertModule
 
 # Each release's finished runs, and the keys that continue them.
@@ -105,7 +106,15 @@ def test_a_blend_survives_an_update_from_a_small_sheet(release, run, expected):
 def test_a_model_exports(run):
     task = next(iter(metrics(Path(run))["dev"]))
     command("export", run, "--task", task, "-o", "exported")  # which checks it against the original
-    assert list(Path("exported").glob("*.onnx"))
+    assert Path("exported/model.onnx").exists() == (run not in ("blend", "ngrams", "windows"))
+    exported = sloth.runtime.load("exported")
+    texts = [["a lovely film"] * len(exported.predictor.task_spec(task).text_columns)]
+    if exported.classes():
+        np.testing.assert_allclose(
+            exported.predict_proba(texts), sloth.load(run).predict_proba(texts, task), atol=1e-4
+        )
+    else:
+        assert exported.predict(texts) == pytest.approx(sloth.load(run).predict(texts, task), abs=1e-4)
 
 
 @EACH_RUN

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from helpers import command
 from search_data import FAQ
 
 import sloth
@@ -53,3 +54,11 @@ def test_redirected_output_is_utf8_whatever_the_code_page(tmp_path):
     )
     assert result.returncode == 0, result.stderr
     assert "好" in result.stdout.decode()
+
+
+@pytest.mark.parametrize("format", ["transformers", "sentence-transformers"])
+def test_a_sentence_model_is_exported(train, tmp_path, mapped_files_are_locked, format):
+    command(
+        "export", train("model=sbert"), "--task", "similarity", "--format", format, "-o", tmp_path / "out"
+    )
+    assert (tmp_path / "out" / "model.safetensors").is_file()

@@ -135,8 +135,8 @@ def test_frozen_embeddings_replace_an_encoder_that_training_has_spoilt(tiny_bert
     )
 
 
-def test_an_export_holds_the_encoder_and_says_what_that_scores(blended, tmp_path):
-    said = command("export", blended, "-o", tmp_path / "out")
+def test_an_export_of_the_encoder_alone_says_what_that_scores(blended, tmp_path):
+    said = command("export", blended, "--encoder-only", "-o", tmp_path / "out")
     blend = json.loads((blended / "model/model.json").read_text())["blends"]["file"]
     assert "the encoder alone" in said and "the encoder alone" in (tmp_path / "out/README.md").read_text()
     assert f"is {blend['export_score']:.3f}, against the whole model's 1.000" in said

@@ -4,6 +4,8 @@ import shutil
 import subprocess
 import sys
 from itertools import product
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,11 +15,12 @@ from search_data import FAQ
 from search_data import save as save_table
 
 import sloth
+import sloth.runtime
 from sloth.config.settings import HeadSettings
 from sloth.errors import SlothError
-from sloth.inference.export.check import Data, find_examples
+from sloth.inference.export.check_rows import CheckData, find_examples
 from sloth.inference.export.original import Original
-from sloth.inference.export.to_onnx import PaddedModel
+from sloth.inference.export.tracing import PaddedModel
 from sloth.inference.model import loaded_models
 from sloth.models.backbones.bert import MinBert
 from sloth.models.store.checkpoint_encoder import Pretrained
@@ -146,6 +149,42 @@ def test_onnx_matches_at_any_batch_and_length(
     assert_close(run(rows_of(task)), expected)
     assert_close(run(rows_of(task)[:1]), expected[:1])
     assert run(rows_of(task)).max() <= SPECS[task].high
+    assert_close(answers_of(sloth.runtime.load(tmp_path / "out"), task), expected)
+
+
+def answers_of(model, task):
+    if SPECS[task].classes:
+        return model.predict_proba(rows_of(task))
+    return np.array(model.predict(rows_of(task)))[:, None]
+
+
+@pytest.mark.parametrize(
+    ("model", "task", "options"),
+    [
+        ("sbert", "stars", MLP),
+        pytest.param("cross", "same", {"both_orders": True, "pooling": "pooler"}, marks=pytest.mark.slow),
+    ],
+)
+def test_a_network_that_the_runtime_cannot_build_is_traced(save, tmp_path, monkeypatch, model, task, options):
+    folder = save(model, task, **options)
+    spec = json.loads((folder / "model.json").read_text())
+    (folder / "model.json").write_text(json.dumps(spec | {"long_texts": "windows"}))
+    monkeypatch.setattr("sloth.inference.export.to_onnx.engine", SimpleNamespace(supports=lambda _: False))
+    export(folder, "onnx", tmp_path / "out")
+    assert not list((tmp_path / "out").glob("*.safetensors"))
+
+    exported, expected = sloth.runtime.load(tmp_path / "out"), predicted(folder, task)
+    assert_close(answers_of(exported, task), expected)
+    assert exported.predict([]) == []
+    if model == "sbert":
+        assert_close(exported.encode(TEXTS, width=8), sloth.load(folder).encode(TEXTS, width=8))
+
+    rounded = sloth.runtime.load(tmp_path / "out", int8=True)
+    together = answers_of(rounded, task)
+    assert 0 < np.abs(together - expected).max() < 0.1
+    rounded.predictor.forget()
+    alone = rounded.predict_proba(PAIRS[:1]) if SPECS[task].classes else [rounded.predict(PAIRS[:1])]
+    np.testing.assert_allclose(alone, together[:1], atol=1e-5)
 
 
 @pytest.fixture(scope="module")
@@ -201,6 +240,19 @@ def test_int8_rounds_the_backbone_and_not_the_head(shipped):
     assert (shipped[0] / "model.int8.onnx").stat().st_size < (shipped[0] / "model.onnx").stat().st_size / 2
 
 
+def test_the_int8_graph_gives_a_row_one_answer_in_any_batch(shipped, monkeypatch):
+    model = type(by_readme(shipped[0], monkeypatch))(".", "model.int8.onnx")
+    assert_close(np.concatenate([model([pair]) for pair in PAIRS]), model(PAIRS))
+
+
+def test_the_runtime_has_the_exported_task_of_several(trained, shipped):
+    original, exported = sloth.load(trained), sloth.runtime.load(shipped[0])
+    assert exported.predict(PAIRS) == original.predict(PAIRS, "paraphrase")
+    assert_close(exported.encode(TEXTS), original.encode(TEXTS, "paraphrase"))
+    with pytest.raises(SlothError, match="only the task paraphrase"):
+        exported.predict(TEXTS, "sentiment")
+
+
 def test_onnx_runs_without_torch_or_sloth(shipped):
     forbid = "import sys; sys.modules.update(torch=None, sloth=None, transformers=None, onnx=None)\n"
     program = [sys.executable, "-c", forbid + snippet(shipped[0])]
@@ -208,7 +260,8 @@ def test_onnx_runs_without_torch_or_sloth(shipped):
 
 
 def test_an_export_holds_no_path_of_this_machine(shipped, tmp_path_factory):
-    for file, path in product(shipped[0].iterdir(), [tmp_path_factory.getbasetemp(), *sloth.__path__]):
+    files = filter(Path.is_file, shipped[0].rglob("*"))
+    for file, path in product(files, [tmp_path_factory.getbasetemp(), *sloth.__path__]):
         assert str(path).encode() not in file.read_bytes(), file.name
 
 
@@ -276,6 +329,17 @@ def test_sentence_transformers_gives_vectors_where_the_head_is_no_cosine(save, t
     assert_close(by_readme(tmp_path / "out", monkeypatch)(TEXTS), sloth.load(folder).encode(TEXTS))
 
 
+@pytest.mark.parametrize(
+    ("options", "obstacle"),
+    [({"pooling": "pooler"}, None), (MLP, "LayerNorm"), ({"layers": 1}, "ReLU"), ({"pooling": "max"}, "max")],
+)
+def test_an_export_says_if_text_embeddings_inference_would_misread_it(save, tmp_path, options, obstacle):
+    printed = export(save("sbert", "stars", **options), "sentence-transformers", tmp_path / "out")
+    for text in (printed, (tmp_path / "out" / "README.md").read_text()):
+        warning = re.search("Text Embeddings Inference cannot be used.*", text)
+        assert warning is None if obstacle is None else obstacle in warning[0]
+
+
 def test_a_cross_encoder_of_single_texts_is_refused(save, tmp_path):
     with pytest.raises(SlothError, match="Use --format onnx"):
         export(save("cross", "topic"), "sentence-transformers", tmp_path / "out")
@@ -315,11 +379,13 @@ def test_a_missing_extra_is_named(save, tmp_path, monkeypatch):
 
 def test_rows_come_from_the_users_file_then_from_dev(trained, tmp_path):
     def rows(model, **data):
-        return find_examples(Original(loaded_models(sloth.load(model)).ensemble("paraphrase")), Data(**data))
+        return find_examples(
+            Original(loaded_models(sloth.load(model)).ensemble("paraphrase")), CheckData(**data)
+        )
 
     (tmp_path / "labelled.csv").write_text("text1,text2,label\nmy cat,my dog,1\nyes,no,0\n")
     (tmp_path / "bare.csv").write_text("text1,text2\nmy cat,my dog\n")
     assert rows(trained, file=str(tmp_path / "labelled.csv")).labels == [1, 0]
     assert rows(trained, file=str(tmp_path / "bare.csv")).labels is None
-    assert len(rows(trained / "model", rows=5).labels) == 5
+    assert len(rows(trained / "model", max_rows=5).labels) == 5
     assert rows(shutil.copytree(trained / "model", tmp_path / "moved")) is None

@@ -1,1 +1,1 @@
-"""A saved model for other runtimes. Each export is run as its README says, and compared with the original."""
+"""Writing a saved model for other runtimes. Each export is run, and compared with the original."""

@@ -1,146 +1,137 @@
-"""Running an export by its recipe, beside the original, and the rows to do that on."""
+"""Running an export beside the original: their answers must agree, and the cost of int8 is measured."""
 
+import gc
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import product
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sloth.console import log
-from sloth.data.columns.example_table import ExampleTable
-from sloth.data.datasets.from_tables import read_examples
-from sloth.data.datasets.trained_on import TrainedOn
 from sloth.data.examples import Examples
 from sloth.data.scores import main_metric
-from sloth.data.splits.subsets import sample_rows
-from sloth.data.tables import DETECT, ReadOptions
 from sloth.errors import SlothError
+from sloth.inference.export.check_rows import CheckData, probe_rows, unseen_indices
 from sloth.inference.export.original import Original, Written
-from sloth.models.store.lineage import rows_of
 from sloth.models.tasks.scoring import score_estimates
-from sloth.reports.runs.reading import Run
 from sloth.runtime.decoding import TOP_SCORE
+from sloth.runtime.exported import read_export
 from sloth.runtime.rows import Texts
 
-SENTENCE = "The parcel came two days late, but support was quick to help."
 TOLERANCE = 1e-4
-BATCH = 8
+BATCH_SIZE = 8
 
-
-@dataclass(frozen=True)
-class Data:
-    """Where to find rows. With no `file`, the run's dev rows are used, if it still has them."""
-
-    file: str | None = None
-    text: list[str] | None = None
-    label: str | None = None
-    options: ReadOptions = DETECT
-    rows: int | None = None  # a sample of at most this many
-
-
-def find_examples(source: Original, data: Data) -> Examples | None:
-    examples = _dev(source) if data.file is None else _read(source, data)
-    examples = examples and sample_rows(examples, data.rows)
-    return examples and replace(examples, texts=list(map(source.spec.full_texts, examples.texts)))
-
-
-def _unseen_rows(source: Original, examples: Examples, data: Data) -> list[int]:
-    """The places of the rows that the model has not trained on. Only they show what int8 costs."""
-    spec = source.spec
-    folder = source.saved.folder.resolve()
-    # A model of an earlier release has no record. For a user's file, it is made again from the train file.
-    record = rows_of([str(folder)]) if data.file else TrainedOn({*source.saved.trained_on.hashes})
-    with suppress(SlothError):  # the model may be without its run
-        is_cross_validated = "folds" in Run.around(folder).metrics.get("dev", {}).get(spec.name, {})
-        if is_cross_validated and (dev := _dev(source)):  # then those are rows of train
-            record.add(dev.texts, spec)
-    return record.unseen(examples, spec)
-
-
-def _dev(source: Original) -> Examples | None:
-    spec = source.spec.without_fields()  # a file of predictions has only the texts
-    folder = source.saved.folder.resolve()
-    dev = folder.parent / "predictions" / f"{spec.name}-dev.csv"
-    if folder.name != "model" or not dev.is_file():
-        return None
-    if source.task.has_queries:  # whose file has a row for each query
-        return read_examples(dev, spec, labelled=False, text=["text1", "label"])
-    text = ["text1", "text2"][: len(spec.text_columns)]
-    as_written = ReadOptions(missing=[])  # every row has a label, though it may be an empty set
-    return read_examples(dev, spec, labelled=True, text=text, label="label", options=as_written)
-
-
-def _probes(source: Original) -> list[Texts]:
-    """What dev may lack: an empty text, other scripts, and texts that must be cut on either side."""
-    too_long = " ".join([SENTENCE] * (source.encoder.tokenizer.max_length // 8))
-    texts = ["", SENTENCE, "Ça coûte 20 €? 東京 — Привет 🙂", too_long]
-    return list(product(texts, repeat=len(source.spec.text_columns)))
-
-
-def _read(source: Original, data: Data) -> Examples:
-    table = ExampleTable.for_task(data.file, source.spec, data.text, data.options)
-    if source.task.has_queries:  # only its scores are compared
-        return table.unlabelled()
-    try:
-        table.find_label(source.spec, data.label)
-        return table.labelled(source.spec)
-    except SlothError as error:
-        if data.label:
-            raise
-        log.info(f"Checking without labels. {error}")
-        return table.unlabelled()
+Runner = Callable[[Sequence[Texts]], np.ndarray]  # one way to run an export, from rows to its outputs
 
 
 def check(
-    source: Original, written: Written, folder: Path, examples: Examples | None, data: Data
+    source: Original, written: Written, folder: Path, examples: Examples | None, data: CheckData
 ) -> dict[str, Any]:
-    """Refuse an export that differs from the original. Return what was measured."""
-    own_rows, probe_rows = examples.texts if examples else [], _probes(source)
-    rows = [*own_rows, *probe_rows]
+    """Run an export in every way that its README shows, and compare it with the original.
+
+    Args:
+        source: The original.
+        written: What the format wrote.
+        folder: The export.
+        examples: Real rows, if there are any. Built-in probes are added to them.
+        data: Where those rows came from.
+
+    Returns:
+        What was measured, as the `check` of sloth.json.
+
+    Raises:
+        SlothError: If an output differs from the original's by more than the tolerance.
+    """
+    real_rows = list(examples.texts) if examples else []
+    probes = probe_rows(source)
+    rows = [*real_rows, *probes]
     if written.vectors:
-        rows = [(text,) for row in rows for text in row] if source.layout.is_siamese else rows
-        expected = written.vectors(rows).detach().numpy()
+        rows = [source.spec.full_texts(row) for row in rows]
+        if source.layout.is_siamese:
+            rows = [(text,) for row in rows for text in row]
+        expected = written.vectors(rows)
     else:
         expected = source.ensemble.estimate(rows).estimates
-    found = _run(written.recipe.Model(str(folder)), rows)
-    difference, allowed = float(np.abs(found - expected).max()), _tolerance(source, written)
+
+    differences = [np.abs(run(rows) - expected).max() for run in _fp32_runners(source, written, folder)]
+    gc.collect()  # a recipe maps the weights into memory, and Windows cannot move or delete a mapped file
+    difference = float(np.max(differences))
+    allowed = _tolerance(source, written)
     if not difference <= allowed:  # also if it is NaN
         raise SlothError(
             f"The export differs from the original by {difference:.1e}, and {allowed:.0e} is allowed, so it "
             f"was not kept. Upgrade with pip install -U {written.requires}, or choose another --format."
         )
-    report = {"rows": len(own_rows), "probes": len(probe_rows), "largest_difference": difference}
-    if written.int8 is None:
+    report: dict[str, Any] = {"rows": len(real_rows), "probes": len(probes), "largest_difference": difference}
+    if written.lacks or not (source.dropped or written.has_runtime):
         return report
-    # A model is sure of the rows that it trained on, so on those rounding would seem to cost nothing.
-    places = _unseen_rows(source, examples, data) if examples else []
-    unseen = examples.take(places) if examples and places else None
-    exact = found[places] if unseen else found[len(own_rows) :]
-    rounded = _run(written.recipe.Model(str(folder), written.int8), unseen.texts if unseen else probe_rows)
-    return report | {"int8": _cost(source, exact, rounded, unseen)}
+
+    # A model is sure of the rows that it trained on, so on those even rounding would seem to cost nothing.
+    indices = unseen_indices(source, examples, data) if examples else []
+    unseen = None
+    measured_rows = probes
+    exact = expected[len(real_rows) :]
+    if examples and indices:
+        unseen = examples.take(indices)
+        measured_rows = list(unseen.texts)
+        exact = expected[indices]
+
+    if source.dropped and unseen and unseen.labels:
+        metric, score = _main_score(source, exact, unseen)
+        report["score"] = {"rows": len(unseen), "metric": metric, "value": score}
+    for name, run in _int8_runners(source, written, folder).items():
+        report[name] = _int8_cost(source, exact, run(measured_rows), unseen)
+    return report
+
+
+def _fp32_runners(source: Original, written: Written, folder: Path) -> list[Runner]:
+    runners: list[Runner] = []
+    if written.has_runtime:
+        runners.append(partial(_run_runtime, folder, False))
+    if written.recipe:
+        runners.append(partial(_run_recipe, source, written.recipe.Model(str(folder))))
+    return runners
+
+
+def _int8_runners(source: Original, written: Written, folder: Path) -> dict[str, Runner]:
+    """Return the ways to run the export in int8, under their keys in the report."""
+    runners: dict[str, Runner] = {}
+    if written.has_runtime:
+        runners["int8"] = partial(_run_runtime, folder, True)
+    if written.recipe and written.int8_graph:
+        model = written.recipe.Model(str(folder), written.int8_graph)
+        runners["int8_graph"] = partial(_run_recipe, source, model)
+    return runners
+
+
+def _run_runtime(folder: Path, int8: bool, rows: Sequence[Texts]) -> np.ndarray:
+    model = read_export(folder, int8)
+    outputs = model.predictor.read(model.task, rows).outputs
+    return model.predictor.estimate(model.task, outputs)
+
+
+def _run_recipe(source: Original, model: Callable[[list], np.ndarray], rows: Sequence[Texts]) -> np.ndarray:
+    rows = [source.spec.full_texts(row) for row in rows]
+    order = np.argsort([sum(map(len, row)) for row in rows], kind="stable")  # for less padding
+    inputs: list[Texts | str] = []
+    for index in order:
+        texts = tuple(f" {text}\n" for text in rows[index])  # a recipe must strip them, as sloth does
+        inputs.append(texts if len(texts) == 2 else texts[0])
+    batches = [model(inputs[start : start + BATCH_SIZE]) for start in range(0, len(inputs), BATCH_SIZE)]
+    return np.concatenate(batches)[order.argsort()].astype(np.float64)
 
 
 def _tolerance(source: Original, written: Written) -> float:
-    """fp32 has seven digits, so a scale that runs to 1,000 cannot be held to the same four decimals."""
+    """Return the largest difference allowed. It grows with a score's scale, since fp32 has seven digits."""
     if source.spec.classes or written.lacks:
         return TOLERANCE
     return TOLERANCE * max(1, abs(source.spec.low) / TOP_SCORE, abs(source.spec.high) / TOP_SCORE)
 
 
-def _run(model: Callable[[list], np.ndarray], rows: Sequence[Texts]) -> np.ndarray:
-    order = np.argsort([sum(map(len, row)) for row in rows], kind="stable")  # for less padding
-    untidy = [tuple(f" {text}\n" for text in rows[place]) for place in order]  # a recipe must strip them too
-    inputs = [row if len(row) == 2 else row[0] for row in untidy]
-    outputs = np.concatenate([model(inputs[start : start + BATCH]) for start in range(0, len(rows), BATCH)])
-    return outputs[order.argsort()].astype(np.float64)
-
-
-def _cost(
+def _int8_cost(
     source: Original, exact: np.ndarray, rounded: np.ndarray, examples: Examples | None
 ) -> dict[str, Any]:
+    """Measure how far int8 moves the estimates and, on real rows, the predictions and the score."""
     cost: dict[str, Any] = {
         "rows": len(examples or ()),
         "mean_difference": float(np.abs(rounded - exact).mean()),
@@ -149,12 +140,13 @@ def _cost(
         answers = zip(source.ensemble.decode(exact), source.ensemble.decode(rounded), strict=True)
         cost["changed"] = sum(before != after for before, after in answers)
     if examples and examples.labels:
-        task = source.task
-        threshold = source.ensemble.threshold
-        before, after = (
-            score_estimates(task, estimates, examples.labels, threshold).scores
-            for estimates in (exact, rounded)
-        )
-        metric = main_metric(before)
-        cost |= {"metric": metric, "fp32": before[metric], "int8": after[metric]}
+        cost["metric"], cost["fp32"] = _main_score(source, exact, examples)
+        _, cost["int8"] = _main_score(source, rounded, examples)
     return cost
+
+
+def _main_score(source: Original, estimates: np.ndarray, examples: Examples) -> tuple[str, float | None]:
+    """Return the name and the value of the task's main metric, on labelled examples."""
+    scores = score_estimates(source.task, estimates, examples.labels or [], source.ensemble.threshold).scores
+    metric = main_metric(scores)
+    return metric, scores[metric]

@@ -1,131 +1,141 @@
-"""ONNX: one graph from tokens to probabilities or scores, in fp32 and in int8."""
+"""The ONNX format: the whole model with the `sloth_runtime` that runs it, and one graph where that can do."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+import numpy as np
+import safetensors.numpy
 
+import sloth.runtime
 from sloth.errors import import_extra
-from sloth.files import write_text
-from sloth.inference.export.heads import traceable_predict_proba
+from sloth.files import write_json, write_text
+from sloth.inference.export import tracing
 from sloth.inference.export.original import Original, Written
 from sloth.inference.export.recipes import onnx_graph
-from sloth.models.backbones.adapter import transformers_model
-from sloth.models.backbones.static import StaticTable
+from sloth.models.backbones.weights import merged_parameters
+from sloth.runtime import engine, exported
+from sloth.runtime.baselines import stored_arrays
+from sloth.runtime.spec import PredictionSpec
 
-FP32, INT8 = "model.onnx", "model.int8.onnx"
-INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
-OPSET = 18
-MASKED = -1e9  # finite, so that no runtime meets inf - inf
+GRAPH_FILE = "model.onnx"
+INT8_GRAPH_FILE = "model.int8.onnx"
+RUNTIME_PACKAGE = "sloth_runtime"
+# All that `sloth.runtime` imports, with the bounds of pyproject.toml.
+RUNTIME_REQUIREMENTS = [
+    "mmh3>=5",
+    "numpy>=2.0",
+    "onnxruntime>=1.22",
+    "price-parser>=0.4",
+    "pydantic>=2.9",
+    "regex>=2024.4",
+    "safetensors>=0.8",
+    "tokenizers>=0.22",
+]
+REQUIRES = "onnxruntime tokenizers"
 
 
 def write(source: Original, folder: Path) -> Written:
+    """Write an ONNX export.
+
+    Args:
+        source: The model.
+        folder: An empty folder.
+
+    Returns:
+        What the folder holds.
+
+    Raises:
+        SlothError: If a graph must be traced, and the `onnx` extra is not installed.
+    """
+    write_text(folder / exported.TOKENIZER_FILE, source.padding_tokenizer().to_str())
+    _write_whole_model(source, folder)
+    _copy_runtime(folder)
+    holds = f"`{RUNTIME_PACKAGE}.load` gives the whole model, in fp32 or in int8."
+    if source.dropped:
+        holds = f"`{RUNTIME_PACKAGE}.load` runs this export, in fp32 or in int8."
+    if source.beyond_encoder:
+        holds += (
+            f" There is no `{GRAPH_FILE}`, because one graph cannot hold the model's "
+            f"{' or its '.join(source.beyond_encoder)}. --encoder-only writes one without them."
+        )
+        return Written(None, REQUIRES, holds, has_runtime=True)
+
     import_extra("onnxscript", "onnx")
-    output = "probabilities" if source.spec.classes else "score"
-    _quantize(folder, _export(source, folder / FP32, output))
-    write_text(folder / "tokenizer.json", source.padding_tokenizer().to_str())
-    return Written(
-        onnx_graph,
-        requires="onnxruntime tokenizers",
-        holds=(
-            f"`{FP32}` has the backbone, pooling, head, and calibration or scale. "
-            f"`{INT8}` is the same with the backbone's weights in 8 bits."
-        ),
-        about={"inputs": INPUTS, "output": output},
-        int8=INT8,
+    output_name = "probabilities" if source.spec.classes else "score"
+    program = tracing.trace_model(source, output_name)
+    _save_in_both_precisions(source, program, folder / GRAPH_FILE, folder / INT8_GRAPH_FILE)
+    holds += (
+        f" `{GRAPH_FILE}` is one graph of the backbone, pooling, head, and calibration or scale. "
+        f"`{INT8_GRAPH_FILE}` is the same with the backbone's weights in 8 bits."
     )
+    about = {"inputs": tracing.TOKEN_INPUTS, "output": output_name}
+    return Written(onnx_graph, REQUIRES, holds, about=about, int8_graph=INT8_GRAPH_FILE, has_runtime=True)
 
 
-class PaddedTable(nn.Module):
-    """A static backbone, called as Transformers' models are."""
-
-    def __init__(self, words: nn.Embedding) -> None:
-        super().__init__()
-        self.words = words
-
-    def get_input_embeddings(self) -> nn.Embedding:
-        return self.words
-
-    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor]:
-        places = attention_mask.cumsum(1)
-        is_word = (places > 1) & (places < places[:, -1:])
-        return (self.words(input_ids) * is_word[:, :, None].float(),)
+def _copy_runtime(folder: Path) -> None:
+    package = Path(sloth.runtime.__file__).parent
+    for file in package.rglob("*.py"):
+        copy = folder / RUNTIME_PACKAGE / file.relative_to(package)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+    write_text(folder / "requirements.txt", "\n".join(RUNTIME_REQUIREMENTS) + "\n")
 
 
-class PaddedModel(nn.Module):
-    """From padded [sequences, length] tokens to sloth's estimates, through Transformers' own model."""
+def _write_whole_model(source: Original, folder: Path) -> None:
+    """Write the files that `sloth_runtime.load` reads, apart from the tokenizer."""
+    task = source.spec.name
+    spec = source.model.spec.replace(tasks=[source.spec])
+    # The word counts serve only the check for drift, and the other fields may name this machine's paths.
+    stored = spec.model_dump(mode="json", include=set(PredictionSpec.model_fields) - {"word_counts"})
+    for key in ("calibration", "blends"):
+        stored[key] = {name: value for name, value in stored[key].items() if name == task}
 
-    def __init__(self, source: Original) -> None:
-        super().__init__()
-        self.source, backbone = source, source.encoder.backbone
-        if isinstance(backbone, StaticTable):
-            self.model: Any = PaddedTable(backbone.words)
-        else:
-            self.model = transformers_model(backbone.architecture, attn_implementation="eager")
-            self.model.load_state_dict(backbone.export())
-        self.pooler, self.neck, self.head = backbone.pooler, source.encoder.neck, source.head
-        self.pooling = source.encoder.pooling
+    network_settings = spec.model_dump(mode="json", include={"architecture", "head", "pooling"})
+    if engine.supports(stored | network_settings):
+        stored |= network_settings
+        weights = _task_weights(source)
+        _write_arrays(folder / exported.WEIGHTS_FILE, weights)
+        _write_arrays(folder / exported.INT8_WEIGHTS_FILE, engine.quantize_weights(stored, weights))
+    else:
+        stored["graphs"] = _write_traced_network(source, folder)
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor) -> Tensor:
-        segments = {"token_type_ids": token_type_ids} if self.source.architecture.has_segments else {}
-        x = self.model(input_ids=input_ids, attention_mask=attention_mask, **segments)[0]
-        outputs = self._answer(self.source.encoder.project(self._pool(x, attention_mask[:, :, None].float())))
-        return traceable_predict_proba(self.source.task, outputs, self.source.calibration)
-
-    def _pool(self, x: Tensor, is_real: Tensor) -> Tensor:
-        match self.head.pooling:
-            case "mean":
-                return (x * is_real).sum(1) / is_real.sum(1)
-            case "own":
-                return self.pooling.own(x * is_real, is_real[:, :, 0] > 0)  # type: ignore[union-attr]
-            case "max":
-                return (x + (1 - is_real) * MASKED).amax(1)
-        return x[:, 0]
-
-    def _answer(self, vectors: Tensor) -> Tensor:
-        layout = self.source.layout
-        if layout.both_orders and layout.is_siamese:  # they serve the other order too
-            u, v = vectors[0::2], vectors[1::2]
-            vectors = torch.stack([u, v, v, u], dim=1).flatten(0, 1)
-        return layout.mean_over_orders(self.head(vectors))
+    baselines = source.model.baselines.get(task)
+    if baselines:
+        _write_arrays(folder / exported.BASELINES_FILE, stored_arrays({task: baselines}))
+    write_json(folder / exported.SPEC_FILE, {"format": exported.RUNTIME_FORMAT, **stored})
 
 
-def _export(source: Original, path: Path, output: str) -> list[str]:
-    """Write the graph, and name the nodes that hold the backbone's large weights."""
-    rows = torch.export.Dim("rows")
-    axes = {0: rows if source.layout_name == "whole" else 2 * rows, 1: torch.export.Dim("length")}
-    example = tuple(torch.full((6, 5), value) for value in (0, 1, 0))
-    model = PaddedModel(source).eval()
-    table = next(
-        name for name, each in model.named_parameters() if each is model.model.get_input_embeddings().weight
-    )
-    program = torch.onnx.export(
-        model,
-        example,
-        input_names=INPUTS,
-        output_names=[output],
-        dynamic_shapes=[axes] * len(INPUTS),
-        opset_version=OPSET,
-        verbose=False,
-    )
-    assert program is not None
-    graph = program.model.graph
-    for node in graph:
-        node.metadata_props.clear()  # stack traces, with the paths of this machine
-    program.save(path)
-    # The head's layers read one vector for each sequence, which makes them Gemm nodes. They stay in fp32.
-    return [
-        str(node.name)
-        for node in graph
-        if node.op_type == "MatMul" or table in (x and x.name for x in node.inputs)
-    ]
+def _task_weights(source: Original) -> dict[str, np.ndarray]:
+    """Return the network's weights, without the heads of the other tasks."""
+    other_heads = [f"heads.{key}." for key, head in source.encoder.heads.items() if head is not source.head]
+    return {
+        name: tensor.detach().numpy()
+        for name, tensor in merged_parameters(source.encoder).items()
+        if not name.startswith(tuple(other_heads))
+    }
 
 
-def _quantize(folder: Path, nodes: list[str]) -> None:
-    from onnxruntime.quantization import quantize_dynamic
+def _write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    path.write_bytes(safetensors.numpy.save(contiguous))  # `save_file` would make the file private
 
-    # Without reduce_range, 8-bit products overflow on x86 processors that lack VNNI.
-    quantize_dynamic(
-        folder / FP32, folder / INT8, per_channel=True, reduce_range=True, nodes_to_quantize=nodes
-    )
+
+def _write_traced_network(source: Original, folder: Path) -> dict[str, Any]:
+    """Write the graphs of a network that the runtime cannot build, and return what it must know of them."""
+    import_extra("onnxscript", "onnx")
+    encoder_files = folder / exported.ENCODER_FILE, folder / exported.INT8_ENCODER_FILE
+    _save_in_both_precisions(source, tracing.trace_encoder(source), *encoder_files)
+    tracing.trace_head(source).save(folder / exported.HEAD_FILE)
+    projection = tracing.trace_projection(source)
+    if projection is not None:
+        projection.save(folder / exported.PROJECTION_FILE)
+    return {"width": source.encoder.width, "has_projection": projection is not None}
+
+
+def _save_in_both_precisions(source: Original, program: tracing.Program, fp32: Path, int8: Path) -> None:
+    from sloth.inference.export.int8_graph import quantize_graph  # which needs the `onnx` extra
+
+    program.save(fp32)
+    quantize_graph(program.model, source.architecture.vocab_size)
+    program.save(int8)

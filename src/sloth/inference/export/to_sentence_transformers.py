@@ -1,19 +1,23 @@
-"""A folder for sentence-transformers, made of that library's own modules."""
+"""The sentence-transformers format: a folder that is made of that library's own modules."""
 
+import gc
 import shutil
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sloth.errors import SlothError, import_extra
 from sloth.files import write_json
+from sloth.inference.export import tei
 from sloth.inference.export.heads import problem_type
 from sloth.inference.export.original import Original, Written
-from sloth.inference.export.to_transformers import write_backbone
+from sloth.inference.export.to_transformers import use_generic_tokenizer_class, write_backbone
 from sloth.models.backbones.architecture import read_json
 from sloth.models.backbones.static import StaticTable
 from sloth.models.heads import PLAIN_LAYERS, CosineHead, DenseHead, Normalize
@@ -22,136 +26,197 @@ from sloth.runtime.layouts import Single
 from sloth.runtime.rows import Texts
 from sloth.runtime.spec import Pipeline
 
-REQUIRES = "'sentence-transformers>=6'"
-LASTING_KEYS = ("in_features", "out_features", "bias", "activation_function", "dimension")
+LIBRARY = "sentence-transformers"
+# The keys of a module's config that every version of the library reads.
+VERSION_2_KEYS = ("in_features", "out_features", "bias", "activation_function", "dimension")
 
 
 def write(source: Original, folder: Path) -> Written:
-    is_cross = not source.encoder.spec.is_siamese
-    if is_cross and isinstance(source.layout, Single):
+    """Write a siamese model as a `SentenceTransformer`, or a cross-encoder as a `CrossEncoder`.
+
+    Args:
+        source: The model.
+        folder: An empty folder.
+
+    Returns:
+        What the folder holds.
+
+    Raises:
+        SlothError: If a `CrossEncoder` cannot hold the task, or the library is not installed.
+    """
+    if source.model.spec.is_siamese:
+        return _write_sentence_transformer(source, folder)
+    return _write_cross_encoder(source, folder)
+
+
+def _write_cross_encoder(source: Original, folder: Path) -> Written:
+    head = source.head
+    if isinstance(source.layout, Single):
         raise SlothError(
             f"{source.spec.name} reads single texts. A CrossEncoder reads pairs, and a SentenceTransformer "
             "gives vectors, not predictions. Use --format onnx, or for vectors, train with model=sbert."
         )
-    if is_cross and not isinstance(source.head, DenseHead):
+    if not isinstance(head, DenseHead):
         raise SlothError("A CrossEncoder cannot hold a head of your own class. Use --format onnx.")
-    if is_cross and problem_type(source.task) is None:
+    if problem_type(source.task) is None:
         raise SlothError(f"A CrossEncoder has no head for the kind {source.spec.kind}. Use --format onnx.")
-    library = import_extra("sentence_transformers", "sentence-transformers")
-    from sloth.inference.export.recipes import cosine_pairs, cross_encoder, sentence_vectors
+    library = import_extra("sentence_transformers", LIBRARY)
+    from sloth.inference.export.recipes import cross_encoder
 
-    head, pipeline = source.head, source.encoder.pipeline or Pipeline()
-    with TemporaryDirectory(dir=folder) as backbone:  # their Transformer module loads only from a folder
-        modules = list(_pooled_backbone(source, backbone))
-        if is_cross:
-            assert isinstance(head, DenseHead)
-            modules += [*_layers(head.hidden), _dense(*source.output_layer(), module_output_name="scores")]
-            activation = nn.Sigmoid() if source.spec.activation == "sigmoid" else nn.Identity()
-            model = library.CrossEncoder(modules=modules, device="cpu", activation_fn=activation)
-        else:
-            modules += _layers(head.hidden) if isinstance(head, CosineHead) else []
-            modules += _layers(nn.Sequential(*[Normalize()] * pipeline.normalize))
-            model = library.SentenceTransformer(
-                modules=modules, device="cpu", similarity_fn_name="cosine", **_prompts(pipeline)
-            )
-        model.save(str(folder), create_model_card=False)
-    if not is_cross:
-        _in_the_lasting_form(folder, source.encoder.tokenizer.max_length)
-    for weights in folder.rglob("*.safetensors"):  # saved for their owner's eyes only, which a server is not
-        shutil.copymode(folder / "modules.json", weights)
+    head_modules = [
+        *_convert_layers(head.hidden),
+        _dense(*source.output_layer(), module_output_name="scores"),
+    ]
+    activation = nn.Sigmoid() if source.spec.activation == "sigmoid" else nn.Identity()
+    _save(library.CrossEncoder, source, head_modules, folder, activation_fn=activation)
+    return Written(
+        cross_encoder,
+        requires=f"'{LIBRARY}>=6'",
+        holds="Backbone and head, for `CrossEncoder`, with the calibration or scale in its last layer.",
+        notes=[_tei_warning("its older versions do not read a head that is made of modules")],
+    )
 
-    if is_cross:
-        holds = "Backbone and head, for `CrossEncoder`, with the calibration or scale in its last layer."
-        return Written(cross_encoder, REQUIRES, holds)
+
+def _write_sentence_transformer(source: Original, folder: Path) -> Written:
+    library = import_extra("sentence_transformers", LIBRARY)
+    from sloth.inference.export.recipes import cosine_pairs, sentence_vectors
+
+    head = source.head
+    pipeline = source.model.spec.pipeline or Pipeline()
+    head_modules: list[nn.Module] = []
+    if isinstance(head, CosineHead):
+        head_modules += _convert_layers(head.hidden)
+    if pipeline.normalize:
+        head_modules += _convert_layers(nn.Sequential(Normalize()))
+    options = {"similarity_fn_name": "cosine", **_prompt_options(pipeline)}
+    _save(library.SentenceTransformer, source, head_modules, folder, **options)
+    _rewrite_as_version_2(folder, source.model.tokenizer.max_length)
+
+    notes = []
+    tei_obstacle = tei.find_obstacle(folder)
+    if tei_obstacle:
+        notes.append(_tei_warning(tei_obstacle))
+    elif pipeline.default_prompt:
+        notes.append("Text Embeddings Inference applies the model's prompt only if you give it the name.")
+
     holds = "The model's sentence vectors, for `SentenceTransformer`."
     if isinstance(head, CosineHead):
         slope, intercept = source.fold(head.scale.view(1, 1), -(head.scale * head.boundary).view(1))
         about = {"slope": slope[:, 0].tolist(), "intercept": intercept.tolist()}
         holds += " A prediction is a pair's cosine, rescaled by `slope` and `intercept` from `sloth.json`."
-        return Written(cosine_pairs, "sentence-transformers", holds, about=about)
+        return Written(cosine_pairs, LIBRARY, holds, notes=notes, about=about)
     lacks = (
         "The head is not in this export: a `SentenceTransformer` gives vectors and their cosines, and this "
         "head is layers on top of the vectors. For predictions, use `--format onnx`, which holds any head."
     )
-
-    def vectors(rows: Sequence[Texts]) -> Tensor:
-        found = torch.from_numpy(source.saved.pool(source.saved.tokenizer.tokenize(rows)))
-        return Normalize()(found) if pipeline.normalize else found
-
-    return Written(sentence_vectors, "sentence-transformers", holds, lacks, vectors=vectors)
+    return Written(sentence_vectors, LIBRARY, holds, lacks, notes, vectors=partial(_sentence_vectors, source))
 
 
-def _in_the_lasting_form(folder: Path, max_length: int) -> None:
-    """As sentence-transformers 2 wrote it. Every later version reads that, and so does TEI."""
+def _tei_warning(obstacle: str) -> str:
+    return (
+        f"Text Embeddings Inference cannot be used with this export: {obstacle}. "
+        "`sloth serve` serves the original model."
+    )
+
+
+def _sentence_vectors(source: Original, rows: Sequence[Texts]) -> np.ndarray:
+    return source.model.encode([text for (text,) in rows])
+
+
+def _save(model_class: Any, source: Original, head: list[nn.Module], folder: Path, **options: Any) -> None:
+    """Save the backbone, its pooling and the head's modules, as one of the library's two classes."""
+    with TemporaryDirectory(dir=folder) as backbone_folder:  # its Transformer module loads only from a folder
+        modules = [*_pooled_backbone(source, backbone_folder), *head]
+        model_class(modules=modules, device="cpu", **options).save(str(folder), create_model_card=False)
+        del modules
+        gc.collect()  # they map the folder's weights into memory, and Windows cannot delete a mapped file
+    for weights in folder.rglob("*.safetensors"):  # saved as private files, which a server could not read
+        shutil.copymode(folder / "modules.json", weights)
+
+
+def _rewrite_as_version_2(folder: Path, max_length: int) -> None:
+    """Rewrite the configs in the form of sentence-transformers 2, which every later version and TEI read."""
     modules = read_json(folder / "modules.json")
     for module in modules:
-        name = module["type"].rpartition(".")[2]
-        module["type"], file = f"sentence_transformers.models.{name}", folder / module["path"] / "config.json"
-        if name == "Transformer":
-            write_json(
-                folder / "sentence_bert_config.json", {"max_seq_length": max_length, "do_lower_case": False}
-            )
-            options = folder / "tokenizer_config.json"
-            write_json(options, read_json(options) | {"tokenizer_class": "PreTrainedTokenizerFast"})
-        elif name == "Pooling":
-            config = read_json(file)
-            flags = {
-                f"pooling_mode_{key}": mode == config["pooling_mode"] for key, mode in POOLING_FLAGS.items()
-            }
-            size = {"word_embedding_dimension": config["embedding_dimension"]}
-            write_json(file, size | flags | {"pooling_mode_mean_sqrt_len_tokens": False})
-        elif file.is_file():
-            write_json(file, {key: value for key, value in read_json(file).items() if key in LASTING_KEYS})
+        kind = module["type"].rpartition(".")[2]
+        module["type"] = f"sentence_transformers.models.{kind}"
+        config_file = folder / module["path"] / "config.json"
+        if kind == "Transformer":
+            settings = {"max_seq_length": max_length, "do_lower_case": False}
+            write_json(folder / "sentence_bert_config.json", settings)
+            use_generic_tokenizer_class(folder)
+        elif kind == "Pooling":
+            write_json(config_file, _version_2_pooling(read_json(config_file)))
+        elif config_file.is_file():
+            config = read_json(config_file)
+            write_json(config_file, {key: value for key, value in config.items() if key in VERSION_2_KEYS})
     write_json(folder / "modules.json", modules)
 
 
-def _prompts(pipeline: Pipeline) -> dict[str, Any]:
-    """Both sides are spelt out, since `encode_query` and `encode_document` look under no other name."""
-    prompts = pipeline.prompts | dict(zip(("query", "document"), pipeline.side_prompts, strict=True))
-    default = next((name for name, text in prompts.items() if text == pipeline.default_prompt), None)
-    return {"prompts": prompts, "default_prompt_name": default}
+def _version_2_pooling(config: dict[str, Any]) -> dict[str, Any]:
+    flags = {f"pooling_mode_{key}": mode == config["pooling_mode"] for key, mode in POOLING_FLAGS.items()}
+    return {
+        "word_embedding_dimension": config["embedding_dimension"],
+        **flags,
+        "pooling_mode_mean_sqrt_len_tokens": False,
+    }
 
 
-def _pooled_backbone(source: Original, backbone: str) -> Iterator[nn.Module]:
+def _prompt_options(pipeline: Pipeline) -> dict[str, Any]:
+    """Return the library's arguments for the model's prompts."""
+    query_prompt, document_prompt = pipeline.side_prompts
+    # `encode_query` and `encode_document` look under no other names.
+    prompts = pipeline.prompts | {"query": query_prompt, "document": document_prompt}
+    default_name = next((name for name, text in prompts.items() if text == pipeline.default_prompt), None)
+    return {"prompts": prompts, "default_prompt_name": default_name}
+
+
+def _pooled_backbone(source: Original, backbone_folder: str) -> Iterator[nn.Module]:
+    """Yield the library's modules for the backbone, the pooling, the pooler and the neck."""
     from sentence_transformers.sentence_transformer.modules import Pooling, StaticEmbedding, Transformer
 
-    if isinstance(table := source.encoder.backbone, StaticTable):
+    backbone = source.encoder.backbone
+    max_length = source.model.tokenizer.max_length
+    if isinstance(backbone, StaticTable):
         tokenizer = source.padding_tokenizer()
-        tokenizer.enable_truncation(source.encoder.tokenizer.max_length - 2)  # it adds no special tokens
-        yield StaticEmbedding(tokenizer, table.words.weight.detach())
-        yield from _layers(source.encoder.neck)
-        return
-    write_backbone(source, Path(backbone))
-    yield Transformer(backbone, max_seq_length=source.encoder.tokenizer.max_length)
-    pooling: Any = source.head.pooling.replace("pooler", "cls")
-    yield Pooling(source.architecture.hidden_size, pooling)
-    if source.head.pooling == "pooler":
-        pooler = source.encoder.backbone.pooler
-        yield _dense(pooler.weight, pooler.bias, nn.Tanh())
-    yield from _layers(source.encoder.neck)
+        tokenizer.enable_truncation(max_length - 2)  # the module adds no special tokens
+        yield StaticEmbedding(tokenizer, backbone.words.weight.detach())
+    else:
+        write_backbone(source, Path(backbone_folder))
+        yield Transformer(backbone_folder, max_seq_length=max_length)
+        pooling: Any = source.head.pooling.replace("pooler", "cls")
+        yield Pooling(source.architecture.hidden_size, pooling)
+        if source.head.pooling == "pooler":
+            yield _dense(backbone.pooler.weight, backbone.pooler.bias, nn.Tanh())
+    yield from _convert_layers(source.encoder.neck)
 
 
-def _layers(hidden: nn.Sequential) -> Iterator[nn.Module]:
-    from sentence_transformers.sentence_transformer import modules as theirs
+def _convert_layers(sequential: nn.Sequential) -> Iterator[nn.Module]:
+    """Yield the library's modules for torch layers. An activation joins the layer before it."""
+    from sentence_transformers.sentence_transformer import modules
 
-    layers = [layer for layer in hidden if not isinstance(layer, nn.Dropout | nn.Identity)]
+    layers = [layer for layer in sequential if not isinstance(layer, nn.Dropout | nn.Identity)]
     for layer, following in zip(layers, [*layers, None][1:], strict=True):
-        activation = following if isinstance(following, tuple(PLAIN_LAYERS.values())) else None
+        activation = None
+        if isinstance(following, tuple(PLAIN_LAYERS.values())):
+            activation = following
         if isinstance(layer, nn.Linear):
             yield _dense(layer.weight, _bias(layer), activation)
         elif isinstance(layer, Normalize):
-            yield theirs.Normalize()
+            yield modules.Normalize()
         elif isinstance(layer, nn.LayerNorm):
             (width,) = layer.normalized_shape
-            norm = theirs.LayerNorm(width)
+            norm = modules.LayerNorm(width)
             norm.norm.load_state_dict({"weight": layer.weight, "bias": _bias(layer)})
             yield norm
-            if activation:  # they have no module for an activation alone
+            if activation:  # the library has no module for an activation alone
                 yield _dense(torch.eye(width), torch.zeros(width), activation)
 
 
 def _bias(layer: nn.Linear | nn.LayerNorm) -> Tensor:
-    return torch.zeros(len(layer.weight)) if layer.bias is None else layer.bias
+    if layer.bias is None:
+        return torch.zeros(len(layer.weight))
+    return layer.bias
 
 
 def _dense(weight: Tensor, bias: Tensor, activation: nn.Module | None = None, **options: Any) -> nn.Module:

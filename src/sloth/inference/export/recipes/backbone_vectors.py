@@ -14,18 +14,19 @@ class Model:
 
     @torch.inference_mode()
     def __call__(self, sequences: list) -> np.ndarray:
-        """The pooled vectors, [sequences, hidden]."""
+        """Encode each text or pair as one vector, giving [sequences, hidden]."""
         sequences = [row.strip() if isinstance(row, str) else tuple(map(str.strip, row)) for row in sequences]
-        if prompt := self.about.get("prompt"):
-            sequences = [prompt + text for text in sequences]
+        if "prompt" in self.about:
+            sequences = [self.about["prompt"] + text for text in sequences]
         inputs = self.tokenizer(sequences, padding=True, truncation=True, return_tensors="pt")
         outputs = self.model(**inputs)
-        hidden, is_real = outputs.last_hidden_state, inputs["attention_mask"][:, :, None].bool()
+        hidden = outputs.last_hidden_state
+        is_token = inputs["attention_mask"][:, :, None].bool()
         match self.about["pooling"]:
             case "mean":
-                return ((hidden * is_real).sum(1) / is_real.sum(1)).numpy()
+                return ((hidden * is_token).sum(1) / is_token.sum(1)).numpy()
             case "max":
-                return hidden.where(is_real, -torch.inf).amax(1).numpy()
+                return hidden.where(is_token, -torch.inf).amax(1).numpy()
             case "pooler":
                 return outputs.pooler_output.numpy()
         return hidden[:, 0].numpy()

@@ -12,16 +12,16 @@ class Model:
         self.model = SentenceTransformer(folder, device="cpu")
 
     def __call__(self, pairs: list) -> np.ndarray:
-        """Probabilities [pairs, classes], or scores [pairs, 1]."""
-        pairs = [(a.strip(), b.strip()) for a, b in pairs]
-        first, second = (
-            self.model.encode([pair[side] for pair in pairs], prompt=prompt, convert_to_tensor=True)
-            for side, prompt in enumerate(self.about.get("prompts", [None, None]))
+        """Predict [pairs, classes] probabilities, or [pairs, 1] scores."""
+        first_prompt, second_prompt = self.about.get("prompts", [None, None])
+        first = self.model.encode([a.strip() for a, _ in pairs], prompt=first_prompt, convert_to_tensor=True)
+        second = self.model.encode(
+            [b.strip() for _, b in pairs], prompt=second_prompt, convert_to_tensor=True
         )
         cosines = torch.cosine_similarity(first, second)[:, None]
         logits = cosines * torch.tensor(self.about["slope"]) + torch.tensor(self.about["intercept"])
-        if "classes" not in self.about:
-            return (
-                logits if self.about["activation"] else logits.clamp(self.about["low"], self.about["high"])
-            ).numpy()
-        return logits.softmax(-1).numpy()
+        if "classes" in self.about:
+            return logits.softmax(-1).numpy()
+        if self.about["activation"]:
+            return logits.numpy()
+        return logits.clamp(self.about["low"], self.about["high"]).numpy()

@@ -16,19 +16,19 @@ class Model:
         self.session = onnxruntime.InferenceSession(f"{folder}/{graph}", providers=["CPUExecutionProvider"])
 
     def __call__(self, rows: list) -> np.ndarray:
-        """Probabilities [rows, classes], or scores [rows, 1]."""
+        """Predict [rows, classes] probabilities, or [rows, 1] scores, for texts or pairs."""
         rows = [row.strip() if isinstance(row, str) else tuple(map(str.strip, row)) for row in rows]
         if self.about["layout"] == "each_text":
             prompts = self.about.get("prompts", ["", ""])
             rows = [prompt + text for pair in rows for prompt, text in zip(prompts, pair, strict=True)]
         elif self.about["layout"] == "both_orders":
             rows = [order for a, b in rows for order in ((a, b), (b, a))]
-        if prompt := self.about.get("prompt"):
-            rows = [prompt + text for text in rows]
-        encoded = self.tokenizer.encode_batch(rows)
+        if "prompt" in self.about:
+            rows = [self.about["prompt"] + text for text in rows]
+        encodings = self.tokenizer.encode_batch(rows)
         inputs = {
-            "input_ids": np.array([each.ids for each in encoded], dtype=np.int64),
-            "attention_mask": np.array([each.attention_mask for each in encoded], dtype=np.int64),
-            "token_type_ids": np.array([each.type_ids for each in encoded], dtype=np.int64),
+            "input_ids": np.array([encoding.ids for encoding in encodings], dtype=np.int64),
+            "attention_mask": np.array([encoding.attention_mask for encoding in encodings], dtype=np.int64),
+            "token_type_ids": np.array([encoding.type_ids for encoding in encodings], dtype=np.int64),
         }
         return self.session.run(None, inputs)[0]

@@ -7,5 +7,5 @@ class Model:
         self.model = SentenceTransformer(folder, device="cpu")
 
     def __call__(self, texts: list[str]) -> np.ndarray:
-        """The vectors that the head would read, [texts, hidden]."""
+        """Encode each text as the vector that the head would read, giving [texts, hidden]."""
         return self.model.encode([text.strip() for text in texts])

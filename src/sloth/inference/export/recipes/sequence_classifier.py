@@ -14,16 +14,25 @@ class Model:
 
     @torch.inference_mode()
     def __call__(self, rows: list) -> np.ndarray:
-        """Probabilities [rows, classes], or scores [rows, 1]."""
+        """Predict [rows, classes] probabilities, or [rows, 1] scores, for texts or pairs."""
         rows = [row.strip() if isinstance(row, str) else tuple(map(str.strip, row)) for row in rows]
         logits = self.logits(rows)
         if self.about["layout"] == "both_orders":
             logits = (logits + self.logits([(b, a) for a, b in rows])) / 2
-        if "classes" not in self.about:
-            low, high, activation = (self.about[key] for key in ("low", "high", "activation"))
-            scores = low + (high - low) * logits.sigmoid() if activation == "sigmoid" else logits
-            return (scores if activation else scores.clamp(low, high)).numpy()
-        return (logits.sigmoid() if self.about["kind"] == "multilabel" else logits.softmax(-1)).numpy()
+        if self.about["kind"] == "multilabel":
+            return logits.sigmoid().numpy()
+        if "classes" in self.about:
+            return logits.softmax(-1).numpy()
+
+        low = self.about["low"]
+        high = self.about["high"]
+        scores = logits
+        if self.about["activation"] == "sigmoid":
+            scores = low + (high - low) * logits.sigmoid()
+        elif self.about["activation"] is None:
+            scores = logits.clamp(low, high)
+        return scores.numpy()
 
     def logits(self, rows: list) -> torch.Tensor:
-        return self.model(**self.tokenizer(rows, padding=True, truncation=True, return_tensors="pt")).logits
+        inputs = self.tokenizer(rows, padding=True, truncation=True, return_tensors="pt")
+        return self.model(**inputs).logits

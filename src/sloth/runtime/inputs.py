@@ -1,0 +1,100 @@
+"""Reading the rows that a caller gives an exported model: lists, dicts and any library's tables."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .cells import Cell, cell_text, is_sequence, leaves
+from .errors import SlothError
+from .numbers import COMMA, POINT, DecimalMark
+from .rows import Texts
+from .schema import CellError, Schema
+
+DECIMAL_MARKS = {None: None, "point": POINT, "comma": COMMA}
+
+
+def read_rows(given: Any, schema: Schema, decimal: str | None = None) -> list[Texts]:
+    """Read rows through a model's schema. Columns must have the names that they had in training.
+
+    Args:
+        given: A list of texts, of pairs or of dicts; a dict of columns; a table of pandas, Polars or Arrow;
+            or one row, as a dict or a Series. Beside a bare text, the other columns count as empty.
+        schema: The columns that the model reads.
+        decimal: `point` or `comma`, the decimal mark of numbers that are given as texts.
+
+    Returns:
+        Each row's texts, which carry the values of its other columns.
+
+    Raises:
+        SlothError: If `given` has none of these forms, a column is absent, or a filled cell cannot be read.
+    """
+    if decimal not in DECIMAL_MARKS:
+        raise SlothError(f"The decimal mark is point or comma, not {decimal!r}.")
+    decimal_mark = DecimalMark(DECIMAL_MARKS[decimal])
+
+    rows = []
+    for number, item in enumerate(_items(given, schema), 1):
+        try:
+            if hasattr(item, "keys"):
+                rows.append(schema.read(_with_nested_fields(dict(item)), decimal_mark))
+            else:
+                rows.append(_bare_texts(item, schema))
+        except SlothError as error:
+            message = f"Row {number:,}: {error}"
+            if isinstance(error, CellError) and error.needs_decimal_mark:
+                message += ' Name the mark with decimal="point" or decimal="comma".'
+            raise SlothError(message) from None
+    return rows
+
+
+def _items(given: Any, schema: Schema) -> Iterable[Any]:
+    """Split the input into one text, pair or mapping for each row."""
+    if hasattr(given, "to_pylist"):  # Arrow
+        return given.to_pylist()
+    if hasattr(given, "to_dicts"):  # Polars
+        return given.to_dicts()
+    if hasattr(given, "itertuples"):  # pandas
+        return given.to_dict("records")
+
+    if isinstance(given, Mapping):
+        if not (given and all(map(is_sequence, given.values()))):
+            return [given]
+        columns = [list(column) for column in given.values()]
+        if len({len(column) for column in columns}) > 1:
+            raise SlothError("The columns differ in length. Give each of them one cell for each row.")
+        return [dict(zip(given, cells, strict=True)) for cells in zip(*columns, strict=True)]
+
+    if not is_sequence(given):
+        raise SlothError(
+            f"This model takes a list of rows, a table, or one row with the keys {', '.join(schema.names)}; "
+            f"not {given!r:.60}."
+        )
+    if _is_series_of_one_row(given, schema):
+        return [given]
+    return given
+
+
+def _is_series_of_one_row(given: Any, schema: Schema) -> bool:
+    """pandas names a column's Series after the column, and indexes a row's Series by the columns."""
+    if not hasattr(given, "keys") or getattr(given, "name", None) in schema.names:
+        return False
+    return not set(schema.names).isdisjoint(given.keys())
+
+
+def _with_nested_fields(record: dict[Any, Cell]) -> dict[str, Cell]:
+    """Add the fields of nested objects under dotted names, such as `data.text`, as training names them."""
+    cells = {str(key).strip(): cell for key, cell in record.items()}
+    nested = {name: leaf for key, cell in cells.items() for name, leaf in leaves(key, cell)}
+    return nested | cells
+
+
+def _bare_texts(item: Any, schema: Schema) -> Texts:
+    cells = [item]
+    if is_sequence(item):
+        cells = list(item)
+    text_names = [column.name for column in schema.columns if column.role == "text"]
+    if len(cells) != len(text_names):
+        raise SlothError(
+            f"The model reads {' and '.join(text_names)}, so it cannot read {item!r:.60}. "
+            "Give one text for each of these, or a dict."
+        )
+    return tuple(map(cell_text, cells))
