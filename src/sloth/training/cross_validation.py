@@ -1,4 +1,4 @@
-"""An estimate for a model that is trained on every row: the same run again, with some rows held out."""
+"""Cross-validation: estimating the score of a model that trains on every row, by refitting it in folds."""
 
 import gc
 import signal
@@ -16,6 +16,7 @@ from sloth.data.examples import Examples
 from sloth.data.splits.folds import ENOUGH_ROWS, FOLDS, make_folds, rows_to_train_on
 from sloth.errors import Interrupted
 from sloth.lightning.building import from_plan
+from sloth.lightning.manual_optimization import ManualOptimization
 from sloth.lightning.preparation import prepare_fit
 from sloth.models.planning.plan import Plan
 from sloth.models.store.saved import SavedModel
@@ -32,9 +33,9 @@ def folds_of(plan: Plan) -> list[list[int]]:
     settings = plan.settings.dataset
     (dataset,) = plan.datasets
     unseen = plan.inherited.unseen(dataset.train, dataset.task)
-    known = len(dataset.train) - len(unseen)
-    if known:
-        log.info(f"An earlier model trained on {known:,} of these rows, which therefore are not scored.")
+    seen_count = len(dataset.train) - len(unseen)
+    if seen_count:
+        log.info(f"An earlier model trained on {seen_count:,} of these rows, which therefore are not scored.")
 
     folds: list[list[int]] = []
     if settings.folds != 0 and can_stand_for(len(unseen), len(dataset.train)):
@@ -48,30 +49,45 @@ def folds_of(plan: Plan) -> list[list[int]]:
 
 
 def cross_validate(plan: Plan, folds: list[list[int]], hardware: dict[str, Any], clock: Clock) -> HeldOut:
-    (dataset,), readings, seconds = plan.datasets, [], 0.0
-    for number, rows in enumerate(folds):
-        log.info(f"Fold {number + 1}: training again without {len(rows):,} rows, to score them.")
-        fold = replace(plan, datasets=[replace(dataset, train=rows_to_train_on(dataset, rows))])
-        reading, spent = _fit_and_read(
-            fold, hardware, dataset.train.take(rows), clock, len(folds) - number - 1
+    """Train the run's model again for each fold, and predict the rows that the fold holds out.
+
+    Args:
+        plan: The run's plan, which has one data set.
+        folds: The result of `folds_of`.
+        hardware: The Trainer's arguments for its devices, strategy and precision.
+        clock: The run's time budget.
+
+    Returns:
+        The held-out rows of all folds, with their predictions.
+    """
+    (dataset,) = plan.datasets
+    predictions = []
+    seconds = 0.0
+    for number, rows in enumerate(folds, start=1):
+        log.info(f"Fold {number}: training again without {len(rows):,} rows, to score them.")
+        fold_plan = replace(plan, datasets=[replace(dataset, train=rows_to_train_on(dataset, rows))])
+        fold_predictions, fold_seconds = _fit_and_predict(
+            fold_plan, hardware, dataset.train.take(rows), clock, folds_left=len(folds) - number
         )
         gc.collect()  # a module and its Trainer refer to each other, and hold four times the weights
-        readings.append(reading)
-        seconds += spent
-    held = dataset.train.take([row for fold in folds for row in fold])
-    return HeldOut(held, HeldOutPredictions.concatenate(readings), len(folds), seconds)
+        predictions.append(fold_predictions)
+        seconds += fold_seconds
+    held_out = dataset.train.take([row for fold in folds for row in fold])
+    return HeldOut(held_out, HeldOutPredictions.concatenate(predictions), len(folds), seconds)
 
 
-def _fit_and_read(
-    plan: Plan, hardware: dict[str, Any], held: Examples, clock: Clock, folds_left: int
+def _fit_and_predict(
+    plan: Plan, hardware: dict[str, Any], held_out: Examples, clock: Clock, folds_left: int
 ) -> tuple[HeldOutPredictions, float]:
-    with silenced(warnings_too=True):  # the run's own model has said it all
-        settings, (module, data) = plan.settings, from_plan(plan)
+    """Train one fold's model. Return its predictions for the held-out rows, and its seconds of training."""
+    settings = plan.settings
+    with silenced(warnings_too=True):  # the run's main fit has printed the same messages
+        module, data = from_plan(plan)
     step_limits = StepLimits(settings.trainer)
     trainer = pl.Trainer(
         **settings.trainer.model_dump(include={"max_time", "accumulate_grad_batches", "deterministic"}),
         **hardware,
-        callbacks=[OnTime(), step_limits],
+        callbacks=[ManualOptimization(counts_batches=True), OnTime(), step_limits],
         logger=False,
         enable_checkpointing=False,
         enable_progress_bar=False,
@@ -87,4 +103,4 @@ def _fit_and_read(
     saved = SavedModel.of(
         module.encoder.eval().to(trainer.strategy.root_device), Path(), settings.backbone.name
     )
-    return HeldOutPredictions.of(saved, plan.datasets[0].task.name, held), module.meter.seconds
+    return HeldOutPredictions.of(saved, plan.datasets[0].task.name, held_out), module.meter.seconds

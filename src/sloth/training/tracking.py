@@ -1,4 +1,4 @@
-"""Weights & Biases. Nothing that goes wrong here ends a run."""
+"""Logging a run to Weights & Biases. A failure here is reported, and never ends the run."""
 
 import os
 import shutil
@@ -19,53 +19,85 @@ from sloth.training.callbacks import StepLimits
 
 
 class Tracker(WandbLogger):
+    """Lightning's W&B logger, with sloth's steps and result tables. It gives up after its first failure.
+
+    Args:
+        run: The W&B run to log to.
+        step_limits: The callback that knows the current step and epoch.
+    """
+
     def __init__(self, run: Any, step_limits: StepLimits) -> None:
         super().__init__(experiment=run)
-        self.step_limits, self.has_failed = step_limits, False
+        self.step_limits = step_limits
+        self.has_failed = False
         # Online, W&B has a resumed run's history up to its stop, which may be past its checkpoint.
-        self.known_step = run.summary.get("step", -1) if run.resumed else -1
+        self.last_uploaded_step = -1
+        if run.resumed:
+            self.last_uploaded_step = run.summary.get("step", -1)
 
     @classmethod
     @contextmanager
     def opened(
         cls, settings: Settings, folder: RunFolder, run_id: str, step_limits: StepLimits
     ) -> Iterator[list[Self]]:
-        """One tracker or none. It is always closed, or the process's next run would log into it."""
+        """Start a W&B run for the block. At its end, log the results and finish the run.
+
+        The run is finished after an error too, or the process's next run would log into it.
+
+        Args:
+            settings: The run's settings.
+            folder: The run's folder, in which W&B keeps its files.
+            run_id: The run's id in W&B.
+            step_limits: The callback that knows the current step and epoch.
+
+        Yields:
+            A list of one tracker. It is empty if W&B is off or has failed, or if another process writes.
+        """
         if settings.wandb.mode == "disabled" or not folder.is_writer:
             yield []
             return
         with _environment(folder.final_path.resolve() / "wandb", run_id):
-            trackers, exit_code = [], 1
             try:
                 folder.update(wandb_id=run_id)
-                trackers.append(cls(_start(settings, folder.final_path, run_id), step_limits))
+                tracker = cls(_start_run(settings, folder.final_path, run_id), step_limits)
             except Exception as error:
-                _give_up(error)
+                _report_failure(error)
+                tracker = None
+            if tracker is None:
+                yield []
+                return
+
+            exit_code = 1
             try:
-                yield trackers
-                for tracker in trackers:
-                    tracker.log_results(settings, folder.path)
-                exit_code = 0
+                yield [tracker]
+                tracker.log_results(settings, folder.path)
+                if not tracker.has_failed:
+                    exit_code = 0
             finally:
-                for tracker in trackers:
-                    with tracker._guard():
-                        tracker.experiment.finish(exit_code=int(exit_code or tracker.has_failed))
+                with tracker._catching_failures():
+                    tracker.experiment.finish(exit_code=exit_code)
 
     def log_hyperparams(self, params: Any) -> None:
-        """The run has the whole config already."""
+        """Do nothing, because the W&B run has the whole config already."""
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        """Log values at the current step and epoch."""
         self.log_row({**metrics, **self.step_limits.now()})
 
     def log_row(self, row: Mapping[str, Any]) -> None:
-        """With our own step, since W&B's may never go back and a resumed run does."""
-        if not self.has_failed and row["step"] > self.known_step:
-            with self._guard():
+        """Log a row that has its own `step`. W&B's step can never go back, and a resumed run's does."""
+        if not self.has_failed and row["step"] > self.last_uploaded_step:
+            with self._catching_failures():
                 super().log_metrics(row)
 
     def log_results(self, settings: Settings, folder: Path) -> None:
-        """The best scores, and for each task its confusion matrix and most confident mistakes."""
-        with self._guard():
+        """Log the final scores and, as the settings say, each task's tables and the model.
+
+        Args:
+            settings: The run's settings.
+            folder: The folder of the finished run.
+        """
+        with self._catching_failures():
             import wandb
 
             from sloth.reports.tracking_tables import tracking_tables
@@ -73,10 +105,12 @@ class Tracker(WandbLogger):
             run = Run.read(folder)
             totals = {name: run.metrics[name] for name in ("train_seconds", "train_tokens", "best_step")}
             self.experiment.summary.update(run.final_scores() | totals)
-            if (asked := settings.wandb.log_tables) is not False:
+
+            log_tables = settings.wandb.log_tables
+            if log_tables is not False:  # with None, tables show the texts of public data only
                 is_named = not (settings.dataset.is_users or settings.dataset.files)
                 is_public = is_named and are_published(run.config["provenance"]["data"])
-                tables = tracking_tables(run, with_rows=asked or is_public).items()
+                tables = tracking_tables(run, with_rows=log_tables or is_public).items()
                 self.experiment.log({name: wandb.Table(columns, rows) for name, (columns, rows) in tables})
             if settings.wandb.log_model:
                 artifact = wandb.Artifact(f"model-{self.experiment.id}", type="model")
@@ -84,16 +118,16 @@ class Tracker(WandbLogger):
                 self.experiment.log_artifact(artifact)
 
     @contextmanager
-    def _guard(self) -> Iterator[None]:
+    def _catching_failures(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             if not self.has_failed:
-                _give_up(error)
+                _report_failure(error)
             self.has_failed = True
 
 
-def _start(settings: Settings, folder: Path, run_id: str) -> Any:
+def _start_run(settings: Settings, folder: Path, run_id: str) -> Any:
     import wandb
 
     mode = settings.wandb.mode
@@ -137,5 +171,5 @@ def _environment(folder: Path, run_id: str) -> Iterator[None]:
         yield
 
 
-def _give_up(error: Exception) -> None:
+def _report_failure(error: Exception) -> None:
     log.info(f"W&B failed ({type(error).__name__}: {error}). The run goes on; history.csv has its curves.")
