@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import best_weights, identical, metrics, rows
 from scipy.stats import spearmanr
-from search_data import FAQ, save
+from search_data import FAQ, save, write_beir
 from wandb_files import read_offline_run
 
 import sloth
@@ -116,10 +116,35 @@ def test_a_siamese_classifier_is_scored_on_graded_pairs_by_its_cosine(train, sts
 def test_a_ranker_is_scored_by_query(train, tmp_path):
     known = save(tmp_path / "known.csv", ["question", "answer"], FAQ[:24])
     new = save(tmp_path / "new.csv", ["question", "answer"], FAQ[24:])
-    run = train("dataset=file", f"dataset.train={known}", f"+dataset.eval.new={new}")
-    scores = metrics(run)["eval"]["new"]
-    assert scores["rows"] == len(FAQ) - 24
-    assert scores["ndcg@10"] == pytest.approx(sloth.load(run).evaluate(new)["ndcg@10"])
+    sets = {"new": new, "beir": write_beir(tmp_path / "beir")}
+    run = train(
+        "dataset=file",
+        f"dataset.train={known}",
+        *(f"+dataset.eval.{name}={path}" for name, path in sets.items()),
+    )
+    stored = metrics(run)["eval"]
+    assert stored["new"]["rows"] == len(FAQ) - 24
+    for name, path in sets.items():
+        assert stored[name]["ndcg@10"] == pytest.approx(sloth.load(run).evaluate(path)["ndcg@10"])
+
+
+def test_a_resumed_run_scores_its_sets_and_reads_them_in_windows(train, tmp_path, monkeypatch):
+    keys = [*on_sample("sentiment"), "long_texts=windows", "max_length=12", f"output_dir={tmp_path / 'run'}"]
+    keys.append(f"+dataset.eval.reviews={SENTIMENT}")
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises((KeyboardInterrupt, SlothError)):
+        patch.setattr("sloth.training.results.score_eval_sets", interrupt)
+        train(*keys)
+    assert metrics(tmp_path / "run")["status"] == "interrupted"
+
+    run = train(*keys, "resume=true")
+    assert figures(metrics(run)["eval"]["reviews"]) == pytest.approx(
+        figures(sloth.load(run).evaluate(SENTIMENT))
+    )
+    assert {row["truncated"] for row in rows(run / "predictions" / "reviews-eval.csv")} == {"false"}
 
 
 def test_a_blend_with_columns_is_scored_whole(train, tmp_path):

@@ -16,8 +16,8 @@ from sloth.models.store.saved import SavedModel
 def score_untouched_rankers(run: Path, datasets: Sequence[Dataset], device: str) -> dict[str, Scores]:
     """Score the ranking tasks of a model that is saved before training, just as the trained one will be.
 
-    Validation during training is quicker: it reads only the start of a long document, and has a cross-encoder
-    rank only each query's own rows. A gain over that score would not be due to training alone.
+    Validation during training is quicker: it gives a long document one vector, where a search also reads its
+    passages. A gain over that score would not be due to training alone.
 
     Args:
         run: The run's folder, which holds the starting point as its model.

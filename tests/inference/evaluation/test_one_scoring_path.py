@@ -126,15 +126,14 @@ def test_two_classes_of_a_multiclass_task_get_the_intervals_of_macro_means(train
     assert score(np.ones((1, dev["rows"]))) == pytest.approx([dev["f1"]])
 
 
-@pytest.mark.parametrize("model", ["sbert", "cross"])
-def test_a_ranker_that_has_learnt_nothing_has_gained_nothing(model, train, tmp_path):
+def test_a_ranker_that_has_learnt_nothing_has_gained_nothing(train, tmp_path):
     # Validation ranks these long documents in a cheaper way than the saved model's search does.
     preamble = "9 " * 40
     pairs = [(query, f"{preamble}{query} {answer}") for query, answer in FAQ]
     faq = save(tmp_path / "faq.csv", ["question", "answer"], pairs)
     data = ["dataset=file", f"dataset.train={faq}", f"dataset.dev={faq}", "dataset.limit=null"]
     standing_still = ["optim.lr=1e-30", "optim.head_lr=1e-30"]
-    run = train(*data, *standing_still, f"model={model}", "metric=mrr", "max_length=24", "long_texts=windows")
+    run = train(*data, *standing_still, "metric=mrr", "max_length=24", "long_texts=windows")
 
     stored = metrics(run)
     in_validation = float(rows(run / "history.csv")[0]["dev/file/mrr"])
