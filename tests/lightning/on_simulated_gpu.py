@@ -90,8 +90,9 @@ def test_a_time_limit_does_not_wait_for_the_device(small):
 
 def test_pairs_are_mined_for_distillation(small, train):
     keys = {"model": "sbert", "aux": "distill", "aux.distill.teacher": train(), "aux.distill.mined_pairs": 20}
-    _, data = fit(small | keys)
-    assert max(len(dataset.unlabelled or ()) for dataset in data.datasets) == 20
+    module, _ = fit(small | keys)
+    (distill,) = module.terms.values()
+    assert len(distill.estimates["similarity_mined"]) == 20
 
 
 def test_a_batch_of_queries_is_not_cut_up_while_it_fits_in_memory(small, train, tmp_path_factory):
