@@ -88,7 +88,8 @@ def test_the_commands_take_checkpoints(tiny_bert, tmp_path):
     )
     twins = rows(tmp_path / "twins.csv")
     expected = their_logits(reranker, [(row["text1"], row["text2"]) for row in twins]).sigmoid()[:, 0]
-    assert len(twins) == 6
+    # The model cannot read the third text, which is therefore in no pair.
+    assert sorted(sorted([row["id1"], row["id2"]]) for row in twins) == [["1", "2"], ["1", "4"], ["2", "4"]]
     assert_close([float(row["score"]) for row in twins], expected)
 
 
