@@ -331,7 +331,7 @@ def test_sentence_transformers_gives_vectors_where_the_head_is_no_cosine(save, t
 
 @pytest.mark.parametrize(
     ("options", "obstacle"),
-    [({"pooling": "pooler"}, None), (MLP, "LayerNorm"), ({"layers": 1}, "ReLU"), ({"pooling": "max"}, "max")],
+    [({"pooling": "pooler"}, None), (MLP, "LayerNorm"), ({"layers": 2}, "ReLU"), ({"pooling": "max"}, "max")],
 )
 def test_an_export_says_if_text_embeddings_inference_would_misread_it(save, tmp_path, options, obstacle):
     printed = export(save("sbert", "stars", **options), "sentence-transformers", tmp_path / "out")
