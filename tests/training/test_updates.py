@@ -236,7 +236,7 @@ def test_a_teacher_reads_its_own_columns(orders_model, tiny_bert, tmp_path, monk
 
     def record(ensemble, texts):
         answers = estimate(ensemble, texts)
-        if ensemble.members[0].saved.folder.parent == orders_model:
+        if ensemble.members[0].folder.parent == orders_model:
             asked.append((texts, ensemble.decode(answers.estimates)))
         return answers
 
