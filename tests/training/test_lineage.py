@@ -119,7 +119,7 @@ def test_a_run_of_an_earlier_release_is_known_by_its_files(fit, tmp_path):
 
 
 def test_the_stored_hashes_never_change():
-    from sloth.data.datasets.trained_on import TrainedOn
+    from sloth.data.splits.trained_on import TrainedOn
 
     assert TrainedOn({-7820602329603314910}).has([("Ça va?", "नमस्ते, World"), ("ca va", "नमस्ते world")]) == [
         True,

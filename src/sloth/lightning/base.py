@@ -14,8 +14,8 @@ from torch import Tensor
 from sloth.config.legacy.checkpoints import stored_calibration, stored_row_hashes
 from sloth.config.settings import ModuleSettings
 from sloth.data.batch import Batch
-from sloth.data.datasets.trained_on import TrainedOn
 from sloth.data.examples import Dataset
+from sloth.data.splits.trained_on import TrainedOn
 from sloth.errors import SlothError
 from sloth.lightning import own_forward, scoring
 from sloth.lightning.collating import Collator

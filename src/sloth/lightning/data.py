@@ -12,11 +12,11 @@ from sloth.console import log
 from sloth.data.datasets.catalog import download_named
 from sloth.data.datasets.few_rows import with_class_names
 from sloth.data.datasets.from_settings import load_datasets
-from sloth.data.datasets.trained_on import TrainedOn, can_stand_for
 from sloth.data.datasets.unlabelled import as_unlabelled_text
 from sloth.data.examples import Dataset, Examples
 from sloth.data.labels.kinds import make_label_kind
 from sloth.data.splits.subsets import sample_rows
+from sloth.data.splits.trained_on import TrainedOn, can_stand_for
 from sloth.errors import SlothError, as_argument, options_spelled
 from sloth.inference.search.distractors import with_distractors
 from sloth.lightning.arguments import dataset_settings

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 
 from sloth.config.settings import trusting_code
 from sloth.data.batch import Batch
-from sloth.data.datasets.trained_on import TrainedOn
 from sloth.data.examples import Dataset
 from sloth.data.labels.kinds import with_metric
+from sloth.data.splits.trained_on import TrainedOn
 from sloth.errors import SlothError, as_argument, options_spelled
 from sloth.lightning import assembly, internals
 from sloth.lightning.arguments import Plain, module_settings, task_specs

@@ -8,8 +8,8 @@ import pytorch_lightning as pl
 import torch
 
 from sloth.config.settings import DatasetSettings
-from sloth.data.datasets.trained_on import TrainedOn
 from sloth.data.examples import Dataset
+from sloth.data.splits.trained_on import TrainedOn
 from sloth.errors import SlothError, SlothWarning
 from sloth.lightning import internals
 from sloth.lightning.base import BaseModule

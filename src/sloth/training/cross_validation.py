@@ -11,9 +11,9 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from sloth.console import log, silenced
 from sloth.data.datasets.cutting import split_options
-from sloth.data.datasets.trained_on import can_stand_for
 from sloth.data.examples import Examples
 from sloth.data.splits.folds import ENOUGH_ROWS, FOLDS, make_folds, rows_to_train_on
+from sloth.data.splits.trained_on import can_stand_for
 from sloth.errors import Interrupted
 from sloth.lightning.building import from_plan
 from sloth.lightning.manual_optimization import ManualOptimization

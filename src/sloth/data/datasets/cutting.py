@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from sloth.config.settings import DatasetSettings
 from sloth.data.datasets.few_rows import draw_shots
-from sloth.data.datasets.trained_on import TrainedOn
 from sloth.data.datasets.unlabelled import new_rows
 from sloth.data.examples import Dataset
 from sloth.data.splits.dev_set import with_shared_dev
 from sloth.data.splits.options import DEV_FRACTION, LINKED_ROWS, SplitOptions
 from sloth.data.splits.subsets import sample_rows
+from sloth.data.splits.trained_on import TrainedOn
 
 
 def split_options(settings: DatasetSettings, plan_version: int = LINKED_ROWS) -> SplitOptions:

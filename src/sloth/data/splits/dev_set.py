@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from sloth.console import log
-from sloth.data.datasets.trained_on import TrainedOn, can_stand_for
 from sloth.data.examples import Dataset, Examples, plain, row_key
 from sloth.data.splits.by_time import latest_rows
 from sloth.data.splits.folds import rows_to_train_on
@@ -14,6 +13,7 @@ from sloth.data.splits.options import SplitOptions
 from sloth.data.splits.queries import draw_queries
 from sloth.data.splits.strata import strata_of
 from sloth.data.splits.stratified import draw_stratified
+from sloth.data.splits.trained_on import TrainedOn, can_stand_for
 from sloth.data.tables import count_of
 from sloth.errors import SlothError, dataset_key
 

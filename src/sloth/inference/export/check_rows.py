@@ -7,9 +7,9 @@ from itertools import product
 from sloth.console import log
 from sloth.data.columns.example_table import ExampleTable
 from sloth.data.datasets.from_tables import read_examples
-from sloth.data.datasets.trained_on import TrainedOn
 from sloth.data.examples import Examples
 from sloth.data.splits.subsets import sample_rows
+from sloth.data.splits.trained_on import TrainedOn
 from sloth.data.tables import DETECT, ReadOptions
 from sloth.errors import SlothError
 from sloth.inference.export.original import Original

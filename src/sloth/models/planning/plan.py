@@ -10,9 +10,9 @@ from sloth.config.legacy.fields import fields_chosen_earlier
 from sloth.config.legacy.plans import PLAN_VERSION, drop_unused_newer_keys, plan_version_of
 from sloth.config.settings import DatasetSettings, Settings, parse_settings
 from sloth.data.datasets.from_settings import read_datasets
-from sloth.data.datasets.trained_on import TrainedOn
 from sloth.data.examples import Dataset
 from sloth.data.scores import METRIC_ALIASES, QUERY_METRICS
+from sloth.data.splits.trained_on import TrainedOn
 from sloth.models.planning.cost import CPU_SPEED, GPU_SPEED, Cost, cpu_speed, fit_to_budget
 from sloth.models.planning.draft import Choice, Draft
 from sloth.models.planning.idle_keys import check_ask_for_nothing, check_have_defaults, unread_keys

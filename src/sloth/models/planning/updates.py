@@ -5,8 +5,8 @@ from typing import Any
 
 from sloth.config.settings import Settings
 from sloth.data.datasets.earlier_models import EarlierModels
-from sloth.data.datasets.trained_on import TrainedOn
 from sloth.data.examples import Dataset
+from sloth.data.splits.trained_on import TrainedOn
 from sloth.errors import SlothError
 from sloth.models.spec import ModelSpec
 from sloth.models.store.pretrained import starting_spec

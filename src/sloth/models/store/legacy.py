@@ -12,8 +12,8 @@ from sloth.config.settings import Settings, parse_settings
 from sloth.config.stored import read_run_config
 from sloth.data.datasets.from_settings import read_options
 from sloth.data.datasets.from_tables import read_examples
-from sloth.data.datasets.trained_on import TrainedOn
 from sloth.data.labels.kinds import kind_named
+from sloth.data.splits.trained_on import TrainedOn
 from sloth.errors import SlothError
 from sloth.files import damage_explained
 from sloth.models.store.spec import read_spec

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sloth.config.settings import ModuleSettings
-from sloth.data.datasets.trained_on import LINEAGE_FILE, TrainedOn
+from sloth.data.splits.trained_on import LINEAGE_FILE, TrainedOn
 from sloth.errors import SlothError, SlothWarning
 from sloth.models.store.legacy import recover_trained_on
 from sloth.models.store.spec import find_any_model

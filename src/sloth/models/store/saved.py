@@ -17,7 +17,7 @@ from safetensors import SafetensorError
 
 from sloth.config.own_code import code_checksum
 from sloth.console import with_progress
-from sloth.data.datasets.trained_on import TrainedOn
+from sloth.data.splits.trained_on import TrainedOn
 from sloth.errors import SlothError, SlothWarning
 from sloth.files import damage_explained, replacing, write_json, write_text
 from sloth.models.spec import ModelSpec

@@ -12,8 +12,8 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from sloth.data.datasets.trained_on import RECORD_FILE
 from sloth.data.examples import Dataset
+from sloth.data.splits.trained_on import RECORD_FILE
 from sloth.errors import Interrupted, SlothError
 from sloth.files import read_versioned_json, write_json, write_text
 from sloth.models.store.filenames import CARD, REPLACEMENT, SAVED_FILES

@@ -5,10 +5,10 @@ from dataclasses import replace
 from sloth.config.settings import DatasetSettings
 from sloth.console import log
 from sloth.data.datasets.cutting import cut_down
-from sloth.data.datasets.trained_on import TrainedOn
 from sloth.data.datasets.unlabelled import MLM_TASK
 from sloth.data.examples import Dataset
 from sloth.data.labels.kinds import make_label_kind, with_metric
+from sloth.data.splits.trained_on import TrainedOn
 from sloth.errors import SlothError
 from sloth.models.planning.recipes.context import FEW_ROWS, Context
 from sloth.models.planning.start import FEW_ROWS_PER_CLASS, is_text_classification
