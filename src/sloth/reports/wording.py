@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sloth.data.scores import Scores, is_error, main_metric
+from sloth.data.scores import AT_HALF, Scores, is_error, main_metric
 
 NOTHING = "–"  # stands in for a value that is missing
 METRIC_NAMES = {
@@ -82,8 +82,8 @@ def seconds(duration: float | None) -> str:
 
 def metric_name(metric: str) -> str:
     """Return a metric's name as it is written in prose, such as "macro F1" for `macro_f1`."""
-    if metric.endswith("_at_0.5"):
-        return f"{metric_name(metric.removesuffix('_at_0.5'))} at 0.5"
+    if metric.endswith(AT_HALF):
+        return f"{metric_name(metric.removesuffix(AT_HALF))} at 0.5"
     return METRIC_NAMES.get(metric, metric)
 
 

@@ -152,7 +152,7 @@ def _quote_rows(predictions: Predictions, rows: list[int], max_bytes: int) -> li
 
 
 def _format_metric(value: float | None, metric: str) -> str:
-    if value is None or metric.removesuffix("_at_0.5") in IN_POINTS:
+    if value is None or metric in IN_POINTS:
         return wording.points(value)
     return f"{value:.4g}"
 
