@@ -1,4 +1,4 @@
-"""`python -m sloth`"""
+"""The entry point of `python -m sloth`."""
 
 from sloth.cli.app import main
 

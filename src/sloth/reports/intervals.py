@@ -198,11 +198,12 @@ def changes_from_first(
 
 
 def can_resample(metric: str) -> bool:
+    """Return whether a metric can be computed on bootstrap resamples, and so gets an interval."""
     return metric in BUILT_IN_METRICS or _own_metric(metric) is not None
 
 
 def _own_metric(name: str) -> Callable[..., float] | None:
-    """One that a kind of task brings. It scores one resample at a time, and so is slower than those here."""
+    """Find a metric that a kind of task defines. It is slower, as it scores one resample at a time."""
     return next((kind.own_metrics[name] for kind in KINDS.values() if name in kind.own_metrics), None)
 
 

@@ -74,7 +74,8 @@ def _items(given: Any, schema: Schema) -> Iterable[Any]:
 
 
 def _is_series_of_one_row(given: Any, schema: Schema) -> bool:
-    """pandas names a column's Series after the column, and indexes a row's Series by the columns."""
+    """Return whether a pandas Series is one row of a table, and not one column."""
+    # pandas names a column's Series after the column, and indexes a row's Series by the columns.
     if not hasattr(given, "keys") or getattr(given, "name", None) in schema.names:
         return False
     return not set(schema.names).isdisjoint(given.keys())

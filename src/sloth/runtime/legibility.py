@@ -148,7 +148,6 @@ def _lost_words(split_texts: list[list[str]], tokenizer: Tokenizer, checks_latin
 
 def _shares_in(split_texts: list[list[str]], lost: Set[str]) -> np.ndarray:
     """Compute the share of each text's letters that lies in the `lost` words."""
-
     if not lost:
         return np.zeros(len(split_texts))
 
