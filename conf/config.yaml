@@ -48,6 +48,9 @@ dataset:
   shots: null
   # A file of further rows without labels, for aux=distill or objective=mlm.
   unlabelled: null
+  # Further labelled files to score the saved model on, each as dataset.eval.NAME=FILE. They have no part in
+  # training.
+  eval: {}
   # How batches are drawn from several data sets: proportional, round_robin or annealed. With joint, each
   # step gets a dict with one batch for every task.
   sampling: proportional

@@ -92,7 +92,7 @@ def test_overwriting_a_run_removes_its_sets(run, train, tmp_path):
         ("+dataset.eval.news=missing.csv", r"dataset\.eval\.news.*missing\.csv"),
         (f"+dataset.eval.news={SENTIMENT}", r"dataset\.eval\.news.*sentiment-dev\.csv"),
         (f"+dataset.eval.test={SIMILARITY}", "cannot be named test"),
-        (f"+dataset.eval={SIMILARITY}", "needs a name"),
+        (f"dataset.eval={SIMILARITY}", "needs a name"),
     ],
 )
 def test_a_bad_set_fails_before_training(override, cause, train, tmp_path):

@@ -76,6 +76,7 @@ NEWER_KEYS: dict[str, Any] = {
     "dataset.time": None,
     "dataset.split": "auto",
     "dataset.files": None,
+    "dataset.eval": None,
     "dataset.id": None,
     "dataset.rename": None,
 }
