@@ -17,11 +17,13 @@ from sloth.data.datasets.in_memory import as_rows, texts_per_row
 from sloth.data.scores import Scores
 from sloth.data.tables import ReadOptions, cell_text
 from sloth.errors import SlothError, as_argument, options_spelled, suggest
+from sloth.files import require_free
 from sloth.inference.ensemble import Ensemble
 from sloth.inference.explaining import explain
 from sloth.inference.labelling import Suggester
 from sloth.inference.loading import LoadedModels
 from sloth.models.store.spec import ranked_columns
+from sloth.reports.runs.reading import Run, run_folder_of
 from sloth.runtime.cells import is_sequence
 from sloth.runtime.labels import Label, for_python
 from sloth.runtime.rows import Texts
@@ -29,8 +31,11 @@ from sloth.runtime.spec import LongTexts, Pipeline
 from sloth.runtime.task_spec import TaskSpec
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from sloth.inference.search.searcher import SearchOptions
 
+EXPORT_CHECK_ROWS = 1000
 READ_OPTIONS = [field.name for field in fields(ReadOptions)]
 
 
@@ -52,9 +57,19 @@ class Model:
 
     def __init__(self, models: LoadedModels) -> None:
         self._models = models
+        self._stamp_when_opened = self._stamp()
 
     def __repr__(self) -> str:
         return f"Model({[str(model.folder) for model in self._models]}, tasks={self.tasks})"
+
+    def _repr_html_(self) -> str | None:
+        """Show the scores, the baselines and the curves in a notebook, if the model has a run."""
+        from sloth.reports.html import notebook_view
+
+        try:
+            return notebook_view(self._run())
+        except SlothError:
+            return None  # the notebook then shows the plain repr
 
     @property
     def tasks(self) -> list[str]:
@@ -65,6 +80,28 @@ class Model:
     def folder(self) -> Path:
         """The model's folder. For an ensemble, it is that of the first member."""
         return self._models.folder
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The results of the run that trained the model, as its metrics.json holds them.
+
+        The saved model's scores are under `["dev"][TASK]`, and those of its baselines under `["baselines"]`.
+
+        Raises:
+            SlothError: If this is an ensemble, or the model is no longer in its run's folder.
+        """
+        return self._run().metrics
+
+    @property
+    def history(self) -> "pd.DataFrame":
+        """The curves of the run that trained the model, with a row for each step that it logged.
+
+        Raises:
+            SlothError: If this is an ensemble, or the model is no longer in its run's folder.
+        """
+        from sloth.reports.frame import history_of
+
+        return history_of(self._run())
 
     @property
     def mteb_model_meta(self) -> Any:
@@ -258,6 +295,48 @@ class Model:
         if len(models) > 1 or models.only.is_checkpoint or models.precision != "fp32":
             raise SlothError("save takes one model that sloth has trained, loaded without int8 or bf16.")
         models.only.write_copy(Path(folder).expanduser())
+
+    @options_spelled(as_argument)
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        format: str = "onnx",
+        *,
+        task: str | None = None,
+        encoder_only: bool = False,
+        data: str | os.PathLike[str] | None = None,
+    ) -> Path:
+        """Write the model for another runtime and check it against the original, as `sloth export` does.
+
+        Args:
+            folder: A new or empty folder.
+            format: `onnx`, `transformers` or `sentence-transformers`. Only `onnx` holds every model whole.
+            task: The task, if the model has several.
+            encoder_only: Whether to leave out the model's baselines and windows, which changes its answers.
+            data: A file of rows to check the export on. By default, the run's dev rows.
+
+        Returns:
+            The folder. Its README.md shows how to run the export.
+
+        Raises:
+            SlothError: If this is an ensemble or a model in int8 or bf16, if the format cannot hold the
+                model, or if the export's answers differ from the original's.
+        """
+        from sloth.inference.export.check_rows import CheckData
+        from sloth.inference.export.exporting import export_model
+
+        if len(self._models) > 1 or self._models.precision != "fp32":
+            raise SlothError("export takes one model, loaded without int8 or bf16.")
+        self._check_folder_is_unchanged()
+        output = Path(folder).expanduser()
+        require_free(output)
+
+        file = None if data is None else os.fspath(data)
+        check_data = CheckData(file, max_rows=EXPORT_CHECK_ROWS)
+        long_texts = self._models.only.spec.long_texts
+        for line in export_model(self.folder, format, output, task, check_data, encoder_only, long_texts):
+            log.info(line)
+        return output
 
     @options_spelled(as_argument)
     def evaluate(
@@ -527,6 +606,30 @@ class Model:
         hits = ranker.rank(cell_text(query), documents.texts)
         ranker.log_truncation()
         return hits.listed(documents)
+
+    def _stamp(self) -> tuple[int, int] | None:
+        """Identify the file that describes the model, so as to notice when another takes its place."""
+        try:
+            status = (self.folder / "model.json").stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns
+
+    def _check_folder_is_unchanged(self) -> None:
+        if self._stamp() != self._stamp_when_opened:
+            raise SlothError(
+                f"{self.folder} no longer holds this model. To keep it, write it to a new folder with save."
+            )
+
+    def _run(self) -> Run:
+        """Read the run that trained the model."""
+        if len(self._models) > 1:
+            raise SlothError("An ensemble has no run of its own. Read its members' with sloth.read_runs.")
+        self._check_folder_is_unchanged()
+        run_folder = run_folder_of(self.folder)
+        if run_folder is None:
+            raise SlothError(f"{self.folder} is not in a run's folder, so it has no scores or curves.")
+        return Run.read(run_folder)
 
     def _read(
         self,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from sloth.reports.runs.reading import SPLITS, Run, find_runs
+from sloth.reports.runs.reading import SPLITS, Run, find_runs, run_folder_of
 from sloth.reports.runs.settings import setting_of
 
 
@@ -13,7 +13,7 @@ def read_runs(*folders: str | os.PathLike[str], history: bool = False) -> pd.Dat
     """Read the configs and scores of runs into a DataFrame, with a row for each run.
 
     Args:
-        *folders: Run folders, or any folders above them.
+        *folders: Run folders, any folders above them, or a model's `folder`.
         history: Whether to give a row for each step that a run logged, with its curves in place of its
             final scores.
 
@@ -29,13 +29,23 @@ def read_runs(*folders: str | os.PathLike[str], history: bool = False) -> pd.Dat
         >>> runs.groupby("reg")["dev/sts/pearson"].mean()
     """
     rows = []
-    for run in find_runs(Path(folder).expanduser() for folder in folders):
+    for run in find_runs(map(_run_or_parent_of_runs, folders)):
         description = {"folder": str(run.folder), "status": run.status, "seed": run.seed, **setting_of(run)}
         if history:
             rows += [description | step for step in _steps(run)]
         else:
             rows.append(description | _results(run))
     return pd.DataFrame(rows)
+
+
+def history_of(run: Run) -> pd.DataFrame:
+    """Return a run's curves, with a row for each step that it logged and a column for each curve."""
+    return pd.DataFrame(_steps(run))
+
+
+def _run_or_parent_of_runs(folder: str | os.PathLike[str]) -> Path:
+    path = Path(folder).expanduser()
+    return run_folder_of(path) or path
 
 
 def _results(run: Run) -> dict[str, object]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.table import Table
 from rich.text import Text
 
-from sloth.console import shell_word, stdout
+from sloth.console import log, shell_word, stdout
 from sloth.data.scores import QUERY_METRICS
 from sloth.reports.runs.reading import Run
 from sloth.reports.runs.settings import describe, format_value, keys_of, varying_values
@@ -53,6 +53,18 @@ def print_summary(folder: Path) -> None:
 
     lines = [f"{_outcome(run)} Saved in {folder}, with report.html.", *_next_steps(run)]
     stdout.print("\n".join(lines), soft_wrap=True)
+
+
+def log_saved_scores(folder: Path) -> None:
+    """Log the saved model's main dev scores. For a blend, they differ from those of the last epoch.
+
+    Args:
+        folder: The folder of a finished run.
+    """
+    run = Run.read(folder)
+    for task in run.tasks:
+        score = f"{run.main_metric(task)} {three_decimals(run.main_score(task))}"
+        log.info(f"The saved model scores {score} on the held-out rows of {one_line(task)}.")
 
 
 def _baseline_table(run: Run, task: str) -> Table:

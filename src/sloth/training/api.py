@@ -1,10 +1,14 @@
 """`sloth.fit`, which trains a model from Python."""
 
+import os
 import threading
 import warnings
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sloth.errors import as_fit_argument, options_spelled
+from sloth.config.keys import flatten
+from sloth.errors import SlothError, as_fit_argument, options_spelled
 
 if TYPE_CHECKING:
     from sloth.inference.model import Model
@@ -15,13 +19,28 @@ _ONE_AT_A_TIME = threading.RLock()
 
 @options_spelled(as_fit_argument)
 def fit(
-    train: Any = None, dev: Any = None, test: Any = None, *, unlabelled: Any = None, **config: Any
+    train: Any = None,
+    dev: Any = None,
+    test: Any = None,
+    *,
+    unlabelled: Any = None,
+    text: str | Sequence[str] | None = None,
+    label: str | Sequence[str] | None = None,
+    backbone: Any = None,
+    model: Any = None,
+    epochs: int | None = None,
+    lr: float | None = None,
+    batch_size: int | None = None,
+    budget: str | None = None,
+    seed: int | None = None,
+    output_dir: str | os.PathLike[str] | None = None,
+    **config: Any,
 ) -> "Model":
     """Train a model, and return the best one.
 
     This is `sloth train` for Python. It infers the columns and the kind of task, holds out a dev set if there
     is none, and writes a run folder. Progress goes to stderr, through the logger `sloth`. Calls from several
-    threads take turns.
+    threads take turns. Whatever is left as None, sloth chooses from the data.
 
     Args:
         train: The training rows: a file's path, a DataFrame, or a list of dicts or tuples. If the labels are
@@ -32,7 +51,17 @@ def fit(
             `sloth.fit(X, y)`.
         test: Rows to predict at the end of the run. They are scored if they have labels.
         unlabelled: Rows without labels, for a teacher to label or for masked-language modelling.
-        **config: Any key of the command line, such as `backbone`, `model`, `budget`, `seed` or `output_dir`.
+        text: The column of texts, or the two columns of a pair. This is the key `dataset.text`.
+        label: The column of labels, or several for a task each. This is `dataset.label`.
+        backbone: The pre-trained encoder: a preset such as "minilm", a folder or a hub id.
+        model: "cross" for a cross-encoder, or "sbert" for a siamese model.
+        epochs: The most passes over the training rows. This is `trainer.max_epochs`.
+        lr: The backbone's peak learning rate. This is `optim.lr`.
+        batch_size: The number of rows in a training step.
+        budget: How long the whole run may take, such as "10m".
+        seed: The seed of the new weights, the order of the rows and dropout.
+        output_dir: The run folder. By default, a new one under `runs/`.
+        **config: Any other key of the command line, such as `reg` or `init_from`.
             Give a nested key in a dict, `optim={"lr": 3e-5}`, or by its dotted name. Values are literal, so
             `${...}` is not interpolated. There are two more keys: `y` gives the labels of `train` separately,
             and `config_dir` names a folder of your own presets.
@@ -49,10 +78,24 @@ def fit(
         SlothWarning: If the run can go on, but something about its input is in doubt.
 
     Examples:
-        >>> model = sloth.fit("tickets.csv", model="sbert", optim={"lr": 3e-5})
+        >>> model = sloth.fit("tickets.csv", label="queue", epochs=2, lr=1e-4)
         >>> model = sloth.fit(texts, labels)
         >>> model = sloth.fit(dataset="sts", **{"dataset.limit": 500})
     """
+    named = {
+        "dataset.text": text,
+        "dataset.label": label,
+        "backbone": backbone,
+        "model": model,
+        "trainer.max_epochs": epochs,
+        "optim.lr": lr,
+        "batch_size": batch_size,
+        "budget": budget,
+        "seed": seed,
+        "output_dir": output_dir,
+    }
+    config = _merge_keys(named, config)
+
     with _ONE_AT_A_TIME, warnings.catch_warnings():  # libraries add filters even as they are imported
         from sloth.config.composing import compose_settings
         from sloth.config.keywords import as_overrides, split_sources
@@ -72,6 +115,9 @@ def fit(
         from sloth.inference.loading import LoadedModels
         from sloth.inference.model import Model, load
         from sloth.models.store.saved import SavedModel
+        from sloth.reports.summary import log_saved_scores
+
+        log_saved_scores(Path(settings.output_dir).expanduser())
 
         # The caller named these classes, so loading may trust them, even if only a worker has imported them.
         for key, component in settings.components.items():
@@ -79,3 +125,14 @@ def fit(
         if settings.objective == "mlm":  # `load` refuses such a model, because it predicts nothing
             return Model(LoadedModels([SavedModel.load(settings.output_dir)]))
         return load(settings.output_dir)
+
+
+def _merge_keys(named: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    """Add the named arguments that were given to the other keys, refusing a key that was set twice."""
+    given = {key: value for key, value in named.items() if value is not None}
+    repeated = given.keys() & flatten(config).keys()
+    if repeated:
+        raise SlothError(
+            f"{min(repeated)} is set twice: by its own argument of fit, and among the other keys."
+        )
+    return given | config

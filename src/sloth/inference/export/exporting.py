@@ -17,10 +17,19 @@ from sloth.inference.export.pages import summarize, write_pages
 from sloth.inference.loading import LoadedModels
 from sloth.models.backbones.adapter import quiet_transformers
 from sloth.models.backbones.architecture import STATIC
+from sloth.runtime.spec import LongTexts
+
+FORMATS = ("onnx", "transformers", "sentence-transformers")
 
 
 def export_model(
-    model: Path, format: str, output: Path, task: str | None, data: CheckData, encoder_only: bool = False
+    model: Path,
+    format: str,
+    output: Path,
+    task: str | None,
+    data: CheckData,
+    encoder_only: bool = False,
+    long_texts: LongTexts = "auto",
 ) -> list[str]:
     """Write one task of a model for another runtime, and keep it only if it gives the original's answers.
 
@@ -31,6 +40,7 @@ def export_model(
         task: The task, if the model has several.
         data: The rows to check the export on.
         encoder_only: Whether to leave out the model's baselines and windows.
+        long_texts: `windows` or `cut`, in place of the model's own way of reading long texts.
 
     Returns:
         The sentences that say what the export holds, and how well it matches the original.
@@ -38,7 +48,10 @@ def export_model(
     Raises:
         SlothError: If the format cannot hold the model, or the export's answers differ.
     """
-    ensemble = LoadedModels.open([model], "cpu").ensemble(task, len(data.text or ()))
+    if format not in FORMATS:
+        raise SlothError(f"There is no export format {format}. Choose one of {', '.join(FORMATS)}.")
+    models = LoadedModels.open([model], "cpu", long_texts=long_texts)
+    ensemble = models.ensemble(task, len(data.text or ()))
     source = Original(ensemble, encoder_only)
     _check_format_holds(source, format)
     examples = find_examples(source, data)

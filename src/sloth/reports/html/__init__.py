@@ -21,7 +21,7 @@ from sloth.reports.drawing import styled
 from sloth.reports.html.prediction_plots import prediction_plots
 from sloth.reports.html.svg import Plot
 from sloth.reports.html.sweep_plots import comparison_plots
-from sloth.reports.html.training_plots import training_plots
+from sloth.reports.html.training_plots import main_plots, training_plots
 from sloth.reports.intervals import BUILT_IN_METRICS
 from sloth.reports.mistakes import flip_rate, worst_first
 from sloth.reports.runs.folder import RunFolder
@@ -94,7 +94,7 @@ def write_report(
 
     script = (TEMPLATES / "search.js").read_text(encoding="utf-8")
     with styled():
-        page = _template().render(
+        page = _template("page.html").render(
             name=", ".join(RunFolder(folder).final_path.resolve().name for folder in folders),
             runs=runs,
             comparison=comparison,
@@ -135,6 +135,12 @@ def _view_task(run: Run, task: str, max_bytes: int) -> TaskView:
     )
 
 
+def notebook_view(run: Run) -> str:
+    """Render a run's scores, baselines and curves as a fragment of HTML for a notebook's cell."""
+    with styled():
+        return _template("notebook.html").render(run=run, plots=main_plots(run))
+
+
 def _quote_rows(predictions: Predictions, rows: list[int], max_bytes: int) -> list[tuple[int, list[str]]]:
     """Clip the texts of as many of the rows as fit in `max_bytes` of HTML."""
     quoted = []
@@ -157,7 +163,7 @@ def _format_metric(value: float | None, metric: str) -> str:
     return f"{value:.4g}"
 
 
-def _template() -> jinja2.Template:
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
@@ -170,4 +176,4 @@ def _template() -> jinja2.Template:
         "main_metric": main_metric,
         "show": show,
     }
-    return environment.get_template("page.html")
+    return environment.get_template(name)

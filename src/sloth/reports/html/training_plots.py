@@ -29,6 +29,12 @@ def training_plots(run: Run) -> Iterator[Plot]:
         yield to_plot(axes, "Gradient norm", "Before clipping.")
 
 
+def main_plots(run: Run) -> Iterator[Plot]:
+    """Plot only a run's training losses and its scores."""
+    yield from _training_losses(run)
+    yield from _scores(run)
+
+
 def _format_learning_rate(rate: float) -> str:
     if rate == 0:
         return "0"

@@ -233,6 +233,13 @@ def find_runs(folders: Iterable[Path | str]) -> list[Run]:
     return [Run.read(folder) for folder in by_real_path.values()]
 
 
+def run_folder_of(model_folder: Path) -> Path | None:
+    """Return the folder of the run that saved a model here, or None if this is not a run's `model/`."""
+    if model_folder.name == "model" and (model_folder.parent / "config.yaml").is_file():
+        return model_folder.parent
+    return None
+
+
 def records_of(folders: Iterable[str | Path]) -> list[Path]:
     """List the files of runs and models that a command's output must never replace.
 
