@@ -3,6 +3,8 @@
 PYTHONPATH=examples sloth train dataset=multitask dataset.sampling=joint +module._target_=pcgrad.PCGrad
 """
 
+from random import Random
+
 import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
@@ -28,17 +30,18 @@ class PCGrad(CrossEncoderModule):
             self.manual_backward(self.training_loss(batch))
             gradients.append(parameters_to_vector(weight.grad for weight in weights))
 
-        total = sum(without_conflicts(gradients, task) for task in range(len(gradients)))
+        random = Random(self.global_step)  # the same in every process, unlike torch's numbers
+        total = sum(without_conflicts(gradients, task, random) for task in range(len(gradients)))
         parts = total.split([weight.numel() for weight in weights])
         for weight, part in zip(weights, parts, strict=True):
             weight.grad = part.view_as(weight)
         optimizer.step()  # sloth clips the gradient, and then moves the schedule on
 
 
-def without_conflicts(gradients: list[Tensor], task: int) -> Tensor:
+def without_conflicts(gradients: list[Tensor], task: int, random: Random) -> Tensor:
     """Project one task's gradient off each other gradient that points against it, in a random order."""
     projected = gradients[task]
-    for other_task in torch.randperm(len(gradients)).tolist():
+    for other_task in random.sample(range(len(gradients)), len(gradients)):
         other = gradients[other_task]
         agreement = projected @ other
         if other_task != task and agreement < 0:

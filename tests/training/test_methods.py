@@ -2,12 +2,15 @@
 
 import csv
 import inspect
+import os
 from pathlib import Path
+from random import Random
 
 import pytest
 import pytorch_lightning as pl
 import torch
-from helpers import best_weights, checkpoint, identical, metrics, rows, stock_trainer
+from helpers import TRAIN, best_weights, checkpoint, identical, metrics, rows, stock_trainer
+from helpers import run as run_process
 from pytorch_lightning.callbacks import BaseFinetuning, EMAWeightAveraging, StochasticWeightAveraging
 from torch.utils.data import DataLoader
 
@@ -117,7 +120,7 @@ def test_pcgrad_projects_conflicting_gradients(train, train_and_resume, monkeypa
     import pcgrad
 
     first, second = torch.tensor([1.0, 0.0]), torch.tensor([-1.0, 1.0])
-    assert pcgrad.without_conflicts([first, second], 0).tolist() == [0.5, 0.5]
+    assert pcgrad.without_conflicts([first, second], 0, Random(0)).tolist() == [0.5, 0.5]
 
     joint = [*THREE_EPOCHS, "trainer.max_epochs=2", "dataset.sampling=joint", "optim.lr=1e-3"]
     run = train_and_resume(*joint, "+module._target_=pcgrad.PCGrad", stop_at=5)
@@ -126,7 +129,7 @@ def test_pcgrad_projects_conflicting_gradients(train, train_and_resume, monkeypa
 
     # Without the projection, it is the plain sum of the tasks' losses.
     summed = layer_weight(encoder_state(train(*joint)))
-    monkeypatch.setattr(pcgrad, "without_conflicts", lambda gradients, task: gradients[task])
+    monkeypatch.setattr(pcgrad, "without_conflicts", lambda gradients, task, _: gradients[task])
     unprojected = layer_weight(encoder_state(train(*joint, "+module._target_=pcgrad.PCGrad")))
     assert (unprojected - summed).abs().max() < 1e-5
     assert (layer_weight(encoder_state(run)) - summed).abs().max() > 1e-4
@@ -225,6 +228,12 @@ def test_a_manual_run_keeps_its_epochs_schedule_and_teacher(train, train_and_res
     state = checkpoint(run)["state_dict"]
     teacher = {name: state[f"terms.bregman.teacher.{name}"] for name in encoder_state(run)}
     assert identical(teacher, encoder_state(run))
+
+
+def test_an_evaluation_keeps_a_manual_modules_pending_gradients(train):
+    keys = [*from_file("sentiment"), "trainer.max_steps=3", own("module", "Manual"), "+module.batches=3"]
+    interrupted_by_evaluations = train(*keys, "trainer.val_check_interval=1")
+    assert identical(encoder_state(interrupted_by_evaluations), encoder_state(train(*keys)))
 
 
 def test_sloth_steps_a_named_scheduler_for_a_manual_module(train):
@@ -370,6 +379,44 @@ def test_unfreezing_what_the_settings_froze_is_refused(train):
         train(*from_file("sentiment"), *THREE_EPOCHS, "backbone.top_layers=1", own("callbacks.thaw", "Thaw"))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "method",
+    [
+        ["dataset.sampling=joint", "+module._target_=pcgrad.PCGrad"],
+        [*from_file("sentiment"), own("callbacks.thaw", "Thaw"), own("datamodule", "OwnLoader")],
+    ],
+    ids=["pcgrad", "unfreezing"],
+)
+def test_two_processes_end_with_the_same_weights(quick, tmp_path, method):
+    tests = Path(__file__).parent
+    path = os.pathsep.join(map(str, [EXAMPLES, tests, tests.parent]))
+    probe = ["+reg.probe._target_=probes.Probe", "+reg.probe.weight=0"]
+    keys = [*quick, *method, *probe, "trainer.devices=2", f"output_dir={tmp_path}/run"]
+    run_process(*TRAIN, *keys, env={"PYTHONPATH": path, "PROBE_DUMP": f"{tmp_path}/dump"})
+
+    def weights(name):
+        return {key: weight for key, (weight, _) in torch.load(tmp_path / "dump" / name).items()}
+
+    assert identical(weights("0-1.00.pt"), weights("1-1.00.pt"))
+    assert not torch.equal(layer_weight(weights("0-0.25.pt")), layer_weight(weights("0-1.00.pt")))
+
+
+class Unsynchronized(Manual):
+    def training_step(self, batch, batch_idx):
+        weight = self.encoder.head(batch.task).output.weight
+        (weight.grad,) = torch.autograd.grad(self.training_loss(batch), weight)
+        self.optimizers().step()
+
+
+@pytest.mark.slow
+def test_a_manual_module_whose_processes_drift_apart_is_stopped(quick, tmp_path):
+    path = os.pathsep.join(map(str, Path(__file__).parents[:2]))
+    keys = [*quick, *from_file("sentiment"), own("module", "Unsynchronized"), "trainer.devices=2"]
+    result = run_process(*TRAIN, *keys, f"output_dir={tmp_path}/run", env={"PYTHONPATH": path}, ok=False)
+    assert "manual_backward" in result.stderr
+
+
 # A forward of your own
 
 
@@ -459,6 +506,15 @@ def test_the_gradient_norm_is_logged_before_clipping(train):
     ]
     assert norms[0] == norms[1]
     assert norms[0][0] > 1e-3
+
+
+def test_a_resume_without_a_checkpoint_replaces_the_failed_attempts_wandb_log(train, tmp_path, monkeypatch):
+    keys = ["wandb.mode=offline", own("callbacks.watcher", "Watcher"), f"output_dir={tmp_path}"]
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="planted"):
+        patch.setattr(Watcher, "stop_at", 1)
+        train(*keys)
+    train(*keys, "resume=true")
+    assert len(list(tmp_path.glob("wandb/offline-run-*"))) == 1
 
 
 # The papers' forms

@@ -235,15 +235,18 @@ class BaseModule(pl.LightningModule):
         """Add what it takes to rebuild and save the model from the checkpoint alone."""
         checkpoint["hyper_parameters"]["blueprint"] = blueprint_of(self.encoder)
         checkpoint["format"] = CHECKPOINT_FORMAT
+        checkpoint["trainable_names"] = sorted(self.trainable_names)
         checkpoint["calibration"] = {task: fitted.model_dump() for task, fitted in self.calibration.items()}
         checkpoint["trained_on"] = torch.tensor(sorted(self.trained_on.hashes), dtype=torch.int64)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Restore the calibration and the record of trained rows."""
+        """Restore the calibration, the names of the trainable weights and the record of trained rows."""
         if checkpoint.get("format", 1) > CHECKPOINT_FORMAT:
             raise SlothError(
                 f"The checkpoint has format {checkpoint['format']}, from a newer sloth. Upgrade sloth."
             )
+        # They decide what the optimiser holds. Earlier releases gave it no frozen weights.
+        self.trainable_names = set(checkpoint.get("trainable_names", ()))
         stored = stored_calibration(checkpoint)
         self.calibration = {task: Calibration(**fields) for task, fields in stored.items()}
         self.trained_on.hashes.update(stored_row_hashes(checkpoint))

@@ -4,8 +4,8 @@ import warnings
 from typing import Any
 
 import pytorch_lightning as pl
+import torch
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torch.optim.swa_utils import SWALR
 
 from sloth.errors import SlothError, SlothWarning
@@ -76,11 +76,14 @@ class ManualOptimization(pl.Callback):
         self.is_mid_update = False
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
-        """Step the scheduler that `StochasticWeightAveraging` has put in place of the module's."""
-        if not module.automatic_optimization:
-            for config in trainer.lr_scheduler_configs:
-                if isinstance(config.scheduler, SWALR):
-                    config.scheduler.step()
+        """Check that the processes agree, and step the scheduler of `StochasticWeightAveraging`."""
+        if module.automatic_optimization:
+            return
+        if trainer.world_size > 1:
+            _check_processes_agree(module)
+        for config in trainer.lr_scheduler_configs:
+            if isinstance(config.scheduler, SWALR):
+                config.scheduler.step()
 
     def _count(self, *_: Any) -> None:
         self._updates += 1
@@ -93,7 +96,7 @@ class ManualOptimization(pl.Callback):
             if isinstance(scheduler, Schedule):
                 scheduler.move_to(position)
                 continue
-            if not module.settings.scheduler or isinstance(scheduler, ReduceLROnPlateau | SWALR):
+            if not module.settings.scheduler or isinstance(scheduler, SWALR):
                 continue
             if scheduler.last_epoch > position:
                 raise SlothError(
@@ -102,6 +105,19 @@ class ManualOptimization(pl.Callback):
                 )
             while self._updates and scheduler.last_epoch < position:
                 scheduler.step()
+
+
+@torch.no_grad()
+def _check_processes_agree(module: Any) -> None:
+    """Raise `SlothError` if the processes of a fit have different weights. Every process must call this."""
+    sums = torch.stack([weight.sum() for weight in module.encoder.parameters()])
+    all_sums = module.all_gather(sums)  # [processes, weights]
+    if not torch.allclose(all_sums, all_sums[0], rtol=1e-6, atol=1e-6, equal_nan=True):
+        raise SlothError(
+            f"{type(module).__name__}.training_step has left the processes with different weights. Compute "
+            "gradients with self.manual_backward, which averages them, and seed any random choice that "
+            "changes them with self.global_step."
+        )
 
 
 def _position(trainer: pl.Trainer) -> int:

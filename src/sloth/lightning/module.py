@@ -343,6 +343,8 @@ class SlothModule(BaseModule):
 
     def _parameters_to_optimize(self) -> list[nn.Parameter]:
         """List the trainable weights, with those that a callback has frozen and may unfreeze later."""
+        for guard in internals.callbacks_of(self.trainer, UnfreezingGuard):
+            guard.freeze_again()
         may_unfreeze = self.trainable_names
         if internals.has_callback(self.trainer, BaseFinetuning):  # it adds them to the optimiser by itself
             may_unfreeze = set()
@@ -378,6 +380,11 @@ class SlothModule(BaseModule):
             group["lr"] = lr
         # Here, because Lightning's later hooks run after a checkpoint may have been written.
         self.update_terms(steps_done=self.global_step + 1)
+
+    def on_validation_model_zero_grad(self) -> None:
+        """Free the gradients before an evaluation, unless a manual update may still need them."""
+        if self.automatic_optimization:
+            super().on_validation_model_zero_grad()
 
     def update_terms(self, steps_done: int) -> None:
         """Tell the loss terms that the weights have been updated. This is when SMART's teacher moves.

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pytorch_lightning as pl
 import torch
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from sloth.config.settings import DatasetSettings
 from sloth.data.examples import Dataset
@@ -78,11 +79,11 @@ def prepare_fit(trainer: pl.Trainer, module: BaseModule, data: SlothDataModule |
         _balance_classes(encoder, datasets, data.settings)
         if module.settings.backbone.rows_in_use:
             encoder.backbone.train_only_rows(_token_ids_in(encoder, datasets))
-    module.trainable_names = {name for name, weight in encoder.named_parameters() if weight.requires_grad}
     while module.new_heads:
         _initialize_head(encoder, module.new_heads.pop(), datasets)
 
     datasets = module.setup_losses(trainer, datasets)
+    module.trainable_names = {name for name, weight in encoder.named_parameters() if weight.requires_grad}
     if any(dataset.unlabelled for dataset in datasets):
         message = "This fit does not use the unlabelled rows. Add aux=distill or objective=mlm."
         warnings.warn(message, SlothWarning, stacklevel=1)
@@ -108,6 +109,12 @@ def _check_training_loop(trainer: pl.Trainer, module: BaseModule, data: SlothDat
         raise SlothError(
             f"trainer.accumulate_grad_batches needs automatic optimisation, which {name} turns off. "
             "Leave it out, and step the optimiser after every few batches in your training_step."
+        )
+    scheduler = module.settings.scheduler
+    if is_manual and scheduler and scheduler.resolve("scheduler") is ReduceLROnPlateau:
+        raise SlothError(
+            f"scheduler._target_: ReduceLROnPlateau needs automatic optimisation, which {name} turns off. "
+            "Use optim.halve_after instead."
         )
     is_joint = data is not None and data.settings.sampling == "joint"
     if module.settings.optim.task_lr and (is_manual or is_joint):

@@ -45,7 +45,7 @@ class StepLimits(pl.Callback):
         trainer.overfit_batches = settings.overfit_batches  # type: ignore[attr-defined]
 
         steps_of_all_epochs = self.epoch_steps * (settings.max_epochs or 0)
-        limits = (int(settings.fast_dev_run), settings.max_steps, steps_of_all_epochs)
+        limits = (int(settings.fast_dev_run), settings.max_steps, steps_of_all_epochs)  # 0 or None if unset
         max_steps = min(limit for limit in limits if limit)
         trainer.fit_loop.epoch_loop.max_steps = max_steps
         trainer.fit_loop.max_epochs = ceil(max_steps / self.epoch_steps)

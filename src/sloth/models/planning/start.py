@@ -26,7 +26,18 @@ SAMPLE_ROWS = 500  # of each data set
 SAMPLE_CHARACTERS = 10_000  # of each text
 FEW_ROWS_PER_CLASS = 32
 MANY_CLASSES = 20
-MODEL_KEYS = ("model", "backbone", "head", "reg", "aux", "experiment", "loss", "pooling", "module")
+MODEL_KEYS = (
+    "model",
+    "backbone",
+    "head",
+    "reg",
+    "aux",
+    "experiment",
+    "loss",
+    "pooling",
+    "module",
+    "datamodule",
+)
 
 # To judge what a budget allows before any download: each preset's weights, and the epochs that it needs.
 MINILM_WEIGHTS = 11e6
