@@ -51,7 +51,7 @@ class Drift(NamedTuple):
 
 
 def for_drift(row: Texts) -> Texts:
-    """Shorten a row to what drift looks at, so that many can be kept.
+    """Truncate a row's texts to the part that drift detection reads, so that many rows fit in memory.
 
     Args:
         row: A model's input.

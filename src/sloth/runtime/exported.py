@@ -171,7 +171,10 @@ class ExportedModel:
 
 
 def read_export(path: str | PathLike[str], int8: bool) -> ExportedModel:
-    """Open the whole model in an ONNX export. The package's `load` describes the arguments."""
+    """Open an ONNX export as a model that predicts, with its baselines and calibration.
+
+    The package's `load` describes the arguments.
+    """
     folder = Path(path).expanduser()
     if not (folder / SPEC_FILE).is_file():
         raise SlothError(

@@ -18,7 +18,7 @@ from .tokenizer import Tokenizer, TokenRow
 
 @dataclass(frozen=True)
 class Layout:
-    """The base class of layouts, which makes one sequence of each row.
+    """The base class of layouts, which decide how a row's texts become the backbone's input sequences.
 
     To add a layout, subclass this and give it a case in `make_layout`.
     """
@@ -37,7 +37,7 @@ class Layout:
         return list(rows)
 
     def to_pack(self, rows: Sequence[TokenRow]) -> tuple[list[TokenRow], np.ndarray | None]:
-        """Return the sequences to pack for a batch and, if repeats were merged, the batch's `shared`."""
+        """Return a batch's sequences and, if repeated ones were merged, the indices that restore them."""
         return self.sequences(rows), None
 
     def longest_sequence(self, row: TokenRow) -> int:

@@ -44,7 +44,10 @@ MOST_ODD_TEXTS = 0.03
 
 
 def words_in(text: str) -> list[str]:
-    """List the words at the start of a text, without links and tags. One with no letters is one word."""
+    """List the words at the start of a text, without links and tags.
+
+    A text with no letters counts as one word.
+    """
     start = text[:CHECKED_CHARACTERS]
     if start.isascii() and not ("@" in start or "#" in start or "://" in start):  # the same, but quicker
         return start.encode().translate(KEEP_ASCII_LETTERS).decode().split() or [start]
@@ -70,7 +73,10 @@ def lost_shares(texts: Sequence[str], tokenizer: Tokenizer) -> np.ndarray:
 
 
 class Lexicon(BaseModel):
-    """The lost words that a model met in training, and has learnt. Other lost words are nonsense to it.
+    """The out-of-vocabulary words of a model's training texts, used to detect nonsense input.
+
+    A word is "lost" if the tokenizer turns it into unknown tokens or into many tiny pieces. The model has
+    learnt the lost words that it met in training, and any other lost word is nonsense to it.
 
     Attributes:
         hashes: Those words' hashes, as an array of 32-bit integers.
@@ -82,7 +88,7 @@ class Lexicon(BaseModel):
 
     @classmethod
     def of(cls, texts: Sequence[str], tokenizer: Tokenizer, earlier: "Lexicon | None" = None) -> Self | None:
-        """Collect the lexicon of a model's training texts.
+        """Collect the out-of-vocabulary words of a model's training texts.
 
         Args:
             texts: The training texts. Of many, an even spread is read.
@@ -115,7 +121,7 @@ class Lexicon(BaseModel):
         return set(np.frombuffer(self.hashes, "<u4").tolist())
 
     def are_nonsense(self, texts: Sequence[str], tokenizer: Tokenizer) -> np.ndarray:
-        """Return, for each text, whether it is mostly lost words that training never met."""
+        """Return, for each text, whether it is mostly out-of-vocabulary words that training never met."""
         if self.limit == 1:
             return lost_shares(texts, tokenizer) > UNREADABLE
         split_texts = list(map(words_in, texts))
@@ -128,7 +134,10 @@ def _hash(word: str) -> int:
 
 
 def _lost_words(split_texts: list[list[str]], tokenizer: Tokenizer, checks_latin: bool) -> set[str]:
-    """Find the lost words. Unless `checks_latin`, a Latin word is lost only by its unknown tokens."""
+    """Find the words that the tokenizer turns into unknown tokens or into many tiny pieces.
+
+    Unless `checks_latin`, a word in Latin script counts only if it has too many unknown tokens.
+    """
 
     def is_lost(word: str, ids: Sequence[int]) -> bool:
         letters = len(word) if word.isalpha() else sum(map(str.isalpha, word))
@@ -147,7 +156,7 @@ def _lost_words(split_texts: list[list[str]], tokenizer: Tokenizer, checks_latin
 
 
 def _shares_in(split_texts: list[list[str]], lost: Set[str]) -> np.ndarray:
-    """Compute the share of each text's letters that lies in the `lost` words."""
+    """Compute the share of each text's letters that belong to a given set of words."""
     if not lost:
         return np.zeros(len(split_texts))
 

@@ -121,7 +121,9 @@ class DecimalMark:
         self.declared = declared
 
     def settle(self, text: str) -> str | None:
-        """Choose the mark for an ambiguous number, where the user has named none.
+        """Choose the decimal mark for a number such as `11.025`, or return None if it stays unclear.
+
+        It is called only where the user has named no mark.
 
         Args:
             text: A number such as `11.025` or `11,025`.

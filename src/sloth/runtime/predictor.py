@@ -28,7 +28,7 @@ from .vectors import VectorCache, mean_of_windows, normalized
 
 
 class Reading(NamedTuple):
-    """What a model made of some rows, before calibration.
+    """A model's uncalibrated outputs for some rows, and which of the rows were truncated.
 
     Attributes:
         outputs: The blended logits or scores, [rows, outputs].
@@ -39,7 +39,7 @@ class Reading(NamedTuple):
     truncated: list[bool]
 
     def take(self, indices: Sequence[int]) -> "Reading":
-        """Return the reading of some of the rows."""
+        """Return the outputs and truncation flags of the rows with these indices."""
         return Reading(self.outputs[list(indices)], [self.truncated[index] for index in indices])
 
 
@@ -260,7 +260,10 @@ class Predictor:
     def project(
         self, task: str | None, pooled: np.ndarray, *, normalize: bool = False, width: int | None = None
     ) -> np.ndarray:
-        """Turn pooled vectors into the vectors that a user gets. The options are those of `encode`."""
+        """Turn pooled vectors into sentence vectors, optionally projected, shortened and normalised.
+
+        The options are those of `encode`.
+        """
         vectors = pooled
         if task is not None:
             vectors = self.network.project(task, pooled)
@@ -306,7 +309,7 @@ class Predictor:
         self._cache.clear()
 
     def _chunks_with_progress(self, rows: Sequence[Texts]) -> Iterator[list[Texts]]:
-        """A subclass that has somewhere to log its progress does so here."""
+        """Group rows into chunks. A subclass overrides this to log its progress."""
         return self.chunks(rows)
 
     def _checker(self, task: str) -> RowChecker:

@@ -7,7 +7,10 @@ Value = str | float  # a cell as the schema has parsed it: a text, a category or
 
 
 class RowWithFeatures(Texts):
-    """A row's texts, which carry the values of its other columns along. It equals the bare texts."""
+    """A tuple of a row's texts that also carries the values of its other columns.
+
+    It compares equal to the plain tuple of texts.
+    """
 
     cells: dict[str, Value]
 

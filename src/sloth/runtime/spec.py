@@ -35,7 +35,7 @@ class NeckLayer(BaseModel):
 
 
 class Pipeline(BaseModel):
-    """The layers and prompts that a model has kept from a checkpoint that was more than an encoder.
+    """The layers after pooling, and the prompts, that a model has taken over from its checkpoint.
 
     Attributes:
         neck: The layers between the pooling and the heads.
@@ -65,7 +65,7 @@ class Pipeline(BaseModel):
 
 
 class PredictionSpec(BaseModel):
-    """The settings of a model that lie around its network: how rows are read, and how answers are made.
+    """A model's settings for prediction: how rows are read, and how outputs become answers.
 
     Its fields are keys of `model.json`, so a new one needs a default that means the old behaviour.
 
@@ -95,7 +95,7 @@ class PredictionSpec(BaseModel):
 
     @property
     def is_siamese(self) -> bool:
-        """Whether it reads each text of a pair alone. If not, it is a cross-encoder."""
+        """Whether the model encodes each text of a pair separately, unlike a cross-encoder."""
         return self.model == "sbert"
 
     @property

@@ -55,12 +55,12 @@ class TaskSpec:
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """The names of the columns that it reads beside its texts."""
+        """The names of the columns that the task reads beside its texts."""
         return self.text_fields + self.table_fields
 
     @property
     def schema(self) -> Schema:
-        """Every column that it reads, with its role and type. A field with no stated type is a category."""
+        """Every column that the task reads, with its role and type. The default type is category."""
         typed = {column.name: column for column in self.typed_fields}
         texts = [InputColumn(name, "text", "text") for name in self.text_columns]
         context = [InputColumn(name, "context", "text") for name in self.text_fields]
@@ -72,7 +72,7 @@ class TaskSpec:
         return replace(self, text_fields=(), table_fields=())
 
     def has_cells(self, row: Texts) -> bool:
-        """Tell whether a row has any of the task's categories and numbers."""
+        """Tell whether a row has a value in any of the task's category and number columns."""
         return not cells_of(row).keys().isdisjoint(self.table_fields)
 
     def full_texts(self, row: Texts) -> Texts:

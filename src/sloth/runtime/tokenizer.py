@@ -164,7 +164,10 @@ class Tokenizer:
         return {word: array("i", ids[spelling]) for word, spelling in spellings.items()}
 
     def without_whole_words(self, words: Iterable[str]) -> list[str]:
-        """Drop the ASCII words that `pieces` is sure to give one known token. Asking so is much faster."""
+        """Drop the ASCII words that are a single token of the vocabulary.
+
+        This is much faster than finding it out through `pieces`.
+        """
         if not self._reads_plain_words:
             return list(words)
         token_to_id = self.backend.token_to_id

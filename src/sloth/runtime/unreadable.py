@@ -30,14 +30,14 @@ class RowChecker(NamedTuple):
     lexicon: Lexicon | None
 
     def are_unreadable(self, rows: Sequence[Texts]) -> np.ndarray:
-        """Return, for each row, whether it has a text that is nonsense and no placeholder."""
+        """Return, for each row, whether the model cannot read a text that the answer depends on."""
         is_nonsense = self._are_nonsense(rows)
         if self.task.table_fields:
             is_nonsense &= ~self._are_placeholders(rows, is_nonsense)
         return np.asarray(is_nonsense.any(axis=1))
 
     def without_placeholders(self, rows: Sequence[Texts]) -> Sequence[Texts]:
-        """Return the rows as the encoder is to read them, with each placeholder emptied."""
+        """Return the rows with each placeholder text, such as `-` or `INV-20931`, emptied."""
         if not (self.task.table_fields and self.lexicon):
             return rows
         is_placeholder = self._are_placeholders(rows, self._are_nonsense(rows))
@@ -52,7 +52,7 @@ class RowChecker(NamedTuple):
         return cleaned
 
     def _are_nonsense(self, rows: Sequence[Texts]) -> np.ndarray:
-        """Return a flag for each text, as [rows, texts in a row]."""
+        """Flag each text that is mostly words the model does not know, as [rows, texts in a row]."""
         if self.task.text_fields:
             rows = [self.task.full_texts(row) for row in rows]
         texts = list(chain.from_iterable(rows))
@@ -63,7 +63,7 @@ class RowChecker(NamedTuple):
         return is_nonsense.reshape(len(rows), len(self.task.text_columns))
 
     def _are_placeholders(self, rows: Sequence[Texts], is_nonsense: np.ndarray) -> np.ndarray:
-        """Flag the nonsense that stands beside filled cells, unless it is words in an unknown script."""
+        """Flag the texts such as `-` or `INV-20931` in rows whose other columns can decide the answer."""
         nonsense = np.argwhere(is_nonsense).tolist()
         candidates = [(index, side) for index, side in nonsense if self.task.has_cells(rows[index])]
         texts = [self.task.full_texts(rows[index])[side] for index, side in candidates]

@@ -20,7 +20,10 @@ CHARACTER_NGRAM_SIZES = {"short": (1, 2), "long": (3, 4, 5)}
 
 
 class NgramCounts(NamedTuple):
-    """How often each text has each bucket, as a sparse matrix sorted by text and then by bucket."""
+    """How often each hashed n-gram occurs in each text, as a sparse matrix.
+
+    The entries are sorted by text, and then by hash bucket.
+    """
 
     texts: np.ndarray
     buckets: np.ndarray

@@ -160,7 +160,7 @@ class BertBackbone:
 def quantize_layers(
     architecture: Mapping[str, Any], pooling: str, arrays: Mapping[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
-    """Round the linear layers that `BertBackbone` runs in int8, so that they can be stored so.
+    """Quantise the weights of the linear layers that `BertBackbone` runs in int8, for storing them.
 
     Args:
         architecture: The checkpoint's config, as model.json has it.

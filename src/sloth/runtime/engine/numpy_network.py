@@ -74,7 +74,10 @@ class NumpyNetwork:
         return apply_layers(self._neck, self.backbone.pool(sequences))
 
     def pool_texts(self, texts: Sequence[np.ndarray]) -> np.ndarray:
-        """Do what `pool` does for a static table, but faster, from token ids without the special tokens."""
+        """Encode texts with a static embedding table, from token ids without the special tokens.
+
+        It gives what `pool` does, but faster.
+        """
         assert isinstance(self.backbone, StaticBackbone)
         return apply_layers(self._neck, self.backbone.pool_texts(texts))
 
