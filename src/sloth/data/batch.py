@@ -95,7 +95,10 @@ class Batch(NamedTuple):
 
     @property
     def row_offsets(self) -> Tensor:
-        """Where each row's tokens start, then their total. With shared sequences, each counts as a row."""
+        """The index of each row's first token, followed by the total number of tokens.
+
+        Where rows share sequences, each sequence counts as a row.
+        """
         offsets = self.tokens.offsets
         if self.windows is not None:
             offsets = offsets[self.windows]

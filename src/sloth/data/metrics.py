@@ -45,7 +45,7 @@ class ClassCounts(NamedTuple):
         return np.divide(self.true_positives, total, out=np.zeros_like(total), where=total > 0)
 
     def score(self, metric: str, is_binary: bool) -> np.ndarray:
-        """Sum the classes up in one score.
+        """Compute one metric over all classes, such as macro F1 or Matthews' correlation.
 
         Args:
             metric: `precision`, `recall`, `f1`, `macro_f1`, `micro_f1` or `matthews`.

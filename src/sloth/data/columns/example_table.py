@@ -68,7 +68,7 @@ class ExampleTable:
         has_fields: bool = False,
         reserved: Sequence[int] = (),
     ) -> Self:
-        """Read a table that defines its own task, and infer the roles that the user has not named.
+        """Read a training table, and infer which columns are texts and labels unless the user says.
 
         Args:
             source: A path, an open table, or rows in memory.
@@ -152,7 +152,7 @@ class ExampleTable:
         return cls(table, rows, options, roles.find_text_columns(table, task, text), None, task)
 
     def by_task(self) -> list[Self]:
-        """Split the table into one for each label column, unless those columns are the flags of one task."""
+        """Split the table into one for each label column, unless those are one task's 0/1 class columns."""
         if label_choice.are_one_label(self.rows, self.label or []):
             return [self]
         return [replace(self, label=[position]) for position in self.label or ()]
@@ -292,7 +292,7 @@ class ExampleTable:
         return TaskSpec("file", kind or "ranking", (query, document), self.label_name, activation="identity")
 
     def poses_ranking(self, kind: str | None) -> bool:
-        """Whether the task is a ranking: by `kind`, or else as the table has negatives or only matches."""
+        """Whether the task is a ranking: `kind` says so, or the table has negatives or only matches."""
         if kind:
             return kind_named(kind).has_queries
         if self.negatives:

@@ -59,7 +59,7 @@ class PossibleLeakError(SlothError):
 def with_one_text(
     loaded: ExampleTable, kind: str | None, fields: str | Sequence[str] = "auto"
 ) -> ExampleTable:
-    """Read two text columns as one text and a field, where they are not really a pair.
+    """Read two text columns, such as a title and a body, as one item where they are not really a pair.
 
     A title and a body, or two texts among many columns, usually describe one item. They remain a pair if
     the words that they share predict the label.
@@ -103,7 +103,7 @@ def with_one_text(
 
 
 def with_named_fields(loaded: ExampleTable, spec: TaskSpec, wanted: Sequence[str]) -> TaskSpec:
-    """Give a task the fields that the user has named, without screening them.
+    """Give a task the extra input columns that the user has named, without testing them for leaks.
 
     Args:
         loaded: The training table.
@@ -188,7 +188,7 @@ def with_useful_fields(
 
 
 def _takes_fields(spec: TaskSpec) -> bool:
-    """Whether the baselines, which read the fields, can be fitted to this task."""
+    """Whether a task can use extra input columns, which needs the baselines that read them."""
     has_queries = make_label_kind(spec).has_queries
     return make_decoder(spec).has_standard_head and not has_queries and spec.activation is None
 
@@ -219,7 +219,7 @@ def _candidate_columns(loaded: ExampleTable, spec: TaskSpec, labels_at: Sequence
 def _why_unusable(
     loaded: ExampleTable, sample: LabelledSample, column: Column, others: Sequence[ExampleTable]
 ) -> str | None:
-    """Say why a column can be no field, whatever it tells of the label. None if it can be one."""
+    """Say why a column cannot be an extra input, for example as it holds dates or ids, or return None."""
     cells = _top_cells(loaded, column)
     dates = [cell for cell in cells if DATE.match(cell)]
     if 2 * len(dates) > len(cells):
@@ -291,14 +291,14 @@ def _unhelpful_columns(
 
 
 def _is_named_answer(column: Column, spec: TaskSpec) -> bool:
-    """Whether the whole name is that of another label or a prediction."""
+    """Whether a column's whole name suggests that it holds another label or a prediction."""
     if spec.is_pair:  # pairs often come with both a class and a score
         return _is_named_with(column, ANSWER_WORDS | names.LABEL_WORDS, ANSWER_QUALIFIERS)
     return _is_named_with(column, ANSWER_WORDS, ANSWER_QUALIFIERS)
 
 
 def _is_named_with(column: Column, keywords: set[str], qualifiers: set[str]) -> bool:
-    """Whether the name has one of the keywords, and otherwise only qualifiers and numbers."""
+    """Whether a column's name has one of the keywords, and otherwise only qualifiers and numbers."""
     words = {word for word in names.words(column.name) if not word.isdigit()}
     return bool(words & keywords) and words <= keywords | qualifiers
 

@@ -95,7 +95,7 @@ def find_group_column(
 
 
 def _evidence(name: str, rows: Sequence[Row], position: int) -> str | None:
-    """Return what suggests that a column holds ids, as a key of `MIN_GROUPS`."""
+    """Return why a column seems to hold group ids: "person", "source", "id" or "codes", or else None."""
     words = set(names.words(name))
     if words & CATEGORY_WORDS or names.names_label(name):
         return None

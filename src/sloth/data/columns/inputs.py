@@ -135,7 +135,9 @@ class TableDecimalMark(DecimalMark):
         self._is_noted = False
 
     def settle(self, text: str) -> str | None:
-        """Choose the mark for an ambiguous number, where the user has named none.
+        """Choose the decimal mark for a number such as `11.025`, from the rest of the table.
+
+        It is called only where the user has named no mark.
 
         Args:
             text: A number such as `11.025` or `11,025`.

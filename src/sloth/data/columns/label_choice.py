@@ -139,7 +139,10 @@ def infer_label_columns(table: Table, rows: Sequence[Row], columns: list[Column]
 
 
 def _possible_labels(table: Table, columns: list[Column]) -> list[Column]:
-    """List the filled columns that are no ids. Of several with the same name, the first stands for all."""
+    """List the columns that could be the label: those that have values and are not ids.
+
+    Of several with the same name, the first stands for all.
+    """
     namesakes = set()
     for column in columns:
         namesakes |= set(table.namesakes(column.position)) - {column.position}

@@ -179,7 +179,7 @@ def _grade(value: float, limits: tuple[float, float]) -> Verdict:
 def _judge_spelling(
     sample: LabelledSample, cells: Sequence[str], is_filled: np.ndarray, is_free_text: bool
 ) -> Verdict:
-    """Judge how often a filled cell holds its row's own score, or names its row's own classes."""
+    """Judge whether a column leaks the label by spelling out its row's score or class names."""
     rows = np.flatnonzero(is_filled)
     if len(rows) < MIN_TESTED_ROWS:
         return Verdict.CLEAN
@@ -318,7 +318,7 @@ def _leave_one_out_means(values: np.ndarray, targets: np.ndarray, is_continuous:
 
 
 def _predicted_rows(predictions: np.ndarray) -> np.ndarray:
-    """Mark the rows that have a prediction. None is marked if they are too few to speak for the rest."""
+    """Mark the rows that have a finite prediction, or no rows if too few have one."""
     is_predicted = np.isfinite(predictions).all(1)
     if is_predicted.sum() < max(MIN_TESTED_ROWS, len(predictions) / 2):
         return np.zeros_like(is_predicted)

@@ -19,7 +19,10 @@ from sloth.errors import SlothError, dataset_key
 
 @dataclass(frozen=True)
 class SplitColumns:
-    """The values of `dataset.group`, `dataset.time` and `dataset.split`. None turns one off."""
+    """The names of a table's group, time and split columns, as the settings give them.
+
+    They are `dataset.group`, `dataset.time` and `dataset.split`. None turns one off.
+    """
 
     group: str | None = "auto"
     time: str | None = None
@@ -50,7 +53,7 @@ def read_divided(
     negatives: Sequence[str] | None = None,
     fields: str | Sequence[str] | None = None,
 ) -> DividedTable:
-    """Read a table that defines its own task, and follow the columns that divide its rows.
+    """Read a training table, and apply its group, time and split columns.
 
     Args:
         source: A file, or rows in memory.

@@ -292,7 +292,7 @@ def _text_candidates(table: Table, columns: list[Column], count: int | None) -> 
 
 
 def _is_wordy(column: Column, longest: float) -> bool:
-    """Whether a column is long enough for a text. Beside a real one, a few words are a name or a category."""
+    """Whether a column has enough words to be a text, compared with the table's longest column."""
     min_words = 1.2
     if column.repeats or longest > 6:
         min_words = 3
@@ -312,7 +312,7 @@ def _named_pairs(table: Table, candidates: list[Column], likely: list[Column]) -
 
 
 def _clearest_pair(pairs: list[list[Column]]) -> list[Column]:
-    """Choose the pair that a table is about. The result is empty if none stands out."""
+    """Choose the table's main pair of text columns. The result is empty if no pair stands out."""
 
     def name_words(pair: list[Column]) -> set[str]:
         return {word for column in pair for word in names.words(column.name)}

@@ -81,7 +81,7 @@ def _is_named_split(name: str) -> bool:
 
 
 def _read_split(cell: str) -> str | None:
-    """Read `Train`, `test_set` or `dev-matched`."""
+    """Return the split that a cell such as `Train`, `test_set` or `dev-matched` names, or None."""
     key = names.name_key(cell)
     if key in UNASSIGNED:
         return "train"

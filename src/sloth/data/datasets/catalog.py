@@ -132,7 +132,10 @@ SAMPLE_TASKS = {
 
 
 def are_published(files: Mapping[str, str]) -> bool:
-    """Return whether these checksums are of the public files, and not of a user's own put in their place."""
+    """Return whether a built-in data set's files are the published ones, judging by their checksums.
+
+    A user may have put other files in their place. Test files are not compared.
+    """
     pinned = {name: digest for source in SOURCES.values() for name, digest in source.files.items()}
     return all(pinned.get(name, digest) == digest for name, digest in files.items() if "test" not in name)
 

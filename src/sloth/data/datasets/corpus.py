@@ -128,7 +128,7 @@ def _text_columns(table: Table, side: Side, text: Sequence[str] | None, known: s
 
 
 def _infer_text_column(table: Table, side: Side) -> int:
-    """Find the one text column, or in a table of (query, document) pairs the column of this side."""
+    """Find the column that holds the documents' or the queries' text, as `side` asks."""
     try:
         described = columns.describe_columns(table)
         negatives = pairs.negative_columns(table, described, None, ranks=True)

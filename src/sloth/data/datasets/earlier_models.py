@@ -23,7 +23,7 @@ LEAST_OVERLAP = 0.5  # of two lists of classes, or of two scales, for them to be
 
 @dataclass(frozen=True)
 class EarlierModels:
-    """What the reader of a run's files must know about `init_from` and the teachers.
+    """The tasks and renamed classes of a run's starting model and teachers, for reading its files.
 
     Attributes:
         updatable: The tasks of `init_from` that this run may update. Empty for plain transfer learning.
@@ -36,7 +36,7 @@ class EarlierModels:
     rename: Mapping[str, str] = field(default_factory=dict)
 
     def text_columns(self, table: Table) -> Sequence[str] | None:
-        """Name the text columns of a table that has every column of the model that it updates.
+        """Return the text columns of the model being updated, if the table has all its input columns.
 
         Args:
             table: The train table.
@@ -51,7 +51,7 @@ class EarlierModels:
         return None
 
     def updated_task(self, table: ExampleTable, kind: str | None, is_only_task: bool) -> TaskSpec | None:
-        """Find the earlier task that a table has more rows of.
+        """Find the task of the `init_from` model for which a table holds further training rows.
 
         Args:
             table: The train table, with one task's label column chosen.
@@ -86,7 +86,7 @@ class EarlierModels:
         return None
 
     def with_new_names(self, task: TaskSpec) -> TaskSpec:
-        """Rename the classes of a task that was inferred from its file alone.
+        """Apply `dataset.rename` to the classes of a task that was inferred from its file alone.
 
         Args:
             task: The task, whose classes may have old names, new names or both.
@@ -221,7 +221,7 @@ class EarlierModels:
         }
 
     def _old_names(self) -> dict[Hashable, str]:
-        """Map the names that a file's rows may still have. Where two classes swap names, it has the new."""
+        """Map each old class name to its new one, except for old names that are also new names."""
         new_keys = set(map(_key, self.rename.values()))
         return {_key(old): new for old, new in self.rename.items() if _key(old) not in new_keys}
 
@@ -230,7 +230,7 @@ NO_EARLIER_MODELS = EarlierModels()
 
 
 def with_earlier_fields(task: TaskSpec, earlier: TaskSpec) -> TaskSpec:
-    """Put an earlier task's columns before those that were chosen for its update.
+    """Give a task the extra input columns of the model that it updates, followed by its new ones.
 
     Args:
         task: The update's task, with its own choice of further columns.
@@ -272,7 +272,7 @@ def _continue_scale(earlier: TaskSpec, inferred: TaskSpec, table: Table) -> Task
 
 
 def _with_classes(task: TaskSpec, classes: list[Class]) -> TaskSpec:
-    """Give a task other classes, and the kind and the order that they call for."""
+    """Replace a task's classes, switching between binary and multiclass if their number calls for it."""
     if len(classes) < 2:
         raise SlothError(f"dataset.rename leaves only the class {classes[0]}, so there is nothing to learn.")
     if task.kind in UNORDERED_KINDS and len(classes) != len(task.classes):

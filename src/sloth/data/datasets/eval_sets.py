@@ -26,7 +26,7 @@ from sloth.runtime.task_spec import TaskSpec
 
 
 class EvalSet(NamedTuple):
-    """A named set, read for the task that is to answer it.
+    """An extra evaluation set from `dataset.eval`, with the task that is scored on it.
 
     Attributes:
         name: The name that its scores are stored under.
@@ -41,7 +41,7 @@ class EvalSet(NamedTuple):
     data: LabelledRows | Collection
 
     def checksum(self) -> str:
-        """Return a digest of what is scored, as `Examples.checksum` does for a dev set."""
+        """Return a checksum of the set's rows, which tells whether two runs were scored on the same."""
         if isinstance(self.data, Collection):
             return self.data.as_examples().checksum()
         return self.data.known.checksum()
@@ -143,7 +143,7 @@ def _similarity_task(table: Table, tasks: Sequence[TaskSpec], options: ReadOptio
 def _tasks_of_table(
     name: str, table: Table, tasks: Sequence[TaskSpec], options: ReadOptions
 ) -> list[TaskSpec]:
-    """Choose among several tasks: each whose label column the table has, or else the one that reads it."""
+    """Choose the tasks to score on a table: those whose label column it has, or the one that fits it."""
     labelled = []
     if table.has_header:
         labelled = [

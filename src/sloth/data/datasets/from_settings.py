@@ -46,7 +46,7 @@ def read_datasets(
     plan_version: int = LINKED_ROWS,
     earlier: EarlierModels = NO_EARLIER_MODELS,
 ) -> list[Dataset]:
-    """Read data sets as their files have them.
+    """Read the data sets that the settings name, before dev rows are held out or sizes are limited.
 
     Args:
         settings: The `dataset` settings.
@@ -158,7 +158,7 @@ def _read_mix(settings: DatasetSettings, plan_version: int, earlier: EarlierMode
 def _read_member_of_mix(
     settings: DatasetSettings, plan_version: int, earlier: EarlierModels
 ) -> list[Dataset]:
-    """Read a user's data set and give it a dev set, as the named ones beside it have."""
+    """Read one of the user's data sets in a multi-task mix, and hold out a dev set if it has none."""
     sources = settings.model_dump(include={"train", "dev", "test"})
     earlier = replace(earlier, updatable=())  # a mix has no baselines, and is plain transfer learning
     datasets = _read_user_data(settings, sources, True, plan_version, earlier)

@@ -54,7 +54,7 @@ def open_hub_tables(
 
 
 def _hidden_columns(split: Any) -> list[str]:
-    """Return the label columns that hold nothing but the hidden label. Among other values, -1 is a label."""
+    """Return the label columns that hold only -1, which is how the hub hides a test split's labels."""
     labels = [name for name in split.column_names if names_label(name)]
     return [name for name in labels if all(value == HIDDEN_LABEL for value in split[name])]
 

@@ -107,7 +107,7 @@ def texts_per_row(given: Any, text: Sequence[str] | None) -> int:
 
 
 def _is_path(given: Any) -> bool:
-    """A string is more likely a text that should have been in a list, unless it names Parquet."""
+    """Whether an input is a path rather than texts. A string counts only if it names Parquet data."""
     if isinstance(given, str):
         path = os.path.expanduser(given)  # noqa: PTH111  (`Path` would take an empty text for ".")
         return path.endswith(".parquet") or is_parquet_folder(path)

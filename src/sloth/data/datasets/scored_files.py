@@ -31,7 +31,7 @@ class LabelledRows(NamedTuple):
 
 
 def read_labelled(table: ExampleTable, spec: TaskSpec, rename: Mapping[str, str]) -> LabelledRows:
-    """Read a table's labelled rows for a task, though it may have renamed some classes or added others.
+    """Read a table's labelled rows for scoring a task, allowing for renamed and unknown classes.
 
     Args:
         table: The table, with its label column chosen.
@@ -71,7 +71,7 @@ def read_labelled(table: ExampleTable, spec: TaskSpec, rename: Mapping[str, str]
 
 
 def _unknown_classes(table: ExampleTable, spec: TaskSpec) -> list[str]:
-    """List the table's classes that a task of one class to a row lacks."""
+    """List the classes in a table that a single-label task does not have."""
     kind = kind_named(spec.kind)
     if not kind.has_classes or kind.has_sets:
         return []

@@ -17,7 +17,9 @@ MLM_TASK = TaskSpec("mlm", "mlm", ("text",), "")
 def with_unlabelled(
     datasets: list[Dataset], source: Source, options: ReadOptions, earlier: EarlierModels
 ) -> list[Dataset]:
-    """Read unlabelled rows into the data set that the task is scored on, whose dev rows they must not repeat.
+    """Read the rows of `dataset.unlabelled`, and attach them to the run's data set.
+
+    Of several data sets, they go to the one that the task is scored on, whose dev rows they must not repeat.
 
     Args:
         datasets: The data sets of a run.

@@ -151,7 +151,10 @@ def has_semicolons(column: LabelColumn) -> bool:
 
 
 def _could_be_thousands(column: LabelColumn) -> list[str]:
-    """List the labels with a point, unless one such as 0.500 or 2.5 shows that it is a decimal point."""
+    """List the labels such as 1.500, whose point may mark thousands.
+
+    The list is empty if another label, such as 0.500 or 2.5, shows that it is a decimal point.
+    """
     dotted = [text for text in column.numeric if "." in text and text not in column.typed]
     if all(map(GROUPED.fullmatch, dotted)):
         return dotted

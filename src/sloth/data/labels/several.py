@@ -54,7 +54,7 @@ def _separates_labels(column: LabelColumn, joined: list[str], separator: str) ->
 
 
 def _parts_recombine(cells: list[list[str]]) -> bool:
-    """Return whether the cells' parts change positions, and a few of them make many cells.
+    """Return whether the cells look like sets of labels: the same few parts in changing positions.
 
     That is how labels show that seldom stand alone. In a path, such as shoes|returns and shirts|returns, each
     part keeps its position.

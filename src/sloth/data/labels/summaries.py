@@ -102,7 +102,10 @@ class _SummaryFinder:
         return subtotals
 
     def footer(self, subtotals: set[int]) -> list[int]:
-        """Find the longest run of last rows that all could be summaries, if one of them surely is."""
+        """Find the rows at the end of the table that hold totals or averages.
+
+        They are the longest run of last rows that all could be summaries, if one of them surely is.
+        """
         labelled = [row for row, label in enumerate(self.labels) if label and row not in subtotals]
         max_size = min(MAX_FOOTER_ROWS, len(labelled) - 2)
         size = 0

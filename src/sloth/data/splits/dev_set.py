@@ -114,7 +114,7 @@ def _hold_out(
 
 
 def _describe(dataset: Dataset, left_out: int) -> None:
-    """Say what was held out, and what could not be kept apart."""
+    """Log how many rows were held out for dev, and whether dev shares groups with train."""
     train = dataset.train
     dev = dataset.dev
     assert dev is not None
@@ -148,7 +148,7 @@ def _describe(dataset: Dataset, left_out: int) -> None:
 def _hold_out_task_by_task(
     datasets: list[Dataset], options: SplitOptions, inherited: TrainedOn | None
 ) -> list[Dataset]:
-    """Draw the dev sets of a run that began before rows were linked. The smallest task draws first."""
+    """Draw dev sets as earlier releases did, one task at a time from the smallest up."""
 
     def keys(examples: Examples) -> list[Hashable]:
         rows = zip(examples.texts, examples.ids, strict=True)

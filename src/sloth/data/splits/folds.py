@@ -72,7 +72,7 @@ def rows_to_train_on(dataset: Dataset, fold: Sequence[int]) -> Examples:
 def _deal_linked_rows(
     links: RowLinks, strata: Sequence[Hashable], eligible: set[int], count: int, seed: int
 ) -> Groups:
-    """Deal the safest sets of linked rows that fill the folds."""
+    """Divide rows into even folds, keeping related rows, such as near-duplicates, together if possible."""
     for groups in links.groupings():
         groups = [group for group in groups if eligible.issuperset(group)]
         folds = _deal(groups, strata, count, seed)
@@ -108,7 +108,7 @@ def _deal(groups: Groups, strata: Sequence[Hashable], count: int, seed: int) -> 
 
 
 def _deal_exact_copies(examples: Examples, count: int, seed: int) -> Groups:
-    """Deal the folds of a run that began before rows were linked."""
+    """Divide rows into folds as earlier releases did, keeping only exact copies together."""
     copies = group_by(
         tuple(map(plain, texts)) if any(texts) else row for row, texts in enumerate(examples.texts)
     )

@@ -43,7 +43,7 @@ def near_duplicate_keys(rows: Sequence[Texts], strata: Sequence[Hashable] | None
 
 
 class RowLinks:
-    """The ways in which rows of one split belong together.
+    """Finds the rows that a split must not separate: duplicates, and those that share a text or a group.
 
     Args:
         examples: The rows. Those of a ranking are compared by their queries, as queries may share documents.
@@ -59,7 +59,7 @@ class RowLinks:
         self.finds_near_duplicates = finds_near_duplicates
 
     def groupings(self, keeps_groups: bool = True) -> Iterator[Groups]:
-        """Yield sets of rows that stay together, from the safest way to form them to the loosest.
+        """Yield ways to group the rows that must stay in one split, from the strictest to the loosest.
 
         Rows that share a text come first, then near-duplicates, then exact copies, and then each row alone.
 

@@ -80,7 +80,7 @@ def connected_components(links: np.ndarray, size: int) -> np.ndarray:
 
 
 def _find_templates(clusters: np.ndarray, strata: Sequence[Hashable] | None) -> np.ndarray:
-    """Return for each cluster whether it is too large to be one text and its variants."""
+    """Flag the clusters of near-duplicates so large that they are a template, not copies of one text."""
     sizes = np.bincount(clusters)
     is_large = sizes > TEMPLATE_SHARE_OF_ROWS * len(clusters)
     if strata is not None:
@@ -94,7 +94,7 @@ def _find_templates(clusters: np.ndarray, strata: Sequence[Hashable] | None) -> 
 
 
 def _signatures(texts: Sequence[str]) -> np.ndarray:
-    """Return the least hash in each bin of each text's n-grams, with shape [texts, BINS]."""
+    """Compute each text's MinHash signature, [texts, BINS]: the least hash of its n-grams in each bin."""
     signatures = np.full((len(texts), BINS), EMPTY_BIN, dtype=np.uint16)
     for start in range(0, len(texts), TEXTS_AT_ONCE):
         chunk = texts[start : start + TEXTS_AT_ONCE]
@@ -143,7 +143,10 @@ def _similar_pairs(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _candidate_pairs(signatures: np.ndarray) -> np.ndarray:
-    """Pair each text with the next one that has the same band, so that a crowded band costs no more."""
+    """Find the pairs of texts that may be near-duplicates, as they share a band of their signatures.
+
+    A text is paired only with the next one that has the same band, so that a crowded band costs no more.
+    """
     bands = signatures.view("<u8")  # [texts, BINS // BINS_PER_BAND]
     pairs = []
     for band in range(BINS // BINS_PER_BAND):

@@ -9,7 +9,7 @@ DEV_FRACTION = 0.1
 
 @dataclass(frozen=True)
 class SplitOptions:
-    """How rows are held out.
+    """The options for holding rows out of the training data as a dev set.
 
     Attributes:
         dev_fraction: The share of the rows that dev should get.
@@ -26,10 +26,10 @@ class SplitOptions:
 
     @property
     def balances_draws(self) -> bool:
-        """Whether a skewed dev set is drawn again."""
+        """Whether a dev set is drawn again if its labels are distributed unlike those of the data."""
         return self.plan_version >= BALANCED_DRAWS
 
     @property
     def links_rows(self) -> bool:
-        """Whether near-duplicates and groups stay together. Before, only exact copies did."""
+        """Whether near-duplicates and groups stay in one split. In early releases, only copies did."""
         return self.plan_version >= LINKED_ROWS

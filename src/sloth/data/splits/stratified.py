@@ -21,7 +21,7 @@ Quotas = dict[Hashable, int]  # how many rows of each stratum dev should get
 def draw_stratified(
     links: RowLinks, strata: Sequence[Hashable], options: SplitOptions, among: Set[int] | None = None
 ) -> set[int]:
-    """Draw dev's share of each stratum, and as far as that allows, no row that is linked to one in train.
+    """Draw a stratified dev set, keeping related rows in the same split as far as possible.
 
     Args:
         links: The rows, and which of them belong together.
@@ -90,7 +90,7 @@ def _best_draw(groups: Groups, strata: Sequence[Hashable], quotas: Quotas, optio
 
 
 def _draw(groups: Groups, strata: Sequence[Hashable], quotas: Quotas) -> set[int]:
-    """Take each group that brings dev no further from its quotas and leaves train some of every stratum."""
+    """Pick groups of rows for dev until each stratum has its quota, leaving train some of every stratum."""
     wanted = dict(quotas)
     unfilled = {stratum for stratum, quota in quotas.items() if quota > 0}
     left = Counter(strata)
@@ -114,7 +114,7 @@ def _draw(groups: Groups, strata: Sequence[Hashable], quotas: Quotas) -> set[int
 
 
 def _skew(dev: set[int], strata: Sequence[Hashable], quotas: Quotas, options: SplitOptions) -> float:
-    """Return how far dev's worst stratum is from its share: infinity if dev is too small or has only one."""
+    """Measure how far a dev set's worst stratum is from its quota. An unusable dev set gets infinity."""
     counts = Counter(strata[row] for row in dev)
     wanted = sum(quotas.values())
     if 2 * len(dev) < max(wanted, 1) or len(counts) < min(2, len(quotas)):
@@ -126,7 +126,10 @@ def _skew(dev: set[int], strata: Sequence[Hashable], quotas: Quotas, options: Sp
 
 
 def _smallest_groups(groups: Groups, strata: Sequence[Hashable], wanted: int) -> set[int]:
-    """Take the fewest rows that make a dev set of two strata, where any group is more than dev should get."""
+    """Make a dev set from the smallest groups of rows, for data in which every group is too large.
+
+    It takes the fewest rows that cover two strata.
+    """
     left = Counter(strata)
     dev: set[int] = set()
     dev_strata: set[Hashable] = set()

@@ -50,7 +50,7 @@ class TrainedOn:
 
     @classmethod
     def read(cls, folder: Path) -> "TrainedOn":
-        """Return a model's record, or an empty one if it is not on this machine.
+        """Return the record of the rows that a model trained on, or an empty one if it is not found.
 
         Args:
             folder: A model's folder or an export.
@@ -59,7 +59,7 @@ class TrainedOn:
 
     @classmethod
     def find(cls, folder: Path) -> "TrainedOn | None":
-        """Look for a model's record in the run's folder around it, and then in the user's cache.
+        """Look for the record of a model's train rows in its run's folder, then in the user's cache.
 
         Args:
             folder: A model's folder or an export.
@@ -175,7 +175,9 @@ class TrainedOn:
 
 
 def can_stand_for(unseen: int, wanted: int) -> bool:
-    """Tell whether enough rows are new to serve as a dev set. A handful would pick the best step by luck.
+    """Tell whether the rows that no earlier model trained on are enough to serve as a dev set.
+
+    A handful would pick the best step by luck.
 
     Args:
         unseen: The number of rows that no earlier model trained on.

@@ -19,7 +19,7 @@ SCORE_TOLERANCE = 1e-4  # a score varies slightly with the other rows in its bat
 
 
 def open_unfilled_sheet(path: Path) -> Table:
-    """Open a file that is about to be replaced, if it has the layout of a sheet and no label in it.
+    """Open an earlier output of `sloth suggest`, and refuse to replace it if it may hold someone's work.
 
     Args:
         path: The file.
@@ -49,14 +49,14 @@ def open_unfilled_sheet(path: Path) -> Table:
 
 
 def check_no_added_columns(sheet: Table, expected: Collection[str]) -> None:
-    """Raise an error if the sheet has a column other than the `expected` ones, such as someone's notes."""
+    """Raise an error if someone has added a column, such as notes, to an output of `sloth suggest`."""
     for name in sheet.own_columns:
         if name not in expected:
             raise overwrite_error(sheet.name, f"it has a further column {name}")
 
 
 def is_same_guess(cell: Cell, guess: Label | None) -> bool:
-    """Whether a cell of a sheet, in any format, holds this guess."""
+    """Whether a cell in an output of `sloth suggest` still holds the label that the model predicted."""
     if is_sequence(cell):
         cell = LabelSet(cell)
     if cell_text(cell) == cell_text(guess):

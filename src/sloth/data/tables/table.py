@@ -85,7 +85,7 @@ class Additions(NamedTuple):
 
 
 class OriginalFile(NamedTuple):
-    """The file that a table was read from, if columns can be added to it without changing the rest."""
+    """The file that a table was read from, for writing a copy of it with added columns."""
 
     file: InputFile
     is_replaceable: bool = True  # whether a copy with more columns keeps everything, and so may replace it

@@ -81,7 +81,7 @@ class LabelKind(ABC):
 
     @classmethod
     def requirements(cls, spec: TaskSpec) -> dict[str, bool]:
-        """Check a task that was written by hand, and return each thing it needs with whether it has it."""
+        """Map a description of each requirement on a hand-written `TaskSpec` to whether it is met."""
         return {f"the classes of a {spec.kind} task": bool(spec.classes) == cls.has_classes}
 
     @abstractmethod
@@ -136,7 +136,7 @@ class LabelKind(ABC):
 
     @staticmethod
     def scored_unit(row: Texts) -> Texts:
-        """Return the texts that a row is scored as a part of: the row itself, or in a ranking its query."""
+        """Return the texts that identify what a metric counts once: the row, or a ranking's query."""
         return row
 
     def can_score(self, examples: Examples) -> bool:
