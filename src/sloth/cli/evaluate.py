@@ -139,7 +139,7 @@ def evaluate(
 def _describe_command(
     models: list[Path], file: str, runtime: Runtime, retrieval: Retrieval
 ) -> dict[str, Any]:
-    """Return the config of an evaluation's run folder: its inputs, its options and its model's setting."""
+    """Return the config that `sloth evaluate -o` stores: its inputs, options and how the model trained."""
     from sloth.reports.runs.evaluations import training_record
 
     config: dict[str, Any] = {"models": [str(model) for model in models], "data": file}

@@ -104,7 +104,7 @@ class Runtime:
     ] = "auto"
 
     def load(self, *paths: Path) -> "LoadedModels":
-        """Open models. That takes a while, so a command checks what it can first."""
+        """Load models with these options. That is slow, so a command checks its arguments first."""
         from sloth.inference.loading import LoadedModels
 
         long_texts: Any = self.long_texts  # which `open` checks

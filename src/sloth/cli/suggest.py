@@ -100,7 +100,10 @@ def _guess(suggester: "Suggester", rows: list[Texts]) -> Sequence[Label | None]:
 
 
 def _check_guesses_are_unedited(sheet: Table, suggester: "Suggester", text_names: list[str]) -> None:
-    """Raise an error if a guess is not this model's, because people also label by correcting the guesses."""
+    """Raise an error if the `guess` column of an earlier output differs from the model's predictions.
+
+    People also label rows by correcting that column, and their work must not be overwritten.
+    """
     from sloth.data.columns.example_table import ExampleTable
 
     position = sheet.columns.index(GUESS)
