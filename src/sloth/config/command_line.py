@@ -58,7 +58,10 @@ def _named_config_file(parsed: Namespace) -> Path | None:
 
 
 def _flags(parsed: Namespace) -> list[str]:
-    """Spell the parsed flags again. Hydra's parser wants no override between or after them."""
+    """Turn parsed flags back into arguments, so that they can all be put after the overrides.
+
+    Hydra's parser wants no override between or after them.
+    """
     flags = []
     for name, value in vars(parsed).items():
         flag = "--" + name.replace("_", "-")

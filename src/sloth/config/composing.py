@@ -59,7 +59,7 @@ def compose_plain(overrides: Sequence[str]) -> dict[str, Any]:
 
 
 def to_plain(config: DictConfig, hydra: Any) -> dict[str, Any]:
-    """Resolve a composed config to plain data, and add its `presets` and the keys that were `typed`.
+    """Resolve a composed config to plain data, and record its presets and the keys that the user set.
 
     Args:
         config: What Hydra composed.
@@ -128,7 +128,10 @@ def _chosen_presets(plain: Mapping[str, Any], choices: Mapping[str, str | None])
 
 
 def _renamed_classes(rename: Mapping[Any, Any]) -> dict[str, str]:
-    """Read `dataset.rename`, in which `protect` has spelt each override as a list of the old and new name."""
+    """Read `dataset.rename` as a dict from old to new class names.
+
+    `protect` has spelt each override as a list of the old and the new name.
+    """
     renamed = {}
     for old, new in rename.items():
         if isinstance(new, list):
@@ -138,7 +141,7 @@ def _renamed_classes(rename: Mapping[Any, Any]) -> dict[str, str]:
 
 
 def _mention_overruled_presets(plain: Mapping[str, Any], typed: Mapping[str, str]) -> None:
-    """Tell the user where an experiment's keys beat those of a preset that they typed, as Hydra has it."""
+    """Tell the user where an experiment overrides the keys of a preset that they chose."""
     values = flatten(plain)
     for group in SECTION_GROUPS:
         file = preset_files(group).get(typed.get(group, ""))

@@ -76,7 +76,7 @@ LIST_ITEM = re.compile(r"""\s*('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^,]+)\s*(?:,
 def protect(
     overrides: Sequence[str], *, is_sweep: bool = False, list_columns: ColumnLister | None = None
 ) -> list[str]:
-    """Rewrite overrides so that Hydra reads them as the user meant them.
+    """Add the quotes and `+` signs that Hydra needs to read overrides as the user meant them.
 
     Paths and column names are quoted, and a `+` is added or removed where only Hydra would insist on it.
 
@@ -128,7 +128,7 @@ def open_sections(keys: Sequence[str]) -> tuple[str, ...]:
 
 
 class _Rewriter:
-    """Rewrites one override at a time, in the light of all the others."""
+    """Fixes the quotes and the `+` of one Hydra override at a time, taking the others into account."""
 
     def __init__(self, overrides: Sequence[str], is_sweep: bool, list_columns: ColumnLister | None) -> None:
         self.typed = typed_values(overrides)

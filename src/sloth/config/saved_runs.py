@@ -59,7 +59,7 @@ def register_saved_run(file: Path, is_resumed: bool) -> str:
 
 
 def _store_as_presets(config: dict[str, Any]) -> None:
-    """Store what each group's preset had set as a preset again, so that `reg=none` can replace it."""
+    """Register a saved run's config sections as Hydra presets, so that `reg=none` can replace one."""
     store = ConfigStore.instance()
     common = read_yaml(conf_dir() / "config.yaml")
     for group in SECTION_GROUPS:

@@ -35,7 +35,9 @@ def add_implied_keys(config: dict[str, Any]) -> None:
 
 
 def guessed_keys(provenance: Mapping[str, Any] | None) -> tuple[str, ...]:
-    """Return the keys that a run's release guessed, and that the command which resumes it may therefore add.
+    """Return the file-format keys, such as the encoding, that a user may add to resume an old run.
+
+    The first releases guessed their values, where today's may ask the user to name them.
 
     Args:
         provenance: The `provenance` section of the run's config, if it has one.

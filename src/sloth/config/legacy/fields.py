@@ -9,7 +9,7 @@ LAST_PLAN_WITH_OLD_SCREENING = 2
 
 
 def fields_chosen_earlier(config: Mapping[str, Any], folder: Path) -> list[str] | None:
-    """Read the fields that an earlier release's run began with, so that it resumes with the same ones.
+    """Read which extra input columns an earlier release's run used, so that it resumes with the same.
 
     Args:
         config: The run's config.

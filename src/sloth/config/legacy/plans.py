@@ -83,7 +83,7 @@ NEWER_KEYS: dict[str, Any] = {
 
 
 def plan_version_of(config: Mapping[str, Any] | None) -> int:
-    """Return the version of the plan that a run follows.
+    """Return the version of the rules by which a run's automatic choices are made.
 
     Args:
         config: The stored config of a run that is resumed, or None for a new run.
