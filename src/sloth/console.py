@@ -41,7 +41,7 @@ log.setLevel(log.level or logging.INFO)
 
 
 def speak_as_a_command() -> None:
-    """Set a command's process up to print plain lines, whatever a dependency does to the root logger."""
+    """Make sloth's logs and warnings print as plain lines, whatever a library does to the root logger."""
     log.propagate = False
     # On Windows, redirected output would be in a code page that lacks most scripts.
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
