@@ -106,7 +106,7 @@ def _flush_results() -> None:
 
 
 def setting(key: str, value: Value) -> str:
-    """Spell an option that both the commands and training have, for an error message."""
+    """Format an option for an error message, both as a command's flag and as a key of `sloth train`."""
     spelling = _spelling.get()
     if spelling:
         return spelling(key, value)
