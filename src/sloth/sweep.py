@@ -14,7 +14,7 @@ from sloth.training.parallel import share_machine
 
 
 class OpenLedger(Callback):
-    """Prepares a sweep before its first job: opens its ledger, and shares the machine out if need be."""
+    """A Hydra callback that prepares a sweep: the folder that tracks its jobs, and their share of cores."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         """Prepare the sweep. Hydra calls this in the process that launches it.
