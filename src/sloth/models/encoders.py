@@ -38,7 +38,7 @@ MODULE_DICT_ATTRIBUTES = frozenset(dir(nn.ModuleDict()))
 
 
 class Chunking(NamedTuple):
-    """A limit on how much of a batch holds its activations at a time."""
+    """A limit on the tokens of one forward pass, by which a batch is split into chunks to save memory."""
 
     share: float  # of the batch's tokens
     max_tokens: float
@@ -154,7 +154,7 @@ class Encoder(nn.Module):
     # The forward pass
 
     def forward(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
-        """Compute a batch's outputs [rows, outputs], from `embeddings` in place of its own if given."""
+        """Compute a batch's outputs [rows, outputs], from its tokens or from given input embeddings."""
         vectors = self.pool(batch, embeddings)  # [sequences, width]
         return self.apply_head(batch.task, vectors)
 

@@ -38,23 +38,26 @@ class ModelSpec(PredictionSpec):
         return self.model_dump(mode="json", include=keys)
 
     def bare(self) -> Self:
-        """Return a copy without the neck, the prompts and the length limit of its checkpoint."""
+        """Return a copy without the checkpoint's layers after pooling, its prompts and its length limit."""
         return self.replace(pipeline=None, max_length=self.architecture.max_length)
 
     @property
     def trained_as(self) -> Literal["cross", "sbert"] | None:
-        """The kind of model that it was fine-tuned as, or None if it is only pre-trained."""
+        """The kind of model, `cross` or `sbert`, that was fine-tuned, or None if it is only pre-trained."""
         return self.model
 
     @property
     def vector_pooling(self) -> str | None:
-        """The pooling of its sentence vectors, or None if it has none that are fit to classify by."""
+        """The pooling of the model's sentence vectors, or None if they do not suit a prototype head."""
         if self.head.prototypes:
             return self.head.pooling
         return None
 
     def pooling_for(self, model: str) -> str | None:
-        """Return its pooling, or None if a run of this `model` cannot keep its neck and prompts."""
+        """Return this model's pooling, or None if a new `cross` or `sbert` run cannot reuse it.
+
+        It is reused together with the layers after it and the prompts, and only by a run of the same kind.
+        """
         if self.pipeline and self.model == model:
             return self.head.pooling
         return None

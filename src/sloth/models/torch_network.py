@@ -24,7 +24,9 @@ BATCHES_FOR_A_THREAD = 4  # from which bf16 is faster with whole batches side by
 
 
 class TorchNetwork:
-    """The runtime's `Network`, on an encoder's own modules. A head that is changed in place takes effect.
+    """Runs a torch `Encoder` for prediction, behind the runtime's `Network` interface.
+
+    It uses the encoder's own modules, so a head that is changed in place takes effect.
 
     On a CPU, a backbone that the runtime supports is handed to it, because it is faster there.
 

@@ -54,7 +54,7 @@ def _first_row_with_room(row_lengths: list[int], max_length: int) -> int | None:
 
 
 def attention_mask(owners: Tensor, form: MaskForm, dtype: torch.dtype) -> Tensor:
-    """Build the mask that keeps each token's attention within its own sequence, from `share_rows`' owners."""
+    """Build the mask that keeps attention within each sequence, where several share a padded row."""
     if form == "keys":
         return (owners != PADDING).long()
 

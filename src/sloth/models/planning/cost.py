@@ -48,7 +48,7 @@ class Cost:
         return 2 * self.weights * self.tokens / self.speed
 
     def work(self, folds: int) -> float:
-        """Return the tokens times the weights of one epoch, counting one epoch of each fold too."""
+        """Estimate the work of one epoch as tokens times weights, including one epoch of each fold."""
         return self.tokens * self.trained_share * self.weights * (1 + FOLD_TRAIN_SHARE * folds)
 
     def seconds(self, epochs: float, folds: int = 0) -> float:

@@ -45,7 +45,7 @@ class Draft:
         reduce(getitem, sections, self.config)[name] = value
 
     def choose(self, key: str, value: Any, reason: str) -> bool:
-        """Fill in a key, if the user left it open.
+        """Set a config key and record the reason, if the user left the key as null or `auto`.
 
         Args:
             key: The dotted key.
@@ -64,12 +64,12 @@ class Draft:
         return True
 
     def set(self, key: str, value: Any, reason: str) -> None:
-        """Set a key whatever its value was, and record why. The arguments are those of `choose`."""
+        """Set a config key whatever its value was, and record the reason to show to the user."""
         self[key] = value
         self.explain(key, value, reason)
 
     def explain(self, key: str, value: Any, reason: str) -> None:
-        """Record a choice for the user, without setting the key. The arguments are those of `choose`."""
+        """Record a value and its reason to show to the user, without changing the config."""
         self.choices = [choice for choice in self.choices if choice.key != key]
         self.choices.append(Choice(key, False if value is None else value, reason))
 

@@ -62,7 +62,7 @@ def unread_keys(
 
 
 def check_ask_for_nothing(asked: Settings, unread: Mapping[str, str]) -> None:
-    """Check that a single run's unread keys ask for nothing, as `null` or `false` do.
+    """Raise `SlothError` if a key that the run ignores has a value other than a neutral one like `null`.
 
     Args:
         asked: The settings as the user gave them.
@@ -82,7 +82,7 @@ def check_ask_for_nothing(asked: Settings, unread: Mapping[str, str]) -> None:
 
 
 def check_have_defaults(asked: Settings, unread: Mapping[str, str]) -> None:
-    """Check that the unread keys of a sweep's job are at their defaults, so that no other job is its twin.
+    """Raise `IdleKeysError` if a sweep's job changes keys that it ignores, and so may repeat another job.
 
     Args:
         asked: The job's settings as the user gave them.

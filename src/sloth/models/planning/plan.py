@@ -168,12 +168,12 @@ def read_and_plan(
 
 
 def without_data(settings: Settings) -> Settings:
-    """Fill in the open keys that the backbone alone decides, for a module that is built with no data."""
+    """Fill in the automatic settings that the backbone alone decides, for a module built with no data."""
     return plan(settings, [], choose_start(settings, [], None, GPU_SPEED)).settings
 
 
 def _dataset_settings(settings: Settings, earlier: Mapping[str, Any] | None) -> DatasetSettings:
-    """Complete the `dataset` keys: a resumed run keeps its fields, and a metric may imply a kind."""
+    """Complete the `dataset` settings: a resumed run's input columns, and the kind that a metric implies."""
     keys = settings.dataset
     if earlier and keys.fields == "auto":
         fields: str | list[str] | None = None

@@ -18,7 +18,7 @@ REPEATED_SHARE = 0.9  # of the earlier rows, for a run to count as training on a
 
 
 def describe_earlier_models(settings: Settings, resumed_config: Mapping[str, Any] | None) -> EarlierModels:
-    """Collect what reading a run's files must know about its `init_from` and its teachers.
+    """Collect the tasks of a run's `init_from` model and teachers, which affect how its files are read.
 
     Args:
         settings: The settings as the user gave them.

@@ -41,7 +41,7 @@ class CheckpointModel(SavedModel):
 
 
 def open_without_torch(checkpoint: PretrainedSpec, precision: Precision) -> SavedModel | None:
-    """Open a checkpoint for a CPU, with its own tasks, if it is of the common kind.
+    """Open a pre-trained checkpoint for prediction on a CPU, or return None if it needs torch.
 
     Args:
         checkpoint: A sentence encoder, a classifier or a reranker.

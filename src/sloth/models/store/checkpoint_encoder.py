@@ -167,7 +167,7 @@ class Pretrained:
         return weights
 
     def _output_layer_for(self, task: TaskSpec) -> tuple[TaskSpec, Tensor] | None:
-        """Convert the checkpoint's output layer for a task, as `adopt_output_layer` describes."""
+        """Convert the checkpoint's last linear layer into the output layer of a task's head."""
         spec = self.spec
         output = self._require_layer(spec.output_name or "")
         weight = output["weight"].float()  # [labels, inputs]

@@ -114,20 +114,23 @@ class PretrainedSpec(ModelSpec):
 
     @property
     def trained_as(self) -> Literal["cross", "sbert"] | None:
-        """The kind of model that it was fine-tuned as, or None if it is only pre-trained."""
+        """The kind of model, `cross` or `sbert`, that the checkpoint was fine-tuned as, or else None."""
         if self.pipeline:
             return self.model
         return None
 
     @property
     def vector_pooling(self) -> str | None:
-        """The pooling of its sentence vectors, or None if it makes none."""
+        """The pooling of the checkpoint's sentence vectors, or None if it makes none."""
         if self.has_vectors:
             return self.head.pooling
         return None
 
     def pooling_for(self, model: str) -> str | None:
-        """Return its pooling, or None if a run of this `model` cannot keep its neck and prompts."""
+        """Return the checkpoint's pooling, or None if a `cross` or `sbert` run cannot reuse it.
+
+        A run that cannot reuse the pooling also leaves out the layers after it, and the prompts.
+        """
         if self.unsupported_layers:
             return None
         return super().pooling_for(model)

@@ -103,7 +103,7 @@ def _copy_all_but_heads(saved: SavedModel, settings: ModuleSettings, tasks: list
 
 
 def _changed_head_keys(saved: ModelSpec, settings: ModuleSettings) -> list[str]:
-    """List the settings that rule out the saved heads, each as the `key=value` that would restore it."""
+    """List the changed settings that keep a run from reusing the saved heads, as `key=old value`."""
     old = _head_keys(saved.model, saved.head, saved.pooling)
     new = _head_keys(settings.model.name, settings.head, settings.pooling)
     return [f"{key}={show(old.get(key))}" for key in old | new if old.get(key) != new.get(key)]

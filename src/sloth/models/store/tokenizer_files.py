@@ -97,7 +97,10 @@ def _auto_backend(folder: Path, lowercase: bool) -> tokenizers.Tokenizer:
 
 
 def _check_is_fast_tokenizer(folder: Path) -> None:
-    """Refuse any other class. AutoTokenizer calls whichever is named, and some offer to run remote code."""
+    """Raise `SlothError` if a checkpoint names a class that is not one of Transformers' fast tokenizers.
+
+    AutoTokenizer calls whichever class is named, and some offer to run remote code.
+    """
     from transformers import PreTrainedTokenizerFast
     from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
 

@@ -16,7 +16,7 @@ from sloth.runtime.task_spec import TaskSpec
 
 
 def needs_blending(config: Mapping[str, Any], tasks: Sequence[TaskSpec]) -> bool:
-    """Tell whether a run's model is more than the encoder that it saves during training.
+    """Tell whether a run's final model may combine its encoder with baselines or an earlier model.
 
     Args:
         config: The run's resolved settings, as in its config.yaml.
@@ -35,7 +35,7 @@ def needs_blending(config: Mapping[str, Any], tasks: Sequence[TaskSpec]) -> bool
 
 
 def check_is_whole(folder: Path, spec: ModelSpec) -> None:
-    """Refuse an encoder whose run has not blended it yet.
+    """Raise `SlothError` if a model is from an unfinished run that has yet to add its baselines.
 
     Args:
         folder: The model folder.
@@ -56,7 +56,10 @@ def check_is_whole(folder: Path, spec: ModelSpec) -> None:
 
 
 def _is_unmarked_half(folder: Path, spec: ModelSpec) -> bool:
-    """Earlier releases did not mark such an encoder, so only the run around it can tell."""
+    """Tell whether an earlier release's model is from an unfinished run, and still lacks its baselines.
+
+    Those releases did not mark such a model, so only the run around it can tell.
+    """
     if spec.blends or "awaits_blend" in spec.model_fields_set:
         return False
     folder = folder.resolve()

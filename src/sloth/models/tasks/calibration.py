@@ -21,7 +21,7 @@ WIDTH_DEVIATIONS = 0.5  # the width of the sigmoid around that point
 def fit_calibration(
     task: Task, outputs: Tensor, labels: Sequence[Label], are_cosines: bool = False
 ) -> Calibration:
-    """Fit the temperature and the thresholds that turn a head's outputs into honest answers.
+    """Fit the temperature that calibrates a head's probabilities, and its decision thresholds.
 
     Args:
         task: The task that the head answers.

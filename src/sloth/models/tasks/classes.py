@@ -70,7 +70,9 @@ class ClassTask(Task):
         return logits
 
     def class_biases(self, logits: Tensor, one_hot: Tensor) -> Tensor:
-        """Compute the biases of a prototype head, whose logits say only how near each class a row lies.
+        """Compute a bias for each class of a prototype head. By default, they are zero.
+
+        Such a head's logits say only how near each class a row lies.
 
         Args:
             logits: The train rows' logits without a bias, [rows, classes].

@@ -31,7 +31,7 @@ class Classification(ClassTask):
         self.repeats: Tensor | None = None
 
     def log_probabilities(self, outputs: Tensor) -> Tensor:
-        """Turn [rows, size] outputs into [rows, classes] log-probabilities. Every loss here starts so."""
+        """Turn [rows, size] outputs into the [rows, classes] log-probabilities that the losses use."""
         return outputs.log_softmax(-1)
 
     def tempered_log_probabilities(self, outputs: Tensor, temperature: float) -> Tensor:
@@ -40,7 +40,7 @@ class Classification(ClassTask):
         return (self.log_probabilities(outputs) / temperature).log_softmax(-1)
 
     def oversampled_log_probabilities(self, outputs: Tensor) -> Tensor:
-        """Compute `log_probabilities` at the odds of oversampled batches.
+        """Compute log-probabilities that are shifted to the class frequencies of oversampled batches.
 
         A loss on these leaves the outputs themselves at the odds of the train file.
         """

@@ -18,7 +18,7 @@ QUERIES_AT_ONCE = 256
 
 
 class Ranking(Regression):
-    """A score for each pair of a query and a document, which means something only beside the query's others.
+    """The task of scoring (query, document) pairs, so that a query's relevant documents come first.
 
     In training, a query must prefer its document to its negatives and to the rest of the batch.
     """

@@ -87,7 +87,7 @@ class Task(ABC):
         return torch.from_numpy(self.label_kind.y_true(labels))
 
     def draws(self, examples: Examples) -> Sequence[Draw] | None:
-        """List what an epoch draws from these rows, or return None if it draws each row once and alone."""
+        """List the samples of an epoch, such as a positive with its negatives, or None for plain rows."""
         return None
 
     def prepare(self, batch: Batch, tokenizer: Tokenizer) -> Batch:
@@ -100,7 +100,7 @@ class Task(ABC):
 
     @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Compute the task's own loss.
+        """Compute the task's built-in loss, such as cross-entropy or mean squared error.
 
         Args:
             outputs: The head's outputs, [rows, size].
@@ -219,7 +219,7 @@ class Task(ABC):
         return scores
 
     def details(self, estimates: np.ndarray, y_pred: np.ndarray, labels: Sequence[Label]) -> Scores:
-        """Compute what only a final evaluation reports.
+        """Compute the extra results of a final evaluation, such as the score of a constant answer.
 
         Args:
             estimates: The result of `predict_proba`.

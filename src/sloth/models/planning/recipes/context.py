@@ -60,7 +60,10 @@ class Context:
 
     @property
     def max_length(self) -> int:
-        """The most tokens that the model can read at once. A checkpoint kept whole keeps its own limit."""
+        """The most tokens that the model can read at once.
+
+        With `backbone.whole`, that is the checkpoint's own limit, which may be below its architecture's.
+        """
         if self.draft["backbone.whole"]:
             return self.start.max_length
         return self.start.bare().max_length
@@ -72,12 +75,15 @@ class Context:
 
     @property
     def is_few_shot(self) -> bool:
-        """Whether the run uses the recipe for few rows."""
+        """Whether the run uses the settings for few-shot learning."""
         return bool(self.datasets and self.draft["few_shot"])
 
     @property
     def is_automatic(self) -> bool:
-        """Whether the whole recipe is left to sloth. It never is for a resumed run of the first releases."""
+        """Whether sloth chooses the model and its settings, since the user gave only their own data.
+
+        It never does for a resumed run of the first releases.
+        """
         if not self.is_users or self.names_a_model or self.draft.is_outdated:
             return False
         return not self.asked.init_from or self.draft["baselines"] == "blend"
@@ -99,7 +105,11 @@ class Context:
 
     @property
     def can_use_prototypes(self) -> bool:
-        """Whether a prototype head would work: the start makes sentence vectors, and no key rules it out."""
+        """Whether the run can classify texts by their cosine to one prototype vector for each class.
+
+        The starting model must make sentence vectors, and the user's settings must not ask for another head
+        or pooling.
+        """
         head = self.asked.head
         pooling = self.start.vector_pooling
         if not pooling or not make_decoder(self.label_kind.spec).has_standard_head:

@@ -64,7 +64,7 @@ def choose_backbone_settings(context: Context) -> None:
 
 
 def choose_update(context: Context) -> None:
-    """Make the run an update if its rows are more of a task that `init_from` answers already."""
+    """Set `update=true` if the run's data is more rows for a task that the `init_from` model has."""
     if any(dataset.is_update for dataset in context.datasets):
         context.draft.choose("update", True, "the earlier model answers this task, and keeps what it knows")
     elif context.asked.update and context.datasets:
