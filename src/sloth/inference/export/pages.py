@@ -12,7 +12,7 @@ from sloth.files import write_text
 from sloth.inference.export.heads import decoding_code
 from sloth.inference.export.original import Original, Written
 from sloth.models.store.filenames import CARD
-from sloth.reports.model_card import code
+from sloth.reports.markup import code
 from sloth.reports.wording import metric_name
 
 CARD_COPY = "MODEL_CARD.md"

@@ -97,8 +97,7 @@ def _interval(table: ComparisonTable, row: Row) -> str:
 def findings(table: ComparisonTable) -> Iterator[str]:
     """Write a sentence for each verdict in a table, which names the settings that got it."""
     if len(table.rows) == 1:
-        rows = "this dev set" if table.is_dev else "this evaluation set"
-        yield f"Only one setting has {rows} and metric, so there is nothing to compare it with."
+        yield f"Only one setting has this {_kind_of_set(table)} and metric, so there is nothing to compare it with."
         return
 
     for verdict, opening in _openings(table).items():
@@ -114,6 +113,12 @@ def findings(table: ComparisonTable) -> Iterator[str]:
         yield f"{opening}: {'; '.join(parts)}."
 
 
+def _kind_of_set(table: ComparisonTable) -> str:
+    if table.is_dev:
+        return "dev set"
+    return "evaluation set"
+
+
 def _openings(table: ComparisonTable) -> dict[str, str]:
     """Return the words that begin each verdict's sentence."""
     first_baseline = table.baselines[0]
@@ -124,19 +129,19 @@ def _openings(table: ComparisonTable) -> dict[str, str]:
     else:
         baseline = "the baseline"
 
-    rows = "the dev set" if table.is_dev else "the evaluation rows"
     if not table.can_resample:
         why_untested = f"{table.metric} cannot be resampled, and a side has only one seed"
     elif table.is_dev:
         why_untested = "a run has no dev predictions"
     else:
         why_untested = "a run has no predictions for these rows"
+    kind = _kind_of_set(table)
     return {
         "better": f"Better than {baseline}, beyond noise",
         "worse": f"Worse than {baseline}, beyond noise",
         "differs": f"Differs from {baseline} beyond noise, in a metric that does not say which way is better",
         "unclear": "Would stand out alone, but could be luck among this many comparisons",
-        "needs seeds": f"Beyond the noise of {rows}, but one seed cannot show that it would repeat",
+        "needs seeds": f"Beyond the noise of the {kind}, but one seed cannot show that it would repeat",
         "within noise": f"Cannot be told apart from {baseline}",
         "not tested": f"Not tested, because {why_untested}",
     }
