@@ -47,7 +47,7 @@ class Bregman(Term):
         self.share = share
 
     def check_order(self, earlier: list[Term]) -> None:
-        """Check that the adversarial term runs first, if this one reads its perturbed outputs."""
+        """Check that the adversarial term runs first, if the Bregman term reads its perturbed outputs."""
         has_adversarial = any(isinstance(term, Adversarial) and term.share >= self.share for term in earlier)
         if self.perturbed and not has_adversarial:
             raise SlothError(

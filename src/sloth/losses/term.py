@@ -47,7 +47,9 @@ class Step:
 
     @classmethod
     def run(cls, encoder: Encoder, batch: Batch) -> "Step":
-        """Run the clean forward pass of a bare encoder, which is how to try a term outside a module.
+        """Build a `Step` from an encoder and a batch, for trying a loss term out without a module.
+
+        Training does not call this. Its clean forward pass is `SlothModule._clean_pass`.
 
         Args:
             encoder: The network.
