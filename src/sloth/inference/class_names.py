@@ -54,7 +54,7 @@ def with_labels(model: SavedModel, labels: Sequence[str]) -> SavedModel:
 
 
 class ZeroShotModel(SavedModel):
-    """Another model's backbone, under a layout and a head that were made from class names."""
+    """A classifier that needs no training: another model's backbone, and a head made from class names."""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class ZeroShotModel(SavedModel):
 
 @dataclass(frozen=True, kw_only=True)
 class Hypotheses(Layout):
-    """The layout that pairs a text with the hypothesis of each label in turn."""
+    """The input layout for zero-shot NLI, which pairs a text with each label's hypothesis in turn."""
 
     hypotheses: Sequence[TokenRow]
 

@@ -115,7 +115,10 @@ class Ensemble:
     # Running the members
 
     def estimate(self, rows: Sequence[Texts]) -> Answers:
-        """Run every member on rows that the task's schema has read, and average their estimates."""
+        """Run every model on the rows, and average their calibrated probabilities or scores.
+
+        The rows must have been read through the task's schema.
+        """
         return self.answers(self.read(rows), rows)
 
     def chunks(self, rows: Iterable[Texts]) -> Iterator[list[Texts]]:
@@ -123,7 +126,7 @@ class Ensemble:
         return max(self.members, key=lambda member: member.cost_per_token).chunks(rows)
 
     def read(self, rows: Sequence[Texts]) -> dict[SavedModel, Reading]:
-        """Run every member on the rows, and return what each one made of them."""
+        """Run every model on the rows, and return each one's uncalibrated outputs."""
         return {member: member.read(self.name, rows) for member in self._distinct_members}
 
     def answers(self, readings: Mapping[SavedModel, Reading], rows: Sequence[Texts]) -> Answers:
@@ -152,7 +155,7 @@ class Ensemble:
     def finish(
         self, vectors: Mapping[SavedModel, np.ndarray], rows: Sequence[Texts]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Answer rows whose sequences the caller has encoded.
+        """Compute the mean probabilities or scores, and the mean raw outputs, from pooled vectors.
 
         Args:
             vectors: Each member's pooled vectors for what `sequences` returned.
@@ -179,7 +182,10 @@ class Ensemble:
         return unreadable
 
     def drift(self, rows: Sequence[Texts]) -> Drift | None:
-        """Measure how unlike the nearest member's training rows these are, or return None if unknown."""
+        """Measure how unlike the training data these rows are, or return None if that is unknown.
+
+        Of several members, the one with the nearest training data counts.
+        """
         summaries = [member.spec.word_counts.get(self.name) for member in self._distinct_members]
         drifts = [summary.drift(rows) for summary in summaries if summary]
         return min(filter(None, drifts), key=lambda drift: drift.distance, default=None)
@@ -193,11 +199,14 @@ class Ensemble:
     # From estimates to what a user sees
 
     def decode(self, estimates: np.ndarray) -> list[Label]:
-        """Turn estimates into a label or a score for each row, at the ensemble's threshold."""
+        """Turn probabilities or scores into each row's answer, at the ensemble's threshold."""
         return self.decoder.predict_labels(estimates, self.threshold)
 
     def probabilities(self, estimates: np.ndarray, unreadable: np.ndarray) -> np.ndarray:
-        """Move unreadable rows close to even odds, unless no member has a lexicon to judge them by."""
+        """Return the probabilities to report, with those of unreadable rows moved close to even odds.
+
+        None are moved if no member has a lexicon to judge the rows by.
+        """
         if not self.has_lexicon:
             return estimates
         return self.decoder.flatten_unreadable(estimates, unreadable)
@@ -321,7 +330,7 @@ def _scale_of(model: SavedModel, task: str) -> Scale:
 
 
 def _with_all_fields(specs: Sequence[TaskSpec]) -> TaskSpec:
-    """Return the first task, with every further column that any of them reads."""
+    """Return the first task, extended with the extra input columns of all the others."""
     if len(specs) == 1:
         return specs[0]
     return replace(

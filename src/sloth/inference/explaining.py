@@ -34,7 +34,10 @@ PASSAGES_KEPT = 4
 
 
 class Part(NamedTuple):
-    """Something that can be left out of a row: a word wherever it stands in one text, or a whole cell."""
+    """A word or a cell of a row, which is left out to measure its effect on the prediction.
+
+    A word is left out wherever it stands in one text.
+    """
 
     column: str
     word: str
@@ -42,7 +45,7 @@ class Part(NamedTuple):
 
 
 class Reason(NamedTuple):
-    """A part of a row, and the log-odds that the answer loses without it, or how far a score falls."""
+    """A word or cell of a row, and how much the prediction's log-odds or score falls without it."""
 
     part: Part
     weight: float
@@ -63,7 +66,7 @@ def explain(ensemble: Ensemble, rows: Sequence[Texts]) -> Iterator[list[Reason]]
 
 
 def because(reasons: Sequence[Reason]) -> str:
-    """Join the strongest reasons into one cell of a prediction file."""
+    """Join the words and cells that most affected a prediction into one cell of a prediction file."""
     names = []
     for part, _ in reasons:
         name = f"{part.column}={part.word}" if part.is_cell else part.word
@@ -168,7 +171,7 @@ def _cell_part(column: str, value: Value) -> Part:
 
 
 def _groups(parts: list[Part]) -> list[list[Part]]:
-    """Divide a row's parts into those that are left out together. Each cell is alone."""
+    """Group a row's words so that a long text needs fewer ablations. Each cell is a group of its own."""
     words = [part for part in parts if not part.is_cell]
     size = 1
     if len(words) > MOST_SINGLE_WORDS:

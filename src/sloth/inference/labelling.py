@@ -52,7 +52,7 @@ class Suggester:
             self.spec = TaskSpec("text", "regression", columns, "label")
 
     def choose(self, rows: Sequence[Texts], count: int, labelled: Sequence[Texts]) -> list[int]:
-        """Choose rows to label. None is empty, a copy of another, labelled already or trained on.
+        """Choose rows to label, skipping empty, repeated, labelled and already trained-on ones.
 
         Args:
             rows: The rows to choose from.
@@ -120,7 +120,9 @@ def covering(vectors: np.ndarray, unlabelled: int, count: int) -> list[int]:
 def uncertain(
     vectors: np.ndarray, probabilities: np.ndarray, count: int, has_sets: bool = False
 ) -> list[int]:
-    """Choose the central rows of clusters among those with the smallest margin (Zhdanov, 2019).
+    """Choose varied rows that the model is least sure of, by clustering them (Zhdanov, 2019).
+
+    They are the central rows of clusters among the rows with the smallest margin.
 
     Args:
         vectors: A vector for each row.

@@ -145,7 +145,7 @@ class LoadedModels(tuple[SavedModel, ...]):
         return Ensemble(members, name)
 
     def embedder(self, task: str | None = None) -> Embedder:
-        """Return what turns texts into vectors, through the projection of `task` or of the only task."""
+        """Return an `Embedder`, which encodes texts through the projection of `task` or the only task."""
         if not self.has_vectors:
             raise SlothError("Only a single siamese model has sentence vectors. Train one with model=sbert.")
         tasks = self.tasks
@@ -153,7 +153,7 @@ class LoadedModels(tuple[SavedModel, ...]):
         return Embedder(self.only, name, projects=bool(task) or len(tasks) == 1)
 
     def reranker(self, task: str | None = None, option: str | None = None) -> Reranker:
-        """Return what scores a pair with a task's head.
+        """Return a `Reranker`, which scores a pair of texts with a task's head.
 
         Args:
             task: The task's name. It may be left out if only one task gives a pair a single score.
@@ -178,13 +178,13 @@ class LoadedModels(tuple[SavedModel, ...]):
         return Reranker(candidates[0])
 
     def scorer(self, task: str | None = None) -> Embedder | Reranker:
-        """Return what searches a corpus: a siamese model's vectors, or else the score of each pair."""
+        """Return the scorer for a corpus search: an `Embedder` if siamese, and otherwise a `Reranker`."""
         if self.has_vectors:
             return self.embedder(task)
         return self.reranker(task, "task")
 
     def ranker(self, task: str | None = None) -> Scorer:
-        """Return what orders a query's candidates: the prediction for each pair, or else their cosine."""
+        """Return the scorer that orders a query's candidates: a task's head, or else their cosine."""
         candidates = self._pair_scorers(task)
         if len(candidates) == 1:
             return Reranker(candidates[0])
@@ -217,7 +217,10 @@ class LoadedModels(tuple[SavedModel, ...]):
         return [ensemble for ensemble in ensembles if ensemble.spec.is_pair and ensemble.decoder.size == 1]
 
     def _task_names(self, texts: int | None = None) -> list[str]:
-        """List the tasks. Of a checkpoint that reads a text or a pair, only the one for so many `texts`."""
+        """List the names of the models' tasks.
+
+        Of a checkpoint that reads either a text or a pair, only the task for so many `texts` is listed.
+        """
         names = []
         for model in self:
             specs = model.spec.tasks

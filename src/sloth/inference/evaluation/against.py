@@ -83,7 +83,10 @@ def evaluate_against(
 
 
 def _without_merges(rename: Mapping[str, str], model: LoadedModels) -> dict[str, str]:
-    """Keep one class for each new name, as reading the file needs. The answers are merged afterwards."""
+    """Reduce a renaming of classes to one that merges none, as reading the file needs.
+
+    The answers are merged afterwards.
+    """
     tasks = [task for member in model for task in member.spec.tasks]
     classes = {cell_text(name) for task in tasks for name in task.classes}
     taken = classes - rename.keys()

@@ -123,7 +123,7 @@ class RowEvaluation:
         return score_intervals(answers, y_true, class_count, self.examples.group_ids, is_binary=is_binary)
 
     def _add_scores_of_predictions(self, y_true: np.ndarray, min_confidence: float | None) -> None:
-        """Add the thresholds that `predict` uses, and how its answers fare when the doubtful are declined."""
+        """Add the thresholds that `predict` uses, and its scores if unconfident answers are withheld."""
         scores = self.scores
         threshold = self.ensemble.threshold
         is_scored_at_threshold = self.task.label_kind.is_scored_at_threshold

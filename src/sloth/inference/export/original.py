@@ -71,7 +71,7 @@ class Original:
 
     @property
     def layout_name(self) -> str:
-        """What sloth.json calls the layout: a sequence for each text, one for each order, or just one."""
+        """How rows become sequences, as sloth.json names it: "each_text", "both_orders" or "whole"."""
         if self.layout.is_siamese:
             return "each_text"
         if self.layout.both_orders:
@@ -126,7 +126,7 @@ class Original:
 
 @dataclass(frozen=True)
 class Written:
-    """What a format has put into the export's folder.
+    """A description of the files that an exporter wrote, for the export's README and its check.
 
     Attributes:
         recipe: The module whose `Model` runs the folder with another library. The README shows its source.

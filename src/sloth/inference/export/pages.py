@@ -89,7 +89,10 @@ def _what_was_dropped(source: Original) -> str:
 
 
 def _encoder_scores(source: Original, report: Report, compares: bool) -> list[str]:
-    """Say what the encoder scores alone. `compares` adds the whole model's score where that is known."""
+    """Write the sentences that give the exported encoder's score without the model's baselines.
+
+    `compares` adds the whole model's score, where that is known.
+    """
     sentences = []
     blend = source.blend
     if blend and blend.export_score is not None:

@@ -26,7 +26,7 @@ MAX_NEIGHBOURS_IN_MEMORY = 2**17
 
 
 class Effort(NamedTuple):
-    """How hard an approximate search looks.
+    """The settings that trade an approximate search's speed against its recall.
 
     Attributes:
         cluster_share: The share of the clusters that a query reads.
@@ -43,7 +43,7 @@ DUPLICATES_EFFORT = Effort(0.004, 16)  # a duplicate is so near that it is in on
 
 
 def should_use_ann(vector_count: int) -> bool:
-    """Decide whether a corpus is large enough for approximate search, given that its clusters are kept.
+    """Decide whether a corpus with a stored index is large enough for approximate search.
 
     Args:
         vector_count: The number of vectors to search.

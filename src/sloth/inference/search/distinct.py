@@ -119,7 +119,7 @@ class DistinctTexts:
         return float(first_vector @ second_vector)
 
     def similarities(self, other: "DistinctTexts", pairs: np.ndarray, cosines: np.ndarray) -> np.ndarray:
-        """Correct the cosines of pairs for the differences that their vectors do not show.
+        """Lower the cosines of pairs that differ in unknown words or beyond the model's length limit.
 
         If both texts have unknown words and those differ, the pair loses the share of tokens that are
         unknown, and at least `UNKNOWN_WORDS_PENALTY`. If two texts are the same for the whole of the model's
@@ -146,7 +146,10 @@ class DistinctTexts:
         return np.maximum(similarities, -1)
 
     def _cosines_of_endings(self, pairs: Sequence[tuple[str, str]]) -> dict[int, float]:
-        """By position, for the pairs that diverge only beyond the window, the cosine of what follows."""
+        """Compute the cosine of the endings of pairs that differ only beyond the model's length limit.
+
+        The result maps each such pair's position to its cosine.
+        """
         window = self._embedder.model.tokenizer.max_length
         prefixes = {}
         for position, (first, second) in enumerate(pairs):

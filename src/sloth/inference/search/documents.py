@@ -63,7 +63,7 @@ class EncodedDocuments:
             embedder.log_truncated_texts(are_long, noun)
 
     def use_approximate_search(self, effort: Effort, file: Path | None = None) -> None:
-        """Search the documents' starts approximately from now on.
+        """Switch to an approximate index for the vectors of the documents' beginnings.
 
         Args:
             effort: How much of the corpus each query reads.

@@ -93,7 +93,7 @@ class Index:
             return self._update()
 
     def load_vectors(self) -> np.ndarray:
-        """Get a vector for each text. Unlike `load`, this leaves alone a folder that holds further ones.
+        """Get a vector for each text, rewriting the folder only if it lacks some of them.
 
         Returns:
             [texts, width].
@@ -121,7 +121,7 @@ class Index:
 
     @contextmanager
     def _opening(self) -> Iterator[None]:
-        """Make sure that the folder exists and is ours, and explain any error of the file system."""
+        """Create the folder, refuse one that is not an index, and explain errors of the file system."""
         try:
             _require_index_or_empty(self._folder)
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -161,7 +161,10 @@ class Index:
         return StoredVectors(vectors, rows, are_truncated[rows])
 
     def _verify_format_1(self, vectors: np.ndarray, rows: np.ndarray) -> StoredVectors:
-        """Check an index that records neither the model's config nor which documents were truncated."""
+        """Check that an index in the oldest format is this model's, by encoding some documents again.
+
+        Such an index records neither the model's config nor which documents were truncated.
+        """
         prompt = self._embedder.document_prompt
 
         def embed(texts: list[str]) -> np.ndarray:

@@ -170,7 +170,7 @@ class Matcher:
         return _Candidates(pairs, similarities).where(similarities >= threshold)
 
     def _is_similar_to_leader(self, texts: DistinctTexts, text: int, leader: int) -> bool:
-        """Whether a text may join a group that it reached through another member than the first."""
+        """Whether a text is similar enough to the first member of a group of duplicates to join it."""
         if self._reranker or _differ_in_numbers(texts.texts[text], texts.texts[leader]):
             return False
         cosines = np.array([texts.cosine(text, leader)])
@@ -192,7 +192,10 @@ class Matcher:
 
 
 def _with_copies(neighbours: _Candidates, copies: np.ndarray) -> _Candidates:
-    """Put the pairs of copies first, with a cosine of 1. Vectors miss those that the model cannot read."""
+    """Add the pairs of identical texts before the nearest neighbours, with a cosine of 1.
+
+    Vectors miss the copies that the model cannot read.
+    """
     pairs = np.concatenate([copies, neighbours.pairs])
     cosines = np.concatenate([np.ones(len(copies), dtype=np.float32), neighbours.scores])
     pair_ids = pairs[:, 0] * (pairs.max(initial=0) + 1) + pairs[:, 1]

@@ -46,7 +46,7 @@ UNRELATED_TEXTS = (
 
 
 class Passage(NamedTuple):
-    """A part of a document, with its discounted score for one query."""
+    """A part of a long document, with its score for one query after the penalty on passages."""
 
     text: str
     score: float
@@ -89,7 +89,7 @@ class Passages:
         self._unrelated_vectors = torch.from_numpy(embedder.embed(UNRELATED_TEXTS, embedder.document_prompt))
 
     def merge_into(self, hits_by_start: list[Hits], queries: Tensor, count: int) -> list[Hits]:
-        """Combine the documents that were found by their starts with those found by a passage.
+        """Merge the hits on documents' beginnings with those on later passages, keeping each one's best.
 
         Args:
             hits_by_start: For each query, its best `count` documents by their starts.
@@ -135,13 +135,13 @@ class Passages:
             yield from map(Hits, self._document_of_passage[passages.numpy()], scores.numpy())
 
     def _discount(self, similarities: Tensor, queries: Tensor) -> Tensor:
-        """Move similarities [queries, passages] towards what each query scores for unrelated text."""
+        """Shrink similarities [queries, passages] towards each query's similarity to unrelated text."""
         unrelated = compare(self._embedder.similarity, queries, self._unrelated_vectors).mean(1, keepdim=True)
         return unrelated + PASSAGE_WEIGHT * (similarities - unrelated)
 
 
 def _split(documents: list[str], embedder: Embedder) -> Iterator[tuple[str, list[str]]]:
-    """Yield the start of each long document, and its passages that reach beyond that start."""
+    """Split each long document into the beginning that the model reads at once, and later passages."""
     tokenizer = embedder.model.tokenizer
     (prompt_tokens,) = tokenizer.tokenize([("",)], embedder.document_prompt)
     window = max(tokenizer.max_length - tokenizer.length(prompt_tokens), 1)

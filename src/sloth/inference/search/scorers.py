@@ -91,7 +91,7 @@ class Scorer(ABC):
         return self.scale == "logits"
 
     def to_unit_range(self, scores: np.ndarray) -> np.ndarray:
-        """Map scores onto 0 to 1 in the same order: linearly if they have ends, and else by a sigmoid."""
+        """Map scores onto 0 to 1: linearly if their scale is bounded, and otherwise by a sigmoid."""
         ends = KNOWN_ENDS.get(self.scale, self.scale)
         if isinstance(ends, str):
             return sigmoid(scores)

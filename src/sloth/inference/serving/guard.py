@@ -51,7 +51,7 @@ class Meters:
 
 
 class Guard:
-    """ASGI middleware that checks the key and the limits before a body is read, and counts each request.
+    """ASGI middleware that checks the API key and the limits before a body is read, and counts requests.
 
     It reads the body of a POST itself, and hands it on as `scope["body"]`.
 

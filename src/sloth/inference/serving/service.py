@@ -41,7 +41,7 @@ DTYPES = {"fp32": "float32", "bf16": "bfloat16", "int8": "int8"}
 
 
 class Service:
-    """The routes' work for one model or ensemble.
+    """Turns the HTTP server's requests into jobs for one model or ensemble, and builds the responses.
 
     Args:
         models: What to serve.
@@ -368,7 +368,10 @@ def _read_records(records: list[dict[str, Any]], spec: TaskSpec, decimal: str | 
 def _job(
     sequences: dict[SavedModel, list[TokenRow]], request: schemas.Request, finish: Callable[[Vectors], Any]
 ) -> Job:
-    """Make a job of sequences that are cut or split to fit, so that a long one holds no other request up."""
+    """Make a request's encoding job, with its long sequences truncated or split into windows.
+
+    That way, a long text holds no other request up.
+    """
     windows = {}
     offsets = {}
     truncated_count = 0
