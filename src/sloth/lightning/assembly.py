@@ -9,7 +9,7 @@ from sloth.models.heads import PrototypeHead
 
 
 def make_terms(settings: ModuleSettings) -> dict[str, Term]:
-    """Build the loss terms of `reg` and `aux`, by name and in the config's order."""
+    """Build the regularisers (`reg`) and auxiliary losses (`aux`), by name and in the config's order."""
     terms: dict[str, Term] = {}
     for key, term_settings in settings.terms.items():
         name = key.partition(".")[2]

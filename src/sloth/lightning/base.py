@@ -96,7 +96,11 @@ class BaseModule(pl.LightningModule):
 
     @cached_property
     def runs_own_forward(self) -> bool:
-        """Whether a subclass's `forward` gives the task's outputs, so that training and scoring run it."""
+        """Whether a user's subclass overrides `forward` to compute the task's outputs.
+
+        If so, training and scoring call that `forward` in place of `forward_pass`. A `forward` that returns
+        something else, such as sentence vectors, does not count.
+        """
         return type(self).forward is not BaseModule.forward and own_forward.forward_gives_outputs(self)
 
     def scored_outputs(self, batch: Batch) -> Tensor:

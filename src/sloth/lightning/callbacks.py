@@ -18,7 +18,10 @@ class StepSeeder(pl.Callback):
         self._seeding = ExitStack()
 
     def on_train_batch_start(self, trainer: pl.Trainer, module: Any, batch: Any, batch_idx: int) -> None:
-        """Seed the batch. The two seeds before this one are those of `losses` and `update_terms`."""
+        """Seed torch for this batch.
+
+        The two seeds before this one are those of `losses` and `update_terms`.
+        """
         self._seeding.close()  # a batch that the module has skipped has no end
         seed = module.seed_of(batches_in(batch)[0]) + 2
         self._seeding.enter_context(seeded(seed, module.device))

@@ -101,7 +101,7 @@ class SlothDataModule(pl.LightningDataModule):
         self.save_hyperparameters("dataset", "batch_size", "objective", "seed")
 
     def _own_preset(self, dataset: Any, has_rows: bool) -> Any:
-        """Return a subclass's preset, and refuse any other data."""
+        """Return the data set that a subclass such as `SSTDataModule` serves, and refuse any other."""
         is_preset = isinstance(dataset, str) and dataset in self.presets
         if has_rows or not (dataset is None or is_preset or isinstance(dataset, dict)):
             raise SlothError(
@@ -225,7 +225,7 @@ class SlothDataModule(pl.LightningDataModule):
 
     @cached_property
     def _complete_datasets(self) -> list[Dataset]:
-        """The data sets with all their rows, as the objective sees them."""
+        """The data sets with all their rows, or only their texts for masked-language modelling."""
         if self._loaded is None:
             self.setup("fit")
         assert self._loaded is not None, "setup must call super().setup or use_datasets"
@@ -246,7 +246,7 @@ class SlothDataModule(pl.LightningDataModule):
 
     @cached_property
     def _trained_elsewhere(self) -> TrainedOn:
-        """The rows that the module has seen, other than in this data's own train splits.
+        """The rows that the module has trained on before, apart from those in this data's train splits.
 
         A dev row that this train split has too is the data's own overlap, and the same for every model.
         """
@@ -288,7 +288,7 @@ class SlothDataModule(pl.LightningDataModule):
         return self._collator
 
     def connect(self, collator: Collator, trained_on: TrainedOn | None = None) -> None:
-        """Make batches for a module from now on. A Trainer does this by itself.
+        """Use a module's collator to make the batches from now on. A Trainer does this by itself.
 
         Args:
             collator: The module's `collator`. One that was given for the same module before is kept.

@@ -123,7 +123,7 @@ def forget_step_logs(trainer: pl.Trainer, names: Iterable[str]) -> None:
 
 
 def loops_after(trainer: pl.Trainer, step: int, epoch_steps: int) -> dict[str, Any]:
-    """Build a checkpoint's `loops`, for a fit that goes on after an update and repeats no evaluation.
+    """Build a checkpoint's loop counters, so that a fit resumes after a step and repeats no evaluation.
 
     Args:
         trainer: The Trainer that saves or loads the checkpoint.

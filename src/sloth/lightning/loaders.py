@@ -18,7 +18,10 @@ from sloth.runtime.tokenizer import TokenRow
 
 
 class BatchSource(Protocol):
-    """What a loader needs of its DataModule. It asks only when iterated, as a fit sets these up late."""
+    """The part of a DataModule that its loaders use: the batch size, Trainer, collator and sampler.
+
+    A loader asks for them only when it is iterated, since a fit sets them up late.
+    """
 
     batch_size: int
     trainer: pl.Trainer | None

@@ -45,7 +45,9 @@ REQUIRED_CALLBACKS = (TrainingMonitor, TrainedRowsRecorder, StepSeeder, Unfreezi
 
 
 class SlothModule(BaseModule):
-    """The base of `CrossEncoderModule` and `SbertModule`, which add only their `forward_pass`.
+    """The LightningModule that trains an encoder, and the base of `CrossEncoderModule` and `SbertModule`.
+
+    Those two add only their `forward_pass`.
 
     A training step minimises the task's loss plus each weighted loss term, such as SMART's two.
 

@@ -32,7 +32,7 @@ class DataConnector(pl.Callback):
     """Gives the Trainer's `SlothDataModule` the module's collator, and prepares both for a fit."""
 
     def setup(self, trainer: pl.Trainer, module: Any, stage: str) -> None:
-        """Connect the two at the start of any stage."""
+        """Connect the DataModule to the module at the start of any stage."""
         if trainer.precision not in PRECISIONS:
             raise SlothError(
                 f"sloth keeps its weights in fp32: use a mixed precision, not {trainer.precision}."
@@ -130,7 +130,7 @@ def _check_training_loop(trainer: pl.Trainer, module: BaseModule, data: SlothDat
 
 
 def _balance_classes(encoder: Encoder, datasets: list[Dataset], settings: DatasetSettings) -> None:
-    """Carry out `dataset.class_weights` and `dataset.oversample`."""
+    """Weigh or oversample rare classes, as `dataset.class_weights` and `dataset.oversample` ask."""
     tasks = [task for task in encoder.tasks.values() if isinstance(task, ClassTask) and task.spec.classes]
     single_label_tasks = [task for task in tasks if isinstance(task, Classification)]
     if settings.class_weights and not tasks:

@@ -133,7 +133,7 @@ class TrainBatchSampler:
         )
 
     def _chosen_rows(self, step: int, dataset_index: int, drawn: np.ndarray, progress: float) -> np.ndarray:
-        """Turn an update's draws into row indices, and let the DataModule replace them."""
+        """Return the row indices of a training step, which the DataModule's `choose_rows` may replace."""
         dataset = self.datasets[dataset_index]
         draws = self.draws[dataset_index]
         if draws:
@@ -203,7 +203,7 @@ class TrainBatchSampler:
     def _augmented(
         self, rows: list[TokenRow], dataset: Dataset, random: np.random.Generator
     ) -> list[TokenRow]:
-        """Carry out `pairs.swap` and `train_windows`."""
+        """Swap symmetric pairs and crop long texts at random, as `pairs.swap` and `train_windows` ask."""
         settings = self.collator.settings
         if settings.pairs.swap and dataset.task.symmetric:
             rows = [row[::-1] if random.random() < 0.5 else row for row in rows]

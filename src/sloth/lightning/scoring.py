@@ -43,7 +43,7 @@ class Answers(NamedTuple):
 
 
 class OwnLoaders:
-    """Gives the batches of a user's own loaders the split and row indices that a DataModule's come with.
+    """Adds the split's name and the row indices, which scoring needs, to batches from a user's loaders.
 
     It counts the rows that it has seen, so each evaluation needs a new one.
     """

@@ -43,7 +43,7 @@ class UnfreezingGuard(pl.Callback):
         }
 
     def on_before_optimizer_step(self, trainer: pl.Trainer, module: Any, optimizer: Optimizer) -> None:
-        """Raise `SlothError` if one of those weights has a gradient, and still has no optimiser."""
+        """Raise `SlothError` if a weight that was frozen now has a gradient, but no optimiser."""
         unfrozen = [name for name, parameter in self._left_out.items() if parameter.grad is not None]
         if not unfrozen:
             return
