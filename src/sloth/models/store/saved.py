@@ -174,7 +174,7 @@ class SavedModel(Predictor):
         model = cls.from_weights(weights, folder, spec, tokenizer, device, precision)
         model.baselines = _read_baselines(folder, spec)
         if (folder / CARD).is_file():
-            model.card = (folder / CARD).read_text("utf-8", "replace")
+            model.card = (folder / CARD).read_text(encoding="utf-8", errors="replace")
         return model
 
     # The torch side
