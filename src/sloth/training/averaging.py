@@ -12,7 +12,7 @@ from sloth.training.callbacks import BestModel
 
 
 class FinalWeights(pl.Callback):
-    """Saves the weights that a fit ends with, where they are the result and dev scores do not choose.
+    """A callback that saves the final weights, in runs where dev scores do not pick the best step.
 
     That is so without a dev set, and with `StochasticWeightAveraging`, whose average exists only at the end.
     It must come after the user's callbacks, since they put their averages into the module in the same hook.
@@ -25,7 +25,7 @@ class FinalWeights(pl.Callback):
         self.best_model = best_model
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
-        """Take up an average that a resumed run had begun."""
+        """Restore the state of stochastic weight averaging in a resumed run."""
         for swa in internals.callbacks_of(trainer, StochasticWeightAveraging):
             internals.resume_averaging(swa, trainer, module)
 

@@ -122,7 +122,7 @@ class History(Logger, pl.Callback):
             self.write()
 
     def on_sanity_check_end(self, trainer: pl.Trainer, module: Any) -> None:
-        """Send the starting point's scores to every logger, if it has been scored."""
+        """Send the scores from before training to every logger, if there are any."""
         if not module.scores:
             return
         for logger in trainer.loggers:

@@ -151,7 +151,7 @@ class Checkpoints(Checkpoint):
         checkpoint["loops"] = loops_after(trainer, step, self.step_limits.epoch_steps)
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
-        """Take over the stop signals, and freeze the weights that a resumed checkpoint had frozen."""
+        """Install handlers for the stop signals, and freeze what a resumed checkpoint had frozen."""
         # Lightning's own handlers exit with status 0, and save nothing.
         self._signal_handlers.enter_context(handling_stop_signals(self._note_signal))
         if self._frozen_names is not None:  # the hook in which a callback unfroze some may not run again
@@ -178,13 +178,13 @@ class Checkpoints(Checkpoint):
         module.meter.start()  # saving has stopped the clock
 
     def on_train_end(self, trainer: pl.Trainer, *_: Any) -> None:
-        """Save the last checkpoint, and give the stop signals back."""
+        """Save the last checkpoint, and restore the earlier handlers of the stop signals."""
         self._is_done = True
         self._save_if_needed(trainer, is_due=True)
         self._signal_handlers.close()
 
     def on_exception(self, *_: Any) -> None:
-        """Give the stop signals back."""
+        """Restore the earlier handlers of the stop signals."""
         self._signal_handlers.close()
 
     def _save_if_needed(self, trainer: pl.Trainer, is_due: bool) -> None:

@@ -22,7 +22,7 @@ def complete_model(
     baselines: Baselines,
     earlier: EarlierModel | None,
 ) -> Selection:
-    """Select the model to save, and give it its summaries of the training rows.
+    """Select the model to save, and add the word statistics with which it detects nonsense and drift.
 
     Args:
         tuned: The fine-tuned encoder, with no blends and no calibration.

@@ -51,7 +51,7 @@ class SharedMachine:
         return cls(**json.loads((ledger.path / MACHINE_FILE).read_text(encoding="utf-8")))
 
     def gpus_of(self, slot: int, devices: int) -> list[str]:
-        """Return the GPUs of a slot. With more slots than GPUs, the slots take them in turn.
+        """Return the GPUs for one of the slots that jobs run in. Slots share GPUs if there are too few.
 
         Args:
             slot: The slot's number, from 0.
@@ -62,7 +62,7 @@ class SharedMachine:
 
     @contextmanager
     def turn(self, job: str, devices: Any) -> Iterator[dict[str, str]]:
-        """Hold a slot for one job, in a worker of joblib's.
+        """Wait for a free share of the machine, hold it for one job, and yield the job's environment.
 
         Args:
             job: The name of the job's run folder. Jobs that share a folder take turns.

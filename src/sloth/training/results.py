@@ -116,7 +116,7 @@ def _save_whole_model(
     cross_validated: HeldOut | None,
     untouched: Mapping[str, Scores],
 ) -> LoadedModels:
-    """Complete the model, calibrate and score it on the held-out rows, and write it."""
+    """Blend the trained encoder with its baselines, then calibrate, score and write the result."""
     settings = baselines.settings
     if dev_sets:
         log.info("Scoring the best model.")
@@ -189,7 +189,7 @@ def _calibrate_and_score_ranker(
 
 
 def _open_encoder(folder: RunFolder, device: str) -> SavedModel:
-    """Open what training saved, without the calibration and blends that it or an earlier attempt left."""
+    """Load the encoder that training saved, without any calibration or baselines."""
     saved = SavedModel.load(folder.path, device, may_be_unfinished=True)
     saved.spec.calibration.clear()
     saved.spec.blends = {}
@@ -220,7 +220,7 @@ def _write_dev_results(
 def _write_comparisons(
     folder: RunFolder, evaluations: Mapping[str, Evaluation], earlier: EarlierModel, selection: Selection
 ) -> None:
-    """Compare the saved model with the whole earlier one, on the held-out rows of each shared task."""
+    """Compare the saved model with the `init_from` model, on the held-out rows of each shared task."""
     comparisons: dict[str, Scores] = {}
     for name, evaluation in evaluations.items():
         if not (name in earlier.tasks and isinstance(evaluation, RowEvaluation)):

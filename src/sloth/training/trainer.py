@@ -221,7 +221,10 @@ def _build_profiler(settings: Settings, logs_path: Path) -> Profiler | None:
 
 
 def _pairs_texts_with_themselves(datasets: list[Dataset]) -> bool:
-    """Whether there are dev rows and all are such pairs, as SimCSE's are. Any model gets those right."""
+    """Whether there are dev rows, and each pairs a text with itself as in SimCSE.
+
+    Any model gets such rows right.
+    """
     rows = [row for dataset in datasets if dataset.dev for row in dataset.dev.texts]
     return bool(rows) and all(len(row) == 2 and row[0] == row[1] for row in rows)
 

@@ -14,7 +14,7 @@ from sloth.models.store.saved import SavedModel
 
 
 def score_untouched_rankers(run: Path, datasets: Sequence[Dataset], device: str) -> dict[str, Scores]:
-    """Score the ranking tasks of a model that is saved before training, just as the trained one will be.
+    """Score a run's ranking tasks before training, in the same way as the trained model will be.
 
     Validation during training is quicker: it gives a long document one vector, where a search also reads its
     passages. A gain over that score would not be due to training alone.

@@ -36,7 +36,7 @@ class ScoredBlend(NamedTuple):
 
 
 class Blender:
-    """Searches a grid of shares for the best blend of some parts.
+    """Searches a grid for the best weights with which to mix the encoder's and the baselines' outputs.
 
     Args:
         task: The task that the parts answer.
@@ -53,7 +53,7 @@ class Blender:
         self.temperatures = {name: self._fit_temperature(logits) for name, logits in outputs.items()}
 
     def best(self, scores_to_reach: Mapping[str, float]) -> ScoredBlend:
-        """Find the blend with the lowest loss among those that score as well as every single part.
+        """Find the blend with the lowest loss among those that score as well as each model alone.
 
         Args:
             scores_to_reach: The normalized scores of the single parts, by name.
@@ -89,7 +89,7 @@ class Blender:
         return min(tried, key=lambda candidate: candidate.shortfall)
 
     def _calibrated(self, shares: dict[str, float], text_weights: dict[str, float] | None) -> ScoredBlend:
-        """Turn shares into weights, by calibrating each part and then their sum."""
+        """Turn each model's share of a blend into a weight, by calibrating each one and then their sum."""
 
         def make_blend(weights: dict[str, float]) -> Blend:
             if text_weights and "trees" in weights:
@@ -125,7 +125,7 @@ def _lowest_loss_then_most_encoder(candidate: ScoredBlend) -> tuple[float, float
 
 
 def _grid(names: Sequence[str]) -> Iterator[dict[str, float]]:
-    """Yield every way to share out the whole among the parts, leaving out those that get nothing."""
+    """Yield every way to divide 1 among the named models in equal steps, leaving out zero shares."""
     for counts in product(range(STEPS + 1), repeat=len(names)):
         if sum(counts) == STEPS:
             yield {name: count / STEPS for name, count in zip(names, counts, strict=True) if count}

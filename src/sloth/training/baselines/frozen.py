@@ -27,7 +27,7 @@ LEAST_COSINE_SCALE = 1e-3  # since a cosine head's boundary is a bias divided by
 
 
 def untouched_encoder(settings: Settings, tasks: Sequence[TaskSpec]) -> Encoder:
-    """Build the encoder that a run starts from, with a linear head for each task.
+    """Build a run's encoder as it is before fine-tuning, with a linear head for each task.
 
     It is siamese for pairs, because an untrained backbone can compare two texts only by their vectors.
 

@@ -28,7 +28,7 @@ class HeldOutPredictions(NamedTuple):
 
     @property
     def logits(self) -> Tensor:
-        """The reading's outputs, as a tensor."""
+        """The model's uncalibrated outputs, as a tensor."""
         return torch.from_numpy(self.reading.outputs)
 
     @classmethod
@@ -63,7 +63,7 @@ def held_out_scores(task: Task, outputs: Tensor, labels: Sequence[Label]) -> Sco
 
 
 def held_out_answers(task: Task, outputs: Tensor, labels: Sequence[Label]) -> list[Label]:
-    """Give the answers that `held_out_scores` scores.
+    """Calibrate outputs for held-out rows, and turn them into a label or a score for each row.
 
     Args:
         task: The task that the outputs answer.

@@ -47,7 +47,7 @@ class MajorityLearner(Learner):
 
 
 def targets_by_output(task: Task, labels: Sequence[Label]) -> np.ndarray:
-    """Compute the target of each output, which a baseline learns apart from the others.
+    """Turn labels into [outputs, rows] targets, since a baseline fits each output separately.
 
     Args:
         task: The task.

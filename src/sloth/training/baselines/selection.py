@@ -27,7 +27,7 @@ BUDGET_SHARE = 0.12  # for the frozen encoder's pass over train, which takes few
 
 @dataclass
 class Selection:
-    """The model that a run saves.
+    """The model that a run has chosen to save, with its outputs for the held-out rows.
 
     Attributes:
         saved: The whole model.
@@ -46,7 +46,10 @@ class Selection:
 
 
 class Baselines:
-    """The baselines of every task of a run. They are fitted before the encoder, so a budget knows their cost.
+    """Fits simple baselines for a run's tasks, and blends them with the encoder into the model to save.
+
+    They are fitted before the encoder trains, so that a time budget knows their cost. Afterwards,
+    `select_model` chooses the blend.
 
     Args:
         plan: The run's plan.
@@ -119,7 +122,7 @@ class Baselines:
         return selection
 
     def report(self, selection: Selection, held_out: Mapping[str, HeldOutPredictions]) -> dict[str, Any]:
-        """Describe the selection for metrics.json, and log the columns that it does without.
+        """Describe the chosen blend for metrics.json, and log the input columns that it does not use.
 
         Args:
             selection: The model that is saved.
@@ -175,7 +178,7 @@ class Baselines:
 
 
 def _is_better(frozen: Mapping[str, ScoredBlend], tuned: Mapping[str, ScoredBlend]) -> bool:
-    """Whether the frozen encoder's blends score better, or as well at a clearly lower loss."""
+    """Whether blends with the frozen encoder beat those with the fine-tuned one, by score and then loss."""
     frozen_shortfall = sum(blend.shortfall for blend in frozen.values())
     tuned_shortfall = sum(blend.shortfall for blend in tuned.values())
     if frozen_shortfall != tuned_shortfall:

@@ -155,7 +155,7 @@ class TaskBaselines:
         return encoder.reading._replace(outputs=outputs.numpy())
 
     def with_scores(self, blend: Blend, saved: SavedModel, outputs: Tensor, export_logits: Tensor) -> Blend:
-        """Record in a blend what it scores, and what an export of its encoder alone would.
+        """Return a blend with its held-out score, and the score and calibration of its encoder alone.
 
         Args:
             blend: The weights.
@@ -193,5 +193,5 @@ class TaskBaselines:
         return fit_head(frozen, self.task, rows)
 
     def _sample(self, rows: Examples, count: float) -> Examples:
-        """Take this many rows, but never so few that the classes cannot be learnt."""
+        """Sample `count` rows, but at least 50, and at least 10 for each output."""
         return sample_rows(rows, int(max(count, 10 * self.task.size, 50)))

@@ -27,7 +27,7 @@ BIAS_SPREAD = 4.0
 
 
 def fit_changed_classes(model: SavedModel, old_head: Head, change: EarlierTask, rows: Examples) -> None:
-    """Set a kept encoder's head: the old classes as they were, and the new and merged ones fitted.
+    """Adapt an earlier model's head to changed classes, fitting only the new and the merged ones.
 
     Args:
         model: The earlier encoder under a head for the new classes, which is changed in place.
@@ -69,7 +69,7 @@ def fit_new_class_weights(
     added: Sequence[int],
     temperature: float,
 ) -> tuple[dict[str, float], float]:
-    """Choose how much each new baseline adds to the logits of the new classes.
+    """Fit how much each baseline adds to the logits of the classes that an update adds.
 
     Args:
         task: The run's task.
@@ -102,7 +102,7 @@ def fit_new_class_weights(
 def _with_merged_rows(
     layer: Tensor, old_layer: Tensor, features: Tensor, shared: Mapping[int, list[int]]
 ) -> Tensor:
-    """Correct each merged class's mean row towards the log of its classes' summed odds."""
+    """Correct each merged class's output weights, so that its odds are near the sum of its old classes'."""
     from sklearn.linear_model import Ridge
 
     layer = layer.clone()
@@ -121,7 +121,7 @@ def _with_merged_rows(
 def _with_stand_ins(
     layer: Tensor, features: Tensor, task: ClassTask, targets: Tensor, known: list[int]
 ) -> tuple[Tensor, Tensor]:
-    """Make up rows for the known classes that have none, or a new class would take their place.
+    """Make up examples for the old classes that have none, so that a new class does not displace them.
 
     A stand-in is a row of another known class, mirrored in the boundary between the two.
     """
@@ -144,7 +144,7 @@ def _with_stand_ins(
 def _with_new_rows(
     layer: Tensor, features: Tensor, task: ClassTask, targets: Tensor, added: list[int]
 ) -> Tensor:
-    """Fit the new classes' rows by logistic regression, beside old rows that stay fixed."""
+    """Fit the new classes' output weights by logistic regression, while the old classes' stay fixed."""
     mean = features.mean(0)
     length = (features - mean).norm(dim=1).mean() + 1e-9
     logits = features @ layer[:, :-1].T + layer[:, -1]
@@ -161,7 +161,10 @@ def _with_new_rows(
 
 
 def _fit_new_prototypes(head: PrototypeHead, vectors: Tensor, targets: Tensor, change: EarlierTask) -> None:
-    """Move the new prototypes from their classes' means, which are nearer to all rows than trained ones."""
+    """Train the prototypes of the new classes, while those of the old classes stay fixed.
+
+    They start at their classes' means, which are nearer to all rows than trained prototypes are.
+    """
     prototypes = F.normalize(head.prototypes.detach()).cpu()
     bias = head.bias.detach().cpu()
     layer = torch.column_stack([PROTOTYPE_SCALE * prototypes, bias])

@@ -25,7 +25,7 @@ NEW_CLASS_BASELINES = ("ngrams", "trees")
 
 
 class ClassAdapter:
-    """Builds the head, the blend and the calibration of a kept task whose classes have changed.
+    """Adapts an earlier model's head, baselines and calibration to a task whose classes have changed.
 
     The old classes' logits stay what they were: the encoder and the earlier baselines, at their weights.
     A new class gets a row in the head, and the run's own baselines add to its logit alone.
@@ -67,7 +67,7 @@ class ClassAdapter:
         }
 
     def adapt(self) -> Reading | None:
-        """Put the task into the kept model.
+        """Fit the head and the baselines for the changed classes, and install them in the model.
 
         Returns:
             The model's reading of the held-out rows, by parts that were fitted without them. None if there
@@ -146,7 +146,7 @@ class ClassAdapter:
         return LEARNERS[name].fit(self.task, self.dataset.train.texts, self.dataset.train.labels or [])
 
     def _combine(self, new_baselines: dict[str, Baseline]) -> Combined:
-        """Sum the earlier baselines, the bias, and what the given baselines say of the new classes."""
+        """Sum the earlier baselines, a bias, and the new baselines' logits for the added classes."""
         parts = dict(new_baselines)
         weights = {name: np.tile(self.new_weights[name] * self.is_new, (2, 1)) for name in new_baselines}
         if self.old_baselines:
@@ -156,7 +156,10 @@ class ClassAdapter:
 
 
 def _carried_calibration(old: Calibration, change: EarlierTask) -> Calibration:
-    """Keep the temperature and each label's threshold. A few new rows would fit them worse."""
+    """Carry an earlier model's temperature and per-label thresholds over to its changed classes.
+
+    A few new rows would fit them worse.
+    """
     if isinstance(old.threshold, list):
         thresholds = [0.5] * len(change.new.classes)
         for index, old_indices in change.shared.items():
@@ -168,7 +171,10 @@ def _carried_calibration(old: Calibration, change: EarlierTask) -> Calibration:
 
 
 def _threshold_as_bias(old: Calibration, change: EarlierTask, size: int) -> np.ndarray:
-    """Keep the boundary between two classes that get a third, since the largest logit then decides."""
+    """Convert a binary task's threshold into biases, which keep its boundary when classes are added.
+
+    With more than two classes, the largest logit decides.
+    """
     bias = np.zeros(size)
     if size > 2 and isinstance(old.threshold, float) and 0 < old.threshold < 1 and old.threshold != 0.5:
         shift = old.temperature * math.log(old.threshold / (1 - old.threshold))

@@ -23,7 +23,7 @@ from sloth.runtime.task_spec import TaskSpec
 
 @dataclass(frozen=True)
 class EarlierTask:
-    """A task of the earlier model, beside the run's task that continues it.
+    """A task of the `init_from` model, paired with the run's task that continues it.
 
     Attributes:
         old: The earlier task, with its classes renamed.
@@ -72,7 +72,7 @@ class EarlierModel:
 
     @classmethod
     def open(cls, settings: Settings, datasets: Sequence[Dataset], device: str) -> Self | None:
-        """Open `init_from`, if the run continues any of its tasks.
+        """Open the `init_from` model, or return None if the run continues none of its tasks.
 
         Args:
             settings: The run's settings.
@@ -97,7 +97,7 @@ class EarlierModel:
 
     @property
     def saved(self) -> SavedModel:
-        """The model's parts."""
+        """The `init_from` model as a `SavedModel`, with its encoder, baselines and calibration."""
         return self.model.only
 
     def answers(self, name: str, rows: Examples) -> list[Label]:

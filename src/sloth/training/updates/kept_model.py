@@ -18,7 +18,7 @@ from sloth.training.updates.earlier_model import EarlierModel
 
 
 def can_keep(earlier: EarlierModel, datasets: Sequence[Dataset]) -> bool:
-    """Tell whether the earlier model can be made to answer every task of a run.
+    """Tell whether the `init_from` model can be adapted to every task of a run without fine-tuning.
 
     Args:
         earlier: The model that the run started from.
@@ -43,7 +43,7 @@ def can_keep(earlier: EarlierModel, datasets: Sequence[Dataset]) -> bool:
 def keep_earlier_model(
     earlier: EarlierModel, datasets: Sequence[Dataset], baselines: Baselines, folder: Path
 ) -> Selection:
-    """Make the earlier model answer a run's tasks, changing no more of it than their classes require.
+    """Adapt the `init_from` model to a run's tasks, changing only what their classes require.
 
     Args:
         earlier: The model that the run started from. `can_keep` must hold.
