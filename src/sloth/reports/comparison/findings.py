@@ -97,7 +97,8 @@ def _interval(table: ComparisonTable, row: Row) -> str:
 def findings(table: ComparisonTable) -> Iterator[str]:
     """Write a sentence for each verdict in a table, which names the settings that got it."""
     if len(table.rows) == 1:
-        yield f"Only one setting has this {_kind_of_set(table)} and metric, so there is nothing to compare it with."
+        kind = _kind_of_set(table)
+        yield f"Only one setting has this {kind} and metric, so there is nothing to compare it with."
         return
 
     for verdict, opening in _openings(table).items():
