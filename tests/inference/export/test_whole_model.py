@@ -5,9 +5,7 @@ import json
 import re
 import shutil
 import sys
-import tomllib
-from importlib.metadata import packages_distributions
-from pathlib import Path
+from importlib.metadata import packages_distributions, version
 
 import numpy as np
 import pandas as pd
@@ -182,7 +180,7 @@ def test_an_export_holds_no_record_of_the_training_rows(trained):
     assert str(run_folder.parents[1]).encode() not in content
 
 
-def test_the_requirements_are_what_the_runtime_imports_within_sloths_bounds(trained):
+def test_the_requirements_are_what_the_runtime_imports_as_it_was_checked(trained):
     folder = trained("blend")[1]
     modules = set()
     for file in (folder / "sloth_runtime").rglob("*.py"):
@@ -195,9 +193,7 @@ def test_the_requirements_are_what_the_runtime_imports_within_sloths_bounds(trai
     imported = {distributions[module][0].replace("_", "-") for module in modules - sys.stdlib_module_names}
 
     requirements = (folder / "requirements.txt").read_text(encoding="utf-8").split()
-    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text(encoding="utf-8"))
-    assert {line.partition(">")[0] for line in requirements} == imported
-    assert set(requirements) <= set(project["project"]["dependencies"])
+    assert set(requirements) == {f"{name}=={version(name)}" for name in imported}
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """The ONNX format: the whole model with the `sloth_runtime` that runs it, and one graph where that can do."""
 
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -21,18 +22,18 @@ from sloth.runtime.spec import PredictionSpec
 GRAPH_FILE = "model.onnx"
 INT8_GRAPH_FILE = "model.int8.onnx"
 RUNTIME_PACKAGE = "sloth_runtime"
-# All that `sloth.runtime` imports, with the bounds of pyproject.toml.
+# All that `sloth.runtime` imports.
 RUNTIME_REQUIREMENTS = [
-    "mmh3>=5",
-    "numpy>=2.0",
-    "onnxruntime>=1.22",
-    "price-parser>=0.4",
-    "pydantic>=2.9",
-    "regex>=2024.4",
-    "safetensors>=0.8",
-    "tokenizers>=0.22",
+    "mmh3",
+    "numpy",
+    "onnxruntime",
+    "price-parser",
+    "pydantic",
+    "regex",
+    "safetensors",
+    "tokenizers",
 ]
-REQUIRES = "onnxruntime tokenizers"
+REQUIRES = 'onnxruntime "tokenizers<1"'  # version 1 has none of the methods that the recipe calls
 
 
 def write(source: Original, folder: Path) -> Written:
@@ -57,7 +58,7 @@ def write(source: Original, folder: Path) -> Written:
     if source.beyond_encoder:
         holds += (
             f" There is no `{GRAPH_FILE}`, because one graph cannot hold the model's "
-            f"{' or its '.join(source.beyond_encoder)}. --encoder-only writes one without them."
+            f"{' or its '.join(source.beyond_encoder)}. For the encoder's graph, pass --encoder-only."
         )
         return Written(None, REQUIRES, holds, has_runtime=True)
 
@@ -79,7 +80,9 @@ def _copy_runtime(folder: Path) -> None:
         copy = folder / RUNTIME_PACKAGE / file.relative_to(package)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
-    write_text(folder / "requirements.txt", "\n".join(RUNTIME_REQUIREMENTS) + "\n")
+    # The copy is never updated, so it gets the versions that it was checked with and not later ones.
+    pins = [f"{name}=={version(name)}\n" for name in RUNTIME_REQUIREMENTS]
+    write_text(folder / "requirements.txt", "".join(pins))
 
 
 def _write_whole_model(source: Original, folder: Path) -> None:
