@@ -219,6 +219,7 @@ class SlothModule(BaseModule):
         if not batch.chunks and batch.vectors is None:
             embeddings = self.encoder.embed(batch)  # [tokens, hidden]
         if self.runs_own_forward:
+            # A user's subclass overrides `forward` to compute the outputs, so training must go through it.
             outputs = self._outputs(batch, embeddings)
             vectors = outputs.new_empty(0)
             if self._terms:  # `forward` does not return the vectors, so they cost a pass of their own
@@ -237,6 +238,7 @@ class SlothModule(BaseModule):
         )
 
     def _outputs(self, batch: Batch, embeddings: Tensor | None) -> Tensor:
+        """Compute a batch's outputs by a subclass's own `forward` if it gives them, or by `forward_pass`."""
         if self.runs_own_forward:
             return self(batch._replace(embeddings=embeddings))
         return self.forward_pass(batch, embeddings).outputs

@@ -1,7 +1,9 @@
 """The data sets of the papers that sloth follows.
 
-To add one, describe its files and its task in `SOURCES` of `sloth/data/datasets/catalog.py`, subclass
-`SlothDataModule` here, and name that class in a new preset in conf/dataset/.
+A new data set needs only an entry in `SOURCES` of `sloth/data/datasets/catalog.py` and a preset in
+conf/dataset/, since `SlothDataModule` serves any of them. A class of its own is optional. To give it one,
+subclass `SlothDataModule` here, export the class in `sloth/lightning/__init__.py`, and name it in the
+preset's `_target_`.
 
 All of them take the keyword arguments of `SlothDataModule`, such as `batch_size` and `limit`. Their
 `prepare_data` downloads the files to `$SLOTH_DATA_DIR` or the user's cache, and their `setup` reads them.

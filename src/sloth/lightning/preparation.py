@@ -122,6 +122,7 @@ def _check_training_loop(trainer: pl.Trainer, module: BaseModule, data: SlothDat
             "optim.task_lr needs each update to be of one task, which it is not with manual optimisation "
             "or dataset.sampling=joint. Weigh the tasks with dataset.weights instead."
         )
+    # `runs_own_forward` means that a user's subclass overrides `forward` to compute the task's outputs.
     if module.runs_own_forward and any(task.has_queries for task in module.encoder.tasks.values()):
         raise SlothError(
             f"A ranking's loss compares the rows of a batch, and so would not run {name}.forward. "

@@ -26,6 +26,9 @@ class Adversarial(Term):
     for scores. δ starts as Gaussian noise, and gradient ascent on ℓ moves it within the ball ‖δ‖∞ ≤ ε.
     Each ascent step costs a forward and a backward pass, and the loss itself one more of each.
 
+    The config calls this term `siar`, for smoothness-inducing adversarial regularisation. `reg=siar` turns it
+    on alone, `reg=smart` adds the Bregman term, and its arguments are keys such as `reg.siar.epsilon`.
+
     Args:
         epsilon: The radius ε of the ball.
         sigma: The standard deviation of the noise that δ starts from.
@@ -76,9 +79,12 @@ class Adversarial(Term):
     def perturbation(self, step: Step, clean_outputs: Tensor | None = None) -> Tensor:
         """Find the δ that moves the outputs furthest, by projected gradient ascent.
 
+        Where the current precision would spoil the ascent, it runs in fp32. The clean outputs are then
+        computed again in fp32, and those replace the `clean_outputs` argument.
+
         Args:
             step: The batch and its clean forward pass.
-            clean_outputs: The outputs to move away from. By default, the step's.
+            clean_outputs: The outputs to move away from, unless they are recomputed. By default, the step's.
 
         Returns:
             δ as [tokens, hidden], with no gradient.

@@ -1,7 +1,8 @@
 """The built-in data sets: what their labels mean, where their files are, and downloading them.
 
-To add one, give it an entry in `SOURCES` and a preset in conf/dataset/. If it deserves a class of its own,
-subclass `SlothDataModule` in sloth/lightning/named_datamodules.py.
+To add one, give it an entry in `SOURCES` and a preset in conf/dataset/. The keys under the preset's `weights`
+name the data sets to read, and so must include the new entry's name. A DataModule class of its own is
+optional: see sloth/lightning/named_datamodules.py.
 """
 
 import os
