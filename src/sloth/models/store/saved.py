@@ -47,7 +47,9 @@ MINILM_WORK = 10**6  # about its layers times its squared width
 
 
 class SavedModel(Predictor):
-    """A whole model that belongs in a folder. `load` opens one, and `of` makes one from a trained encoder.
+    """A model as its folder stores it: the network, the tokenizer, the baselines and the calibration.
+
+    `load` opens one, and `of` makes one from a trained encoder.
 
     On a CPU, a BERT or a static table that is read from its folder runs without torch. Any other model runs
     on its torch `encoder`.
@@ -211,7 +213,7 @@ class SavedModel(Predictor):
             self._encoder.tasks[spec.name] = make_task(spec)
 
     def as_reloaded(self) -> "Encoder":
-        """Build the encoder that reading would give, after a `write`."""
+        """Build a copy of the encoder as it would be after saving and loading, with adapters merged."""
         from sloth.models.backbones.weights import merged_parameters
 
         tokenizer = Tokenizer(self.tokenizer.backend, self.spec.max_length)
@@ -239,7 +241,7 @@ class SavedModel(Predictor):
         return TrainedOn.read(self.folder)
 
     def write(self) -> None:
-        """Write the folder. Files are replaced atomically and the spec is last, so a kill does no harm."""
+        """Write the model to its folder, replacing each file atomically and model.json last."""
         from sloth.models.backbones.weights import merged_parameters
 
         is_ours = (self.folder / "model.json").exists()  # and so is its README
@@ -269,7 +271,10 @@ class SavedModel(Predictor):
         duplicate.write()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Pickle the weights once. Pickles are shared, so they hold no cache and no record of rows."""
+        """Return the state to pickle, with one copy of the weights.
+
+        Pickles are shared, so they hold no cache and no record of the train rows.
+        """
         state = {key: value for key, value in vars(self).items() if key not in ("network", "_cache")}
         if self._weights is not None:
             state["_encoder"] = None
