@@ -115,7 +115,7 @@ def no_better_than_a_constant(scores: Scores) -> str | None:
 
 
 def describe_blend(shares: Mapping[str, float]) -> str:
-    """Write a sentence that says which parts a saved model answers by.
+    """Write a sentence that says how a saved model mixes its encoder and its baselines.
 
     Args:
         shares: Each part's weight in the blend, by its key in `PART_NAMES`.

@@ -24,7 +24,7 @@ def compare_runs(
     metrics: Sequence[str] = (),
     names: Sequence[str] = (),
 ) -> Comparison:
-    """Group runs by their setting, and test each setting's mean score against a baseline's.
+    """Group runs that differ only in their seed, and test each group's mean score against a baseline's.
 
     Args:
         runs: Training runs and evaluations, finished or not.

@@ -13,7 +13,7 @@ from sloth.reports.runs.settings import describe, varying_values
 
 
 def build_tables(groups: Sequence[Group], requested: Sequence[str] = ()) -> list[ComparisonTable]:
-    """Build a table for each set of rows, and one for each overall score and each mean over evaluation sets.
+    """Build a comparison table for each dev or evaluation set, and for the averages over such sets.
 
     Args:
         groups: The settings to compare.
@@ -56,7 +56,7 @@ def without_the_metrics(
 
 
 def _metric_on(scored_set: ScoredSet, requested: str) -> str:
-    """Strip from a requested metric the prefix, if it has one, that points at this set."""
+    """Strip a prefix such as `dev/` or `eval/NAME/` from a metric's name, if it names the scored set."""
     if scored_set.is_dev:
         without_task = re.sub(r"^(dev|train|test)/[^/]+/", r"\1/", requested)  # as history.csv names it
         return without_task.removeprefix("dev/")

@@ -149,7 +149,10 @@ def _openings(table: ComparisonTable) -> dict[str, str]:
 
 
 def _describe_change(table: ComparisonTable, row: Row) -> str:
-    """Name a row in a sentence. Against a single baseline, only the values that differ from it are named."""
+    """Name a table's row for use in a sentence, by the config values that set it apart.
+
+    Against a single baseline, only the values that differ from the baseline's are named.
+    """
     if row.label or len(table.baselines) > 1:
         return row.name
     unchanged = table.baselines[0].values.items()

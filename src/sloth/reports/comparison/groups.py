@@ -32,12 +32,12 @@ class ScoredSet(NamedTuple):
 
     @property
     def is_dev(self) -> bool:
-        """Whether it is a dev set, and not an evaluation set."""
+        """Whether the rows are a task's dev set, and not an extra evaluation set."""
         return self.name is None
 
     @property
     def title(self) -> str:
-        """What tables call it: an evaluation set's name, or a dev set's task."""
+        """The set's name in tables: an evaluation set's own name, or a dev set's task."""
         return self.name or self.task
 
 
@@ -62,7 +62,7 @@ class Result(NamedTuple):
 
 @dataclass(eq=False)
 class Group:
-    """The finished runs of one setting.
+    """The finished runs of one setting, which is a config apart from its seed.
 
     Attributes:
         run: The first of them, whose config stands for all.
@@ -160,7 +160,7 @@ class _Groups:
         return [group for groups in self.by_setting.values() for group in groups]
 
     def add(self, run: Run) -> Run | None:
-        """Add a run's results. If its setting and seed have them all already, return the earlier run."""
+        """Add a run's results to its group. If it only repeats an earlier run, return that run."""
         results = self._results_of(run)
         group = self._group_for(run, tuple(scored_set for scored_set in results if scored_set.is_dev))
         kept = [

@@ -27,7 +27,7 @@ PLAIN_VALUES: tuple[object, ...] = (None, 0, [], "none", "cross", "linear", "lab
 
 
 class Label(NamedTuple):
-    """A name that the user gave to some settings."""
+    """A display name that the user gave to some groups of runs with `--name`."""
 
     text: str
     groups: list[Group]
@@ -195,7 +195,10 @@ def _with_value(groups: Sequence[Group], choice: str) -> list[Group]:
 
 
 def _complexity(row: Row) -> tuple[bool, int, int, list[tuple[float, str]]]:
-    """Return a sort key that is least for the setting with the most turned off. Scores play no part."""
+    """Return a sort key that puts first the config with the most options turned off.
+
+    Scores play no part.
+    """
     is_ensemble = "models" in row.values
     turned_off = [value for value in row.values.values() if value in PLAIN_VALUES]
     # The name of a user's preset says nothing about how plain it is, so count the keys that are in use.

@@ -117,7 +117,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def verdict(gain: Difference, corrected_p: float, sign: int = 1) -> str:
-    """Say in a word or two whether a difference holds.
+    """Judge a difference between two mean scores in a word or two, such as "better" or "within noise".
 
     Args:
         gain: The difference from the baseline.

@@ -19,7 +19,7 @@ COSTS = ("train_seconds", "train_tokens", "cross_validation_seconds", "megabytes
 
 @dataclass(eq=False)
 class Row:
-    """One setting in one table.
+    """One row of a comparison table: the runs that share a config, with a score for each seed.
 
     Attributes:
         group: The setting's runs.
@@ -59,7 +59,7 @@ class Row:
 
     @property
     def name(self) -> str:
-        """The user's name for it, or else the values that set it apart, or else its runs' folder."""
+        """The row's name: the user's, or else the config values that set it apart, or else its folder."""
         if self.label:
             return self.label
         if self.values:

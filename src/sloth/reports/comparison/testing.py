@@ -118,7 +118,10 @@ def _over_rows_and_seeds(table: ComparisonTable, row: Row, draws: Draws) -> Seed
 
 
 def _over_seeds(row: Row) -> SeedScores | None:
-    """Give a row resamples that are all alike, which makes `difference` Welch's test. It needs two seeds."""
+    """Gather a row's scores for a test over seeds alone, or return None if it has fewer than two.
+
+    Its resamples are all alike, which makes `difference` Welch's test.
+    """
     if len(row.scores) < 2:
         return None
     scores = np.array(row.scores)

@@ -36,7 +36,7 @@ def latest_run(folder: RunFolder) -> RunFolder:
 
 
 def folder_for_new_run(folder: RunFolder) -> RunFolder:
-    """Return where a new run writes: beside an earlier model or checkpoint, and else in `folder` itself.
+    """Return the folder that a new run writes to: a temporary one if `folder` has a model or checkpoint.
 
     Args:
         folder: The new run's `output_dir`.
