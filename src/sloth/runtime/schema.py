@@ -226,7 +226,10 @@ def category_key(category: str) -> str:
 
 
 def _category(text: str) -> str:
-    """Spell the code `3.0` as `3`, since pandas turns whole numbers into floats beside an empty cell."""
+    """Normalise a category, so that a code such as `3.0` becomes `3`.
+
+    pandas turns whole numbers into floats beside an empty cell.
+    """
     match = WHOLE_WITH_ZEROS.fullmatch(text)
     if match:
         return match[1]

@@ -214,7 +214,7 @@ class Tokenizer:
         return cache
 
     def _tokenize_plain_words(self, words: list[str]) -> dict[str, bytes]:
-        """Give plain words straight to the tokenizer's model, which is a fraction of the library's work."""
+        """Tokenise plain words quickly, by skipping the tokenizer's normaliser and pre-tokenizer."""
         tokenize = self.backend.model.tokenize
         is_uncased = self.backend.normalizer.lowercase
         ids_by_word = {}
@@ -320,7 +320,7 @@ class Tokenizer:
         return Joined(ids, len(ids) - len(second) - len(self._end))
 
     def _room_for_each(self, row: TokenRow) -> list[int]:
-        """Share the window among a row's texts. The shorter one gets all that it needs, up to a half."""
+        """Divide the length limit among a row's texts. The shorter gets all it needs, up to a half."""
         room = self.max_length - self._special_count(len(row))
         if len(row) == 1:
             return [room]

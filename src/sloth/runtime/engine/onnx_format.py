@@ -104,7 +104,10 @@ def _field(number: int, value: int | float | str | bytes) -> bytes:
 
 
 def _varint(number: int) -> bytes:
-    """Write seven bits to a byte, lowest first. The eighth bit says that more bytes follow."""
+    """Encode an integer as a Protocol Buffers varint.
+
+    Each byte holds seven bits, lowest first. The eighth bit says that more bytes follow.
+    """
     number %= 2**64  # a negative number is written as its two's complement
     encoded = bytearray()
     while number >= 0x80:

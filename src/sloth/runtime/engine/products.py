@@ -34,6 +34,9 @@ def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
 
 @cache
 def _session(process_id: int, threads: int) -> Session:
-    """Open a session for one process, since a forked child has none of its parent's threads."""
+    """Open an ONNX Runtime session that computes a linear layer.
+
+    Each process needs its own, since a forked child has none of its parent's threads.
+    """
     graph = Graph(dict.fromkeys(["x", "weight", "bias"], np.float32))
     return graph.session(graph.op("Gemm", "x", "weight", "bias", transB=1), threads)
