@@ -23,7 +23,7 @@ Scorer = Callable[[np.ndarray], np.ndarray]  # weights [resamples, rows] -> scor
 
 
 def unweighted(scorer: Scorer, rows: int) -> float:
-    """Compute a scorer's plain score, in which each of its `rows` counts once."""
+    """Evaluate a metric that takes row weights, with a weight of 1 for each row."""
     return float(scorer(np.ones((1, rows)))[0])
 
 
@@ -139,7 +139,10 @@ def average_precision_scorer(y_true: np.ndarray, probabilities: np.ndarray, is_b
 
 
 def binary_average_precision_scorer(is_positive: np.ndarray, scores: np.ndarray) -> Scorer:
-    """Build the scorer of one class's average precision, which is NaN unless both sides have rows."""
+    """Build the function that computes one class's average precision under any weights of the rows.
+
+    The result is NaN unless there are both positive and negative rows.
+    """
     # Precision counts only where a positive is reached, so the rows between two positives share a bin.
     steps = np.unique(-scores[is_positive])
     row_bins = _one_hot(steps.searchsorted(-scores), len(steps) + 1)
@@ -236,7 +239,10 @@ def quadratic_kappa(y_true: np.ndarray, y_pred: np.ndarray, sample_weight: np.nd
 
 
 def _centred_ranker(values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Build the function from weights to each row's rank, less the mean rank. Ties share their mean."""
+    """Build the function that computes each row's rank minus the mean rank, under any row weights.
+
+    Tied rows share their mean rank.
+    """
     distinct, positions = np.unique(values, return_inverse=True)
     membership = _one_hot(positions, len(distinct))
 

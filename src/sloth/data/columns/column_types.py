@@ -37,7 +37,7 @@ def with_column_types(spec: TaskSpec, table: Table, rows: Sequence[Row]) -> Task
 
 
 def infer_column(name: str, cells: Sequence[Cell]) -> InputColumn:
-    """Choose how a column is parsed.
+    """Decide from a column's cells whether it holds numbers or categories.
 
     A column of amounts with a stray word stays a number column, so that reading it reports the word.
 

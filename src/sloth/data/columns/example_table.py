@@ -375,7 +375,7 @@ class ExampleTable:
         return ranking_tables.RankingTable(self.table, self.rows, self.text, self.negatives, label_column)
 
     def _check_label_sets(self, task: TaskSpec, labels: list[Label | None]) -> None:
-        """Refuse flag columns for only some of the classes, and log the rows to which no class applies."""
+        """Refuse a multi-label table with 0/1 columns for only some classes, and log rows with no class."""
         column_count = len(self.label or ())
         if 1 < column_count < len(task.classes):
             raise SlothError(

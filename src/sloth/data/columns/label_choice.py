@@ -58,7 +58,7 @@ def require_label_columns(table: Table, name: str) -> list[int]:
 
 
 def are_one_label(rows: Sequence[Row], positions: Sequence[int]) -> bool:
-    """Whether the columns at `positions` make one task: a single column, or a flag for each class."""
+    """Whether some label columns make one task: a single column, or a 0/1 column for each class."""
     return len(positions) < 2 or all(_is_flag_column(rows, position) for position in positions)
 
 
@@ -157,7 +157,7 @@ def _possible_labels(table: Table, columns: list[Column]) -> list[Column]:
 
 
 def _unlikely_labels(columns: list[Column], possible: list[Column]) -> list[Column]:
-    """List the columns to fall back on, when none is named like a label or repeats its values."""
+    """List the last-resort candidates for the label column, if none is named like one or repeats values."""
     short = [column for column in possible if column.words <= 3]
     varying = [column for column in short if column.distinct > 1]
     if varying:
@@ -234,7 +234,10 @@ def _labels_from_namesakes(table: Table, rows: Sequence[Row], positions: list[in
 
 
 def _labels_from_flags(table: Table, rows: Sequence[Row], positions: Sequence[int]) -> list[Cell]:
-    """List the names of each row's set flags, without a prefix that all share, such as `label_`."""
+    """Read each row's classes from one 0/1 column for each class.
+
+    A class is named after its column, without a prefix that all share, such as `label_`.
+    """
     prefix = _shared_prefix([table.columns[position] for position in positions])
     writes_zeros = any(
         cell_text(row[position]) and not SET_FLAG.fullmatch(cell_text(row[position]))

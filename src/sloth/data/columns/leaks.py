@@ -369,7 +369,7 @@ def _agreement(actual: np.ndarray, predicted: np.ndarray) -> tuple[float, float]
 
 
 def _varies(values: np.ndarray) -> bool:
-    """Whether enough rows differ from the commonest value that a match could not be luck."""
+    """Whether enough rows differ from the commonest value for agreement with the label not to be luck."""
     _, counts = np.unique(values, axis=0, return_counts=True)
     return bool(len(values) - counts.max(initial=0) >= MIN_MINORITY_ROWS)
 

@@ -89,7 +89,7 @@ def _is_named(name: str, keywords: set[str]) -> bool:
 
 
 def grade_columns(table: Table, columns: list[Column]) -> list[Column]:
-    """Select the columns that may hold grades of relevance, as a category or a count of views does not."""
+    """Select the columns that may hold relevance grades, judging by their names and values."""
     return [
         column
         for column in columns

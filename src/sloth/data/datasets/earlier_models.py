@@ -100,7 +100,7 @@ class EarlierModels:
         return _with_classes(task, _renamed(task.classes, old_names, task.classes))
 
     def with_readers_columns(self, task: TaskSpec, table: Table) -> TaskSpec:
-        """Add the columns that a teacher or the earlier model reads, for reading a table's rows.
+        """Extend a task with the table's extra columns that a teacher or the starting model reads.
 
         Args:
             task: The run's task.
@@ -212,7 +212,7 @@ class EarlierModels:
         return _with_classes(earlier, [*known, *added])
 
     def _new_classes(self, task: TaskSpec) -> dict[Class, Class]:
-        """Map each old name that the task no longer has to its class."""
+        """Map the old name of each renamed class to the task's class that has replaced it."""
         classes = {_key(name): name for name in task.classes}
         return {
             old: classes[_key(new)]

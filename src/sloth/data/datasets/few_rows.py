@@ -52,7 +52,7 @@ def as_words(label: Class) -> str:
 
 
 def with_class_names(dataset: Dataset) -> Dataset:
-    """Add each class's name as one more train row, unless the names are codes or say nothing of the texts."""
+    """Add each class's name as a training example of that class, unless the names are uninformative."""
     classes = dataset.task.classes
     words = {label: frozenset(LONG_WORD.findall(folded(as_words(label)))) for label in classes}
     meaningful = [label for label in classes if words[label] - EMPTY_WORDS]

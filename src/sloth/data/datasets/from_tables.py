@@ -51,7 +51,10 @@ def read_examples(
 def read_ranking(
     source: Source, known: Sequence[str], text: Sequence[str] | None, label: str | None, options: ReadOptions
 ) -> tuple[TaskSpec, Examples]:
-    """Read a table as a ranking. Its `known` columns are used if it has them and `text` names no others."""
+    """Read a table of queries and documents as a ranking task with its rows.
+
+    The `known` text columns are used if the table has them and `text` names no others.
+    """
     table = open_table(source, options)
     if not text and table.has_header and all(find_column(table, name) is not None for name in known):
         text = known
@@ -78,7 +81,7 @@ def load_user_datasets(
     needs_labels: bool = True,
     earlier: EarlierModels = NO_EARLIER_MODELS,
 ) -> list[Dataset]:
-    """Read the tasks that a train table poses, with their splits.
+    """Read a user's train, dev and test tables into one data set for each task.
 
     Args:
         train: A file, or rows in memory.

@@ -19,7 +19,9 @@ from sloth.runtime.task_spec import TaskSpec
 
 
 class LabelledRows(NamedTuple):
-    """A file's rows, under a model's own names for its classes.
+    """A file's labelled rows, divided into those of a model's classes and those of unknown classes.
+
+    The labels are under the model's own names for its classes.
 
     Attributes:
         known: The rows whose label the model can give.

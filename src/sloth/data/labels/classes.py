@@ -78,7 +78,7 @@ def check_varies(column: LabelColumn) -> None:
 
 
 def nothing_to_learn(column: LabelColumn, values: Sequence[object]) -> SlothError:
-    """Make the error for a column whose different `values` are fewer than two."""
+    """Make the error for a label column that has fewer than two different values."""
     found = f"only the value {values[0]!r}" if values else "no values"
     return SlothError(
         f"The column {column.name} of {column.table.name} has {found}, so there is nothing to learn. "

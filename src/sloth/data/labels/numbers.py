@@ -92,7 +92,7 @@ def read_scores(column: LabelColumn, scale: Sequence[float] = ()) -> dict[str, f
 def _percents_are_fractions(
     column: LabelColumn, percents: Numbers, plain_numbers: list[Decimal], scale: Sequence[float]
 ) -> bool:
-    """Decide whether 13% is 0.13, as beside 0.1, rather than 13, as beside 15 or among other percentages."""
+    """Decide whether a label such as 13% means 0.13 or 13, from the scale of the other labels."""
     example = next(iter(percents))
     lowest = min(percents.values())
     highest = max(percents.values())

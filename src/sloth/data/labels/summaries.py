@@ -125,7 +125,10 @@ class _SummaryFinder:
         return self.labels[row] in self.numbers and len(self.title(row)) <= MAX_TITLE_CHARS
 
     def _is_summary(self, row: int, body: list[float]) -> bool | None:
-        """Decide whether a row sums up the numbers in `body`. None means: only beside another summary."""
+        """Decide whether a row is a total or an average of the numbers above it.
+
+        None means that it counts as one only if it stands beside another such row.
+        """
         label = self.labels[row]
         number = self.numbers[label]
         title_words = set(words(self.title(row)))

@@ -45,7 +45,7 @@ def latest_rows(
 def latest_periods(
     links: RowLinks, has_classes: bool, shares: Sequence[float], options: SplitOptions
 ) -> list[set[int]]:
-    """Cut the end of the data into periods, each of which can score a model of the rows before it.
+    """Divide the latest rows into periods of time, each to score a model trained on the rows before it.
 
     Args:
         links: The rows, and which of them belong together.
@@ -110,7 +110,10 @@ def _groupings(links: RowLinks, options: SplitOptions) -> Iterator[Groups]:
 
 
 def _start_of_latest(ranked: list[float], share: float) -> float:
-    """Return the time from which about `share` of the rows lie. Rows with the same time stay together."""
+    """Return the cut-off time that leaves about `share` of the rows at or after it.
+
+    Rows with the same time stay together.
+    """
     target = min(max(len(ranked) - max(round(share * len(ranked)), 2), 0), len(ranked) - 1)
     edges = (bisect_left(ranked, ranked[target]), bisect_right(ranked, ranked[target]))
     inner_edges = [edge for edge in edges if 0 < edge < len(ranked)]

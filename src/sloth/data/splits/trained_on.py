@@ -28,7 +28,7 @@ ENOUGH_ROWS = 20
 
 @dataclass
 class TrainedOn:
-    """The rows that a model and its ancestors trained on.
+    """A record of the rows that a model, or any model that it learnt from, has trained on.
 
     Attributes:
         hashes: A 64-bit hash of each row, which ignores case, punctuation and the order of a pair.

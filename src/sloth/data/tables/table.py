@@ -73,7 +73,7 @@ class Additions(NamedTuple):
 
     @classmethod
     def beside(cls, table: "Table", columns: Sequence[str], rows: Iterable[Row]) -> "Additions":
-        """Prepare new columns for a table, giving a prefix to any of its own columns whose name they take."""
+        """Prepare new columns for a table, and rename with `input_` any existing ones of the same name."""
         clashing = [name for name in table.own_columns if name in columns]
         # All get the same prefix, so that columns which belong together still look it.
         prefix = "input_"

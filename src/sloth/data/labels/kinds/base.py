@@ -121,7 +121,7 @@ class LabelKind(ABC):
 
     @abstractmethod
     def summary(self) -> str:
-        """Name the kind for a log line, with how the labels were read in brackets."""
+        """Describe the kind of task for a log line, with how its labels were read in brackets."""
 
     def can_read(self, other: TaskSpec) -> bool:
         """Return whether every row of the other task is a valid row of this one too."""
