@@ -19,7 +19,7 @@ NUMBER_MARKER = -1  # in place of a category's hash
 
 
 def with_column_types(tasks: Sequence[TaskSpec], blends: Mapping[str, Blend], folder: Path) -> list[TaskSpec]:
-    """Give a type to the columns of a model of format 3, which only the arrays of its trees record.
+    """Add the column types that a model saved in format 3 lacks, by reading them from its boosted trees.
 
     Args:
         tasks: The model's tasks, as model.json has them.
