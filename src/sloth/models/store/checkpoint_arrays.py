@@ -96,7 +96,7 @@ def _renamed_weights(checkpoint: PretrainedSpec) -> Arrays:
 
 
 def _cosine_head() -> Arrays:
-    """Return the weights under which a score from -1 to 1 is the cosine itself."""
+    """Return the weights of a cosine head whose predicted score, from -1 to 1, is the cosine itself."""
     return {"scale": np.array(TOP_SCORE / 2, np.float32), "boundary": np.array(-1, np.float32)}
 
 

@@ -113,7 +113,11 @@ def _read_module(
 
 
 def _take_last_layer_from_neck(spec: PretrainedSpec) -> None:
-    """Make a cross-encoder's last layer its output layer, and a final normalization an option of `encode`."""
+    """Move the last of the layers after pooling to where sloth keeps it.
+
+    A cross-encoder's linear layer becomes its output layer, and a siamese model's final normalization
+    becomes an option of `encode`.
+    """
     pipeline = spec.pipeline
     assert pipeline
     last_kind = None

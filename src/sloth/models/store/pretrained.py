@@ -115,7 +115,10 @@ def read_pretrained(folder: Path, name: str | None = None) -> PretrainedSpec:
 
 
 def _check_encoder_module(spec: PretrainedSpec, module: dict[str, Any]) -> None:
-    """Record the first module as unsupported, unless it is a Transformer in the checkpoint's top folder."""
+    """Mark a sentence-transformers model's first module as unsupported, unless it is the usual encoder.
+
+    That is a Transformer in the checkpoint's top folder.
+    """
     path = module.get("path")
     if module_kind(module) != "transformer" or path:
         spec.unsupported_layers.append(f"the module {path or module['type']}")
@@ -124,7 +127,10 @@ def _check_encoder_module(spec: PretrainedSpec, module: dict[str, Any]) -> None:
 def _tasks_of_classifier(
     spec: PretrainedSpec, config: dict[str, Any], options: dict[str, Any]
 ) -> list[TaskSpec]:
-    """Make a task for single texts and one for pairs, the likelier first: a config does not say which."""
+    """Make two tasks for a pre-trained classifier, for single texts and for pairs, the likelier first.
+
+    Its config does not say which of the two it reads.
+    """
     labels = tuple(spec.labels)
     if len(labels) == 1:
         activation = _read_activation(spec, config, options)

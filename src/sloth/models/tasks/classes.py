@@ -137,7 +137,7 @@ class ClassTask(Task):
         return count(np.ones(len(y_true)))
 
     def _threshold_free_metrics(self, estimates: np.ndarray, y_true: np.ndarray) -> Scores:
-        """Compute average precision and AUROC, as means over the classes with rows on both sides."""
+        """Compute mean average precision and AUROC, over the classes with positive and negative rows."""
         indices = metrics.ranked_classes(len(self.spec.classes), self.is_binary)
         precisions = []
         areas = []

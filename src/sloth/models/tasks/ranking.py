@@ -43,7 +43,10 @@ class Ranking(Regression):
         return step.ranking_loss(step)
 
     def distillation_loss(self, outputs: Tensor, estimates: Tensor, temperature: float) -> Tensor:
-        """Compute one minus the correlation, since a reranker's logits and a cosine share no scale."""
+        """Compute one minus the correlation between the student's scores and the teacher's.
+
+        A reranker's logits and a cosine share no scale, so their differences would mean nothing.
+        """
         student = outputs[:, 0] - outputs.mean()
         teacher = estimates[:, 0] - estimates.mean()
         return 1 - torch.cosine_similarity(student, teacher, dim=0)

@@ -76,7 +76,7 @@ def cross_validated_indices(
 
 
 def fold_masks(rows: int, folds: int) -> list[Tensor]:
-    """Deal rows into folds at random but alike at every call, and return a mask of each fold's rows."""
+    """Divide rows into folds at random with a fixed seed, and return a mask of each fold's rows."""
     fold_of_row = torch.randperm(rows, generator=torch.Generator().manual_seed(0)) % folds
     return [fold_of_row == fold for fold in fold_of_row.unique()]
 
