@@ -103,12 +103,12 @@ class Ensemble:
 
     @property
     def has_lexicon(self) -> bool:
-        """Whether any member knows its training words, and so can tell nonsense from text."""
+        """Whether any model has a record of its unusual training words, to detect nonsense with."""
         return any(member.spec.lexicon for member in self.members)
 
     @property
     def squashes(self) -> bool:
-        """Whether every member's outputs are logits, which a softmax or a sigmoid turns into estimates."""
+        """Whether every model's outputs are logits, to which a softmax or a sigmoid is applied."""
         specs = (member.task_spec(self.name) for member in self.members)
         return all(spec.classes or spec.activation == "sigmoid" for spec in specs)
 
@@ -130,7 +130,7 @@ class Ensemble:
         return {member: member.read(self.name, rows) for member in self._distinct_members}
 
     def answers(self, readings: Mapping[SavedModel, Reading], rows: Sequence[Texts]) -> Answers:
-        """Combine the result of `read` for some rows into the ensemble's answers."""
+        """Combine each model's uncalibrated outputs into the ensemble's calibrated answers."""
         truncated = zip(*(reading.truncated for reading in readings.values()), strict=True)
         outputs = {member: reading.outputs for member, reading in readings.items()}
         return Answers(self.mean_estimate(outputs), list(map(any, truncated)), self.are_unreadable(rows))
@@ -174,7 +174,7 @@ class Ensemble:
     # Rows that the members are not fit for
 
     def are_unreadable(self, rows: Sequence[Texts]) -> np.ndarray:
-        """Return, for each row, whether it is nonsense to every member."""
+        """Return, for each row, whether none of the models can read its text."""
         first, *others = self._distinct_members
         unreadable = first.are_unreadable(self.name, rows)
         for member in others:

@@ -52,7 +52,7 @@ class Reason(NamedTuple):
 
 
 def explain(ensemble: Ensemble, rows: Sequence[Texts]) -> Iterator[list[Reason]]:
-    """Find the words and cells that moved each row's answer.
+    """Find the words and cells that most affect each row's prediction, by leaving them out in turn.
 
     Args:
         ensemble: The models that answer.
@@ -119,7 +119,7 @@ def _support(ensemble: Ensemble, estimates: np.ndarray, y_pred: np.ndarray) -> n
 
 
 def _telling_passages(ensemble: Ensemble, row: Texts, answer: np.ndarray) -> Texts:
-    """Shorten each very long text of a row to the passages that, read alone, say most for its answer."""
+    """Shorten each very long text of a row to the passages that best support its prediction alone."""
     spec = ensemble.spec
     texts = _texts(row, spec)
     passages = {name: _passages(text) for name, text in texts.items()}

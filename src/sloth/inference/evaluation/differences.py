@@ -172,7 +172,7 @@ def rename_labels(labels: Sequence[Label], rename: Mapping[str, str]) -> list[La
 def _on_shared_classes(
     metric: str, rows: Examples, one_hots: Sequence[np.ndarray], is_shared: np.ndarray, has_sets: bool
 ) -> Scores | None:
-    """Compare on the rows of the shared classes or, where a row has several labels, on those labels."""
+    """Compare two models' scores on only the classes that both of them have."""
     kept = list(range(len(rows)))
     if not has_sets:
         kept = np.flatnonzero(one_hots[0][:, is_shared].any(1)).tolist()

@@ -131,7 +131,7 @@ def _tolerance(source: Original, written: Written) -> float:
 def _int8_cost(
     source: Original, exact: np.ndarray, rounded: np.ndarray, examples: Examples | None
 ) -> dict[str, Any]:
-    """Measure how far int8 moves the estimates and, on real rows, the predictions and the score."""
+    """Measure how much int8 changes an export's outputs and, on real rows, its predictions and score."""
     cost: dict[str, Any] = {
         "rows": len(examples or ()),
         "mean_difference": float(np.abs(rounded - exact).mean()),

@@ -53,7 +53,7 @@ class Original:
 
     @property
     def beyond_encoder(self) -> list[str]:
-        """The parts of the model that one pass through its network cannot reproduce, in words."""
+        """The model's parts outside its network, namely baselines and windows for long texts, in words."""
         parts = [PART_NAMES[name] for name in self.model.baselines.get(self.spec.name, {})]
         if self.model.spec.has_windows:
             parts.append(f"windows for texts over {self.model.spec.max_length} tokens")

@@ -113,7 +113,10 @@ def _encoder_scores(source: Original, report: Report, compares: bool) -> list[st
 
 
 def _encoder_card(source: Original, written: Written, report: Report) -> Iterator[str]:
-    """Make a card for the encoder alone. The original's card has the scores of another model."""
+    """Write a model card for an export that holds only the encoder.
+
+    The original's card would not do, since its scores are those of the whole model.
+    """
     yield f"# The encoder of the task {code(source.spec.name)}"
     yield f"This is a part of a model that was trained with sloth. {_what_was_dropped(source)}"
     training = TRAINING_SECTION.search(source.model.card)

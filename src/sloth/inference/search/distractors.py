@@ -13,7 +13,7 @@ BM25_CANDIDATES = 20  # for each query of a cross-encoder, which needs a forward
 
 
 def with_distractors(dataset: Dataset, examples: Examples, reads_pairs: bool, size: int | None) -> Examples:
-    """Add other documents of the data set to held-out queries that have no candidates of their own.
+    """Add irrelevant documents for held-out queries to rank, where the data gives only relevant ones.
 
     Args:
         dataset: The data set, whose documents are the distractors.

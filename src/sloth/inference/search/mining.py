@@ -151,7 +151,11 @@ class Miner:
         return [text for text, score in zip(texts, scores, strict=True) if score < positive_score][:count]
 
     def _without_known(self, query: str, indices: Iterable[int]) -> Iterator[int]:
-        """Skip the query itself, its positives, the negatives that it has already, and repeated texts."""
+        """Yield the documents that can be new negatives for a query.
+
+        That leaves out the query itself, its positives, the negatives that it has already, and repeated
+        texts.
+        """
         seen = {plain(query), *self._known_matches[plain(query)]}
         seen.update(map(plain, self.given_negatives.get(query, ())))
         for index in indices:

@@ -272,7 +272,7 @@ class Searcher:
         return retrieved
 
     def _winning_passages(self, query: str, indices: np.ndarray) -> list[str | None]:
-        """For each document, the passage that matches the query better than its start does, if any."""
+        """For each document, a later passage that matches the query better than its beginning, if any."""
         if self.embedder is None or self.encoded.passages is None:
             return [None] * len(indices)
         _, passages = self.encoded.score(self._embed_queries([query])[0], indices)

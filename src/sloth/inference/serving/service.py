@@ -138,7 +138,10 @@ class Service:
         return ensemble, rows, is_batch
 
     def drift(self) -> float:
-        """Measure the drift of the latest rows. It is NaN without a summary of training, or with few rows."""
+        """Measure how unlike the training data the latest requests' rows are.
+
+        The result is NaN if the model has no summary of its training rows, or has seen few rows.
+        """
         drift = self.default.drift(list(self._latest_rows))
         if drift is None:
             return math.nan
