@@ -104,7 +104,7 @@ class BaseModule(pl.LightningModule):
         return type(self).forward is not BaseModule.forward and own_forward.forward_gives_outputs(self)
 
     def scored_outputs(self, batch: Batch) -> Tensor:
-        """Compute the outputs that are scored: `forward`'s, unless a subclass uses it for something else."""
+        """Compute a batch's outputs for evaluation, by `forward` unless a subclass has repurposed it."""
         if self.runs_own_forward or type(self).forward is BaseModule.forward:
             return self(batch)
         return self._standard_forward(batch)

@@ -105,7 +105,7 @@ class Collator:
             raise SlothError(f"This batch is of another module's task, {batch.task}. Use this one's collate.")
 
     def check_can_read(self, spec: TaskSpec) -> None:
-        """Raise `SlothError` unless the module has a task with this name, and these texts and labels."""
+        """Raise `SlothError` unless the module has a task that matches the data's name, texts and labels."""
         tasks = self.encoder.tasks
         if spec.name not in tasks:
             problem = f"The data feeds the task {spec.name}, and the module has only {', '.join(tasks)}"

@@ -205,7 +205,7 @@ class SlothDataModule(pl.LightningDataModule):
         self._adds_class_names = adds_class_names
 
     def to_train_on(self) -> list[Dataset]:
-        """Return the data sets as a fit starts from them, before any loss term has changed them."""
+        """Return the data sets to train on, before a loss such as distillation adds or removes rows."""
         if self._adds_class_names:
             return [with_class_names(dataset) for dataset in self.datasets]
         return self.datasets

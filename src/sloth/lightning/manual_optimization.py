@@ -14,7 +14,7 @@ from sloth.lightning.optim import Schedule, total_steps
 
 
 class ManualOptimization(pl.Callback):
-    """Clips gradients, and moves the schedule and the loss terms on, if `automatic_optimization` is off.
+    """A callback for manual optimisation that clips gradients and steps the schedule and loss terms.
 
     A module may step its optimiser several times in a batch, or once in several batches. So the schedule
     follows the share of the fit that is done, and not the number of updates.

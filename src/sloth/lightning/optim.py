@@ -164,7 +164,7 @@ class Schedule(LRScheduler):
         self._apply()
 
     def move_to(self, step: int) -> None:
-        """Set the rates for the update that follows this many."""
+        """Set the learning rates to those that the schedule has after `step` updates."""
         self.last_epoch = step
         self._apply()
 

@@ -48,7 +48,7 @@ def forward_gives_outputs(module: Any) -> bool:
 
 @torch.no_grad()
 def check_survives_saving(module: Any, saved: SavedModel) -> None:
-    """Check that the saved model would give the outputs and vectors that the module is scored by.
+    """Check that a module would give the same outputs and vectors after being saved and loaded.
 
     A folder holds settings and weights. Whatever a subclass or a patch computes in their place is lost.
 
