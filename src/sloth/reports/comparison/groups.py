@@ -226,7 +226,7 @@ def _missing_seeds(sweep: dict[Run, Setting]) -> Iterator[LeftOut]:
 
 
 def _missing_cells(sweep: dict[Run, Setting]) -> Iterator[LeftOut]:
-    """Find the empty cells of a sweep that is plainly a grid, because most of its cells are there."""
+    """Find the combinations of values that have no run, in a sweep that is nearly a full grid."""
     settings = list(sweep.values())
     keys = [key for key in keys_of(settings) if all(key in setting for setting in settings)]
     axes = [{identity(setting[key]): setting[key] for setting in settings} for key in keys]

@@ -175,7 +175,9 @@ TABLE_FORMATS = {".md": PaperTable.as_markdown, ".csv": PaperTable.as_csv, ".tex
 
 
 def distinguishing_keys(tables: Sequence[ComparisonTable]) -> list[str]:
-    """Return the keys that vary within the tables, with checksums of code only if the others do not suffice.
+    """Return the config keys that tell the tables' rows apart.
+
+    The checksums of users' code are included only if the other keys do not suffice.
 
     Args:
         tables: The tables whose rows must be told apart.

@@ -59,7 +59,7 @@ def _learning_curve(table: ComparisonTable) -> Iterator[Plot]:
 
 
 def _rows_by_other_keys(table: ComparisonTable) -> dict[str, list[Row]]:
-    """Gather the rows that differ only in their shots into lines, each from the fewest train rows up."""
+    """Group the rows that differ only in `dataset.shots` into curves, ordered by training set size."""
     if SHOTS not in table.keys or not all(_train_rows(row) for row in table.rows):
         return {}
     by_name: dict[str, list[Row]] = {}

@@ -223,7 +223,7 @@ def _follows(settings: Sequence[Setting], key: str, cause: str) -> bool:
 
 
 def _is_copy(settings: Sequence[Setting], key: str, other: str) -> bool:
-    """Return whether a loss term's key equals another of its keys wherever it varies, as SMART's σ does ε."""
+    """Return whether a loss term's key only mirrors another, as `reg.siar.sigma` does `epsilon`."""
     is_of_same_term = key.rpartition(".")[0] == other.rpartition(".")[0]
     if not (key.startswith(("reg.", "aux.")) and is_of_same_term):
         return False
