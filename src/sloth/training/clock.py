@@ -72,7 +72,10 @@ class Clock:
 
 
 class BudgetTimer(Timer):
-    """The timer for `budget`. As a class of its own, a checkpoint keeps it apart from that of `max_time`."""
+    """A Lightning `Timer` that ends a fit when its share of the run's time `budget` is spent.
+
+    As a class of its own, a checkpoint keeps it apart from the timer of `max_time`.
+    """
 
 
 class OnTime(pl.Callback):

@@ -174,7 +174,7 @@ def _calibrate_and_score_rows(selection: Selection, task: TaskSpec, dev: Example
 def _calibrate_and_score_ranker(
     selection: Selection, task: TaskSpec, dev: Examples, untouched: Scores | None
 ) -> QueryEvaluation:
-    """Score a ranking task and its gain over the starting point, and fit its weight for hybrid search."""
+    """Score a ranking task and its gain from training, and fit BM25's weight for hybrid search."""
     saved = selection.saved
     collection = Collection.of(dev)
     evaluation = QueryEvaluation(LoadedModels([saved]), task.name, saved.task_spec(task.name), collection)

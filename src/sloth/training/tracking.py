@@ -85,7 +85,10 @@ class Tracker(WandbLogger):
         self.log_row({**metrics, **self.step_limits.now()})
 
     def log_row(self, row: Mapping[str, Any]) -> None:
-        """Log a row that has its own `step`. W&B's step can never go back, and a resumed run's does."""
+        """Log a row of metrics to W&B, unless its step has been uploaded already.
+
+        W&B's step can never go back, and a resumed run's does.
+        """
         if not self.has_failed and row["step"] > self.last_uploaded_step:
             with self._catching_failures():
                 super().log_metrics(row)

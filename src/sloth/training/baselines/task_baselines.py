@@ -126,7 +126,7 @@ class TaskBaselines:
         return Blender(self.task, self.held_out, outputs).best(scores_to_reach)
 
     def install(self, saved: SavedModel, blend: Blend, encoder: HeldOutPredictions) -> Reading:
-        """Put a blend and its baselines into a model.
+        """Store a blend's weights, and the fitted baselines that it mixes in, in the model to be saved.
 
         Args:
             saved: The model, which is changed in place. It keeps only the columns that the blend reads.

@@ -188,7 +188,7 @@ def _measure_lengths(
 
 
 def _default_backbone_if_cached() -> str:
-    """Return MiniLM's hub id, or raise if using it would make a quick look at a file wait for a download."""
+    """Return the default backbone's hub id, or raise `SlothError` if it is not downloaded yet."""
     from huggingface_hub import try_to_load_from_cache
 
     name = presets()["minilm"]

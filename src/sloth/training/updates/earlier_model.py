@@ -35,7 +35,7 @@ class EarlierTask:
 
     @property
     def shared(self) -> dict[int, list[int]]:
-        """The old indices of each new class that the earlier model knows."""
+        """For each of the run's classes that the earlier model knows, its indices in that model."""
         return shared_classes(self.old, self.new)
 
     @property
@@ -58,7 +58,7 @@ class EarlierTask:
 
 @dataclass(frozen=True)
 class EarlierModel:
-    """The whole model that a run on the user's data started from.
+    """The `init_from` model that a run on the user's data continues, with its baselines and calibration.
 
     Attributes:
         model: The model, with its columns, baselines and calibration.
@@ -106,7 +106,7 @@ class EarlierModel:
         return rename_labels(ensemble.decode(ensemble.estimate(rows.texts).estimates), self.rename)
 
     def blend(self, name: str) -> Blend:
-        """Return the named task's blend. That of a model with no baselines is its encoder alone."""
+        """Return the weights with which the earlier model mixes its encoder and baselines for a task."""
         old_name = self.tasks[name].old.name
         encoder_alone = Blend(
             weights={ENCODER: 1.0},
@@ -116,7 +116,7 @@ class EarlierModel:
         return self.saved.spec.blends.get(old_name, encoder_alone)
 
     def baselines(self, name: str) -> Combined | None:
-        """Combine a task's baselines at their weights, so that they answer in the run's classes or scale.
+        """Combine the earlier model's baselines for a task into one, in the run's classes or scale.
 
         Args:
             name: The name of a task that the run updates.
