@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist loadfile
 
-.PHONY: install train lint test test-slow gpu-check bench
+.PHONY: install train lint test test-slow docs gpu-check bench
 
 install: $(VENV)/installed
 
@@ -22,6 +22,12 @@ test: $(VENV)/installed-dev
 
 test-slow: $(VENV)/installed-dev  ## real processes, real data, a browser and packaging
 	$(BIN)/pytest $(PARALLEL) -m slow
+
+docs: $(VENV)/installed-dev  ## the manual as a site, in build/site
+	rm -rf build/manual
+	mkdir -p build/manual
+	tar -cf - README.md CHANGELOG.md docs examples experiments/results/*/config.yaml | tar -xf - -C build/manual
+	$(BIN)/mkdocs build
 
 gpu-check: $(VENV)/installed  ## experiments/gpu.py adds the benchmark and the docs' tables
 	$(BIN)/python experiments/gpu_check.py

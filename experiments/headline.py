@@ -20,7 +20,7 @@ def rows(task: str) -> Iterator[list[str]]:
         score, low, high = (100 * each for each in (dev[metric], *dev["intervals"][metric]))
         trained = _members(run) if is_ensemble(run) else [run]
         yield [
-            f"[{about['label']}](../experiments/results/{name})",
+            f"[{about['label']}](../experiments/results/{name}/config.yaml)",
             f"**{score:.2f}** ({low:.1f} to {high:.1f})",
             f"{sum(each.metrics['train_seconds'] for each in trained) / 60:.0f}",
             f"{about['processor']}, {_hardware(trained[0])}",

@@ -1,0 +1,83 @@
+# `make docs` copies the pages and the files that they link to into build/manual, so that the links work on
+# the site as they do in the repository.
+site_name: sloth
+site_description: A PyTorch Lightning and Hydra framework for models of sentences and sentence pairs.
+docs_dir: build/manual
+site_dir: build/site
+use_directory_urls: false  # so that the site also works when it is opened from a folder
+strict: true
+
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+
+theme:
+  name: material
+  font: false  # the pages then load nothing from other hosts
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}  # GitHub's anchors
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            separate_signature: true
+            show_root_heading: true
+            show_source: false
+            # The constructors' parameters are in their classes' docstrings, and some are inherited.
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+
+nav:
+  - README.md
+  - Tutorials:
+      - docs/from-a-file.md
+      - docs/from-no-labels.md
+      - docs/from-an-idea.md
+  - Train:
+      - docs/defaults.md
+      - docs/training.md
+      - docs/splits.md
+      - docs/classification.md
+      - docs/search.md
+      - docs/backbones.md
+      - docs/lightning.md
+  - Experiment:
+      - docs/extending.md
+      - docs/scaling.md
+      - docs/comparing.md
+      - docs/evaluation.md
+      - docs/tracking.md
+      - docs/papers.md
+  - Use a model:
+      - docs/predicting.md
+      - docs/labelling.md
+      - docs/scikit-learn.md
+      - docs/serving.md
+      - docs/shipping.md
+  - Reference:
+      - docs/reference.md
+      - docs/site/api.md
+      - docs/files.md
+      - docs/run-folder.md
+      - docs/methods.md
+      - CHANGELOG.md
+  - Measurements:
+      - docs/results.md
+      - docs/evidence.md
+      - docs/speed.md
+  - Contribute:
+      - docs/architecture.md
+      - docs/development.md
