@@ -27,7 +27,7 @@ docs: $(VENV)/installed-dev  ## the manual as a site, in build/site
 	rm -rf build/manual
 	mkdir -p build/manual
 	tar -cf - README.md CHANGELOG.md docs examples experiments/results/*/config.yaml | tar -xf - -C build/manual
-	$(BIN)/mkdocs build
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 gpu-check: $(VENV)/installed  ## experiments/gpu.py adds the benchmark and the docs' tables
 	$(BIN)/python experiments/gpu_check.py

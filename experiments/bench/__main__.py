@@ -22,6 +22,7 @@ from workloads import RANDOM_BASE, WORKLOADS, Workload  # noqa: E402
 
 from sloth.files import write_json  # noqa: E402
 from sloth.models.backbones.architecture import read_architecture  # noqa: E402
+from sloth.models.backbones.linear import Linear  # noqa: E402
 from sloth.models.devices import has_fast_bf16  # noqa: E402
 from sloth.models.store.hub import locate  # noqa: E402
 from sloth.models.store.tokenizer_files import read_tokenizer  # noqa: E402
@@ -32,11 +33,12 @@ LIBRARIES = ("torch", "transformers", "sentence-transformers", "smart-pytorch", 
 def matrix_rate(device: str) -> float:
     """The best FLOP/s of a feed-forward product: of a batch's size on a CPU, and a large one on a GPU."""
     rows, inner, dtype = (900, 384, torch.float32) if device == "cpu" else (16384, 2048, torch.bfloat16)
-    left, right = (torch.randn(size, inner, device=device, dtype=dtype) for size in (rows, 4 * inner))
+    inputs = torch.randn(rows, inner, device=device, dtype=dtype)
+    layer = Linear(inner, 4 * inner, bias=False, device=device, dtype=dtype).requires_grad_(False)
     times = []
     for _ in range(200):
         started = time.perf_counter()
-        torch.nn.functional.linear(left, right)[0, 0].item()
+        layer(inputs)[0, 0].item()
         times.append(time.perf_counter() - started)
     return 2 * rows * inner * 4 * inner / min(times)
 
