@@ -3,7 +3,8 @@
 import pytest
 from helpers import load_user_dataset
 
-from sloth.data.datasets.from_tables import find_text_columns, read_examples
+from sloth.data.columns.roles import find_text_columns
+from sloth.data.datasets.from_tables import read_examples
 from sloth.data.tables import ReadOptions, open_table, write_table
 from sloth.errors import SlothError
 from sloth.files import checksum

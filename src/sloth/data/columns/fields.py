@@ -9,7 +9,13 @@ from dataclasses import replace
 
 from sloth.console import log
 from sloth.data.columns.example_table import ExampleTable
-from sloth.data.columns.leaks import Verdict, find_joint_suspects, find_vote_columns, judge_column
+from sloth.data.columns.leaks import (
+    Verdict,
+    find_joint_suspects,
+    find_vote_columns,
+    judge_column,
+    text_settles_label,
+)
 from sloth.data.columns.ranking_tables import QUERY_WORDS
 from sloth.data.columns.roles import (
     SAMPLE_ROWS,
@@ -57,17 +63,19 @@ class PossibleLeakError(SlothError):
 
 
 def with_one_text(
-    loaded: ExampleTable, kind: str | None, fields: str | Sequence[str] = "auto"
+    loaded: ExampleTable, kind: str | None, fields: str | Sequence[str] = "auto", screens_texts: bool = True
 ) -> ExampleTable:
     """Read two text columns, such as a title and a body, as one item where they are not really a pair.
 
     A title and a body, or two texts among many columns, usually describe one item. They remain a pair if
-    the words that they share predict the label.
+    the words that they share predict the label. A text that settles the label alone is no half of a pair
+    either. It becomes a further column, which `with_useful_fields` asks about.
 
     Args:
         loaded: The table, with its text and label columns chosen.
         kind: The kind of task, if the user has named it.
         fields: The columns that the user has named as fields, or "auto".
+        screens_texts: False to let a text that settles the label be half of a pair, as earlier releases did.
 
     Returns:
         The table with one text column, or `loaded` itself.
@@ -85,7 +93,8 @@ def with_one_text(
         has_fields = len(other_columns) >= MIN_OTHER_COLUMNS
     else:
         has_fields = any(_is_text(loaded, columns[require_column(loaded.table, name)]) for name in fields)
-    if not (has_fields or any(names.names_title(name) for name in loaded.text_names)):
+    may_be_one_item = has_fields or any(names.names_title(name) for name in loaded.text_names)
+    if not (may_be_one_item or screens_texts):
         return loaded
 
     first_task = loaded.by_task()[0]
@@ -93,6 +102,15 @@ def with_one_text(
     if sample is None:
         return loaded
     first, second = (columns[position] for position in loaded.text)
+    if screens_texts:
+        for text, note in ((first, second), (second, first)):
+            if _may_be_note(note, text) and text_settles_label(
+                sample, sample.cells(note), sample.cells(text)
+            ):
+                return replace(loaded, text=[text.position], partner=note.position)
+    if not may_be_one_item:
+        return loaded
+
     overlaps = [str(_word_overlap(*texts)) for texts in zip(*map(sample.cells, (first, second)), strict=True)]
     if sample.features_help([overlaps]):
         return loaded
@@ -170,6 +188,8 @@ def with_useful_fields(
         return [column for column in columns if column not in left_out]
 
     verdicts = _judge_columns(spec, sample, remaining())
+    for column in _notes_on_label(loaded, sample, remaining()):
+        verdicts[column] = max(verdicts[column], Verdict.SUSPECT)
     left_out |= {column: LEAKS for column in remaining() if verdicts[column] == Verdict.LEAK}
     suspects = [column for column in remaining() if verdicts[column] == Verdict.SUSPECT]
 
@@ -266,6 +286,27 @@ def _judge_columns(
         if verdicts[column] == Verdict.SUSPECT and _is_named_answer(column, spec):
             verdicts[column] = Verdict.LEAK
     return verdicts
+
+
+def _notes_on_label(loaded: ExampleTable, sample: LabelledSample, columns: Sequence[Column]) -> list[Column]:
+    """Find the columns of prose that settle the label, though the main text does not."""
+    if len(loaded.text) != 1:  # a pair reads no further texts
+        return []
+    text = describe_columns(loaded.table, loaded.rows)[loaded.text[0]]
+    return [
+        column
+        for column in columns
+        if _is_text(loaded, column)
+        and _may_be_note(column, text)
+        and text_settles_label(sample, sample.cells(column), sample.cells(text))
+    ]
+
+
+def _may_be_note(column: Column, text: Column) -> bool:
+    """Whether a column may have been written after the label. A title or the only named text was not."""
+    if names.names_title(column.name) or names.names_title(text.name):
+        return False
+    return names.names_text(text.name) or not names.names_text(column.name)
 
 
 def _unhelpful_columns(

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 from sloth.data.columns.roles import SAMPLE_ROWS
+from sloth.data.columns.unnamed_groups import has_values_of_groups
 from sloth.data.tables import Cell, Row, Table, cell_text, names
 
 # Who wrote a row, or whom it is about. These are preferred, as their other ids tend to lie within them.
@@ -38,7 +39,7 @@ WHOLE_NUMBER = re.compile(r"(\d+)\.0")
 NO_GROUP = {"", "-", "?", "n/a", "#n/a", "nan", "none", "null", "unknown", "anonymous", "[deleted]"}
 
 # The less a column's name says, the more values it needs to be taken for groups rather than for a category.
-MIN_GROUPS = {"person": 10, "source": 20, "id": 20, "codes": 50}
+MIN_GROUPS = {"person": 10, "source": 20, "id": 20, "codes": 50, "values": 20}
 MIN_SHARE_OF_REPEATS = 0.02
 MAX_SHARE_OF_ONE_GROUP = 0.5
 
@@ -60,7 +61,7 @@ def find_group_column(
     taken: Collection[int],
     is_ranking: bool = False,
 ) -> int | None:
-    """Find a column of repeating ids.
+    """Find a column of repeating ids, by its name or else by its values.
 
     Args:
         table: The table.
@@ -74,6 +75,7 @@ def find_group_column(
         The position of the likeliest column, or None.
     """
     candidates = []
+    ids_of_column = {}
     for position, name in enumerate(table.columns):
         if position in (*text, *label, *taken):
             continue
@@ -90,12 +92,31 @@ def find_group_column(
             continue
         if len(label) == 1 and _identifies(group_ids, rows, label[0], must_repeat=True):
             continue
+        if evidence == "values" and not has_values_of_groups(table, rows, position, group_ids, label):
+            continue
         candidates.append((list(MIN_GROUPS).index(evidence), len(sizes), position))
-    return min(candidates)[-1] if candidates else None
+        ids_of_column[position] = group_ids
+    if not candidates:
+        return None
+
+    rank, group_count, best = min(candidates)
+    if rank == list(MIN_GROUPS).index("person"):
+        return best
+    # Conversations and orders lie within customers, whatever the customers' column is named.
+    for _, other_count, other in sorted(candidates):
+        if other_count < group_count and _lie_within(ids_of_column[best], ids_of_column[other]):
+            return other
+    return best
+
+
+def _lie_within(inner_ids: Sequence[str | None], outer_ids: Sequence[str | None]) -> bool:
+    """Return whether all the rows of each inner group belong to one outer group."""
+    pairs = {(inner, outer) for inner, outer in zip(inner_ids, outer_ids, strict=True) if inner is not None}
+    return all(outer is not None for _, outer in pairs) and len(pairs) == len(dict(pairs))
 
 
 def _evidence(name: str, rows: Sequence[Row], position: int) -> str | None:
-    """Return why a column seems to hold group ids: "person", "source", "id" or "codes", or else None."""
+    """Return what speaks for a column holding group ids, as a key of `MIN_GROUPS`, or None if it cannot."""
     words = set(names.words(name))
     if words & CATEGORY_WORDS or names.names_label(name):
         return None
@@ -107,9 +128,11 @@ def _evidence(name: str, rows: Sequence[Row], position: int) -> str | None:
     if names.names_id(name):
         return "id"
     sample = list(filter(None, (read_group_id(row[position]) for row in rows[:SAMPLE_ROWS])))
-    if sample and "code" not in words and all(IDENTIFIER.fullmatch(cell[:100]) for cell in sample):
+    if not sample or "code" in words:
+        return None
+    if all(IDENTIFIER.fullmatch(cell[:100]) for cell in sample):
         return "codes"
-    return None
+    return "values"
 
 
 def _identifies(
@@ -125,5 +148,5 @@ def _identifies(
         if group_id is not None:
             groups_of_value[value].add(group_id)
             values_of_group[group_id].add(value)
-    has_one_value_each = all(len(own) == 1 for own in values_of_group.values())
+    has_one_value_each = all(len(group_values) == 1 for group_values in values_of_group.values())
     return has_one_value_each and 2 * len(groups_of_value) > len(values_of_group)

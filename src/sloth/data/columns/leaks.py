@@ -9,6 +9,7 @@ Each column is put to three tests:
 
 Two more tests look at columns together: for one column of votes per class, and for numbers from
 which the label was computed. A strong feature, such as a rating beside "recommended", fails none of these.
+A further text is a suspect if its words settle a label that the main text leaves open.
 """
 
 from collections.abc import Mapping, Sequence
@@ -43,9 +44,12 @@ KAPPA_LIMITS = (0.84, 0.9)  # between a column's categories and those that the l
 
 JOINT_CLASS_R2 = 0.9
 JOINT_SCORE_R2 = 0.95
-# A little noise takes much of the kappa of a rare value, so near-perfect agreement is suspect with less.
-HIGH_AGREEMENT = 0.95
+# A copy of the label with a tenth of mistakes has a lower kappa, above all if one value is rare.
+HIGH_AGREEMENT = 0.88  # after taking off a standard error, as few rows can agree by luck
 HIGH_AGREEMENT_KAPPA = 0.6
+
+TEXT_R2 = 0.6  # of the label's variance that a further text explains, from which it is a suspect
+TEXT_R2_MARGIN = 0.2  # by which it must beat the main text. In an easy task, any text predicts the label
 
 MIN_TESTED_ROWS = 20
 MIN_MINORITY_ROWS = 4  # rows without the commonest value. Fewer can match by luck
@@ -85,6 +89,23 @@ def judge_column(sample: LabelledSample, cells: Sequence[str], is_free_text: boo
             values[is_filled] = numbers
         verdicts.append(_judge_dependence(sample, values, is_numeric=numbers is not None))
     return max(verdicts)
+
+
+def text_settles_label(sample: LabelledSample, cells: Sequence[str], main_cells: Sequence[str]) -> bool:
+    """Test whether a further text all but determines the label, as a note that was written afterwards does.
+
+    Args:
+        sample: The rows to test on.
+        cells: The further text of each of them.
+        main_cells: Their main text.
+
+    Returns:
+        Whether it predicts the label very well, and much better than the main text does.
+    """
+    explained = sample.variance_explained_by_text(cells)
+    if explained < TEXT_R2:
+        return False
+    return explained - sample.variance_explained_by_text(main_cells) >= TEXT_R2_MARGIN
 
 
 def find_vote_columns(sample: LabelledSample, columns: Mapping[str, Sequence[str]]) -> list[str]:
@@ -293,7 +314,8 @@ def _judge_predicted_categories(codes: np.ndarray, shares: np.ndarray) -> Verdic
         return Verdict.CLEAN
     agreement, kappa = _agreement(codes[is_predicted], shares[is_predicted].argmax(1))
     verdict = _grade(kappa, KAPPA_LIMITS)
-    if agreement >= HIGH_AGREEMENT and kappa >= HIGH_AGREEMENT_KAPPA:
+    standard_error = np.sqrt(agreement * (1 - agreement) / is_predicted.sum())
+    if agreement - standard_error >= HIGH_AGREEMENT and kappa >= HIGH_AGREEMENT_KAPPA:
         return max(verdict, Verdict.SUSPECT)
     return verdict
 

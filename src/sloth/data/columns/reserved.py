@@ -102,7 +102,8 @@ def read_divided(
             reserved.append(group)
             log.info(
                 f"{table.name}: rows with the same {table.columns[group]} stay on one side of every split, "
-                f"and the column is no input. To change that, set {dataset_key('group', 'none')}."
+                "and the column is no input, so the dev score holds for new values of it. If it is a "
+                f"category whose values will recur, set {dataset_key('group', 'none')}."
             )
     whole = replace(whole, reserved=reserved, group=group, time=time)
     if split is None:

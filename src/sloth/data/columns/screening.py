@@ -93,22 +93,43 @@ class LabelledSample:
             Whether ridge regression on character n-grams, fitted on each half of the rows, gives
             predictions for the other half that correlate with the labels.
         """
+        return self._correlates_with_labels(self._predict_from_text(cells))
+
+    def variance_explained_by_text(self, cells: Sequence[str]) -> float:
+        """Measure how well a column of texts predicts the labels of held-out rows.
+
+        Args:
+            cells: The column's cell in each sampled row.
+
+        Returns:
+            The squared correlation of the predictions with the labels, from 0 to 1. Unlike R², it does
+            not suffer from ridge regression's shrinking of the predictions.
+        """
+        predictions = self._predict_from_text(cells)
+        centred_targets = self.targets - self.targets.mean(0)
+        covariance = (predictions * centred_targets).sum()
+        if covariance <= 0:
+            return 0.0
+        return float(covariance**2 / ((predictions**2).sum() * (centred_targets**2).sum()))
+
+    def _predict_from_text(self, cells: Sequence[str]) -> np.ndarray:
+        """Predict the centred targets of each half of the rows from the n-grams of the other half."""
         from sklearn.feature_extraction.text import TfidfVectorizer
         from sklearn.kernel_ridge import KernelRidge
 
+        predictions = np.zeros_like(self.targets)
         if not any(cells):
-            return False
+            return predictions
         vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 5), sublinear_tf=True)
         features = vectorizer.fit_transform(cell[:MAX_TEXT_CHARS] for cell in cells)
 
-        predictions = np.zeros_like(self.targets)
         is_even = np.arange(len(cells)) % 2 == 0
         for is_train in (is_even, ~is_even):
             targets = self.targets[is_train]
             model = KernelRidge().fit(features[is_train], targets - targets.mean(0))
             held_out = model.predict(features[~is_train])
             predictions[~is_train] = held_out - held_out.mean(0)
-        return self._correlates_with_labels(predictions)
+        return predictions
 
     def _correlates_with_labels(self, predictions: np.ndarray) -> bool:
         centred_predictions = predictions - predictions.mean(0)

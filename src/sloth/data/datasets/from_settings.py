@@ -125,6 +125,7 @@ def _read_user_data(
         options=read_options(settings),
         needs_labels=needs_labels,
         earlier=earlier,
+        screens_texts=plan_version >= LINKED_ROWS,
     )
 
 

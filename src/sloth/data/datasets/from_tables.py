@@ -80,6 +80,7 @@ def load_user_datasets(
     name: str = "file",
     needs_labels: bool = True,
     earlier: EarlierModels = NO_EARLIER_MODELS,
+    screens_texts: bool = True,
 ) -> list[Dataset]:
     """Read a user's train, dev and test tables into one data set for each task.
 
@@ -98,6 +99,7 @@ def load_user_datasets(
         name: The name of the data set, if the table has one label column.
         needs_labels: False if bare texts will do, as for masked-language modelling.
         earlier: The models that the run starts from or is taught by.
+        screens_texts: Whether each of two inferred texts is tested for giving the label away.
 
     Returns:
         A data set for each label column.
@@ -123,7 +125,7 @@ def load_user_datasets(
     )
     whole = divided.train
     if fields is not None and not (text or symmetric):
-        whole = with_one_text(whole, kind, fields)
+        whole = with_one_text(whole, kind, fields, screens_texts)
     dev_table = _open_split("dev", dev, divided.dev, options)
     test_table = _open_split("test", test, divided.test, options)
 

@@ -3,6 +3,7 @@
 Two texts are as similar as their sets of byte 5-grams (the Jaccard index). That is estimated by
 one-permutation MinHash, which hashes each n-gram once, and only texts that agree on a band of their
 signatures are compared. It is written in NumPy because datasketch hashes every n-gram in Python.
+A text that is contained in another counts as its near-duplicate too.
 """
 
 import re
@@ -11,6 +12,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from sloth.data.examples import plain
+from sloth.data.splits.containment import contained_pairs
 
 NGRAM_BYTES = 5
 COMPARED_BYTES = 2000  # unrelated texts share more of their n-grams the longer they are
@@ -23,6 +25,7 @@ PAIRS_AT_ONCE = 50_000
 
 # Texts count as near-duplicates from the first similarity on. The stricter ones break up templates.
 SIMILARITIES = (0.65, 0.8, 0.95)
+CONTAINED_SIMILARITY = SIMILARITIES[1]  # what a text counts as beside one that contains it
 TEMPLATE_MIN_ROWS = 10
 TEMPLATE_SHARE_OF_ROWS = 0.1
 TEMPLATE_SHARE_OF_STRATUM = 0.5
@@ -57,6 +60,9 @@ def cluster_near_duplicates(texts: Sequence[str], strata: Sequence[Hashable] | N
         [index_of.setdefault(comparable(text), len(index_of)) for text in texts], dtype=int
     )
     pairs, similarities = _similar_pairs(_signatures(list(index_of)))
+    contained = contained_pairs(list(index_of))
+    pairs = np.concatenate([pairs, contained])
+    similarities = np.concatenate([similarities, np.full(len(contained), CONTAINED_SIMILARITY)])
 
     is_linked = np.ones(len(pairs), dtype=bool)
     clusters = connected_components(pairs, len(index_of))
