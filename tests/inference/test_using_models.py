@@ -123,13 +123,13 @@ def test_evaluate_repeats_the_runs_scores(cross, task):
     )
 
 
-def test_predictions_use_the_fitted_threshold_and_accuracy_the_plain_one(cross, tmp_path):
+def test_predictions_use_the_fitted_threshold_and_so_does_accuracy(cross, tmp_path):
     model = sloth.load(
         edit_manifest(cross, tmp_path, calibration={"paraphrase": {"temperature": 2.0, "threshold": 1.0}})
     )
     assert model.predict(PAIRS, "paraphrase") == [0] * 10
     scores = model.evaluate(SAMPLE_DIR / "paraphrase-dev.csv", "paraphrase")
-    assert (scores["accuracy"], scores["accuracy_at_threshold"]) == (
+    assert (scores["accuracy_at_0.5"], scores["accuracy"]) == (
         metrics(cross)["dev"]["paraphrase"]["accuracy"],
         0.5,
     )

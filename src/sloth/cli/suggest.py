@@ -20,15 +20,8 @@ from sloth.cli.options import (
     split_paths,
 )
 from sloth.console import log
-from sloth.data.tables import DETECT, ReadOptions, Table, cell_text, count_of, write_table
-from sloth.data.tables.sheets import (
-    GUESS,
-    LABEL,
-    check_no_added_columns,
-    is_same_guess,
-    open_unfilled_sheet,
-    overwrite_error,
-)
+from sloth.data.tables import ReadOptions, cell_text, count_of
+from sloth.data.tables.sheets import GUESS, LABEL, check_replaceable, write_sheet
 from sloth.errors import SlothError
 from sloth.runtime.labels import Label
 from sloth.runtime.rows import Texts
@@ -57,9 +50,7 @@ def suggest(
     """Pick the rows that are worth labelling next, and write them as a sheet to fill in."""
     models, file = split_paths(paths)
     check_output(output, files=[file, *(labelled or ())], folders=models)
-    old_sheet = None
-    if output and output.is_file() and output.stat().st_size > 0:
-        old_sheet = open_unfilled_sheet(output)
+    check_replaceable(output)  # before the slow work, and again when writing
 
     from sloth.data.columns.example_table import ExampleTable
     from sloth.inference.labelling import Suggester
@@ -69,9 +60,6 @@ def suggest(
     rows = pool.unlabelled().texts
     kept = [index for index, name in enumerate(pool.table.own_columns) if name.lower() not in (GUESS, LABEL)]
     columns = [*(pool.table.columns[index] for index in kept), GUESS, LABEL]
-    if old_sheet is not None:
-        check_no_added_columns(old_sheet, columns)
-        _check_guesses_are_unedited(old_sheet, suggester, pool.text_names)
 
     spec = replace(suggester.spec.without_fields(), text_columns=tuple(pool.text_names))
     done = list(compress(rows, _are_labelled(pool, spec.label_column, default=False)))
@@ -87,7 +75,7 @@ def suggest(
         [*(pool.rows[row][index] for index in kept), guess, None]
         for row, guess in zip(chosen, guesses, strict=True)
     )
-    write_table(output, columns, sheet_rows)
+    write_sheet(output, columns, sheet_rows)
     log.info(f"Picked {count_of(len(chosen), 'row')}. Fill in the column label, and train on the sheet.")
 
 
@@ -97,23 +85,6 @@ def _guess(suggester: "Suggester", rows: list[Texts]) -> Sequence[Label | None]:
         return [None] * len(rows)
     ensemble = suggester.ensemble
     return ensemble.decode(ensemble.estimate(rows).estimates)
-
-
-def _check_guesses_are_unedited(sheet: Table, suggester: "Suggester", text_names: list[str]) -> None:
-    """Raise an error if the `guess` column of an earlier output differs from the model's predictions.
-
-    People also label rows by correcting that column, and their work must not be overwritten.
-    """
-    from sloth.data.columns.example_table import ExampleTable
-
-    position = sheet.columns.index(GUESS)
-    cells = [row[position] for row in sheet.rows()]
-    if not any(cell_text(cell) for cell in cells):
-        return
-    rows = ExampleTable.for_task(sheet, suggester.spec, text_names, DETECT).unlabelled().texts
-    for cell, guess in zip(cells, _guess(suggester, rows), strict=True):
-        if not is_same_guess(cell, guess):
-            raise overwrite_error(sheet.name, "its guesses are not this model's and may have been corrected")
 
 
 def _are_labelled(loaded: "ExampleTable", label_name: str, default: bool) -> list[bool]:

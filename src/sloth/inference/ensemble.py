@@ -97,7 +97,7 @@ class Ensemble:
         if len(thresholds) == 1:
             return thresholds[0]
         # The most accurate threshold for a single model says nothing about a mean of several.
-        if not self.label_kind.is_scored_at_threshold:
+        if not self.label_kind.always_tunes_threshold:
             return 0.5
         return np.mean(np.broadcast_arrays(*thresholds), axis=0).tolist()
 

@@ -132,6 +132,14 @@ SAMPLE_TASKS = {
 }
 
 
+def is_published_task(task: TaskSpec) -> bool:
+    """Return whether a task is that of a built-in data set, whose scores are compared with the papers'."""
+    source = SOURCES.get(task.name)
+    if source is None:
+        return False
+    return task.text_columns == source.task.text_columns and task.label_column == source.task.label_column
+
+
 def are_published(files: Mapping[str, str]) -> bool:
     """Return whether a built-in data set's files are the published ones, judging by their checksums.
 

@@ -8,7 +8,6 @@ from sloth.data.examples import Examples
 from sloth.data.scores import RANKING_METRICS, Scores
 from sloth.data.tables.names import LONG_WORD
 from sloth.inference.ensemble import Ensemble
-from sloth.models.tasks.thresholds import scored_indices
 from sloth.reports.intervals import Scorer, changes_from_first, scorer
 from sloth.runtime.rows import RowWithFeatures, Texts, cells_of
 
@@ -90,7 +89,7 @@ def scorers_under_noise(ensemble: Ensemble, examples: Examples) -> list[Scorer]:
         estimates = ensemble.estimate(rows).estimates
         answers = estimates
         if label_kind.metric not in RANKING_METRICS:
-            answers = scored_indices(label_kind, estimates, ensemble.threshold)
+            answers = ensemble.decoder.predict_indices(estimates, ensemble.threshold)
         return scorer(label_kind.metric, y_true, answers, estimates.shape[1], is_binary=label_kind.is_binary)
 
     return [scorer_on(examples.texts), *(scorer_on(noisy(examples.texts, noise)) for noise in NOISES)]

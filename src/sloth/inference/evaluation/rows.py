@@ -13,8 +13,8 @@ from sloth.data.scores import AT_HALF, RANKING_METRICS, Scores, are_right, figur
 from sloth.data.tables import write_table
 from sloth.inference.ensemble import Answers, Ensemble
 from sloth.inference.explaining import because, explain
+from sloth.models.tasks.classes import ClassTask
 from sloth.models.tasks.scoring import score_estimates
-from sloth.models.tasks.thresholds import scored_indices
 from sloth.reports.coverage import Curve
 from sloth.reports.intervals import score_intervals
 from sloth.reports.wording import no_better_than_a_constant
@@ -77,6 +77,8 @@ class RowEvaluation:
             self._report_seen_rows()
 
         y_true = self.task.label_kind.y_true(self.labels)
+        if isinstance(self.task, ClassTask) and ensemble.threshold != 0.5:
+            self.scores |= self.task.scores_at_half(estimates, y_true)
         self.scores["intervals"] = self._intervals(y_true)
         self.scores |= self.task.details(estimates, self.y_pred, self.labels)
         self._add_scores_of_predictions(y_true, min_confidence)
@@ -100,7 +102,7 @@ class RowEvaluation:
             )
 
         calibration_sets = [member.calibration(self.spec.name).fitted_on for member in members]
-        if self.task.label_kind.is_scored_at_threshold and rows.checksum() in calibration_sets:
+        if self.ensemble.threshold != 0.5 and rows.checksum() in calibration_sets:
             log.info(
                 "The thresholds were fitted on these rows, so they score too well. "
                 "The run's dev scores do not."
@@ -126,21 +128,15 @@ class RowEvaluation:
         """Add the thresholds that `predict` uses, and its scores if unconfident answers are withheld."""
         scores = self.scores
         threshold = self.ensemble.threshold
-        is_scored_at_threshold = self.task.label_kind.is_scored_at_threshold
-        predictions = self.y_pred
-        if not is_scored_at_threshold:
-            predictions = self.task.decoder.predict_indices(self.answers.estimates, threshold)
-        is_right = are_right(y_true, predictions)
+        is_right = are_right(y_true, self.y_pred)
 
         if isinstance(threshold, list):
             for class_scores, class_threshold in zip(scores["per_class"].values(), threshold, strict=True):
                 class_scores["threshold"] = class_threshold
         elif threshold != 0.5:
             scores["threshold"] = threshold
-            if not is_scored_at_threshold:
-                scores["accuracy_at_threshold"] = float(is_right.mean())
 
-        confidence = self.ensemble.confidence(self.answers, predictions)
+        confidence = self.ensemble.confidence(self.answers, self.y_pred)
         if confidence is None:
             return
         if self.unknown and self.unknown_answers:
@@ -201,8 +197,7 @@ class RowEvaluation:
     def _swapped_predictions(self) -> list[Label]:
         swapped_rows = [RowWithFeatures.of(row[::-1], cells_of(row)) for row in self.examples.texts]
         estimates = self.ensemble.estimate(swapped_rows).estimates
-        y_pred = scored_indices(self.task.label_kind, estimates, self.ensemble.threshold)
-        return self.task.decoder.to_labels(y_pred)
+        return self.ensemble.decode(estimates)
 
     def _explanations(self) -> dict[str, list]:
         """Build two columns that give, for the worst errors, the words that mattered and the top classes."""

@@ -101,6 +101,23 @@ class ClassTask(Task):
         }
         return details
 
+    def scores_at_half(self, estimates: np.ndarray, y_true: np.ndarray) -> Scores:
+        """Compute F1 and the main metric at a threshold of 0.5, which is how papers nearly always give them.
+
+        Args:
+            estimates: The probabilities, [rows, classes].
+            y_true: The right answers, as `LabelKind.y_true` gives them.
+
+        Returns:
+            The scores, under names such as `f1_at_0.5`.
+        """
+        at_half = self._metrics_of_answers(y_true, self.decoder.predict_indices(estimates))
+        scores = {f"f1{AT_HALF}": at_half["f1"]}
+        is_f1 = self.has_sets and self.metric == "macro_f1"
+        if self.metric in at_half and not is_f1:
+            scores[f"{self.metric}{AT_HALF}"] = at_half[self.metric]
+        return scores
+
     def _best_constant_score(self, labels: Sequence[Label]) -> float:
         even_odds = np.full((len(labels), len(self.spec.classes)), 0.5)
         commonest, _ = Counter(labels).most_common(1)[0]
@@ -113,13 +130,8 @@ class ClassTask(Task):
 
     def _built_in_metrics(self, estimates: np.ndarray, y_true: np.ndarray, y_pred: np.ndarray) -> Scores:
         scores = self._metrics_of_answers(y_true, y_pred) | self._threshold_free_metrics(estimates, y_true)
-        if self.label_kind.is_scored_at_threshold:
-            # Published scores are nearly always those at 0.5.
-            at_half = self._metrics_of_answers(y_true, self.decoder.predict_indices(estimates))
-            scores[f"f1{AT_HALF}"] = at_half["f1"]
-            is_f1 = self.has_sets and self.metric == "macro_f1"
-            if self.metric in at_half and not is_f1:
-                scores[f"{self.metric}{AT_HALF}"] = at_half[self.metric]
+        if self.label_kind.always_tunes_threshold:
+            scores |= self.scores_at_half(estimates, y_true)
         return scores
 
     def _metrics_of_answers(self, y_true: np.ndarray, y_pred: np.ndarray) -> Scores:

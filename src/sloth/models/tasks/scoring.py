@@ -14,7 +14,7 @@ from torch import Tensor
 from sloth.data.scores import Scores
 from sloth.models.tasks.calibration import fit_calibration
 from sloth.models.tasks.task import Task
-from sloth.models.tasks.thresholds import cross_validated_indices, scored_indices
+from sloth.models.tasks.thresholds import cross_validated_indices
 from sloth.runtime.calibration import Calibration, Threshold
 from sloth.runtime.labels import Label
 
@@ -49,7 +49,7 @@ def score_estimates(
     if threshold is None:
         y_pred = cross_validated_indices(task.label_kind, estimates, labels)
     else:
-        y_pred = scored_indices(task.label_kind, estimates, threshold)
+        y_pred = task.decoder.predict_indices(estimates, threshold)
     scores = task.compute_metrics(estimates, labels, y_pred)
     return ScoredRows(y_pred, scores | {"rows": len(labels)})
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sloth.data.datasets.catalog import is_published_task
 from sloth.data.labels.kinds import LabelKind
 from sloth.data.metrics import ClassCounts
 from sloth.runtime.calibration import Threshold
@@ -17,6 +18,7 @@ FOLDS = 10
 MIN_POSITIVES = 5  # a label with fewer takes the threshold that is best for all labels together
 BINS = 512
 SMOOTHING = 0.1  # of the logits' spread. The exact best F1 on a few dozen positives is mostly luck
+MIN_STANDARD_ERRORS = 2  # the gain in held-out accuracy for which a binary task's threshold leaves 0.5
 
 
 def fit_threshold(label_kind: LabelKind, estimates: np.ndarray, labels: Sequence[Label]) -> Threshold:
@@ -28,25 +30,13 @@ def fit_threshold(label_kind: LabelKind, estimates: np.ndarray, labels: Sequence
         labels: Those rows' labels.
 
     Returns:
-        One threshold for a binary task, one for each class of a multi-label task, and otherwise 0.5.
+        One threshold for a binary task, one for each class of a multi-label task, and otherwise 0.5. A binary
+        task that is scored by accuracy keeps 0.5, unless tuning is better beyond noise on held-out rows.
     """
-    return _fit_threshold(label_kind, estimates, label_kind.y_true(labels))
-
-
-def scored_indices(label_kind: LabelKind, estimates: np.ndarray, threshold: Threshold) -> np.ndarray:
-    """Decide on the answers that a task's metrics are computed from.
-
-    Args:
-        label_kind: The task's kind.
-        estimates: The probabilities or scores.
-        threshold: The fitted threshold. A binary task's accuracy ignores it, as the papers' does.
-
-    Returns:
-        The answers, as `Decoder.predict_indices` gives them.
-    """
-    if not label_kind.is_scored_at_threshold:
-        threshold = 0.5
-    return make_decoder(label_kind.spec).predict_indices(estimates, threshold)
+    y_true = label_kind.y_true(labels)
+    if not _should_tune(label_kind, estimates, y_true):
+        return 0.5
+    return _fit_threshold(label_kind, estimates, y_true)
 
 
 def cross_validated_indices(
@@ -60,19 +50,12 @@ def cross_validated_indices(
         labels: Each row's label.
 
     Returns:
-        The answers, as `Decoder.predict_indices` gives them.
+        The answers, as `Decoder.predict_indices` gives them. Where `fit_threshold` keeps 0.5, so do they.
     """
-    decoder = make_decoder(label_kind.spec)
-    y_pred = decoder.predict_indices(estimates)
-    if not label_kind.is_scored_at_threshold or len(labels) < 2:
-        return y_pred
-
     y_true = label_kind.y_true(labels)
-    for mask in fold_masks(len(labels), FOLDS):
-        is_held_out = mask.numpy()
-        threshold = _fit_threshold(label_kind, estimates[~is_held_out], y_true[~is_held_out])
-        y_pred[is_held_out] = decoder.predict_indices(estimates[is_held_out], threshold)
-    return y_pred
+    if len(labels) < 2 or not _should_tune(label_kind, estimates, y_true):
+        return make_decoder(label_kind.spec).predict_indices(estimates)
+    return _cross_validate(label_kind, estimates, y_true)
 
 
 def fold_masks(rows: int, folds: int) -> list[Tensor]:
@@ -81,12 +64,38 @@ def fold_masks(rows: int, folds: int) -> list[Tensor]:
     return [fold_of_row == fold for fold in fold_of_row.unique()]
 
 
+def _should_tune(label_kind: LabelKind, estimates: np.ndarray, y_true: np.ndarray) -> bool:
+    """Whether a task should answer at a fitted threshold, rather than at 0.5."""
+    if label_kind.always_tunes_threshold:
+        return True
+    # The papers report their data sets' accuracy at 0.5, and a model must answer as it is scored.
+    if not label_kind.is_binary or is_published_task(label_kind.spec) or len(y_true) < 2:
+        return False
+    if _fit_threshold(label_kind, estimates, y_true) == 0.5:
+        return False
+
+    tuned = _cross_validate(label_kind, estimates, y_true)
+    at_half = make_decoder(label_kind.spec).predict_indices(estimates)
+    gained_rows = np.count_nonzero(tuned == y_true) - np.count_nonzero(at_half == y_true)
+    standard_error = math.sqrt(np.count_nonzero(tuned != at_half))  # as in McNemar's test
+    return bool(gained_rows > MIN_STANDARD_ERRORS * standard_error)
+
+
+def _cross_validate(label_kind: LabelKind, estimates: np.ndarray, y_true: np.ndarray) -> np.ndarray:
+    """Answer the rows of each fold at the threshold that is best for the other folds."""
+    decoder = make_decoder(label_kind.spec)
+    y_pred = decoder.predict_indices(estimates)
+    for mask in fold_masks(len(y_true), FOLDS):
+        is_held_out = mask.numpy()
+        threshold = _fit_threshold(label_kind, estimates[~is_held_out], y_true[~is_held_out])
+        y_pred[is_held_out] = decoder.predict_indices(estimates[is_held_out], threshold)
+    return y_pred
+
+
 def _fit_threshold(label_kind: LabelKind, estimates: np.ndarray, y_true: np.ndarray) -> Threshold:
     metric = label_kind.metric
     if label_kind.has_sets:
         return _fit_multilabel_thresholds(metric, estimates, y_true)
-    if not label_kind.is_binary:
-        return 0.5
     if metric == "accuracy":
         return _most_accurate_threshold(estimates[:, 1], y_true == 1)
     if metric not in ("macro_f1", "matthews"):

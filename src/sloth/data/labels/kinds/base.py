@@ -153,8 +153,8 @@ class LabelKind(ABC):
         return None
 
     @property
-    def is_scored_at_threshold(self) -> bool:
-        """Whether the reported scores are those at the fitted threshold, rather than at 0.5."""
+    def always_tunes_threshold(self) -> bool:
+        """Whether the task always answers at a fitted threshold, without first testing that against 0.5."""
         return False
 
     def list_classes(self, quote: Callable[[object], str]) -> str:

@@ -97,8 +97,8 @@ class BinaryLabels(MulticlassLabels):
         return metric
 
     @property
-    def is_scored_at_threshold(self) -> bool:
-        return self.metric != "accuracy"  # which is given at 0.5, as the papers give it
+    def always_tunes_threshold(self) -> bool:
+        return self.metric != "accuracy"  # for which 0.5 is best, unless the model is biased
 
 
 class MaskedTokens(MulticlassLabels):

@@ -72,5 +72,5 @@ class MultiLabels(LabelKind):
         return f"{self.spec.kind} ({len(self.spec.classes):,} labels, any number to a row)"
 
     @property
-    def is_scored_at_threshold(self) -> bool:
+    def always_tunes_threshold(self) -> bool:
         return True
