@@ -6,6 +6,7 @@ import json
 import random
 import shutil
 import zlib
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -15,12 +16,16 @@ from helpers import command, load_user_dataset, rows
 from made_up import filler
 
 import sloth
+import sloth.runtime
+from sloth.data.datasets.in_memory import as_rows
 from sloth.errors import SlothError, SlothWarning
 from sloth.inference.model import loaded_models
 from sloth.inference.serving import Limits
 from sloth.inference.serving.app import make_app
 from sloth.inference.serving.service import Service
+from sloth.runtime.inputs import read_rows
 from sloth.runtime.legibility import Lexicon
+from sloth.runtime.rows import cells_of
 from sloth.sklearn import SlothClassifier
 
 FULL_WIDTH = str.maketrans("AB.0123456789", "ＡＢ．０１２３４５６７８９")
@@ -200,16 +205,140 @@ def test_an_ambiguous_number_in_a_file_asks_unless_the_file_shows_its_mark(folde
     assert confidences(folder, write_csv(tmp_path / "rows.csv", table, ";"))[:1] == pytest.approx(expected)
 
 
-def test_a_neighbour_in_a_request_never_settles_an_ambiguous_number(classifier, model, client):
-    table = [ROW | {"amount": "11,025"}, ROW | {"amount": "80.5"}]
-    with pytest.raises(SlothError, match='decimal="comma"'):
-        model.predict(table)
-    with pytest.raises(SlothError, match=r"config=.*dataset\.decimal"):
-        classifier.predict(pd.DataFrame(table))
-    response = client.post("/predict", json={"inputs": table})
-    assert response.status_code == 422 and '"decimal": "comma"' in response.json()["error"]
-    with pytest.raises(SlothError, match="decimal mark"):
-        model.predict([ROW | {"amount": "11.025"}, ROW | {"amount": "80,5"}])
+@pytest.fixture(scope="module")
+def exported(folder, tmp_path_factory):
+    export = tmp_path_factory.mktemp("export") / "onnx"
+    command("export", folder, "--format", "onnx", "-o", export)
+    return sloth.runtime.load(export)
+
+
+@pytest.fixture
+def routes(classifier, folder, model, client, exported, tmp_path):
+    """For each route, a function from a list of dicts to the probability of each row's likelier class."""
+
+    def served(table):
+        response = client.post("/predict", json={"inputs": table})
+        if response.status_code == 422:
+            raise SlothError(response.json()["error"])
+        return [max(each["score"] for each in row) for row in response.json()]
+
+    def from_file(table):
+        (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, table)))
+        return [max(value, 1 - value) for value in confidences(folder, tmp_path / "rows.jsonl")]
+
+    return {
+        "Python": lambda table: list(model.predict_proba(table).max(1)),
+        "scikit-learn": lambda table: list(classifier.predict_proba(table).max(1)),
+        "export": lambda table: list(exported.predict_proba(table).max(1)),
+        "HTTP": served,
+        "file": from_file,
+    }
+
+
+def with_amounts(*amounts):
+    return [ROW | {"amount": amount} for amount in amounts]
+
+
+@pytest.mark.parametrize(
+    ("written", "values"),
+    [
+        (["11.025", "80,50"], [11025, 80.5]),
+        (["11,025", "80.5"], [11025, 80.5]),
+        (["11.025", "80.5"], [11.025, 80.5]),
+        (["11.025"], [11.025]),  # the column was trained with three decimals
+    ],
+)
+def test_every_route_reads_an_ambiguous_number_by_the_evidence(model, routes, written, values):
+    expected = model.predict_proba(with_amounts(*values)).max(1)
+    for route, predict in routes.items():
+        assert predict(with_amounts(*written)) == pytest.approx(expected, abs=1e-4), route
+
+
+@pytest.mark.parametrize(
+    "written", [["11,025"], ["8.000 €"], ["11.025", "80"], ["11.025", "80,5", "80.5"], ["11,025", 80.5]]
+)
+def test_every_route_asks_about_an_ambiguous_number_without_evidence(routes, written):
+    options = {
+        "Python": 'decimal="comma"',
+        "scikit-learn": r"config=.*dataset\.decimal",
+        "export": 'decimal="comma"',
+        "HTTP": '"decimal": "comma"',
+        "file": "--decimal comma",
+    }
+    for route, predict in routes.items():
+        with pytest.raises(SlothError, match=f"Row 1.*amount.*{options[route]}"):
+            predict(with_amounts(*written))
+
+
+def trained_task(amounts):
+    table = [row | {"amount": amounts[index % len(amounts)]} for index, row in enumerate(orders(60, seed=0))]
+    return load_user_dataset(table, fields=["amount"]).task
+
+
+@pytest.mark.parametrize(
+    ("trained", "written", "value"),
+    [
+        ([80.25, 10796.07], "8.000", None),
+        (["80.25", "12.5"], "8.000", None),
+        (["80,25", "8.000"], "8.000", None),
+        (["1,125", "0,5"], "1.250", None),
+        ([80.25, 10796.07], "0.125", 0.125),
+        ([80.25, 10796.07], 1.125, 1.125),
+        ([80.25, 10796.07], Decimal("1.250"), 1.25),
+        ([0.125, 3.5], "1.250", 1.25),
+        (["1.250", "3.500"], "1.250", 1.25),
+        (["1,125", "0,5"], "1,250", 1.25),
+        (["1.859 €", "0.999 €"], "1.759 €", 1.759),
+    ],
+)
+def test_a_lone_ambiguous_number_follows_the_training_column(trained, written, value):
+    task = trained_task(trained)
+    if value is None:
+        with pytest.raises(SlothError, match="decimal mark"):
+            as_rows(with_amounts(written), task)
+    else:
+        assert as_rows(with_amounts(written), task)[0].cells["amount"] == value
+
+
+def test_training_asks_about_points_between_whole_amounts():
+    with pytest.raises(SlothError, match=r"8\.000.*decimal mark"):
+        trained_task(["80", "199", "8.000"])
+
+
+def test_every_route_refuses_a_misspelt_or_absent_key(model, routes, tmp_path):
+    without_amount = {"text": ROW["text"], "code": "3"}
+    without_text = {"agent": "Bob Smith wrote this", "code": "3", "amount": 8000}
+    for predict in routes.values():
+        with pytest.raises(SlothError, match=r"Row 2 .*no amount.*amout"):
+            predict([ROW, without_amount | {"amout": 5}])
+        with pytest.raises(SlothError, match=r"Row 2 .*no amount"):
+            predict([ROW, without_amount])
+        with pytest.raises(SlothError, match=r"no text|text from text"):
+            predict([without_text])
+    with pytest.raises(SlothError, match=r"Row 2 .*no amount"):
+        model.evaluate([row | {"label": "routine"} for row in (ROW, without_amount)])
+    with pytest.raises(SlothError, match="text="):
+        model.predict(without_text)
+    expected = model.predict_proba(ROW | {"text": without_text["agent"], "amount": 8000})
+    assert model.predict_proba(without_text, text="agent") == pytest.approx(expected)
+
+
+def test_a_key_may_be_absent_as_often_as_it_was_empty_in_training():
+    task = trained_task([None, 5.5, 20.0, 300.0])
+    without_amount = {"text": ROW["text"]}
+    for read in (as_rows, lambda table, task: read_rows(table, task.schema)):
+        sparse = read([ROW, ROW, ROW, without_amount] * 25, task)
+        assert [cells_of(row) for row in sparse[2:4]] == [{"amount": 11025}, {}]
+        with pytest.raises(SlothError, match="no amount"):
+            read([ROW] + [without_amount] * 99, task)
+        with pytest.raises(SlothError, match="amout"):
+            read([ROW] * 99 + [without_amount | {"amout": 5}], task)
+
+
+def test_every_route_takes_keys_in_another_case(model, routes):
+    shouted = {key.upper(): cell for key, cell in ROW.items()}
+    for route, predict in routes.items():
+        assert predict([shouted]) == pytest.approx(model.predict_proba(ROW).max(1), abs=1e-4), route
 
 
 def test_a_percentage_is_the_share_that_a_spreadsheet_stores():
@@ -292,7 +421,12 @@ def test_a_placeholder_text_leaves_the_answer_to_the_other_columns(folder):
 
 
 @pytest.mark.parametrize(
-    ("column", "change"), [("amount", lambda amount: amount * 100), ("code", lambda code: f"plan {code}")]
+    ("column", "change"),
+    [
+        ("amount", lambda amount: amount * 100),
+        ("amount", lambda amount: None),
+        ("code", lambda code: f"plan {code}"),
+    ],
 )
 def test_drift_sees_the_columns(folder, model, client, tmp_path, caplog, column, change):
     def served_drift(table):

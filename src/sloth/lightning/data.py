@@ -184,7 +184,8 @@ class SlothDataModule(pl.LightningDataModule):
     def tasks(self) -> list[dict[str, Any]]:
         """A description of each task, to pass to a module as its first argument. It reads the data."""
         specs = dict.fromkeys(dataset.task for dataset in self._complete_datasets)
-        return [asdict(replace(spec, table_fields=())) for spec in specs]  # no encoder reads those fields
+        # No encoder reads the categories and numbers, or depends on how a column is parsed.
+        return [asdict(replace(spec, table_fields=(), typed_fields=())) for spec in specs]
 
     @cached_property
     def datasets(self) -> list[Dataset]:

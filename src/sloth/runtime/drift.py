@@ -41,8 +41,8 @@ class Drift(NamedTuple):
         if self.column is not None:
             return (
                 f"These rows are unlike the model's training data: the column {self.column} has a drift of "
-                f"{self.distance:.2f}, where up to {LIMIT} is usual. Check its units and its spelling, "
-                "and score the model on some such rows."
+                f"{self.distance:.2f}, where up to {LIMIT} is usual. Check its units, its spelling "
+                "and its empty cells, and score the model on some such rows."
             )
         return (
             f"These rows are unlike the model's training data: their words have a drift of "
@@ -113,7 +113,7 @@ class ColumnShares(BaseModel):
         if min(len(values), self.rows) < FEWEST_ROWS:
             return 0.0
         gap = float(np.abs(self._shares_of(values) - self.shares).max())
-        return max(gap - CHANCE_GAP * math.sqrt(1 / self.rows + 1 / len(values)), 0.0)
+        return max(gap - _chance_gap(self.rows, len(values)), 0.0)
 
     def _shares_of(self, values: Sequence[Value]) -> np.ndarray:
         if self.quantiles:
@@ -122,6 +122,11 @@ class ColumnShares(BaseModel):
         counts = Counter(map(_category_hash, values))
         known = [counts[category] for category in self.categories]
         return np.array([*known, len(values) - sum(known)]) / len(values)
+
+
+def _chance_gap(first_count: int, second_count: int) -> float:
+    """Compute how far the shares of two samples of these sizes may differ by chance."""
+    return CHANCE_GAP * math.sqrt(1 / first_count + 1 / second_count)
 
 
 def _category_hash(category: Value) -> int:
@@ -175,7 +180,12 @@ class WordCounts(BaseModel):
         drifts = [self._drift_of_words(_even_spread(rows, COMPARED))]
         sample = _even_spread(rows, SUMMARISED)
         for name, shares in self.columns.items():
-            distance = shares.distance(_filled_cells(sample, name))
+            filled = _filled_cells(sample, name)
+            # The share of filled cells has fallen by this much, beyond what chance explains.
+            emptied = (
+                shares.rows / self.rows - len(filled) / len(sample) - _chance_gap(self.rows, len(sample))
+            )
+            distance = max(shares.distance(filled), emptied)
             drifts.append(Drift(distance, distance > LIMIT, name))
         return max(drifts, key=lambda drift: (drift.is_large, drift.distance))
 

@@ -1,19 +1,25 @@
 """Reading the rows that a caller gives an exported model: lists, dicts and any library's tables."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .cells import Cell, cell_text, is_sequence, leaves
+from .cells import Cell, cell_text, is_sequence
+from .decimal_mark import DecimalMark
 from .errors import SlothError
-from .numbers import COMMA, POINT, DecimalMark
+from .names import name_key
+from .numbers import COMMA, POINT
+from .records import match_records
 from .rows import Texts
 from .schema import CellError, Schema
 
 DECIMAL_MARKS = {None: None, "point": POINT, "comma": COMMA}
 
+log = logging.getLogger(__name__)
+
 
 def read_rows(given: Any, schema: Schema, decimal: str | None = None) -> list[Texts]:
-    """Read rows through a model's schema. Columns must have the names that they had in training.
+    """Read rows through a model's schema.
 
     Args:
         given: A list of texts, of pairs or of dicts; a dict of columns; a table of pandas, Polars or Arrow;
@@ -29,13 +35,23 @@ def read_rows(given: Any, schema: Schema, decimal: str | None = None) -> list[Te
     """
     if decimal not in DECIMAL_MARKS:
         raise SlothError(f"The decimal mark is point or comma, not {decimal!r}.")
-    decimal_mark = DecimalMark(DECIMAL_MARKS[decimal])
+    items = list(_items(given, schema))
+    # Beside a bare text, every other column is empty. Its own cell is read below.
+    empty_row = dict.fromkeys(schema.names)
+    records = [dict(item) if hasattr(item, "keys") else empty_row for item in items]
+    matched = match_records(records, schema, "the input")
+    number_names = [column.name for column in schema.columns if column.type == "number"]
+
+    def number_cells() -> Iterable[dict[str, Cell]]:
+        return ({name: cells[name] for name in number_names} for cells in matched)
+
+    decimal_mark = DecimalMark(DECIMAL_MARKS[decimal], number_cells, note=log.info)
 
     rows = []
-    for number, item in enumerate(_items(given, schema), 1):
+    for number, (item, cells) in enumerate(zip(items, matched, strict=True), 1):
         try:
             if hasattr(item, "keys"):
-                rows.append(schema.read(_with_nested_fields(dict(item)), decimal_mark))
+                rows.append(schema.read(cells, decimal_mark))
             else:
                 rows.append(_bare_texts(item, schema))
         except SlothError as error:
@@ -76,16 +92,10 @@ def _items(given: Any, schema: Schema) -> Iterable[Any]:
 def _is_series_of_one_row(given: Any, schema: Schema) -> bool:
     """Return whether a pandas Series is one row of a table, and not one column."""
     # pandas names a column's Series after the column, and indexes a row's Series by the columns.
-    if not hasattr(given, "keys") or getattr(given, "name", None) in schema.names:
+    known = set(map(name_key, schema.names))
+    if not hasattr(given, "keys") or name_key(str(getattr(given, "name", ""))) in known:
         return False
-    return not set(schema.names).isdisjoint(given.keys())
-
-
-def _with_nested_fields(record: dict[Any, Cell]) -> dict[str, Cell]:
-    """Add the fields of nested objects under dotted names, such as `data.text`, as training names them."""
-    cells = {str(key).strip(): cell for key, cell in record.items()}
-    nested = {name: leaf for key, cell in cells.items() for name, leaf in leaves(key, cell)}
-    return nested | cells
+    return not known.isdisjoint(name_key(str(key)) for key in given.keys())  # noqa: SIM118  (a Series)
 
 
 def _bare_texts(item: Any, schema: Schema) -> Texts:

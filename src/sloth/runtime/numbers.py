@@ -16,6 +16,7 @@ WRITTEN_NUMBER = re.compile(
 )
 # Digits alone, in groups of three, or in India's groups of two before the last three.
 WHOLE_PART = re.compile(r"\d*|(?!0)\d{1,3}(\D)\d{3}(?:\1\d{3})*|(?!0)\d{1,2}([, ])(?:\d\d\2)+\d{3}")
+SEPARATOR = re.compile(r"(?<=\d)[.,](?=\d)")
 SIGNS = re.compile(r"[-+]")
 USUAL_CHARACTERS = str.maketrans("−–－．，（）\xa0\u202f\u2009", "---.,()   ")
 LONGEST_NUMBER = 100  # characters
@@ -98,39 +99,16 @@ def is_ambiguous(readings: dict[str, float]) -> bool:
     return len(set(readings.values())) > 1
 
 
-def has_comma(text: str) -> bool:
-    """Tell whether a written number has a comma, of either width.
+def separator_of(text: str) -> str | None:
+    """Find the last point or comma between the digits of a written number, of either width.
 
     Args:
-        text: The number.
+        text: The number. A currency such as `kr.` or `Rs.` may stand beside it.
 
     Returns:
-        Whether it has one.
+        `POINT` or `COMMA`, or None if it has neither.
     """
-    return COMMA in text.translate(USUAL_CHARACTERS)
-
-
-class DecimalMark:
-    """The decimal mark of one file or request.
-
-    Args:
-        declared: The mark that the user named, if any. Every written number must then follow it.
-    """
-
-    def __init__(self, declared: str | None = None) -> None:
-        self.declared = declared
-
-    def settle(self, text: str) -> str | None:
-        """Choose the decimal mark for a number such as `11.025`, or return None if it stays unclear.
-
-        It is called only where the user has named no mark.
-
-        Args:
-            text: A number such as `11.025` or `11,025`.
-
-        Returns:
-            The decimal mark, or None if the user must be asked. A point is read as programs write it.
-        """
-        if has_comma(text):
-            return None
-        return POINT
+    separators = SEPARATOR.findall(text.translate(USUAL_CHARACTERS))
+    if not separators:
+        return None
+    return separators[-1]

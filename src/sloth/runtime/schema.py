@@ -4,20 +4,22 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from numbers import Real
 from typing import Literal
 
 from .cells import Cell, cell_text
+from .decimal_mark import DecimalMark, TrainedNumbers
 from .errors import SlothError
-from .numbers import DecimalMark, is_ambiguous, number_readings
+from .numbers import POINT, is_ambiguous, number_readings
 from .rows import RowWithFeatures, Texts, Value, cells_of
 
 # How R, pandas, databases, spreadsheets and people write that there is no number.
 NO_NUMBER = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "–", "—", "?"})
 WHOLE_WITH_ZEROS = re.compile(r"(-?\d+)[.,]00?")
 UNDECLARED = DecimalMark()
+DECIMAL_POINT = DecimalMark(POINT)
 
 
 class CellError(SlothError):
@@ -53,12 +55,20 @@ class InputColumn:
         percent: What a percent sign does to a number. In a column that was trained on percentages, `13%`
             is the `share` 0.13. In any other it is `refused`, as it might mean 13 or 0.13. Models of
             format 3 learnt with the sign `ignored`.
+        three_decimals_mark: The decimal mark of its training numbers that had three or more decimals, or
+            None if none had. With `has_thousands`, it is the evidence on a number such as `1.250`.
+        has_thousands: Whether any of its training numbers reached 1,000.
+        empty_share: The share of its training cells that were empty, or None if the model kept no record.
     """
 
     name: str
     role: Literal["text", "context", "feature"] = "feature"
     type: Literal["text", "category", "number"] = "category"
     percent: Literal["refused", "share", "ignored"] = "refused"
+    # These describe the training cells. Two columns that differ only in them give the same values.
+    three_decimals_mark: str | None = field(default=POINT, compare=False)
+    has_thousands: bool = field(default=True, compare=False)
+    empty_share: float | None = field(default=None, compare=False)
 
     def read(self, cell: Cell, decimal_mark: DecimalMark = UNDECLARED) -> Value:
         """Parse one cell.
@@ -83,7 +93,7 @@ class InputColumn:
         if isinstance(cell, float) and math.isfinite(cell):
             return self._scaled(text, float(cell))
         if isinstance(cell, Real | Decimal):  # a number already, which Python spells with a point
-            decimal_mark = UNDECLARED
+            decimal_mark = DECIMAL_POINT
         return self._scaled(text, self._written_number(text, decimal_mark))
 
     def _written_number(self, text: str, decimal_mark: DecimalMark) -> float:
@@ -94,7 +104,8 @@ class InputColumn:
         if mark is None and not is_ambiguous(readings):
             return next(iter(readings.values()))
         if mark is None:
-            mark = decimal_mark.settle(text)
+            trained = TrainedNumbers(self.three_decimals_mark, self.has_thousands)
+            mark = decimal_mark.settle(text, self.name, trained)
         if mark is None:
             low, high = sorted(readings.values(), key=abs)
             problem = f"could be {low:.15g} or {high:.15g}, depending on the decimal mark."
@@ -198,18 +209,31 @@ def merge_columns(columns: Iterable[InputColumn]) -> tuple[InputColumn, ...]:
     Raises:
         SlothError: If two models parse a column in ways that do not go together.
     """
-    merged: dict[str, InputColumn] = {}
+    merged: dict[tuple[str, str], InputColumn] = {}
     for column in columns:
-        known = merged.setdefault(column.name, column)
-        if known == column:
-            continue
-        if known.type != column.type or "share" in (known.percent, column.percent):
+        known = merged.setdefault((column.name, column.role), column)
+        if known != column and (known.type != column.type or "share" in (known.percent, column.percent)):
             raise SlothError(
                 f"These models read the column {column.name} in different ways, such as one as numbers and "
                 "one as categories. Use them one at a time, or train them on the same data."
             )
-        merged[column.name] = replace(column, percent="refused")
+        merged[column.name, column.role] = _stricter_column(known, column)
     return tuple(merged.values())
+
+
+def _stricter_column(first: InputColumn, second: InputColumn) -> InputColumn:
+    """Combine two models' columns into one that assumes only what both of them would."""
+    shares = [column.empty_share for column in (first, second) if column.empty_share is not None]
+    merged = replace(
+        first,
+        has_thousands=first.has_thousands or second.has_thousands,
+        empty_share=min(shares, default=None),
+    )
+    if first.percent != second.percent:
+        merged = replace(merged, percent="refused")
+    if first.three_decimals_mark != second.three_decimals_mark:
+        merged = replace(merged, three_decimals_mark=None)
+    return merged
 
 
 def category_key(category: str) -> str:

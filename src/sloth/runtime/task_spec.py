@@ -29,7 +29,7 @@ class TaskSpec:
         metric: What picks the best model and the thresholds. None means the kind's default.
         text_fields: Further text columns, which are read before the first text. A cell may be empty.
         table_fields: Columns of categories and numbers. A cell may be empty.
-        typed_fields: How each of the `table_fields` is parsed.
+        typed_fields: How each of the `fields` is parsed, and what its training cells were like.
         group_column: A column whose rows are resampled together for intervals. The model does not read it.
     """
 
@@ -50,7 +50,10 @@ class TaskSpec:
 
     def __post_init__(self) -> None:
         # A column's type goes when the column does.
-        typed = tuple(column for column in self.typed_fields if column.name in self.table_fields)
+        names_by_role = {"context": self.text_fields, "feature": self.table_fields}
+        typed = tuple(
+            column for column in self.typed_fields if column.name in names_by_role.get(column.role, ())
+        )
         object.__setattr__(self, "typed_fields", typed)
 
     @property
@@ -63,7 +66,7 @@ class TaskSpec:
         """Every column that the task reads, with its role and type. The default type is category."""
         typed = {column.name: column for column in self.typed_fields}
         texts = [InputColumn(name, "text", "text") for name in self.text_columns]
-        context = [InputColumn(name, "context", "text") for name in self.text_fields]
+        context = [typed.get(name, InputColumn(name, "context", "text")) for name in self.text_fields]
         features = [typed.get(name, InputColumn(name)) for name in self.table_fields]
         return Schema((*texts, *context, *features))
 

@@ -8,7 +8,7 @@ from typing import Self
 from sloth.console import log
 from sloth.data.columns import label_choice, ranking_tables, roles
 from sloth.data.columns.group_column import read_group_id
-from sloth.data.columns.inputs import read_inputs
+from sloth.data.columns.inputs import check_row_keys, read_inputs
 from sloth.data.columns.time_column import read_times
 from sloth.data.examples import Examples
 from sloth.data.labels.column import LabelColumn
@@ -146,10 +146,12 @@ class ExampleTable:
             The table, with no label column yet. `find_label` looks for one.
 
         Raises:
-            SlothError: If the table is empty, or its text columns cannot be found.
+            SlothError: If the table is empty, its text columns cannot be found, or a row lacks a key.
         """
         table, rows = _load(source, options)
-        return cls(table, rows, options, roles.find_text_columns(table, task, text), None, task)
+        text_positions = roles.find_text_columns(table, task, text)
+        check_row_keys(table, text_positions, task)
+        return cls(table, rows, options, text_positions, None, task)
 
     def by_task(self) -> list[Self]:
         """Split the table into one for each label column, unless those are one task's 0/1 class columns."""

@@ -1,20 +1,22 @@
 """Turning the rows of a table into a model's inputs, through the model's schema."""
 
 import math
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from sloth.data.columns.roles import find_column
-from sloth.data.tables import Row, Table
+from sloth.data.tables import Cell, Row, Table
 from sloth.errors import SlothError, setting, suggest
-from sloth.runtime.numbers import COMMA, POINT, DecimalMark, has_comma, number_readings
+from sloth.runtime.decimal_mark import DecimalMark
+from sloth.runtime.records import check_keys
 from sloth.runtime.rows import Texts, cells_of
 from sloth.runtime.schema import CellError
 from sloth.runtime.task_spec import TaskSpec
 
 FEWEST_SUMMED_ROWS = 5  # of fewer, the last one may be their sum by chance
+MADE_UP_NAME = re.compile(r"column\d+")
 
 
 def read_inputs(
@@ -29,13 +31,13 @@ def read_inputs(
         table: The table.
         text_positions: Where it has the task's text, or its pair of texts.
         spec: The task.
-        rows: The table's rows, if they are in memory already.
+        rows: The table's rows, if they are in memory already. Their keys are then not checked.
 
     Yields:
         Each row's texts, which carry the values of its other columns.
 
     Raises:
-        SlothError: If the table lacks a column, or a filled cell cannot be read.
+        SlothError: If the table lacks a column, a row lacks a key, or a filled cell cannot be read.
     """
     if not table.has_header and len(table.columns) == len(text_positions):
         spec = spec.without_fields()
@@ -45,9 +47,12 @@ def read_inputs(
     positions.update(zip(text_names, text_positions, strict=True))
     schema = replace(spec, text_columns=text_names).schema
 
-    number_positions = [positions[column.name] for column in schema.columns if column.type == "number"]
-    decimal_mark = TableDecimalMark(table, number_positions)
+    number_positions = {
+        column.name: positions[column.name] for column in schema.columns if column.type == "number"
+    }
+    decimal_mark = table_decimal_mark(table, number_positions)
     if rows is None:
+        check_row_keys(table, text_positions, spec)
         rows = table.rows()
     totals = _Totals()
     for number, row in enumerate(rows, 1):
@@ -66,6 +71,47 @@ def read_inputs(
     summed = totals.summed_column()
     if summed is not None and table.read_as:
         table.doubt(f"its last row looks like a total, since its {summed} is the sum of the others")
+
+
+def check_row_keys(table: Table, text_positions: Sequence[int], spec: TaskSpec) -> None:
+    """Refuse a table of objects, such as JSON Lines, in which rows lack a key that a model reads.
+
+    Args:
+        table: The table. One whose rows are not objects always passes.
+        text_positions: Where it has the task's text, or its pair of texts.
+        spec: The task.
+
+    Raises:
+        SlothError: If a row lacks a key that it may not leave out.
+    """
+    if table.records is None:
+        return
+    positions = [*text_positions, *(find_column(table, name) for name in spec.fields)]
+    columns = {}
+    for position, column in zip(positions, spec.schema.columns, strict=True):
+        # A blank key has a made-up name, which no row has.
+        if position is not None and not MADE_UP_NAME.fullmatch(table.columns[position]):
+            columns[table.columns[position]] = column
+    check_keys(table.records, columns, table.name)
+
+
+def table_decimal_mark(table: Table, number_positions: Mapping[str, int]) -> DecimalMark:
+    """Prepare to settle a table's ambiguous numbers, such as `11.025`, from its other cells.
+
+    Args:
+        table: The table.
+        number_positions: Where it has each column that is read as numbers, by the model's name for it.
+
+    Returns:
+        The table's decimal mark, which reads the rows only if a number is ambiguous.
+    """
+
+    def number_cells() -> Iterator[dict[str, Cell]]:
+        for row in table.rows():
+            yield {name: row[position] for name, position in number_positions.items()}
+
+    has_semicolons = table.read_as.get("separator") == "semicolon"
+    return DecimalMark(table.decimal_mark, number_cells, has_semicolons, note=table.doubt)
 
 
 class _Totals:
@@ -116,62 +162,3 @@ def _field_positions(table: Table, text_positions: Sequence[int], spec: TaskSpec
             "Add or rename the column. Its cells may be empty where the value is unknown."
         )
     return positions
-
-
-class TableDecimalMark(DecimalMark):
-    """The decimal mark of a table, which a file's unambiguous numbers can show.
-
-    Rows in memory may come from anywhere, so their neighbours can raise a doubt but never settle one.
-
-    Args:
-        table: The table.
-        number_positions: Where it has the columns that are read as numbers.
-    """
-
-    def __init__(self, table: Table, number_positions: Sequence[int]) -> None:
-        super().__init__(table.decimal_mark)
-        self._table = table
-        self._number_positions = number_positions
-        self._is_noted = False
-
-    def settle(self, text: str) -> str | None:
-        """Choose the decimal mark for a number such as `11.025`, from the rest of the table.
-
-        It is called only where the user has named no mark.
-
-        Args:
-            text: A number such as `11.025` or `11,025`.
-
-        Returns:
-            The decimal mark, or None if the user must be asked.
-        """
-        read_as = self._table.read_as
-        # Spreadsheets separate with semicolons where a point marks thousands.
-        if not has_comma(text) and read_as.get("separator") != "semicolon":
-            if COMMA in self._marks_in_use:
-                return None
-            return POINT
-
-        is_file = read_as.get("format") not in (None, "dataframe")
-        if not is_file or len(self._marks_in_use) != 1:
-            return None
-        ((mark, example),) = self._marks_in_use.items()
-        if not self._is_noted:
-            self._is_noted = True
-            value = number_readings(text)[mark]
-            self._table.doubt(f"read {text} as {value:.15g}, since {example} shows the file's decimal mark")
-        return mark
-
-    @cached_property
-    def _marks_in_use(self) -> dict[str, str]:
-        """Each decimal mark that some number needs, with the first such number."""
-        marks: dict[str, str] = {}
-        for row in self._table.rows():
-            for position in self._number_positions:
-                cell = row[position]
-                if not isinstance(cell, str):
-                    continue
-                readings = number_readings(cell.strip())
-                if len(readings) == 1:
-                    marks.setdefault(next(iter(readings)), cell.strip())
-        return marks

@@ -11,6 +11,7 @@ from sloth.data.labels.column import as_list, label_texts
 from sloth.data.tables import Cell, Row, Table, cell_text, names
 from sloth.errors import SlothError, setting, suggest
 from sloth.runtime.cells import MAX_DEPTH, is_sequence, looks_numeric
+from sloth.runtime.names import find_name
 from sloth.runtime.task_spec import TaskSpec
 
 SAMPLE_ROWS = 2000
@@ -137,15 +138,7 @@ def find_column(table: Table, name: str) -> int | None:
     Returns:
         The column's position, or None if there is no such column.
     """
-    if name in table.columns:
-        return table.columns.index(name)
-    keys = [names.name_key(column) for column in table.columns]
-    if names.name_key(name) in keys:
-        return keys.index(names.name_key(name))
-    nested = [position for position, column in enumerate(table.columns) if column.endswith(f".{name}")]
-    if len(nested) == 1:
-        return nested[0]
-    return None
+    return find_name(name, table.columns)
 
 
 def require_column(table: Table, name: str | int) -> int:
@@ -197,7 +190,8 @@ def find_text_columns(table: Table, task: TaskSpec, text: Sequence[str] | None =
 
     Args:
         table: The table to look in.
-        task: The task, whose own column names are tried first. Failing those, the columns are inferred.
+        task: The task, whose own column names are tried first. Failing those, the columns are inferred,
+            unless the task reads further columns, among which a guess could go wrong.
         text: The columns that the user has named, which override the task's.
 
     Returns:
@@ -222,6 +216,13 @@ def find_text_columns(table: Table, task: TaskSpec, text: Sequence[str] | None =
     is_bare_list = not table.has_header and not table.read_as
     if len(table.columns) == count and (count == 1 or is_bare_list):
         return list(range(count))
+    if task.fields and table.has_header and not are_made_up:
+        absent = [name for name, position in zip(task.text_columns, matches, strict=True) if position is None]
+        raise SlothError(
+            f"The model reads its text from {' and '.join(absent or task.text_columns)}, which {table.name} "
+            f"lacks. It has: {', '.join(table.columns):.500}. "
+            f"Rename the column, or name {_text_setting(count)}."
+        )
 
     columns = describe_columns(table)
     if table.has_header:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from sloth.data.columns.inputs import read_inputs
-from sloth.data.columns.roles import find_column, find_text_columns
+from sloth.data.columns.roles import find_text_columns
 from sloth.data.tables import ReadOptions, Table, cell_text, open_table
 from sloth.data.tables.names import name_key
 from sloth.data.tables.parquet_folder import is_parquet_folder
@@ -53,7 +53,7 @@ def as_rows(
     items = list(given)
     if items and all(isinstance(item, Mapping) or is_one_row(item, names) for item in items):
         records = [dict(item) for item in items]
-        return _read_table(open_table(records, options), spec, text, records)
+        return _read_table(open_table(records, options), spec, text)
     if text:
         raise SlothError("text= names columns, and a list has none. Leave it out, or pass a DataFrame.")
     return _read_bare_texts(items, spec)
@@ -130,24 +130,8 @@ def _expected(spec: TaskSpec) -> str:
     return "a list of texts, such as ['a', 'b']"
 
 
-def _read_table(
-    table: Table, spec: TaskSpec, text: Sequence[str] | None, records: Sequence[Mapping] = ()
-) -> list[Texts]:
-    """Read a table. If it was made of `records`, each must have every key that the model reads."""
-    text_positions = find_text_columns(table, spec, text)
-    rows = list(read_inputs(table, text_positions, spec))
-
-    positions = [*text_positions, *(find_column(table, name) for name in spec.fields)]
-    keys = {key for record in records for key in record}
-    needed = [name for position, name in enumerate(table.columns) if position in positions and name in keys]
-    for number, record in enumerate(records, 1):
-        for name in needed:
-            if name not in record:
-                raise SlothError(
-                    f"Row {number:,} of the list has no {name}, which the model reads. "
-                    "Add the key, with None for a value that is unknown."
-                )
-    return rows
+def _read_table(table: Table, spec: TaskSpec, text: Sequence[str] | None) -> list[Texts]:
+    return list(read_inputs(table, find_text_columns(table, spec, text), spec))
 
 
 def _read_bare_texts(items: list[Any], spec: TaskSpec) -> list[Texts]:

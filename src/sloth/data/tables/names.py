@@ -1,13 +1,13 @@
 """Guessing a column's role from its name."""
 
-import unicodedata
-
 import regex
 
-LETTER = r"\p{L}\p{Nl}\p{No}"
-WORD_OR_NUMBER = regex.compile(rf"[{LETTER}][{LETTER}\p{{M}}]*|\d+")
+from sloth.runtime.names import LETTER
+from sloth.runtime.names import folded as folded
+from sloth.runtime.names import name_key as name_key
+from sloth.runtime.names import words as words
+
 LONG_WORD = regex.compile(rf"[{LETTER}][{LETTER}\p{{M}}]{{2,}}")
-CAMEL_HUMP = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})")
 
 TEXT_WORDS = {
     *("text", "sentence", "sent", "question", "query", "review", "comment", "message", "body", "content"),
@@ -28,21 +28,6 @@ ORDERED_PAIRS = [
     *(("question", "context"), ("query", "passage"), ("query", "document"), ("query", "answer")),
     *(("first", "second"), ("left", "right"), ("1", "2"), ("a", "b")),
 ]
-
-
-def folded(text: str) -> str:
-    """Case-fold and Unicode-normalise a text, for comparing it with others."""
-    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold())
-
-
-def words(name: str) -> list[str]:
-    """Split a column name into lower-case words and numbers: `pair_ID` and `pairId` give pair and id."""
-    return WORD_OR_NUMBER.findall(folded(CAMEL_HUMP.sub(" ", name)))
-
-
-def name_key(name: str) -> str:
-    """Reduce a column name to a key that ignores case, spacing and punctuation."""
-    return "".join(words(name)) or name
 
 
 def names_id(name: str) -> bool:

@@ -57,7 +57,11 @@ def read_records(
     width = widths.pop()
     if width is None:
         columns = column_names(list(keys))
-        return Table(name, columns, lambda: ([*map(row.get, keys)] for row in records()), original=original)
+
+        def rows() -> Iterator[Row]:
+            return ([*map(record.get, keys)] for record in records())
+
+        return Table(name, columns, rows, original=original, records=records)
     if has_header is False:
         columns = column_names([""] * width)
         return Table(name, columns, lambda: map(_cells, records()), has_header=False)

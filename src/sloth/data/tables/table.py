@@ -110,6 +110,8 @@ class Table:
         nested: How many of the last columns only repeat a field from inside another column.
         original: The file, if it can be copied with more columns.
         decimal_mark: The decimal mark of its numbers, if the user has named one.
+        records: If the rows are objects, a function that iterates over them. It shows which keys a row
+            lacks, where `rows` has None.
     """
 
     name: str
@@ -125,6 +127,7 @@ class Table:
     nested: int = 0
     original: OriginalFile | None = None
     decimal_mark: str | None = None
+    records: Callable[[], Iterable[Mapping[Any, Cell]]] | None = None
 
     @property
     def own_columns(self) -> list[str]:

@@ -13,7 +13,6 @@ from tokenizers import Encoding
 
 from sloth.data.columns.inputs import read_inputs
 from sloth.data.tables import ReadOptions, Table, cell_text
-from sloth.data.tables.names import name_key
 from sloth.errors import SlothError
 from sloth.inference.ensemble import Answers, Ensemble
 from sloth.inference.loading import LoadedModels
@@ -25,6 +24,7 @@ from sloth.models.store.saved import SavedModel
 from sloth.runtime.cells import spell, without_surrogates
 from sloth.runtime.decoding import sigmoid
 from sloth.runtime.drift import for_drift
+from sloth.runtime.records import match_records
 from sloth.runtime.rows import Texts
 from sloth.runtime.task_spec import TaskSpec
 from sloth.runtime.threads import thread_count
@@ -348,20 +348,11 @@ def _clean_rows(rows: list[list[str]]) -> list[Texts]:
 
 
 def _read_records(records: list[dict[str, Any]], spec: TaskSpec, decimal: str | None) -> list[Texts]:
-    """Read rows that come as objects. Each needs all of the model's columns, and may have others."""
+    """Read rows that come as objects, which may have more keys than the model reads."""
     names = spec.schema.names
     rows = []
-    for number, record in enumerate(records, 1):
-        by_key = {name_key(key): cell for key, cell in record.items()}
-        row = []
-        for name in names:
-            if name not in record and name_key(name) not in by_key:
-                raise Refusal(
-                    422,
-                    f"Row {number:,} has no `{name}`. The model reads: {', '.join(names)}. "
-                    "Send null for a value that is unknown.",
-                )
-            row.append(record.get(name, by_key.get(name_key(name))))
+    for cells in match_records(records, spec.schema, "the request"):
+        row = [cells[name] for name in names]
         _clean_rows([list(map(spell, row))])  # which refuses a text that is too long
         rows.append(row)
     table = Table("the request", names, rows.__iter__, decimal_mark=ReadOptions(decimal=decimal).decimal_mark)
