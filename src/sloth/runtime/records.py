@@ -74,12 +74,14 @@ def check_keys(records: Records, columns: Mapping[str, InputColumn], source: str
     Raises:
         SlothError: If a row lacks a key that it may not leave out.
     """
+    has_filled_rows = any(records())
     row_count = 0
     absent_counts: Counter[str] = Counter()
     first_rows: dict[str, int] = {}
     for record in records():
         row_count += 1
-        if columns.keys() <= record.keys():
+        is_blank_line = has_filled_rows and not record  # it is kept as an empty row, as in any file
+        if is_blank_line or columns.keys() <= record.keys():
             continue
         cells = with_nested_fields(record)
         for key in columns:

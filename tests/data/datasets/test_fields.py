@@ -109,7 +109,7 @@ def test_files_python_and_http_agree(run, tmp_path):
         assert [row[0]["score"] for row in served] == pytest.approx(expected, abs=1e-5)
         assert client.post("/predict", json={"inputs": new[0]}).json()[0]["label"] == served[0][0]["label"]
         refused = client.post("/predict", json={"inputs": {"plan": "gold"}})
-        assert refused.status_code == 422 and "no `body`" in refused.text
+        assert refused.status_code == 422 and "no body" in refused.text
 
 
 def two_labels():
