@@ -43,5 +43,7 @@ decimal: null
 sheet: null
 # The labels that mean "no label", such as [NA,-1]. [] means none.
 missing: null
+# dataset.where.COLUMN=VALUE reads only the rows with that value, or with one of [A,B].
+where: {}
 # With init_from, dataset.rename.OLD=NEW keeps what the model knows about a class that was renamed.
 rename: {}

@@ -8,6 +8,7 @@ import errno
 import importlib
 import json
 import os
+import re
 import shlex
 import signal
 import sys
@@ -16,6 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import ModuleType
+from typing import Any
 
 from sloth.runtime.errors import SlothError, SlothWarning, suggest  # noqa: F401
 
@@ -138,6 +140,19 @@ def dataset_key(key: str, value: Value) -> str:
         return f"dataset.{key}=[{','.join(value)}]"
     as_list = json.dumps(list(value), ensure_ascii=False, separators=(",", ":"))
     return f"dataset.{key}={shlex.quote(as_list)}"
+
+
+def where_setting(column: str, values: Sequence[str]) -> str:
+    """Spell the option that keeps the rows with some values in a column, for an error message."""
+    spelling = _spelling.get()
+    if spelling:
+        condition: Any = {column: list(values)}
+        return spelling("where", condition)
+    flags = flag("where", [f"{column}={value}" for value in values])
+    # Hydra allows few characters in a key, and a column is found whatever its punctuation.
+    key = "where." + re.sub(r"\W", "_", column)
+    in_training = dataset_key(key, values[0] if len(values) == 1 else values)
+    return f"{flags} (in training, +{in_training})"
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sloth.data.tables import ReadOptions
+from sloth.data.tables.filtering import parse_conditions
 from sloth.errors import SlothError
 from sloth.files import check_no_overwrite
 
@@ -154,7 +155,8 @@ def read_options(
         str | None, typer.Option(help="The decimal mark of numbers and scores: point or comma.")
     ] = None,
     sheet: Annotated[
-        str | None, typer.Option(help="The sheet of a workbook, by its name or its number from 1.")
+        str | None,
+        typer.Option(help="A workbook's sheet or a JSON file's list of rows, by its name or number."),
     ] = None,
     missing: Annotated[
         list[str] | None,
@@ -166,9 +168,17 @@ def read_options(
     id: Annotated[
         str | None, typer.Option("--id", metavar="COLUMN", help="The column of ids. [default: inferred]")
     ] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN=VALUE",
+            help="Read only the rows with this value. Repeat it for more values or more columns.",
+        ),
+    ] = None,
 ) -> ReadOptions:
     """Collect the flags that say how to read a table."""
-    return ReadOptions(separator, encoding, header, quoting, decimal, sheet, missing, id)
+    conditions = parse_conditions(where) if where else None
+    return ReadOptions(separator, encoding, header, quoting, decimal, sheet, missing, id, where=conditions)
 
 
 # A command's parameter with one of these names stands for a group of flags: the parameters of its factory.

@@ -43,6 +43,7 @@ TEXT_KEYS = {
     *PATH_KEYS,
     *COLUMN_KEYS,
     "dataset.missing",
+    "dataset.where",
     "wandb.project",
     "wandb.entity",
     "wandb.group",
@@ -58,6 +59,7 @@ OPEN_SECTIONS = (
     "dataset.weights.",
     "dataset.files.",
     "dataset.eval.",
+    "dataset.where.",
     "callbacks.",
     "loggers.",
     "metrics.",
@@ -114,7 +116,10 @@ def general_key(key: str) -> str:
     """
     if key.startswith("dataset.eval."):
         return "dataset.eval"
-    return re.sub(r"^dataset\.files\.[^.]+\.", "dataset.", key)
+    key = re.sub(r"^dataset\.files\.[^.]+\.", "dataset.", key)
+    if key.startswith("dataset.where."):
+        return "dataset.where"
+    return key
 
 
 def open_sections(keys: Sequence[str]) -> tuple[str, ...]:
@@ -143,6 +148,10 @@ class _Rewriter:
         key = prefixed_key.lstrip("+")
         if key.startswith("dataset.rename."):
             return _rename_as_pair(key.removeprefix("dataset.rename."), value)
+
+        if key.startswith("dataset.where."):
+            # Hydra allows few characters in a key, and a column is found whatever its punctuation.
+            key = re.sub(r"[^\w.]", "_", key)
 
         if key in ("hydra.run.dir", "output_dir"):
             key = "hydra.sweep.dir" if self.is_sweep else "output_dir"

@@ -78,6 +78,7 @@ NEWER_KEYS: dict[str, Any] = {
     "dataset.files": None,
     "dataset.eval": None,
     "dataset.id": None,
+    "dataset.where": None,
     "dataset.rename": None,
 }
 

@@ -55,6 +55,7 @@ class DatasetSettings(SectionWithClass):
     sheet: str | None = None
     missing: list[str] | None = None
     id: str | None = None
+    where: dict[str, list[str]] | None = None  # for some columns, the values of the rows to keep
     rename: dict[str, str] | None = None  # from an earlier model's class names to this data's
 
     @property
@@ -97,6 +98,15 @@ class DatasetSettings(SectionWithClass):
         # A null drops a set that an experiment's file names.
         return {str(name): path for name, path in sets.items() if path is not None}
 
+    @field_validator("where", mode="before")
+    @classmethod
+    def _check_conditions(cls, conditions: Any) -> Any:
+        if conditions is None:
+            return None
+        if not isinstance(conditions, dict):
+            raise ValueError("each value needs a column, as in +dataset.where.status=approved")
+        return _values_by_column(conditions) or None
+
     @field_validator("text", "missing", "negatives", mode="before")
     @classmethod
     def _wrap_in_list(cls, value: Any) -> Any:
@@ -110,3 +120,16 @@ class DatasetSettings(SectionWithClass):
         if value == "auto":
             return value
         return cls._wrap_in_list(value)
+
+
+def _values_by_column(conditions: dict[Any, Any], prefix: str = "") -> dict[str, list[str]]:
+    """List each column's values as text. Hydra nests a column whose name has dots, which is undone here."""
+    values_by_column = {}
+    for name, value in conditions.items():
+        if isinstance(value, dict):
+            values_by_column.update(_values_by_column(value, f"{prefix}{name}."))
+        elif isinstance(value, list):
+            values_by_column[f"{prefix}{name}"] = [str(item) for item in value]
+        elif value is not None:  # a null drops a condition that an experiment's file sets
+            values_by_column[f"{prefix}{name}"] = [str(value)]
+    return values_by_column

@@ -9,15 +9,20 @@ from sloth.console import log
 from sloth.data.columns import label_choice, ranking_tables, roles
 from sloth.data.columns.group_column import read_group_id
 from sloth.data.columns.inputs import check_row_keys, read_inputs
+from sloth.data.columns.reviews import check_no_rejected_work, find_review_column
 from sloth.data.columns.time_column import read_times
 from sloth.data.examples import Examples
 from sloth.data.labels.column import LabelColumn
 from sloth.data.labels.kinds import infer_task, kind_named, make_label_kind
 from sloth.data.labels.missing import with_empty_sets, without_markers
 from sloth.data.labels.summaries import without_summaries
-from sloth.data.tables import ReadOptions, Row, Source, Table, cell_text, count_of, open_table
+from sloth.data.labels.votes import with_single_classes
+from sloth.data.tables import Cell, ReadOptions, Row, Source, Table, cell_text, count_of, open_table
+from sloth.data.tables.class_names import decode_classes
+from sloth.data.tables.names import words
+from sloth.data.tables.nested import with_list_fields
 from sloth.errors import SlothError, setting
-from sloth.runtime.labels import Label, LabelSet
+from sloth.runtime.labels import Label, LabelSet, classes_in
 from sloth.runtime.rows import Texts
 from sloth.runtime.task_spec import TaskSpec
 
@@ -41,6 +46,7 @@ class ExampleTable:
         group: The position of the column whose rows stay on one side of every split.
         time: The position of the column of dates.
         ids: In a part of a table, the ids that its rows have in the whole.
+        kind: The kind of task that the user has named for a training table, if any.
     """
 
     table: Table
@@ -55,6 +61,7 @@ class ExampleTable:
     group: int | None = None
     time: int | None = None
     ids: list[str] | None = None
+    kind: str | None = None
 
     @classmethod
     def infer(
@@ -87,7 +94,7 @@ class ExampleTable:
             SlothError: If the table is empty, a named column is missing, or a role is unclear.
         """
         is_ranking = bool(kind and kind_named(kind, labelled=True).has_queries)
-        table, rows = _load(source, options)
+        table, rows = _load(source, options, label)
         labels = []
         if label is not None:
             labels = label_choice.require_label_columns(table, label)
@@ -110,7 +117,9 @@ class ExampleTable:
         elif not texts:
             is_labelled = bool(labels) or any(_may_be_label(column) for column in unassigned)
             has_fields = has_fields and is_labelled and table.has_header
-            texts = roles.infer_text_columns(table, unassigned, has_fields=has_fields)
+            review = find_review_column(table, rows)  # its name, such as review_status, suggests a text
+            candidates = [column for column in unassigned if column.position != review]
+            texts = roles.infer_text_columns(table, candidates, has_fields=has_fields)
         if set(labels) & set(texts):
             raise SlothError(f"The column {label} cannot be both a text and the label. Name another.")
         unassigned = _without(unassigned, texts)
@@ -128,7 +137,7 @@ class ExampleTable:
         is_unexplained = not (is_ranking or text or label_positions or table.has_header)
         if may_be_ranking and is_unexplained and len(texts) == 2 and len(table.columns) > 2:
             return cls.infer(table, text, label, options, "ranking", reserved=reserved)
-        return cls(table, rows, options, texts, label_positions, negatives=negative_positions)
+        return cls(table, rows, options, texts, label_positions, negatives=negative_positions, kind=kind)
 
     @classmethod
     def for_task(
@@ -148,14 +157,14 @@ class ExampleTable:
         Raises:
             SlothError: If the table is empty, its text columns cannot be found, or a row lacks a key.
         """
-        table, rows = _load(source, options)
+        table, rows = _load(source, options, task.label_column)
         text_positions = roles.find_text_columns(table, task, text)
         check_row_keys(table, text_positions, task)
         return cls(table, rows, options, text_positions, None, task)
 
     def by_task(self) -> list[Self]:
         """Split the table into one for each label column, unless those are one task's 0/1 class columns."""
-        if label_choice.are_one_label(self.rows, self.label or []):
+        if label_choice.are_one_label(self.table, self.rows, self.label or []):
             return [self]
         return [replace(self, label=[position]) for position in self.label or ()]
 
@@ -187,7 +196,7 @@ class ExampleTable:
             The other table. Its columns are found by name, or by position if it has no header and as many
             columns as this one.
         """
-        table, rows = _load(source, self.options)
+        table, rows = _load(source, self.options, task.label_column)
         if not table.has_header and len(table.columns) == len(self.table.columns):
             return type(self)(table, rows, self.options, self.text, self.label, task, self.negatives)
         label = None
@@ -213,6 +222,10 @@ class ExampleTable:
         """
         table = self.table
         if label is not None:
+            table = with_list_fields(table, str(label))
+            if table is not self.table:
+                self.table = table
+                self.rows = list(table.rows())
             self.label = label_choice.require_label_columns(table, label)
             label_choice.check_are_one_label(table, self.rows, self.label)
         elif self.label is None and table.has_header and not table.labels:
@@ -265,7 +278,12 @@ class ExampleTable:
         """The labels as text. A row that is no example, such as a footer, has an empty one."""
         if self.label is None:
             raise label_choice.no_label_error(self.table)
-        cells = label_choice.label_cells(self.table, self.rows, self.label)
+        check_no_rejected_work(self.table, self.rows, self.label, self.options)
+        cells: Sequence[Cell] = label_choice.label_cells(self.table, self.rows, self.label)
+        if len(self.label) == 1 and not self.table.is_literal:
+            kind = self.task.kind if self.task else self.kind
+            cells = self._with_class_names(cells, kind)
+            cells = with_single_classes(self.table, self.label_name, cells, kind)
         column = LabelColumn.read(self.table, self.label_name, cells, self.options.decimal_mark)
         column = with_empty_sets(column, self.options.missing)
         column = without_summaries(column, self.texts, self.text_names)
@@ -284,7 +302,10 @@ class ExampleTable:
             SlothError: If the labels or the columns do not fit the kind.
         """
         if not self.poses_ranking(kind):
-            return infer_task(self.label_column, self.text_names, kind)
+            task = infer_task(self.label_column, self.text_names, kind)
+            if kind is None and task.kind == "multiclass":
+                self._warn_of_tag_rows()
+            return task
         if len(self.text) != 2:
             raise SlothError(
                 f"A ranking has a query and a document. Name them with {setting('text', ['A', 'B'])}."
@@ -357,7 +378,55 @@ class ExampleTable:
                 f"starting with row {labels.index(None) + 1:,}.{hint}"
             )
         examples = self.unlabelled(spec).take(labelled_rows)
-        return replace(examples, labels=[label for label in labels if label is not None])
+        examples = replace(examples, labels=[label for label in labels if label is not None])
+        if is_multilabel and len(self.label or ()) == 1 and not self.table.is_literal:
+            return self._merge_tag_rows(examples, spec)
+        return examples
+
+    def _with_class_names(self, cells: Sequence[Cell], kind: str | None) -> Sequence[Cell]:
+        """Replace class numbers by the names in the file's metadata, unless the task is about the numbers."""
+        class_names: Sequence[Cell] = self.table.class_names.get(self.label_name, ())
+        if not class_names:
+            return cells
+        if self.task is None:
+            needs_numbers = kind is not None and (kind == "ordinal" or not kind_named(kind).has_classes)
+        else:
+            classes = {cell_text(label) for label in self.task.classes}
+            needs_numbers = all(map(str.isdecimal, classes)) and not classes <= set(class_names)
+            needs_numbers = needs_numbers or not classes
+        if needs_numbers:
+            class_names = range(len(class_names))
+        return [decode_classes(cell, class_names) for cell in cells]
+
+    def _merge_tag_rows(self, examples: Examples, spec: TaskSpec) -> Examples:
+        """Merge the rows of each text into one, if the table has a row for each of a text's labels."""
+        row_classes = [list(classes_in(label)) for label in examples.labels or ()]
+        if self.label_column.lists or any(len(classes) > 1 for classes in row_classes):
+            return examples
+        first_rows: dict[Texts, int] = {}
+        classes_of_text: dict[Texts, set[Label]] = {}
+        for row, (texts, classes) in enumerate(zip(examples.texts, row_classes, strict=True)):
+            first_rows.setdefault(texts, row)
+            classes_of_text.setdefault(texts, set()).update(classes)
+        if all(len(classes) < 2 for classes in classes_of_text.values()):
+            return examples
+
+        self.table.note(
+            f"merged {len(examples):,} rows of one label each into {count_of(len(first_rows), 'text')}"
+        )
+        labels: list[Label] = []
+        for merged in classes_of_text.values():
+            labels.append(LabelSet(name for name in spec.classes if name in merged))
+        return replace(examples.take(list(first_rows.values())), labels=labels)
+
+    def _warn_of_tag_rows(self) -> None:
+        """Warn if a column of tags, which is being read as one class for each row, gives a text several."""
+        if {"tag", "tags"}.isdisjoint(words(self.label_name)):
+            return
+        tagged = {(texts, tag) for texts, tag in zip(self.texts, self.label_column.texts, strict=True) if tag}
+        if len({texts for texts, _ in tagged}) < len(tagged):
+            hint = setting("kind", "multilabel")
+            self.table.doubt(f"some texts have a row for each of several tags; to merge them, pass {hint}")
 
     def _row_ids(self) -> list[str]:
         return self.ids or roles.read_ids(self.table, self.rows, [*self.text, *(self.label or ())])
@@ -392,8 +461,9 @@ class ExampleTable:
             )
 
 
-def _load(source: Source, options: ReadOptions) -> tuple[Table, list[Row]]:
-    table = open_table(source, options)
+def _load(source: Source, options: ReadOptions, label: str | None) -> tuple[Table, list[Row]]:
+    """Open a table and read its rows, with a column for `label` if that is a path through lists."""
+    table = with_list_fields(open_table(source, options), str(label or ""))
     rows = list(table.rows())
     if not rows:
         raise SlothError(f"{table.name} has a header and no rows. Add some.")

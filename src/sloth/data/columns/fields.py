@@ -17,6 +17,7 @@ from sloth.data.columns.leaks import (
     text_settles_label,
 )
 from sloth.data.columns.ranking_tables import QUERY_WORDS
+from sloth.data.columns.reviews import is_bookkeeping
 from sloth.data.columns.roles import (
     SAMPLE_ROWS,
     Column,
@@ -250,6 +251,8 @@ def _why_unusable(
         return "it marks a split"
     if column.name == "guess" and loaded.label_name == "label":
         return "a model's guess in a sheet of sloth suggest"
+    if is_bookkeeping(loaded.table, loaded.rows, column.name):
+        return "it describes the labelling"
     if names.name_key(column.name) in WEIGHT_NAMES:
         return "a weight for training"
     if any(find_column(other.table, column.name) is None for other in others):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from sloth.data.columns.roles import Column, find_column, require_column, separator_hint
+from sloth.data.columns.split_column import SPLIT_OF_WORD
 from sloth.data.labels.several import is_named_list
 from sloth.data.tables import Cell, Row, Table, cell_text, names
 from sloth.errors import SlothError, setting
@@ -57,9 +58,9 @@ def require_label_columns(table: Table, name: str) -> list[int]:
     return list(dict.fromkeys(positions))
 
 
-def are_one_label(rows: Sequence[Row], positions: Sequence[int]) -> bool:
+def are_one_label(table: Table, rows: Sequence[Row], positions: Sequence[int]) -> bool:
     """Whether some label columns make one task: a single column, or a 0/1 column for each class."""
-    return len(positions) < 2 or all(_is_flag_column(rows, position) for position in positions)
+    return len(positions) < 2 or all(_is_flag_column(table, rows, position) for position in positions)
 
 
 def check_are_one_label(table: Table, rows: Sequence[Row], positions: Sequence[int]) -> None:
@@ -76,7 +77,7 @@ def check_are_one_label(table: Table, rows: Sequence[Row], positions: Sequence[i
     if len(positions) < 2:
         return
     for position in positions:
-        if not _is_flag_column(rows, position):
+        if not _is_flag_column(table, rows, position):
             raise SlothError(
                 f"The column {table.columns[position]} of {table.name} does not hold 0 and 1, as each of "
                 f"several label columns must. Name one column with {setting('label', 'NAME')}."
@@ -100,7 +101,9 @@ def infer_label_columns(table: Table, rows: Sequence[Row], columns: list[Column]
     if {"guess", "label"} <= set(table.columns):  # a sheet of `sloth suggest`, which may still be empty
         return [column.position for column in columns if column.name == "label"] or None
 
-    possible = _possible_labels(table, columns)
+    possible = [
+        column for column in _possible_labels(table, columns) if not _marks_splits(table, rows, column)
+    ]
     stated = (
         [column for column in columns if column.name in table.labels]
         or [column for column in possible if names.name_key(column.name) in LABEL_NAMES]
@@ -112,7 +115,7 @@ def infer_label_columns(table: Table, rows: Sequence[Row], columns: list[Column]
 
     flags = []
     if not stated:
-        flags = _flag_columns(rows, possible)
+        flags = _flag_columns(table, rows, possible)
     flag_positions = [column.position for column in flags]
     are_one_hot = len(flags) > 1 and _is_one_hot(rows, flag_positions)
     # Two flags, or one named like a label among others, may as well be a label and a note about it.
@@ -154,6 +157,15 @@ def _possible_labels(table: Table, columns: list[Column]) -> list[Column]:
     if {"question", "context"} <= set(table.columns):  # in SQuAD's rows, these two describe the context
         return [column for column in possible if column.name.partition(".")[0] not in ("title", "answers")]
     return possible
+
+
+def _marks_splits(table: Table, rows: Sequence[Row], column: Column) -> bool:
+    """Whether a column only says which rows are for training and testing, and is not called the label."""
+    own_name = column.name.rpartition(".")[2]
+    if table.is_literal or names.names_label(own_name) or not 1 < column.distinct <= 3:
+        return False
+    splits = {SPLIT_OF_WORD.get(cell_text(row[column.position]).casefold() or "train") for row in rows}
+    return None not in splits and "train" in splits
 
 
 def _unlikely_labels(columns: list[Column], possible: list[Column]) -> list[Column]:
@@ -239,15 +251,19 @@ def _labels_from_flags(table: Table, rows: Sequence[Row], positions: Sequence[in
     A class is named after its column, without a prefix that all share, such as `label_`.
     """
     prefix = _shared_prefix([table.columns[position] for position in positions])
-    writes_zeros = any(
-        cell_text(row[position]) and not SET_FLAG.fullmatch(cell_text(row[position]))
-        for row in rows
-        for position in positions
-    )
+    values = {cell_text(row[position]) for row in rows for position in positions}
+    unknown = _unknown_flags(table, values)
+    if unknown:
+        table.doubt(
+            f"took no label from rows that have {' or '.join(sorted(unknown)):.80} in a class's column"
+        )
+    writes_zeros = any(value and not SET_FLAG.fullmatch(value) for value in values - unknown)
+
     cells: list[Cell] = []
     for row in rows:
-        is_blank = not any(cell_text(row[position]) for position in positions)
-        if is_blank and writes_zeros:  # the row is not labelled yet
+        row_values = {cell_text(row[position]) for position in positions}
+        is_not_labelled_yet = row_values == {""} and writes_zeros
+        if is_not_labelled_yet or row_values & unknown:
             cells.append(None)
         else:
             flagged = [table.columns[position] for position in _set_flags(row, positions)]
@@ -280,15 +296,32 @@ def no_label_error(table: Table) -> SlothError:
     )
 
 
-def _flag_columns(rows: Sequence[Row], columns: list[Column]) -> list[Column]:
+def _flag_columns(table: Table, rows: Sequence[Row], columns: list[Column]) -> list[Column]:
     few_valued = [column for column in columns if column.distinct <= MAX_FLAG_SPELLINGS]
     if len(few_valued) < 2:
         return []
-    return [column for column in few_valued if _is_flag_column(rows, column.position)]
+    return [column for column in few_valued if _is_flag_column(table, rows, column.position)]
 
 
-def _is_flag_column(rows: Sequence[Row], position: int) -> bool:
-    values = {cell_text(row[position]) for row in rows}
+def _missing_flags(table: Table) -> set[str]:
+    """Return the cells that the user has named as missing, also as a column of floats spells them."""
+    if table.is_literal:
+        return set()
+    named = {cell_text(value) for value in table.missing} - {""}
+    return named | {f"{value}.0" for value in named}
+
+
+def _unknown_flags(table: Table, values: set[str]) -> set[str]:
+    """Pick those values of flag columns that say neither that a class applies nor that it does not."""
+    unknown = values & _missing_flags(table)
+    unset = {value for value in values if value and UNSET_FLAG.fullmatch(value)}
+    if unset and not table.is_literal:  # without any zeros, -1 is how the file writes "no"
+        unknown |= {value for value in values - unset if value and not SET_FLAG.fullmatch(value)}
+    return unknown
+
+
+def _is_flag_column(table: Table, rows: Sequence[Row], position: int) -> bool:
+    values = {cell_text(row[position]) for row in rows} - _missing_flags(table)
     unset = {value for value in values if UNSET_FLAG.fullmatch(value)}
     return bool(unset) and values != {""} and all(SET_FLAG.fullmatch(value) for value in values - unset)
 

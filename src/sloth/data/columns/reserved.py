@@ -14,6 +14,7 @@ from sloth.data.columns.roles import find_column, require_column
 from sloth.data.columns.split_column import find_split_column, rows_by_split
 from sloth.data.tables import ReadOptions, Source, open_table
 from sloth.data.tables.names import names_text
+from sloth.data.tables.nested import with_list_fields
 from sloth.errors import SlothError, dataset_key
 
 
@@ -68,7 +69,7 @@ def read_divided(
     Raises:
         SlothError: If a named column is missing, has two roles, or holds something else than it should.
     """
-    table = open_table(source, options)
+    table = with_list_fields(open_table(source, options), str(label or ""))
     rows = list(table.rows())
     table = replace(table, rows=lambda: iter(rows))  # so that the file is parsed only once
 

@@ -9,6 +9,8 @@ from sloth.runtime.cells import is_sequence
 
 def are_labels(second: Any, first: Any) -> bool:
     """Return whether the second argument of `sloth.fit` is y, rather than a dev set."""
+    if _is_sparse(second):
+        return True
     if not _is_list(second) or len(second) == 0:
         return False
     item = next(iter(second))
@@ -17,6 +19,10 @@ def are_labels(second: Any, first: Any) -> bool:
     # A dev row has several cells. So has a row of several labels, but then the first argument is bare texts.
     first_is_bare_texts = _is_list(first) and isinstance(next(iter(first), None), str)
     return first_is_bare_texts or not is_sequence(item)
+
+
+def _is_sparse(matrix: Any) -> bool:
+    return hasattr(matrix, "toarray")
 
 
 def _is_list(rows: Any) -> bool:
@@ -50,6 +56,8 @@ def with_labels(rows: Any, labels: Any, config: dict[str, Any]) -> list[dict[str
     if set(columns) in ({"text"}, {"text1", "text2"}):
         config.setdefault("dataset.text", list(columns))
 
+    if _is_sparse(labels):
+        labels = labels.toarray()
     labels = [label.tolist() if hasattr(label, "tolist") else label for label in labels]
     row_count = len(next(iter(columns.values()), ()))
     if len(labels) != row_count:

@@ -15,7 +15,8 @@ from sloth.data.datasets.unlabelled import with_unlabelled
 from sloth.data.examples import Dataset
 from sloth.data.labels.kinds import kind_named
 from sloth.data.splits.options import LINKED_ROWS
-from sloth.data.tables import ReadOptions
+from sloth.data.tables import ReadOptions, Table
+from sloth.data.tables.filtering import filter_rows
 from sloth.errors import SlothError, dataset_key
 
 
@@ -66,12 +67,14 @@ def read_datasets(
         datasets = _read_mix(settings, plan_version, earlier)
     if sources["unlabelled"] is None:
         return datasets
-    return with_unlabelled(datasets, sources["unlabelled"], read_options(settings), earlier)
+    options = replace(read_options(settings, plan_version), where=None)  # it selects among labelled rows
+    return with_unlabelled(datasets, sources["unlabelled"], options, earlier)
 
 
-def read_options(settings: DatasetSettings) -> ReadOptions:
-    """Return the settings that say how to read a file."""
-    return ReadOptions(**settings.model_dump(include={key.name for key in fields(ReadOptions)}))
+def read_options(settings: DatasetSettings, plan_version: int = LINKED_ROWS) -> ReadOptions:
+    """Return the settings that say how to read a file, for a run that began with `plan_version`."""
+    keys = settings.model_dump(include={key.name for key in fields(ReadOptions)})
+    return ReadOptions(**keys, is_literal=plan_version < LINKED_ROWS)
 
 
 def _check_settings(settings: DatasetSettings) -> None:
@@ -103,11 +106,12 @@ def _read_user_data(
             raise SlothError("dataset=beir needs a folder: dataset.path=FOLDER.")
         return [BeirFolder(settings.path).dataset(settings.train or "train", settings.dev)]
 
-    splits = (sources["train"], sources["dev"], sources["test"])
+    splits = [sources["train"], sources["dev"], sources["test"]]
     if settings.name == "hub":
         if not settings.path:
             raise SlothError("dataset=hub needs a data set, such as dataset.path=SetFit/sst5.")
-        splits = open_hub_tables(settings.path, settings.subset, *splits)
+        hub_tables = open_hub_tables(settings.path, settings.subset, *splits)
+        splits = [_with_options(table, read_options(settings, plan_version)) for table in hub_tables]
     elif sources["train"] is None:
         raise SlothError(f"There are no rows to train on. Give them with {dataset_key('train', 'FILE')}.")
     elif is_beir(sources["train"]):
@@ -122,11 +126,18 @@ def _read_user_data(
         *splits,
         **settings.model_dump(include={"name", "text", "label", "fields", "kind", "negatives", "symmetric"}),
         split_columns=split_columns,
-        options=read_options(settings),
+        options=read_options(settings, plan_version),
         needs_labels=needs_labels,
         earlier=earlier,
         screens_texts=plan_version >= LINKED_ROWS,
     )
+
+
+def _with_options(table: Table | None, options: ReadOptions) -> Table | None:
+    """Apply the options to a split from the hub, which is open already."""
+    if table is None:
+        return None
+    return replace(filter_rows(table, options), missing=options.missing or (), is_literal=options.is_literal)
 
 
 def _read_mix(settings: DatasetSettings, plan_version: int, earlier: EarlierModels) -> list[Dataset]:

@@ -181,7 +181,7 @@ def _open_split(
         return marked
     if marked is not None:
         log.info(f"Leaving out {marked.name}, as a {split} set was given.")
-    return open_table(source, options)
+    return open_table(source, replace(options, needs_where=False))
 
 
 def _read_like(

@@ -91,7 +91,7 @@ class LabelColumn:
                 raise self.refuse(
                     text,
                     "holds objects or spans, not a label for the whole text. "
-                    f"Name a column or a field with {setting('label', 'NAME')}.",
+                    f"Name a column or a field with {setting('label', _likely_path(self.name, cell))}.",
                 )
             label_lists[text] = labels
         for text, cell in cell_of_text.items():
@@ -157,6 +157,19 @@ class LabelColumn:
         if self.rows:
             row = self.rows[row]
         return SlothError(f"{self.table.name}, row {row + 1:,}: {self.name} {text[:80]!r} {problem}")
+
+
+def _likely_path(name: str, cell: Cell) -> str:
+    """Suggest the path to the labels in a list of objects, such as `labels.name`, or else a placeholder."""
+    item = next(iter(cell), None) if is_sequence(cell) else cell
+    if not isinstance(item, Mapping):
+        return "NAME"
+    key_words = {key: set(words(str(key))) for key in item}
+    is_span = any("start" in parts for parts in key_words.values())
+    keys = [key for key, parts in key_words.items() if parts & {"name", "label", "value", "title"}]
+    if is_span or not keys:
+        return "NAME"
+    return f"{name}.{keys[0]}"
 
 
 def label_texts(cell: Cell) -> list[str] | None:

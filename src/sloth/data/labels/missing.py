@@ -17,6 +17,7 @@ MACHINE_MADE = {"#n/a", "#na", "nan", "<na>", "nat", "\\n"}  # as spreadsheets, 
 SIGNS = {"-", "--", "–", "—", "?"}
 WORDS = {"n/a", "null", "na", "none"}
 MINUS_ONE = {"-1", "-1.0", "−1"}
+UNLABELLED = {"unsup", "unlabeled", "unlabelled"}  # as a folder of texts without labels is called
 FORMULA_ERRORS = {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!", "#error!", "#spill!"}
 MARKERS = MACHINE_MADE | SIGNS | WORDS | MINUS_ONE
 
@@ -58,7 +59,10 @@ def without_markers(column: LabelColumn, missing: Sequence[str] | None, task: Ta
                 f"Correct it, or leave such rows out with {setting('missing', [text])}.",
             )
 
-    suspects = [text for text in column.counts if text.casefold() in MARKERS and meaning(text) not in classes]
+    known_markers = MARKERS if column.table.is_literal else MARKERS | UNLABELLED
+    suspects = [
+        text for text in column.counts if text.casefold() in known_markers and meaning(text) not in classes
+    ]
     others = {text: rows for text, rows in column.counts.items() if text not in suspects}
     verdicts = {text: _judge_marker(text, column, others, task) for text in suspects}
     markers = [text for text, verdict in verdicts.items() if verdict is _Verdict.MISSING]
@@ -102,6 +106,8 @@ def _judge_marker(text: str, column: LabelColumn, others: dict[str, int], task: 
     if folded in MACHINE_MADE or task or (others and all(map(looks_numeric, others))):
         return _Verdict.MISSING
 
+    if folded in UNLABELLED:
+        return _Verdict.MISSING if len(others) > 1 else _Verdict.UNSURE
     if folded in SIGNS:
         return _judge_sign(others, is_rare)
 

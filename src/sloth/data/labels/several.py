@@ -13,6 +13,8 @@ from sloth.runtime.labels import JOINER, Class
 
 COMMON_SEPARATORS = (JOINER, ";", ",")
 DOCCANO_SEPARATOR = "#"
+SPACE = " "
+BRACKETED = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|（[^（）]*）")
 PLURALS = {"labels", "tags", "classes", "categories", "topics", "intents"}
 
 
@@ -30,10 +32,36 @@ def find_separator(column: LabelColumn) -> str | None:
     if column.listed:
         return JOINER
     for separator in (*COMMON_SEPARATORS, DOCCANO_SEPARATOR):
-        joined = [text for text in column.joinable if separator in text]
+        joined = _joined_cells(column, separator)
         if joined and _separates_labels(column, joined, separator):
             return separator
+    if is_named_list(column.name) and _has_spaced_labels(column, may_recombine=False):
+        return SPACE
     return None
+
+
+def _split(column: LabelColumn, text: str, separator: str) -> list[str]:
+    """Split a cell at each separator that is not inside brackets, as in `Billing (fees, refunds)`."""
+    if column.table.is_literal or not BRACKETED.search(text):
+        return [part.strip() for part in text.split(separator)]
+    parts = re.findall(f"(?:{BRACKETED.pattern}|[^{re.escape(separator)}])+", text)
+    return [part.strip() for part in parts]
+
+
+def _joined_cells(column: LabelColumn, separator: str) -> list[str]:
+    """List the distinct cells that a separator would split."""
+    return [
+        text for text in column.joinable if separator in text and len(_split(column, text, separator)) > 1
+    ]
+
+
+def _has_spaced_labels(column: LabelColumn, may_recombine: bool) -> bool:
+    """Return whether the words of most cells with spaces are labels of other rows, or behave like labels."""
+    if column.table.is_literal:
+        return False
+    cells = [_split(column, text, SPACE) for text in _joined_cells(column, SPACE)]
+    made_of_labels = [parts for parts in cells if set(parts) <= column.counts.keys()]
+    return len(made_of_labels) > len(cells) / 2 or (may_recombine and _parts_recombine(cells))
 
 
 def is_named_list(name: str) -> bool:
@@ -46,7 +74,7 @@ def _separates_labels(column: LabelColumn, joined: list[str], separator: str) ->
     if separator == "," and all(map(looks_numeric, joined)):
         return _are_listed_numbers(column, joined)
 
-    cells = [[part.strip() for part in text.split(separator)] for text in joined]
+    cells = [_split(column, text, separator) for text in joined]
     made_of_labels = [parts for parts in cells if set(parts) <= column.counts.keys()]
     if len(made_of_labels) > len(cells) / 2 or _parts_recombine(cells):
         return True
@@ -103,9 +131,7 @@ def parts_of(column: LabelColumn, classes: Sequence[Class] = ()) -> list[tuple[s
     known = {cell_text(label) for label in classes}
     unknown = [text for text in column.joinable if text not in known]
     separator = _choose_separator(column, known, unknown)
-    parts_of_text = {
-        text: [part.strip() for part in text.split(separator) if part.strip()] for text in unknown
-    }
+    parts_of_text = {text: [part for part in _split(column, text, separator) if part] for text in unknown}
 
     parts_by_row: list[tuple[str, ...]] = []
     for row, text in enumerate(column.texts):
@@ -125,8 +151,16 @@ def _choose_separator(column: LabelColumn, known: set[str], unknown: list[str]) 
     elif any(DOCCANO_SEPARATOR in text and set(text.split(DOCCANO_SEPARATOR)) <= known for text in unknown):
         return DOCCANO_SEPARATOR
     for separator in COMMON_SEPARATORS:
-        if any(separator in text for text in unknown):
+        if any(separator in text and _split(column, text, separator) != [text] for text in unknown):
             return separator
+
+    if not known and _has_spaced_labels(column, may_recombine=True):
+        column.table.doubt(
+            f"split {column.name} at spaces; if they are part of labels, join labels with {JOINER}"
+        )
+        return SPACE
+    if any(SPACE in text and set(text.split()) <= known for text in unknown):
+        return SPACE
     return JOINER
 
 

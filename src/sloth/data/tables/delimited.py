@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -11,6 +12,7 @@ from sloth.data.tables.dialect import (
     SEPARATORS,
     CellTooLong,
     Dialect,
+    escapes_with_backslashes,
     guess_quoting,
     guess_separator,
     parse_separator,
@@ -31,11 +33,22 @@ def read_delimited(file: InputFile, options: ReadOptions) -> Table:
     else:
         separator = parse_separator(options.separator)
 
-    def read(quoting: bool) -> Grid:
-        dialect = Dialect.from_sample(sample, separator, quoting)
-        return find_grid(file.name, partial(_parse_rows, file, dialect, options.unescape), options.header)
+    has_backslashes = False
+    if options.quoting is not False and not options.is_literal:
+        has_backslashes = escapes_with_backslashes(file, Dialect.from_sample(sample, separator, True))
 
-    if options.quoting is None and any('"' in line for line in file.lines()):
+    def make_dialect(quoting: bool) -> Dialect:
+        return replace(Dialect.from_sample(sample, separator, quoting), has_backslashes=has_backslashes)
+
+    def read(quoting: bool) -> Grid:
+        raw_rows = partial(_parse_rows, file, make_dialect(quoting), options.unescape)
+        return find_grid(file.name, raw_rows, options.header, options.is_literal)
+
+    if has_backslashes:
+        quoting = True
+        grid = read(quoting)
+        grid.notes.append('read \\" as a quote inside a text')
+    elif options.quoting is None and any('"' in line for line in file.lines()):
         quoting, grid = guess_quoting(file, sample, separator, read)
         if not quoting:
             grid.notes.append("read quotes as ordinary text, because they do not enclose cells")
@@ -50,7 +63,7 @@ def read_delimited(file: InputFile, options: ReadOptions) -> Table:
         "separator": separator_names.get(separator, separator),
         "quoting": quoting,
     }
-    extend_lines = partial(_extend_lines, file, Dialect.from_sample(sample, separator, quoting), grid)
+    extend_lines = partial(_extend_lines, file, make_dialect(quoting), grid)
     return grid.to_table(read_as, OriginalFile(file, not grid.has_title, extend_lines))
 
 

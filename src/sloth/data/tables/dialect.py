@@ -2,10 +2,10 @@
 
 import csv
 import re
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Self
 
@@ -24,6 +24,7 @@ MIN_SEPARATOR_SCORE = 0.6  # if no separator scores this much, each line is one 
 
 QUOTED_CELL = r'"(?:[^"]|"")*+"'
 PLAIN_QUOTATION = re.compile(r'"[^"]+"')
+BACKSLASH = re.compile(r'(\\["\\])|\\')  # the group is an escaped quote or backslash
 
 GridReader = Callable[[bool], Grid]  # reads the whole file, with or without quoting
 
@@ -39,6 +40,7 @@ class Dialect:
     separator: str
     quoting: bool
     is_padded: bool = False  # whether spaces stand outside the quotes, as in `1, "text", "good"`
+    has_backslashes: bool = False  # whether a quote inside a quoted cell is written as \", as Spark does
 
     @classmethod
     def from_sample(cls, sample: list[str], separator: str, quoting: bool, min_padded_cells: int = 1) -> Self:
@@ -55,10 +57,13 @@ class Dialect:
         if self.is_padded:  # the csv module can skip spaces before a quote, but not after one
             padded_closing_quote = re.compile(f'" +(?![^{re.escape(self.separator)}\\r\\n])')
             lines = (padded_closing_quote.sub('"', line) for line in lines)
+        if self.has_backslashes:  # the csv module would drop a backslash that escapes nothing
+            lines = (BACKSLASH.sub(lambda match: match[1] or "\\\\", line) for line in lines)
         return csv.reader(
             lines,
             delimiter=self.separator,
             quotechar='"' if self.quoting else None,
+            escapechar="\\" if self.has_backslashes else None,
             skipinitialspace=self.is_padded,
             strict=strict,
         )
@@ -136,6 +141,21 @@ def _is_prose(rows: list[Row]) -> bool:
 
 
 # The quoting
+
+
+def escapes_with_backslashes(file: InputFile, dialect: Dialect) -> bool:
+    """Return whether a file's quotes are sound only if a backslash escapes the quote after it."""
+
+    def is_sound(candidate: Dialect) -> bool:
+        try:
+            deque(candidate.reader(file.lines(), strict=True), maxlen=0)
+        except csv.Error:
+            return False
+        return True
+
+    if not any('\\"' in line for line in file.lines()):
+        return False
+    return not is_sound(dialect) and is_sound(replace(dialect, has_backslashes=True))
 
 
 def guess_quoting(file: InputFile, sample: list[str], separator: str, read: GridReader) -> tuple[bool, Grid]:

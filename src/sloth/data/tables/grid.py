@@ -4,7 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
-from sloth.data.tables.header import count_title_rows, guess_has_header
+from sloth.data.tables.header import (
+    count_extra_header_rows,
+    count_title_rows,
+    guess_has_header,
+    lacks_name_for_row_names,
+)
 from sloth.data.tables.table import OriginalFile, Row, Table, column_names, count_of
 from sloth.errors import SlothError, setting
 from sloth.runtime.cells import Cell, spell
@@ -45,7 +50,7 @@ class Grid:
     header: Row | None
     first_line: int  # of the body
     width: int
-    has_title: bool
+    has_title: bool  # or anything else about its header that a copy with more columns would break
     notes: list[str]
     counts: RowCounts = field(default_factory=RowCounts)
 
@@ -137,13 +142,14 @@ class Grid:
         )
 
 
-def find_grid(name: str, raw_rows: RawRows, has_header: bool | None) -> Grid:
+def find_grid(name: str, raw_rows: RawRows, has_header: bool | None, is_literal: bool = False) -> Grid:
     """Locate the title, the header and the body among a file's raw rows.
 
     Args:
         name: What messages call the file.
         raw_rows: A function that yields each row with its line number.
         has_header: Whether the first row after any title names the columns. None means to detect it.
+        is_literal: Whether to take any further header rows as data, as early releases did.
 
     Raises:
         SlothError: If the file is empty, its header is ambiguous, or a row has too many cells.
@@ -154,6 +160,11 @@ def find_grid(name: str, raw_rows: RawRows, has_header: bool | None) -> Grid:
         raise SlothError(f"{name} is empty. It needs at least one row of text.")
     texts = [[spell(cell).strip() for cell in row] for _, row in sample]
 
+    if has_header is not False and lacks_name_for_row_names(texts):
+        line, first_row = sample[0]
+        note = "read the first column as row names, since the header has no cell for it"
+        return Grid(name, raw_rows, ["", *first_row], line + 1, len(first_row) + 1, True, [note])
+
     notes = []
     title_rows = 0 if has_header is False else count_title_rows(texts)
     if title_rows:
@@ -163,8 +174,15 @@ def find_grid(name: str, raw_rows: RawRows, has_header: bool | None) -> Grid:
     has_title = any(not row[0].startswith("sep=") for row in texts[:title_rows])
 
     if has_header is None:
-        has_header = guess_has_header(name, texts[title_rows], texts[title_rows + 1 :], notes)
+        has_header = guess_has_header(name, texts[title_rows], texts[title_rows + 1 :], notes, is_literal)
     line, first_row = sample[title_rows]
+    if has_header and not is_literal:
+        extra_rows = count_extra_header_rows(texts[title_rows], texts[title_rows + 1 :])
+        if extra_rows:
+            shown = ", ".join(filter(None, texts[title_rows + 1]))[:60]
+            notes.append(f"skipped {count_of(extra_rows, 'further header row')}, starting with {shown!r}")
+            line, _ = sample[title_rows + extra_rows]
+            has_title = True
     if has_header:
         return Grid(name, raw_rows, first_row, line + 1, len(first_row), has_title, notes)
 

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from sloth.data.tables.class_names import class_names_in
 from sloth.data.tables.input_file import InputFile
 from sloth.data.tables.parquet_folder import list_parquet_folder
 from sloth.data.tables.table import Additions, OriginalFile, Row, Rows, Table, column_names, count_of
@@ -27,6 +28,7 @@ class ParquetSource:
     Attributes:
         schema: The columns of all the files, and then those that only the partition folders give.
         key_values: The metadata of a single file, in which pandas keeps its index and its types.
+        class_names: The names that the first file's metadata gives to columns of class numbers.
         compression: The codec of the first file.
         has_old_timestamps: Whether any column has Spark's INT96 timestamps.
         notes: What was skipped or filled in.
@@ -57,6 +59,7 @@ class ParquetSource:
             self.compression = _compression(parquet.metadata)
             self.key_values = parquet.metadata.metadata or {}
 
+        self.class_names = class_names_in(schemas[0].metadata)
         self._is_folder = source.path.is_dir()
         self.schema = schemas[0]
         if self._is_folder:
@@ -121,7 +124,15 @@ def read_parquet(file: InputFile) -> Table:
     original = OriginalFile(file, is_replaceable=not (source.has_old_timestamps or file.path.is_dir()))
     columns = column_names(source.schema.names)
     read_as = {"format": "parquet"}
-    return Table(file.name, columns, rows, read_as=read_as, notes=source.notes, original=original)
+    return Table(
+        file.name,
+        columns,
+        rows,
+        read_as=read_as,
+        notes=source.notes,
+        original=original,
+        class_names=source.class_names,
+    )
 
 
 def _compression(metadata: Any) -> str:

@@ -8,13 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from sloth.console import log
-from sloth.data.tables import records
+from sloth.data.tables import arrow, records
+from sloth.data.tables.chats import with_chat_columns
+from sloth.data.tables.class_names import class_names_in
 from sloth.data.tables.delimited import read_delimited
+from sloth.data.tables.filtering import filter_rows
 from sloth.data.tables.folders import read_folder
 from sloth.data.tables.input_file import InputFile
 from sloth.data.tables.labelling_tools import is_fasttext, read_fasttext, with_prodigy_answers
 from sloth.data.tables.names import name_key
-from sloth.data.tables.nested import with_nested_fields
+from sloth.data.tables.nested import FLAT_FORMATS, with_nested_fields
 from sloth.data.tables.parquet import read_parquet
 from sloth.data.tables.parquet_folder import PARQUET_START, is_parquet_folder
 from sloth.data.tables.spreadsheets import read_spreadsheet, sheet_names
@@ -50,12 +53,20 @@ def open_table(source: Source, options: ReadOptions = DETECT) -> Table:
     if isinstance(source, str | os.PathLike):
         table = _read_file(source, options)
     else:
-        table = _read_object(source)
+        table = _read_object(source, options)
     for note in table.notes:
         log.info(f"{table.name}: {note}.")
 
     table = with_nested_fields(with_prodigy_answers(table))
-    return replace(table, decimal_mark=options.decimal_mark, ids=_find_id_column(table, options))
+    if table.read_as.get("format") not in FLAT_FORMATS and not options.is_literal:
+        table = with_chat_columns(table)
+    return replace(
+        filter_rows(table, options),
+        decimal_mark=options.decimal_mark,
+        ids=_find_id_column(table, options),
+        missing=options.missing or (),
+        is_literal=options.is_literal,
+    )
 
 
 def names_in(path: str | Path, options: ReadOptions = DETECT) -> set[str]:
@@ -89,15 +100,20 @@ def _find_id_column(table: Table, options: ReadOptions) -> int | None:
     return None
 
 
-def _read_object(source: Source) -> Table:
+def _read_object(source: Source, options: ReadOptions) -> Table:
+    if arrow.is_hugging_face_dataset(source):
+        return arrow.read_hugging_face_dataset(source)
     if hasattr(source, "to_pylist"):  # Arrow
-        source = source.to_pylist()
+        table = _read_object(source.to_pylist(), options)
+        if not hasattr(source, "schema"):
+            return table
+        return replace(table, class_names=class_names_in(source.schema.metadata))
     if hasattr(source, "itertuples") or hasattr(source, "iter_rows"):  # pandas or Polars
         return records.read_dataframe(source)
 
     if isinstance(source, Mapping):
         name = "the dictionary"
-        rows = records.find_records(name, source)
+        rows = records.find_records(name, source, options.sheet)
     elif is_sequence(source):
         name = "the list"
         rows = list(source)
@@ -108,6 +124,8 @@ def _read_object(source: Source) -> Table:
 
 def _read_file(source: str | os.PathLike[str], options: ReadOptions) -> Table:
     file = InputFile("-" if str(source) == "-" else Path(source), options.encoding)
+    if arrow.is_saved_dataset(file.path):
+        return arrow.read_saved_dataset(file.name, file.path)
     if is_parquet_folder(file.path):
         return read_parquet(file)
     if file.path.is_dir():
@@ -129,9 +147,9 @@ def _read_file(source: str | os.PathLike[str], options: ReadOptions) -> Table:
     if start and (is_named_json or (not is_delimited and JSON_START.match(start))):
         if records.is_json_lines(file, suffix):
             return records.read_json_lines(file, options.header)
-        return records.read_json(file, options.header)
+        return records.read_json(file, options.header, options.sheet)
     if not is_delimited and (suffix in (".yml", ".yaml") or YAML_START.match(start)):
-        return records.read_yaml(file)
+        return records.read_yaml(file, options.sheet)
     if is_fasttext(start) and not options.separator:
         return read_fasttext(file)
     return read_delimited(file, options)

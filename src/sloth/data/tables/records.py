@@ -8,11 +8,13 @@ from typing import Any
 
 import yaml
 
+from sloth.console import log
 from sloth.data.tables import labelling_tools as tools
-from sloth.data.tables.grid import find_grid
+from sloth.data.tables.grid import SAMPLE_ROWS, find_grid
 from sloth.data.tables.input_file import MAX_LINE_CHARS, InputFile
+from sloth.data.tables.names import names_text
 from sloth.data.tables.table import OriginalFile, Row, Table, column_names
-from sloth.errors import SlothError, setting
+from sloth.errors import SlothError, setting, suggest
 from sloth.runtime.cells import is_sequence
 
 DECODER = json.JSONDecoder(strict=False)  # hand-made files have raw tabs inside their strings
@@ -96,10 +98,10 @@ def read_json_lines(file: InputFile, has_header: bool | None) -> Table:
     return _with_format(table, "jsonl", file)
 
 
-def read_json(file: InputFile, has_header: bool | None) -> Table:
+def read_json(file: InputFile, has_header: bool | None, sheet: str | int | None = None) -> Table:
     """Read a JSON document that holds a table, in any of the layouts that `find_records` knows."""
     document = _parse(file.name, file.read(), 1)
-    records = find_records(file.name, document)
+    records = find_records(file.name, document, sheet)
     rows_are_lists = bool(records) and isinstance(records[0], list)
     if not rows_are_lists:
         has_header = False
@@ -109,7 +111,7 @@ def read_json(file: InputFile, has_header: bool | None) -> Table:
     return _with_format(table, "json", file)
 
 
-def read_yaml(file: InputFile) -> Table:
+def read_yaml(file: InputFile, sheet: str | int | None = None) -> Table:
     """Read a YAML file of rows, or Rasa's training data.
 
     Every value stays a text: YAML's own types would make the class `no` false, and 1.10 a number.
@@ -127,7 +129,7 @@ def read_yaml(file: InputFile) -> Table:
         if isinstance(document, Mapping) and "nlu" in document:
             records += tools.rasa_examples(file.name, document["nlu"])
         else:
-            records += find_records(file.name, document)
+            records += find_records(file.name, document, sheet)
     table = read_records(file.name, lambda: records)
     return _with_format(table, "yaml", file)
 
@@ -163,8 +165,17 @@ def _parse(name: str, text: str, first_line: int) -> Any:
         ) from error
 
 
-def find_records(name: str, document: Any) -> list[Any]:
-    """Find the list of rows in a JSON document, in the layouts that pandas and web services write."""
+def find_records(name: str, document: Any, sheet: str | int | None = None) -> list[Any]:
+    """Find the list of rows in a JSON document, in the layouts that pandas and web services write.
+
+    Args:
+        name: What messages call the document.
+        document: The parsed document.
+        sheet: Which list to take if it has several, by its key or its position from 1.
+
+    Raises:
+        SlothError: If there are several lists, and it is unclear which is meant.
+    """
     if isinstance(document, list):
         return document
     if not isinstance(document, Mapping):
@@ -178,9 +189,7 @@ def find_records(name: str, document: Any) -> list[Any]:
     if not _are_columns_with_list_cells(values):
         table_keys = [key for key, value in document.items() if _is_list_of_rows(value)]
         if len(table_keys) > 1:
-            raise SlothError(
-                f"{name} holds several tables ({', '.join(table_keys)}). Save each in a file of its own."
-            )
+            return _choose_list(name, {str(key): document[key] for key in table_keys}, sheet)
         if table_keys:
             return document[table_keys[0]]
 
@@ -189,6 +198,33 @@ def find_records(name: str, document: Any) -> list[Any]:
     if values and all(isinstance(value, Mapping) for value in values):
         return _records_from_nested_dicts(document)
     return [document]
+
+
+def _choose_list(name: str, lists: Mapping[str, list[Any]], sheet: str | int | None) -> list[Any]:
+    """Choose the list of rows that the user has named, or else the only one that has texts."""
+    if sheet is not None:
+        by_position = {str(position): rows for position, rows in enumerate(lists.values(), 1)}
+        by_key = {key.casefold(): rows for key, rows in lists.items()}
+        rows = (by_position | by_key).get(str(sheet).casefold())
+        if rows is None:
+            raise SlothError(f"{name} has no list {sheet!r}. {suggest(str(sheet), lists)}")
+        return rows
+
+    with_texts = [key for key, rows in lists.items() if any(map(_has_text, rows[:SAMPLE_ROWS]))]
+    if len(with_texts) != 1:
+        raise SlothError(
+            f"{name} holds several tables ({', '.join(lists)}). Choose one with {setting('sheet', 'NAME')}."
+        )
+    log.info(f"{name}: read the list {with_texts[0]}; for another, pass {setting('sheet', 'NAME')}.")
+    return lists[with_texts[0]]
+
+
+def _has_text(record: Any) -> bool:
+    """Return whether a record has a string that is a sentence, or that is named like a text."""
+    cells = record.items() if isinstance(record, Mapping) else enumerate(_cells(record))
+    return any(
+        isinstance(cell, str) and (names_text(str(key)) or len(cell.split()) > 3) for key, cell in cells
+    )
 
 
 def _records_from_columns(name: str, document: Mapping[Any, Any]) -> list[Any]:

@@ -44,7 +44,7 @@ def read_spreadsheet(file: InputFile, options: ReadOptions) -> Table:
         names = book.sheet_names
         if options.sheet is not None:
             names = [_find_sheet(names, options.sheet)]
-        sheets = {name: book.get_sheet_by_name(name).to_python() for name in names}
+        sheets = {name: _read_sheet(book, name, options.is_literal) for name in names}
     except CalamineError as error:
         raise SlothError(
             f"{file.name} is no readable spreadsheet ({error}). If it is a zip archive, unpack it; "
@@ -61,10 +61,36 @@ def read_spreadsheet(file: InputFile, options: ReadOptions) -> Table:
     (sheet,) = tables
 
     rows = [[_int_if_integral(cell) for cell in row] for row in sheets[sheet]]
-    grid = find_grid(file.name, lambda: enumerate(map(list, rows), 1), options.header)
+    grid = find_grid(file.name, lambda: enumerate(map(list, rows), 1), options.header, options.is_literal)
     if len(filled) > 1:
         grid.notes.append(f"read the sheet {sheet}; for another, pass {setting('sheet', 'NAME')}")
     return grid.to_table({"format": "spreadsheet", "sheet": sheet})
+
+
+def _read_sheet(book: Any, name: str, is_literal: bool) -> list[Row]:
+    """Read a sheet's rows, giving the value of a merged cell to every row that it spans."""
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:  # OpenDocument
+        return book.get_sheet_by_name(name, load_merged_cells=False).to_python()
+    rows = sheet.to_python()
+    if is_literal or not rows:
+        return rows
+
+    # A row with nothing of its own only makes the one above it taller.
+    filled_rows = {index for index, row in enumerate(rows) if not is_empty(row)}
+    first_row, first_column = sheet.start
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+        source_row = top - first_row
+        column = left - first_column
+        if source_row not in filled_rows or not 0 <= column < len(rows[source_row]):
+            continue
+        for index in range(source_row + 1, min(bottom - first_row + 1, len(rows))):
+            if index in filled_rows:
+                rows[index][column] = rows[source_row][column]
+    return rows
 
 
 def _is_cover_sheet(rows: list[Row]) -> bool:

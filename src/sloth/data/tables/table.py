@@ -27,11 +27,15 @@ class ReadOptions:
         header: Whether the first row names the columns.
         quoting: Whether double quotes enclose cells, rather than being part of the text.
         decimal: The decimal mark of numbers: "point" or "comma".
-        sheet: A workbook's sheet, by its name or by its position from 1.
+        sheet: A workbook's sheet, or one of a JSON document's lists of rows, by its name or position from 1.
         missing: The labels that mean "no label".
         id: The name of the column of ids.
         needs_id: Whether it is an error if the file lacks that column.
         unescape: Whether `'=1` in CSV is read as `=1`, which undoes sloth's escaping of formulas.
+        where: For some columns, the value or the list of values that a row must have to be read.
+        needs_where: Whether it is an error if the file lacks one of those columns.
+        is_literal: Whether to read as releases before 0.4.0 did, which a run that began with one needs.
+            They took further header rows, merged cells, class numbers and lists of votes as they stood.
     """
 
     separator: str | None = None
@@ -44,16 +48,21 @@ class ReadOptions:
     id: str | None = None
     needs_id: bool = True
     unescape: bool = True
+    where: Mapping[str, Any] | None = None
+    needs_where: bool = True
+    is_literal: bool = False
 
     def __post_init__(self) -> None:
+        if not isinstance(self.where, Mapping | None):
+            raise SlothError(f"where is a dict, such as {{'status': 'approved'}}, not {self.where!r:.60}.")
         if isinstance(self.missing, str | int):
             object.__setattr__(self, "missing", [self.missing])
         if self.decimal not in (None, *DECIMAL_MARKS):
             raise SlothError(f"The decimal mark is point or comma, not {self.decimal!r}.")
 
     def for_another_file(self) -> "ReadOptions":
-        """Return these options for a command's second file, which need not have the column of ids."""
-        return replace(self, needs_id=False)
+        """Return these options for a command's second file, which may lack the columns that they name."""
+        return replace(self, needs_id=False, needs_where=False)
 
     @property
     def decimal_mark(self) -> str | None:
@@ -112,6 +121,9 @@ class Table:
         decimal_mark: The decimal mark of its numbers, if the user has named one.
         records: If the rows are objects, a function that iterates over them. It shows which keys a row
             lacks, where `rows` has None.
+        class_names: For each column of class numbers, the names that the file's metadata gives them.
+        missing: The labels that mean "no label", if the user has named any.
+        is_literal: Whether it is read as releases before 0.4.0 did.
     """
 
     name: str
@@ -128,6 +140,9 @@ class Table:
     original: OriginalFile | None = None
     decimal_mark: str | None = None
     records: Callable[[], Iterable[Mapping[Any, Cell]]] | None = None
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    missing: Sequence[str] = ()
+    is_literal: bool = False
 
     @property
     def own_columns(self) -> list[str]:
