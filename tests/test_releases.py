@@ -101,6 +101,16 @@ def test_a_blend_survives_an_update_from_a_small_sheet(release, run, expected):
     assert_answers("next", expected[run])
 
 
+@pytest.mark.parametrize(("release", "run"), [("deadc09", "blend")])
+def test_a_blend_on_amounts_asks_about_an_ambiguous_number(release, run):
+    model = sloth.load(run)
+    row = rows(Path(RUNS[release, run]["train"]))[0]
+    with pytest.raises(sloth.SlothError, match="decimal mark"):
+        model.predict(row | {"amount": "8.000"})
+    written = model.predict_proba(row | {"amount": "8.000"}, decimal="comma")
+    assert written == pytest.approx(model.predict_proba(row | {"amount": 8000}))
+
+
 @pytest.mark.slow
 @EACH_RUN
 def test_a_model_exports(run):
