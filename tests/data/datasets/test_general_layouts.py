@@ -138,7 +138,9 @@ def test_a_chat_gives_the_message_and_its_answer(role, content, user):
         [("system", "Sort it onto a shelf."), (user, text), ("assistant", label)] for text, label in ROWS
     ]
     rows = [{"messages": [{role: who, content: said} for who, said in chat]} for chat in turns]
-    assert pairs(read(rows)) == ROWS
+    dataset = read(rows)
+    assert pairs(dataset) == ROWS
+    assert read_examples(rows, dataset.task, labelled=True).labels == LABELS
 
 
 def test_a_marker_of_the_split_is_not_the_label():
@@ -268,6 +270,13 @@ def test_where_refuses_mistakes_and_overwriting_the_file(reviewed):
     table = open_table(reviewed, ReadOptions(where=parse_conditions(["worker=w1"])))
     with pytest.raises(SlothError):
         check_can_extend(table, str(reviewed), reviewed)
+
+
+def test_rows_that_where_leaves_out_need_not_have_the_models_keys():
+    task = read(labelled(LABELS)).task
+    rows = [{"type": "event"}, {"type": "note", "text": "a crate"}]
+    selected = read_examples(rows, task, labelled=False, options=ReadOptions(where={"type": "note"}))
+    assert list(selected.texts) == [("a crate",)]
 
 
 def test_y_may_be_a_sparse_matrix():

@@ -39,9 +39,21 @@ def with_chat_columns(table: Table) -> Table:
             yield [*row, *_text_and_answer(row[position])]
 
     name = table.columns[position]
+    added = [f"{name}.text", f"{name}.label"]
+
+    def records() -> Iterator[Mapping[str, Cell]]:
+        """Yield each row's object with the new keys, so that a model which reads them finds them."""
+        for record in table.records() if table.records else ():
+            if name in record:
+                yield {**record, **dict(zip(added, _text_and_answer(record[name]), strict=True))}
+            else:
+                yield record
+
     table.note(f"read the user's messages as {name}.text, and the answer to them as {name}.label")
-    columns = column_names([*table.columns, f"{name}.text", f"{name}.label"])
-    return replace(table, columns=columns, rows=rows, nested=table.nested + 2)
+    columns = column_names([*table.columns, *added])
+    return replace(
+        table, columns=columns, rows=rows, records=table.records and records, nested=table.nested + len(added)
+    )
 
 
 def _is_chat(cell: Cell) -> bool:

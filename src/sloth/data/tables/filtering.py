@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 
 from sloth.data.tables.names import name_key
 from sloth.data.tables.table import ReadOptions, Row, Table, count_of
@@ -83,12 +84,16 @@ def filter_rows(table: Table, options: ReadOptions) -> Table:
     def rows() -> Iterator[Row]:
         return filter(is_kept, table.rows())
 
+    def records() -> Iterator[Mapping[str, Cell]]:
+        all_records = table.records() if table.records else ()
+        return compress(all_records, map(is_kept, table.rows()))
+
     counts = Counter(map(is_kept, table.rows()))
     if not counts[True]:
         raise _no_rows_error(table, accepted)
     columns = " and ".join(table.columns[position] for position in accepted)
     table.note(f"kept {counts[True]:,} of {count_of(counts.total(), 'row')}, selected by {columns}")
-    return replace(table, rows=rows, original=None)
+    return replace(table, rows=rows, records=table.records and records, original=None)
 
 
 def _matches(table: Table, position: int, cell: Cell, accepted: set[str]) -> bool:
