@@ -166,7 +166,8 @@ class Ensemble:
         """
         outputs = {member: member.outputs(self.name, pooled, rows) for member, pooled in vectors.items()}
         estimates = self.mean_estimate(outputs)
-        mean_outputs = np.mean([outputs[member] for member in self.members], axis=0, dtype=np.float64)
+        stacked = np.array([outputs[member] for member in self.members], dtype=np.float64)
+        mean_outputs = stacked.mean(axis=0)
         if mean_outputs.shape != estimates.shape:  # two classes share one logit
             mean_outputs = np.hstack([np.zeros_like(mean_outputs), mean_outputs])
         return estimates, mean_outputs

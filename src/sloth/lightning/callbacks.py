@@ -30,8 +30,13 @@ class StepSeeder(pl.Callback):
         """Give torch its earlier random state back."""
         self._seeding.close()
 
-    on_train_epoch_end = on_train_batch_end
-    on_exception = on_train_batch_end
+    def on_train_epoch_end(self, *_: Any) -> None:
+        """Restore the random state, if the epoch's last batch was skipped."""
+        self._seeding.close()
+
+    def on_exception(self, *_: Any) -> None:
+        """Restore the random state, if a batch failed."""
+        self._seeding.close()
 
 
 class TrainingMonitor(pl.Callback):

@@ -64,7 +64,7 @@ def ends_update(trainer: pl.Trainer) -> bool:
 
 def batches_done(trainer: pl.Trainer) -> int:
     """Return the number of training batches that the fit has processed, over all its epochs."""
-    return trainer.fit_loop.epoch_loop.batch_progress.total.processed
+    return trainer.fit_loop.epoch_loop.batch_progress.total.processed  # type: ignore[attr-defined]
 
 
 def set_manual_step_count(trainer: pl.Trainer, steps: int) -> None:

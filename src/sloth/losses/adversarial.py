@@ -16,7 +16,10 @@ from sloth.models.pooling import reduce_sequences
 MIN_SIGMA_IN_BF16 = 0.1
 
 # `torch.set_float32_matmul_precision` lets these round the inputs of fp32 products to TF32 or bf16.
-MATMUL_BACKENDS: dict[str, Any] = {"cuda": torch.backends.cuda.matmul, "cpu": torch.backends.mkldnn.matmul}
+MATMUL_BACKENDS: dict[str, Any] = {
+    "cuda": torch.backends.cuda.matmul,
+    "cpu": torch.backends.mkldnn.matmul,  # type: ignore[attr-defined]
+}
 
 
 class Adversarial(Term):

@@ -78,8 +78,8 @@ class Bregman(Term):
     def after_update(self, encoder: Encoder, progress: float) -> None:
         """Move the teacher's weights towards the model's."""
         beta = self.early_beta if progress <= EARLY_SHARE else self.beta
-        averages = []
-        weights = []
+        averages: list[Tensor] = []
+        weights: list[Tensor] = []
         for average, weight in zip(self.teacher.parameters(), encoder.parameters(), strict=True):
             if weight.requires_grad:
                 averages.append(average)

@@ -184,7 +184,8 @@ class Predictor:
             vectors = self.pool(sequences, in_windows=in_windows)
             start = len(truncated)
             outputs[start : start + len(chunk)] = self.outputs(task, vectors, chunk)
-            truncated += self.is_truncated(sequences).reshape(len(chunk), -1).any(axis=1).tolist()
+            by_row = self.is_truncated(sequences).reshape(len(chunk), -1)
+            truncated += np.asarray(by_row.any(axis=1)).tolist()
         return Reading(outputs, truncated)
 
     def sequences(self, task: str, rows: Sequence[Texts], as_sides: bool = False) -> list[TokenRow]:

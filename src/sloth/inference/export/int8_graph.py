@@ -83,8 +83,10 @@ class _Builder:
         return self._tape.initializer(ir.tensor(np.asarray(array, order="C"), name=name))
 
 
-def _fixed_matrix(value: ir.Value) -> np.ndarray | None:
+def _fixed_matrix(value: ir.Value | None) -> np.ndarray | None:
     """Return a value's float matrix if it is a weight, or the transpose of one. Otherwise return None."""
+    if value is None:
+        return None
     producer = value.producer()
     if producer is not None and producer.op_type == "Transpose":
         matrix = _fixed_matrix(producer.inputs[0])

@@ -176,7 +176,7 @@ def _read_faiss_index(file: Path) -> Any:
     try:
         # Python opens the file, because on Windows FAISS cannot open a path with non-ASCII letters.
         with file.open("rb") as stream:
-            return faiss.read_index(faiss.PyCallbackIOReader(stream.read))
+            return faiss.read_index(faiss.PyCallbackIOReader(stream.read))  # type: ignore[attr-defined]
     except RuntimeError:
         log.info(f"The clusters in {file} are damaged, and will be made again.")
         return None

@@ -46,7 +46,7 @@ def write_figure(comparison: Comparison, path: Path) -> None:
     columns = min(max(len(tables_with_curves), len(heat_maps)), MAX_PANELS_ACROSS)
     curve_rows = math.ceil(len(tables_with_curves) / columns)
     rows = curve_rows + math.ceil(len(heat_maps) / columns)
-    with styled(), matplotlib.rc_context(PAPER_STYLE):
+    with styled(), matplotlib.rc_context(PAPER_STYLE):  # type: ignore[arg-type]
         figure = Figure((PANEL_WIDTH * columns, PANEL_HEIGHT * rows), layout="constrained")
         panels = figure.add_gridspec(rows, columns)
         colours: dict[str, str] = {}  # by setting, so that each has one colour in every panel
