@@ -14,6 +14,7 @@ MODULES = {
     "sbert": {"model": "sbert"},
     "cross-smart": {"reg": "smart", "aux": "mnrl", "head.pooling": "cls"},
     "sbert-smart": {"model": "sbert", "reg": "smart_paper", "aux": "mnrl", "head": "mlp"},
+    "cross-smart-vanilla": {"reg": "smart_vanilla"},
     "cross-distill": {"reg": ["noise", "l2", "rdrop"], "aux": "distill", "pairs.both_orders": True},
     "sbert-distill": {"model": "sbert", "reg": ["l2", "rdrop"], "aux": "distill", "head": "mlp"},
     "cross-three-classes": {"train": "pairs", "reg": "siar", "head.pooling": "pooler"},
