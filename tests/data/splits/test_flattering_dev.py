@@ -92,6 +92,7 @@ def test_other_columns_with_many_values_are_no_groups(columns):
 @pytest.mark.parametrize(
     "name, marks, test_rows",
     [
+        ("resourceLabels.ml_use", ["training", "validation", "test"], {2}),
         ("split", ["tr", "va", "te"], {2}),
         ("use", ["trainset", "dev_set", "TestSet"], {2}),
         ("Usage", ["Training", "PublicTest", "PrivateTest"], {1, 2}),

@@ -154,7 +154,8 @@ def _holds_splits(name: str, values: set[str]) -> bool:
 
     # Under another name, every value must be the name of a split, as "train" may also be a class.
     splits = {_read_exact_split(value) for value in values.difference(UNASSIGNED)}
-    return not names.names_label(name) and "train" in splits and len(splits) > 1 and None not in splits
+    own_name = name.rpartition(".")[2]  # a nested field may lie under `labels` without being one
+    return not names.names_label(own_name) and "train" in splits and len(splits) > 1 and None not in splits
 
 
 def _holds_unclear_splits(name: str, values: set[str]) -> bool:
