@@ -114,7 +114,7 @@ def accuracy_scorer(y_true: np.ndarray, y_pred: np.ndarray) -> Scorer:
 
 
 def average_precision_scorer(y_true: np.ndarray, probabilities: np.ndarray, is_binary: bool) -> Scorer:
-    """Build the scorer of the mean average precision.
+    """Build a function from row weights to the average precision, averaged over the classes.
 
     Args:
         y_true: The right answers.

@@ -76,7 +76,7 @@ class ManualOptimization(pl.Callback):
         self.is_mid_update = False
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
-        """Check that the processes agree, and step the scheduler of `StochasticWeightAveraging`."""
+        """Under manual optimisation, check that all processes have equal weights, and step SWA's rate."""
         if module.automatic_optimization:
             return
         if trainer.world_size > 1:

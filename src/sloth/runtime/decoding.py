@@ -219,7 +219,7 @@ class RegressionDecoder(Decoder):
 
 
 class RankingDecoder(RegressionDecoder):
-    """Passes a relevance score on unchanged, since it has no scale."""
+    """The decoder of a ranking. Relevance scores have no fixed range, so they stay unchanged."""
 
     has_queries = True
 

@@ -145,7 +145,7 @@ class History(Logger, pl.Callback):
             write_table(self.folder.path / "history.csv", columns, cells)
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the rows, for a checkpoint."""
+        """Return the rows of history.csv so far, to be saved in a checkpoint."""
         return {"rows": self.rows}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

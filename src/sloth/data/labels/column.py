@@ -123,7 +123,7 @@ class LabelColumn:
 
     @cached_property
     def joinable(self) -> list[str]:
-        """The cells that could be several labels joined together, since no list has them as one item."""
+        """The distinct cell texts that might hold several labels, as no list cell has them as one item."""
         list_items = {label for labels in self.lists.values() for label in labels}
         return [text for text in self.counts if text not in list_items]
 

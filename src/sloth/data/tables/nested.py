@@ -33,7 +33,7 @@ def with_nested_fields(table: Table) -> Table:
 
 
 def with_list_fields(table: Table, path: str) -> Table:
-    """Add the column that a path through a list of objects names, such as `labels.name`.
+    """Add a column such as `labels.name`, which lists one field of each object in a row's list.
 
     Such columns are made only on request, since most fields in lists describe spans or attachments.
 

@@ -125,7 +125,7 @@ class RowEvaluation:
         return score_intervals(answers, y_true, class_count, self.examples.group_ids, is_binary=is_binary)
 
     def _add_scores_of_predictions(self, y_true: np.ndarray, min_confidence: float | None) -> None:
-        """Add the thresholds that `predict` uses, and its scores if unconfident answers are withheld."""
+        """Add the decision thresholds to the scores, and how well the model does when it may abstain."""
         scores = self.scores
         threshold = self.ensemble.threshold
         is_right = are_right(y_true, self.y_pred)

@@ -120,7 +120,7 @@ def _tables_of_set(
 
 
 def _mean_tables(evaluation_tables: Sequence[ComparisonTable]) -> Iterator[ComparisonTable]:
-    """Build a table for each combination of evaluation sets that a setting has in the same metric."""
+    """Build the tables that compare settings by their mean over the evaluation sets with one metric."""
     for metric in dict.fromkeys(table.metric for table in evaluation_tables):
         sets_by_group: dict[Group, list[ScoredSet]] = {}
         for table in evaluation_tables:
