@@ -133,6 +133,16 @@ def test_a_saved_configs_loggers_write_to_the_new_folder(project, tmp_path):
     assert settings.loggers["csv"].arguments["save_dir"] == f"{settings.output_dir}/logs"
 
 
+@pytest.mark.parametrize("option", ["+method=plain", "experiment=sloth_sts"])
+def test_a_saved_run_cannot_pass_for_another_method(project, tmp_path, option):
+    config = yaml.safe_load((project / "runs/first/config.yaml").read_text())
+    config["presets"] |= {"method": "sam", "experiment": "sloth_sst"}
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+    assert settings_of_command("--config-path", tmp_path, "reg=rdrop").presets["method"] == "sam"
+    with pytest.raises(SystemExit, match="cannot take them back"):
+        settings_of_command("--config-path", tmp_path, option)
+
+
 @pytest.mark.parametrize(
     ("content", "cause"), [(None, "There is no"), ("lr: 1", "not the config of a training")]
 )

@@ -35,8 +35,7 @@ def hydra_arguments(arguments: Sequence[str], list_columns: ColumnLister) -> lis
     overrides = protect(parsed.overrides, is_sweep=is_sweep, list_columns=list_columns)
     file = _named_config_file(parsed)
     if file and "defaults" not in read_run_config(file):
-        is_resumed = typed_values(parsed.overrides).get("resume", "").lower() == "true"
-        overrides.insert(0, register_saved_run(file, is_resumed))
+        overrides.insert(0, register_saved_run(file, typed_values(parsed.overrides)))
         parsed.config_path = None
         parsed.config_name = None
     elif parsed.config_path and file:  # an edited copy of conf/, which Hydra would look for beside sloth

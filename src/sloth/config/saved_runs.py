@@ -23,24 +23,27 @@ from sloth.files import conf_dir
 SAVED_RUN = "saved_run"  # the name of the group in config.yaml, and of the presets that are registered
 
 
-def register_saved_run(file: Path, is_resumed: bool) -> str:
+def register_saved_run(file: Path, typed: Mapping[str, str]) -> str:
     """Register a run's config with Hydra.
 
     Args:
         file: The run's config.yaml, or a copy of it.
-        is_resumed: Whether to continue that run in its own folder. If not, a new folder is the default.
+        typed: The keys and presets on the command line. With `resume=true` the run continues in its own
+            folder, and otherwise a new folder is the default.
 
     Returns:
         The override that selects the config.
 
     Raises:
-        SlothError: If the file is damaged, or is not the config of a training run.
+        SlothError: If the file is damaged or is not the config of a training run, or if a typed preset
+            cannot replace the run's.
     """
     config = read_run_config(file)
     if not {"presets", "trainer", *SECTION_GROUPS} <= config.keys():
         raise SlothError(
             f"{file} is not the config of a training run. For a folder of your own presets, use --config-dir."
         )
+    _check_presets_can_be_replaced(config["presets"], typed, file)
     add_implied_keys(config)
     config.pop("provenance", None)
     config = _with_paths_from_here(config, file.parent)
@@ -49,13 +52,26 @@ def register_saved_run(file: Path, is_resumed: bool) -> str:
     config = _escaped(config | {"repeats": str(file.resolve())})
     config["wandb"] |= {"name": None, "group": None}
     config |= {"output_dir": None, "resume": False, "overwrite": False}
-    if is_resumed:
+    if typed.get("resume", "").lower() == "true":
         config["output_dir"] = escape_interpolations(str(file.parent))
     else:
         config = _with_logs_in_new_folder(config, escape_interpolations(original_folder))
 
     _store_as_presets(config)
     return f"{SAVED_RUN}={SAVED_RUN}"
+
+
+def _check_presets_can_be_replaced(
+    saved: Mapping[str, str | None], typed: Mapping[str, str], file: Path
+) -> None:
+    """Refuse another option of a group that may have set keys anywhere, as those keys would stay."""
+    for group, option in saved.items():
+        fills_one_section = group in (*SECTION_GROUPS, "trainer")
+        if option and not fills_one_section and typed.get(group, option) != option:
+            raise SlothError(
+                f"{file} already holds the keys that {group}={option} set, and {group}={typed[group]} cannot "
+                "take them back. Repeat the run's own command with that option, without --config-path."
+            )
 
 
 def _store_as_presets(config: dict[str, Any]) -> None:
