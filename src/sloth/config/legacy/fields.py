@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sloth.config.legacy.plans import plan_version_of
+
 LAST_PLAN_WITH_OLD_SCREENING = 2
 
 
@@ -20,7 +22,7 @@ def fields_chosen_earlier(config: Mapping[str, Any], folder: Path) -> list[str] 
         has saved no model with fields, or its tasks have different ones.
     """
     model_file = folder / "model" / "model.json"
-    if config["provenance"].get("plan", 0) > LAST_PLAN_WITH_OLD_SCREENING or not model_file.is_file():
+    if plan_version_of(config) > LAST_PLAN_WITH_OLD_SCREENING or not model_file.is_file():
         return None
     tasks = json.loads(model_file.read_text(encoding="utf-8"))["tasks"]
     choices = {(*task.get("text_fields", ()), *task.get("table_fields", ())) for task in tasks}
