@@ -100,10 +100,10 @@ def test_attention_with_dropout_averages_to_attention_without(quick):
     _, datasets, encoder = assemble(*quick)
     tokens = batch_of(encoder, datasets, "sentiment").tokens
     qkv = torch.randn(len(tokens.ids), 3 * 8, generator=torch.Generator().manual_seed(0))
-    exact = attention.attend(qkv, tokens.plan, heads=2, rate=0.0)
-    torch.testing.assert_close(attention.attend(qkv, tokens.plan, heads=2, rate=1e-9), exact)
+    exact = attention.attend(qkv, tokens.plan, heads=2, dropout_rate=0.0)
+    torch.testing.assert_close(attention.attend(qkv, tokens.plan, heads=2, dropout_rate=1e-9), exact)
     torch.manual_seed(0)
-    samples = torch.stack([attention.attend(qkv, tokens.plan, heads=2, rate=0.1) for _ in range(400)])
+    samples = torch.stack([attention.attend(qkv, tokens.plan, heads=2, dropout_rate=0.1) for _ in range(400)])
     assert (samples.mean(0) - exact).abs().mean() < 0.01 < (samples[0] - exact).abs().mean()
 
 
@@ -119,8 +119,8 @@ def test_first_token_attention_equals_full_attention_in_gradients_and_under_drop
     )
     results = []
     for context in (
-        attention.attend(qkv(x), tokens.plan, heads=2, rate=0.1)[tokens.offsets[:-1]],
-        attention.attend_from_first(x, qkv, tokens.plan, heads=2, rate=0.1),
+        attention.attend(qkv(x), tokens.plan, heads=2, dropout_rate=0.1)[tokens.offsets[:-1]],
+        attention.attend_from_first(x, qkv, tokens.plan, heads=2, dropout_rate=0.1),
     ):
         results.append([context, *torch.autograd.grad(context.square().sum(), [x, qkv.weight, qkv.bias])])
     torch.testing.assert_close(*results, atol=1e-5, rtol=1e-5)

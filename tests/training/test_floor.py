@@ -59,7 +59,7 @@ def test_an_encoder_that_has_learnt_nothing_is_carried_by_its_baselines(blended,
     print_summary(blended)
     pages = [(blended / name).read_text() for name in ("report.html", "model/README.md", "model/model.json")]
     assert all("word and character n-grams" in each for each in [*pages, capsys.readouterr().out])
-    assert {each.suffix for each in (blended / "model").iterdir()} == {".json", ".safetensors", ".npy", ".md"}
+    assert {each.suffix for each in (blended / "model").iterdir()} == {".json", ".safetensors", ".md"}
 
 
 def test_a_model_that_was_named_is_saved_as_it_is_beside_its_baselines(tiny_bert, tmp_path):
