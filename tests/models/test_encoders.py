@@ -120,7 +120,7 @@ def test_first_token_attention_equals_full_attention_in_gradients_and_under_drop
     results = []
     for context in (
         attention.attend(qkv(x), tokens.plan, heads=2, dropout_rate=0.1)[tokens.offsets[:-1]],
-        attention.attend_from_first(x, qkv, tokens.plan, heads=2, dropout_rate=0.1),
+        attention.attend_from_first_token(x, qkv, tokens.plan, heads=2, dropout_rate=0.1),
     ):
         results.append([context, *torch.autograd.grad(context.square().sum(), [x, qkv.weight, qkv.bias])])
     torch.testing.assert_close(*results, atol=1e-5, rtol=1e-5)
