@@ -204,6 +204,7 @@ def test_a_teacher_labels_in_the_precision_of_the_run(train, monkeypatch):
         return datasets
 
     monkeypatch.setattr(Distill, "setup", recording)
+    monkeypatch.setattr("sloth.models.devices.has_fast_bf16", lambda device_type: True)
     for precision in ("32-true", "bf16-mixed"):
         keys = f"aux.distill.teacher={teacher}", "aux.distill.mined_pairs=8", f"trainer.precision={precision}"
         train("aux=distill", *keys)

@@ -68,7 +68,8 @@ class Distill(Term):
         if not datasets:
             raise SlothError("aux=distill labels the rows before training, so it needs a SlothDataModule.")
         specs = [task.spec for task in encoder.tasks.values()]
-        teachers = LoadedModels.open(self.paths, str(encoder.device), specs=specs)
+        is_mixed_precision = torch.is_autocast_enabled(encoder.device.type)
+        teachers = LoadedModels.open(self.paths, str(encoder.device), bf16=is_mixed_precision, specs=specs)
         self.taught = [name for name in teachers.tasks if name in encoder.tasks]
         if not self.taught:
             raise SlothError(

@@ -114,5 +114,5 @@ def test_several_labels_in_an_ensemble_a_comparison_and_a_report(taggers, tagged
 
 
 def test_scores_cannot_decline(train):
-    with pytest.raises(SlothError, match="no confidence"):
+    with pytest.raises(SlothError, match="needs a classifier"):
         sloth.load(train()).predict([("a", "b")], "similarity", min_confidence=0.5)
