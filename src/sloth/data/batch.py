@@ -34,6 +34,14 @@ class Tokens(NamedTuple):
     plan: AttentionPlan
 
 
+class SoftTargets(NamedTuple):
+    """The soft labels of a batch, with an entry for each class that has some probability in a row."""
+
+    rows: Tensor  # [entries] the row's index in the batch
+    classes: Tensor  # [entries]
+    probabilities: Tensor  # [entries]
+
+
 class Batch(NamedTuple):
     """Rows of one task, packed for the backbone, with all that a training or evaluation step needs.
 
@@ -57,6 +65,8 @@ class Batch(NamedTuple):
         weight: What the loss is multiplied by, for this batch's share of the update's rows.
         loss_weight: The data set's weight in the loss.
         seed: The seed of everything random in this batch's step.
+        row_weights: What each row's loss is multiplied by. Their mean over the train split is 1.
+        soft_targets: The rows' soft labels. `targets` then holds the most likely classes.
     """
 
     task: str
@@ -78,6 +88,8 @@ class Batch(NamedTuple):
     weight: float = 1.0
     loss_weight: float = 1.0
     seed: int = 0
+    row_weights: Tensor | None = None
+    soft_targets: SoftTargets | None = None
 
     def to(self, device: torch.device) -> "Batch":
         """Return the batch with its tensors on a device."""
@@ -90,6 +102,8 @@ class Batch(NamedTuple):
             "shared",
             "windows",
             "chunks",
+            "row_weights",
+            "soft_targets",
         )
         return self._replace(**{name: _move(getattr(self, name), device) for name in tensor_fields})
 
@@ -111,7 +125,7 @@ class Batch(NamedTuple):
 def _move(value: Any, device: torch.device) -> Any:
     if isinstance(value, Tensor):
         return to_device(value, device)
-    if isinstance(value, Tokens | AttentionPlan):
+    if isinstance(value, Tokens | AttentionPlan | SoftTargets):
         return type(value)(*(_move(part, device) for part in value))
     if isinstance(value, tuple | list):
         return tuple(_move(part, device) for part in value)

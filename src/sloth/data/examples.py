@@ -9,6 +9,7 @@ from typing import Any
 
 import regex
 
+from sloth.data.soft_label import SoftLabel
 from sloth.data.tables.names import folded
 from sloth.runtime.labels import Label
 from sloth.runtime.rows import Texts
@@ -29,6 +30,9 @@ class Examples:
         queries: In a ranking, the name of the query that the row is a candidate for.
         group_ids: The value of the group column, such as a customer id. None for a row that is in no group.
         times: The value of the time column, as a number that is higher for later rows.
+        weights: How much each row counts in training, on any scale above 0. Scores do not use them.
+        soft_labels: The distribution over classes that each row is trained on. `labels` then has its most
+            likely class, which is what scores use.
     """
 
     ids: list[str]
@@ -37,6 +41,8 @@ class Examples:
     queries: list[str] | None = None
     group_ids: list[str | None] | None = None
     times: list[float] | None = None
+    weights: list[float] | None = None
+    soft_labels: list[SoftLabel] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -64,7 +70,7 @@ class Examples:
         columns: list[Any] = [self.ids, self.texts, self.labels]
         if self.queries:
             columns.append(self.queries)
-        return hashlib.sha256(json.dumps(columns).encode()).hexdigest()[:16]
+        return _digest(columns)
 
 
 @dataclass(frozen=True)
@@ -100,7 +106,17 @@ class Dataset:
         if self.files:
             return self.files
         splits = {"train": self.train, "dev": self.dev}
-        return {f"{self.name} {name}": rows.checksum() for name, rows in splits.items() if rows}
+        checksums = {f"{self.name} {name}": rows.checksum() for name, rows in splits.items() if rows}
+        if self.train.weights:
+            checksums[f"{self.name} weights"] = _digest(self.train.weights)
+        if self.train.soft_labels:
+            probabilities = [label.probabilities for label in self.train.soft_labels]
+            checksums[f"{self.name} soft labels"] = _digest(probabilities)
+        return checksums
+
+
+def _digest(values: Any) -> str:
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:16]
 
 
 def plain(text: str) -> str:

@@ -9,7 +9,7 @@ import torch
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from sloth.config.settings import DatasetSettings
-from sloth.data.examples import Dataset
+from sloth.data.examples import Dataset, Examples
 from sloth.data.splits.trained_on import TrainedOn
 from sloth.errors import SlothError, SlothWarning
 from sloth.lightning import internals
@@ -21,6 +21,7 @@ from sloth.models.encoders import Encoder
 from sloth.models.heads import DenseHead, PrototypeHead
 from sloth.models.tasks import ClassTask
 from sloth.models.tasks.classification import Classification
+from sloth.models.tasks.weighting import class_memberships, normalized_weights
 from sloth.models.torch_network import pooled_vectors
 from sloth.runtime.labels import Label
 from sloth.runtime.rows import Texts
@@ -161,19 +162,33 @@ def _initialize_head(encoder: Encoder, name: str, datasets: list[Dataset]) -> No
     labels = _train_labels(datasets, name)
     if not labels:
         return
+    splits = [dataset.train for dataset in datasets if dataset.task.name == name]
 
     if isinstance(head, PrototypeHead):
         # The start of a long text is enough for a mean.
         rows = [encoder.tokenizer.cut(row) for row in encoder.tokenize(name, _train_texts(datasets, name))]
         vectors = pooled_vectors(encoder.eval(), name, rows)
         one_hot = head.task.one_hot(task.targets(labels))
-        head.start_from(vectors.to(encoder.device), one_hot.to(encoder.device))
+        memberships = torch.cat([class_memberships(head.task, split) for split in splits])
+        device = encoder.device
+        head.start_from(vectors.to(device), one_hot.to(device), memberships.to(device))
         encoder.train()
         encoder.kept.append(name)
     elif isinstance(head, DenseHead) and not head.known_classes:
-        prior = task.prior(labels)
+        prior = task.prior(labels, _all_row_weights(splits))
         if prior is not None:
             head.output.bias.copy_(prior)
+
+
+def _all_row_weights(splits: list[Examples]) -> torch.Tensor:
+    """Join the row weights of some splits. A split without any has a weight of 1 for each row."""
+    parts = []
+    for split in splits:
+        weights = normalized_weights(split)
+        if weights is None:
+            weights = np.ones(len(split))
+        parts.append(weights)
+    return torch.from_numpy(np.concatenate(parts)).float()
 
 
 def _token_ids_in(encoder: Encoder, datasets: list[Dataset]) -> torch.Tensor:

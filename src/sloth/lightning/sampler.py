@@ -3,16 +3,20 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from math import ceil
+from typing import Any
 
 import numpy as np
+import torch
 
 from sloth.config.settings import DatasetSettings
 from sloth.data.batch import Batch
-from sloth.data.examples import Dataset
+from sloth.data.examples import Dataset, Examples
 from sloth.data.sampling import JointPlan, StepPlan
 from sloth.errors import SlothError
 from sloth.lightning.collating import Collator
 from sloth.lightning.frozen_features import FrozenFeatures
+from sloth.models.tasks.classification import Classification
+from sloth.models.tasks.weighting import class_probabilities, normalized_weights
 from sloth.runtime.tokenizer import TokenRow
 
 DEFAULT_NEGATIVES = 15  # the most of a query's own negatives that go with each of its positives
@@ -71,6 +75,7 @@ class TrainBatchSampler:
             labels = dataset.train.labels
             self.draws.append(task.draws(dataset.train))
             self.targets.append(None if labels is None else task.targets(labels))
+        self.row_weights = [normalized_weights(dataset.train) for dataset in datasets]
         self.sizes = [len(draws or rows) for draws, rows in zip(self.draws, self.rows, strict=True)]
         self.negatives = [dict(draws or ()) for draws in self.draws]
         self.features = FrozenFeatures(collator.encoder, datasets, self.rows)
@@ -194,11 +199,25 @@ class TrainBatchSampler:
             "weight": weight,
             "loss_weight": self._loss_weight(dataset),
             "seed": int(random.integers(2**62)),
+            **self._weighting(dataset_index, indices, examples),
         }
         if uses_features:
             vectors = self.features.vectors(dataset_index, indices)
             return self.collator.pack(dataset.task.name, rows, vectors=vectors, **fields)
         return self.collator.pack_in_chunks(dataset.task.name, rows, query_count, **fields)
+
+    def _weighting(self, dataset_index: int, indices: list[int], examples: Examples) -> dict[str, Any]:
+        """Make the batch's fields for row weights and soft labels, where the rows have them."""
+        fields: dict[str, Any] = {}
+        weights = self.row_weights[dataset_index]
+        if weights is not None:
+            fields["row_weights"] = torch.from_numpy(weights[indices]).float()
+        task = self.tasks[dataset_index]
+        probabilities = class_probabilities(task, examples)
+        if probabilities is not None and isinstance(task, Classification):
+            targets = task.targets(examples.labels or [])
+            fields["soft_targets"] = task.soft_targets(torch.from_numpy(probabilities).float(), targets)
+        return fields
 
     def _augmented(
         self, rows: list[TokenRow], dataset: Dataset, random: np.random.Generator

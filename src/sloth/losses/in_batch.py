@@ -15,12 +15,15 @@ CROSS_ENCODER_NEGATIVES = 3  # few, because a cross-encoder pays a forward pass 
 COSINE_SCALE = 20.0  # turns cosines into logits. A cross-encoder's scores are logits already
 
 
-def softmax_loss(step: Step, scores: Tensor, positives: Sequence[int], scale: float | None) -> Tensor:
+def softmax_loss(
+    step: Step, scores: Tensor, rows: Sequence[int], positives: Sequence[int], scale: float | None
+) -> Tensor:
     """Compute the cross-entropy of picking each query's positive from among its candidates.
 
     Args:
         step: The batch.
         scores: [queries, documents], with minus infinity where a document is no candidate for a query.
+        rows: The batch's row of each query and its positive, whose weight the query's loss has.
         positives: The column of each query's positive.
         scale: What the scores are multiplied by. None chooses it by the kind of model.
 
@@ -32,7 +35,11 @@ def softmax_loss(step: Step, scores: Tensor, positives: Sequence[int], scale: fl
     logits = scores * scale
     if len(positives) == 0:
         return logits.sum()  # zero, but with a graph for the backward pass
-    return F.cross_entropy(logits, on_device_of(logits, positives))
+    targets = on_device_of(logits, positives)
+    if step.batch.row_weights is None:
+        return F.cross_entropy(logits, targets)
+    weights = step.batch.row_weights[on_device_of(logits, rows)]
+    return (F.cross_entropy(logits, targets, reduction="none") * weights).mean()
 
 
 def sample_negatives(is_negative: np.ndarray, count: Any) -> np.ndarray:

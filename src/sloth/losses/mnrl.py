@@ -98,7 +98,7 @@ class MultipleNegativesRanking(Term):
         )
         scores = pair_scores.new_full(is_negative.shape, -torch.inf)
         scores[on_device_of(scores, firsts), on_device_of(scores, seconds)] = pair_scores
-        return softmax_loss(step, scores, range(len(rows)), self.scale)
+        return softmax_loss(step, scores, rows.tolist(), range(len(rows)), self.scale)
 
     def _batch_groups(self, step: Step) -> np.ndarray:
         batch = step.batch

@@ -85,7 +85,7 @@ class RankingLoss:
         else:
             scores = self._cross_encoder_scores(step, rows, anchors)
             positives = anchors
-        return softmax_loss(step, scores, positives, self.scale)
+        return softmax_loss(step, scores, anchors, positives, self.scale)
 
     def _batch_rows(self, step: Step) -> list[Judgement]:
         batch = step.batch

@@ -106,10 +106,9 @@ class Step:
             outputs: One output for each row of the batch, such as `rerun` returns.
 
         Returns:
-            The mean loss of a row.
+            The mean loss of a row, with the batch's row weights and soft labels applied.
         """
-        assert self.batch.targets is not None
-        return self.task.training_loss(outputs, self.batch.targets)
+        return self.task.weighted_loss(outputs, self.batch)
 
     def rerun(self, embeddings: Tensor, *, same_dropout: bool = False) -> Tensor:
         """Run the model on the batch again, from other input embeddings.

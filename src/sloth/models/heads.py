@@ -188,18 +188,22 @@ class PrototypeHead(Head):
         self.bias = nn.Parameter(torch.zeros(len(task.spec.classes)), requires_grad=False)
 
     @torch.no_grad()
-    def start_from(self, vectors: Tensor, one_hot: Tensor) -> None:
+    def start_from(self, vectors: Tensor, one_hot: Tensor, memberships: Tensor | None = None) -> None:
         """Set each prototype to the mean vector of its class. Known classes, and any without rows, stay.
 
         Args:
             vectors: The pooled vectors of some labelled rows, as [rows, width].
             one_hot: Which classes each row has, as [rows, classes].
+            memberships: How much each row counts in each class's mean, if the rows have weights or soft
+                labels. By default it is `one_hot`.
         """
+        if memberships is None:
+            memberships = one_hot.float()
         known = list(self.known_classes)
         vectors = F.normalize(vectors)
-        is_updated = one_hot.any(0)
+        is_updated = memberships.any(0)
         is_updated[known] = False
-        class_means = F.normalize(one_hot.T.float() @ vectors)
+        class_means = F.normalize(memberships.T @ vectors)
         self.prototypes[is_updated] = class_means[is_updated]
 
         biases = self.task.class_biases(self._scaled_cosines(vectors), one_hot)

@@ -3,12 +3,14 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from statistics import fmean
 
 import regex
 
 from sloth.console import log
 from sloth.data.examples import Dataset, Examples, plain
 from sloth.data.labels.kinds import make_label_kind
+from sloth.data.soft_label import SoftLabel
 from sloth.data.tables.names import LONG_WORD, folded
 from sloth.errors import SlothError
 from sloth.runtime.labels import Class, Label, LabelSet, classes_in
@@ -70,4 +72,8 @@ def with_class_names(dataset: Dataset) -> Dataset:
         [*train.texts, *((as_words(label),) for label in named)],
         [*(train.labels or []), *labels],
     )
+    if train.weights:
+        rows = replace(rows, weights=train.weights + [fmean(train.weights)] * len(named))
+    if train.soft_labels:
+        rows = replace(rows, soft_labels=train.soft_labels + [SoftLabel({label: 1.0}) for label in named])
     return replace(dataset, train=rows)

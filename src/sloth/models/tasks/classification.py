@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from sloth.data.batch import SoftTargets
 from sloth.data.examples import Examples
 from sloth.models.tasks.classes import ClassTask
 from sloth.models.tasks.task import Draw
@@ -71,7 +72,24 @@ class Classification(ClassTask):
         repeats_of_row = self.repeats.cpu().long()[self.targets(examples.labels)]
         return [(row, ()) for row in torch.repeat_interleave(repeats_of_row).tolist()]
 
-    def prior(self, labels: Sequence[Label]) -> Tensor | None:
+    def soft_targets(self, probabilities: Tensor, targets: Tensor) -> SoftTargets:
+        """List the classes that have some probability in each row of a batch.
+
+        Args:
+            probabilities: The rows' soft labels, as [rows, classes] on the CPU.
+            targets: Their most likely classes.
+
+        Returns:
+            The entries that `weighted_loss` sums over.
+        """
+        if self.repeats is not None:
+            # A row is drawn as often as its most likely class asks. The loss expects each class's own rate.
+            repeats = self.repeats.cpu()
+            probabilities = probabilities * repeats / repeats[targets, None]
+        rows, classes = probabilities.nonzero(as_tuple=True)
+        return SoftTargets(rows, classes, probabilities[rows, classes])
+
+    def prior(self, labels: Sequence[Label], weights: Tensor | None = None) -> Tensor | None:
         if self.repeats is None:
             return None
         # Even odds, as the loss sees them.

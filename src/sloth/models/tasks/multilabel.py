@@ -19,9 +19,12 @@ class MultiLabel(ClassTask):
     def one_hot(self, targets: Tensor) -> Tensor:
         return targets
 
-    def prior(self, labels: Sequence[Label]) -> Tensor:
+    def prior(self, labels: Sequence[Label], weights: Tensor | None = None) -> Tensor:
         # From even odds, the first epoch would be spent learning that most labels are absent.
-        return _log_odds(self.targets(labels))
+        one_hot = self.targets(labels)
+        if weights is None:
+            return _log_odds(one_hot)
+        return _log_odds(one_hot * weights[:, None])  # their mean is 1, so they add up to the number of rows
 
     def class_biases(self, logits: Tensor, one_hot: Tensor) -> Tensor:
         midpoints = (_masked_mean(logits, one_hot) + _masked_mean(logits, ~one_hot)) / 2

@@ -13,6 +13,7 @@ from sloth.data.batch import Batch
 from sloth.data.examples import Examples
 from sloth.data.labels.kinds import make_label_kind
 from sloth.data.scores import Scores
+from sloth.errors import SlothError
 from sloth.runtime.calibration import UNCALIBRATED, Calibration
 from sloth.runtime.decoding import TOP_SCORE, make_decoder
 from sloth.runtime.labels import Label
@@ -94,13 +95,15 @@ class Task(ABC):
         """Return the batch as the backbone should read it. Masked-language modelling masks it here."""
         return batch
 
-    def prior(self, labels: Sequence[Label]) -> Tensor | None:
-        """Compute the bias that a new head should start from, or return None to keep `start_bias`."""
+    def prior(self, labels: Sequence[Label], weights: Tensor | None = None) -> Tensor | None:
+        """Compute a new head's bias from labels and their rows' weights. None keeps `start_bias`."""
         return None
 
     @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Compute the task's built-in loss, such as cross-entropy or mean squared error.
+
+        With row weights or soft labels it runs under `torch.vmap`, so it must not branch on a tensor's value.
 
         Args:
             outputs: The head's outputs, [rows, size].
@@ -115,6 +118,47 @@ class Task(ABC):
         if self.criterion is None:
             return self.loss(outputs, targets)
         return self.criterion(*self._criterion_inputs(outputs, targets)).mean()
+
+    def weighted_loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        """Compute `training_loss` against a batch's targets, with its row weights and soft labels.
+
+        A soft label's loss is the mean of its classes' losses, weighted by their probabilities.
+
+        Args:
+            outputs: The head's outputs, [rows, size].
+            batch: The rows, with their targets.
+
+        Returns:
+            The weighted sum of the rows' losses, divided by their number. Dividing by the batch's own weights
+            would make the result depend on how an update is split over processes and accumulation steps.
+        """
+        assert batch.targets is not None
+        if batch.soft_targets is not None:
+            rows, classes, weights = batch.soft_targets
+            losses = self._row_training_losses(outputs[rows], classes)
+            if batch.row_weights is not None:
+                weights = weights * batch.row_weights[rows]
+        elif batch.row_weights is not None:
+            weights = batch.row_weights
+            losses = self._row_training_losses(outputs, batch.targets)
+        else:
+            return self.training_loss(outputs, batch.targets)
+        return (losses * weights).sum() / len(outputs)
+
+    def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Compute `loss` for each row as a batch of its own, so that a subclass writes only the mean loss."""
+        return torch.vmap(self.loss)(outputs.float()[:, None], targets[:, None])
+
+    def _row_training_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if self.criterion is None:
+            return self.row_losses(outputs, targets)
+        losses = self.criterion(*self._criterion_inputs(outputs, targets))
+        if losses.shape[:1] != outputs.shape[:1]:
+            raise SlothError(
+                "Row weights and soft labels need a loss for each row, and loss._target_ gives one for the "
+                "whole batch. For one of torch's losses, set loss.reduction=none."
+            )
+        return losses.reshape(len(outputs), -1).mean(1)
 
     def _criterion_inputs(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Put outputs and targets in the form that torch's losses take."""

@@ -19,6 +19,7 @@ from sloth.models.store.pretrained_spec import linear_head
 from sloth.models.store.saved import SavedModel
 from sloth.models.store.starting import build_encoder
 from sloth.models.tasks import Task
+from sloth.models.tasks.weighting import label_weights
 from sloth.runtime.task_spec import TaskSpec
 from sloth.training.baselines.learner import fit_linear
 
@@ -80,7 +81,9 @@ def fit_head(model: SavedModel, task: Task, rows: Examples) -> Weights:
     # The features are centred and scaled, so that one penalty suits every backbone.
     mean = features.mean(0)
     length = np.linalg.norm(features - mean, axis=1).mean() + 1e-9
-    slopes, intercepts = fit_linear(task, (features - mean) / length, rows.labels or [], C)
+    slopes, intercepts = fit_linear(
+        task, (features - mean) / length, rows.labels or [], C, label_weights(task, rows)
+    )
     weight = torch.from_numpy(slopes / length)
     bias = torch.from_numpy(intercepts - slopes / length @ mean)
 

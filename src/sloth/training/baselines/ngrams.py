@@ -25,13 +25,17 @@ C = 4.0  # the inverse strength of the L2 penalty
 class NgramLearner(Learner):
     """Chooses the n-grams to keep, and fits a linear model on their TF-IDF."""
 
-    def fit(self, task: Task, rows: Sequence[Texts], labels: Sequence[Label]) -> Ngrams:
+    def fit(
+        self, task: Task, rows: Sequence[Texts], labels: Sequence[Label], weights: np.ndarray | None = None
+    ) -> Ngrams:
         from scipy import sparse
 
         characters = sum(min(characters_in(row), MAX_CHARACTERS) for row in rows)
         stride = characters // MAX_FITTED_CHARACTERS + 1
         rows = rows[::stride]
         labels = labels[::stride]
+        if weights is not None:
+            weights = weights[::stride]
 
         counts = count_row_ngrams(task.spec, rows)
         text_count = sum(map(len, rows))
@@ -43,7 +47,7 @@ class NgramLearner(Learner):
 
         values, columns, row_offsets, width = ngrams.features(counts, len(rows))
         features = sparse.csr_matrix((values, columns, row_offsets), shape=(len(rows), width))
-        weight, bias = fit_linear(task, features, labels, C)
+        weight, bias = fit_linear(task, features, labels, C, weights)
         ngrams.arrays |= {"weight": np.ascontiguousarray(weight.T), "bias": bias}
         return ngrams
 

@@ -16,6 +16,7 @@ from sloth.models.heads import PrototypeHead
 from sloth.models.store.saved import SavedModel
 from sloth.models.tasks import Task
 from sloth.models.tasks.calibration import fit_calibration
+from sloth.models.tasks.weighting import label_weights
 from sloth.reports.wording import PART_NAMES
 from sloth.runtime.baselines import EARLIER, Baseline
 from sloth.runtime.calibration import ENCODER, Blend
@@ -186,7 +187,7 @@ class TaskBaselines:
 
     def _fit(self, name: str, rows: Examples) -> Baseline:
         rows = self._sample(rows, BASELINE_SPEEDUP * self.row_share * len(rows))
-        return LEARNERS[name].fit(self.task, rows.texts, rows.labels or [])
+        return LEARNERS[name].fit(self.task, rows.texts, rows.labels or [], label_weights(self.task, rows))
 
     def _fit_frozen_head(self, frozen: SavedModel, rows: Examples) -> Weights:
         rows = self._sample(rows, min(self.row_share * len(rows), MOST_FROZEN_ROWS))

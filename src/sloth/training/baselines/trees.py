@@ -12,7 +12,7 @@ from sloth.runtime.baselines.trees import MAX_DEPTH, NODE_ARRAYS, NUMBER, catego
 from sloth.runtime.labels import Label
 from sloth.runtime.rows import Texts
 from sloth.runtime.task_spec import TaskSpec
-from sloth.training.baselines.learner import Learner, constant_outputs, targets_by_output
+from sloth.training.baselines.learner import Learner, constant_outputs, rows_by_output, targets_by_output
 
 NO_CATEGORY = -2  # stands for the categories of a column that is always empty. No cell has this hash
 BLANKED_SHARE = 0.25  # of the cells in a second copy of the rows, so that the trees learn to expect gaps
@@ -26,7 +26,9 @@ class TreeLearner(Learner):
     def suits(self, task: Task) -> bool:
         return super().suits(task) and bool(task.spec.table_fields)
 
-    def fit(self, task: Task, rows: Sequence[Texts], labels: Sequence[Label]) -> Trees:
+    def fit(
+        self, task: Task, rows: Sequence[Texts], labels: Sequence[Label], weights: np.ndarray | None = None
+    ) -> Trees:
         stride = len(rows) * task.size // MAX_TARGETS + 1
         rows = rows[::stride]
         labels = labels[::stride]
@@ -36,7 +38,9 @@ class TreeLearner(Learner):
         is_blanked = np.random.default_rng(0).random((len(rows), len(task.spec.table_fields))) < BLANKED_SHARE
         with_gaps = np.where(is_blanked[:, trees.arrays["fields"]], np.nan, features)
         targets = np.tile(targets_by_output(task, labels), 2)
-        trees.arrays |= _grow_trees(task, np.concatenate([features, with_gaps]), targets)
+        if weights is not None:
+            weights = np.concatenate([weights[::stride]] * 2)
+        trees.arrays |= _grow_trees(task, np.concatenate([features, with_gaps]), targets, weights)
         return trees
 
 
@@ -56,7 +60,7 @@ def _choose_features(spec: TaskSpec, rows: Sequence[Texts]) -> Arrays:
     return {"fields": fields, "categories": categories}
 
 
-def _grow_trees(task: Task, features: np.ndarray, targets: np.ndarray) -> Arrays:
+def _grow_trees(task: Task, features: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> Arrays:
     """Fit scikit-learn's trees and copy out their nodes, since it has no way to store them but pickle."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
@@ -66,13 +70,13 @@ def _grow_trees(task: Task, features: np.ndarray, targets: np.ndarray) -> Arrays
     )
     features = np.where(np.isnan(features).all(0), 0, features)  # it refuses a column with no value
 
-    bias = constant_outputs(task, targets)
+    bias = constant_outputs(task, targets, weights)
     nodes_by_tree = []
     output_by_tree = []
-    for output, target in enumerate(targets):
+    for output, (rows, target, sample_weight) in enumerate(rows_by_output(task, targets, weights)):
         if target.min() == target.max():
             continue
-        model.fit(features, target)
+        model.fit(features[rows], target, sample_weight=sample_weight)
         bias[output] = model._baseline_prediction.item()
         for (tree,) in model._predictors:
             nodes_by_tree.append(tree.nodes)

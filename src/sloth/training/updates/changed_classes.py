@@ -13,6 +13,7 @@ from sloth.models.heads import PROTOTYPE_SCALE, DenseHead, Head, PrototypeHead, 
 from sloth.models.store.saved import SavedModel
 from sloth.models.store.updating import carry_over, class_rows, set_class_rows
 from sloth.models.tasks import ClassTask
+from sloth.models.tasks.weighting import class_memberships, normalized_weights
 from sloth.runtime.labels import Label
 from sloth.training.updates.earlier_model import EarlierTask
 
@@ -45,10 +46,12 @@ def fit_changed_classes(model: SavedModel, old_head: Head, change: EarlierTask, 
     rows = sample_rows(rows, MOST_ROWS)
     vectors = torch.from_numpy(model.vectors(model.layout(name), rows.texts)).to(encoder.device)
     targets = task.targets(rows.labels or [])
+    weights = normalized_weights(rows)
     if isinstance(head, PrototypeHead):
-        head.start_from(vectors, task.one_hot(targets).to(encoder.device))
+        memberships = class_memberships(task, rows).to(encoder.device)
+        head.start_from(vectors, task.one_hot(targets).to(encoder.device), memberships)
         if change.added:
-            _fit_new_prototypes(head, F.normalize(vectors).cpu(), targets, change)
+            _fit_new_prototypes(head, F.normalize(vectors).cpu(), targets, weights, change)
         return
 
     assert isinstance(head, DenseHead) and isinstance(old_head, DenseHead)
@@ -57,7 +60,7 @@ def fit_changed_classes(model: SavedModel, old_head: Head, change: EarlierTask, 
     layer = _with_merged_rows(class_rows(head).cpu(), class_rows(old_head).cpu(), features, change.shared)
     if change.added:
         features, targets = _with_stand_ins(layer, features, task, targets, list(change.shared))
-        layer = _with_new_rows(layer, features, task, targets, change.added)
+        layer = _with_new_rows(layer, features, task, targets, weights, change.added)
     set_class_rows(head, task, layer)
 
 
@@ -142,7 +145,12 @@ def _with_stand_ins(
 
 
 def _with_new_rows(
-    layer: Tensor, features: Tensor, task: ClassTask, targets: Tensor, added: list[int]
+    layer: Tensor,
+    features: Tensor,
+    task: ClassTask,
+    targets: Tensor,
+    row_weights: np.ndarray | None,
+    added: list[int],
 ) -> Tensor:
     """Fit the new classes' output weights by logistic regression, while the old classes' stay fixed."""
     mean = features.mean(0)
@@ -154,13 +162,15 @@ def _with_new_rows(
         return logits.index_add(1, indices, (features - mean) / length @ slopes.T + intercepts)
 
     slopes, intercepts = _fit_changes(
-        new_logits, (len(added), features.shape[1]), task, targets, HEAD_PENALTY
+        new_logits, (len(added), features.shape[1]), task, targets, row_weights, HEAD_PENALTY
     )
     weights = slopes / length
     return layer.index_add(0, indices, torch.column_stack([weights, intercepts - weights @ mean]))
 
 
-def _fit_new_prototypes(head: PrototypeHead, vectors: Tensor, targets: Tensor, change: EarlierTask) -> None:
+def _fit_new_prototypes(
+    head: PrototypeHead, vectors: Tensor, targets: Tensor, row_weights: np.ndarray | None, change: EarlierTask
+) -> None:
     """Train the prototypes of the new classes, while those of the old classes stay fixed.
 
     They start at their classes' means, which are nearer to all rows than trained prototypes are.
@@ -176,7 +186,7 @@ def _fit_new_prototypes(head: PrototypeHead, vectors: Tensor, targets: Tensor, c
         return PROTOTYPE_SCALE * vectors @ moved.T + bias.index_add(0, indices, shifts)
 
     shape = (len(indices), vectors.shape[1])
-    moves, shifts = _fit_changes(new_logits, shape, head.task, targets, PROTOTYPE_PENALTY)
+    moves, shifts = _fit_changes(new_logits, shape, head.task, targets, row_weights, PROTOTYPE_PENALTY)
     with torch.no_grad():
         head.prototypes[change.added] += moves.to(head.prototypes.device)
         head.bias[change.added] += shifts.to(head.bias.device)
@@ -188,17 +198,27 @@ def _fit_changes(
     shape: tuple[int, int],
     task: ClassTask,
     targets: Tensor,
+    row_weights: np.ndarray | None,
     l2_penalty: float,
 ) -> tuple[Tensor, Tensor]:
     """Find the changes to the new classes' weights and biases whose logits have the lowest penalised loss."""
     weights = torch.zeros(shape, requires_grad=True)
     biases = torch.zeros(shape[0], requires_grad=True)
     optimizer = torch.optim.LBFGS([weights, biases], max_iter=100, line_search_fn="strong_wolfe")
+    loss_weights = None
+    if row_weights is not None:
+        stand_in_count = len(targets) - len(row_weights)
+        loss_weights = F.pad(torch.from_numpy(row_weights).float(), (0, stand_in_count), value=1.0)
 
     def closure() -> Tensor:
         optimizer.zero_grad()
         penalty = l2_penalty * weights.square().sum() + (biases / BIAS_SPREAD).square().sum() / 2
-        loss = task.loss(new_logits(weights, biases), targets) + penalty / len(targets)
+        logits = new_logits(weights, biases)
+        if loss_weights is None:
+            loss = task.loss(logits, targets)
+        else:
+            loss = (task.row_losses(logits, targets) * loss_weights).mean()
+        loss = loss + penalty / len(targets)
         loss.backward()
         return loss
 

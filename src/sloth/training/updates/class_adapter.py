@@ -10,6 +10,7 @@ from torch import Tensor
 from sloth.data.examples import Dataset
 from sloth.models.store.saved import SavedModel
 from sloth.models.tasks import ClassTask, make_task
+from sloth.models.tasks.weighting import label_weights
 from sloth.runtime.baselines import EARLIER, Baseline, Combined
 from sloth.runtime.calibration import ENCODER, Blend, Calibration
 from sloth.runtime.labels import classes_in
@@ -143,7 +144,8 @@ class ClassAdapter:
     def _fit(self, name: str) -> Baseline:
         if self.task_baselines:
             return self.task_baselines.fitted_on_all(name)
-        return LEARNERS[name].fit(self.task, self.dataset.train.texts, self.dataset.train.labels or [])
+        rows = self.dataset.train
+        return LEARNERS[name].fit(self.task, rows.texts, rows.labels or [], label_weights(self.task, rows))
 
     def _combine(self, new_baselines: dict[str, Baseline]) -> Combined:
         """Sum the earlier baselines, a bias, and the new baselines' logits for the added classes."""
