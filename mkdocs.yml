@@ -48,6 +48,7 @@ nav:
       - docs/from-an-idea.md
   - Train:
       - docs/defaults.md
+      - docs/files.md
       - docs/training.md
       - docs/splits.md
       - docs/classification.md
@@ -70,7 +71,11 @@ nav:
   - Reference:
       - docs/reference.md
       - docs/site/api.md
-      - docs/files.md
+      - docs/reference-files.md
+      - docs/reference-defaults.md
+      - docs/reference-splits.md
+      - docs/reference-search.md
+      - docs/reference-prediction.md
       - docs/run-folder.md
       - docs/methods.md
       - CHANGELOG.md

@@ -162,6 +162,8 @@ def test_what_is_not_run_names_only_real_flags_and_keys(page):
 def users_files(train, tmp_path_factory):
     """What the pages take for granted."""
     folder = tmp_path_factory.mktemp("user")
+    # The files that the pages train on are replaced below, by ones that suit the checks.
+    shutil.copytree(ROOT / "examples" / "files", folder, dirs_exist_ok=True)
     pairs, texts = (
         [*map(list, map(dict.values, rows(SAMPLE / f"{task}-train.csv")))]
         for task in ("paraphrase", "sentiment")
