@@ -205,6 +205,8 @@ output_dir: null
 resume: false
 # Replace the run in output_dir, if there is one.
 overwrite: false
+# In a sweep, stop the jobs whose dev score is clearly behind the others' partway through training.
+prune: false
 checkpoint:
   # How often to save a checkpoint to resume from. One is also saved after each evaluation.
   every_n_steps: 500

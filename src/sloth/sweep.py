@@ -23,7 +23,13 @@ class OpenLedger(Callback):
             config: The config that the sweep's jobs share, with Hydra's own.
         """
         sweeps = _sweep_overrides(config)
-        ledger = Ledger.create(Path(config.hydra.sweep.dir), [sweep.key_or_group for sweep in sweeps])
+        sweep_dir = Path(config.hydra.sweep.dir)
+        ledger = Ledger.current()
+        is_later_round = ledger and ledger.round and ledger.path.parent == sweep_dir
+        if ledger is None or not is_later_round:
+            ledger = Ledger.create(sweep_dir, [sweep.key_or_group for sweep in sweeps])
+            if _is_grid(config.hydra.sweeper):
+                ledger.start_round(0)
 
         launcher = config.hydra.launcher
         if launcher["_target_"].endswith(".JoblibLauncher"):
@@ -48,11 +54,15 @@ def _sweep_overrides(config: DictConfig) -> list[Override]:
     return [override for override in last_of_each_key.values() if override.is_sweep_override()]
 
 
+def _is_grid(sweeper: DictConfig) -> bool:
+    return sweeper["_target_"].endswith(".BasicSweeper")
+
+
 def _jobs_in_one_batch(sweeper: DictConfig, sweeps: list[Override]) -> int | None:
     """Return how many jobs the sweeper hands to the launcher at a time, or None if that is not known."""
     if "n_jobs" in sweeper:  # Optuna's
         return sweeper.n_jobs
-    if not sweeper["_target_"].endswith(".BasicSweeper"):
+    if not _is_grid(sweeper):
         return None
     sizes = []
     for sweep in sweeps:

@@ -16,6 +16,7 @@ from sloth.config.command_line import hydra_arguments
 from sloth.config.completion import COMPLETION_FLAGS, line_for_hydra
 from sloth.config.composing import make_settings, to_plain
 from sloth.config.mistakes import hydra_errors
+from sloth.config.quoting import quote_literally
 from sloth.console import speak_as_a_command
 from sloth.data.tables import ReadOptions, names_in
 from sloth.errors import SlothError, user_errors
@@ -24,7 +25,7 @@ from sloth.reports.runs.folder import RunFolder
 from sloth.reports.summary import print_summary
 from sloth.training.process import reuse_freed_memory
 from sloth.training.run import Job
-from sloth.training.sweep import finish_sweep, run_job
+from sloth.training.sweep import finish_sweep, further_rounds, run_job
 from sloth.training.worker import launch
 
 
@@ -63,6 +64,9 @@ def main(arguments: Sequence[str]) -> None:
             _complete(arguments)
             return
         _run_hydra(hydra_arguments(arguments, _list_columns))
+        for sweep_dir in further_rounds():
+            same_folder = f"hydra.sweep.dir={quote_literally(str(sweep_dir))}"
+            _run_hydra(hydra_arguments([*arguments, same_folder], _list_columns))
         finish_sweep()
 
 

@@ -9,6 +9,7 @@ from sloth.reports.runs.reading import GRADIENT_NORM, Run
 from sloth.reports.runs.settings import varying_keys
 
 PAPER_TASKS = {"sst": ["accuracy", "f1"], "quora": ["accuracy", "f1"], "sts": ["pearson", "spearman"]}
+STOPPED_SCORE = "stopped/overall"  # in W&B's summary of a stopped job, which has no `best/` scores
 HEAD_GRID = ["head.layers", "head.dropout", "head.layernorm", "head.pooling"]
 
 
@@ -37,6 +38,9 @@ def build_workspace(runs: Sequence[Run], entity: str, project: str, name: str) -
         scores = _main_score_names(runs, split)
         if scores:
             overview.append(panels.bars(title, scores))
+
+    if any(run.status == "stopped" for run in runs):
+        overview.append(panels.bars("Stopped by prune, with the dev score at the time", [STOPPED_SCORE]))
 
     sections = [("Overview", overview)]
     for task, metrics in tasks.items():

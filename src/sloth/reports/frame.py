@@ -19,7 +19,8 @@ def read_runs(*folders: str | os.PathLike[str], history: bool = False) -> pd.Dat
 
     Returns:
         The columns `folder`, `status` and `seed`, a column for each config key, and then either the scores
-        as `SPLIT/TASK/METRIC` and `eval/NAME/METRIC`, or the columns of history.csv.
+        as `SPLIT/TASK/METRIC` and `eval/NAME/METRIC`, or the columns of history.csv. A job that `prune` has
+        stopped has the status "stopped" and no final scores.
 
     Raises:
         SlothError: If a folder holds no run.

@@ -26,6 +26,7 @@ from sloth.reports.wording import (
     three_decimals,
 )
 
+STATUS_STYLES = {"finished": None, "stopped": "dim"}  # any other status is red
 MAX_KEY_COLUMNS = 4  # more would not fit a terminal, and so they share one column that wraps
 MAX_HEADING_CHARACTERS = 24  # of all keys together, beyond which each is broken at its dots
 
@@ -150,9 +151,10 @@ def sweep_table(runs: Sequence[Run]) -> Table:
         cells.append(run.status)
         cells += [column[index] for column in number_columns.values()]
         cells.append(run.folder.name)
-        style = None if run.status == "finished" else "red"
+        style = STATUS_STYLES.get(run.status, "red")
         table.add_row(*(Text(one_line(cell)) for cell in cells), style=style)
-    table.caption = Text(_describe_errors(runs), "red")
+    captions = [Text(_describe_errors(runs), "red"), Text(_describe_stops(runs), "dim")]
+    table.caption = Text("\n").join(filter(None, captions))
     return table
 
 
@@ -193,11 +195,21 @@ def _number_columns(runs: Sequence[Run]) -> dict[str, list[str]]:
     return columns
 
 
+def _describe_stops(runs: Sequence[Run]) -> str:
+    stopped_count = sum(run.is_behind for run in runs)
+    if not stopped_count:
+        return ""
+    return (
+        f"prune stopped {stopped_count} of {len(runs)} jobs, whose settings were clearly behind. "
+        "To finish them, repeat the sweep in this folder with prune=false."
+    )
+
+
 def _describe_errors(runs: Sequence[Run]) -> str:
     """Write a line for each distinct error with the runs that it stopped, as one cause often stops many."""
     folders_by_error: dict[str, list[str]] = {}
     for run in runs:
-        if run.error:
+        if run.error and not run.is_behind:
             error = f"{run.status}: {clip(run.error, 400)}"
             folders_by_error.setdefault(error, []).append(one_line(run.folder.name))
     return "\n".join(f"{', '.join(folders)} {error}" for error, folders in folders_by_error.items())

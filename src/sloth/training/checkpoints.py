@@ -81,6 +81,7 @@ class Checkpoints(Checkpoint):
 
         self._received_signal = 0
         self._last_checked_step = 0
+        self._last_saved_step: int | None = None
         self._has_evaluated = False
         self._is_done = False
         self._frozen_names: list[str] | None = None  # of the weights that the resumed checkpoint had frozen
@@ -124,6 +125,12 @@ class Checkpoints(Checkpoint):
             # With the same id, this attempt's W&B log replaces that of the failed one.
             self.tracking_id = self.folder.metrics.get("wandb_id") or self.tracking_id
         return None
+
+    def save_for_pause(self, trainer: pl.Trainer) -> None:
+        """Save a checkpoint of this step, unless there is one, and keep no other. Call it before a batch."""
+        if self._last_saved_step != trainer.global_step:
+            self._save(trainer)
+        self.drop_previous()
 
     def drop_previous(self) -> None:
         """Delete the older of the two checkpoints, which a finished run does not need."""
@@ -199,13 +206,15 @@ class Checkpoints(Checkpoint):
             signal_number = int(trainer.strategy.reduce(local_number, reduce_op="max"))
 
         if signal_number or (is_due and self.is_enabled):
-            if not all(weights.isfinite().all() for weights in trainer.lightning_module.parameters()):
-                raise Diverged.at(step, "weights")
-            trainer.save_checkpoint(
-                self.path / LAST, weights_only=False, storage_options={"keep_as": PREVIOUS}
-            )
+            self._save(trainer)
         if signal_number:
             raise Interrupted(signal_number, f"Saved step {step}.")
+
+    def _save(self, trainer: pl.Trainer) -> None:
+        if not all(weights.isfinite().all() for weights in trainer.lightning_module.parameters()):
+            raise Diverged.at(trainer.global_step, "weights")
+        trainer.save_checkpoint(self.path / LAST, weights_only=False, storage_options={"keep_as": PREVIOUS})
+        self._last_saved_step = trainer.global_step
 
     def _note_signal(self, number: int) -> None:
         self._received_signal = number

@@ -14,7 +14,9 @@ PATH_VARIABLE = "SLOTH_SWEEP_LEDGER"
 KEYS_VARIABLE = "SLOTH_SWEEP_KEYS"
 
 # A job has "followed" if torchrun or SLURM started it as a further process of another's run.
-Event = Literal["started", "finished", "failed", "followed"]
+# With `prune`, it has "paused" at a milestone to wait for the next round, or been "stopped" for good.
+Event = Literal["started", "finished", "failed", "followed", "paused", "stopped"]
+ENDINGS = {"finished", "failed", "stopped"}
 
 
 class Ledger:
@@ -76,13 +78,38 @@ class Ledger:
             events.setdefault(file.parent.name, set()).add(file.name)
         return events
 
-    def has_finished(self, job: str) -> bool:
-        """Return whether a job of this command has finished the run in a folder.
+    def events_of(self, job: str) -> set[str]:
+        """Return what has happened to one job so far.
 
         Args:
-            job: The name of the run folder.
+            job: The name of the job's run folder.
         """
-        return (self.path / "jobs" / job / "finished").exists()
+        return {file.name for file in (self.path / "jobs" / job).glob("*")}
+
+    @property
+    def round(self) -> int | None:
+        """How many times Hydra has launched this grid's jobs before. It is None for a search.
+
+        With `prune`, a grid has a round for each milestone and a last one, so that every job is compared
+        with all the others, whatever their order. A search needs each result before its next trial.
+        """
+        file = self.path / "round"
+        if not file.is_file():
+            return None
+        return int(file.read_text(encoding="utf-8"))
+
+    def start_round(self, number: int) -> None:
+        """Record which round of a grid the jobs are about to be launched for.
+
+        Args:
+            number: The round's number, from 0.
+        """
+        write_text(self.path / "round", str(number))
+
+    @property
+    def has_paused_jobs(self) -> bool:
+        """Whether any job waits for a further round."""
+        return any("paused" in events and not events & ENDINGS for events in self.events().values())
 
     def close(self) -> None:
         """Delete the ledger, once the sweep has ended."""

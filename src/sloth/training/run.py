@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -24,6 +25,7 @@ from sloth.reports.runs.replacing import (
 )
 from sloth.training.process import out_of_memory_explained
 from sloth.training.provenance import provenance
+from sloth.training.pruning import Paused
 from sloth.training.resuming import check_has_model, check_is_unchanged, config_to_repeat, config_to_resume
 
 
@@ -35,11 +37,13 @@ class Job:
         settings: The settings as the user gave them, before any automatic choice.
         in_memory: Splits that were given from Python in place of files, by their names.
         in_sweep: Whether the job is one of a sweep's.
+        pause_at: The percentage of its steps after which the job stops, for `prune` to judge it.
     """
 
     settings: Settings
     in_memory: dict[str, Any] = field(default_factory=dict)
     in_sweep: bool = False
+    pause_at: int | None = None
 
 
 def run(job: Job, is_writer: bool = True) -> None:
@@ -54,6 +58,8 @@ def run(job: Job, is_writer: bool = True) -> None:
         Interrupted: If a signal stops the run. It can then be resumed.
     """
     started_at = monotonic()
+    if job.settings.prune and not job.in_sweep:
+        raise SlothError("prune compares the jobs of a sweep. Use it with sloth train -m, or leave it out.")
     output = RunFolder(job.settings.output_dir, is_writer)
     # Two jobs of a sweep that come to the same model share a folder: the second waits, and finds it done.
     with output.locked(wait=job.in_sweep):
@@ -88,7 +94,15 @@ def run(job: Job, is_writer: bool = True) -> None:
                 return
         output.check_predictions_are_ours(datasets)
 
-        _train(plan, folder, origin, eval_sets, is_resumed=earlier is not None, started_at=started_at)
+        _train(
+            plan,
+            folder,
+            origin,
+            eval_sets,
+            is_resumed=earlier is not None,
+            started_at=started_at,
+            pause_at=_milestone_for(job, plan),
+        )
         complete_replacement(output)
 
 
@@ -100,6 +114,7 @@ def _train(
     *,
     is_resumed: bool,
     started_at: float,
+    pause_at: int | None,
 ) -> None:
     """Build the model, fit it and its baselines, and write the results to `folder`."""
     # Imported only now, so that a mistake in the config or the data does not wait for Lightning.
@@ -108,6 +123,7 @@ def _train(
     from sloth.training.clock import Clock
     from sloth.training.cross_validation import cross_validate, folds_of
     from sloth.training.hardware import describe_hardware, hardware_arguments, sharing_the_quota
+    from sloth.training.pausing import PauseAtMilestone
     from sloth.training.progress import introduce
     from sloth.training.results import write_results
     from sloth.training.trainer import RunTrainer, quietly
@@ -120,6 +136,8 @@ def _train(
             earlier_hardware = folder.metrics.get("hardware", {})
         hardware = hardware_arguments(settings.trainer, module.encoder.backbone.width, earlier_hardware)
         trainer = RunTrainer(settings, hardware, folder)
+        if pause_at:
+            trainer.callbacks.append(PauseAtMilestone(pause_at))  # type: ignore[attr-defined]
         trainer.prepare(module, data)
 
         # Nothing can refuse the run now, so it may write.
@@ -135,7 +153,10 @@ def _train(
             clock = Clock(plan, started_at)
 
             # Only the first process fits baselines, because only it writes the model.
-            baselines = Baselines(plan, data.datasets if folder.is_writer else [], folds, device)
+            fit_baselines = partial(Baselines, plan, data.datasets if folder.is_writer else [], folds, device)
+            baselines = None
+            if not pause_at:  # a job that may be stopped puts them off
+                baselines = fit_baselines()
             clock.limit(trainer, len(folds))
             if folder.is_writer:
                 module.trained_on.write_to_run(folder.path)
@@ -144,11 +165,23 @@ def _train(
                 return
             module.trained_on.write_to_run(folder.path)  # with any rows that only the batches have shown
 
+            baselines = baselines or fit_baselines()
             held_out = None
             if folds:
                 held_out = cross_validate(plan, folds, hardware, clock)
             folder.update(train_rows=sum(len(dataset.train) for dataset in plan.datasets))
             write_results(folder, data, device, baselines, held_out, trainer.best_model.untouched, eval_sets)
+
+
+def _milestone_for(job: Job, plan: Plan) -> int | None:
+    """Return the milestone at which a job pauses, unless it has no dev set to be judged on."""
+    if job.pause_at and not any(dataset.dev for dataset in plan.datasets):
+        log.warning(
+            "prune cannot stop this job, because it trains on every row and so has no dev score before its "
+            "end. Set dataset.dev or dataset.dev_fraction."
+        )
+        return None
+    return job.pause_at
 
 
 def _read_eval_sets(plan: Plan) -> list[EvalSet]:
@@ -189,6 +222,8 @@ def _input_paths(settings: Settings) -> list[str | Path]:
 def _recording_errors(folder: RunFolder) -> Iterator[None]:
     try:
         yield
+    except Paused:
+        pass  # which is no error, and is recorded already
     except BaseException as error:
         folder.record_end(error)
         raise

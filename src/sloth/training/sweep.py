@@ -1,7 +1,7 @@
 """Running a sweep's jobs, with one folder for each distinct model, and ranking them at the end."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -23,8 +23,9 @@ from sloth.reports.runs.replacing import latest_run
 from sloth.reports.runs.settings import describe
 from sloth.reports.summary import sweep_table
 from sloth.reports.wording import clip, one_line, without_folders
-from sloth.training.ledger import Ledger
+from sloth.training.ledger import ENDINGS, Event, Ledger
 from sloth.training.parallel import SharedMachine
+from sloth.training.pruning import MILESTONES, milestone_score, stop_if_behind
 from sloth.training.run import Job
 from sloth.training.worker import launch
 
@@ -41,6 +42,7 @@ def run_job(config: dict[str, Any], sweep_dir: Path, overrides: Sequence[str] = 
 
     Returns:
         The overall dev score, for a sweeper to maximise. A failed job gives 0, so that the others go on.
+        One that `prune` has stopped gives its last score minus 1, which ranks it below every finished job.
 
     Raises:
         Interrupted: If a signal stops the sweep.
@@ -67,18 +69,34 @@ def run_job(config: dict[str, Any], sweep_dir: Path, overrides: Sequence[str] = 
             swept = {key: value for key, value in swept.items() if key not in idle.defaults}
 
 
+def further_rounds() -> Iterator[Path]:
+    """Start another round of a grid for as long as it has jobs that `prune` has paused.
+
+    Yields:
+        The sweep's folder. The caller then has Hydra launch the same jobs again, in that folder.
+    """
+    ledger = Ledger.current()
+    for number, milestone in enumerate(MILESTONES, start=1):
+        if ledger is None or not ledger.has_paused_jobs:
+            return
+        log.info(f"\nContinuing the jobs that are not behind after {milestone.percent}% of the steps.")
+        ledger.start_round(number)
+        yield ledger.path.parent
+
+
 def finish_sweep() -> None:
     """Print the ranked table of this command's jobs, if it was a sweep.
 
     Raises:
-        SlothError: If any job did not finish.
+        SlothError: If any job neither finished nor was stopped by `prune`.
     """
     ledger = Ledger.current()
     if ledger is None:
         return
     events_by_job = ledger.events()
     ledger.close()
-    if all(events == {"started", "followed"} for events in events_by_job.values()):
+    all_events = {event for events in events_by_job.values() for event in events}
+    if not all_events or ("followed" in all_events and "failed" not in all_events):
         return  # torchrun or SLURM gave the same command to a first process, which prints the table
 
     sweep_dir = ledger.path.parent
@@ -88,7 +106,7 @@ def finish_sweep() -> None:
     stdout.print(sweep_table(runs))
     log.info(f"Which differences hold? sloth compare {shell_word(sweep_dir)}")
 
-    unfinished = [job for job, events in events_by_job.items() if "finished" not in events]
+    unfinished = [job for job, events in events_by_job.items() if not events & {"finished", "stopped"}]
     if unfinished:
         raise SlothError(
             f"{len(unfinished)} of {len(events_by_job)} jobs did not finish. To try only those again, "
@@ -105,24 +123,80 @@ def _train(config: dict[str, Any], sweep_dir: Path, ledger: Ledger) -> float:
         folder = RunFolder(sweep_dir / f"{stem}-{_result_fingerprint(settings, planned)}")
     except SlothError as error:
         folder = RunFolder(sweep_dir / f"{stem}-{fingerprint(config | {'output_dir': None})}")
-        _record_failure(folder, _without(config, ("recipes", "typed", "repeats")), error, ledger)
+        _record_failure(folder, _without(config, ("recipes", "typed", "repeats", "prune")), error, ledger)
         return 0.0
 
     name = folder.path.name
     location = {"output_dir": str(folder.path)}
     with _turn_on_machine(name, settings) as environment:
-        if not ledger.has_finished(name):  # it has, if an equivalent job came first
+        events = ledger.events_of(name)  # from an earlier round, or an equivalent job that came first
+        if not events & ENDINGS:
             ledger.record(name, "started")
+            job = Job(settings.model_copy(update=location), in_sweep=True)
+            if "paused" in events:
+                job = _resumed(job)
             try:
-                job = Job(settings.model_copy(update=location), in_sweep=True)
-                is_first_process = launch(job, environment)
+                ledger.record(name, _advance(job, environment, ledger))
             except IdleKeysError:
                 ledger.forget(name)
                 raise
             except SlothError as error:
                 _record_failure(folder, planned.as_dict() | location, error, ledger)
-                return 0.0
-            ledger.record(name, "finished" if is_first_process else "followed")
+    return _score_for_sweeper(folder, ledger.events_of(name))
+
+
+def _advance(job: Job, environment: Mapping[str, str], ledger: Ledger) -> Event:
+    """Train a job to its end or, with `prune`, until it has to wait for a further round or is behind."""
+    folder = RunFolder(job.settings.output_dir)
+    milestones = MILESTONES if job.settings.prune else ()
+    for index, milestone in enumerate(milestones):
+        run = _run_to_continue(job)
+        if run and run.is_behind:
+            return "stopped"
+        if run and run.status == "finished":
+            break
+
+        if not (run and milestone_score(run, milestone.percent)):
+            _launch(replace(job, pause_at=milestone.percent), environment, ledger)
+            job = _resumed(job)
+            run = _run_to_continue(job)
+        if not (run and milestone_score(run, milestone.percent)):
+            return "finished"  # it stopped early by itself, or has no dev set to be compared on
+        if index == ledger.round:
+            return "paused"
+
+        has_passed = any(milestone_score(run, later.percent) for later in milestones[index + 1 :])
+        if not has_passed and stop_if_behind(folder, milestone, ledger.events().keys()):
+            return "stopped"
+
+    _launch(job, environment, ledger)
+    return "finished"
+
+
+def _launch(job: Job, environment: Mapping[str, str], ledger: Ledger) -> None:
+    is_first_process = launch(job, environment)
+    if not is_first_process:
+        ledger.record(Path(job.settings.output_dir).name, "followed")
+
+
+def _run_to_continue(job: Job) -> Run | None:
+    """Read the run that a job would resume, if there is one."""
+    folder = latest_run(RunFolder(job.settings.output_dir))
+    if job.settings.overwrite or not folder.holds_run:
+        return None
+    return Run.read(folder.path)
+
+
+def _resumed(job: Job) -> Job:
+    return replace(job, settings=job.settings.model_copy(update={"resume": True, "overwrite": False}))
+
+
+def _score_for_sweeper(folder: RunFolder, events: Collection[str]) -> float:
+    if "failed" in events:
+        return 0.0
+    if "stopped" in events:
+        *_, last_score = latest_run(folder).metrics["milestones"].values()
+        return last_score["overall"] - 1
     return folder.metrics.get("overall", 0.0)
 
 

@@ -13,9 +13,13 @@ from sloth.config.keys import flatten
 from sloth.config.settings import Settings
 from sloth.console import log
 from sloth.data.datasets.catalog import are_published
+from sloth.reports.dashboard import STOPPED_SCORE
 from sloth.reports.runs.folder import RunFolder
 from sloth.reports.runs.reading import Run
 from sloth.training.callbacks import StepLimits
+from sloth.training.pruning import Paused
+
+KILLED = 255  # the exit code for which W&B shows a run as "killed", rather than finished or failed
 
 
 class Tracker(WandbLogger):
@@ -34,6 +38,8 @@ class Tracker(WandbLogger):
         self.last_uploaded_step = -1
         if run.resumed:
             self.last_uploaded_step = run.summary.get("step", -1)
+            if run.summary.get(STOPPED_SCORE) is not None:
+                del run.summary[STOPPED_SCORE]
 
     @classmethod
     @contextmanager
@@ -73,6 +79,10 @@ class Tracker(WandbLogger):
                 tracker.log_results(settings, folder.path)
                 if not tracker.has_failed:
                     exit_code = 0
+            except Paused:
+                tracker.log_stop(folder)
+                exit_code = KILLED
+                raise
             finally:
                 with tracker._catching_failures():
                     tracker.experiment.finish(exit_code=exit_code)
@@ -92,6 +102,17 @@ class Tracker(WandbLogger):
         if not self.has_failed and row["step"] > self.last_uploaded_step:
             with self._catching_failures():
                 super().log_metrics(row)
+
+    def log_stop(self, folder: RunFolder) -> None:
+        """Tag the run as stopped by `prune`, and log its score at that time. Resuming it takes both back.
+
+        Args:
+            folder: The folder of the stopped run.
+        """
+        with self._catching_failures():
+            *_, last_score = folder.metrics["milestones"].values()
+            self.experiment.summary[STOPPED_SCORE] = last_score["overall"]
+            self.experiment.tags = (*self.experiment.tags, "stopped")
 
     def log_results(self, settings: Settings, folder: Path) -> None:
         """Log the final scores and, as the settings say, each task's tables and the model.

@@ -81,6 +81,8 @@ class Settings(ModuleSettings):
     checkpoint: CheckpointSettings
     wandb: WandbSettings
 
+    prune: bool = Field(False, exclude=True)  # it belongs to a sweep's command, and is never stored
+
     # Only the plan reads these, so they are never stored.
     recipes: dict[str, Any] = Field(default_factory=dict, exclude=True)
     typed: tuple[str, ...] = Field((), exclude=True)  # the keys and groups that the user set

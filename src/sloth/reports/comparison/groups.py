@@ -95,7 +95,7 @@ class LeftOut:
     """A run that is in no table, or one that a sweep should have and does not.
 
     Attributes:
-        status: The run's own status, or "missing", "repeat" or "unscored".
+        status: The run's own status, or "missing", "repeat", "unscored" or "incomplete".
         setting: The values that tell it from the other runs.
         folder: Its folder, if it exists.
         reason: A sentence that says why it is left out.
@@ -122,10 +122,14 @@ def group_runs(runs: Sequence[Run]) -> tuple[list[Group], list[LeftOut]]:
     shown_values = varying_values(runs)
     groups = _Groups()
     problems: dict[Run, tuple[str, str]] = {}
+    stopped_settings = {_setting_in_sweep(run) for run in runs if run.status == "stopped"}
     # Evaluations come last, because they join the groups and sets of the training runs.
     for run in sorted(runs, key=lambda run: run.is_evaluation):
         if run.status != "finished":
             problems[run] = (run.status, clip(without_folders(run.error), 300))
+        elif stopped_settings and _setting_in_sweep(run) in stopped_settings:
+            reason = "Other seeds of its setting were stopped, so its score would flatter their mean."
+            problems[run] = ("incomplete", f"{reason} Finish them with prune=false.")
         elif not (run.tasks or run.evaluation_sets):
             problems[run] = ("unscored", "It has no dev scores.")
         else:
@@ -147,6 +151,10 @@ def group_runs(runs: Sequence[Run]) -> tuple[list[Group], list[LeftOut]]:
         left_out += _missing_seeds(sweep)
         left_out += _missing_cells(sweep)
     return groups.as_list(), left_out
+
+
+def _setting_in_sweep(run: Run) -> tuple[Path, str]:
+    return run.folder.resolve().parent, identity(setting_of(run))
 
 
 class _Groups:

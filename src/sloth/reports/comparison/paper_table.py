@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from sloth.config.keys import show
+from sloth.data.tables import count_of
 from sloth.reports.comparison.table import Comparison, ComparisonTable, Row
 from sloth.reports.markup import (
     LATEX_PREAMBLE_NOTE,
@@ -115,6 +116,9 @@ class PaperTable:
                 yield f"The {heading} is over {join_with_and(table.set_titles)}"
         if any(table.scale > 1 for table in self.tables):
             yield "Shares and correlations are × 100"
+        stopped_count = sum(run.status == "stopped" for run in self.comparison.left_out)
+        if stopped_count:
+            yield f"Left out: {count_of(stopped_count, 'run')} that pruning stopped early"
         yield "The best mean is in bold"
         if self.comparison.tested:
             baseline = "the first row" if self._first_row_is_only_baseline() else "its baseline"

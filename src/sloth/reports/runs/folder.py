@@ -22,7 +22,8 @@ from sloth.reports.runs.reading import RUN_FORMAT, Run
 FILES = ("config.yaml", "metrics.json", "history.csv", "report.html", "error.txt", RECORD_FILE)
 FOLDERS = ("model", "checkpoints", "predictions", "wandb")
 CHECKPOINT_FILES = ("last.ckpt", "previous.ckpt", "last.damaged", "previous.damaged")
-STATUSES = ("running", "finished", "failed", "interrupted")
+STATUSES = ("running", "finished", "failed", "interrupted", "stopped")
+SCORE_ENTRIES = ("overall", "dev", "train", "untouched")  # of metrics.json, while a run trains
 LOCK = ".sloth.lock"
 
 
@@ -206,6 +207,7 @@ class RunFolder:
             return
         earlier = self.metrics
         earlier.pop("error", None)
+        earlier.pop("is_behind", None)
         write_json(self.path / "metrics.json", {"format": RUN_FORMAT} | earlier | metrics)
 
     def record_end(self, error: BaseException) -> None:
@@ -225,6 +227,20 @@ class RunFolder:
                 cause = f"{type(error).__name__}: {cause}"
             self.update(status="failed", error=cause)
             write_text(self.path / "error.txt", "".join(traceback.format_exception(error)))
+
+    def record_stop(self, reason: str, **metrics: Any) -> None:
+        """Record that `prune` has stopped the run, and drop its scores, which could pass for final ones.
+
+        The checkpoint still has them, for a run that is finished later.
+
+        Args:
+            reason: A sentence that says why. Reports show it as they show an error.
+            **metrics: Further entries for metrics.json.
+        """
+        if not self.is_writer:
+            return
+        kept = {name: value for name, value in self.metrics.items() if name not in SCORE_ENTRIES}
+        write_json(self.path / "metrics.json", kept | metrics | {"status": "stopped", "error": reason})
 
     def _has_failed(self) -> bool:
         try:

@@ -75,12 +75,17 @@ class Run:
 
     @property
     def status(self) -> str:
-        """Whether the run is "running", "finished", "failed" or "interrupted", or else "missing"."""
+        """One of "running", "finished", "failed", "interrupted", "stopped" (by `prune`) and "missing"."""
         return self.metrics.get("status", "missing")
 
     @property
+    def is_behind(self) -> bool:
+        """Whether `prune` has stopped the run for good. Any other stopped run waits to be compared."""
+        return self.metrics.get("is_behind", False)
+
+    @property
     def error(self) -> str:
-        """The message that the run failed with, or an empty string."""
+        """Why the run failed or was stopped, or an empty string."""
         return self.metrics.get("error") or ""
 
     @property

@@ -68,6 +68,7 @@ def make_room(folder: RunFolder, destination: RunFolder) -> None:
 def complete_replacement(folder: RunFolder) -> None:
     """Put a finished replacement in the place of the earlier run. Without one, do nothing.
 
+    One that `prune` has stopped for good counts too, or the earlier run would pass for its result.
     If the process is killed on the way, calling this again completes the job.
 
     Args:
@@ -80,7 +81,7 @@ def complete_replacement(folder: RunFolder) -> None:
         return
     replacement = replacement_of(folder)
     if (replacement.path / "config.yaml").is_file():
-        if replacement.status != "finished":
+        if replacement.status != "finished" and not replacement.metrics.get("is_behind"):
             return
         try:
             _move_into(folder, replacement.path)
@@ -105,7 +106,7 @@ def _in_order_of_moving(replacement: Path) -> list[Path]:
     """List the files so that model.json follows its weights, and config.yaml, which ends the job, is last."""
     last = [replacement / "model" / "model.json", replacement / "metrics.json", replacement / "config.yaml"]
     others = [path for path in replacement.rglob("*") if path.is_file() and path not in last]
-    return [*others, *last]
+    return [*others, *filter(Path.is_file, last)]  # a stopped run may have no model
 
 
 def _move_up(file: Path, replacement: Path) -> None:
