@@ -25,7 +25,7 @@ from sloth.reports.runs.folder import RunFolder
 from sloth.reports.summary import print_summary
 from sloth.training.process import reuse_freed_memory
 from sloth.training.run import Job
-from sloth.training.sweep import finish_sweep, further_rounds, run_job
+from sloth.training.sweep import drop_shared_results, finish_sweep, further_rounds, run_job
 from sloth.training.worker import launch
 
 
@@ -63,10 +63,13 @@ def main(arguments: Sequence[str]) -> None:
         if any(flag in arguments for flag in COMPLETION_FLAGS):
             _complete(arguments)
             return
-        _run_hydra(hydra_arguments(arguments, _list_columns))
-        for sweep_dir in further_rounds():
-            same_folder = f"hydra.sweep.dir={quote_literally(str(sweep_dir))}"
-            _run_hydra(hydra_arguments([*arguments, same_folder], _list_columns))
+        try:
+            _run_hydra(hydra_arguments(arguments, _list_columns))
+            for sweep_dir in further_rounds():
+                same_folder = f"hydra.sweep.dir={quote_literally(str(sweep_dir))}"
+                _run_hydra(hydra_arguments([*arguments, same_folder], _list_columns))
+        finally:
+            drop_shared_results()
         finish_sweep()
 
 

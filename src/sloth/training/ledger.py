@@ -111,6 +111,11 @@ class Ledger:
         """Whether any job waits for a further round."""
         return any("paused" in events and not events & ENDINGS for events in self.events().values())
 
+    @property
+    def shared_results(self) -> Path:
+        """The folder in which the jobs leave results for each other, such as a frozen backbone's vectors."""
+        return self.path / "shared"
+
     def close(self) -> None:
         """Delete the ledger, once the sweep has ended."""
         shutil.rmtree(self.path, ignore_errors=True)

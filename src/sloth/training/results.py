@@ -22,6 +22,7 @@ from sloth.inference.evaluation.rows import RowEvaluation, write_test_prediction
 from sloth.inference.loading import LoadedModels
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.own_parts import add_metrics
+from sloth.models.sharing import sharing_results
 from sloth.models.store.filenames import SAVED_FILES
 from sloth.models.store.saved import SavedModel
 from sloth.reports.html import write_report
@@ -93,7 +94,8 @@ def write_results(
         model = _save_whole_model(
             folder, datasets, dev_sets, device, baselines, cross_validated, untouched or {}
         )
-        folder.update(**_measure_size_and_speed(model, datasets[0]))
+        with sharing_results(None):  # or it would time the reading of another job's vectors
+            folder.update(**_measure_size_and_speed(model, datasets[0]))
         _score_test_sets(folder, model, data.datasets, datasets)
         score_eval_sets(folder, model, eval_sets)
 
@@ -121,6 +123,8 @@ def _save_whole_model(
     if dev_sets:
         log.info("Scoring the best model.")
     tuned = _open_encoder(folder, device)
+    if settings.backbone.freeze:
+        tuned.share_vectors()
     held_out = {}
     for task, dev in dev_sets.items():
         if cross_validated:

@@ -1,6 +1,7 @@
 """Running a sweep's jobs, with one folder for each distinct model, and ranking them at the end."""
 
 import os
+import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -82,6 +83,13 @@ def further_rounds() -> Iterator[Path]:
         log.info(f"\nContinuing the jobs that are not behind after {milestone.percent}% of the steps.")
         ledger.start_round(number)
         yield ledger.path.parent
+
+
+def drop_shared_results() -> None:
+    """Delete what a sweep's jobs have left for each other. It can be large, and no later command reads it."""
+    ledger = Ledger.current()
+    if ledger:
+        shutil.rmtree(ledger.shared_results, ignore_errors=True)
 
 
 def finish_sweep() -> None:

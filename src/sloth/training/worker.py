@@ -21,8 +21,10 @@ from pathlib import Path
 
 from sloth.console import shell_word, speak_as_a_command, stderr
 from sloth.errors import Interrupted, SlothError
+from sloth.models.sharing import sharing_results
 from sloth.reports.runs.folder import RunFolder
 from sloth.reports.runs.replacing import latest_run
+from sloth.training.ledger import Ledger
 from sloth.training.parallel import SharedMachine
 from sloth.training.process import (
     MEMORY_ADVICE,
@@ -155,8 +157,12 @@ def _work(job_file: Path) -> None:
     os.environ.update(environment)  # a fork has the server's, which is that of the sweep's first job
     speak_as_a_command()
     reuse_freed_memory()
+    ledger = Ledger.current()
+    shared_folder = None
+    if job.in_sweep and ledger:
+        shared_folder = ledger.shared_results
     try:
-        with handling_stop_signals(raise_interrupted):
+        with handling_stop_signals(raise_interrupted), sharing_results(shared_folder):
             threading.Thread(target=_stop_when_unwanted, args=(parent_pid,), daemon=True).start()
             if job.settings.trainer.is_distributed and not _is_first_process(job):
                 stderr.quiet = True

@@ -20,6 +20,7 @@ from sloth.console import with_progress
 from sloth.data.splits.trained_on import TrainedOn
 from sloth.errors import SlothError, SlothWarning
 from sloth.files import damage_explained, replacing, write_json, write_text
+from sloth.models.sharing import SharedNetwork, checksum_of, is_sharing
 from sloth.models.spec import ModelSpec
 from sloth.models.store.filenames import CARD, SAVED_FILES
 from sloth.models.store.spec import MODEL_FORMAT, find_model, read_spec
@@ -27,6 +28,7 @@ from sloth.models.store.tokenizer_files import read_tokenizer
 from sloth.models.store.unfinished import check_is_whole
 from sloth.runtime.baselines import Baseline, read_baselines, stored_arrays
 from sloth.runtime.engine import make_network, read_weights
+from sloth.runtime.engine.static import STATIC
 from sloth.runtime.network import Network
 from sloth.runtime.predictor import Predictor
 from sloth.runtime.rows import Texts
@@ -218,6 +220,23 @@ class SavedModel(Predictor):
 
         tokenizer = Tokenizer(self.tokenizer.backend, self.spec.max_length)
         return _restore_encoder(self.spec, tokenizer, merged_parameters(self.encoder), "The model")
+
+    def share_vectors(self) -> None:
+        """In a sweep, share pooled vectors with the jobs whose model differs from this only in its heads."""
+        spec = self.spec
+        is_static = spec.architecture.model_type == STATIC  # its vectors cost less than reading them would
+        if not is_sharing() or is_static or spec.pooling:
+            return
+
+        weights = self._weights
+        if weights is None:
+            weights = {name: tensor.cpu().numpy() for name, tensor in self.encoder.state_dict().items()}
+        # A pooler that no head reads is drawn from the seed, if the checkpoint has none.
+        unread = ("heads.",) if spec.head.pooling == "pooler" else ("heads.", "backbone.pooler.")
+        arrays = [weights[name] for name in sorted(weights) if not name.startswith(unread)]
+        settings = [spec.architecture, spec.head.pooling, spec.pipeline, self.device, self.precision]
+        identity = checksum_of([repr(settings), type(self.network).__name__, *arrays])
+        self.network = SharedNetwork(self.network, identity)
 
     # Progress
 
