@@ -22,6 +22,9 @@ backbone:
   freeze: false
   # Train only this many layers, counted from the top. null trains the whole backbone.
   top_layers: null
+  # Keep the dropout of the layers below top_layers. They then run in every step, and not just once.
+  # null means false.
+  frozen_dropout: null
   # The backbone's dropout. null keeps the checkpoint's value.
   dropout: null
   # Save memory on long texts, at the cost of a second forward pass.

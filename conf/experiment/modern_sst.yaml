@@ -7,6 +7,7 @@ defaults:
 backbone:
   name: answerdotai/ModernBERT-large
   top_layers: 20                    # of 28
+  frozen_dropout: true
 optim:
   lr: 5e-5
   layer_decay: 0.95

@@ -6,6 +6,7 @@ defaults:
 
 backbone:
   top_layers: 12                    # of 24
+  frozen_dropout: true
 optim:
   lr: 5e-5
 trainer:

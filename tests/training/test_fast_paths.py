@@ -8,11 +8,7 @@ from helpers import checkpoint, rows
 from sklearn.linear_model import LogisticRegression
 
 import sloth
-from sloth.lightning.frozen_features import FrozenFeatures
 from sloth.lightning.module import SlothModule
-from sloth.models.backbones.bert import MinBert
-
-FROZEN = ["backbone.freeze=true", "trainer.max_steps=-1", "trainer.max_epochs=3"]
 
 
 def moments(run):
@@ -28,35 +24,6 @@ def test_a_kept_embedding_gradient_equals_a_new_one(train, monkeypatch, keys):
     kept = train(*overrides)
     monkeypatch.setattr(SlothModule, "on_train_start", lambda _: None)
     torch.testing.assert_close(moments(kept), moments(train(*overrides)))
-
-
-@pytest.fixture
-def training_passes(monkeypatch):
-    """Counts the backbone's passes that a training step makes."""
-    passes, forward = [], MinBert.forward
-
-    def counted(self, *arguments):
-        passes.extend([self] * torch.is_grad_enabled())
-        return forward(self, *arguments)
-
-    monkeypatch.setattr(MinBert, "forward", counted)
-    return passes
-
-
-@pytest.mark.parametrize("keys", ["model=cross head.pooling=pooler", "model=sbert head=mlp"])
-def test_frozen_features_stand_in_for_the_backbone(train, monkeypatch, training_passes, keys):
-    once = train(*FROZEN, *keys.split(), "optim.lr=1e-5")
-    assert not training_passes
-    monkeypatch.setattr(FrozenFeatures, "should_use", lambda *_: False)
-    every_step = train(*FROZEN, *keys.split(), "optim.lr=1e-5")
-    assert len(training_passes) == 27
-    torch.testing.assert_close(moments(once), moments(every_step))
-
-
-@pytest.mark.parametrize("key", ["pairs.swap=true", "reg=noise", "trainer.max_epochs=1"])
-def test_frozen_features_are_not_used_where_inputs_vary_or_are_read_once(train, training_passes, key):
-    train(*FROZEN, key)
-    assert training_passes
 
 
 @pytest.mark.slow

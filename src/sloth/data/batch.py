@@ -24,6 +24,13 @@ class AttentionPlan(NamedTuple):
     lengths: np.ndarray  # [sequences] on the host
 
 
+class Upload(NamedTuple):
+    """The ids and segments that were copied to a device, with the originals on the host."""
+
+    on_device: tuple[Tensor, Tensor]
+    on_host: tuple[np.ndarray, np.ndarray]
+
+
 class Tokens(NamedTuple):
     """The tokens of several sequences, laid end to end."""
 
@@ -32,6 +39,24 @@ class Tokens(NamedTuple):
     positions: Tensor  # [tokens] from 0 in each sequence
     offsets: Tensor  # [sequences + 1] where each sequence starts, then the total
     plan: AttentionPlan
+    upload: Upload | None = None
+
+    def to(self, device: torch.device) -> "Tokens":
+        """Return the tokens with their tensors on a device."""
+        moved = Tokens(*(_move(part, device) for part in self._replace(upload=None)))
+        if moved.ids is self.ids:
+            return self
+        if not self.ids.is_cpu:
+            return moved
+        return moved._replace(upload=Upload((moved.ids, moved.segments), self.on_host()))
+
+    def on_host(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ids and the segments as arrays. It waits for a GPU only if they were replaced there."""
+        if self.upload:
+            ids, segments = self.upload.on_device
+            if ids is self.ids and segments is self.segments:
+                return self.upload.on_host
+        return self.ids.cpu().numpy(), self.segments.cpu().numpy()
 
 
 class SoftTargets(NamedTuple):
@@ -51,7 +76,7 @@ class Batch(NamedTuple):
         tokens: The rows' sequences, packed.
         targets: The labels as the loss takes them.
         masked: The indices of the tokens that masked-language modelling predicts.
-        vectors: The pooled vectors [sequences, hidden], if a frozen backbone has computed them already.
+        vectors: Pooled vectors [sequences, hidden] for the head to read in place of the backbone's.
         embeddings: Input embeddings [tokens, hidden] to read in place of the tokens' own, such as SMART's.
         labels: The labels in the user's own terms.
         queries: In a ranking, the name of each row's query.
@@ -125,7 +150,9 @@ class Batch(NamedTuple):
 def _move(value: Any, device: torch.device) -> Any:
     if isinstance(value, Tensor):
         return to_device(value, device)
-    if isinstance(value, Tokens | AttentionPlan | SoftTargets):
+    if isinstance(value, Tokens):
+        return value.to(device)
+    if isinstance(value, AttentionPlan | SoftTargets):
         return type(value)(*(_move(part, device) for part in value))
     if isinstance(value, tuple | list):
         return tuple(_move(part, device) for part in value)

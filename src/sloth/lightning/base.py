@@ -127,7 +127,7 @@ class BaseModule(pl.LightningModule):
         Returns:
             A tensor [sequences, hidden] in fp32.
         """
-        if batch.vectors is not None and embeddings is None:  # a frozen backbone's are computed only once
+        if batch.vectors is not None and embeddings is None:  # a loss term has changed them
             return batch.vectors
         return self.encoder.pool(batch, embeddings)
 

@@ -216,7 +216,7 @@ class SlothModule(BaseModule):
     def _clean_pass(self, batch: Batch) -> Step:
         """Run the model on the unperturbed batch, and keep what the loss terms need of that pass."""
         embeddings = None
-        if not batch.chunks and batch.vectors is None:
+        if not batch.chunks and self.encoder.frozen_cache is None:
             embeddings = self.encoder.embed(batch)  # [tokens, hidden]
         if self.runs_own_forward:
             # A user's subclass overrides `forward` to compute the outputs, so training must go through it.

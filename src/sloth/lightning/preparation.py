@@ -1,6 +1,7 @@
 """Bringing a module and its data together before a fit. Neither of them needs to know the other."""
 
 import warnings
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from sloth.errors import SlothError, SlothWarning
 from sloth.lightning import internals
 from sloth.lightning.base import BaseModule
 from sloth.lightning.data import SlothDataModule
+from sloth.lightning.frozen_rows import Limits, cache_frozen_layers
 from sloth.lightning.loaders import EvalLoader, TrainLoader
 from sloth.lightning.meter import Meter
 from sloth.models.encoders import Encoder
@@ -54,8 +56,14 @@ class DataConnector(pl.Callback):
             prepare_fit(trainer, module, data)
         module.is_prepared = False
 
+    def teardown(self, trainer: pl.Trainer, module: Any, stage: str) -> None:
+        """Let go of the frozen layers' cached outputs, which only a fit reads."""
+        module.encoder.frozen_cache = None
 
-def prepare_fit(trainer: pl.Trainer, module: BaseModule, data: SlothDataModule | None) -> None:
+
+def prepare_fit(
+    trainer: pl.Trainer, module: BaseModule, data: SlothDataModule | None, limits: Limits | None = None
+) -> None:
     """Adapt a module to its training data, set its loss terms up, and tokenize the data.
 
     `Trainer.fit` does this by itself. Call it earlier to learn the length of an epoch before the fit begins.
@@ -64,6 +72,7 @@ def prepare_fit(trainer: pl.Trainer, module: BaseModule, data: SlothDataModule |
         trainer: The Trainer that will fit.
         module: The module to train.
         data: Its DataModule, or None if the rows come from a user's own DataLoader.
+        limits: The `trainer` keys that say how long the fit is, if the Trainer has not been given them yet.
 
     Raises:
         SlothError: If a setting or a loss term does not suit the data.
@@ -74,15 +83,23 @@ def prepare_fit(trainer: pl.Trainer, module: BaseModule, data: SlothDataModule |
     encoder = module.encoder
     _check_training_loop(trainer, module, data)
 
+    limits = limits or trainer
+    module.meter = Meter()
+    encoder.frozen_cache = None
+
     datasets = []
     if data:
         datasets = data.to_train_on()
         _balance_classes(encoder, datasets, data.settings)
         if module.settings.backbone.rows_in_use:
             encoder.backbone.train_only_rows(_token_ids_in(encoder, datasets))
+        module.meter.start()  # running the frozen layers counts as training time
+        cache_frozen_layers(trainer, module, data, datasets, limits)
+        module.meter.stop()
     while module.new_heads:
         _initialize_head(encoder, module.new_heads.pop(), datasets)
 
+    given_datasets = datasets
     datasets = module.setup_losses(trainer, datasets)
     module.trainable_names = {name for name, weight in encoder.named_parameters() if weight.requires_grad}
     if any(dataset.unlabelled for dataset in datasets):
@@ -94,9 +111,10 @@ def prepare_fit(trainer: pl.Trainer, module: BaseModule, data: SlothDataModule |
     if len(encoder.tasks) > 1 or encoder.frozen or not module.automatic_optimization:
         internals.allow_unused_parameters(trainer)
 
-    module.meter = Meter()
     if data:
         module.meter.start()  # tokenizing counts as training time
+        if datasets is not given_datasets:  # a teacher may have labelled more rows
+            cache_frozen_layers(trainer, module, data, datasets, limits)
         data.start_fit(datasets, trainer.world_size, trainer.accumulate_grad_batches)
         module.meter.stop()
     module.is_prepared = True
@@ -167,7 +185,9 @@ def _initialize_head(encoder: Encoder, name: str, datasets: list[Dataset]) -> No
     if isinstance(head, PrototypeHead):
         # The start of a long text is enough for a mean.
         rows = [encoder.tokenizer.cut(row) for row in encoder.tokenize(name, _train_texts(datasets, name))]
-        vectors = pooled_vectors(encoder.eval(), name, rows)
+        cache = encoder.frozen_cache
+        with nullcontext() if cache is None else cache.autocast():
+            vectors = pooled_vectors(encoder.eval(), name, rows)
         one_hot = head.task.one_hot(task.targets(labels))
         memberships = torch.cat([class_memberships(head.task, split) for split in splits])
         device = encoder.device

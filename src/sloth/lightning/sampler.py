@@ -14,7 +14,6 @@ from sloth.data.examples import Dataset, Examples
 from sloth.data.sampling import JointPlan, StepPlan
 from sloth.errors import SlothError
 from sloth.lightning.collating import Collator
-from sloth.lightning.frozen_features import FrozenFeatures
 from sloth.models.tasks.classification import Classification
 from sloth.models.tasks.weighting import class_probabilities, normalized_weights
 from sloth.runtime.tokenizer import TokenRow
@@ -78,7 +77,6 @@ class TrainBatchSampler:
         self.row_weights = [normalized_weights(dataset.train) for dataset in datasets]
         self.sizes = [len(draws or rows) for draws, rows in zip(self.draws, self.rows, strict=True)]
         self.negatives = [dict(draws or ()) for draws in self.draws]
-        self.features = FrozenFeatures(collator.encoder, datasets, self.rows)
 
     @property
     def rows_per_step(self) -> int:
@@ -95,6 +93,12 @@ class TrainBatchSampler:
             return max(steps_of_task.values())
         return steps_of_task.total()
 
+    @property
+    def _reads_cached_vectors(self) -> bool:
+        """Whether a cache stands in for the whole backbone."""
+        cache = self.collator.encoder.frozen_cache
+        return cache is not None and cache.is_pooled
+
     def batches(
         self, epoch: int, batch_indices: range, total_steps: float, rank: int
     ) -> Iterator[Batch | dict[str, Batch]]:
@@ -109,10 +113,8 @@ class TrainBatchSampler:
         Yields:
             A batch, or with joint sampling a dict with a batch for each task.
         """
-        settings = self.collator.settings
         epoch_steps = ceil(batch_indices.stop / self.accumulate)
         plan = self._plan(epoch_steps, total_steps)
-        uses_features = self.features.should_use(settings, total_steps * self.batch_size * self.accumulate)
 
         for batch_index in batch_indices:
             step_in_epoch, accumulation_step = divmod(batch_index, self.accumulate)
@@ -121,7 +123,7 @@ class TrainBatchSampler:
             batches = []
             for dataset_index, drawn in plan.draws_at(step):
                 rows = self._chosen_rows(step, dataset_index, drawn, progress=min(step / total_steps, 1.0))
-                batches.append(self._batch(step, dataset_index, rows, shard, uses_features))
+                batches.append(self._batch(step, dataset_index, rows, shard))
             if self.sampling == "joint":
                 yield {batch.task: batch for batch in batches}
             else:
@@ -160,9 +162,7 @@ class TrainBatchSampler:
             return max(other.weight for other in self.datasets if other.task.name == dataset.task.name)
         return 1.0
 
-    def _batch(
-        self, step: int, dataset_index: int, drawn: np.ndarray, shard: int, uses_features: bool
-    ) -> Batch:
+    def _batch(self, step: int, dataset_index: int, drawn: np.ndarray, shard: int) -> Batch:
         """Make one shard's batch, out of all the rows that an update has drawn from a data set."""
         dataset = self.datasets[dataset_index]
         shard_count = self.accumulate * self.processes
@@ -184,8 +184,7 @@ class TrainBatchSampler:
             stream.append(dataset_index)
         random = np.random.default_rng(stream)
         rows = [self.rows[dataset_index][index] for index in indices]
-        if not uses_features:
-            rows = self._augmented(rows, dataset, random)
+        rows = self._augmented(rows, dataset, random)
 
         examples = dataset.train.take(indices)
         targets = self.targets[dataset_index]
@@ -201,9 +200,8 @@ class TrainBatchSampler:
             "seed": int(random.integers(2**62)),
             **self._weighting(dataset_index, indices, examples),
         }
-        if uses_features:
-            vectors = self.features.vectors(dataset_index, indices)
-            return self.collator.pack(dataset.task.name, rows, vectors=vectors, **fields)
+        if self._reads_cached_vectors:  # which leave no activations to divide into chunks
+            return self.collator.pack(dataset.task.name, rows, **fields)
         return self.collator.pack_in_chunks(dataset.task.name, rows, query_count, **fields)
 
     def _weighting(self, dataset_index: int, indices: list[int], examples: Examples) -> dict[str, Any]:
@@ -226,7 +224,7 @@ class TrainBatchSampler:
         settings = self.collator.settings
         if settings.pairs.swap and dataset.task.symmetric:
             rows = [row[::-1] if random.random() < 0.5 else row for row in rows]
-        if settings.train_windows:
+        if settings.train_windows and not self._reads_cached_vectors:  # a crop would cost more than it saves
             tokenizer = self.collator.encoder.tokenizer
             rows = [tokenizer.stretch(row, settings.train_windows, random) for row in rows]
         return rows

@@ -17,6 +17,7 @@ from sloth.models.backbones.bert import MinBert
 from sloth.models.backbones.modernbert import ModernBert
 from sloth.models.backbones.static import StaticTable
 from sloth.models.backbones.weights import Weights
+from sloth.models.frozen_cache import FrozenCache
 from sloth.models.heads import Head, make_head, make_neck
 from sloth.models.pooling import OwnPooling, reduce_sequences
 from sloth.models.spec import ModelSpec
@@ -65,6 +66,7 @@ class Encoder(nn.Module):
         width: The size of the vectors that the heads read.
         kept: The tasks whose heads came with the loaded weights, and so give useful answers already.
         frozen: Whether the backbone is frozen.
+        frozen_cache: What stands in for the backbone's frozen layers during a fit, if anything does.
     """
 
     def __init__(self, spec: ModelSpec, backbone: Backbone, tokenizer: Tokenizer) -> None:
@@ -78,6 +80,7 @@ class Encoder(nn.Module):
         self.tokenizer = tokenizer
         self.kept: list[str] = []
         self.frozen = False
+        self.frozen_cache: FrozenCache | None = None
 
         pipeline = spec.pipeline or Pipeline()
         tokenizer.prompt = pipeline.default_prompt or ""
@@ -206,7 +209,15 @@ class Encoder(nn.Module):
     def _encode(
         self, tokens: Tokens, embeddings: Tensor | None, selection: TokenSelection, pooling: str
     ) -> Tensor:
-        hidden = self.backbone(tokens, embeddings, selection).float()  # [selected tokens, hidden]
+        cache = self.frozen_cache
+        if cache is None or embeddings is not None or not cache.is_usable():
+            hidden = self.backbone(tokens, embeddings, selection)
+        elif cache.is_pooled:
+            return cache.read(tokens)
+        else:
+            hidden = self.backbone.run_top_layers(cache.read(tokens), tokens, selection, cache.top_layers)
+
+        hidden = hidden.float()  # [selected tokens, hidden]
         if self.pooling and pooling == "own":
             return self.pooling(hidden, tokens.plan.lengths.tolist())
         if pooling in ("mean", "max"):
@@ -279,6 +290,23 @@ class Encoder(nn.Module):
         self.heads.requires_grad_(True)  # a cosine of fixed vectors must at least learn its scale
         self.backbone.requires_grad_(False).eval()
         self.neck.requires_grad_(False)
+
+    def make_frozen_cache(self, top_layers: int, dtype: torch.dtype) -> FrozenCache | None:
+        """Make a cache for all but the backbone's top layers, or return None if they cannot be cached.
+
+        Args:
+            top_layers: The number of layers above the cached ones. With 0, it holds pooled vectors.
+            dtype: The type of the autocast that the layers run under, or float32 if there is none.
+        """
+        poolings = {self.head(task).pooling for task in self.tasks}
+        if "none" in poolings:  # a masked-language model reads other tokens in each epoch
+            return None
+        (pooling,) = poolings
+        if top_layers == 0 and pooling == "own":  # it may have weights that learn
+            return None
+        if top_layers > 0 and not self.backbone.can_split(top_layers):
+            return None
+        return FrozenCache(self.backbone, top_layers, pooling, dtype, self.attention_slack)
 
     def train(self, mode: bool = True) -> Self:
         """Set the training mode, but keep a frozen backbone in evaluation mode."""

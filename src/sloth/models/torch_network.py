@@ -10,6 +10,7 @@ from torch import Tensor
 from sloth.data.batch import Batch, pack, to_device
 from sloth.models.backbones.weights import merged_parameters
 from sloth.models.encoders import Encoder
+from sloth.models.frozen_cache import FrozenCache
 from sloth.models.heads import CosineHead
 from sloth.models.threads import on_a_core_each, thread_count, within_quota
 from sloth.runtime.engine import make_network, supports
@@ -70,12 +71,11 @@ class TorchNetwork:
         lengths = np.array([len(sequence.ids) for sequence in sequences])
         batches = _batches_of_similar_length(lengths, device)
         task = next(iter(self.encoder.heads))  # every head pools alike
-        is_bf16 = self.precision == "bf16"
         # The vectors stay on the device until the end, so that no batch waits for it.
         vectors = torch.empty(len(sequences), self.width, device=device)
 
         @torch.inference_mode()  # which, like autocast, holds only in the thread that set it
-        @torch.autocast(device.type, torch.bfloat16, enabled=is_bf16)
+        @self._autocast()
         def encode(indices: list[int]) -> None:
             tokens = pack([sequences[index] for index in indices], self.encoder.attention_slack)
             batch = Batch(task, [], tokens).to(device)
@@ -112,6 +112,9 @@ class TorchNetwork:
         assert network
         return network
 
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.encoder.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
     def _on_device(self, vectors: np.ndarray) -> Tensor:
         return torch.from_numpy(vectors).to(self.encoder.device)
 
@@ -124,6 +127,32 @@ class TorchNetwork:
         if self.precision == "bf16" and batch_count > BATCHES_FOR_A_THREAD * thread_count():
             return thread_count()
         return 1
+
+
+class CachedNetwork(TorchNetwork):
+    """A `TorchNetwork` that starts from a cache of the encoder's frozen layers, in the cache's precision.
+
+    Args:
+        encoder: The network, on its device.
+        cache: A cache that the encoder has made.
+    """
+
+    def __init__(self, encoder: Encoder, cache: FrozenCache) -> None:
+        super().__init__(encoder)
+        self.cache = cache
+        self._has_runtime_backbone = False
+
+    def pool(self, sequences: Sequence[Joined]) -> np.ndarray:
+        """Encode each sequence as one vector, [sequences, width]."""
+        earlier_cache = self.encoder.frozen_cache
+        self.encoder.frozen_cache = self.cache
+        try:
+            return super().pool(sequences)
+        finally:
+            self.encoder.frozen_cache = earlier_cache
+
+    def _autocast(self) -> torch.autocast:
+        return self.cache.autocast()
 
 
 def batches_by_length(encoder: Encoder, rows: Sequence[TokenRow]) -> Iterator[list[int]]:

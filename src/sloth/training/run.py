@@ -119,6 +119,7 @@ def _train(
     """Build the model, fit it and its baselines, and write the results to `folder`."""
     # Imported only now, so that a mistake in the config or the data does not wait for Lightning.
     from sloth.lightning.building import from_plan
+    from sloth.models.frozen_cache import sharing_frozen_outputs
     from sloth.training.baselines.selection import Baselines
     from sloth.training.clock import Clock
     from sloth.training.cross_validation import cross_validate, folds_of
@@ -129,7 +130,7 @@ def _train(
     from sloth.training.trainer import RunTrainer, quietly
 
     settings = plan.settings
-    with quietly(), sharing_the_quota(settings.trainer):
+    with quietly(), sharing_the_quota(settings.trainer), sharing_frozen_outputs():
         module, data = from_plan(plan)
         earlier_hardware = None
         if is_resumed:

@@ -50,6 +50,7 @@ class BackboneSettings(Section):
     activation_checkpointing: bool
     whole: bool = False  # for stored configs that lack the key
     top_layers: PositiveInt | None = None
+    frozen_dropout: bool | None = None  # stored configs that lack the key had the dropout
     rows_in_use: bool | None = None
     check_language: bool = True
     static: bool = False  # the plan replaces this with a prefix on `name`
@@ -181,6 +182,14 @@ class ModuleSettings(Section):
         terms = {f"reg.{name}": term for name, term in self.reg.items()}
         terms |= {f"aux.{name}": term for name, term in self.aux.items()}
         return terms
+
+    @property
+    def caches_frozen_layers(self) -> bool:
+        """Whether the backbone has frozen layers whose output for a row is the same in every step."""
+        if self.reg:  # a regulariser's own pass, from the embeddings on, must round as the clean pass does
+            return False
+        has_fixed_lower_layers = bool(self.backbone.top_layers) and self.backbone.frozen_dropout is False
+        return self.backbone.freeze or has_fixed_lower_layers
 
     @property
     def components(self) -> dict[str, Component]:

@@ -96,8 +96,11 @@ class TransformersAdapter(Backbone):
     ) -> Tensor:
         if embeddings is None:
             embeddings = self.embed(tokens)
-        x = dropout(embeddings, self.embedding_dropout, self.training)  # [tokens, hidden]
+        x = dropout(embeddings, self.embedding_dropout, self.drops_embeddings)  # [tokens, hidden]
+        return select_tokens(self._run_model(x, tokens), tokens, selection)
 
+    def _run_model(self, x: Tensor, tokens: Tokens) -> Tensor:
+        """Pass packed states [tokens, hidden] through Transformers' model, which needs them padded."""
         slots, owners = share_rows(tokens.plan.lengths.tolist(), self.mask_form)
         slots = to_device(slots, x.device)
         owners = to_device(owners, x.device)
@@ -106,8 +109,46 @@ class TransformersAdapter(Backbone):
 
         mask = attention_mask(owners, self.mask_form, x.dtype)
         hidden = self.model(inputs_embeds=rows, attention_mask=mask)[0]
-        hidden = hidden.flatten(0, 1).index_select(0, slots)  # [tokens, hidden]
-        return select_tokens(hidden, tokens, selection)
+        return hidden.flatten(0, 1).index_select(0, slots)  # [tokens, hidden]
+
+    @torch.no_grad()
+    def can_split(self, top_layers: int) -> bool:
+        # Some families do more than run their layers in turn: they project first, or normalise last.
+        if not 0 < top_layers < len(self.layers_from_the_top()):
+            return False
+        device = self.pooler.weight.device
+        tokens = pack(self._make_probes(self._attention_window() * 3 // 2), slack=0).to(device)
+        was_training = self.training
+        try:
+            with torch.autocast(device.type, enabled=False):
+                states = self.eval().run_lower_layers(tokens, top_layers)
+                in_two_parts = self.run_top_layers(states, tokens, "all", top_layers)
+                return torch.allclose(in_two_parts, self(tokens), atol=1e-5)
+        except Exception:  # an unknown family may fail in any way
+            return False
+        finally:
+            self.train(was_training)
+
+    def run_lower_layers(self, tokens: Tokens, top_layers: int) -> Tensor:
+        with self._only_layers(slice(-top_layers)):
+            return self._run_model(self.embed(tokens), tokens)
+
+    def run_top_layers(
+        self, states: Tensor, tokens: Tokens, selection: TokenSelection, top_layers: int
+    ) -> Tensor:
+        with self._only_layers(slice(-top_layers, None)):
+            return select_tokens(self._run_model(states, tokens), tokens, selection)
+
+    @contextmanager
+    def _only_layers(self, span: slice) -> Iterator[None]:
+        """Take the other layers out of the model for the block. Transformers cannot run only some."""
+        stacks = (named for named in self.model.named_modules() if isinstance(named[1], nn.ModuleList))
+        name, layers = next(stacks)
+        self.model.set_submodule(name, layers[span])
+        try:
+            yield
+        finally:
+            self.model.set_submodule(name, layers)
 
     def internals(self, tokens: Tokens) -> list[Internals]:
         usual_attention = self.model.config._attn_implementation

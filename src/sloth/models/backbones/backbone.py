@@ -1,7 +1,7 @@
 """The interface that every text encoder implements, and the ways of training only a part of one."""
 
 from abc import ABC, abstractmethod
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from torch import Tensor, nn
 
@@ -29,9 +29,14 @@ class Backbone(nn.Module, ABC):
 
     Args:
         architecture: The checkpoint's config.
+
+    Attributes:
+        layers_without_dropout: How many of the lowest layers stay in evaluation mode during training. If any
+            does, the embeddings have no dropout either.
     """
 
     pooler: nn.Linear  # BERT's dense layer on the first token. It is new if the checkpoint has none
+    layers_without_dropout = 0
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
@@ -109,20 +114,63 @@ class Backbone(nn.Module, ABC):
             f"compile=true is for BERT, RoBERTa and DistilBERT, not {self.architecture.model_type}."
         )
 
-    def train_only_top(self, count: int) -> None:
-        """Freeze all but the top `count` layers and the pooler, which also shortens the backward pass."""
+    def train(self, mode: bool = True) -> Self:
+        """Set the training mode, but keep the `layers_without_dropout` in evaluation mode."""
+        super().train(mode)
+        for layer in self.layers_from_the_top()[::-1][: self.layers_without_dropout]:
+            layer.eval()
+        return self
+
+    @property
+    def drops_embeddings(self) -> bool:
+        """Whether dropout applies to the input embeddings now."""
+        return self.training and not self.layers_without_dropout
+
+    def train_only_top(self, count: int, frozen_dropout: bool = True) -> None:
+        """Freeze all but the top layers and the pooler, which also shortens the backward pass.
+
+        Args:
+            count: The number of layers to train.
+            frozen_dropout: Whether the frozen layers keep their dropout.
+
+        Raises:
+            SlothError: If the backbone has fewer layers.
+        """
         layers = self.layers_from_the_top()
         if count > len(layers):
             raise SlothError(
                 f"backbone.top_layers={count}, but the backbone has only {len(layers)} to train."
             )
 
-        trained = set(self.pooler.parameters())
-        for layer in layers[:count]:
-            trained.update(layer.parameters())
-        for parameter in self.parameters():
-            if parameter not in trained:
-                parameter.requires_grad_(False)
+        for parameter in self.parameters_below(count):
+            parameter.requires_grad_(False)
+        if not frozen_dropout:
+            self.layers_without_dropout = len(layers) - count
+
+    def parameters_below(self, top_layers: int) -> list[nn.Parameter]:
+        """List all weights except those of this many top layers and of the pooler."""
+        above = set(self.pooler.parameters())
+        for layer in self.layers_from_the_top()[:top_layers]:
+            above.update(layer.parameters())
+        return [parameter for parameter in self.parameters() if parameter not in above]
+
+    # Running the layers in two parts, so that the output of the lower ones can be cached. It is optional.
+
+    def can_split(self, top_layers: int) -> bool:
+        """Return whether `run_lower_layers` and then `run_top_layers` give what `forward` does."""
+        return False
+
+    def run_lower_layers(self, tokens: Tokens, top_layers: int) -> Tensor:
+        """Compute the states [tokens, hidden] that enter the lowest of this many top layers."""
+        raise NotImplementedError
+
+    def run_top_layers(
+        self, states: Tensor, tokens: Tokens, selection: TokenSelection, top_layers: int
+    ) -> Tensor:
+        """Compute the final states [selected tokens, hidden] from the result of `run_lower_layers`."""
+        raise NotImplementedError
+
+    # Other ways of training a part of it
 
     def train_only_rows(self, ids: Tensor) -> None:
         """Train only the word embeddings of these token ids. A frozen table stays frozen."""

@@ -145,7 +145,7 @@ class MinBert(PackedBackbone):
     ) -> Tensor:
         if embeddings is None:
             embeddings = self.embed(tokens)  # [tokens, hidden]
-        x = dropout(embeddings, self.config.dropout, self.training)
+        x = dropout(embeddings, self.config.dropout, self.drops_embeddings)
         return self.run_layers(x, tokens, selection)
 
     def compile_layers(self) -> None:

@@ -17,7 +17,6 @@ from sloth.models.backbones.backbone import TokenSelection, select_tokens
 from sloth.models.backbones.bert import ACTIVATIONS
 from sloth.models.backbones.linear import Linear
 from sloth.models.backbones.packed import PackedBackbone
-from sloth.models.devices import pad_token_count
 from sloth.models.randomness import dropout
 
 # Transformers' names for those of our modules that it names differently.
@@ -199,13 +198,18 @@ class ModernBert(PackedBackbone):
     ) -> Tensor:
         if embeddings is None:
             embeddings = self.embed(tokens)  # [tokens, hidden]
-        x = dropout(embeddings, self.config.embedding_dropout, self.training)
+        x = dropout(embeddings, self.config.embedding_dropout, self.drops_embeddings)
+        return self.final_norm(self.run_layers(x, tokens, selection))
 
-        positions = pad_token_count(tokens).positions  # as `run_layers` pads them
-        global_rotation = self._rotation(positions, is_local=False)
-        local_rotation = self._rotation(positions, is_local=True)
-        x = self.run_layers(x, tokens, selection, global_rotation, local_rotation)
-        return self.final_norm(x)
+    def run_top_layers(
+        self, states: Tensor, tokens: Tokens, selection: TokenSelection, top_layers: int
+    ) -> Tensor:
+        return self.final_norm(super().run_top_layers(states, tokens, selection, top_layers))
+
+    def layer_arguments(self, tokens: Tokens) -> tuple[Rotation, Rotation]:
+        global_rotation = self._rotation(tokens.positions, is_local=False)
+        local_rotation = self._rotation(tokens.positions, is_local=True)
+        return global_rotation, local_rotation
 
     def _rotation(self, positions: Tensor, is_local: bool) -> Rotation:
         head_size = self.width // self.config.num_attention_heads

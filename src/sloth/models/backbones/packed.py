@@ -15,6 +15,8 @@ from sloth.models.backbones.weights import Weights, load_parameters
 from sloth.models.devices import pad_token_count
 from sloth.runtime.engine.bert_config import HF_BUFFERS, checkpoint_mismatch
 
+EVERY_LAYER = slice(None)
+
 
 class PackedBackbone(Backbone):
     """The base class of sloth's own Transformer encoders, whose layers run on packed tokens."""
@@ -33,14 +35,31 @@ class PackedBackbone(Backbone):
     def recompute_activations(self) -> None:
         self._recomputes_activations = True
 
-    def run_layers(self, x: Tensor, tokens: Tokens, selection: TokenSelection, *extra: object) -> Tensor:
-        """Pass the embeddings through every layer.
+    def layer_arguments(self, tokens: Tokens) -> tuple[object, ...]:
+        """Compute what each layer takes besides its states, tokens and selection. By default, nothing."""
+        return ()
+
+    def can_split(self, top_layers: int) -> bool:
+        return 0 < top_layers < len(self.layers)
+
+    def run_lower_layers(self, tokens: Tokens, top_layers: int) -> Tensor:
+        return self.run_layers(self.embed(tokens), tokens, "all", slice(-top_layers))
+
+    def run_top_layers(
+        self, states: Tensor, tokens: Tokens, selection: TokenSelection, top_layers: int
+    ) -> Tensor:
+        return self.run_layers(states, tokens, selection, slice(-top_layers, None))
+
+    def run_layers(
+        self, x: Tensor, tokens: Tokens, selection: TokenSelection, span: slice = EVERY_LAYER
+    ) -> Tensor:
+        """Pass states through every layer, or through some that follow each other.
 
         Args:
-            x: The embeddings, as [tokens, hidden].
+            x: The first layer's input, as [tokens, hidden].
             tokens: The packed sequences.
             selection: The tokens whose final states are wanted.
-            *extra: Further arguments for each layer.
+            span: The layers to run.
 
         Returns:
             The final states, as [selected tokens, hidden].
@@ -52,7 +71,8 @@ class PackedBackbone(Backbone):
             x = torch.cat([x, x.new_zeros(padding, x.shape[1])])
 
         # Each layer attends to all the states below it, so only the last one may skip tokens.
-        *lower_layers, last_layer = self.layers
+        *lower_layers, last_layer = list(self.layers)[span]
+        extra = self.layer_arguments(tokens)
         for layer in lower_layers:
             x = self._run_layer(layer, x, tokens, "all", *extra)
         x = self._run_layer(last_layer, x, tokens, selection, *extra)

@@ -156,6 +156,8 @@ def _unread_head_keys(settings: Settings, tasks: list[TaskSpec]) -> Iterator[Unr
 def _unread_training_keys(settings: Settings, tasks: list[TaskSpec]) -> Iterator[Unread]:
     if not settings.backbone.lora.rank:
         yield Unread("backbone", "lora.alpha", "backbone.lora.rank is 0")
+    if not settings.backbone.top_layers:
+        yield Unread("backbone", "frozen_dropout", "it is for the layers below backbone.top_layers")
     if settings.backbone.freeze:
         yield Unread("backbone", "dropout activation_checkpointing", "the backbone is frozen")
         if settings.optim.layer_decay < 1:

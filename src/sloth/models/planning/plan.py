@@ -103,6 +103,7 @@ def plan(
     data.choose_oversampling(context)
     optimization.choose_learning_rates(context)
     model.choose_train_windows(context)
+    model.choose_frozen_dropout(context)
     cost = optimization.estimate_cost(context, speed)
     optimization.choose_epochs(context, cost)
     fit_to_budget(settings, draft, cost, context.folds)

@@ -55,7 +55,9 @@ def build_encoder(
     if settings.backbone.freeze:
         encoder.freeze_backbone()
     if settings.backbone.top_layers:
-        encoder.backbone.train_only_top(settings.backbone.top_layers)
+        encoder.backbone.train_only_top(
+            settings.backbone.top_layers, settings.backbone.frozen_dropout is not False
+        )
     lora = settings.backbone.lora
     if lora.rank:
         encoder.backbone.add_lora(lora.rank, lora.alpha or 2 * lora.rank)

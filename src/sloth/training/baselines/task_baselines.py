@@ -26,6 +26,7 @@ from sloth.training.baselines import LEARNERS
 from sloth.training.baselines.blending import Blender, ScoredBlend
 from sloth.training.baselines.frozen import fit_head
 from sloth.training.baselines.held_out import HeldOutPredictions, held_out_scores
+from sloth.training.cached_reading import with_cached_layers
 
 FROZEN = "frozen"
 MOST_FROZEN_ROWS = 20_000
@@ -73,12 +74,15 @@ class TaskBaselines:
             if not folds:
                 self._fitted_on_all[name] = fitted[0]
 
+        # The frozen encoder may be the one that is saved, so it reads a dev set without the cache.
+        train_reader = with_cached_layers(frozen)
+        held_out_reader = train_reader if folds else frozen
         predictions = []
         for train, held_out in self.splits:
-            self.frozen_head = self._fit_frozen_head(frozen, train)
-            predictions.append(HeldOutPredictions.of(frozen, task.spec.name, held_out))
+            self.frozen_head = self._fit_frozen_head(train_reader, train)
+            predictions.append(HeldOutPredictions.of(held_out_reader, task.spec.name, held_out))
         if folds:
-            self.frozen_head = self._fit_frozen_head(frozen, self.train)
+            self.frozen_head = self._fit_frozen_head(train_reader, self.train)
         self.frozen_predictions = HeldOutPredictions.concatenate(predictions)
 
         all_outputs = self.outputs | {FROZEN: self.frozen_predictions.logits}

@@ -63,6 +63,16 @@ def choose_backbone_settings(context: Context) -> None:
     draft["presets.backbone"] = preset_of_checkpoint.get(start.backbone)
 
 
+def choose_frozen_dropout(context: Context) -> None:
+    """Turn the dropout of the layers below `backbone.top_layers` off, so that their output can be cached."""
+    draft = context.draft
+    began_without_the_key = draft.earlier and draft.earlier.get("backbone.frozen_dropout") is None
+    if draft["backbone.top_layers"] and not began_without_the_key:
+        draft.choose("backbone.frozen_dropout", False, "so that the frozen layers read each row only once")
+    if draft["backbone.frozen_dropout"] is None:
+        draft.config["backbone"].pop("frozen_dropout", None)
+
+
 def choose_update(context: Context) -> None:
     """Set `update=true` if the run's data is more rows for a task that the `init_from` model has."""
     if any(dataset.is_update for dataset in context.datasets):
