@@ -66,7 +66,8 @@ def check_flash(run: Path, more: dict[str, Any]) -> Result:
 
 
 def check_compile(run: Path) -> Result:
-    measured, has_learnt = check_training(run, {"compile": True, "reg": "none"})
+    with mock.patch("sloth.models.devices.gains_from_compiling", return_value=True):  # also with --cpu
+        measured, has_learnt = check_training(run, {"compile": True, "reg": "none"})
     compiled = Compiled(Layer.after_attention)
     return measured, has_learnt and compiled.chosen is not compiled.plain
 

@@ -3,7 +3,9 @@
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional as F
 
+from sloth.models import devices
 from sloth.models.backbones import linear
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here")
@@ -11,7 +13,7 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
 
 @pytest.fixture(autouse=True)
 def on_any_processor(monkeypatch):
-    monkeypatch.setattr(linear, "onednn_is_faster", lambda: True)
+    monkeypatch.setattr(devices, "onednn_is_faster", lambda: True)
 
 
 def twins(bias=True):
@@ -22,7 +24,7 @@ def twins(bias=True):
     return plain, fast
 
 
-@pytest.mark.parametrize("shape", [(1, 128), (37, 128), (3, 5, 128)])
+@pytest.mark.parametrize("shape", [(1, 128), (32, 128), (37, 128), (3, 5, 128)])
 @pytest.mark.parametrize("bias", [True, False])
 def test_outputs_and_two_orders_of_gradients_match(shape, bias):
     results = []
@@ -34,8 +36,21 @@ def test_outputs_and_two_orders_of_gradients_match(shape, bias):
         first = torch.autograd.grad(outputs.tanh().sum(), inputs, create_graph=True)
         second = torch.autograd.grad(sum(gradient.square().mean() for gradient in first), inputs)
         results.append([outputs, *first, *second])
-    assert "OneDnn" in outputs.grad_fn.next_functions[0][0].name()
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_onednn_sees_few_shapes_because_it_keeps_a_kernel_for_each(monkeypatch):
+    row_counts = set()
+
+    def product(x, weight, bias):
+        row_counts.add(len(x))
+        return x @ weight.T
+
+    monkeypatch.setattr(linear._OneDnnProduct, "apply", product)
+    _, layer = twins()
+    for count in range(513, 1025, 7):
+        assert len(layer(torch.zeros(count, 128))) == count
+    assert sorted(row_counts) == list(range(576, 1025, 64))
 
 
 def test_a_frozen_layer_passes_on_a_broadcast_gradient():
@@ -53,3 +68,13 @@ def test_autocast_and_exported_graphs_use_the_standard_operation():
     with torch.autocast("cpu", torch.bfloat16):
         assert layer(x).dtype == torch.bfloat16
     assert "mkldnn" not in str(torch.export.export(layer, (x,)).graph)
+
+
+@pytest.mark.parametrize("activation", [F.gelu, F.relu])
+def test_prediction_in_bf16_matches_torchs_own(activation):
+    plain, fast = (layer.bfloat16() for layer in twins())
+    x = torch.randn(3, 10, 256)[:, :, ::2]
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(fast(x), plain(x), atol=0.02, rtol=0.02)
+        outputs = linear.activated(activation, fast, x)
+        torch.testing.assert_close(outputs, activation(plain(x)), atol=0.02, rtol=0.02)

@@ -136,6 +136,7 @@ def test_compiling_keeps_the_gradients_or_gives_way(small, backend, monkeypatch,
     def broken(*_):
         raise OSError("no compiler")
 
+    monkeypatch.setattr("sloth.models.devices.gains_from_compiling", lambda _: True)
     real = torch.compile
     monkeypatch.setattr(
         torch,
@@ -151,6 +152,12 @@ def test_compiling_keeps_the_gradients_or_gives_way(small, backend, monkeypatch,
     bert.Compiled.cache_clear()
     torch.testing.assert_close(*gradients)
     assert ("goes on without it" in capsys.readouterr().err) == (backend == "broken")
+
+
+def test_a_cpu_does_not_compile_because_that_is_slower(train, monkeypatch, capsys):
+    monkeypatch.setattr(bert, "Compiled", None)
+    train("compile=true")
+    assert "compile=true is left out on a CPU" in capsys.readouterr().err
 
 
 def test_auto_takes_bf16_where_it_is_fast_and_a_resumed_run_keeps_it(train, monkeypatch, tmp_path):

@@ -16,6 +16,7 @@ from sloth.data.scores import main_metric
 from sloth.lightning.data import SlothDataModule
 from sloth.lightning.internals import callbacks_of
 from sloth.lightning.module import SlothModule
+from sloth.models.devices import gains_from_compiling
 from sloth.models.planning.cost import in_words
 from sloth.training.hardware import describe_hardware
 
@@ -40,6 +41,9 @@ def introduce(trainer: pl.Trainer, module: SlothModule, data: SlothDataModule, s
         dataset = replace(dataset, train=dataset.train.take(indices))
         lengths = [encoder.layouts[dataset.task.name].longest_sequence(rows[index]) for index in indices]
         log.info("\n".join(brief(dataset, lengths, encoder.tokenizer.max_length, encoder.has_windows)))
+
+    if settings.compile and not gains_from_compiling(trainer.strategy.root_device):
+        log.info("compile=true is left out on a CPU, where it would make training slower.")
 
     hardware = describe_hardware(trainer)
     log.info(

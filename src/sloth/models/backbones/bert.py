@@ -17,10 +17,11 @@ from sloth.config.settings import describe
 from sloth.console import log
 from sloth.data.batch import Tokens
 from sloth.errors import SlothError
+from sloth.models import devices
 from sloth.models.backbones.architecture import Architecture
 from sloth.models.backbones.attention import attend, attend_from_first_token
 from sloth.models.backbones.backbone import TokenSelection, select_tokens
-from sloth.models.backbones.linear import Linear
+from sloth.models.backbones.linear import Linear, activated
 from sloth.models.backbones.packed import PackedBackbone
 from sloth.models.randomness import dropout
 from sloth.runtime.engine.bert_config import HF_ENCODER_PREFIXES, MODEL_TYPES, BertConfig, hf_module_names
@@ -85,7 +86,7 @@ class Layer(nn.Module):
 
         # Tokens do not interact after attention, so those that were not selected can be dropped here.
         x = select_tokens(x, tokens, selection)
-        if self.is_compiled and self.training:
+        if self.is_compiled and self.training and devices.gains_from_compiling(x.device):
             return Compiled(Layer.after_attention)(self, x, context)
         return self.after_attention(x, context)
 
@@ -108,7 +109,7 @@ class Layer(nn.Module):
         attended = self.attention_out(context)
         x = self.attention_norm(x + dropout(attended, self.config.dropout, self.training))
 
-        inner = self.activation(self.up(x))  # [tokens, intermediate size]
+        inner = activated(self.activation, self.up, x)  # [tokens, intermediate size]
         update = self.down(inner)  # [tokens, hidden]
         return self.norm(x + dropout(update, self.config.dropout, self.training))
 

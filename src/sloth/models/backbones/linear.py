@@ -1,28 +1,46 @@
-"""A linear layer that uses the fastest fp32 matrix product that the processor has.
+"""A linear layer that uses the fastest matrix product that the processor has.
 
 Torch multiplies fp32 matrices with MKL, which leaves the AVX-512 units of an AMD processor idle. Torch
-also ships oneDNN, which uses them and is then about twice as fast.
+also ships oneDNN, which uses them and is then about twice as fast. For prediction in bf16, calling oneDNN
+directly saves the separate passes that add the bias and apply GELU.
 """
 
-from functools import cache
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-SMALLEST_WEIGHT = 128 * 128  # for a smaller matrix, calling oneDNN costs more than it saves
+from sloth.models import devices
 
 
 class Linear(nn.Linear):
-    """A replacement for `nn.Linear`, with the same parameters and results, that is faster on AMD CPUs."""
+    """A replacement for `nn.Linear`, with the same parameters and results, that is faster on some CPUs."""
 
     def forward(self, x: Tensor) -> Tensor:
         """Compute x Wᵀ + b over the last dimension of x."""
+        if _predicts_in_bf16(self):
+            return torch.ops.mkldnn._linear_pointwise(x.bfloat16(), self.weight, self.bias, "none", [], "")
         if not _should_use_onednn(x, self.weight):
             return super().forward(x)
         rows = x.reshape(-1, self.in_features)
-        outputs = _OneDnnProduct.apply(rows, self.weight, self.bias)
+
+        # sloth's own backbones have rounded their token count already, once for all layers.
+        padding = devices.rows_to_add(len(rows))
+        if padding:
+            padded_rows = torch.cat([rows, rows.new_zeros(padding, self.in_features)])
+            outputs = _OneDnnProduct.apply(padded_rows, self.weight, self.bias)[: len(rows)]
+        else:
+            outputs = _OneDnnProduct.apply(rows, self.weight, self.bias)
         return outputs.view(*x.shape[:-1], self.out_features)
+
+
+def activated(activation: Callable[[Tensor], Tensor], layer: nn.Module, x: Tensor) -> Tensor:
+    """Compute `activation(layer(x))`, in one operation where oneDNN has it."""
+    if activation is F.gelu and type(layer) is Linear and _predicts_in_bf16(layer):
+        return torch.ops.mkldnn._linear_pointwise(x.bfloat16(), layer.weight, layer.bias, "gelu", [], "none")
+    return activation(layer(x))
 
 
 def use_fast_linear(model: nn.Module) -> None:
@@ -32,23 +50,16 @@ def use_fast_linear(model: nn.Module) -> None:
             module.__class__ = Linear
 
 
-@cache
-def onednn_is_faster() -> bool:
-    """Return whether oneDNN multiplies fp32 matrices faster than MKL on this processor."""
-    if not torch.backends.mkldnn.is_available():
+def _predicts_in_bf16(layer: Linear) -> bool:
+    if layer.weight.dtype != torch.bfloat16 or not layer.weight.is_cpu or torch.is_grad_enabled():
         return False
-    features = torch.cpu.get_capabilities()
-    return "AMD" in features.get("cpu_name", "") and bool(features.get("avx512_f"))
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def _should_use_onednn(x: Tensor, weight: Tensor) -> bool:
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
-        return False  # a graph must hold the standard operation
-    if x.device.type != "cpu" or torch.is_autocast_enabled("cpu"):
+    if x.dtype != torch.float32 or weight.dtype != torch.float32 or x.numel() == 0:
         return False
-    if x.dtype != torch.float32 or weight.dtype != torch.float32:
-        return False
-    return x.numel() > 0 and weight.numel() >= SMALLEST_WEIGHT and onednn_is_faster()
+    return devices.should_use_onednn_for_fp32(x.device, width=min(weight.shape))
 
 
 class _OneDnnProduct(torch.autograd.Function):

@@ -65,7 +65,7 @@ class PackedBackbone(Backbone):
             The final states, as [selected tokens, hidden].
         """
         token_count = len(x)
-        tokens = pad_token_count(tokens)
+        tokens = pad_token_count(tokens, self.width)
         padding = len(tokens.positions) - token_count
         if padding:
             x = torch.cat([x, x.new_zeros(padding, x.shape[1])])
