@@ -90,6 +90,15 @@ def test_ranks_stay_equal_with_smart_mnrl_three_tasks_and_accumulation(quick, tm
     assert max(float(row["loss/mnrl"] or 0) for row in rows(tmp_path / "run" / "history.csv")) > 0
 
 
+def test_ranks_stop_at_the_same_step_when_the_time_is_up(quick, tmp_path):
+    limits = ["trainer.max_steps=100000", "trainer.val_check_interval=25", "trainer.max_time=00:00:00:03"]
+    run(*TRAIN, *quick, *limits, "trainer.devices=2", f"output_dir={tmp_path}/run")
+    record = metrics(tmp_path / "run")
+    evaluated = [int(row["step"]) for row in rows(tmp_path / "run" / "history.csv") if row["dev/overall"]]
+    assert record["status"] == "finished" and evaluated[-1] == record["steps"] < 100000
+    assert "Timer" in checkpoint(tmp_path / "run")["callbacks"]  # as in earlier releases' checkpoints
+
+
 def test_a_signal_to_one_rank_stops_both_and_the_run_resumes_exactly(quick, tmp_path):
     command = [*TRAIN, *quick, *PROBE, "reg=smart", "trainer.devices=2", "trainer.max_steps=10"]
     run(*command, f"output_dir={tmp_path}/whole", env=PATH)

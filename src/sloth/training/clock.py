@@ -10,14 +10,15 @@ import torch
 from pytorch_lightning.callbacks import Timer
 
 from sloth.console import log
-from sloth.lightning.internals import ends_update
+from sloth.lightning.internals import callbacks_of, ends_update
 from sloth.lightning.optim import Schedule
 from sloth.models.planning.cost import FOLD_TRAIN_SHARE, SECONDS_PER_FOLD
 from sloth.models.planning.plan import Plan
 
 SECONDS_TO_END = 6.0  # for saving, calibrating and the report
 MIN_TRAINING_SHARE = 0.1  # the fits get this share of the budget, however late they start
-SAFETY_MARGIN = 0.03  # a schedule aims to end this share of its time before the Timer would stop it
+SAFETY_MARGIN = 0.03  # a schedule aims to end this share of its time before its limit
+MOST_STEPS_BETWEEN_AGREEMENTS = 50  # of several processes, on how many steps the time allows
 
 
 class Clock:
@@ -59,7 +60,7 @@ class Clock:
         elapsed = monotonic() - self._started_at
         remaining = self._budget - elapsed - self._seconds_outside_training(folds_left, unscored_folds)
         seconds = share * max(remaining, MIN_TRAINING_SHARE * self._budget)
-        trainer.callbacks.insert(0, BudgetTimer(timedelta(seconds=seconds), verbose=False))  # type: ignore[attr-defined]
+        trainer.callbacks.insert(0, BudgetTimer(timedelta(seconds=seconds)))  # type: ignore[attr-defined]
 
     def _seconds_outside_training(self, folds_left: int, unscored_folds: int) -> float:
         """Estimate the time still needed to set up folds, score held-out rows and save."""
@@ -71,45 +72,100 @@ class Clock:
         return SECONDS_TO_END + cost.reading * (fold_passes + dev_passes) + fold_setup
 
 
-class BudgetTimer(Timer):
-    """A Lightning `Timer` that ends a fit when its share of the run's time `budget` is spent.
+class TimeLimit(Timer):
+    """A Lightning `Timer` that keeps a fit's time, also across a resume, and leaves stopping it to `OnTime`.
+
+    Lightning's own broadcasts its decision after every batch, for which each process waits for its device.
+
+    Args:
+        duration: How long the fit may train, as a `timedelta` or as DD:HH:MM:SS.
+    """
+
+    def __init__(self, duration: str | timedelta) -> None:
+        super().__init__(duration, verbose=False)
+
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        """Do nothing, in place of asking every process."""
+
+
+class MaxTimeTimer(TimeLimit):
+    """The limit of `trainer.max_time`."""
+
+    @property
+    def state_key(self) -> str:
+        """The name under which checkpoints store it, which is that of Lightning's timer for `max_time`."""
+        return "Timer"
+
+
+class BudgetTimer(TimeLimit):
+    """The limit of a fit's share of the run's time `budget`.
 
     As a class of its own, a checkpoint keeps it apart from the timer of `max_time`.
     """
 
 
 class OnTime(pl.Callback):
-    """Shortens the learning-rate schedule to the steps that fit, where a Timer would cut it off midway."""
+    """Ends a fit within its time limits, and shortens the learning-rate schedule to the steps that fit.
+
+    One process estimates those steps after every update. Several must all use the same estimate, and agreeing
+    on it waits for the device, so they do it only now and then. The step of the next agreement follows from
+    agreed numbers alone, and never from a process's own clock.
+    """
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         """Find the Trainer's time limits."""
         self._planned_steps = trainer.max_steps
         self._first_update: tuple[int, float] | None = None  # its step and the time when it ended
-        timers = [callback for callback in trainer.callbacks if isinstance(callback, Timer)]  # type: ignore[attr-defined]
+        self._next_check = 0  # the step after which the estimate is next renewed
+        timers = callbacks_of(trainer, Timer)
         self._timers = [timer for timer in timers if timer.time_remaining() is not None]
 
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
         """Estimate how many steps the time allows, and end the fit and its schedule there."""
-        if not self._timers or not ends_update(trainer):
+        if not self._timers or not ends_update(trainer) or trainer.global_step < self._next_check:
             return
-        if self._first_update is None:  # which is slow, and so not counted
-            self._first_update = (trainer.global_step, monotonic())
-            return
-
-        first_step, first_time = self._first_update
-        steps_per_second = (trainer.global_step - first_step) / max(monotonic() - first_time, 1e-9)
-        seconds_left = (1 - SAFETY_MARGIN) * min(timer.time_remaining() or 0 for timer in self._timers)
-        steps = min(trainer.global_step + int(max(seconds_left, 0) * steps_per_second), self._planned_steps)
-        if trainer.world_size > 1:  # agreeing waits for the device, which one process can avoid
+        steps = self._steps_that_fit(trainer.global_step)
+        if trainer.world_size > 1:
             local_steps = torch.tensor(steps, device=trainer.strategy.root_device)
             steps = int(trainer.strategy.reduce(local_steps, reduce_op="min"))
+            self._next_check = self._next_agreement(trainer.global_step, steps)
 
         trainer.fit_loop.epoch_loop.max_steps = steps
         for config in trainer.lr_scheduler_configs:
             if isinstance(config.scheduler, Schedule):
                 config.scheduler.resize(steps)
 
+    def on_validation_end(self, *_: Any) -> None:
+        """Renew the estimate after the next update, because the evaluation has used up time."""
+        self._next_check = 0
+
+    def _steps_that_fit(self, step: int) -> int:
+        """Estimate the last step that ends in time, by this process's clock."""
+        seconds_left = (1 - SAFETY_MARGIN) * min(timer.time_remaining() or 0 for timer in self._timers)
+        if self._first_update is None:  # which is slow, and so not counted
+            self._first_update = (step, monotonic())
+            return self._planned_steps if seconds_left > 0 else step
+
+        first_step, first_time = self._first_update
+        steps_per_second = (step - first_step) / max(monotonic() - first_time, 1e-9)
+        return min(step + int(max(seconds_left, 0) * steps_per_second), self._planned_steps)
+
+    def _next_agreement(self, step: int, last_step: int) -> int:
+        """Choose the step of the next agreement, which comes sooner near the fit's start and near its end."""
+        assert self._first_update is not None
+        first_step, _ = self._first_update
+        timed_steps = step - first_step  # the speed is trusted only as far as it has been measured
+        half_of_the_rest = (last_step - step) // 2
+        return step + min(timed_steps, half_of_the_rest, MOST_STEPS_BETWEEN_AGREEMENTS)
+
     def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         """Say so if the time limit shortened the fit."""
         if trainer.max_steps < self._planned_steps:
             log.info(f"The time allowed {trainer.global_step:,} of {self._planned_steps:,} steps.")
+
+
+def time_callbacks(max_time: str | None) -> list[pl.Callback]:
+    """Create the callbacks that keep a fit within `max_time`, and within any limit that a `Clock` adds."""
+    if max_time is None:
+        return [OnTime()]
+    return [MaxTimeTimer(max_time), OnTime()]

@@ -22,7 +22,7 @@ from sloth.models.planning.plan import Plan
 from sloth.models.store.saved import SavedModel
 from sloth.training.baselines.held_out import HeldOutPredictions
 from sloth.training.callbacks import StepLimits
-from sloth.training.clock import Clock, OnTime
+from sloth.training.clock import Clock, time_callbacks
 from sloth.training.results import HeldOut
 
 
@@ -84,10 +84,11 @@ def _fit_and_predict(
     with silenced(warnings_too=True):  # the run's main fit has printed the same messages
         module, data = from_plan(plan)
     step_limits = StepLimits(settings.trainer)
+    timing = time_callbacks(settings.trainer.max_time)
     trainer = pl.Trainer(
-        **settings.trainer.model_dump(include={"max_time", "accumulate_grad_batches", "deterministic"}),
+        **settings.trainer.model_dump(include={"accumulate_grad_batches", "deterministic"}),
         **hardware,
-        callbacks=[ManualOptimization(counts_batches=True), OnTime(), step_limits],
+        callbacks=[ManualOptimization(counts_batches=True), *timing, step_limits],
         logger=False,
         enable_checkpointing=False,
         enable_progress_bar=False,

@@ -35,14 +35,13 @@ from sloth.reports.runs.reading import Run
 from sloth.training.averaging import FinalWeights, check_has_epochs_to_average
 from sloth.training.callbacks import BestModel, History, StepLimits
 from sloth.training.checkpoints import Checkpoints, SafeCheckpointIO
-from sloth.training.clock import OnTime
+from sloth.training.clock import time_callbacks
 from sloth.training.hardware import refusals_explained
 from sloth.training.progress import EpochLogger, ProgressLines, TerminalBar
 from sloth.training.tracking import Tracker
 
 # The other trainer keys are carried out by `StepLimits`, the module or a callback.
 PASSED_ON = {
-    "max_time",
     "accumulate_grad_batches",
     "num_sanity_val_steps",
     "log_every_n_steps",
@@ -85,9 +84,12 @@ class RunTrainer(pl.Trainer):
         users_callbacks = _build_callbacks(settings, folder.final_path / "checkpoints")
         self.users_loggers = _build_loggers(settings, self.logs_path)
 
+        with refusals_explained():
+            timing = time_callbacks(settings.trainer.max_time)
+
         callbacks = [
             ManualOptimization(counts_batches=True),
-            OnTime(),
+            *timing,
             self.step_limits,
             history,
             EpochLogger(),

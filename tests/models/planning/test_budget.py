@@ -6,6 +6,8 @@ import pytest
 import pytorch_lightning as pl
 from helpers import metrics
 from made_up import fit, keyword_rows
+from pytorch_lightning.demos.boring_classes import BoringModel
+from pytorch_lightning.strategies import SingleDeviceStrategy
 
 import sloth
 from sloth.config.composing import compose_settings
@@ -13,6 +15,7 @@ from sloth.data.datasets.from_settings import read_datasets
 from sloth.lightning.module import SlothModule
 from sloth.models.planning.plan import plan
 from sloth.models.planning.start import choose_start
+from sloth.training.clock import time_callbacks
 
 
 @pytest.fixture
@@ -38,6 +41,45 @@ def test_the_schedule_ends_within_the_time(tiny_bert, tmp_path, slow_steps, keys
         rates = [float(row["lr"]) for row in csv.DictReader(file) if row["lr"]]
     assert 36 <= metrics(tmp_path)["steps"] <= 40
     assert max(rates) == pytest.approx(1e-3, rel=0.1) and rates[-1] < 1e-4
+
+
+class WithASlowerPeer(SingleDeviceStrategy):
+    """Stands for one of two processes, and notes the steps at which it has to wait for the other."""
+
+    def __init__(self, peers_last_step):
+        super().__init__("cpu")
+        self.world_size = 2
+        self.peers_last_step = peers_last_step
+        self.waited_at = []
+
+    def reduce(self, tensor, *_, **__):
+        self.waited_at.append(self.lightning_module.global_step)
+        return tensor.clamp(max=self.peers_last_step)
+
+    def broadcast(self, value, src=0):
+        self.waited_at.append(self.lightning_module.global_step)
+        return value
+
+
+@pytest.mark.parametrize(("peers_last_step", "last_steps"), [(10_000, range(570, 601)), (333, [333])])
+def test_two_processes_agree_on_the_time_only_now_and_then(slow_steps, peers_last_step, last_steps):
+    class OneSecondSteps(BoringModel):
+        def on_train_batch_start(self, *_):
+            slow_steps[0] += 1
+
+    strategy = WithASlowerPeer(peers_last_step)
+    trainer = pl.Trainer(
+        strategy=strategy,
+        callbacks=time_callbacks("00:00:10:00"),
+        max_steps=2000,
+        limit_val_batches=0,
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+    )
+    trainer.fit(OneSecondSteps())
+    assert trainer.global_step in last_steps
+    assert len(set(strategy.waited_at)) < 30
 
 
 def test_the_folds_share_the_budget(tiny_bert, tmp_path, slow_steps):
