@@ -7,16 +7,18 @@ from pathlib import Path
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from sloth.console import log, stderr
-from sloth.data.columns.inputs import read_inputs
+from sloth.data.columns.inputs import is_list_of_texts, read_inputs
 from sloth.data.columns.roles import find_text_columns
 from sloth.data.tables import Additions, Row, Table, count_of, write_extended
 from sloth.inference.ensemble import Answers, Ensemble
 from sloth.inference.explaining import because, explain
+from sloth.reports.wording import join_with_and
 from sloth.runtime.drift import COMPARED, for_drift
 from sloth.runtime.labels import JOINER, for_python
 from sloth.runtime.rows import Texts, cells_of
 
 MOST_DRIFT_ROWS = 100 * COMPARED
+MOST_NAMED_COLUMNS = 10
 
 
 def predict_table(
@@ -79,12 +81,21 @@ def predict_table(
     with progress:
         write_extended(table, source, output, Additions.beside(table, added_names, added_cells()))
 
-    text_names = " and ".join(table.columns[position] for position in text_positions)
-    log.info(f"Predicted {count_of(tally.rows, 'row')} from {text_names}.")
+    read_names = [table.columns[position] for position in text_positions]
+    if not is_list_of_texts(table, text_positions):
+        read_names += ensemble.spec.fields
+    log.info(f"Predicted {count_of(tally.rows, 'row')} from {_name_columns(read_names)}.")
     ensemble.warn_on_drift(tally.drift_sample)
     if min_confidence is not None:
         log.info(f"{tally.declined:,} of them have no prediction: their confidence is too low.")
     tally.log_doubtful_rows()
+
+
+def _name_columns(names: list[str]) -> str:
+    if len(names) > MOST_NAMED_COLUMNS:
+        named = names[: MOST_NAMED_COLUMNS - 1]
+        names = [*named, count_of(len(names) - len(named), "other column")]
+    return join_with_and(names)
 
 
 def _row_counter(is_wanted: bool) -> Progress:

@@ -1,5 +1,6 @@
 """Tables whose rows have several texts, categories, numbers and labels."""
 
+import json
 import math
 import random
 
@@ -8,6 +9,7 @@ import pytest
 from fastapi.testclient import TestClient
 from helpers import command, load_user_dataset, metrics, rows
 from made_up import accuracy, filler, fit, tickets
+from markupsafe import escape
 
 import sloth
 from sloth.data.datasets.from_settings import load_datasets
@@ -94,6 +96,35 @@ def test_gaps_new_categories_and_bare_texts_predict(run):
     assert accuracy(model, [row | {"plan": "", "amount": ""} for row in new]) > 0.7
     bare = model.predict([f"{row['subject']} {row['body']}" for row in new])
     assert sum(one == row["label"] for one, row in zip(bare, new, strict=True)) > 0.7 * len(new)
+
+
+def test_predict_names_every_column_that_it_read(run, tmp_path, caplog):
+    pd.DataFrame(tickets(3)).to_csv(tmp_path / "new.csv", index=False)
+    command("predict", run, tmp_path / "new.csv")
+    assert "Predicted 3 rows from body, subject, plan and amount." in caplog.text
+
+    (tmp_path / "bare.txt").write_text("fire in the box\nhello on time\n", encoding="utf-8")
+    caplog.clear()
+    command("predict", run, tmp_path / "bare.txt")
+    assert "Predicted 2 rows" in caplog.text and "amount." not in caplog.text
+
+
+def test_the_report_shows_the_other_columns_of_a_mistake_as_text(tiny_bert, tmp_path):
+    markup = '=<img src=x onerror="alert(1)">é'
+    train = [row | {"<i>plan": row["plan"]} for row in tickets(200)]
+    # Two rows that differ only in their label, so that one of them is a mistake.
+    odd = train[0] | {"ticket_id": 1, "subject": markup, "<i>plan": "", "amount": 1234567.5, "label": "calm"}
+    dev = [*train[150:], odd, odd | {"ticket_id": 2, "label": "urgent"}]
+    keys = {"text": "body", "label": "label", "dataset.fields": ["subject", "<i>plan", "amount"]}
+    fit(train[1:150], tmp_path, tiny_bert, dev, **keys)
+
+    (predictions,) = (tmp_path / "predictions").glob("*-dev.csv")
+    fields = [json.loads(row["fields"]) for row in rows(predictions)]
+    assert {"subject": markup, "<i>plan": None, "amount": 1234567.5} in fields
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert f"subject</b> <bdi>{escape(markup)}</bdi>" in page
+    assert "&lt;i&gt;plan</b> <bdi>–</bdi>" in page and "amount</b> <bdi>1234567.5</bdi>" in page
+    assert "<img src=x" not in page and "<i>plan" not in page
 
 
 def test_files_python_and_http_agree(run, tmp_path):

@@ -39,7 +39,7 @@ def read_inputs(
     Raises:
         SlothError: If the table lacks a column, a row lacks a key, or a filled cell cannot be read.
     """
-    if not table.has_header and len(table.columns) == len(text_positions):
+    if is_list_of_texts(table, text_positions):
         spec = spec.without_fields()
     positions = _field_positions(table, text_positions, spec)
     # The texts may come from columns of other names, and a task's own two names need not differ.
@@ -71,6 +71,11 @@ def read_inputs(
     summed = totals.summed_column()
     if summed is not None and table.read_as:
         table.doubt(f"its last row looks like a total, since its {summed} is the sum of the others")
+
+
+def is_list_of_texts(table: Table, text_positions: Sequence[int]) -> bool:
+    """Tell whether a table has no header and nothing but the texts, so that no other column is read."""
+    return not table.has_header and len(table.columns) == len(text_positions)
 
 
 def check_row_keys(table: Table, text_positions: Sequence[int], spec: TaskSpec) -> None:

@@ -1,5 +1,6 @@
 """Scoring a model row by row, and the files that record its answers."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping, Set
 from pathlib import Path
@@ -19,7 +20,7 @@ from sloth.reports.coverage import Curve
 from sloth.reports.intervals import score_intervals
 from sloth.reports.wording import no_better_than_a_constant
 from sloth.runtime.labels import Label
-from sloth.runtime.rows import RowWithFeatures, cells_of
+from sloth.runtime.rows import RowWithFeatures, Texts, cells_of
 from sloth.runtime.tokenizer import characters_in
 
 MAX_EXPLAINED_ROWS = 20
@@ -188,11 +189,18 @@ class RowEvaluation:
         }
         for side, texts in enumerate(zip(*examples.texts, strict=True), start=1):
             columns[f"text{side}"] = list(texts)
+        if self.spec.fields:
+            columns["fields"] = [self._fields_as_json(row) for row in examples.texts]
         if examples.group_ids:
             columns["group"] = examples.group_ids
         if self.task.metric in RANKING_METRICS:
             columns["probabilities"] = self.answers.estimates.tolist()
         return columns
+
+    def _fields_as_json(self, row: Texts) -> str:
+        """Put a row's other columns into one cell, where their names cannot clash with the file's own."""
+        cells = cells_of(row)
+        return json.dumps({name: cells.get(name) for name in self.spec.fields}, ensure_ascii=False)
 
     def _swapped_predictions(self) -> list[Label]:
         swapped_rows = [RowWithFeatures.of(row[::-1], cells_of(row)) for row in self.examples.texts]

@@ -5,7 +5,9 @@ import hashlib
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 from markupsafe import escape
@@ -32,9 +34,24 @@ from sloth.reports.runs.settings import setting_of, shorten_paths
 TEMPLATES = Path(__file__).parent
 MAX_MISTAKES = 500  # for each task
 MAX_MISTAKE_BYTES = 2_000_000  # of quoted text on the whole page
+FIELD_MARKUP_BYTES = 60  # of the tags around one column's name and value
 # These are shown × 100, as the main metric is. Any other, such as an error, has a scale of its own.
 IN_POINTS: tuple[str, ...] = (*BUILT_IN_METRICS, "auroc", "threshold", "accuracy_at_threshold")
 IN_POINTS += tuple(f"{metric}{AT_HALF}" for metric in BUILT_IN_METRICS)
+
+
+class QuotedRow(NamedTuple):
+    """A mistake as the page quotes it.
+
+    Attributes:
+        row: Its index in the predictions.
+        texts: Its clipped texts.
+        fields: The name and the clipped value of each other column that the model read.
+    """
+
+    row: int
+    texts: list[str]
+    fields: list[tuple[str, str]]
 
 
 @dataclass
@@ -49,7 +66,7 @@ class TaskView:
         flip_rate: The share of pairs whose answer changes when their texts are swapped.
         plots: The plots of the predictions.
         wrong: The number of wrong rows.
-        listed: The mistakes that are quoted, each as the index of its row and its clipped texts.
+        listed: The mistakes that are quoted.
     """
 
     name: str
@@ -59,7 +76,7 @@ class TaskView:
     flip_rate: float | None = None
     plots: list[Plot] = field(default_factory=list)
     wrong: int = 0
-    listed: list[tuple[int, list[str]]] = field(default_factory=list)
+    listed: list[QuotedRow] = field(default_factory=list)
 
 
 def write_report(
@@ -141,7 +158,7 @@ def notebook_view(run: Run) -> str:
         return _template("notebook.html").render(run=run, plots=main_plots(run))
 
 
-def _quote_rows(predictions: Predictions, rows: list[int], max_bytes: int) -> list[tuple[int, list[str]]]:
+def _quote_rows(predictions: Predictions, rows: list[int], max_bytes: int) -> list[QuotedRow]:
     """Clip the texts of as many of the rows as fit in `max_bytes` of HTML."""
     quoted = []
     size = 0
@@ -150,10 +167,22 @@ def _quote_rows(predictions: Predictions, rows: list[int], max_bytes: int) -> li
         if predictions.queries:
             documents = (predictions.queries.relevant[row], predictions.queries.first[row])
             texts += [wording.clip(document, 300) for document in documents]
-        size += len(escape("".join(texts)).encode())
+        fields = _quote_fields(predictions, row)
+        size += len(escape("".join([*texts, *chain(*fields)])).encode()) + FIELD_MARKUP_BYTES * len(fields)
         if size > max_bytes:
             break
-        quoted.append((row, texts))
+        quoted.append(QuotedRow(row, texts, fields))
+    return quoted
+
+
+def _quote_fields(predictions: Predictions, row: int) -> list[tuple[str, str]]:
+    if predictions.fields is None:
+        return []
+    quoted = []
+    for name, value in predictions.fields[row].items():
+        if isinstance(value, float):
+            value = f"{value:.15g}"
+        quoted.append((wording.clip(name, 60), wording.clip(value or "", 300)))
     return quoted
 
 

@@ -19,7 +19,7 @@ from sloth.files import damage_explained
 from sloth.reports import intervals
 from sloth.runtime.cells import spell, unescape_cell
 from sloth.runtime.labels import LabelSet
-from sloth.runtime.rows import Texts
+from sloth.runtime.rows import Texts, Value
 
 ALL_ROWS = slice(None)
 
@@ -64,6 +64,7 @@ class Predictions:
         queries: The details of a ranking task.
         group_ids: The group of each row. The rows of one group are resampled together.
         is_binary: Whether F1 and its like are those of the second class, rather than means over the classes.
+        fields: Each row's values in the other columns that the model read. An empty cell is None.
     """
 
     ids: list[str]
@@ -82,6 +83,7 @@ class Predictions:
     queries: Queries | None
     group_ids: list[str | None] | None = None
     is_binary: bool = False
+    fields: list[dict[str, Value | None]] | None = None
 
     def __len__(self) -> int:
         """Return the number of rows."""
@@ -221,6 +223,7 @@ def _parse(columns: dict[str, list[str]], task: Mapping[str, Any], metric: str) 
         likeliest=optional("likeliest", str),
         queries=queries,
         group_ids=[cell or None for cell in columns.get("group", ())] or None,
+        fields=[json.loads(cell) for cell in columns.get("fields", ())] or None,
     )
 
 
