@@ -59,7 +59,9 @@ def test_the_pages_that_the_code_cites_exist():
             assert set(re.findall(r"docs/([\w-]+\.md)", file.read_text(encoding="utf-8"))) <= set(PAGES), file
 
 
-@pytest.mark.parametrize("page", ["architecture.md", "development.md"])
+@pytest.mark.parametrize(
+    "page", ["architecture.md", "development.md", "mnrl.md", "pre-concatenation.md", "sbert.md", "smart.md"]
+)
 def test_the_paths_in_the_contributors_pages_exist(page):
     package = ROOT / "src" / "sloth"
     for path in spans(BLOCK.sub("", text_of(page))):

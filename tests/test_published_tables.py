@@ -13,9 +13,9 @@ def test_the_tables_are_current(page):
 
 
 def test_every_claim_is_published_and_no_run_of_it_is_left_out():
-    page = next(page for page in PAGES if page.name == "evidence.md").read_text(encoding="utf-8")
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     files = sorted((RESULTS / "claims").glob("*.json"))
     assert files
     for file in files:
-        assert f"<!-- table: claims/{file.stem} -->" in page
+        assert manual.count(f"<!-- table: claims/{file.stem} -->") == 1
         assert json.loads(file.read_text(encoding="utf-8"))["left_out"] == []
