@@ -17,6 +17,8 @@ theme:
   font: false  # the pages then load nothing from other hosts
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
 
+extra_css: [docs/site/extra.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
@@ -46,6 +48,7 @@ nav:
       - docs/from-a-file.md
       - docs/from-no-labels.md
       - docs/from-an-idea.md
+      - docs/notebooks.md
   - Train:
       - docs/defaults.md
       - docs/files.md
@@ -62,6 +65,11 @@ nav:
       - docs/evaluation.md
       - docs/tracking.md
       - docs/papers.md
+  - The papers' methods:
+      - docs/pre-concatenation.md
+      - docs/sbert.md
+      - docs/smart.md
+      - docs/mnrl.md
   - Use a model:
       - docs/predicting.md
       - docs/labelling.md
