@@ -1,25 +1,34 @@
-"""The first ten minutes on a GPU, which may have no network: the check, the benchmark and the docs' tables.
+"""The first minutes on a GPU, which may have no network: the check, the benchmark and the docs' tables.
 
-python experiments/gpu.py --pack [--has FREEZE] [--python 3.12]   where there is a network
-python experiments/gpu.py [-o FOLDER]                             on the GPU's machine, which needs torch
+python experiments/gpu.py --pack --python 3.12   where there is a network; then copy the checkout over
+python experiments/gpu.py [-o FOLDER]            on the GPU's machine
+
+That machine needs torch, NumPy, SciPy, scikit-learn and Matplotlib. The pack has all else, in the versions
+that are installed here, and the benchmark's data. The backbones are random, so no weights travel.
 """
 
 import argparse
 import os
 import re
-import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from importlib import metadata
 from pathlib import Path
 
 HERE = Path(__file__).parent
-WHEELS = HERE.parent / "wheels"
+PACK = HERE.parent / "gpu-pack.tar.xz"
+# Most GPU images have these, and with them the pack would be more than twice as large.
+EXPECTED = {"torch", "numpy", "scipy", "scikit-learn", "matplotlib"}
+# Neither script needs these. Nor do they need peft, but Transformers imports whichever version it finds.
+UNUSED = {"faiss-cpu", "hf-xet", "onnx", "pandas", "pyarrow", "python-calamine", "wandb", "xlsxwriter"}
 PEERS = ["accelerate", "sentence-transformers"]
-# Neither script needs these.
-UNUSED = {"faiss-cpu", "pandas", "peft", "pyarrow", "python-calamine", "wandb", "xlsxwriter"}
-TABLES = ("gpu-check", "bench-cuda")
+WITHOUT_A_WHEEL = "antlr4-python3-runtime"  # Hydra's parser, which is pure Python
+DATASETS = ("sts", "cfimdb")
+GPU_WORKLOADS = ["train", "train-minilm", "train-cfimdb", "predict"]
+CPU_WORKLOADS = ["rehearse-train", "rehearse-predict"]
+THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 def canonical(requirement: str) -> str:
@@ -27,87 +36,117 @@ def canonical(requirement: str) -> str:
 
 
 def needed(names: list[str], has: set[str]) -> set[str]:
-    """These and all that they require in turn, as installed here, but for what the machine `has`."""
+    """Find these packages and all that they require, as installed here, but for what the machine `has`."""
     from packaging.requirements import Requirement
 
-    found, waiting = set(), list(names)
+    found = set()
+    waiting = list(names)
     while waiting:
-        if (name := canonical(waiting.pop())) not in found | has:
-            found.add(name)
-            requirements = map(Requirement, metadata.requires(name) or ())
-            waiting += [
-                each.name for each in requirements if not each.marker or each.marker.evaluate({"extra": ""})
-            ]
+        name = canonical(waiting.pop())
+        if name in found or name in has:
+            continue
+        found.add(name)
+        for requirement in map(Requirement, metadata.requires(name) or ()):
+            if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
+                waiting.append(requirement.name)
     return found
 
 
-def pack(freeze: Path | None, python: str) -> None:
-    has = (
-        needed(["torch", "numpy"], set())
-        | UNUSED
-        | set(map(canonical, freeze.read_text().split() if freeze else ()))
-    )
-    names = needed(["sloth-nlp", *PEERS], has) - {"sloth-nlp", "antlr4-python3-runtime"}
-    shutil.rmtree(WHEELS, ignore_errors=True)
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    pinned = (f"{name}=={metadata.version(name)}" for name in sorted(names))
-    subprocess.run(
-        [
-            *pip,
-            "download",
-            "--no-deps",
-            "--only-binary=:all:",
-            "--python-version",
-            python,
-            "-d",
-            WHEELS,
-            *pinned,
-        ],
-        check=True,
-    )
-    parser = f"antlr4-python3-runtime=={metadata.version('antlr4-python3-runtime')}"  # Hydra's has no wheel
-    subprocess.run([*pip, "wheel", "--no-deps", "-w", WHEELS, parser, HERE.parent], check=True)
-    print(f"{WHEELS} has {sum(file.stat().st_size for file in WHEELS.iterdir()) / 2**20:.0f} MiB.")
+def install(names: set[str], folder: Path, *options: str) -> None:
+    pinned = [f"{name}=={metadata.version(name)}" for name in sorted(names)]
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
+    subprocess.run([*pip, "--target", folder, *options, *pinned], check=True)
 
 
-def run(output: Path) -> int:
-    with tempfile.TemporaryDirectory() as packages:
-        if wheels := sorted(WHEELS.glob("*.whl")):
-            install = [
-                sys.executable,
-                "-m",
-                "pip",
-                "install",
-                "--quiet",
-                "--no-index",
-                "--no-deps",
-                "--target",
-                packages,
-            ]
-            subprocess.run([*install, *wheels], check=True)
-        paths = [str(HERE.parent / "src"), packages, *filter(None, [os.environ.get("PYTHONPATH")])]
-        check, bench = (output / f"{name}.json" for name in TABLES)
-        commands = [
-            ["gpu_check.py", "-o", check],
-            ["bench", "train", "train-cfimdb", "predict", "--repeats", "1", "-o", bench],
-        ]
-        environment, failures = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}, 0
-        for script, *words in commands:
-            failures += bool(
-                subprocess.run([sys.executable, HERE / script, *words], env=environment).returncode
-            )
-            if not check.is_file():  # there is no GPU
-                return 1
+def pack(python: str, has: set[str]) -> None:
+    """Write the packages and the data into one archive, in which they take far less room than as wheels."""
+    from sloth.data.datasets.catalog import SOURCES, data_dir, load_named
+
+    names = needed(["sloth-nlp", *PEERS], has | UNUSED) - {"sloth-nlp", WITHOUT_A_WHEEL}
+    with tempfile.TemporaryDirectory() as scratch:
+        packages = Path(scratch)
+        install(names, packages, "--only-binary=:all:", "--python-version", python)
+        install({WITHOUT_A_WHEEL}, packages)
+        for dataset in DATASETS:
+            load_named(dataset)  # which downloads it
+
+        with tarfile.open(PACK, "w:xz", preset=2, dereference=True) as archive:
+            archive.add(packages, f"python{python}")
+            for dataset in DATASETS:
+                folder = SOURCES[dataset].folder
+                archive.add(data_dir() / folder, f"data/{folder}")
+    print(f"{PACK} has {PACK.stat().st_size / 2**20:.0f} MiB.")
+
+
+def unpack(folder: Path) -> dict[str, str]:
+    """Extract the pack, and return the environment variables with which Python finds what was in it."""
+    with tarfile.open(PACK) as archive:
+        archive.extractall(folder, filter="data")
+    packages = folder / f"python{THIS_PYTHON}"
+    if not packages.is_dir():
+        sys.exit(f"error: {PACK.name} is for another Python. Make it with --pack --python {THIS_PYTHON}.")
+
+    installed = metadata.distributions(path=[str(packages), *sys.path])
+    missing = sorted(EXPECTED - {canonical(each.name or "") for each in installed})
+    if missing:
+        names = " ".join(missing)
+        sys.exit(f"error: this machine lacks {names}. Make the pack with --pack --add {names}.")
+    return {"PYTHONPATH": str(packages), "SLOTH_DATA_DIR": str(folder / "data"), "HF_HUB_OFFLINE": "1"}
+
+
+def run(output: Path, on_a_cpu: bool, only: str | None) -> bool:
+    """Run the check and the benchmark, each even if the other fails. Return whether both succeeded."""
+    check = ["gpu_check.py", "-o", output / "gpu-check.json"]
+    bench = ["bench", *GPU_WORKLOADS, "--repeats", "1", "-o", output / "bench-cuda.json"]
+    if on_a_cpu:
+        check = ["gpu_check.py", "--cpu"]
+        bench = ["bench", *CPU_WORKLOADS, "--repeats", "1", "-o", output / "rehearsal.json"]
+    commands = {"check": check, "bench": bench}
+    if only:
+        commands = {only: commands[only]}
+
+    with tempfile.TemporaryDirectory() as scratch:
+        environment = dict(os.environ)
+        if PACK.is_file():
+            environment |= unpack(Path(scratch))
+        paths = [str(HERE.parent / "src"), environment.get("PYTHONPATH"), os.environ.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        if on_a_cpu:
+            environment["CUDA_VISIBLE_DEVICES"] = ""
+
+        has_succeeded = True
+        for script, *arguments in commands.values():
+            if subprocess.run([sys.executable, HERE / script, *arguments], env=environment).returncode:
+                has_succeeded = False
         if output == HERE / "results":
             subprocess.run([sys.executable, HERE / "tables.py"], env=environment, check=True)
-    return failures
+    return has_succeeded
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--pack", action="store_true", help=f"write {PACK.name} for an offline machine")
+    parser.add_argument("--python", default=THIS_PYTHON, help="with --pack, the version of Python there")
+    parser.add_argument(
+        "--add", nargs="+", default=[], choices=sorted(EXPECTED), help="with --pack, what that machine lacks"
+    )
+    parser.add_argument("--cpu", action="store_true", help="rehearse without a GPU, and keep no results")
+    parser.add_argument("--only", choices=["check", "bench"], help="run one of the two parts")
+    parser.add_argument("-o", "--output", type=Path, default=HERE / "results")
+    arguments = parser.parse_args()
+    if arguments.pack:
+        pack(arguments.python, EXPECTED - set(arguments.add))
+        return
+
+    import torch
+
+    if not (arguments.cpu or torch.cuda.is_available()):
+        sys.exit("error: torch sees no CUDA GPU. With --cpu, this rehearses what needs none.")
+    with tempfile.TemporaryDirectory() as scratch:
+        output = Path(scratch) if arguments.cpu else arguments.output
+        if not run(output, arguments.cpu, arguments.only):
+            sys.exit(1)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--pack", action="store_true", help="download what that machine lacks to wheels/")
-    parser.add_argument("--has", type=Path, metavar="FREEZE", help="the output of `pip freeze` there")
-    parser.add_argument("--python", default="{}.{}".format(*sys.version_info), help="its version there")
-    parser.add_argument("-o", "--output", type=Path, default=HERE / "results")
-    arguments = parser.parse_args()
-    sys.exit(pack(arguments.has, arguments.python) if arguments.pack else run(arguments.output))
+    main()

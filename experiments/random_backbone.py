@@ -15,7 +15,12 @@ VOCABULARY_SIZE = 30522
 
 
 def write_random_backbone(
-    folder: Path, hidden: int, layers: int, texts: Iterable[str] = (), family: str = "bert"
+    folder: Path,
+    hidden: int,
+    layers: int,
+    texts: Iterable[str] = (),
+    family: str = "bert",
+    head_size: int = 64,
 ) -> None:
     """With BERT's vocabulary size. Its words are those of `texts`, or of the sample data."""
     text = " ".join(texts) or " ".join(
@@ -29,7 +34,11 @@ def write_random_backbone(
     vocabulary += [f"[unused{number}]" for number in range(VOCABULARY_SIZE - len(vocabulary))]
 
     torch.manual_seed(0)
-    shape = {"hidden_size": hidden, "intermediate_size": 4 * hidden, "num_attention_heads": hidden // 64}
+    shape = {
+        "hidden_size": hidden,
+        "intermediate_size": 4 * hidden,
+        "num_attention_heads": hidden // head_size,
+    }
     if family == "modernbert":  # with a window that the sample's texts go beyond
         shape |= {"local_attention": 8} | dict.fromkeys(
             (f"{role}_token_id" for role in ("pad", "bos", "eos", "cls", "sep")), 0

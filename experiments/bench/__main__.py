@@ -18,7 +18,7 @@ sys.path.append(str(HERE.parent))
 import torch  # noqa: E402
 from tables import bench_table  # noqa: E402
 from trial import examples_of  # noqa: E402
-from workloads import RANDOM_BASE, WORKLOADS, Workload  # noqa: E402
+from workloads import RANDOM_SHAPES, WORKLOADS, Workload  # noqa: E402
 
 from sloth.files import write_json  # noqa: E402
 from sloth.models.backbones.architecture import read_architecture  # noqa: E402
@@ -89,6 +89,7 @@ def main() -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     parser = argparse.ArgumentParser(description=__doc__)
     usual = [name for name, each in WORKLOADS[device].items() if has_fast_bf16(device) or not each.bf16]
+    usual = [name for name in usual if not name.startswith("rehearse-")]
     parser.add_argument("names", nargs="*", default=usual, help=", ".join(WORKLOADS[device]))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--add", action="store_true", help="keep the output file's trials, and add to them")
@@ -98,12 +99,13 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         backbones = {name: workload.backbone for name, workload in workloads.items()}
-        if RANDOM_BASE in backbones.values():
+        for backbone in RANDOM_SHAPES.keys() & backbones.values():
             from random_backbone import write_random_backbone
 
             texts = (text for each in workloads.values() for row in examples_of(each).texts for text in row)
-            write_random_backbone(Path(scratch), hidden=768, layers=12, texts=texts)
-            backbones = {name: scratch if each == RANDOM_BASE else each for name, each in backbones.items()}
+            folder = Path(scratch, backbone)
+            write_random_backbone(folder, texts=texts, **RANDOM_SHAPES[backbone])
+            backbones |= {name: str(folder) for name, each in backbones.items() if each == backbone}
         results: dict[str, Any] = {"machine": describe_machine(device), "workloads": {}}
         if arguments.add:
             results = json.loads(arguments.output.read_text(encoding="utf-8"))

@@ -4,7 +4,13 @@ from dataclasses import dataclass
 
 MINILM, BERT_BASE = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"
 MPNET, MODERNBERT = "sentence-transformers/all-mpnet-base-v2", "answerdotai/ModernBERT-base"
-RANDOM_BASE = "random-bert-base"  # built on the spot, for machines with no network
+# These are built on the spot, for machines with no network. A step takes as long as with trained weights.
+RANDOM_BASE = "random-bert-base"
+RANDOM_MINILM = "random-minilm"
+RANDOM_SHAPES = {
+    RANDOM_BASE: {"hidden": 768, "layers": 12},
+    RANDOM_MINILM: {"hidden": 384, "layers": 6, "head_size": 32},
+}
 BATCH_SIZE = 32
 
 
@@ -43,9 +49,13 @@ WORKLOADS = {
         "train-cfimdb": Workload(TRAINERS[:2], dataset="cfimdb", rows=96, batch_size=8),
         "train-mpnet": Workload(TRAINERS[:2], rows=384, backbone=MPNET),
         "train-modernbert": Workload(TRAINERS[:2], "cfimdb", 48, MODERNBERT, batch_size=4),
+        # Too short to time. They show that what gpu.py runs on a GPU has all that it needs.
+        "rehearse-train": Workload(TRAINERS[:2], rows=64, backbone=RANDOM_MINILM),
+        "rehearse-predict": Workload(PREDICTORS[::2], "cfimdb", 2, RANDOM_MINILM, passes=1),
     },
     "cuda": {
         "train": Workload((*TRAINERS[:2], "transformers_train"), backbone=RANDOM_BASE, epochs=2),
+        "train-minilm": Workload(TRAINERS[:2], backbone=RANDOM_MINILM, epochs=4),
         "adversarial": Workload(("sloth_siar_train", "smart_pytorch_train"), backbone=RANDOM_BASE, passes=8),
         "train-cfimdb": Workload(
             (*TRAINERS[:2], "transformers_train"), "cfimdb", backbone=RANDOM_BASE, epochs=4
