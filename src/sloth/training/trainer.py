@@ -127,7 +127,7 @@ class RunTrainer(pl.Trainer):
         Raises:
             SlothError: If the settings do not suit the data or each other.
         """
-        prepare_fit(self, module, data)
+        prepare_fit(self, module, data, self.settings.trainer)
         self.step_limits.apply(self, data)
         check_has_epochs_to_average(self)
         self.ckpt_to_resume = None
