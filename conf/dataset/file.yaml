@@ -13,6 +13,10 @@ text: null
 label: null
 # Further columns that the model reads, such as a price or a category. [] means none.
 fields: auto
+# For pairs of records, the columns of each record, such as [name1,price1] and [name2,price2]. Columns at the
+# same place in the two lists are compared. null finds them by their names.
+left: null
+right: null
 # The column that identifies each row in the predictions.
 id: null
 # The kind of task, such as multiclass, regression or ranking.

@@ -32,6 +32,8 @@ COLUMN_KEYS = {
     "dataset.text",
     "dataset.label",
     "dataset.fields",
+    "dataset.left",
+    "dataset.right",
     "dataset.negatives",
     "dataset.sheet",
     "dataset.id",

@@ -147,7 +147,9 @@ def _texts(row: Texts, spec: TaskSpec) -> dict[str, str]:
     """Return a row's texts and its filled text fields, by column."""
     cells = cells_of(row)
     texts = dict(zip(spec.text_columns, row, strict=True))
-    return texts | {name: str(cells[name]) for name in spec.text_fields if name in cells}
+    return texts | {
+        name: cell for name, cell in cells.items() if name in spec.text_fields and isinstance(cell, str)
+    }
 
 
 def _with_texts(row: Texts, spec: TaskSpec, texts: dict[str, str], dropped: Sequence[str] = ()) -> Texts:
@@ -157,10 +159,15 @@ def _with_texts(row: Texts, spec: TaskSpec, texts: dict[str, str], dropped: Sequ
 
 
 def _parts(row: Texts, spec: TaskSpec) -> list[Part]:
+    texts = _texts(row, spec)
     words = []
-    for column, text in _texts(row, spec).items():
+    for column, text in texts.items():
         words += [Part(column, word.lower()) for word in WORD.findall(text)]
-    cells = [_cell_part(name, cell) for name, cell in cells_of(row).items() if name in spec.table_fields]
+    cells = [
+        _cell_part(name, cell)
+        for name, cell in cells_of(row).items()
+        if name in spec.fields and name not in texts
+    ]
     return [*dict.fromkeys(words), *cells]
 
 

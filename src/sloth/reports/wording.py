@@ -29,6 +29,7 @@ PART_NAMES = {
     "ngrams": "word and character n-grams",
     "frozen": "frozen embeddings",
     "trees": "boosted trees on the other columns",
+    "similarities": "boosted trees on the records' similarities",
     "earlier": "baselines from before the update",
     "encoder": "the fine-tuned encoder",
     "kept": "the earlier model",

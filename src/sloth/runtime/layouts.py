@@ -4,7 +4,7 @@ This is where a cross-encoder and SBERT part ways. One joins a pair into a seque
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -27,9 +27,13 @@ class Layout:
 
     tokenizer: Tokenizer
     both_orders: bool = False  # whether an answer is the mean over both orders of a pair
+    # A task with further text columns, such as a title or a record's brand, which are joined to its texts.
+    task: TaskSpec | None = field(default=None, kw_only=True)
 
     def tokenize(self, texts: Sequence[Texts]) -> list[TokenRow]:
         """Turn each text of each row into token ids."""
+        if self.task:
+            texts = list(map(self.task.full_texts, texts))
         return self.tokenizer.tokenize(texts)
 
     def sequences(self, rows: Sequence[TokenRow]) -> list[TokenRow]:
@@ -59,16 +63,6 @@ class Layout:
 
 class Single(Layout):
     """The layout for rows of one text."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Fields(Single):
-    """The layout for one text with further text columns, such as a title, which are put before it."""
-
-    task: TaskSpec
-
-    def tokenize(self, texts: Sequence[Texts]) -> list[TokenRow]:
-        return super().tokenize(list(map(self.task.full_texts, texts)))
 
 
 class JoinedPair(Layout):
@@ -112,14 +106,13 @@ class QueryDocument(Siamese):
 
 def make_layout(spec: PredictionSpec, task: TaskSpec, tokenizer: Tokenizer) -> Layout:
     """Create the layout for one of a model's tasks."""
+    joining_task = task if task.text_fields else None
     if not task.is_pair:
-        if task.text_fields:
-            return Fields(tokenizer, task=task)
-        return Single(tokenizer)
+        return Single(tokenizer, task=joining_task)
 
     both_orders = spec.both_orders and task.symmetric
     if not spec.is_siamese:
-        return JoinedPair(tokenizer, both_orders)
+        return JoinedPair(tokenizer, both_orders, task=joining_task)
     if make_decoder(task).has_queries:
         return QueryDocument(tokenizer, both_orders, spec.side_prompts)
-    return Siamese(tokenizer, both_orders)
+    return Siamese(tokenizer, both_orders, task=joining_task)

@@ -45,3 +45,10 @@ def cells_of(row: Texts) -> dict[str, Value]:
     if isinstance(row, RowWithFeatures):
         return row.cells
     return {}
+
+
+def value_text(value: Value) -> str:
+    """Spell a parsed cell. A number gives the same text whether it came as `409`, `409.00` or `$409`."""
+    if isinstance(value, float):
+        return f"{value:.15g}"
+    return value

@@ -45,9 +45,8 @@ class RowChecker(NamedTuple):
         for index, side in np.argwhere(is_placeholder).tolist():
             texts = list(cleaned[index])
             texts[side] = ""
-            cells = cells_of(cleaned[index])
-            if side == 0:  # the text fields are a part of the first text
-                cells = {name: cell for name, cell in cells.items() if name not in self.task.text_fields}
+            own_fields = self.task.fields_of_text(side)
+            cells = {name: cell for name, cell in cells_of(cleaned[index]).items() if name not in own_fields}
             cleaned[index] = RowWithFeatures.of(texts, cells)
         return cleaned
 

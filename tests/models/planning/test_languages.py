@@ -64,6 +64,15 @@ def test_english_gets_an_english_backbone(backbones):
 
 
 @pytest.mark.slow
+def test_product_names_are_judged_by_their_ordinary_words(backbones):
+    english = ["zorvex kx-tg4b cordless phone black", "quillo dwx-9rv inkjet printer cartridge cyan"]
+    german = ["Zorvex KX-TG4B schnurloses Telefon schwarz", "Quillo DWX-9RV Druckerpatrone für Tintendrucker"]
+    hindi = ["yeh phone bahut accha hai lekin battery jaldi khatam hoti hai", "mujhe paise wapas chahiye"]
+    chosen = [planned(table(texts)).presets["backbone"] for texts in (english, german, hindi)]
+    assert chosen == ["minilm", "multilingual", "multilingual"]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("language", ["ar", "hi", "ru", "th", "zh"])
 def test_a_backbone_that_cannot_read_the_texts_is_refused(backbones, language):
     with pytest.raises(sloth.SlothError, match=r"cannot read 100% .* Use backbone=multilingual"):

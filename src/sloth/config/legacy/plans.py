@@ -79,6 +79,8 @@ NEWER_KEYS: dict[str, Any] = {
     "dataset.eval": None,
     "dataset.id": None,
     "dataset.where": None,
+    "dataset.left": None,
+    "dataset.right": None,
     "dataset.rename": None,
 }
 

@@ -38,6 +38,8 @@ class DatasetSettings(SectionWithClass):
     text: list[str] | None = None
     label: str | list[str] | None = None
     fields: Literal["auto"] | list[str] | None = None  # None is for stored configs that lack the key
+    left: list[str] | None = None  # the columns of the first record in a pair of records
+    right: list[str] | None = None
     kind: str | None = None
     negatives: list[str] | None = None
     symmetric: bool = False
@@ -107,7 +109,7 @@ class DatasetSettings(SectionWithClass):
             raise ValueError("each value needs a column, as in +dataset.where.status=approved")
         return _values_by_column(conditions) or None
 
-    @field_validator("text", "missing", "negatives", mode="before")
+    @field_validator("text", "left", "right", "missing", "negatives", mode="before")
     @classmethod
     def _wrap_in_list(cls, value: Any) -> Any:
         if isinstance(value, str | int | float):

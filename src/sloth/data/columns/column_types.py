@@ -17,6 +17,7 @@ NUMERIC_SHARE = 0.8  # of the filled cells. Above it, a cell that is no number i
 MOST_CODES = 64  # different values, which is as many categories as the trees tell apart
 LEAST_LETTER_CODE_SHARE = 0.02  # of the filled cells. Fewer are more likely to be typing mistakes
 DIGIT_CODE = re.compile(r"-?\d+(\.0)?")
+LONG_CODE = re.compile(r"\d{5,}")  # such as a barcode or a postcode, of which others may have letters
 THREE_DECIMALS = re.compile(r"[.,]\d{3}\D*$")
 LETTER_CODE = re.compile(r"(?=.*\d)[^\W_]+(-[^\W_]+)*")
 
@@ -40,7 +41,9 @@ def with_column_types(spec: TaskSpec, table: Table, rows: Sequence[Row]) -> Task
     cells = {name: [row[position] for row in rows] for name, position in positions.items()}
     columns = []
     for name in positions:
-        if name in spec.text_fields:
+        if spec.reads_records and name in spec.text_fields:
+            columns.append(_infer_record_column(name, cells[name]))
+        elif name in spec.text_fields:
             columns.append(InputColumn(name, "context", "text"))
         else:
             columns.append(infer_column(name, cells[name]))
@@ -119,6 +122,15 @@ def infer_column(name: str, cells: Sequence[Cell]) -> InputColumn:
     if any("%" in text for text in numbers):
         return InputColumn(name, type="number", percent="share")
     return InputColumn(name, type="number")
+
+
+def _infer_record_column(name: str, cells: Sequence[Cell]) -> InputColumn:
+    """Read a record's column as numbers if it holds nothing but amounts, and otherwise as words or codes."""
+    texts = {text for text in map(cell_text, cells) if text.casefold() not in NO_NUMBER}
+    are_amounts = all(number_readings(text) and "%" not in text for text in texts)
+    if texts and are_amounts and not all(map(LONG_CODE.fullmatch, texts)):
+        return InputColumn(name, "context", "number")
+    return InputColumn(name, "context", "category")  # in which pandas' 52104.0 is the code 52104
 
 
 def _are_codes(numbers: list[str], others: list[str]) -> bool:

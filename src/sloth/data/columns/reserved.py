@@ -5,11 +5,12 @@ These columns are reserved: they are never taken for a text, the label or a fiel
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sloth.console import log
 from sloth.data.columns.example_table import ExampleTable
 from sloth.data.columns.group_column import find_group_column
+from sloth.data.columns.record_pairs import RecordColumns, find_records, infer_beside_records
 from sloth.data.columns.roles import find_column, require_column
 from sloth.data.columns.split_column import find_split_column, rows_by_split
 from sloth.data.tables import ReadOptions, Source, open_table
@@ -41,6 +42,7 @@ class DividedTable(NamedTuple):
     dev: ExampleTable | None = None
     test: ExampleTable | None = None
     split_column: str | None = None
+    records: RecordColumns | None = None  # if each row is a pair of records
 
 
 def read_divided(
@@ -53,6 +55,7 @@ def read_divided(
     kind: str | None = None,
     negatives: Sequence[str] | None = None,
     fields: str | Sequence[str] | None = None,
+    records: RecordColumns | Literal["auto"] | None = None,
 ) -> DividedTable:
     """Read a training table, and apply its group, time and split columns.
 
@@ -65,6 +68,7 @@ def read_divided(
         kind: The kind of task, if the user has named it.
         negatives: A ranking's columns of wrong documents.
         fields: The value of `dataset.fields`. A column that it names is not taken for a group or a split.
+        records: The columns of a pair of records, which take the place of `text`, or `auto` to look for them.
 
     Raises:
         SlothError: If a named column is missing, has two roles, or holds something else than it should.
@@ -75,6 +79,8 @@ def read_divided(
 
     texts_and_labels = [*([text] if isinstance(text, str) else text or ()), *(label or "").split(",")]
     named_fields = [] if isinstance(fields, str) else fields or []
+    if isinstance(records, RecordColumns):
+        named_fields = [*named_fields, *records.names]
     taken = {find_column(table, str(name)) for name in [*texts_and_labels, *named_fields]} - {None}
     in_use = {position for position in taken if position is not None}
 
@@ -91,11 +97,19 @@ def read_divided(
     unread = [
         position for position in reserved if position != group or not names_text(table.columns[position])
     ]
-    whole = ExampleTable.infer(table, text, label, options, kind, negatives, fields is not None, unread)
+    whole = None
+    are_named = isinstance(records, RecordColumns)
+    if records == "auto":
+        records = find_records(table, rows, {*in_use, *unread})
+    if isinstance(records, RecordColumns):
+        whole = infer_beside_records(table, records, label, options, kind, unread, are_named)
+    if whole is None:
+        records = None
+        whole = ExampleTable.infer(table, text, label, options, kind, negatives, fields is not None, unread)
     for position in set(reserved).intersection(whole.label or ()):
         raise SlothError(f"{table.columns[position]} is the label, so it cannot also divide the rows.")
     if columns.group == "auto":
-        others = {*in_use, *reserved, *whole.negatives}
+        others = {*in_use, *reserved, *whole.reserved, *whole.negatives}
         group = find_group_column(
             table, rows, whole.text, whole.label or (), others, whole.poses_ranking(kind)
         )
@@ -108,7 +122,7 @@ def read_divided(
             )
     whole = replace(whole, reserved=reserved, group=group, time=time)
     if split is None:
-        return DividedTable(whole)
+        return DividedTable(whole, records=records)
 
     splits = rows_by_split(table, rows, split)
     sizes = ", ".join(f"{len(indices):,} {name}" for name, indices in splits.items() if indices)
@@ -117,4 +131,4 @@ def read_divided(
         f"To ignore it, set {dataset_key('split', 'none')}."
     )
     parts = {name: whole.part(name, indices) for name, indices in splits.items() if indices}
-    return DividedTable(parts["train"], parts.get("dev"), parts.get("test"), table.columns[split])
+    return DividedTable(parts["train"], parts.get("dev"), parts.get("test"), table.columns[split], records)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from sloth.console import log
 from sloth.data.columns.example_table import ExampleTable
+from sloth.data.columns.record_pairs import RecordColumns
 from sloth.data.columns.roles import find_column
 from sloth.data.examples import Examples
 from sloth.data.labels.classes import find_classes, meaning, negative_first
@@ -49,6 +50,31 @@ class EarlierModels:
             if task.fields and not _absent_columns(table, task.text_columns + task.fields):
                 return task.text_columns
         return None
+
+    def record_columns(self, table: Table, named: RecordColumns | None = None) -> RecordColumns | None:
+        """Return the records' columns in the order of the model being updated, whose trees rely on it.
+
+        Args:
+            table: The train table.
+            named: The columns that the user has named, if any.
+
+        Returns:
+            The model's columns, or `named` if it reads no records or the table lacks its two texts.
+
+        Raises:
+            SlothError: If the named columns are not the model's.
+        """
+        for task in self.updatable:
+            if not task.reads_records or _absent_columns(table, task.text_columns):
+                continue
+            records = RecordColumns(*task.record_columns)
+            if named and set(named.names) != set(records.names):
+                raise SlothError(
+                    f"An update reads the same records as the earlier model: {', '.join(records.names)}. "
+                    "Leave dataset.left and dataset.right out or, for a new model, set update=false."
+                )
+            return records
+        return named
 
     def updated_task(self, table: ExampleTable, kind: str | None, is_only_task: bool) -> TaskSpec | None:
         """Find the task of the `init_from` model for which a table holds further training rows.
@@ -244,6 +270,7 @@ def with_earlier_fields(task: TaskSpec, earlier: TaskSpec) -> TaskSpec:
         text_fields=(*earlier.text_fields, *_without(task.text_fields, earlier.fields)),
         table_fields=(*earlier.table_fields, *_without(task.table_fields, earlier.fields)),
         typed_fields=earlier.typed_fields,
+        record_fields=earlier.record_fields or task.record_fields,
     )
 
 

@@ -125,11 +125,14 @@ def _read_user_data(
     return load_user_datasets(
         *splits,
         **settings.model_dump(include={"name", "text", "label", "fields", "kind", "negatives", "symmetric"}),
+        left=settings.left,
+        right=settings.right,
         split_columns=split_columns,
         options=read_options(settings, plan_version),
         needs_labels=needs_labels,
         earlier=earlier,
         screens_texts=plan_version >= LINKED_ROWS,
+        finds_records=plan_version >= LINKED_ROWS,
     )
 
 

@@ -12,6 +12,7 @@ from sloth.console import log
 from sloth.data.columns.column_types import with_column_types
 from sloth.data.columns.example_table import ExampleTable
 from sloth.data.columns.fields import with_named_fields, with_one_text, with_useful_fields
+from sloth.data.columns.record_pairs import RecordColumns, log_records, named_records
 from sloth.data.columns.reserved import FIND_COLUMNS, SplitColumns, read_divided
 from sloth.data.columns.roles import find_column, require_column
 from sloth.data.datasets.earlier_models import NO_EARLIER_MODELS, EarlierModels, with_earlier_fields
@@ -72,6 +73,8 @@ def load_user_datasets(
     text: Sequence[str] | None = None,
     label: str | Sequence[str] | None = None,
     fields: Literal["auto"] | Sequence[str] | None = None,
+    left: Sequence[str] | None = None,
+    right: Sequence[str] | None = None,
     kind: str | None = None,
     negatives: Sequence[str] | None = None,
     symmetric: bool = False,
@@ -81,6 +84,7 @@ def load_user_datasets(
     needs_labels: bool = True,
     earlier: EarlierModels = NO_EARLIER_MODELS,
     screens_texts: bool = True,
+    finds_records: bool = True,
 ) -> list[Dataset]:
     """Read a user's train, dev and test tables into one data set for each task.
 
@@ -91,6 +95,8 @@ def load_user_datasets(
         text: The text columns, or None to infer them.
         label: The label columns, or None to infer them.
         fields: The further columns that describe a row, `auto` to choose them, or None for none.
+        left: The columns of the first record in a pair of records, or None to find them.
+        right: Those of the second.
         kind: The kind of task, or None to infer it.
         negatives: A ranking's columns of wrong documents.
         symmetric: Whether swapping a pair keeps its label.
@@ -100,6 +106,7 @@ def load_user_datasets(
         needs_labels: False if bare texts will do, as for masked-language modelling.
         earlier: The models that the run starts from or is taught by.
         screens_texts: Whether each of two inferred texts is tested for giving the label away.
+        finds_records: Whether pairs of records are found by the names of their columns.
 
     Returns:
         A data set for each label column.
@@ -112,7 +119,15 @@ def load_user_datasets(
     if not needs_labels:
         fields = None
     train_table = open_table(train, options)
+    records: RecordColumns | Literal["auto"] | None = None
+    if left or right:
+        _check_can_read_records(text, negatives, needs_labels)
+        records = earlier.record_columns(train_table, named_records(train_table, left or (), right or ()))
+    elif not text:
+        records = earlier.record_columns(train_table)
     text = text or earlier.text_columns(train_table)
+    if finds_records and fields == "auto" and not (records or text or negatives):
+        records = "auto"
     divided = read_divided(
         train_table,
         split_columns,
@@ -122,9 +137,10 @@ def load_user_datasets(
         kind=kind,
         negatives=negatives,
         fields=fields,
+        records=records,
     )
     whole = divided.train
-    if fields is not None and not (text or symmetric):
+    if fields is not None and not (text or symmetric or divided.records):
         whole = with_one_text(whole, kind, fields, screens_texts)
     dev_table = _open_split("dev", dev, divided.dev, options)
     test_table = _open_split("test", test, divided.test, options)
@@ -145,13 +161,15 @@ def load_user_datasets(
             task = replace(task, group_column=table.group_name)
             dev_part = _read_like(table, dev_table, task)
             test_part = _read_like(table, test_table, task)
-            if fields == "auto":
+            if fields == "auto" and not divided.records:
                 others = [part for part in (dev_part, test_part) if part]
                 taken = [*(whole.label or ()), *(require_column(table.table, field) for field in task.fields)]
                 screened_task = earlier.with_old_names(task.without_fields(), table)
                 task = replace(with_useful_fields(table, screened_task, taken, others), classes=task.classes)
-            elif fields:
+            elif fields and fields != "auto":
                 task = with_named_fields(table, task, fields)
+            if divided.records:
+                task = divided.records.added_to(task)
             if updated:
                 task = with_earlier_fields(task, updated)
             task = with_column_types(task, table.table, table.rows)
@@ -171,6 +189,19 @@ def load_user_datasets(
             Dataset(dataset_name, task, train_rows, dev_rows, test_rows, files=files, is_update=bool(updated))
         )
     return datasets
+
+
+def _check_can_read_records(
+    text: Sequence[str] | None, negatives: Sequence[str] | None, has_labels: bool
+) -> None:
+    """Raise SlothError if `dataset.left` and `dataset.right` do not go with the other settings."""
+    if text or negatives:
+        key = "text" if text else "negatives"
+        raise SlothError(
+            f"dataset.left and dataset.right name all the input columns. Leave dataset.{key} out."
+        )
+    if not has_labels:
+        raise SlothError("dataset.left and dataset.right are for labelled pairs. Use dataset.text instead.")
 
 
 def _open_split(
@@ -214,8 +245,11 @@ def _check_and_log_task(table: ExampleTable, spec: TaskSpec) -> None:
         raise SlothError(f"A query and a document cannot change places. Leave {symmetric} out.")
 
     parts = [f"text: {' and '.join(spec.text_columns)}"]
-    if spec.fields:
-        parts.append(f"fields: {', '.join(spec.fields)}")
+    if spec.reads_records:
+        log_records(table, spec)
+    fields = spec.table_fields if spec.reads_records else spec.fields
+    if fields:
+        parts.append(f"fields: {', '.join(fields)}")
     if table.negatives:
         parts.append(f"negatives: {', '.join(table.table.columns[index] for index in table.negatives)}")
     parts += [f"label: {spec.label_column or 'none'}", f"kind: {label_kind.summary()}"]

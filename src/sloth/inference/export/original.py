@@ -96,7 +96,9 @@ class Original:
             about["prompts"] = side_prompts
         elif prompt:
             about["prompt"] = prompt
-        if spec.text_fields:
+        if spec.reads_records:
+            about["record_columns"] = spec.record_columns
+        elif spec.text_fields:
             about["text_fields"] = spec.text_fields
         if self.dropped:
             about["encoder_only"] = True

@@ -12,6 +12,10 @@ from sloth.runtime.tokenizer import Tokenizer
 ENGLISH = "the and of is it you that this with for my i have are not what how be can your from but they we"
 ENGLISH_WORDS = frozenset(ENGLISH.split())
 MIN_SPLIT_SHARE = 0.4  # an English vocabulary splits at least this share of a foreign text's words
+# A product's name is full of brands and codes, which are split too. What shows it to be English is its share
+# of long words that the vocabulary has whole.
+LONG_WORD_LETTERS = 5
+LONG_WORD_SHARE = 0.2
 
 # The shares of the texts that call for a multilingual model. In Latin letters, slang passes for foreign.
 OTHER_SCRIPT_SHARE = 0.02
@@ -38,6 +42,9 @@ def not_english(texts: Sequence[str], english: Tokenizer) -> str | None:
 
     def is_other_language(words: list[str]) -> bool:
         split_words = [word for word in words if len(pieces[word]) > 1]
+        long_words = [word for word in words if len(pieces[word]) == 1 and len(word) >= LONG_WORD_LETTERS]
+        if len(long_words) >= LONG_WORD_SHARE * len(words):
+            return False
         english_words = [word for word in words if word in ENGLISH_WORDS]
         is_spelled_out = len(split_words) >= max(MIN_SPLIT_SHARE * len(words), 2)
         return is_spelled_out and len(english_words) < len(words) / 10

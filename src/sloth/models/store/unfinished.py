@@ -31,7 +31,7 @@ def needs_blending(config: Mapping[str, Any], tasks: Sequence[TaskSpec]) -> bool
         return False
     if baselines == "blend" or config.get("update"):
         return True
-    return baselines != "none" and any(task.table_fields for task in tasks)
+    return baselines != "none" and any(task.table_fields or task.reads_records for task in tasks)
 
 
 def check_is_whole(folder: Path, spec: ModelSpec) -> None:

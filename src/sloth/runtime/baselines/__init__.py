@@ -8,6 +8,7 @@ from ..task_spec import TaskSpec
 from .baseline import Arrays, Baseline, Majority, arrays_under
 from .combined import BASELINES, EARLIER, Combined
 from .ngrams import Ngrams
+from .similarities import SimilarityTrees
 from .trees import Trees
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Combined",
     "Majority",
     "Ngrams",
+    "SimilarityTrees",
     "Trees",
     "read_baselines",
     "stored_arrays",

@@ -10,6 +10,7 @@ from ..rows import Texts, cells_of
 from ..task_spec import TaskSpec
 from .baseline import Arrays, Baseline, Majority, arrays_under
 from .ngrams import Ngrams
+from .similarities import SimilarityTrees
 from .trees import Trees
 
 EARLIER = "earlier"  # its name among the parts of a blend
@@ -99,5 +100,6 @@ BASELINES: dict[str, type[Baseline]] = {
     "majority": Majority,
     "ngrams": Ngrams,
     "trees": Trees,
+    "similarities": SimilarityTrees,
     EARLIER: Combined,
 }

@@ -5,6 +5,7 @@
 
 from sloth.training.baselines.learner import Learner, MajorityLearner
 from sloth.training.baselines.ngrams import NgramLearner
+from sloth.training.baselines.similarities import SimilarityLearner
 from sloth.training.baselines.trees import TreeLearner
 
 __all__ = ["LEARNERS", "Learner"]
@@ -14,4 +15,5 @@ LEARNERS: dict[str, Learner] = {
     "majority": MajorityLearner(),
     "ngrams": NgramLearner(),
     "trees": TreeLearner(),
+    "similarities": SimilarityLearner(),
 }

@@ -82,7 +82,7 @@ class Baselines:
         """The names of the baselines that the saved model may have."""
         if self.settings.baselines == "blend":
             return PART_NAMES.keys()
-        return {"trees", EARLIER}  # which dataset.fields and an update ask for
+        return {"trees", "similarities", EARLIER}  # which dataset.fields, records and an update ask for
 
     def select_model(self, tuned: SavedModel, held_out: Mapping[str, HeldOutPredictions]) -> Selection:
         """Blend the fine-tuned encoder with the baselines, or the frozen encoder where that does better.

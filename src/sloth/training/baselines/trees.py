@@ -40,7 +40,7 @@ class TreeLearner(Learner):
         targets = np.tile(targets_by_output(task, labels), 2)
         if weights is not None:
             weights = np.concatenate([weights[::stride]] * 2)
-        trees.arrays |= _grow_trees(task, np.concatenate([features, with_gaps]), targets, weights)
+        trees.arrays |= grow_trees(task, np.concatenate([features, with_gaps]), targets, weights)
         return trees
 
 
@@ -60,8 +60,18 @@ def _choose_features(spec: TaskSpec, rows: Sequence[Texts]) -> Arrays:
     return {"fields": fields, "categories": categories}
 
 
-def _grow_trees(task: Task, features: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> Arrays:
-    """Fit scikit-learn's trees and copy out their nodes, since it has no way to store them but pickle."""
+def grow_trees(task: Task, features: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> Arrays:
+    """Fit scikit-learn's trees and copy out their nodes, since it has no way to store them but pickle.
+
+    Args:
+        task: The task.
+        features: [rows, features], with NaN for a missing value.
+        targets: The result of `targets_by_output`.
+        weights: The result of `label_weights`.
+
+    Returns:
+        The nodes and the bias, as `Trees` stores them.
+    """
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
     model_class = HistGradientBoostingClassifier if task.has_classes else HistGradientBoostingRegressor

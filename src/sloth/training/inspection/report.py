@@ -9,6 +9,7 @@ from sloth.console import log, silenced
 from sloth.data.columns.column_types import with_column_types
 from sloth.data.columns.example_table import ExampleTable
 from sloth.data.columns.fields import PossibleLeakError, with_one_text, with_useful_fields
+from sloth.data.columns.record_pairs import RecordColumns
 from sloth.data.columns.reserved import FIND_COLUMNS, SplitColumns, read_divided
 from sloth.data.datasets.beir import is_beir
 from sloth.data.datasets.health import Lengths, check_health, list_problems, measure_lengths
@@ -64,16 +65,23 @@ def inspect_file(
             f"{source} is a BEIR folder, which training and evaluate check. Inspect one of its files."
         )
     divided = read_divided(
-        source, split_columns, text=text, label=label, options=options, kind=kind, fields="auto"
+        source,
+        split_columns,
+        text=text,
+        label=label,
+        options=options,
+        kind=kind,
+        fields="auto",
+        records=None if text else "auto",
     )
     all_tasks = divided.train
-    if not text:
+    if not (text or divided.records):
         all_tasks = with_one_text(all_tasks, kind)
     loaded, *other_tasks = all_tasks.by_task()
     if other_tasks:
         log.info(f"Each label column is a task. This shows the first, {loaded.label_name}.")
 
-    task, problems = _infer_task(loaded, kind, all_tasks.label or ())
+    task, problems = _infer_task(loaded, kind, all_tasks.label or (), divided.records)
     if task:
         examples = loaded.labelled(task)
         texts = [task.full_texts(row) for row in examples.texts]
@@ -118,7 +126,7 @@ def inspect_file(
 
 
 def _infer_task(
-    loaded: ExampleTable, kind: str | None, label_columns: Sequence[int]
+    loaded: ExampleTable, kind: str | None, label_columns: Sequence[int], records: RecordColumns | None
 ) -> tuple[TaskSpec | None, list[str]]:
     """Return the task that a table poses, if it poses one, and what would keep a run from learning it."""
     if not loaded.poses_ranking(kind):
@@ -127,6 +135,8 @@ def _infer_task(
         if not kind and len(loaded.label_column.counts) < 2:
             return None, [f"Nothing to learn: {loaded.label_column.name} has fewer than two values."]
     task = replace(loaded.infer_task(kind), group_column=loaded.group_name)
+    if records:
+        return with_column_types(records.added_to(task), loaded.table, loaded.rows), []
     problems = []
     try:
         task = with_useful_fields(loaded, task, label_columns)

@@ -81,6 +81,7 @@ def _copy_encoder(earlier: EarlierModel, folder: Path) -> SavedModel:
             activation=change.old.activation,
             text_fields=change.old.text_fields,
             table_fields=change.old.table_fields,
+            record_fields=change.old.record_fields,
         )
         for change in earlier.tasks.values()
     ]
