@@ -84,6 +84,9 @@ nav:
       - docs/reference-splits.md
       - docs/reference-search.md
       - docs/reference-prediction.md
+      - docs/reference-updates.md
+      - docs/reference-comparisons.md
+      - docs/reference-exports.md
       - docs/run-folder.md
       - docs/methods.md
       - CHANGELOG.md

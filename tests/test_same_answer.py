@@ -36,7 +36,7 @@ class Case(NamedTuple):
     model: str
     kind: str
     is_pair: bool
-    transformers: str  # what each export holds, as in the table of docs/shipping.md. ONNX holds all
+    transformers: str  # what each export holds, as in docs/reference-exports.md. ONNX holds all
     sentence_transformers: str
     keys: dict = {}  # noqa: RUF012
 

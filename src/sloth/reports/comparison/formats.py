@@ -55,7 +55,7 @@ def as_terminal(comparison: Comparison) -> str:
 
 
 def as_json(comparison: Comparison) -> str:
-    """Write a comparison as JSON, with the keys that docs/comparing.md lists."""
+    """Write a comparison as JSON, with the keys that docs/reference-comparisons.md lists."""
     tables = [
         {
             **_describe_table(table),

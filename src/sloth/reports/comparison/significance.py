@@ -1,4 +1,4 @@
-"""The statistics that say whether a difference is more than noise. docs/comparing.md derives them."""
+"""The statistics that say whether a difference is more than noise. See docs/reference-comparisons.md."""
 
 import math
 from collections.abc import Sequence
