@@ -1,4 +1,4 @@
-"""Sweeps whose true gains are known. `pytest -s` prints the figures that docs/reference-comparisons.md quotes.
+"""Sweeps whose true gains are known. `pytest -s` prints the figures in docs/reference-comparisons.md.
 
 A model is right on an example when its skill beats the example's difficulty. The difficulty is partly
 shared by all models, partly the setting's own and partly the seed's own; the seed also shifts the skill.
