@@ -21,6 +21,7 @@ from sloth.console import with_progress
 from sloth.data.batch import Tokens, pack, to_device
 from sloth.models.backbones.backbone import Backbone, TokenSelection, dropout_keys
 from sloth.models.pooling import reduce_sequences
+from sloth.models.sharing import shared_result
 from sloth.runtime.tokenizer import Joined
 
 MAX_CACHE_BYTES = 2**31  # of the host's memory, for each process
@@ -146,7 +147,7 @@ class FrozenCache:
             self._outputs.size_in_bytes += size
             keys.append(key)
         if keys:
-            outputs = self._read_all(keys)
+            outputs = self._read_once_in_a_sweep(keys)
             self._outputs.update(zip(keys, self._split(outputs, keys), strict=True))
 
     def read(self, tokens: Tokens) -> Tensor:
@@ -173,6 +174,15 @@ class FrozenCache:
 
     def _upload(self, keys: list[bytes]) -> Tensor:
         return to_device(torch.cat([self._outputs[key] for key in keys]), self.device)
+
+    def _read_once_in_a_sweep(self, keys: list[bytes]) -> Tensor:
+        """Return what `_read_all` gives, from another job of the sweep if one has read the same sequences."""
+
+        def read_as_bytes() -> dict[str, np.ndarray]:
+            return {"outputs": self._read_all(keys).view(torch.uint8).numpy()}  # NumPy has no bf16
+
+        result = shared_result(read_as_bytes, ["frozen layers", self.key, *keys])
+        return torch.from_numpy(result["outputs"]).view(self._stored_dtype)
 
     def _read_all(self, keys: list[bytes]) -> Tensor:
         """Compute the outputs of any number of sequences, as one tensor on the host."""

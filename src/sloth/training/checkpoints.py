@@ -211,7 +211,8 @@ class Checkpoints(Checkpoint):
             raise Interrupted(signal_number, f"Saved step {step}.")
 
     def _save(self, trainer: pl.Trainer) -> None:
-        if not all(weights.isfinite().all() for weights in trainer.lightning_module.parameters()):
+        trained = [weights for weights in trainer.lightning_module.parameters() if weights.requires_grad]
+        if not all(weights.isfinite().all() for weights in trained):
             raise Diverged.at(trainer.global_step, "weights")
         trainer.save_checkpoint(self.path / LAST, weights_only=False, storage_options={"keep_as": PREVIOUS})
         self._last_saved_step = trainer.global_step

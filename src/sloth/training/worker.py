@@ -41,6 +41,9 @@ PRELOADED = [
     "sloth.training.results",
     "sloth.training.worker",
     "torch._dynamo",  # which torch's optimisers import on first use, and which takes seconds
+    "wandb",
+    "pandas",  # which W&B's tables import
+    "sklearn.linear_model",  # for the baselines
     "joblib",  # a fork inherits its parent's start method, which under joblib's launcher is joblib's own
 ]
 

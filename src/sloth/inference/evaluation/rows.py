@@ -213,7 +213,8 @@ class RowEvaluation:
         estimates = self.answers.estimates
         classes = self.spec.classes
         rows = self._errors_to_explain()
-        explanations = explain(self.ensemble, [texts[row] for row in rows])
+        # Row by row, so that a sweep's jobs on one frozen backbone share the passes for their common errors.
+        explanations = [reasons for row in rows for reasons in explain(self.ensemble, [texts[row]])]
 
         columns: dict[str, list] = {name: [None] * len(texts) for name in ("because", "likeliest")}
         for row, explanation in zip(rows, explanations, strict=True):

@@ -1,8 +1,9 @@
 """The baselines of one task: fitted on the run's split, scored on its held-out rows, and blended."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,14 +14,16 @@ from sloth.data.splits.folds import rows_to_train_on
 from sloth.data.splits.subsets import sample_rows
 from sloth.models.backbones.weights import Weights
 from sloth.models.heads import PrototypeHead
+from sloth.models.sharing import shared_result
 from sloth.models.store.saved import SavedModel
 from sloth.models.tasks import Task
 from sloth.models.tasks.calibration import fit_calibration
 from sloth.models.tasks.weighting import label_weights
 from sloth.reports.wording import PART_NAMES
-from sloth.runtime.baselines import EARLIER, Baseline
+from sloth.runtime.baselines import BASELINES, EARLIER, Arrays, Baseline
 from sloth.runtime.calibration import ENCODER, Blend
 from sloth.runtime.predictor import Reading
+from sloth.runtime.rows import cells_of
 from sloth.runtime.task_spec import TaskSpec
 from sloth.training.baselines import LEARNERS
 from sloth.training.baselines.blending import Blender, ScoredBlend
@@ -191,7 +194,13 @@ class TaskBaselines:
 
     def _fit(self, name: str, rows: Examples) -> Baseline:
         rows = self._sample(rows, BASELINE_SPEEDUP * self.row_share * len(rows))
-        return LEARNERS[name].fit(self.task, rows.texts, rows.labels or [], label_weights(self.task, rows))
+        weights = label_weights(self.task, rows)
+
+        def fit() -> Arrays:
+            return LEARNERS[name].fit(self.task, rows.texts, rows.labels or [], weights).arrays
+
+        arrays = shared_result(fit, _inputs_of_fit(name, self.task, rows, weights))  # once in a sweep
+        return BASELINES[name](self.task.spec, arrays)
 
     def _fit_frozen_head(self, frozen: SavedModel, rows: Examples) -> Weights:
         rows = self._sample(rows, min(self.row_share * len(rows), MOST_FROZEN_ROWS))
@@ -200,3 +209,14 @@ class TaskBaselines:
     def _sample(self, rows: Examples, count: float) -> Examples:
         """Sample `count` rows, but at least 50, and at least 10 for each output."""
         return sample_rows(rows, int(max(count, 10 * self.task.size, 50)))
+
+
+def _inputs_of_fit(
+    name: str, task: Task, rows: Examples, weights: np.ndarray | None
+) -> Iterator[str | np.ndarray]:
+    """Yield everything that a fitted baseline depends on."""
+    yield repr(["baseline", name, task.spec, task.metric, rows.labels])
+    for row in rows.texts:
+        yield repr([row, cells_of(row)])
+    if weights is not None:
+        yield weights
