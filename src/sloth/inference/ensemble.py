@@ -92,12 +92,12 @@ class Ensemble:
 
     @property
     def threshold(self) -> Threshold:
-        """The probability above which the positive class, or each of several labels, is chosen."""
+        """The mean of the members' thresholds, as `Decoder.predict_indices` takes it."""
         thresholds = [member.calibration(self.name).threshold for member in self.members]
         if len(thresholds) == 1:
             return thresholds[0]
         # The most accurate threshold for a single model says nothing about a mean of several.
-        if not self.label_kind.always_tunes_threshold:
+        if self.label_kind.is_binary and not self.label_kind.always_tunes_threshold:
             return 0.5
         return np.mean(np.broadcast_arrays(*thresholds), axis=0).tolist()
 

@@ -226,6 +226,10 @@ def _describe_answers(label_kind: LabelKind, calibration: Calibration | None) ->
         return f"any of {classes}, each above a threshold of its own"
     if isinstance(label_kind, BinaryLabels) and calibration is not None:
         return f"one of {classes}. It answers {code(spec.classes[1])} above {calibration.threshold:.3f}"
+    if calibration is not None and isinstance(calibration.threshold, list):
+        return (
+            f"one of {classes}. It divides each probability by the class's threshold, and takes the highest"
+        )
     return f"one of {classes}"
 
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 Probability = Annotated[float, Field(ge=0, le=1)]
-Threshold = Probability | list[Probability]  # on the second of two classes, or on each of several labels
+Threshold = Probability | list[Probability]  # on the second of two classes, or on each class
 
 ENCODER = "encoder"  # the neural network's name among the parts of a blend
 
@@ -31,6 +31,7 @@ class Calibration(BaseModel):
     Attributes:
         temperature: What the logits are divided by.
         threshold: The probability above which the positive class, or each of several labels, is chosen.
+            A multiclass task with a list chooses the class whose probability over its threshold is highest.
         familiarity: The correction for rows that are far from every class, if the head can tell.
         bm25_weight: The share of BM25 in the score of a hybrid search.
         fitted_on: The checksum of the rows that it was fitted on.

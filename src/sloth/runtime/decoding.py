@@ -86,6 +86,7 @@ class Decoder(ABC):
         Args:
             estimates: The result of `predict_proba`, or a mean of several.
             threshold: The probability above which the positive class, or each of several labels, is chosen.
+                A multiclass task divides each probability by its class's threshold, and chooses the highest.
 
         Returns:
             [rows] class indices, [rows, classes] booleans for a multi-label task, or [rows] scores.
@@ -152,6 +153,8 @@ class MulticlassDecoder(Decoder):
         return in_distribution * probabilities + (1 - in_distribution) / len(self.spec.classes)
 
     def predict_indices(self, estimates: np.ndarray, threshold: Threshold = 0.5) -> np.ndarray:
+        if isinstance(threshold, list):
+            estimates = estimates / np.asarray(threshold)
         return estimates.argmax(-1)
 
     def to_labels(self, y_pred: np.ndarray) -> list[Label]:

@@ -9,7 +9,7 @@ from sloth.data.scores import figures, overall
 from sloth.errors import SlothError
 from sloth.models.tasks import make_task
 from sloth.models.tasks.calibration import fit_calibration
-from sloth.models.tasks.scoring import score_estimates
+from sloth.models.tasks.scoring import calibrate_and_score, score_estimates
 from sloth.models.tasks.thresholds import cross_validated_indices, fit_threshold
 from sloth.reports.coverage import Curve
 from sloth.reports.intervals import scorer
@@ -232,3 +232,42 @@ def test_a_few_rows_without_a_mistake_do_not_make_a_model_certain():
     outputs = 6 * torch.eye(3)[labels]
     confidence = task.predict_proba(outputs, fit_calibration(task, outputs, labels)).max(1)
     assert confidence.tolist() == pytest.approx([31 / 32] * 30, abs=1e-3)
+
+
+def uneven_classes(rows, signal, seed):
+    """Give the true logits and the labels of five classes, of which the first has 3% of the rows."""
+    random = np.random.default_rng(seed)
+    shares = np.array([0.03, 0.12, 0.45, 0.15, 0.25])
+    labels = random.choice(5, rows, p=shares)
+    evidence = random.normal(size=(rows, 5)) + signal * np.eye(5)[labels]
+    return torch.tensor(signal * evidence + np.log(shares)), labels.tolist()
+
+
+def test_thresholds_for_macro_f1_find_a_rare_class_and_dev_is_scored_honestly():
+    uneven = task("multiclass", classes=tuple(range(5)), metric="macro_f1")
+    outputs, labels = uneven_classes(5000, 0.7, seed=99)
+    dev_scores = []
+    new_scores = []
+    for seed in range(8):
+        calibration, scored = calibrate_and_score(uneven, *uneven_classes(400, 0.7, seed))
+        estimates = uneven.predict_proba(outputs, calibration)
+        new = score_estimates(uneven, estimates, labels, calibration.threshold)
+        dev_scores.append(scored.scores["macro_f1"])
+        new_scores.append(new.scores["macro_f1"])
+
+    assert np.mean(new_scores) > uneven.compute_metrics(estimates, labels)["macro_f1"] + 0.025
+    assert -0.04 < np.mean(dev_scores) - np.mean(new_scores) < 0.01
+    assert 0.015 < np.mean(new.y_pred == 0) < 0.06
+    assert estimates[:, 0].mean() == pytest.approx(0.03, abs=0.015)
+
+
+@pytest.mark.parametrize(
+    ("metric", "signal", "is_shuffled"),
+    [("accuracy", 0.7, False), ("macro_f1", 4.0, False), ("macro_f1", 0.3, True)],
+)
+def test_the_likeliest_class_stays_the_answer_where_thresholds_cannot_help(metric, signal, is_shuffled):
+    uneven = task("multiclass", classes=tuple(range(5)), metric=metric)
+    outputs, labels = uneven_classes(600, signal, seed=0)
+    if is_shuffled:
+        labels = labels[::-1]
+    assert fit_calibration(uneven, outputs, labels).threshold == 0.5

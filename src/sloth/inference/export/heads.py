@@ -28,12 +28,12 @@ def decoding_settings(task: Task, threshold: Threshold) -> dict[str, Any]:
     spec = task.spec
     if not isinstance(task, ClassTask):
         return {"low": spec.low, "high": spec.high, "activation": spec.activation}
-    if task.has_sets or task.is_binary:
+    if task.has_sets or task.is_binary or isinstance(threshold, list):
         return {"classes": spec.classes, "threshold": threshold}
     return {"classes": spec.classes}
 
 
-def decoding_code(task: Task) -> str:
+def decoding_code(task: Task, threshold: Threshold) -> str:
     """Return the expression in an export's README that turns its `outputs` into answers."""
     if task.has_sets:
         return (
@@ -41,6 +41,8 @@ def decoding_code(task: Task) -> str:
         )
     if isinstance(task, Binary):
         return '[model.about["classes"][int(p > model.about["threshold"])] for p in outputs[:, 1]]'
+    if isinstance(threshold, list):
+        return '[model.about["classes"][index] for index in (outputs / model.about["threshold"]).argmax(1)]'
     if task.has_classes:
         return '[model.about["classes"][index] for index in outputs.argmax(1)]'
     return "outputs[:, 0]"

@@ -66,6 +66,13 @@ def summarize(source: Original, written: Written, report: Report) -> Iterator[st
             "The model averages over both orders of a pair, so it must be given both, "
             "as the code in the README does."
         )
+    has_thresholds = isinstance(source.ensemble.threshold, list) and not source.task.has_sets
+    if written.recipe and has_thresholds and not written.lacks:
+        yield (
+            "The model does not always answer the likeliest class. Divide the probabilities by `threshold` "
+            "in `sloth.json` and take the highest, as the code in the README does. A program that does not "
+            "gives other answers, to which the model's scores do not apply."
+        )
 
     checked_on = count_of(report["probes"], "built-in probe")
     if report["rows"]:
@@ -174,7 +181,7 @@ def _recipe_example(source: Original, written: Written) -> str:
     rows: list[Any] = list(EXAMPLE_TEXTS)
     if source.spec.is_pair and not gives_sentence_vectors:
         rows = [EXAMPLE_TEXTS]
-    result = "outputs.shape" if written.lacks else decoding_code(source.task)
+    result = "outputs.shape" if written.lacks else decoding_code(source.task, source.ensemble.threshold)
     return f'model = Model(".")\noutputs = model({rows!r})\nprint({result})'
 
 

@@ -36,13 +36,13 @@ def fit_calibration(
     if not isinstance(task, ClassTask):
         return UNCALIBRATED
     temperature = fit_temperature(task, outputs, labels)
-    estimates = task.predict_proba(outputs, Calibration(temperature=temperature))
-    threshold = fit_threshold(task.label_kind, estimates, labels)
-
     out_of_distribution = None
     if are_cosines and not task.has_sets and task.size == len(task.spec.classes):
         out_of_distribution = _fit_out_of_distribution(outputs)
-    return Calibration(temperature=temperature, threshold=threshold, familiarity=out_of_distribution)
+
+    calibration = Calibration(temperature=temperature, familiarity=out_of_distribution)
+    threshold = fit_threshold(task.label_kind, task.predict_proba(outputs, calibration), labels)
+    return calibration.model_copy(update={"threshold": threshold})
 
 
 def fit_temperature(task: Task, outputs: Tensor, labels: Sequence[Label]) -> float:

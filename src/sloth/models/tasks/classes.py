@@ -104,6 +104,8 @@ class ClassTask(Task):
     def scores_at_half(self, estimates: np.ndarray, y_true: np.ndarray) -> Scores:
         """Compute F1 and the main metric at a threshold of 0.5, which is how papers nearly always give them.
 
+        For a multiclass task, these are the scores of the likeliest classes.
+
         Args:
             estimates: The probabilities, [rows, classes].
             y_true: The right answers, as `LabelKind.y_true` gives them.
@@ -113,7 +115,7 @@ class ClassTask(Task):
         """
         at_half = self._metrics_of_answers(y_true, self.decoder.predict_indices(estimates))
         scores = {f"f1{AT_HALF}": at_half["f1"]}
-        is_f1 = self.has_sets and self.metric == "macro_f1"
+        is_f1 = not self.is_binary and self.metric == "macro_f1"
         if self.metric in at_half and not is_f1:
             scores[f"{self.metric}{AT_HALF}"] = at_half[self.metric]
         return scores

@@ -1,4 +1,4 @@
-"""Fitting the thresholds of binary and multi-label tasks, and scoring at them without flattery."""
+"""Fitting a classifier's thresholds to its metric, and scoring at them without flattery."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sloth.data.datasets.catalog import is_published_task
 from sloth.data.labels.kinds import LabelKind
-from sloth.data.metrics import ClassCounts
+from sloth.data.metrics import ClassCounts, class_counter
 from sloth.runtime.calibration import Threshold
 from sloth.runtime.decoding import make_decoder
 from sloth.runtime.labels import Label
@@ -19,6 +19,17 @@ MIN_POSITIVES = 5  # a label with fewer takes the threshold that is best for all
 BINS = 512
 SMOOTHING = 0.1  # of the logits' spread. The exact best F1 on a few dozen positives is mostly luck
 MIN_STANDARD_ERRORS = 2  # the gain in held-out accuracy for which a binary task's threshold leaves 0.5
+
+# For one of several classes.
+PER_CLASS_METRICS = (
+    "f1",
+    "macro_f1",
+    "matthews",
+)  # for these, the likeliest class may not be the best answer
+MIN_GAIN = 0.01  # in the held-out score, for which the answer may be another class than the likeliest
+SHARPNESS = 8  # the power to which probabilities are raised, for a smooth stand-in for choosing the highest
+MATCHING_STEPS = 20
+LOWEST_THRESHOLD = 0.005
 
 
 def fit_threshold(label_kind: LabelKind, estimates: np.ndarray, labels: Sequence[Label]) -> Threshold:
@@ -30,13 +41,13 @@ def fit_threshold(label_kind: LabelKind, estimates: np.ndarray, labels: Sequence
         labels: Those rows' labels.
 
     Returns:
-        One threshold for a binary task, one for each class of a multi-label task, and otherwise 0.5. A binary
-        task that is scored by accuracy keeps 0.5, unless tuning is better beyond noise on held-out rows.
+        One threshold for a binary task, and one for each class of any other. A multiclass task, and a binary
+        task that is scored by accuracy, get 0.5 instead unless tuning is clearly better on held-out rows.
     """
     y_true = label_kind.y_true(labels)
-    if not _should_tune(label_kind, estimates, y_true):
-        return 0.5
-    return _fit_threshold(label_kind, estimates, y_true)
+    if label_kind.always_tunes_threshold or _tuned_indices(label_kind, estimates, y_true) is not None:
+        return _fit_threshold(label_kind, estimates, y_true)
+    return 0.5
 
 
 def cross_validated_indices(
@@ -52,10 +63,10 @@ def cross_validated_indices(
     Returns:
         The answers, as `Decoder.predict_indices` gives them. Where `fit_threshold` keeps 0.5, so do they.
     """
-    y_true = label_kind.y_true(labels)
-    if len(labels) < 2 or not _should_tune(label_kind, estimates, y_true):
+    tuned = _tuned_indices(label_kind, estimates, label_kind.y_true(labels))
+    if tuned is None:
         return make_decoder(label_kind.spec).predict_indices(estimates)
-    return _cross_validate(label_kind, estimates, y_true)
+    return tuned
 
 
 def fold_masks(rows: int, folds: int) -> list[Tensor]:
@@ -64,21 +75,53 @@ def fold_masks(rows: int, folds: int) -> list[Tensor]:
     return [fold_of_row == fold for fold in fold_of_row.unique()]
 
 
-def _should_tune(label_kind: LabelKind, estimates: np.ndarray, y_true: np.ndarray) -> bool:
-    """Whether a task should answer at a fitted threshold, rather than at 0.5."""
+def _tuned_indices(label_kind: LabelKind, estimates: np.ndarray, y_true: np.ndarray) -> np.ndarray | None:
+    """Return the answers at cross-validated thresholds, or None if the task should answer at 0.5."""
+    if len(y_true) < 2:
+        return None
     if label_kind.always_tunes_threshold:
-        return True
-    # The papers report their data sets' accuracy at 0.5, and a model must answer as it is scored.
-    if not label_kind.is_binary or is_published_task(label_kind.spec) or len(y_true) < 2:
-        return False
-    if _fit_threshold(label_kind, estimates, y_true) == 0.5:
-        return False
+        return _cross_validate(label_kind, estimates, y_true)
+
+    # The papers report their data sets' scores at 0.5, and a model must answer as it is scored.
+    if not label_kind.has_classes or is_published_task(label_kind.spec):
+        return None
+    if not label_kind.is_binary and label_kind.metric not in PER_CLASS_METRICS:
+        return None
+    if label_kind.is_binary and _fit_threshold(label_kind, estimates, y_true) == 0.5:
+        return None
 
     tuned = _cross_validate(label_kind, estimates, y_true)
     at_half = make_decoder(label_kind.spec).predict_indices(estimates)
+    if label_kind.is_binary:
+        is_better = _is_more_accurate(tuned, at_half, y_true)
+    else:
+        is_better = _scores_higher(label_kind, tuned, at_half, y_true)
+    if is_better:
+        return tuned
+    return None
+
+
+def _is_more_accurate(tuned: np.ndarray, at_half: np.ndarray, y_true: np.ndarray) -> bool:
     gained_rows = np.count_nonzero(tuned == y_true) - np.count_nonzero(at_half == y_true)
     standard_error = math.sqrt(np.count_nonzero(tuned != at_half))  # as in McNemar's test
     return bool(gained_rows > MIN_STANDARD_ERRORS * standard_error)
+
+
+def _scores_higher(label_kind: LabelKind, tuned: np.ndarray, at_half: np.ndarray, y_true: np.ndarray) -> bool:
+    """Whether a multiclass task's tuned answers beat both the likeliest classes and guessing."""
+    class_count = len(label_kind.spec.classes)
+    row_count = len(y_true)
+    counts = class_counter(y_true, tuned, class_count)(np.ones(row_count))
+    plain_counts = class_counter(y_true, at_half, class_count)(np.ones(row_count))
+    gain = counts.score(label_kind.metric, False) - plain_counts.score(label_kind.metric, False)
+
+    # Guessing has a higher macro F1 than a constant answer, and would hide that a model has learnt nothing.
+    # The moments are those of the number of right answers, if the answers were shuffled.
+    chance = counts.actual @ counts.predicted / row_count**2
+    overlap = (counts.actual * counts.predicted) @ (counts.actual + counts.predicted) / row_count**3
+    standard_error = math.sqrt(max(row_count * (chance + chance**2 - overlap), 0))
+    beats_guessing = counts.true_positives.sum() - chance * row_count > MIN_STANDARD_ERRORS * standard_error
+    return bool(gain >= MIN_GAIN and beats_guessing)
 
 
 def _cross_validate(label_kind: LabelKind, estimates: np.ndarray, y_true: np.ndarray) -> np.ndarray:
@@ -96,11 +139,31 @@ def _fit_threshold(label_kind: LabelKind, estimates: np.ndarray, y_true: np.ndar
     metric = label_kind.metric
     if label_kind.has_sets:
         return _fit_multilabel_thresholds(metric, estimates, y_true)
+    if not label_kind.is_binary:
+        return _match_class_shares(estimates, y_true)
     if metric == "accuracy":
         return _most_accurate_threshold(estimates[:, 1], y_true == 1)
     if metric not in ("macro_f1", "matthews"):
         metric = "f1"  # also for a metric that needs no threshold, since the model's answers do
     return _smoothed_best_threshold(estimates[:, 1], y_true == 1, metric)
+
+
+def _match_class_shares(estimates: np.ndarray, y_true: np.ndarray) -> list[float]:
+    """Find thresholds at which each of several classes is answered about as often as it is the label.
+
+    A class's precision then equals its recall, which is close to its best F1. This uses only the number of
+    rows in each class, so it overfits far less than a search for the best score. The steps are Sinkhorn's.
+    """
+    class_count = estimates.shape[1]
+    counts = np.bincount(y_true, minlength=class_count).clip(min=0.5)
+    sharpened = estimates.astype(np.float64) ** SHARPNESS
+    weights = np.ones(class_count)
+    most_weight = (0.5 / LOWEST_THRESHOLD) ** SHARPNESS
+    for _ in range(MATCHING_STEPS):
+        answered = weights * ((1 / (sharpened @ weights)) @ sharpened)
+        weights *= counts / answered.clip(min=1e-12)
+        weights = (weights / weights.min()).clip(max=most_weight)
+    return (0.5 / weights ** (1 / SHARPNESS)).round(6).tolist()
 
 
 def _fit_multilabel_thresholds(metric: str, estimates: np.ndarray, y_true: np.ndarray) -> list[float]:

@@ -12,7 +12,8 @@ from ..schema import category_key
 from .baseline import Baseline
 
 NUMBER = -1  # stands in place of a category's hash, for a feature that is a number
-MAX_DEPTH = 4
+EMPTY = -1  # the key of an empty cell
+MAX_DEPTH = 6
 ROWS_AT_ONCE = 256
 # The fields of scikit-learn's tree nodes that are stored.
 NODE_ARRAYS = ("feature_idx", "num_threshold", "missing_go_to_left", "left", "right", "is_leaf", "value")
@@ -25,6 +26,10 @@ class Trees(Baseline):
 
     - `fields` and `categories`: for each feature, the index of its field, and the hash of the category that
       it tests for or `NUMBER`.
+    - `encoded_fields`: the fields with many values, if there are any. Each adds a feature for every output,
+      after the others.
+    - `encoded_keys` and `encodings`: the sorted `encoding_keys` of those fields' values, and [keys, outputs]
+      how far above the mean each value's targets were in training.
     - `NODE_ARRAYS`: the nodes of all trees, end to end. A child's index counts from its tree's root.
     - `roots` and `outputs`: each tree's first node, and the output that it adds to.
     - `bias`: [outputs].
@@ -44,8 +49,47 @@ class Trees(Baseline):
             rows: Rows as the task's schema reads them.
 
         Returns:
-            [rows, features], with each number, and a 0 or 1 for each known category. An empty cell or an
-            unknown category gives NaN.
+            [rows, features]: the `plain_features`, followed by the encodings of the columns with many values.
+        """
+        features = [self.plain_features(rows)]
+        for field in self.arrays.get("encoded_fields", ()):
+            features.append(self._encode(self.encoding_keys(rows, field)))
+        return np.hstack(features)
+
+    def encoding_keys(self, rows: Sequence[Texts], field: int) -> np.ndarray:
+        """Compute a key for each row's value in a field, from the field's index and the value's hash.
+
+        Args:
+            rows: Rows as the task's schema reads them.
+            field: The index of one of the `table_fields`.
+
+        Returns:
+            [rows] keys, with `EMPTY` for an empty cell.
+        """
+        values = self.task.schema.values(rows, self.task.table_fields[field])
+        keys = {value: int(field) * 2**32 + category_hash(str(value)) for value in set(values)}
+        keys[""] = EMPTY
+        return np.array([keys[value] for value in values], dtype=np.int64)
+
+    def _encode(self, keys: np.ndarray) -> np.ndarray:
+        """Look up [rows, outputs] encodings. A new value is average, which is 0, and an empty cell is NaN."""
+        known_keys = self.arrays["encoded_keys"]
+        indices = known_keys.searchsorted(keys)
+        is_known = indices < known_keys.searchsorted(keys, "right")
+        encodings = np.zeros((len(keys), len(self.arrays["bias"])))
+        encodings[is_known] = self.arrays["encodings"][indices[is_known]]
+        encodings[keys == EMPTY] = np.nan
+        return encodings
+
+    def plain_features(self, rows: Sequence[Texts]) -> np.ndarray:
+        """Compute the features that all outputs share.
+
+        Args:
+            rows: Rows as the task's schema reads them.
+
+        Returns:
+            [rows, features], with each number, and a 0 or 1 for each common category. An empty cell or
+            another category gives NaN.
         """
         schema = self.task.schema
         features = np.full((len(rows), len(self.arrays["fields"])), np.nan)
@@ -75,6 +119,8 @@ class Trees(Baseline):
             goes_left = np.where(np.isnan(cells), missing_goes_left[nodes], cells <= threshold[nodes])
             children = roots + np.where(goes_left, left[nodes], right[nodes])
             nodes = np.where(is_leaf[nodes], nodes, children)
+            if is_leaf[nodes].all():
+                break
 
         outputs = np.tile(self.arrays["bias"], (len(features), 1))
         np.add.at(outputs.T, self.arrays["outputs"], value[nodes].T)

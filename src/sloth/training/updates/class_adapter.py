@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -158,24 +159,34 @@ class ClassAdapter:
 
 
 def _carried_calibration(old: Calibration, change: EarlierTask) -> Calibration:
-    """Carry an earlier model's temperature and per-label thresholds over to its changed classes.
+    """Carry an earlier model's temperature and per-class thresholds over to its changed classes.
 
     A few new rows would fit them worse.
     """
-    if isinstance(old.threshold, list):
-        thresholds = [0.5] * len(change.new.classes)
-        for index, old_indices in change.shared.items():
-            thresholds[index] = min(old.threshold[old_index] for old_index in old_indices)
-        return Calibration(temperature=old.temperature, threshold=thresholds)
-    if make_task(change.new).size == 1:
+    task = make_task(change.new)
+    if task.size == 1 and not task.has_sets:
         return Calibration(temperature=old.temperature)
-    return Calibration(temperature=old.temperature, familiarity=old.familiarity)
+    carried = Calibration(temperature=old.temperature, familiarity=old.familiarity)
+    if not isinstance(old.threshold, list):
+        return carried
+
+    thresholds = [0.5] * len(change.new.classes)
+    for index, old_indices in change.shared.items():
+        merged = [old.threshold[old_index] for old_index in old_indices]
+        if task.has_sets:
+            thresholds[index] = min(merged)
+        else:
+            thresholds[index] = max(merged)  # their probabilities add up, so the class is no longer as rare
+    if not task.has_sets:
+        for index in change.added:
+            thresholds[index] = fmean(old.threshold)
+    return carried.model_copy(update={"threshold": thresholds})
 
 
 def _threshold_as_bias(old: Calibration, change: EarlierTask, size: int) -> np.ndarray:
     """Convert a binary task's threshold into biases, which keep its boundary when classes are added.
 
-    With more than two classes, the largest logit decides.
+    With more than two classes, a single threshold has no effect.
     """
     bias = np.zeros(size)
     if size > 2 and isinstance(old.threshold, float) and 0 < old.threshold < 1 and old.threshold != 0.5:
