@@ -161,6 +161,7 @@ class Baselines:
 
         encoder = untouched_encoder(settings, [dataset.task for dataset in datasets]).to(device)
         frozen = SavedModel.of(encoder, Path(), settings.backbone.name)
+        frozen.share_vectors()
 
         tasks = {dataset.task.name: make_task(dataset.task) for dataset in datasets}
         add_metrics(tasks, settings, False)
