@@ -15,7 +15,7 @@ validation:
 theme:
   name: material
   font: false  # the pages then load nothing from other hosts
-  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs, search.highlight]
 
 extra_css: [docs/site/extra.css]
 
@@ -43,52 +43,59 @@ plugins:
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
 
 nav:
-  - README.md
+  - Home: README.md
   - Tutorials:
       - docs/from-a-file.md
       - docs/from-no-labels.md
       - docs/from-an-idea.md
       - docs/notebooks.md
-  - Train:
-      - docs/defaults.md
-      - docs/files.md
-      - docs/training.md
-      - docs/splits.md
-      - docs/classification.md
-      - docs/search.md
-      - docs/backbones.md
-      - docs/lightning.md
-  - Experiment:
-      - docs/extending.md
-      - docs/scaling.md
-      - docs/comparing.md
-      - docs/evaluation.md
-      - docs/tracking.md
-      - docs/papers.md
-  - The papers' methods:
+  - Guides:
+      - Train on your data:
+          - docs/defaults.md
+          - docs/files.md
+          - Get an honest dev score: docs/splits.md
+          - docs/classification.md
+          - docs/search.md
+          - docs/backbones.md
+      - Use a model:
+          - docs/predicting.md
+          - docs/labelling.md
+          - docs/serving.md
+          - docs/shipping.md
+          - docs/scikit-learn.md
+      - Run experiments:
+          - docs/training.md
+          - docs/scaling.md
+          - docs/comparing.md
+          - docs/evaluation.md
+          - docs/tracking.md
+          - docs/papers.md
+      - Write your own code:
+          - docs/extending.md
+          - docs/lightning.md
+  - Methods:
       - docs/pre-concatenation.md
       - docs/sbert.md
       - docs/smart.md
       - docs/mnrl.md
-  - Use a model:
-      - docs/predicting.md
-      - docs/labelling.md
-      - docs/scikit-learn.md
-      - docs/serving.md
-      - docs/shipping.md
+      - Other methods and metrics: docs/methods.md
   - Reference:
-      - docs/reference.md
+      - Commands, keys and Python: docs/reference.md
       - docs/site/api.md
-      - docs/reference-files.md
-      - docs/reference-defaults.md
-      - docs/reference-splits.md
-      - docs/reference-search.md
-      - docs/reference-prediction.md
-      - docs/reference-updates.md
-      - docs/reference-comparisons.md
-      - docs/reference-exports.md
-      - docs/run-folder.md
-      - docs/methods.md
+      - docs/reference-http.md
+      - Formats:
+          - docs/reference-files.md
+          - docs/reference-backbones.md
+          - docs/run-folder.md
+          - docs/reference-exports.md
+      - Rules and limits:
+          - Defaults: docs/reference-defaults.md
+          - Splits: docs/reference-splits.md
+          - Search and matching: docs/reference-search.md
+          - Prediction: docs/reference-prediction.md
+          - Labelling and updates: docs/reference-updates.md
+          - Sweeps, resuming and devices: docs/reference-runs.md
+          - Comparisons: docs/reference-comparisons.md
       - CHANGELOG.md
   - Measurements:
       - docs/results.md
