@@ -84,6 +84,9 @@ metric: auto
 # Use the contrastive few-shot method. null does so if there are few rows and the backbone is a sentence
 # encoder.
 few_shot: null
+# Score a run with few rows within its own fit, which leaves one fold out until its last steps, and not by
+# training again. null does so for 450 rows or more in a few classes, if you did not choose the model.
+one_fit: null
 # What to do with simple baselines such as n-grams: blend them with the model, only report their scores, or
 # fit none. auto blends for your own data, and only reports if you chose the model.
 baselines: auto
@@ -244,6 +247,8 @@ recipes:
   # For few rows of few classes, if you did not choose the model. It trains for one epoch, and one more for
   # each of the work_limits that is above an epoch's tokens times the backbone's weights.
   few_classes: {batch_size: 16, least_steps: 64, work_limits: [4.5e12, 1.2e12]}
+  # For more rows of few classes, if you did not choose the model.
+  more_rows: {batch_size: 16, epochs: 2}
   # For long single texts, if you did not choose the model.
   train_windows: 2
   # Scales the learning rate for few_classes, and for a deep backbone that backbone=auto chose.

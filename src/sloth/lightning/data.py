@@ -17,6 +17,7 @@ from sloth.data.examples import Dataset, Examples
 from sloth.data.labels.kinds import make_label_kind
 from sloth.data.splits.subsets import sample_rows
 from sloth.data.splits.trained_on import TrainedOn, can_stand_for
+from sloth.data.withheld import WithheldRows
 from sloth.errors import SlothError, as_argument, options_spelled
 from sloth.inference.search.distractors import with_distractors
 from sloth.lightning.arguments import dataset_settings
@@ -41,6 +42,7 @@ class SlothDataModule(pl.LightningDataModule):
     Attributes:
         settings: The `dataset` keys, checked and with every default filled in.
         dev_limit: How many rows of each dev set are scored during a fit, or as a float their share.
+        withheld: With `one_fit`, the train rows that a run keeps out of its fit until it has scored them.
     """
 
     presets: ClassVar[
@@ -89,6 +91,7 @@ class SlothDataModule(pl.LightningDataModule):
         self.objective = objective
         self.seed = seed
         self.dev_limit: int | float = 1.0
+        self.withheld: WithheldRows | None = None
         self.allow_zero_length_dataloader_with_multiple_devices = True  # fewer rows to predict than processes
 
         self._collator = collator
@@ -210,6 +213,14 @@ class SlothDataModule(pl.LightningDataModule):
         if self._adds_class_names:
             return [with_class_names(dataset) for dataset in self.datasets]
         return self.datasets
+
+    def to_start_from(self) -> list[Dataset]:
+        """Return the data sets whose labels may shape the model before its first step."""
+        datasets = self.to_train_on()
+        if self.withheld is None:
+            return datasets
+        (dataset,) = datasets
+        return [replace(dataset, train=dataset.train.without(self.withheld.rows))]
 
     def scored_datasets(self) -> list[Dataset]:
         """Return the data sets with their dev and labelled test splits as they are scored."""
@@ -344,5 +355,12 @@ class SlothDataModule(pl.LightningDataModule):
             accumulate: The number of batches whose gradients each process accumulates for an update.
         """
         self._sampler = TrainBatchSampler(
-            datasets, self.collator, self.settings, self.batch_size, self.choose_rows, processes, accumulate
+            datasets,
+            self.collator,
+            self.settings,
+            self.batch_size,
+            self.choose_rows,
+            processes,
+            accumulate,
+            self.withheld,
         )

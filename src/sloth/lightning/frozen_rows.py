@@ -2,16 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import pytorch_lightning as pl
+import torch
+from torch import Tensor
 
 from sloth.config.settings import TrainerSettings
 from sloth.data.examples import Dataset
 from sloth.lightning.base import BaseModule
 from sloth.lightning.data import SlothDataModule
+from sloth.lightning.modes import eval_mode
 from sloth.lightning.sampler import DEFAULT_NEGATIVES
 from sloth.models.encoders import Encoder
-from sloth.models.frozen_cache import product_dtype
+from sloth.models.frozen_cache import FrozenCache, product_dtype
+from sloth.models.heads import PrototypeHead
+from sloth.models.torch_network import pooled_vectors
 from sloth.runtime.tokenizer import Joined, TokenRow
 
 Limits = pl.Trainer | TrainerSettings  # both have `max_epochs`, `max_steps` and the other limits of a fit
@@ -37,8 +43,7 @@ def cache_frozen_layers(
     if not settings.caches_frozen_layers or passes < 1:
         return
     if encoder.frozen_cache is None:
-        with trainer.precision_plugin.forward_context():
-            dtype = product_dtype(encoder.device)
+        dtype = _training_dtype(trainer, encoder)
         encoder.frozen_cache = encoder.make_frozen_cache(settings.backbone.top_layers or 0, dtype)
     cache = encoder.frozen_cache
     if cache is None:
@@ -61,6 +66,57 @@ def cache_frozen_layers(
             name = dataset.task.name
             rows = encoder.tokenize(name, dataset.dev.texts)
             cache.add(_packed_sequences(encoder, name, encoder.layouts[name].orders(rows)))
+
+
+def cache_of_untuned_vectors(trainer: pl.Trainer, module: BaseModule) -> FrozenCache | None:
+    """Make a cache for the vectors that new prototypes start from, or return None if they need none.
+
+    A run's baseline of frozen embeddings and its folds read the same rows with the same weights, and so find
+    them there.
+
+    Args:
+        trainer: The Trainer that will fit.
+        module: The module to train, on its device and with its backbone as it was loaded.
+    """
+    encoder = module.encoder
+    has_new_prototypes = any(isinstance(encoder.head(task), PrototypeHead) for task in module.new_heads)
+    if not has_new_prototypes or module.settings.caches_frozen_layers:
+        return None
+    return encoder.make_frozen_cache(0, _training_dtype(trainer, encoder))
+
+
+def untuned_vectors(
+    encoder: Encoder, task: str, rows: Sequence[TokenRow], cache: FrozenCache | None
+) -> Tensor:
+    """Encode rows in evaluation mode, by way of a cache if there is one.
+
+    Args:
+        encoder: The network, before it is trained.
+        task: The rows' task.
+        rows: The tokenized rows.
+        cache: The result of `cache_of_untuned_vectors`, which gains the rows. None uses the encoder's own.
+
+    Returns:
+        [rows, width], on the host.
+    """
+    own_cache = encoder.frozen_cache
+    with eval_mode(encoder):
+        if cache is None:
+            with nullcontext() if own_cache is None else own_cache.autocast():
+                return pooled_vectors(encoder, task, rows)
+
+        cache.add(_packed_sequences(encoder, task, rows))
+        encoder.frozen_cache = cache
+        try:
+            with cache.autocast():
+                return pooled_vectors(encoder, task, rows)
+        finally:
+            encoder.frozen_cache = own_cache
+
+
+def _training_dtype(trainer: pl.Trainer, encoder: Encoder) -> torch.dtype:
+    with trainer.precision_plugin.forward_context():
+        return product_dtype(encoder.device)
 
 
 def _passes_per_process(

@@ -1,7 +1,6 @@
 """Bringing a module and its data together before a fit. Neither of them needs to know the other."""
 
 import warnings
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,15 +15,15 @@ from sloth.errors import SlothError, SlothWarning
 from sloth.lightning import internals
 from sloth.lightning.base import BaseModule
 from sloth.lightning.data import SlothDataModule
-from sloth.lightning.frozen_rows import Limits, cache_frozen_layers
+from sloth.lightning.frozen_rows import Limits, cache_frozen_layers, cache_of_untuned_vectors, untuned_vectors
 from sloth.lightning.loaders import EvalLoader, TrainLoader
 from sloth.lightning.meter import Meter
 from sloth.models.encoders import Encoder
+from sloth.models.frozen_cache import FrozenCache
 from sloth.models.heads import DenseHead, PrototypeHead
 from sloth.models.tasks import ClassTask
 from sloth.models.tasks.classification import Classification
 from sloth.models.tasks.weighting import class_memberships, normalized_weights
-from sloth.models.torch_network import pooled_vectors
 from sloth.runtime.labels import Label
 from sloth.runtime.rows import Texts
 
@@ -88,16 +87,20 @@ def prepare_fit(
     encoder.frozen_cache = None
 
     datasets = []
+    starting_datasets = []
+    vector_cache = None
     if data:
         datasets = data.to_train_on()
-        _balance_classes(encoder, datasets, data.settings)
+        starting_datasets = data.to_start_from()
+        _balance_classes(encoder, starting_datasets, data.settings)
+        vector_cache = cache_of_untuned_vectors(trainer, module)
         if module.settings.backbone.rows_in_use:
             encoder.backbone.train_only_rows(_token_ids_in(encoder, datasets))
         module.meter.start()  # running the frozen layers counts as training time
         cache_frozen_layers(trainer, module, data, datasets, limits)
         module.meter.stop()
     while module.new_heads:
-        _initialize_head(encoder, module.new_heads.pop(), datasets)
+        _initialize_head(encoder, module.new_heads.pop(), starting_datasets, vector_cache)
 
     given_datasets = datasets
     datasets = module.setup_losses(trainer, datasets)
@@ -173,7 +176,7 @@ def _balance_classes(encoder: Encoder, datasets: list[Dataset], settings: Datase
 
 
 @torch.no_grad()
-def _initialize_head(encoder: Encoder, name: str, datasets: list[Dataset]) -> None:
+def _initialize_head(encoder: Encoder, name: str, datasets: list[Dataset], cache: FrozenCache | None) -> None:
     """Start a new head from the train rows: prototypes at their classes' means, or biases at the prior."""
     head = encoder.head(name)
     task = encoder.tasks[name]
@@ -185,14 +188,11 @@ def _initialize_head(encoder: Encoder, name: str, datasets: list[Dataset]) -> No
     if isinstance(head, PrototypeHead):
         # The start of a long text is enough for a mean.
         rows = [encoder.tokenizer.cut(row) for row in encoder.tokenize(name, _train_texts(datasets, name))]
-        cache = encoder.frozen_cache
-        with nullcontext() if cache is None else cache.autocast():
-            vectors = pooled_vectors(encoder.eval(), name, rows)
+        vectors = untuned_vectors(encoder, name, rows, cache)
         one_hot = head.task.one_hot(task.targets(labels))
         memberships = torch.cat([class_memberships(head.task, split) for split in splits])
         device = encoder.device
         head.start_from(vectors.to(device), one_hot.to(device), memberships.to(device))
-        encoder.train()
         encoder.kept.append(name)
     elif isinstance(head, DenseHead) and not head.known_classes:
         prior = task.prior(labels, _all_row_weights(splits))

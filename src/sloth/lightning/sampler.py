@@ -12,6 +12,7 @@ from sloth.config.settings import DatasetSettings
 from sloth.data.batch import Batch
 from sloth.data.examples import Dataset, Examples
 from sloth.data.sampling import JointPlan, StepPlan
+from sloth.data.withheld import WithheldRows, WithholdingPlan
 from sloth.errors import SlothError
 from sloth.lightning.collating import Collator
 from sloth.models.tasks.classification import Classification
@@ -42,6 +43,7 @@ class TrainBatchSampler:
         choose_rows: The DataModule's `choose_rows`, which may replace the rows that were drawn.
         processes: The number of processes that train together.
         accumulate: The number of batches whose gradients each process accumulates for an update.
+        withheld: Rows of the only data set that no step may draw until they are released.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class TrainBatchSampler:
         choose_rows: ChooseRows,
         processes: int = 1,
         accumulate: int = 1,
+        withheld: WithheldRows | None = None,
     ) -> None:
         self.datasets = datasets
         self.collator = collator
@@ -60,6 +63,7 @@ class TrainBatchSampler:
         self.choose_rows = choose_rows
         self.processes = processes
         self.accumulate = accumulate
+        self.withheld = withheld
         self.sampling = settings.sampling
         self.weighs_draws = settings.weigh_by == "draws"
 
@@ -129,8 +133,14 @@ class TrainBatchSampler:
             else:
                 yield batches[0]
 
-    def _plan(self, epoch_steps: int, total_steps: float) -> StepPlan | JointPlan:
+    def _plan(self, epoch_steps: int, total_steps: float) -> StepPlan | JointPlan | WithholdingPlan:
         seed = self.collator.settings.seed
+        if self.withheld is not None:
+            row_of_draw = list(range(self.sizes[0]))
+            if self.draws[0]:
+                row_of_draw = [row for row, _ in self.draws[0]]
+            return WithholdingPlan(self.withheld, row_of_draw, self.rows_per_step, seed)
+
         weights = [dataset.weight for dataset in self.datasets] if self.weighs_draws else None
         if self.sampling == "joint":
             tasks = [dataset.task.name for dataset in self.datasets]

@@ -82,6 +82,11 @@ def _outcome(run: Run) -> str:
         return f"Kept the earlier model, and not the retrained one; {duration}."
     if not run.tasks:
         return f"Trained on every row, with none held out for a score; {duration}."
+    if "scored_at_step" in metrics:
+        return (
+            f"Trained on every row; {duration}. The scores are from step {metrics['scored_at_step']:,} of "
+            f"{metrics['steps']:,}, before the model had seen the held-out rows."
+        )
     if "cross_validation_seconds" in metrics:
         return (
             f"Trained on every row; {duration}. The scores are cross-validated, by models that saw fewer "

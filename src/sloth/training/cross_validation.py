@@ -30,6 +30,8 @@ def folds_of(plan: Plan) -> list[list[int]]:
     """Return the rows of train that each fold holds out. There are none if the run has a dev set."""
     if not plan.cross_validates:
         return []
+    if plan.withheld:
+        return [list(plan.withheld)]
     settings = plan.settings.dataset
     (dataset,) = plan.datasets
     unseen = plan.inherited.unseen(dataset.train, dataset.task)

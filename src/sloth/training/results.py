@@ -51,12 +51,14 @@ class HeldOut(NamedTuple):
         predictions: The outputs for each row, from an encoder that was trained without its fold.
         folds: The number of folds.
         seconds: How long their training took.
+        scored_at_step: With `one_fit`, the step of the run's own fit at which it predicted the one fold.
     """
 
     examples: Examples
     predictions: HeldOutPredictions
     folds: int
     seconds: float
+    scored_at_step: int | None = None
 
 
 def write_results(
@@ -85,6 +87,8 @@ def write_results(
     if cross_validated:
         dev_sets = {dataset.task: cross_validated.examples for dataset in datasets}
         folder.update(cross_validation_seconds=round(cross_validated.seconds, 3))
+        if cross_validated.scored_at_step is not None:
+            folder.update(scored_at_step=cross_validated.scored_at_step)
     else:
         dev_sets = {dataset.task: dataset.dev for dataset in datasets if dataset.dev}
     folder.update(**describe_dev_sets(dev_sets))

@@ -123,6 +123,7 @@ def _train(
     from sloth.training.baselines.selection import Baselines
     from sloth.training.clock import Clock
     from sloth.training.cross_validation import cross_validate, folds_of
+    from sloth.training.final_stretch import withhold_rows
     from sloth.training.hardware import describe_hardware, hardware_arguments, sharing_the_quota
     from sloth.training.pausing import PauseAtMilestone
     from sloth.training.progress import introduce
@@ -139,6 +140,9 @@ def _train(
         trainer = RunTrainer(settings, hardware, folder)
         if pause_at:
             trainer.callbacks.append(PauseAtMilestone(pause_at))  # type: ignore[attr-defined]
+        final_stretch = None
+        if plan.withheld:
+            final_stretch = withhold_rows(plan, trainer, data)
         trainer.prepare(module, data)
 
         # Nothing can refuse the run now, so it may write.
@@ -158,7 +162,7 @@ def _train(
             baselines = None
             if not pause_at:  # a job that may be stopped puts them off
                 baselines = fit_baselines()
-            clock.limit(trainer, len(folds))
+            clock.limit(trainer, 0 if final_stretch else len(folds))
             if folder.is_writer:
                 module.trained_on.write_to_run(folder.path)
             trainer.fit_or_resume(module, data)
@@ -168,7 +172,9 @@ def _train(
 
             baselines = baselines or fit_baselines()
             held_out = None
-            if folds:
+            if final_stretch:
+                held_out = final_stretch.held_out
+            elif folds:
                 held_out = cross_validate(plan, folds, hardware, clock)
             folder.update(train_rows=sum(len(dataset.train) for dataset in plan.datasets))
             write_results(folder, data, device, baselines, held_out, trainer.best_model.untouched, eval_sets)

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 FIRST_PLAN = 1
 BALANCED_DRAWS = 2  # dev is drawn again if it is skewed, and has no row that an earlier model trained on
 LINKED_ROWS = 3  # near-duplicates stay together, and group, time and split columns are followed
-PLAN_VERSION = LINKED_ROWS
+SINGLE_FIT = 4  # the automatic recipes for few classes train once, or for fewer epochs
+PLAN_VERSION = SINGLE_FIT
 
 
 class MovedDefault(NamedTuple):

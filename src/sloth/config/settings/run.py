@@ -67,6 +67,7 @@ class Settings(ModuleSettings):
     module: Component | None = None
     datamodule: Component | None = None
     few_shot: bool | None = None
+    one_fit: bool | None = None
     baselines: Literal["auto", "blend", "report", "none"] = "auto"
     update: bool | None = None
     budget: str | None = None

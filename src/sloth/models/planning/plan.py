@@ -16,7 +16,7 @@ from sloth.data.splits.trained_on import TrainedOn
 from sloth.models.planning.cost import CPU_SPEED, GPU_SPEED, Cost, cpu_speed, fit_to_budget
 from sloth.models.planning.draft import Choice, Draft
 from sloth.models.planning.idle_keys import check_ask_for_nothing, check_have_defaults, unread_keys
-from sloth.models.planning.recipes import data, model, optimization
+from sloth.models.planning.recipes import data, model, one_fit, optimization
 from sloth.models.planning.recipes.context import Context
 from sloth.models.planning.start import Start, choose_start
 from sloth.models.planning.updates import describe_earlier_models
@@ -34,10 +34,11 @@ class Plan:
         datasets: The data sets, split and cut to size.
         choices: Each automatic choice, with its reason.
         cross_validates: Whether the run is scored by cross-validation, in place of a dev set.
-        folds: How many folds it expects to train.
+        folds: How many folds it expects to train, beside its own fit.
         cost: An estimate of its work.
         inherited: The rows that earlier models trained on, which are never scored.
         version: The version of the automatic choices. A resumed run keeps the one that it began with.
+        withheld: With `one_fit`, the train rows that the fit leaves out until it has scored them.
     """
 
     settings: Settings
@@ -48,6 +49,7 @@ class Plan:
     cost: Cost
     inherited: TrainedOn
     version: int = PLAN_VERSION
+    withheld: tuple[int, ...] = ()
 
     def seconds(self, has_gpu: bool = False) -> float:
         """Estimate roughly how long the whole run takes. Regularisers and teachers add to that."""
@@ -99,6 +101,8 @@ def plan(
     data.choose_metric(context)
     data.choose_few_shot(context)
     data.choose_dev_set(context, inherited, can_cross_validate)
+    one_fit.choose_one_fit(context)
+    model.choose_rows_in_use(context)
     model.choose_head(context)
     data.choose_oversampling(context)
     optimization.choose_learning_rates(context)
@@ -117,6 +121,7 @@ def plan(
         cost=cost,
         inherited=inherited or TrainedOn(),
         version=draft.version,
+        withheld=tuple(context.withheld),
     )
 
 

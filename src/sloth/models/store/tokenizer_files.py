@@ -1,7 +1,8 @@
 """Reading the tokenizer of a saved model or of a pre-trained checkpoint."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +79,14 @@ def _quick_backend(folder: Path) -> tokenizers.Tokenizer:
 
 
 def _auto_backend(folder: Path, lowercase: bool) -> tokenizers.Tokenizer:
+    statuses = {file.name: file.stat() for file in folder.iterdir() if file.is_file()}
+    versions = frozenset((name, status.st_mtime_ns, status.st_size) for name, status in statuses.items())
+    return tokenizers.Tokenizer.from_str(_auto_definition(folder.resolve(), lowercase, versions))
+
+
+@lru_cache(maxsize=1)  # a run loads its checkpoint again for its baselines and for each fold
+def _auto_definition(folder: Path, lowercase: bool, file_versions: Hashable) -> str:
+    """Return the JSON of `AutoTokenizer`'s tokenizer. `file_versions` tells the cache when a file changes."""
     from transformers import AutoConfig, AutoTokenizer
 
     _check_is_fast_tokenizer(folder)
@@ -93,7 +102,7 @@ def _auto_backend(folder: Path, lowercase: bool) -> tokenizers.Tokenizer:
         definition["normalizer"] = {"type": "Sequence", "normalizers": normalizers}
     if not (architecture.has_segments and "token_type_ids" in hf_tokenizer.model_input_names):
         definition["post_processor"] = _without_segments(definition["post_processor"])
-    return tokenizers.Tokenizer.from_str(json.dumps(definition))
+    return json.dumps(definition)
 
 
 def _check_is_fast_tokenizer(folder: Path) -> None:

@@ -43,7 +43,14 @@ NEVER_SET_BY_PRESETS = {
 }
 # The keys that sloth chooses by itself for a frozen backbone, and for few rows.
 SET_BY_FREEZING = {"optim.lr", "optim.head_lr", "trainer.max_epochs", "trainer.check_val_every_n_epoch"}
-SET_BY_FEW_ROWS = {"few_shot", "head.prototypes", "optim.lr", "optim.head_lr", "trainer.max_epochs"}
+SET_BY_FEW_ROWS = {
+    "few_shot",
+    "one_fit",
+    "head.prototypes",
+    "optim.lr",
+    "optim.head_lr",
+    "trainer.max_epochs",
+}
 
 
 def setting_of(run: Run) -> Setting:

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from sloth.config.legacy.plans import SINGLE_FIT
 from sloth.config.settings import Settings
 from sloth.data.examples import Dataset
 from sloth.data.labels.kinds import LabelKind, make_label_kind
@@ -31,6 +32,7 @@ class Context:
         is_static: Whether the backbone is a static table.
         names_a_model: Whether the user chose any part of the model, and so wants just that model.
         is_small_update: Whether the run is an update with few new rows. `choose_dev_set` sets it.
+        withheld: The train rows that the fit leaves out until its last steps. `choose_one_fit` sets them.
     """
 
     def __init__(self, asked: Settings, datasets: list[Dataset], start: Start, draft: Draft) -> None:
@@ -47,6 +49,7 @@ class Context:
         self.is_static = start.spec.architecture.model_type == STATIC
         self.names_a_model = names_a_model(asked)
         self.is_small_update = False
+        self.withheld: list[int] = []
 
     @cached_property
     def label_kind(self) -> LabelKind:
@@ -87,6 +90,11 @@ class Context:
         if not self.is_users or self.names_a_model or self.draft.is_outdated:
             return False
         return not self.asked.init_from or self.draft["baselines"] == "blend"
+
+    @property
+    def uses_quick_recipes(self) -> bool:
+        """Whether sloth chooses the backbone and its recipe, and the run began after those were shortened."""
+        return self.is_automatic and self.chose_backbone and self.draft.version >= SINGLE_FIT
 
     @property
     def uses_few_classes_recipe(self) -> bool:
@@ -135,8 +143,8 @@ class Context:
 
     @property
     def folds(self) -> int:
-        """The number of cross-validation folds that the run is expected to train."""
-        if not self.cross_validates:
+        """The number of cross-validation folds that the run is expected to train, beside its own fit."""
+        if not self.cross_validates or self.withheld:
             return 0
         return folds_to_run(self.draft["dataset.folds"], len(self.datasets[0].train))
 

@@ -63,6 +63,12 @@ def choose_backbone_settings(context: Context) -> None:
     draft["presets.backbone"] = preset_of_checkpoint.get(start.backbone)
 
 
+def choose_rows_in_use(context: Context) -> None:
+    """Spare the optimiser the word embeddings that a few rows never touch."""
+    if context.uses_quick_recipes and context.is_few_shot:
+        context.draft.choose("backbone.rows_in_use", True, "the data has few of the vocabulary's tokens")
+
+
 def choose_frozen_dropout(context: Context) -> None:
     """Turn the dropout of the layers below `backbone.top_layers` off, so that their output can be cached."""
     draft = context.draft

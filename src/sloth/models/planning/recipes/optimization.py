@@ -6,6 +6,7 @@ from typing import Any
 from sloth.errors import SlothError
 from sloth.models.planning.cost import Cost, multiplied_weights
 from sloth.models.planning.recipes.context import Context
+from sloth.models.planning.start import has_few_classes
 
 # The rates for backbones narrower than BERT-base were chosen on one of six layers.
 BASE_WIDTH = 768
@@ -96,6 +97,8 @@ def choose_epochs(context: Context, cost: Cost) -> None:
         _choose_small_batches(context, epochs)
     elif context.is_few_shot:
         epochs, reason = _few_shot_epochs(context)
+    elif _has_more_rows_of_few_classes(context):
+        epochs, reason = _choose_fewer_epochs_of_smaller_batches(context)
     else:
         epochs, reason = _usual_epochs(context)
 
@@ -131,7 +134,8 @@ def _static_epochs(context: Context) -> tuple[int, str]:
 
 
 def _few_classes_epochs(context: Context, cost: Cost) -> tuple[int, str]:
-    work = cost.work(context.folds)
+    # The limits count one fold, also where one fit stands in for it.
+    work = cost.work(1 if context.withheld else context.folds)
     limits_kept = [limit for limit in context.asked.recipes["few_classes"]["work_limits"] if work <= limit]
     return 1 + len(limits_kept), "for few rows of this length"
 
@@ -143,6 +147,21 @@ def _choose_small_batches(context: Context, epochs: int) -> None:
     batch_size = epochs * len(context.datasets[0].train) // recipe["least_steps"]
     batch_size = min(max(batch_size, MIN_BATCH_SIZE), recipe["batch_size"])
     context.draft.set("batch_size", batch_size, "so that few rows give enough steps")
+
+
+def _has_more_rows_of_few_classes(context: Context) -> bool:
+    """Whether sloth chooses the recipe, and each of a moderate number of rows has one of a few classes."""
+    if not context.uses_quick_recipes or len(context.datasets) != 1 or context.is_static:
+        return False
+    if context.label_kind.has_sets or "batch_size" in context.asked.typed:
+        return False
+    return has_few_classes(context.datasets[0]) and context.train_rows < MANY_ROWS
+
+
+def _choose_fewer_epochs_of_smaller_batches(context: Context) -> tuple[int, str]:
+    recipe = context.asked.recipes["more_rows"]
+    context.draft.set("batch_size", recipe["batch_size"], "so that fewer epochs give as many steps")
+    return recipe["epochs"], "for a few classes with many rows each"
 
 
 def _few_shot_epochs(context: Context) -> tuple[int, str]:
