@@ -1,11 +1,13 @@
 """sloth with no options on folders of train.csv and test.csv, beside its baselines and SetFit.
 
-`train` times each run and never opens a test file, so that a recipe can be chosen without one.
+`train` times each run and never opens a test file, so that a recipe can be chosen without one. With
+`--release SRC` it also times an earlier release on each set, just before ours, and prints the two times.
 `setfit` needs the `bench` extra. `report` scores the runs. Run nothing else meanwhile.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -27,10 +29,49 @@ from sloth.training.baselines import LEARNERS
 SETFIT_ITERATIONS = 1  # which takes about as long as sloth, where its paper has 20
 
 
-def train(data: Path, run: Path) -> None:
-    began, keys = time.perf_counter(), [f"dataset.train={data / 'train.csv'}", f"output_dir={run}"]
-    subprocess.run([sys.executable, "-m", "sloth", "train", "dataset=file", *keys], check=True)
-    write_json(run / "time.json", {"seconds": time.perf_counter() - began})
+def train(data: Path, run: Path, source: Path | None = None) -> float:
+    """Time `sloth train` with no options, run from a release's source folder if one is given."""
+    environment = dict(os.environ)
+    if source:
+        environment["PYTHONPATH"] = str(source.resolve())
+    keys = ["dataset=file", f"dataset.train={data / 'train.csv'}", f"output_dir={run}"]
+    started_at = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "sloth", "train", *keys], check=True, env=environment)
+    seconds = time.perf_counter() - started_at
+    write_json(run / "time.json", {"seconds": seconds})
+    return seconds
+
+
+def release_run(run: Path) -> Path:
+    """Return the folder of the release's run on the same set as ours."""
+    return run.parent / "release" / run.name
+
+
+def train_beside_release(runs: dict[Path, Path], source: Path) -> None:
+    """Train the release and then our code on each set, and print their times."""
+    seconds = {}
+    for data, run in runs.items():
+        seconds[data.name] = {"release": train(data, release_run(run), source), "sloth": train(data, run)}
+    table = pd.DataFrame(seconds).T
+    table.loc["total"] = table.sum()
+    table["ratio"] = table["sloth"] / table["release"]
+    print(table.round(2).to_string())
+
+
+def print_scores_beside_release(runs: dict[Path, Path]) -> None:
+    """Print the test macro F1 of the release's runs and of ours."""
+    scores = {}
+    for data, run in runs.items():
+        scores[data.name] = {"release": test_score(data, release_run(run)), "sloth": test_score(data, run)}
+    table = pd.DataFrame(scores).T
+    table.loc["mean"] = table.mean()
+    print(table.round(1).to_string())
+
+
+def test_score(data: Path, run: Path) -> float:
+    """Compute the macro F1 of a run's saved model on the set's test file."""
+    test = pd.read_csv(data / "test.csv")
+    return macro_f1(list(test.label), sloth.load(run).predict(test))
 
 
 def setfit(data: Path, run: Path) -> None:
@@ -84,8 +125,16 @@ def main() -> None:
     parser.add_argument("sets", nargs="+", type=Path)
     parser.add_argument("--runs", type=Path, default=Path("runs/everyday"))
     parser.add_argument("-o", "--output", type=Path, default=Path(__file__).parent / "results/everyday.json")
+    parser.add_argument(
+        "--release", type=Path, metavar="SRC", help="an earlier release's src folder, to compare with"
+    )
     arguments = parser.parse_args()
+    if arguments.release and not (arguments.release / "sloth").is_dir():
+        parser.error(f"{arguments.release} does not hold the package sloth. Name the release's src folder.")
     runs = {data: arguments.runs / data.name for data in arguments.sets}
+    if arguments.release and arguments.step == "train":
+        train_beside_release(runs, arguments.release)
+        return
     if arguments.step != "report":
         for data, run in runs.items():
             (train if arguments.step == "train" else setfit)(data, run)
@@ -94,6 +143,8 @@ def main() -> None:
     rows = [row_of(data, run, scores[data]) for data, run in runs.items()]
     means = {name: f"{fmean(own[name] for own in scores.values()):.1f}" for name in ("baseline", "sloth")}
     write_json(arguments.output, {"rows": [*rows, dict.fromkeys(rows[0], "") | {"set": "mean"} | means]})
+    if arguments.release:
+        print_scores_beside_release(runs)
 
 
 if __name__ == "__main__":

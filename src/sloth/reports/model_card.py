@@ -104,7 +104,10 @@ def _about_data(run: Run) -> Iterator[str]:
     for name, checksum in run.config.get("provenance", {}).get("data", {}).items():
         yield f"{code(_last_part(name))}, checksum {code(str(checksum)[:12])}."
 
-    if _has_no_dev(run):
+    if "scored_at_step" in run.metrics:
+        step = f"step {run.metrics['scored_at_step']:,} of {run.metrics['steps']:,}"
+        yield f"Every row was trained on. The scores are from {step}, before the model had seen their rows."
+    elif _has_no_dev(run):
         yield "Every row was trained on. Any scores are cross-validated, by models that saw fewer rows."
     elif "train" in dataset and not dataset.get("path") and not dataset.get("dev"):
         yield "No dev file was named, so dev is held out of the training rows or was passed from Python."
