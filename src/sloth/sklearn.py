@@ -92,13 +92,15 @@ class _FineTuner(_TextEstimator):
         return keys | dict(self.config or {})
 
     @options_spelled(_as_config_key)
-    def _fit(self, rows: Any, labels: list, kind: str) -> None:
+    def _fit(self, rows: Any, labels: list, kind: str, sample_weight: Any) -> None:
         check_consistent_length(rows, labels)
         with ExitStack() as stack:
             folder = stack.enter_context(TemporaryDirectory(prefix="sloth-"))
             if not self.verbose:
                 stack.enter_context(silenced())
-            self.model_ = sloth.fit(rows, y=labels, **self._fit_config(kind, folder))
+            self.model_ = sloth.fit(
+                rows, y=labels, sample_weight=sample_weight, **self._fit_config(kind, folder)
+            )
             _ = loaded_models(self.model_).only.trained_on  # read while the folder is there, for `save`
         self._columns = list(as_columns(rows))
         self._warn_of_unread_columns()
@@ -191,19 +193,20 @@ class SlothClassifier(ClassifierMixin, _FineTuner):
         >>> classifier.model_.save("best-model")
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fine-tune a new model on labelled rows.
 
         Args:
             X: A list or Series of texts, a list of pairs, or a DataFrame of texts, categories and numbers.
             y: The class of each row.
+            sample_weight: How much each row counts in training. A row of weight 0 is left out.
 
         Returns:
             The fitted estimator.
 
         Raises:
             ValueError: If y is continuous, has only one class, or differs from X in length.
-            SlothError: If X cannot be read or learnt from, or a parameter is wrong.
+            SlothError: If X cannot be read or learnt from, or a parameter or a weight is wrong.
 
         Warns:
             SlothWarning: If the model does not read one of X's columns.
@@ -215,8 +218,11 @@ class SlothClassifier(ClassifierMixin, _FineTuner):
             raise ValueError("A classifier needs two classes or more, and y has only one class.")
 
         training_labels = _training_labels(self.classes_)
-        kind = "binary" if len(self.classes_) == 2 else "multiclass"
-        self._fit(X, [training_labels[index] for index in class_indices], kind)
+        class_count = len(self.classes_)
+        if sample_weight is not None and np.shape(sample_weight) == y.shape:
+            class_count = len(set(class_indices[np.asarray(sample_weight) != 0]))
+        kind = "binary" if class_count == 2 else "multiclass"
+        self._fit(X, [training_labels[index] for index in class_indices], kind, sample_weight)
         self._rename_classes(dict(zip(training_labels, _python_values(self.classes_), strict=True)))
         return self
 
@@ -244,7 +250,8 @@ class SlothClassifier(ClassifierMixin, _FineTuner):
         rows = self._rows(X)
         probabilities = self.model_.predict_proba(rows, decimal=self._decimal)
         column_of_class = dict(zip(self.model_.classes(), probabilities.T, strict=True))
-        return np.column_stack([column_of_class[label] for label in self.classes_.tolist()])
+        never = np.zeros(len(probabilities))  # for a class whose rows all had the weight 0
+        return np.column_stack([column_of_class.get(label, never) for label in self.classes_.tolist()])
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the likeliest class of each row.
@@ -293,26 +300,27 @@ class SlothRegressor(RegressorMixin, _FineTuner):
         >>> regressor.predict([("A man is cooking.", "Someone makes dinner.")])
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fine-tune a new model on scored rows.
 
         Args:
             X: A list or Series of texts, a list of pairs, or a DataFrame of texts, categories and numbers.
             y: The score of each row, on any scale.
+            sample_weight: How much each row counts in training. A row of weight 0 is left out.
 
         Returns:
             The fitted estimator.
 
         Raises:
             ValueError: If y holds anything but finite numbers, or differs from X in length.
-            SlothError: If X cannot be read or learnt from, or a parameter is wrong.
+            SlothError: If X cannot be read or learnt from, or a parameter or a weight is wrong.
 
         Warns:
             SlothWarning: If the model does not read one of X's columns.
         """
         y = column_or_1d(y, dtype=float, warn=True)
         assert_all_finite(y, input_name="y")
-        self._fit(X, y.tolist(), "regression")
+        self._fit(X, y.tolist(), "regression", sample_weight)
         return self
 
     @options_spelled(_as_config_key)

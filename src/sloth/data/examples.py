@@ -3,8 +3,8 @@
 import hashlib
 import json
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import regex
@@ -64,6 +64,12 @@ class Examples:
     def without(self, rows: Iterable[int]) -> "Examples":
         """Return all rows but those with these indices."""
         return self.take(sorted(set(range(len(self))).difference(rows)))
+
+    def with_renamed_soft_labels(self, names: Mapping[Any, Label]) -> "Examples":
+        """Return the rows with some classes of their soft labels, if they have any, under other names."""
+        if not self.soft_labels:
+            return self
+        return replace(self, soft_labels=[label.renamed(names) for label in self.soft_labels])
 
     def checksum(self) -> str:
         """Return a digest of what is scored. Runs are compared only if their dev sets have the same one."""

@@ -25,6 +25,7 @@ DETAILS = (
     "robustness",
     "trained_rows",
     "unknown",
+    "agreement",  # of the annotators, where the rows have votes
     "against",
     "added",  # the user's own metrics, each with "min" or "max", or None if it does not say
 )

@@ -26,6 +26,7 @@ def fit(
     unlabelled: Any = None,
     text: str | Sequence[str] | None = None,
     label: str | Sequence[str] | None = None,
+    sample_weight: Any = None,
     backbone: Any = None,
     model: Any = None,
     epochs: int | None = None,
@@ -53,6 +54,8 @@ def fit(
         unlabelled: Rows without labels, for a teacher to label or for masked-language modelling.
         text: The column of texts, or the two columns of a pair. This is the key `dataset.text`.
         label: The column of labels, or several for a task each. This is `dataset.label`.
+        sample_weight: How much each row of `train` counts in training: a number for each row, or the name of
+            a column, which is `dataset.row_weights`. A row of weight 0 is left out. Scores are not weighted.
         backbone: The pre-trained encoder: a preset such as "minilm", a folder or a hub id.
         model: "cross" for a cross-encoder, or "sbert" for a siamese model.
         epochs: The most passes over the training rows. This is `trainer.max_epochs`.
@@ -79,7 +82,8 @@ def fit(
 
     Examples:
         >>> model = sloth.fit("tickets.csv", label="queue", epochs=2, lr=1e-4)
-        >>> model = sloth.fit(texts, labels)
+        >>> model = sloth.fit(texts, labels, sample_weight=weights)
+        >>> model = sloth.fit(texts, probabilities)  # soft labels, as an array of [rows, classes]
         >>> model = sloth.fit(dataset="sts", **{"dataset.limit": 500})
     """
     named = {
@@ -94,12 +98,14 @@ def fit(
         "seed": seed,
         "output_dir": output_dir,
     }
+    if sample_weight is not None:
+        named["dataset.row_weights"] = sample_weight  # numbers get a column of their own below
     config = _merge_keys(named, config)
 
     with _ONE_AT_A_TIME, warnings.catch_warnings():  # libraries add filters even as they are imported
         from sloth.config.composing import compose_settings
         from sloth.config.keywords import as_overrides, split_sources
-        from sloth.data.datasets.arrays import are_labels, with_labels
+        from sloth.data.datasets.arrays import are_labels, with_labels, with_weights
         from sloth.training.run import Job
         from sloth.training.worker import launch
 
@@ -108,6 +114,8 @@ def fit(
         elif config.get("objective") != "mlm" and are_labels(dev, train):
             train = with_labels(train, dev, config)
             dev = None
+        if not isinstance(sample_weight, str | None):
+            train = with_weights(train, sample_weight, config)
         files, in_memory = split_sources(train, dev, test, unlabelled)
         settings = compose_settings(files + as_overrides(config))
         launch(Job(settings, in_memory))

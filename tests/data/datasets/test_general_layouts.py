@@ -207,9 +207,9 @@ def test_unlabelled_is_no_class():
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
-        ([[0.1, 0.9], [0.7, 0.3], [0.5, 0.5]], [1, 0]),
+        ([[0.1, 0.9], [0.7, 0.3], [0.0, 0.0]], [1, 0]),
         ([[3, 0, 0], [0, 0, 3], [0, 2, 1]], [0, 2, 1]),
-        ([["nut", "herb", "nut"], ["herb", "herb"], ["nut", "herb"]], ["nut", "herb"]),
+        ([["nut", "herb", "nut"], ["herb", "herb"], []], ["nut", "herb"]),
     ],
 )
 def test_probabilities_and_votes_give_their_leading_class(cells, expected):
@@ -230,7 +230,7 @@ def reviewed(write):
     lines = ["worker,Review Status,seconds,text,label"]
     for row, (text, label) in enumerate(ROWS * 4):
         lines.append(f"w1,Approved,{20 + 10 * CLASSES.index(label)},{text} {row},{label}")
-        lines.append(f"w2,Rejected,2,{text} {row},nut")
+        lines.append(f"w2,Rejected,2,{text} {row} again,nut")
     return write(lines)
 
 

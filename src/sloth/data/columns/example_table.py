@@ -6,25 +6,32 @@ from functools import cached_property
 from typing import Self
 
 from sloth.console import log
-from sloth.data.columns import label_choice, ranking_tables, roles
+from sloth.data.columns import label_choice, ranking_tables, roles, vote_columns
 from sloth.data.columns.group_column import read_group_id
 from sloth.data.columns.inputs import check_row_keys, read_inputs
-from sloth.data.columns.reviews import check_no_rejected_work, find_review_column
+from sloth.data.columns.reviews import check_no_rejected_work, find_review_column, names_annotator
 from sloth.data.columns.time_column import read_times
 from sloth.data.examples import Examples
+from sloth.data.labels import repeated_rows
+from sloth.data.labels.agreement import annotator_agreement, describe_agreement
+from sloth.data.labels.classes import count_classes
 from sloth.data.labels.column import LabelColumn
 from sloth.data.labels.kinds import infer_task, kind_named, make_label_kind
 from sloth.data.labels.missing import with_empty_sets, without_markers
 from sloth.data.labels.summaries import without_summaries
-from sloth.data.labels.votes import with_single_classes
+from sloth.data.labels.tallies import Tallies
+from sloth.data.labels.votes import read_tallies, takes_votes
+from sloth.data.soft_label import SoftLabel
 from sloth.data.tables import Cell, ReadOptions, Row, Source, Table, cell_text, count_of, open_table
 from sloth.data.tables.class_names import decode_classes
 from sloth.data.tables.names import words
 from sloth.data.tables.nested import with_list_fields
-from sloth.errors import SlothError, setting
+from sloth.errors import SlothError, dataset_key, setting
 from sloth.runtime.labels import Label, LabelSet, classes_in
 from sloth.runtime.rows import Texts
 from sloth.runtime.task_spec import TaskSpec
+
+TAG_WORDS = {"tag", "tags"}
 
 
 @dataclass
@@ -42,11 +49,12 @@ class ExampleTable:
         task: The task that the table is read for. None if the table defines its own.
         negatives: The positions of the columns of documents that do not answer their row's query.
         partner: The position of a text that is read as a field, though it might have made a pair.
-        reserved: The positions of the group, time and split columns, which are no inputs.
+        reserved: The positions of the group, time, split and weight columns, which are no inputs.
         group: The position of the column whose rows stay on one side of every split.
         time: The position of the column of dates.
         ids: In a part of a table, the ids that its rows have in the whole.
         kind: The kind of task that the user has named for a training table, if any.
+        weights: Each row's weight in training, if the table has a column of them.
     """
 
     table: Table
@@ -62,6 +70,7 @@ class ExampleTable:
     time: int | None = None
     ids: list[str] | None = None
     kind: str | None = None
+    weights: list[float] | None = None
 
     @classmethod
     def infer(
@@ -102,6 +111,9 @@ class ExampleTable:
         if text:
             texts = roles.require_text_columns(table, text)
         unassigned = _without(roles.describe_columns(table, rows), [*labels, *reserved])
+        if not (labels or negatives) and _may_have_votes(table, options, kind):
+            labels = vote_columns.infer_vote_columns(table, rows, _without(unassigned, texts))
+            unassigned = _without(unassigned, labels)
 
         may_be_ranking = is_ranking or bool(negatives) or not (kind or labels or len(texts) == 1)
         negative_positions = []
@@ -163,9 +175,14 @@ class ExampleTable:
         return cls(table, rows, options, text_positions, None, task)
 
     def by_task(self) -> list[Self]:
-        """Split the table into one for each label column, unless those are one task's 0/1 class columns."""
-        if label_choice.are_one_label(self.table, self.rows, self.label or []):
+        """Split the table into one for each label column, unless those are one task's flags or votes."""
+        if self._has_vote_columns() or label_choice.are_one_label(self.table, self.rows, self.label or []):
             return [self]
+        if self.options.votes == "auto" and vote_columns.may_count_votes(self.rows, self.label or []):
+            log.info(
+                f"{self.name}: each of {self.label_name} is a task of its own. If they hold the votes for "
+                f"one label, set {dataset_key('votes', 'soft')}."
+            )
         return [replace(self, label=[position]) for position in self.label or ()]
 
     def part(self, split: str, indices: Sequence[int]) -> Self:
@@ -227,7 +244,8 @@ class ExampleTable:
                 self.table = table
                 self.rows = list(table.rows())
             self.label = label_choice.require_label_columns(table, label)
-            label_choice.check_are_one_label(table, self.rows, self.label)
+            if not self._has_vote_columns():
+                label_choice.check_are_one_label(table, self.rows, self.label)
         elif self.label is None and table.has_header and not table.labels:
             self.label = label_choice.find_label_columns(table, task.label_column)
         elif self.label is None and task.label_column in table.labels:
@@ -236,11 +254,13 @@ class ExampleTable:
             return self
 
         unassigned = _without(roles.describe_columns(table, self.rows), self.text)
+        if task.classes and _may_have_votes(table, self.options, task.kind):
+            self.label = vote_columns.infer_vote_columns(table, self.rows, unassigned) or None
         if make_label_kind(task).has_queries:
             if not self.negatives:
                 self.negatives = ranking_tables.negative_columns(table, unassigned, None, ranks=True, skip=0)
             unassigned = ranking_tables.grade_columns(table, unassigned)
-        self.label = label_choice.infer_label_columns(table, self.rows, unassigned)
+        self.label = self.label or label_choice.infer_label_columns(table, self.rows, unassigned)
         if self.label is not None:
             log.info(f"{self.name}: reading the label from {self.label_name}.")
         return self
@@ -275,19 +295,60 @@ class ExampleTable:
 
     @cached_property
     def label_column(self) -> LabelColumn:
-        """The labels as text. A row that is no example, such as a footer, has an empty one."""
+        """The labels as text. A row that is no example, such as a footer, has an empty one.
+
+        Where rows have votes or probabilities, it has an entry for each class of each row.
+        """
+        cells = self._label_cells
+        if isinstance(cells, Tallies):
+            if self.task:
+                cells.check_can_name(self.task.classes, f"{self.label_name} of {self.name}")
+            column = cells.as_column(self.table, self.label_name, self.options.decimal_mark)
+        else:
+            column = LabelColumn.read(self.table, self.label_name, cells, self.options.decimal_mark)
+            column = with_empty_sets(column, self.options.missing)
+            column = without_summaries(column, self.texts, self.text_names)
+        return without_markers(column, self.options.missing, self.task)
+
+    @cached_property
+    def _label_cells(self) -> Sequence[Cell] | Tallies:
+        """Each row's label as the file has it, or its votes or probabilities."""
         if self.label is None:
             raise label_choice.no_label_error(self.table)
         check_no_rejected_work(self.table, self.rows, self.label, self.options)
+        if self._has_vote_columns():
+            return vote_columns.read_vote_columns(
+                self.table, self.rows, self.label, self.options.decimal_mark
+            )
         cells: Sequence[Cell] = label_choice.label_cells(self.table, self.rows, self.label)
-        if len(self.label) == 1 and not self.table.is_literal:
-            kind = self.task.kind if self.task else self.kind
-            cells = self._with_class_names(cells, kind)
-            cells = with_single_classes(self.table, self.label_name, cells, kind)
-        column = LabelColumn.read(self.table, self.label_name, cells, self.options.decimal_mark)
-        column = with_empty_sets(column, self.options.missing)
-        column = without_summaries(column, self.texts, self.text_names)
-        return without_markers(column, self.options.missing, self.task)
+        if len(self.label) > 1 or self.table.is_literal:
+            return cells
+
+        cells = self._with_class_names(cells, self._known_kind)
+        if self.options.votes == "none":
+            return cells
+        are_votes = self.options.votes != "auto"
+        return read_tallies(self.table, self.label_name, cells, self._known_kind, are_votes) or cells
+
+    @property
+    def _known_kind(self) -> str | None:
+        if self.task:
+            return self.task.kind
+        return self.kind
+
+    def _has_vote_columns(self) -> bool:
+        """Whether the label is several columns that hold votes or probabilities."""
+        positions = self.label or []
+        if len(positions) < 2 or not _may_have_votes(self.table, self.options, self._known_kind):
+            return False
+        if self.options.votes != "auto":
+            return True
+        were_one_task = self.task is not None and self.task.label_column == self.label_name
+        if were_one_task and not label_choice.are_one_label(self.table, self.rows, positions):
+            return True
+        if self._known_kind == "regression":  # a task for each column
+            return False
+        return vote_columns.are_vote_columns(self.table, self.rows, positions)
 
     def infer_task(self, kind: str | None = None) -> TaskSpec:
         """Infer the task that the table's labels pose.
@@ -302,6 +363,8 @@ class ExampleTable:
             SlothError: If the labels or the columns do not fit the kind.
         """
         if not self.poses_ranking(kind):
+            if kind is None and isinstance(self._label_cells, Tallies):  # numbers are then classes too
+                kind = "binary" if count_classes(self.label_column, most=3) == 2 else "multiclass"
             task = infer_task(self.label_column, self.text_names, kind)
             if kind is None and task.kind == "multiclass":
                 self._warn_of_tag_rows()
@@ -324,7 +387,18 @@ class ExampleTable:
 
     def read_labels(self, spec: TaskSpec) -> list[Label | None]:
         """Read each row's label as a class, set or score of the task `spec`, or None where it has none."""
-        return make_label_kind(spec).read_column(self.label_column)
+        return self._read_labels(spec)[0]
+
+    def _read_labels(self, spec: TaskSpec) -> tuple[list[Label | None], list[SoftLabel | None]]:
+        """Read each row's label, and its soft label. The second list is empty if the rows have none."""
+        labels = make_label_kind(spec).read_column(self.label_column)
+        if not isinstance(self._label_cells, Tallies):
+            return labels, []
+        soft_labels = self._label_cells.soft_labels(labels)
+        if not spec.classes:
+            return [label and label.mean_score() for label in soft_labels], []
+        rows = zip(soft_labels, self.texts, strict=True)
+        return [label and label.most_likely(texts) for label, texts in rows], soft_labels
 
     def unlabelled(self, spec: TaskSpec | None = None) -> Examples:
         """Read every row as an example without a label.
@@ -342,7 +416,9 @@ class ExampleTable:
         times = None
         if self.time is not None:
             times = read_times(self.table, self.rows, self.time)
-        return Examples(self._row_ids(), texts, group_ids=self._group_ids(spec), times=times)
+        return Examples(
+            self._row_ids(), texts, group_ids=self._group_ids(spec), times=times, weights=self.weights
+        )
 
     def labelled(self, spec: TaskSpec) -> Examples:
         """Read the rows that have a label as examples, and log how many have none.
@@ -362,7 +438,7 @@ class ExampleTable:
         if make_label_kind(spec).has_queries:
             return self._as_ranking().graded_examples(self.unlabelled())
 
-        labels = self.read_labels(spec)
+        labels, soft_labels = self._read_labels(spec)
         labelled_rows = [row for row, label in enumerate(labels) if label is not None]
         if not labelled_rows:
             raise SlothError(f"The column {self.label_column.name} of {self.name} is empty. Fill it in.")
@@ -381,7 +457,44 @@ class ExampleTable:
         examples = replace(examples, labels=[label for label in labels if label is not None])
         if is_multilabel and len(self.label or ()) == 1 and not self.table.is_literal:
             return self._merge_tag_rows(examples, spec)
-        return examples
+        if soft_labels:
+            examples = replace(examples, soft_labels=[label for label in soft_labels if label])
+        elif spec.classes and _may_have_votes(self.table, self.options, spec.kind):
+            examples = self._merge_annotators_rows(examples)
+        return self._settle_votes(examples)
+
+    def _merge_annotators_rows(self, examples: Examples) -> Examples:
+        """Merge the rows of each text into one with a soft label, if each is an annotator's vote."""
+        groups = repeated_rows.rows_by_input(examples)
+        if len(groups) == len(examples):
+            return examples
+        other_names = [name for name in self.table.columns if name not in (self.label_name, *self.text_names)]
+        are_votes = self.options.votes != "auto" or any(map(names_annotator, other_names))
+        # A text whose label changes over time, or that has several tags, is no dispute.
+        has_other_reason = bool(examples.times) or not TAG_WORDS.isdisjoint(words(self.label_name))
+        if not are_votes and (has_other_reason or not repeated_rows.look_like_votes(examples, groups)):
+            return examples
+        self.table.doubt(
+            f"merged {len(examples):,} rows into {count_of(len(groups), 'text')}, as annotators' votes; "
+            f"to train on them as they are, set {dataset_key('votes', 'none')}"
+        )
+        return repeated_rows.merge_votes(examples, groups)
+
+    def _settle_votes(self, examples: Examples) -> Examples:
+        """Log the ties and the agreement among soft labels, and harden them if the user asks for that."""
+        soft_labels = examples.soft_labels
+        if not soft_labels:
+            return examples
+        tie_count = sum(len(label.leaders) > 1 for label in soft_labels)
+        if tie_count:
+            self.table.doubt(f"classes tie in {count_of(tie_count, 'row')}, and scores take one at random")
+        agreement = annotator_agreement(soft_labels)
+        if agreement:
+            log.info(f"{self.name}: {describe_agreement(agreement)}")
+        if self.options.votes != "majority":
+            return examples
+        rows = zip(examples.labels or (), soft_labels, strict=True)
+        return replace(examples, soft_labels=[SoftLabel({label: 1.0}, soft.votes) for label, soft in rows])
 
     def _with_class_names(self, cells: Sequence[Cell], kind: str | None) -> Sequence[Cell]:
         """Replace class numbers by the names in the file's metadata, unless the task is about the numbers."""
@@ -421,7 +534,7 @@ class ExampleTable:
 
     def _warn_of_tag_rows(self) -> None:
         """Warn if a column of tags, which is being read as one class for each row, gives a text several."""
-        if {"tag", "tags"}.isdisjoint(words(self.label_name)):
+        if TAG_WORDS.isdisjoint(words(self.label_name)):
             return
         tagged = {(texts, tag) for texts, tag in zip(self.texts, self.label_column.texts, strict=True) if tag}
         if len({texts for texts, _ in tagged}) < len(tagged):
@@ -468,6 +581,10 @@ def _load(source: Source, options: ReadOptions, label: str | None) -> tuple[Tabl
     if not rows:
         raise SlothError(f"{table.name} has a header and no rows. Add some.")
     return table, rows
+
+
+def _may_have_votes(table: Table, options: ReadOptions, kind: str | None) -> bool:
+    return not table.is_literal and options.votes != "none" and takes_votes(kind)
 
 
 def _without(columns: list[roles.Column], positions: Sequence[int]) -> list[roles.Column]:

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 
+from sloth.data.columns.reviews import names_annotator
 from sloth.data.columns.roles import Column, find_column, require_column, separator_hint
 from sloth.data.columns.split_column import SPLIT_OF_WORD
 from sloth.data.labels.several import is_named_list
 from sloth.data.tables import Cell, Row, Table, cell_text, names
-from sloth.errors import SlothError, setting
+from sloth.errors import SlothError, dataset_key, setting
 from sloth.runtime.cells import looks_numeric
 
 LABEL_NAMES = ("label", "labels")
@@ -131,6 +132,7 @@ def infer_label_columns(table: Table, rows: Sequence[Row], columns: list[Column]
         named = []
     candidates = stated or named or repeating or _unlikely_labels(columns, possible)
     candidates = [column for column in candidates if not column.is_nested] or candidates
+    candidates = [column for column in candidates if not names_annotator(column.name)] or candidates
     if len(candidates) > 1:
         flag_names = [column.name for column in flags if column in candidates]
         raise SlothError(
@@ -186,7 +188,10 @@ def _unlikely_labels(columns: list[Column], possible: list[Column]) -> list[Colu
 
 def _several_columns_hint(flag_names: list[str], are_one_hot: bool) -> str:
     if len(flag_names) < 2:
-        return "To train a task for each, list several."
+        return (
+            "To train a task for each, list several. If they hold the votes for one label, list them and set "
+            f"{dataset_key('votes', 'soft')}."
+        )
     label_setting = setting("label", ",".join(flag_names))
     if are_one_hot:
         return f"For one column for each class, pass {label_setting}."
@@ -248,9 +253,9 @@ def _labels_from_namesakes(table: Table, rows: Sequence[Row], positions: list[in
 def _labels_from_flags(table: Table, rows: Sequence[Row], positions: Sequence[int]) -> list[Cell]:
     """Read each row's classes from one 0/1 column for each class.
 
-    A class is named after its column, without a prefix that all share, such as `label_`.
+    A class is named after its column.
     """
-    prefix = _shared_prefix([table.columns[position] for position in positions])
+    class_names = dict(zip(positions, class_names_of(table, positions), strict=True))
     values = {cell_text(row[position]) for row in rows for position in positions}
     unknown = _unknown_flags(table, values)
     if unknown:
@@ -266,9 +271,15 @@ def _labels_from_flags(table: Table, rows: Sequence[Row], positions: Sequence[in
         if is_not_labelled_yet or row_values & unknown:
             cells.append(None)
         else:
-            flagged = [table.columns[position] for position in _set_flags(row, positions)]
-            cells.append([name.removeprefix(prefix) for name in flagged])
+            cells.append([class_names[position] for position in _set_flags(row, positions)])
     return cells
+
+
+def class_names_of(table: Table, positions: Sequence[int]) -> list[str]:
+    """Name each column's class after the column, without a prefix that all share, like `label_`."""
+    column_names = [table.columns[position] for position in positions]
+    prefix = _shared_prefix(column_names)
+    return [name.removeprefix(prefix) for name in column_names]
 
 
 def _shared_prefix(column_names: Sequence[str]) -> str:

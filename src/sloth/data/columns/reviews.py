@@ -41,8 +41,16 @@ def find_review_column(table: Table, rows: Sequence[Row]) -> int | None:
     return None
 
 
+def names_annotator(name: str) -> bool:
+    """Return whether a column's name, such as WorkerId, says that it holds who labelled each row."""
+    other_words = set(names.words(name)) - names.ID_WORDS - {"name", "email"}
+    return len(other_words) == 1 and other_words <= ANNOTATOR_WORDS
+
+
 def is_bookkeeping(table: Table, rows: Sequence[Row], name: str) -> bool:
     """Return whether the column `name` describes the labelling of a row, as the time that it took does."""
+    if names_annotator(name) and not table.is_literal:
+        return True
     return not BOOKKEEPING_WORDS.isdisjoint(names.words(name)) and find_review_column(table, rows) is not None
 
 

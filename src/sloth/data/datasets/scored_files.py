@@ -57,8 +57,8 @@ def read_labelled(table: ExampleTable, spec: TaskSpec, rename: Mapping[str, str]
     model_class: dict[Label, Class] = dict(zip(renamed.classes, spec.classes, strict=True))
 
     unknown_rows = None
-    if unknown_classes:
-        indices = [row for row, label in enumerate(rows.labels or []) if label not in model_class]
+    indices = [row for row, label in enumerate(rows.labels or []) if label not in model_class]
+    if unknown_classes and indices:  # a class may have only votes that lost
         unknown_rows = rows.take(indices)
         rows = rows.without(indices)
         _warn_of_unknown_classes(table, renamed, unknown_classes, len(indices))
@@ -69,6 +69,7 @@ def read_labelled(table: ExampleTable, spec: TaskSpec, rename: Mapping[str, str]
             labels.append(LabelSet(model_class[name] for name in label))
         else:
             labels.append(model_class.get(label, label))  # a score stays as it is
+    rows = rows.with_renamed_soft_labels(model_class)
     return LabelledRows(replace(rows, labels=labels), unknown_rows)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from statistics import fmean
 
 from sloth.console import log
 from sloth.data.datasets.earlier_models import EarlierModels
@@ -74,5 +75,15 @@ def as_unlabelled_text(datasets: list[Dataset]) -> Dataset:
 
 
 def _distinct_texts(splits: Iterable[Examples | None]) -> Examples:
-    texts = dict.fromkeys(text for split in splits if split for row in split.texts for text in row if text)
-    return Examples([str(index) for index in range(len(texts))], [(text,) for text in texts])
+    weights: dict[str, float] = {}
+    for split in filter(None, splits):
+        row_weights = split.weights or [1.0] * len(split)
+        mean_weight = fmean(row_weights)
+        for row, weight in zip(split.texts, row_weights, strict=True):
+            for text in filter(None, row):
+                weights.setdefault(text, weight / mean_weight)
+
+    rows = Examples([str(index) for index in range(len(weights))], [(text,) for text in weights])
+    if len(set(weights.values())) > 1:
+        return replace(rows, weights=list(weights.values()))
+    return rows

@@ -34,6 +34,8 @@ class ReadOptions:
         unescape: Whether `'=1` in CSV is read as `=1`, which undoes sloth's escaping of formulas.
         where: For some columns, the value or the list of values that a row must have to be read.
         needs_where: Whether it is an error if the file lacks one of those columns.
+        votes: `soft` or `majority` reads several label columns, lists and repeated rows as votes, to train on
+            their distribution or their leading class. `none` reads nothing so, and `auto` guesses.
         is_literal: Whether to read as releases before 0.4.0 did, which a run that began with one needs.
             They took further header rows, merged cells, class numbers and lists of votes as they stood.
     """
@@ -50,6 +52,7 @@ class ReadOptions:
     unescape: bool = True
     where: Mapping[str, Any] | None = None
     needs_where: bool = True
+    votes: str = "auto"
     is_literal: bool = False
 
     def __post_init__(self) -> None:

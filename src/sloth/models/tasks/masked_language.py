@@ -32,10 +32,15 @@ class MaskedLanguage(Classification):
         rolls = random.random(len(masked))
         random_tokens = random.integers(tokenizer.backend.get_vocab_size(), size=len(masked))
         ids[masked] = np.select([rolls < 0.8, rolls < 0.9], [tokenizer.mask_id, random_tokens], targets)
+        masked_indices = torch.from_numpy(masked)
+        weights = batch.row_weights
+        if weights is not None:  # the loss has a row for each masked token
+            weights = weights[torch.bucketize(masked_indices, batch.row_offsets, right=True) - 1]
         return batch._replace(
+            row_weights=weights,
             tokens=batch.tokens._replace(ids=torch.from_numpy(ids)),
             targets=torch.from_numpy(targets),
-            masked=torch.from_numpy(masked),
+            masked=masked_indices,
         )
 
     def by_row(self, outputs: Tensor, batch: Batch) -> Tensor:
