@@ -7,6 +7,8 @@ site_dir: build/site
 use_directory_urls: false  # so that the site also works when it is opened from a folder
 strict: true
 
+not_in_nav: /examples/
+
 validation:
   omitted_files: warn
   anchors: warn
@@ -20,7 +22,8 @@ theme:
 extra_css: [docs/site/extra.css]
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight:
+      pygments_lang_class: true  # so that extra.css can tell output from commands
   - pymdownx.superfences
   - toc:
       permalink: true
