@@ -16,12 +16,12 @@ from sloth.cli.options import (
     model_command,
 )
 from sloth.console import log
-from sloth.data.tables import Additions, ReadOptions, Row, write_extended
+from sloth.data.tables import Additions, ReadOptions, Row, Table, open_table, write_extended
 from sloth.errors import SlothError, options_spelled
 
 if TYPE_CHECKING:
+    from sloth.data.columns.example_table import ExampleTable
     from sloth.data.examples import Examples
-    from sloth.runtime.task_spec import TaskSpec
 
 
 @model_command
@@ -30,11 +30,15 @@ def duplicates(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A table of texts, or - for standard input.")],
     output: OutputOption = None,
     text: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The column of text. [default: inferred]")
+        str | None,
+        typer.Option(
+            metavar="COLUMN",
+            help="The column of text. [default: inferred, or with --against all that both files have]",
+        ),
     ] = None,
     against: Annotated[
         str | None,
-        typer.Option(metavar="OTHER", help="Match FILE's texts with this file's, not with each other."),
+        typer.Option(metavar="OTHER", help="Match FILE's rows with this file's, not with each other."),
     ] = None,
     against_text: Annotated[
         str | None,
@@ -78,9 +82,7 @@ def duplicates(
     options: ReadOptions,
 ) -> None:
     """Find the closest pairs of texts in one column or between two files, or each row's group or match."""
-    from sloth.data.columns.example_table import ExampleTable
     from sloth.models.store.pretrained import read_any_spec
-    from sloth.runtime.task_spec import TaskSpec
 
     check_output(output, files=[file, against], folders=[model, rescore])
     (folder,) = find_models(model)
@@ -99,13 +101,12 @@ def duplicates(
     if min_score is not None and not rescore and not -1 <= min_score <= 1:
         raise SlothError(f"--min-score is a cosine, so it must be from -1 to 1, and not {min_score:g}.")
 
-    spec = TaskSpec("duplicates", "regression", ("text",), "label")  # only to read one column of text
-    loaded = ExampleTable.for_task(file, spec, _as_list(text), options)
-    examples = loaded.unlabelled()
+    table = open_table(file, options)
     others = None
     if against:
-        same_column = replace(spec, text_columns=tuple(loaded.text_names))
-        others = _read_other_file(against, same_column, against_text, against_id, options)
+        examples, others = _read_two_files(table, against, text, against_text, against_id, options)
+    else:
+        examples = _read_one_column(table, text, "text", options).unlabelled()
 
     from sloth.inference.search.duplicates import find_duplicates, find_matches, write_pairs
     from sloth.inference.search.matching import Matcher
@@ -126,7 +127,7 @@ def duplicates(
         else:
             columns = ["group"]
             answers = [[group] for group in matcher.groups(examples)]
-        write_extended(loaded.table, file, output, Additions.beside(loaded.table, columns, answers))
+        write_extended(table, file, output, Additions.beside(table, columns, answers))
         return
 
     if others:
@@ -136,28 +137,53 @@ def duplicates(
     write_pairs(output, (examples, others or examples), pairs, scored=reranker is not None)
 
 
-def _read_other_file(
-    file: str, spec: "TaskSpec", text_column: str | None, id_column: str | None, options: ReadOptions
-) -> "Examples":
-    """Read the file given as --against. Its columns are those of the first file, unless they are named."""
-    from sloth.data.datasets.from_tables import read_examples
+def _read_one_column(table: Table, column: str | None, known: str, options: ReadOptions) -> "ExampleTable":
+    """Read a table's column of text: the one that the user has named, or `known`, or else an inferred one."""
+    from sloth.data.columns.example_table import ExampleTable
+    from sloth.runtime.task_spec import TaskSpec
+
+    spec = TaskSpec("duplicates", "regression", (known,), "label")  # only its text column matters
+    return ExampleTable.for_task(table, spec, _as_list(column), options)
+
+
+def _read_two_files(
+    table: Table,
+    other_file: str,
+    text: str | None,
+    other_text: str | None,
+    other_id: str | None,
+    options: ReadOptions,
+) -> tuple["Examples", "Examples"]:
+    """Read FILE and the file given as --against, by all the columns that they share unless one is named."""
+    from sloth.data.columns.listings import read_listings
 
     def spell_option(key: str, value: object) -> str:
         if key in ("text", "id"):
             return f"--against-{key} ..."
         return f"--{key} ..."
 
-    if id_column:
-        file_options = replace(options, id=id_column)
+    if other_id:
+        other_options = replace(options, id=other_id)
     else:
-        file_options = options.for_another_file()
+        other_options = options.for_another_file()
     with options_spelled(spell_option):
-        examples = read_examples(file, spec, labelled=False, text=_as_list(text_column), options=file_options)
+        other_table = open_table(other_file, other_options)
 
-    row_numbers = [str(number) for number in range(1, len(examples) + 1)]
-    if options.id and examples.ids == row_numbers:
-        log.info(f"The ids of {file} are its row numbers. To name a column, pass --against-id.")
-    return examples
+    sides = None
+    if not (text or other_text):
+        sides = read_listings(table, other_table)
+    if sides is None:
+        loaded = _read_one_column(table, text, "text", options)
+        with options_spelled(spell_option):
+            others = _read_one_column(
+                other_table, other_text, loaded.text_names[0], other_options
+            ).unlabelled()
+        sides = (loaded.unlabelled(), others)
+
+    row_numbers = [str(number) for number in range(1, len(sides[1]) + 1)]
+    if options.id and sides[1].ids == row_numbers:
+        log.info(f"The ids of {other_file} are its row numbers. To name a column, pass --against-id.")
+    return sides
 
 
 def _as_list(column: str | None) -> list[str] | None:

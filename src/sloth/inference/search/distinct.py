@@ -12,11 +12,13 @@ import numpy as np
 import torch
 
 from sloth.console import log
+from sloth.data.columns.listings import Listing
 from sloth.data.examples import Examples
 from sloth.data.tables import count_of
 from sloth.data.tables.names import folded
 from sloth.inference.search.scorers import Embedder
 from sloth.inference.search.vocabulary import vocabulary_coverage
+from sloth.runtime.vectors import normalized
 
 UNKNOWN_WORDS_PENALTY = 0.2  # the least that a cosine loses when two texts have different unknown words
 SENTENCE_END = re.compile(r"[.!?] |[。！？]")
@@ -57,6 +59,7 @@ class DistinctTexts:
         keys: The normalised form of each text.
         rows: The rows that hold each text.
         texts: Each text, as its first row spells it.
+        listings: Each text with its parts, if it is the row of a catalogue.
         are_truncated: Whether each text's vector holds only its start.
         readable: The indices of the texts that the model can read. The others match only their own copies.
         vectors: The vectors of the readable texts, [readable, width].
@@ -72,6 +75,7 @@ class DistinctTexts:
         self.keys = list(copies)
         self.rows = list(copies.values())
         self.texts = [examples.texts[rows[0]][0] for rows in self.rows]
+        self.listings = [Listing.of(examples.texts[rows[0]]) for rows in self.rows]
 
         self._embedder = embedder.with_windows(embedder.reads_whole_texts)
         self._embedder.similarity = "cosine"  # by a dot product, a text need not be closest to itself
@@ -86,7 +90,7 @@ class DistinctTexts:
             )
         self.readable = np.flatnonzero(~self._are_unreadable)
         self.vectors = torch.from_numpy(
-            self._embedder.embed([self.texts[index] for index in self.readable.tolist()])
+            self._embed([self.listings[index] for index in self.readable.tolist()])
         )
 
     def __len__(self) -> int:
@@ -144,6 +148,15 @@ class DistinctTexts:
             if ours and theirs and ours.words != theirs.words and self.keys[first] != other.keys[second]:
                 similarities[position] -= max(UNKNOWN_WORDS_PENALTY, ours.share, theirs.share)
         return np.maximum(similarities, -1)
+
+    def _embed(self, listings: Sequence[Listing]) -> np.ndarray:
+        """Embed texts. A listing's name counts as much as its whole, which a description may dominate."""
+        vectors = self._embedder.embed([listing[0] for listing in listings])
+        named = [index for index, listing in enumerate(listings) if listing.name not in ("", listing[0])]
+        if named:
+            name_vectors = self._embedder.embed([listings[index].name for index in named])
+            vectors[named] = normalized(vectors[named] + name_vectors)
+        return vectors
 
     def _cosines_of_endings(self, pairs: Sequence[tuple[str, str]]) -> dict[int, float]:
         """Compute the cosine of the endings of pairs that differ only beyond the model's length limit.

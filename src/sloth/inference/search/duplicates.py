@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sloth.console import log
+from sloth.data.columns.listings import Listing, as_model_inputs
 from sloth.data.examples import Examples
 from sloth.data.tables import count_of, write_table
 from sloth.inference.search.approximate import DUPLICATES_EFFORT, ApproximateIndex, should_use_ann_once
 from sloth.inference.search.distinct import DistinctTexts, group_copies
+from sloth.inference.search.model_numbers import ModelNumbers, corrected
 from sloth.inference.search.neighbours import closest_pairs
 from sloth.inference.search.scorers import Embedder, Reranker
 from sloth.runtime.rows import Texts
@@ -27,7 +29,8 @@ class Pair(NamedTuple):
     Attributes:
         rows: The first row that holds each text.
         copies: The number of rows that hold each text.
-        similarity: The cosine of their vectors, less any correction by `DistinctTexts.similarities`.
+        similarity: The cosine of their vectors, as `DistinctTexts.similarities` and, between two files,
+            `ModelNumbers` correct it.
         score: The reranker's score, if there is one.
         truncated: Whether the similarity or the score was computed from only the start of a text.
     """
@@ -166,6 +169,9 @@ def _most_similar(
     first_positions, second_positions = positions.numpy().T
     indices = np.stack([firsts.readable[first_positions], seconds.readable[second_positions]], axis=1)
     similarities = firsts.similarities(seconds, indices, cosines.numpy())
+    if firsts is not seconds:
+        verdicts = ModelNumbers(firsts.listings, seconds.listings).verdicts(indices)
+        similarities = corrected(similarities, verdicts)
     order = np.argsort(-similarities, kind="stable")
 
     pairs = []
@@ -198,7 +204,11 @@ def _rescore(reranker: Reranker, sides: Sides, pairs: list[Pair]) -> list[Pair]:
         meaning = f"from {spec.low:g} to {spec.high:g}"
     log.info(f"Re-scoring {count_of(len(pairs), 'pair')} for {spec.label_column}; the score is {meaning}.")
 
-    scores, are_truncated, _ = reranker.ensemble.estimate([_texts_of(pair, sides) for pair in pairs])
+    listings = [
+        (Listing.of(sides[0].texts[first]), Listing.of(sides[1].texts[second]))
+        for first, second in (pair.rows for pair in pairs)
+    ]
+    scores, are_truncated, _ = reranker.ensemble.estimate(as_model_inputs(listings, spec))
     scored = [
         pair._replace(score=score, truncated=pair.truncated or is_truncated)
         for pair, score, is_truncated in zip(pairs, scores[:, -1].tolist(), are_truncated, strict=True)

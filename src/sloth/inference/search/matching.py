@@ -7,11 +7,13 @@ import numpy as np
 import torch
 
 from sloth.console import log
+from sloth.data.columns.listings import as_model_inputs
 from sloth.data.examples import Examples
 from sloth.data.tables import Row, count_of
 from sloth.inference.search.approximate import DUPLICATES_EFFORT, ApproximateIndex, should_use_ann_once
 from sloth.inference.search.distinct import DistinctTexts, group_copies
 from sloth.inference.search.duplicates import Sides
+from sloth.inference.search.model_numbers import MIN_COSINE_TO_GAIN, ModelNumbers, corrected
 from sloth.inference.search.neighbours import top_k
 from sloth.inference.search.scorers import Embedder, Reranker
 
@@ -153,8 +155,8 @@ class Matcher:
         """Turn the candidates' cosines into final scores, and keep those that reach the threshold."""
         threshold = self._threshold(min_similarity)
         if self._reranker:
-            texts = [(firsts.texts[a], seconds.texts[b]) for a, b in candidates.pairs.tolist()]
-            scores = self._reranker.score(texts)
+            listings = [(firsts.listings[a], seconds.listings[b]) for a, b in candidates.pairs.tolist()]
+            scores = self._reranker.score(as_model_inputs(listings, self._reranker.spec))
             is_accepted = scores >= threshold
             pairs, cosines = candidates.where(is_accepted)
             # The reranker may be as blind to a difference as the vectors were, so it cannot overrule one.
@@ -162,10 +164,17 @@ class Matcher:
             is_ruled_out = (similarities < cosines) & (similarities < min_similarity)
             return _Candidates(pairs, scores[is_accepted]).where(~is_ruled_out)
 
-        pairs, cosines = candidates.where(candidates.scores >= threshold)
+        are_two_files = firsts is not seconds
+        least_cosine = min(threshold, MIN_COSINE_TO_GAIN) if are_two_files else threshold
+        pairs, cosines = candidates.where(candidates.scores >= least_cosine)
         similarities = firsts.similarities(seconds, pairs, cosines)
+        verdicts = np.zeros(len(pairs), dtype=int)
+        if are_two_files:
+            verdicts = ModelNumbers(firsts.listings, seconds.listings).verdicts(pairs)
+            similarities = corrected(similarities, verdicts)
         for position, (first, second) in enumerate(pairs.tolist()):
-            if _differ_in_numbers(firsts.texts[first], seconds.texts[second]):
+            names = (firsts.listings[first].name, seconds.listings[second].name)
+            if verdicts[position] == 0 and _differ_in_numbers(*names):
                 similarities[position] -= DIFFERENT_NUMBERS_PENALTY
         return _Candidates(pairs, similarities).where(similarities >= threshold)
 
