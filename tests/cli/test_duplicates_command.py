@@ -123,3 +123,37 @@ def test_the_wrong_model_is_explained(duplicates, cross):
         duplicates(TEXTS, "--rescore", cross)
     with pytest.raises(SlothError, match="sentiment does not"):
         duplicates(TEXTS, "--rescore", cross, "--rescore-task", "sentiment")
+
+
+OUR_PRODUCTS = [
+    ("sku", "name", "model", "price", "description"),
+    ("A-1001", "red phone", "KX-100", "19.99", "a good phone that is never late " * 5),
+    ("A-1002", "red phone", "KX-200", "19.99", "a good phone that is never late " * 5),
+    ("A-1003", "film camera r5", "", "250", ""),
+    ("A-1004", "dog bed", "ZB 7710", "35.5", "the dog will like it"),
+]
+THEIR_PRODUCTS = [
+    ("sku", "title", "model", "price", "description"),
+    ("77-501", "red phone", "KX-1000", "19.99", "a good phone that is never late " * 5),
+    ("77-502", "film camera r6", "", "250", ""),
+    ("77-503", "phone red kx100", "", "21", ""),
+    ("77-504", "a bed for a dog", "zb-7710", "", ""),
+]
+
+
+@pytest.fixture
+def catalogues(tmp_path):
+    paths = [tmp_path / "ours.csv", tmp_path / "theirs.csv"]
+    for path, products in zip(paths, (OUR_PRODUCTS, THEIR_PRODUCTS), strict=True):
+        with path.open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows(products)
+    return paths
+
+
+def test_catalogues_match_by_all_their_columns_and_not_across_model_numbers(tiny_bert, catalogues, caplog):
+    ours, theirs = catalogues
+    printed = command("duplicates", f"static:{tiny_bert}", ours, "--against", theirs, "--groups")
+    matches = list(csv.DictReader(io.StringIO(printed)))
+    assert [row["match_id"] for row in matches] == ["3", "", "", "4"]
+    assert matches[3]["match_text"] == "a bed for a dog | zb-7710"
+    assert "by name with title, model, price, description. Leaving out sku," in caplog.text

@@ -185,3 +185,20 @@ def test_an_update_keeps_the_records_in_the_models_order(model, tmp_path):
     updated = sloth.fit(more, dev=catalogue(80, seed=1), **keys)
     new = catalogue(100, seed=2)
     assert np.mean(updated.predict(new) == new.match) > 0.97
+
+
+def test_a_model_of_records_rescores_two_catalogues_by_their_columns(model, tiny_bert, tmp_path):
+    pairs = catalogue(8, seed=5)
+    for side in ("left", "right"):
+        columns = pairs.filter(like=side).rename(columns=lambda name: name.split("_")[1])
+        columns.to_csv(tmp_path / f"{side}.csv", index=False)
+    words = ["duplicates", f"static:{tiny_bert}", tmp_path / "left.csv", "--against", tmp_path / "right.csv"]
+    command(*words, "--rescore", model.folder, "-o", tmp_path / "out.csv")
+    scores = {
+        int(row["id1"]): float(row["score"]) for row in rows(tmp_path / "out.csv") if row["id1"] == row["id2"]
+    }
+    np.testing.assert_allclose([scores[row] for row in range(8)], model.predict_proba(pairs)[:, 1], atol=1e-4)
+
+    columns.drop(columns="price").to_csv(tmp_path / "right.csv", index=False)
+    with pytest.raises(SlothError, match="reads right_price, and the second file"):
+        command(*words, "--rescore", model.folder)
