@@ -249,6 +249,9 @@ recipes:
   few_classes: {batch_size: 16, least_steps: 64, work_limits: [4.5e12, 1.2e12]}
   # For more rows of few classes, if you did not choose the model.
   more_rows: {batch_size: 16, epochs: 2}
+  # For pairs of records, if you did not choose the model. It trains for as many of the usual epochs as come
+  # closest to this work, which is tokens times the backbone's weights.
+  records: {work: 1e13}
   # For long single texts, if you did not choose the model.
   train_windows: 2
   # Scales the learning rate for few_classes, and for a deep backbone that backbone=auto chose.

@@ -58,7 +58,13 @@ def summarize(source: Original, written: Written, report: Report) -> Iterator[st
     if written.lacks:
         yield written.lacks
     yield from written.notes
-    if written.recipe and source.spec.text_fields:
+    if written.recipe and source.spec.reads_records:
+        left, right = (", ".join(map(code, columns)) for columns in source.spec.record_columns)
+        yield (
+            f"Give the README's `Model` a pair of texts: the filled cells of {left}, and those of {right}, "
+            "each joined by a `|` with a space on both sides. Write numbers plainly, as 409 or 19.9."
+        )
+    elif written.recipe and source.spec.text_fields:
         names = ", ".join(map(code, (*source.spec.text_fields, *source.spec.text_columns)))
         yield f"Give the README's `Model` one text, with a line for each of {names} that is not empty."
     if written.recipe and source.layout_name == "both_orders" and not written.lacks:

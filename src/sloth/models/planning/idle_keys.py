@@ -11,8 +11,8 @@ from sloth.errors import SlothError
 from sloth.runtime.task_spec import TaskSpec
 
 TABLE_KEYS = (
-    "text label id fields negatives symmetric separator encoding header quoting decimal sheet missing test "
-    "group time split"
+    "text label id fields left right negatives symmetric separator encoding header quoting decimal sheet "
+    "missing test group time split"
 )
 NEUTRAL_VALUES = (None, False, "auto", "proportional", "draws", "norm")  # which ask for nothing
 

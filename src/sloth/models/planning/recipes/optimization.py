@@ -97,6 +97,8 @@ def choose_epochs(context: Context, cost: Cost) -> None:
         _choose_small_batches(context, epochs)
     elif context.is_few_shot:
         epochs, reason = _few_shot_epochs(context)
+    elif context.is_automatic and context.datasets[0].task.reads_records:
+        epochs, reason = _records_epochs(context, cost)
     elif _has_more_rows_of_few_classes(context):
         epochs, reason = _choose_fewer_epochs_of_smaller_batches(context)
     else:
@@ -124,6 +126,14 @@ def _usual_epochs(context: Context) -> tuple[int, str]:
         epochs = EPOCHS_FOR_MANY_ROWS
         reason = f"enough for {MANY_ROWS:,} rows or more"
     return epochs, reason
+
+
+def _records_epochs(context: Context, cost: Cost) -> tuple[int, str]:
+    usual_epochs, reason = _usual_epochs(context)
+    affordable_epochs = max(round(context.asked.recipes["records"]["work"] / cost.work(context.folds)), 1)
+    if affordable_epochs >= usual_epochs:
+        return usual_epochs, reason
+    return affordable_epochs, "the trees on the records' similarities do most of the work"
 
 
 def _static_epochs(context: Context) -> tuple[int, str]:
