@@ -38,6 +38,11 @@ group: auto
 time: null
 # A column that says whether each row is train, dev or test. none turns it off.
 split: auto
+# A column that says how much each row counts in training. A row of weight 0 is left out.
+row_weights: null
+# Whether lists, several label columns and repeated rows are votes. soft says that they are, majority does too
+# but trains only on the leading class, and none says that they are not.
+votes: auto
 # The file's format. null detects each of these.
 separator: null
 encoding: null

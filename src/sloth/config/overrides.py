@@ -40,6 +40,7 @@ COLUMN_KEYS = {
     "dataset.group",
     "dataset.time",
     "dataset.split",
+    "dataset.row_weights",
 }
 TEXT_KEYS = {
     *PATH_KEYS,

@@ -7,6 +7,7 @@ from pathlib import Path, PureWindowsPath
 import yaml
 
 from sloth.data.datasets.catalog import SAMPLE_TASKS
+from sloth.data.labels.agreement import describe_agreement
 from sloth.data.labels.kinds import LabelKind, make_label_kind
 from sloth.data.labels.kinds.classification import BinaryLabels
 from sloth.data.scores import QUERY_METRICS, Scores, distinct_figures, main_metric
@@ -158,6 +159,8 @@ def _task_section(run: Run, model: ModelSpec, task: TaskSpec) -> Iterator[str]:
     scores = run.metrics["dev"][task.name]
     yield f"Scores on {_describe_rows(scores, 'dev ')}:"
     yield _score_table(scores)
+    if "agreement" in scores:
+        yield describe_agreement(scores["agreement"])
     parts = scores_of_parts(run.metrics, task.name)[:-1]  # the last is the saved model itself
     if parts:
         listed = ", ".join(f"{name} {score or 0:.3f}" for name, score in parts)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sloth.data.labels.agreement import describe_agreement as describe_agreement  # for the templates
 from sloth.data.scores import AT_HALF, Scores, is_error, main_metric
 
 NOTHING = "–"  # stands in for a value that is missing

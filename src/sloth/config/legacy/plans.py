@@ -76,6 +76,8 @@ NEWER_KEYS: dict[str, Any] = {
     "dataset.group": "auto",
     "dataset.time": None,
     "dataset.split": "auto",
+    "dataset.row_weights": None,
+    "dataset.votes": "auto",
     "dataset.files": None,
     "dataset.eval": None,
     "dataset.id": None,

@@ -49,6 +49,8 @@ class DatasetSettings(SectionWithClass):
     group: str | None = "auto"  # a column whose rows stay on one side of every split, or "none"
     time: str | None = None  # a column of dates, whose latest rows become dev
     split: str | None = "auto"  # a column that says whether a row is for train, dev or test, or "none"
+    row_weights: str | None = None  # a column that says how much each row counts in training
+    votes: Literal["auto", "soft", "majority", "none"] = "auto"
     separator: str | None = None
     encoding: str | None = None
     header: bool | None = None

@@ -1,6 +1,6 @@
 """Reading a train table whose group, time and split columns say how its rows are divided.
 
-These columns are reserved: they are never taken for a text, the label or a field.
+These columns and that of the weights are reserved: they are never taken for a text, the label or a field.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,8 @@ from sloth.data.columns.group_column import find_group_column
 from sloth.data.columns.record_pairs import RecordColumns, find_records, infer_beside_records
 from sloth.data.columns.roles import find_column, require_column
 from sloth.data.columns.split_column import find_split_column, rows_by_split
-from sloth.data.tables import ReadOptions, Source, open_table
+from sloth.data.columns.weight_column import read_weights
+from sloth.data.tables import ReadOptions, Source, cell_text, count_of, open_table
 from sloth.data.tables.names import names_text
 from sloth.data.tables.nested import with_list_fields
 from sloth.errors import SlothError, dataset_key
@@ -21,14 +22,15 @@ from sloth.errors import SlothError, dataset_key
 
 @dataclass(frozen=True)
 class SplitColumns:
-    """The names of a table's group, time and split columns, as the settings give them.
+    """The names of a table's group, time, split and weight columns, as the settings give them.
 
-    They are `dataset.group`, `dataset.time` and `dataset.split`. None turns one off.
+    They are `dataset.group`, `dataset.time`, `dataset.split` and `dataset.row_weights`. None turns one off.
     """
 
     group: str | None = "auto"
     time: str | None = None
     split: str | None = "auto"
+    weights: str | None = None
 
 
 FIND_COLUMNS = SplitColumns()
@@ -90,8 +92,16 @@ def read_divided(
     time = None
     if columns.time not in (None, "none"):
         time = require_column(table, str(columns.time))
+    weights = None
+    if columns.weights is not None:
+        weights = require_column(table, str(columns.weights))
+        if weights in in_use:
+            raise SlothError(
+                f"{table.columns[weights]} holds the rows' weights, so it cannot also be a text, the label "
+                "or a field."
+            )
     split = find_split_column(table, rows, columns.split, in_use) if rows else None
-    reserved = [position for position in (group, time, split) if position is not None]
+    reserved = [position for position in (group, time, split, weights) if position is not None]
 
     # Rows may be grouped by one of their own texts, such as the question of a pair.
     unread = [
@@ -122,6 +132,8 @@ def read_divided(
             )
     whole = replace(whole, reserved=reserved, group=group, time=time)
     if split is None:
+        if weights is not None:
+            whole = _weighted_part(whole, range(len(rows)), weights)
         return DividedTable(whole, records=records)
 
     splits = rows_by_split(table, rows, split)
@@ -131,4 +143,24 @@ def read_divided(
         f"To ignore it, set {dataset_key('split', 'none')}."
     )
     parts = {name: whole.part(name, indices) for name, indices in splits.items() if indices}
+    if weights is not None:
+        parts["train"] = _weighted_part(whole, splits["train"], weights)
     return DividedTable(parts["train"], parts.get("dev"), parts.get("test"), table.columns[split], records)
+
+
+def _weighted_part(whole: ExampleTable, indices: Sequence[int], weight_column: int) -> ExampleTable:
+    """Take the train rows with their weights. Those of weight 0 are left out, as if the file lacked them."""
+    name = whole.table.columns[weight_column]
+    trained = set(indices)
+    for index in indices:
+        cells = [whole.rows[index][position] for position in (weight_column, *(whole.label or ()))]
+        if whole.label and not any(map(cell_text, cells)):  # a row that is not labelled yet needs no weight
+            trained.remove(index)
+    weights = read_weights(whole.table, whole.rows, weight_column, trained, whole.options.decimal_mark)
+    kept = [index for index in indices if weights[index]]
+
+    message = f"{whole.name}: weighing the rows by {name} in training. Scores count every row equally."
+    if len(kept) < len(trained):
+        message += f" Leaving out {count_of(len(trained) - len(kept), 'row')} of weight 0."
+    log.info(message)
+    return replace(whole.part("weighted", kept), weights=[weights[index] for index in kept])

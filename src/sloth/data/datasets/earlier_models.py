@@ -186,6 +186,10 @@ class EarlierModels:
             names = {new_classes.get(name, name) for name in label}
             return LabelSet(name for name in task.classes if name in names)
 
+        rows = rows.with_renamed_soft_labels(new_classes)
+        if rows.soft_labels:  # two classes that are merged may together overtake a third
+            pairs = zip(rows.soft_labels, rows.texts, strict=True)
+            return replace(rows, labels=[label.most_likely(texts) for label, texts in pairs])
         return replace(rows, labels=[rename_label(label) for label in rows.labels or []])
 
     def _continue_task(self, earlier: TaskSpec, table: ExampleTable, kind: str | None) -> TaskSpec | None:

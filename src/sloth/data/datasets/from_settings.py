@@ -121,7 +121,7 @@ def _read_user_data(
 
     split_columns = NO_COLUMNS
     if plan_version >= LINKED_ROWS:
-        split_columns = SplitColumns(settings.group, settings.time, settings.split)
+        split_columns = SplitColumns(settings.group, settings.time, settings.split, settings.row_weights)
     return load_user_datasets(
         *splits,
         **settings.model_dump(include={"name", "text", "label", "fields", "kind", "negatives", "symmetric"}),

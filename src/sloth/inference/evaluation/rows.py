@@ -9,6 +9,7 @@ import numpy as np
 
 from sloth.console import log
 from sloth.data.examples import Examples, plain
+from sloth.data.labels.agreement import annotator_agreement, describe_agreement
 from sloth.data.metrics import auroc
 from sloth.data.scores import AT_HALF, RANKING_METRICS, Scores, are_right, figures
 from sloth.data.tables import write_table
@@ -83,6 +84,7 @@ class RowEvaluation:
         self.scores["intervals"] = self._intervals(y_true)
         self.scores |= self.task.details(estimates, self.y_pred, self.labels)
         self._add_scores_of_predictions(y_true, min_confidence)
+        self._add_agreement()
 
         warning = no_better_than_a_constant(self.scores)
         if warning:
@@ -108,6 +110,15 @@ class RowEvaluation:
                 "The thresholds were fitted on these rows, so they score too well. "
                 "The run's dev scores do not."
             )
+
+    def _add_agreement(self) -> None:
+        """Add how well the annotators agree with each other and with the model, if the rows have votes."""
+        if not self.examples.soft_labels:
+            return
+        agreement = annotator_agreement(self.examples.soft_labels, self.task.decoder.to_labels(self.y_pred))
+        if agreement:
+            self.scores["agreement"] = agreement
+            log.info(f"{self.spec.name}: {describe_agreement(agreement)}")
 
     def _intervals(self, y_true: np.ndarray) -> dict[str, list[float]]:
         estimates = self.answers.estimates
