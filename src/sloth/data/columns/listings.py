@@ -102,17 +102,19 @@ def read_listings(first: Table, second: Table) -> tuple[Examples, Examples] | No
         if pair == main:
             continue
         role = _role(pair, catalogues)
-        if role is None:
-            left_out.append(pair[0].name)
-        else:
+        if role is not None:
             shared.append(SharedColumn(pair, role))
+        elif not names.names_id(pair[0].name):
+            left_out.append(pair[0].name)
     shared.sort(key=lambda column: ROLE_ORDER.index(column.role))
 
     read = [" with ".join(dict.fromkeys(side.name for side in column.sides)) for column in shared]
     message = f"Comparing the files by {', '.join(read)}."
     if left_out:
         message += f" Leaving out {', '.join(left_out)}, as ids, dates or labels."
-    log.info(f"{message} To compare one column alone, pass --text.")
+    if len(shared) > 1:
+        message += " To compare one column alone, pass --text."
+    log.info(message)
     return _examples(catalogues[0], shared, side=0), _examples(catalogues[1], shared, side=1)
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -68,6 +68,9 @@ def measure_lengths(
 
 def check_health(train: Examples, dev: Examples | None, task: TaskSpec | None, lengths: Lengths) -> Health:
     """Count a data set's labels, and find its empty texts, duplicates, conflicts and overlap with dev."""
+    if task and task.reads_records:  # two products may have one name, and differ in their model numbers
+        train = _with_full_texts(train, task)
+        dev = dev and _with_full_texts(dev, task)
     keys = [tuple(map(plain, texts)) for texts in train.texts]
     repeated = _repeated_rows(keys, is_symmetric=task is not None and task.symmetric)
     overlap, shared_texts = _overlap_with_train(dev, keys)
@@ -107,6 +110,10 @@ def check_health(train: Examples, dev: Examples | None, task: TaskSpec | None, l
         shared_groups=rows_of_shared_groups(train, dev),
         judgements=judgements,
     )
+
+
+def _with_full_texts(examples: Examples, task: TaskSpec) -> Examples:
+    return replace(examples, texts=list(map(task.full_texts, examples.texts)))
 
 
 def _repeated_rows(keys: list[Texts], is_symmetric: bool) -> list[list[int]]:
