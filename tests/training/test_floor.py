@@ -178,7 +178,7 @@ def test_no_blend_scores_below_a_baseline(seed):
 def test_stored_trees_give_what_scikit_learn_does(monkeypatch):
     models, fit_model = [], HistGradientBoostingClassifier.fit
     monkeypatch.setattr(
-        HistGradientBoostingClassifier, "fit", lambda *given: models.append(fit_model(*given))
+        HistGradientBoostingClassifier, "fit", lambda *given, **keys: models.append(fit_model(*given, **keys))
     )
     spec = load_user_dataset(tickets(), text=["body"], fields=["plan", "amount"]).task
     rows = [spec.schema.read(row) for row in tickets()]

@@ -14,7 +14,7 @@ from sloth.runtime.schema import NO_NUMBER, CellError, InputColumn
 from sloth.runtime.task_spec import TaskSpec
 
 NUMERIC_SHARE = 0.8  # of the filled cells. Above it, a cell that is no number is a mistake or a code
-MOST_CODES = 64  # different values, which is as many categories as the trees tell apart
+MOST_CODES = 64  # different values. Among more, a word is taken for a mistake unless it looks like a code
 LEAST_LETTER_CODE_SHARE = 0.02  # of the filled cells. Fewer are more likely to be typing mistakes
 DIGIT_CODE = re.compile(r"-?\d+(\.0)?")
 LONG_CODE = re.compile(r"\d{5,}")  # such as a barcode or a postcode, of which others may have letters

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from sloth.console import log
 from sloth.data.columns.example_table import ExampleTable
+from sloth.data.columns.group_column import KIND_WORDS
 from sloth.data.columns.leaks import (
     Verdict,
     find_joint_suspects,
@@ -35,7 +36,8 @@ from sloth.runtime.decoding import make_decoder
 from sloth.runtime.task_spec import TaskSpec
 
 MAX_FIELDS = 200
-MAX_CATEGORIES = 64  # that the boosted trees take from one column. A column with more is read as text
+MAX_CATEGORIES = 64  # a column with more values is prose if they are long, and a text if they seldom recur
+COUNTED_ROWS = 50_000  # in which a column's values must recur
 MIN_OTHER_COLUMNS = 2  # with this many further columns, two texts may describe one item and be no pair
 MAX_COMPARED_CHARS = 5000
 DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}")
@@ -245,7 +247,7 @@ def _why_unusable(
     dates = [cell for cell in cells if DATE.match(cell)]
     if 2 * len(dates) > len(cells):
         return "a date"
-    if _holds_ids(sample, column, cells):
+    if _holds_ids(loaded, sample, column, cells):
         return "an id"
     if _is_named_with(column, SPLIT_WORDS, SPLIT_QUALIFIERS):
         return "it marks a split"
@@ -260,11 +262,16 @@ def _why_unusable(
     return None
 
 
-def _holds_ids(sample: LabelledSample, column: Column, top_cells: Sequence[str]) -> bool:
+def _holds_ids(
+    loaded: ExampleTable, sample: LabelledSample, column: Column, top_cells: Sequence[str]
+) -> bool:
+    is_named_kind = not KIND_WORDS.isdisjoint(names.words(column.name))
+    if is_named_kind and column.repeats and _has_many_values(column):  # such as breed_id
+        return False
     numbers = parse_numbers(top_cells)
     if numbers is None:
         is_code = column.words <= 1 and column.distinct > 0.9 * column.filled and not _is_prose(column)
-        return column.is_id or is_code
+        return column.is_id or (is_code and not _repeats_beyond_sample(loaded, column))
     if not column.is_id:
         return False
     # Whole numbers that all differ look like ids. They are amounts if they say something of the label.
@@ -398,10 +405,21 @@ def _is_prose(column: Column) -> bool:
 
 
 def _is_text(loaded: ExampleTable, column: Column) -> bool:
-    """Whether a field is read as text: prose is, and so is a category with too many values for trees."""
+    """Whether a field is read as text: prose is, and so is a column whose values seldom recur."""
     if not column.words or parse_numbers(_top_cells(loaded, column)) is not None:
         return False
-    return _has_many_values(column) or _is_prose(column)
+    if _is_prose(column):
+        return True
+    if loaded.table.is_literal:  # earlier releases read any column with many values as text
+        return _has_many_values(column)
+    return not (column.repeats or _repeats_beyond_sample(loaded, column))
+
+
+def _repeats_beyond_sample(loaded: ExampleTable, column: Column) -> bool:
+    """Whether the average value occurs twice in a large table, as one of thousands of postcodes does."""
+    rows = loaded.rows[:: len(loaded.rows) // COUNTED_ROWS + 1]
+    cells = list(filter(None, (cell_text(row[column.position]) for row in rows)))
+    return 2 * len(set(cells)) <= len(cells)
 
 
 def _word_overlap(first: str, second: str) -> float:

@@ -27,12 +27,15 @@ IDENTIFIER_WORDS = names.ID_WORDS | {
     "email",
     "hash",
 }
-# The ids of a fixed set of kinds, which new rows will have too, and of who labelled a row.
-CATEGORY_WORDS = {
+# A fixed set of kinds, which new rows will have too.
+KIND_WORDS = {
     *("category", "type", "kind", "topic", "tag", "status", "plan", "tier", "level", "priority", "channel"),
     *("department", "queue", "country", "region", "state", "city", "zip", "postal", "postcode", "language"),
-    *("error", "reason", "version", "fold", "split", "annotator", "worker", "rater", "labeler", "labeller"),
+    *("error", "reason", "version", "breed", "species", "variety", "color", "colour", "genre", "industry"),
+    *("occupation", "nationality", "town", "county", "district", "province"),
 }
+# Those, and the ids of a row's split and of who labelled it.
+CATEGORY_WORDS = KIND_WORDS | {"fold", "split", "annotator", "worker", "rater", "labeler", "labeller"}
 # A serial number with a prefix, a UUID or a hash, or an email address.
 IDENTIFIER = re.compile(r"[a-z]+[_#-]?\d{4,}|(?=.*[a-f])[0-9a-f-]{16,}|[^@\s]+@[^@\s]+", re.IGNORECASE)
 WHOLE_NUMBER = re.compile(r"(\d+)\.0")

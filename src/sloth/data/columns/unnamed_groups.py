@@ -1,7 +1,7 @@
 """Recognising a column of customers by its values alone: it has many of them, each in a few rows.
 
-A category with that many values looks the same. It is taken for groups too, because a model that learns the
-label of each customer gets a dev score that new customers will not see.
+A category with that many values can look the same. In doubt it is taken for groups too, because a model that
+learns the label of each customer gets a dev score that new customers will not see.
 """
 
 import re
@@ -22,6 +22,10 @@ MIN_SHARE_OF_NAMES = 0.8
 MIN_Z_SCORE = 3.5
 MIN_SHARE_OF_RANDOM_GAP = 0.5
 
+# A column is a category if it only hints at the label, and a typical row shares its value with many others.
+CATEGORY_SHARE_OF_RANDOM_GAP = 0.75  # that is left between the labels of rows with the same value
+CATEGORY_ROWS = 25
+
 AMOUNT_WORDS = {"age", "amount", "count", "price", "quantity", "total", "year", "days", "length", "size"}
 # A name begins with a letter or an @, as amounts, lists and most dates do not.
 NAME = re.compile(r"@?[^\W\d]")
@@ -41,7 +45,8 @@ def has_values_of_groups(
         label: The positions of the label columns.
 
     Returns:
-        Whether it has more values than rows for each value, and they are names or arbitrary numbers.
+        Whether it has more values than rows for each value, they are names or arbitrary numbers, and they
+        do not behave as a category's do.
     """
     if not table.has_header or _describes_text(table, position):
         return False
@@ -52,15 +57,20 @@ def has_values_of_groups(
     if len(sizes) < sizes.total() / len(sizes) or share_of_repeats < MIN_SHARE_OF_REPEATS:
         return False
 
+    grouped_rows = [row for row, group_id in zip(rows, group_ids, strict=True) if group_id]
+    values = list(filter(None, group_ids))
+    label_columns = [[cell_text(row[column]) for row in grouped_rows] for column in label]
+    typical_size = fmean(sizes[value] for value in values)
+    if typical_size >= CATEGORY_ROWS and label_columns:
+        codes = category_codes(values)
+        if all(_only_hint_at(codes, labels) for labels in label_columns):
+            return False
+
     if all(value.isdecimal() for value in sizes):
         if AMOUNT_WORDS.intersection(names.words(table.columns[position])):
             return False
-        grouped_rows = [row for row, group_id in zip(rows, group_ids, strict=True) if group_id]
-        numbers = np.array(list(filter(None, group_ids)), dtype=float)
-        return any(
-            _are_arbitrary_numbers(numbers, [cell_text(row[column]) for row in grouped_rows])
-            for column in label
-        )
+        numbers = np.array(values, dtype=float)
+        return any(_are_arbitrary_numbers(numbers, labels) for labels in label_columns)
 
     mean_words = fmean(len(value.split()) for value in sizes)
     if mean_words > MAX_NAME_WORDS or (mean_words > 1 and share_of_repeats < MIN_SHARE_OF_REPEATED_PHRASES):
@@ -77,10 +87,29 @@ def _describes_text(table: Table, position: int) -> bool:
     return any(names.precedes(name, other) or names.precedes(other, name) for other in table.columns)
 
 
+def _only_hint_at(codes: np.ndarray, labels: Sequence[str]) -> bool:
+    """Test whether the labels of rows with the same code differ nearly as much as those of any two rows."""
+    within, _, random_gap = _label_gaps(codes, labels)
+    return bool(within.mean() >= CATEGORY_SHARE_OF_RANDOM_GAP * random_gap)
+
+
 def _are_arbitrary_numbers(numbers: np.ndarray, labels: Sequence[str]) -> bool:
     """Test whether numbers are ids: equal ones have like labels, and neighbouring ones do not.
 
     With an amount, such as an age, rows with neighbouring numbers are about as alike as those with the same.
+    """
+    within, between, random_gap = _label_gaps(numbers, labels)
+    if between.mean() < MIN_SHARE_OF_RANDOM_GAP * random_gap:
+        return False
+    standard_error = np.concatenate([within, between]).std() * np.sqrt(1 / len(within) + 1 / len(between))
+    return bool(between.mean() - within.mean() > MIN_Z_SCORE * standard_error)
+
+
+def _label_gaps(numbers: np.ndarray, labels: Sequence[str]) -> tuple[np.ndarray, np.ndarray, float]:
+    """Sort rows by their numbers, and measure how far each row's label is from that of the next.
+
+    Returns:
+        The gaps between rows with the same number, those between the others, and the mean gap by chance.
     """
     from scipy.stats import rankdata
 
@@ -100,10 +129,4 @@ def _are_arbitrary_numbers(numbers: np.ndarray, labels: Sequence[str]) -> bool:
     by_number = shuffled[np.argsort(numbers[shuffled], kind="stable")]
     gaps = label_gaps(by_number)
     is_same_number = np.diff(numbers[by_number]) == 0
-    within = gaps[is_same_number]
-    between = gaps[~is_same_number]
-
-    if between.mean() < MIN_SHARE_OF_RANDOM_GAP * label_gaps(shuffled).mean():
-        return False
-    standard_error = gaps.std() * np.sqrt(1 / len(within) + 1 / len(between))
-    return bool(between.mean() - within.mean() > MIN_Z_SCORE * standard_error)
+    return gaps[is_same_number], gaps[~is_same_number], label_gaps(shuffled).mean()

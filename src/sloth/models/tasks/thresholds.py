@@ -27,6 +27,7 @@ PER_CLASS_METRICS = (
     "matthews",
 )  # for these, the likeliest class may not be the best answer
 MIN_GAIN = 0.01  # in the held-out score, for which the answer may be another class than the likeliest
+NEGLECT_STANDARD_ERRORS = 3  # or by which some class is the likeliest less often than it is the label
 SHARPNESS = 8  # the power to which probabilities are raised, for a smooth stand-in for choosing the highest
 MATCHING_STEPS = 20
 LOWEST_THRESHOLD = 0.005
@@ -42,7 +43,7 @@ def fit_threshold(label_kind: LabelKind, estimates: np.ndarray, labels: Sequence
 
     Returns:
         One threshold for a binary task, and one for each class of any other. A multiclass task, and a binary
-        task that is scored by accuracy, get 0.5 instead unless tuning is clearly better on held-out rows.
+        task that is scored by accuracy, get 0.5 instead unless held-out rows clearly speak for tuning.
     """
     y_true = label_kind.y_true(labels)
     if label_kind.always_tunes_threshold or _tuned_indices(label_kind, estimates, y_true) is not None:
@@ -95,7 +96,7 @@ def _tuned_indices(label_kind: LabelKind, estimates: np.ndarray, y_true: np.ndar
     if label_kind.is_binary:
         is_better = _is_more_accurate(tuned, at_half, y_true)
     else:
-        is_better = _scores_higher(label_kind, tuned, at_half, y_true)
+        is_better = _needs_class_thresholds(label_kind, tuned, at_half, y_true)
     if is_better:
         return tuned
     return None
@@ -107,21 +108,33 @@ def _is_more_accurate(tuned: np.ndarray, at_half: np.ndarray, y_true: np.ndarray
     return bool(gained_rows > MIN_STANDARD_ERRORS * standard_error)
 
 
-def _scores_higher(label_kind: LabelKind, tuned: np.ndarray, at_half: np.ndarray, y_true: np.ndarray) -> bool:
-    """Whether a multiclass task's tuned answers beat both the likeliest classes and guessing."""
+def _needs_class_thresholds(
+    label_kind: LabelKind, tuned: np.ndarray, at_half: np.ndarray, y_true: np.ndarray
+) -> bool:
+    """Whether a multiclass task should give its tuned answers, rather than the likeliest classes."""
     class_count = len(label_kind.spec.classes)
-    row_count = len(y_true)
-    counts = class_counter(y_true, tuned, class_count)(np.ones(row_count))
-    plain_counts = class_counter(y_true, at_half, class_count)(np.ones(row_count))
-    gain = counts.score(label_kind.metric, False) - plain_counts.score(label_kind.metric, False)
-
+    counts = class_counter(y_true, tuned, class_count)(np.ones(len(y_true)))
+    plain = class_counter(y_true, at_half, class_count)(np.ones(len(y_true)))
     # Guessing has a higher macro F1 than a constant answer, and would hide that a model has learnt nothing.
-    # The moments are those of the number of right answers, if the answers were shuffled.
+    if not _beats_guessing(counts):
+        return False
+    if counts.score(label_kind.metric, False) - plain.score(label_kind.metric, False) >= MIN_GAIN:
+        return True
+    if label_kind.metric == "matthews":
+        return False
+
+    # F1 is noisy on few rows. That a class is answered too seldom is much easier to see.
+    standard_errors = np.sqrt(plain.actual + plain.predicted - 2 * plain.true_positives)
+    return bool(np.any(plain.actual - plain.predicted > NEGLECT_STANDARD_ERRORS * standard_errors))
+
+
+def _beats_guessing(counts: ClassCounts) -> bool:
+    """Whether clearly more answers are right than would be if they were shuffled among the rows."""
+    row_count = counts.actual.sum()
     chance = counts.actual @ counts.predicted / row_count**2
     overlap = (counts.actual * counts.predicted) @ (counts.actual + counts.predicted) / row_count**3
     standard_error = math.sqrt(max(row_count * (chance + chance**2 - overlap), 0))
-    beats_guessing = counts.true_positives.sum() - chance * row_count > MIN_STANDARD_ERRORS * standard_error
-    return bool(gain >= MIN_GAIN and beats_guessing)
+    return bool(counts.true_positives.sum() - chance * row_count > MIN_STANDARD_ERRORS * standard_error)
 
 
 def _cross_validate(label_kind: LabelKind, estimates: np.ndarray, y_true: np.ndarray) -> np.ndarray:

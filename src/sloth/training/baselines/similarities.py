@@ -12,14 +12,15 @@ from sloth.runtime.labels import Label
 from sloth.runtime.record_similarity import describe_record
 from sloth.runtime.rows import RowWithFeatures, Texts, cells_of
 from sloth.runtime.task_spec import TaskSpec
-from sloth.training.baselines.learner import Learner, targets_by_output
-from sloth.training.baselines.trees import grow_trees
+from sloth.training.baselines.boosting import Forest
+from sloth.training.baselines.learner import Learner, constant_outputs, rows_by_output, targets_by_output
 
 MAX_ROWS = 40_000  # of a larger training set, a sample is taken
 MAX_WORDS = 100_000
 # A model number is in the two records that match. It must count as much in training as a new one will.
 MIN_RECORDS_OF_WORD = 3
 ROWS_PER_COPY = 4  # one row in so many is given again with some cells blanked, so that the trees expect gaps
+RECIPE = {"max_iter": 80, "max_depth": 4, "learning_rate": 0.06, "l2_regularization": 3}
 
 
 class SimilarityLearner(Learner):
@@ -44,7 +45,11 @@ class SimilarityLearner(Learner):
         arrays["is_symmetric"] = np.array([task.spec.symmetric])
         trees = SimilarityTrees(task.spec, arrays)
         features = trees.features([*whole_rows, *rows_with_gaps])
-        trees.arrays |= grow_trees(task, features, targets_by_output(task, labels)[:, indices], weights)
+        targets = targets_by_output(task, labels)[:, indices]
+        forest = Forest(task, constant_outputs(task, targets, weights), RECIPE)
+        for output, fitted in enumerate(rows_by_output(task, targets, weights)):
+            forest.grow(output, features[fitted.rows], fitted.targets, fitted.weights)
+        trees.arrays |= forest.arrays()
         return trees
 
 

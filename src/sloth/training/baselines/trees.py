@@ -1,23 +1,38 @@
-"""Fitting boosted trees on a row's categories and numbers."""
+"""Fitting boosted trees on a row's categories and numbers, in bounded time and memory."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from sloth.data.columns.fields import MAX_CATEGORIES
 from sloth.models.tasks import Task
 from sloth.runtime.baselines import Arrays, Trees
-from sloth.runtime.baselines.trees import MAX_DEPTH, NODE_ARRAYS, NUMBER, category_hash
+from sloth.runtime.baselines.trees import MAX_DEPTH, NUMBER, category_hash
 from sloth.runtime.labels import Label
 from sloth.runtime.rows import Texts
 from sloth.runtime.task_spec import TaskSpec
+from sloth.training.baselines.boosting import Forest
 from sloth.training.baselines.learner import Learner, constant_outputs, rows_by_output, targets_by_output
+from sloth.training.baselines.target_encoding import TargetEncoder
 
 NO_CATEGORY = -2  # stands for the categories of a column that is always empty. No cell has this hash
 BLANKED_SHARE = 0.25  # of the cells in a second copy of the rows, so that the trees learn to expect gaps
-ROUNDS = 80
-MAX_TARGETS = 2_000_000  # rows times outputs. Of a larger training set, evenly spaced rows are taken
+FEW_VALUES = 16  # a column's commonest categories get a feature each. One with more is also target-encoded
+
+ROUNDS = 100
+MIN_ROUNDS = 10
+LEARNING_RATE = 0.08
+MAX_LEARNING_RATE = 0.3
+MANY_ROWS = 8000  # from here on, the trees are deeper and take larger steps
+
+# The bounds on the cost.
+MAX_CATEGORY_FEATURES = 400  # in all. With many columns, each gets fewer than `FEW_VALUES`
+MAX_CELLS = 8_000_000  # rows times features, or times outputs. Of more, evenly spaced rows are taken
+MAX_FITTED_CELLS = 30_000_000  # rows times features times outputs. Of more, each output takes a sample
+MIN_FITTED_ROWS = 300  # for each output
+MAX_TREES = 3000  # with many outputs, each gets fewer rounds
 
 
 class TreeLearner(Learner):
@@ -29,74 +44,117 @@ class TreeLearner(Learner):
     def fit(
         self, task: Task, rows: Sequence[Texts], labels: Sequence[Label], weights: np.ndarray | None = None
     ) -> Trees:
-        stride = len(rows) * task.size // MAX_TARGETS + 1
-        rows = rows[::stride]
-        labels = labels[::stride]
-
         trees = Trees(task.spec, _choose_features(task.spec, rows))
-        features = trees.features(rows)
-        is_blanked = np.random.default_rng(0).random((len(rows), len(task.spec.table_fields))) < BLANKED_SHARE
-        with_gaps = np.where(is_blanked[:, trees.arrays["fields"]], np.nan, features)
-        targets = np.tile(targets_by_output(task, labels), 2)
+        encoded_fields = trees.arrays.pop("encoded_fields")
+        field_of_feature = np.concatenate([trees.arrays["fields"], encoded_fields])
+
+        stride = len(rows) * max(len(field_of_feature), task.size) // MAX_CELLS + 1
+        rows = rows[::stride]
+        targets = targets_by_output(task, labels[::stride])
         if weights is not None:
-            weights = np.concatenate([weights[::stride]] * 2)
-        trees.arrays |= grow_trees(task, np.concatenate([features, with_gaps]), targets, weights)
+            weights = weights[::stride]
+
+        plain = trees.plain_features(rows)
+        keys = np.empty((len(rows), len(encoded_fields)), dtype=np.int64)
+        for column, field in enumerate(encoded_fields):
+            keys[:, column] = trees.encoding_keys(rows, field)
+        encoder = TargetEncoder(keys, task.size)
+
+        random = np.random.default_rng(0)
+        is_blanked = random.random((len(rows), len(task.spec.table_fields))) < BLANKED_SHARE
+        most_rows = max(MAX_FITTED_CELLS // (len(field_of_feature) * task.size), MIN_FITTED_ROWS)
+        recipe = _recipe(min(len(rows), most_rows), task.size)
+        forest = Forest(task, constant_outputs(task, targets, weights), recipe)
+
+        for output, fitted in enumerate(rows_by_output(task, targets, weights)):
+            sampled, offset = _sample(task, fitted.targets, most_rows, random)
+            indices = np.arange(len(rows))[fitted.rows][sampled]
+            encoded, encoded_again = encoder.encode(output, fitted)
+            whole = np.hstack([plain[indices], encoded[indices]])
+            with_gaps = np.hstack([plain[indices], encoded_again[indices]])
+            with_gaps[is_blanked[indices][:, field_of_feature]] = np.nan
+
+            twice = np.tile(sampled, 2)
+            sample_weights = None if fitted.weights is None else fitted.weights[twice]
+            encoded_indices = plain.shape[1] + task.size * np.arange(len(encoded_fields)) + output
+            feature_indices = np.concatenate([np.arange(plain.shape[1]), encoded_indices])
+            features = np.concatenate([whole, with_gaps])
+            forest.grow(output, features, fitted.targets[twice], sample_weights, offset, feature_indices)
+
+        trees.arrays |= forest.arrays()
+        if len(encoded_fields):
+            trees.arrays["encoded_fields"] = encoded_fields
+            trees.arrays["encoded_keys"] = encoder.keys
+            trees.arrays["encodings"] = encoder.encodings
         return trees
 
 
 def _choose_features(spec: TaskSpec, rows: Sequence[Texts]) -> Arrays:
-    """Choose one feature for a number column, and one for each common category of any other column."""
+    """Choose a feature for each number column and each common category, and the columns to encode."""
     schema = spec.schema
     columns = [column for column in schema.columns if column.role == "feature"]
+    category_columns = [column for column in columns if column.type != "number"]
+    most_categories = min(MAX_CATEGORY_FEATURES // max(len(category_columns), 1) + 1, FEW_VALUES)
+
     features = []
+    encoded_fields = []
     for index, column in enumerate(columns):
+        counts = Counter(schema.values(rows, column.name))
+        del counts[""]
+        repeats = 2 * len(counts) <= counts.total()
         if column.type == "number":
             features.append((index, NUMBER))
+            may_be_codes = repeats and all(float(value).is_integer() for value in counts)
+            if may_be_codes and len(counts) > FEW_VALUES:
+                encoded_fields.append(index)
             continue
-        counts = Counter(category_hash(str(value)) for value in schema.values(rows, column.name) if value)
-        commonest = [category for category, _ in counts.most_common(MAX_CATEGORIES)]
+
+        hash_counts: Counter[int] = Counter()
+        for value, count in counts.items():
+            hash_counts[category_hash(str(value))] += count
+        commonest = [category for category, _ in hash_counts.most_common(most_categories)]
         features += [(index, category) for category in commonest or [NO_CATEGORY]]
+        if len(hash_counts) > most_categories:
+            encoded_fields.append(index)
+
     fields, categories = np.array(features, dtype=np.int64).T.copy()
-    return {"fields": fields, "categories": categories}
+    return {"fields": fields, "categories": categories, "encoded_fields": np.array(encoded_fields, np.int64)}
 
 
-def grow_trees(task: Task, features: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> Arrays:
-    """Fit scikit-learn's trees and copy out their nodes, since it has no way to store them but pickle.
+def _recipe(row_count: int, output_count: int) -> dict[str, Any]:
+    """Choose scikit-learn's arguments. Few rows get shallow trees and small steps, which overfit less."""
+    rounds = min(max(MAX_TREES // output_count, MIN_ROUNDS), ROUNDS)
+    learning_rate = LEARNING_RATE * ROUNDS / rounds
+    depth = 4
+    if row_count >= MANY_ROWS:
+        learning_rate *= math.sqrt(row_count / MANY_ROWS)
+        depth = MAX_DEPTH
+    return {
+        "max_iter": rounds,
+        "max_depth": depth,
+        "learning_rate": min(learning_rate, MAX_LEARNING_RATE),
+        "l2_regularization": 10,
+        "max_features": 0.3,
+    }
 
-    Args:
-        task: The task.
-        features: [rows, features], with NaN for a missing value.
-        targets: The result of `targets_by_output`.
-        weights: The result of `label_weights`.
+
+def _sample(
+    task: Task, targets: np.ndarray, most_rows: int, random: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """Sample the rows for one output. Where its class is rare, only rows without the class are dropped.
 
     Returns:
-        The nodes and the bias, as `Trees` stores them.
+        The indices of the rows, and what to add to the log-odds so that they are those of all rows.
     """
-    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+    if len(targets) <= most_rows:
+        return np.arange(len(targets)), 0.0
+    shuffled = random.permutation(len(targets))
+    if not task.has_classes or targets.min() == targets.max():
+        return shuffled[:most_rows], 0.0
 
-    model_class = HistGradientBoostingClassifier if task.has_classes else HistGradientBoostingRegressor
-    model = model_class(
-        max_iter=ROUNDS, max_depth=MAX_DEPTH, learning_rate=0.06, l2_regularization=3, early_stopping=False
-    )
-    features = np.where(np.isnan(features).all(0), 0, features)  # it refuses a column with no value
-
-    bias = constant_outputs(task, targets, weights)
-    nodes_by_tree = []
-    output_by_tree = []
-    for output, (rows, target, sample_weight) in enumerate(rows_by_output(task, targets, weights)):
-        if target.min() == target.max():
-            continue
-        model.fit(features[rows], target, sample_weight=sample_weight)
-        bias[output] = model._baseline_prediction.item()
-        for (tree,) in model._predictors:
-            nodes_by_tree.append(tree.nodes)
-            output_by_tree.append(output)
-
-    arrays = {
-        "roots": np.cumsum([0, *map(len, nodes_by_tree)])[:-1],
-        "outputs": np.array(output_by_tree, dtype=np.int64),
-        "bias": bias,
-    }
-    for name in NODE_ARRAYS:
-        arrays[name] = np.concatenate([nodes[name] for nodes in nodes_by_tree] or [np.zeros(0, int)])
-    return arrays
+    positives = shuffled[targets[shuffled]]
+    negatives = shuffled[~targets[shuffled]]
+    kept_positives = positives[: max(most_rows // 2, most_rows - len(negatives))]
+    kept_negatives = negatives[: most_rows - len(kept_positives)]
+    offset = math.log(len(positives) / len(negatives)) - math.log(len(kept_positives) / len(kept_negatives))
+    return np.concatenate([kept_positives, kept_negatives]), offset
