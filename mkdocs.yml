@@ -59,6 +59,7 @@ nav:
           - Get an honest dev score: docs/splits.md
           - docs/classification.md
           - docs/search.md
+          - docs/records.md
           - docs/backbones.md
       - Use a model:
           - docs/predicting.md
@@ -95,6 +96,7 @@ nav:
           - Defaults: docs/reference-defaults.md
           - Splits: docs/reference-splits.md
           - Search and matching: docs/reference-search.md
+          - Pairs of records: docs/reference-records.md
           - Prediction: docs/reference-prediction.md
           - Labelling and updates: docs/reference-updates.md
           - Sweeps, resuming and devices: docs/reference-runs.md
