@@ -51,7 +51,7 @@ WORKLOADS = {
         "train-modernbert": Workload(TRAINERS[:2], "cfimdb", 48, MODERNBERT, batch_size=4),
         # Too short to time. They show that what gpu.py runs on a GPU has all that it needs.
         "rehearse-train": Workload(TRAINERS[:2], rows=64, backbone=RANDOM_MINILM),
-        "rehearse-predict": Workload(PREDICTORS[::2], "cfimdb", 2, RANDOM_MINILM, passes=1),
+        "rehearse-predict": Workload(PREDICTORS[::2], rows=64, backbone=RANDOM_MINILM, passes=1),
     },
     "cuda": {
         "train": Workload((*TRAINERS[:2], "transformers_train"), backbone=RANDOM_BASE, epochs=2),
