@@ -49,7 +49,7 @@ def test_a_notebook_shows_the_score_the_baselines_and_the_curves(model):
     scores = model.metrics["dev"][task]
     html = model._repr_html_()
     assert f"{100 * scores[scores['metric']]:.2f}" in html
-    assert "n-grams" in html and "<svg" in html
+    assert "n-grams" in html and "<svg" in html and "Solid is dev" in html
     assert "<i>" not in html
 
 
