@@ -25,11 +25,11 @@ class OpenLedger(Callback):
         sweeps = _sweep_overrides(config)
         sweep_dir = Path(config.hydra.sweep.dir)
         ledger = Ledger.current()
-        is_later_round = ledger and ledger.round and ledger.path.parent == sweep_dir
-        if ledger is None or not is_later_round:
+        is_second_round = ledger and ledger.round == 2 and ledger.path.parent == sweep_dir
+        if ledger is None or not is_second_round:
             ledger = Ledger.create(sweep_dir, [sweep.key_or_group for sweep in sweeps])
             if _is_grid(config.hydra.sweeper):
-                ledger.start_round(0)
+                ledger.start_round(1)
 
         launcher = config.hydra.launcher
         if launcher["_target_"].endswith(".JoblibLauncher"):

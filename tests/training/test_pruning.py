@@ -15,26 +15,20 @@ from sloth.errors import SlothError
 from sloth.reports.leaderboard import write_leaderboard
 from sloth.reports.runs.reading import Run, find_runs
 from sloth.train import main
-from sloth.training.pruning import MILESTONES, standard_error, why_behind
+from sloth.training.pruning import MILESTONE_PERCENT, standard_error, why_behind
 from sloth.training.run import run as run_here
-
-FIRST = MILESTONES[0]
 
 
 def paused(lr, score, seed=0, scored_on="dev", **entries):
-    """A job that has paused at the first milestone."""
+    """A job that has paused at the milestone."""
     milestone = {"overall": score, "standard_error": 0.01, "scored_on": scored_on}
-    recorded = {"status": "stopped", "milestones": {str(FIRST.percent): milestone}} | entries
+    recorded = {"status": "stopped", "milestone": milestone} | entries
     return Run(Path(f"{lr}-{seed}"), {"optim": {"lr": lr}, "seed": seed}, recorded)
 
 
 def behind(*jobs):
     """The folders of the jobs that the rule stops."""
-    return [
-        job.folder.name
-        for job in jobs
-        if why_behind(job, [other for other in jobs if other is not job], FIRST)
-    ]
+    return [job.folder.name for job in jobs if why_behind(job, [other for other in jobs if other is not job])]
 
 
 def test_only_jobs_beyond_the_noise_of_the_same_dev_set_are_behind():
@@ -114,7 +108,7 @@ def test_a_stopped_job_is_never_taken_for_finished_and_can_be_finished_exactly(s
     jobs = sweep(rates, "prune=true")
     stopped = jobs[1e-9, 0]
     assert [job.status for job in (stopped, jobs[3e-3, 0])] == ["stopped", "finished"]
-    assert stopped.metrics["steps"] == 30 * FIRST.percent / 100
+    assert stopped.metrics["steps"] == 30 * MILESTONE_PERCENT / 100
     assert not {"overall", "dev", "baselines"} & stopped.metrics.keys()
     assert not (stopped.folder / "model").exists()
 

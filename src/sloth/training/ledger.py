@@ -14,7 +14,7 @@ PATH_VARIABLE = "SLOTH_SWEEP_LEDGER"
 KEYS_VARIABLE = "SLOTH_SWEEP_KEYS"
 
 # A job has "followed" if torchrun or SLURM started it as a further process of another's run.
-# With `prune`, it has "paused" at a milestone to wait for the next round, or been "stopped" for good.
+# With `prune`, it has "paused" to wait for a grid's second round, or been "stopped" for good.
 Event = Literal["started", "finished", "failed", "followed", "paused", "stopped"]
 ENDINGS = {"finished", "failed", "stopped"}
 
@@ -88,10 +88,10 @@ class Ledger:
 
     @property
     def round(self) -> int | None:
-        """How many times Hydra has launched this grid's jobs before. It is None for a search.
+        """Which round of a grid is being launched, 1 or 2. It is None for a search.
 
-        With `prune`, a grid has a round for each milestone and a last one, so that every job is compared
-        with all the others, whatever their order. A search needs each result before its next trial.
+        With `prune`, all of a grid's jobs reach the milestone in its first round, so that each is compared
+        with all the others whatever their order. A search needs each result before its next trial.
         """
         file = self.path / "round"
         if not file.is_file():
@@ -102,13 +102,13 @@ class Ledger:
         """Record which round of a grid the jobs are about to be launched for.
 
         Args:
-            number: The round's number, from 0.
+            number: 1 or 2.
         """
         write_text(self.path / "round", str(number))
 
     @property
     def has_paused_jobs(self) -> bool:
-        """Whether any job waits for a further round."""
+        """Whether any job waits for the second round."""
         return any("paused" in events and not events & ENDINGS for events in self.events().values())
 
     @property

@@ -76,10 +76,9 @@ class PauseAtMilestone(Checkpoint):
         }
         log.info(f"After {self.percent}% of the steps: {points(score['overall'])} overall on dev.")
 
-        folder = trainer.folder
-        folder.record_stop(
+        trainer.folder.record_stop(
             f"After {self.percent}% of the steps, it waits to be compared with the sweep's other jobs.",
-            milestones=folder.metrics.get("milestones", {}) | {str(self.percent): score},
+            milestone=score,
             steps=trainer.global_step,
             train_seconds=round(module.meter.seconds, 3),
             train_tokens=module.meter.tokens,

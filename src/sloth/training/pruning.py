@@ -1,15 +1,15 @@
 """The rule by which `prune` stops the jobs of a sweep that are clearly behind.
 
-This is successive halving, with a margin for noise. A job pauses at each milestone, as `pausing.py` does it,
-and leaves its dev score in its folder. The process that launched it then compares that score with the other
-jobs' at the same milestone, and either resumes the job or leaves it stopped.
+This is one step of successive halving, with a margin for noise. A job pauses at a milestone early in its
+training, as `pausing.py` does it, and leaves its dev score in its folder. The process that launched it then
+compares that score with the other jobs', and either resumes the job or leaves it stopped.
 """
 
 import math
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 from sloth.console import log
 from sloth.data.scores import CORRELATIONS, Scores, main_metric, normalized_score
@@ -20,38 +20,25 @@ from sloth.reports.runs.replacing import complete_replacement, latest_run
 from sloth.reports.runs.settings import identity, setting_of
 from sloth.reports.wording import points
 
-
-class Milestone(NamedTuple):
-    """A point of training at which jobs are compared.
-
-    Attributes:
-        percent: The share of its steps that each job has taken.
-        kept_share: The share of the settings at this milestone that go on, however far they trail the best.
-    """
-
-    percent: int
-    kept_share: float
-
-
-MILESTONES = (Milestone(20, kept_share=1 / 4), Milestone(50, kept_share=1 / 2))
+MILESTONE_PERCENT = 20  # of each job's steps
+KEPT_SHARE = 0.25  # the best settings go on, however far they trail the very best
 
 
 class Paused(Exception):
-    """Ends a job's fit at a milestone, after its checkpoint and its score have been saved."""
+    """Ends a job's fit at the milestone, after its checkpoint and its score have been saved."""
 
 
-def milestone_score(run: Run, percent: int) -> dict[str, Any] | None:
-    """Return what a job recorded at a milestone, or None if it has not paused there.
+def milestone_score(run: Run) -> dict[str, Any] | None:
+    """Return what a job recorded at the milestone, or None if it has not paused there.
 
     Args:
         run: The job.
-        percent: The milestone's share of the steps.
 
     Returns:
         The job's `overall` dev score, its `standard_error`, and in `scored_on` a hash of the dev rows and
         the metrics.
     """
-    return run.metrics.get("milestones", {}).get(str(percent))
+    return run.metrics.get("milestone")
 
 
 def standard_error(scores_by_task: Mapping[str, Scores]) -> float:
@@ -66,12 +53,11 @@ def standard_error(scores_by_task: Mapping[str, Scores]) -> float:
     return math.sqrt(variance) / len(scores_by_task)
 
 
-def stop_if_behind(folder: RunFolder, milestone: Milestone, own_jobs: Collection[str]) -> bool:
-    """Compare a job that has paused at a milestone with its sweep's others, and stop it if it is behind.
+def stop_if_behind(folder: RunFolder, own_jobs: Collection[str]) -> bool:
+    """Compare a job that has paused at the milestone with its sweep's others, and stop it if it is behind.
 
     Args:
         folder: The job's folder, inside the sweep's.
-        milestone: The last milestone that the job has reached.
         own_jobs: The folder names of this command's jobs. Another command's job counts only if it has
             finished, since it may never be continued.
 
@@ -84,7 +70,7 @@ def stop_if_behind(folder: RunFolder, milestone: Milestone, own_jobs: Collection
         if job.status == "finished":  # by another command, in the meantime
             return False
 
-        reason = why_behind(job, _other_jobs(folder.path, own_jobs), milestone)
+        reason = why_behind(job, _other_jobs(folder.path, own_jobs))
         if reason is None:
             return False
         log.info(f"Stopped. {reason}")
@@ -93,8 +79,8 @@ def stop_if_behind(folder: RunFolder, milestone: Milestone, own_jobs: Collection
     return True
 
 
-def why_behind(job: Run, others: Sequence[Run], milestone: Milestone) -> str | None:
-    """Say why a job should stop at a milestone, or return None if it should go on.
+def why_behind(job: Run, others: Sequence[Run]) -> str | None:
+    """Say why a job should stop at the milestone, or return None if it should go on.
 
     Settings are judged by their mean over seeds, and all seeds of a setting share its fate. Stopping only
     the unlucky seeds would flatter the mean of the rest.
@@ -102,7 +88,6 @@ def why_behind(job: Run, others: Sequence[Run], milestone: Milestone) -> str | N
     Args:
         job: A job that has paused at the milestone.
         others: The sweep's other jobs. Only those with the same dev rows and metrics are compared with it.
-        milestone: The milestone.
     """
     setting = _setting_key(job)
     other_seeds = [run for run in others if _setting_key(run) == setting]
@@ -111,24 +96,24 @@ def why_behind(job: Run, others: Sequence[Run], milestone: Milestone) -> str | N
     if any(run.is_behind for run in other_seeds):
         return "Another seed of its setting is behind."
 
-    own_score = milestone_score(job, milestone.percent)
+    own_score = milestone_score(job)
     if own_score is None:
         return None
     scores_by_setting: dict[str, list[float]] = {}
     for run in [job, *others]:
-        score = milestone_score(run, milestone.percent)
+        score = milestone_score(run)
         if score and score["scored_on"] == own_score["scored_on"]:
             scores_by_setting.setdefault(_setting_key(run), []).append(score["overall"])
 
     means = sorted(map(fmean, scores_by_setting.values()), reverse=True)
     own_mean = fmean(scores_by_setting[setting])
-    kept_count = math.ceil(milestone.kept_share * len(means))
+    kept_count = math.ceil(KEPT_SHARE * len(means))
     is_among_the_best = own_mean >= means[kept_count - 1]
     is_within_noise = own_mean >= means[0] - own_score["standard_error"]
     if is_among_the_best or is_within_noise:
         return None
     return (
-        f"After {milestone.percent}% of the steps its setting scored {points(own_mean)} overall, "
+        f"After {MILESTONE_PERCENT}% of the steps its setting scored {points(own_mean)} overall, "
         f"and the best scored {points(means[0])}."
     )
 

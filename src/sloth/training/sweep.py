@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +26,7 @@ from sloth.reports.summary import sweep_table
 from sloth.reports.wording import clip, one_line, without_folders
 from sloth.training.ledger import ENDINGS, Event, Ledger
 from sloth.training.parallel import SharedMachine
-from sloth.training.pruning import MILESTONES, milestone_score, stop_if_behind
+from sloth.training.pruning import MILESTONE_PERCENT, stop_if_behind
 from sloth.training.run import Job
 from sloth.training.worker import launch
 
@@ -43,7 +43,7 @@ def run_job(config: dict[str, Any], sweep_dir: Path, overrides: Sequence[str] = 
 
     Returns:
         The overall dev score, for a sweeper to maximise. A failed job gives 0, so that the others go on.
-        One that `prune` has stopped gives its last score minus 1, which ranks it below every finished job.
+        One that `prune` has stopped gives its score minus 1, which ranks it below every finished job.
 
     Raises:
         Interrupted: If a signal stops the sweep.
@@ -70,19 +70,19 @@ def run_job(config: dict[str, Any], sweep_dir: Path, overrides: Sequence[str] = 
             swept = {key: value for key, value in swept.items() if key not in idle.defaults}
 
 
-def further_rounds() -> Iterator[Path]:
-    """Start another round of a grid for as long as it has jobs that `prune` has paused.
+def start_second_round() -> Path | None:
+    """Start a grid's second round, if `prune` has paused any of its jobs in the first.
 
-    Yields:
-        The sweep's folder. The caller then has Hydra launch the same jobs again, in that folder.
+    Returns:
+        The sweep's folder, in which the caller must have Hydra launch the same jobs again. None if there is
+        nothing left to do.
     """
     ledger = Ledger.current()
-    for number, milestone in enumerate(MILESTONES, start=1):
-        if ledger is None or not ledger.has_paused_jobs:
-            return
-        log.info(f"\nContinuing the jobs that are not behind after {milestone.percent}% of the steps.")
-        ledger.start_round(number)
-        yield ledger.path.parent
+    if ledger is None or not ledger.has_paused_jobs:
+        return None
+    log.info("\nComparing the jobs, and continuing those that are not clearly behind.")
+    ledger.start_round(2)
+    return ledger.path.parent
 
 
 def drop_shared_results() -> None:
@@ -137,7 +137,7 @@ def _train(config: dict[str, Any], sweep_dir: Path, ledger: Ledger) -> float:
     name = folder.path.name
     location = {"output_dir": str(folder.path)}
     with _turn_on_machine(name, settings) as environment:
-        events = ledger.events_of(name)  # from an earlier round, or an equivalent job that came first
+        events = ledger.events_of(name)  # from the first round, or an equivalent job that came first
         if not events & ENDINGS:
             ledger.record(name, "started")
             job = Job(settings.model_copy(update=location), in_sweep=True)
@@ -154,30 +154,26 @@ def _train(config: dict[str, Any], sweep_dir: Path, ledger: Ledger) -> float:
 
 
 def _advance(job: Job, environment: Mapping[str, str], ledger: Ledger) -> Event:
-    """Train a job to its end or, with `prune`, until it has to wait for a further round or is behind."""
+    """Train a job to its end or, with `prune`, until it has to wait for the second round or is behind."""
     folder = RunFolder(job.settings.output_dir)
-    milestones = MILESTONES if job.settings.prune else ()
-    for index, milestone in enumerate(milestones):
-        run = _run_to_continue(job)
-        if run and run.is_behind:
-            return "stopped"
-        if run and run.status == "finished":
-            break
+    recorded = {}
+    if not job.settings.overwrite:
+        recorded = latest_run(folder).metrics
+    if not job.settings.prune or recorded.get("status") == "finished":
+        _launch(job, environment, ledger)
+        return "finished"
+    if recorded.get("is_behind"):
+        return "stopped"
 
-        if not (run and milestone_score(run, milestone.percent)):
-            _launch(replace(job, pause_at=milestone.percent), environment, ledger)
-            job = _resumed(job)
-            run = _run_to_continue(job)
-        if not (run and milestone_score(run, milestone.percent)):
-            return "finished"  # it stopped early by itself, or has no dev set to be compared on
-        if index == ledger.round:
-            return "paused"
-
-        has_passed = any(milestone_score(run, later.percent) for later in milestones[index + 1 :])
-        if not has_passed and stop_if_behind(folder, milestone, ledger.events().keys()):
-            return "stopped"
-
-    _launch(job, environment, ledger)
+    if "milestone" not in recorded:
+        _launch(replace(job, pause_at=MILESTONE_PERCENT), environment, ledger)
+        if "milestone" not in latest_run(folder).metrics:
+            return "finished"  # it ended before the milestone, or has no dev set to be judged on
+    if ledger.round == 1:
+        return "paused"
+    if stop_if_behind(folder, ledger.events().keys()):
+        return "stopped"
+    _launch(_resumed(job), environment, ledger)
     return "finished"
 
 
@@ -185,14 +181,6 @@ def _launch(job: Job, environment: Mapping[str, str], ledger: Ledger) -> None:
     is_first_process = launch(job, environment)
     if not is_first_process:
         ledger.record(Path(job.settings.output_dir).name, "followed")
-
-
-def _run_to_continue(job: Job) -> Run | None:
-    """Read the run that a job would resume, if there is one."""
-    folder = latest_run(RunFolder(job.settings.output_dir))
-    if job.settings.overwrite or not folder.holds_run:
-        return None
-    return Run.read(folder.path)
 
 
 def _resumed(job: Job) -> Job:
@@ -203,8 +191,7 @@ def _score_for_sweeper(folder: RunFolder, events: Collection[str]) -> float:
     if "failed" in events:
         return 0.0
     if "stopped" in events:
-        *_, last_score = latest_run(folder).metrics["milestones"].values()
-        return last_score["overall"] - 1
+        return latest_run(folder).metrics["milestone"]["overall"] - 1
     return folder.metrics.get("overall", 0.0)
 
 

@@ -110,8 +110,7 @@ class Tracker(WandbLogger):
             folder: The folder of the stopped run.
         """
         with self._catching_failures():
-            *_, last_score = folder.metrics["milestones"].values()
-            self.experiment.summary[STOPPED_SCORE] = last_score["overall"]
+            self.experiment.summary[STOPPED_SCORE] = folder.metrics["milestone"]["overall"]
             self.experiment.tags = (*self.experiment.tags, "stopped")
 
     def log_results(self, settings: Settings, folder: Path) -> None:
