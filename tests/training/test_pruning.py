@@ -160,10 +160,10 @@ def test_parallel_jobs_stop_by_setting_and_wandb_says_so(grid, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_search_with_two_processes_stops_a_later_trial(grid, tmp_path):
-    search = ["search=optuna", "hydra.sweeper.n_trials=1", "trainer.devices=2", "batch_size=2", "prune=true"]
-    for rates in ("interval(3e-3,3.1e-3)", "interval(1e-9,2e-9)"):
-        run(*TRAIN, *grid, *search, f"optim.lr={rates}", f"output_dir={tmp_path}")
+def test_a_search_stops_a_later_trial_of_two_processes(grid, tmp_path):
+    search = ["search=optuna", "hydra.sweeper.n_trials=1", "prune=true", f"output_dir={tmp_path}"]
+    run(*TRAIN, *grid, *search, "optim.lr=interval(3e-3,3.1e-3)")
+    run(*TRAIN, *grid, *search, "optim.lr=interval(1e-9,2e-9)", "trainer.devices=2")
     worse, better = sorted(find_runs([tmp_path]), key=lambda job: job.config["optim"]["lr"])
     assert (worse.status, better.status) == ("stopped", "finished")
     assert "best_value: -" in (tmp_path / "optimization_results.yaml").read_text()
