@@ -11,6 +11,10 @@ import sloth
 from sloth.data.batch import Batch
 from sloth.data.columns.reserved import SplitColumns
 from sloth.data.datasets.from_tables import load_user_datasets
+from sloth.data.examples import Dataset, Examples
+from sloth.data.splits.dev_set import with_dev
+from sloth.data.splits.folds import make_folds
+from sloth.data.splits.options import SplitOptions
 from sloth.errors import SlothError
 from sloth.lightning import CrossEncoderModule, SbertModule, SlothDataModule
 from sloth.lightning.preparation import _initialize_head
@@ -48,6 +52,16 @@ def test_a_row_of_weight_0_is_missing_with_its_class():
     assert dataset.train.weights == [1, 2.5, 4, 1]
     with pytest.raises(SlothError, match="cannot also be"):
         read([1, 2, 3], fields=["w"])
+
+
+def test_light_rows_are_trained_on_and_never_held_out():
+    task = TaskSpec("file", "binary", ("text",), "label", (0, 1))
+    texts = [(f"{row * 7919:x}",) for row in range(120)]
+    # The second class is weighted up as a whole, which makes no row of the first light.
+    weights = [0.01, 0.5, 1, 50] * 30
+    dataset = Dataset("file", task, Examples(list(map(str, range(120))), texts, [0, 1] * 60, weights=weights))
+    assert set(with_dev(dataset).dev.weights) == {1, 50}
+    assert {weights[row] for fold in make_folds(dataset, 3, SplitOptions()) for row in fold} == {1, 50}
 
 
 @pytest.mark.parametrize(

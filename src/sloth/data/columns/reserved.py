@@ -159,7 +159,7 @@ def _weighted_part(whole: ExampleTable, indices: Sequence[int], weight_column: i
     weights = read_weights(whole.table, whole.rows, weight_column, trained, whole.options.decimal_mark)
     kept = [index for index in indices if weights[index]]
 
-    message = f"{whole.name}: weighing the rows by {name} in training. Scores count every row equally."
+    message = f"{whole.name}: weighing the rows by {name} in training. Held-out rows count equally."
     if len(kept) < len(trained):
         message += f" Leaving out {count_of(len(trained) - len(kept), 'row')} of weight 0."
     log.info(message)

@@ -9,6 +9,7 @@ from sloth.data.examples import Dataset, Examples, plain, row_key
 from sloth.data.splits.by_time import latest_rows
 from sloth.data.splits.folds import rows_to_train_on
 from sloth.data.splits.grouping import RowLinks
+from sloth.data.splits.light_rows import rows_worth_scoring
 from sloth.data.splits.options import SplitOptions
 from sloth.data.splits.queries import draw_queries
 from sloth.data.splits.strata import strata_of
@@ -94,12 +95,13 @@ def _hold_out(
         return sorted(draw_stratified(links, strata, options, among))
 
     # The usual rows are kept where they will do, so that the run can be compared with the earlier one.
-    dev_rows = choose_rows()
+    worth_scoring = rows_worth_scoring(examples, has_classes)
+    dev_rows = choose_rows(worth_scoring)
     if inherited and any(inherited.has(examples.take(dev_rows).texts, dataset.task)):
         unseen = inherited.unseen(examples, dataset.task)
         new_rows = []
         with suppress(SlothError):
-            new_rows = choose_rows(set(unseen))
+            new_rows = choose_rows(set(unseen).intersection(worth_scoring or unseen))
         earlier = f"An earlier model trained on {len(examples) - len(unseen):,} of these rows"
         if not can_stand_for(len(new_rows), len(dev_rows)):
             log.info(f"{earlier}, so this run is not scored. For a score, give {dataset_key('dev', 'FILE')}.")

@@ -8,6 +8,7 @@ from math import ceil
 from sloth.data.examples import Dataset, Examples, plain
 from sloth.data.splits.by_time import latest_periods, rows_before
 from sloth.data.splits.grouping import Groups, RowLinks, group_by
+from sloth.data.splits.light_rows import rows_worth_scoring
 from sloth.data.splits.options import SplitOptions
 from sloth.data.splits.strata import rarest_classes
 
@@ -43,6 +44,9 @@ def make_folds(
     examples = dataset.train
     has_classes = bool(dataset.task.classes)
     eligible = range(len(examples)) if among is None else among
+    worth_scoring = rows_worth_scoring(examples, has_classes)
+    if worth_scoring is not None:
+        eligible = sorted(worth_scoring.intersection(eligible))
     if not options.links_rows:
         folds = _deal_exact_copies(examples.take(eligible), count, options.seed)
         return [sorted(eligible[index] for index in fold) for fold in folds if fold]
