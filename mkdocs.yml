@@ -58,6 +58,7 @@ nav:
           - docs/files.md
           - Get an honest dev score: docs/splits.md
           - docs/classification.md
+          - docs/votes.md
           - docs/search.md
           - docs/records.md
           - docs/backbones.md
