@@ -21,7 +21,7 @@ from sloth.reports.coverage import Curve
 from sloth.reports.intervals import score_intervals
 from sloth.reports.wording import no_better_than_a_constant
 from sloth.runtime.labels import Label
-from sloth.runtime.rows import RowWithFeatures, Texts, cells_of
+from sloth.runtime.rows import Texts, cells_of
 from sloth.runtime.tokenizer import characters_in
 
 MAX_EXPLAINED_ROWS = 20
@@ -214,7 +214,7 @@ class RowEvaluation:
         return json.dumps({name: cells.get(name) for name in self.spec.fields}, ensure_ascii=False)
 
     def _swapped_predictions(self) -> list[Label]:
-        swapped_rows = [RowWithFeatures.of(row[::-1], cells_of(row)) for row in self.examples.texts]
+        swapped_rows = [self.spec.swapped(row) for row in self.examples.texts]
         estimates = self.ensemble.estimate(swapped_rows).estimates
         return self.ensemble.decode(estimates)
 

@@ -1,5 +1,6 @@
 """Checking whether a backbone's vocabulary suits the language of the texts."""
 
+import re
 from collections.abc import Sequence
 from itertools import chain
 from statistics import fmean
@@ -12,10 +13,12 @@ from sloth.runtime.tokenizer import Tokenizer
 ENGLISH = "the and of is it you that this with for my i have are not what how be can your from but they we"
 ENGLISH_WORDS = frozenset(ENGLISH.split())
 MIN_SPLIT_SHARE = 0.4  # an English vocabulary splits at least this share of a foreign text's words
-# A product's name is full of brands and codes, which are split too. What shows it to be English is its share
+# A product's name is full of brands, which are split too. What shows it to be English is its share
 # of long words that the vocabulary has whole.
 LONG_WORD_LETTERS = 5
 LONG_WORD_SHARE = 0.2
+# A model number, such as KX-TG4B, is in no language.
+CODE = re.compile(r"(?<![A-Za-z0-9-])[A-Za-z-]*[0-9][A-Za-z0-9-]*")
 
 # The shares of the texts that call for a multilingual model. In Latin letters, slang passes for foreign.
 OTHER_SCRIPT_SHARE = 0.02
@@ -30,6 +33,7 @@ def not_english(texts: Sequence[str], english: Tokenizer) -> str | None:
         texts: A sample of the texts.
         english: The tokenizer of an English model.
     """
+    texts = [CODE.sub(" ", text) for text in texts]
     rows = [[word.lower() for word in words_in(text) if word[:1].isalpha()] for text in texts]
     rows = [words for words in rows if words]
     if not rows:
