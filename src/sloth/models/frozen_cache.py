@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sloth.config.settings.module import MAX_CACHE_BYTES
 from sloth.console import with_progress
 from sloth.data.batch import Tokens, pack, to_device
 from sloth.models.backbones.backbone import Backbone, TokenSelection, dropout_keys
@@ -24,7 +25,6 @@ from sloth.models.pooling import reduce_sequences
 from sloth.models.sharing import shared_result
 from sloth.runtime.tokenizer import Joined
 
-MAX_CACHE_BYTES = 2**31  # of the host's memory, for each process
 BYTES_PER_ENTRY = 400  # for a tensor's header and a place in a dict
 # Tokens in a batch: few enough on a CPU to stay in its cache, and enough to fill a GPU.
 CPU_TOKENS = 2048

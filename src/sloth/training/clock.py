@@ -15,7 +15,6 @@ from sloth.lightning.optim import Schedule
 from sloth.models.planning.cost import FOLD_TRAIN_SHARE, SECONDS_PER_FOLD
 from sloth.models.planning.plan import Plan
 
-SECONDS_TO_END = 6.0  # for saving, calibrating and the report
 MIN_TRAINING_SHARE = 0.1  # the fits get this share of the budget, however late they start
 SAFETY_MARGIN = 0.03  # a schedule aims to end this share of its time before its limit
 MOST_STEPS_BETWEEN_AGREEMENTS = 50  # of several processes, on how many steps the time allows
@@ -67,9 +66,8 @@ class Clock:
         cost = self._cost
         # In forward passes over the train set, which each take `cost.reading` seconds.
         fold_passes = (1 - FOLD_TRAIN_SHARE) * unscored_folds
-        dev_passes = 2 * cost.dev_tokens / max(cost.tokens, 1)
         fold_setup = folds_left * (SECONDS_PER_FOLD + cost.reading / 2)
-        return SECONDS_TO_END + cost.reading * (fold_passes + dev_passes) + fold_setup
+        return cost.finishing + cost.reading * fold_passes + fold_setup
 
 
 class TimeLimit(Timer):

@@ -21,6 +21,7 @@ from sloth.lightning.preparation import prepare_fit
 from sloth.models.planning.plan import Plan
 from sloth.models.store.saved import SavedModel
 from sloth.training.baselines.held_out import HeldOutPredictions
+from sloth.training.cached_reading import with_cached_layers
 from sloth.training.callbacks import StepLimits
 from sloth.training.clock import Clock, time_callbacks
 from sloth.training.results import HeldOut
@@ -96,7 +97,7 @@ def _fit_and_predict(
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-    prepare_fit(trainer, module, data)
+    prepare_fit(trainer, module, data, settings.trainer)
     step_limits.apply(trainer, data)
     clock.limit(trainer, folds_left)
     try:
@@ -106,4 +107,6 @@ def _fit_and_predict(
     saved = SavedModel.of(
         module.encoder.eval().to(trainer.strategy.root_device), Path(), settings.backbone.name
     )
-    return HeldOutPredictions.of(saved, plan.datasets[0].task.name, held_out), module.meter.seconds
+    return HeldOutPredictions.of(
+        with_cached_layers(saved), plan.datasets[0].task.name, held_out
+    ), module.meter.seconds

@@ -18,6 +18,7 @@ from sloth.config.settings.components import Component
 from sloth.config.settings.targets import SectionWithClass
 
 LongTexts = Literal["auto", "windows", "cut"]
+MAX_CACHE_BYTES = 2**31  # of the host's memory for the output of frozen layers, in each process
 
 
 class ModelSettings(SectionWithClass):

@@ -1,24 +1,21 @@
 """Estimating how long a run will take on this machine, and fitting its epochs to a time budget."""
 
-import time
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 from math import ceil
-
-import numpy as np
 
 from sloth.config.settings import Settings
 from sloth.data.splits.folds import FOLDS
 from sloth.models.backbones.architecture import STATIC, Architecture
 from sloth.models.planning.draft import Draft
 
-# In floating-point operations a second. Small batches leave a GPU mostly idle.
-CPU_SPEED = 1e11
-GPU_SPEED = 1e13
-
-TRAINING_FACTOR = 2.7  # a training step against a forward pass. It is 3.3 in fp32, and 2.1 in bf16
-SECONDS_TO_START = 15.0
+TRAINING_FACTOR = 3  # a training step multiplies three times as much as a forward pass
+FORWARD_SPEEDUP = 1.3  # without dropout and gradients, more of the time goes to the products
+OPTIMIZER_TOKENS = 90  # updating a weight costs as much as training it on this many tokens
+SECONDS_TO_START = 10.0
+SECONDS_TO_END = 6.0  # for calibrating and the report
+SECONDS_PER_STEP = 0.004  # for Lightning, and for packing the batch
 SECONDS_PER_FOLD = 2.0
+SECONDS_PER_STORED_WEIGHT = 3e-8  # for loading the model, or for saving it with its checkpoint
 FOLD_TRAIN_SHARE = 0.8  # of the rows
 MAX_EPOCHS_FACTOR = 2  # times the usual number of epochs. More would only overfit
 STATIC_TABLE_WEIGHTS = 3e5  # stands for a step's fixed cost, spread over its tokens
@@ -30,10 +27,19 @@ class Cost:
 
     Attributes:
         tokens: The number of tokens in the training rows.
-        dev_tokens: The number of tokens in the dev rows.
+        dev_tokens: The number of tokens that an evaluation reads.
         weights: The number of weights that each token is multiplied by.
-        speed: The machine's operations a second.
-        trained_share: The share of `tokens` that an epoch trains on.
+        speed: The operations a second that a training step achieves on this machine.
+        trained_share: The tokens that an epoch trains on, as a share of `tokens`.
+        tuned_share: The share of the backbone's layers that learn.
+        cached_share: The share of the tokens for which the other layers' output is cached.
+        table_weights: The number of weights in the word embeddings.
+        tunes_table: Whether the optimiser updates all of those.
+        steps: The number of updates in an epoch.
+        evaluations: The number of evaluations in an epoch.
+        scored_tokens: The number of tokens that the saved model reads, to be scored.
+        readings: How often the training rows are read outside training, to start a head or for a baseline.
+        baseline_seconds: The time that fitting the n-grams and the trees once takes.
     """
 
     tokens: float
@@ -41,23 +47,73 @@ class Cost:
     weights: float
     speed: float
     trained_share: float = 1.0
+    tuned_share: float = 1.0
+    cached_share: float = 0.0
+    table_weights: float = 0.0
+    tunes_table: bool = False
+    steps: float = 0.0
+    evaluations: float = 1.0
+    scored_tokens: float = 0.0
+    readings: float = 1.0
+    baseline_seconds: float = 0.0
 
     @property
     def reading(self) -> float:
-        """The seconds that one forward pass over the training rows takes."""
-        return 2 * self.weights * self.tokens / self.speed
+        """The seconds that one forward pass over the training rows takes, from the cache if there is one."""
+        return self._forward(self.tokens, 1 - self._cached_layers)
+
+    @property
+    def finishing(self) -> float:
+        """The seconds from the last training step to the end of the run."""
+        last_evaluation = self._forward(self.dev_tokens, 1 - self._cached_layers)
+        scoring = 2 * self.weights * self.scored_tokens / self.speed  # in fp32, and with no cache
+        return last_evaluation + self._loading + scoring + SECONDS_TO_END
 
     def work(self, folds: int) -> float:
         """Estimate the work of one epoch as tokens times weights, including one epoch of each fold."""
         return self.tokens * self.trained_share * self.weights * (1 + FOLD_TRAIN_SHARE * folds)
 
     def seconds(self, epochs: float, folds: int = 0) -> float:
-        """Estimate the duration of the whole run, with its evaluations and baselines."""
-        training = 2 * self.work(folds) / self.speed * TRAINING_FACTOR * epochs
-        # Train is read twice more: to initialise the head, and for the baseline of frozen embeddings.
-        dev_passes = epochs + 2
-        reading = self.reading * (2 + dev_passes * self.dev_tokens / max(self.tokens, 1))
-        return SECONDS_TO_START + SECONDS_PER_FOLD * folds + training + reading
+        """Estimate the duration of the whole run, with its evaluations, baselines and scoring."""
+        if epochs < 1 and self.cached_share:  # such a short fit fills no cache
+            return replace(self, cached_share=0).seconds(epochs, folds)
+
+        filling = self._forward(self.tokens + self.dev_tokens, self._cached_layers)
+        baselines = self.readings * self.reading + (1 + folds) * self.baseline_seconds
+        starting = SECONDS_TO_START + self._loading + filling + baselines
+
+        training = epochs * self._epoch * (1 + FOLD_TRAIN_SHARE * folds)
+        earlier_evaluations = max(ceil(epochs * self.evaluations) - 1, 0)
+        evaluating = earlier_evaluations * self._forward(self.dev_tokens, 1 - self._cached_layers)
+        # Each fold loads the backbone, starts its head from its own rows, and predicts the others.
+        fold_setup = folds * (SECONDS_PER_FOLD + self._loading + self.reading)
+        return starting + training + evaluating + fold_setup + self.finishing
+
+    @property
+    def _epoch(self) -> float:
+        """The seconds of one epoch's training steps."""
+        tokens = self.tokens * self.trained_share
+        tuned_weights = self.weights * self.tuned_share
+        updated_weights = tuned_weights
+        if self.tunes_table:
+            updated_weights += self.table_weights
+
+        work = tuned_weights * tokens + updated_weights * OPTIMIZER_TOKENS * self.steps
+        frozen_layers = self._forward(tokens, 1 - self.tuned_share - self._cached_layers)
+        return 2 * TRAINING_FACTOR * work / self.speed + frozen_layers + SECONDS_PER_STEP * self.steps
+
+    @property
+    def _cached_layers(self) -> float:
+        """The share of a forward pass that the cache saves."""
+        return self.cached_share * (1 - self.tuned_share)
+
+    @property
+    def _loading(self) -> float:
+        return SECONDS_PER_STORED_WEIGHT * (self.weights + self.table_weights)
+
+    def _forward(self, tokens: float, layer_share: float) -> float:
+        """Estimate the seconds that some tokens take through a share of the layers, without gradients."""
+        return 2 * self.weights * layer_share * tokens / (self.speed * FORWARD_SPEEDUP)
 
 
 def multiplied_weights(architecture: Architecture) -> float:
@@ -65,19 +121,6 @@ def multiplied_weights(architecture: Architecture) -> float:
     if architecture.model_type == STATIC:
         return STATIC_TABLE_WEIGHTS
     return 12 * architecture.num_hidden_layers * architecture.hidden_size**2
-
-
-@cache
-def cpu_speed() -> float:
-    """Measure this CPU's operations a second on a matrix product. It takes some hundredths of a second."""
-    left = np.ones((512, 384), np.float32)
-    right = np.ones((384, 1536), np.float32)
-    durations = []
-    for _ in range(12):
-        started_at = time.perf_counter()
-        left @ right
-        durations.append(time.perf_counter() - started_at)
-    return 2 * left.size * right.shape[1] / min(durations)
 
 
 def in_words(seconds: float) -> str:
@@ -89,11 +132,18 @@ def in_words(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h"
 
 
-def fit_to_budget(asked: Settings, draft: Draft, cost: Cost, folds: int) -> None:
+def fit_to_budget(asked: Settings, draft: Draft, cost: Cost, folds: int, may_add_epochs: bool = True) -> None:
     """Set the folds and the epochs of a run so that it takes about as long as its `budget`.
 
     Spare time goes first to running every fold, which chooses a blend better, and then to more epochs.
     This is only a plan: a fit that runs late shortens its schedule.
+
+    Args:
+        asked: The settings as the user gave them.
+        draft: The config, with the epochs that the run would have without a budget.
+        cost: The run's work.
+        folds: The folds that it would train without a budget.
+        may_add_epochs: False if the draft's epochs are already the most that help.
     """
     budget = asked.budget_seconds
     if not budget or not cost.tokens:
@@ -112,7 +162,8 @@ def fit_to_budget(asked: Settings, draft: Draft, cost: Cost, folds: int) -> None
         folds = FOLDS
         draft.set("dataset.folds", folds, reason)
 
-    candidates = range(1, MAX_EPOCHS_FACTOR * usual_epochs + 1)
+    most_epochs = MAX_EPOCHS_FACTOR * usual_epochs if may_add_epochs else usual_epochs
+    candidates = range(1, most_epochs + 1)
     epochs = max((count for count in candidates if cost.seconds(count, folds) <= budget), default=0)
     if epochs < usual_epochs:
         epochs += 1  # the clock ends the last one at the right step

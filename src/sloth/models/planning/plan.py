@@ -1,23 +1,28 @@
 """Making a run's `Plan` from its settings, its data and the model that it starts from."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sloth.config.legacy.fields import fields_chosen_earlier
 from sloth.config.legacy.plans import PLAN_VERSION, drop_unused_newer_keys, plan_version_of
 from sloth.config.settings import DatasetSettings, Settings, parse_settings
+from sloth.console import silenced
 from sloth.data.datasets.from_settings import read_datasets
 from sloth.data.examples import Dataset
 from sloth.data.scores import METRIC_ALIASES, QUERY_METRICS
 from sloth.data.splits.trained_on import TrainedOn
-from sloth.models.planning.cost import CPU_SPEED, GPU_SPEED, Cost, cpu_speed, fit_to_budget
+from sloth.models.planning import budget
+from sloth.models.planning.cost import Cost, fit_to_budget
 from sloth.models.planning.draft import Choice, Draft
 from sloth.models.planning.idle_keys import check_ask_for_nothing, check_have_defaults, unread_keys
 from sloth.models.planning.recipes import data, model, one_fit, optimization
 from sloth.models.planning.recipes.context import Context
+from sloth.models.planning.recipes.work import estimate_cost
+from sloth.models.planning.speed import GPU_SPEED, machine_speed
 from sloth.models.planning.start import Start, choose_start
 from sloth.models.planning.updates import describe_earlier_models
 from sloth.models.store.hub import AUTO
@@ -54,12 +59,9 @@ class Plan:
     def seconds(self, has_gpu: bool = False) -> float:
         """Estimate roughly how long the whole run takes. Regularisers and teachers add to that."""
         settings = self.settings
-        rows = sum(len(dataset.train) for dataset in self.datasets)
         epochs = settings.trainer.max_epochs or math.inf
         if settings.trainer.max_steps:
-            epochs = min(epochs, settings.trainer.max_steps * settings.batch_size / rows)
-        if settings.backbone.freeze:
-            epochs = 0  # the head trains on vectors that are computed once
+            epochs = min(epochs, settings.trainer.max_steps / max(self.cost.steps, 1))
 
         cost = replace(self.cost, speed=GPU_SPEED) if has_gpu else self.cost
         return min(cost.seconds(epochs, self.folds), settings.budget_seconds or math.inf)
@@ -84,12 +86,13 @@ def plan(
         inherited: The rows that earlier models trained on.
         earlier: The stored config of a run that is resumed.
         can_cross_validate: Whether the caller is able to train folds.
-        speed: The machine's operations a second, which matters to a budget.
+        speed: The operations a second of a training step on this machine, which matters to a budget.
     """
     draft = Draft(settings, earlier)
     context = Context(settings, datasets, start, draft)
 
     # The order matters, since each choice may go by those before it.
+    model.take_budget_choices(context)
     model.choose_model(context)
     model.choose_backbone_settings(context)
     model.choose_update(context)
@@ -108,9 +111,9 @@ def plan(
     optimization.choose_learning_rates(context)
     model.choose_train_windows(context)
     model.choose_frozen_dropout(context)
-    cost = optimization.estimate_cost(context, speed)
-    optimization.choose_epochs(context, cost)
-    fit_to_budget(settings, draft, cost, context.folds)
+    optimization.choose_epochs(context, estimate_cost(context, speed))
+    cost = estimate_cost(context, speed)  # again, since the batch size and the evaluations go with the epochs
+    fit_to_budget(settings, draft, cost, context.folds, may_add_epochs=not start.keys)
 
     return Plan(
         settings=parse_settings(draft.config),
@@ -153,16 +156,22 @@ def read_and_plan(
     has_labels = settings.objective == "labels"
     datasets = read_datasets(keys, in_memory, has_labels, plan_version_of(earlier), earlier_models)
 
-    speed = _machine_speed(settings)
-    run_plan = plan(
-        settings,
-        datasets,
-        choose_start(settings, datasets, earlier, speed),
+    speed = machine_speed(settings)
+    make_plan = partial(
+        plan,
+        datasets=datasets,
         inherited=inherited_rows(settings),
         earlier=earlier,
         can_cross_validate=can_cross_validate,
         speed=speed,
     )
+    choice = _choose_for_budget(settings, datasets, earlier, speed, make_plan)
+    if choice:
+        start = choose_start(settings, datasets, earlier, speed, choice.recipe.preset)
+        start = replace(start, keys=choice.keys(settings, datasets))
+    else:
+        start = choose_start(settings, datasets, earlier, speed)
+    run_plan = make_plan(settings, start=start)
 
     if not earlier:
         unread = unread_keys(settings, run_plan.settings, datasets, run_plan.cross_validates)
@@ -196,18 +205,29 @@ def _dataset_settings(settings: Settings, earlier: Mapping[str, Any] | None) -> 
     return keys
 
 
-def _machine_speed(settings: Settings) -> float:
-    if settings.budget and _has_gpu(settings):
-        return GPU_SPEED
-    if settings.trainer.is_distributed:
-        return CPU_SPEED  # not measured, since all processes must plan alike
-    return cpu_speed()
+def _choose_for_budget(
+    settings: Settings,
+    datasets: list[Dataset],
+    earlier: Mapping[str, Any] | None,
+    speed: float,
+    make_plan: Callable[..., Plan],
+) -> budget.BudgetChoice | None:
+    """Choose the model that a budget allows, by planning each candidate as if there were no budget."""
+    recipes = budget.suitable_recipes(settings, datasets)
+    if not recipes:
+        return None
+    if earlier:
+        return budget.choice_of_earlier_run(recipes, earlier)
 
+    unlimited = settings.model_copy(update={"budget": None})
 
-def _has_gpu(settings: Settings) -> bool:
-    import torch  # slow to import, and only a budget needs to know
+    def estimate(start: Start) -> tuple[Cost, int]:
+        candidate = make_plan(unlimited, start=start)
+        return candidate.cost, candidate.folds
 
-    return settings.trainer.accelerator != "cpu" and torch.cuda.is_available()
+    with silenced(warnings_too=True):  # the run's own plan gives the same messages
+        default_start = choose_start(unlimited, datasets, None, speed)
+        return budget.first_that_fits(recipes, settings, datasets, default_start, estimate)
 
 
 def _drop_idle_defaults(settings: Settings, draft: Draft) -> None:

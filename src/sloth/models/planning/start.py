@@ -55,15 +55,21 @@ class Start:
         spec: Its description.
         reason: Why it was chosen, if the user left the backbone open.
         token_counts: For each data set, the lengths of some training rows, as [rows, texts in a row].
+        keys: The config keys that a budget has chosen together with the backbone, with their values.
     """
 
     spec: ModelSpec
     reason: str | None = None
     token_counts: Mapping[str, np.ndarray] = field(default_factory=dict)
+    keys: Mapping[str, Any] = field(default_factory=dict)
 
 
 def choose_start(
-    settings: Settings, datasets: Sequence[Dataset], earlier: Mapping[str, Any] | None, speed: float
+    settings: Settings,
+    datasets: Sequence[Dataset],
+    earlier: Mapping[str, Any] | None,
+    speed: float,
+    budget_preset: str | None = None,
 ) -> Start:
     """Find or choose the backbone for a run, downloading it if it is on the hub.
 
@@ -72,6 +78,7 @@ def choose_start(
         datasets: The data, if there is any.
         earlier: The stored config of a run that is resumed.
         speed: The machine's operations a second, which matters to a budget.
+        budget_preset: The backbone that the budget has chosen, if it has chosen one.
 
     Raises:
         SlothError: If the backbone cannot be found, or cannot read the script of the user's texts.
@@ -84,6 +91,9 @@ def choose_start(
     reason = None
     if name == AUTO and earlier:
         name = earlier["backbone"]["name"]
+    elif budget_preset:
+        name = presets()[budget_preset]
+        reason = f"it is the best for such data that a budget of {settings.budget} allows"
     elif name == AUTO and is_users and not settings.init_from:
         preset, reason = _choose_preset(settings, datasets, samples, texts, speed)
         name = presets()[preset]

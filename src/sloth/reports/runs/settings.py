@@ -215,6 +215,8 @@ def _possible_causes(key: str, groups: set[str]) -> list[str]:
         causes.append(section)
     if key in SET_BY_FREEZING:
         causes.append("backbone.freeze")
+    if key == "backbone.frozen_dropout":
+        causes.append("backbone.top_layers")
     if key in SET_BY_FEW_ROWS:
         causes += ["dataset.shots", "few_shot"]
     return [cause for cause in causes if cause != key]

@@ -17,9 +17,10 @@ from sloth.data.examples import Dataset, Examples
 from sloth.data.tables import DETECT, ReadOptions, Source
 from sloth.errors import SlothError
 from sloth.models.backbones.architecture import read_architecture
-from sloth.models.planning.cost import cpu_speed, in_words
+from sloth.models.planning.cost import in_words
 from sloth.models.planning.draft import Choice
 from sloth.models.planning.plan import Plan, plan
+from sloth.models.planning.speed import machine_speed
 from sloth.models.planning.start import choose_start
 from sloth.models.store.hub import AUTO, locate, presets
 from sloth.runtime.rows import Texts
@@ -156,7 +157,7 @@ def _default_plan(dataset: Dataset, backbone: str, max_length: int | None) -> Pl
     keys = {"backbone.name": backbone, "max_length": max_length}
     settings = compose_settings(["dataset=file", *as_overrides(keys)])
     with silenced():  # the report lists the choices, so the planner need not log them
-        speed = cpu_speed()
+        speed = machine_speed(settings)
         start = choose_start(settings, [dataset], None, speed)
         run_plan = plan(settings, [dataset], start, speed=speed)
 

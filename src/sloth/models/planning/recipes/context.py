@@ -41,6 +41,7 @@ class Context:
         self.start = start.spec
         self.token_counts = start.token_counts
         self.backbone_reason = start.reason
+        self.budget_keys = start.keys
         self.draft = draft
 
         self.has_labels = bool(datasets) and asked.objective == "labels"

@@ -17,6 +17,14 @@ LONG_TEXT_SHARE = 0.05
 LONG_TEXT_TOKENS = 256
 
 
+def take_budget_choices(context: Context) -> None:
+    """Set the keys that a budget has chosen together with the backbone."""
+    for key, value in context.budget_keys.items():
+        context.draft.set(key, value, f"it suits the backbone, and a budget of {context.asked.budget}")
+    if "model.name" in context.budget_keys:
+        context.draft["presets.model"] = context.budget_keys["model.name"]
+
+
 def choose_model(context: Context) -> None:
     """Choose between a cross-encoder and a siamese model, where the backbone or the task needs one."""
     asked = context.asked

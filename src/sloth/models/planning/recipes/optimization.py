@@ -4,7 +4,7 @@ from math import ceil
 from typing import Any
 
 from sloth.errors import SlothError
-from sloth.models.planning.cost import Cost, multiplied_weights
+from sloth.models.planning.cost import Cost
 from sloth.models.planning.recipes.context import Context
 from sloth.models.planning.start import has_few_classes
 
@@ -66,22 +66,6 @@ def _backbone_lr(context: Context) -> tuple[float, str]:
     if architecture.model_type in recipes["lr_by_type"]:
         return recipes["lr_by_type"][architecture.model_type], f"for a {architecture.model_type} model"
     return _recipe_for_model(context)["lr"], f"for a backbone of hidden size {width}"
-
-
-def estimate_cost(context: Context, speed: float) -> Cost:
-    """Estimate how much work the run is, on a machine that does `speed` operations a second."""
-    read_lengths = context.mean_lengths()
-    trained_lengths = context.mean_lengths(context.draft["train_windows"])
-    train_tokens = 0.0
-    dev_tokens = 0.0
-    for dataset in context.datasets:
-        mean_length = read_lengths.get(dataset.name, 0)
-        train_tokens += len(dataset.train) * mean_length
-        dev_tokens += len(dataset.dev or ()) * mean_length
-    trained_share = sum(trained_lengths.values()) / max(sum(read_lengths.values()), 1)
-    return Cost(
-        train_tokens, dev_tokens, multiplied_weights(context.start.architecture), speed, trained_share
-    )
 
 
 def choose_epochs(context: Context, cost: Cost) -> None:
