@@ -13,6 +13,7 @@ from wandb_files import read_offline_run
 import sloth
 from sloth.errors import SlothError
 from sloth.reports.leaderboard import write_leaderboard
+from sloth.reports.runs.folder import RunFolder
 from sloth.reports.runs.reading import Run, find_runs
 from sloth.train import main
 from sloth.training.pruning import MILESTONE_PERCENT, standard_error, why_behind
@@ -58,6 +59,13 @@ def test_the_noise_is_the_textbook_standard_error():
 def test_one_run_refuses_prune(train):
     with pytest.raises(SlothError, match="sloth train -m"):
         train("prune=true")
+
+
+def test_the_early_model_of_a_stopped_job_is_refused(train):
+    folder = train()
+    RunFolder(folder).record_stop("It was far behind.", is_behind=True)
+    with pytest.raises(SlothError, match="prune=false"):
+        sloth.load(folder)
 
 
 @pytest.fixture(scope="module")

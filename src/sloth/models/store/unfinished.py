@@ -35,7 +35,7 @@ def needs_blending(config: Mapping[str, Any], tasks: Sequence[TaskSpec]) -> bool
 
 
 def check_is_whole(folder: Path, spec: ModelSpec) -> None:
-    """Raise `SlothError` if a model is from an unfinished run that has yet to add its baselines.
+    """Raise `SlothError` if a model's run has yet to add its baselines, or `prune` has stopped it.
 
     Args:
         folder: The model folder.
@@ -44,6 +44,11 @@ def check_is_whole(folder: Path, spec: ModelSpec) -> None:
     Raises:
         SlothError: If the folder holds only a part of the model that its run is to make.
     """
+    if _status_of_run(folder) == "stopped":
+        raise SlothError(
+            f"{folder} is from a job that prune stopped early in its training. Choose a finished job, or "
+            "finish this one by repeating its sweep with prune=false."
+        )
     if spec.awaits_blend or _is_unmarked_half(folder, spec):
         output_dir = folder.resolve().parent
         if output_dir.name == REPLACEMENT:
@@ -62,15 +67,23 @@ def _is_unmarked_half(folder: Path, spec: ModelSpec) -> bool:
     """
     if spec.blends or "awaits_blend" in spec.model_fields_set:
         return False
-    folder = folder.resolve()
-    if folder.name != "model":
+    if _status_of_run(folder) not in ("running", "interrupted", "failed"):
         return False
-    metrics_file = folder.parent / "metrics.json"
     try:
-        config = read_run_config(folder.parent / "config.yaml")
-        with damage_explained(metrics_file, KeyError, TypeError):
-            status = json.loads(metrics_file.read_text(encoding="utf-8"))["status"]
+        config = read_run_config(folder.resolve().parent / "config.yaml")
     except SlothError:
         return False
-    is_unfinished = status in ("running", "interrupted", "failed")
-    return is_unfinished and needs_blending(config, spec.tasks)
+    return needs_blending(config, spec.tasks)
+
+
+def _status_of_run(folder: Path) -> str | None:
+    """Return the status of the run whose `model` folder this is, or None if no readable run is around it."""
+    folder = folder.resolve()
+    if folder.name != "model":
+        return None
+    metrics_file = folder.parent / "metrics.json"
+    try:
+        with damage_explained(metrics_file, KeyError, TypeError):
+            return json.loads(metrics_file.read_text(encoding="utf-8"))["status"]
+    except SlothError:
+        return None
