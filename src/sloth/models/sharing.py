@@ -112,7 +112,7 @@ def _store_if_room(result: Arrays, path: Path) -> None:
     room = min(MAX_SHARED_BYTES - used, MAX_SHARE_OF_FREE_DISK * shutil.disk_usage(path.parent).free)
     if size <= room:
         with replacing(path) as partial, partial.open("wb") as file:
-            np.savez(file, **result)
+            np.savez(file, **result)  # type: ignore[arg-type]
 
 
 class SharedNetwork:

@@ -74,7 +74,7 @@ class PauseAtMilestone(Checkpoint):
             "standard_error": standard_error(scores),
             "scored_on": fingerprint([metrics, [dev.checksum() for dev in dev_sets]]),
         }
-        log.info(f"After {self.percent}% of the steps: {points(score['overall'])} overall on dev.")
+        log.info(f"After {self.percent}% of the steps: {points(overall(scores))} overall on dev.")
 
         trainer.folder.record_stop(
             f"After {self.percent}% of the steps, it waits to be compared with the sweep's other jobs.",
