@@ -138,9 +138,12 @@ class Ensemble:
     def mean_estimate(self, outputs: Mapping[SavedModel, np.ndarray]) -> np.ndarray:
         """Average the members' calibrated estimates, given each member's outputs for the same rows."""
         row_count = len(outputs[self.members[0]])
-        estimates = np.zeros((row_count, len(self.spec.classes) or 1))
         # A block at a time, since the steps in between are each as large as their result.
         block_size = max(CELLS_AT_ONCE // self.decoder.size, 1)
+        if len(self.members) == 1 and row_count <= block_size:
+            return self.only_member.estimate(self.name, outputs[self.only_member])
+
+        estimates = np.zeros((row_count, len(self.spec.classes) or 1))
         for start in range(0, row_count, block_size):
             block = slice(start, start + block_size)
             for member in self.members:

@@ -215,10 +215,9 @@ def _filled_cells(rows: Sequence[Texts], name: str) -> list[Value]:
 
 
 def _count_words(rows: Sequence[Texts]) -> np.ndarray:
-    counts = np.zeros(BUCKETS)
+    buckets: list[int] = []
     for row in rows:
-        buckets = [
+        buckets += {
             zlib.crc32(word.encode()) % BUCKETS for text in row for word in words(text[:CHECKED_CHARACTERS])
-        ]
-        counts[buckets] += 1
-    return counts
+        }
+    return np.bincount(np.array(buckets, dtype=int), minlength=BUCKETS).astype(float)

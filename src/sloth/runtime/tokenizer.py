@@ -206,23 +206,28 @@ class Tokenizer:
 
         if self._reads_plain_words:
             plain_words = list(filter(PLAIN_WORD.fullmatch, new_words))
-            cache.update(self._tokenize_plain_words(plain_words))
+            self._add_plain_words(plain_words, cache)
             new_words.difference_update(plain_words)
+        if not new_words:
+            return cache
         other_words = list(new_words)
         for word, encoding in zip(other_words, self._encode(other_words), strict=True):
             cache[word] = array("i", encoding.ids).tobytes()
         return cache
 
-    def _tokenize_plain_words(self, words: list[str]) -> dict[str, bytes]:
-        """Tokenise plain words quickly, by skipping the tokenizer's normaliser and pre-tokenizer."""
+    def _add_plain_words(self, words: list[str], cache: dict[str, bytes]) -> None:
+        """Tokenise plain words into the cache quickly, by skipping the normaliser and the pre-tokenizer."""
         tokenize = self.backend.model.tokenize
         is_uncased = self.backend.normalizer.lowercase
-        ids_by_word = {}
         for word in words:
-            parts = PLAIN_WORD_PARTS.findall(word.lower() if is_uncased else word)
-            ids = [token.id for part in parts for token in tokenize(part)]
-            ids_by_word[word] = array("i", ids).tobytes()
-        return ids_by_word
+            spelling = word.lower() if is_uncased else word
+            parts = [spelling] if spelling.isalnum() else PLAIN_WORD_PARTS.findall(spelling)
+            ids = []
+            for part in parts:  # each is a word too, so `card`, `Card` and `card?` are tokenised once
+                if part not in cache:
+                    cache[part] = array("i", [token.id for token in tokenize(part)]).tobytes()
+                ids.append(cache[part])
+            cache[word] = b"".join(ids)
 
     def _encode(self, texts: list[str]) -> list[tokenizers.Encoding]:
         encode = self.backend.encode_batch_fast

@@ -33,6 +33,11 @@ def as_rows(
     Raises:
         SlothError: If `given` has none of these forms, a column is absent, or a filled cell cannot be read.
     """
+    if not (text or decimal) and _are_plain_rows(given, spec):  # the same, but quicker
+        if isinstance(given[0], str):
+            return [(cell_text(item),) for item in given]
+        return [tuple(map(cell_text, item)) for item in given]
+
     options = ReadOptions(decimal=decimal)
     names = [*spec.schema.names, *_as_names(text)]
     if hasattr(given, "columns") or _is_path(given):
@@ -106,6 +111,15 @@ def texts_per_row(given: Any, text: Sequence[str] | None) -> int:
     return 0
 
 
+def _are_plain_rows(given: Any, spec: TaskSpec) -> bool:
+    """Whether an input is a list of strings for a task of one text, or a list of 2-tuples for a pair task."""
+    if type(given) is not list or not given:
+        return False
+    if spec.is_pair:
+        return all(type(item) is tuple and len(item) == 2 for item in given)
+    return all(isinstance(item, str) for item in given)
+
+
 def _is_path(given: Any) -> bool:
     """Whether an input is a path rather than texts. A string counts only if it names Parquet data."""
     if isinstance(given, str):
@@ -135,9 +149,6 @@ def _read_table(table: Table, spec: TaskSpec, text: Sequence[str] | None) -> lis
 
 
 def _read_bare_texts(items: list[Any], spec: TaskSpec) -> list[Texts]:
-    if len(spec.text_columns) == 1 and all(isinstance(item, str) for item in items):  # the same, but quicker
-        return [(cell_text(item),) for item in items]
-
     rows: list[Texts] = []
     for index, item in enumerate(items):
         cells = list(item) if is_sequence(item) else [item]

@@ -4,11 +4,12 @@ import math
 import unicodedata
 import zlib
 from collections.abc import Container, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from ..rows import Texts
-from ..schema import category_key
+from ..schema import Schema, category_key
 from .baseline import Baseline
 
 NUMBER = -1  # stands in place of a category's hash, for a feature that is a number
@@ -66,10 +67,14 @@ class Trees(Baseline):
         Returns:
             [rows] keys, with `EMPTY` for an empty cell.
         """
-        values = self.task.schema.values(rows, self.task.table_fields[field])
+        values = self._schema.values(rows, self.task.table_fields[field])
         keys = {value: int(field) * 2**32 + category_hash(str(value)) for value in set(values)}
         keys[""] = EMPTY
         return np.array([keys[value] for value in values], dtype=np.int64)
+
+    @cached_property
+    def _schema(self) -> Schema:
+        return self.task.schema
 
     def _encode(self, keys: np.ndarray) -> np.ndarray:
         """Look up [rows, outputs] encodings. A new value is average, which is 0, and an empty cell is NaN."""
@@ -91,13 +96,12 @@ class Trees(Baseline):
             [rows, features], with each number, and a 0 or 1 for each common category. An empty cell or
             another category gives NaN.
         """
-        schema = self.task.schema
         features = np.full((len(rows), len(self.arrays["fields"])), np.nan)
         for index, name in enumerate(self.task.table_fields):
             is_of_field = self.arrays["fields"] == index
             categories = self.arrays["categories"][is_of_field]
             known_hashes = set(categories.tolist())
-            values = schema.values(rows, name)
+            values = self._schema.values(rows, name)
             if NUMBER in known_hashes:
                 numbers = [math.nan if value == "" else value for value in values]
                 features[:, is_of_field] = np.array(numbers)[:, None]

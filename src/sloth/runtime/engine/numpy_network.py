@@ -1,19 +1,22 @@
 """A whole network without torch: a backbone, under a neck and heads in NumPy."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 import numpy as np
 
 from ..decoding import MaskedLanguageDecoder, make_decoder
 from ..task_spec import TaskSpec
+from ..threads import thread_count
 from ..tokenizer import Joined
 from .heads import CosineHead, apply_layers, read_head, read_neck
 from .static import StaticBackbone
 from .weights import Weights
 
-# The most vectors that a head reads at once, to bound its memory. An even number splits no siamese pair.
-HEAD_BATCH = 1024
+# The most vectors that a head reads at once, so that they stay in a core's cache. An even number splits no
+# siamese pair.
+HEAD_BATCH = 256
 
 
 class Backbone(Protocol):
@@ -86,8 +89,13 @@ class NumpyNetwork:
         head = self.heads[task]
         if len(vectors) <= HEAD_BATCH:
             return head(vectors)
-        starts = range(0, len(vectors), HEAD_BATCH)
-        return np.concatenate([head(vectors[start : start + HEAD_BATCH]) for start in starts])
+        batches = [vectors[start : start + HEAD_BATCH] for start in range(0, len(vectors), HEAD_BATCH)]
+        threads = thread_count()
+        if threads == 1:
+            return np.concatenate(list(map(head, batches)))
+        # Threads that shared each product instead would wait for each other at every layer.
+        with ThreadPoolExecutor(threads) as executor:
+            return np.concatenate(list(executor.map(head, batches)))
 
     def project(self, task: str, vectors: np.ndarray) -> np.ndarray:
         """Map pooled vectors into the space in which a task's head takes cosines."""
