@@ -94,6 +94,12 @@ def test_it_resumes_exactly_before_and_after_the_scoring(fit, whole, tmp_path, s
     assert dev_rows(resumed) == dev_rows(whole)
 
 
+def test_a_time_limit_brings_the_final_stretch_forward(fit, monkeypatch):
+    monkeypatch.setattr("sloth.training.clock.OnTime._steps_that_fit", lambda *_: 6)
+    record = metrics(fit("trainer.max_time='00:01:00:00'"))
+    assert (record["scored_at_step"], record["steps"]) == (4, 6)
+
+
 @pytest.mark.parametrize("total_steps", [63, 126, 189])
 def test_every_row_is_drawn_and_a_withheld_one_only_after_its_release(total_steps):
     withheld = WithheldRows(range(0, 1000, 5))
@@ -125,4 +131,9 @@ def test_only_a_new_run_that_leaves_its_recipe_to_sloth_is_shortened(embedder):
     assert folds(1000, earlier=began_earlier) == (1, 0)
 
     recipes = [planned(1200).settings, planned(1200, earlier=began_earlier).settings]
-    assert [(recipe.trainer.max_epochs, recipe.batch_size) for recipe in recipes] == [(2, 16), (4, 32)]
+    recipes.append(planned(1200, "few_shot=false").settings)
+    assert [(recipe.trainer.max_epochs, recipe.batch_size) for recipe in recipes] == [
+        (2, 16),
+        (4, 32),
+        (4, 32),
+    ]

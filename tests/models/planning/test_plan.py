@@ -6,6 +6,7 @@ import pytest
 
 from sloth.config.composing import compose_settings
 from sloth.config.keys import flatten
+from sloth.config.legacy.plans import LINKED_ROWS
 from sloth.data.datasets.from_settings import read_datasets
 from sloth.models.planning.plan import plan
 from sloth.models.planning.start import Start
@@ -50,3 +51,23 @@ def test_a_run_of_an_earlier_release_keeps_its_choices(inputs, capsys):
     earlier["trainer"] |= {"max_epochs": 4, "check_val_every_n_epoch": 1}
     assert plan(*given, earlier=earlier).settings.as_dict() == earlier
     assert "Keeping trainer.max_epochs=4, which this run began with. For 200," in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("backbone", "keys", "plan_version", "prompts"),
+    [
+        ("intfloat/e5-small-v2", [], None, ("query: ", "passage: ")),
+        ("intfloat/e5-small-v2", ["ranking.query_prompt=''", "ranking.document_prompt=''"], None, ("", "")),
+        ("intfloat/e5-small-v2", ["model=cross"], None, (None, None)),
+        ("intfloat/e5-small-v2", [], LINKED_ROWS, (None, None)),
+        ("intfloat/multilingual-e5-large-instruct", [], None, (None, None)),
+    ],
+)
+def test_a_new_search_model_gets_the_prefixes_of_e5(tiny_bert, backbone, keys, plan_version, prompts):
+    settings = compose_settings(["dataset=file", "dataset.kind=ranking", *keys])
+    pairs = [{"question": f"question {row}", "answer": f"answer {row}"} for row in range(40)]
+    datasets = read_datasets(settings.dataset, {"train": pairs}, True)
+    start = Start(starting_spec(str(tiny_bert), None).replace(backbone=backbone))
+    earlier = plan_version and {"provenance": {"plan": plan_version}}
+    ranking = plan(settings, datasets, start, earlier=earlier).settings.ranking
+    assert (ranking.query_prompt, ranking.document_prompt) == prompts

@@ -95,6 +95,7 @@ def plan(
     model.take_budget_choices(context)
     model.choose_model(context)
     model.choose_backbone_settings(context)
+    model.choose_prompts(context)
     model.choose_update(context)
     model.choose_baselines(context)
     model.choose_windows(context)

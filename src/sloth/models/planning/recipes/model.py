@@ -1,7 +1,10 @@
 """The automatic choices that shape the model: its kind, its blend, how it reads long texts, and its head."""
 
+import re
+
 import numpy as np
 
+from sloth.config.legacy.plans import SINGLE_FIT
 from sloth.console import log
 from sloth.data.collection import grades_of
 from sloth.errors import SlothError
@@ -15,6 +18,9 @@ SHORT_WINDOW = 128
 # Short windows are used if at least this share of the texts has more than this many tokens.
 LONG_TEXT_SHARE = 0.05
 LONG_TEXT_TOKENS = 256
+# These were trained with a prefix on each text, which their model cards name and their files do not.
+E5_CHECKPOINTS = re.compile(r"intfloat/(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?")
+E5_PROMPTS = {"ranking.query_prompt": "query: ", "ranking.document_prompt": "passage: "}
 
 
 def take_budget_choices(context: Context) -> None:
@@ -69,6 +75,18 @@ def choose_backbone_settings(context: Context) -> None:
     # Comparisons and reports show the preset, so it must be the one that is really trained.
     preset_of_checkpoint = {checkpoint: preset for preset, checkpoint in presets().items()}
     draft["presets.backbone"] = preset_of_checkpoint.get(start.backbone)
+
+
+def choose_prompts(context: Context) -> None:
+    """Give a search model that starts from E5 the prefixes that E5 was trained with."""
+    draft = context.draft
+    if not context.is_search or draft["model.name"] != "sbert" or draft.version < SINGLE_FIT:
+        return
+    if context.asked.init_from or any(context.start.side_prompts):
+        return
+    if E5_CHECKPOINTS.fullmatch(context.start.backbone):
+        for key, prompt in E5_PROMPTS.items():
+            draft.choose(key, prompt, "E5 was trained with it")
 
 
 def choose_rows_in_use(context: Context) -> None:

@@ -3,6 +3,7 @@
 from math import ceil
 from typing import Any
 
+from sloth.data.splits.folds import folds_to_run
 from sloth.errors import SlothError
 from sloth.models.planning.cost import Cost
 from sloth.models.planning.recipes.context import Context
@@ -128,8 +129,10 @@ def _static_epochs(context: Context) -> tuple[int, str]:
 
 
 def _few_classes_epochs(context: Context, cost: Cost) -> tuple[int, str]:
-    # The limits count one fold, also where one fit stands in for it.
-    work = cost.work(1 if context.withheld else context.folds)
+    folds = context.folds
+    if context.withheld:  # one fit gets the epochs that it would get with cross-validation
+        folds = folds_to_run(None, context.train_rows)
+    work = cost.work(folds)
     limits_kept = [limit for limit in context.asked.recipes["few_classes"]["work_limits"] if work <= limit]
     return 1 + len(limits_kept), "for few rows of this length"
 
@@ -146,6 +149,8 @@ def _choose_small_batches(context: Context, epochs: int) -> None:
 def _has_more_rows_of_few_classes(context: Context) -> bool:
     """Whether sloth chooses the recipe, and each of a moderate number of rows has one of a few classes."""
     if not context.uses_quick_recipes or len(context.datasets) != 1 or context.is_static:
+        return False
+    if context.asked.few_shot is False or not context.can_use_prototypes:  # then the rows may be few
         return False
     if context.label_kind.has_sets or "batch_size" in context.asked.typed:
         return False
