@@ -164,7 +164,7 @@ class FrozenCache:
         if len(held) == len(keys):
             return self._upload(held).float()
 
-        outputs = {}
+        outputs: dict[bytes, Tensor] = {}
         if held:
             outputs.update(zip(held, self._split(self._upload(held), held), strict=True))
         missing = [key for key in dict.fromkeys(keys) if key not in outputs]
