@@ -25,7 +25,24 @@ USUAL_MARKERS = [
 ]
 THIRD_MARKERS = {("a", "b"): "c", ("1", "2"): "3", ("0", "1"): "2", ("x", "y"): "z", ("", "1"): "2"}
 # Beside sentence1 and sentence2, a corpus' other columns are parses and sources, and describe no record.
-SENTENCE_WORDS = {"sentence", "sent", "text", "question", "string"}
+SENTENCE_WORDS = {"sentence", "sent", "text", "question", "string", "s", "q"}
+# A column such as claim1_tokens is another form of a text, and no further fact about a record.
+DERIVED_WORDS = {
+    *("raw", "original", "clean", "cleaned", "normalized", "processed", "lower", "translated", "translation"),
+    *(
+        "tokens",
+        "tokenized",
+        "lemmas",
+        "stemmed",
+        "parse",
+        "pos",
+        "tags",
+        "len",
+        "length",
+        "lang",
+        "language",
+    ),
+}
 NAME_WORDS = {"name", *names.TITLE_WORDS}
 MIN_PAIRS = 2
 MIN_TEXT_WORDS = 3
@@ -134,7 +151,9 @@ def find_records(table: Table, rows: Sequence[Row], taken: Collection[int]) -> R
         right += [column for column in right_side.values() if column not in (*left, *right, *ids)]
 
     others = [column for column in columns if column not in (*left, *right, *ids)]
-    if any(_is_text_of_row(column, len(rows)) for column in others):
+    # Beside billing_city and shipping_city, even a short text is what the row is about.
+    min_words = MIN_TEXT_WORDS if markers in LEFT_AND_RIGHT else 1
+    if any(_is_text_of_row(column, len(rows), min_words) for column in others):
         return None
     if markers not in LEFT_AND_RIGHT and any(set(stem) <= SENTENCE_WORDS for stem in stems):
         return None
@@ -200,7 +219,8 @@ def _choose_markers(sides: dict[str, Side], rows: Sequence[Row]) -> tuple[str, s
     """Choose the two words that tell the sides apart: usual ones, or else those whose columns are alike."""
 
     def pair_count(markers: tuple[str, str]) -> int:
-        return len(_shared_stems(sides.get(markers[0], {}), sides.get(markers[1], {})))
+        stems = _shared_stems(sides.get(markers[0], {}), sides.get(markers[1], {}))
+        return len([stem for stem in stems if DERIVED_WORDS.isdisjoint(stem)])
 
     usual = max(USUAL_MARKERS, key=pair_count)
     if pair_count(usual) >= MIN_PAIRS:
@@ -220,6 +240,7 @@ def _choose_markers(sides: dict[str, Side], rows: Sequence[Row]) -> tuple[str, s
         *names.LABEL_WORDS,
         *names.ID_WORDS,
         *NAME_WORDS,
+        *DERIVED_WORDS,
         *QUERY_WORDS,
         *chain(*USUAL_MARKERS),
     }
@@ -256,14 +277,12 @@ def _shared_words(first: Column, second: Column, rows: Sequence[Row]) -> float:
     return len(smaller & larger) / max(len(smaller), 1)
 
 
-def _is_text_of_row(column: Column, row_count: int) -> bool:
+def _is_text_of_row(column: Column, row_count: int, min_words: int) -> bool:
     """Whether a column outside the records is what the row is about, as a prompt beside two answers is."""
     is_usually_filled = 2 * column.filled > min(row_count, SAMPLE_ROWS / 2)
     if column.is_id or column.is_numeric or column.is_named_label or not is_usually_filled:
         return False
-    if names.names_text(column.name) and column.words >= MIN_TEXT_WORDS:
-        return True
-    return column.words >= MIN_TEXT_WORDS and not column.repeats
+    return column.words >= min_words and (names.names_text(column.name) or not column.repeats)
 
 
 def _in_reading_order(left: Sequence[Column], right: Sequence[Column]) -> RecordColumns | None:
