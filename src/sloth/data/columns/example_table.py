@@ -6,13 +6,12 @@ from functools import cached_property
 from typing import Self
 
 from sloth.console import log
-from sloth.data.columns import label_choice, ranking_tables, roles, vote_columns
+from sloth.data.columns import label_choice, ranking_tables, repeated_rows, roles, vote_columns
 from sloth.data.columns.group_column import read_group_id
 from sloth.data.columns.inputs import check_row_keys, read_inputs
 from sloth.data.columns.reviews import check_no_rejected_work, find_review_column, names_annotator
 from sloth.data.columns.time_column import read_times
 from sloth.data.examples import Examples
-from sloth.data.labels import repeated_rows
 from sloth.data.labels.agreement import annotator_agreement, describe_agreement
 from sloth.data.labels.classes import count_classes
 from sloth.data.labels.column import LabelColumn
