@@ -13,6 +13,7 @@ import sloth
 from sloth.inference.search.neighbours import nearest
 from sloth.lightning import build
 from sloth.lightning.chunking import chunking_for
+from sloth.lightning.preparation import prepare_fit
 from sloth.training.clock import OnTime
 
 
@@ -80,6 +81,17 @@ def test_smart_needs_no_kernel_that_apple_lacks(small, monkeypatch):
     monkeypatch.setattr("sloth.models.pooling.SEGMENT_DEVICES", ("cpu",))
     monkeypatch.delattr(torch, "segment_reduce")
     fit(small | {"reg": "smart"})
+
+
+@pytest.mark.parametrize("keys", [{"backbone.freeze": True}, {"backbone.top_layers": 1, "aux": "mnrl"}])
+def test_cached_layers_do_not_wait_for_the_device(small, keys):
+    recorder = WaitRecorder()
+    module, data = build(**small | keys | {"dataset.limit": 4, "batch_size": 2})
+    trainer = stock_trainer(max_epochs=1, callbacks=[recorder], **simulated_gpu.trainer_arguments())
+    prepare_fit(trainer, module, data)
+    assert len(module.encoder.frozen_cache) > 0
+    trainer.fit(module, datamodule=data)
+    assert recorder.steps and not recorder.waits, sorted(recorder.waits)
 
 
 def test_a_time_limit_does_not_wait_for_the_device(small):
