@@ -16,15 +16,16 @@ TRAIN_SAMPLE_ROWS = 256  # of train, which each evaluation scores too
 SAMPLE_ROWS = 200
 
 # What the n-grams and the trees cost on one core. The limits stand for the bounds that their learners set.
-SECONDS_PER_CHARACTER = 1e-6
+SECONDS_PER_CHARACTER = 1.5e-6
 SECONDS_PER_CHARACTER_AND_OUTPUT = 1e-7
 MAX_CHARACTERS = 10_000_000
 SECONDS_PER_CELL = 3e-6
 SECONDS_PER_TREE = 2e-3
-SECONDS_PER_FEATURE_VALUE = 3e-7  # for each output
+SECONDS_PER_FEATURE_VALUE = 1e-6  # for each output
 TREES_PER_OUTPUT = 100
 MAX_TREES = 3000
-FEATURES_PER_CATEGORY_COLUMN = 10
+FEATURES_PER_CATEGORY_COLUMN = 16
+MAX_CATEGORY_FEATURES = 400
 MAX_FEATURE_VALUES = 30_000_000
 
 
@@ -160,7 +161,8 @@ def _tree_seconds(dataset: Dataset) -> float:
         return 0.0
     rows = len(dataset.train)
     outputs = _output_count(dataset)
-    features = sum(1 if column.type == "number" else FEATURES_PER_CATEGORY_COLUMN for column in columns)
+    category_columns = [column for column in columns if column.type != "number"]
+    features = len(columns) + min(FEATURES_PER_CATEGORY_COLUMN * len(category_columns), MAX_CATEGORY_FEATURES)
 
     reading = SECONDS_PER_CELL * rows * len(columns)
     growing = SECONDS_PER_TREE * min(TREES_PER_OUTPUT * outputs, MAX_TREES)
