@@ -76,10 +76,12 @@ def macro_f1(y_true: list, y_pred: list) -> float:
     return 100 * f1_score(y_true, y_pred, average="macro")
 
 
-def compare(train: pd.DataFrame, test: pd.DataFrame, text: str, label: str) -> dict[str, float]:
-    """Score the trees of sloth, on the columns that it chooses, and those of scikit-learn on all."""
+def compare(
+    train: pd.DataFrame, test: pd.DataFrame, text: str, label: str, fields: str | list[str]
+) -> dict[str, float]:
+    """Score the trees of sloth on `fields`, and those of scikit-learn on all the further columns."""
     records = (train.to_dict("records"), test.to_dict("records"))
-    (dataset,) = load_user_datasets(*records, text=[text], label=label, kind="multiclass", fields="auto")
+    (dataset,) = load_user_datasets(*records, text=[text], label=label, kind="multiclass", fields=fields)
     task = make_task(replace(dataset.task, metric="macro_f1"))
     dev_size = round(DEV_SHARE * len(dataset.train))
     dev = dataset.train.take(range(dev_size))
@@ -118,9 +120,11 @@ def main() -> None:
     log.setLevel("WARNING")
 
     splits = {}
+    fields: str | list[str] = "auto"
     if arguments.table:
         table = pd.read_csv(arguments.table).drop(columns=arguments.drop)
         table = table.dropna(subset=[arguments.text, arguments.label])
+        fields = list(table.columns.drop([arguments.text, arguments.label]))
         for seed in range(5):
             train = table.sample(frac=0.6, random_state=seed)
             splits[f"split {seed}"] = (train, table.drop(train.index))
@@ -130,7 +134,9 @@ def main() -> None:
                 table = pet_table(row_count + TEST_ROWS, signal, seed=100 + len(splits))
                 splits[f"{name}, {row_count:,} rows"] = (table[:row_count], table[row_count:])
 
-    scores = {name: compare(*split, arguments.text, arguments.label) for name, split in splits.items()}
+    scores = {
+        name: compare(*split, arguments.text, arguments.label, fields) for name, split in splits.items()
+    }
     results = pd.DataFrame(scores).T
     results.loc["mean"] = results.mean()
     print(results.round(1).to_string())
