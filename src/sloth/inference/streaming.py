@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -79,7 +80,10 @@ def predict_table(
 
     added_names = list(added_columns([], ensemble.estimate([])))
     with progress:
-        write_extended(table, source, output, Additions.beside(table, added_names, added_cells()))
+        # The first rows are predicted before anything is written, so that a refusal prints no header.
+        cells = added_cells()
+        all_cells = chain(list(islice(cells, 1)), cells)
+        write_extended(table, source, output, Additions.beside(table, added_names, all_cells))
 
     read_names = [table.columns[position] for position in text_positions]
     if not is_list_of_texts(table, text_positions):

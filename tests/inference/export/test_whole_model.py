@@ -17,6 +17,7 @@ from made_up import fit, keyword_rows, tickets
 import sloth
 import sloth.runtime
 from sloth.errors import SlothError
+from sloth.inference.export.recipes import onnx_graph
 
 pytestmark = pytest.mark.filterwarnings("ignore::sloth.errors.SlothWarning")
 
@@ -148,6 +149,20 @@ def test_no_format_drops_a_part_unasked(trained, tmp_path, case, part):
         with pytest.raises(SlothError, match=f"{part}.*--encoder-only"):
             export(run_folder, tmp_path / "out", "--format", format)
     assert not any(tmp_path.iterdir())
+
+
+def test_windows_that_no_row_needs_keep_the_single_graph(trained, tmp_path):
+    run_folder, _, _ = trained("windows")
+    short_rows = keyword_rows(6, words=3, seed=2)
+    pd.DataFrame(short_rows).to_csv(tmp_path / "short.csv", index=False)
+    folder = export(run_folder, tmp_path / "out", "--data", tmp_path / "short.csv")
+
+    original = sloth.load(run_folder)
+    texts = [row["text"] for row in short_rows]
+    assert_close(onnx_graph.Model(str(folder))(texts), original.predict_proba(texts))
+    assert "cut a text at 16 tokens" in (folder / "README.md").read_text(encoding="utf-8")
+    long_text = [" ".join(texts * 3)]
+    assert_close(sloth.runtime.load(folder).predict_proba(long_text), original.predict_proba(long_text))
 
 
 def test_the_card_of_a_blends_encoder_has_only_its_own_score(trained, tmp_path):

@@ -53,7 +53,7 @@ def check(
     else:
         expected = source.ensemble.estimate(rows).estimates
 
-    differences = [np.abs(run(rows) - expected).max() for run in _fp32_runners(source, written, folder)]
+    differences = _differences(source, written, folder, rows, expected)
     gc.collect()  # a recipe maps the weights into memory, and Windows cannot move or delete a mapped file
     difference = float(np.max(differences))
     allowed = _tolerance(source, written)
@@ -69,12 +69,12 @@ def check(
     # A model is sure of the rows that it trained on, so on those even rounding would seem to cost nothing.
     indices = unseen_indices(source, examples, data) if examples else []
     unseen = None
-    measured_rows = probes
-    exact = expected[len(real_rows) :]
     if examples and indices:
         unseen = examples.take(indices)
-        measured_rows = list(unseen.texts)
-        exact = expected[indices]
+    else:
+        indices = [len(real_rows) + index for index in _rows_of_one_window(source, probes)]
+    measured_rows = [rows[index] for index in indices]
+    exact = expected[indices]
 
     if source.dropped and unseen and unseen.labels:
         metric, score = _main_score(source, exact, unseen)
@@ -84,13 +84,22 @@ def check(
     return report
 
 
-def _fp32_runners(source: Original, written: Written, folder: Path) -> list[Runner]:
-    runners: list[Runner] = []
+def _differences(
+    source: Original, written: Written, folder: Path, rows: Sequence[Texts], expected: np.ndarray
+) -> list[float]:
+    """Run the export in fp32 in each of its ways, and return their largest differences from the original."""
+    differences = []
     if written.has_runtime:
-        runners.append(partial(_run_runtime, folder, False))
+        differences.append(np.abs(_run_runtime(folder, False, rows) - expected).max())
     if written.recipe:
-        runners.append(partial(_run_recipe, source, written.recipe.Model(str(folder))))
-    return runners
+        indices = _rows_of_one_window(source, rows)  # a recipe cuts the others, as the README says
+        outputs = _run_recipe(source, written.recipe.Model(str(folder)), [rows[index] for index in indices])
+        differences.append(np.abs(outputs - expected[indices]).max())
+    return differences
+
+
+def _rows_of_one_window(source: Original, rows: Sequence[Texts]) -> list[int]:
+    return np.flatnonzero(~source.need_windows(rows)).tolist()
 
 
 def _int8_runners(source: Original, written: Written, folder: Path) -> dict[str, Runner]:

@@ -55,6 +55,8 @@ def export_model(
     source = Original(ensemble, encoder_only)
     _check_format_holds(source, format)
     examples = find_examples(source, data)
+    if examples:
+        source.note_rows(examples.texts)
 
     with new_folder(output) as folder, _quiet_libraries():
         log.info(f"Exporting {source.spec.name} to {format}.")

@@ -32,6 +32,7 @@ class Original:
         spec: The task's columns and labels.
         blend: What training recorded about the blend and its scores, even if the baselines were dropped.
         dropped: The parts that `encoder_only` removed, in words.
+        is_one_graph: Whether one graph can stand for the model. `note_rows` may find that it can.
     """
 
     def __init__(self, ensemble: Ensemble, encoder_only: bool = False) -> None:
@@ -50,6 +51,22 @@ class Original:
         self.layout = self.model.layout(self.spec.name)
         self.architecture = self.encoder.backbone.architecture
         self.calibration = self.model.calibration(self.spec.name)
+        self.is_one_graph = not self.beyond_encoder
+
+    def note_rows(self, rows: Sequence[Texts]) -> None:
+        """Let one graph stand for a lone encoder with windows, if these real rows never need them.
+
+        A run with no options keeps windows in reserve even where all its texts are short.
+        """
+        if not self.model.baselines.get(self.spec.name):
+            self.is_one_graph = not self.need_windows(rows).any()
+
+    def need_windows(self, rows: Sequence[Texts]) -> np.ndarray:
+        """Tell for each row whether the model reads it in several windows."""
+        if not self.model.spec.has_windows:
+            return np.zeros(len(rows), dtype=bool)
+        lengths = np.array([self.layout.longest_sequence(row) for row in self.layout.tokenize(rows)])
+        return lengths > self.model.tokenizer.max_length
 
     @property
     def beyond_encoder(self) -> list[str]:

@@ -55,7 +55,7 @@ def write(source: Original, folder: Path) -> Written:
     holds = f"`{RUNTIME_PACKAGE}.load` gives the whole model, in fp32 or in int8."
     if source.dropped:
         holds = f"`{RUNTIME_PACKAGE}.load` runs this export, in fp32 or in int8."
-    if source.beyond_encoder:
+    if not source.is_one_graph:
         holds += (
             f" There is no `{GRAPH_FILE}`, because one graph cannot hold the model's "
             f"{' or its '.join(source.beyond_encoder)}. For the encoder's graph, pass --encoder-only."
@@ -70,6 +70,11 @@ def write(source: Original, folder: Path) -> Written:
         f" `{GRAPH_FILE}` is one graph of the backbone, pooling, head, and calibration or scale. "
         f"`{INT8_GRAPH_FILE}` is the same with the backbone's weights in 8 bits."
     )
+    if source.model.spec.has_windows:
+        holds += (
+            f" These two cut a text at {source.model.tokenizer.max_length} tokens, where the whole model "
+            "reads on in windows. None of the rows that the export was checked on is that long."
+        )
     about = {"inputs": tracing.TOKEN_INPUTS, "output": output_name}
     return Written(onnx_graph, REQUIRES, holds, about=about, int8_graph=INT8_GRAPH_FILE, has_runtime=True)
 
