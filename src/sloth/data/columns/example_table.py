@@ -395,9 +395,9 @@ class ExampleTable:
             return labels, []
         soft_labels = self._label_cells.soft_labels(labels)
         if not spec.classes:
-            return [label and label.mean_score() for label in soft_labels], []
+            return [None if label is None else label.mean_score() for label in soft_labels], []
         rows = zip(soft_labels, self.texts, strict=True)
-        return [label and label.most_likely(texts) for label, texts in rows], soft_labels
+        return [None if label is None else label.most_likely(texts) for label, texts in rows], soft_labels
 
     def unlabelled(self, spec: TaskSpec | None = None) -> Examples:
         """Read every row as an example without a label.
