@@ -71,7 +71,8 @@ class Original:
     @property
     def beyond_encoder(self) -> list[str]:
         """The model's parts outside its network, namely baselines and windows for long texts, in words."""
-        parts = [PART_NAMES[name] for name in self.model.baselines.get(self.spec.name, {})]
+        baselines = self.model.baselines.get(self.spec.name, {})
+        parts = [PART_NAMES[name].removeprefix("a ") for name in baselines]  # each follows "its"
         if self.model.spec.has_windows:
             parts.append(f"windows for texts over {self.model.spec.max_length} tokens")
         return parts

@@ -103,7 +103,7 @@ class Inspection:
 
         if self.plan:
             lines += ["", "Plan"]
-            lines += [f"  {key:<20}{cell_text(value)} ({reason})" for key, value, reason in self.plan]
+            lines += [f"  {key:<19} {cell_text(value)} ({reason})" for key, value, reason in self.plan]
 
         if self.problems:
             lines += ["", "Problems"]

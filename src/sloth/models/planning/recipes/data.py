@@ -40,7 +40,8 @@ def _choose_metric_by_class_balance(context: Context) -> None:
     if not better:
         context.draft.choose("metric", "auto", f"this means {usual}, the default for such labels")
     elif context.draft.choose("metric", better, "the classes are uneven"):
-        log.info(f"The classes are uneven, so the metric is {better}. For {usual}, set metric={usual}.")
+        default = context.label_kind.metric_names[0]  # in an update, `usual` is the earlier model's choice
+        log.info(f"The classes are uneven, so the metric is {better}. For {default}, set metric={default}.")
 
 
 def _with_better_metric(dataset: Dataset) -> Dataset:
