@@ -10,6 +10,7 @@ from helpers import command, metrics
 import sloth
 from sloth.data.batch import Batch
 from sloth.data.columns.reserved import SplitColumns
+from sloth.data.datasets.earlier_models import EarlierModels
 from sloth.data.datasets.from_tables import load_user_datasets
 from sloth.data.examples import Dataset, Examples
 from sloth.data.splits.dev_set import with_dev
@@ -52,6 +53,26 @@ def test_a_row_of_weight_0_is_missing_with_its_class():
     assert dataset.train.weights == [1, 2.5, 4, 1]
     with pytest.raises(SlothError, match="cannot also be"):
         read([1, 2, 3], fields=["w"])
+
+
+@pytest.mark.parametrize("named", [None, "none"])
+def test_an_update_keeps_the_roles_of_the_weight_and_group_columns(named):
+    rng = np.random.default_rng(0)
+    rows = []
+    for row in range(200):
+        label = int(rng.integers(2))
+        trust = label + int(rng.integers(1, 4))  # which would help as an input
+        rows.append({"text": f"a film {rng.random()} long", "label": label, "trust": trust, "desk": row % 20})
+    columns = SplitColumns(group="desk", weights="trust")
+    (first,) = load_user_datasets(rows, fields="auto", split_columns=columns)
+
+    earlier = EarlierModels([first.task])
+    (update,) = load_user_datasets(
+        rows, fields="auto", split_columns=SplitColumns(weights=named), earlier=earlier
+    )
+    assert update.task == first.task
+    assert update.train.group_ids == first.train.group_ids
+    assert update.train.weights == (None if named else first.train.weights)
 
 
 def test_light_rows_are_trained_on_and_never_held_out():

@@ -175,10 +175,21 @@ def read_options(
             help="Read only the rows with this value. Repeat it for more values or more columns.",
         ),
     ] = None,
+    votes: Annotated[
+        str,
+        typer.Option(
+            metavar="HOW",
+            help="Whether lists, several label columns and repeated rows are votes: soft, majority or none. "
+            "[default: as the model was trained, or inferred]",
+            show_default=False,
+        ),
+    ] = "auto",
 ) -> ReadOptions:
     """Collect the flags that say how to read a table."""
     conditions = parse_conditions(where) if where else None
-    return ReadOptions(separator, encoding, header, quoting, decimal, sheet, missing, id, where=conditions)
+    return ReadOptions(
+        separator, encoding, header, quoting, decimal, sheet, missing, id, where=conditions, votes=votes
+    )
 
 
 # A command's parameter with one of these names stands for a group of flags: the parameters of its factory.

@@ -36,6 +36,8 @@ class TaskSpec:
         group_column: A column whose rows are resampled together for intervals. The model does not read it.
         record_fields: In a pair of records, the `text_fields` of the left one and those of the right one.
             Two at the same index are compared with each other. Empty for any other task.
+        weight_column: The column that weighted the training rows. An update reads it in the same way.
+        votes: The `dataset.votes` that the labels were read with. Updates and evaluations follow it.
     """
 
     name: str
@@ -53,6 +55,8 @@ class TaskSpec:
     typed_fields: tuple[InputColumn, ...] = ()
     group_column: str | None = None
     record_fields: tuple[tuple[str, ...], ...] = ()
+    weight_column: str | None = None
+    votes: str = "auto"
 
     def __post_init__(self) -> None:
         # A column's type goes when the column does.

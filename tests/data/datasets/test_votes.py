@@ -9,6 +9,7 @@ import pytest
 
 from sloth.data.columns.example_table import ExampleTable
 from sloth.data.datasets.arrays import are_labels, with_labels
+from sloth.data.datasets.earlier_models import EarlierModels
 from sloth.data.datasets.from_tables import load_user_datasets, read_examples
 from sloth.data.datasets.scored_files import read_labelled
 from sloth.data.labels.agreement import annotator_agreement, krippendorff_alpha
@@ -164,3 +165,65 @@ def test_agreement_by_hand():
     )
     assert krippendorff_alpha([{"a": 3}]) is None
     assert annotator_agreement([SoftLabel({"a": 0.5, "b": 0.5})]) is None
+
+
+def crowd_export(repeated_texts=120):
+    """A row for each vote, where `seconds` describes the vote and `amount` the text."""
+    rng = random.Random(0)
+    rows = []
+    for item in range(120):
+        answer = rng.choice(CLASSES)
+        amount = 10 * CLASSES.index(answer) + rng.randrange(18)
+        text = f"the crate {rng.random()} came with something in it"
+        for worker in rng.sample(range(8), 3 if item < repeated_texts else 1):
+            vote = answer if rng.random() < 0.9 else rng.choice(CLASSES)
+            work = {"worker_id": f"w{worker}", "answer": vote, "seconds": rng.randrange(5, 40)}
+            rows.append({"item": item, "text": text, "amount": amount, **work})
+    return rows
+
+
+@pytest.mark.parametrize("repeated_texts", [120, 30])
+def test_columns_that_describe_a_vote_do_not_keep_votes_apart(repeated_texts):
+    dataset = read(crowd_export(repeated_texts), label="answer")
+    assert dataset.task.fields == ("amount",)
+    assert len(dataset.train) == 120
+
+
+def test_the_label_of_a_crowd_export_is_not_its_bookkeeping():
+    rows = [{name: cell for name, cell in row.items() if name != "amount"} for row in crowd_export()]
+    assert read(rows).task.label_column == "answer"
+
+
+def annotators_columns():
+    return [
+        {"text": text, **dict(zip(("alice", "bob", "carol", "dan"), votes_of(counts), strict=True))}
+        for text, counts in zip(TEXTS, COUNTS, strict=True)
+    ]
+
+
+def test_an_update_reads_the_annotators_columns_of_the_earlier_model():
+    first = read(annotators_columns(), label="alice,bob,carol,dan", options=ReadOptions(votes="soft"))
+    update = read(annotators_columns(), earlier=EarlierModels([first.task]))
+    assert update.is_update
+    assert update.train.soft_labels == first.train.soft_labels
+
+
+def test_an_update_finds_the_column_of_a_new_class():
+    rows = rows_in("columns of counts")
+    first = read([{"text": row["text"], "fruit": row["fruit"], "herb": 4 - row["fruit"]} for row in rows])
+    assert read(rows, earlier=EarlierModels([first.task])).task.classes[-1] == "nut"
+
+
+def test_any_classifier_is_scored_on_columns_of_annotators():
+    task = read(labelled(CLASSES * 4)).task
+    arguments = {"labelled": True, "label": "alice,bob,carol,dan"}
+    with pytest.raises(SlothError, match="--votes soft"):
+        read_examples(annotators_columns(), task, **arguments)
+    rows = read_examples(annotators_columns(), task, options=ReadOptions(votes="soft"), **arguments)
+    assert rows.labels == list(CLASSES) * 4
+
+
+def test_a_model_is_scored_with_votes_read_as_in_training():
+    rows = rows_in("annotators' rows")
+    task = read(rows, options=ReadOptions(votes="none")).task
+    assert len(read_examples(rows, task, labelled=True)) == len(rows)

@@ -25,7 +25,7 @@ from sloth.data.tables import Cell, ReadOptions, Row, Source, Table, cell_text, 
 from sloth.data.tables.class_names import decode_classes
 from sloth.data.tables.names import words
 from sloth.data.tables.nested import with_list_fields
-from sloth.errors import SlothError, dataset_key, setting
+from sloth.errors import SlothError, setting
 from sloth.runtime.labels import Label, LabelSet, classes_in
 from sloth.runtime.rows import Texts
 from sloth.runtime.task_spec import TaskSpec
@@ -54,6 +54,7 @@ class ExampleTable:
         ids: In a part of a table, the ids that its rows have in the whole.
         kind: The kind of task that the user has named for a training table, if any.
         weights: Each row's weight in training, if the table has a column of them.
+        weight_name: The name of that column.
     """
 
     table: Table
@@ -70,6 +71,7 @@ class ExampleTable:
     ids: list[str] | None = None
     kind: str | None = None
     weights: list[float] | None = None
+    weight_name: str | None = None
 
     @classmethod
     def infer(
@@ -171,7 +173,7 @@ class ExampleTable:
         table, rows = _load(source, options, task.label_column)
         text_positions = roles.find_text_columns(table, task, text)
         check_row_keys(table, text_positions, task)
-        return cls(table, rows, options, text_positions, None, task)
+        return cls(table, rows, options.with_default_votes(task.votes), text_positions, None, task)
 
     def by_task(self) -> list[Self]:
         """Split the table into one for each label column, unless those are one task's flags or votes."""
@@ -180,7 +182,7 @@ class ExampleTable:
         if self.options.votes == "auto" and vote_columns.may_count_votes(self.rows, self.label or []):
             log.info(
                 f"{self.name}: each of {self.label_name} is a task of its own. If they hold the votes for "
-                f"one label, set {dataset_key('votes', 'soft')}."
+                f"one label, pass {setting('votes', 'soft')}."
             )
         return [replace(self, label=[position]) for position in self.label or ()]
 
@@ -280,6 +282,14 @@ class ExampleTable:
         if self.group is None:
             return None
         return self.table.columns[self.group]
+
+    @property
+    def declares_votes(self) -> bool:
+        """Whether the user, or a column that names the annotator, says that repeated rows are votes."""
+        if not _may_have_votes(self.table, self.options, self._known_kind):
+            return False
+        other_names = [name for name in self.table.columns if name not in (self.label_name, *self.text_names)]
+        return self.options.votes != "auto" or any(map(names_annotator, other_names))
 
     @property
     def text_names(self) -> list[str]:
@@ -467,15 +477,14 @@ class ExampleTable:
         groups = repeated_rows.rows_by_input(examples)
         if len(groups) == len(examples):
             return examples
-        other_names = [name for name in self.table.columns if name not in (self.label_name, *self.text_names)]
-        are_votes = self.options.votes != "auto" or any(map(names_annotator, other_names))
         # A text whose label changes over time, or that has several tags, is no dispute.
         has_other_reason = bool(examples.times) or not TAG_WORDS.isdisjoint(words(self.label_name))
-        if not are_votes and (has_other_reason or not repeated_rows.look_like_votes(examples, groups)):
+        seem_to_be_votes = not has_other_reason and repeated_rows.look_like_votes(examples, groups)
+        if not (self.declares_votes or seem_to_be_votes):
             return examples
         self.table.doubt(
             f"merged {len(examples):,} rows into {count_of(len(groups), 'text')}, as annotators' votes; "
-            f"to train on them as they are, set {dataset_key('votes', 'none')}"
+            f"to train on them as they are, pass {setting('votes', 'none')}"
         )
         return repeated_rows.merge_votes(examples, groups)
 

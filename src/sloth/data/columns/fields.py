@@ -18,7 +18,8 @@ from sloth.data.columns.leaks import (
     text_settles_label,
 )
 from sloth.data.columns.ranking_tables import QUERY_WORDS
-from sloth.data.columns.reviews import is_bookkeeping
+from sloth.data.columns.repeated_rows import are_mostly_repeated, varies_within_texts
+from sloth.data.columns.reviews import is_bookkeeping, names_bookkeeping
 from sloth.data.columns.roles import (
     SAMPLE_ROWS,
     Column,
@@ -30,6 +31,7 @@ from sloth.data.columns.roles import (
 from sloth.data.columns.screening import MIN_ROWS, LabelledSample, parse_numbers
 from sloth.data.examples import plain
 from sloth.data.labels.kinds import make_label_kind
+from sloth.data.splits.grouping import group_by
 from sloth.data.tables import cell_text, names
 from sloth.errors import SlothError, dataset_key
 from sloth.runtime.decoding import make_decoder
@@ -58,6 +60,7 @@ SPLIT_QUALIFIERS = {"data", "dataset", "cv", "k", "train", "test", "name"}
 WEIGHT_NAMES = {"sampleweight", "sampleweights", "classweight", "rowweight", "instanceweight", "lossweight"}
 
 LEAKS = "it gives the label away"
+DESCRIBES_VOTE = "it differs between the votes on one text"
 DOES_NOT_HELP = "no help on held-out rows"
 
 
@@ -173,6 +176,11 @@ def with_useful_fields(
     if len(columns) > MAX_FIELDS:
         log.info(f"{loaded.name} has over {MAX_FIELDS} other columns, and none is read. {_how_to_choose()}")
         return spec
+    left_out: dict[Column, str] = {}
+    if spec.classes and loaded.declares_votes:
+        loaded, vote_details = _without_vote_details(loaded, columns)
+        columns = _candidate_columns(loaded, spec, labels_at)
+        left_out = {column: DESCRIBES_VOTE for column in columns if column.position in vote_details}
     sample = _draw_sample(loaded, spec)
     if sample is None:
         log.info(
@@ -181,14 +189,13 @@ def with_useful_fields(
         )
         return spec
 
-    left_out: dict[Column, str] = {}
-    for column in columns:
+    def remaining() -> list[Column]:
+        return [column for column in columns if column not in left_out]
+
+    for column in remaining():
         reason = _why_unusable(loaded, sample, column, others)
         if reason is not None:
             left_out[column] = reason
-
-    def remaining() -> list[Column]:
-        return [column for column in columns if column not in left_out]
 
     verdicts = _judge_columns(spec, sample, remaining())
     for column in _notes_on_label(loaded, sample, remaining()):
@@ -237,6 +244,28 @@ def _candidate_columns(loaded: ExampleTable, spec: TaskSpec, labels_at: Sequence
         for column in describe_columns(table, loaded.rows)
         if column.filled and not (column.position in taken or column.is_list or column.is_nested)
     ]
+
+
+def _without_vote_details(loaded: ExampleTable, columns: Sequence[Column]) -> tuple[ExampleTable, set[int]]:
+    """Find the columns that describe a vote and not its text, in a table with a row for each vote.
+
+    Returns:
+        The table to test the other columns on, and the positions of those columns. That table has one row for
+        each item, since its number would seem to predict the other votes on it.
+    """
+    groups = group_by(loaded.texts)
+    is_designed = are_mostly_repeated(groups)
+    details = set()
+    item_columns = []
+    for column in columns:
+        cells = [cell_text(row[column.position]) for row in loaded.rows]
+        # A few repeats may be separate items, whose columns differ for good reason.
+        if (is_designed or names_bookkeeping(column.name)) and varies_within_texts(cells, groups):
+            details.add(column.position)
+        else:
+            item_columns.append(cells)
+    items = group_by(zip(loaded.texts, *item_columns, strict=True))
+    return replace(loaded, rows=[loaded.rows[rows[0]] for rows in items]), details
 
 
 def _why_unusable(

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from sloth.data.columns.reviews import names_annotator
+from sloth.data.columns.reviews import names_annotator, names_bookkeeping
 from sloth.data.columns.roles import Column, find_column, require_column, separator_hint
 from sloth.data.columns.split_column import SPLIT_OF_WORD
 from sloth.data.labels.several import is_named_list
 from sloth.data.tables import Cell, Row, Table, cell_text, names
-from sloth.errors import SlothError, dataset_key, setting
+from sloth.errors import SlothError, setting
 from sloth.runtime.cells import looks_numeric
 
 LABEL_NAMES = ("label", "labels")
@@ -81,7 +81,8 @@ def check_are_one_label(table: Table, rows: Sequence[Row], positions: Sequence[i
         if not _is_flag_column(table, rows, position):
             raise SlothError(
                 f"The column {table.columns[position]} of {table.name} does not hold 0 and 1, as each of "
-                f"several label columns must. Name one column with {setting('label', 'NAME')}."
+                f"several label columns must. Name one column with {setting('label', 'NAME')}. "
+                f"If they hold the votes for one label, pass {setting('votes', 'soft')}."
             )
 
 
@@ -132,7 +133,8 @@ def infer_label_columns(table: Table, rows: Sequence[Row], columns: list[Column]
         named = []
     candidates = stated or named or repeating or _unlikely_labels(columns, possible)
     candidates = [column for column in candidates if not column.is_nested] or candidates
-    candidates = [column for column in candidates if not names_annotator(column.name)] or candidates
+    if any(map(names_annotator, table.columns)):
+        candidates = [column for column in candidates if not names_bookkeeping(column.name)] or candidates
     if len(candidates) > 1:
         flag_names = [column.name for column in flags if column in candidates]
         raise SlothError(
@@ -189,8 +191,8 @@ def _unlikely_labels(columns: list[Column], possible: list[Column]) -> list[Colu
 def _several_columns_hint(flag_names: list[str], are_one_hot: bool) -> str:
     if len(flag_names) < 2:
         return (
-            "To train a task for each, list several. If they hold the votes for one label, list them and set "
-            f"{dataset_key('votes', 'soft')}."
+            "To train a task for each, list several. If they hold the votes for one label, list them and "
+            f"pass {setting('votes', 'soft')}."
         )
     label_setting = setting("label", ",".join(flag_names))
     if are_one_hot:

@@ -1,6 +1,7 @@
 """Merging the rows of one text, where each row is one annotator's vote."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean, median
 
@@ -15,6 +16,7 @@ MIN_TEXTS = 10
 MIN_REPEATED_SHARE = 0.8
 MIN_DISPUTED_SHARE = 0.05
 MAX_USUAL_VOTES = 10  # texts that repeat more often are templates, and how often each occurs matters
+MAX_CHANCE_SHARE = 0.2  # of the repeated texts may be different items that happen to have the same words
 
 
 def rows_by_input(examples: Examples) -> Groups:
@@ -26,13 +28,23 @@ def rows_by_input(examples: Examples) -> Groups:
 
 def look_like_votes(examples: Examples, groups: Groups) -> bool:
     """Return whether nearly every text has a few rows, and their labels sometimes differ."""
+    labels = examples.labels or []
+    disputed = [rows for rows in groups if len({labels[row] for row in rows}) > 1]
+    return are_mostly_repeated(groups) and len(disputed) >= MIN_DISPUTED_SHARE * len(groups)
+
+
+def are_mostly_repeated(groups: Groups) -> bool:
+    """Return whether nearly every text has a few rows, as when each was given to several annotators."""
     if len(groups) < MIN_TEXTS or median(map(len, groups)) > MAX_USUAL_VOTES:
         return False
-    labels = examples.labels or []
+    return sum(len(rows) > 1 for rows in groups) >= MIN_REPEATED_SHARE * len(groups)
+
+
+def varies_within_texts(cells: Sequence[str], groups: Groups) -> bool:
+    """Return whether a column's cells differ between the rows of a text, for a good share of the texts."""
     repeated = [rows for rows in groups if len(rows) > 1]
-    disputed = [rows for rows in repeated if len({labels[row] for row in rows}) > 1]
-    is_mostly_repeated = len(repeated) >= MIN_REPEATED_SHARE * len(groups)
-    return is_mostly_repeated and len(disputed) >= MIN_DISPUTED_SHARE * len(groups)
+    varying = [rows for rows in repeated if len({cells[row] for row in rows}) > 1]
+    return len(varying) > MAX_CHANCE_SHARE * len(repeated)
 
 
 def merge_votes(examples: Examples, groups: Groups) -> Examples:

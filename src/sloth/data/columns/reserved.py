@@ -93,7 +93,7 @@ def read_divided(
     if columns.time not in (None, "none"):
         time = require_column(table, str(columns.time))
     weights = None
-    if columns.weights is not None:
+    if columns.weights not in (None, "none"):
         weights = require_column(table, str(columns.weights))
         if weights in in_use:
             raise SlothError(
@@ -163,4 +163,4 @@ def _weighted_part(whole: ExampleTable, indices: Sequence[int], weight_column: i
     if len(kept) < len(trained):
         message += f" Leaving out {count_of(len(trained) - len(kept), 'row')} of weight 0."
     log.info(message)
-    return replace(whole.part("weighted", kept), weights=[weights[index] for index in kept])
+    return replace(whole.part("weighted", kept), weights=[weights[index] for index in kept], weight_name=name)

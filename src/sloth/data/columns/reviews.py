@@ -18,6 +18,7 @@ BOOKKEEPING_WORDS = {
     *names.ID_WORDS,
     *("hit", "hitid", "assignment", "assignments", "time", "seconds", "duration", "approval", "reward"),
 }
+WORK_WORDS = {"item", "task", "unit", "work", "lead", "spent", "in", "ms"}  # which alone may mean anything
 
 
 def find_review_column(table: Table, rows: Sequence[Row]) -> int | None:
@@ -45,6 +46,11 @@ def names_annotator(name: str) -> bool:
     """Return whether a column's name, such as WorkerId, says that it holds who labelled each row."""
     other_words = set(names.words(name)) - names.ID_WORDS - {"name", "email"}
     return len(other_words) == 1 and other_words <= ANNOTATOR_WORDS
+
+
+def names_bookkeeping(name: str) -> bool:
+    """Return whether a column's whole name, such as item or WorkTimeInSeconds, is about the annotating."""
+    return names_annotator(name) or set(names.words(name)) <= BOOKKEEPING_WORDS | WORK_WORDS
 
 
 def is_bookkeeping(table: Table, rows: Sequence[Row], name: str) -> bool:

@@ -7,6 +7,7 @@ from itertools import islice, pairwise, permutations
 from statistics import fmean
 
 from sloth.console import log
+from sloth.data.columns.reviews import names_annotator
 from sloth.data.labels.column import as_list, label_texts
 from sloth.data.tables import Cell, Row, Table, cell_text, names
 from sloth.errors import SlothError, setting, suggest
@@ -282,6 +283,7 @@ def _text_candidates(table: Table, columns: list[Column], count: int | None) -> 
     candidates = []
     for column in columns:
         is_answer = column.name in (*table.labels, "guess") or column.position == table.answers
+        is_answer = is_answer or _is_annotators_answer(table, column)
         if column.words and not (column.is_numeric or column.is_id or column.is_named_label or is_answer):
             candidates.append(column)
     candidates = [column for column in candidates if not column.is_list] or candidates
@@ -290,6 +292,14 @@ def _text_candidates(table: Table, columns: list[Column], count: int | None) -> 
     if len(named_top_level) >= (count or 1):
         return top_level
     return candidates
+
+
+def _is_annotators_answer(table: Table, column: Column) -> bool:
+    """Whether a column named `answer` or `response` is an annotator's choice, and no second text."""
+    if table.is_literal or names.name_key(column.name) not in ("answer", "response"):
+        return False
+    lacks_label = any(map(names_annotator, table.columns)) and not any(map(names.names_label, table.columns))
+    return lacks_label and column.repeats and column.words <= 3
 
 
 def _is_wordy(column: Column, longest: float) -> bool:

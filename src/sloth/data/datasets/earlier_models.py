@@ -6,13 +6,16 @@ from dataclasses import dataclass, field, replace
 
 from sloth.console import log
 from sloth.data.columns.example_table import ExampleTable
+from sloth.data.columns.label_choice import class_names_of, find_label_columns
 from sloth.data.columns.record_pairs import RecordColumns
+from sloth.data.columns.reserved import SplitColumns
 from sloth.data.columns.roles import find_column
 from sloth.data.examples import Examples
 from sloth.data.labels.classes import find_classes, meaning, negative_first
 from sloth.data.labels.guessing import guess_kind
 from sloth.data.labels.kinds import kind_named
-from sloth.data.tables import Table, cell_text
+from sloth.data.tables import ReadOptions, Table, cell_text
+from sloth.data.tables.names import names_label
 from sloth.errors import SlothError
 from sloth.runtime.labels import Class, Label, LabelSet
 from sloth.runtime.rows import Texts, cells_of
@@ -50,6 +53,50 @@ class EarlierModels:
             if task.fields and not _absent_columns(table, task.text_columns + task.fields):
                 return task.text_columns
         return None
+
+    def label_columns(self, table: Table) -> str | None:
+        """Return the label columns of the model being updated, unless another column is named like a label.
+
+        Args:
+            table: The train table.
+
+        Returns:
+            Their names with commas between them, or None to infer them.
+        """
+        label = ",".join(task.label_column for task in self.updatable)
+        positions = find_label_columns(table, label)
+        if not (label and positions and table.has_header):
+            return None
+        named = {position for position, name in enumerate(table.columns) if names_label(name)}
+        classes = {cell_text(name) for task in self.updatable for name in task.classes}
+        # Where each class has a column, the table may have columns for new classes too.
+        are_classes = not classes.isdisjoint(class_names_of(table, positions))
+        if are_classes or not named <= set(positions):
+            return None
+        return label
+
+    def split_columns(self, table: Table, named: SplitColumns) -> SplitColumns:
+        """Add the group and weight columns of the model being updated, where the user has named none.
+
+        Args:
+            table: The train table. Only columns that it has are added.
+            named: The columns that the settings name.
+
+        Returns:
+            The columns to divide and weigh the table's rows by.
+        """
+        for task in self.updatable:
+            if named.group == "auto" and _has_column(table, task.group_column):
+                named = replace(named, group=task.group_column)
+            if named.weights is None and _has_column(table, task.weight_column):
+                named = replace(named, weights=task.weight_column)
+        return named
+
+    def read_options(self, options: ReadOptions) -> ReadOptions:
+        """Return `options`, reading votes as the model being updated did unless they say otherwise."""
+        for task in self.updatable:
+            options = options.with_default_votes(task.votes)
+        return options
 
     def record_columns(self, table: Table, named: RecordColumns | None = None) -> RecordColumns | None:
         """Return the records' columns in the order of the model being updated, whose trees rely on it.
@@ -332,6 +379,10 @@ def _renamed(
 
 def _key(name: Class) -> Hashable:
     return meaning(cell_text(name))
+
+
+def _has_column(table: Table, name: str | None) -> bool:
+    return name is not None and find_column(table, name) is not None
 
 
 def _absent_columns(table: Table, names: Sequence[str]) -> list[str]:

@@ -119,6 +119,8 @@ def load_user_datasets(
     if not needs_labels:
         fields = None
     train_table = open_table(train, options)
+    options = earlier.read_options(options)
+    label = label or earlier.label_columns(train_table)
     records: RecordColumns | Literal["auto"] | None = None
     if left or right:
         _check_can_read_records(text, negatives, needs_labels)
@@ -130,7 +132,7 @@ def load_user_datasets(
         records = "auto"
     divided = read_divided(
         train_table,
-        split_columns,
+        earlier.split_columns(train_table, split_columns),
         text=text,
         label=label,
         options=options,
@@ -158,12 +160,19 @@ def load_user_datasets(
                 task = replace(
                     earlier.with_new_names(table.infer_task(kind)), name=dataset_name, symmetric=symmetric
                 )
-            task = replace(task, group_column=table.group_name)
+            # The weight column is remembered through an update that has none, for the one after it.
+            weight_column = table.weight_name or task.weight_column
+            task = replace(
+                task, group_column=table.group_name, weight_column=weight_column, votes=options.votes
+            )
             dev_part = _read_like(table, dev_table, task)
             test_part = _read_like(table, test_table, task)
             if fields == "auto" and not divided.records:
                 others = [part for part in (dev_part, test_part) if part]
                 taken = [*(whole.label or ()), *(require_column(table.table, field) for field in task.fields)]
+                weights = find_column(table.table, weight_column) if weight_column else None
+                if weights is not None:  # which is no input, even where this run weighs no rows
+                    taken.append(weights)
                 screened_task = earlier.with_old_names(task.without_fields(), table)
                 task = replace(with_useful_fields(table, screened_task, taken, others), classes=task.classes)
             elif fields and fields != "auto":

@@ -62,6 +62,14 @@ class ReadOptions:
             object.__setattr__(self, "missing", [self.missing])
         if self.decimal not in (None, *DECIMAL_MARKS):
             raise SlothError(f"The decimal mark is point or comma, not {self.decimal!r}.")
+        if self.votes not in ("auto", "soft", "majority", "none"):
+            raise SlothError(f"votes is auto, soft, majority or none, not {self.votes!r}.")
+
+    def with_default_votes(self, votes: str) -> "ReadOptions":
+        """Return these options with a model's way of reading `votes`, unless the user has chosen one."""
+        if self.votes != "auto":
+            return self
+        return replace(self, votes=votes)
 
     def for_another_file(self) -> "ReadOptions":
         """Return these options for a command's second file, which may lack the columns that they name."""
