@@ -197,7 +197,8 @@ max_length: null
 long_texts: auto
 # The most windows of one text that a training step reads, starting at a random one. null reads all.
 train_windows: null
-# Use torch.compile for the layers of a BERT or RoBERTa, apart from attention.
+# Use torch.compile for the layers of a BERT or RoBERTa, apart from attention. It is left out on a CPU,
+# where it would make training slower.
 compile: false
 seed: 0
 # A run or model folder to continue from, in place of the backbone.
