@@ -56,6 +56,14 @@ def test_the_option_that_sets_least_is_the_default_baseline(methods):
     assert baselines(methods)["method=pcgrad"] == "method=vanilla"
 
 
+def test_a_users_own_module_is_not_plainer_for_having_an_argument_of_zero(tmp_path):
+    modules = [{"module._target_": "lab.SAM", "module.rho": rho} for rho in (0, 0.05)]
+    settings = [(setting, Task(rows=40)) for setting in [*modules, {}]]
+    (table,) = json.loads(command("compare", write_sweep(tmp_path, *settings, seeds=[0]), "--json"))["tables"]
+    (baseline,) = [row["name"] for row in table["settings"] if row["baseline"] is None]
+    assert "lab.SAM" not in baseline
+
+
 @pytest.mark.parametrize("choice", ["method=sum", "+method=sum"])
 def test_a_users_own_group_chooses_the_baseline(methods, choice):
     assert baselines(methods, "--baseline", choice)["method=pcgrad"] == "method=sum"

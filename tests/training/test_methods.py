@@ -116,6 +116,20 @@ def test_the_examples_are_short_and_import_public_names_only():
         assert imported <= {"sloth", "sloth.lightning", "sloth.losses"}
 
 
+@pytest.mark.parametrize(("model", "name"), [("cross", "CrossEncoderSAM"), ("sbert", "SbertSAM")])
+def test_sam_changes_the_weights_unless_it_climbs_no_distance(model, name, train, train_and_resume):
+    keys = [*THREE_EPOCHS, "trainer.max_epochs=2", *from_file("paraphrase"), f"model={model}"]
+    sam = f"+module._target_=sam.{name}"
+    plain = layer_weight(encoder_state(train(*keys)))
+    standing = layer_weight(encoder_state(train(*keys, sam, "+module.rho=0")))
+    climbing = layer_weight(encoder_state(train_and_resume(*keys, sam, "+module.rho=0.5", stop_at=5)))
+    assert (standing - plain).abs().max() < 1e-5
+    assert (climbing - plain).abs().max() > 1e-4
+
+    with pytest.raises(SlothError, match=f"{name} has no argument rhoo"):
+        train(*keys, sam, "+module.rhoo=0")
+
+
 def test_pcgrad_projects_conflicting_gradients(train, train_and_resume, monkeypatch):
     import pcgrad
 

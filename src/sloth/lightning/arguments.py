@@ -22,10 +22,11 @@ Plain = Mapping[str, Any]
 MODULE_GROUPS = ("backbone", "head", "reg", "aux")  # the arguments that may name presets
 
 
-def module_settings(model: str, arguments: Plain) -> ModuleSettings:
+def module_settings(owner: str, model: str, arguments: Plain) -> ModuleSettings:
     """Turn a module's arguments into complete settings.
 
     Args:
+        owner: The name of the module's class, for messages.
         model: The module's preset in conf/model/.
         arguments: Its keyword arguments. None stands for the default.
 
@@ -37,7 +38,7 @@ def module_settings(model: str, arguments: Plain) -> ModuleSettings:
         SlothError: If an argument is unknown or invalid.
     """
     keys = {key: value for key, value in arguments.items() if value is not None}
-    _check_names("A module", keys, known=[name for name in ModuleSettings.model_fields if name != "model"])
+    _check_names(owner, keys, known=[name for name in ModuleSettings.model_fields if name != "model"])
     with suppress(ValidationError):
         complete = {"model": {"name": model}, "max_length": None, "init_from": None, **keys}
         settings = ModuleSettings.model_validate(complete)

@@ -106,7 +106,7 @@ class SlothModule(BaseModule):
         super().__init__()
         keys = {"backbone": backbone, "head": head, "reg": reg, "aux": aux, "optim": optim} | keys
         specs = task_specs(tasks)
-        settings = module_settings(self.model_name, keys)
+        settings = module_settings(type(self).__name__, self.model_name, keys)
         if settings.metric not in settings.metrics:
             specs = with_metric(specs, settings.metric)
 
@@ -172,6 +172,8 @@ class SlothModule(BaseModule):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """Run the forward pass, and compute the task's loss and each loss term.
+
+        The batch decides the dropout masks, so a second call on it draws the same ones.
 
         Args:
             batch: Rows of one task. They need no labels if `task_weight` is 0 and the terms read none.

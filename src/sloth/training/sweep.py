@@ -138,7 +138,9 @@ def _train(config: dict[str, Any], sweep_dir: Path, ledger: Ledger) -> float:
     location = {"output_dir": str(folder.path)}
     with _turn_on_machine(name, settings) as environment:
         events = ledger.events_of(name)  # from the first round, or an equivalent job that came first
-        if not events & ENDINGS:
+        if events & ENDINGS:
+            log.info(f"Nothing is left to train: the job with these settings is in {folder.path}.")
+        else:
             ledger.record(name, "started")
             job = Job(settings.model_copy(update=location), in_sweep=True)
             if "paused" in events:

@@ -195,18 +195,18 @@ def _with_value(groups: Sequence[Group], choice: str) -> list[Group]:
 
 
 def _complexity(row: Row) -> tuple[bool, int, int, list[tuple[float, str]]]:
-    """Return a sort key that puts first the config with the most options turned off.
+    """Return a sort key that puts first the config with the fewest options turned on.
 
     Scores play no part.
     """
     is_ensemble = "models" in row.values
-    turned_off = [value for value in row.values.values() if value in PLAIN_VALUES]
+    turned_on = [value for value in row.values.values() if value not in PLAIN_VALUES]
     # The name of a user's preset says nothing about how plain it is, so count the keys that are in use.
     in_use = []
     if (global_groups([row.group.run]) - {"experiment"}) & row.values.keys():
         in_use = [value for value in row.group.setting.values() if value not in PLAIN_VALUES]
     values = [value_order(show(value)) for value in row.values.values()]
-    return is_ensemble, -len(turned_off), len(in_use), values
+    return is_ensemble, len(turned_on), len(in_use), values
 
 
 def _most_similar(row: Row, baselines: Sequence[Row]) -> Row:
