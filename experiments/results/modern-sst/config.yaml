@@ -15,6 +15,7 @@ backbone:
   activation_checkpointing: false
   whole: false
   top_layers: 20
+  frozen_dropout: true
   lora:
     rank: 0
     alpha: null
