@@ -2,7 +2,9 @@
 
 import random
 from dataclasses import replace
+from unittest.mock import patch
 
+import numpy as np
 import pytest
 from families import write_sentence_model
 from helpers import best_weights, checkpoint, identical, metrics, rows
@@ -16,6 +18,8 @@ from sloth.data.withheld import WithheldRows, WithholdingPlan
 from sloth.lightning.module import SlothModule
 from sloth.models.planning.plan import plan
 from sloth.models.planning.start import choose_start
+from sloth.training.calibrating import calibrate_classifier
+from sloth.training.final_stretch import FinalStretch
 
 WORDS = "film movie actor story food soup bread coffee train bus hotel city"
 
@@ -68,6 +72,23 @@ def test_the_scored_answers_do_not_depend_on_the_withheld_labels(fit, whole, mon
     assert not identical(best_weights(other), best_weights(whole))  # the last steps did learn from them
 
 
+def test_the_calibration_is_fitted_to_the_leaning_of_the_model_that_is_saved(fit, monkeypatch):
+    def lean_towards_the_first_class(stretch, trainer, module):
+        predict_and_release(stretch, trainer, module)
+        stretch._predictions.reading.outputs[:, 0] += 5
+
+    predict_and_release = FinalStretch._predict_and_release
+    monkeypatch.setattr(FinalStretch, "_predict_and_release", lean_towards_the_first_class)
+    with patch("sloth.training.results.calibrate_classifier", wraps=calibrate_classifier) as calibrate:
+        run = fit()
+
+    model, task, held_out, outputs = calibrate.call_args.args
+    saved_outputs = model.read(task, held_out.texts).outputs
+    assert outputs.mean(axis=0) == pytest.approx(saved_outputs.mean(axis=0), abs=1e-4)
+    shifts = outputs - scored_logits(run).numpy()
+    assert np.ptp(shifts, axis=0).max() < 1e-4  # the same for every row, whatever its label
+
+
 def test_the_run_says_what_it_scored_and_records_every_row(whole, capsys):
     record = metrics(whole)
     assert (record["dev"]["file"]["rows"], record["scored_at_step"], record["steps"]) == (16, 8, 12)
@@ -86,8 +107,8 @@ def test_it_resumes_exactly_before_and_after_the_scoring(fit, whole, tmp_path, s
             raise RuntimeError("planted failure")
         return losses(module, batch)
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError, match="planted"):
-        patch.setattr(SlothModule, "losses", fail_at_the_step)
+    with pytest.MonkeyPatch.context() as patched, pytest.raises(RuntimeError, match="planted"):
+        patched.setattr(SlothModule, "losses", fail_at_the_step)
         fit(*keys)
     resumed = fit(*keys)
     assert identical(best_weights(resumed), best_weights(whole))

@@ -131,7 +131,9 @@ def _save_whole_model(
         tuned.share_vectors()
     held_out = {}
     for task, dev in dev_sets.items():
-        if cross_validated:
+        if cross_validated and cross_validated.scored_at_step is not None:
+            held_out[task.name] = cross_validated.predictions.recentred(tuned, task.name, dev)
+        elif cross_validated:
             held_out[task.name] = cross_validated.predictions
         elif not kind_named(task.kind).has_queries:
             held_out[task.name] = HeldOutPredictions.of(tuned, task.name, dev)

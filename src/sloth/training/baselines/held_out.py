@@ -14,6 +14,8 @@ from sloth.models.tasks.scoring import calibrate_and_score
 from sloth.runtime.labels import Label
 from sloth.runtime.predictor import Predictor, Reading
 
+RECENTRING_ROWS = 50  # the same rows are read before and after, so a few give a precise mean difference
+
 
 class HeldOutPredictions(NamedTuple):
     """A model's outputs for held-out rows.
@@ -38,6 +40,26 @@ class HeldOutPredictions(NamedTuple):
         if not predictor.spec.has_windows:
             return cls(reading, torch.from_numpy(reading.outputs))
         return cls(reading, torch.from_numpy(predictor.read(task, rows.texts, in_windows=False).outputs))
+
+    def recentred(self, later: Predictor, task: str, rows: Examples) -> Self:
+        """Shift the outputs by how far the model's mean output has moved since it gave them.
+
+        In mid-training, a model's leaning towards one class swings from step to step. A threshold or a blend
+        that was fitted to one step's leaning would be wrong for the model that is saved. Every row gets the
+        same shift, so no row gains from the later model's having trained on its label.
+
+        Args:
+            later: The same model after further training.
+            task: The task's name.
+            rows: The rows that the outputs are for.
+        """
+        sample = np.unique(np.linspace(0, len(rows) - 1, RECENTRING_ROWS, dtype=int)).tolist()
+        later_outputs = later.read(task, rows.take(sample).texts).outputs
+        shift = (later_outputs - self.reading.outputs[sample]).mean(axis=0)
+        return type(self)(
+            Reading(self.reading.outputs + shift, self.reading.truncated),
+            self.truncated_logits + torch.from_numpy(shift),
+        )
 
     @classmethod
     def concatenate(cls, folds: Sequence[Self]) -> Self:

@@ -107,7 +107,7 @@ class Baselines:
             frozen_blends = {
                 name: tasks[name].best_blend(frozen[name], held_out[name], self.allowed) for name in tasks
             }
-            if _is_better(frozen_blends, blends):
+            if _is_better(frozen_blends, blends, was_scored_early=bool(self.plan.withheld)):
                 saved = self._frozen_model(tuned)
                 encoder_name = FROZEN
                 predictions = frozen
@@ -178,11 +178,15 @@ class Baselines:
         return saved
 
 
-def _is_better(frozen: Mapping[str, ScoredBlend], tuned: Mapping[str, ScoredBlend]) -> bool:
+def _is_better(
+    frozen: Mapping[str, ScoredBlend], tuned: Mapping[str, ScoredBlend], was_scored_early: bool
+) -> bool:
     """Whether blends with the frozen encoder beat those with the fine-tuned one, by score and then loss."""
     frozen_shortfall = sum(blend.shortfall for blend in frozen.values())
     tuned_shortfall = sum(blend.shortfall for blend in tuned.values())
     if frozen_shortfall != tuned_shortfall:
         return frozen_shortfall < tuned_shortfall
+    if was_scored_early:  # the fine-tuned encoder has trained on since, so it wins a tie
+        return False
     loss_ratios = [frozen[name].loss / max(tuned[name].loss, 1e-9) for name in tuned]
     return (1 + LEAST_GAIN) * sum(loss_ratios) < len(loss_ratios)
