@@ -182,6 +182,13 @@ def test_a_budget_leaves_a_named_model_all_its_layers(plan_at, key):
     assert made.settings.backbone.top_layers is None
 
 
+def test_a_budget_with_room_for_the_default_run_on_long_texts_keeps_its_backbone(plan_at):
+    rows = keyword_rows(800, words=800)
+    default = plan_at(TWO_CORES, rows)
+    seconds = default.cost.seconds(default.settings.trainer.max_epochs)
+    assert chosen(plan_at(TWO_CORES, rows, f"budget={seconds:.0f}s"))[0] == chosen(default)[0] == "e5-small"
+
+
 def test_a_resumed_run_keeps_what_its_budget_chose_on_a_faster_machine(plan_at):
     rows = keyword_rows(1000, words=20)
     first = plan_at(TWO_CORES, rows, "budget=60s")

@@ -26,6 +26,8 @@ SAMPLE_ROWS = 500  # of each data set
 SAMPLE_CHARACTERS = 10_000  # of each text
 FEW_ROWS_PER_CLASS = 32
 MANY_CLASSES = 20
+# Attention over short windows is much cheaper, and MiniLM learnt on texts of that length.
+SHORT_WINDOW = 128
 MODEL_KEYS = (
     "model",
     "backbone",
@@ -135,24 +137,25 @@ def _choose_preset(
         return "minilm", "the texts are English"
 
     tokens = 0.0
+    cropped_tokens = 0.0  # a training step reads only some windows of a long text
     for dataset in datasets:
         rows = min(len(dataset.train), settings.dataset.limit or math.inf)
-        tokens += rows * _count_tokens(samples[dataset.name], english).sum(1).mean()
+        length = _count_tokens(samples[dataset.name], english).sum(1).mean()
+        tokens += rows * length
+        cropped_tokens += rows * min(length, settings.recipes["train_windows"] * SHORT_WINDOW)
     budget = settings.budget_seconds
-
-    def fits_budget(weights: float, epochs: int) -> bool:
-        return Cost(tokens, 0, weights, speed).seconds(epochs, folds=1) <= (budget or math.inf)
 
     is_left_to_sloth = settings.objective == "labels" and not (
         names_a_model(settings) or settings.dataset.shots
     )
     if is_left_to_sloth:
-        if all(map(has_few_classes, datasets)) and fits_budget(E5_SMALL_WEIGHTS, E5_SMALL_EPOCHS):
+        cost = Cost(tokens, 0, E5_SMALL_WEIGHTS, speed, trained_share=cropped_tokens / max(tokens, 1))
+        if all(map(has_few_classes, datasets)) and cost.seconds(E5_SMALL_EPOCHS) <= (budget or math.inf):
             return "e5-small", "the texts are English, and it suits a few classes with many rows each"
         has_pairs = any(dataset.task.is_pair for dataset in datasets)
         if budget and not has_pairs and Cost(tokens, 0, MINILM_WEIGHTS, speed).reading > budget / 2:
             return "static", "the budget is too short for a transformer to learn from these rows"
-    if budget and fits_budget(MPNET_WEIGHTS, MPNET_EPOCHS):
+    if budget and Cost(tokens, 0, MPNET_WEIGHTS, speed).seconds(MPNET_EPOCHS, folds=1) <= budget:
         return "mpnet", "the texts are English, and the budget allows a larger model"
     return "minilm", "the texts are English"
 

@@ -9,12 +9,10 @@ from sloth.console import log
 from sloth.data.collection import grades_of
 from sloth.errors import SlothError
 from sloth.models.planning.recipes.context import Context
-from sloth.models.planning.start import MANY_CLASSES, is_text_classification
+from sloth.models.planning.start import MANY_CLASSES, SHORT_WINDOW, is_text_classification
 from sloth.models.store.hub import presets
 
 LARGE_VOCABULARY = 100_000
-# Attention over short windows is much cheaper, and MiniLM learnt on texts of that length.
-SHORT_WINDOW = 128
 # Short windows are used if at least this share of the texts has more than this many tokens.
 LONG_TEXT_SHARE = 0.05
 LONG_TEXT_TOKENS = 256
