@@ -5,9 +5,11 @@ import socket
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from helpers import TRAIN, checkpoint, identical, metrics, rows, run, start
+from made_up import keyword_rows
 from search_data import FAQ, save
 
 import sloth
@@ -73,6 +75,47 @@ def test_two_processes_equal_one_at_twice_the_batch(quick, tmp_path):
     assert in_training[0] == in_training[1]
     assert checkpoint(tmp_path / "two")["callbacks"]["BestModel"]["scores"]["dev"]["file"]["rows"] == 101
     assert metrics(tmp_path / "two")["hardware"]["processes"] == 2
+
+
+def weighted_row(number, row):
+    return row | {"weight": 1 + number % 5}
+
+
+def voted_row(number, row):
+    return row | {"label": json.dumps([row["label"], row["label"], ("up", "down")[number % 3 == 0]])}
+
+
+def record_pair(number, row):
+    left = {"left_name": row["text"], "left_price": number}
+    right = {"right_name": row["text"][: 10 + number], "right_price": number + number % 2}
+    return left | right | {"label": number % 2}
+
+
+@pytest.mark.parametrize(
+    ("make_row", "keys"),
+    [
+        (lambda _, row: row, ["backbone.top_layers=1"]),
+        (lambda _, row: row, ["backbone.freeze=true"]),
+        (weighted_row, ["dataset.row_weights=weight"]),
+        (voted_row, []),
+        (record_pair, []),
+    ],
+    ids=["cached-layers", "cached-vectors", "row-weights", "votes", "records"],
+)
+def test_two_processes_equal_one_with_caches_weights_votes_and_records(quick, tmp_path, make_row, keys):
+    table = pd.DataFrame(make_row(number, row) for number, row in enumerate(keyword_rows(72)))
+    table[:32].to_csv(tmp_path / "train.csv", index=False)
+    table[32:].to_csv(tmp_path / "dev.csv", index=False)
+    data = ["dataset=file", f"dataset.train={tmp_path}/train.csv", f"dataset.dev={tmp_path}/dev.csv"]
+    common = [*TRAIN, *quick, *data, "dataset.limit=null", "trainer.max_steps=6", *NO_DROPOUT, *keys]
+    run(*common, "batch_size=16", f"output_dir={tmp_path}/one")
+    run(*common, "batch_size=8", "trainer.devices=2", f"output_dir={tmp_path}/two")
+
+    one, two = (rows(tmp_path / name / "history.csv") for name in ("one", "two"))
+    for name in ("loss/total", "grad_norm", "dev/overall"):
+        expected = [float(row[name]) for row in one if row[name]]
+        assert expected
+        assert [float(row[name]) for row in two if row[name]] == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize("model", ["cross", "sbert"])
