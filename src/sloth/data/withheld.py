@@ -74,7 +74,7 @@ class WithholdingPlan:
         return [(0, order[start : start + self.rows_per_step])]
 
     def _usual(self, start: int, count: int) -> np.ndarray:
-        """Return `count` draws from the endless series of shuffles, beginning at a position in it."""
+        """Draw `count` rows that are not withheld, from position `start` in their repeated shuffles."""
         size = len(self._usual_draws)
         first_pass, offset = divmod(start, size)
         shuffles = []

@@ -58,7 +58,7 @@ class EpochLogger(pl.Callback):
     """Prints a line for each evaluation, with every task's main metric on dev and on a sample of train."""
 
     def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
-        """Print the scores."""
+        """Print the main metric of each task after an evaluation."""
         if not module.scores:
             return
         summaries = []

@@ -71,7 +71,7 @@ class PaddedEncoder(nn.Module):
 
 
 class PaddedModel(nn.Module):
-    """A model that is one encoder: from padded tokens to calibrated probabilities or scores."""
+    """Turns padded tokens into calibrated probabilities or scores, for exporting a single encoder."""
 
     def __init__(self, source: Original) -> None:
         super().__init__()

@@ -45,8 +45,8 @@ class HeldOutPredictions(NamedTuple):
         """Shift the outputs by how far the model's mean output has moved since it gave them.
 
         In mid-training, a model's leaning towards one class swings from step to step. A threshold or a blend
-        that was fitted to one step's leaning would be wrong for the model that is saved. Every row gets the
-        same shift, so no row gains from the later model's having trained on its label.
+        that was fitted to one step's leaning would be wrong for the model that is saved. The later model has
+        trained on these rows, so only its mean is used: every row gets the same shift, whatever its label.
 
         Args:
             later: The same model after further training.

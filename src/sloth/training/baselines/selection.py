@@ -181,7 +181,10 @@ class Baselines:
 def _is_better(
     frozen: Mapping[str, ScoredBlend], tuned: Mapping[str, ScoredBlend], was_scored_early: bool
 ) -> bool:
-    """Whether blends with the frozen encoder beat those with the fine-tuned one, by score and then loss."""
+    """Whether blends with the frozen encoder beat those with the fine-tuned one, by score and then loss.
+
+    The loss is not compared if the fine-tuned encoder was scored before the end of its fit.
+    """
     frozen_shortfall = sum(blend.shortfall for blend in frozen.values())
     tuned_shortfall = sum(blend.shortfall for blend in tuned.values())
     if frozen_shortfall != tuned_shortfall:
