@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import regex
 
+from sloth.data.bm25_library import import_bm25s
 from sloth.runtime.words import words
 
 # The languages beside English that bm25s has stop words for and Snowball can stem, with their ISO codes.
@@ -42,8 +43,7 @@ def stemming_language(texts: Sequence[str]) -> str | None:
     Returns:
         The language's name as Snowball spells it, or None if no stemmer fits.
     """
-    from bm25s import stopwords
-
+    stopwords = import_bm25s().stopwords
     counts: Counter[str] = Counter()
     for text in texts[:: len(texts) // SAMPLED_TEXTS + 1]:
         counts.update(
@@ -85,15 +85,13 @@ def language_code(texts: Sequence[str]) -> str | None:
     Returns:
         The ISO 639-1 code, or None if neither stop words nor a script show the language.
     """
-    from bm25s.stopwords import STOPWORDS_EN_PLUS
-
     language = stemming_language(texts)
     if language in STEMMED_LANGUAGES:
         return STEMMED_LANGUAGES[language]
 
     sample = " ".join(text[:SAMPLED_CHARACTERS] for text in texts)
     if language == "english":
-        english = set(STOPWORDS_EN_PLUS)
+        english = set(import_bm25s().stopwords.STOPWORDS_EN_PLUS)
         sample_words = list(words(sample))
         if sum(word in english for word in sample_words) > MIN_STOP_WORD_SHARE * len(sample_words):
             return "en"

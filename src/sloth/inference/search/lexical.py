@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sloth.data.bm25_library import import_bm25s
 from sloth.data.collection import Hits
 from sloth.data.examples import plain
 from sloth.data.language import stemming_language
@@ -22,11 +23,9 @@ class Bm25:
     """
 
     def __init__(self, documents: Sequence[str]) -> None:
-        import bm25s
-
         self.language = stemming_language(documents)
         self._document_count = len(documents)
-        self._index = bm25s.BM25()
+        self._index = import_bm25s().BM25()
         terms = self._tokenize(documents, as_ids=True)
         self._has_terms = any(terms.ids)
         if self._has_terms:
@@ -61,10 +60,9 @@ class Bm25:
         return [top_hits(scores, count) for scores in self.scores(queries)]
 
     def _tokenize(self, texts: Sequence[str], as_ids: bool) -> Any:
-        import bm25s
         import Stemmer
 
-        return bm25s.tokenize(
+        return import_bm25s().tokenize(
             [" ".join(words(text)) for text in texts],
             token_pattern=r"\S+",
             stopwords="english" if self.language == "english" else None,
