@@ -91,7 +91,12 @@ def unpack(folder: Path) -> dict[str, str]:
     if missing:
         names = " ".join(missing)
         sys.exit(f"error: this machine lacks {names}. Make the pack with --pack --add {names}.")
-    return {"PYTHONPATH": str(packages), "SLOTH_DATA_DIR": str(folder / "data"), "HF_HUB_OFFLINE": "1"}
+    return {
+        "PYTHONPATH": str(packages),
+        "SLOTH_DATA_DIR": str(folder / "data"),
+        "HF_HUB_OFFLINE": "1",
+        "USE_HUB_KERNELS": "0",  # Transformers would download some, and fails if it cannot
+    }
 
 
 def run(output: Path, on_a_cpu: bool, only: str | None) -> bool:

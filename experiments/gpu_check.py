@@ -12,6 +12,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -28,12 +29,18 @@ from sloth.data.datasets.catalog import load_named
 from sloth.files import write_json
 from sloth.losses import Step
 from sloth.losses.adversarial import Adversarial
-from sloth.models.backbones import attention
+from sloth.models.backbones import flash, replaying
 from sloth.models.backbones.bert import Compiled, Layer
+from sloth.models.backbones.cuda_graphs import Recording
+from sloth.models.randomness import seeded
 from sloth.models.store.saved import SavedModel
 from sloth.reports.runs.reading import Run
+from sloth.runtime.threads import thread_count
 
 Result = tuple[str, bool]  # what was measured, and whether it passes
+Check = Callable[[], Result]
+FLASH_ATTEND = flash.flash_attend
+GPU_BYTES_PER_PROCESS = 4 * 2**30
 ON_A_CPU = "--cpu" in sys.argv
 STEPS = 40 if ON_A_CPU else 300
 
@@ -60,9 +67,14 @@ def check_training(run: Path, more: dict[str, Any], rows: list | None = None) ->
 
 
 def check_flash(run: Path, more: dict[str, Any]) -> Result:
-    with mock.patch.object(attention, "flash_attend", wraps=attention.flash_attend) as flash:
+    """Train, and check that the steps were replayed from CUDA graphs, which need flash attention."""
+    with counting_replays() as replays:
         measured, has_learnt = check_training(run, more)
-    return f"{flash.call_count:,} calls; {measured}", has_learnt and flash.call_count >= STEPS
+    return f"{replays.call_count:,} replays; {measured}", has_learnt and replays.call_count >= STEPS
+
+
+def counting_replays() -> Any:
+    return mock.patch.object(Recording, "forward", autospec=True, side_effect=Recording.forward)
 
 
 def check_compile(run: Path) -> Result:
@@ -156,32 +168,144 @@ def check_out_of_memory(run: Path) -> Result:
     return "memory did not run out", False
 
 
-def checks(root: Path) -> Iterator[tuple[str, Callable[[], Result]]]:
-    modern = {"backbone.name": root / "modernbert"}
-    for name, (more, rows) in made_up_rows().items():
-        yield name, partial(check_training, root / name, more | {"baselines": "none"}, rows)
-    yield "SIGKILL and resume, with SMART", partial(check_resume, root / "whole", root / "resumed")
-    devices = 2 if ON_A_CPU else min(torch.cuda.device_count(), 2)
-    ddp = {"trainer.devices": devices, "trainer.strategy": "ddp", "backbone.activation_checkpointing": True}
-    yield (
-        f"DDP in {devices} processes, SMART and MNRL",
-        partial(check_training, root / "ddp", ddp | {"aux": "mnrl"}),
+def check_replay(run: Path) -> Result:
+    """Compare the gradients from CUDA graphs with the usual ones, over batches of several shapes."""
+    encoder = SavedModel.load(run).encoder.to("cuda")
+    rows = encoder.tokenizer.tokenize(load_named("similarity").train.texts)
+    batches = [encoder.pack("similarity", rows[:size]).to(encoder.device) for size in (40, 3, 41, 90)]
+    for layer in encoder.backbone.layers:
+        layer.train()  # which allows a replay
+    weights = list(encoder.backbone.layers.parameters()) + list(encoder.backbone.words.parameters())
+
+    def gradient() -> torch.Tensor:
+        with (
+            torch.autocast("cuda", torch.bfloat16),
+            mock.patch.object(flash, "flash_attend", without_dropout),
+        ):
+            loss = sum(encoder.pool(batch).sin().sum() for batch in batches)
+        return torch.cat([part.flatten() for part in torch.autograd.grad(loss, weights)])
+
+    gaps = []
+    with mock.patch.object(torch.nn.functional, "dropout", lambda x, rate: x), counting_replays() as replays:
+        for _ in range(2):
+            replayed = gradient()
+            with mock.patch.object(replaying, "is_small_gpu_batch", return_value=False):
+                usual = gradient()
+            gaps.append(((replayed - usual).norm() / usual.norm()).item())
+            with torch.no_grad():  # the recordings must see an update
+                for weight in weights:
+                    weight.mul_(1.2)
+    return f"relative gap {max(gaps):.1e} (at most 0.02)", max(gaps) <= 0.02 and replays.call_count > 0
+
+
+def without_dropout(qkv: torch.Tensor, plan: Any, heads: int, _: float, window: int | None) -> torch.Tensor:
+    return FLASH_ATTEND(qkv, plan, heads, 0.0, window)
+
+
+def check_replayed_dropout(run: Path) -> Result:
+    """Check that the seed decides a replay's dropout, also where its backward pass must repeat it."""
+    encoder = SavedModel.load(run).encoder.to("cuda").train()
+    rows = encoder.tokenizer.tokenize(load_named("similarity").train.texts[:32])
+    batch = encoder.pack("similarity", rows).to(encoder.device)
+    weight = encoder.backbone.layers[0].up.weight
+
+    def loss_with(seed: int) -> torch.Tensor:
+        with seeded(seed, encoder.device), torch.autocast("cuda", torch.bfloat16):
+            return encoder.pool(batch).sin().sum()
+
+    with counting_replays() as replays:
+        losses = [loss_with(seed) for seed in (1, 2, 1)]
+        fresh, other, repeated = (torch.autograd.grad(loss, weight)[0] for loss in reversed(losses))
+    same_gap = ((repeated - fresh).norm() / fresh.norm()).item()
+    other_gap = ((other - fresh).norm() / fresh.norm()).item()
+    measured = (
+        f"gradients differ by {same_gap:.1e} with one seed (at most 0.01), and {other_gap:.1e} with two"
     )
-    yield "torch.compile", partial(check_compile, root / "compiled")
+    return measured, same_gap <= 0.01 and other_gap > 0.03 and replays.call_count > 0
+
+
+def check_groups(root: Path) -> list[dict[str, Check]]:
+    """List the checks by name. Each group runs in a process of its own, and its checks in their order."""
+    groups: list[dict[str, Check]] = [
+        {"SIGKILL and resume, with SMART": partial(check_resume, root / "whole", root / "resumed")}
+    ]
+    for name, (more, rows) in made_up_rows().items():
+        groups.append({name: partial(check_training, root / name, more | {"baselines": "none"}, rows)})
+
+    devices = 2 if ON_A_CPU else min(torch.cuda.device_count(), 2)
+    ddp = {"trainer.devices": devices, "trainer.strategy": "ddp", "aux": "mnrl"}
+    recomputing = ddp | {"backbone.activation_checkpointing": True}
+    name = f"DDP on {devices} of the devices, with SMART and MNRL"
+    groups.append({f"{name}, recomputing activations": partial(check_training, root / "again", recomputing)})
+    groups.append({"torch.compile": partial(check_compile, root / "compiled")})
+
+    modern = {"backbone.name": root / "modernbert"}
     if ON_A_CPU:
-        yield "ModernBERT", partial(check_training, root / "modern", modern)
-        return
-    yield "ModernBERT, with flash attention", partial(check_flash, root / "modern", modern)
-    for model, precision in [("cross", "bf16-mixed"), ("sbert", "16-mixed")]:
-        run, more = root / model, {"model": model, "trainer.precision": precision}
-        yield f"{model}, SMART, {precision}, with flash attention", partial(check_flash, run, more)
-        yield f"{model}, GPU against CPU: outputs", partial(check_outputs, run)
-        yield f"{model}, GPU against CPU: gradients", partial(check_gradients, run, torch.float32, 1e-4)
+        return [*groups, {"ModernBERT": partial(check_training, root / "modern", modern)}]
+
+    groups.append({name: partial(check_training, root / "ddp", ddp)})
+    groups.append(
+        {
+            "ModernBERT, flash attention and CUDA graphs": partial(check_flash, root / "modern", modern),
+            "ModernBERT, CUDA graphs against none: gradients": partial(check_replay, root / "modern"),
+        }
+    )
+    top_layers = {"backbone.top_layers": 2, "reg": "none"}
+    groups.append({"top layers, on cached states": partial(check_flash, root / "top", top_layers)})
+
     run = root / "cross"
-    yield "bf16 against CPU fp32: gradients", partial(check_gradients, run, torch.bfloat16, 0.05)
-    yield "ascent direction, bf16 against fp32", partial(check_ascent, run, torch.bfloat16)
-    yield "ascent direction, fp16 against fp32", partial(check_ascent, run, torch.float16)
-    yield "out of memory gives advice", partial(check_out_of_memory, root / "memory")
+    groups.append(checks_of_model(root, "sbert", "16-mixed"))
+    groups.append(
+        checks_of_model(root, "cross", "bf16-mixed")
+        | {
+            "bf16 against CPU fp32: gradients": partial(check_gradients, run, torch.bfloat16, 0.05),
+            "ascent direction, bf16 against fp32": partial(check_ascent, run, torch.bfloat16),
+            "ascent direction, fp16 against fp32": partial(check_ascent, run, torch.float16),
+            "CUDA graphs against none: gradients": partial(check_replay, run),
+            "CUDA graphs: dropout": partial(check_replayed_dropout, run),
+        }
+    )
+    groups.append({"out of memory gives advice": partial(check_out_of_memory, root / "memory")})
+    return groups
+
+
+def checks_of_model(root: Path, model: str, precision: str) -> dict[str, Check]:
+    run = root / model
+    more = {"model": model, "trainer.precision": precision}
+    return {
+        f"{model}, SMART, {precision}, flash attention and CUDA graphs": partial(check_flash, run, more),
+        f"{model}, GPU against CPU: outputs": partial(check_outputs, run),
+        f"{model}, GPU against CPU: gradients": partial(check_gradients, run, torch.float32, 1e-4),
+    }
+
+
+def run_group(checks: dict[str, Check]) -> list[dict[str, str]]:
+    """Run some checks, and return a row of the table for each."""
+    stderr.quiet = True
+    rows = []
+    for name, check in checks.items():
+        started_at = time.perf_counter()
+        try:
+            measured, is_good = check()
+        except Exception as error:  # a failed check must not hide the others
+            traceback.print_exc()
+            measured = f"{type(error).__name__}: {error}"[:200]
+            is_good = False
+        print(f"{time.perf_counter() - started_at:4.0f} s  {name}: {measured}", file=sys.stderr)
+        rows.append({"check": name, "measured": measured, "result": "ok" if is_good else "FAILED"})
+    return rows
+
+
+def run_groups(groups: list[dict[str, Check]]) -> Iterator[list[dict[str, str]]]:
+    """Run the groups, side by side on a GPU, where each one mostly waits for Python."""
+    if ON_A_CPU:
+        yield from map(run_group, groups)
+        return
+    gpu_has_room_for = torch.cuda.get_device_properties(0).total_memory // GPU_BYTES_PER_PROCESS
+    workers = max(min(thread_count(), gpu_has_room_for), 1)
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with ProcessPoolExecutor(workers, max_tasks_per_child=1) as pool:
+        yield from pool.map(run_group, groups)
 
 
 def main() -> None:
@@ -192,29 +316,26 @@ def main() -> None:
     if not (ON_A_CPU or torch.cuda.is_available()):
         sys.exit("error: torch sees no CUDA GPU. With --cpu, this runs the checks that need none.")
     os.environ |= {"HF_HUB_OFFLINE": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}  # the second, for exact sums
-    stderr.quiet = True
-    started = time.perf_counter()
+    started_at = time.perf_counter()
     machine = f"{'CPU' if ON_A_CPU else torch.cuda.get_device_name()}, torch {torch.__version__}"
-    table, passed, rows = Table("check", "measured", "result", title=machine), [], []
+
+    rows = []
     with tempfile.TemporaryDirectory() as scratch:
         size = {"hidden": 64, "layers": 2} if ON_A_CPU else {"hidden": 256, "layers": 4}
         write_random_backbone(Path(scratch) / "backbone", **size)
         write_random_backbone(Path(scratch) / "modernbert", **size, family="modernbert")
-        for name, check in checks(Path(scratch)):
-            try:
-                measured, is_good = check()
-            except Exception as error:  # a failed check must not hide the others
-                traceback.print_exc()
-                measured, is_good = f"{type(error).__name__}: {error}"[:200], False
-            print(f"{time.perf_counter() - started:4.0f} s  {name}: {measured}", file=sys.stderr)
-            rows.append({"check": name, "measured": measured, "result": "ok" if is_good else "FAILED"})
-            table.add_row(*rows[-1].values())
+        for group_rows in run_groups(check_groups(Path(scratch))):
+            rows += group_rows
             if output:
                 write_json(output, {"machine": machine, "rows": rows})
-            passed.append(is_good)
+
+    table = Table("check", "measured", "result", title=machine)
+    for row in rows:
+        table.add_row(*row.values())
     stdout.print(table)
-    stdout.print(f"{sum(passed)} of {len(passed)} checks passed in {time.perf_counter() - started:.0f} s.")
-    sys.exit(not all(passed))
+    passed = sum(row["result"] == "ok" for row in rows)
+    stdout.print(f"{passed} of {len(rows)} checks passed in {time.perf_counter() - started_at:.0f} s.")
+    sys.exit(passed < len(rows))
 
 
 if __name__ == "__main__":

@@ -77,11 +77,12 @@ def run_trial(device: str, name: str, contender: str, backbone: str, shared: str
 def describe_machine(device: str) -> dict[str, Any]:
     cpuinfo = Path("/proc/cpuinfo")
     cpu = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    installed = {each.name for each in metadata.distributions()}
     return {
         "cpu": f"{cpu[1] if cpu else platform.processor()}, {torch.get_num_threads()} threads",
         "gpu": torch.cuda.get_device_name() if device == "cuda" else None,
         "matrix_gflops": round(matrix_rate(device) / 1e9),
-        **{each.name: each.version for each in metadata.distributions() if each.name in LIBRARIES},
+        **{name: metadata.version(name) for name in LIBRARIES if name in installed},
     }
 
 

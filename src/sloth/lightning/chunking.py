@@ -47,7 +47,9 @@ def chunking_for(
         sequences, _ = tokenizer.windows(sequences)
     lengths = [min(tokenizer.length(sequence), tokenizer.max_length) for sequence in sequences]
 
-    max_tokens = _tokens_that_fit(encoder, settings, longest=max(lengths))
+    max_tokens: float = FEWEST_TOKENS
+    if sum(lengths) > FEWEST_TOKENS:  # counting the weights would slow a GPU's small step down
+        max_tokens = _tokens_that_fit(encoder, settings, longest=max(lengths))
     if sum(lengths) > max_tokens:
         max_tokens /= 4  # each chunk leaves holes in the heap that the next does not quite fit
     if queries and encoder.device.type == "cpu":

@@ -453,8 +453,9 @@ class SlothModule(BaseModule):
             words.weight.grad = kept_gradient.zero_()
 
     def on_train_end(self) -> None:
-        """Make the word embeddings' gradient dense again."""
+        """Make the word embeddings' gradient dense again, and free what only training needs."""
         self.encoder.backbone.words.sparse = False
+        self.encoder.backbone.forget_recordings()
 
     # Loading
 

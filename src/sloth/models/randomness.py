@@ -64,12 +64,35 @@ class _ApplyMask(torch.autograd.Function):
 def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
     """Seed torch's random numbers for the block, and restore their earlier state afterwards."""
     with ExitStack() as restore:
-        restore.callback(torch.set_rng_state, torch.get_rng_state())
-        if device.type != "cpu":
-            backend = torch.get_device_module(device)
-            restore.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+        for generator_device in {CPU, device}:
+            restore.callback(_set_random_state, generator_device, random_state(generator_device))
         reseed(device, seed)
         yield
+
+
+def random_state(device: torch.device) -> Tensor:
+    """Return the state of torch's random numbers on a device."""
+    if device.type == "cpu":
+        return torch.get_rng_state()
+    return torch.get_device_module(device).get_rng_state(device)
+
+
+@contextmanager
+def from_random_state(device: torch.device, state: Tensor) -> Iterator[None]:
+    """Draw a device's random numbers from a given state for the block, and go on as before afterwards."""
+    earlier_state = random_state(device)
+    _set_random_state(device, state)
+    try:
+        yield
+    finally:
+        _set_random_state(device, earlier_state)
+
+
+def _set_random_state(device: torch.device, state: Tensor) -> None:
+    if device.type == "cpu":
+        torch.set_rng_state(state)
+    else:
+        torch.get_device_module(device).set_rng_state(state, device)
 
 
 def reseed(device: torch.device, seed: int) -> None:

@@ -240,6 +240,7 @@ def quietly() -> Iterator[None]:
     with warnings.catch_warnings(), ExitStack() as undo:
         warnings.filterwarnings("ignore", category=PossibleUserWarning)
         warnings.filterwarnings("ignore", ".*LeafSpec.*")
+        warnings.filterwarnings("ignore", "The AccumulateGrad node's stream")  # Lightning's DDP causes it
         warnings.filterwarnings("ignore", "Total length of `list`")  # the run has no dev set
         warnings.filterwarnings(
             "ignore", "SWA is currently only supported every epoch"

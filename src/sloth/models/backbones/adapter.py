@@ -184,6 +184,7 @@ class TransformersAdapter(Backbone):
                 dtype=torch.float32,
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,
+                use_kernels=False,  # or it may download code from the hub
             )
         _check_loading_report(reference, report)
         loaded = reference.state_dict()

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sloth.data.batch import AttentionPlan
-from sloth.models.backbones.flash import can_use_flash, flash_attend
+from sloth.models.backbones import flash
 from sloth.models.devices import fp32_under_cpu_autocast
 from sloth.models.randomness import dropout
 
@@ -45,9 +45,16 @@ def attend(
         sequences = qkv[: plan.lengths.sum()].split(plan.lengths.tolist())
         recorded_maps.append([_attention_map(sequence, heads, window) for sequence in sequences])
 
-    if can_use_flash(qkv, heads, window, attend_padded):
-        return flash_attend(qkv, plan, heads, dropout_rate, window)
+    if uses_flash(qkv.device, qkv.dtype, qkv.shape[1] // 3, heads, window):
+        return flash.flash_attend(qkv, plan, heads, dropout_rate, window)
     return attend_padded(qkv, plan, heads, dropout_rate, window)
+
+
+def uses_flash(device: torch.device, dtype: torch.dtype, hidden: int, heads: int, window: int | None) -> bool:
+    """Return whether attention of this shape runs as flash attention, which must agree with the padded."""
+    if not flash.is_flash_allowed(device, dtype):
+        return False
+    return flash.matches_reference(device, dtype, 3 * hidden, heads, window, attend_padded)
 
 
 def attend_padded(

@@ -114,6 +114,9 @@ class Backbone(nn.Module, ABC):
             f"compile=true is for BERT, RoBERTa and DistilBERT, not {self.architecture.model_type}."
         )
 
+    def forget_recordings(self) -> None:
+        """Free the GPU memory of any CUDA graphs that training has recorded."""
+
     def train(self, mode: bool = True) -> Self:
         """Set the training mode, but keep the `layers_without_dropout` in evaluation mode."""
         super().train(mode)

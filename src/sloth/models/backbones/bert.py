@@ -70,6 +70,8 @@ class Layer(nn.Module):
     def __init__(self, hidden: int, config: BertConfig) -> None:
         super().__init__()
         self.config = config
+        self.heads = config.heads
+        self.window = None  # each token sees its whole sequence
         self.is_compiled = False
         self.activation = ACTIVATIONS[config.activation]
 
@@ -92,16 +94,15 @@ class Layer(nn.Module):
 
     def self_attention(self, x: Tensor, tokens: Tokens, selection: TokenSelection) -> Tensor:
         """Compute the attention context of the selected tokens."""
-        heads = self.config.heads
         dropout_rate = self.config.attention_dropout if self.training else 0.0
 
         # The shortcut for [CLS] reads the weight matrix directly, so it would bypass a LoRA adapter.
         wants_only_cls = isinstance(selection, str) and selection == "first"
         if wants_only_cls and type(self.qkv) is Linear:
-            return attend_from_first_token(x, self.qkv, tokens.plan, heads, dropout_rate)
+            return attend_from_first_token(x, self.qkv, tokens.plan, self.heads, dropout_rate)
 
         qkv = self.qkv(x)  # [tokens, 3 * hidden]
-        context = attend(qkv, tokens.plan, heads, dropout_rate)  # [tokens, hidden]
+        context = attend(qkv, tokens.plan, self.heads, dropout_rate)  # [tokens, hidden]
         return select_tokens(context, tokens, selection)
 
     def after_attention(self, x: Tensor, context: Tensor) -> Tensor:

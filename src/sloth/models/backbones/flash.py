@@ -43,13 +43,11 @@ def flash_attend(
     return context.flatten(1)
 
 
-def can_use_flash(qkv: Tensor, heads: int, window: int | None, reference: AttentionKernel) -> bool:
-    """Return whether flash attention can run on this input and gives what `reference` gives."""
-    if not qkv.is_cuda or qkv.dtype not in (torch.float16, torch.bfloat16):
+def is_flash_allowed(device: torch.device, dtype: torch.dtype) -> bool:
+    """Return whether flash attention may be tried on this device and in this precision."""
+    if device.type != "cuda" or dtype not in (torch.float16, torch.bfloat16):
         return False
-    if torch.are_deterministic_algorithms_enabled():  # its backward pass adds in no fixed order
-        return False
-    return matches_reference(qkv.device, qkv.dtype, qkv.shape[1], heads, window, reference)
+    return not torch.are_deterministic_algorithms_enabled()  # its backward pass adds in no fixed order
 
 
 @cache

@@ -99,6 +99,7 @@ class Layer(nn.Module):
     def __init__(self, hidden: int, config: ModernBertConfig, depth: int) -> None:
         super().__init__()
         self.config = config
+        self.heads = config.num_attention_heads
         self.window = config.attention_window(depth)
         self.activation = ACTIVATIONS[config.hidden_activation]
 
@@ -118,13 +119,12 @@ class Layer(nn.Module):
         global_rotation: Rotation,
         local_rotation: Rotation,
     ) -> Tensor:
-        heads = self.config.num_attention_heads
         dropout_rate = self.config.attention_dropout if self.training else 0.0
         rotation = global_rotation if self.window is None else local_rotation
 
         qkv = self.qkv(self.attention_norm(x))  # [tokens, 3 * hidden]
-        qkv = _RotaryEmbedding.apply(qkv, heads, rotation.cos, rotation.sin)
-        context = attend(qkv, tokens.plan, heads, dropout_rate, self.window)  # [tokens, hidden]
+        qkv = _RotaryEmbedding.apply(qkv, self.heads, rotation.cos, rotation.sin)
+        context = attend(qkv, tokens.plan, self.heads, dropout_rate, self.window)  # [tokens, hidden]
         context = select_tokens(context, tokens, selection)
         x = select_tokens(x, tokens, selection)
         x = x + dropout(self.attention_out(context), dropout_rate, self.training)

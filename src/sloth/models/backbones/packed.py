@@ -9,8 +9,10 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from sloth.data.batch import Tokens
+from sloth.models.backbones.architecture import Architecture
 from sloth.models.backbones.attention import recording_attention_maps
-from sloth.models.backbones.backbone import Backbone, Internals, TokenSelection
+from sloth.models.backbones.backbone import Backbone, Internals, TokenSelection, select_tokens
+from sloth.models.backbones.replaying import Replayer
 from sloth.models.backbones.weights import Weights, load_parameters
 from sloth.models.devices import pad_token_count
 from sloth.runtime.engine.bert_config import HF_BUFFERS, checkpoint_mismatch
@@ -25,6 +27,10 @@ class PackedBackbone(Backbone):
     layers: nn.ModuleList
     _recomputes_activations = False
 
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self._replayer = Replayer()
+
     @abstractmethod
     def hf_parameter_names(self, module: str) -> list[str]:
         """Name the Transformers modules whose weights are stacked to make one of our modules."""
@@ -34,6 +40,9 @@ class PackedBackbone(Backbone):
 
     def recompute_activations(self) -> None:
         self._recomputes_activations = True
+
+    def forget_recordings(self) -> None:
+        self._replayer = Replayer()
 
     def layer_arguments(self, tokens: Tokens) -> tuple[object, ...]:
         """Compute what each layer takes besides its states, tokens and selection. By default, nothing."""
@@ -64,6 +73,12 @@ class PackedBackbone(Backbone):
         Returns:
             The final states, as [selected tokens, hidden].
         """
+        layers = list(self.layers)[span]
+        if layers[-1].training and not self._recomputes_activations:
+            states = self._replayer.run(layers, self.layer_arguments, x, tokens)  # from CUDA graphs
+            if states is not None:
+                return select_tokens(states, tokens, selection)
+
         token_count = len(x)
         tokens = pad_token_count(tokens, self.width)
         padding = len(tokens.positions) - token_count
@@ -71,7 +86,7 @@ class PackedBackbone(Backbone):
             x = torch.cat([x, x.new_zeros(padding, x.shape[1])])
 
         # Each layer attends to all the states below it, so only the last one may skip tokens.
-        *lower_layers, last_layer = list(self.layers)[span]
+        *lower_layers, last_layer = layers
         extra = self.layer_arguments(tokens)
         for layer in lower_layers:
             x = self._run_layer(layer, x, tokens, "all", *extra)
