@@ -124,8 +124,6 @@ def _seconds(times: list[float]) -> str:
 def table(name: str) -> str:
     if name.startswith("headline/"):
         return markdown(headline.HEADER, headline.rows(name.removeprefix("headline/")))
-    if name in ("gpu-check", "bench-cuda") and not (RESULTS / f"{name}.json").exists():
-        return markdown([name], [["not run"]])
     results = json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8"))
     if name.startswith("bench-"):
         return bench_table(results)

@@ -26,6 +26,7 @@ TINY = {
     "intermediate_size": 64,
     "initializer_range": 0.1,  # large enough for outputs to depend visibly on the text
 }
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the tests expect a CPU's results. A GPU has `make gpu-check`
 torch.set_num_threads(1)  # tiny models only wait for a second thread
 
 

@@ -21,6 +21,8 @@ def examples_of(workload: Workload) -> Examples:
 
 def main(device: str, name: str, contender: str, backbone: str, shared: str) -> None:
     workload = WORKLOADS[device][name]
+    # cuDNN plans its attention anew for each shape of batch. sloth leaves it out, so the peers do too.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     with tempfile.TemporaryDirectory() as scratch:
         trial = contenders.Trial(
             workload, examples_of(workload), backbone, device, Path(scratch), Path(shared)

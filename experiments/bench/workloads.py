@@ -57,9 +57,7 @@ WORKLOADS = {
         "train": Workload((*TRAINERS[:2], "transformers_train"), backbone=RANDOM_BASE, epochs=2),
         "train-minilm": Workload(TRAINERS[:2], backbone=RANDOM_MINILM, epochs=4),
         "adversarial": Workload(("sloth_siar_train", "smart_pytorch_train"), backbone=RANDOM_BASE, passes=8),
-        "train-cfimdb": Workload(
-            (*TRAINERS[:2], "transformers_train"), "cfimdb", backbone=RANDOM_BASE, epochs=4
-        ),
+        "train-cfimdb": Workload(TRAINERS[:2], "cfimdb", backbone=RANDOM_BASE, epochs=4),
         "predict": Workload(PREDICTORS[::2], backbone=RANDOM_BASE, passes=1),
     },
 }
