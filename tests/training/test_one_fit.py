@@ -18,6 +18,8 @@ from sloth.data.withheld import WithheldRows, WithholdingPlan
 from sloth.lightning.module import SlothModule
 from sloth.models.planning.plan import plan
 from sloth.models.planning.start import choose_start
+from sloth.training.baselines.blending import ScoredBlend
+from sloth.training.baselines.selection import _is_better
 from sloth.training.calibrating import calibrate_classifier
 from sloth.training.final_stretch import FinalStretch
 
@@ -73,8 +75,8 @@ def test_the_scored_answers_do_not_depend_on_the_withheld_labels(fit, whole, mon
 
 
 def test_the_calibration_is_fitted_to_the_leaning_of_the_model_that_is_saved(fit, monkeypatch):
-    def lean_towards_the_first_class(stretch, trainer, module):
-        predict_and_release(stretch, trainer, module)
+    def lean_towards_the_first_class(stretch, *arguments):
+        predict_and_release(stretch, *arguments)
         stretch._predictions.reading.outputs[:, 0] += 5
 
     predict_and_release = FinalStretch._predict_and_release
@@ -121,14 +123,34 @@ def test_a_time_limit_brings_the_final_stretch_forward(fit, monkeypatch):
     assert (record["scored_at_step"], record["steps"]) == (4, 6)
 
 
-@pytest.mark.parametrize("total_steps", [63, 126, 189])
-def test_every_row_is_drawn_and_a_withheld_one_only_after_its_release(total_steps):
+def test_a_time_limit_does_not_cut_the_final_stretch_short(fit, whole, monkeypatch):
+    def runs_out_after_scoring(_, step):
+        return 12 if step <= 8 else step
+
+    monkeypatch.setattr("sloth.training.clock.OnTime._steps_that_fit", runs_out_after_scoring)
+    assert identical(best_weights(fit("trainer.max_time='00:01:00:00'")), best_weights(whole))
+
+
+@pytest.mark.parametrize(
+    ("frozen_shortfall", "was_scored_early", "frozen_wins"),
+    [(0.1, False, True), (0.1, True, False), (0.0, True, True)],
+)
+def test_an_encoder_that_was_scored_early_wins_a_tie(frozen_shortfall, was_scored_early, frozen_wins):
+    frozen = {"file": ScoredBlend(None, {}, loss=0.4, shortfall=frozen_shortfall)}
+    tuned = {"file": ScoredBlend(None, {}, loss=0.5, shortfall=0.1)}
+    assert _is_better(frozen, tuned, was_scored_early) == frozen_wins
+
+
+@pytest.mark.parametrize(("total_steps", "passes"), [(63, 1), (126, 2), (189, 2)])
+def test_every_row_is_drawn_and_a_withheld_one_only_after_its_release(total_steps, passes):
     withheld = WithheldRows(range(0, 1000, 5))
     schedule = WithholdingPlan(withheld, range(1003), rows_per_step=16, seed=0)
     withheld.stretch = range(total_steps - withheld.steps_needed(total_steps, 1003, 16), total_steps)
     batches = [set(schedule.draws_at(step)[0][1]) for step in range(total_steps)]
     assert set().union(*batches[: withheld.stretch.start]).isdisjoint(withheld.rows)
     assert set().union(*batches) == set(range(1003))
+    draws = np.concatenate([schedule.draws_at(step)[0][1] for step in withheld.stretch])
+    assert set(np.bincount(draws)[withheld.rows]) == {passes}
 
 
 def test_only_a_new_run_that_leaves_its_recipe_to_sloth_is_shortened(embedder):

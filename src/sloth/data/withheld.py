@@ -11,6 +11,10 @@ USUAL_ORDER = 3
 STRETCH_ORDER = 4
 
 ROWS_PER_WITHHELD_ROW = 2  # in the final stretch, at most. The others keep the model from drifting
+# A row that is read only once, at a low rate, teaches less than the others. So the stretch reads it twice, if
+# that takes at most this share of the steps. More would score a model that has hardly trained.
+MOST_PASSES = 2
+LONGEST_STRETCH = 0.45
 
 
 @dataclass
@@ -26,22 +30,25 @@ class WithheldRows:
     stretch: range | None = None
 
     def steps_needed(self, total_steps: int, train_rows: int, rows_per_step: int) -> int:
-        """Return the length of the final stretch: the rows' own share of the steps, up to a limit.
+        """Return the length of the final stretch: two passes, or else up to the rows' share of the steps.
 
         Args:
             total_steps: The number of updates in the whole fit.
             train_rows: The number of train rows, the withheld ones included.
             rows_per_step: The number of rows in an update.
         """
+        steps_per_pass = ceil(ROWS_PER_WITHHELD_ROW * len(self.rows) / rows_per_step)
+        if MOST_PASSES * steps_per_pass <= LONGEST_STRETCH * total_steps:
+            return MOST_PASSES * steps_per_pass
         own_share = ceil(total_steps * len(self.rows) / train_rows)
-        return min(own_share, ceil(ROWS_PER_WITHHELD_ROW * len(self.rows) / rows_per_step))
+        return min(own_share, steps_per_pass)
 
 
 class WithholdingPlan:
     """The schedule of training batches for a data set with withheld rows.
 
-    Until their release, the steps read one shuffle of the other rows after another. The final stretch has
-    each withheld row once, mixed with as many of the rows that were to come next as it has room for.
+    Until their release, the steps read one shuffle of the other rows after another. Each pass of the final
+    stretch has every withheld row, mixed with as many of the rows that were to come next as it has room for.
 
     Args:
         withheld: The rows, and whether they are released yet.
@@ -66,10 +73,17 @@ class WithholdingPlan:
         if not stretch or step not in stretch:
             return [(0, self._usual(step * self.rows_per_step, self.rows_per_step))]
 
-        room = max(len(stretch) * self.rows_per_step - len(self._withheld_draws), 0)
+        draw_count = len(stretch) * self.rows_per_step
+        passes = draw_count // (ROWS_PER_WITHHELD_ROW * len(self._withheld_draws))
+        passes = min(max(passes, 1), MOST_PASSES)
+        room = max(draw_count - passes * len(self._withheld_draws), 0)
         others = self._usual(stretch.start * self.rows_per_step, room)
+
         random = np.random.default_rng([self.seed, STRETCH_ORDER])
-        order = random.permutation(np.concatenate([self._withheld_draws, others]))
+        shuffles = []
+        for others_in_pass in np.array_split(others, passes):
+            shuffles.append(random.permutation(np.concatenate([self._withheld_draws, others_in_pass])))
+        order = np.concatenate(shuffles)
         start = (step - stretch.start) * self.rows_per_step
         return [(0, order[start : start + self.rows_per_step])]
 

@@ -128,10 +128,7 @@ class OnTime(pl.Callback):
             steps = int(trainer.strategy.reduce(local_steps, reduce_op="min"))
             self._next_check = self._next_agreement(trainer.global_step, steps)
 
-        trainer.fit_loop.epoch_loop.max_steps = steps
-        for config in trainer.lr_scheduler_configs:
-            if isinstance(config.scheduler, Schedule):
-                config.scheduler.resize(steps)
+        end_fit_at(trainer, steps)
 
     def on_validation_end(self, *_: Any) -> None:
         """Renew the estimate after the next update, because the evaluation has used up time."""
@@ -160,6 +157,14 @@ class OnTime(pl.Callback):
         """Say so if the time limit shortened the fit."""
         if trainer.max_steps < self._planned_steps:
             log.info(f"The time allowed {trainer.global_step:,} of {self._planned_steps:,} steps.")
+
+
+def end_fit_at(trainer: pl.Trainer, steps: int) -> None:
+    """Make a running fit, and its learning-rate schedule, end after this many updates in all."""
+    trainer.fit_loop.epoch_loop.max_steps = steps
+    for config in trainer.lr_scheduler_configs:
+        if isinstance(config.scheduler, Schedule):
+            config.scheduler.resize(steps)
 
 
 def time_callbacks(max_time: str | None) -> list[pl.Callback]:

@@ -20,13 +20,15 @@ from sloth.models.planning.plan import Plan
 from sloth.models.store.saved import SavedModel
 from sloth.runtime.predictor import Reading
 from sloth.training.baselines.held_out import HeldOutPredictions
+from sloth.training.clock import end_fit_at
 from sloth.training.results import HeldOut
 
 
 class FinalStretch(pl.Callback):
-    """Predicts the withheld rows shortly before a fit ends, and then releases them for its last steps.
+    """Predicts the withheld rows late in a fit, and then releases them for its last steps.
 
-    It must come after `OnTime`, which may bring the end of the fit forward.
+    It must come after `OnTime`, which may bring the end of the fit forward. Once the final stretch has begun,
+    no time limit shortens it, or the model would never see some of the rows.
 
     Args:
         withheld: The rows that the DataModule's sampler holds back.
@@ -46,28 +48,34 @@ class FinalStretch(pl.Callback):
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: Any, *_: Any) -> None:
         """Predict and release the rows, if only the steps of the final stretch are left."""
-        if self._predictions is not None or not ends_update(trainer):
+        if not ends_update(trainer):
             return
+        if self.withheld.stretch is None:
+            self._begin_if_due(trainer, module)
+        if self.withheld.stretch and trainer.max_steps != self.withheld.stretch.stop:
+            end_fit_at(trainer, self.withheld.stretch.stop)
+
+    def _begin_if_due(self, trainer: pl.Trainer, module: Any) -> None:
         sampler = trainer.datamodule.sampler  # type: ignore[attr-defined]
         stretch_steps = self.withheld.steps_needed(
             trainer.max_steps, len(sampler.rows[0]), sampler.rows_per_step
         )
         if trainer.global_step >= trainer.max_steps - stretch_steps:
             log.info(f"Scoring the {len(self.examples):,} held-out rows. The last steps train on them too.")
-            self._predict_and_release(trainer, module)
+            self._predict_and_release(trainer, module, stretch_steps)
 
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
         """Predict the rows, if the fit was stopped before its final stretch."""
         if self._predictions is None:
-            self._predict_and_release(trainer, module)
+            self._predict_and_release(trainer, module, stretch_steps=0)
 
-    def _predict_and_release(self, trainer: pl.Trainer, module: Any) -> None:
+    def _predict_and_release(self, trainer: pl.Trainer, module: Any, stretch_steps: int) -> None:
         module.meter.synchronize(trainer)  # scoring does not count as training time
         (task,) = module.encoder.tasks
         with eval_mode(module):
             saved = SavedModel.of(module.encoder, Path(), module.settings.backbone.name)
             self._predictions = HeldOutPredictions.of(saved, task, self.examples)
-        self.withheld.stretch = range(trainer.global_step, trainer.max_steps)
+        self.withheld.stretch = range(trainer.global_step, trainer.global_step + stretch_steps)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the predictions for a checkpoint, since later weights could not give them honestly."""
