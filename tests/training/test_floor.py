@@ -175,6 +175,15 @@ def test_no_blend_scores_below_a_baseline(seed):
     assert score(torch.from_numpy(blend.mix(outputs, [False] * 60))) >= max(floor.values())
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_majority_class_does_not_join_to_reach_another_models_score(seed):
+    torch.manual_seed(seed)
+    rows = Examples([""] * 60, [("",)] * 60, [0, 1] * 30)
+    outputs = {"encoder": torch.randn(60, 1), "ngrams": torch.randn(60, 1), "majority": -torch.ones(60, 1)}
+    best = Blender(make_task(BINARY), rows, outputs).best({"majority": 0.5, "frozen": 0.9})
+    assert "majority" not in best.shares and best.shortfall > 0
+
+
 def test_stored_trees_give_what_scikit_learn_does(monkeypatch):
     models, fit_model = [], HistGradientBoostingClassifier.fit
     monkeypatch.setattr(

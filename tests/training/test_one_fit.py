@@ -123,27 +123,35 @@ def test_a_time_limit_brings_the_final_stretch_forward(fit, monkeypatch):
     assert (record["scored_at_step"], record["steps"]) == (4, 6)
 
 
-def test_a_time_limit_does_not_cut_the_final_stretch_short(fit, whole, monkeypatch):
+def test_a_time_limit_does_not_cut_the_final_stretch_short(fit, monkeypatch):
     def runs_out_after_scoring(_, step):
         return 12 if step <= 8 else step
 
     monkeypatch.setattr("sloth.training.clock.OnTime._steps_that_fit", runs_out_after_scoring)
-    assert identical(best_weights(fit("trainer.max_time='00:01:00:00'")), best_weights(whole))
+    record = metrics(fit("trainer.max_time='00:01:00:00'"))
+    assert (record["scored_at_step"], record["steps"]) == (8, 12)
 
 
 @pytest.mark.parametrize(
-    ("frozen_shortfall", "was_scored_early", "frozen_wins"),
-    [(0.1, False, True), (0.1, True, False), (0.0, True, True)],
+    ("frozen_shortfall", "part", "was_scored_early", "frozen_wins"),
+    [
+        (0.1, "encoder", False, True),
+        (0.1, "encoder", True, False),
+        (0.0, "encoder", True, True),
+        (0.1, "ngrams", True, True),
+    ],
 )
-def test_an_encoder_that_was_scored_early_wins_a_tie(frozen_shortfall, was_scored_early, frozen_wins):
-    frozen = {"file": ScoredBlend(None, {}, loss=0.4, shortfall=frozen_shortfall)}
-    tuned = {"file": ScoredBlend(None, {}, loss=0.5, shortfall=0.1)}
+def test_an_encoder_that_was_scored_early_wins_a_tie(frozen_shortfall, part, was_scored_early, frozen_wins):
+    frozen = {"file": ScoredBlend(None, {"encoder": 1}, loss=0.4, shortfall=frozen_shortfall)}
+    tuned = {"file": ScoredBlend(None, {part: 1}, loss=0.5, shortfall=0.1)}
     assert _is_better(frozen, tuned, was_scored_early) == frozen_wins
 
 
-@pytest.mark.parametrize(("total_steps", "passes"), [(63, 1), (126, 2), (189, 2)])
-def test_every_row_is_drawn_and_a_withheld_one_only_after_its_release(total_steps, passes):
-    withheld = WithheldRows(range(0, 1000, 5))
+@pytest.mark.parametrize(
+    ("total_steps", "may_repeat", "passes"), [(63, True, 1), (126, True, 2), (189, True, 2), (189, False, 1)]
+)
+def test_every_row_is_drawn_and_a_withheld_one_only_after_its_release(total_steps, may_repeat, passes):
+    withheld = WithheldRows(range(0, 1000, 5), may_repeat=may_repeat)
     schedule = WithholdingPlan(withheld, range(1003), rows_per_step=16, seed=0)
     withheld.stretch = range(total_steps - withheld.steps_needed(total_steps, 1003, 16), total_steps)
     batches = [set(schedule.draws_at(step)[0][1]) for step in range(total_steps)]

@@ -11,8 +11,8 @@ USUAL_ORDER = 3
 STRETCH_ORDER = 4
 
 ROWS_PER_WITHHELD_ROW = 2  # in the final stretch, at most. The others keep the model from drifting
-# A row that is read only once, at a low rate, teaches less than the others. So the stretch reads it twice, if
-# that takes at most this share of the steps. More would score a model that has hardly trained.
+# A row that is read only once, at a low rate, teaches less than the others. So the stretch may read it twice,
+# if that takes at most this share of the steps. More would score a model that has hardly trained.
 MOST_PASSES = 2
 LONGEST_STRETCH = 0.45
 
@@ -24,10 +24,12 @@ class WithheldRows:
     Attributes:
         rows: Their indices among the train rows.
         stretch: The last steps of the fit, which train on them. It is None until they are released.
+        may_repeat: Whether those steps may read them twice.
     """
 
     rows: Sequence[int]
     stretch: range | None = None
+    may_repeat: bool = False
 
     def steps_needed(self, total_steps: int, train_rows: int, rows_per_step: int) -> int:
         """Return the length of the final stretch: two passes, or else up to the rows' share of the steps.
@@ -38,7 +40,7 @@ class WithheldRows:
             rows_per_step: The number of rows in an update.
         """
         steps_per_pass = ceil(ROWS_PER_WITHHELD_ROW * len(self.rows) / rows_per_step)
-        if MOST_PASSES * steps_per_pass <= LONGEST_STRETCH * total_steps:
+        if self.may_repeat and MOST_PASSES * steps_per_pass <= LONGEST_STRETCH * total_steps:
             return MOST_PASSES * steps_per_pass
         own_share = ceil(total_steps * len(self.rows) / train_rows)
         return min(own_share, steps_per_pass)

@@ -111,7 +111,8 @@ def withhold_rows(plan: Plan, trainer: pl.Trainer, data: SlothDataModule) -> Fin
         The callback, which has the rows' predictions after the fit.
     """
     (dataset,) = plan.datasets
-    data.withheld = WithheldRows(plan.withheld)
+    # A second pass helps the top layers that a budget tunes. It has not helped the default backbones.
+    data.withheld = WithheldRows(plan.withheld, may_repeat=bool(plan.settings.budget))
     final_stretch = FinalStretch(data.withheld, dataset.train.take(plan.withheld))
     trainer.callbacks.append(final_stretch)  # type: ignore[attr-defined]
     return final_stretch

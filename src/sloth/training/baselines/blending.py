@@ -63,18 +63,20 @@ class Blender:
             set of weights for rows that give the trees nothing to read.
         """
         text_parts = [name for name in self.outputs if name != "trees"]
-        text_score = max(score for name, score in scores_to_reach.items() if name != "trees")
-        text_blend = self._search(text_parts, text_score, text_weights=None)
+        text_scores = {name: score for name, score in scores_to_reach.items() if name != "trees"}
+        text_blend = self._search(text_parts, text_scores, text_weights=None)
         if "trees" not in self.outputs:
             return text_blend
-        return self._search(list(self.outputs), max(scores_to_reach.values()), text_blend.blend.weights)
+        return self._search(list(self.outputs), scores_to_reach, text_blend.blend.weights)
 
     def _search(
-        self, parts: list[str], score_to_reach: float, text_weights: dict[str, float] | None
+        self, parts: list[str], scores_to_reach: Mapping[str, float], text_weights: dict[str, float] | None
     ) -> ScoredBlend:
-        # The majority class only joins where nothing else is as good as it.
+        score_to_reach = max(scores_to_reach.values())
+        # The majority class only joins where nothing else is as good as it. Otherwise, one of its many blends
+        # might reach another model's score by luck, and would then give nearly every row the same answer.
         searches = [[name for name in parts if name != "majority"]]
-        if "majority" in parts:
+        if "majority" in parts and scores_to_reach.get("majority") == score_to_reach:
             searches.append(parts)
 
         tried = []

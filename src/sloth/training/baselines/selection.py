@@ -183,13 +183,14 @@ def _is_better(
 ) -> bool:
     """Whether blends with the frozen encoder beat those with the fine-tuned one, by score and then loss.
 
-    The loss is not compared if the fine-tuned encoder was scored before the end of its fit.
+    The loss is not compared if the fine-tuned encoder was scored before the end of its fit, and is blended.
     """
     frozen_shortfall = sum(blend.shortfall for blend in frozen.values())
     tuned_shortfall = sum(blend.shortfall for blend in tuned.values())
     if frozen_shortfall != tuned_shortfall:
         return frozen_shortfall < tuned_shortfall
-    if was_scored_early:  # the fine-tuned encoder has trained on since, so it wins a tie
+    is_in_blends = any(ENCODER in blend.shares for blend in tuned.values())
+    if was_scored_early and is_in_blends:  # the fine-tuned encoder has trained on since, so it wins a tie
         return False
     loss_ratios = [frozen[name].loss / max(tuned[name].loss, 1e-9) for name in tuned]
     return (1 + LEAST_GAIN) * sum(loss_ratios) < len(loss_ratios)
