@@ -123,13 +123,12 @@ def test_a_time_limit_brings_the_final_stretch_forward(fit, monkeypatch):
     assert (record["scored_at_step"], record["steps"]) == (4, 6)
 
 
-def test_a_time_limit_does_not_cut_the_final_stretch_short(fit, monkeypatch):
+def test_a_time_limit_does_not_cut_the_final_stretch_short(fit, whole, monkeypatch):
     def runs_out_after_scoring(_, step):
         return 12 if step <= 8 else step
 
     monkeypatch.setattr("sloth.training.clock.OnTime._steps_that_fit", runs_out_after_scoring)
-    record = metrics(fit("trainer.max_time='00:01:00:00'"))
-    assert (record["scored_at_step"], record["steps"]) == (8, 12)
+    assert identical(best_weights(fit("trainer.max_time='00:01:00:00'")), best_weights(whole))
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,13 @@ class OnTime(pl.Callback):
             steps = int(trainer.strategy.reduce(local_steps, reduce_op="min"))
             self._next_check = self._next_agreement(trainer.global_step, steps)
 
-        end_fit_at(trainer, steps)
+        _end_fit_at(trainer, steps)
+
+    def fix_end(self, trainer: pl.Trainer, steps: int) -> None:
+        """Make the running fit end after this many updates in all, however long they take."""
+        self._timers = []
+        if steps != trainer.max_steps:
+            _end_fit_at(trainer, steps)
 
     def on_validation_end(self, *_: Any) -> None:
         """Renew the estimate after the next update, because the evaluation has used up time."""
@@ -159,7 +165,7 @@ class OnTime(pl.Callback):
             log.info(f"The time allowed {trainer.global_step:,} of {self._planned_steps:,} steps.")
 
 
-def end_fit_at(trainer: pl.Trainer, steps: int) -> None:
+def _end_fit_at(trainer: pl.Trainer, steps: int) -> None:
     """Make a running fit, and its learning-rate schedule, end after this many updates in all."""
     trainer.fit_loop.epoch_loop.max_steps = steps
     for config in trainer.lr_scheduler_configs:

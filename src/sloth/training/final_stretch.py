@@ -14,13 +14,13 @@ from sloth.console import log
 from sloth.data.examples import Examples
 from sloth.data.withheld import WithheldRows
 from sloth.lightning.data import SlothDataModule
-from sloth.lightning.internals import ends_update
+from sloth.lightning.internals import callbacks_of, ends_update
 from sloth.lightning.modes import eval_mode
 from sloth.models.planning.plan import Plan
 from sloth.models.store.saved import SavedModel
 from sloth.runtime.predictor import Reading
 from sloth.training.baselines.held_out import HeldOutPredictions
-from sloth.training.clock import end_fit_at
+from sloth.training.clock import OnTime
 from sloth.training.results import HeldOut
 
 
@@ -46,16 +46,14 @@ class FinalStretch(pl.Callback):
         assert self._predictions is not None and self.withheld.stretch is not None
         return HeldOut(self.examples, self._predictions, 1, 0.0, scored_at_step=self.withheld.stretch.start)
 
+    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
+        """Let a fit that is resumed within its final stretch finish that stretch."""
+        self._keep_to_stretch(trainer)
+
     def on_train_batch_end(self, trainer: pl.Trainer, module: Any, *_: Any) -> None:
         """Predict and release the rows, if only the steps of the final stretch are left."""
-        if not ends_update(trainer):
+        if self._predictions is not None or not ends_update(trainer):
             return
-        if self.withheld.stretch is None:
-            self._begin_if_due(trainer, module)
-        if self.withheld.stretch and trainer.max_steps != self.withheld.stretch.stop:
-            end_fit_at(trainer, self.withheld.stretch.stop)
-
-    def _begin_if_due(self, trainer: pl.Trainer, module: Any) -> None:
         sampler = trainer.datamodule.sampler  # type: ignore[attr-defined]
         stretch_steps = self.withheld.steps_needed(
             trainer.max_steps, len(sampler.rows[0]), sampler.rows_per_step
@@ -63,11 +61,17 @@ class FinalStretch(pl.Callback):
         if trainer.global_step >= trainer.max_steps - stretch_steps:
             log.info(f"Scoring the {len(self.examples):,} held-out rows. The last steps train on them too.")
             self._predict_and_release(trainer, module, stretch_steps)
+            self._keep_to_stretch(trainer)
 
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
         """Predict the rows, if the fit was stopped before its final stretch."""
         if self._predictions is None:
             self._predict_and_release(trainer, module, stretch_steps=0)
+
+    def _keep_to_stretch(self, trainer: pl.Trainer) -> None:
+        if self.withheld.stretch:
+            for on_time in callbacks_of(trainer, OnTime):
+                on_time.fix_end(trainer, self.withheld.stretch.stop)
 
     def _predict_and_release(self, trainer: pl.Trainer, module: Any, stretch_steps: int) -> None:
         module.meter.synchronize(trainer)  # scoring does not count as training time
