@@ -81,7 +81,6 @@ class Checkpoints(Checkpoint):
 
         self._received_signal = 0
         self._last_checked_step = 0
-        self._last_due_step = 0
         self._last_saved_step: int | None = None
         self._has_evaluated = False
         self._is_done = False
@@ -144,7 +143,6 @@ class Checkpoints(Checkpoint):
         run_state = checkpoint["run"]
         trainer.should_stop = run_state["is_done"] or run_state.get("should_stop", False)
         self._last_checked_step = run_state["step"]
-        self._last_due_step = run_state["step"]
         self._frozen_names = run_state.get("frozen")
 
     def on_save_checkpoint(self, trainer: pl.Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
@@ -179,10 +177,8 @@ class Checkpoints(Checkpoint):
         if step <= self._last_checked_step or is_mid_update:
             return
         is_due = self._has_evaluated
-        if self.every_n_steps and step - self._last_due_step >= self.every_n_steps:
+        if self.every_n_steps and step // self.every_n_steps > self._last_checked_step // self.every_n_steps:
             is_due = True
-        if is_due:
-            self._last_due_step = step
         self._save_if_needed(trainer, is_due)
         self._last_checked_step = step
         self._has_evaluated = False
