@@ -65,7 +65,7 @@ def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
     """Seed torch's random numbers for the block, and restore their earlier state afterwards."""
     with ExitStack() as restore:
         for generator_device in {CPU, device}:
-            restore.callback(_set_random_state, generator_device, random_state(generator_device))
+            restore.enter_context(keeping_random_state(generator_device))
         reseed(device, seed)
         yield
 
@@ -78,14 +78,21 @@ def random_state(device: torch.device) -> Tensor:
 
 
 @contextmanager
-def from_random_state(device: torch.device, state: Tensor) -> Iterator[None]:
-    """Draw a device's random numbers from a given state for the block, and go on as before afterwards."""
+def keeping_random_state(device: torch.device) -> Iterator[None]:
+    """Put a device's random numbers back after the block, as if it had drawn none."""
     earlier_state = random_state(device)
-    _set_random_state(device, state)
     try:
         yield
     finally:
         _set_random_state(device, earlier_state)
+
+
+@contextmanager
+def from_random_state(device: torch.device, state: Tensor) -> Iterator[None]:
+    """Draw a device's random numbers from a given state for the block, and go on as before afterwards."""
+    with keeping_random_state(device):
+        _set_random_state(device, state)
+        yield
 
 
 def _set_random_state(device: torch.device, state: Tensor) -> None:

@@ -344,7 +344,7 @@ def _has_separate_pairs(pairs: list[list[Column]], text: Column) -> bool:
 
 
 def main_text(columns: Sequence[Column]) -> Column:
-    """Choose the main one of several text columns: no title, named like a text, and then the longest."""
+    """Choose the main text column, preferring one that is no title, then a text-like name, then length."""
 
     def preference(column: Column) -> tuple[bool, bool, float]:
         return not names.names_title(column.name), names.names_text(column.name), column.words

@@ -1,6 +1,6 @@
 """Recording a stack of layers as CUDA graphs, so that a small batch does not wait for Python.
 
-On an H100, BERT-base needs 6 ms for a step of 32 short pairs, and Python needs several times as long to
+On an H100, BERT-base needs 7 ms for a step of 32 short pairs, and Python needs several times as long to
 launch its 800 kernels. A CUDA graph launches them all in one call, but only on tensors of fixed shapes at
 fixed addresses. So each batch is copied into buffers of one of a few sizes, and each size is recorded once.
 
@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from sloth.data.batch import AttentionPlan, Tokens, to_device
-from sloth.models.randomness import from_random_state, random_state
+from sloth.models.randomness import from_random_state, keeping_random_state, random_state
 
 # Computes what a layer takes besides its states, its tokens and its selection.
 LayerArguments = Callable[[Tokens], tuple[object, ...]]
@@ -143,7 +143,7 @@ class Recording:
         self.input = x.new_zeros(shape.tokens, x.shape[1]).requires_grad_(x.requires_grad)
         self.output_gradient = torch.zeros_like(self.input, dtype=torch.float32)
         self.positions = x.new_zeros(shape.tokens, dtype=torch.int64)
-        self.offsets = to_device(torch.from_numpy(_even_offsets(shape)), x.device)
+        self.offsets = to_device(torch.from_numpy(_padding_offsets(shape)), x.device)
 
         # Aliases keep the recording away from the hooks of the real parameters, such as DDP's.
         aliases = [_aliases_of_weights(layer) for layer in stack.layers]
@@ -235,7 +235,7 @@ def _apart_from_the_step(device: torch.device) -> Iterator[None]:
     """Keep a recording independent of the step that it is made in, and leave that step as it was."""
     dtype = torch.get_autocast_dtype(device.type)
     with (
-        from_random_state(device, random_state(device)),
+        keeping_random_state(device),
         torch.enable_grad(),
         # A cached cast of a weight would not be recorded, and so would never see an update.
         torch.autocast(device.type, dtype, torch.is_autocast_enabled(device.type), cache_enabled=False),
@@ -251,7 +251,7 @@ def _aliases_of_weights(layer: nn.Module) -> dict[str, Tensor]:
     return {name: weight.detach().requires_grad_() for name, weight in trained.items()}
 
 
-def _even_offsets(shape: Shape) -> np.ndarray:
+def _padding_offsets(shape: Shape) -> np.ndarray:
     """Return the offsets of a batch that is all padding."""
     return shape.offsets_for(np.array([], dtype=int))
 

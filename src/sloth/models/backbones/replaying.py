@@ -97,7 +97,7 @@ def _fingerprint(layers: Sequence[nn.Module]) -> list[object] | None:
     fingerprint: list[object] = []
     has_trained_weights = False
     modules = list(layers)
-    while modules:  # in half the time of `modules()` and `parameters()`, which matters at every step
+    while modules:  # one walk for both modules and weights, since this runs at every step
         module = modules.pop()
         if not _is_unchanged(module):
             return None
