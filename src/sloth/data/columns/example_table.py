@@ -6,13 +6,12 @@ from functools import cached_property
 from typing import Self
 
 from sloth.console import log
-from sloth.data.columns import label_choice, ranking_tables, repeated_rows, roles, vote_columns
+from sloth.data.columns import disputes, label_choice, ranking_tables, roles, tag_rows, vote_columns
 from sloth.data.columns.group_column import read_group_id
 from sloth.data.columns.inputs import check_row_keys, read_inputs
 from sloth.data.columns.reviews import check_no_rejected_work, find_review_column, names_annotator
 from sloth.data.columns.time_column import read_times
 from sloth.data.examples import Examples
-from sloth.data.labels.agreement import annotator_agreement, describe_agreement
 from sloth.data.labels.classes import count_classes
 from sloth.data.labels.column import LabelColumn
 from sloth.data.labels.kinds import infer_task, kind_named, make_label_kind
@@ -23,14 +22,11 @@ from sloth.data.labels.votes import read_tallies, takes_votes
 from sloth.data.soft_label import SoftLabel
 from sloth.data.tables import Cell, ReadOptions, Row, Source, Table, cell_text, count_of, open_table
 from sloth.data.tables.class_names import decode_classes
-from sloth.data.tables.names import words
 from sloth.data.tables.nested import with_list_fields
 from sloth.errors import SlothError, setting
-from sloth.runtime.labels import Label, LabelSet, classes_in
+from sloth.runtime.labels import Label, LabelSet
 from sloth.runtime.rows import Texts
 from sloth.runtime.task_spec import TaskSpec
-
-TAG_WORDS = {"tag", "tags"}
 
 
 @dataclass
@@ -375,8 +371,8 @@ class ExampleTable:
             if kind is None and isinstance(self._label_cells, Tallies):  # numbers are then classes too
                 kind = "binary" if count_classes(self.label_column, most=3) == 2 else "multiclass"
             task = infer_task(self.label_column, self.text_names, kind)
-            if kind is None and task.kind == "multiclass":
-                self._warn_of_tag_rows()
+            if kind is None and task.kind == "multiclass" and tag_rows.names_tags(self.label_name):
+                tag_rows.warn_of_unmerged_tags(self.table, self.texts, self.label_column.texts)
             return task
         if len(self.text) != 2:
             raise SlothError(
@@ -465,44 +461,21 @@ class ExampleTable:
         examples = self.unlabelled(spec).take(labelled_rows)
         examples = replace(examples, labels=[label for label in labels if label is not None])
         if is_multilabel and len(self.label or ()) == 1 and not self.table.is_literal:
-            return self._merge_tag_rows(examples, spec)
+            if self.label_column.lists:
+                return examples
+            return tag_rows.merge_tag_rows(self.table, examples, spec)
         if soft_labels:
             examples = replace(examples, soft_labels=[label for label in soft_labels if label])
         elif spec.classes and _may_have_votes(self.table, self.options, spec.kind):
-            examples = self._merge_annotators_rows(examples)
-        return self._settle_votes(examples)
+            examples = disputes.merge_annotators_rows(
+                self.table, examples, self.label_name, are_votes=self.declares_votes
+            )
 
-    def _merge_annotators_rows(self, examples: Examples) -> Examples:
-        """Merge the rows of each text into one with a soft label, if each is an annotator's vote."""
-        groups = repeated_rows.rows_by_input(examples)
-        if len(groups) == len(examples):
-            return examples
-        # A text whose label changes over time, or that has several tags, is no dispute.
-        has_other_reason = bool(examples.times) or not TAG_WORDS.isdisjoint(words(self.label_name))
-        seem_to_be_votes = not has_other_reason and repeated_rows.look_like_votes(examples, groups)
-        if not (self.declares_votes or seem_to_be_votes):
-            return examples
-        self.table.doubt(
-            f"merged {len(examples):,} rows into {count_of(len(groups), 'text')}, as annotators' votes; "
-            f"to train on them as they are, pass {setting('votes', 'none')}"
-        )
-        return repeated_rows.merge_votes(examples, groups)
-
-    def _settle_votes(self, examples: Examples) -> Examples:
-        """Log the ties and the agreement among soft labels, and harden them if the user asks for that."""
-        soft_labels = examples.soft_labels
-        if not soft_labels:
-            return examples
-        tie_count = sum(len(label.leaders) > 1 for label in soft_labels)
-        if tie_count:
-            self.table.doubt(f"classes tie in {count_of(tie_count, 'row')}, and scores take one at random")
-        agreement = annotator_agreement(soft_labels)
-        if agreement:
-            log.info(f"{self.name}: {describe_agreement(agreement)}")
-        if self.options.votes != "majority":
-            return examples
-        rows = zip(examples.labels or (), soft_labels, strict=True)
-        return replace(examples, soft_labels=[SoftLabel({label: 1.0}, soft.votes) for label, soft in rows])
+        if examples.soft_labels:
+            disputes.report_disputes(self.table, examples.soft_labels)
+            if self.options.votes == "majority":
+                return disputes.with_majority_labels(examples)
+        return examples
 
     def _with_class_names(self, cells: Sequence[Cell], kind: str | None) -> Sequence[Cell]:
         """Replace class numbers by the names in the file's metadata, unless the task is about the numbers."""
@@ -518,36 +491,6 @@ class ExampleTable:
         if needs_numbers:
             class_names = range(len(class_names))
         return [decode_classes(cell, class_names) for cell in cells]
-
-    def _merge_tag_rows(self, examples: Examples, spec: TaskSpec) -> Examples:
-        """Merge the rows of each text into one, if the table has a row for each of a text's labels."""
-        row_classes = [list(classes_in(label)) for label in examples.labels or ()]
-        if self.label_column.lists or any(len(classes) > 1 for classes in row_classes):
-            return examples
-        first_rows: dict[Texts, int] = {}
-        classes_of_text: dict[Texts, set[Label]] = {}
-        for row, (texts, classes) in enumerate(zip(examples.texts, row_classes, strict=True)):
-            first_rows.setdefault(texts, row)
-            classes_of_text.setdefault(texts, set()).update(classes)
-        if all(len(classes) < 2 for classes in classes_of_text.values()):
-            return examples
-
-        self.table.note(
-            f"merged {len(examples):,} rows of one label each into {count_of(len(first_rows), 'text')}"
-        )
-        labels: list[Label] = []
-        for merged in classes_of_text.values():
-            labels.append(LabelSet(name for name in spec.classes if name in merged))
-        return replace(examples.take(list(first_rows.values())), labels=labels)
-
-    def _warn_of_tag_rows(self) -> None:
-        """Warn if a column of tags, which is being read as one class for each row, gives a text several."""
-        if TAG_WORDS.isdisjoint(words(self.label_name)):
-            return
-        tagged = {(texts, tag) for texts, tag in zip(self.texts, self.label_column.texts, strict=True) if tag}
-        if len({texts for texts, _ in tagged}) < len(tagged):
-            hint = setting("kind", "multilabel")
-            self.table.doubt(f"some texts have a row for each of several tags; to merge them, pass {hint}")
 
     def _row_ids(self) -> list[str]:
         return self.ids or roles.read_ids(self.table, self.rows, [*self.text, *(self.label or ())])
