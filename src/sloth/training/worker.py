@@ -35,18 +35,6 @@ from sloth.training.process import (
 )
 from sloth.training.run import Job, run
 
-# The fork server imports these once for all jobs.
-PRELOADED = [
-    "sloth.training.trainer",
-    "sloth.training.results",
-    "sloth.training.worker",
-    "torch._dynamo",  # which torch's optimisers import on first use, and which takes seconds
-    "wandb",
-    "pandas",  # which W&B's tables import
-    "sklearn.linear_model",  # for the baselines
-    "joblib",  # a fork inherits its parent's start method, which under joblib's launcher is joblib's own
-]
-
 
 def launch(job: Job, environment: Mapping[str, str] | None = None) -> bool:
     """Run a job to its end, in a worker process if it is distributed or part of a sweep.
@@ -136,7 +124,7 @@ def _start_worker(job: Job, job_file: Path, environment: dict[str, str]) -> tupl
 
     # A job starts at once if it is forked from a server that has done the imports, and nothing else.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(PRELOADED)
+    context.set_forkserver_preload(["sloth.training.preloading"])
     fork = context.Process(target=_work, args=(job_file,))
     fork.start()
 
