@@ -216,7 +216,8 @@ overwrite: false
 prune: false
 checkpoint:
   # How often to save a checkpoint to resume from. One is also saved after each evaluation.
-  every_n_steps: 500
+  # `auto` is every 500 updates, but no sooner than a minute after the last checkpoint.
+  every_n_steps: auto
 
 wandb:
   # offline, online or disabled.

@@ -5,6 +5,7 @@ import zipfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from secrets import token_hex
+from time import monotonic
 from typing import Any
 
 import pytorch_lightning as pl
@@ -29,6 +30,10 @@ LAST = "last.ckpt"
 PREVIOUS = "previous.ckpt"
 # How often the processes of a run on GPUs ask each other about signals. Asking makes a host wait for its GPU.
 STEPS_BETWEEN_SIGNAL_CHECKS = 10
+# For `checkpoint.every_n_steps=auto`. A GPU or a frozen backbone takes 500 steps in seconds, and would
+# otherwise spend much of its time on writing the weights.
+AUTO_STEPS = 500
+AUTO_MIN_SECONDS = 60
 
 
 class SafeCheckpointIO(TorchCheckpointIO):
@@ -82,6 +87,7 @@ class Checkpoints(Checkpoint):
         self._received_signal = 0
         self._last_checked_step = 0
         self._last_saved_step: int | None = None
+        self._last_saved_at = monotonic()
         self._has_evaluated = False
         self._is_done = False
         self._frozen_names: list[str] | None = None  # of the weights that the resumed checkpoint had frozen
@@ -176,10 +182,7 @@ class Checkpoints(Checkpoint):
         is_mid_update = any(manual.is_mid_update for manual in callbacks_of(trainer, ManualOptimization))
         if step <= self._last_checked_step or is_mid_update:
             return
-        is_due = self._has_evaluated
-        if self.every_n_steps and step // self.every_n_steps > self._last_checked_step // self.every_n_steps:
-            is_due = True
-        self._save_if_needed(trainer, is_due)
+        self._save_if_needed(trainer, is_due=self._has_evaluated or self._has_interval_passed(trainer))
         self._last_checked_step = step
         self._has_evaluated = False
         module.meter.start()  # saving has stopped the clock
@@ -193,6 +196,20 @@ class Checkpoints(Checkpoint):
     def on_exception(self, *_: Any) -> None:
         """Restore the earlier handlers of the stop signals."""
         self._signal_handlers.close()
+
+    def _has_interval_passed(self, trainer: pl.Trainer) -> bool:
+        """Return whether `checkpoint.every_n_steps` asks for a checkpoint now."""
+        if self.every_n_steps is None:
+            return False
+        if self.every_n_steps != "auto":
+            return self._has_reached_multiple(self.every_n_steps, trainer.global_step)
+        if not self._has_reached_multiple(AUTO_STEPS, trainer.global_step):
+            return False
+        has_waited = monotonic() - self._last_saved_at >= AUTO_MIN_SECONDS
+        return trainer.strategy.reduce_boolean_decision(has_waited)  # all processes must save together
+
+    def _has_reached_multiple(self, interval: int, step: int) -> bool:
+        return step // interval > self._last_checked_step // interval
 
     def _save_if_needed(self, trainer: pl.Trainer, is_due: bool) -> None:
         """Save a checkpoint if one is due or a signal has come. After a signal, raise `Interrupted`."""
@@ -216,6 +233,7 @@ class Checkpoints(Checkpoint):
             raise Diverged.at(trainer.global_step, "weights")
         trainer.save_checkpoint(self.path / LAST, weights_only=False, storage_options={"keep_as": PREVIOUS})
         self._last_saved_step = trainer.global_step
+        self._last_saved_at = monotonic()
 
     def _note_signal(self, number: int) -> None:
         self._received_signal = number

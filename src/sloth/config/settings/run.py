@@ -37,7 +37,7 @@ WANDB_MODE_ALIASES = {"": "offline", "dryrun": "offline", "run": "online", "shar
 class CheckpointSettings(Section):
     """How often a run saves a checkpoint to resume from."""
 
-    every_n_steps: PositiveInt | None
+    every_n_steps: PositiveInt | Literal["auto"] | None
 
 
 class WandbSettings(Section):
