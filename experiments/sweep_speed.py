@@ -65,22 +65,27 @@ class Sweep(NamedTuple):
 
 
 def run_sweep(source: Path, overrides: list[str]) -> Sweep:
-    """Time a sweep with the sloth in a `src` folder, in a folder and with a cache of its own."""
-    print(f"Running {' '.join(overrides)}", file=sys.stderr)
+    """Time a sweep whose folders are not needed afterwards."""
     with TemporaryDirectory() as scratch:
-        folder = Path(scratch, "sweep")
-        environment = os.environ | {
-            "PYTHONPATH": str(source.resolve()),
-            "SLOTH_DATA_DIR": str(data_dir()),
-            "SLOTH_CACHE_DIR": str(Path(scratch, "cache")),
-        }
-        command = [sys.executable, "-m", "sloth", "train", "-m", *overrides, f"hydra.sweep.dir={folder}"]
-        started_at = time.perf_counter()
-        result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-        seconds = time.perf_counter() - started_at
-        if result.returncode:
-            sys.exit(f"The sweep failed:\n{result.stderr}")
-        return Sweep(seconds, find_runs([folder]))
+        return run_sweep_in(Path(scratch), source, overrides)
+
+
+def run_sweep_in(scratch: Path, source: Path, overrides: list[str]) -> Sweep:
+    """Time a sweep with the sloth in a `src` folder. Its jobs and its cache go into `scratch`."""
+    print(f"Running {' '.join(overrides)}", file=sys.stderr)
+    folder = scratch / "sweep"
+    environment = os.environ | {
+        "PYTHONPATH": str(source.resolve()),
+        "SLOTH_DATA_DIR": str(data_dir()),
+        "SLOTH_CACHE_DIR": str(scratch / "cache"),
+    }
+    command = [sys.executable, "-m", "sloth", "train", "-m", *overrides, f"hydra.sweep.dir={folder}"]
+    started_at = time.perf_counter()
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    seconds = time.perf_counter() - started_at
+    if result.returncode:
+        sys.exit(f"The sweep failed:\n{result.stderr}")
+    return Sweep(seconds, find_runs([folder]))
 
 
 def describe_times(sweep: Sweep, reference: Sweep) -> dict[str, str]:
@@ -129,10 +134,14 @@ def prune_rows(overrides: list[str]) -> list[dict[str, str]]:
     return rows
 
 
-def report(rows: list[dict[str, str]], file: Path, overrides: list[str]) -> None:
-    """Print a table, and store it for tables.py."""
+def print_table(rows: list[dict[str, str]]) -> None:
     for line in (rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)):
         print(f"| {' | '.join(line)} |")
+
+
+def report(rows: list[dict[str, str]], file: Path, overrides: list[str]) -> None:
+    """Print a table, and store it for tables.py."""
+    print_table(rows)
     machine: dict[str, Any] = {
         "system": f"{platform.system()} {platform.machine()}",
         "cores": os.cpu_count(),

@@ -25,8 +25,8 @@ class OpenLedger(Callback):
         sweeps = _sweep_overrides(config)
         sweep_dir = Path(config.hydra.sweep.dir)
         ledger = Ledger.current()
-        is_second_round = ledger and ledger.round == 2 and ledger.path.parent == sweep_dir
-        if ledger is None or not is_second_round:
+        is_later_round = ledger and ledger.round not in (None, 1) and ledger.path.parent == sweep_dir
+        if ledger is None or not is_later_round:
             ledger = Ledger.create(sweep_dir, [sweep.key_or_group for sweep in sweeps])
             if _is_grid(config.hydra.sweeper):
                 ledger.start_round(1)

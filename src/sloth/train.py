@@ -25,7 +25,7 @@ from sloth.reports.runs.folder import RunFolder
 from sloth.reports.summary import print_summary
 from sloth.training.process import reuse_freed_memory
 from sloth.training.run import Job
-from sloth.training.sweep import drop_shared_results, finish_sweep, run_job, start_second_round
+from sloth.training.sweep import drop_shared_results, finish_sweep, later_rounds, run_job
 from sloth.training.worker import launch
 
 
@@ -65,8 +65,7 @@ def main(arguments: Sequence[str]) -> None:
             return
         try:
             _run_hydra(hydra_arguments(arguments, _list_columns))
-            sweep_dir = start_second_round()
-            if sweep_dir:
+            for sweep_dir in later_rounds():
                 same_folder = f"hydra.sweep.dir={quote_literally(str(sweep_dir))}"
                 _run_hydra(hydra_arguments([*arguments, same_folder], _list_columns))
         finally:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 from unittest import mock
@@ -11,19 +12,23 @@ from helpers import TRAIN, best_weights, command, identical, run
 from wandb_files import read_offline_run
 
 import sloth
-from sloth.errors import SlothError
+from sloth.errors import Interrupted, SlothError
 from sloth.reports.leaderboard import write_leaderboard
 from sloth.reports.runs.folder import RunFolder
 from sloth.reports.runs.reading import Run, find_runs
 from sloth.train import main
-from sloth.training.pruning import MILESTONE_PERCENT, standard_error, why_behind
+from sloth.training.pausing import PauseAtMilestone
+from sloth.training.pruning import standard_error, why_behind
 from sloth.training.run import run as run_here
 
 
-def paused(lr, score, seed=0, scored_on="dev", **entries):
-    """A job that has paused at the milestone."""
-    milestone = {"overall": score, "standard_error": 0.01, "scored_on": scored_on}
-    recorded = {"status": "stopped", "milestone": milestone} | entries
+def paused(lr, score, seed=0, scored_on="dev", later=None, **entries):
+    """A job that has paused at the first milestone or, with a `later` score, at the second."""
+    noise = {"standard_error": 0.01, "scored_on": scored_on}
+    milestones = {"10": {"overall": score} | noise}
+    if later is not None:
+        milestones["40"] = {"overall": later} | noise
+    recorded = {"status": "stopped", "milestones": milestones} | entries
     return Run(Path(f"{lr}-{seed}"), {"optim": {"lr": lr}, "seed": seed}, recorded)
 
 
@@ -38,8 +43,19 @@ def test_only_jobs_beyond_the_noise_of_the_same_dev_set_are_behind():
 
 
 def test_the_best_share_of_many_settings_goes_on_however_far_it_trails():
-    jobs = [paused(lr, lr / 10) for lr in range(1, 9)]
+    jobs = [paused(lr, lr / 10) for lr in range(1, 10)]
     assert behind(*jobs) == [f"{lr}-0" for lr in range(1, 7)]
+
+
+def test_the_second_milestone_has_half_the_margin():
+    assert behind(paused(1, 0.792), paused(2, 0.80)) == []
+    close_jobs = [paused(1, 0.5, later=0.792), paused(2, 0.5, later=0.796), paused(3, 0.5, later=0.80)]
+    assert behind(*close_jobs) == ["1-0"]
+
+
+def test_a_job_is_compared_with_the_scores_that_others_had_at_its_milestone():
+    assert behind(paused(1, 0.60), paused(2, 0.60, later=0.90)) == []
+    assert behind(paused(1, 0.90), paused(2, 0.90, later=0.60)) == []
 
 
 def test_the_seeds_of_a_setting_share_its_fate():
@@ -116,7 +132,7 @@ def test_a_stopped_job_is_never_taken_for_finished_and_can_be_finished_exactly(s
     jobs = sweep(rates, "prune=true")
     stopped = jobs[1e-9, 0]
     assert [job.status for job in (stopped, jobs[3e-3, 0])] == ["stopped", "finished"]
-    assert stopped.metrics["steps"] == 30 * MILESTONE_PERCENT / 100
+    assert stopped.metrics["steps"] == int(max(stopped.metrics["milestones"])) * 30 / 100
     assert not {"overall", "dev", "baselines"} & stopped.metrics.keys()
     assert not (stopped.folder / "model").exists()
 
@@ -149,6 +165,42 @@ def test_a_stopped_job_is_never_taken_for_finished_and_can_be_finished_exactly(s
         key: job.status for key, job in jobs.items()
     }
     assert not (stopped.folder / "model").exists()
+
+
+@pytest.fixture
+def scripted_scores(monkeypatch):
+    """Make one learning rate trail at the first milestone, and another only at the second."""
+    scores = {1e-3: {10: 0.1}, 2e-3: {10: 0.7, 40: 0.2}, 3e-3: {10: 0.7, 40: 0.9}}
+    record = PauseAtMilestone._record
+
+    def record_scripted(self, trainer, module):
+        record(self, trainer, module)
+        milestones = trainer.folder.metrics["milestones"]
+        milestones[str(self.percent)]["overall"] = scores[module.settings.optim.lr][self.percent]
+        trainer.folder.record_stop("It waits.", milestones=milestones)
+
+    monkeypatch.setattr(PauseAtMilestone, "_record", record_scripted)
+
+
+def test_each_milestone_stops_its_laggards_even_if_the_sweep_is_interrupted(
+    sweep, scripted_scores, monkeypatch
+):
+    keys = ["optim.lr=3e-3,2e-3,1e-3", "prune=true"]
+    launch = sloth.training.sweep.launch
+
+    def launch_until_the_second_laggard(job, environment):
+        if job.pause_at == 40 and job.settings.optim.lr == 2e-3:
+            raise Interrupted(signal.SIGTERM)
+        return launch(job, environment)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr("sloth.training.sweep.launch", launch_until_the_second_laggard)
+        sweep(*keys)
+
+    jobs = sweep(*keys)
+    ends = {lr: (job.status, job.metrics["steps"]) for (lr, _), job in jobs.items()}
+    assert ends == {1e-3: ("stopped", 3), 2e-3: ("stopped", 12), 3e-3: ("finished", 30)}
+    assert jobs[2e-3, 0].error.startswith("After 40% of the steps its setting scored 20.00")
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ PATH_VARIABLE = "SLOTH_SWEEP_LEDGER"
 KEYS_VARIABLE = "SLOTH_SWEEP_KEYS"
 
 # A job has "followed" if torchrun or SLURM started it as a further process of another's run.
-# With `prune`, it has "paused" to wait for a grid's second round, or been "stopped" for good.
+# With `prune`, it has "paused" to wait for a grid's next round, or been "stopped" for good.
 Event = Literal["started", "finished", "failed", "followed", "paused", "stopped"]
 ENDINGS = {"finished", "failed", "stopped"}
 
@@ -88,9 +88,9 @@ class Ledger:
 
     @property
     def round(self) -> int | None:
-        """Which round of a grid is being launched, 1 or 2. It is None for a search.
+        """Which round of a grid is being launched, counting from 1. It is None for a search.
 
-        With `prune`, all of a grid's jobs reach the milestone in its first round, so that each is compared
+        With `prune`, all of a grid's jobs reach a milestone in one round, so that each is compared
         with all the others whatever their order. A search needs each result before its next trial.
         """
         file = self.path / "round"
@@ -102,13 +102,13 @@ class Ledger:
         """Record which round of a grid the jobs are about to be launched for.
 
         Args:
-            number: 1 or 2.
+            number: The round, counting from 1.
         """
         write_text(self.path / "round", str(number))
 
     @property
     def has_paused_jobs(self) -> bool:
-        """Whether any job waits for the second round."""
+        """Whether any job waits for the next round."""
         return any("paused" in events and not events & ENDINGS for events in self.events().values())
 
     @property

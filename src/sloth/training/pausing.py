@@ -78,7 +78,7 @@ class PauseAtMilestone(Checkpoint):
 
         trainer.folder.record_stop(
             f"After {self.percent}% of the steps, it waits to be compared with the sweep's other jobs.",
-            milestone=score,
+            milestones=trainer.folder.metrics.get("milestones", {}) | {str(self.percent): score},
             steps=trainer.global_step,
             train_seconds=round(module.meter.seconds, 3),
             train_tokens=module.meter.tokens,

@@ -1,8 +1,9 @@
 """The rule by which `prune` stops the jobs of a sweep that are clearly behind.
 
-This is one step of successive halving, with a margin for noise. A job pauses at a milestone early in its
-training, as `pausing.py` does it, and leaves its dev score in its folder. The process that launched it then
-compares that score with the other jobs', and either resumes the job or leaves it stopped.
+This is successive halving, with a margin for noise. A job pauses at each milestone of its training, as
+`pausing.py` does it, and leaves its dev score in its folder. The process that launched it then compares that
+score with the other jobs' at the same milestone, and either resumes the job or leaves it stopped.
+experiments/pruning_rules.py replays the rule on the learning curves of full grids.
 """
 
 import math
@@ -20,25 +21,38 @@ from sloth.reports.runs.replacing import complete_replacement, latest_run
 from sloth.reports.runs.settings import identity, setting_of
 from sloth.reports.wording import points
 
-MILESTONE_PERCENT = 20  # of each job's steps
-KEPT_SHARE = 0.25  # the best settings go on, however far they trail the very best
+# For each milestone, as a percentage of a job's steps: by how many standard errors a setting may trail the
+# best. The first margin is wider, because settings that tie so early may not have begun to learn.
+MARGINS = {10: 1.0, 40: 0.5}
+MILESTONES = tuple(MARGINS)
+KEPT_ONE_IN = 3  # the best third of the settings go on, however far they trail the very best
 
 
 class Paused(Exception):
-    """Ends a job's fit at the milestone, after its checkpoint and its score have been saved."""
+    """Ends a job's fit at a milestone, after its checkpoint and its score have been saved."""
 
 
-def milestone_score(run: Run) -> dict[str, Any] | None:
-    """Return what a job recorded at the milestone, or None if it has not paused there.
+def milestone_scores(metrics: Mapping[str, Any]) -> dict[int, dict[str, Any]]:
+    """Return what a job has recorded at each milestone that it has reached.
 
     Args:
-        run: The job.
+        metrics: The contents of the job's metrics.json.
 
     Returns:
-        The job's `overall` dev score, its `standard_error`, and in `scored_on` a hash of the dev rows and
-        the metrics.
+        For each milestone: the job's `overall` dev score, its `standard_error`, and in `scored_on` a hash of
+        the dev rows and the metrics.
     """
-    return run.metrics.get("milestone")
+    return {int(percent): score for percent, score in metrics.get("milestones", {}).items()}
+
+
+def score_when_stopped(metrics: Mapping[str, Any]) -> float:
+    """Return a job's overall dev score at the last milestone that it has reached.
+
+    Args:
+        metrics: The contents of the job's metrics.json.
+    """
+    scores = milestone_scores(metrics)
+    return scores[max(scores)]["overall"]
 
 
 def standard_error(scores_by_task: Mapping[str, Scores]) -> float:
@@ -54,7 +68,7 @@ def standard_error(scores_by_task: Mapping[str, Scores]) -> float:
 
 
 def stop_if_behind(folder: RunFolder, own_jobs: Collection[str]) -> bool:
-    """Compare a job that has paused at the milestone with its sweep's others, and stop it if it is behind.
+    """Compare a job that has paused at a milestone with its sweep's others, and stop it if it is behind.
 
     Args:
         folder: The job's folder, inside the sweep's.
@@ -80,14 +94,15 @@ def stop_if_behind(folder: RunFolder, own_jobs: Collection[str]) -> bool:
 
 
 def why_behind(job: Run, others: Sequence[Run]) -> str | None:
-    """Say why a job should stop at the milestone, or return None if it should go on.
+    """Say why a job should stop at its latest milestone, or return None if it should go on.
 
     Settings are judged by their mean over seeds, and all seeds of a setting share its fate. Stopping only
     the unlucky seeds would flatter the mean of the rest.
 
     Args:
-        job: A job that has paused at the milestone.
-        others: The sweep's other jobs. Only those with the same dev rows and metrics are compared with it.
+        job: A job that has paused at a milestone.
+        others: The sweep's other jobs. Only those that have reached the same milestone, and have the same
+            dev rows and metrics, are compared with it.
     """
     setting = _setting_key(job)
     other_seeds = [run for run in others if _setting_key(run) == setting]
@@ -96,26 +111,38 @@ def why_behind(job: Run, others: Sequence[Run]) -> str | None:
     if any(run.is_behind for run in other_seeds):
         return "Another seed of its setting is behind."
 
-    own_score = milestone_score(job)
-    if own_score is None:
+    own_scores = milestone_scores(job.metrics)
+    if not own_scores:
         return None
+    milestone = max(own_scores)
+    own_score = own_scores[milestone]
     scores_by_setting: dict[str, list[float]] = {}
     for run in [job, *others]:
-        score = milestone_score(run)
+        score = milestone_scores(run.metrics).get(milestone)
         if score and score["scored_on"] == own_score["scored_on"]:
             scores_by_setting.setdefault(_setting_key(run), []).append(score["overall"])
 
-    means = sorted(map(fmean, scores_by_setting.values()), reverse=True)
+    means = [fmean(scores) for scores in scores_by_setting.values()]
     own_mean = fmean(scores_by_setting[setting])
-    kept_count = math.ceil(KEPT_SHARE * len(means))
-    is_among_the_best = own_mean >= means[kept_count - 1]
-    is_within_noise = own_mean >= means[0] - own_score["standard_error"]
-    if is_among_the_best or is_within_noise:
+    if own_mean >= score_to_go_on(means, own_score["standard_error"], milestone):
         return None
     return (
-        f"After {MILESTONE_PERCENT}% of the steps its setting scored {points(own_mean)} overall, "
-        f"and the best scored {points(means[0])}."
+        f"After {milestone}% of the steps its setting scored {points(own_mean)} overall, "
+        f"and the best scored {points(max(means))}."
     )
+
+
+def score_to_go_on(scores: Sequence[float], noise: float, milestone: int) -> float:
+    """Return the lowest score with which a setting goes on: it is among the best, or close to the very best.
+
+    Args:
+        scores: The score of each setting that has reached the milestone.
+        noise: The standard error of a score.
+        milestone: One of `MILESTONES`.
+    """
+    best_first = sorted(scores, reverse=True)
+    kept_count = math.ceil(len(scores) / KEPT_ONE_IN)
+    return min(best_first[kept_count - 1], best_first[0] - MARGINS[milestone] * noise)
 
 
 def _setting_key(run: Run) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +26,7 @@ from sloth.reports.summary import sweep_table
 from sloth.reports.wording import clip, one_line, without_folders
 from sloth.training.ledger import ENDINGS, Event, Ledger
 from sloth.training.parallel import SharedMachine
-from sloth.training.pruning import MILESTONE_PERCENT, stop_if_behind
+from sloth.training.pruning import MILESTONES, milestone_scores, score_when_stopped, stop_if_behind
 from sloth.training.run import Job
 from sloth.training.worker import launch
 
@@ -70,19 +70,19 @@ def run_job(config: dict[str, Any], sweep_dir: Path, overrides: Sequence[str] = 
             swept = {key: value for key, value in swept.items() if key not in idle.defaults}
 
 
-def start_second_round() -> Path | None:
-    """Start a grid's second round, if `prune` has paused any of its jobs in the first.
+def later_rounds() -> Iterator[Path]:
+    """Start a further round of a grid for each milestone at which `prune` has paused some of its jobs.
 
-    Returns:
-        The sweep's folder, in which the caller must have Hydra launch the same jobs again. None if there is
-        nothing left to do.
+    Yields:
+        The sweep's folder, in which the caller must have Hydra launch the same jobs again.
     """
-    ledger = Ledger.current()
-    if ledger is None or not ledger.has_paused_jobs:
-        return None
-    log.info("\nComparing the jobs, and continuing those that are not clearly behind.")
-    ledger.start_round(2)
-    return ledger.path.parent
+    for number, milestone in enumerate(MILESTONES, start=2):
+        ledger = Ledger.current()
+        if ledger is None or not ledger.has_paused_jobs:
+            return
+        log.info(f"\nComparing the jobs at {milestone}%, and continuing those that are not clearly behind.")
+        ledger.start_round(number)
+        yield ledger.path.parent
 
 
 def drop_shared_results() -> None:
@@ -137,8 +137,10 @@ def _train(config: dict[str, Any], sweep_dir: Path, ledger: Ledger) -> float:
     name = folder.path.name
     location = {"output_dir": str(folder.path)}
     with _turn_on_machine(name, settings) as environment:
-        events = ledger.events_of(name)  # from the first round, or an equivalent job that came first
-        if events & ENDINGS:
+        events = ledger.events_of(name)  # from an earlier round, or an equivalent job that came first
+        if "stopped" in events:
+            log.info("It stays stopped.")
+        elif events & ENDINGS:
             log.info(f"Nothing is left to train: the job with these settings is in {folder.path}.")
         else:
             ledger.record(name, "started")
@@ -156,7 +158,7 @@ def _train(config: dict[str, Any], sweep_dir: Path, ledger: Ledger) -> float:
 
 
 def _advance(job: Job, environment: Mapping[str, str], ledger: Ledger) -> Event:
-    """Train a job to its end or, with `prune`, until it has to wait for the second round or is behind."""
+    """Train a job to its end or, with `prune`, until it has to wait for the next round or is behind."""
     folder = RunFolder(job.settings.output_dir)
     recorded = {}
     if not job.settings.overwrite:
@@ -167,15 +169,19 @@ def _advance(job: Job, environment: Mapping[str, str], ledger: Ledger) -> Event:
     if recorded.get("is_behind"):
         return "stopped"
 
-    if "milestone" not in recorded:
-        _launch(replace(job, pause_at=MILESTONE_PERCENT), environment, ledger)
-        if "milestone" not in latest_run(folder).metrics:
-            return "finished"  # it ended before the milestone, or has no dev set to be judged on
-    if ledger.round == 1:
-        return "paused"
-    if stop_if_behind(folder, ledger.events().keys()):
-        return "stopped"
-    _launch(_resumed(job), environment, ledger)
+    reached = milestone_scores(recorded)
+    for round_number, milestone in enumerate(MILESTONES, start=1):
+        if milestone not in reached:
+            _launch(replace(job, pause_at=milestone), environment, ledger)
+            if milestone not in milestone_scores(latest_run(folder).metrics):
+                return "finished"  # it ended before the milestone, or has no dev set to be judged on
+        if ledger.round == round_number:
+            return "paused"
+        has_gone_on = any(later > milestone for later in reached)
+        if not has_gone_on and stop_if_behind(folder, ledger.events().keys()):
+            return "stopped"
+        job = _resumed(job)
+    _launch(job, environment, ledger)
     return "finished"
 
 
@@ -193,7 +199,7 @@ def _score_for_sweeper(folder: RunFolder, events: Collection[str]) -> float:
     if "failed" in events:
         return 0.0
     if "stopped" in events:
-        return latest_run(folder).metrics["milestone"]["overall"] - 1
+        return score_when_stopped(latest_run(folder).metrics) - 1
     return folder.metrics.get("overall", 0.0)
 
 

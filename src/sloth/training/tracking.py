@@ -17,7 +17,7 @@ from sloth.reports.dashboard import STOPPED_SCORE
 from sloth.reports.runs.folder import RunFolder
 from sloth.reports.runs.reading import Run
 from sloth.training.callbacks import StepLimits
-from sloth.training.pruning import Paused
+from sloth.training.pruning import Paused, score_when_stopped
 
 KILLED = 255  # the exit code for which W&B shows a run as "killed", rather than finished or failed
 
@@ -110,7 +110,7 @@ class Tracker(WandbLogger):
             folder: The folder of the stopped run.
         """
         with self._catching_failures():
-            self.experiment.summary[STOPPED_SCORE] = folder.metrics["milestone"]["overall"]
+            self.experiment.summary[STOPPED_SCORE] = score_when_stopped(folder.metrics)
             self.experiment.tags = (*self.experiment.tags, "stopped")
 
     def log_results(self, settings: Settings, folder: Path) -> None:
