@@ -1,11 +1,11 @@
 """How much time do sweeps save by sharing work between their jobs, and by `prune`?
 
     python experiments/sweep_speed.py frozen --release SRC   about seven minutes on two cores
-    python experiments/sweep_speed.py prune                  about four minutes
+    python experiments/sweep_speed.py prune                  about twenty minutes
 
 `frozen` runs the papers' head grid on STS with a frozen MiniLM, with this checkout and with the `src` folder
-of a release. `prune` runs a grid of twelve jobs in full, and again with `prune=true`. Times are those of the
-whole command, so use an idle machine.
+of a release. `prune` runs a grid of twelve jobs in full, and again with `prune=true`, for each of two
+backbones. Times are those of the whole command, so use an idle machine.
 """
 
 import argparse
@@ -35,10 +35,9 @@ FROZEN_GRID = [
     "head.dropout=0.1,0.4",
     "head.layernorm=false,true",
 ]
-PRUNE_BACKBONE = "google/bert_uncased_L-2_H-128_A-2"
+PRUNE_BACKBONES = {"bert-tiny": "google/bert_uncased_L-2_H-128_A-2", "minilm": FROZEN_BACKBONE}
 PRUNE_GRID = [
     "dataset=sts",
-    "backbone=bert-tiny",
     "trainer.max_epochs=2",
     "optim.lr=3e-5,1e-4,3e-4,1e-3",
     "batch_size=32,64,128",
@@ -117,15 +116,16 @@ def frozen_rows(release: Path | None, overrides: list[str]) -> list[dict[str, st
     return rows
 
 
-def prune_rows(overrides: list[str]) -> list[dict[str, str]]:
-    locate(PRUNE_BACKBONE)
-    sweeps = {key: run_sweep(SOURCE, [*PRUNE_GRID, *overrides, key]) for key in ("prune=false", "prune=true")}
+def prune_rows(backbone: str, overrides: list[str]) -> list[dict[str, str]]:
+    locate(PRUNE_BACKBONES[backbone])
+    grid = [*PRUNE_GRID, f"backbone={backbone}", *overrides]
+    sweeps = {key: run_sweep(SOURCE, [*grid, key]) for key in ("prune=false", "prune=true")}
     rows = []
     for key, sweep in sweeps.items():
         config = sweep.winner.config
         rows.append(
             {
-                "grid": f"`{key}`",
+                "grid": f"`backbone={backbone} {key}`",
                 **describe_times(sweep, sweeps["prune=false"]),
                 "winner": f"`optim.lr={config['optim']['lr']:g} batch_size={config['batch_size']}`",
                 "its dev Pearson": describe_score(sweep.winner),
@@ -167,7 +167,8 @@ def main() -> None:
         rows = frozen_rows(arguments.release, arguments.set)
         report(rows, arguments.output / "sweep-frozen.json", arguments.set)
     if arguments.part != "frozen":
-        report(prune_rows(arguments.set), arguments.output / "sweep-prune.json", arguments.set)
+        rows = [row for backbone in PRUNE_BACKBONES for row in prune_rows(backbone, arguments.set)]
+        report(rows, arguments.output / "sweep-prune.json", arguments.set)
 
 
 if __name__ == "__main__":
