@@ -32,6 +32,11 @@ def test_a_setting_is_not_compared_by_its_surviving_seeds(sweep):
     assert "Left out: 1 run that pruning stopped early" in PaperTable(comparison).caption
 
 
+def test_the_only_setting_that_finished_is_named(sweep):
+    (table,) = compare_runs(find_runs([sweep])).tables
+    assert [row.values for row in table.rows] == [{"reg": "none"}]
+
+
 def test_the_page_of_a_stopped_job_has_its_reason_and_no_score(sweep, tmp_path):
     write_report([sweep / "3"], tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")

@@ -176,7 +176,8 @@ def scripted_scores(monkeypatch):
     def record_scripted(self, trainer, module):
         record(self, trainer, module)
         milestones = trainer.folder.metrics["milestones"]
-        milestones[str(self.percent)]["overall"] = scores[module.settings.optim.lr][self.percent]
+        score = scores[module.settings.optim.lr][self.percent]
+        milestones[str(self.percent)] |= {"overall": score, "standard_error": 0.02}
         trainer.folder.record_stop("It waits.", milestones=milestones)
 
     monkeypatch.setattr(PauseAtMilestone, "_record", record_scripted)
@@ -200,7 +201,10 @@ def test_each_milestone_stops_its_laggards_even_if_the_sweep_is_interrupted(
     jobs = sweep(*keys)
     ends = {lr: (job.status, job.metrics["steps"]) for (lr, _), job in jobs.items()}
     assert ends == {1e-3: ("stopped", 3), 2e-3: ("stopped", 12), 3e-3: ("finished", 30)}
-    assert jobs[2e-3, 0].error.startswith("After 40% of the steps its setting scored 20.00")
+    assert jobs[2e-3, 0].error == (
+        "After 40% of the steps its setting scored 20.00 overall, and the best scored 90.00. "
+        "It needed 89.00 to go on."
+    )
 
 
 @pytest.mark.slow

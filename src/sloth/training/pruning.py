@@ -109,7 +109,7 @@ def why_behind(job: Run, others: Sequence[Run]) -> str | None:
     if any(run.status == "finished" for run in other_seeds):
         return None
     if any(run.is_behind for run in other_seeds):
-        return "Another seed of its setting is behind."
+        return "Its setting is behind, and all seeds of a setting stop together."
 
     own_scores = milestone_scores(job.metrics)
     if not own_scores:
@@ -124,11 +124,15 @@ def why_behind(job: Run, others: Sequence[Run]) -> str | None:
 
     means = [fmean(scores) for scores in scores_by_setting.values()]
     own_mean = fmean(scores_by_setting[setting])
-    if own_mean >= score_to_go_on(means, own_score["standard_error"], milestone):
+    needed_score = score_to_go_on(means, own_score["standard_error"], milestone)
+    if own_mean >= needed_score:
         return None
+    over_seeds = ""
+    if len(scores_by_setting[setting]) > 1:
+        over_seeds = " as a mean over seeds"
     return (
-        f"After {milestone}% of the steps its setting scored {points(own_mean)} overall, "
-        f"and the best scored {points(max(means))}."
+        f"After {milestone}% of the steps its setting scored {points(own_mean)} overall{over_seeds}, "
+        f"and the best scored {points(max(means))}. It needed {points(needed_score)} to go on."
     )
 
 

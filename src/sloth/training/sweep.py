@@ -139,7 +139,7 @@ def _train(config: dict[str, Any], sweep_dir: Path, ledger: Ledger) -> float:
     with _turn_on_machine(name, settings) as environment:
         events = ledger.events_of(name)  # from an earlier round, or an equivalent job that came first
         if "stopped" in events:
-            log.info("It stays stopped.")
+            log.info(f"It is stopped already, in {folder.path}.")
         elif events & ENDINGS:
             log.info(f"Nothing is left to train: the job with these settings is in {folder.path}.")
         else:
@@ -167,6 +167,7 @@ def _advance(job: Job, environment: Mapping[str, str], ledger: Ledger) -> Event:
         _launch(job, environment, ledger)
         return "finished"
     if recorded.get("is_behind"):
+        log.info(f"It is stopped already. {recorded['error']}")
         return "stopped"
 
     reached = milestone_scores(recorded)
@@ -176,6 +177,8 @@ def _advance(job: Job, environment: Mapping[str, str], ledger: Ledger) -> Event:
             if milestone not in milestone_scores(latest_run(folder).metrics):
                 return "finished"  # it ended before the milestone, or has no dev set to be judged on
         if ledger.round == round_number:
+            if milestone in reached:
+                log.info(f"It has reached {milestone}% of its steps already.")
             return "paused"
         has_gone_on = any(later > milestone for later in reached)
         if not has_gone_on and stop_if_behind(folder, ledger.events().keys()):

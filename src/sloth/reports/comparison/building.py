@@ -159,8 +159,12 @@ def _shared_metric(groups: Sequence[Group], scored_set: ScoredSet) -> str:
 
 
 def _table(metrics: dict[ScoredSet, str], groups: Sequence[Group]) -> ComparisonTable:
+    # A setting that has survived pruning is named by what tells it from the stopped ones too.
+    stopped_rivals = dict.fromkeys(run for group in groups for run in group.stopped_rivals)
+    shown_values = varying_values([*(group.run for group in groups), *stopped_rivals])
+
     rows = []
-    for group, values in zip(groups, varying_values([group.run for group in groups]), strict=True):
+    for group, values in zip(groups, shown_values[: len(groups)], strict=True):
         seeds = group.seeds_scored_on(list(metrics))
         results = {scored_set: [group.results[scored_set][seed] for seed in seeds] for scored_set in metrics}
         rows.append(Row(group, values, results, scores=[]))

@@ -98,7 +98,7 @@ def findings(table: ComparisonTable) -> Iterator[str]:
     """Write a sentence for each verdict in a table, which names the settings that got it."""
     if len(table.rows) == 1:
         kind = _kind_of_set(table)
-        yield f"Only one setting has this {kind} and metric, so there is nothing to compare it with."
+        yield f"Only one finished setting has this {kind} and metric, so there is nothing to compare it with."
         return
 
     for verdict, opening in _openings(table).items():

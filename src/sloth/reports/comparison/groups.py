@@ -68,11 +68,13 @@ class Group:
         run: The first of them, whose config stands for all.
         dev_sets: The dev sets that they share.
         results: For each set of rows, the result of each seed that was scored on it.
+        stopped_rivals: The jobs of the same sweep and data set that `prune` has stopped.
     """
 
     run: Run
     dev_sets: tuple[ScoredSet, ...]
     results: dict[ScoredSet, dict[int | None, Result]] = field(default_factory=dict)
+    stopped_rivals: list[Run] = field(default_factory=list)
 
     @property
     def setting(self) -> Setting:
@@ -122,7 +124,8 @@ def group_runs(runs: Sequence[Run]) -> tuple[list[Group], list[LeftOut]]:
     shown_values = varying_values(runs)
     groups = _Groups()
     problems: dict[Run, tuple[str, str]] = {}
-    stopped_settings = {_setting_in_sweep(run) for run in runs if run.status == "stopped"}
+    stopped_runs = [run for run in runs if run.status == "stopped"]
+    stopped_settings = {_setting_in_sweep(run) for run in stopped_runs}
     # Evaluations come last, because they join the groups and sets of the training runs.
     for run in sorted(runs, key=lambda run: run.is_evaluation):
         if run.status != "finished":
@@ -136,6 +139,8 @@ def group_runs(runs: Sequence[Run]) -> tuple[list[Group], list[LeftOut]]:
             twin = groups.add(run)
             if twin:  # counting a seed twice would make the spread look smaller than it is
                 problems[run] = ("repeat", f"It has the same setting and seed as {twin.folder}.")
+    for group in groups.as_list():
+        group.stopped_rivals = [run for run in stopped_runs if _are_rivals(run, group.run)]
 
     left_out = []
     # Gaps are looked for within each folder, because one sweep's seeds say nothing about another's.
@@ -155,6 +160,12 @@ def group_runs(runs: Sequence[Run]) -> tuple[list[Group], list[LeftOut]]:
 
 def _setting_in_sweep(run: Run) -> tuple[Path, str]:
     return run.folder.resolve().parent, identity(setting_of(run))
+
+
+def _are_rivals(run: Run, other: Run) -> bool:
+    if run.folder.parent != other.folder.parent:
+        return False
+    return run.config.get("dataset", {}).get("name") == other.config.get("dataset", {}).get("name")
 
 
 class _Groups:
