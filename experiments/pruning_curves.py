@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from sweep_speed import RESULTS, SOURCE, run_sweep_in
 
+from sloth.config.keys import flatten
 from sloth.data.datasets.catalog import data_dir
 from sloth.reports.runs.reading import Run
 from sloth.training.pruning import standard_error
@@ -68,13 +69,8 @@ def record_grid(grid: Grid, seed: int) -> dict[str, Any]:
 
 
 def _name_of(job: Run, swept_keys: list[str]) -> str:
-    settings = []
-    for key in swept_keys:
-        value: Any = job.config
-        for part in key.split("."):
-            value = value[part]
-        settings.append(f"{key}={value}")
-    return " ".join(settings)
+    values = flatten(job.config)
+    return " ".join(f"{key}={values[key]}" for key in swept_keys)
 
 
 def _curve_of(job: Run, epochs: int) -> dict[str, list[float]]:

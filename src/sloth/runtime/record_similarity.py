@@ -49,7 +49,7 @@ class Description:
 
     @cached_property
     def words(self) -> frozenset[str]:
-        """Its distinct words."""
+        """The distinct words of the cell's text, in lower case."""
         return frozenset(words(self.text))
 
     @cached_property
